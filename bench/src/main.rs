@@ -1,0 +1,3 @@
+//! Benchmarks for the driver.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Strict software models of Mellanox/NVIDIA network cards.
+
+pub mod wire;

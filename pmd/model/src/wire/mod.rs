@@ -1,0 +1,35 @@
+//! What a modelled port is plugged into.
+
+use std::io;
+
+/// The far side of a port. Frames carry no frame check sequence.
+///
+/// The card, not the wire, pads short frames to 60 bytes, in both directions.
+pub trait Wire: Send {
+    /// The next arriving frame. It stays in place until [`consume`](Wire::consume).
+    fn peek(&mut self) -> io::Result<Option<&[u8]>>;
+
+    /// Discards the frame that [`peek`](Wire::peek) last returned.
+    fn consume(&mut self);
+
+    /// Whether arriving frames wait for the port and for buffers, instead of being dropped.
+    fn waits(&self) -> bool;
+
+    /// Whether the input was finite and its last frame has been consumed.
+    fn exhausted(&self) -> bool {
+        false
+    }
+
+    /// Whether [`send`](Wire::send) can take a frame now. If not, the card holds its send queues.
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// Takes a frame that leaves the port.
+    fn send(&mut self, frame: &[u8]) -> io::Result<()>;
+
+    /// Writes out whatever [`send`](Wire::send) has buffered.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,1 @@
+//! A poll-mode driver for Mellanox/NVIDIA network cards.
