@@ -1,6 +1,14 @@
 //! What a modelled port is plugged into.
 
+mod cable;
+mod capture;
+mod tap;
+
 use std::io;
+
+pub use cable::{CABLE_FRAMES, Cable, Loopback, cable};
+pub use capture::{Capture, CaptureError, CaptureInput, CaptureOutput};
+pub use tap::Tap;
 
 /// The far side of a port. Frames carry no frame check sequence.
 ///
