@@ -1,0 +1,74 @@
+//! PCI addresses.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::Error;
+
+/// The address of a PCI function, written `0000:3b:00.0` or `3b:00.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PciAddress {
+    domain: u32,
+    bus: u8,
+    device: u8,
+    function: u8,
+}
+
+impl PciAddress {
+    fn parse(text: &str) -> Option<PciAddress> {
+        let hex = |digits: &str| u8::from_str_radix(digits, 16).ok();
+        let (rest, function) = text.rsplit_once('.')?;
+        let (rest, device) = rest.rsplit_once(':')?;
+        let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+        Some(PciAddress {
+            domain: u32::from_str_radix(domain, 16).ok()?,
+            bus: hex(bus)?,
+            device: hex(device).filter(|&device| device < 32)?,
+            function: hex(function).filter(|&function| function < 8)?,
+        })
+    }
+}
+
+impl FromStr for PciAddress {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        PciAddress::parse(text.trim()).ok_or_else(|| {
+            Error::Invalid(format!(
+                "{text:?} is not a PCI address; one looks like 0000:3b:00.0"
+            ))
+        })
+    }
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let PciAddress {
+            domain,
+            bus,
+            device,
+            function,
+        } = self;
+        write!(f, "{domain:04x}:{bus:02x}:{device:02x}.{function}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_and_upper_case_forms_name_the_same_function() {
+        for text in ["0000:3b:00.1", "3b:00.1", "0:3B:0.1"] {
+            let address: PciAddress = text.parse().unwrap();
+            assert_eq!(address.to_string(), "0000:3b:00.1");
+        }
+    }
+
+    #[test]
+    fn malformed_addresses_are_refused() {
+        for text in ["", "eth0", "3b:00", "3b:20.0", "3b:00.8", "../3b:00.0"] {
+            assert!(text.parse::<PciAddress>().is_err(), "{text}");
+        }
+    }
+}

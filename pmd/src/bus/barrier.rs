@@ -1,0 +1,39 @@
+//! Ordering between the processor and a card.
+//!
+//! x86-64 keeps these orders by itself for cached memory and uncached BARs, so only the compiler
+//! needs holding. The AArch64 instructions are those of Linux's `dma_wmb`, `dma_rmb`, `dma_mb`
+//! and `wmb`.
+#![allow(unsafe_code)]
+
+#[cfg(not(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little"
+)))]
+compile_error!("mlx-pmd has memory barriers for x86-64 and little-endian AArch64 only");
+
+macro_rules! barriers {
+    ($($(#[$doc:meta])* $name:ident = $aarch64:literal;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: a barrier instruction changes no register and no memory.
+            unsafe {
+                std::arch::asm!($aarch64, options(nostack, preserves_flags));
+            }
+        }
+    )*};
+}
+
+barriers! {
+    /// The card sees earlier stores to memory before later ones.
+    to_device = "dmb oshst";
+    /// Later accesses follow the load that showed the card to be done.
+    from_device = "dmb oshld";
+    /// Earlier loads and stores finish before a store that lets the card reuse their memory.
+    release = "dmb osh";
+    /// The card sees earlier stores to memory before a store to its BAR.
+    to_bar = "dsb st";
+}

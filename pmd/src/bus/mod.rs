@@ -1,0 +1,16 @@
+//! PCI functions and the IOMMUs in front of them: kernel VFIO, or the software model.
+
+mod address;
+pub(crate) mod barrier;
+mod doorbell;
+mod function;
+mod iommu;
+#[cfg(feature = "model")]
+mod model;
+pub(crate) mod sysfs;
+mod vfio;
+
+pub use address::PciAddress;
+pub(crate) use doorbell::Doorbell;
+pub(crate) use function::{Attached, Function, Identity};
+pub(crate) use iommu::{Iommus, Iova};

@@ -1,0 +1,107 @@
+//! A software card as a PCI function.
+#![allow(unsafe_code)]
+
+use std::ops::RangeInclusive;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use mlx_pmd_model::Model;
+
+use super::iommu::{Claim, Iommu};
+use super::{Attached, Function, Identity, Iova};
+use crate::error::{During, Result};
+
+pub(super) fn attach(model: &Model, iommu: &mlx_pmd_model::Iommu, claim: Claim) -> Attached {
+    let id = |offset| {
+        let mut id = [0; 2];
+        model.config_read(offset, &mut id);
+        u16::from_le_bytes(id)
+    };
+    model.attach(iommu);
+    let function = ModelFunction {
+        model: model.clone(),
+        name: claim,
+        epoch: Instant::now(),
+        skipped_ns: AtomicU64::new(0),
+    };
+    Attached {
+        name: model.name(),
+        identity: Identity {
+            vendor: id(0),
+            device: id(2),
+        },
+        modelled: true,
+        numa_node: None,
+        open: Box::new(|| Ok(Arc::new(function))),
+    }
+}
+
+struct ModelFunction {
+    model: Model,
+    name: Claim,
+    epoch: Instant,
+    /// A pause steps the model and moves the clock on, so no deadline costs real time.
+    skipped_ns: AtomicU64,
+}
+
+// SAFETY: a doorbell word lives as long as any handle to its model, and `self.model` is one.
+unsafe impl Function for ModelFunction {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        self.model.config_read(offset, data);
+        Ok(())
+    }
+
+    fn config_write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.model.config_write(offset, data);
+        Ok(())
+    }
+
+    fn read(&self, bar: u8, offset: u64) -> u32 {
+        let mut value = [0; 4];
+        self.model.bar_read(bar, offset, &mut value);
+        u32::from_be_bytes(value)
+    }
+
+    fn write(&self, bar: u8, offset: u64, value: u32) {
+        self.model.bar_write(bar, offset, &value.to_be_bytes());
+    }
+
+    fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>> {
+        self.model.doorbell(bar, offset).filter(|_| len <= 8)
+    }
+
+    fn reset(&self) -> Result<bool> {
+        self.model.reset();
+        Ok(true)
+    }
+
+    fn now(&self) -> Duration {
+        self.epoch.elapsed() + Duration::from_nanos(self.skipped_ns.load(Relaxed))
+    }
+
+    fn pause(&self, time: Duration) {
+        self.model.step();
+        self.skipped_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+}
+
+impl Iommu for mlx_pmd_model::Iommu {
+    fn ranges(&self) -> Result<Vec<RangeInclusive<u64>>> {
+        Ok(self.ranges())
+    }
+
+    unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>) -> Result<()> {
+        // SAFETY: the caller keeps the memory until it is unmapped, as the model requires.
+        unsafe { self.map(iova.0, memory.cast(), memory.len()) }.during("map DMA memory")
+    }
+
+    fn unmap(&self, iova: Iova, len: usize) -> Result<()> {
+        self.unmap(iova.0, len).during("unmap DMA memory")
+    }
+}

@@ -1,0 +1,164 @@
+//! A VFIO container: the groups in it and its DMA mappings.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use vfio_bindings::bindings::vfio as sys;
+
+use super::device::VfioFunction;
+use super::ioctl;
+use crate::bus::iommu::{Claim, Iommu};
+use crate::bus::sysfs::{Host, PciDevice};
+use crate::bus::{Attached, Iova};
+use crate::error::{During, Error, Result};
+
+pub(in crate::bus) struct Container {
+    file: File,
+    /// Groups stay until the container goes: it would lose its mappings with the last of them.
+    groups: BTreeMap<String, Arc<File>>,
+    locked: Cell<u64>,
+}
+
+fn open_node(path: &Path) -> Result<File> {
+    let opened = File::options().read(true).write(true).open(path);
+    let path = path.display().to_string();
+    match opened.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::PermissionDenied) => Err(Error::Permission { path }),
+        Err(io::ErrorKind::ResourceBusy) => Err(Error::InUse {
+            device: path,
+            reason: "another process or DMA domain has this IOMMU group open".into(),
+        }),
+        _ => opened.during(format_args!("open {path}")),
+    }
+}
+
+impl Container {
+    pub fn open(host: &Host) -> Result<Container> {
+        let file = open_node(&host.vfio_node("vfio"))?;
+        if !ioctl::supports_type1(&file).during("query the VFIO container")? {
+            let cause = io::Error::other("the kernel has no type1 IOMMU; load vfio_iommu_type1");
+            return Err(cause).during("use VFIO");
+        }
+        Ok(Container {
+            file,
+            groups: BTreeMap::new(),
+            locked: Cell::new(0),
+        })
+    }
+
+    pub fn attach(&mut self, device: &PciDevice, group: String, claim: Claim) -> Result<Attached> {
+        let identity = device.identity()?;
+        let group = match self.groups.get(&group) {
+            Some(file) => file.clone(),
+            None => {
+                let file = Arc::new(open_node(&device.host.vfio_node(&group))?);
+                self.add_group(&file)
+                    .map_err(|cause| explain_refusal(device, cause))?;
+                self.groups.insert(group, file.clone());
+                file
+            }
+        };
+        Ok(Attached {
+            name: claim.to_string(),
+            identity,
+            modelled: false,
+            numa_node: device.numa_node(),
+            open: Box::new(move || Ok(Arc::new(VfioFunction::open(&group, claim)?))),
+        })
+    }
+
+    fn add_group(&self, group: &File) -> io::Result<()> {
+        ioctl::set_container(group, &self.file)?;
+        if self.groups.is_empty() {
+            ioctl::set_type1(&self.file)?;
+        }
+        Ok(())
+    }
+}
+
+/// The kernel gives its reason for refusing a group only in its log.
+fn explain_refusal(device: &PciDevice, cause: io::Error) -> Error {
+    let regions = device.direct_regions();
+    let device = device.address.to_string();
+    match cause.raw_os_error() {
+        Some(libc::EINVAL | libc::EPERM) if !regions.is_empty() => {
+            Error::ReservedRegion { device, regions }
+        }
+        Some(libc::EPERM) => Error::Unsupported {
+            device,
+            what: "the kernel refuses its IOMMU group; interrupt remapping must be on, and no \
+                   kernel driver may hold a member of the group (see dmesg)"
+                .into(),
+        },
+        _ => Error::System {
+            action: format!("attach {device} to the IOMMU (see dmesg)"),
+            cause,
+        },
+    }
+}
+
+/// Finds the usable addresses in the reply to `VFIO_IOMMU_GET_INFO`.
+fn iova_ranges(info: &[u8]) -> Option<Vec<RangeInclusive<u64>>> {
+    type Header = sys::vfio_info_cap_header;
+    type Capability = sys::vfio_iommu_type1_info_cap_iova_range;
+    fn at<const N: usize>(info: &[u8], offset: usize) -> Option<[u8; N]> {
+        info.get(offset..)?.first_chunk().copied()
+    }
+    let word = |offset| Some(u32::from_ne_bytes(at(info, offset)?) as usize);
+    let address = |offset| at(info, offset).map(u64::from_ne_bytes);
+
+    let mut next = word(offset_of!(sys::vfio_iommu_type1_info, cap_offset))?;
+    while next != 0 {
+        let id = u16::from_ne_bytes(at(info, next + offset_of!(Header, id))?);
+        if u32::from(id) == sys::VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE {
+            let first = next + offset_of!(Capability, iova_ranges);
+            return (0..word(next + offset_of!(Capability, nr_iovas))?)
+                .map(|index| first + index * size_of::<sys::vfio_iova_range>())
+                .map(|range| Some(address(range)?..=address(range + 8)?))
+                .collect();
+        }
+        next = word(next + offset_of!(Header, next))?;
+    }
+    None
+}
+
+impl Iommu for Container {
+    fn ranges(&self) -> Result<Vec<RangeInclusive<u64>>> {
+        let unreported = || io::Error::other("the kernel reports none; Linux 5.4 or later does");
+        ioctl::iommu_info(&self.file)
+            .and_then(|info| iova_ranges(&info).ok_or_else(unreported))
+            .during("read the IOMMU's address ranges")
+    }
+
+    unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>) -> Result<()> {
+        let needed = self.locked.get() + memory.len() as u64;
+        // SAFETY: the caller gives the memory over to DMA.
+        if let Err(cause) = unsafe { ioctl::map(&self.file, iova.0, memory) } {
+            let allowed = ioctl::memlock_limit();
+            if cause.raw_os_error() == Some(libc::ENOMEM) && needed > allowed {
+                return Err(Error::MemoryLock { needed, allowed });
+            }
+            return Err(cause).during(format_args!("map {} bytes for DMA", memory.len()));
+        }
+        self.locked.set(needed);
+        Ok(())
+    }
+
+    fn unmap(&self, iova: Iova, len: usize) -> Result<()> {
+        let unmapped = ioctl::unmap(&self.file, iova.0, len as u64).during("unmap DMA memory")?;
+        self.locked.set(self.locked.get().saturating_sub(unmapped));
+        if unmapped != len as u64 {
+            let cause = io::Error::other(format!("only {unmapped} of {len} bytes were mapped"));
+            return Err(cause).during("unmap DMA memory");
+        }
+        Ok(())
+    }
+}

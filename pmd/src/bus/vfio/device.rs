@@ -1,0 +1,124 @@
+//! A PCI function opened through VFIO, with its BARs mapped.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::ptr::NonNull;
+use std::time::{Duration, Instant};
+
+use memmap2::{MmapOptions, MmapRaw};
+use vfio_bindings::bindings::vfio as sys;
+
+use super::ioctl;
+use crate::bus::iommu::Claim;
+use crate::bus::{Function, barrier};
+use crate::error::{During, Result};
+
+pub(super) struct VfioFunction {
+    bars: Vec<Option<MmapRaw>>,
+    file: File,
+    config_offset: u64,
+    resettable: bool,
+    epoch: Instant,
+    name: Claim,
+}
+
+impl VfioFunction {
+    pub fn open(group: &File, name: Claim) -> Result<VfioFunction> {
+        let open = || {
+            let file = ioctl::open_device(group, &CString::new(&*name)?)?;
+            let bars = (sys::VFIO_PCI_BAR0_REGION_INDEX..=sys::VFIO_PCI_BAR5_REGION_INDEX)
+                .map(|index| map_bar(&file, index))
+                .collect::<std::io::Result<_>>()?;
+            Ok(VfioFunction {
+                bars,
+                config_offset: ioctl::region_info(&file, sys::VFIO_PCI_CONFIG_REGION_INDEX)?.offset,
+                resettable: ioctl::device_info(&file)?.flags & sys::VFIO_DEVICE_FLAGS_RESET != 0,
+                file,
+                epoch: Instant::now(),
+                name: name.clone(),
+            })
+        };
+        open().during(format_args!("open {name} through VFIO"))
+    }
+
+    fn register(&self, bar: u8, offset: u64) -> Option<NonNull<u32>> {
+        let register = self.mapped(bar, offset, 4)?.cast::<u32>();
+        register.is_aligned().then_some(register)
+    }
+}
+
+fn map_bar(device: &File, index: u32) -> std::io::Result<Option<MmapRaw>> {
+    let region = ioctl::region_info(device, index)?;
+    if region.size == 0 || region.flags & sys::VFIO_REGION_INFO_FLAG_MMAP == 0 {
+        return Ok(None);
+    }
+    let mut options = MmapOptions::new();
+    let bar = options.offset(region.offset).len(region.size as usize);
+    let bar = bar.map_raw(device)?;
+    bar.advise(memmap2::Advice::DontFork)?;
+    Ok(Some(bar))
+}
+
+// SAFETY: `mapped` returns only ranges inside `self.bars`, which are unmapped when `self` drops.
+unsafe impl Function for VfioFunction {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
+        self.file
+            .read_exact_at(data, self.config_offset + offset as u64)
+            .during(format_args!("read the configuration of {}", self.name))
+    }
+
+    fn config_write(&self, offset: usize, data: &[u8]) -> Result<()> {
+        self.file
+            .write_all_at(data, self.config_offset + offset as u64)
+            .during(format_args!("write the configuration of {}", self.name))
+    }
+
+    fn read(&self, bar: u8, offset: u64) -> u32 {
+        self.register(bar, offset).map_or(u32::MAX, |register| {
+            // SAFETY: `register` checked that this is an aligned word inside a mapped BAR.
+            let value = unsafe { register.read_volatile() };
+            barrier::from_device();
+            u32::from_be(value)
+        })
+    }
+
+    fn write(&self, bar: u8, offset: u64, value: u32) {
+        if let Some(register) = self.register(bar, offset) {
+            barrier::to_bar();
+            // SAFETY: `register` checked that this is an aligned word inside a mapped BAR.
+            unsafe { register.write_volatile(value.to_be()) };
+        }
+    }
+
+    fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>> {
+        let bar = self.bars.get(usize::from(bar))?.as_ref()?;
+        let inside = offset.checked_add(len as u64)? <= bar.len() as u64;
+        NonNull::new(bar.as_mut_ptr().wrapping_add(offset as usize)).filter(|_| inside)
+    }
+
+    fn reset(&self) -> Result<bool> {
+        if self.resettable {
+            ioctl::reset(&self.file).during(format_args!("reset {}", self.name))?;
+        }
+        Ok(self.resettable)
+    }
+
+    fn now(&self) -> Duration {
+        self.epoch.elapsed()
+    }
+
+    fn pause(&self, time: Duration) {
+        // A sleep lasts at least the kernel's timer slack, longer than a quick command takes.
+        if time < Duration::from_micros(50) {
+            std::hint::spin_loop();
+        } else {
+            std::thread::sleep(time);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Errors of the control path.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// The result of a control-path call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a control-path call failed. Each prints as one line, with the remedy where there is one.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages show what each field holds")]
+pub enum Error {
+    /// A value from the caller is malformed or out of range.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// Nothing sits at a PCI address.
+    #[error("no such device: {device} is not on the PCI bus; `lspci -D -d 15b3:` lists the cards")]
+    NoSuchDevice { device: String },
+
+    /// The card belongs to another driver, or to none.
+    #[error(
+        "{device} is bound to {}; bind it to vfio-pci first",
+        driver.as_deref().unwrap_or("no driver")
+    )]
+    NotBound {
+        device: String,
+        driver: Option<String>,
+    },
+
+    /// No IOMMU confines the card.
+    #[error(
+        "{device} has no IOMMU, and VFIO's no-IOMMU mode is refused because the card could \
+         write anywhere; enable VT-d or AMD-Vi in the BIOS and boot with intel_iommu=on"
+    )]
+    NoIommu { device: String },
+
+    /// Kernel drivers hold other members of the card's IOMMU group.
+    #[error(
+        "{device} shares its IOMMU group with {}; bind the whole group to vfio-pci, or move \
+         the card to a slot that isolates it",
+        siblings.join(" and ")
+    )]
+    SharedGroup {
+        device: String,
+        siblings: Vec<String>,
+    },
+
+    /// The platform demands a one-to-one mapping for the card, which VFIO cannot give.
+    #[error(
+        "the platform firmware reserves {} for {device} (an RMRR), so the kernel refuses to \
+         hand it to VFIO; turn off the BIOS's shared-memory features for this card, or use \
+         another slot",
+        regions.join(", ")
+    )]
+    ReservedRegion {
+        device: String,
+        regions: Vec<String>,
+    },
+
+    /// This user may not open a VFIO device node.
+    #[error("no permission to open {path}; as root, run `chown USER {path}`")]
+    Permission { path: String },
+
+    /// DMA memory would exceed `RLIMIT_MEMLOCK`.
+    #[error(
+        "DMA memory needs at least {needed} bytes locked, but the memlock limit allows \
+         {allowed} bytes; raise it with `ulimit -l`, `memlock` in limits.conf or `LimitMEMLOCK=`"
+    )]
+    MemoryLock { needed: u64, allowed: u64 },
+
+    /// Someone else holds the device, or values made from it are still alive.
+    #[error("{device} is in use: {reason}")]
+    InUse { device: String, reason: String },
+
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    System { action: String, cause: io::Error },
+
+    /// The card cannot do what was asked.
+    #[error("{device}: {what}")]
+    Unsupported { device: String, what: String },
+
+    /// Firmware refused a command.
+    #[error(
+        "{device}: {command} failed: {status_name} (status {status:#x}, syndrome {syndrome:#x})"
+    )]
+    Command {
+        device: String,
+        command: &'static str,
+        status: u8,
+        status_name: &'static str,
+        syndrome: u32,
+    },
+
+    /// The card missed a deadline.
+    #[error("{device}: {step} did not finish within {after:?}; open the card again to reset it")]
+    Timeout {
+        device: String,
+        step: &'static str,
+        after: Duration,
+    },
+
+    /// The card broke its own protocol.
+    #[error("{device}: {what}")]
+    Protocol { device: String, what: String },
+
+    /// The card has failed and takes no more commands.
+    #[error("{device} has failed: {reason}; open the card again to reset it")]
+    Dead { device: String, reason: String },
+}
+
+impl Error {
+    pub(crate) fn check_range(
+        what: &str,
+        value: usize,
+        range: RangeInclusive<usize>,
+    ) -> Result<()> {
+        if range.contains(&value) {
+            return Ok(());
+        }
+        let (low, high) = range.into_inner();
+        Err(Error::Invalid(format!(
+            "{what} must be from {low} to {high}, not {value}"
+        )))
+    }
+}
+
+/// Names the action behind an [`io::Error`].
+pub(crate) trait During<T> {
+    fn during(self, action: impl std::fmt::Display) -> Result<T>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, action: impl std::fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::System {
+            action: action.to_string(),
+            cause,
+        })
+    }
+}

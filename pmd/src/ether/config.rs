@@ -1,0 +1,121 @@
+//! How a port is set up.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Error, Result};
+use crate::mem::{Burst, Loans, Pool, PoolConfig};
+
+/// The length of an Ethernet header, and so of the shortest frame.
+pub(crate) const HEADER_LEN: usize = 14;
+/// What a frame may have beyond the MTU: its header and one VLAN tag.
+pub(crate) const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
+
+/// What decides the receive queue of an IP packet. Other frames go to queue 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RssFields {
+    /// The two addresses.
+    Ip,
+    /// The two addresses and, for TCP and UDP, the two ports.
+    #[default]
+    IpAndPorts,
+}
+
+/// The settings that [`Port::start`](crate::Port::start) takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortConfig {
+    /// The number of receive queues: 1 to 256. Default 1.
+    pub rx_queues: usize,
+    /// The number of send queues: 1 to 256. Default 1.
+    pub tx_queues: usize,
+    /// Buffers in each receive queue: a power of two from 16 to 32,768. Default 1,024.
+    pub rx_ring: usize,
+    /// Packets in each send queue: a power of two from 16 to 32,768. Default 1,024.
+    pub tx_ring: usize,
+    /// The longest payload. A frame may be 18 bytes longer. Default 1,500.
+    pub mtu: usize,
+    /// Whether frames for any address are received. Default off.
+    pub promiscuous: bool,
+    /// How packets spread over the receive queues.
+    pub rss: RssFields,
+}
+
+impl Default for PortConfig {
+    fn default() -> Self {
+        PortConfig {
+            rx_queues: 1,
+            tx_queues: 1,
+            rx_ring: 1024,
+            tx_ring: 1024,
+            mtu: 1500,
+            promiscuous: false,
+            rss: RssFields::default(),
+        }
+    }
+}
+
+impl PortConfig {
+    const QUEUES: RangeInclusive<usize> = 1..=256;
+    /// Cards count work requests in 16 bits, so a larger ring could not tell full from empty.
+    const RINGS: RangeInclusive<usize> = 16..=32_768;
+    const MTUS: RangeInclusive<usize> = 68..=16_000;
+
+    /// Checks the limits that hold on every card. A card may have lower ones.
+    pub fn validate(&self) -> Result<()> {
+        Error::check_range("the number of receive queues", self.rx_queues, Self::QUEUES)?;
+        Error::check_range("the number of send queues", self.tx_queues, Self::QUEUES)?;
+        Error::check_range("the MTU", self.mtu, Self::MTUS)?;
+        for (ring, size) in self.rings() {
+            if !size.is_power_of_two() || !Self::RINGS.contains(&size) {
+                let (low, high) = Self::RINGS.into_inner();
+                return Err(Error::Invalid(format!(
+                    "the {ring} ring size must be a power of two from {low} to {high}, not {size}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rings(&self) -> [(&'static str, usize); 2] {
+        [("receive", self.rx_ring), ("send", self.tx_ring)]
+    }
+
+    pub(crate) fn longest_frame(&self) -> usize {
+        self.mtu.saturating_add(FRAME_OVERHEAD)
+    }
+
+    pub(crate) fn check_pool(&self, pool: &Pool) -> Result<()> {
+        let (mtu, frame, size) = (self.mtu, self.longest_frame(), pool.buffer_size());
+        if size < frame {
+            return Err(Error::Invalid(format!(
+                "an MTU of {mtu} needs buffers of {frame} bytes, but the pool's hold {size}"
+            )));
+        }
+        let (needed, capacity) = (self.rx_queues * self.rx_ring, pool.capacity());
+        if capacity < needed {
+            return Err(Error::Invalid(format!(
+                "the receive rings need {needed} buffers, but the pool has {capacity}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl PoolConfig {
+    /// A pool that `ports` ports set up as `config` cannot exhaust, with one full [`Burst`] to
+    /// spare for each receive queue. Add the packets that the application holds beyond that.
+    pub fn for_ports(config: &PortConfig, ports: usize) -> PoolConfig {
+        let need = |queues: usize, ring: usize, extra: usize| {
+            queues.saturating_mul(ring.saturating_add(Loans::MAX_SPARE + extra))
+        };
+        let receive = need(config.rx_queues, config.rx_ring, Burst::MAX);
+        let send = need(config.tx_queues, config.tx_ring, 0);
+        let default = PoolConfig::default();
+        PoolConfig {
+            buffers: receive.saturating_add(send).saturating_mul(ports),
+            buffer_size: config.longest_frame().max(default.buffer_size),
+            ..default
+        }
+    }
+}

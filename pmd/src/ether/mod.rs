@@ -1,0 +1,18 @@
+//! The vocabulary that every Ethernet card shares.
+
+mod address;
+mod config;
+mod queue_error;
+mod stats;
+mod status;
+
+pub use address::MacAddress;
+pub(crate) use config::{FRAME_OVERHEAD, HEADER_LEN};
+pub use config::{PortConfig, RssFields};
+pub use queue_error::QueueError;
+pub(crate) use stats::{Drops, QueueCounters};
+pub use stats::{PortStats, QueueStats};
+pub use status::{Event, Link};
+
+mod options;
+pub use options::CardOptions;

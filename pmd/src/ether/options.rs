@@ -1,0 +1,55 @@
+//! Driver options.
+
+use crate::error::{Error, Result};
+
+/// Driver options for one card. Each allows a feature, which is then used if the card has it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CardOptions {
+    /// `rxq_cqe_comp_en`: let the card compress receive completions, which saves PCIe bandwidth.
+    pub compress_completions: bool,
+    /// `txq_mpw_en`: send many packets in one work request.
+    pub multi_packet_send: bool,
+    /// `rx_vec_en`: receive with the processor's vector instructions.
+    pub vector_receive: bool,
+    /// `tx_vec_en`: send with the processor's vector instructions.
+    pub vector_send: bool,
+}
+
+impl Default for CardOptions {
+    fn default() -> Self {
+        CardOptions {
+            compress_completions: true,
+            multi_packet_send: true,
+            vector_receive: true,
+            vector_send: true,
+        }
+    }
+}
+
+impl CardOptions {
+    /// The names that [`set`](CardOptions::set) knows. They are DPDK's.
+    pub const KEYS: &[&str] = &["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"];
+
+    /// Sets an option from its command-line form, `key=value`.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let switch = match key {
+            "rxq_cqe_comp_en" => &mut self.compress_completions,
+            "txq_mpw_en" => &mut self.multi_packet_send,
+            "rx_vec_en" => &mut self.vector_receive,
+            "tx_vec_en" => &mut self.vector_send,
+            _ => {
+                let known = Self::KEYS.join(", ");
+                return Err(Error::Invalid(format!(
+                    "unknown driver option {key:?}; the options are {known}"
+                )));
+            }
+        };
+        *switch = match value {
+            "0" => false,
+            "1" => true,
+            _ => return Err(Error::Invalid(format!("{key} is 0 or 1, not {value:?}"))),
+        };
+        Ok(())
+    }
+}

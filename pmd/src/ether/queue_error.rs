@@ -1,0 +1,45 @@
+//! Errors of the packet path.
+
+/// Why a queue cannot go on. It is plain data, so the packet path never allocates for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum QueueError {
+    /// The card stopped the queue. This is the first error that it reported, and the queue
+    /// repeats it until it is recovered.
+    #[error(
+        "the card stopped the queue: {} (syndrome {syndrome:#04x}, vendor syndrome {vendor:#04x})",
+        syndrome_name(*syndrome)
+    )]
+    Stopped {
+        /// The kind of error, as the InfiniBand specification numbers them.
+        syndrome: u8,
+        /// Detail that only the vendor can decode.
+        vendor: u8,
+    },
+
+    /// The card wrote a completion that cannot be true. The queue is stopped until recovered.
+    #[error("the card wrote an impossible completion, so the queue was stopped")]
+    BadCompletion,
+
+    /// The packet now at the front of the burst is not from the port's pool. The queue is well.
+    #[error("a packet is not from the pool that the port was started with")]
+    ForeignPacket,
+}
+
+fn syndrome_name(syndrome: u8) -> &'static str {
+    match syndrome {
+        0x01 => "local length error",
+        0x02 => "local queue operation error",
+        0x04 => "local protection error",
+        0x05 => "work request flushed",
+        0x06 => "memory window bind error",
+        0x10 => "bad response",
+        0x11 => "local access error",
+        0x12 => "remote invalid request",
+        0x13 => "remote access error",
+        0x14 => "remote operation error",
+        0x15 | 0x16 => "retries exhausted",
+        0x22 => "remote abort",
+        _ => "unknown error",
+    }
+}

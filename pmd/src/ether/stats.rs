@@ -1,0 +1,81 @@
+//! Counters.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// What one queue has done since the port started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Packets given to the application, or to the card.
+    pub packets: u64,
+    /// Their bytes, without check sequences.
+    pub bytes: u64,
+    /// Packets dropped for a bad length or an error completion. Those that a send queue held when
+    /// the card stopped it count here as well as in `packets`.
+    pub errors: u64,
+    /// Times that a receive queue found the pool short of buffers.
+    pub no_buffer: u64,
+}
+
+/// What a port has done since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortStats {
+    /// Packets given to the application.
+    pub rx_packets: u64,
+    /// Their bytes, without check sequences.
+    pub rx_bytes: u64,
+    /// Frames that the card dropped because a receive queue had no buffer.
+    pub rx_missed: u64,
+    /// Frames dropped as damaged or longer than the MTU allows.
+    pub rx_errors: u64,
+    /// Times that a receive queue found the pool short of buffers.
+    pub rx_no_buffer: u64,
+    /// Packets given to the card.
+    pub tx_packets: u64,
+    /// Their bytes, without check sequences.
+    pub tx_bytes: u64,
+    /// Packets that a send queue dropped.
+    pub tx_errors: u64,
+}
+
+/// Frames that the card dropped before any queue saw them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Drops {
+    pub missed: u64,
+    pub errors: u64,
+}
+
+/// A counter that one thread adds to and any thread reads.
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline(always)]
+    pub fn add(&self, amount: usize) {
+        // With one writer, this needs no locked instruction.
+        let sum = self.0.load(Relaxed).wrapping_add(amount as u64);
+        self.0.store(sum, Relaxed);
+    }
+}
+
+/// Aligned so that queues on different cores share no cache line.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(crate) struct QueueCounters {
+    pub packets: Counter,
+    pub bytes: Counter,
+    pub errors: Counter,
+    pub no_buffer: Counter,
+}
+
+impl QueueCounters {
+    pub fn read(&self) -> QueueStats {
+        QueueStats {
+            packets: self.packets.0.load(Relaxed),
+            bytes: self.bytes.0.load(Relaxed),
+            errors: self.errors.0.load(Relaxed),
+            no_buffer: self.no_buffer.0.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! What a card says about itself while it runs.
+
+/// The state of a port's link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// Whether frames can pass.
+    pub up: bool,
+    /// The speed in Mbit/s, while the link is up and the card names a known mode.
+    pub speed_mbps: Option<u32>,
+}
+
+/// News from [`Card::poll`](crate::Card::poll).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The link went up or down; [`Port::link`](crate::Port::link) tells which.
+    LinkChanged {
+        /// The port's index on its card.
+        port: usize,
+    },
+    /// The card could not write a completion, so a queue has stalled.
+    CompletionQueueFailed,
+}

@@ -1,0 +1,84 @@
+//! Zeroed host pages.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ptr::NonNull;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+pub(crate) const HUGEPAGE: usize = 2 << 20;
+
+/// Whether DMA memory may come from 2 MiB hugepages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hugepages {
+    /// Use them while the system has free ones, and ordinary pages otherwise.
+    #[default]
+    IfAvailable,
+    /// Use ordinary pages.
+    Never,
+}
+
+/// An anonymous mapping. From half a hugepage up it is whole, aligned hugepage frames.
+pub(super) struct Pages {
+    map: MmapRaw,
+    skip: usize,
+    len: usize,
+    pub align: usize,
+    pub huge: bool,
+}
+
+impl Pages {
+    pub fn new(len: usize, hugepages: Hugepages, numa_node: Option<u32>) -> io::Result<Pages> {
+        // SAFETY: `sysconf` only returns a number.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let large = len >= HUGEPAGE / 2;
+        let align = if large { HUGEPAGE } else { page };
+        let len = len.next_multiple_of(align);
+
+        let huge_map = (large && hugepages == Hugepages::IfAvailable).then(|| {
+            let mut options = MmapOptions::new();
+            options.len(len).huge(Some(HUGEPAGE.ilog2() as u8));
+            options.map_anon()
+        });
+        let (map, huge) = match huge_map {
+            Some(Ok(map)) => (map, true),
+            _ => (
+                MmapOptions::new().len(len + align - page).map_anon()?,
+                false,
+            ),
+        };
+        let map = MmapRaw::from(map);
+        // A fork must not make pinned pages copy-on-write, nor hand them to the child.
+        map.advise(Advice::DontFork)?;
+        if let Some(node) = numa_node {
+            prefer_node(&map, node);
+        }
+        Ok(Pages {
+            skip: map.as_ptr().align_offset(align),
+            map,
+            len,
+            align,
+            huge,
+        })
+    }
+
+    pub fn memory(&self) -> NonNull<[u8]> {
+        let start = NonNull::new(self.map.as_mut_ptr().wrapping_add(self.skip));
+        NonNull::slice_from_raw_parts(start.expect("a mapping is not null"), self.len)
+    }
+}
+
+/// Placement is only a preference: containers often forbid the call.
+fn prefer_node(map: &MmapRaw, node: u32) {
+    let mut nodes = vec![0u64; node as usize / 64 + 1];
+    nodes[node as usize / 64] = 1 << (node % 64);
+    // The kernel reads one bit fewer than it is told.
+    let bits = nodes.len() * 64 + 1;
+    let (start, len, policy) = (map.as_ptr(), map.len(), libc::MPOL_PREFERRED);
+    // SAFETY: the call reads `nodes` and changes only where our own mapping gets its pages.
+    if unsafe { libc::syscall(libc::SYS_mbind, start, len, policy, nodes.as_ptr(), bits, 0) } != 0 {
+        let cause = io::Error::last_os_error();
+        log::warn!("cannot place DMA memory on NUMA node {node}: {cause}");
+    }
+}

@@ -1,0 +1,162 @@
+//! Pools of packet buffers.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use super::shelf::MAX_POOLS;
+use super::{Burst, Dma, Domain, Packet, PoolId};
+use crate::error::{Error, Result};
+
+const CACHE_LINE: usize = 64;
+
+/// The size of a [`Pool`]. [`PoolConfig::for_ports`] gives one that suits a set of ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolConfig {
+    /// How many buffers there are: 1 to 16,777,216.
+    pub buffers: usize,
+    /// The longest frame that a buffer holds: 64 to 65,535 bytes.
+    pub buffer_size: usize,
+    /// The NUMA node to take memory from. By default, that of the domain's first card.
+    pub numa_node: Option<u32>,
+}
+
+impl Default for PoolConfig {
+    fn default() -> Self {
+        PoolConfig {
+            buffers: 4096,
+            buffer_size: 2048,
+            numa_node: None,
+        }
+    }
+}
+
+impl PoolConfig {
+    const BUFFERS: RangeInclusive<usize> = 1..=1 << 24;
+    const BUFFER_SIZES: RangeInclusive<usize> = 64..=65_535;
+    const MAX_BYTES: usize = 64 << 30;
+    /// Linux's own limit.
+    const NUMA_NODES: RangeInclusive<usize> = 0..=1023;
+
+    /// An odd number of cache lines, so that headers spread over all the cache's sets.
+    fn stride(&self) -> usize {
+        (self.buffer_size.div_ceil(CACHE_LINE) | 1) * CACHE_LINE
+    }
+
+    /// Checks the limits, without allocating anything.
+    pub fn validate(&self) -> Result<()> {
+        Error::check_range("the number of buffers", self.buffers, Self::BUFFERS)?;
+        Error::check_range("the buffer size", self.buffer_size, Self::BUFFER_SIZES)?;
+        let node = self.numa_node.unwrap_or(0) as usize;
+        Error::check_range("the NUMA node", node, Self::NUMA_NODES)?;
+        let bytes = self.buffers * self.stride();
+        Error::check_range("a pool's size in bytes", bytes, 1..=Self::MAX_BYTES)
+    }
+}
+
+/// Packet buffers that every card in a [`Domain`] can use. Clones share the buffers.
+#[derive(Clone)]
+pub struct Pool(Arc<Handle>);
+
+struct Handle {
+    id: PoolId,
+    capacity: usize,
+    memory: Arc<Dma>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.id.close();
+    }
+}
+
+impl Pool {
+    /// Allocates and maps the buffers. Up to 256 pools can be alive at once.
+    pub fn new(domain: &Domain, config: &PoolConfig) -> Result<Pool> {
+        config.validate()?;
+        let (capacity, stride) = (config.buffers, config.stride());
+        let domain = domain.on_node(config.numa_node);
+        let memory = Arc::new(Dma::new(&domain, capacity * stride)?);
+        if !memory.is_huge() {
+            log::info!("the packet pool is on ordinary pages, not hugepages");
+        }
+        let id = PoolId::open(memory.clone(), capacity, stride, config.buffer_size)
+            .ok_or_else(|| Error::Invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
+        Ok(Pool(Arc::new(Handle {
+            id,
+            capacity,
+            memory,
+        })))
+    }
+
+    /// How many buffers the pool has in all.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
+    }
+
+    /// How many buffers are in no packet and no queue.
+    pub fn available(&self) -> usize {
+        self.0.id.available()
+    }
+
+    /// The longest frame that a buffer holds.
+    pub fn buffer_size(&self) -> usize {
+        self.0.id.buffer_size()
+    }
+
+    /// Whether the buffers lie in hugepages, which spare the IOMMU's and the processor's TLBs.
+    pub fn uses_hugepages(&self) -> bool {
+        self.0.memory.is_huge()
+    }
+
+    /// A packet of `len` bytes, which hold whatever the buffer held. `None` if the pool is empty
+    /// or its buffers are shorter.
+    pub fn alloc(&self, len: usize) -> Option<Packet> {
+        let mut packet = None;
+        self.take(1, len, |new| packet = Some(new));
+        packet
+    }
+
+    /// Tops `burst` up with packets as [`alloc`](Pool::alloc) gives them, under one lock, and
+    /// returns how many it added.
+    pub fn fill(&self, burst: &mut Burst, len: usize) -> usize {
+        let before = burst.len();
+        self.take(burst.capacity() - before, len, |packet| {
+            // Dropping a packet here would take the lock again. None is left over in any case.
+            std::mem::forget(burst.push(packet));
+        });
+        burst.len() - before
+    }
+
+    #[inline]
+    fn take(&self, count: usize, len: usize, mut receive: impl FnMut(Packet)) {
+        let id = self.0.id;
+        if len <= id.buffer_size() {
+            id.take(count, |buffers| {
+                for &buffer in buffers {
+                    // SAFETY: the shelf gives up this buffer, and `len` fits it.
+                    receive(unsafe { Packet::unclaimed(buffer, len as u32, id).assume_init() });
+                }
+            });
+        }
+    }
+
+    pub(crate) fn id(&self) -> PoolId {
+        self.0.id
+    }
+
+    pub(crate) fn memory(&self) -> &Arc<Dma> {
+        &self.0.memory
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("capacity", &self.capacity())
+            .field("buffer_size", &self.buffer_size())
+            .finish_non_exhaustive()
+    }
+}

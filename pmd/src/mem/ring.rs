@@ -1,0 +1,139 @@
+//! Arrays that the driver and a card both use.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use volatile_register::RW;
+
+use super::{Dma, Domain};
+use crate::bus::Iova;
+use crate::error::Result;
+
+/// An integer, for which every bit pattern is a value.
+pub(crate) trait Word: Copy + 'static {}
+impl Word for u8 {}
+impl Word for u32 {}
+impl Word for u64 {}
+
+/// `N` bytes that a card may change at any time. No reference to the bytes is ever made.
+#[repr(C, align(8))]
+pub(crate) struct Entry<const N: usize>(UnsafeCell<[u8; N]>);
+
+impl<const N: usize> Entry<N> {
+    #[inline(always)]
+    fn word<T: Word>(&self, offset: usize) -> &RW<T> {
+        assert!(offset + size_of::<T>() <= N && offset.is_multiple_of(size_of::<T>()));
+        // SAFETY: the word is inside the entry and aligned, and `RW` is a cell like the entry.
+        unsafe { &*self.0.get().byte_add(offset).cast() }
+    }
+
+    /// One volatile load, in the card's byte order.
+    #[inline(always)]
+    pub fn load<T: Word>(&self, offset: usize) -> T {
+        self.word(offset).read()
+    }
+
+    /// One volatile store, in the card's byte order.
+    #[inline(always)]
+    pub fn store<T: Word>(&self, offset: usize, value: T) {
+        // SAFETY: this is plain memory, and an `Entry` is not shared between threads.
+        unsafe { self.word(offset).write(value) };
+    }
+
+    /// Copies out bytes that the card has handed over.
+    #[inline(always)]
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        assert!(offset + bytes.len() <= N);
+        let source = self.0.get().cast::<u8>().wrapping_add(offset);
+        // SAFETY: the range is inside the entry, which no slice can overlap.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+    }
+
+    #[inline(always)]
+    pub fn to_array(&self) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.read(0, &mut bytes);
+        bytes
+    }
+
+    /// Copies in bytes that the card will not look at before a barrier.
+    #[inline(always)]
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(offset + bytes.len() <= N);
+        let target = self.0.get().cast::<u8>().wrapping_add(offset);
+        // SAFETY: the range is inside the entry, which no slice can overlap, and an `Entry` is
+        // not shared between threads.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    #[cfg(test)]
+    pub fn zeroed(count: usize) -> Vec<Entry<N>> {
+        (0..count).map(|_| Entry([0; N].into())).collect()
+    }
+}
+
+/// A power-of-two number of entries in DMA memory, indexed by a counter that runs freely.
+pub(crate) struct Ring<const N: usize> {
+    entries: NonNull<Entry<N>>,
+    mask: u32,
+    memory: Arc<Dma>,
+}
+
+// SAFETY: the ring is the only way to its entries, and moves to the other thread with them.
+unsafe impl<const N: usize> Send for Ring<N> {}
+
+impl<const N: usize> Ring<N> {
+    pub fn new(domain: &Domain, len: usize) -> Result<Ring<N>> {
+        const { assert!(N.is_multiple_of(8)) };
+        assert!(len.is_power_of_two() && len <= 1 << 30);
+        let memory = Arc::new(Dma::new(domain, len * N)?);
+        Ok(Ring {
+            entries: memory.start().cast(),
+            mask: len as u32 - 1,
+            memory,
+        })
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.mask + 1
+    }
+
+    /// Whether `index` is in an odd pass over the ring.
+    #[inline(always)]
+    pub fn odd_lap(&self, index: u32) -> bool {
+        index & self.len() != 0
+    }
+
+    #[inline(always)]
+    pub fn at(&self, index: u32) -> &Entry<N> {
+        // SAFETY: the mask keeps the index inside the memory, which `self` keeps mapped.
+        unsafe { self.entries.add((index & self.mask) as usize).as_ref() }
+    }
+
+    /// `count` entries from `index` on, or fewer where the ring ends first.
+    #[inline(always)]
+    pub fn run(&self, index: u32, count: usize) -> &[Entry<N>] {
+        let first = (index & self.mask) as usize;
+        let count = count.min(self.len() as usize - first);
+        // SAFETY: the run ends inside the memory, which `self` keeps mapped.
+        unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) }
+    }
+
+    pub fn iova(&self, index: u32) -> Iova {
+        self.memory.iova() + (index & self.mask) as usize * N
+    }
+
+    /// The addresses of the pages that hold the entries.
+    pub fn pages(&self, page_size: usize) -> impl Iterator<Item = Iova> {
+        let offsets = (0..self.len() as usize * N).step_by(page_size);
+        offsets.map(|offset| self.memory.iova() + offset)
+    }
+
+    /// The memory, for whatever must keep it while a card knows its address.
+    pub fn memory(&self) -> Arc<Dma> {
+        self.memory.clone()
+    }
+}

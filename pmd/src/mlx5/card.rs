@@ -1,0 +1,78 @@
+//! An open function and the objects that all its queues share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use super::firmware::{Command, Firmware};
+use super::layout::opcode::{self, Opcode};
+use super::object::{Needs, Object};
+use crate::bus::Function;
+use crate::error::Result;
+use crate::ether::{CardOptions, Event};
+use crate::mem::Domain;
+
+pub(crate) struct Card {
+    pub(super) pd: Arc<Object>,
+    pub(super) transport_domain: Arc<Object>,
+    pub(super) firmware: Arc<Firmware>,
+    pub(super) options: CardOptions,
+    key_variant: AtomicU8,
+}
+
+/// Allocates an object that has no settings.
+pub(super) fn allocate(
+    firmware: &Arc<Firmware>,
+    alloc: Opcode,
+    free: Opcode,
+) -> Result<Arc<Object>> {
+    Object::create(firmware, &Command::bare(alloc), free, Needs::default()).map(Arc::new)
+}
+
+impl Card {
+    pub fn open(
+        function: Arc<dyn Function>,
+        domain: Domain,
+        options: &CardOptions,
+    ) -> Result<Card> {
+        let firmware = Arc::new(Firmware::start(function, domain)?);
+        Ok(Card {
+            pd: allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?,
+            transport_domain: allocate(
+                &firmware,
+                opcode::ALLOC_TRANSPORT_DOMAIN,
+                opcode::DEALLOC_TRANSPORT_DOMAIN,
+            )?,
+            firmware,
+            options: options.clone(),
+            key_variant: AtomicU8::new(1),
+        })
+    }
+
+    pub fn firmware_version(&self) -> &str {
+        &self.firmware.facts.version
+    }
+
+    /// Whether the function manages the physical port, which a virtual function does not.
+    pub fn owns_port(&self) -> bool {
+        self.firmware.facts.general.vport_group_manager
+    }
+
+    pub fn domain(&self) -> &Domain {
+        &self.firmware.domain
+    }
+
+    pub fn poll(&self) -> Result<Option<Event>> {
+        self.firmware.poll()
+    }
+
+    /// Varies from key to key, so that a stale key does not match the one that reuses its index.
+    pub(super) fn next_key_variant(&self) -> u8 {
+        self.key_variant.fetch_add(1, Relaxed)
+    }
+
+    pub fn close(self) -> Result<()> {
+        let firmware = self.firmware.clone();
+        drop(self);
+        firmware.shut_down()
+    }
+}

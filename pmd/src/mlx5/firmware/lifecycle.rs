@@ -1,0 +1,273 @@
+//! Bringing a function up and taking it down, in Linux's order.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::events::EventQueue;
+use super::queue::CommandQueue;
+use super::session::{Exposed, Session};
+use super::{Command, health, registers};
+use crate::bus::Function;
+use crate::error::{Error, Result};
+use crate::layout::{Layout, Value};
+use crate::mem::Domain;
+use crate::mlx5::layout::caps::*;
+use crate::mlx5::layout::interface::{COMMAND_INTERFACE_REVISION, Header, InitSegment};
+use crate::mlx5::layout::port::{HostEndianness, REGISTER_WRITE};
+use crate::mlx5::layout::setup::*;
+use crate::mlx5::layout::{PAGE, opcode};
+
+const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
+const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How far the function has come, and so what teardown has to undo.
+#[derive(Default)]
+pub(super) struct Stage {
+    enabled: bool,
+    initialised: bool,
+    uar: Option<u32>,
+}
+
+/// What bring-up learned.
+pub(in crate::mlx5) struct Facts {
+    pub version: String,
+    pub general: GeneralCaps,
+    pub ethernet: EthernetCaps,
+    /// The UAR and the event queue that completion queues name.
+    pub uar: u32,
+    pub eqn: u8,
+}
+
+impl GeneralCaps {
+    /// Where a UAR lies in the BAR.
+    pub(in crate::mlx5) fn uar_offset(&self, uar: u32) -> u64 {
+        let shift = if self.uar_4k { 0 } else { self.log_uar_page_sz };
+        (u64::from(uar) * PAGE as u64) << shift.min(16)
+    }
+}
+
+fn wait_for_firmware(
+    function: &Arc<dyn Function>,
+    step: &'static str,
+    limit: Duration,
+) -> Result<()> {
+    function.wait(step, limit, || {
+        if registers::read(&**function, InitSegment::fw_version) == u32::MAX {
+            return Err(Error::Dead {
+                device: function.name().into(),
+                reason: health::ABSENT.into(),
+            });
+        }
+        Ok((registers::read(&**function, InitSegment::initializing) == 0).then_some(()))
+    })
+}
+
+impl Session {
+    /// Resets the function and gives it a command queue.
+    pub fn connect(function: Arc<dyn Function>, domain: Domain) -> Result<Session> {
+        if !function.reset()? {
+            log::warn!(
+                "{} cannot be reset; trusting its last user",
+                function.name()
+            );
+        }
+        function.enable()?;
+        wait_for_firmware(&function, "firmware start-up", BOOT_TIMEOUT)?;
+        let revision = registers::read(&*function, InitSegment::cmd_interface_rev);
+        if revision != u32::from(COMMAND_INTERFACE_REVISION) {
+            return Err(function.unsupported(format!(
+                "firmware speaks command interface {revision}, not {COMMAND_INTERFACE_REVISION}"
+            )));
+        }
+        let exposed = Exposed {
+            queue: CommandQueue::new(&*function, &domain)?,
+            events: EventQueue::new(&domain)?,
+            pages: Default::default(),
+            abandoned: Vec::new(),
+        };
+        exposed.queue.announce(&*function);
+        Ok(Session {
+            function,
+            domain,
+            exposed: Some(exposed),
+            stage: Stage::default(),
+            function_id: 0,
+            death: None,
+            unconfirmed: None,
+            heartbeat: Default::default(),
+            news: Default::default(),
+        })
+    }
+
+    pub fn bring_up(&mut self) -> Result<Facts> {
+        wait_for_firmware(&self.function, "command queue set-up", QUEUE_TIMEOUT)?;
+        let read = |field| registers::read(&*self.function, field);
+        let (major, minor) = (
+            read(InitSegment::fw_rev_major),
+            read(InitSegment::fw_rev_minor),
+        );
+        let version = format!("{major}.{minor}.{}", read(InitSegment::fw_rev_subminor));
+        log::info!("{}: firmware {version}", self.function.name());
+
+        self.run(&Command::bare(opcode::ENABLE_HCA))?;
+        self.stage.enabled = true;
+        self.choose_interface_step()?;
+        self.give_start_pages(BOOT_PAGES)?;
+        let general = self.configure()?;
+        self.give_start_pages(INIT_PAGES)?;
+        self.run(&init_hca(&general))?;
+        self.stage.initialised = true;
+
+        let general = GeneralCaps::decode(&self.capabilities(QUERY_GENERAL)?);
+        let ethernet = self.ethernet_capabilities(&general)?;
+        let uar = self
+            .query::<Number>(&Command::bare(opcode::ALLOC_UAR))?
+            .number;
+        self.stage.uar = Some(uar);
+        let create = self.alive()?.events.create_command(uar);
+        let eqn = self.query::<SmallNumber>(&create)?.number;
+        self.alive()?.events.created = Some((eqn, general.uar_offset(uar)));
+        Ok(Facts {
+            version,
+            general,
+            ethernet,
+            uar,
+            eqn,
+        })
+    }
+
+    /// Ethernet objects exist from step 1 of the interface (ISSI) on.
+    fn choose_interface_step(&mut self) -> Result<()> {
+        let steps: QueryIssiOut = self.query(&Command::bare(opcode::QUERY_ISSI))?;
+        if !steps.issi_1 {
+            return Err(self.function.unsupported("firmware is too old; update it"));
+        }
+        self.run(&Command::new(
+            opcode::SET_ISSI,
+            &SetIssiIn { current_issi: 1 },
+        ))
+    }
+
+    fn give_start_pages(&mut self, phase: u16) -> Result<()> {
+        let wanted: QueryPagesOut =
+            self.query(&Command::bare(opcode::QUERY_PAGES).modifier(phase))?;
+        self.function_id = wanted.function_id;
+        self.serve_pages(wanted.function_id, wanted.num_pages.max(0))
+    }
+
+    fn capabilities(&mut self, page: u16) -> Result<Vec<u8>> {
+        let command = Command::bare(opcode::QUERY_HCA_CAP).modifier(page);
+        let mut reply = self.execute(&command, Header::SIZE + PAGE_BYTES)?;
+        Ok(reply.split_off(Header::SIZE))
+    }
+
+    /// Sets the general capabilities, starting from the current ones.
+    fn configure(&mut self) -> Result<GeneralCaps> {
+        let mut page = self.capabilities(QUERY_GENERAL)?;
+        let general = GeneralCaps::decode(&page);
+        if general.port_type != PORT_TYPE_ETHERNET {
+            return Err(self.function.unsupported(
+                "the port is in InfiniBand mode; switch it to Ethernet with \
+                 `mstconfig -d ADDRESS set LINK_TYPE_P1=ETH` (P2 for the second port) and reboot",
+            ));
+        }
+        if general.vport_group_manager {
+            let command = Command::register(REGISTER_WRITE, &HostEndianness::ZERO);
+            self.execute(&command, command.bytes.len())?;
+        }
+        // No mailbox signatures, and UARs of 4 KiB whatever the host's page size.
+        GeneralSettings::ZERO.encode(&mut page);
+        page[GeneralSettings::SIZE..].fill(0);
+        self.run(
+            &Command::bare(opcode::SET_HCA_CAP)
+                .modifier(SET_GENERAL)
+                .append(&page),
+        )?;
+        Ok(general)
+    }
+
+    fn ethernet_capabilities(&mut self, general: &GeneralCaps) -> Result<EthernetCaps> {
+        let missing = if !general.eth_net_offloads {
+            "eth_net_offloads"
+        } else if !general.nic_flow_table {
+            "nic_flow_table"
+        } else if !FlowTableCaps::decode(&self.capabilities(QUERY_FLOW_TABLE)?)
+            .receive
+            .ft_support
+        {
+            "ft_support"
+        } else {
+            return Ok(EthernetCaps::decode(&self.capabilities(QUERY_ETHERNET)?));
+        };
+        let what = format!("the function cannot carry Ethernet: it lacks the capability {missing}");
+        Err(self.function.unsupported(what))
+    }
+
+    fn tear_down(&mut self) -> Result<()> {
+        self.alive()?;
+        if let Some(cause) = &self.unconfirmed {
+            let what = format!("not every object could be destroyed: {cause}");
+            return Err(self.function.protocol_error(what));
+        }
+        if let Some((number, _)) = self.alive()?.events.created {
+            self.run(&Command::new(opcode::DESTROY_EQ, &SmallNumber { number }))?;
+            self.alive()?.events.created = None;
+        }
+        if let Some(number) = self.stage.uar {
+            self.run(&Command::new(opcode::DEALLOC_UAR, &Number { number }))?;
+        }
+        if self.stage.initialised {
+            self.run(&Command::bare(opcode::TEARDOWN_HCA))?;
+        }
+        let function = self.function.clone();
+        while let held @ 1.. = self.alive()?.pages.given() {
+            function.wait("the return of firmware's pages", RECLAIM_TIMEOUT, || {
+                Ok((self.take_pages(self.function_id, held)? > 0).then_some(()))
+            })?;
+        }
+        if self.stage.enabled {
+            self.run(&Command::bare(opcode::DISABLE_HCA))?;
+        }
+        Ok(())
+    }
+
+    /// Takes the function down in order if it cooperates, and by force if not. Memory is freed
+    /// only once the function can no longer reach it.
+    pub fn shut_down(&mut self) -> Result<()> {
+        if self.exposed.is_none() {
+            return Ok(());
+        }
+        let orderly = self.tear_down();
+        let stopped = self.function.stop_dma();
+        let reset = orderly.is_err() && self.function.reset().unwrap_or(false);
+        let exposed = self.exposed.take();
+        if !(stopped || reset) {
+            log::error!(
+                "{}: cannot stop its DMA; leaking its memory",
+                self.function.name()
+            );
+            std::mem::forget(exposed);
+        }
+        orderly
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            log::warn!("closed by force: {error}");
+        }
+    }
+}
+
+/// The owner id tells firmware which functions belong to one driver.
+fn init_hca(general: &GeneralCaps) -> Command {
+    let random = RandomState::new();
+    let sw_owner_id = std::array::from_fn(|i| match general.sw_owner_id {
+        true => random.hash_one(i) as u8,
+        false => 0,
+    });
+    Command::new(opcode::INIT_HCA, &InitHcaIn { sw_owner_id })
+}

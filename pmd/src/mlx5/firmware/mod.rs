@@ -1,0 +1,76 @@
+//! Talking to firmware: commands, its pages, its events and its health.
+
+mod command;
+mod events;
+mod health;
+mod lifecycle;
+mod pages;
+mod queue;
+mod registers;
+mod session;
+
+use std::sync::{Arc, Mutex};
+
+pub(super) use command::Command;
+pub(super) use lifecycle::Facts;
+pub(super) use registers::BAR;
+use session::Session;
+
+use crate::bus::Function;
+use crate::error::{Error, Result};
+use crate::ether::Event;
+use crate::layout::Layout;
+use crate::mem::Domain;
+use crate::sync::lock;
+
+/// Memory, or packet buffers, that the card may be using.
+pub(super) type Memory = Box<dyn Send + Sync>;
+
+/// A running function, shared by everything that was created on it.
+pub(super) struct Firmware {
+    pub function: Arc<dyn Function>,
+    pub domain: Domain,
+    pub facts: Facts,
+    session: Mutex<Session>,
+}
+
+impl Firmware {
+    /// Resets the function and brings it up.
+    pub fn start(function: Arc<dyn Function>, domain: Domain) -> Result<Firmware> {
+        let mut session = Session::connect(function.clone(), domain.clone())?;
+        Ok(Firmware {
+            facts: session.bring_up()?,
+            function,
+            domain,
+            session: Mutex::new(session),
+        })
+    }
+
+    /// Runs a command and returns the first `reply_len` bytes of its reply.
+    pub fn execute(&self, command: &Command, reply_len: usize) -> Result<Vec<u8>> {
+        lock(&self.session).execute(command, reply_len)
+    }
+
+    pub fn query<Reply: Layout>(&self, command: &Command) -> Result<Reply> {
+        lock(&self.session).query(command)
+    }
+
+    pub fn run(&self, command: &Command) -> Result<()> {
+        lock(&self.session).run(command)
+    }
+
+    /// Serves page requests, checks health and returns the next piece of news.
+    pub fn poll(&self) -> Result<Option<Event>> {
+        lock(&self.session).poll()
+    }
+
+    /// Keeps memory that the card did not confirm letting go of, until its DMA has been cut.
+    pub fn abandon(&self, memory: Vec<Memory>, cause: &Error) {
+        lock(&self.session).abandon(memory, cause);
+    }
+
+    /// Stops the function. Dropping does the same, and logs what this would return.
+    pub fn shut_down(&self) -> Result<()> {
+        lock(&self.session).shut_down()
+    }
+}

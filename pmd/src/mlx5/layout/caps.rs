@@ -1,0 +1,59 @@
+//! Capability pages.
+
+use crate::layout::layout;
+
+/// Modifiers of QUERY_HCA_CAP, for the current values. SET_HCA_CAP has the lowest bit clear.
+pub(crate) const QUERY_GENERAL: u16 = 0x01;
+pub(crate) const QUERY_ETHERNET: u16 = 0x03;
+pub(crate) const QUERY_FLOW_TABLE: u16 = 0x0f;
+pub(crate) const SET_GENERAL: u16 = 0x00;
+pub(crate) const PAGE_BYTES: usize = 0x1000;
+
+pub(crate) const PORT_TYPE_ETHERNET: u8 = 1;
+
+/// Values of `wqe_inline_mode`.
+pub(crate) const INLINE_BY_VPORT: u8 = 1;
+pub(crate) const INLINE_NOT_REQUIRED: u8 = 2;
+
+layout! {
+    GeneralCaps[0x100] = "cmd_hca_cap" {
+        log_max_cq_sz:       u8   @ 0x18[23:16],
+        vport_counters:      bool @ 0x30[30],
+        max_qp_cnt:          u16  @ 0x30[25:16],
+        vport_group_manager: bool @ 0x34[31],
+        nic_flow_table:      bool @ 0x34[25],
+        eswitch_manager:     bool @ 0x34[24],
+        port_type:           u8   @ 0x34[9:8],
+        eth_net_offloads:    bool @ 0x40[3],
+        uar_4k:              bool @ 0x48[31],
+        max_wqe_sz_sq:       u16  @ 0x50[15:0],
+        log_max_rqt_size:    u8   @ 0x70[12:8],
+        log_max_wq_sz:       u8   @ 0x78[4:0],
+        sq_ts_format:        u8   @ 0x88[31:30],
+        rq_ts_format:        u8   @ 0x88[29:28],
+        log_max_l2_table:    u8   @ 0x90[28:24],
+        log_uar_page_sz:     u16  @ 0x90[15:0],
+        cqe_compression:     bool @ 0xb4[0],
+        sw_owner_id:         bool @ 0xc0[1],
+    }
+
+    /// The general capabilities that the driver sets.
+    GeneralSettings[0x100] = "cmd_hca_cap" {
+        cmdif_checksum:  u8  @ 0x40[15:14],
+        log_uar_page_sz: u16 @ 0x90[15:0],
+    }
+
+    EthernetCaps[0x100] = "per_protocol_networking_offload_caps" {
+        wqe_inline_mode:             u8   @ 0x00[13:12],
+        rss_ind_tbl_cap:             u8   @ 0x00[11:8],
+        enhanced_multi_pkt_send_wqe: bool @ 0x00[5],
+    }
+
+    FlowTableCaps[0x1000] = "flow_table_nic_cap" {
+        receive: FlowTableProperties @ 0x40 = ".flow_table_properties_nic_receive",
+    }
+
+    FlowTableProperties[0x40] = "flow_table_prop_layout" {
+        ft_support: bool @ 0x00[31],
+    }
+}

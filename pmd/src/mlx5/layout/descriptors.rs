@@ -1,0 +1,108 @@
+//! Work requests, completions and records.
+
+use crate::layout::layout;
+
+/// Work requests are made of segments of this many bytes.
+pub(crate) const SEGMENT: usize = 16;
+/// A send queue counts in blocks of this many segments.
+pub(crate) const BLOCK_SEGMENTS: u32 = 4;
+/// The segment count has six bits, and Linux and DPDK stop at whole blocks.
+pub(crate) const MAX_SEGMENTS: usize = 60;
+
+pub(crate) const WQE_NOP: u8 = 0x00;
+pub(crate) const WQE_SEND: u8 = 0x0a;
+pub(crate) const WQE_MULTI_PACKET: u8 = 0x29;
+/// In `fm_ce_se`: write a completion for this request.
+pub(crate) const SIGNALLED: u8 = 0x08;
+
+pub(crate) const CQE_SENT: u8 = 0;
+pub(crate) const CQE_RECEIVED: u8 = 2;
+pub(crate) const CQE_SEND_ERROR: u8 = 13;
+pub(crate) const CQE_RECEIVE_ERROR: u8 = 14;
+pub(crate) const CQE_INVALID: u8 = 15;
+
+/// A compressed session's lengths come in arrays of this many mini completions.
+pub(crate) const MINIS_PER_ARRAY: usize = 8;
+
+/// Receive errors after which the queue delivers nothing more: operation, protection, flush.
+pub(crate) const FATAL_RECEIVE_SYNDROMES: [u8; 3] = [0x02, 0x04, 0x05];
+
+layout! {
+    ControlSegment[0x10] = "struct mlx5_wqe_ctrl_seg" {
+        index:    u16 @ 0x00[23:8] = "!within opmod_idx_opcode",
+        opcode:   u8  @ 0x00[7:0] = "!within opmod_idx_opcode",
+        sqn:      u32 @ 0x04[31:8] = "!within qpn_ds",
+        segments: u8  @ 0x04[5:0] = "!within qpn_ds",
+        fm_ce_se: u8  @ 0x08[7:0],
+    }
+
+    /// Inlined bytes after the first two fill the segments that follow.
+    EthernetSegment[0x10] = "struct mlx5_wqe_eth_seg" {
+        inline_size:  u16     @ 0x0c[31:16] = ".inline_hdr.sz",
+        inline_start: [u8; 2] @ 0x0e = ".inline_hdr.start",
+    }
+
+    DataSegment[0x10] = "struct mlx5_wqe_data_seg" {
+        byte_count: u32 @ 0x00[31:0],
+        lkey:       u32 @ 0x04[31:0],
+        addr:       u64 @ 0x08,
+    }
+
+    Cqe[0x40] = "struct mlx5_cqe64" {
+        /// In the title of a compressed session, the number of packets.
+        byte_cnt:    u32 @ 0x2c[31:0],
+        wqe_counter: u16 @ 0x3c[31:16],
+        op_own:      u8  @ 0x3c[7:0],
+    }
+
+    ErrorCqe[0x40] = "struct mlx5_err_cqe" {
+        vendor_err_synd: u8 @ 0x34[15:8],
+        syndrome:        u8 @ 0x34[7:0],
+    }
+
+    MiniCqe[0x08] = "struct mlx5_mini_cqe8" {
+        byte_cnt: u32 @ 0x04[31:0],
+    }
+
+    /// The record of a work queue.
+    QueueRecord[0x08] = "!MLX5_RCV_DBR and MLX5_SND_DBR" {
+        receive: u16 @ 0x00[15:0],
+        send:    u16 @ 0x04[15:0],
+    }
+
+    /// The record of a completion queue.
+    CqRecord[0x08] = "!written by mlx5_cqwq_update_db_record" {
+        consumed: u32 @ 0x00[23:0],
+    }
+}
+
+/// A completion's last byte, which the card writes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct OpOwn(pub u8);
+
+impl OpOwn {
+    pub const OFFSET: usize = Cqe::op_own.last_byte();
+    /// What a slot holds while it is not the driver's, in any lap.
+    pub const VACANT: OpOwn = OpOwn::plain(CQE_INVALID, true);
+
+    /// An uncompressed, unsolicited completion.
+    #[inline(always)]
+    pub const fn plain(opcode: u8, odd_lap: bool) -> OpOwn {
+        OpOwn(opcode << 4 | odd_lap as u8)
+    }
+
+    #[inline(always)]
+    pub fn opcode(self) -> u8 {
+        self.0 >> 4
+    }
+
+    #[inline(always)]
+    pub fn is_compressed(self) -> bool {
+        self.0 & 0x0c == 0x0c
+    }
+
+    #[inline(always)]
+    pub fn is_written(self, odd_lap: bool) -> bool {
+        (self.0 & 1 != 0) == odd_lap && self.opcode() != CQE_INVALID
+    }
+}

@@ -1,0 +1,101 @@
+//! The way to firmware: the start of BAR 0, the command queue and the event queue.
+
+use crate::layout::layout;
+
+pub(crate) const COMMAND_INTERFACE_REVISION: u16 = 5;
+pub(crate) const INTERFACE_DISABLED: u32 = 1;
+pub(crate) const INTERFACE_RESET: u32 = 7;
+
+/// The command entry type for a queue in host memory.
+pub(crate) const ENTRY_PCIE: u8 = 7;
+pub(crate) const OWNED_BY_FIRMWARE: u8 = 1;
+pub(crate) const INLINE_BYTES: usize = 16;
+pub(crate) const MAILBOX_BYTES: usize = 512;
+pub(crate) const MAILBOX_ALIGN: usize = 1024;
+
+pub(crate) const EVENT_CQ_ERROR: u8 = 0x04;
+pub(crate) const EVENT_PORT_CHANGE: u8 = 0x09;
+pub(crate) const EVENT_PAGE_REQUEST: u8 = 0x0b;
+
+/// Within a UAR: reports consumed events without asking for an interrupt.
+pub(crate) const UAR_EQ_UPDATE: u64 = 0x48;
+/// Within a UAR: the send doorbell.
+pub(crate) const UAR_SEND: u64 = 0x800;
+
+layout! {
+    /// The registers at the start of BAR 0.
+    InitSegment[0x400c] = "initial_seg" {
+        fw_rev_minor:            u16  @ 0x000[31:16],
+        fw_rev_major:            u16  @ 0x000[15:0],
+        cmd_interface_rev:       u16  @ 0x004[31:16],
+        fw_rev_subminor:         u16  @ 0x004[15:0],
+        cmdq_phy_addr_63_32:     u32  @ 0x010[31:0],
+        cmdq_phy_addr_31_12:     u32  @ 0x014[31:12],
+        nic_interface:           u8   @ 0x014[10:8] = "!three bits, as in mlx5_get_nic_state",
+        log_cmdq_size:           u8   @ 0x014[7:4],
+        log_cmdq_stride:         u8   @ 0x014[3:0],
+        command_doorbell_vector: u32  @ 0x018[31:0],
+        initializing:            bool @ 0x1fc[31],
+        fw_version:              u32  @ 0x230[31:0] = ".health_buffer.fw_version",
+        reset_requested:         bool @ 0x238[31] = ".health_buffer.rfr",
+        syndrome:                u8   @ 0x23c[23:16] = ".health_buffer.synd",
+        ext_syndrome:            u16  @ 0x23c[15:0] = ".health_buffer.ext_synd",
+        health_counter:          u32  @ 0x1010[23:0],
+    }
+
+    /// A slot of the command queue.
+    CommandEntry[0x40] = "struct mlx5_cmd_layout" {
+        kind:       u8       @ 0x00[31:24] = ".type",
+        inlen:      u32      @ 0x04[31:0],
+        in_ptr:     u64      @ 0x08,
+        input:      [u8; 16] @ 0x10 = ".in",
+        output:     [u8; 16] @ 0x20 = ".out",
+        out_ptr:    u64      @ 0x30,
+        outlen:     u32      @ 0x38[31:0],
+        token:      u8       @ 0x3c[31:24],
+        sig:        u8       @ 0x3c[23:16],
+        status_own: u8       @ 0x3c[7:0],
+    }
+
+    /// A link in the chain that carries what does not fit the entry.
+    Mailbox[0x240] = "struct mlx5_cmd_prot_block" {
+        data:      [u8; 512] @ 0x000,
+        next:      u64       @ 0x230,
+        block_num: u32       @ 0x238[31:0],
+        token:     u8        @ 0x23c[23:16],
+    }
+
+    /// The start of every command.
+    Header[0x10] = "mbox_in" {
+        opcode: u16 @ 0x00[31:16],
+        op_mod: u16 @ 0x04[15:0],
+    }
+
+    /// The start of every reply.
+    Status[0x10] = "mbox_out" {
+        status:   u8  @ 0x00[31:24],
+        syndrome: u32 @ 0x04[31:0],
+    }
+
+    /// An event. The fields from 0x20 on depend on its kind.
+    Eqe[0x40] = "struct mlx5_eqe" {
+        kind:        u8  @ 0x00[23:16] = ".type",
+        function_id: u16 @ 0x20[15:0] = ".data.req_pages.func_id",
+        num_pages:   i32 @ 0x24[31:0] = ".data.req_pages.num_pages",
+        cqn:         u32 @ 0x20[31:0] = ".data.cq_err.cqn",
+        cq_syndrome: u8  @ 0x28[7:0] = ".data.cq_err.syndrome",
+        owner:       u8  @ 0x3c[7:0],
+    }
+
+    /// What is written to [`UAR_EQ_UPDATE`].
+    EqUpdate[0x04] = "!built by eq_update_ci" {
+        eqn:      u8  @ 0x00[31:24],
+        consumed: u32 @ 0x00[23:0],
+    }
+}
+
+impl CommandEntry {
+    pub fn delivery_status(&self) -> u8 {
+        self.status_own >> 1
+    }
+}

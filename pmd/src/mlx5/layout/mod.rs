@@ -1,0 +1,13 @@
+//! The card's structures and numbers, from Linux's `include/linux/mlx5`.
+
+pub(super) mod caps;
+pub(super) mod descriptors;
+pub(super) mod interface;
+pub(super) mod opcode;
+pub(super) mod port;
+pub(super) mod queues;
+pub(super) mod setup;
+pub(super) mod steering;
+
+/// The card's own page size. Queue contexts give page sizes as logarithms relative to it.
+pub(super) const PAGE: usize = 4096;

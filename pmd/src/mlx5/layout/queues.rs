@@ -1,0 +1,89 @@
+//! Commands for completion, send and receive queues.
+
+use crate::layout::layout;
+
+pub(crate) const STATE_RESET: u8 = 0;
+pub(crate) const STATE_READY: u8 = 1;
+
+pub(crate) const WQ_CYCLIC: u8 = 1;
+
+/// The `ts_format` that every card takes, given its capability of the same name.
+pub(crate) fn default_timestamp_format(capability: u8) -> u8 {
+    u8::from(capability != 0)
+}
+
+layout! {
+    /// Page addresses follow.
+    CreateCqIn[0x110] = "create_cq_in" {
+        cq_context: CqContext @ 0x10,
+    }
+
+    CqContext[0x40] = "cqc" {
+        cqe_comp_en: bool @ 0x00[14],
+        log_cq_size: u8   @ 0x0c[28:24],
+        uar_page:    u32  @ 0x0c[23:0],
+        eqn:         u32  @ 0x14[31:0] = ".c_eqn_or_apu_element",
+        dbr_addr:    u64  @ 0x38,
+    }
+
+    WorkQueue[0xc0] = "wq" {
+        wq_type:       u8  @ 0x00[31:28],
+        pd:            u32 @ 0x08[23:0],
+        uar_page:      u32 @ 0x0c[23:0],
+        dbr_addr:      u64 @ 0x10,
+        log_wq_stride: u8  @ 0x20[19:16],
+        log_wq_sz:     u8  @ 0x20[4:0],
+    }
+
+    /// Page addresses follow.
+    CreateSqIn[0x110] = "create_sq_in" {
+        ctx: SqContext @ 0x20,
+    }
+
+    SqContext[0xf0] = "sqc" {
+        flush_in_error_en:   bool      @ 0x00[28],
+        min_wqe_inline_mode: u8        @ 0x00[26:24],
+        ts_format:           u8        @ 0x00[5:4],
+        cqn:                 u32       @ 0x08[23:0],
+        tis_lst_sz:          u16       @ 0x20[31:16],
+        tis_num_0:           u32       @ 0x2c[23:0],
+        wq:                  WorkQueue @ 0x30,
+    }
+
+    /// Page addresses follow.
+    CreateRqIn[0x110] = "create_rq_in" {
+        ctx: RqContext @ 0x20,
+    }
+
+    RqContext[0xf0] = "rqc" {
+        keep_vlan:         bool      @ 0x00[28] = ".vsd",
+        flush_in_error_en: bool      @ 0x00[18],
+        ts_format:         u8        @ 0x00[5:4],
+        cqn:               u32       @ 0x08[23:0],
+        counter_set_id:    u8        @ 0x0c[31:24],
+        wq:                WorkQueue @ 0x30,
+    }
+
+    /// Moves an SQ or an RQ to another state.
+    ModifyQueueIn[0x110] = "modify_rq_in" {
+        from:   u8  @ 0x08[31:28] = ".rq_state modify_sq_in.sq_state",
+        number: u32 @ 0x08[23:0] = ".rqn modify_sq_in.sqn",
+        to:     u8  @ 0x20[23:20] = ".ctx.state modify_sq_in.ctx.state",
+    }
+
+    QueryRqOut[0x110] = "query_rq_out" {
+        state: u8 @ 0x20[23:20] = ".rq_context.state",
+    }
+
+    CreateTisIn[0xc0] = "create_tis_in" {
+        transport_domain: u32 @ 0x44[23:0] = ".ctx.transport_domain",
+    }
+
+    QueryQCounterIn[0x20] = "query_q_counter_in" {
+        counter_set_id: u8 @ 0x1c[7:0],
+    }
+
+    QueryQCounterOut[0x100] = "query_q_counter_out" {
+        out_of_buffer: u32 @ 0x30[31:0],
+    }
+}

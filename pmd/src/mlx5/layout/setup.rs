@@ -1,0 +1,100 @@
+//! Commands that start and stop a function, and the objects that all queues share.
+
+use crate::layout::layout;
+
+/// Modifiers of QUERY_PAGES.
+pub(crate) const BOOT_PAGES: u16 = 1;
+pub(crate) const INIT_PAGES: u16 = 2;
+
+/// Modifiers of MANAGE_PAGES.
+pub(crate) const CANNOT_GIVE: u16 = 0;
+pub(crate) const GIVE: u16 = 1;
+pub(crate) const TAKE: u16 = 2;
+
+pub(crate) const ACCESS_MODE_MTT: u8 = 1;
+/// The `qpn` of a key that is tied to no queue pair.
+pub(crate) const ANY_QP: u32 = 0xff_ffff;
+
+layout! {
+    QueryIssiOut[0x70] = "query_issi_out" {
+        issi_1: bool @ 0x6c[1] = "!bit 1 of supported_issi_dw0",
+    }
+
+    SetIssiIn[0x10] = "set_issi_in" {
+        current_issi: u16 @ 0x08[15:0],
+    }
+
+    QueryPagesOut[0x10] = "query_pages_out" {
+        function_id: u16 @ 0x08[15:0],
+        num_pages:   i32 @ 0x0c[31:0],
+    }
+
+    /// Page addresses follow.
+    ManagePagesIn[0x10] = "manage_pages_in" {
+        function_id:       u16 @ 0x08[15:0],
+        input_num_entries: u32 @ 0x0c[31:0],
+    }
+
+    /// Page addresses follow.
+    ManagePagesOut[0x10] = "manage_pages_out" {
+        output_num_entries: u32 @ 0x08[31:0],
+    }
+
+    InitHcaIn[0x20] = "init_hca_in" {
+        sw_owner_id: [u8; 16] @ 0x10,
+    }
+
+    /// How most objects are named, in the reply that creates and the command that destroys them.
+    Number[0x10] = "destroy_cq_in" {
+        number: u32 @ 0x08[23:0] = "alloc_uar_out.uar dealloc_uar_in.uar alloc_pd_out.pd \
+            dealloc_pd_in.pd alloc_transport_domain_out.transport_domain \
+            dealloc_transport_domain_in.transport_domain create_mkey_out.mkey_index \
+            destroy_mkey_in.mkey_index create_cq_out.cqn destroy_cq_in.cqn create_sq_out.sqn \
+            destroy_sq_in.sqn create_rq_out.rqn destroy_rq_in.rqn query_rq_in.rqn \
+            create_tis_out.tisn destroy_tis_in.tisn create_tir_out.tirn destroy_tir_in.tirn \
+            create_rqt_out.rqtn destroy_rqt_in.rqtn create_flow_table_out.table_id \
+            create_flow_group_out.group_id",
+    }
+
+    /// The same for objects with 8-bit numbers.
+    SmallNumber[0x10] = "destroy_eq_in" {
+        number: u8 @ 0x08[7:0] = "create_eq_out.eq_number destroy_eq_in.eq_number \
+            alloc_q_counter_out.counter_set_id dealloc_q_counter_in.counter_set_id",
+    }
+
+    /// Page addresses follow.
+    CreateEqIn[0x110] = "create_eq_in" {
+        log_eq_size: u8  @ 0x1c[28:24] = ".eq_context_entry.log_eq_size",
+        uar_page:    u32 @ 0x1c[23:0] = ".eq_context_entry.uar_page",
+        events:      u64 @ 0x58 = ".event_bitmask[0]",
+    }
+
+    /// MTT entries follow, padded to an even number.
+    CreateMkeyIn[0x110] = "create_mkey_in" {
+        context:                          MkeyContext @ 0x10 = ".memory_key_mkey_entry",
+        translations_octword_actual_size: u32         @ 0x60[31:0],
+    }
+
+    MkeyContext[0x40] = "mkc" {
+        local_write:               bool @ 0x00[11] = ".lw",
+        local_read:                bool @ 0x00[10] = ".lr",
+        access_mode_1_0:           u8   @ 0x00[9:8],
+        qpn:                       u32  @ 0x04[31:8],
+        mkey_7_0:                  u8   @ 0x04[7:0],
+        pd:                        u32  @ 0x0c[23:0],
+        start_addr:                u64  @ 0x10,
+        len:                       u64  @ 0x18,
+        translations_octword_size: u32  @ 0x34[31:0],
+        log_page_size:             u8   @ 0x38[5:0],
+    }
+}
+
+/// A key as descriptors carry it.
+pub(crate) fn mkey(index: u32, variant: u8) -> u32 {
+    index << 8 | u32::from(variant)
+}
+
+/// The `events` of a queue that takes these kinds.
+pub(crate) fn event_mask(kinds: &[u8]) -> u64 {
+    kinds.iter().map(|kind| 1 << kind).sum()
+}

@@ -1,0 +1,41 @@
+//! ConnectX-4 and later.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | UAR | a page of BAR 0 that holds doorbells |
+//! | EQ | event queue: page requests, link changes, failed completion queues |
+//! | RQ, SQ | receive and send queue; each entry is a WQE, a work request |
+//! | CQ | completion queue; each entry is a CQE |
+//! | record | a counter in host memory that tells the card how far a queue has come |
+//! | mkey | a key through which the card reaches packet memory, described by MTT entries |
+//! | TIR, RQT | where a flow entry sends a packet, and the table that its hash picks an RQ from |
+//! | TIS | where an SQ's packets enter the port |
+//! | vport | the function's side of the switch inside the card |
+//!
+//! ```text
+//! wire -> vport -> address table -> RSS table -> TIR -> RQT -> RQ -> CQ -> RxQueue
+//! wire <- vport <- TIS <- SQ <- TxQueue, and SQ -> CQ to free the buffers
+//! ```
+//!
+//! A buffer goes from the pool to an RQ, becomes a packet when its CQE arrives, moves into an SQ
+//! when the packet is sent, and is free again after a later CQE of that SQ.
+//!
+//! Everything else is a firmware command. Objects are destroyed when dropped, before the objects
+//! they depend on, and their memory outlives the card's confirmation.
+
+mod card;
+mod firmware;
+mod key;
+mod layout;
+mod object;
+mod path;
+mod port;
+mod products;
+mod registers;
+mod steering;
+mod vport;
+
+pub(crate) use card::Card;
+pub(crate) use path::{Receiver, Sender};
+pub(crate) use port::Port;
+pub(crate) use products::product;

@@ -1,0 +1,149 @@
+//! The loops that run once per packet, each in a portable and a vector form with equal results.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod portable;
+#[cfg(test)]
+mod tests;
+
+use std::mem::MaybeUninit;
+
+use crate::layout::{Layout, Value};
+use crate::mem::{Buffer, Entry, Packet, PoolId};
+use crate::mlx5::layout::descriptors::{Cqe, DataSegment, MINIS_PER_ARRAY, MiniCqe, SEGMENT};
+
+/// A packet's length in the shape of a mini completion, so that their arrays are copied whole.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub(super) struct Length([u32; 2]);
+
+impl Length {
+    /// Longer than any buffer.
+    pub const INVALID: Length = Length([u32::MAX; 2]);
+    const WORD: usize = MiniCqe::byte_cnt.offset / 4;
+
+    #[inline(always)]
+    pub fn array(slot: [u8; Cqe::SIZE]) -> [Length; MINIS_PER_ARRAY] {
+        // SAFETY: the sizes are equal, and any bytes are a `Length`.
+        unsafe { std::mem::transmute(slot) }
+    }
+
+    /// Takes a byte count in the card's byte order.
+    #[inline(always)]
+    pub fn set_raw(&mut self, byte_cnt: u32) {
+        self.0[Length::WORD] = byte_cnt;
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> u32 {
+        u32::from_be(self.0[Length::WORD])
+    }
+}
+
+/// Which packets a queue takes.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    shortest: u32,
+    longest: u32,
+    pool: PoolId,
+}
+
+impl Bounds {
+    pub fn new(pool: PoolId, shortest: usize, longest: usize) -> Bounds {
+        Bounds {
+            shortest: shortest as u32,
+            longest: longest as u32,
+            pool,
+        }
+    }
+
+    #[inline(always)]
+    pub fn pool(self) -> PoolId {
+        self.pool
+    }
+
+    #[inline(always)]
+    pub fn longest(self) -> u32 {
+        self.longest
+    }
+
+    #[inline(always)]
+    pub fn allows(self, len: u32) -> bool {
+        len.wrapping_sub(self.shortest) <= self.longest - self.shortest
+    }
+}
+
+#[inline(always)]
+pub(super) fn data_segment(addr: u64, byte_count: u32, lkey: u32) -> [u8; SEGMENT] {
+    DataSegment {
+        byte_count,
+        lkey,
+        addr,
+    }
+    .to_array()
+}
+
+/// The forms that this processor can run.
+#[derive(Clone, Copy)]
+pub(super) struct Kernels {
+    #[cfg(target_arch = "x86_64")]
+    avx2: bool,
+}
+
+/// Calls the vector form where there is one and `$items` fill a vector.
+macro_rules! dispatch {
+    ($self:ident.$kernel:ident($items:expr $(, $argument:expr)*)) => {{
+        #[cfg(target_arch = "x86_64")]
+        if $items.len() >= avx2::LANES && $self.avx2 {
+            // SAFETY: `choose` found AVX2 on this processor.
+            return unsafe { avx2::$kernel($items $(, $argument)*) };
+        }
+        portable::$kernel($items $(, $argument)*)
+    }};
+}
+
+impl Kernels {
+    pub fn choose(_vector: bool) -> Kernels {
+        Kernels {
+            #[cfg(target_arch = "x86_64")]
+            avx2: _vector && is_x86_feature_detected!("avx2"),
+        }
+    }
+
+    /// Writes a packet to `out` for each buffer and its length, and returns the sum of the lengths.
+    /// If a length is out of bounds it returns `None`, and `out` holds nothing usable.
+    #[inline(always)]
+    pub fn wrap(
+        self,
+        buffers: &[Buffer],
+        lengths: &[Length],
+        bounds: Bounds,
+        out: &mut [MaybeUninit<Packet>],
+    ) -> Option<usize> {
+        let (lengths, out) = (&lengths[..buffers.len()], &mut out[..buffers.len()]);
+        dispatch!(self.wrap(buffers, lengths, bounds, out))
+    }
+
+    /// Writes a receive request for each buffer.
+    #[inline(always)]
+    pub fn post(self, buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMENT>]) {
+        let out = &out[..buffers.len()];
+        dispatch!(self.post(buffers, size, lkey, out))
+    }
+
+    /// Writes each packet's data segment to `out` and its buffer to `slots`, and returns the sum
+    /// of the lengths. If a packet is out of bounds it returns `None`, and neither is usable.
+    #[inline(always)]
+    pub fn describe(
+        self,
+        packets: &[Packet],
+        bounds: Bounds,
+        lkey: u32,
+        out: &[Entry<SEGMENT>],
+        slots: &mut [Buffer],
+    ) -> Option<usize> {
+        let (out, slots) = (&out[..packets.len()], &mut slots[..packets.len()]);
+        dispatch!(self.describe(packets, bounds, lkey, out, slots))
+    }
+}

@@ -1,0 +1,134 @@
+//! What the send queues of a port share, and creating one on the card.
+
+use std::sync::Arc;
+
+use super::cq::{CompletionQueue, Record};
+use super::{Setup, change_state};
+use crate::bus::Doorbell;
+use crate::error::Result;
+use crate::ether::PortConfig;
+use crate::mem::Ring;
+use crate::mlx5::card::allocate;
+use crate::mlx5::firmware::{BAR, Command};
+use crate::mlx5::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
+use crate::mlx5::layout::descriptors::{BLOCK_SEGMENTS, MAX_SEGMENTS, SEGMENT};
+use crate::mlx5::layout::interface::UAR_SEND;
+use crate::mlx5::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
+use crate::mlx5::layout::queues::*;
+use crate::mlx5::layout::{PAGE, opcode};
+use crate::mlx5::object::{Needs, Object};
+use crate::mlx5::vport;
+
+/// The most that [`SendSetup::inline_bytes`] returns.
+pub(super) const MAX_INLINE: usize = 78;
+
+#[derive(Clone)]
+pub(in crate::mlx5) struct SendSetup {
+    tis: Arc<Object>,
+    inline_mode: u8,
+    pub(super) ring: usize,
+    pub(super) longest_frame: usize,
+    pub(super) common: Setup,
+}
+
+/// A ready SQ.
+pub(super) struct SendQueue {
+    pub segments: Ring<SEGMENT>,
+    pub record: Record,
+    pub doorbell: Doorbell<u64>,
+    pub cq: CompletionQueue,
+    pub object: Object,
+}
+
+impl SendSetup {
+    pub fn create(common: Setup, config: &PortConfig) -> Result<SendSetup> {
+        let card = &common.card;
+        let inline_mode = match card.firmware.facts.ethernet.wqe_inline_mode {
+            INLINE_NOT_REQUIRED => INLINE_NONE,
+            INLINE_BY_VPORT => vport::context(&card.firmware)?.min_wqe_inline_mode,
+            _ => INLINE_L2,
+        };
+        let transport_domain = card.transport_domain.number;
+        let create = Command::new(opcode::CREATE_TIS, &CreateTisIn { transport_domain });
+        let needs = Needs::objects([&card.transport_domain]);
+        let tis = Object::create(&card.firmware, &create, opcode::DESTROY_TIS, needs)?;
+        Ok(SendSetup {
+            tis: Arc::new(tis),
+            inline_mode,
+            ring: config.tx_ring,
+            longest_frame: config.longest_frame(),
+            common,
+        })
+    }
+
+    /// How much of each frame the card needs inside the request, to steer it before fetching the
+    /// rest. As in DPDK: a tagged Ethernet header, then an IPv6 header, then a TCP header.
+    pub(super) fn inline_bytes(&self) -> usize {
+        match self.inline_mode {
+            INLINE_NONE => 0,
+            INLINE_L2 => 18,
+            INLINE_IP => 58,
+            _ => MAX_INLINE,
+        }
+    }
+
+    /// How many packets one request can point to.
+    pub(super) fn packets_per_request(&self) -> usize {
+        let card = &self.common.card;
+        let facts = &card.firmware.facts;
+        if !(facts.ethernet.enhanced_multi_pkt_send_wqe && card.options.multi_packet_send) {
+            return 1;
+        }
+        let segments = usize::from(facts.general.max_wqe_sz_sq) / SEGMENT;
+        segments.clamp(3, MAX_SEGMENTS) - 2
+    }
+
+    pub(super) fn queue(&self) -> Result<SendQueue> {
+        let Setup { card, key, .. } = &self.common;
+        let (firmware, facts) = (&card.firmware, &card.firmware.facts);
+        // A UAR for each queue, so that threads never share a doorbell.
+        let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
+        let offset = facts.general.uar_offset(uar.number) + UAR_SEND;
+        let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
+        // After an error the card completes every request, signalled or not.
+        let cq = CompletionQueue::create(card, self.ring, false)?;
+        let segments = Ring::new(card.domain(), self.ring * BLOCK_SEGMENTS as usize)?;
+        let record = Record::new(card)?;
+        let by_vport = facts.ethernet.wqe_inline_mode == INLINE_BY_VPORT;
+        let ctx = SqContext {
+            flush_in_error_en: true,
+            min_wqe_inline_mode: if by_vport { self.inline_mode } else { 0 },
+            ts_format: default_timestamp_format(facts.general.sq_ts_format),
+            cqn: cq.object.number,
+            tis_lst_sz: 1,
+            tis_num_0: self.tis.number,
+            wq: WorkQueue {
+                wq_type: WQ_CYCLIC,
+                pd: card.pd.number,
+                uar_page: uar.number,
+                dbr_addr: record.address(),
+                log_wq_stride: (SEGMENT * BLOCK_SEGMENTS as usize).ilog2() as u8,
+                log_wq_sz: self.ring.ilog2() as u8,
+            },
+        };
+        let create =
+            Command::new(opcode::CREATE_SQ, &CreateSqIn { ctx }).addresses(segments.pages(PAGE));
+        let needs = Needs::objects([&cq.object, &uar, &self.tis, &card.pd, &key.object])
+            .memory((segments.memory(), record.0.memory()));
+        let object = Object::create(firmware, &create, opcode::DESTROY_SQ, needs)?;
+        change_state(
+            firmware,
+            opcode::MODIFY_SQ,
+            object.number,
+            STATE_RESET,
+            STATE_READY,
+        )?;
+        Ok(SendQueue {
+            segments,
+            record,
+            doorbell,
+            cq,
+            object,
+        })
+    }
+}

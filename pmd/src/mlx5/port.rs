@@ -1,0 +1,185 @@
+//! Starting and stopping the function's Ethernet port.
+
+use std::sync::Arc;
+
+use super::card::allocate;
+use super::firmware::Command;
+use super::key::Key;
+use super::layout::opcode;
+use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
+use super::object::Object;
+use super::path::{Receiver, SendSetup, Sender, Setup};
+use super::steering::{Filter, Spreader};
+use super::{Card, registers, vport};
+use crate::error::Result;
+use crate::ether::{Drops, FRAME_OVERHEAD, Link, MacAddress, PortConfig};
+use crate::mem::Pool;
+
+/// The card's MTUs count the frame's check sequence too.
+const FCS_LEN: usize = 4;
+
+pub(crate) struct Port {
+    running: Option<Running>,
+    card: Arc<Card>,
+}
+
+struct Running {
+    filter: Filter,
+    /// Counts the frames that found no buffer, in 32 bits.
+    counter: Option<Arc<Object>>,
+    missed: u64,
+    errors_at_start: u64,
+}
+
+impl Port {
+    pub fn new(card: Arc<Card>) -> Port {
+        Port {
+            running: None,
+            card,
+        }
+    }
+
+    /// All zeroes on a virtual function that was given no address.
+    pub fn permanent_address(&self) -> Result<MacAddress> {
+        let context = vport::context(&self.card.firmware)?;
+        Ok(MacAddress(context.permanent_address.mac))
+    }
+
+    pub fn link(&self) -> Result<Link> {
+        let firmware = &self.card.firmware;
+        let up = vport::is_up(firmware)?;
+        let speed_mbps = if up {
+            registers::speed_mbps(firmware)?
+        } else {
+            None
+        };
+        Ok(Link { up, speed_mbps })
+    }
+
+    fn check_limits(&self, config: &PortConfig) -> Result<()> {
+        let firmware = &self.card.firmware;
+        let general = &firmware.facts.general;
+        let limit = 1usize << general.log_max_wq_sz.min(general.log_max_cq_sz);
+        if let Some((ring, size)) = config.rings().into_iter().find(|&(_, size)| size > limit) {
+            return Err(firmware.function.unsupported(format!(
+                "the {ring} ring size can be at most {limit} on this card, not {size}"
+            )));
+        }
+        let max_frame = usize::from(registers::max_frame(firmware)?);
+        let limit = max_frame.saturating_sub(FRAME_OVERHEAD + FCS_LEN);
+        if config.mtu > limit {
+            return Err(firmware.function.unsupported(format!(
+                "the MTU can be at most {limit} on this card, not {}",
+                config.mtu
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn start(
+        &mut self,
+        config: &PortConfig,
+        pool: &Pool,
+        address: MacAddress,
+    ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
+        self.check_limits(config)?;
+        let (card, firmware) = (&self.card, &self.card.firmware);
+        let max_frame = (config.longest_frame() + FCS_LEN) as u16;
+        if card.owns_port() {
+            registers::set_max_frame(firmware, max_frame)?;
+        }
+        vport::set_max_frame(firmware, max_frame)?;
+
+        let setup = Setup {
+            card: card.clone(),
+            key: Key::create(card, pool.memory())?,
+            pool: pool.clone(),
+        };
+        let counter = (firmware.facts.general.max_qp_cnt > 0)
+            .then(|| allocate(firmware, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER))
+            .transpose()?;
+        let receivers = (0..config.rx_queues)
+            .map(|_| Receiver::create(&setup, config.rx_ring, counter.as_ref()))
+            .collect::<Result<Vec<_>>>()?;
+        let send_setup = SendSetup::create(setup, config)?;
+        let senders = (0..config.tx_queues)
+            .map(|_| Sender::create(&send_setup, Arc::default()))
+            .collect::<Result<Vec<_>>>()?;
+
+        let queues: Vec<_> = receivers.iter().map(Receiver::object).collect();
+        let mut filter = Filter::create(firmware, Spreader::create(card, &queues, config.rss)?)?;
+        filter.set_address(address)?;
+        filter.set_promiscuous(config.promiscuous)?;
+        let errors_at_start = receive_errors(card)?;
+        filter.connect()?;
+        if card.owns_port() {
+            registers::set_enabled(firmware, true)?;
+        }
+        self.running = Some(Running {
+            filter,
+            counter,
+            missed: 0,
+            errors_at_start,
+        });
+        Ok((receivers, senders))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        // Held until the link is down, so that no frame meets a half-dismantled table.
+        let running = self.running.take();
+        if running.is_some() && self.card.owns_port() {
+            registers::set_enabled(&self.card.firmware, false)?;
+        }
+        Ok(())
+    }
+
+    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
+        let running = self.running.as_mut();
+        running.map_or(Ok(()), |running| running.filter.set_address(address))
+    }
+
+    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
+        let running = self.running.as_mut();
+        running.map_or(Ok(()), |running| running.filter.set_promiscuous(on))
+    }
+
+    /// What the card has dropped since the start, while the port runs.
+    pub fn drops(&mut self) -> Result<Option<Drops>> {
+        let Some(running) = &mut self.running else {
+            return Ok(None);
+        };
+        if let Some(counter) = &running.counter {
+            let counter_set_id = counter.number as u8;
+            let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
+            let now = self
+                .card
+                .firmware
+                .query::<QueryQCounterOut>(&query)?
+                .out_of_buffer;
+            running.missed += u64::from(now.wrapping_sub(running.missed as u32));
+        }
+        Ok(Some(Drops {
+            missed: running.missed,
+            errors: receive_errors(&self.card)?.saturating_sub(running.errors_at_start),
+        }))
+    }
+}
+
+fn receive_errors(card: &Card) -> Result<u64> {
+    match card.owns_port() {
+        true => registers::receive_errors(&card.firmware),
+        false => vport::receive_errors(&card.firmware),
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            log::warn!("cannot take the link down: {error}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The functions that speak the mlx5 protocol. The id picks the family and a name, nothing more.
+
+use crate::bus::Identity;
+
+pub(crate) fn product(identity: Identity) -> Option<&'static str> {
+    if identity.vendor != Identity::MELLANOX {
+        return None;
+    }
+    Some(match identity.device {
+        0x1013 | 0x1014 => "ConnectX-4",
+        0x1015 | 0x1016 => "ConnectX-4 Lx",
+        0x1017 | 0x1018 => "ConnectX-5",
+        0x1019 | 0x101a => "ConnectX-5 Ex",
+        0x101b | 0x101c => "ConnectX-6",
+        0x101d => "ConnectX-6 Dx",
+        // Virtual functions of ConnectX-6 Dx and later share one id.
+        0x101e => "ConnectX",
+        0x101f => "ConnectX-6 Lx",
+        0x1021 => "ConnectX-7",
+        0x1023 => "ConnectX-8",
+        0x1025 => "ConnectX-9",
+        0x1027 => "ConnectX-10",
+        0xa2d2 | 0xa2d3 => "BlueField",
+        0xa2d6 => "BlueField-2",
+        0xa2dc => "BlueField-3",
+        0xa2df => "BlueField-4",
+        _ => return None,
+    })
+}

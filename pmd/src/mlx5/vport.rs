@@ -1,0 +1,86 @@
+//! The function's vport: which frames the card's switch passes to it.
+
+use std::sync::Arc;
+
+use super::firmware::{Command, Firmware};
+use super::layout::opcode;
+use super::layout::port::*;
+use super::object::{Needs, Object};
+use crate::error::Result;
+use crate::ether::MacAddress;
+use crate::layout::{Layout, Value};
+
+pub(super) fn context(firmware: &Firmware) -> Result<VportContext> {
+    let query = Command::bare(opcode::QUERY_NIC_VPORT_CONTEXT);
+    Ok(firmware.query::<QueryVportOut>(&query)?.context)
+}
+
+pub(super) fn is_up(firmware: &Firmware) -> Result<bool> {
+    let query = Command::bare(opcode::QUERY_VPORT_STATE);
+    Ok(firmware.query::<QueryVportStateOut>(&query)?.state == VPORT_UP)
+}
+
+pub(super) fn receive_errors(firmware: &Firmware) -> Result<u64> {
+    if !firmware.facts.general.vport_counters {
+        return Ok(0);
+    }
+    let query = Command::new(opcode::QUERY_VPORT_COUNTER, &QueryVportCounterIn::ZERO);
+    Ok(firmware
+        .query::<QueryVportCounterOut>(&query)?
+        .received_errors)
+}
+
+fn modify(change: impl FnOnce(&mut ModifyVportIn)) -> Command {
+    let mut input = ModifyVportIn::ZERO;
+    change(&mut input);
+    Command::new(opcode::MODIFY_NIC_VPORT_CONTEXT, &input)
+}
+
+pub(super) fn set_max_frame(firmware: &Firmware, bytes: u16) -> Result<()> {
+    firmware.run(&modify(|input| {
+        input.set_mtu = true;
+        input.context.mtu = bytes;
+    }))
+}
+
+/// The switch ignores this from a virtual function that is not trusted.
+pub(super) fn set_promiscuous(firmware: &Firmware, on: bool) -> Result<()> {
+    firmware.run(&modify(|input| {
+        input.set_promisc = true;
+        input.context.promisc_all = on;
+    }))
+}
+
+pub(super) fn set_addresses(firmware: &Firmware, list: u8, addresses: &[MacAddress]) -> Result<()> {
+    let command = modify(|input| {
+        input.set_list = true;
+        input.context.allowed_list_type = list;
+        input.context.allowed_list_size = addresses.len() as u16;
+    });
+    firmware.run(&addresses.iter().fold(command, |command, address| {
+        command.append(&Address { mac: address.0 }.to_bytes())
+    }))
+}
+
+/// Claims a unicast address in the table that the physical functions of a port share, on the
+/// functions that have to.
+pub(super) fn claim_address(
+    firmware: &Arc<Firmware>,
+    table_index: u32,
+    address: MacAddress,
+) -> Result<Option<Object>> {
+    let general = &firmware.facts.general;
+    if !general.eswitch_manager || general.log_max_l2_table == 0 {
+        return Ok(None);
+    }
+    let entry = |opcode, mac| {
+        let input = L2EntryIn {
+            table_index,
+            mac_address: Address { mac },
+        };
+        Command::new(opcode, &input)
+    };
+    let create = entry(opcode::SET_L2_TABLE_ENTRY, address.0);
+    let destroy = |_| entry(opcode::DELETE_L2_TABLE_ENTRY, [0; 6]);
+    Object::create_with(firmware, &create, Needs::default(), destroy).map(Some)
+}
