@@ -1,3 +1,40 @@
 //! Strict software models of Mellanox/NVIDIA network cards.
+//!
+//! A [`Model`] is one PCI function. It learns everything from register writes and from DMA through
+//! an [`Iommu`], and moves only when it is [stepped](Model::step). What a driver does against the
+//! rules is answered as a card would answer it, and recorded as a [`Violation`].
+//!
+//! ```
+//! use mlx_pmd_model::{Iommu, Model, Profile};
+//!
+//! let model = Model::builder(Profile::Cx5).build();
+//! model.attach(&Iommu::new());
+//! let mut vendor = [0; 2];
+//! model.config_read(0, &mut vendor);
+//! assert_eq!(u16::from_le_bytes(vendor), 0x15b3);
+//! model.assert_clean();
+//! ```
 
+mod builder;
+mod device;
+mod fault;
+mod frame;
+mod hash;
+mod iommu;
+mod layout;
+mod mlx5;
+mod model;
+mod pci;
+mod port;
+mod profile;
+mod report;
+mod runner;
 pub mod wire;
+
+pub use builder::Builder;
+pub use fault::Fault;
+pub use iommu::Iommu;
+pub use model::Model;
+pub use profile::{Profile, UnknownProfile};
+pub use report::{Counters, Violation};
+pub use runner::Runner;

@@ -1,0 +1,116 @@
+//! Choosing what a model is.
+
+use std::fmt;
+
+use crate::mlx5::Mlx5;
+use crate::port::Port;
+use crate::wire::Wire;
+use crate::{Model, Profile};
+
+/// The choices that a card family needs to know.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub profile: Profile,
+    pub index: u8,
+    pub vf: bool,
+    pub trusted: bool,
+    pub infiniband: bool,
+    pub capabilities: Vec<(String, u64)>,
+}
+
+impl Options {
+    /// A locally administered address.
+    pub fn mac(&self) -> [u8; 6] {
+        [0x02, 0x15, 0xb3, 0x00, u8::from(self.vf), self.index]
+    }
+}
+
+/// Builds a [`Model`]. Start with [`Model::builder`].
+#[must_use]
+pub struct Builder {
+    name: Option<String>,
+    options: Options,
+    wire: Option<Box<dyn Wire>>,
+}
+
+impl Builder {
+    pub(crate) fn new(profile: Profile) -> Builder {
+        let options = Options {
+            profile,
+            index: 0,
+            vf: false,
+            trusted: true,
+            infiniband: false,
+            capabilities: Vec::new(),
+        };
+        Builder {
+            name: None,
+            options,
+            wire: None,
+        }
+    }
+
+    /// The name in messages. The default is `model` and the index.
+    pub fn name(mut self, name: &str) -> Builder {
+        self.name = Some(name.to_owned());
+        self
+    }
+
+    /// Makes the MAC address distinct. The default is 0.
+    pub fn index(mut self, index: u8) -> Builder {
+        self.options.index = index;
+        self
+    }
+
+    /// A virtual function, whose physical function some other driver runs.
+    pub fn vf(mut self, vf: bool) -> Builder {
+        self.options.vf = vf;
+        self
+    }
+
+    /// Whether a virtual function's promiscuity takes effect. The default is true.
+    pub fn trusted(mut self, trusted: bool) -> Builder {
+        self.options.trusted = trusted;
+        self
+    }
+
+    /// A port in InfiniBand mode, which refuses Ethernet queues.
+    pub fn infiniband(mut self, infiniband: bool) -> Builder {
+        self.options.infiniband = infiniband;
+        self
+    }
+
+    /// What the port is plugged into. Without a wire, frames are kept for [`Model::take_sent`].
+    pub fn wire(mut self, wire: Box<dyn Wire>) -> Builder {
+        self.wire = Some(wire);
+        self
+    }
+
+    /// Sets the current and maximum value of a capability, by its field name in `mlx5_ifc.h`.
+    pub fn capability(mut self, name: &str, value: u64) -> Builder {
+        self.options.capabilities.push((name.to_owned(), value));
+        self
+    }
+
+    /// The function, as after power-on.
+    ///
+    /// # Panics
+    ///
+    /// If a [capability](Builder::capability) is unknown to the model or its value does not fit.
+    pub fn build(self) -> Model {
+        let name = self
+            .name
+            .unwrap_or_else(|| format!("model{}", self.options.index));
+        let device = Box::new(Mlx5::new(self.options.clone()));
+        Model::new(name, &self.options, device, Port::new(self.wire))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

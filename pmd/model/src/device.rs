@@ -1,0 +1,57 @@
+//! The seam between the parts that every card shares and a card family.
+
+use std::ops::Range;
+
+use crate::fault::Faults;
+use crate::iommu::Dma;
+use crate::pci::Identity;
+use crate::port::Port;
+use crate::report::Report;
+
+/// What a card can reach during one register access or one step.
+pub struct Host<'a> {
+    pub dma: Dma<'a>,
+    /// Whether the function may start DMA. If not, `dma` reaches nothing.
+    pub bus_master: bool,
+    pub report: &'a mut Report,
+    pub faults: &'a mut Faults,
+    /// One bit for each MSI-X vector to raise once the model is unlocked.
+    pub interrupts: u64,
+}
+
+/// A card family: everything behind the BARs.
+pub trait Device: Send {
+    fn identity(&self) -> Identity;
+
+    /// Reads inside a BAR. `data` arrives zeroed.
+    fn read(&mut self, host: &mut Host, bar: u8, offset: u64, data: &mut [u8]);
+
+    /// Writes inside a BAR. Polled doorbell words arrive here too.
+    fn write(&mut self, host: &mut Host, bar: u8, offset: u64, data: &[u8]);
+
+    /// Whether a send doorbell can lie at this offset.
+    fn is_doorbell(&self, bar: u8, offset: u64) -> bool;
+
+    /// One bounded round of work. Returns whether anything happened.
+    fn step(&mut self, host: &mut Host, port: &mut Port) -> bool;
+
+    /// Returns to the state after power-on.
+    fn reset(&mut self);
+
+    /// Names something that may still reach these addresses by DMA.
+    fn holder(&self, range: &Range<u64>) -> Option<String>;
+
+    /// Names what a driver that has finished should have released.
+    fn leftovers(&self) -> Vec<String>;
+
+    fn firmware_pages(&self) -> u64;
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+/// The range of `len` bytes from `start`, cut off at the end of the address space.
+pub fn span(start: u64, len: u64) -> Range<u64> {
+    start..start.saturating_add(len)
+}

@@ -1,0 +1,138 @@
+//! Faults that a test can inject.
+
+/// Something that goes wrong through no fault of the driver, so it is no violation.
+///
+/// A reset ends only [`DeadFirmware`](Fault::DeadFirmware) and the commands that hang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// One command fails without taking effect.
+    FailCommand {
+        /// Which commands count; `None` counts all.
+        opcode: Option<u16>,
+        /// How many of them pass first.
+        skip: u32,
+        /// The command's status.
+        status: u8,
+        /// The command's syndrome.
+        syndrome: u32,
+    },
+    /// One command stays with firmware until [`CompleteHung`](Fault::CompleteHung) or a reset.
+    HangCommand {
+        /// Which commands count; `None` counts all.
+        opcode: Option<u16>,
+        /// How many of them pass first.
+        skip: u32,
+    },
+    /// Commands that hang take effect and complete in the next step.
+    CompleteHung,
+    /// The next send request completes in error, and stops its queue.
+    SendError {
+        /// The completion's syndrome.
+        syndrome: u8,
+        /// The completion's vendor syndrome.
+        vendor: u8,
+    },
+    /// The next frame completes in error. Syndromes 2, 4 and 5 also stop its queue.
+    ReceiveError {
+        /// The completion's syndrome.
+        syndrome: u8,
+        /// The completion's vendor syndrome.
+        vendor: u8,
+    },
+    /// The next receive completion reports this byte count.
+    ReceiveLength(u32),
+    /// The cable is plugged in or pulled.
+    Link(bool),
+    /// Firmware asks for pages, or offers them back if negative. From the event that announces a
+    /// positive request until its answer, other commands stall.
+    RequestPages(i32),
+    /// The health counter stops and no command completes, until a reset. Queues keep running.
+    DeadFirmware,
+    /// The function falls off the bus: reads give all ones, writes are lost and DMA stops.
+    AllOnes,
+    /// The last bit of every frame sent is flipped.
+    CorruptPayload,
+}
+
+/// What becomes of a command that a fault strikes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Strike {
+    Fail { status: u8, syndrome: u32 },
+    Hang,
+}
+
+#[derive(Debug)]
+struct Trap {
+    opcode: Option<u16>,
+    skip: u32,
+    strike: Strike,
+}
+
+/// The faults in force.
+#[derive(Debug, Default)]
+pub(crate) struct Faults {
+    traps: Vec<Trap>,
+    pub complete_hung: bool,
+    pub send_error: Option<(u8, u8)>,
+    pub receive_error: Option<(u8, u8)>,
+    pub receive_length: Option<u32>,
+    pub cable_pulled: bool,
+    pub page_request: Option<i32>,
+    pub dead_firmware: bool,
+    pub all_ones: bool,
+    pub corrupt_payload: bool,
+}
+
+impl Faults {
+    pub fn add(&mut self, fault: Fault) {
+        match fault {
+            Fault::FailCommand {
+                opcode,
+                skip,
+                status,
+                syndrome,
+            } => {
+                let strike = Strike::Fail { status, syndrome };
+                self.traps.push(Trap {
+                    opcode,
+                    skip,
+                    strike,
+                });
+            }
+            Fault::HangCommand { opcode, skip } => self.traps.push(Trap {
+                opcode,
+                skip,
+                strike: Strike::Hang,
+            }),
+            Fault::CompleteHung => self.complete_hung = true,
+            Fault::SendError { syndrome, vendor } => self.send_error = Some((syndrome, vendor)),
+            Fault::ReceiveError { syndrome, vendor } => {
+                self.receive_error = Some((syndrome, vendor))
+            }
+            Fault::ReceiveLength(length) => self.receive_length = Some(length),
+            Fault::Link(up) => self.cable_pulled = !up,
+            Fault::RequestPages(count) => self.page_request = Some(count),
+            Fault::DeadFirmware => self.dead_firmware = true,
+            Fault::AllOnes => self.all_ones = true,
+            Fault::CorruptPayload => self.corrupt_payload = true,
+        }
+    }
+
+    /// Counts a command against every trap, and springs the first that is due.
+    pub fn strike(&mut self, opcode: u16) -> Option<Strike> {
+        let mut strike = None;
+        self.traps.retain_mut(|trap| {
+            if trap.opcode.is_some_and(|wanted| wanted != opcode) {
+                return true;
+            }
+            if trap.skip == 0 && strike.is_none() {
+                strike = Some(trap.strike);
+                return false;
+            }
+            trap.skip = trap.skip.saturating_sub(1);
+            true
+        });
+        strike
+    }
+}

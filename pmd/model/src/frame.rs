@@ -1,0 +1,223 @@
+//! What a card's parser finds in a frame, and the checksums that it checks and fills in.
+
+use std::ops::Range;
+
+use crate::layout::be16;
+
+pub const CUSTOMER_VLAN: u16 = 0x8100;
+pub const SERVICE_VLAN: u16 = 0x88a8;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+const IPV6_FRAGMENT: u8 = 44;
+/// Hop-by-hop options, routing and destination options.
+const IPV6_OPTIONS: [u8; 3] = [0, 43, 60];
+
+/// Who a frame is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cast {
+    Unicast,
+    Multicast,
+    Broadcast,
+}
+
+impl Cast {
+    pub fn of(frame: &[u8]) -> Cast {
+        if frame[0] & 1 == 0 {
+            Cast::Unicast
+        } else if frame[..6] == [0xff; 6] {
+            Cast::Broadcast
+        } else {
+            Cast::Multicast
+        }
+    }
+}
+
+/// An IP packet that lies wholly inside its frame. Offsets count from the frame's start.
+#[derive(Clone, Copy, Debug)]
+pub struct Ip {
+    pub v6: bool,
+    pub start: usize,
+    pub payload: usize,
+    pub end: usize,
+    pub protocol: u8,
+    pub traffic_class: u8,
+    pub ttl: u8,
+    pub fragment: bool,
+    /// Whether the payload starts with a whole TCP or UDP header.
+    pub has_ports: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Headers {
+    /// The outer tag's type and control information.
+    pub vlan: Option<(u16, u16)>,
+    /// The type after at most two tags.
+    pub ethertype: u16,
+    pub ip: Option<Ip>,
+}
+
+impl Headers {
+    /// Parses a frame that is padded to the minimum length.
+    #[inline]
+    pub fn parse(frame: &[u8]) -> Headers {
+        let (mut at, mut vlan) = (12, None);
+        while at < 20 && matches!(be16(frame, at), CUSTOMER_VLAN | SERVICE_VLAN) {
+            vlan.get_or_insert((be16(frame, at), be16(frame, at + 2)));
+            at += 4;
+        }
+        let ethertype = be16(frame, at);
+        let mut ip = match ethertype {
+            0x0800 => Ip::parse_v4(frame, at + 2),
+            0x86dd => Ip::parse_v6(frame, at + 2),
+            _ => None,
+        };
+        if let Some(ip) = &mut ip {
+            let len = ip.end - ip.payload;
+            ip.has_ports = !ip.fragment && matches!((ip.protocol, len), (TCP, 20..) | (UDP, 8..));
+        }
+        Headers {
+            vlan,
+            ethertype,
+            ip,
+        }
+    }
+}
+
+/// What the receive side reports of a packet's checksums.
+#[derive(Clone, Copy, Debug)]
+pub struct Checksums {
+    pub ip_ok: bool,
+    pub transport_ok: bool,
+    /// The ones' complement sum of the whole IP packet.
+    pub sum: u16,
+}
+
+impl Ip {
+    fn parse_v4(frame: &[u8], start: usize) -> Option<Ip> {
+        let header = frame.get(start..start + 20)?;
+        let payload = start + usize::from(header[0] & 0xf) * 4;
+        let end = start + usize::from(be16(header, 2));
+        let whole =
+            header[0] >> 4 == 4 && payload >= start + 20 && payload <= end && end <= frame.len();
+        whole.then_some(Ip {
+            v6: false,
+            start,
+            payload,
+            end,
+            protocol: header[9],
+            traffic_class: header[1],
+            ttl: header[8],
+            fragment: be16(header, 6) & 0x3fff != 0,
+            has_ports: false,
+        })
+    }
+
+    fn parse_v6(frame: &[u8], start: usize) -> Option<Ip> {
+        let header = frame
+            .get(start..start + 40)
+            .filter(|header| header[0] >> 4 == 6)?;
+        let end = start + 40 + usize::from(be16(header, 4));
+        let packet = frame.get(..end)?;
+        let (mut protocol, mut payload, mut fragment) = (header[6], start + 40, false);
+        while !fragment && (protocol == IPV6_FRAGMENT || IPV6_OPTIONS.contains(&protocol)) {
+            let extension = packet.get(payload..payload + 8)?;
+            fragment = protocol == IPV6_FRAGMENT;
+            payload += if fragment {
+                8
+            } else {
+                8 + usize::from(extension[1]) * 8
+            };
+            protocol = extension[0];
+        }
+        (payload <= end).then_some(Ip {
+            v6: true,
+            start,
+            payload,
+            end,
+            protocol,
+            traffic_class: (be16(header, 0) >> 4) as u8,
+            ttl: header[7],
+            fragment,
+            has_ports: false,
+        })
+    }
+
+    pub fn has_options(&self) -> bool {
+        self.payload - self.start > if self.v6 { 40 } else { 20 }
+    }
+
+    /// The source address followed by the destination address.
+    pub fn addresses(&self) -> Range<usize> {
+        if self.v6 {
+            self.start + 8..self.start + 40
+        } else {
+            self.start + 12..self.start + 20
+        }
+    }
+
+    fn pseudo_header(&self, frame: &[u8]) -> u64 {
+        sum(&frame[self.addresses()]) + u64::from(self.protocol) + (self.end - self.payload) as u64
+    }
+
+    fn transport_checksum(&self) -> usize {
+        self.payload + if self.protocol == TCP { 16 } else { 6 }
+    }
+
+    #[inline]
+    pub fn verify(&self, frame: &[u8]) -> Checksums {
+        let header = sum(&frame[self.start..self.payload]);
+        let payload = sum(&frame[self.payload..self.end]);
+        let transport_ok = self.has_ports && {
+            let unused =
+                self.protocol == UDP && !self.v6 && be16(frame, self.transport_checksum()) == 0;
+            unused || fold(payload + self.pseudo_header(frame)) == 0xffff
+        };
+        Checksums {
+            ip_ok: self.v6 || fold(header) == 0xffff,
+            transport_ok,
+            sum: fold(header + payload),
+        }
+    }
+
+    pub fn fill_header_checksum(&self, frame: &mut [u8]) {
+        if !self.v6 {
+            let field = self.start + 10..self.start + 12;
+            frame[field.clone()].fill(0);
+            let checksum = !fold(sum(&frame[self.start..self.payload]));
+            frame[field].copy_from_slice(&checksum.to_be_bytes());
+        }
+    }
+
+    pub fn fill_transport_checksum(&self, frame: &mut [u8]) {
+        if self.has_ports {
+            let field = self.transport_checksum()..self.transport_checksum() + 2;
+            frame[field.clone()].fill(0);
+            let checksum =
+                match !fold(sum(&frame[self.payload..self.end]) + self.pseudo_header(frame)) {
+                    0 if self.protocol == UDP => 0xffff,
+                    checksum => checksum,
+                };
+            frame[field].copy_from_slice(&checksum.to_be_bytes());
+        }
+    }
+}
+
+/// The sum of big-endian words, not yet folded.
+#[inline]
+fn sum(data: &[u8]) -> u64 {
+    let (words, tail) = data.as_chunks::<4>();
+    let tail = tail.iter().fold((0, 32), |(sum, shift), &byte| {
+        (sum | u64::from(byte) << (shift - 8), shift - 8)
+    });
+    words.iter().fold(tail.0, |sum, &word| {
+        sum.wrapping_add(u64::from(u32::from_be_bytes(word)))
+    })
+}
+
+#[inline]
+fn fold(mut sum: u64) -> u16 {
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    sum as u16
+}

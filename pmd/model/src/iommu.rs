@@ -1,0 +1,283 @@
+//! The only way from a model to host memory.
+#![allow(unsafe_code)]
+
+use std::ops::RangeInclusive;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
+use std::{fmt, io};
+
+use crate::layout::array;
+use crate::model::Shared;
+
+const PAGE: u64 = 4096;
+/// The default `dma_entry_limit` of Linux's type1 driver.
+const MAX_MAPPINGS: usize = 65_535;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mapping {
+    iova: u64,
+    len: u64,
+    host: NonNull<u8>,
+}
+
+// SAFETY: the caller of `Iommu::map` lends the memory to whichever thread steps a model.
+unsafe impl Send for Mapping {}
+// SAFETY: as above; a shared `Mapping` is only three numbers.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn last(&self) -> u64 {
+        self.iova + (self.len - 1)
+    }
+}
+
+struct Domain {
+    ranges: Vec<RangeInclusive<u64>>,
+    /// Sorted and disjoint. A model holds the read lock for as long as it may do DMA.
+    mappings: RwLock<Vec<Mapping>>,
+    functions: Mutex<Vec<Weak<Shared>>>,
+}
+
+/// A DMA address space with the rules of VFIO's type1 container. Clones share it.
+#[derive(Clone)]
+pub struct Iommu(Arc<Domain>);
+
+impl Iommu {
+    /// 48 bits of addresses, without x86's interrupt window.
+    pub fn new() -> Iommu {
+        Iommu::with_ranges(vec![0..=0xfedf_ffff, 0xfef0_0000..=(1 << 48) - 1])
+    }
+
+    /// An address space in which only `ranges` can be mapped.
+    pub fn with_ranges(ranges: Vec<RangeInclusive<u64>>) -> Iommu {
+        Iommu(Arc::new(Domain {
+            ranges,
+            mappings: RwLock::default(),
+            functions: Mutex::default(),
+        }))
+    }
+
+    /// The addresses that can be mapped.
+    pub fn ranges(&self) -> Vec<RangeInclusive<u64>> {
+        self.0.ranges.clone()
+    }
+
+    /// Lets the attached models reach `len` bytes at `host` as `iova`.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if anything is not a multiple of 4 KiB or lies outside the ranges, `EEXIST` on an
+    /// overlap, `ENOSPC` past 65,535 mappings.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay valid for reads and writes from any thread until
+    /// [`unmap`](Iommu::unmap) of it returns, or until no attached model is used again. No Rust
+    /// reference may cover bytes that a model has been told to write.
+    pub unsafe fn map(&self, iova: u64, host: NonNull<u8>, len: usize) -> io::Result<()> {
+        let last = last_address(iova, len)?;
+        let allowed = self
+            .0
+            .ranges
+            .iter()
+            .any(|range| range.contains(&iova) && range.contains(&last));
+        if !allowed || !(host.addr().get() as u64).is_multiple_of(PAGE) {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        let mut mappings = self
+            .0
+            .mappings
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        let at = mappings.partition_point(|mapping| mapping.last() < iova);
+        if mappings.get(at).is_some_and(|next| next.iova <= last) {
+            return Err(io::Error::from_raw_os_error(libc::EEXIST));
+        }
+        if mappings.len() == MAX_MAPPINGS {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
+        mappings.insert(
+            at,
+            Mapping {
+                iova,
+                len: len as u64,
+                host,
+            },
+        );
+        Ok(())
+    }
+
+    /// Removes every mapping inside the range, once running DMA has ended.
+    ///
+    /// It is a violation if a function that can still do DMA holds any of it for firmware, a queue
+    /// or a key's translations.
+    ///
+    /// # Errors
+    ///
+    /// `EINVAL` if the range is not made of whole pages or would split a mapping.
+    pub fn unmap(&self, iova: u64, len: usize) -> io::Result<()> {
+        let last = last_address(iova, len)?;
+        let mut mappings = self
+            .0
+            .mappings
+            .write()
+            .unwrap_or_else(PoisonError::into_inner);
+        let start = mappings.partition_point(|mapping| mapping.last() < iova);
+        let end = mappings.partition_point(|mapping| mapping.iova <= last);
+        if start == end {
+            return Ok(());
+        }
+        if mappings[start].iova < iova || mappings[end - 1].last() > last {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        mappings.drain(start..end);
+        // A step locks its model first and the mappings second.
+        drop(mappings);
+        let functions = self
+            .0
+            .functions
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        for function in functions.iter().filter_map(Weak::upgrade) {
+            function.unmapped(self, &(iova..last.saturating_add(1)));
+        }
+        Ok(())
+    }
+
+    /// The size of all mappings together.
+    pub fn mapped_bytes(&self) -> u64 {
+        self.mappings().iter().map(|mapping| mapping.len).sum()
+    }
+
+    pub(crate) fn is(&self, other: &Iommu) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn enrol(&self, function: Weak<Shared>) {
+        let mut functions = self
+            .0
+            .functions
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        functions.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&function));
+        functions.push(function);
+    }
+
+    pub(crate) fn mappings(&self) -> RwLockReadGuard<'_, Vec<Mapping>> {
+        self.0
+            .mappings
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn last_address(iova: u64, len: usize) -> io::Result<u64> {
+    let len = len as u64;
+    let last = len.checked_sub(1).and_then(|rest| iova.checked_add(rest));
+    last.filter(|_| (iova | len).is_multiple_of(PAGE))
+        .ok_or_else(|| io::Error::from_raw_os_error(libc::EINVAL))
+}
+
+impl Default for Iommu {
+    fn default() -> Iommu {
+        Iommu::new()
+    }
+}
+
+impl fmt::Debug for Iommu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Iommu")
+            .field("ranges", &self.0.ranges)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An address that DMA could not reach.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("address {0:#x} is not mapped")]
+pub(crate) struct Unmapped(u64);
+
+/// Access to mapped memory. It borrows from the read lock, so nothing is unmapped under it.
+#[derive(Clone, Copy)]
+pub(crate) struct Dma<'a>(pub &'a [Mapping]);
+
+impl Dma<'_> {
+    /// The host address of `iova`, and how many bytes its mapping has from there.
+    #[inline]
+    fn find(&self, iova: u64) -> Result<(*mut u8, usize), Unmapped> {
+        let after = self.0.partition_point(|mapping| mapping.iova <= iova);
+        let mapping = self.0.get(after.wrapping_sub(1)).ok_or(Unmapped(iova))?;
+        let offset = iova - mapping.iova;
+        if offset >= mapping.len {
+            return Err(Unmapped(iova));
+        }
+        Ok((
+            mapping.host.as_ptr().wrapping_add(offset as usize),
+            (mapping.len - offset) as usize,
+        ))
+    }
+
+    /// Calls `visit` with the host address, offset and length of each mapped piece in turn.
+    #[inline]
+    fn pieces(
+        &self,
+        iova: u64,
+        len: usize,
+        mut visit: impl FnMut(*mut u8, usize, usize),
+    ) -> Result<(), Unmapped> {
+        let mut done = 0;
+        while done < len {
+            let (host, room) = self.find(iova.checked_add(done as u64).ok_or(Unmapped(iova))?)?;
+            let piece = room.min(len - done);
+            visit(host, done, piece);
+            done += piece;
+        }
+        Ok(())
+    }
+
+    pub fn check(&self, iova: u64, len: usize) -> Result<(), Unmapped> {
+        self.pieces(iova, len, |_, _, _| ())
+    }
+
+    #[inline]
+    pub fn read(&self, iova: u64, data: &mut [u8]) -> Result<(), Unmapped> {
+        self.pieces(iova, data.len(), |host, at, len| {
+            // SAFETY: the piece lies inside a mapping, which `Iommu::map`'s caller keeps valid
+            // while we hold the read lock, and inside `data`, which is the model's own memory.
+            unsafe { ptr::copy_nonoverlapping(host, data.as_mut_ptr().add(at), len) }
+        })
+    }
+
+    #[inline]
+    pub fn write(&self, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
+        self.pieces(iova, data.len(), |host, at, len| {
+            // SAFETY: as in `read`.
+            unsafe { ptr::copy_nonoverlapping(data.as_ptr().add(at), host, len) }
+        })
+    }
+
+    #[inline]
+    fn word(&self, iova: u64) -> Result<&AtomicU32, Unmapped> {
+        let (host, _) = self.find(iova & !3)?;
+        // SAFETY: mappings are whole pages on both sides, so the word is aligned and inside one.
+        // It stays valid while we hold the read lock, which outlives `self`.
+        Ok(unsafe { AtomicU32::from_ptr(host.cast()) })
+    }
+
+    /// Reads an aligned big-endian word that another thread publishes, before what it covers.
+    #[inline]
+    pub fn acquire(&self, iova: u64) -> Result<u32, Unmapped> {
+        Ok(u32::from_be(self.word(iova)?.load(Ordering::Acquire)))
+    }
+
+    /// Writes an aligned 64-byte entry. Its last word, which hands it over, is released last.
+    #[inline]
+    pub fn publish(&self, iova: u64, entry: &[u8; 64]) -> Result<(), Unmapped> {
+        self.write(iova, &entry[..60])?;
+        self.word(iova + 60)?
+            .store(u32::from_ne_bytes(array(entry, 60)), Ordering::Release);
+        Ok(())
+    }
+}

@@ -1,0 +1,323 @@
+//! The profiles: what each card is, and its capability pages.
+
+use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
+use super::layout::{ethernet, flow_fields, flow_table, flow_tables, general, hca_cap};
+use super::{Mlx5, connectx4};
+use crate::Profile;
+use crate::builder::Options;
+use crate::layout::{Field, be32};
+
+pub type Values = &'static [(Field, u32)];
+
+const PAGE: usize = 4096;
+
+/// What one card adds to the card before it.
+pub struct Card {
+    pub pf_device: u16,
+    pub vf_device: u16,
+    pub firmware: [u32; 3],
+    pub pcie_generation: u32,
+    pub pcie_lanes: u32,
+    /// The bit of the port's speed in PTYS.
+    pub link_mode: u32,
+    pub boot_pages: u32,
+    pub init_pages: u32,
+    general: Values,
+    /// Features that are off until SET_HCA_CAP turns them on.
+    general_maximum: Values,
+    ethernet: Values,
+    receive_table: Values,
+}
+
+const CX4: Card = Card {
+    pf_device: 0x1015,
+    vf_device: 0x1016,
+    firmware: [14, 12, 1220],
+    pcie_generation: 3,
+    pcie_lanes: 8,
+    link_mode: 27,
+    boot_pages: 6,
+    init_pages: 12_868,
+    general: connectx4::GENERAL,
+    general_maximum: connectx4::GENERAL_MAXIMUM,
+    ethernet: connectx4::ETHERNET,
+    receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
+};
+
+const CX5: Card = Card {
+    pf_device: 0x1017,
+    vf_device: 0x1018,
+    firmware: [16, 35, 1000],
+    pcie_generation: 3,
+    pcie_lanes: 16,
+    link_mode: 20,
+    boot_pages: 8,
+    init_pages: 4500,
+    general: &[
+        (general::device_frequency_mhz, 156),
+        (general::device_frequency_khz, 156_250),
+        (general::fast_teardown, 1),
+        (general::force_teardown, 1),
+        (general::cqe_compression_128, 1),
+        (general::cqe_compression_max_num, 64),
+        (general::log_min_stride_sz_rq, 6),
+        (general::log_max_stride_sz_rq, 13),
+        (general::log_max_rqt_size, 11),
+        (general::max_flow_counter_15_0, 0xffff),
+        (general::modify_rq_counter_set_id, 1),
+        (general::nic_receive_steering_discard, 1),
+    ],
+    general_maximum: &[(general::uar_4k, 1)],
+    ethernet: &[
+        (ethernet::wqe_inline_mode, 2),
+        (ethernet::enhanced_multi_pkt_send_wqe, 1),
+        (ethernet::self_lb_en_modifiable, 1),
+        (ethernet::rss_ind_tbl_cap, 11),
+    ],
+    receive_table: &[
+        (flow_table::flow_counter, 1),
+        (flow_table::flow_modify_en, 1),
+        (flow_table::identified_miss_table_mode, 1),
+        (flow_table::flow_table_modify, 1),
+        (flow_fields::outer_ip_version.at(flow_table::support), 1),
+        (flow_fields::outer_ipv4_ttl.at(flow_table::support), 1),
+    ],
+};
+
+const CX6DX: Card = Card {
+    pf_device: 0x101d,
+    vf_device: 0x101e,
+    firmware: [22, 39, 1000],
+    pcie_generation: 4,
+    general: &[
+        (general::device_frequency_mhz, 1000),
+        (general::device_frequency_khz, 1_000_000),
+        (general::relaxed_ordering_write, 1),
+        (general::relaxed_ordering_read, 1),
+        (general::mini_cqe_resp_stride_index, 1),
+        (general::ext_stride_num_range, 1),
+        (general::eth_wqe_too_small, 1),
+    ],
+    general_maximum: &[],
+    ethernet: &[],
+    receive_table: &[],
+    ..CX5
+};
+
+const CX7: Card = Card {
+    pf_device: 0x1021,
+    firmware: [28, 39, 1000],
+    pcie_generation: 5,
+    general: &[
+        (general::relaxed_ordering_write_umr, 1),
+        (general::relaxed_ordering_read_umr, 1),
+        (general::enhanced_cqe_compression, 1),
+        (general::terminate_scatter_list_mkey, 1),
+    ],
+    ..CX6DX
+};
+
+/// What a virtual function lacks.
+const VIRTUAL_FUNCTION: Values = &[
+    (general::vport_group_manager, 0),
+    (general::vhca_group_manager, 0),
+    (general::eswitch_manager, 0),
+    (general::ets, 0),
+    (general::log_max_l2_table, 0),
+];
+
+const INFINIBAND: Values = &[
+    (general::port_type, 0),
+    (general::eth_net_offloads, 0),
+    (general::roce, 0),
+];
+
+/// What SET_HCA_CAP may change, up to the maximum.
+const WRITABLE: [Field; 5] = [
+    general::log_max_qp,
+    general::pkey_table_size,
+    general::cmdif_checksum,
+    general::uar_4k,
+    general::log_uar_page_sz,
+];
+
+fn lineage(profile: Profile) -> &'static [Card] {
+    match profile {
+        Profile::Cx4 => &[CX4],
+        Profile::Cx5 => &[CX4, CX5],
+        Profile::Cx6dx => &[CX4, CX5, CX6DX],
+        Profile::Cx7 => &[CX4, CX5, CX6DX, CX7],
+    }
+}
+
+pub fn card(profile: Profile) -> &'static Card {
+    let cards = lineage(profile);
+    &cards[cards.len() - 1]
+}
+
+fn apply(page: &mut [u8], values: Values) {
+    for &(field, value) in values {
+        field.set(page, value);
+    }
+}
+
+fn page(values: Values) -> Vec<u8> {
+    let mut page = vec![0; PAGE];
+    apply(&mut page, values);
+    page
+}
+
+/// Only the general page has a maximum that differs from its current value.
+pub struct Caps {
+    general: Vec<u8>,
+    general_maximum: Vec<u8>,
+    ethernet: Vec<u8>,
+    flow_tables: Vec<u8>,
+}
+
+impl Caps {
+    pub fn new(options: &Options) -> Caps {
+        let mut caps = Caps {
+            general: page(&[]),
+            general_maximum: page(&[]),
+            ethernet: page(&[]),
+            flow_tables: page(&[]),
+        };
+        for table in [
+            flow_tables::receive,
+            flow_tables::receive_sniffer,
+            flow_tables::transmit,
+            flow_tables::transmit_sniffer,
+        ] {
+            let table = &mut caps.flow_tables[table..];
+            apply(table, connectx4::FLOW_TABLE);
+            flow_table::reserved_at_1.set(table, 1);
+            for field in connectx4::FLOW_FIELDS {
+                field.at(flow_table::support).set(table, 1);
+                field.at(flow_table::bitmask_support).set(table, 1);
+            }
+        }
+        flow_table::reserved_at_1
+            .at(flow_tables::transmit)
+            .set(&mut caps.flow_tables, 0);
+        for card in lineage(options.profile) {
+            caps.set_general(card.general);
+            apply(&mut caps.general_maximum, card.general_maximum);
+            apply(&mut caps.ethernet, card.ethernet);
+            apply(
+                &mut caps.flow_tables[flow_tables::receive..],
+                card.receive_table,
+            );
+        }
+        if options.vf {
+            caps.set_general(VIRTUAL_FUNCTION);
+        }
+        if options.infiniband {
+            caps.set_general(INFINIBAND);
+        }
+        for (name, value) in &options.capabilities {
+            caps.set_by_name(name, *value);
+        }
+        caps.derive();
+        caps
+    }
+
+    fn set_general(&mut self, values: Values) {
+        apply(&mut self.general, values);
+        apply(&mut self.general_maximum, values);
+    }
+
+    fn set_by_name(&mut self, name: &str, value: u64) {
+        let receive = flow_tables::receive;
+        let pages = [
+            (&general::LAYOUT, &mut self.general[..]),
+            (&general::LAYOUT, &mut self.general_maximum[..]),
+            (&ethernet::LAYOUT, &mut self.ethernet[..]),
+            (&flow_table::LAYOUT, &mut self.flow_tables[receive..]),
+        ];
+        let mut known = false;
+        for (layout, page) in pages {
+            if let Some(field) = layout.field(name) {
+                assert!(
+                    value <= u64::from(field.max()),
+                    "{value} does not fit capability {name}"
+                );
+                field.set(page, value as u32);
+                known = true;
+            }
+        }
+        assert!(known, "the model has no capability named {name}");
+    }
+
+    fn derive(&mut self) {
+        let per_page =
+            self.general(general::uar_4k) << self.general(general::log_uar_page_sz).min(16);
+        general::num_of_uars_per_page.set(&mut self.general, per_page);
+    }
+
+    #[inline]
+    pub fn general(&self, field: Field) -> u32 {
+        field.get(&self.general)
+    }
+
+    pub fn has(&self, field: Field) -> bool {
+        self.general(field) != 0
+    }
+
+    #[inline]
+    pub fn ethernet(&self, field: Field) -> u32 {
+        field.get(&self.ethernet)
+    }
+
+    pub fn receive_table(&self, field: Field) -> u32 {
+        field.at(flow_tables::receive).get(&self.flow_tables)
+    }
+}
+
+impl Mlx5 {
+    pub(super) fn query_hca_cap(&mut self, call: &mut Call) -> Outcome {
+        let caps = &self.caps;
+        let current = call.op_mod & 1 != 0;
+        let reply = match call.op_mod >> 1 {
+            0 if current => &caps.general,
+            0 => &caps.general_maximum,
+            1 => &caps.ethernet,
+            3 => &page(connectx4::ATOMICS),
+            4 => &page(connectx4::RDMA),
+            7 => &caps.flow_tables,
+            // The switch offers no table and no feature beyond its L2 table.
+            8 | 9 if caps.has(general::eswitch_manager) => &page(&[]),
+            other => return Err(not_modelled(format!("capability page {other:#x}"))),
+        };
+        hca_cap::capability
+            .bytes_mut(call.output)
+            .copy_from_slice(reply);
+        Ok(())
+    }
+
+    pub(super) fn set_hca_cap(&mut self, call: &mut Call) -> Outcome {
+        let wanted = hca_cap::capability.bytes(call.input);
+        let mut next = self.caps.general.clone();
+        for field in WRITABLE {
+            let (value, maximum) = (field.get(wanted), field.get(&self.caps.general_maximum));
+            ensure!(
+                value <= maximum,
+                BadParameter,
+                "a capability is set to {value}, above its maximum of {maximum}"
+            );
+            field.set(&mut next, value);
+        }
+        if let Some(byte) = (0..PAGE).find(|&byte| wanted[byte] != next[byte]) {
+            let word = byte & !3;
+            let text = format!(
+                "read-only capabilities at {word:#x} are {:#010x}, not {:#010x}; start from the current page",
+                be32(&next, word),
+                be32(wanted, word),
+            );
+            return Err(violation(Status::BadParameter, text));
+        }
+        self.caps.general = next;
+        self.caps.derive();
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! What a command handler is given, and how it refuses.
+
+use crate::iommu::{Dma, Unmapped};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Status {
+    BadOpcode = 0x02,
+    BadParameter = 0x03,
+    BadSystemState = 0x04,
+    BadResource = 0x05,
+    ResourceBusy = 0x06,
+    LimitExceeded = 0x08,
+    BadResourceState = 0x09,
+    BadIndex = 0x0a,
+    BadInputLength = 0x50,
+    BadOutputLength = 0x51,
+}
+
+/// Whose fault a refusal is.
+pub enum Blame {
+    Driver(String),
+    Model(String),
+    /// A correct driver cannot always avoid it.
+    Nobody,
+}
+
+pub struct Refusal {
+    pub status: Status,
+    pub blame: Blame,
+}
+
+pub type Outcome<T = ()> = Result<T, Refusal>;
+
+pub fn violation(status: Status, text: String) -> Refusal {
+    Refusal {
+        status,
+        blame: Blame::Driver(text),
+    }
+}
+
+pub fn not_modelled(what: String) -> Refusal {
+    Refusal {
+        status: Status::BadParameter,
+        blame: Blame::Model(what),
+    }
+}
+
+pub fn declined(status: Status) -> Refusal {
+    Refusal {
+        status,
+        blame: Blame::Nobody,
+    }
+}
+
+impl From<Unmapped> for Refusal {
+    fn from(error: Unmapped) -> Refusal {
+        violation(Status::BadParameter, error.to_string())
+    }
+}
+
+/// Refuses the command with a status, as a violation, unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $status:ident, $($text:tt)+) => {
+        if !$condition {
+            let status = crate::mlx5::command::Status::$status;
+            return Err(crate::mlx5::command::violation(status, format!($($text)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// One command. Both buffers are zero-padded so that every fixed field can be reached.
+pub struct Call<'a> {
+    pub op_mod: u32,
+    pub input: &'a [u8],
+    pub output: &'a mut [u8],
+    /// The lengths that the driver gave.
+    pub input_len: usize,
+    pub output_len: usize,
+    pub dma: Dma<'a>,
+}
+
+impl<'a> Call<'a> {
+    /// The `count` items of `size` bytes that follow the fixed part of the input at `start`.
+    pub fn list(
+        &self,
+        start: usize,
+        count: usize,
+        size: usize,
+    ) -> Outcome<std::slice::ChunksExact<'a, u8>> {
+        let end = start + count * size;
+        ensure!(
+            end <= self.input_len,
+            BadInputLength,
+            "{count} list entries need {end} input bytes, not {}",
+            self.input_len
+        );
+        Ok(self.input[start..end].chunks_exact(size))
+    }
+
+    /// Room for `len` bytes of output from `start`.
+    pub fn room(&mut self, start: usize, len: usize) -> Outcome<&mut [u8]> {
+        let end = start + len;
+        ensure!(
+            end <= self.output_len,
+            BadOutputLength,
+            "the reply needs {end} output bytes, not {}",
+            self.output_len
+        );
+        Ok(&mut self.output[start..end])
+    }
+}

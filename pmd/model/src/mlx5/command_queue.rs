@@ -1,0 +1,359 @@
+//! How commands reach firmware and their replies return: slots, mailbox chains and signatures.
+
+use std::ops::Range;
+
+use super::layout::{command_entry as entry, general, header_in, mailbox};
+use super::opcodes::{self, MANAGE_PAGES, QUERY_PAGES};
+use super::{Mlx5, eq};
+use crate::device::{Host, overlap, span};
+use crate::fault::Strike;
+use crate::iommu::{Dma, Unmapped};
+
+pub const LOG_SLOTS: u32 = 5;
+pub const LOG_STRIDE: u32 = 6;
+const PCI_TRANSPORT: u32 = 7;
+const INLINE: usize = 16;
+const BLOCK_DATA: usize = 512;
+const BLOCK_ALIGNMENT: u64 = 1024;
+const LENGTHS: Range<usize> = 8..1 << 26;
+/// The value of `cmdif_checksum` that makes signatures compulsory. Any but zero signs replies.
+const SIGNATURES_CHECKED: u32 = 3;
+
+#[derive(Clone, Copy)]
+enum Delivery {
+    Signature = 0x1,
+    Token = 0x2,
+    BlockNumber = 0x3,
+    OutputAlignment = 0x4,
+    InputAlignment = 0x5,
+    Firmware = 0x6,
+    InputLength = 0x7,
+    OutputLength = 0x8,
+    ReservedField = 0x9,
+    Descriptor = 0x10,
+}
+
+struct Undelivered(Delivery, String);
+
+impl From<Unmapped> for Undelivered {
+    fn from(error: Unmapped) -> Undelivered {
+        Undelivered(Delivery::Firmware, format!("mailbox {error}"))
+    }
+}
+
+macro_rules! require {
+    ($condition:expr, $delivery:expr, $($text:tt)+) => {
+        if !$condition {
+            return Err(Undelivered($delivery, format!($($text)+)));
+        }
+    };
+}
+
+#[derive(PartialEq, Eq)]
+struct Block {
+    address: u64,
+    bytes: [u8; mailbox::SIZE],
+}
+
+/// A command as it lies in the driver's memory.
+#[derive(PartialEq, Eq)]
+struct Message {
+    entry: [u8; entry::SIZE],
+    input: Vec<Block>,
+    output: Vec<Block>,
+}
+
+#[derive(Default)]
+pub struct CommandQueue {
+    pub address: Option<u64>,
+    /// One bit for each slot that was rung and has not been taken up.
+    rung: u32,
+    hung: Vec<(u32, Message)>,
+}
+
+fn xor(bytes: &[u8]) -> u8 {
+    bytes.iter().fold(0, |sum, byte| sum ^ byte)
+}
+
+impl Message {
+    fn fetch(dma: Dma, entry: [u8; entry::SIZE], must_sign: bool) -> Result<Message, Undelivered> {
+        let transport = entry::transport.get(&entry);
+        require!(
+            transport == PCI_TRANSPORT,
+            Delivery::Descriptor,
+            "the entry's type is {transport}, not 7"
+        );
+        require!(
+            entry::LAYOUT.stray_bits(&entry).is_none(),
+            Delivery::ReservedField,
+            "the entry has reserved bits set"
+        );
+        let signed = must_sign || entry::sig.is_set(&entry);
+        require!(
+            !signed || xor(&entry) == 0xff,
+            Delivery::Signature,
+            "the entry's signature is wrong"
+        );
+        let (input_len, output_len) = (
+            entry::inlen.get(&entry) as usize,
+            entry::outlen.get(&entry) as usize,
+        );
+        require!(
+            LENGTHS.contains(&input_len),
+            Delivery::InputLength,
+            "the input length is {input_len}"
+        );
+        require!(
+            LENGTHS.contains(&output_len),
+            Delivery::OutputLength,
+            "the output length is {output_len}"
+        );
+
+        let chain = |mut address: u64, len: usize, misaligned| {
+            let mut blocks = Vec::new();
+            for number in 0..len.saturating_sub(INLINE).div_ceil(BLOCK_DATA) {
+                require!(
+                    address != 0,
+                    misaligned,
+                    "a chain for {len} bytes ends after {number} blocks"
+                );
+                require!(
+                    address.is_multiple_of(BLOCK_ALIGNMENT),
+                    misaligned,
+                    "mailbox {address:#x} is not aligned to 1024"
+                );
+                let mut bytes = [0; mailbox::SIZE];
+                dma.read(address, &mut bytes)?;
+                let found = mailbox::block_num.get(&bytes) as usize;
+                require!(
+                    found == number,
+                    Delivery::BlockNumber,
+                    "block {number} of a chain is numbered {found}"
+                );
+                require!(
+                    mailbox::token.get(&bytes) == entry::token.get(&entry),
+                    Delivery::Token,
+                    "block {number} lacks the entry's token"
+                );
+                require!(
+                    mailbox::LAYOUT.stray_bits(&bytes).is_none(),
+                    Delivery::ReservedField,
+                    "block {number} has reserved bits set"
+                );
+                let signed =
+                    must_sign || mailbox::sig.is_set(&bytes) || mailbox::ctrl_sig.is_set(&bytes);
+                let intact =
+                    xor(&bytes) == 0xff && xor(&bytes[BLOCK_DATA..mailbox::SIZE - 1]) == 0xff;
+                require!(
+                    !signed || intact,
+                    Delivery::Signature,
+                    "the signature of block {number} is wrong"
+                );
+                blocks.push(Block { address, bytes });
+                address = mailbox::next.get64(&bytes);
+            }
+            Ok(blocks)
+        };
+        let input = chain(
+            entry::in_ptr.get64(&entry),
+            input_len,
+            Delivery::InputAlignment,
+        )?;
+        let output = chain(
+            entry::out_ptr.get64(&entry),
+            output_len,
+            Delivery::OutputAlignment,
+        )?;
+        Ok(Message {
+            entry,
+            input,
+            output,
+        })
+    }
+
+    fn input(&self) -> Vec<u8> {
+        let mut input = entry::input.bytes(&self.entry).to_vec();
+        for block in &self.input {
+            input.extend_from_slice(mailbox::data.bytes(&block.bytes));
+        }
+        input.truncate(entry::inlen.get(&self.entry) as usize);
+        input
+    }
+
+    fn output_len(&self) -> usize {
+        entry::outlen.get(&self.entry) as usize
+    }
+
+    /// Writes the reply's blocks, and returns the entry that completes it.
+    fn reply(mut self, dma: Dma, output: &[u8], sign: bool) -> Result<[u8; entry::SIZE], Unmapped> {
+        let (inline, rest) = output.split_at(output.len().min(INLINE));
+        entry::output.bytes_mut(&mut self.entry)[..inline.len()].copy_from_slice(inline);
+        for (Block { address, bytes }, data) in self.output.iter_mut().zip(rest.chunks(BLOCK_DATA))
+        {
+            bytes[..data.len()].copy_from_slice(data);
+            if sign {
+                let control = !xor(&bytes[BLOCK_DATA..mailbox::SIZE - 2]);
+                mailbox::ctrl_sig.set(bytes, control.into());
+                let whole = !xor(&bytes[..mailbox::SIZE - 1]);
+                mailbox::sig.set(bytes, whole.into());
+            }
+            dma.write(*address, bytes)?;
+        }
+        Ok(self.entry)
+    }
+}
+
+impl CommandQueue {
+    pub fn ring(&mut self, slots: u32) -> Result<(), String> {
+        let owned = self
+            .hung
+            .iter()
+            .fold(self.rung, |owned, (slot, _)| owned | 1 << slot);
+        self.rung |= slots & !owned;
+        match slots & owned {
+            0 => Ok(()),
+            twice => Err(format!(
+                "command slot {} was rung while firmware owned it",
+                twice.trailing_zeros()
+            )),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.rung == 0 && self.hung.is_empty()
+    }
+
+    /// Whether the queue, or a mailbox of a command that hangs, lies in `range`.
+    pub fn overlaps(&self, range: &Range<u64>, enabled: bool) -> bool {
+        let queue = self.address.filter(|_| enabled || !self.is_idle());
+        let mut blocks = self
+            .hung
+            .iter()
+            .flat_map(|(_, message)| message.input.iter().chain(&message.output));
+        queue.is_some_and(|address| overlap(&span(address, 4096), range))
+            || blocks.any(|block| overlap(&span(block.address, mailbox::SIZE as u64), range))
+    }
+
+    fn slot_address(&self, slot: u32) -> u64 {
+        self.address.unwrap_or_default() + u64::from(slot << LOG_STRIDE)
+    }
+
+    fn read_entry(&self, dma: Dma, slot: u32) -> Result<[u8; entry::SIZE], Unmapped> {
+        let mut entry = [0; entry::SIZE];
+        dma.read(self.slot_address(slot), &mut entry)
+            .map(|()| entry)
+    }
+}
+
+impl Mlx5 {
+    pub(super) fn serve_commands(&mut self, host: &mut Host) -> bool {
+        let mut busy = false;
+        if std::mem::take(&mut host.faults.complete_hung) {
+            for (slot, message) in std::mem::take(&mut self.commands.hung) {
+                self.resume(host, slot, message);
+                busy = true;
+            }
+        }
+        let mut slots = self.commands.rung;
+        while slots != 0 {
+            let slot = slots.trailing_zeros();
+            slots &= slots - 1;
+            if self.take_up(host, slot) {
+                self.commands.rung &= !(1 << slot);
+                busy = true;
+            }
+        }
+        busy
+    }
+
+    /// Returns false if the command has to wait.
+    fn take_up(&mut self, host: &mut Host, slot: u32) -> bool {
+        let entry = match self.commands.read_entry(host.dma, slot) {
+            Ok(entry) if entry::own.is_set(&entry) => entry,
+            Ok(_) => {
+                host.report.violation(format_args!(
+                    "command slot {slot} was rung without its ownership bit"
+                ));
+                return true;
+            }
+            Err(error) => {
+                host.report
+                    .violation(format_args!("command queue: {error}"));
+                return true;
+            }
+        };
+        let opcode = header_in::opcode.get(entry::input.bytes(&entry)) as u16;
+        if self.pages.starving() && !matches!(opcode, QUERY_PAGES | MANAGE_PAGES) {
+            return false;
+        }
+        host.report.counters.commands += 1;
+        let must_sign = self.caps.general(general::cmdif_checksum) == SIGNATURES_CHECKED;
+        match Message::fetch(host.dma, entry, must_sign) {
+            Ok(message) => match host.faults.strike(opcode) {
+                Some(Strike::Hang) => self.commands.hung.push((slot, message)),
+                Some(Strike::Fail { status, syndrome }) => {
+                    self.answer(host, slot, message, Some((status, syndrome)))
+                }
+                None => self.answer(host, slot, message, None),
+            },
+            Err(Undelivered(delivery, text)) => {
+                host.report.violation(format_args!(
+                    "command {opcode:#x} was not delivered: {text}"
+                ));
+                let listener = self.listener(eq::COMMAND);
+                self.hand_back(host, slot, entry, delivery as u32, listener);
+            }
+        }
+        true
+    }
+
+    fn resume(&mut self, host: &mut Host, slot: u32, message: Message) {
+        let entry = self.commands.read_entry(host.dma, slot).ok();
+        let now = entry.and_then(|entry| Message::fetch(host.dma, entry, false).ok());
+        if now.as_ref() != Some(&message) {
+            host.report.violation(format_args!(
+                "the memory of command slot {slot} was reused while firmware owned it"
+            ));
+        }
+        self.answer(host, slot, message, None);
+    }
+
+    fn answer(&mut self, host: &mut Host, slot: u32, message: Message, failure: Option<(u8, u32)>) {
+        // The command that creates the listening queue is still polled, so look first.
+        let listener = self.listener(eq::COMMAND);
+        let output = match failure {
+            Some((status, syndrome)) => opcodes::failure(message.output_len(), status, syndrome),
+            None => self.execute(host, message.input(), message.output_len()),
+        };
+        match message.reply(host.dma, &output, self.caps.has(general::cmdif_checksum)) {
+            Ok(entry) => self.hand_back(host, slot, entry, 0, listener),
+            Err(error) => host
+                .report
+                .violation(format_args!("reply to command slot {slot}: {error}")),
+        }
+    }
+
+    fn hand_back(
+        &mut self,
+        host: &mut Host,
+        slot: u32,
+        mut entry: [u8; entry::SIZE],
+        delivery: u32,
+        listener: Option<u32>,
+    ) {
+        entry::status.set(&mut entry, delivery);
+        entry::own.set(&mut entry, 0);
+        if self.caps.has(general::cmdif_checksum) {
+            entry::sig.set(&mut entry, 0);
+            let signature = !xor(&entry);
+            entry::sig.set(&mut entry, signature.into());
+        }
+        if let Err(error) = host.dma.publish(self.commands.slot_address(slot), &entry) {
+            host.report
+                .violation(format_args!("command queue: {error}"));
+        }
+        if let Some(eq) = listener.and_then(|eqn| self.live.eqs.get_mut(eqn)) {
+            eq.post(host, eq::Event::CommandDone { slot });
+        }
+    }
+}

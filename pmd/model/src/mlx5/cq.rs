@@ -1,0 +1,439 @@
+//! Completion queues, plain and compressed.
+//!
+//! A session of `n` frames takes `n` slots in either layout:
+//!
+//! ```text
+//! basic      title(n) | minis 0..8 | untouched ... | minis 8..16 at slot 8 | ...
+//! enhanced   CQE 0    | minis 1..8 | skipped ...   | minis 8..15 at slot 8 | ...
+//! ```
+
+use std::ops::Range;
+
+use super::Mlx5;
+use super::command::{Call, Outcome, ensure, not_modelled};
+use super::eq::{COUNTER_MASK, Event};
+use super::layout::{cqc, cqe, create_cq_in, general, mini_cqe, modify_cq_in, object};
+use super::objects::Kind;
+use super::ring::{Record, Ring};
+use crate::device::Host;
+use crate::iommu::{Dma, Unmapped};
+
+pub type Cqe = [u8; cqe::SIZE];
+type Mini = [u8; mini_cqe::SIZE];
+
+pub const SENT: u32 = 0;
+pub const RECEIVED: u32 = 2;
+pub const SEND_ERROR: u32 = 13;
+pub const RECEIVE_ERROR: u32 = 14;
+const INVALID: u32 = 15;
+const COMPRESSED: u32 = 3;
+
+/// Syndromes of error completions.
+pub const LENGTH_ERROR: u8 = 0x01;
+pub const OPERATION_ERROR: u8 = 0x02;
+pub const PROTECTION_ERROR: u8 = 0x04;
+pub const FLUSHED: u8 = 0x05;
+
+/// What a mini CQE carries besides its length.
+const MINI_HASH: u32 = 0;
+const MINI_CHECKSUM: u32 = 1;
+const MINI_CHECKSUM_AND_STRIDE: u32 = 3;
+
+#[derive(Clone, Copy)]
+enum Failure {
+    Overrun = 1,
+    Access = 2,
+}
+
+/// Frames whose completions are held back until the step ends.
+struct Session {
+    /// The first frame's completion.
+    title: Cqe,
+    /// The title without what differs from frame to frame.
+    shared: Cqe,
+    /// The `wqe_counter` that a driver infers for the next frame.
+    next_counter: u16,
+    minis: Vec<Mini>,
+}
+
+pub struct Cq {
+    pub uar: u32,
+    cqn: u32,
+    eqn: u32,
+    context: Vec<u8>,
+    ring: Ring,
+    record: Record,
+    ignore_overrun: bool,
+    enhanced: bool,
+    mini_format: u32,
+    /// 1 without compression.
+    longest_session: usize,
+    session: Session,
+    producer: u32,
+    /// As last read from the doorbell record.
+    consumer: u32,
+    armed_at: Option<u32>,
+    pub event_forced: bool,
+    failure: Option<Failure>,
+    failure_reported: bool,
+}
+
+impl Cq {
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.ring.overlaps(range) || self.record.overlaps(range)
+    }
+
+    pub fn arm(&mut self, consumer: u32) {
+        self.armed_at = Some(consumer);
+    }
+
+    /// The fields of a 128-byte CQE are in its second half.
+    #[inline]
+    fn slot(&self, counter: u32) -> u64 {
+        self.ring.entry(counter) + (self.ring.stride() - cqe::SIZE) as u64
+    }
+
+    /// Whether a driver that polls this slot takes it for a completion.
+    #[inline]
+    fn looks_valid(&self, dma: Dma, counter: u32) -> Result<bool, Unmapped> {
+        let mut entry = [0; cqe::SIZE];
+        entry[60..].copy_from_slice(&dma.acquire(self.slot(counter) + 60)?.to_be_bytes());
+        let lap = self.ring.lap(counter);
+        Ok(if self.enhanced {
+            cqe::validity_iteration_count.get(&entry) == lap & 0xff
+        } else {
+            cqe::owner.get(&entry) == lap & 1 && cqe::opcode.get(&entry) != INVALID
+        })
+    }
+
+    #[cold]
+    fn fail(&mut self, host: &mut Host, failure: Failure, text: impl std::fmt::Display) {
+        host.report
+            .violation(format_args!("CQ {:#x}: {text}", self.cqn));
+        self.failure = Some(failure);
+    }
+
+    /// Whether one more completion fits. If not, the queue has overrun.
+    #[inline]
+    fn reserve(&mut self, host: &mut Host) -> bool {
+        if self.failure.is_some() {
+            return false;
+        }
+        let next = self.producer.wrapping_add(self.session.minis.len() as u32);
+        let fits = |cq: &Cq| next.wrapping_sub(cq.consumer) & COUNTER_MASK < cq.ring.entries();
+        if self.ignore_overrun || fits(self) {
+            return true;
+        }
+        match host.dma.acquire(self.record.0) {
+            Ok(consumer) => self.consumer = consumer & COUNTER_MASK,
+            Err(error) => self.fail(host, Failure::Access, error),
+        }
+        if self.failure.is_none() && !fits(self) {
+            let text = format!(
+                "overrun: completion {next} is due, and the consumer index is {}",
+                self.consumer
+            );
+            self.end_session(host);
+            self.fail(host, Failure::Overrun, text);
+        }
+        self.failure.is_none()
+    }
+
+    /// Writes a completion that is never compressed.
+    #[inline]
+    pub fn push(&mut self, host: &mut Host, entry: Cqe) {
+        self.end_session(host);
+        if self.reserve(host) {
+            self.check_head(host);
+            let result = self.hand_over(host.dma, self.producer, entry);
+            self.advance(host, result, 1);
+        }
+    }
+
+    /// Completes a frame of queue `rqn`, which used up `advance` requests or strides.
+    #[inline]
+    pub fn push_frame(&mut self, host: &mut Host, entry: Cqe, advance: u16, rqn: u32) {
+        if self.longest_session == 1 {
+            return self.push(host, entry);
+        }
+        let mut shared = entry;
+        for field in [cqe::rss_hash_result, cqe::check_sum, cqe::wqe_counter] {
+            field.set(&mut shared, 0);
+        }
+        // Queues that share this one never share a session.
+        cqe::byte_cnt.set(&mut shared, rqn);
+        let counter = cqe::wqe_counter.get(&entry) as u16;
+        let session = &self.session;
+        if session.minis.len() == self.longest_session
+            || session.next_counter != counter
+            || session.shared != shared
+        {
+            self.end_session(host);
+        }
+        if !self.reserve(host) {
+            return;
+        }
+        let mut mini = [0; mini_cqe::SIZE];
+        mini_cqe::byte_cnt.set(&mut mini, cqe::byte_cnt.get(&entry));
+        if self.mini_format == MINI_HASH {
+            mini_cqe::rx_hash_result.set(&mut mini, cqe::rss_hash_result.get(&entry));
+        } else {
+            mini_cqe::checksum.set(&mut mini, cqe::check_sum.get(&entry));
+        }
+        if self.mini_format == MINI_CHECKSUM_AND_STRIDE {
+            mini_cqe::stridx.set(&mut mini, counter.into());
+        }
+        let session = &mut self.session;
+        if session.minis.is_empty() {
+            (session.title, session.shared) = (entry, shared);
+        }
+        session.next_counter = counter.wrapping_add(advance);
+        session.minis.push(mini);
+    }
+
+    #[inline]
+    fn end_session(&mut self, host: &mut Host) {
+        let count = self.session.minis.len() as u32;
+        if count == 0 {
+            return;
+        }
+        self.check_head(host);
+        let result = match count {
+            1 => self.hand_over(host.dma, self.producer, self.session.title),
+            _ if self.enhanced => self.write_enhanced(host.dma),
+            _ => self.write_basic(host.dma),
+        };
+        if count > 1 {
+            let counters = &mut host.report.counters;
+            let wraps = self.ring.lap(self.producer)
+                != self.ring.lap(self.producer.wrapping_add(count - 1));
+            counters.compressed_sessions += 1;
+            counters.longest_session = counters.longest_session.max(count.into());
+            counters.sessions_across_ring_end += u64::from(wraps);
+        }
+        self.session.minis.clear();
+        self.advance(host, result, count);
+    }
+
+    /// The slot that the driver polls next must not look valid before it is written.
+    #[inline]
+    fn check_head(&self, host: &mut Host) {
+        if !self.ignore_overrun && matches!(self.looks_valid(host.dma, self.producer), Ok(true)) {
+            let (cqn, slot) = (self.cqn, self.producer);
+            host.report.violation(format_args!("CQ {cqn:#x}: a stale owner byte made completion {slot} look valid before it was written"));
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, host: &mut Host, written: Result<(), Unmapped>, count: u32) {
+        match written {
+            Ok(()) => self.producer = self.producer.wrapping_add(count),
+            Err(error) => self.fail(host, Failure::Access, error),
+        }
+    }
+
+    #[inline]
+    fn hand_over(&self, dma: Dma, counter: u32, mut entry: Cqe) -> Result<(), Unmapped> {
+        let lap = self.ring.lap(counter);
+        cqe::owner.set(&mut entry, lap);
+        if self.enhanced {
+            cqe::validity_iteration_count.set(&mut entry, lap);
+        }
+        dma.publish(self.slot(counter), &entry)
+    }
+
+    fn write_basic(&self, dma: Dma) -> Result<(), Unmapped> {
+        let Session {
+            mut title,
+            ref minis,
+            ..
+        } = self.session;
+        for (index, minis) in (0..).zip(minis.chunks(8)) {
+            dma.publish(
+                self.slot(self.producer.wrapping_add((index * 8).max(1))),
+                &mini_array(minis),
+            )?;
+        }
+        cqe::byte_cnt.set(&mut title, minis.len() as u32);
+        cqe::format.set(&mut title, COMPRESSED);
+        self.hand_over(dma, self.producer, title)
+    }
+
+    fn write_enhanced(&self, dma: Dma) -> Result<(), Unmapped> {
+        for (index, minis) in (0..).zip(self.session.minis[1..].chunks(7)) {
+            let first = self.producer.wrapping_add(1 + index * 7);
+            // No driver rewrites skipped slots, so a stale count would come round in 256 laps.
+            for skipped in (1..minis.len() as u32).map(|offset| first.wrapping_add(offset)) {
+                dma.write(self.slot(skipped) + 62, &[self.ring.lap(skipped) as u8])?;
+            }
+            let mut array = mini_array(minis);
+            cqe::opcode.set(&mut array, minis.len() as u32 - 1);
+            cqe::format.set(&mut array, COMPRESSED);
+            self.hand_over(dma, first, array)?;
+        }
+        self.hand_over(dma, self.producer, self.session.title)
+    }
+}
+
+fn mini_array(minis: &[Mini]) -> Cqe {
+    let mut array = [0; cqe::SIZE];
+    array[..minis.len() * mini_cqe::SIZE].copy_from_slice(minis.as_flattened());
+    array
+}
+
+impl Mlx5 {
+    pub(super) fn create_cq(&mut self, call: &mut Call) -> Outcome {
+        let context = &call.input[create_cq_in::ctx..][..cqc::SIZE];
+        let (log_size, size_code) = (cqc::log_cq_size.get(context), cqc::cqe_sz.get(context));
+        ensure!(
+            log_size <= self.caps.general(general::log_max_cq_sz),
+            BadParameter,
+            "2^{log_size} entries are too many"
+        );
+        ensure!(
+            size_code <= 2,
+            BadParameter,
+            "cqe_sz {size_code} is neither 64 nor 128 bytes"
+        );
+        let (layout, mini_format) = (
+            cqc::cqe_compression_layout.get(context),
+            cqc::mini_cqe_res_format.get(context),
+        );
+        let compressed = cqc::cqe_comp_en.is_set(context);
+        if compressed {
+            let caps = &self.caps;
+            ensure!(
+                caps.has(general::cqe_compression),
+                BadParameter,
+                "this card does not compress completions"
+            );
+            ensure!(
+                size_code == 0 || caps.has(general::cqe_compression_128),
+                BadParameter,
+                "this card does not compress 128-byte completions"
+            );
+            ensure!(
+                layout <= caps.general(general::enhanced_cqe_compression),
+                BadParameter,
+                "this card lacks compression layout {layout}"
+            );
+            match mini_format {
+                MINI_HASH | MINI_CHECKSUM => {}
+                MINI_CHECKSUM_AND_STRIDE => {
+                    ensure!(
+                        caps.has(general::mini_cqe_resp_stride_index),
+                        BadParameter,
+                        "this card's mini CQEs carry no stride index"
+                    );
+                }
+                other => return Err(not_modelled(format!("mini CQE format {other}"))),
+            }
+        }
+        let longest_session = if compressed {
+            self.caps.general(general::cqe_compression_max_num).max(1)
+        } else {
+            1
+        };
+        let mut cq = Cq {
+            uar: cqc::uar_page.get(context),
+            cqn: 0,
+            eqn: cqc::c_eqn.get(context),
+            context: context.to_vec(),
+            ring: Ring::new(
+                call,
+                log_size,
+                6 + size_code.min(1),
+                cqc::log_page_size.get(context),
+            )?,
+            record: Record::new(call, cqc::dbr_addr.get64(context))?,
+            ignore_overrun: cqc::oi.is_set(context),
+            enhanced: compressed && layout == 1,
+            mini_format,
+            longest_session: longest_session as usize,
+            session: Session {
+                title: [0; cqe::SIZE],
+                shared: [0; cqe::SIZE],
+                next_counter: 0,
+                minis: Vec::new(),
+            },
+            producer: 0,
+            consumer: 0,
+            armed_at: None,
+            event_forced: false,
+            failure: None,
+            failure_reported: false,
+        };
+        for index in 0..cq.ring.entries() {
+            ensure!(
+                !cq.looks_valid(call.dma, index)?,
+                BadParameter,
+                "entry {index} already looks like a completion"
+            );
+        }
+        cq.cqn = self.create(call, Kind::Cq, &[(Kind::Uar, cq.uar), (Kind::Eq, cq.eqn)])?;
+        self.live.cqs.insert(cq.cqn, cq);
+        Ok(())
+    }
+
+    pub(super) fn query_cq(&mut self, call: &mut Call) -> Outcome {
+        let cq = self.live.cqs.named(Kind::Cq, object::id.get(call.input))?;
+        let context = &mut call.output[create_cq_in::ctx..][..cqc::SIZE];
+        context.copy_from_slice(&cq.context);
+        cqc::status.set(context, cq.failure.map_or(0, |failure| 8 + failure as u32));
+        cqc::producer_counter.set(context, cq.producer);
+        cqc::consumer_counter.set(context, call.dma.acquire(cq.record.0)?);
+        Ok(())
+    }
+
+    /// Moderation is recorded, but no event is held back for it.
+    pub(super) fn modify_cq(&mut self, call: &mut Call) -> Outcome {
+        let cq = self
+            .live
+            .cqs
+            .named(Kind::Cq, modify_cq_in::cqn.get(call.input))?;
+        let selected = modify_cq_in::field_select.get(call.input);
+        if selected >> 3 != 0 {
+            return Err(not_modelled(format!("fields {selected:#x}")));
+        }
+        for (bit, field) in [cqc::cq_period, cqc::cq_max_count, cqc::oi]
+            .into_iter()
+            .enumerate()
+        {
+            if selected >> bit & 1 != 0 {
+                field.set(&mut cq.context, field.at(modify_cq_in::ctx).get(call.input));
+            }
+        }
+        cq.ignore_overrun = cqc::oi.is_set(&cq.context);
+        Ok(())
+    }
+
+    /// Writes the sessions that were held back, and posts the events that are due.
+    pub(super) fn finish_completions(&mut self, host: &mut Host) {
+        for cqn in self.live.cqs.numbers() {
+            let Some(cq) = self.live.cqs.get_mut(cqn) else {
+                continue;
+            };
+            cq.end_session(host);
+            let woken = cq
+                .armed_at
+                .take_if(|&mut seen| seen != cq.producer & COUNTER_MASK)
+                .is_some();
+            if (std::mem::take(&mut cq.event_forced) || woken)
+                && let Some(eq) = self.live.eqs.get_mut(cq.eqn)
+            {
+                eq.post(host, Event::Completion { cqn });
+            }
+            if let Some(failure) = cq.failure
+                && !std::mem::replace(&mut cq.failure_reported, true)
+            {
+                self.broadcast(
+                    host,
+                    Event::CqError {
+                        cqn,
+                        syndrome: failure as u32,
+                    },
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Event queues and their interrupts.
+
+use super::command::{Call, Outcome, ensure};
+use super::layout::{create_eq_in, eqc, eqe, general};
+use super::objects::Kind;
+use super::ring::Ring;
+use super::{MSIX_VECTORS, Mlx5};
+use crate::device::Host;
+
+const COMPLETION: u32 = 0x00;
+const CQ_ERROR: u32 = 0x04;
+const PORT_CHANGE: u32 = 0x09;
+pub const COMMAND: u32 = 0x0a;
+const PAGE_REQUEST: u32 = 0x0b;
+
+/// Consumer counters of event and completion queues have 24 bits.
+pub const COUNTER_MASK: u32 = 0xff_ffff;
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    Completion { cqn: u32 },
+    CqError { cqn: u32, syndrome: u32 },
+    PortChange { up: bool },
+    CommandDone { slot: u32 },
+    PageRequest { count: i32 },
+}
+
+impl Event {
+    fn encode(self) -> [u8; eqe::SIZE] {
+        let (event_type, fields): (_, &[_]) = match self {
+            Event::Completion { cqn } => (COMPLETION, &[(eqe::completion_cqn, cqn)]),
+            Event::CqError { cqn, syndrome } => (
+                CQ_ERROR,
+                &[(eqe::error_cqn, cqn), (eqe::error_syndrome, syndrome)],
+            ),
+            Event::PortChange { up } => (
+                PORT_CHANGE,
+                &[(eqe::sub_type, if up { 4 } else { 1 }), (eqe::port, 1)],
+            ),
+            Event::CommandDone { slot } => (COMMAND, &[(eqe::command_vector, 1 << slot)]),
+            Event::PageRequest { count } => (PAGE_REQUEST, &[(eqe::num_pages, count as u32)]),
+        };
+        let mut entry = [0; eqe::SIZE];
+        eqe::event_type.set(&mut entry, event_type);
+        for &(field, value) in fields {
+            field.set(&mut entry, value);
+        }
+        entry
+    }
+}
+
+pub struct Eq {
+    pub ring: Ring,
+    pub uar: u32,
+    eqn: u32,
+    vector: u32,
+    /// One bit for each of the first 64 event types.
+    subscriptions: u64,
+    ignore_overrun: bool,
+    producer: u32,
+    consumer: u32,
+    armed: bool,
+}
+
+impl Eq {
+    pub fn post(&mut self, host: &mut Host, event: Event) {
+        let eqn = self.eqn;
+        if !self.ignore_overrun && self.unread() >= self.ring.entries() {
+            return host.report.violation(format_args!(
+                "EQ {eqn:#x} overran: its consumption was not reported"
+            ));
+        }
+        let mut entry = event.encode();
+        eqe::owner.set(&mut entry, self.ring.lap(self.producer));
+        if let Err(error) = host.dma.publish(self.ring.entry(self.producer), &entry) {
+            return host.report.violation(format_args!("EQ {eqn:#x}: {error}"));
+        }
+        self.producer = self.producer.wrapping_add(1);
+        self.interrupt_if_due(host);
+    }
+
+    fn unread(&self) -> u32 {
+        self.producer.wrapping_sub(self.consumer) & COUNTER_MASK
+    }
+
+    fn interrupt_if_due(&mut self, host: &mut Host) {
+        if self.armed && self.unread() != 0 {
+            self.armed = false;
+            host.interrupts |= 1 << self.vector;
+        }
+    }
+
+    pub fn report_consumed(
+        &mut self,
+        host: &mut Host,
+        consumer: u32,
+        arm: bool,
+    ) -> Result<(), String> {
+        if consumer.wrapping_sub(self.consumer) & COUNTER_MASK > self.unread() {
+            return Err(format!(
+                "EQ {:#x} has produced {} events, but {consumer} were reported",
+                self.eqn, self.producer
+            ));
+        }
+        self.consumer = consumer;
+        self.armed |= arm;
+        self.interrupt_if_due(host);
+        Ok(())
+    }
+}
+
+impl Mlx5 {
+    pub(super) fn create_eq(&mut self, call: &mut Call) -> Outcome {
+        let context = &call.input[create_eq_in::ctx..];
+        let (log_size, vector) = (eqc::log_eq_size.get(context), eqc::intr.get(context));
+        ensure!(
+            log_size <= self.caps.general(general::log_max_eq_sz),
+            BadParameter,
+            "2^{log_size} entries are too many"
+        );
+        ensure!(
+            vector < MSIX_VECTORS.into(),
+            BadParameter,
+            "there is no MSI-X vector {vector}"
+        );
+        let ring = Ring::new(call, log_size, 6, eqc::log_page_size.get(context))?;
+        for index in 0..ring.entries() {
+            let last = call.dma.acquire(ring.entry(index) + 60)?;
+            ensure!(
+                last & 1 == 1,
+                BadParameter,
+                "the owner bit of entry {index} does not start at 1"
+            );
+        }
+        let uar = eqc::uar_page.get(context);
+        let eqn = self.create(call, Kind::Eq, &[(Kind::Uar, uar)])?;
+        let subscriptions = create_eq_in::event_bitmask.get64(call.input);
+        let ignore_overrun = eqc::oi.is_set(context);
+        let eq = Eq {
+            ring,
+            uar,
+            eqn,
+            vector,
+            subscriptions,
+            ignore_overrun,
+            producer: 0,
+            consumer: 0,
+            armed: false,
+        };
+        self.live.eqs.insert(eqn, eq);
+        Ok(())
+    }
+
+    /// The queue that takes events of a type.
+    pub(super) fn listener(&self, event_type: u32) -> Option<u32> {
+        self.live
+            .eqs
+            .find(|eq| eq.subscriptions >> event_type & 1 != 0)
+    }
+
+    /// Posts an event to the queue that listens for it. Returns false if none does.
+    pub(super) fn broadcast(&mut self, host: &mut Host, event: Event) -> bool {
+        let listener = self
+            .listener(eqe::event_type.get(&event.encode()))
+            .filter(|_| host.bus_master);
+        listener
+            .and_then(|eqn| self.live.eqs.get_mut(eqn))
+            .map(|eq| eq.post(host, event))
+            .is_some()
+    }
+}

@@ -1,0 +1,93 @@
+//! Port registers, named as in Linux's `mlx5_ifc.h`.
+
+use crate::layout::layout;
+
+layout! {
+    /// Administrative and operational status.
+    paos[0x10] {
+        local_port @ 0x00[23:16],
+        admin_status @ 0x00[11:8],
+        oper_status @ 0x00[3:0],
+        ase @ 0x04[31],
+        ee @ 0x04[30],
+        e @ 0x04[1:0],
+    };
+
+    /// MTU.
+    pmtu[0x10] {
+        local_port @ 0x00[23:16],
+        max_mtu @ 0x04[31:16],
+        admin_mtu @ 0x08[31:16],
+        oper_mtu @ 0x0c[31:16],
+    };
+
+    /// Link type and speed.
+    ptys[0x40] {
+        local_port @ 0x00[23:16],
+        proto_mask @ 0x00[2:0],
+        eth_proto_capability @ 0x0c[31:0],
+        eth_proto_admin @ 0x18[31:0],
+        eth_proto_oper @ 0x24[31:0],
+    };
+
+    /// Flow control.
+    pfcc[0x20] {
+        local_port @ 0x00[23:16],
+        pptx @ 0x08[31],
+        pprx @ 0x0c[31],
+    };
+
+    /// Counters.
+    ppcnt[0x100] {
+        local_port @ 0x00[23:16],
+        grp @ 0x00[5:0],
+        clr @ 0x04[31],
+        prio_tc @ 0x04[4:0],
+        counter_set @ 0x08[1983:0],
+    };
+
+    /// Counter group 0.
+    ieee_802_3[0xf8] {
+        a_frames_transmitted_ok @ 0x00[63:0],
+        a_frames_received_ok @ 0x08[63:0],
+        a_octets_transmitted_ok @ 0x20[63:0],
+        a_octets_received_ok @ 0x28[63:0],
+        a_multicast_frames_xmitted_ok @ 0x30[63:0],
+        a_broadcast_frames_xmitted_ok @ 0x38[63:0],
+        a_multicast_frames_received_ok @ 0x40[63:0],
+        a_broadcast_frames_received_ok @ 0x48[63:0],
+        a_frame_too_long_errors @ 0x60[63:0],
+    };
+
+    /// Counter group 1.
+    rfc_2863[0xf8] {
+        if_in_octets @ 0x00[63:0],
+        if_in_ucast_pkts @ 0x08[63:0],
+        if_in_errors @ 0x18[63:0],
+        if_out_octets @ 0x28[63:0],
+        if_out_ucast_pkts @ 0x30[63:0],
+        if_out_discards @ 0x38[63:0],
+        if_in_multicast_pkts @ 0x48[63:0],
+        if_in_broadcast_pkts @ 0x50[63:0],
+        if_out_multicast_pkts @ 0x58[63:0],
+        if_out_broadcast_pkts @ 0x60[63:0],
+    };
+
+    /// Counter group 2. Nine more size classes follow the first.
+    rfc_2819[0xf8] {
+        ether_stats_octets @ 0x08[63:0],
+        ether_stats_pkts @ 0x10[63:0],
+        ether_stats_broadcast_pkts @ 0x18[63:0],
+        ether_stats_multicast_pkts @ 0x20[63:0],
+        ether_stats_oversize_pkts @ 0x38[63:0],
+        ether_stats_pkts64octets @ 0x58[63:0],
+    };
+
+    /// Counter group 0x10.
+    per_priority[0xf8] {
+        rx_octets @ 0x00[63:0],
+        rx_frames @ 0x20[63:0],
+        tx_octets @ 0x28[63:0],
+        tx_frames @ 0x48[63:0],
+    };
+}

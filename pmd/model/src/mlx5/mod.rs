@@ -1,0 +1,260 @@
+//! ConnectX-4 and later.
+//!
+//! BAR 0 starts with the *init segment*, through which a driver finds the *command queue*.
+//! Commands create every other object:
+//!
+//! ```text
+//! wire -> vport filter -> flow tables -> TIR -> RQT -> RQ -> CQ -> EQ -> MSI-X
+//! wire <- TIS <- SQ <- doorbell in a UAR               SQ -> CQ
+//! ```
+//!
+//! A *UAR* is a page of doorbells. *SQ* and *RQ* are rings of work requests (*WQEs*), which name
+//! memory by an address and a key (*mkey*). A *CQ* takes their completions (*CQEs*), an *EQ* takes
+//! events. A *TIR* picks an RQ, directly or by hashing into an *RQT*.
+
+mod caps;
+mod command;
+mod command_queue;
+mod connectx4;
+mod cq;
+mod eq;
+mod flow;
+mod flow_commands;
+mod hca;
+mod init_segment;
+mod layout;
+mod mkey;
+mod objects;
+mod opcodes;
+mod pages;
+mod physical_port;
+mod receive;
+mod ring;
+mod rq;
+mod send;
+mod sq;
+mod statistics;
+mod tir;
+mod uar;
+mod vport;
+mod work_queue;
+
+use std::ops::Range;
+use std::time::Instant;
+
+use self::layout::general;
+use self::objects::{Kind, Registry, Slab};
+use crate::builder::Options;
+use crate::device::{Device, Host};
+use crate::pci::Identity;
+use crate::port::Port;
+
+const MSIX_VECTORS: u16 = 64;
+
+/// Everything that lives between INIT_HCA and TEARDOWN_HCA.
+#[derive(Default)]
+struct Resources {
+    registry: Registry,
+    eqs: Slab<eq::Eq>,
+    cqs: Slab<cq::Cq>,
+    mkeys: mkey::Keys,
+    sqs: Slab<Box<sq::Sq>>,
+    rqs: Slab<rq::Rq>,
+    rqts: Slab<tir::Rqt>,
+    tirs: Slab<tir::Tir>,
+    /// The transport domain of each TIS.
+    tises: Slab<u32>,
+    steering: flow::Steering,
+    /// The `out_of_buffer` count of each queue counter set.
+    q_counters: Slab<u32>,
+    /// The addresses in the port's switch, by table index.
+    l2_table: Vec<(u32, [u8; 6])>,
+}
+
+pub struct Mlx5 {
+    options: Options,
+    caps: caps::Caps,
+    init_segment: init_segment::InitSegment,
+    commands: command_queue::CommandQueue,
+    hca: hca::Hca,
+    pages: pages::Pages,
+    live: Resources,
+    vport: vport::Vport,
+    physical: physical_port::PhysicalPort,
+    statistics: statistics::Statistics,
+    started: Instant,
+    /// The timestamp of this step's completions, once one has needed it.
+    step_time: Option<u64>,
+    /// Buffers that are kept so that the packet path does not allocate.
+    frame: Vec<u8>,
+    untagged: Vec<u8>,
+    verdict: flow::Verdict,
+}
+
+impl Mlx5 {
+    pub fn new(options: Options) -> Mlx5 {
+        Mlx5 {
+            caps: caps::Caps::new(&options),
+            init_segment: Default::default(),
+            commands: Default::default(),
+            hca: Default::default(),
+            pages: Default::default(),
+            live: Default::default(),
+            vport: vport::Vport::new(options.mac()),
+            physical: physical_port::PhysicalPort::new(options.vf),
+            statistics: Default::default(),
+            started: Instant::now(),
+            step_time: None,
+            frame: Vec::new(),
+            untagged: Vec::new(),
+            verdict: Default::default(),
+            options,
+        }
+    }
+
+    /// The free-running clock.
+    fn ticks(&self) -> u64 {
+        let khz = match self.caps.general(general::device_frequency_khz) {
+            0 => u128::from(self.caps.general(general::device_frequency_mhz)) * 1000,
+            khz => u128::from(khz),
+        };
+        (self.started.elapsed().as_nanos() * khz / 1_000_000) as u64
+    }
+
+    #[inline]
+    fn timestamp(&mut self) -> u64 {
+        let time = self.step_time.unwrap_or_else(|| self.ticks());
+        *self.step_time.insert(time)
+    }
+
+    fn bar_size(&self) -> u64 {
+        1 << (20 + self.caps.general(general::uar_sz).min(20))
+    }
+}
+
+impl Device for Mlx5 {
+    fn identity(&self) -> Identity {
+        let card = caps::card(self.options.profile);
+        Identity {
+            device: if self.options.vf {
+                card.vf_device
+            } else {
+                card.pf_device
+            },
+            class: if self.options.infiniband {
+                0x02_0700
+            } else {
+                0x02_0000
+            },
+            bars: [self.bar_size(), 0, 0],
+            vectors: MSIX_VECTORS,
+            msix_table: 0x2000,
+            msix_pending: 0x3000,
+            generation: card.pcie_generation,
+            lanes: card.pcie_lanes,
+        }
+    }
+
+    fn read(&mut self, host: &mut Host, _bar: u8, offset: u64, data: &mut [u8]) {
+        self.read_init_segment(host, offset, data);
+    }
+
+    fn write(&mut self, host: &mut Host, _bar: u8, offset: u64, data: &[u8]) {
+        let result = if offset < init_segment::SIZE {
+            self.write_init_segment(host, offset, data)
+        } else {
+            self.write_uar(host, offset, data)
+        };
+        if let Err(text) = result {
+            host.report.violation(text);
+        }
+    }
+
+    fn is_doorbell(&self, _bar: u8, offset: u64) -> bool {
+        offset >= init_segment::SIZE
+            && offset.is_multiple_of(8)
+            && uar::SEND_DOORBELLS.contains(&(offset % 4096))
+    }
+
+    fn step(&mut self, host: &mut Host, port: &mut Port) -> bool {
+        self.step_time = None;
+        let mut busy = false;
+        if !host.faults.dead_firmware {
+            busy |= self.init_segment.tick();
+            if host.bus_master {
+                busy |= self.announce_page_request(host);
+                busy |= self.serve_commands(host);
+            }
+        }
+        busy |= self.watch_link(host);
+        if host.bus_master {
+            busy |= self.serve_send_queues(host, port);
+            busy |= self.flush_receive_queues(host);
+        }
+        busy |= self.serve_wire(host, port);
+        if busy {
+            self.finish_completions(host);
+        }
+        busy
+    }
+
+    fn reset(&mut self) {
+        *self = Mlx5::new(self.options.clone());
+    }
+
+    fn holder(&self, range: &Range<u64>) -> Option<String> {
+        let Resources {
+            eqs,
+            cqs,
+            sqs,
+            rqs,
+            mkeys,
+            ..
+        } = &self.live;
+        let object = None
+            .or_else(|| {
+                eqs.find(|eq| eq.ring.overlaps(range))
+                    .map(|id| (Kind::Eq, id))
+            })
+            .or_else(|| cqs.find(|cq| cq.overlaps(range)).map(|id| (Kind::Cq, id)))
+            .or_else(|| {
+                sqs.find(|sq| sq.queue.overlaps(range))
+                    .map(|id| (Kind::Sq, id))
+            })
+            .or_else(|| {
+                rqs.find(|rq| rq.queue.overlaps(range))
+                    .map(|id| (Kind::Rq, id))
+            })
+            .or_else(|| mkeys.holder(range).map(|id| (Kind::Mkey, id)));
+        let firmware =
+            self.pages.overlaps(range) || self.commands.overlaps(range, self.hca.is_enabled());
+        object
+            .map(objects::name)
+            .or_else(|| firmware.then(|| "firmware".to_owned()))
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        let mut leftovers = self.live.names();
+        if self.pages.held() != 0 {
+            leftovers.push(format!("{} firmware pages", self.pages.held()));
+        }
+        if self.hca.is_enabled() {
+            leftovers.push("the HCA is still enabled".to_owned());
+        }
+        leftovers
+    }
+
+    fn firmware_pages(&self) -> u64 {
+        self.pages.held()
+    }
+}
+
+impl Resources {
+    fn names(&self) -> Vec<String> {
+        let addresses = self
+            .l2_table
+            .iter()
+            .map(|(index, _)| format!("L2 table entry {index}"));
+        self.registry.names().chain(addresses).collect()
+    }
+}

@@ -1,0 +1,273 @@
+//! Object numbers, and which object depends on which.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Mlx5;
+use super::command::{Call, Outcome, Status, declined, ensure, violation};
+use super::layout::{general, object};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Uar,
+    Pd,
+    Td,
+    Eq,
+    Cq,
+    Mkey,
+    Sq,
+    Rq,
+    Rqt,
+    Tir,
+    Tis,
+    QCounter,
+    FlowTable,
+    FlowGroup,
+    FlowEntry,
+    FlowCounter,
+}
+
+impl Kind {
+    /// The name and first number. The numbers differ so that a mixed-up one is caught.
+    const fn describe(self) -> (&'static str, u32) {
+        match self {
+            Kind::Uar => ("UAR", 0x10),
+            Kind::Pd => ("PD", 0x140),
+            Kind::Td => ("transport domain", 0x180),
+            Kind::Eq => ("EQ", 0x10),
+            Kind::Cq => ("CQ", 0x400),
+            Kind::Mkey => ("mkey", 0x1000),
+            Kind::Sq => ("SQ", 0x800),
+            Kind::Rq => ("RQ", 0xc00),
+            Kind::Rqt => ("RQT", 0x1c0),
+            Kind::Tir => ("TIR", 0x200),
+            Kind::Tis => ("TIS", 0x280),
+            Kind::QCounter => ("queue counter", 1),
+            Kind::FlowTable => ("flow table", 0x300),
+            Kind::FlowGroup => ("flow group", 0x380),
+            Kind::FlowEntry => ("flow entry", 0),
+            Kind::FlowCounter => ("flow counter", 0x600),
+        }
+    }
+}
+
+pub type Object = (Kind, u32);
+
+pub fn name((kind, id): Object) -> String {
+    format!("{} {id:#x}", kind.describe().0)
+}
+
+struct Record {
+    uses: Vec<Object>,
+    users: usize,
+}
+
+#[derive(Default)]
+pub struct Registry {
+    records: BTreeMap<Object, Record>,
+    /// Numbers that were released, for reuse.
+    free: BTreeSet<Object>,
+}
+
+impl Registry {
+    pub fn contains(&self, object: Object) -> bool {
+        self.records.contains_key(&object)
+    }
+
+    pub fn require(&self, object: Object) -> Outcome {
+        ensure!(
+            self.contains(object),
+            BadResource,
+            "there is no {}",
+            name(object)
+        );
+        Ok(())
+    }
+
+    /// Numbers a new object that keeps `uses` alive, unless `limit` of its kind exist.
+    pub fn create(&mut self, kind: Kind, uses: &[Object], limit: u64) -> Outcome<u32> {
+        uses.iter().try_for_each(|&used| self.require(used))?;
+        let first = kind.describe().1;
+        let all = (kind, 0)..=(kind, u32::MAX);
+        let reused = self.free.range(all.clone()).next().map(|&(_, id)| id);
+        let fresh = self
+            .records
+            .range(all)
+            .next_back()
+            .map_or(first, |(&(_, id), _)| id + 1);
+        let id = reused.unwrap_or(fresh);
+        if u64::from(id - first) >= limit {
+            return Err(declined(Status::LimitExceeded));
+        }
+        self.free.remove(&(kind, id));
+        self.records.insert(
+            (kind, id),
+            Record {
+                uses: Vec::new(),
+                users: 0,
+            },
+        );
+        self.relink((kind, id), uses).map(|()| id)
+    }
+
+    /// Replaces what an object depends on.
+    pub fn relink(&mut self, object: Object, uses: &[Object]) -> Outcome {
+        uses.iter().try_for_each(|&used| self.require(used))?;
+        let record = self.records.get_mut(&object);
+        let before = record.map(|record| std::mem::replace(&mut record.uses, uses.to_vec()));
+        for &used in uses {
+            self.records
+                .entry(used)
+                .and_modify(|record| record.users += 1);
+        }
+        for used in before.unwrap_or_default() {
+            self.records
+                .entry(used)
+                .and_modify(|record| record.users -= 1);
+        }
+        Ok(())
+    }
+
+    pub fn destroy(&mut self, object: Object) -> Outcome {
+        self.require(object)?;
+        if self.records[&object].users != 0
+            && let Some((&user, _)) = self
+                .records
+                .iter()
+                .find(|(_, record)| record.uses.contains(&object))
+        {
+            return Err(violation(
+                Status::ResourceBusy,
+                format!("{} is in use by {}", name(object), name(user)),
+            ));
+        }
+        self.relink(object, &[])?;
+        self.records.remove(&object);
+        self.free.insert(object);
+        Ok(())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.records.keys().copied().map(name)
+    }
+}
+
+/// The state of every object of one kind, found by number without a search.
+pub struct Slab<T> {
+    first: u32,
+    slots: Vec<Option<T>>,
+}
+
+impl<T> Default for Slab<T> {
+    fn default() -> Slab<T> {
+        Slab {
+            first: 0,
+            slots: Vec::new(),
+        }
+    }
+}
+
+impl<T> Slab<T> {
+    /// The registry numbers upwards from a kind's first number, so the first `id` is the lowest.
+    pub fn insert(&mut self, id: u32, value: T) {
+        if self.slots.is_empty() {
+            self.first = id;
+        }
+        let at = (id - self.first) as usize;
+        if at >= self.slots.len() {
+            self.slots.resize_with(at + 1, || None);
+        }
+        self.slots[at] = Some(value);
+    }
+
+    #[inline]
+    pub fn get(&self, id: u32) -> Option<&T> {
+        self.slots
+            .get(id.wrapping_sub(self.first) as usize)?
+            .as_ref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.slots
+            .get_mut(id.wrapping_sub(self.first) as usize)?
+            .as_mut()
+    }
+
+    /// The object that a command names.
+    pub fn named(&mut self, kind: Kind, id: u32) -> Outcome<&mut T> {
+        self.get_mut(id).ok_or_else(|| {
+            violation(
+                Status::BadResource,
+                format!("there is no {}", name((kind, id))),
+            )
+        })
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<T> {
+        self.slots
+            .get_mut(id.wrapping_sub(self.first) as usize)?
+            .take()
+    }
+
+    /// A range that holds every number in use.
+    pub fn numbers(&self) -> std::ops::Range<u32> {
+        self.first..self.first + self.slots.len() as u32
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().flatten()
+    }
+
+    pub fn find(&self, wanted: impl Fn(&T) -> bool) -> Option<u32> {
+        self.numbers().find(|&id| self.get(id).is_some_and(&wanted))
+    }
+}
+
+impl Mlx5 {
+    /// Numbers a new object and puts the number in the reply.
+    pub(super) fn create(&mut self, call: &mut Call, kind: Kind, uses: &[Object]) -> Outcome<u32> {
+        let power = |field| 1u64 << self.caps.general(field);
+        let first = u64::from(kind.describe().1);
+        let limit = match kind {
+            Kind::Uar => (self.bar_size() >> self.log_uar_spacing()).saturating_sub(first),
+            Kind::Pd => power(general::log_max_pd),
+            Kind::Td => power(general::log_max_transport_domain),
+            Kind::Eq => power(general::log_max_eq).min(256 - first),
+            Kind::Cq => power(general::log_max_cq),
+            Kind::Mkey => power(general::log_max_mkey),
+            Kind::Sq => power(general::log_max_sq),
+            Kind::Rq => power(general::log_max_rq),
+            Kind::Rqt => power(general::log_max_rqt),
+            Kind::Tir => power(general::log_max_tir),
+            Kind::Tis => power(general::log_max_tis),
+            Kind::QCounter => self.caps.general(general::max_qp_cnt).min(255).into(),
+            Kind::FlowTable | Kind::FlowGroup | Kind::FlowEntry => u64::MAX,
+            Kind::FlowCounter => self.caps.general(general::max_flow_counter_15_0).into(),
+        };
+        let id = self
+            .live
+            .registry
+            .create(kind, uses, limit.min((1 << 24) - first))?;
+        object::id.set(call.output, id);
+        Ok(id)
+    }
+
+    pub(super) fn destroy(&mut self, call: &mut Call, kind: Kind) -> Outcome {
+        let id = object::id.get(call.input);
+        let live = &mut self.live;
+        live.registry.destroy((kind, id))?;
+        match kind {
+            Kind::Eq => _ = live.eqs.remove(id),
+            Kind::Cq => _ = live.cqs.remove(id),
+            Kind::Mkey => live.mkeys.remove(id),
+            Kind::Sq => _ = live.sqs.remove(id),
+            Kind::Rq => _ = live.rqs.remove(id),
+            Kind::Rqt => _ = live.rqts.remove(id),
+            Kind::Tir => _ = live.tirs.remove(id),
+            Kind::Tis => _ = live.tises.remove(id),
+            Kind::QCounter => _ = live.q_counters.remove(id),
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Host memory that firmware borrows.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::command::{Call, Outcome, ensure};
+use super::layout::{manage_pages_in, manage_pages_out, query_pages_out};
+use super::{Mlx5, eq};
+use crate::device::Host;
+use crate::layout::be64;
+
+const PAGE: u64 = 4096;
+/// The most pages that one command returns, so that a driver has to ask again.
+const RETURNED_AT_ONCE: usize = 4096;
+
+#[derive(Default)]
+pub struct Pages {
+    held: BTreeSet<u64>,
+    boot_owed: u32,
+    init_owed: u32,
+    /// The open run-time request; negative to give pages back.
+    request: i32,
+    announced: bool,
+}
+
+impl Pages {
+    pub fn demand(&mut self, boot: u32, init: u32) {
+        (self.boot_owed, self.init_owed) = (boot, init);
+    }
+
+    pub fn booted(&self) -> bool {
+        self.boot_owed == 0
+    }
+
+    pub fn satisfied(&self) -> bool {
+        self.booted() && self.init_owed == 0
+    }
+
+    /// Whether commands stall for want of pages.
+    pub fn starving(&self) -> bool {
+        self.announced && self.request > 0
+    }
+
+    pub fn withdraw_request(&mut self) {
+        self.request = 0;
+    }
+
+    pub fn held(&self) -> u64 {
+        self.held.len() as u64
+    }
+
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.held
+            .range(range.start & !(PAGE - 1)..range.end)
+            .next()
+            .is_some()
+    }
+
+    fn give(&mut self, call: &mut Call, count: u32) -> Outcome {
+        let owed = [self.boot_owed, self.init_owed, self.request.max(0) as u32];
+        let wanted = owed.into_iter().find(|&owed| owed != 0).unwrap_or(0);
+        ensure!(
+            (1..=wanted).contains(&count),
+            BadParameter,
+            "{count} pages were given, but firmware wants {wanted}"
+        );
+        let mut given = BTreeSet::new();
+        for entry in call.list(manage_pages_in::SIZE, count as usize, 8)? {
+            let page = be64(entry, 0);
+            ensure!(
+                page.is_multiple_of(PAGE),
+                BadParameter,
+                "page {page:#x} is not aligned to 4 KiB"
+            );
+            call.dma.check(page, PAGE as usize)?;
+            ensure!(
+                !self.held.contains(&page) && given.insert(page),
+                BadParameter,
+                "page {page:#x} was given twice"
+            );
+        }
+        self.held.append(&mut given);
+        if self.boot_owed != 0 {
+            self.boot_owed -= count;
+        } else if self.init_owed != 0 {
+            self.init_owed -= count;
+        } else {
+            self.request -= count as i32;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, call: &mut Call, count: u32, running: bool) -> Outcome {
+        ensure!(
+            count as i32 >= 0,
+            BadParameter,
+            "{} pages were asked back; the count has no sign",
+            count as i32
+        );
+        let spare = if running {
+            self.request.min(0).unsigned_abs() as usize
+        } else {
+            RETURNED_AT_ONCE
+        };
+        let room = call.room(manage_pages_out::SIZE, count as usize * 8)?;
+        let mut returned = 0;
+        for entry in room.chunks_exact_mut(8).take(spare) {
+            let Some(page) = self.held.pop_last() else {
+                break;
+            };
+            entry.copy_from_slice(&page.to_be_bytes());
+            returned += 1;
+        }
+        if running {
+            self.request += returned;
+        }
+        manage_pages_out::output_num_entries.set(call.output, returned as u32);
+        Ok(())
+    }
+}
+
+impl Mlx5 {
+    pub(super) fn query_pages(&mut self, call: &mut Call) -> Outcome {
+        let pages = &self.pages;
+        ensure!(
+            call.op_mod != 0,
+            BadParameter,
+            "op_mod must say boot, init or regular pages"
+        );
+        ensure!(
+            call.op_mod == 1 || pages.booted(),
+            BadSystemState,
+            "firmware lacks its boot pages"
+        );
+        let count =
+            [pages.boot_owed, pages.init_owed, pages.request as u32][call.op_mod as usize - 1];
+        query_pages_out::num_pages.set(call.output, count);
+        Ok(())
+    }
+
+    pub(super) fn manage_pages(&mut self, call: &mut Call) -> Outcome {
+        let count = manage_pages_in::input_num_entries.get(call.input);
+        match call.op_mod {
+            1 => self.pages.give(call, count),
+            2 => self.pages.take(call, count, self.hca.is_running()),
+            // The driver cannot give: firmware makes do.
+            _ => {
+                self.pages.request = self.pages.request.min(0);
+                Ok(())
+            }
+        }
+    }
+
+    /// Takes up an injected request, and posts its event once some queue listens.
+    pub(super) fn announce_page_request(&mut self, host: &mut Host) -> bool {
+        if self.hca.is_running()
+            && let Some(count) = host.faults.page_request.take()
+        {
+            self.pages.request = count.max(-(self.pages.held.len() as i32));
+            self.pages.announced = false;
+        }
+        if self.pages.request == 0 || self.pages.announced {
+            return false;
+        }
+        self.pages.announced = self.broadcast(
+            host,
+            eq::Event::PageRequest {
+                count: self.pages.request,
+            },
+        );
+        self.pages.announced
+    }
+}

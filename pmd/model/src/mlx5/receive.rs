@@ -1,0 +1,254 @@
+//! From the wire to a receive completion.
+
+use super::Mlx5;
+use super::cq::{self, Cqe, FLUSHED, LENGTH_ERROR, OPERATION_ERROR, PROTECTION_ERROR};
+use super::flow::Verdict;
+use super::layout::cqe;
+use super::rq::Misplaced;
+use super::tir::Pick;
+use super::work_queue::State;
+use crate::device::Host;
+use crate::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
+use crate::port::{Arrival, Port};
+
+/// The frames that one step takes from the wire.
+const BUDGET: usize = 256;
+const VLAN_TAG: std::ops::Range<usize> = 12..16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Wire(Arrival),
+    /// The function's own frame, from this transport domain.
+    Echo(Option<u32>),
+}
+
+impl Mlx5 {
+    pub(super) fn serve_wire(&mut self, host: &mut Host, port: &mut Port) -> bool {
+        let mut frame = std::mem::take(&mut self.frame);
+        let mut taken = 0;
+        while taken < BUDGET
+            && let Some(arrival) = port.peek(&mut frame)
+            && self.arrive(host, &frame, arrival)
+        {
+            port.consume();
+            taken += 1;
+        }
+        self.frame = frame;
+        taken != 0
+    }
+
+    /// Returns false if the frame has to wait.
+    #[inline]
+    fn arrive(&mut self, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
+        let open = self.physical.link_up && host.bus_master && self.hca.is_running();
+        if arrival == Arrival::Waits && !(open && self.live.steering.has_rules()) {
+            return false;
+        }
+        if !open {
+            host.report.counters.dropped_link_down += 1;
+            return true;
+        }
+        if !self.physical.fits(frame.len()) {
+            self.statistics.port.too_long += 1;
+            host.report.counters.dropped_oversize += 1;
+            return true;
+        }
+        if !self.vport_accepts(frame) {
+            host.report.counters.dropped_filtered += 1;
+        } else if !self.vport_fits(frame.len()) {
+            self.statistics.vport.receive_errors.add(frame.len());
+            host.report.counters.dropped_oversize += 1;
+        } else if !self.steer(host, frame, Source::Wire(arrival)) {
+            return false;
+        }
+        self.statistics
+            .port
+            .count_received(Cast::of(frame), frame.len());
+        true
+    }
+
+    /// Hands a frame that is being sent back to the function, if its filters match.
+    pub(super) fn echo(&mut self, host: &mut Host, frame: &[u8], transport_domain: Option<u32>) {
+        if self.vport_accepts(frame) {
+            self.steer(host, frame, Source::Echo(transport_domain));
+        }
+    }
+
+    /// Returns false if the frame has to wait, in which case nothing is counted.
+    #[inline]
+    fn steer(&mut self, host: &mut Host, frame: &[u8], source: Source) -> bool {
+        let headers = Headers::parse(frame);
+        let mut verdict = std::mem::take(&mut self.verdict);
+        self.live.steering.walk(frame, &headers, &mut verdict);
+        let taken = self.apply(host, frame, &headers, source, &mut verdict);
+        self.verdict = verdict;
+        taken
+    }
+
+    #[inline]
+    fn apply(
+        &mut self,
+        host: &mut Host,
+        frame: &[u8],
+        headers: &Headers,
+        source: Source,
+        verdict: &mut Verdict,
+    ) -> bool {
+        let cast = Cast::of(frame);
+        let live = &mut self.live;
+        verdict.picks.clear();
+        for tir in verdict.tirs.iter().filter_map(|&tirn| live.tirs.get(tirn)) {
+            if !matches!(source, Source::Echo(domain) if tir.blocks(domain, cast)) {
+                verdict.picks.extend(tir.pick(&live.rqts, frame, headers));
+            }
+        }
+        match source {
+            Source::Echo(_) if verdict.picks.is_empty() => return true,
+            Source::Echo(_) => host.report.counters.frames_echoed += 1,
+            Source::Wire(_) if verdict.picks.is_empty() => {
+                self.statistics.steering_misses += u64::from(verdict.missed);
+                host.report.counters.dropped_filtered += 1;
+            }
+            Source::Wire(Arrival::Waits) => {
+                if !verdict
+                    .picks
+                    .iter()
+                    .all(|pick| self.make_room(host, pick.rqn, frame.len(), headers))
+                {
+                    return false;
+                }
+            }
+            Source::Wire(Arrival::Passes) => {}
+        }
+        self.statistics.vport.received[cast as usize].add(frame.len());
+        self.live.steering.count(verdict, frame.len());
+        for pick in &verdict.picks {
+            if self.make_room(host, pick.rqn, frame.len(), headers) {
+                self.deliver(host, frame, headers, pick, verdict.flow_tag);
+            } else {
+                let counter_set = self.live.rqs.get(pick.rqn).map(|rq| rq.counter_set);
+                if let Some(count) = counter_set.and_then(|id| self.live.q_counters.get_mut(id)) {
+                    *count = count.wrapping_add(1);
+                }
+                host.report.counters.dropped_no_buffer += 1;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn make_room(&mut self, host: &mut Host, rqn: u32, len: usize, headers: &Headers) -> bool {
+        let Some(rq) = self.live.rqs.get_mut(rqn) else {
+            return false;
+        };
+        let Some(cq) = self.live.cqs.get_mut(rq.queue.cqn) else {
+            return false;
+        };
+        let stripped = if rq.strips_vlan && customer_tag(headers).is_some() {
+            VLAN_TAG.len()
+        } else {
+            0
+        };
+        rq.make_room(host, cq, len - stripped)
+    }
+
+    /// Writes a frame, for which there is room, and its completion.
+    #[inline]
+    fn deliver(
+        &mut self,
+        host: &mut Host,
+        frame: &[u8],
+        headers: &Headers,
+        pick: &Pick,
+        flow_tag: u32,
+    ) {
+        let timestamp = self.timestamp();
+        let live = &mut self.live;
+        let Some(rq) = live.rqs.get_mut(pick.rqn) else {
+            return;
+        };
+        let Some(cq) = live.cqs.get_mut(rq.queue.cqn) else {
+            return;
+        };
+        let mut entry = rq.completion(cq::RECEIVED);
+        describe(&mut entry, frame, headers, pick);
+        let mut data = frame;
+        if rq.strips_vlan
+            && let Some(tag) = customer_tag(headers)
+        {
+            cqe::vlan_stripped.set(&mut entry, 1);
+            cqe::vlan_info.set(&mut entry, tag.into());
+            self.untagged.clear();
+            self.untagged.extend_from_slice(&frame[..VLAN_TAG.start]);
+            self.untagged.extend_from_slice(&frame[VLAN_TAG.end..]);
+            data = &self.untagged;
+        }
+        if let Some(error @ (syndrome, _)) = host.faults.receive_error.take() {
+            host.report.counters.dropped_error += 1;
+            if matches!(syndrome, OPERATION_ERROR | PROTECTION_ERROR | FLUSHED) {
+                rq.queue.state = State::Error;
+            }
+            return rq.complete_in_error(host, cq, data.len(), error);
+        }
+        match rq.scatter(host.dma, &live.mkeys, data) {
+            Ok(()) => {
+                let reported = host
+                    .faults
+                    .receive_length
+                    .take()
+                    .unwrap_or(data.len() as u32);
+                let (byte_count, advance) = rq.consume(host, data.len(), reported);
+                cqe::byte_cnt.set(&mut entry, byte_count);
+                cqe::timestamp.set64(&mut entry, timestamp);
+                cqe::flow_tag.set(&mut entry, flow_tag);
+                cq.push_frame(host, entry, advance, rq.rqn);
+                host.report.counters.frames_received += 1;
+            }
+            Err(Misplaced::TooLong) => {
+                self.statistics.buffer_too_small += 1;
+                host.report.counters.dropped_oversize += 1;
+                rq.complete_in_error(host, cq, data.len(), (LENGTH_ERROR, 0));
+            }
+            Err(Misplaced::Denied(error)) => {
+                host.report.counters.dropped_error += 1;
+                rq.fail(host, error);
+                rq.complete_in_error(host, cq, data.len(), (PROTECTION_ERROR, 0));
+            }
+        }
+    }
+}
+
+fn customer_tag(headers: &Headers) -> Option<u16> {
+    headers
+        .vlan
+        .filter(|&(kind, _)| kind == CUSTOMER_VLAN)
+        .map(|(_, tag)| tag)
+}
+
+/// Fills in what the parser and the hash found.
+#[inline]
+fn describe(entry: &mut Cqe, frame: &[u8], headers: &Headers, pick: &Pick) {
+    cqe::l2_ok.set(entry, 1);
+    cqe::rss_hash_result.set(entry, pick.hash);
+    cqe::rss_ip_type.set(entry, pick.ip_type);
+    cqe::rss_l4_type.set(entry, pick.l4_type);
+    let Some(ip) = &headers.ip else { return };
+    let checksums = ip.verify(frame);
+    cqe::l3_hdr_type.set(entry, if ip.v6 { 1 } else { 2 });
+    cqe::ip_frag.set(entry, ip.fragment.into());
+    cqe::ip_ext_opts.set(entry, ip.has_options().into());
+    cqe::l3_ok.set(entry, checksums.ip_ok.into());
+    cqe::l4_ok.set(entry, checksums.transport_ok.into());
+    cqe::check_sum.set(entry, checksums.sum.into());
+    if ip.has_ports {
+        let segment = &frame[ip.payload..ip.end];
+        let kind = match ip.protocol {
+            // Without an acknowledgement; only an acknowledgement; one with data.
+            TCP if segment[13] & 0x10 == 0 => 1,
+            TCP if segment.len() <= usize::from(segment[12] >> 4) * 4 => 3,
+            TCP => 4,
+            _ => 2,
+        };
+        cqe::l4_hdr_type.set(entry, kind);
+    }
+}

@@ -1,0 +1,390 @@
+//! Receive queues: their commands, and placing a frame in their buffers.
+
+use super::Mlx5;
+use super::command::{Call, Outcome, ensure, not_modelled};
+use super::cq::{self, Cq, Cqe};
+use super::layout::{
+    cqe, create_rq_in, data_segment, general, modify_rq_in, next_segment, object, rqc, wq,
+};
+use super::mkey::{Denied, Keys, TERMINATOR};
+use super::objects::{Kind, Object};
+use super::work_queue::{State, WorkQueue};
+use crate::device::Host;
+use crate::iommu::{Dma, Unmapped};
+
+const SEGMENT: usize = data_segment::SIZE;
+/// Flags in a striding queue's `byte_cnt`, above the count of strides and the length.
+const FILLER: u32 = 1 << 31;
+/// Bits of MODIFY_RQ's mask.
+const MODIFY_VLAN_STRIPPING: u64 = 1 << 1;
+const MODIFY_COUNTER_SET: u64 = 1 << 3;
+
+/// A queue whose every request is one large buffer, which frames fill stride by stride.
+#[derive(Clone, Copy)]
+struct Strides {
+    log_size: u32,
+    count: u32,
+}
+
+pub struct Rq {
+    pub queue: WorkQueue,
+    pub rqn: u32,
+    pub strips_vlan: bool,
+    /// Zero for none.
+    pub counter_set: u32,
+    linked: bool,
+    strides: Option<Strides>,
+    /// The current request of a linked list.
+    head: u16,
+    next_stride: u32,
+}
+
+/// Why a frame was not placed.
+pub enum Misplaced {
+    TooLong,
+    Denied(Denied),
+}
+
+impl<E: Into<Denied>> From<E> for Misplaced {
+    fn from(error: E) -> Misplaced {
+        Misplaced::Denied(error.into())
+    }
+}
+
+impl Rq {
+    /// The current request: its index in a linked list, else the consumer counter.
+    #[inline]
+    fn current(&self) -> u16 {
+        if self.linked {
+            self.head
+        } else {
+            self.queue.consumer
+        }
+    }
+
+    #[inline]
+    fn request(&self) -> u64 {
+        self.queue.ring.entry(self.current().into())
+    }
+
+    #[cold]
+    pub fn fail(&mut self, host: &mut Host, text: impl std::fmt::Display) {
+        host.report
+            .violation(format_args!("RQ {:#x}: {text}", self.rqn));
+        self.queue.state = State::Error;
+    }
+
+    /// Whether a request is posted. The record is read only when the known ones are used up.
+    #[inline]
+    fn has_request(&mut self, host: &mut Host) -> bool {
+        let queue = &mut self.queue;
+        if queue.producer != queue.consumer {
+            return true;
+        }
+        let text = match host.dma.acquire(queue.record.0).map(|word| word as u16) {
+            Ok(recorded)
+                if u32::from(recorded.wrapping_sub(queue.consumer)) <= queue.ring.entries() =>
+            {
+                queue.producer = recorded;
+                return recorded != queue.consumer;
+            }
+            Ok(recorded) => format!(
+                "the record says {recorded} after {} requests, more than the ring holds",
+                queue.consumer
+            ),
+            Err(error) => error.to_string(),
+        };
+        queue.flushes = false;
+        self.fail(host, text);
+        false
+    }
+
+    /// The strides that a frame takes, if the queue is striding and a request can hold it.
+    #[inline]
+    fn strides_for(&self, len: usize) -> Option<u32> {
+        let strides = self.strides?;
+        Some(len.div_ceil(1 << strides.log_size) as u32).filter(|&needed| needed <= strides.count)
+    }
+
+    /// Whether a frame can be placed now. Strides too few for it are given up with a filler.
+    #[inline]
+    pub fn make_room(&mut self, host: &mut Host, cq: &mut Cq, len: usize) -> bool {
+        if self.queue.state != State::Ready || !self.has_request(host) {
+            return false;
+        }
+        if self
+            .strides_for(len)
+            .is_some_and(|needed| needed > self.strides_left())
+        {
+            let mut filler = self.completion(cq::RECEIVED);
+            cqe::byte_cnt.set(&mut filler, FILLER | self.strides_left() << 16);
+            self.next_request(host);
+            cq.push(host, filler);
+            return self.queue.state == State::Ready && self.has_request(host);
+        }
+        true
+    }
+
+    fn strides_left(&self) -> u32 {
+        self.strides
+            .map_or(0, |strides| strides.count - self.next_stride)
+    }
+
+    /// A completion for the current position.
+    #[inline]
+    pub fn completion(&self, opcode: u32) -> Cqe {
+        if self.strides.is_none() {
+            return self.queue.completion(opcode, self.current());
+        }
+        let mut entry = self.queue.completion(opcode, self.next_stride as u16);
+        cqe::wqe_id.set(&mut entry, self.current().into());
+        entry
+    }
+
+    /// Writes a frame into the current request.
+    #[inline]
+    pub fn scatter(&self, dma: Dma, keys: &Keys, mut frame: &[u8]) -> Result<(), Misplaced> {
+        let first = if self.linked || self.strides.is_some() {
+            next_segment::SIZE
+        } else {
+            0
+        };
+        let mut skip = self
+            .strides
+            .map_or(0, |strides| (self.next_stride as usize) << strides.log_size);
+        if self.strides.is_some() && self.strides_for(frame.len()).is_none() {
+            return Err(Misplaced::TooLong);
+        }
+        let request = self.request();
+        for offset in (first..self.queue.ring.stride()).step_by(SEGMENT) {
+            let mut segment = [0; SEGMENT];
+            dma.read(request + offset as u64, &mut segment)?;
+            let key = data_segment::lkey.get(&segment);
+            if key == TERMINATOR {
+                break;
+            }
+            let size = match data_segment::byte_count.get(&segment) {
+                0 => 1 << 31,
+                count => count as usize,
+            };
+            let skipped = skip.min(size);
+            skip -= skipped;
+            let (piece, rest) = frame.split_at(frame.len().min(size - skipped));
+            let address = data_segment::addr
+                .get64(&segment)
+                .wrapping_add(skipped as u64);
+            keys.write(dma, self.queue.domain, key, address, piece)?;
+            frame = rest;
+            if frame.is_empty() {
+                return Ok(());
+            }
+        }
+        Err(Misplaced::TooLong)
+    }
+
+    /// Uses up the room of a frame. Returns its `byte_cnt` for a reported length, and how far
+    /// `wqe_counter` moves on.
+    #[inline]
+    pub fn consume(&mut self, host: &mut Host, len: usize, reported: u32) -> (u32, u16) {
+        if self.strides.is_none() {
+            self.next_request(host);
+            return (reported, 1);
+        }
+        let used = self.strides_for(len).unwrap_or(self.strides_left());
+        self.next_stride += used;
+        if self.strides_left() == 0 {
+            self.next_request(host);
+        }
+        (used << 16 | reported & 0xffff, used as u16)
+    }
+
+    #[inline]
+    fn next_request(&mut self, host: &mut Host) {
+        if self.linked {
+            match self.link(host.dma) {
+                Ok(next) if next < self.queue.ring.entries() => self.head = next as u16,
+                Ok(next) => self.fail(
+                    host,
+                    format_args!("a request links to {next}, outside the ring"),
+                ),
+                Err(error) => self.fail(host, error),
+            }
+        }
+        self.queue.consumer = self.queue.consumer.wrapping_add(1);
+        self.next_stride = 0;
+    }
+
+    fn link(&self, dma: Dma) -> Result<u32, Unmapped> {
+        let mut segment = [0; next_segment::SIZE];
+        dma.read(self.request(), &mut segment)
+            .map(|()| next_segment::next_wqe_index.get(&segment))
+    }
+
+    /// Uses up the room of a frame with an error completion.
+    pub fn complete_in_error(
+        &mut self,
+        host: &mut Host,
+        cq: &mut Cq,
+        len: usize,
+        (syndrome, vendor): (u8, u8),
+    ) {
+        let mut entry = self.completion(cq::RECEIVE_ERROR);
+        cqe::byte_cnt.set(&mut entry, self.consume(host, len, 0).0);
+        cqe::syndrome.set(&mut entry, syndrome.into());
+        cqe::vendor_err_synd.set(&mut entry, vendor.into());
+        cqe::qpn.set(&mut entry, self.rqn);
+        cq.push(host, entry);
+    }
+
+    fn uses(&self, counter_set: u32) -> Vec<Object> {
+        // Linux's drop queue names PD 0, which it never allocated.
+        let optional = [
+            (Kind::Pd, self.queue.domain.pd),
+            (Kind::QCounter, counter_set),
+        ];
+        optional
+            .into_iter()
+            .filter(|&(_, id)| id != 0)
+            .chain([(Kind::Cq, self.queue.cqn)])
+            .collect()
+    }
+}
+
+impl Mlx5 {
+    fn read_strides(&self, ring: &[u8]) -> Outcome<Strides> {
+        let caps = &self.caps;
+        ensure!(
+            caps.has(general::striding_rq),
+            BadParameter,
+            "this card has no striding receive queues"
+        );
+        let log_size = wq::log_wqe_stride_size.get(ring) + 6;
+        let sizes = caps.general(general::log_min_stride_sz_rq)
+            ..=caps.general(general::log_max_stride_sz_rq);
+        ensure!(
+            sizes.contains(&log_size),
+            BadParameter,
+            "this card has no strides of 2^{log_size} bytes"
+        );
+        // The field is signed, and counts from 2^9.
+        let log_count = (wq::log_wqe_num_of_strides.get(ring) + 9) % 16;
+        let log_count = if log_count == 0 { 16 } else { log_count };
+        let fewest = if caps.has(general::ext_stride_num_range) {
+            3
+        } else {
+            9
+        };
+        ensure!(
+            log_count >= fewest,
+            BadParameter,
+            "this card cannot have 2^{log_count} strides in a request"
+        );
+        Ok(Strides {
+            log_size,
+            count: 1 << log_count,
+        })
+    }
+
+    pub(super) fn create_rq(&mut self, call: &mut Call) -> Outcome {
+        let context = &call.input[create_rq_in::ctx..];
+        let ring = &context[rqc::ring..];
+        let kind = wq::wq_type.get(ring);
+        ensure!(kind <= 3, BadParameter, "there is no queue type {kind}");
+        let linked = kind & 1 == 0;
+        let strides = (kind & 2 != 0)
+            .then(|| self.read_strides(ring))
+            .transpose()?;
+        let stride = 1 << wq::log_wq_stride.get(ring);
+        let least = if linked || strides.is_some() {
+            2 * SEGMENT
+        } else {
+            SEGMENT
+        };
+        let most = self.caps.general(general::max_wqe_sz_rq).min(4096) as usize;
+        ensure!(
+            (least..=most).contains(&stride),
+            BadParameter,
+            "requests of this type have {least} to {most} bytes, not {stride}"
+        );
+        let mut rq = Rq {
+            queue: self.read_work_queue(call)?,
+            rqn: 0,
+            strips_vlan: !rqc::vsd.is_set(context),
+            counter_set: rqc::counter_set_id.get(context),
+            linked,
+            strides,
+            head: 0,
+            next_stride: 0,
+        };
+        rq.rqn = self.create(call, Kind::Rq, &rq.uses(rq.counter_set))?;
+        self.live.rqs.insert(rq.rqn, rq);
+        Ok(())
+    }
+
+    pub(super) fn modify_rq(&mut self, call: &mut Call) -> Outcome {
+        let rq = self
+            .live
+            .rqs
+            .named(Kind::Rq, modify_rq_in::rqn.get(call.input))?;
+        let context = &call.input[modify_rq_in::ctx..];
+        let selected = modify_rq_in::modify_bitmask.get64(call.input);
+        if selected & !(MODIFY_VLAN_STRIPPING | MODIFY_COUNTER_SET) != 0 {
+            return Err(not_modelled(format!("fields {selected:#x}")));
+        }
+        let mut counter_set = rq.counter_set;
+        if selected & MODIFY_COUNTER_SET != 0 {
+            ensure!(
+                self.caps.has(general::modify_rq_counter_set_id),
+                BadParameter,
+                "this card cannot change a counter set"
+            );
+            counter_set = rqc::counter_set_id.get(context);
+        }
+        let uses = rq.uses(counter_set);
+        uses.iter()
+            .try_for_each(|&used| self.live.registry.require(used))?;
+        if rq
+            .queue
+            .transition(call, modify_rq_in::rq_state.get(call.input))?
+        {
+            (rq.head, rq.next_stride) = (0, 0);
+        }
+        if selected & MODIFY_VLAN_STRIPPING != 0 {
+            rq.strips_vlan = !rqc::vsd.is_set(context);
+        }
+        rq.counter_set = counter_set;
+        self.live.registry.relink((Kind::Rq, rq.rqn), &uses)
+    }
+
+    pub(super) fn query_rq(&mut self, call: &mut Call) -> Outcome {
+        let rq = self.live.rqs.named(Kind::Rq, object::id.get(call.input))?;
+        let context = rq.queue.query(call);
+        rqc::vsd.set(context, (!rq.strips_vlan).into());
+        rqc::counter_set_id.set(context, rq.counter_set);
+        Ok(())
+    }
+
+    /// Hands back the requests of queues in the error state.
+    pub(super) fn flush_receive_queues(&mut self, host: &mut Host) -> bool {
+        let mut busy = false;
+        for rq in self
+            .live
+            .rqs
+            .values_mut()
+            .filter(|rq| rq.queue.state == State::Error)
+        {
+            let Some(cq) = self.live.cqs.get_mut(rq.queue.cqn) else {
+                continue;
+            };
+            for _ in 0..rq.queue.ring.entries() {
+                if !rq.queue.flushes || !rq.has_request(host) {
+                    break;
+                }
+                // A frame too long for any request takes the rest of this one.
+                rq.complete_in_error(host, cq, i32::MAX as usize, (cq::FLUSHED, 0));
+                busy = true;
+            }
+        }
+        busy
+    }
+}

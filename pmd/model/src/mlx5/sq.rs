@@ -1,0 +1,177 @@
+//! Send queues: their commands and their doorbells.
+
+use super::Mlx5;
+use super::command::{Call, Outcome, ensure, not_modelled};
+use super::layout::{
+    control_segment, create_sq_in, create_tis_in, ethernet, modify_sq_in, object, sqc, tisc, wq,
+};
+use super::objects::Kind;
+use super::work_queue::{State, WorkQueue};
+use crate::iommu::Dma;
+
+const CYCLIC: u32 = 1;
+pub const BLOCK: usize = 64;
+pub const SEGMENT: usize = 16;
+/// The count of a request's segments has six bits.
+pub const MAX_SEGMENTS: usize = 63;
+
+/// Values of the `wqe_inline_mode` capability.
+const INLINE_BY_VPORT: u32 = 1;
+const INLINE_NOT_REQUIRED: u32 = 2;
+
+pub struct Sq {
+    pub queue: WorkQueue,
+    pub sqn: u32,
+    pub uar: u32,
+    /// That of its TIS. A queue without one cannot send frames.
+    pub transport_domain: Option<u32>,
+    /// The end of the last request that a completion has covered.
+    pub released: u16,
+    /// Where a multi-packet request that waits for the wire goes on, and its frames so far.
+    pub resume: Option<(usize, u64)>,
+    /// The request being executed.
+    pub request: [u8; (MAX_SEGMENTS + 1) * SEGMENT],
+}
+
+/// The blocks that a request takes. One that claims no segment still takes its first.
+pub fn blocks(control: &[u8]) -> u16 {
+    (control_segment::ds.get(control) as usize & MAX_SEGMENTS)
+        .div_ceil(BLOCK / SEGMENT)
+        .max(1) as u16
+}
+
+impl Sq {
+    /// Opens the queue up to the end of the request that `doorbell` starts.
+    pub fn ring_doorbell(&mut self, dma: Dma, doorbell: &[u8]) -> Result<(), String> {
+        let queue = &mut self.queue;
+        if queue.state == State::Reset {
+            return Err("a doorbell was rung in the reset state".into());
+        }
+        let index = control_segment::index.get(doorbell) as u16;
+        let end = index.wrapping_add(blocks(doorbell));
+        if end == queue.producer {
+            return Ok(());
+        }
+        let ahead = |counter: u16| u32::from(counter.wrapping_sub(self.released));
+        let size = queue.ring.entries();
+        if ahead(end) > size || ahead(end) < ahead(queue.producer) {
+            return Err(format!(
+                "the doorbell names block {index}, but the ring has {size} and completions reach only {}",
+                self.released
+            ));
+        }
+        let recorded = dma
+            .acquire(queue.record.0 + 4)
+            .map_err(|error| error.to_string())? as u16;
+        if ahead(recorded) < ahead(end) || ahead(recorded) > size {
+            return Err(format!(
+                "the doorbell's request ends at block {end}, but the record says {recorded}"
+            ));
+        }
+        let mut posted = [0; 8];
+        dma.read(queue.ring.entry(index.into()), &mut posted)
+            .map_err(|error| error.to_string())?;
+        if posted != doorbell {
+            return Err(format!(
+                "the doorbell differs from the start of the request at block {index}"
+            ));
+        }
+        queue.producer = end;
+        Ok(())
+    }
+}
+
+impl Mlx5 {
+    /// Whether a frame's L2 header must be inline. The vport, when asked, says so.
+    #[inline]
+    pub(super) fn needs_inline_header(&self) -> bool {
+        self.caps.ethernet(ethernet::wqe_inline_mode) != INLINE_NOT_REQUIRED
+    }
+
+    pub(super) fn create_tis(&mut self, call: &mut Call) -> Outcome {
+        let domain = tisc::transport_domain
+            .at(create_tis_in::ctx)
+            .get(call.input);
+        let tisn = self.create(call, Kind::Tis, &[(Kind::Td, domain)])?;
+        self.live.tises.insert(tisn, domain);
+        Ok(())
+    }
+
+    pub(super) fn create_sq(&mut self, call: &mut Call) -> Outcome {
+        let context = &call.input[create_sq_in::ctx..];
+        let ring = &context[sqc::ring..];
+        ensure!(
+            wq::wq_type.get(ring) == CYCLIC,
+            BadParameter,
+            "a send queue is cyclic"
+        );
+        ensure!(
+            wq::log_wq_stride.get(ring) == BLOCK.ilog2(),
+            BadParameter,
+            "a send queue's stride is 64 bytes"
+        );
+        ensure!(
+            sqc::tis_lst_sz.get(context) <= 1,
+            BadParameter,
+            "a send queue has at most one TIS"
+        );
+        let tis = sqc::tis_lst_sz
+            .is_set(context)
+            .then(|| sqc::tis_num_0.get(context));
+        if tis.is_some() && self.caps.ethernet(ethernet::wqe_inline_mode) == INLINE_BY_VPORT {
+            ensure!(
+                sqc::min_wqe_inline_mode.is_set(context),
+                BadParameter,
+                "min_wqe_inline_mode is below the vport's, which is L2"
+            );
+        }
+        let queue = self.read_work_queue(call)?;
+        let uar = wq::uar_page.get(ring);
+        let mut uses = vec![
+            (Kind::Cq, queue.cqn),
+            (Kind::Pd, queue.domain.pd),
+            (Kind::Uar, uar),
+        ];
+        uses.extend(tis.map(|tisn| (Kind::Tis, tisn)));
+        let sqn = self.create(call, Kind::Sq, &uses)?;
+        let transport_domain = tis.and_then(|tisn| self.live.tises.get(tisn)).copied();
+        let sq = Sq {
+            queue,
+            sqn,
+            uar,
+            transport_domain,
+            released: 0,
+            resume: None,
+            request: [0; _],
+        };
+        self.live.sqs.insert(sqn, Box::new(sq));
+        Ok(())
+    }
+
+    pub(super) fn modify_sq(&mut self, call: &mut Call) -> Outcome {
+        let sq = self
+            .live
+            .sqs
+            .named(Kind::Sq, modify_sq_in::sqn.get(call.input))?;
+        let selected = modify_sq_in::modify_bitmask.get64(call.input);
+        if selected != 0 {
+            return Err(not_modelled(format!("fields {selected:#x}")));
+        }
+        if sq
+            .queue
+            .transition(call, modify_sq_in::sq_state.get(call.input))?
+        {
+            (sq.released, sq.resume) = (0, None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn query_sq(&mut self, call: &mut Call) -> Outcome {
+        self.live
+            .sqs
+            .named(Kind::Sq, object::id.get(call.input))?
+            .queue
+            .query(call);
+        Ok(())
+    }
+}

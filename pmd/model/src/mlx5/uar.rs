@@ -1,0 +1,84 @@
+//! Doorbell pages.
+
+use std::ops::Range;
+
+use super::Mlx5;
+use super::layout::{cq_doorbell, eq_doorbell, general};
+use crate::device::Host;
+
+const ARM_CQ: u64 = 0x20;
+const ARM_EQ: u64 = 0x40;
+const UPDATE_EQ: u64 = 0x48;
+/// Four BlueFlame registers, each of two halves that start with a doorbell.
+pub const SEND_DOORBELLS: Range<u64> = 0x800..0x1000;
+const HALF_REGISTER: u64 = 0x100;
+
+impl Mlx5 {
+    pub(super) fn log_uar_spacing(&self) -> u32 {
+        if self.caps.has(general::uar_4k) {
+            12
+        } else {
+            12 + self.caps.general(general::log_uar_page_sz).min(32)
+        }
+    }
+
+    pub(super) fn write_uar(
+        &mut self,
+        host: &mut Host,
+        offset: u64,
+        data: &[u8],
+    ) -> Result<(), String> {
+        // A driver may cut DMA under queues that other threads still ring.
+        if !host.bus_master {
+            return Ok(());
+        }
+        let spacing = self.log_uar_spacing();
+        let (uar, register) = ((offset >> spacing) as u32, offset & ((1 << spacing) - 1));
+        let stranger = |kind, id| {
+            format!(
+                "a doorbell at {offset:#x}, in UAR {uar:#x}, names {kind} {id:#x}, which is not on that UAR"
+            )
+        };
+        match (register, data.len()) {
+            (ARM_CQ, 8) => {
+                let cqn = cq_doorbell::cqn.get(data);
+                let cq = self
+                    .live
+                    .cqs
+                    .get_mut(cqn)
+                    .filter(|cq| cq.uar == uar)
+                    .ok_or_else(|| stranger("CQ", cqn))?;
+                cq.arm(cq_doorbell::consumer.get(data));
+                self.finish_completions(host);
+                Ok(())
+            }
+            (ARM_EQ | UPDATE_EQ, 4) => {
+                let eqn = eq_doorbell::eqn.get(data);
+                let eq = self
+                    .live
+                    .eqs
+                    .get_mut(eqn)
+                    .filter(|eq| eq.uar == uar)
+                    .ok_or_else(|| stranger("EQ", eqn))?;
+                eq.report_consumed(host, eq_doorbell::consumer.get(data), register == ARM_EQ)
+            }
+            (_, 8)
+                if SEND_DOORBELLS.contains(&register) && register.is_multiple_of(HALF_REGISTER) =>
+            {
+                let sqn = super::layout::control_segment::sqn.get(data);
+                let sq = self
+                    .live
+                    .sqs
+                    .get_mut(sqn)
+                    .filter(|sq| sq.uar == uar)
+                    .ok_or_else(|| stranger("SQ", sqn))?;
+                host.report.counters.doorbells += 1;
+                sq.ring_doorbell(host.dma, data)
+                    .map_err(|text| format!("SQ {sqn:#x}: {text}"))
+            }
+            (_, len) => Err(format!(
+                "{len} bytes at {register:#x} of UAR {uar:#x} are no doorbell; each is one store"
+            )),
+        }
+    }
+}

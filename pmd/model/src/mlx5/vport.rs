@@ -1,0 +1,216 @@
+//! The function's virtual port: its address, its MTU and what it lets in.
+
+use super::Mlx5;
+use super::command::{Call, Outcome, ensure};
+use super::layout::{
+    delete_l2_table_entry_in, general, modify_nic_vport_context_in as modify,
+    nic_vport_context as context, query_nic_vport_context_in, query_nic_vport_context_out,
+    query_vport_state_out, set_l2_table_entry_in,
+};
+use super::physical_port::{CHECK_SEQUENCE, DEFAULT_MTU, MTUS};
+use crate::frame::Cast;
+use crate::layout::array;
+
+/// An entry of an address list: a MAC address after two reserved bytes, or a VLAN.
+type Listed = [u8; 8];
+
+const UNICAST_LIST: usize = 0;
+const MULTICAST_LIST: usize = 1;
+
+pub struct Vport {
+    mac: [u8; 6],
+    mtu: u32,
+    roce: bool,
+    all_unicast: bool,
+    all_multicast: bool,
+    all: bool,
+    /// Unicast addresses, multicast addresses and VLANs. VLANs filter nothing.
+    lists: [Vec<Listed>; 3],
+}
+
+impl Vport {
+    pub fn new(mac: [u8; 6]) -> Vport {
+        Vport {
+            mac,
+            mtu: DEFAULT_MTU,
+            roce: false,
+            all_unicast: false,
+            all_multicast: false,
+            all: false,
+            lists: Default::default(),
+        }
+    }
+
+    fn lists(&self, list: usize, address: [u8; 6]) -> bool {
+        self.lists[list].iter().any(|listed| listed[2..] == address)
+    }
+}
+
+impl Mlx5 {
+    /// A virtual function's MTU has no effect: only its physical function's counts.
+    #[inline]
+    pub(super) fn vport_fits(&self, len: usize) -> bool {
+        self.options.vf || len + CHECK_SEQUENCE <= self.vport.mtu as usize
+    }
+
+    #[inline]
+    pub(super) fn vport_accepts(&self, frame: &[u8]) -> bool {
+        let vport = &self.vport;
+        let unicast = Cast::of(frame) == Cast::Unicast;
+        let promiscuous = vport.all
+            || if unicast {
+                vport.all_unicast
+            } else {
+                vport.all_multicast
+            };
+        if promiscuous && (!self.options.vf || self.options.trusted) {
+            return true;
+        }
+        let address = array(frame, 0);
+        if !unicast {
+            return vport.lists(MULTICAST_LIST, address);
+        }
+        let switched = !self.manages_l2_table()
+            || self
+                .live
+                .l2_table
+                .iter()
+                .any(|&(_, known)| known == address);
+        switched && (address == vport.mac || vport.lists(UNICAST_LIST, address))
+    }
+
+    fn manages_l2_table(&self) -> bool {
+        self.caps.has(general::eswitch_manager) && self.caps.has(general::log_max_l2_table)
+    }
+
+    pub(super) fn query_vport_state(&mut self, call: &mut Call) -> Outcome {
+        query_vport_state_out::admin_state.set(call.output, 1);
+        query_vport_state_out::state.set(call.output, self.physical.link_up.into());
+        Ok(())
+    }
+
+    pub(super) fn query_nic_vport_context(&mut self, call: &mut Call) -> Outcome {
+        let list_type = query_nic_vport_context_in::allowed_list_type.get(call.input);
+        let vport = &self.vport;
+        ensure!(
+            (list_type as usize) < vport.lists.len(),
+            BadParameter,
+            "there is no list type {list_type}"
+        );
+        let list = &vport.lists[list_type as usize];
+        let [a, b, c, d, e, f] = self.options.mac();
+        let guid = u64::from_be_bytes([a, b, c, 0xff, 0xfe, d, e, f]);
+        let reply = &mut call.output[query_nic_vport_context_out::ctx..];
+        context::min_wqe_inline_mode.set(reply, self.needs_inline_header().into());
+        context::roce_en.set(reply, vport.roce.into());
+        context::mtu.set(reply, vport.mtu);
+        for field in [
+            context::system_image_guid,
+            context::port_guid,
+            context::node_guid,
+        ] {
+            field.set64(reply, guid);
+        }
+        context::promisc_uc.set(reply, vport.all_unicast.into());
+        context::promisc_mc.set(reply, vport.all_multicast.into());
+        context::promisc_all.set(reply, vport.all.into());
+        context::allowed_list_type.set(reply, list_type);
+        context::allowed_list_size.set(reply, list.len() as u32);
+        context::permanent_address.bytes_mut(reply)[2..].copy_from_slice(&vport.mac);
+        // The list goes as far as the driver left room for it.
+        for (room, listed) in reply[context::SIZE..]
+            .chunks_exact_mut(size_of::<Listed>())
+            .zip(list)
+        {
+            room.copy_from_slice(listed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn modify_nic_vport_context(&mut self, call: &mut Call) -> Outcome {
+        let wanted = &call.input[modify::ctx..];
+        let selected = |field: crate::layout::Field| field.is_set(call.input);
+        let mtu = context::mtu.get(wanted);
+        ensure!(
+            !selected(modify::mtu) || MTUS.contains(&mtu),
+            BadParameter,
+            "an MTU of {mtu} is outside {MTUS:?}"
+        );
+        let mac: [u8; 6] = array(context::permanent_address.bytes(wanted), 2);
+        ensure!(
+            !selected(modify::permanent_address) || mac[0] & 1 == 0,
+            BadParameter,
+            "the address is not unicast"
+        );
+        if selected(modify::addresses_list) {
+            let (list_type, size) = (
+                context::allowed_list_type.get(wanted) as usize,
+                context::allowed_list_size.get(wanted),
+            );
+            let limits = [
+                general::log_max_current_uc_list,
+                general::log_max_current_mc_list,
+                general::log_max_vlan_list,
+            ];
+            ensure!(
+                list_type < limits.len(),
+                BadParameter,
+                "there is no list type {list_type}"
+            );
+            ensure!(
+                size <= 1 << self.caps.general(limits[list_type]),
+                BadParameter,
+                "a list of {size} is too long"
+            );
+            let list = call.list(modify::SIZE, size as usize, size_of::<Listed>())?;
+            self.vport.lists[list_type] = list.map(|listed| array(listed, 0)).collect();
+        }
+        let vport = &mut self.vport;
+        if selected(modify::mtu) {
+            vport.mtu = mtu;
+        }
+        if selected(modify::permanent_address) {
+            vport.mac = mac;
+        }
+        if selected(modify::roce_en) {
+            vport.roce = context::roce_en.is_set(wanted);
+        }
+        if selected(modify::promisc) {
+            vport.all_unicast = context::promisc_uc.is_set(wanted);
+            vport.all_multicast = context::promisc_mc.is_set(wanted);
+            vport.all = context::promisc_all.is_set(wanted);
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_l2_table_entry(&mut self, call: &mut Call) -> Outcome {
+        ensure!(
+            self.manages_l2_table(),
+            BadOpcode,
+            "only the switch's manager has an L2 table"
+        );
+        let index = set_l2_table_entry_in::table_index.get(call.input);
+        ensure!(
+            index < 1 << self.caps.general(general::log_max_l2_table),
+            BadIndex,
+            "index {index} is outside the table"
+        );
+        self.live.l2_table.retain(|&(known, _)| known != index);
+        self.live.l2_table.push((
+            index,
+            array(set_l2_table_entry_in::mac_address.bytes(call.input), 2),
+        ));
+        Ok(())
+    }
+
+    pub(super) fn delete_l2_table_entry(&mut self, call: &mut Call) -> Outcome {
+        let index = delete_l2_table_entry_in::table_index.get(call.input);
+        ensure!(
+            self.live.l2_table.iter().any(|&(known, _)| known == index),
+            BadIndex,
+            "there is no entry {index}"
+        );
+        self.live.l2_table.retain(|&(known, _)| known != index);
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! What send and receive queues share: a ring, a record and three states.
+
+use std::ops::Range;
+
+use super::Mlx5;
+use super::command::{Call, Outcome, Status, declined, ensure, violation};
+use super::cq::Cqe;
+use super::layout::{cqe, general, sqc, wq};
+use super::mkey::Domain;
+use super::ring::{Record, Ring};
+
+/// Where the context lies in the commands on either kind of queue. The fields that this module
+/// reads through `sqc` lie at the same place in `rqc`.
+const CONTEXT: usize = super::layout::create_sq_in::ctx;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Reset = 0,
+    Ready = 1,
+    Error = 3,
+}
+
+impl State {
+    fn decode(code: u32) -> Outcome<State> {
+        let known = [State::Reset, State::Ready, State::Error]
+            .into_iter()
+            .find(|&state| state as u32 == code);
+        known.ok_or_else(|| {
+            violation(
+                Status::BadParameter,
+                format!("there is no queue state {code}"),
+            )
+        })
+    }
+}
+
+pub struct WorkQueue {
+    context: Vec<u8>,
+    pub ring: Ring,
+    pub record: Record,
+    pub domain: Domain,
+    pub cqn: u32,
+    user_index: u32,
+    pub flushes: bool,
+    pub state: State,
+    /// In requests for a receive queue, in 64-byte blocks for a send queue.
+    pub producer: u16,
+    pub consumer: u16,
+}
+
+impl WorkQueue {
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.ring.overlaps(range) || self.record.overlaps(range)
+    }
+
+    /// Moves from the state that the driver believes in to the one in the command's context.
+    /// Returns whether the queue was reset.
+    pub fn transition(&mut self, call: &Call, believed: u32) -> Outcome<bool> {
+        let (from, to) = (
+            State::decode(believed)?,
+            State::decode(sqc::state.at(CONTEXT).get(call.input))?,
+        );
+        if (from, self.state) == (State::Ready, State::Error) {
+            // The driver may not have seen the error yet.
+            return Err(declined(Status::BadResourceState));
+        }
+        ensure!(
+            from == self.state,
+            BadResourceState,
+            "the queue is in state {:?}, not {from:?}",
+            self.state
+        );
+        let allowed = matches!(
+            (from, to),
+            (State::Reset, State::Ready) | (State::Ready, _) | (State::Error, State::Reset)
+        );
+        ensure!(
+            allowed,
+            BadResourceState,
+            "a queue cannot go from {from:?} to {to:?}"
+        );
+        self.state = to;
+        if to == State::Reset {
+            (self.producer, self.consumer) = (0, 0);
+        }
+        Ok(to == State::Reset)
+    }
+
+    /// Answers QUERY_SQ or QUERY_RQ, and returns the context in the reply.
+    pub fn query<'a>(&self, call: &'a mut Call) -> &'a mut [u8] {
+        let context = &mut call.output[CONTEXT..][..sqc::SIZE];
+        context.copy_from_slice(&self.context);
+        sqc::state.set(context, self.state as u32);
+        wq::hw_counter
+            .at(sqc::ring)
+            .set(context, self.consumer.into());
+        wq::sw_counter
+            .at(sqc::ring)
+            .set(context, self.producer.into());
+        context
+    }
+
+    #[inline]
+    pub fn completion(&self, opcode: u32, counter: u16) -> Cqe {
+        let mut entry = [0; cqe::SIZE];
+        cqe::opcode.set(&mut entry, opcode);
+        cqe::wqe_counter.set(&mut entry, counter.into());
+        cqe::user_index.set(&mut entry, self.user_index);
+        entry
+    }
+}
+
+impl Mlx5 {
+    pub(super) fn read_work_queue(&self, call: &Call) -> Outcome<WorkQueue> {
+        ensure!(
+            self.caps.has(general::eth_net_offloads),
+            BadSystemState,
+            "the port is not in Ethernet mode"
+        );
+        let context = &call.input[CONTEXT..][..sqc::SIZE];
+        let ring = &context[sqc::ring..];
+        ensure!(
+            sqc::state.get(context) == State::Reset as u32,
+            BadParameter,
+            "a queue is created in the reset state"
+        );
+        ensure!(
+            sqc::ts_format.get(context) <= 1,
+            BadParameter,
+            "this card has only free-running timestamps"
+        );
+        let log_size = wq::log_wq_sz.get(ring);
+        ensure!(
+            log_size <= self.caps.general(general::log_max_wq_sz).min(15),
+            BadParameter,
+            "2^{log_size} entries are too many"
+        );
+        Ok(WorkQueue {
+            context: context.to_vec(),
+            ring: Ring::new(
+                call,
+                log_size,
+                wq::log_wq_stride.get(ring),
+                wq::log_wq_pg_sz.get(ring),
+            )?,
+            record: Record::new(call, wq::dbr_addr.get64(ring))?,
+            domain: Domain {
+                pd: wq::pd.get(ring),
+                reserved_key: sqc::rlky.is_set(context),
+            },
+            cqn: sqc::cqn.get(context),
+            user_index: sqc::user_index.get(context),
+            flushes: sqc::flush_in_error_en.is_set(context),
+            state: State::Reset,
+            producer: 0,
+            consumer: 0,
+        })
+    }
+}

@@ -1,0 +1,447 @@
+//! The handle to one modelled PCI function.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fmt, io, thread};
+
+use crate::builder::Options;
+use crate::device::{Device, Host, span};
+use crate::fault::Faults;
+use crate::iommu::Dma;
+use crate::pci::ConfigSpace;
+use crate::port::Port;
+use crate::report::Report;
+use crate::{Builder, Counters, Fault, Iommu, Profile, Violation};
+
+/// How often a runner yields to callers that wait for the lock before it takes its own turn.
+const COURTESY: u32 = 64;
+
+/// A doorbell word, on a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+struct Word(AtomicU64);
+
+struct Doorbell {
+    bar: u8,
+    offset: u64,
+    word: Arc<Word>,
+}
+
+struct State {
+    device: Box<dyn Device>,
+    config: ConfigSpace,
+    port: Port,
+    iommu: Option<Iommu>,
+    /// Never shrinks: drivers hold pointers to the words.
+    doorbells: Vec<Doorbell>,
+    report: Report,
+    faults: Faults,
+}
+
+type InterruptHandler = Box<dyn Fn(u16) + Send>;
+
+pub(crate) struct Shared {
+    name: String,
+    profile: Profile,
+    mac: [u8; 6],
+    state: Mutex<State>,
+    /// Callers that are blocked on `state`.
+    waiting: AtomicU32,
+    handler: Mutex<Option<InterruptHandler>>,
+}
+
+/// One PCI function of a modelled card. Clones are handles to the same function.
+#[derive(Clone)]
+pub struct Model(Arc<Shared>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        if let Ok(state) = self.state.try_lock() {
+            return state;
+        }
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        state
+    }
+
+    /// Judges the removal of `range` from `iommu`.
+    pub fn unmapped(&self, iommu: &Iommu, range: &Range<u64>) {
+        let mut state = self.lock();
+        let attached = state.iommu.as_ref().is_some_and(|own| own.is(iommu));
+        if attached
+            && state.config.bus_master()
+            && !state.faults.all_ones
+            && let Some(holder) = state.device.holder(range)
+        {
+            let Range { start, end } = range;
+            state.report.violation(format_args!(
+                "{start:#x}..{end:#x} was unmapped while held by {holder}"
+            ));
+        }
+    }
+}
+
+impl State {
+    /// Whether an access reaches the function. One outside the BAR is a violation.
+    fn decodes(&mut self, bar: u8, access: &Range<u64>) -> bool {
+        let inside = access.end <= self.config.bar_size(bar);
+        if !inside {
+            self.report.violation(format_args!(
+                "access at {:#x} is outside BAR {bar}",
+                access.start
+            ));
+        }
+        inside && !self.faults.all_ones
+    }
+
+    fn reset(&mut self) {
+        self.device.reset();
+        self.config.reset();
+        for doorbell in &self.doorbells {
+            doorbell.word.0.store(0, Ordering::Relaxed);
+        }
+        self.faults.dead_firmware = false;
+        self.report.counters.resets += 1;
+    }
+}
+
+impl Model {
+    /// Starts to describe a function: a physical one with an Ethernet port, unless told otherwise.
+    pub fn builder(profile: Profile) -> Builder {
+        Builder::new(profile)
+    }
+
+    pub(crate) fn new(
+        name: String,
+        options: &Options,
+        device: Box<dyn Device>,
+        port: Port,
+    ) -> Model {
+        let state = State {
+            config: ConfigSpace::new(device.identity()),
+            device,
+            port,
+            iommu: None,
+            doorbells: Vec::new(),
+            report: Report {
+                name: name.clone(),
+                ..Report::default()
+            },
+            faults: Faults::default(),
+        };
+        Model(Arc::new(Shared {
+            name,
+            profile: options.profile,
+            mac: options.mac(),
+            state: Mutex::new(state),
+            waiting: AtomicU32::new(0),
+            handler: Mutex::new(None),
+        }))
+    }
+
+    /// The name in messages.
+    pub fn name(&self) -> String {
+        self.0.name.clone()
+    }
+
+    /// The kind of card.
+    pub fn profile(&self) -> Profile {
+        self.0.profile
+    }
+
+    /// The MAC address that the function has after a reset.
+    pub fn mac(&self) -> [u8; 6] {
+        self.0.mac
+    }
+
+    /// Runs the device with access to the host, then unlocks and raises its interrupts.
+    fn run<R>(
+        &self,
+        mut guard: MutexGuard<'_, State>,
+        work: impl FnOnce(&mut dyn Device, &mut Host, &mut Port, &[Doorbell]) -> R,
+    ) -> R {
+        let state = &mut *guard;
+        let bus_master = state.config.bus_master();
+        let mappings = state
+            .iommu
+            .as_ref()
+            .filter(|_| bus_master)
+            .map(Iommu::mappings);
+        let mut host = Host {
+            dma: Dma(mappings
+                .as_ref()
+                .map_or(&[], |mappings| mappings.as_slice())),
+            bus_master,
+            report: &mut state.report,
+            faults: &mut state.faults,
+            interrupts: 0,
+        };
+        let result = work(
+            &mut *state.device,
+            &mut host,
+            &mut state.port,
+            &state.doorbells,
+        );
+        let interrupts = if bus_master { host.interrupts } else { 0 };
+        state.report.counters.interrupts += u64::from(interrupts.count_ones());
+        drop(mappings);
+        drop(guard);
+        if interrupts != 0
+            && let Some(raise) = &*self
+                .0
+                .handler
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        {
+            (0..64)
+                .filter(|vector| interrupts >> vector & 1 != 0)
+                .for_each(raise);
+        }
+        result
+    }
+
+    /// Puts the function's DMA into `iommu`, in place of any earlier one.
+    pub fn attach(&self, iommu: &Iommu) {
+        iommu.enrol(Arc::downgrade(&self.0));
+        self.0.lock().iommu = Some(iommu.clone());
+    }
+
+    /// Reads PCI configuration space.
+    pub fn config_read(&self, offset: usize, data: &mut [u8]) {
+        let state = self.0.lock();
+        if state.faults.all_ones {
+            data.fill(0xff);
+        } else {
+            state.config.read(offset, data);
+        }
+    }
+
+    /// Writes PCI configuration space. DMA needs the bus-master bit of the command register.
+    pub fn config_write(&self, offset: usize, data: &[u8]) {
+        let mut state = self.0.lock();
+        if !state.faults.all_ones && state.config.write(offset, data) {
+            state.reset();
+        }
+    }
+
+    /// The size of a BAR in bytes; zero if the function has no such BAR.
+    pub fn bar_size(&self, bar: u8) -> u64 {
+        self.0.lock().config.bar_size(bar)
+    }
+
+    /// Reads registers. `data` gets the bytes in the order that they have on the bus.
+    pub fn bar_read(&self, bar: u8, offset: u64, data: &mut [u8]) {
+        let access = span(offset, data.len() as u64);
+        let mut state = self.0.lock();
+        if !state.decodes(bar, &access) {
+            data.fill(0xff);
+        } else if let Some(table) = state.config.msix_bytes(bar, access) {
+            data.copy_from_slice(table);
+        } else {
+            data.fill(0);
+            self.run(state, |device, host, _, _| {
+                device.read(host, bar, offset, data)
+            });
+        }
+    }
+
+    /// Writes registers, doorbells included, as one access.
+    pub fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
+        let access = span(offset, data.len() as u64);
+        let mut state = self.0.lock();
+        if !state.decodes(bar, &access) {
+            return;
+        }
+        if let Some(table) = state.config.msix_bytes(bar, access) {
+            table.copy_from_slice(data);
+        } else {
+            self.run(state, |device, host, _, _| {
+                device.write(host, bar, offset, data)
+            });
+        }
+    }
+
+    /// The 8-byte word that stands for the send doorbell at this BAR offset, if one can lie there.
+    ///
+    /// The word is valid for as long as any clone of the model lives. [`step`](Model::step) swaps
+    /// it with zero, so two send queues must not share one.
+    pub fn doorbell(&self, bar: u8, offset: u64) -> Option<NonNull<u8>> {
+        let mut state = self.0.lock();
+        if offset >= state.config.bar_size(bar) || !state.device.is_doorbell(bar, offset) {
+            return None;
+        }
+        let doorbells = &mut state.doorbells;
+        let known = doorbells
+            .iter()
+            .position(|known| (known.bar, known.offset) == (bar, offset));
+        let at = known.unwrap_or_else(|| {
+            doorbells.push(Doorbell {
+                bar,
+                offset,
+                word: Arc::default(),
+            });
+            doorbells.len() - 1
+        });
+        NonNull::new(doorbells[at].word.0.as_ptr().cast())
+    }
+
+    /// A function-level reset: all objects and pages are forgotten and bus mastering is off.
+    ///
+    /// Violations and counters survive, and so do frames that wait on the wire.
+    pub fn reset(&self) {
+        self.0.lock().reset();
+    }
+
+    /// Calls `raise` with the vector of each MSI-X interrupt. Masking is left to the caller.
+    ///
+    /// `raise` runs on the thread that caused the interrupt. It must not step the model or write
+    /// its registers.
+    pub fn on_interrupt(&self, raise: impl Fn(u16) + Send + 'static) {
+        *self
+            .0
+            .handler
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(Box::new(raise));
+    }
+
+    /// One bounded round of firmware, send queues and then the wire. True if anything happened.
+    pub fn step(&self) -> bool {
+        self.run(self.0.lock(), |device, host, port, doorbells| {
+            if host.faults.all_ones {
+                return false;
+            }
+            let mut busy = false;
+            // Doorbells come first: they were rung before any command that now waits.
+            for Doorbell { bar, offset, word } in doorbells {
+                if word.0.load(Ordering::Relaxed) != 0 {
+                    let value = word.0.swap(0, Ordering::Acquire);
+                    device.write(host, *bar, *offset, &value.to_ne_bytes());
+                    busy = true;
+                }
+            }
+            device.step(host, port) || busy
+        })
+    }
+
+    /// Steps until nothing happens.
+    pub fn settle(&self) {
+        while self.step() {}
+    }
+
+    /// Lets callers that wait for the lock go first. The lock alone is not fair.
+    pub(crate) fn give_way(&self) {
+        for _ in 0..COURTESY {
+            if self.0.waiting.load(Ordering::Relaxed) == 0 {
+                break;
+            }
+            thread::yield_now();
+        }
+    }
+
+    /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
+    pub fn inject(&self, frame: &[u8]) {
+        self.0.lock().port.inject(frame);
+    }
+
+    /// The frames that have left since the last call, if the model was built without a wire.
+    pub fn take_sent(&self) -> Vec<Vec<u8>> {
+        self.0.lock().port.take_sent()
+    }
+
+    /// Whether the input was finite and every frame of it is dropped, or delivered and completed.
+    pub fn input_exhausted(&self) -> bool {
+        self.0.lock().port.exhausted()
+    }
+
+    /// Flushes the wire.
+    ///
+    /// # Errors
+    ///
+    /// The first error that the wire has ever given.
+    pub fn finish_wire(&self) -> io::Result<()> {
+        self.0.lock().port.finish()
+    }
+
+    /// Whether the wire has given an error. [`finish_wire`](Model::finish_wire) returns it.
+    pub fn wire_failed(&self) -> bool {
+        self.0.lock().port.failed()
+    }
+
+    /// The first 100 violations. [`Counters::violations`] counts all.
+    pub fn violations(&self) -> Vec<Violation> {
+        self.0.lock().report.violations.clone()
+    }
+
+    /// Commands, and uses of commands, that failed because the model does not implement them.
+    pub fn unknown_commands(&self) -> Vec<String> {
+        self.0.lock().report.unknown_commands.clone()
+    }
+
+    /// What a driver that has finished should have released: objects, pages and the function.
+    pub fn leftovers(&self) -> Vec<String> {
+        self.0.lock().device.leftovers()
+    }
+
+    /// Ends a test.
+    ///
+    /// # Panics
+    ///
+    /// On any violation, unknown command or leftover.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let mut findings = Vec::new();
+        findings.extend(
+            self.violations()
+                .iter()
+                .map(|text| format!("violation: {text}")),
+        );
+        findings.extend(
+            self.unknown_commands()
+                .iter()
+                .map(|text| format!("not modelled: {text}")),
+        );
+        findings.extend(
+            self.leftovers()
+                .iter()
+                .map(|text| format!("left over: {text}")),
+        );
+        assert!(
+            findings.is_empty(),
+            "{} ({}):\n  {}",
+            self.0.name,
+            self.0.profile,
+            findings.join("\n  ")
+        );
+    }
+
+    /// The totals so far.
+    pub fn counters(&self) -> Counters {
+        let state = self.0.lock();
+        Counters {
+            firmware_pages: state.device.firmware_pages(),
+            ..state.report.counters
+        }
+    }
+
+    /// Injects a fault.
+    pub fn fault(&self, fault: Fault) {
+        self.0.lock().faults.add(fault);
+    }
+
+    /// Withdraws every fault that lasts or has not struck yet.
+    pub fn clear_faults(&self) {
+        self.0.lock().faults = Faults::default();
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("name", &self.0.name)
+            .field("profile", &self.0.profile)
+            .finish_non_exhaustive()
+    }
+}

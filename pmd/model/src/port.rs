@@ -1,0 +1,133 @@
+//! The card's end of the wire.
+
+use std::collections::VecDeque;
+use std::io;
+
+use crate::wire::Wire;
+
+/// The shortest frame on a cable, without its check sequence.
+const MIN_FRAME: usize = 60;
+/// How many buffers of injected frames are kept for reuse.
+const SPARE_BUFFERS: usize = 1024;
+
+/// How the frame at the head of the line behaves when it cannot be delivered yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    Waits,
+    Passes,
+}
+
+#[derive(Default)]
+pub struct Port {
+    wire: Option<Box<dyn Wire>>,
+    injected: VecDeque<Vec<u8>>,
+    spare: Vec<Vec<u8>>,
+    sent: Vec<Vec<u8>>,
+    /// The directions fail apart, so that a cut-off input loses none of the output.
+    input_failed: bool,
+    output_failed: bool,
+    error: Option<io::Error>,
+}
+
+pub fn pad(frame: &mut Vec<u8>) {
+    if frame.len() < MIN_FRAME {
+        frame.resize(MIN_FRAME, 0);
+    }
+}
+
+impl Port {
+    pub fn new(wire: Option<Box<dyn Wire>>) -> Port {
+        Port {
+            wire,
+            ..Port::default()
+        }
+    }
+
+    pub fn inject(&mut self, frame: &[u8]) {
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        buffer.clear();
+        buffer.extend_from_slice(frame);
+        self.injected.push_back(buffer);
+    }
+
+    /// Copies the next arriving frame into `frame`, padded. It stays until it is consumed.
+    pub fn peek(&mut self, frame: &mut Vec<u8>) -> Option<Arrival> {
+        frame.clear();
+        let mut arrival = Arrival::Waits;
+        if let Some(injected) = self.injected.front() {
+            frame.extend_from_slice(injected);
+        } else {
+            let wire = self.wire.as_mut().filter(|_| !self.input_failed)?;
+            match wire.peek() {
+                Ok(next) => frame.extend_from_slice(next?),
+                Err(error) => {
+                    self.input_failed = true;
+                    self.error.get_or_insert(error);
+                    return None;
+                }
+            }
+            if !wire.waits() {
+                arrival = Arrival::Passes;
+            }
+        }
+        pad(frame);
+        Some(arrival)
+    }
+
+    pub fn consume(&mut self) {
+        if let Some(buffer) = self.injected.pop_front() {
+            if self.spare.len() < SPARE_BUFFERS {
+                self.spare.push(buffer);
+            }
+        } else if let Some(wire) = &mut self.wire {
+            wire.consume();
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.output_failed || self.wire.as_ref().is_none_or(|wire| wire.has_room())
+    }
+
+    pub fn send(&mut self, frame: &[u8]) {
+        match &mut self.wire {
+            None => self.sent.push(frame.to_vec()),
+            Some(_) if self.output_failed => {}
+            Some(wire) => {
+                let result = wire.send(frame);
+                self.note_output(result);
+            }
+        }
+    }
+
+    fn note_output(&mut self, result: io::Result<()>) {
+        if let Err(error) = result {
+            self.output_failed = true;
+            self.error.get_or_insert(error);
+        }
+    }
+
+    pub fn take_sent(&mut self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.sent)
+    }
+
+    pub fn exhausted(&self) -> bool {
+        self.injected.is_empty() && self.wire.as_ref().is_none_or(|wire| wire.exhausted())
+    }
+
+    pub fn failed(&self) -> bool {
+        self.input_failed || self.output_failed
+    }
+
+    pub fn finish(&mut self) -> io::Result<()> {
+        if let Some(wire) = &mut self.wire {
+            let result = wire.flush();
+            self.note_output(result);
+        }
+        // The first caller gets the error itself, later ones a copy.
+        let Some(error) = self.error.take() else {
+            return Ok(());
+        };
+        self.error = Some(io::Error::new(error.kind(), error.to_string()));
+        Err(error)
+    }
+}

@@ -1,0 +1,55 @@
+//! The cards that can be modelled.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A kind of card. Only [`Cx4`](Profile::Cx4) follows a recording; the others are assumptions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Profile {
+    /// ConnectX-4 Lx with firmware 14.12.1220.
+    Cx4,
+    /// ConnectX-5.
+    Cx5,
+    /// ConnectX-6 Dx.
+    #[default]
+    Cx6dx,
+    /// ConnectX-7.
+    Cx7,
+}
+
+impl Profile {
+    /// The cards of the mlx5 family, oldest first.
+    pub const MLX5: [Profile; 4] = [Profile::Cx4, Profile::Cx5, Profile::Cx6dx, Profile::Cx7];
+
+    fn name(self) -> &'static str {
+        match self {
+            Profile::Cx4 => "cx4",
+            Profile::Cx5 => "cx5",
+            Profile::Cx6dx => "cx6dx",
+            Profile::Cx7 => "cx7",
+        }
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A name that is no [`Profile`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown card {0:?}; choose one of {known}", known = Profile::MLX5.map(Profile::name).join(", "))]
+pub struct UnknownProfile(String);
+
+impl FromStr for Profile {
+    type Err = UnknownProfile;
+
+    fn from_str(name: &str) -> Result<Profile, UnknownProfile> {
+        let known = Profile::MLX5
+            .into_iter()
+            .find(|profile| profile.name() == name);
+        known.ok_or_else(|| UnknownProfile(name.to_owned()))
+    }
+}

@@ -1,0 +1,91 @@
+//! What the model saw.
+
+use std::fmt;
+
+/// How many violations, and how many unknown commands, are kept.
+const KEPT: usize = 100;
+
+/// A breach of the card's rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation(String);
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Totals since the model was built. They survive a reset.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Commands that firmware took up, including those that failed or hung.
+    pub commands: u64,
+    /// Function-level and software resets.
+    pub resets: u64,
+    /// Violations, including those past the limit of the list.
+    pub violations: u64,
+    /// MSI-X interrupts raised.
+    pub interrupts: u64,
+    /// Send doorbells seen. In process, those rung on one word between two steps count as one.
+    pub doorbells: u64,
+    /// Send requests executed, including NOPs.
+    pub send_requests: u64,
+    /// Send completions written, including errors and flushes.
+    pub send_completions: u64,
+    /// Multi-packet send requests executed.
+    pub multi_packet_requests: u64,
+    /// The most frames in one multi-packet request.
+    pub largest_multi_packet: u64,
+    /// Frames that left the port.
+    pub frames_sent: u64,
+    /// Frames written to a receive queue.
+    pub frames_received: u64,
+    /// Sent frames that the card handed back to the function itself.
+    pub frames_echoed: u64,
+    /// Compressed sessions written.
+    pub compressed_sessions: u64,
+    /// The most frames in one compressed session, including its title.
+    pub longest_session: u64,
+    /// Compressed sessions that wrapped around their completion queue.
+    pub sessions_across_ring_end: u64,
+    /// Frames over the MTU in either direction, or too long for their receive buffer.
+    pub dropped_oversize: u64,
+    /// Frames whose receive queue had no buffer or was not ready.
+    pub dropped_no_buffer: u64,
+    /// Frames that the address filter or the flow tables turned away.
+    pub dropped_filtered: u64,
+    /// Frames in either direction while the link was down.
+    pub dropped_link_down: u64,
+    /// Frames that ended in any other receive error.
+    pub dropped_error: u64,
+    /// Pages that firmware holds now.
+    pub firmware_pages: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub name: String,
+    pub counters: Counters,
+    pub violations: Vec<Violation>,
+    pub unknown_commands: Vec<String>,
+}
+
+impl Report {
+    #[cold]
+    pub fn violation(&mut self, text: impl fmt::Display) {
+        self.counters.violations += 1;
+        if self.violations.len() < KEPT {
+            log::warn!("{}: violation: {text}", self.name);
+            self.violations.push(Violation(text.to_string()));
+        }
+    }
+
+    #[cold]
+    pub fn unknown_command(&mut self, text: String) {
+        if self.unknown_commands.len() < KEPT && !self.unknown_commands.contains(&text) {
+            log::warn!("{}: not modelled: {text}", self.name);
+            self.unknown_commands.push(text);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! A thread that steps models.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::Model;
+
+/// Idle rounds after which the thread sleeps instead of yielding.
+const PATIENCE: u32 = 200;
+const NAP: Duration = Duration::from_micros(100);
+
+/// Steps models on a thread of its own until it is dropped.
+#[derive(Debug)]
+#[must_use = "the models stop when the runner is dropped"]
+pub struct Runner {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Runner {
+    /// Starts one thread for all of `models`.
+    ///
+    /// # Panics
+    ///
+    /// If the system cannot start a thread.
+    pub fn spawn(models: Vec<Model>) -> Runner {
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = Arc::clone(&stop);
+        let thread = thread::spawn(move || {
+            let mut idle = 0;
+            while !stopped.load(Ordering::Relaxed) {
+                let mut busy = false;
+                for model in &models {
+                    model.give_way();
+                    busy |= model.step();
+                }
+                if busy {
+                    idle = 0;
+                } else if idle < PATIENCE {
+                    idle += 1;
+                    thread::yield_now();
+                } else {
+                    thread::sleep(NAP);
+                }
+            }
+        });
+        Runner {
+            stop,
+            thread: Some(thread),
+        }
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join)
+            && !thread::panicking()
+        {
+            std::panic::resume_unwind(panic);
+        }
+    }
+}
