@@ -94,6 +94,7 @@ impl Port {
             card: card.clone(),
             key: Key::create(card, pool.memory())?,
             pool: pool.clone(),
+            longest_frame: config.longest_frame(),
         };
         let counter = (firmware.facts.general.max_qp_cnt > 0)
             .then(|| allocate(firmware, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER))

@@ -26,6 +26,7 @@ pub(super) struct Setup {
     /// Covers `pool`.
     pub key: Key,
     pub pool: Pool,
+    pub longest_frame: usize,
     pub card: Arc<Card>,
 }
 

@@ -37,6 +37,7 @@ pub(crate) struct Receiver {
     origin: u32,
     batch: usize,
     bounds: Bounds,
+    buffer_size: u32,
     lkey: u32,
     kernels: Kernels,
     fault: Option<QueueError>,
@@ -51,7 +52,12 @@ impl Receiver {
         len: usize,
         counter: Option<&Arc<Object>>,
     ) -> Result<Receiver> {
-        let Setup { card, key, pool } = setup;
+        let Setup {
+            card,
+            key,
+            pool,
+            longest_frame,
+        } = setup;
         let general = &card.firmware.facts.general;
         let compressed = general.cqe_compression && card.options.compress_completions;
         let cq = CompletionQueue::create(card, len, compressed)?;
@@ -89,7 +95,13 @@ impl Receiver {
             record,
             origin: 0,
             batch: batch_for(len),
-            bounds: Bounds::new(pool.id(), HEADER_LEN, pool.buffer_size()),
+            // A virtual function is given all that its physical function's MTU lets in.
+            bounds: Bounds::new(
+                pool.id(),
+                HEADER_LEN,
+                pool.buffer_size().min(*longest_frame),
+            ),
+            buffer_size: pool.buffer_size() as u32,
             lkey: key.lkey,
             kernels: Kernels::choose(card.options.vector_receive),
             fault: None,
@@ -326,7 +338,6 @@ impl Receiver {
     #[inline(always)]
     fn refill(&mut self) {
         self.loans.stock_up();
-        let size = self.bounds.longest();
         while self.loans.room() > 0 {
             let counter = self.loans.head().wrapping_sub(self.origin);
             let wqes = self.wqes.run(counter, self.loans.room());
@@ -336,7 +347,8 @@ impl Receiver {
                 self.idle = false;
                 break;
             }
-            self.kernels.post(buffers, size, self.lkey, wqes);
+            self.kernels
+                .post(buffers, self.buffer_size, self.lkey, wqes);
         }
         self.cq.publish();
         // The card may fetch the descriptors as soon as it sees the counter.

@@ -70,7 +70,7 @@ impl Sender {
             batch: batch_for(setup.ring),
             inline: setup.inline_bytes(),
             per_request: setup.packets_per_request(),
-            bounds: Bounds::new(common.pool.id(), HEADER_LEN, setup.longest_frame),
+            bounds: Bounds::new(common.pool.id(), HEADER_LEN, common.longest_frame),
             lkey: common.key.lkey,
             kernels: Kernels::choose(common.card.options.vector_send),
             fault: None,

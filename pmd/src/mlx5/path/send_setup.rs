@@ -27,7 +27,6 @@ pub(in crate::mlx5) struct SendSetup {
     tis: Arc<Object>,
     inline_mode: u8,
     pub(super) ring: usize,
-    pub(super) longest_frame: usize,
     pub(super) common: Setup,
 }
 
@@ -56,7 +55,6 @@ impl SendSetup {
             tis: Arc::new(tis),
             inline_mode,
             ring: config.tx_ring,
-            longest_frame: config.longest_frame(),
             common,
         })
     }

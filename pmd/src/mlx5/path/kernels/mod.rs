@@ -64,11 +64,6 @@ impl Bounds {
     }
 
     #[inline(always)]
-    pub fn longest(self) -> u32 {
-        self.longest
-    }
-
-    #[inline(always)]
     pub fn allows(self, len: u32) -> bool {
         len.wrapping_sub(self.shortest) <= self.longest - self.shortest
     }
