@@ -1,0 +1,185 @@
+//! Receive queues.
+
+use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::rig::*;
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 96, ..Default::default() })]
+
+    /// Sessions of any length start anywhere in the ring, and bursts cut them anywhere.
+    #[test]
+    fn any_traffic_is_forwarded_whole_and_in_order(
+        profile in prop::sample::select(&Profile::MLX5[..]),
+        switches: [bool; 4],
+        ring in prop::sample::select(&[16, 64, 256][..]),
+        burst in 1..100usize,
+        groups in prop::collection::vec(prop::collection::vec(60..=1518usize, 1..70), 1..12),
+    ) {
+        let settings = CardOptions::KEYS.iter().zip(switches);
+        let settings: Vec<_> = settings.map(|(&key, on)| (key, if on { "1" } else { "0" })).collect();
+        let mut rig = Rig::open(model(profile), &config(ring), &options(&settings)).unwrap();
+        let (mut burst, mut all) = (Burst::new(burst), Vec::new());
+        for lengths in groups {
+            let frames: Vec<_> = (all.len()..).zip(lengths).map(|(n, len)| frame(n, len)).collect();
+            rig.inject(&frames);
+            rig.rx[0].receive(&mut burst).unwrap();
+            rig.tx[0].send(&mut burst).unwrap();
+            all.extend(frames);
+        }
+        prop_assert!(rig.forward(&mut burst) == all);
+        let (stats, bytes) = (rig.port.stats().unwrap(), all.concat().len() as u64);
+        prop_assert_eq!((stats.rx_packets, stats.rx_bytes), (all.len() as u64, bytes));
+        prop_assert_eq!((stats.tx_packets, stats.tx_bytes), (all.len() as u64, bytes));
+        rig.finish();
+    }
+}
+
+#[test]
+fn completions_are_compressed_unless_turned_off() {
+    for (setting, sessions) in [("1", 10), ("0", 0)] {
+        let options = options(&[("rxq_cqe_comp_en", setting)]);
+        let mut rig = Rig::open(model(Profile::Cx6dx), &config(64), &options).unwrap();
+        let frames: Vec<_> = (0..27).map(|number| frame(number, 60 + number)).collect();
+        for _ in 0..10 {
+            rig.inject(&frames);
+            assert_eq!(rig.receive_all(0), frames);
+        }
+        let counters = rig.model.counters();
+        assert_eq!(counters.compressed_sessions, sessions);
+        assert_eq!(counters.sessions_across_ring_end > 0, sessions > 0);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_mini_completion_never_passes_for_a_completion_in_the_next_lap() {
+    // The last byte of an array is the low byte of its eighth length: here, a valid opcode and owner.
+    for len in [0x120, 0x121] {
+        let mut rig = Rig::new(Profile::Cx5, &config(16));
+        rig.inject(&vec![frame(0, len); 16]);
+        assert_eq!(rig.receive_all(0).len(), 16);
+        for number in 0..32 {
+            rig.inject(&[frame(number, 64)]);
+            assert_eq!(rig.receive_all(0), [frame(number, 64)]);
+        }
+        rig.finish();
+    }
+}
+
+#[test]
+fn rss_follows_the_toeplitz_hash() {
+    // Microsoft's verification suite: addresses, ports, and the hashes without and with the ports.
+    let vectors = [
+        (
+            [66, 9, 149, 187],
+            [161, 142, 100, 80],
+            (2794, 1766),
+            0x323e_8fc2,
+            0x51cc_c178,
+        ),
+        (
+            [199, 92, 111, 2],
+            [65, 69, 140, 83],
+            (14230, 4739),
+            0xd718_262a,
+            0xc626_b0ea,
+        ),
+        (
+            [24, 19, 198, 95],
+            [12, 22, 207, 184],
+            (12898, 38024),
+            0xd2d0_a5de,
+            0x5c2b_394a,
+        ),
+    ];
+    for (fields, queues) in [
+        (RssFields::Ip, 16),
+        (RssFields::IpAndPorts, 16),
+        (RssFields::Ip, 7),
+    ] {
+        let mut config = config(16);
+        (config.rx_queues, config.rss) = (queues, fields);
+        let mut rig = Rig::new(Profile::Cx4, &config);
+        for (source, target, ports, ip_hash, port_hash) in vectors {
+            let hash: usize = if fields == RssFields::Ip {
+                ip_hash
+            } else {
+                port_hash
+            };
+            let frame = udp_frame(source, target, ports);
+            rig.inject(std::slice::from_ref(&frame));
+            assert_eq!(rig.receive_all(hash % 512 % queues), [frame]);
+        }
+        rig.inject(&[frame(0, 64)]);
+        assert_eq!(rig.receive_all(0), [frame(0, 64)]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_starved_queue_counts_it_and_resumes_by_itself() {
+    let (model, domain) = (model(Profile::Cx6dx), Domain::default());
+    let device = domain.attach_model(&model).unwrap();
+    let mut small = PoolConfig::default();
+    small.buffers = 64;
+    let pool = Pool::new(&domain, &small).unwrap();
+    let options = CardOptions::default();
+    let mut rig = Rig::start(model, domain, device, pool, &config(64), &options).unwrap();
+
+    let frames: Vec<_> = (0..100).map(|number| frame(number, 64)).collect();
+    rig.inject(&frames);
+    let mut held = Burst::new(100);
+    assert_eq!(rig.rx[0].receive(&mut held), Ok(64));
+    rig.model.settle();
+    assert_eq!(rig.rx[0].receive(&mut held), Ok(0));
+    assert!(rig.port.stats().unwrap().rx_no_buffer > 0);
+    held.clear();
+    assert_eq!(rig.receive_all(0), frames[64..]);
+    rig.finish();
+}
+
+#[test]
+fn an_impossible_length_drops_only_its_packet() {
+    for vector in ["0", "1"] {
+        let options = options(&[("rxq_cqe_comp_en", "0"), ("rx_vec_en", vector)]);
+        let mut rig = Rig::open(model(Profile::Cx6dx), &config(64), &options).unwrap();
+        let frames: Vec<_> = (0..9).map(|number| frame(number, 64)).collect();
+        for len in [0, 13, 1519, 0x1_0040, u32::MAX] {
+            rig.inject(&frames[..2]);
+            rig.model.fault(Fault::ReceiveLength(len));
+            rig.inject(&frames[2..]);
+            assert_eq!(rig.receive_all(0), [&frames[..2], &frames[3..]].concat());
+        }
+        assert_eq!(rig.rx[0].stats().errors, 5);
+        rig.finish();
+    }
+}
+
+#[test]
+fn an_error_completion_comes_after_earlier_packets_and_can_be_recovered_from() {
+    let (syndrome, vendor) = (0x04, 0x52);
+    let mut rig = Rig::new(Profile::Cx6dx, &config(64));
+    let mut burst = Burst::new(2);
+    for _ in 0..3 {
+        rig.inject(&vec![frame(0, 64); 3]);
+        rig.model.fault(Fault::ReceiveError { syndrome, vendor });
+        rig.inject(&[frame(1, 64)]);
+        let mut receive = || {
+            burst.clear();
+            rig.rx[0].receive(&mut burst)
+        };
+        let stopped = Err(QueueError::Stopped { syndrome, vendor });
+        assert_eq!(
+            [receive(), receive(), receive(), receive()],
+            [Ok(2), Ok(1), stopped, stopped]
+        );
+        rig.rx[0].recover().unwrap();
+        rig.assert_forwards();
+    }
+    assert_eq!(rig.rx[0].stats().errors, 3);
+    rig.finish();
+}

@@ -1,0 +1,120 @@
+//! Send queues.
+
+use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::*;
+
+use crate::rig::*;
+
+fn frames(count: usize) -> Vec<Vec<u8>> {
+    (0..count).map(|number| frame(number, 64)).collect()
+}
+
+#[test]
+fn a_burst_takes_one_doorbell_one_completion_and_the_fewest_requests_the_card_allows() {
+    let without = |capability| {
+        Model::builder(Profile::Cx7)
+            .capability(capability, 0)
+            .build()
+    };
+    for (model, requests) in [
+        (model(Profile::Cx4), 32),
+        (model(Profile::Cx5), 1),
+        (model(Profile::Cx7), 1),
+        (without("enhanced_multi_pkt_send_wqe"), 32),
+    ] {
+        let mut rig = Rig::open(model, &config(256), &CardOptions::default()).unwrap();
+        let mut burst = rig.burst_of(&frames(32));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(32));
+        assert_eq!(rig.sent(), frames(32));
+        let counters = rig.model.counters();
+        assert_eq!((counters.doorbells, counters.send_completions), (1, 1));
+        assert_eq!(counters.send_requests, requests);
+        rig.finish();
+    }
+}
+
+#[test]
+fn single_packets_share_completions() {
+    let mut rig = Rig::new(Profile::Cx6dx, &config(256));
+    for frame in frames(96) {
+        let mut burst = rig.burst_of(&[frame]);
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(1));
+        rig.model.settle();
+    }
+    assert_eq!(rig.model.counters().send_completions, 3);
+    rig.finish();
+}
+
+#[test]
+fn what_does_not_fit_stays_in_the_burst() {
+    for profile in [Profile::Cx4, Profile::Cx6dx] {
+        let mut rig = Rig::new(profile, &config(16));
+        let mut burst = rig.burst_of(&frames(100));
+        let taken = rig.tx[0].send(&mut burst).unwrap();
+        assert!((15..=16).contains(&taken));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(0));
+        assert_eq!(*burst[0], frame(taken, 64));
+        assert_eq!(rig.forward(&mut burst), frames(100));
+        rig.finish();
+    }
+}
+
+#[test]
+fn short_frames_are_padded_and_impossible_ones_dropped() {
+    for profile in [Profile::Cx4, Profile::Cx6dx] {
+        let mut rig = Rig::new(profile, &config(16));
+        let lengths = [14, 0, 17, 18, 13, 19, 1519, 59].into_iter().chain([1; 40]);
+        let mut burst = rig.burst_of(&lengths.map(|len| frame(9, len)).collect::<Vec<_>>());
+        let padded = [14, 17, 18, 19, 59].map(|len| [frame(9, len), vec![0; 60 - len]].concat());
+        assert_eq!(rig.forward(&mut burst), padded);
+        let stats = rig.tx[0].stats();
+        assert_eq!((stats.packets, stats.errors), (5, 43));
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_packet_of_another_pool_never_reaches_the_card() {
+    for profile in [Profile::Cx4, Profile::Cx6dx] {
+        let (mut rig, other) = (
+            Rig::new(profile, &config(64)),
+            Rig::new(profile, &config(64)),
+        );
+        let mut burst = rig.burst_of(&frames(8));
+        burst[5] = other.pool.alloc(64).unwrap();
+        assert_eq!(rig.tx[0].send(&mut burst), Err(QueueError::ForeignPacket));
+        assert_eq!((burst.len(), rig.sent()), (3, frames(5)));
+        burst.clear();
+        rig.assert_forwards();
+        rig.finish();
+        other.finish();
+    }
+}
+
+#[test]
+fn the_first_error_is_kept_and_recovery_frees_the_buffers() {
+    let (syndrome, vendor) = (0x04, 0x52);
+    let mut rig = Rig::new(Profile::Cx7, &config(64));
+    let available = rig.pool.available();
+    rig.model.fault(Fault::SendError { syndrome, vendor });
+    for _ in 0..3 {
+        let mut burst = rig.burst_of(&frames(4));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
+    }
+    rig.model.settle();
+    let error = rig.tx[0].flush().unwrap_err();
+    assert_eq!(error, QueueError::Stopped { syndrome, vendor });
+    assert!(
+        error.to_string().contains("local protection error"),
+        "{error}"
+    );
+    assert_eq!(rig.tx[0].send(&mut Burst::new(1)), Err(error));
+
+    rig.tx[0].recover().unwrap();
+    assert_eq!(
+        (rig.pool.available(), rig.tx[0].stats().errors),
+        (available, 12)
+    );
+    rig.assert_forwards();
+    rig.finish();
+}

@@ -1,0 +1,61 @@
+//! The packet path never allocates.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
+    for profile in Profile::MLX5 {
+        let (model, domain) = (Model::builder(profile).build(), Domain::default());
+        let device = domain.attach_model(&model)?;
+        let mut config = PortConfig::default();
+        (config.rx_ring, config.tx_ring, config.promiscuous) = (64, 64, true);
+        let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+        let card = Card::open(device, &CardOptions::default())?;
+        let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
+        let mut burst = Burst::new(32);
+        assert!(ALLOCATIONS.get() > 0);
+
+        for round in 0..500 {
+            (0..round % 50).for_each(|len| model.inject(&[2; 200][..60 + len]));
+            model.settle();
+            let before = ALLOCATIONS.get();
+            rx[0].receive(&mut burst)?;
+            burst.retain(|packet| packet.len() % 3 != 0);
+            pool.fill(&mut burst, 64);
+            burst.pop();
+            tx[0].send(&mut burst)?;
+            tx[0].flush()?;
+            assert_eq!(ALLOCATIONS.get(), before);
+        }
+        assert!(rx[0].stats().packets > 5000 && tx[0].stats().packets > 5000);
+    }
+    Ok(())
+}
