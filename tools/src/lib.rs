@@ -1,1 +1,5 @@
 //! What the command-line tools share.
+
+pub mod cli;
+pub mod cores;
+pub mod devices;

@@ -29,6 +29,7 @@ mod port;
 mod profile;
 mod report;
 mod runner;
+mod spec;
 pub mod wire;
 
 pub use builder::Builder;
@@ -38,3 +39,4 @@ pub use model::Model;
 pub use profile::{Profile, UnknownProfile};
 pub use report::{Counters, Violation};
 pub use runner::Runner;
+pub use spec::{Spec, SpecError, WireSpec};

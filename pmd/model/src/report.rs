@@ -51,6 +51,8 @@ pub struct Counters {
     pub sessions_across_ring_end: u64,
     /// Frames over the MTU in either direction, or too long for their receive buffer.
     pub dropped_oversize: u64,
+    /// Those of them that arrived too long for the physical port, which no virtual function sees.
+    pub dropped_oversize_at_port: u64,
     /// Frames whose receive queue had no buffer or was not ready.
     pub dropped_no_buffer: u64,
     /// Frames that the address filter or the flow tables turned away.

@@ -50,6 +50,7 @@ impl Mlx5 {
         }
         if !self.physical.fits(frame.len()) {
             self.statistics.port.too_long += 1;
+            host.report.counters.dropped_oversize_at_port += 1;
             host.report.counters.dropped_oversize += 1;
             return true;
         }

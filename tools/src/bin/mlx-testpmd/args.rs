@@ -1,0 +1,225 @@
+//! The command line: device options, then `--`, then testpmd's own.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use mlx_pmd::{Burst, MacAddress};
+use mlx_pmd_tools::cli::{parse_error, parse_seconds, usage};
+use mlx_pmd_tools::cores::CoreList;
+use mlx_pmd_tools::devices::DeviceArgs;
+
+use crate::mode::Mode;
+
+const USAGE: &str =
+    "mlx-testpmd [device options] [-- testpmd options] [--duration SECONDS] [--json]";
+
+/// Forwards packets between the ports of ConnectX cards, real or modelled.
+#[derive(Debug, Parser)]
+#[command(name = "mlx-testpmd", version, override_usage = USAGE, args_override_self = true)]
+pub struct Before {
+    /// Cores to run on, such as 0-3: the first supervises, the others forward
+    #[arg(short = 'l', value_name = "CORES")]
+    pub cores: Option<CoreList>,
+
+    #[command(flatten)]
+    either: EitherSide,
+
+    #[command(flatten)]
+    pub devices: DeviceArgs,
+}
+
+#[derive(Args, Debug)]
+struct EitherSide {
+    /// Stop after this long
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(allow_negative_numbers = true)]
+    duration: Option<Duration>,
+
+    /// Print one JSON document on standard output, and all else on standard error
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Parser)]
+#[command(name = "mlx-testpmd", no_binary_name = true, args_override_self = true)]
+#[command(
+    help_template = "After `--`:\n{options}",
+    allow_negative_numbers = true
+)]
+pub struct After {
+    /// What to do with packets
+    #[arg(long, value_name = "MODE", default_value = "io")]
+    pub forward_mode: Mode,
+
+    /// Send one burst on each queue before forwarding
+    #[arg(long)]
+    pub tx_first: bool,
+
+    /// Receive queues per port [default: 1]
+    #[arg(long, value_name = "N")]
+    pub rxq: Option<usize>,
+
+    /// Send queues per port [default: 1]
+    #[arg(long, value_name = "N")]
+    pub txq: Option<usize>,
+
+    /// Size of each receive ring, a power of two
+    #[arg(long, value_name = "N")]
+    pub rxd: Option<usize>,
+
+    /// Size of each send ring, a power of two
+    #[arg(long, value_name = "N")]
+    pub txd: Option<usize>,
+
+    /// Packets per burst
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = count(Burst::MAX))]
+    pub burst: usize,
+
+    /// Forwarding threads
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1024))]
+    pub nb_cores: usize,
+
+    /// Ports to use, as a hexadecimal mask [default: all]
+    #[arg(long, value_name = "MASK", value_parser = parse_mask)]
+    pub portmask: Option<u64>,
+
+    /// Which port sends what a port receives
+    #[arg(long, value_name = "KIND", default_value = "paired")]
+    pub port_topology: Topology,
+
+    /// Destination of the frames that a port addresses itself [default: 02:00:00:00:00:PORT]
+    #[arg(long, value_name = "PORT,MAC", value_parser = parse_peer)]
+    pub eth_peer: Vec<(usize, MacAddress)>,
+
+    /// Length of generated frames; several lengths are added up
+    #[arg(long, value_name = "BYTES[,BYTES…]", default_value = "64", value_parser = parse_sum)]
+    pub txpkts: usize,
+
+    /// Buffer size, with DPDK's 128 bytes of headroom [default: fits the longest frame]
+    #[arg(long, value_name = "BYTES")]
+    pub mbuf_size: Option<usize>,
+
+    /// Buffers in the pool [default: enough for every ring]
+    #[arg(long, value_name = "N")]
+    pub total_num_mbufs: Option<usize>,
+
+    /// Longest frame: the MTU plus 18 [default: 1518]
+    #[arg(long, value_name = "BYTES")]
+    pub max_pkt_len: Option<usize>,
+
+    /// Spread flows over the queues by IP addresses (the default)
+    #[arg(long = "rss-ip", overrides_with = "rss_udp")]
+    _rss_ip: bool,
+
+    /// Spread flows by IP addresses and ports
+    #[arg(long)]
+    pub rss_udp: bool,
+
+    /// Show each port's statistics this often
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub stats_period: Option<Duration>,
+
+    #[command(flatten)]
+    either: EitherSide,
+
+    /// Accepted without effect: forwarding always starts
+    #[arg(short = 'a', long = "auto-start")]
+    _auto_start: bool,
+
+    /// Accepted without effect
+    #[arg(long = "mbcache", value_name = "N")]
+    _mbcache: Option<u32>,
+
+    /// Accepted without effect: no received frame is ever flushed
+    #[arg(long = "no-flush-rx")]
+    _no_flush_rx: bool,
+
+    /// Accepted without effect
+    #[arg(long = "mask-event", value_name = "EVENT")]
+    _mask_event: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Topology {
+    // 0 and 1 send to each other, then 2 and 3. An odd one out sends to itself.
+    Paired,
+    // Each sends to the next, and the last to the first.
+    Chained,
+    // Each sends to itself.
+    Loop,
+}
+
+pub struct CommandLine {
+    pub before: Before,
+    pub after: After,
+    pub duration: Option<Duration>,
+    pub json: bool,
+}
+
+impl CommandLine {
+    pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self> {
+        let mut words = words.into_iter();
+        let before: Vec<_> = words.by_ref().take_while(|word| word != "--").collect();
+        let first = Before::command().after_help(After::command().render_help());
+        let before: Before = parse_side(first, before, &After::command(), "after")?;
+        let after: After = parse_side(After::command(), words, &Before::command(), "before")?;
+        Ok(Self {
+            duration: after.either.duration.or(before.either.duration),
+            json: after.either.json || before.either.json,
+            before,
+            after,
+        })
+    }
+}
+
+/// Parses the words on one side of `--`, and points out an option that belongs on the other.
+fn parse_side<T: FromArgMatches>(
+    side: Command,
+    words: impl IntoIterator<Item = OsString>,
+    other: &Command,
+    place: &str,
+) -> Result<T> {
+    let matches = side.try_get_matches_from(words);
+    let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
+    parsed.map_err(|error| match error.get(ContextKind::InvalidArg) {
+        Some(word) if error.kind() == ErrorKind::UnknownArgument && has(other, word) => {
+            usage(format!("{word} belongs {place} `--`"))
+        }
+        _ => parse_error(&error),
+    })
+}
+
+fn has(command: &Command, word: impl ToString) -> bool {
+    let word = Some(word.to_string());
+    command.get_arguments().any(|option| {
+        word == option.get_long().map(|long| format!("--{long}"))
+            || word == option.get_short().map(|short| format!("-{short}"))
+    })
+}
+
+fn count(most: usize) -> RangedU64ValueParser<usize> {
+    (1..=most as u64).into()
+}
+
+fn parse_mask(text: &str) -> Result<u64, &'static str> {
+    u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16)
+        .ok()
+        .filter(|&mask| mask != 0)
+        .ok_or("expected a hexadecimal mask of at least one port, such as 0x3")
+}
+
+fn parse_peer(text: &str) -> Result<(usize, MacAddress), &'static str> {
+    text.split_once(',')
+        .and_then(|(port, address)| Some((port.parse().ok()?, address.parse().ok()?)))
+        .ok_or("expected a port and an address, such as 0,02:00:00:00:00:01")
+}
+
+fn parse_sum(text: &str) -> Result<usize, &'static str> {
+    text.split(',')
+        .try_fold(0_usize, |sum, len| sum.checked_add(len.parse().ok()?))
+        .ok_or("expected lengths in bytes, such as 64 or 64,128")
+}

@@ -1,0 +1,178 @@
+//! Bad input gets one line that names the cause, and costs the user nothing.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use crate::support::*;
+
+const WRONG_LINE: i32 = 2;
+const FAILED: i32 = 1;
+
+#[track_caller]
+fn assert_refused(mut command: Command, status: i32, cause: &str) {
+    let (output, line) = (command.output().unwrap(), format!("{command:?}"));
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{line}: {stderr}");
+    assert_eq!(stderr.lines().count(), 1, "{line}: {stderr}");
+    assert!(stderr.starts_with("mlx-testpmd: "), "{line}: {stderr}");
+    assert!(stderr.contains(cause), "{line}: {stderr}");
+    assert!(output.stdout.is_empty(), "{line}");
+}
+
+/// Adds each case to a line with one old and one new output, and checks that both stay as they are.
+#[track_caller]
+fn assert_all_refused(scratch: &Scratch, status: i32, cases: &[(&str, &str)]) {
+    fs::write(scratch.path("old"), "precious").unwrap();
+    for (words, cause) in cases {
+        let line = format!(
+            "--duration 5 --vdev model8,tx_pcap=old --vdev model9,tx_pcap=new {words} --json"
+        );
+        assert_refused(scratch.command(&line), status, cause);
+        assert_eq!(fs::read(scratch.path("old")).unwrap(), b"precious");
+        assert!(!scratch.path("new").exists(), "{line}");
+    }
+}
+
+#[test]
+fn wrong_testpmd_options() {
+    let cases = [
+        ("-- --forward-mode=macswp", "'macswp'"),
+        ("--forward-mode=mac", "--forward-mode belongs after `--`"),
+        ("-- --vdev model0", "--vdev belongs before `--`"),
+        ("-- --tx-frist", "'--tx-first'"),
+        ("-- --rxd=1000", "1000"),
+        ("-- --txd=0", "ring"),
+        ("-- --rxd=1073741824", "1073741824"),
+        ("-- --rxq=0", "receive queues"),
+        ("-- --txq=18446744073709551615", "18446744073709551615"),
+        ("-- --burst=513", "--burst"),
+        ("-- --nb-cores=0", "--nb-cores"),
+        ("-l 0-1 -- --nb-cores=2", "needs 3 cores in -l"),
+        ("-l 1-0", "-l"),
+        ("-- --portmask=0", "--portmask"),
+        ("-- --portmask=4", "names port 2, but the last port is 1"),
+        ("-- --eth-peer=2,02:00:00:00:00:01", "names port 2"),
+        ("-- --eth-peer=0,02:00", "--eth-peer"),
+        ("-- --txpkts=41", "between 42 and 1514"),
+        ("-- --txpkts=1000,515", "between 42 and 1514"),
+        ("-- --max-pkt-len=10", "--max-pkt-len=10"),
+        ("-- --max-pkt-len=99999", "--max-pkt-len=99999"),
+        ("-- --max-pkt-len=9018 --mbuf-size=2176", "9000 needs 9146"),
+        ("-- --total-num-mbufs=100", "too few"),
+        ("-- --total-num-mbufs=999999999999", "999999999999"),
+        ("-- --mbuf-size=999999999999", "buffer"),
+        ("--duration -1", "positive number of seconds"),
+        ("-- --stats-period=nan", "positive number of seconds"),
+        (
+            "--vdev model0,peer=model1 --vdev model1 -- --portmask=7",
+            "cable",
+        ),
+        (
+            "--vdev model0 -- --tx-first --rxq=4 --txq=4 --burst=512",
+            "holds 1024",
+        ),
+    ];
+    assert_all_refused(&Scratch::new(), WRONG_LINE, &cases);
+}
+
+#[test]
+fn wrong_device_options() {
+    let cases = [
+        ("--vdev net_ring0", "no such virtual device \"net_ring0\""),
+        ("--vdev model0,rx_pacp=in", "unknown key \"rx_pacp\""),
+        ("--vdev model0,card=cx9", "cx9"),
+        ("--vdev model0,rxq_cqe_comp_en=maybe", "maybe"),
+        ("--vdev model0,rxq_cqe_comp_en=0,rxq_cqe_comp_en=0", "twice"),
+        ("--vdev model8", "named twice"),
+        ("--vdev model0,peer=model5", "names no model"),
+        ("-a eth0", "eth0"),
+        ("-a ffff:ff:1f.7,card=cx5", "unknown key \"card\""),
+        ("-a ffff:ff:1f.7 -a ffff:ff:1f.7", "named twice"),
+        ("-a ffff:ff:1f.7 --no-pci", "--no-pci"),
+    ];
+    assert_all_refused(&Scratch::new(), WRONG_LINE, &cases);
+    assert_refused(Scratch::new().command("--no-pci"), WRONG_LINE, "no device");
+}
+
+#[test]
+fn what_the_machine_or_the_card_cannot_give() {
+    let cases = [
+        ("-a ffff:ff:1f.7", "no such device: ffff:ff:1f.7"),
+        ("-- --max-pkt-len=16018", "MTU"),
+        ("-l 1023", "core 1023"),
+    ];
+    assert_all_refused(&Scratch::new(), FAILED, &cases);
+}
+
+#[test]
+fn faulty_captures() {
+    let scratch = Scratch::new();
+    scratch.write("in", mixed(1000));
+    let mut bytes = fs::read(scratch.path("in")).unwrap();
+    fs::write(scratch.path("cut"), &bytes[..bytes.len() - 5]).unwrap();
+    fs::write(scratch.path("empty"), "").unwrap();
+    fs::write(scratch.path("text"), "no frames in here").unwrap();
+    bytes[20..24].copy_from_slice(&113_u32.to_be_bytes());
+    fs::write(scratch.path("cooked"), &bytes).unwrap();
+    let cases = [
+        ("--vdev model0,rx_pcap=gone", "\"gone\": No such file"),
+        (
+            "--vdev model0,rx_pcap=cut",
+            "cut off after 999 whole frames",
+        ),
+        ("--vdev model0,rx_pcap=empty", "the file is empty"),
+        ("--vdev model0,rx_pcap=text", "not a pcap or pcapng file"),
+        ("--vdev model0,rx_pcap=cooked", "link type LINUX_SLL"),
+        ("--vdev model0,rx_pcap=.", "not a regular file"),
+        ("--vdev model0,tx_pcap=gone/out", "cannot write"),
+    ];
+    assert_all_refused(&scratch, FAILED, &cases);
+}
+
+#[test]
+fn an_output_may_not_be_an_input_or_another_output() {
+    let scratch = Scratch::new();
+    scratch.write("in", mixed(10));
+    symlink("in", scratch.path("soft")).unwrap();
+    fs::hard_link(scratch.path("in"), scratch.path("hard")).unwrap();
+    let input = "would overwrite the rx_pcap of model0";
+    let cases = [
+        ("--vdev model0,rx_pcap=in,tx_pcap=in", input),
+        ("--vdev model0,rx_pcap=in,tx_pcap=./in", input),
+        ("--vdev model0,rx_pcap=in,tx_pcap=soft", input),
+        ("--vdev model0,rx_pcap=soft,tx_pcap=hard", input),
+        ("--vdev model1,tx_pcap=in --vdev model0,rx_pcap=in", input),
+        ("--vdev model0,tx_pcap=./old", "the tx_pcap of model0"),
+        ("--vdev model0,tx_pcap=./new", "the tx_pcap of model0"),
+    ];
+    assert_all_refused(&scratch, WRONG_LINE, &cases);
+    scratch.assert_holds("in", mixed(10));
+}
+
+#[test]
+#[ignore = "needs unshare, mount and user namespaces"]
+fn a_card_that_is_not_bound_to_vfio() {
+    let scratch = Scratch::new();
+    let card = scratch.path("sys/bus/pci/devices/0000:3b:00.0");
+    fs::create_dir_all(&card).unwrap();
+    fs::write(card.join("vendor"), "0x15b3\n").unwrap();
+    fs::write(card.join("device"), "0x1017\n").unwrap();
+    symlink("../../drivers/mlx5_core", card.join("driver")).unwrap();
+    for (words, cause) in [
+        (
+            "-a 0000:3b:00.0",
+            "is bound to mlx5_core; bind it to vfio-pci",
+        ),
+        ("", "no supported card is bound to vfio-pci"),
+    ] {
+        // The tool sees this made-up tree in place of the machine's.
+        let mut command = Command::new("unshare");
+        command
+            .args(["--user", "--map-root-user", "--mount", "sh", "-c"])
+            .args([r#"mount --bind sys /sys && exec "$0" "$@""#, TESTPMD])
+            .args(words.split_whitespace())
+            .current_dir(scratch.path("."));
+        assert_refused(command, FAILED, cause);
+    }
+}

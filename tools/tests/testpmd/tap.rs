@@ -1,0 +1,77 @@
+//! The `iface=` wire, against the kernel's own stack in a network namespace made for the test.
+
+use std::net::UdpSocket;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use etherparse::PacketBuilder;
+
+use crate::support::*;
+
+const NAME: &str = "tap::a_tap_device_carries_frames_both_ways";
+/// Set for the copy of the test that runs inside: the namespace that it was started from.
+const OUTER: &str = "MLX_PMD_TEST_OUTER_NAMESPACE";
+
+#[test]
+#[ignore = "needs unshare, ip, user namespaces and /dev/net/tun"]
+fn a_tap_device_carries_frames_both_ways() {
+    let namespace = fs::read_link("/proc/self/ns/net").unwrap();
+    if let Some(outer) = env::var_os(OUTER) {
+        assert_ne!(namespace, outer);
+        return exchange_datagrams();
+    }
+    let output = Command::new("unshare")
+        .args(["--user", "--map-root-user", "--net"])
+        .arg(env::current_exe().unwrap())
+        .args(["--ignored", "--exact", NAME])
+        .env(OUTER, namespace)
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(text.contains("ok. 1 passed"), "{text}{errors}");
+}
+
+fn ip(words: &str) {
+    let status = Command::new("ip").args(words.split(' ')).status().unwrap();
+    assert!(status.success(), "ip {words}");
+}
+
+fn exchange_datagrams() {
+    let scratch = Scratch::new();
+    let mut question = Vec::new();
+    PacketBuilder::ethernet2([2, 0, 0, 0, 0, 2], [0xff; 6])
+        .ipv4([192, 0, 2, 2], [192, 0, 2, 1], 64)
+        .udp(7, 7000)
+        .write(&mut question, b"question")
+        .unwrap();
+    scratch.write("in", [question]);
+    let mut running = scratch
+        .spawn("--vdev model0,iface=tap0 --vdev model1,rx_pcap=in,infinite_rx=1,tx_pcap=out --");
+    // Frames sent while the interface is down are lost, and are no error.
+    running.wait_until(0, "TX-packets:", 5000);
+
+    ip("address add 192.0.2.1/24 dev tap0");
+    ip("link set tap0 up");
+    ip("neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev tap0");
+    let socket = UdpSocket::bind("192.0.2.1:7000").unwrap();
+    let deadline = Duration::from_secs(30);
+    socket.set_read_timeout(Some(deadline)).unwrap();
+    let mut buffer = [0; 64];
+    let (len, sender) = socket.recv_from(&mut buffer).unwrap();
+    assert_eq!(&buffer[..len], b"question");
+
+    // Far more bytes than the kernel's own chatter on a new link.
+    let answer = [0x5a; 1400];
+    for _ in 0..10 {
+        socket.send_to(&answer, sender).unwrap();
+    }
+    running.wait_until(0, "RX-bytes:", 14_000);
+    running.stop(libc::SIGINT);
+    assert!(scratch.read("out").any(|frame| frame.ends_with(&answer)));
+
+    let taken = scratch.run("--vdev model0,iface=lo");
+    assert_eq!(taken.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&taken.stderr).contains("another kind of interface"));
+}
