@@ -373,7 +373,7 @@ mod tests {
             ("model0,tx_pcap=x model1,tx_pcap=./x", "tx_pcap of model1"),
             ("model0,tx_pcap=x model1,rx_pcap=./x", "rx_pcap of model1"),
         ] {
-            let error = build(texts).err().expect(texts).to_string();
+            let error = build(texts).expect_err(texts).to_string();
             assert!(error.contains(cause), "{texts}: {error}");
         }
     }

@@ -1,6 +1,6 @@
 //! What a ConnectX-4 Lx with firmware 14.12.1220 reports about itself.
 //!
-//! The figures are those of a firmware trace that the Snabb project recorded. `tests/trace.rs`
+//! The figures are those of a firmware trace that the Snabb project recorded. A test
 //! holds them to it. Every other profile starts from here.
 
 use super::caps::Values;
