@@ -1,3 +1,37 @@
-//! Benchmarks for the driver.
+//! Benchmarks for the mlx-pmd driver.
 
-fn main() {}
+mod callgrind;
+mod cost;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use mlx_pmd_tools::cli::{self, Console};
+
+/// Measures the mlx-pmd driver.
+#[derive(Parser)]
+#[command(name = "mlx-bench", version)]
+struct Args {
+    #[command(subcommand)]
+    benchmark: Benchmark,
+
+    /// Print one JSON document on standard output, and all else on standard error
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Count instructions per forwarded packet, on a software card (needs valgrind)
+    Cost(cost::Args),
+}
+
+fn main() -> ExitCode {
+    cli::run("mlx-bench", || {
+        let args = Args::try_parse().map_err(|error| cli::parse_error(&error))?;
+        let console = Console::new(args.json);
+        match args.benchmark {
+            Benchmark::Cost(args) => cost::run(&args, console),
+        }
+    })
+}

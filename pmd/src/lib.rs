@@ -27,3 +27,8 @@ pub use ether::{
 pub use mem::{Burst, Device, Domain, Hugepages, Packet, Pool, PoolConfig};
 #[cfg(feature = "model")]
 pub use mlx_pmd_model as model;
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

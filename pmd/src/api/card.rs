@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::Port;
-use super::port::PortState;
 use crate::bus::PciAddress;
 use crate::bus::sysfs::Host;
 use crate::error::{Error, Result};
@@ -48,7 +47,7 @@ pub struct CardInfo {
 pub struct Card {
     driver: Arc<mlx5::Card>,
     info: CardInfo,
-    port: Mutex<Weak<Mutex<PortState>>>,
+    port: Mutex<Weak<()>>,
 }
 
 impl Card {
@@ -94,9 +93,9 @@ impl Card {
             });
         }
         let driver = mlx5::Port::new(self.driver.clone());
-        let port = Port::new(driver, self.driver.domain().clone())?;
-        *taken = Arc::downgrade(&port.state);
-        Ok(port)
+        let token = Arc::new(());
+        *taken = Arc::downgrade(&token);
+        Port::new(driver, self.driver.domain().clone(), token)
     }
 
     /// Serves the firmware and returns the next event, if there is one. It fails if the card has.

@@ -21,7 +21,7 @@ pub struct Queues {
 
 /// An Ethernet port. It runs until it is stopped, or it and all its queues are dropped.
 pub struct Port {
-    pub(super) state: Arc<Mutex<PortState>>,
+    state: Arc<Mutex<PortState>>,
     mac: MacAddress,
     domain: Domain,
 }
@@ -31,6 +31,8 @@ pub(super) struct PortState {
     rx: Vec<Arc<QueueCounters>>,
     tx: Vec<Arc<QueueCounters>>,
     drops: Drops,
+    /// Last, so that the port can be taken again only once the driver has let go of it.
+    _taken: Arc<()>,
 }
 
 impl PortState {
@@ -41,13 +43,14 @@ impl PortState {
 }
 
 impl Port {
-    pub(super) fn new(driver: mlx5::Port, domain: Domain) -> Result<Port> {
+    pub(super) fn new(driver: mlx5::Port, domain: Domain, taken: Arc<()>) -> Result<Port> {
         let mac = Some(driver.permanent_address()?).filter(|mac| mac.is_unicast());
         let state = PortState {
             driver,
             rx: Vec::new(),
             tx: Vec::new(),
             drops: Drops::default(),
+            _taken: taken,
         };
         Ok(Port {
             state: Arc::new(Mutex::new(state)),
@@ -99,8 +102,11 @@ impl Port {
         if !mac.is_unicast() {
             return Err(Error::Invalid(format!("{mac} is not a unicast address")));
         }
-        lock(&self.state).driver.set_address(mac)?;
-        self.mac = mac;
+        let driver = &mut lock(&self.state).driver;
+        match driver.set_address(mac) {
+            Ok(()) => self.mac = mac,
+            Err(error) => return driver.set_address(self.mac).and(Err(error)),
+        }
         Ok(())
     }
 

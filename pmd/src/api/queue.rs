@@ -24,7 +24,7 @@ impl RxQueue {
     }
 
     /// Appends the packets that have arrived to `burst`, as far as it has room, and returns how
-    /// many. Each is at least an Ethernet header long. It never waits.
+    /// many. Each is at least an Ethernet header long. It never waits for the card.
     ///
     /// An error comes only after every packet that arrived before it.
     #[inline]
@@ -58,7 +58,7 @@ impl TxQueue {
     }
 
     /// Takes packets from the front of `burst`, as far as the ring has room, and returns how many.
-    /// The rest stay in `burst`. It never waits.
+    /// The rest stay in `burst`. It never waits for the card.
     ///
     /// A packet shorter than an Ethernet header, or too long for the MTU, is taken, dropped and
     /// counted in [`QueueStats::errors`]. The card pads frames to 60 bytes.
@@ -67,7 +67,7 @@ impl TxQueue {
         self.driver.send(burst)
     }
 
-    /// Frees the buffers of packets that have left, and returns how many have not. It never waits.
+    /// Frees the buffers of packets that have left, and returns how many have not. It never waits for the card.
     ///
     /// [`send`](TxQueue::send) learns of departures only in batches. Call this until it returns 0
     /// to know that the last packet has left.

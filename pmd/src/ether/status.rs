@@ -19,6 +19,7 @@ pub enum Event {
         /// The port's index on its card.
         port: usize,
     },
-    /// The card could not write a completion, so a queue has stalled.
+    /// The card could not write a completion, so a queue has stalled. Stop the port, drop its
+    /// queues and start it again.
     CompletionQueueFailed,
 }

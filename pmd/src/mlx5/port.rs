@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::card::allocate;
-use super::firmware::Command;
+use super::firmware::{Command, Firmware};
 use super::key::Key;
 use super::layout::opcode;
 use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
@@ -11,7 +11,7 @@ use super::object::Object;
 use super::path::{Receiver, SendSetup, Sender, Setup};
 use super::steering::{Filter, Spreader};
 use super::{Card, registers, vport};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ether::{Drops, FRAME_OVERHEAD, Link, MacAddress, PortConfig};
 use crate::mem::Pool;
 
@@ -28,6 +28,7 @@ struct Running {
     /// Counts the frames that found no buffer, in 32 bits.
     counter: Option<Arc<Object>>,
     missed: u64,
+    receive_errors: fn(&Firmware) -> Result<u64>,
     errors_at_start: u64,
 }
 
@@ -88,7 +89,12 @@ impl Port {
         if card.owns_port() {
             registers::set_max_frame(firmware, max_frame)?;
         }
-        vport::set_max_frame(firmware, max_frame)?;
+        match vport::set_max_frame(firmware, max_frame) {
+            // The host decides what a virtual function gets, and Linux carries on too.
+            Err(error @ Error::Command { .. }) if !card.owns_port() => log::warn!("{error}"),
+            other => other?,
+        }
+        vport::set_local_loopback(firmware, false)?;
 
         let setup = Setup {
             card: card.clone(),
@@ -111,15 +117,18 @@ impl Port {
         let mut filter = Filter::create(firmware, Spreader::create(card, &queues, config.rss)?)?;
         filter.set_address(address)?;
         filter.set_promiscuous(config.promiscuous)?;
-        let errors_at_start = receive_errors(card)?;
+        let receive_errors = match card.owns_port() && registers::has_counters(firmware)? {
+            true => registers::receive_errors,
+            false => vport::receive_errors,
+        };
+        let errors_at_start = receive_errors(firmware)?;
         filter.connect()?;
-        if card.owns_port() {
-            registers::set_enabled(firmware, true)?;
-        }
+        self.set_link(true)?;
         self.running = Some(Running {
             filter,
             counter,
             missed: 0,
+            receive_errors,
             errors_at_start,
         });
         Ok((receivers, senders))
@@ -132,8 +141,13 @@ impl Port {
     pub fn stop(&mut self) -> Result<()> {
         // Held until the link is down, so that no frame meets a half-dismantled table.
         let running = self.running.take();
-        if running.is_some() && self.card.owns_port() {
-            registers::set_enabled(&self.card.firmware, false)?;
+        running.as_ref().map_or(Ok(()), |_| self.set_link(false))
+    }
+
+    fn set_link(&self, up: bool) -> Result<()> {
+        if self.card.owns_port() {
+            registers::set_enabled(&self.card.firmware, up)?;
+            vport::set_uplink(&self.card.firmware, up)?;
         }
         Ok(())
     }
@@ -163,17 +177,11 @@ impl Port {
                 .out_of_buffer;
             running.missed += u64::from(now.wrapping_sub(running.missed as u32));
         }
+        let errors = (running.receive_errors)(&self.card.firmware)?;
         Ok(Some(Drops {
             missed: running.missed,
-            errors: receive_errors(&self.card)?.saturating_sub(running.errors_at_start),
+            errors: errors.saturating_sub(running.errors_at_start),
         }))
-    }
-}
-
-fn receive_errors(card: &Card) -> Result<u64> {
-    match card.owns_port() {
-        true => registers::receive_errors(&card.firmware),
-        false => vport::receive_errors(&card.firmware),
     }
 }
 

@@ -12,11 +12,16 @@ fn access<R: Register>(firmware: &Firmware, direction: u16, register: &R) -> Res
 }
 
 pub(super) fn set_enabled(firmware: &Firmware, enabled: bool) -> Result<()> {
-    let paos = Paos {
+    let admin_status = if enabled { PORT_UP } else { PORT_DOWN };
+    let mut paos = Paos {
         local_port: LOCAL_PORT,
-        admin_status: if enabled { PORT_UP } else { PORT_DOWN },
-        ase: true,
+        ..Paos::ZERO
     };
+    // A port that several hosts share may refuse the write, so it is made only if needed.
+    if access(firmware, REGISTER_READ, &paos)?.admin_status == admin_status {
+        return Ok(());
+    }
+    (paos.admin_status, paos.ase) = (admin_status, true);
     access(firmware, REGISTER_WRITE, &paos).map(drop)
 }
 
@@ -41,6 +46,11 @@ pub(super) fn speed_mbps(firmware: &Firmware) -> Result<Option<u32>> {
         ..Ptys::ZERO
     };
     Ok(access(firmware, REGISTER_READ, &ptys)?.speed_mbps())
+}
+
+/// Whether the function may read the port's counters.
+pub(super) fn has_counters(firmware: &Firmware) -> Result<bool> {
+    Ok(!firmware.facts.general.pcam_reg || access(firmware, REGISTER_READ, &Pcam::ZERO)?.ppcnt)
 }
 
 /// Frames that arrived damaged or too long.

@@ -43,6 +43,31 @@ pub(super) fn set_max_frame(firmware: &Firmware, bytes: u16) -> Result<()> {
     }))
 }
 
+/// Linux leaves the uplink down when it lets go of a card that has the capability.
+pub(super) fn set_uplink(firmware: &Firmware, up: bool) -> Result<()> {
+    let general = &firmware.facts.general;
+    if !(general.uplink_follow && general.eswitch_manager) {
+        return Ok(());
+    }
+    let admin_state = if up { ADMIN_AUTO } else { ADMIN_DOWN };
+    let input = ModifyVportStateIn { admin_state };
+    firmware.run(&Command::new(opcode::MODIFY_VPORT_STATE, &input).modifier(UPLINK))
+}
+
+/// Whether the switch hands the function its own frames, on cards that let it choose.
+pub(super) fn set_local_loopback(firmware: &Firmware, on: bool) -> Result<()> {
+    let general = &firmware.facts.general;
+    if !(general.disable_local_lb_uc || general.disable_local_lb_mc) {
+        return Ok(());
+    }
+    firmware.run(&modify(|input| {
+        input.set_uc_lb = general.disable_local_lb_uc;
+        input.set_mc_lb = general.disable_local_lb_mc;
+        input.context.disable_uc_local_lb = !on;
+        input.context.disable_mc_local_lb = !on;
+    }))
+}
+
 /// The switch ignores this from a virtual function that is not trusted.
 pub(super) fn set_promiscuous(firmware: &Firmware, on: bool) -> Result<()> {
     firmware.run(&modify(|input| {

@@ -152,3 +152,23 @@ fn impossible_settings_are_refused_with_their_numbers() {
     }
     rig.finish();
 }
+
+#[test]
+fn a_refused_address_leaves_the_old_one_in_force() {
+    let mut config = config(64);
+    config.promiscuous = false;
+    let mut rig = Rig::new(Profile::Cx5, &config);
+    let old = rig.port.mac();
+    rig.model.fault(Fault::FailCommand {
+        opcode: None,
+        skip: 2,
+        status: 8,
+        syndrome: 1,
+    });
+    assert!(rig.port.set_mac(MacAddress([2; 6])).is_err());
+    assert_eq!(rig.port.mac(), old);
+    let frames = [[&old.0[..], &frame(0, 64)[6..]].concat()];
+    rig.inject(&frames);
+    assert_eq!(rig.receive_all(0), frames);
+    rig.finish();
+}

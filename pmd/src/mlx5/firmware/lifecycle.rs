@@ -13,12 +13,14 @@ use crate::error::{Error, Result};
 use crate::layout::{Layout, Value};
 use crate::mem::Domain;
 use crate::mlx5::layout::caps::*;
-use crate::mlx5::layout::interface::{COMMAND_INTERFACE_REVISION, Header, InitSegment};
+use crate::mlx5::layout::interface::{COMMAND_INTERFACE_REVISION, Header, InitSegment, Timeout};
 use crate::mlx5::layout::port::{HostEndianness, REGISTER_WRITE};
 use crate::mlx5::layout::setup::*;
 use crate::mlx5::layout::{PAGE, opcode};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
+/// These two hold unless firmware asks for more.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -53,14 +55,17 @@ fn wait_for_firmware(
     step: &'static str,
     limit: Duration,
 ) -> Result<()> {
-    function.wait(step, limit, || {
-        if registers::read(&**function, InitSegment::fw_version) == u32::MAX {
-            return Err(Error::Dead {
-                device: function.name().into(),
-                reason: health::ABSENT.into(),
-            });
+    let read = |field| registers::read(&**function, field);
+    let ready = || Ok((read(InitSegment::initializing) == 0).then_some(()));
+    // A function reads as all ones for a while after a reset, so that counts only at the deadline.
+    function.wait(step, limit, ready).map_err(|timeout| {
+        if read(InitSegment::fw_version) != u32::MAX {
+            return timeout;
         }
-        Ok((registers::read(&**function, InitSegment::initializing) == 0).then_some(()))
+        Error::Dead {
+            device: function.name().into(),
+            reason: health::ABSENT.into(),
+        }
     })
 }
 
@@ -68,10 +73,10 @@ impl Session {
     /// Resets the function and gives it a command queue.
     pub fn connect(function: Arc<dyn Function>, domain: Domain) -> Result<Session> {
         if !function.reset()? {
-            log::warn!(
-                "{} cannot be reset; trusting its last user",
-                function.name()
-            );
+            return Err(function.unsupported(
+                "VFIO cannot reset it, so queues of its last user could still write to memory; \
+                 `reset_method` in its sysfs folder should list flr",
+            ));
         }
         function.enable()?;
         wait_for_firmware(&function, "firmware start-up", BOOT_TIMEOUT)?;
@@ -80,6 +85,9 @@ impl Session {
             return Err(function.unsupported(format!(
                 "firmware speaks command interface {revision}, not {COMMAND_INTERFACE_REVISION}"
             )));
+        }
+        if registers::read(&*function, InitSegment::embedded_cpu) != 0 {
+            return Err(function.unsupported("a BlueField is supported only from its host"));
         }
         let exposed = Exposed {
             queue: CommandQueue::new(&*function, &domain)?,
@@ -93,6 +101,7 @@ impl Session {
             domain,
             exposed: Some(exposed),
             stage: Stage::default(),
+            command_timeout: COMMAND_TIMEOUT,
             function_id: 0,
             death: None,
             unconfirmed: None,
@@ -102,8 +111,14 @@ impl Session {
     }
 
     pub fn bring_up(&mut self) -> Result<Facts> {
-        wait_for_firmware(&self.function, "command queue set-up", QUEUE_TIMEOUT)?;
         let read = |field| registers::read(&*self.function, field);
+        let asked = |field| Timeout::duration(read(field));
+        let queue_timeout = asked(InitSegment::cmd_q_init_to);
+        if !queue_timeout.is_zero() {
+            self.command_timeout = asked(InitSegment::cmd_exec_to).max(COMMAND_TIMEOUT);
+        }
+        let limit = queue_timeout.max(QUEUE_TIMEOUT);
+        wait_for_firmware(&self.function, "command queue set-up", limit)?;
         let (major, minor) = (
             read(InitSegment::fw_rev_major),
             read(InitSegment::fw_rev_minor),
@@ -141,7 +156,7 @@ impl Session {
     /// Ethernet objects exist from step 1 of the interface (ISSI) on.
     fn choose_interface_step(&mut self) -> Result<()> {
         let steps: QueryIssiOut = self.query(&Command::bare(opcode::QUERY_ISSI))?;
-        if !steps.issi_1 {
+        if !steps.supports(1) {
             return Err(self.function.unsupported("firmware is too old; update it"));
         }
         self.run(&Command::new(

@@ -20,7 +20,6 @@ use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
 use crate::mlx5::layout::setup::*;
 use crate::trace::Words;
 
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request for more than 16 GiB is refused rather than tried.
 const MAX_PAGES_GIVEN: usize = 1 << 22;
 /// Keeps a reply to a few dozen mailboxes.
@@ -42,6 +41,7 @@ pub(super) struct Session {
     /// `None` once the function has been shut down.
     pub exposed: Option<Exposed>,
     pub stage: Stage,
+    pub command_timeout: Duration,
     /// How firmware names this function in page requests.
     pub function_id: u16,
     /// Why the card takes no more commands.
@@ -96,7 +96,7 @@ impl Session {
         queue.post(&*function, lane, &command.bytes, reply_len)?;
 
         let mut polls = 0u32;
-        let outcome = function.wait(name, COMMAND_TIMEOUT, || {
+        let outcome = function.wait(name, self.command_timeout, || {
             if let Some(reply) = self.alive()?.queue.collect(lane) {
                 return Ok(Some(reply));
             }

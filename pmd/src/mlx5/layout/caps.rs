@@ -17,18 +17,22 @@ pub(crate) const INLINE_NOT_REQUIRED: u8 = 2;
 
 layout! {
     GeneralCaps[0x100] = "cmd_hca_cap" {
+        uplink_follow:       bool @ 0x14[14],
         log_max_cq_sz:       u8   @ 0x18[23:16],
         vport_counters:      bool @ 0x30[30],
         max_qp_cnt:          u16  @ 0x30[25:16],
         vport_group_manager: bool @ 0x34[31],
         nic_flow_table:      bool @ 0x34[25],
         eswitch_manager:     bool @ 0x34[24],
+        pcam_reg:            bool @ 0x34[21],
         port_type:           u8   @ 0x34[9:8],
         eth_net_offloads:    bool @ 0x40[3],
         uar_4k:              bool @ 0x48[31],
         max_wqe_sz_sq:       u16  @ 0x50[15:0],
         log_max_rqt_size:    u8   @ 0x70[12:8],
         log_max_wq_sz:       u8   @ 0x78[4:0],
+        disable_local_lb_uc: bool @ 0x7c[30],
+        disable_local_lb_mc: bool @ 0x7c[29],
         sq_ts_format:        u8   @ 0x88[31:30],
         rq_ts_format:        u8   @ 0x88[29:28],
         log_max_l2_table:    u8   @ 0x90[28:24],

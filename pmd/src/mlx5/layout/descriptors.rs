@@ -29,10 +29,10 @@ pub(crate) const FATAL_RECEIVE_SYNDROMES: [u8; 3] = [0x02, 0x04, 0x05];
 
 layout! {
     ControlSegment[0x10] = "struct mlx5_wqe_ctrl_seg" {
-        index:    u16 @ 0x00[23:8] = "!within opmod_idx_opcode",
-        opcode:   u8  @ 0x00[7:0] = "!within opmod_idx_opcode",
-        sqn:      u32 @ 0x04[31:8] = "!within qpn_ds",
-        segments: u8  @ 0x04[5:0] = "!within qpn_ds",
+        index:    u16 @ 0x00[23:8] = "<.opmod_idx_opcode",
+        opcode:   u8  @ 0x00[7:0] = "<.opmod_idx_opcode",
+        sqn:      u32 @ 0x04[31:8] = "<.qpn_ds",
+        segments: u8  @ 0x04[5:0] = "<.qpn_ds",
         fm_ce_se: u8  @ 0x08[7:0],
     }
 

@@ -1,6 +1,8 @@
 //! The way to firmware: the start of BAR 0, the command queue and the event queue.
 
-use crate::layout::layout;
+use std::time::Duration;
+
+use crate::layout::{Layout, layout};
 
 pub(crate) const COMMAND_INTERFACE_REVISION: u16 = 5;
 pub(crate) const INTERFACE_DISABLED: u32 = 1;
@@ -31,16 +33,25 @@ layout! {
         fw_rev_subminor:         u16  @ 0x004[15:0],
         cmdq_phy_addr_63_32:     u32  @ 0x010[31:0],
         cmdq_phy_addr_31_12:     u32  @ 0x014[31:12],
-        nic_interface:           u8   @ 0x014[10:8] = "!three bits, as in mlx5_get_nic_state",
+        nic_interface:           u8   @ 0x014[10:8] = "!mlx5_get_nic_state reads a bit more than the header declares",
         log_cmdq_size:           u8   @ 0x014[7:4],
         log_cmdq_stride:         u8   @ 0x014[3:0],
         command_doorbell_vector: u32  @ 0x018[31:0],
         initializing:            bool @ 0x1fc[31],
+        embedded_cpu:            bool @ 0x1fc[23],
         fw_version:              u32  @ 0x230[31:0] = ".health_buffer.fw_version",
         reset_requested:         bool @ 0x238[31] = ".health_buffer.rfr",
         syndrome:                u8   @ 0x23c[23:16] = ".health_buffer.synd",
         ext_syndrome:            u16  @ 0x23c[15:0] = ".health_buffer.ext_synd",
+        cmd_exec_to:             u32  @ 0xff8[31:0] = "!only in mlx5_init_seg",
+        cmd_q_init_to:           u32  @ 0xffc[31:0] = "!only in mlx5_init_seg",
         health_counter:          u32  @ 0x1010[23:0],
+    }
+
+    /// A deadline that firmware asks for.
+    Timeout[0x04] = "default_timeout" {
+        to_multiplier: u8  @ 0x00[31:29],
+        to_value:      u32 @ 0x00[19:0],
     }
 
     /// A slot of the command queue.
@@ -66,13 +77,13 @@ layout! {
     }
 
     /// The start of every command.
-    Header[0x10] = "mbox_in" {
+    Header[0x10] = "enable_hca_in" {
         opcode: u16 @ 0x00[31:16],
         op_mod: u16 @ 0x04[15:0],
     }
 
     /// The start of every reply.
-    Status[0x10] = "mbox_out" {
+    Status[0x10] = "teardown_hca_out" {
         status:   u8  @ 0x00[31:24],
         syndrome: u32 @ 0x04[31:0],
     }
@@ -91,6 +102,14 @@ layout! {
     EqUpdate[0x04] = "!built by eq_update_ci" {
         eqn:      u8  @ 0x00[31:24],
         consumed: u32 @ 0x00[23:0],
+    }
+}
+
+impl Timeout {
+    pub fn duration(register: u32) -> Duration {
+        let timeout = Timeout::decode(&register.to_be_bytes());
+        let unit_ms = [1, 1_000, 60_000, 3_600_000][usize::from(timeout.to_multiplier % 4)];
+        Duration::from_millis(unit_ms) * timeout.to_value
     }
 }
 

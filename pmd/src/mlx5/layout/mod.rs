@@ -8,6 +8,8 @@ pub(super) mod port;
 pub(super) mod queues;
 pub(super) mod setup;
 pub(super) mod steering;
+#[cfg(test)]
+mod tests;
 
 /// The card's own page size. Queue contexts give page sizes as logarithms relative to it.
 pub(super) const PAGE: usize = 4096;

@@ -7,9 +7,12 @@ pub(crate) struct Opcode {
 }
 
 macro_rules! opcodes {
-    ($($name:ident = $code:literal,)*) => {$(
-        pub(crate) const $name: Opcode = Opcode { code: $code, name: stringify!($name) };
-    )*};
+    ($($name:ident = $code:literal,)*) => {
+        $(pub(crate) const $name: Opcode = Opcode { code: $code, name: stringify!($name) };)*
+
+        #[cfg(test)]
+        pub(crate) const ALL: &[Opcode] = &[$($name),*];
+    };
 }
 
 opcodes! {
@@ -30,6 +33,7 @@ opcodes! {
     CREATE_CQ = 0x400,
     DESTROY_CQ = 0x401,
     QUERY_VPORT_STATE = 0x750,
+    MODIFY_VPORT_STATE = 0x751,
     QUERY_NIC_VPORT_CONTEXT = 0x754,
     MODIFY_NIC_VPORT_CONTEXT = 0x755,
     QUERY_VPORT_COUNTER = 0x770,

@@ -11,6 +11,10 @@ pub(crate) const LOCAL_PORT: u8 = 1;
 pub(crate) const PORT_UP: u8 = 1;
 pub(crate) const PORT_DOWN: u8 = 2;
 pub(crate) const VPORT_UP: u8 = 1;
+/// The modifier of MODIFY_VPORT_STATE that names the switch's side of the physical port.
+pub(crate) const UPLINK: u16 = 2;
+pub(crate) const ADMIN_DOWN: u8 = 0;
+pub(crate) const ADMIN_AUTO: u8 = 2;
 pub(crate) const PROTOCOL_ETHERNET: u8 = 4;
 
 pub(crate) const LIST_UNICAST: u8 = 0;
@@ -39,6 +43,7 @@ registers! {
     Ptys = 0x5004,
     Paos = 0x5006,
     Ppcnt = 0x5008,
+    Pcam = 0x507f,
     HostEndianness = 0x7004,
 }
 
@@ -73,6 +78,11 @@ layout! {
         eth_proto_oper:           u32 @ 0x24[31:0],
     }
 
+    /// Which port registers the function may use.
+    Pcam[0x50] = "pcam_reg" {
+        ppcnt: bool @ 0x14[8] = ".port_access_reg_cap_mask.regs_5000_to_507f.ppcnt",
+    }
+
     /// Counter group 0, that of IEEE 802.3.
     Ppcnt[0x100] = "ppcnt_reg" {
         local_port: u8           @ 0x00[23:16],
@@ -89,6 +99,10 @@ layout! {
         state: u8 @ 0x0c[3:0],
     }
 
+    ModifyVportStateIn[0x10] = "modify_vport_state_in" {
+        admin_state: u8 @ 0x0c[7:4],
+    }
+
     QueryVportCounterIn[0x20] = "query_vport_counter_in" {
         clear: bool @ 0x18[31],
     }
@@ -103,6 +117,8 @@ layout! {
 
     /// An address list follows, where one is set.
     ModifyVportIn[0x200] = "modify_nic_vport_context_in" {
+        set_uc_lb:   bool         @ 0x0c[11] = ".field_select.disable_uc_local_lb",
+        set_mc_lb:   bool         @ 0x0c[10] = ".field_select.disable_mc_local_lb",
         set_mtu:     bool         @ 0x0c[6] = ".field_select.mtu",
         set_promisc: bool         @ 0x0c[4] = ".field_select.promisc",
         set_list:    bool         @ 0x0c[2] = ".field_select.addresses_list",
@@ -111,10 +127,12 @@ layout! {
 
     VportContext[0x100] = "nic_vport_context" {
         min_wqe_inline_mode: u8      @ 0x00[26:24],
+        disable_mc_local_lb: bool    @ 0x00[2],
+        disable_uc_local_lb: bool    @ 0x00[1],
         mtu:                 u16     @ 0x24[15:0],
         promisc_all:         bool    @ 0xf0[29],
         allowed_list_type:   u8      @ 0xf0[26:24],
-        allowed_list_size:   u16     @ 0xf0[11:0] = "!twelve bits before Linux 7",
+        allowed_list_size:   u16     @ 0xf0[15:0],
         permanent_address:   Address @ 0xf4,
     }
 

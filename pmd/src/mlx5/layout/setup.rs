@@ -17,7 +17,7 @@ pub(crate) const ANY_QP: u32 = 0xff_ffff;
 
 layout! {
     QueryIssiOut[0x70] = "query_issi_out" {
-        issi_1: bool @ 0x6c[1] = "!bit 1 of supported_issi_dw0",
+        supported_issi_dw0: u32 @ 0x6c[31:0],
     }
 
     SetIssiIn[0x10] = "set_issi_in" {
@@ -86,6 +86,12 @@ layout! {
         len:                       u64  @ 0x18,
         translations_octword_size: u32  @ 0x34[31:0],
         log_page_size:             u8   @ 0x38[5:0],
+    }
+}
+
+impl QueryIssiOut {
+    pub fn supports(&self, step: u16) -> bool {
+        self.supported_issi_dw0 & (1 << step) != 0
     }
 }
 

@@ -3,9 +3,11 @@
 //! `0x0c[23:0]` is bits 23 to 0 of the 32-bit word at byte 0x0c. A field without a bit range
 //! takes the whole size of its type. The structures hold values in host order.
 //!
-//! Each layout names the Linux structure that it mirrors, and each field bears Linux's name or
-//! gives it after `=`: `".path"` within that structure, `"structure.path"` elsewhere,
-//! `"first..last"` for a run of fields, and a list where one layout serves several.
+//! After `=` each layout names the Linux structure that it mirrors, and a field its name there,
+//! if that differs. `check` compares them with the kernel's headers, and explains the notation.
+
+#[cfg(test)]
+pub(crate) mod check;
 
 /// Where a field lies.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +16,8 @@ pub(crate) struct Field {
     pub offset: usize,
     low: u32,
     width: u32,
+    #[cfg(test)]
+    in_word: bool,
 }
 
 impl Field {
@@ -28,7 +32,13 @@ impl Field {
         assert!(offset + bytes <= layout_size, "field outside its layout");
         assert!(width as usize <= 8 * T::SIZE, "field wider than its type");
         assert!(bits.is_empty() || (offset.is_multiple_of(4) && low + width <= 32));
-        Field { offset, low, width }
+        Field {
+            offset,
+            low,
+            width,
+            #[cfg(test)]
+            in_word: !bits.is_empty(),
+        }
     }
 
     /// Offset of the byte that holds the lowest bit of a field within a word.
@@ -155,7 +165,18 @@ macro_rules! layout {
             $field:ident: $type:tt
                 @ $offset:literal $([$high:literal $(: $low:literal)?])? $(= $alias:literal)?
         ),* $(,)?}
-    )*) => {$(
+    )*) => {
+      #[cfg(test)]
+      #[allow(dead_code)]
+      pub(crate) const DECLARED: &[$crate::layout::check::Declared] = &[$(
+        $crate::layout::check::Declared {
+            name: stringify!($name),
+            size: $size,
+            upstream: $upstream,
+            fields: &[$((stringify!($field), $name::$field, concat!($($alias)?)),)*],
+        },
+      )*];
+      $(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(crate) struct $name {$(

@@ -1,5 +1,8 @@
 //! The command queue and its mailbox chains.
 
+#[cfg(test)]
+mod trace_tests;
+
 use super::registers;
 use crate::bus::{Function, barrier};
 use crate::error::Result;
@@ -37,7 +40,7 @@ fn blocks_for(len: usize) -> u32 {
 }
 
 /// The entry's bytes, with the signature that makes their XOR all ones.
-pub(super) fn signed(entry: CommandEntry) -> [u8; CommandEntry::SIZE] {
+fn signed(entry: CommandEntry) -> [u8; CommandEntry::SIZE] {
     let unsigned = CommandEntry { sig: 0, ..entry }.to_bytes();
     let sig = !unsigned.iter().fold(0, |xor, byte| xor ^ byte);
     CommandEntry { sig, ..entry }.to_array()

@@ -1,0 +1,103 @@
+//! The forwarding loop that is counted, and the traffic that it gets.
+
+use std::hint::black_box;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use mlx_pmd::model::{Model, Spec};
+use mlx_pmd::*;
+
+pub const FRAME_LEN: usize = 64;
+const BURST: usize = 32;
+const RING: usize = 256;
+const WARM_UP_BURSTS: usize = 32;
+const COUNTED_BURSTS: usize = 512;
+pub const PACKETS: usize = COUNTED_BURSTS * BURST;
+pub const COUNTED_FUNCTION: &str = "mlx_bench::cost::workload::counted";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Case {
+    /// 32 frames arrive as 32 plain completions
+    Burst32Plain,
+    /// 32 frames arrive as one compressed session
+    Burst32Compressed,
+}
+
+impl Case {
+    pub fn name(self) -> String {
+        let value = self.to_possible_value().expect("no case is hidden");
+        value.get_name().into()
+    }
+
+    pub fn suits(self, options: &CardOptions) -> bool {
+        self != Case::Burst32Compressed || options.compress_completions
+    }
+}
+
+/// One turn of an application's loop. Returns the bytes that it saw.
+#[inline(always)]
+fn forward(rx: &mut RxQueue, tx: &mut TxQueue, burst: &mut Burst) -> Result<usize, QueueError> {
+    rx.receive(burst)?;
+    let bytes = burst.iter().map(|packet| packet.len()).sum();
+    tx.send(burst)?;
+    Ok(bytes)
+}
+
+#[inline(never)]
+fn counted(rx: &mut RxQueue, tx: &mut TxQueue, burst: &mut Burst) -> Result<usize, QueueError> {
+    forward(rx, tx, burst)
+}
+
+fn frame(number: usize) -> Vec<u8> {
+    let mut frame = vec![0x02; FRAME_LEN];
+    frame[FRAME_LEN - 8..].copy_from_slice(&(number as u64).to_be_bytes());
+    frame
+}
+
+/// Forwards the case's traffic, and fails unless every frame came out as it went in.
+pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
+    let model = Model::builder(spec.profile).vf(spec.vf).build();
+    options.compress_completions = case == Case::Burst32Compressed;
+    let mut config = PortConfig::default();
+    (config.rx_ring, config.tx_ring, config.promiscuous) = (RING, RING, true);
+    let domain = Domain::new(Hugepages::Never);
+    let device = domain.attach_model(&model)?;
+    let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+    let card = Card::open(device, &options)?;
+    let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
+
+    let (mut burst, rounds) = (Burst::new(BURST), WARM_UP_BURSTS + COUNTED_BURSTS);
+    for round in 0..rounds {
+        let frames: Vec<_> = (0..BURST).map(|nth| frame(round * BURST + nth)).collect();
+        frames.iter().for_each(|frame| model.inject(frame));
+        model.settle();
+        // Called through a pointer, so that the compiler knows nothing of the arguments.
+        let turn = black_box(if round < WARM_UP_BURSTS {
+            warm_up
+        } else {
+            counted
+        });
+        let bytes = turn(&mut rx[0], &mut tx[0], &mut burst)?;
+        model.settle();
+        ensure!(
+            bytes == BURST * FRAME_LEN && model.take_sent() == frames,
+            "burst {round} did not leave as it arrived"
+        );
+    }
+    let sessions = model.counters().compressed_sessions;
+    ensure!(
+        (sessions >= rounds as u64) == options.compress_completions,
+        "{} got {sessions} compressed sessions in {rounds} bursts",
+        case.name()
+    );
+    drop((rx, tx));
+    card.close()?;
+    let violations = model.violations();
+    ensure!(violations.is_empty(), "the model saw: {}", violations[0]);
+    Ok(())
+}
+
+/// Differs from [`counted`], so that the linker cannot merge the two.
+fn warm_up(rx: &mut RxQueue, tx: &mut TxQueue, burst: &mut Burst) -> Result<usize, QueueError> {
+    black_box(forward(rx, tx, burst))
+}

@@ -1,0 +1,138 @@
+//! The layouts and numbers against Linux's headers.
+
+use super::*;
+use crate::layout::check::Assertions;
+use crate::layout::layout;
+
+fn headers() -> Assertions {
+    let mut assertions = Assertions::default();
+    for header in ["driver", "cq", "qp", "port", "vport"] {
+        assertions.include(&format!("linux/mlx5/{header}.h"));
+    }
+    assertions
+}
+
+macro_rules! constants {
+    ($assertions:ident; $($ours:expr => $theirs:literal,)*) => {
+        $($assertions.constant($ours as u64, $theirs);)*
+    };
+}
+
+#[test]
+#[ignore = "needs the kernel's headers; run ci/layouts"]
+fn linux_headers_agree_with_every_layout() {
+    let mut assertions = headers();
+    for layouts in [
+        caps::DECLARED,
+        descriptors::DECLARED,
+        interface::DECLARED,
+        port::DECLARED,
+        queues::DECLARED,
+        setup::DECLARED,
+        steering::DECLARED,
+    ] {
+        assertions.layouts(layouts);
+    }
+    for opcode in opcode::ALL {
+        assertions.constant(opcode.code.into(), &format!("MLX5_CMD_OP_{}", opcode.name));
+    }
+    constants! { assertions;
+        PAGE => "MLX5_ADAPTER_PAGE_SIZE",
+        caps::QUERY_GENERAL => "MLX5_CAP_GENERAL << 1 | HCA_CAP_OPMOD_GET_CUR",
+        caps::QUERY_ETHERNET => "MLX5_CAP_ETHERNET_OFFLOADS << 1 | HCA_CAP_OPMOD_GET_CUR",
+        caps::QUERY_FLOW_TABLE => "MLX5_CAP_FLOW_TABLE << 1 | HCA_CAP_OPMOD_GET_CUR",
+        caps::SET_GENERAL => "MLX5_SET_HCA_CAP_OP_MOD_GENERAL_DEVICE << 1",
+        caps::PAGE_BYTES => "MLX5_UN_SZ_BYTES(hca_cap_union)",
+        caps::PORT_TYPE_ETHERNET => "MLX5_CAP_PORT_TYPE_ETH",
+        caps::INLINE_BY_VPORT => "MLX5_CAP_INLINE_MODE_VPORT_CONTEXT",
+        caps::INLINE_NOT_REQUIRED => "MLX5_CAP_INLINE_MODE_NOT_REQUIRED",
+        descriptors::SEGMENT => "MLX5_SEND_WQE_DS",
+        descriptors::BLOCK_SEGMENTS => "MLX5_SEND_WQEBB_NUM_DS",
+        descriptors::WQE_NOP => "MLX5_OPCODE_NOP",
+        descriptors::WQE_SEND => "MLX5_OPCODE_SEND",
+        descriptors::WQE_MULTI_PACKET => "MLX5_OPCODE_ENHANCED_MPSW",
+        descriptors::SIGNALLED => "MLX5_WQE_CTRL_CQ_UPDATE",
+        descriptors::CQE_SENT => "MLX5_CQE_REQ",
+        descriptors::CQE_RECEIVED => "MLX5_CQE_RESP_SEND",
+        descriptors::CQE_SEND_ERROR => "MLX5_CQE_REQ_ERR",
+        descriptors::CQE_RECEIVE_ERROR => "MLX5_CQE_RESP_ERR",
+        descriptors::CQE_INVALID => "MLX5_CQE_INVALID",
+        descriptors::MINIS_PER_ARRAY => "MLX5_MINI_CQE_ARRAY_SIZE",
+        descriptors::QueueRecord::receive.offset => "4 * MLX5_RCV_DBR",
+        descriptors::QueueRecord::send.offset => "4 * MLX5_SND_DBR",
+        interface::INTERFACE_DISABLED => "MLX5_INITIAL_SEG_NIC_INTERFACE_DISABLED",
+        interface::INTERFACE_RESET => "MLX5_INITIAL_SEG_NIC_INTERFACE_SW_RESET",
+        interface::InitSegment::cmd_exec_to.offset => "offsetof(struct mlx5_init_seg, cmd_exec_to)",
+        interface::InitSegment::cmd_q_init_to.offset =>
+            "offsetof(struct mlx5_init_seg, cmd_q_init_to)",
+        interface::ENTRY_PCIE => "MLX5_PCI_CMD_XPORT",
+        interface::MAILBOX_BYTES => "MLX5_CMD_DATA_BLOCK_SIZE",
+        interface::EVENT_CQ_ERROR => "MLX5_EVENT_TYPE_CQ_ERROR",
+        interface::EVENT_PORT_CHANGE => "MLX5_EVENT_TYPE_PORT_CHANGE",
+        interface::EVENT_PAGE_REQUEST => "MLX5_EVENT_TYPE_PAGE_REQUEST",
+        interface::UAR_SEND => "MLX5_BF_OFFSET",
+        port::REGISTER_WRITE => "MLX5_ACCESS_REGISTER_IN_OP_MOD_WRITE",
+        port::REGISTER_READ => "MLX5_ACCESS_REGISTER_IN_OP_MOD_READ",
+        port::PORT_UP => "MLX5_PORT_UP",
+        port::PORT_DOWN => "MLX5_PORT_DOWN",
+        port::VPORT_UP => "VPORT_STATE_UP",
+        port::UPLINK => "MLX5_VPORT_STATE_OP_MOD_UPLINK",
+        port::ADMIN_DOWN => "MLX5_VPORT_ADMIN_STATE_DOWN",
+        port::ADMIN_AUTO => "MLX5_VPORT_ADMIN_STATE_AUTO",
+        <port::Pcam as port::Register>::ID => "MLX5_REG_PCAM",
+        port::PROTOCOL_ETHERNET => "MLX5_PTYS_EN",
+        port::LIST_UNICAST => "MLX5_NVPRT_LIST_TYPE_UC",
+        port::LIST_MULTICAST => "MLX5_NVPRT_LIST_TYPE_MC",
+        port::INLINE_NONE => "MLX5_INLINE_MODE_NONE",
+        port::INLINE_L2 => "MLX5_INLINE_MODE_L2",
+        port::INLINE_IP => "MLX5_INLINE_MODE_IP",
+        <port::Pmtu as port::Register>::ID => "MLX5_REG_PMTU",
+        <port::Ptys as port::Register>::ID => "MLX5_REG_PTYS",
+        <port::Paos as port::Register>::ID => "MLX5_REG_PAOS",
+        <port::Ppcnt as port::Register>::ID => "MLX5_REG_PPCNT",
+        <port::HostEndianness as port::Register>::ID => "MLX5_REG_HOST_ENDIANNESS",
+        queues::STATE_RESET => "MLX5_RQC_STATE_RST",
+        queues::STATE_RESET => "MLX5_SQC_STATE_RST",
+        queues::STATE_READY => "MLX5_RQC_STATE_RDY",
+        queues::STATE_READY => "MLX5_SQC_STATE_RDY",
+        queues::WQ_CYCLIC => "MLX5_WQ_TYPE_CYCLIC",
+        setup::BOOT_PAGES => "MLX5_QUERY_PAGES_IN_OP_MOD_BOOT_PAGES",
+        setup::INIT_PAGES => "MLX5_QUERY_PAGES_IN_OP_MOD_INIT_PAGES",
+        setup::CANNOT_GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_FAIL",
+        setup::GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_SUCCESS",
+        setup::TAKE => "MLX5_MANAGE_PAGES_IN_OP_MOD_HCA_RETURN_PAGES",
+        setup::ACCESS_MODE_MTT => "MLX5_MKC_ACCESS_MODE_MTT",
+        steering::DISPATCH_INDIRECT => "MLX5_TIRC_DISP_TYPE_INDIRECT",
+        steering::HASH_TOEPLITZ => "MLX5_RX_HASH_FN_TOEPLITZ",
+        steering::ACTION_FORWARD => "MLX5_FLOW_CONTEXT_ACTION_FWD_DEST",
+        steering::TO_TABLE => "MLX5_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE",
+        steering::TO_TIR => "MLX5_IFC_FLOW_DESTINATION_TYPE_TIR",
+        steering::MATCH_OUTER => "MLX5_MATCH_OUTER_HEADERS",
+        steering::TirContext::BLOCK_OWN_FRAMES =>
+            "MLX5_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST | MLX5_TIRC_SELF_LB_BLOCK_BLOCK_MULTICAST",
+        steering::HashFields::ADDRESSES => "MLX5_HASH_FIELD_SEL_SRC_IP | MLX5_HASH_FIELD_SEL_DST_IP",
+        steering::HashFields::ADDRESSES_AND_PORTS ^ steering::HashFields::ADDRESSES =>
+            "MLX5_HASH_FIELD_SEL_L4_SPORT | MLX5_HASH_FIELD_SEL_L4_DPORT",
+    }
+    let count = assertions
+        .compile()
+        .unwrap_or_else(|complaints| panic!("{complaints}"));
+    println!("mlx5: {count} sizes, places and numbers agree with the kernel's headers");
+}
+
+#[test]
+#[ignore = "needs the kernel's headers; run ci/layouts"]
+fn linux_headers_catch_a_field_that_is_one_bit_off() {
+    layout! {
+        Wrong[0x40] = "mkc" {
+            pd:  u32  @ 0x0c[22:0],
+            lw:  bool @ 0x00[12],
+            qpn: u32  @ 0x04[31:8],
+        }
+    }
+    let mut assertions = headers();
+    assertions.layouts(DECLARED);
+    let complaints = assertions.compile().unwrap_err();
+    let named = ["Wrong.pd", "Wrong.lw", "Wrong.qpn"].map(|name| complaints.contains(name));
+    assert_eq!(named, [true, true, false], "{complaints}");
+}
