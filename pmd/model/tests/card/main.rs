@@ -1,0 +1,10 @@
+//! The model, as seen by a host that shares no code with it or with the driver.
+//!
+//! Offsets are in bytes and follow Linux's `mlx5_ifc.h`, `device.h` and `qp.h`.
+
+mod control;
+mod host;
+mod memory;
+mod queues;
+mod reference;
+mod traffic;
