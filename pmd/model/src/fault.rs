@@ -51,7 +51,7 @@ pub enum Fault {
     DeadFirmware,
     /// The function falls off the bus: reads give all ones, writes are lost and DMA stops.
     AllOnes,
-    /// The last bit of every frame sent is flipped.
+    /// The last bit of every frame sent is flipped, whether it leaves or is looped back.
     CorruptPayload,
 }
 

@@ -6,6 +6,8 @@ use crate::layout::be16;
 
 pub const CUSTOMER_VLAN: u16 = 0x8100;
 pub const SERVICE_VLAN: u16 = 0x88a8;
+pub const IPV4: u16 = 0x0800;
+pub const IPV6: u16 = 0x86dd;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 const IPV6_FRAGMENT: u8 = 44;
@@ -56,29 +58,26 @@ pub struct Headers {
     pub ip: Option<Ip>,
 }
 
+/// The outer tag, the type after at most two tags, and the length of a frame's link header.
+#[inline]
+pub fn link_header(frame: &[u8]) -> (Option<(u16, u16)>, u16, usize) {
+    let (mut at, mut vlan) = (12, None);
+    while at < 20 && matches!(be16(frame, at), CUSTOMER_VLAN | SERVICE_VLAN) {
+        vlan.get_or_insert((be16(frame, at), be16(frame, at + 2)));
+        at += 4;
+    }
+    (vlan, be16(frame, at), at + 2)
+}
+
 impl Headers {
     /// Parses a frame that is padded to the minimum length.
     #[inline]
     pub fn parse(frame: &[u8]) -> Headers {
-        let (mut at, mut vlan) = (12, None);
-        while at < 20 && matches!(be16(frame, at), CUSTOMER_VLAN | SERVICE_VLAN) {
-            vlan.get_or_insert((be16(frame, at), be16(frame, at + 2)));
-            at += 4;
-        }
-        let ethertype = be16(frame, at);
-        let mut ip = match ethertype {
-            0x0800 => Ip::parse_v4(frame, at + 2),
-            0x86dd => Ip::parse_v6(frame, at + 2),
-            _ => None,
-        };
-        if let Some(ip) = &mut ip {
-            let len = ip.end - ip.payload;
-            ip.has_ports = !ip.fragment && matches!((ip.protocol, len), (TCP, 20..) | (UDP, 8..));
-        }
+        let (vlan, ethertype, start) = link_header(frame);
         Headers {
             vlan,
             ethertype,
-            ip,
+            ip: Ip::parse(frame, ethertype, start),
         }
     }
 }
@@ -93,6 +92,18 @@ pub struct Checksums {
 }
 
 impl Ip {
+    #[inline]
+    pub fn parse(frame: &[u8], ethertype: u16, start: usize) -> Option<Ip> {
+        let mut ip = match ethertype {
+            IPV4 => Ip::parse_v4(frame, start),
+            IPV6 => Ip::parse_v6(frame, start),
+            _ => None,
+        }?;
+        let len = ip.end - ip.payload;
+        ip.has_ports = !ip.fragment && matches!((ip.protocol, len), (TCP, 20..) | (UDP, 8..));
+        Some(ip)
+    }
+
     fn parse_v4(frame: &[u8], start: usize) -> Option<Ip> {
         let header = frame.get(start..start + 20)?;
         let payload = start + usize::from(header[0] & 0xf) * 4;

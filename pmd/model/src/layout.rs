@@ -69,6 +69,15 @@ impl Field {
         data[self.byte..self.byte + 8].copy_from_slice(&value.to_be_bytes());
     }
 
+    /// Copies the field, of any width, from one structure to another.
+    pub fn copy(self, from: &[u8], to: &mut [u8]) {
+        if self.width > 32 {
+            self.bytes_mut(to).copy_from_slice(self.bytes(from));
+        } else {
+            self.set(to, self.get(from));
+        }
+    }
+
     #[inline(always)]
     pub fn bytes(self, data: &[u8]) -> &[u8] {
         &data[self.byte..self.end()]

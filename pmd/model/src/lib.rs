@@ -24,6 +24,7 @@ mod iommu;
 mod layout;
 mod mlx5;
 mod model;
+mod offload;
 mod pci;
 mod port;
 mod profile;

@@ -37,12 +37,22 @@ pub struct Counters {
     pub multi_packet_requests: u64,
     /// The most frames in one multi-packet request.
     pub largest_multi_packet: u64,
+    /// Frames that lay inline in multi-packet requests.
+    pub multi_packet_inline_frames: u64,
+    /// Large sends that were cut into segments.
+    pub segmented_requests: u64,
+    /// UMR requests executed.
+    pub umr_requests: u64,
     /// Frames that left the port.
     pub frames_sent: u64,
     /// Frames written to a receive queue.
     pub frames_received: u64,
+    /// Those of them that went into strides.
+    pub frames_in_strides: u64,
     /// Sent frames that the card handed back to the function itself.
     pub frames_echoed: u64,
+    /// Frames for the function's own address, which stayed inside the card, echoed or not.
+    pub frames_to_self: u64,
     /// Compressed sessions written.
     pub compressed_sessions: u64,
     /// The most frames in one compressed session, including its title.

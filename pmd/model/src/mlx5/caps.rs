@@ -66,6 +66,14 @@ const CX5: Card = Card {
         (general::max_flow_counter_15_0, 0xffff),
         (general::modify_rq_counter_set_id, 1),
         (general::nic_receive_steering_discard, 1),
+        (general::log_max_flow_counter_bulk, 15),
+        (general::umr_ptr_rlky, 1),
+        (general::umr_extended_translation_offset, 1),
+        (general::uplink_follow, 1),
+        (general::disable_local_lb_uc, 1),
+        (general::disable_local_lb_mc, 1),
+        (general::pcam_reg, 1),
+        (general::mcam_reg, 1),
     ],
     general_maximum: &[(general::uar_4k, 1)],
     ethernet: &[
@@ -73,6 +81,8 @@ const CX5: Card = Card {
         (ethernet::enhanced_multi_pkt_send_wqe, 1),
         (ethernet::self_lb_en_modifiable, 1),
         (ethernet::rss_ind_tbl_cap, 11),
+        (ethernet::reg_umr_sq, 1),
+        (ethernet::wqe_vlan_insert, 1),
     ],
     receive_table: &[
         (flow_table::flow_counter, 1),
@@ -97,6 +107,8 @@ const CX6DX: Card = Card {
         (general::mini_cqe_resp_stride_index, 1),
         (general::ext_stride_num_range, 1),
         (general::eth_wqe_too_small, 1),
+        (general::sq_ts_format, 2),
+        (general::rq_ts_format, 2),
     ],
     general_maximum: &[],
     ethernet: &[],
@@ -113,6 +125,7 @@ const CX7: Card = Card {
         (general::relaxed_ordering_read_umr, 1),
         (general::enhanced_cqe_compression, 1),
         (general::terminate_scatter_list_mkey, 1),
+        (general::dtor, 1),
     ],
     ..CX6DX
 };
@@ -123,6 +136,7 @@ const VIRTUAL_FUNCTION: Values = &[
     (general::vhca_group_manager, 0),
     (general::eswitch_manager, 0),
     (general::ets, 0),
+    (general::uplink_follow, 0),
     (general::log_max_l2_table, 0),
 ];
 

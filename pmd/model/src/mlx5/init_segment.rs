@@ -1,6 +1,9 @@
 //! The registers at the start of BAR 0, `mlx5_init_seg` in Linux.
 
+use super::clock::Format;
 use super::command_queue::{LOG_SLOTS, LOG_STRIDE};
+use super::layout::general;
+use super::registers;
 use super::{Mlx5, caps};
 use crate::device::{Device, Host};
 use crate::layout::be32;
@@ -15,9 +18,13 @@ const QUEUE_ADDRESS_LOW: u64 = 0x14;
 const COMMAND_DOORBELL: u64 = 0x18;
 const INITIALIZING: u64 = 0x1fc;
 const HEALTH_SYNDROME: u64 = 0x23c;
+const COMMAND_TIMEOUT: u64 = 0xff8;
+const INIT_TIMEOUT: u64 = 0xffc;
 const TIMER_HIGH: u64 = 0x1000;
 const TIMER_LOW: u64 = 0x1004;
 const HEALTH_COUNTER: u64 = 0x1010;
+const REAL_TIME_HIGH: u64 = 0x1040;
+const REAL_TIME_LOW: u64 = 0x1044;
 
 const COMMAND_INTERFACE: u32 = 5;
 const FIRMWARE_INTERNAL_ERROR: u32 = 1;
@@ -59,6 +66,7 @@ impl Mlx5 {
     fn register(&mut self, host: &Host, offset: u64) -> u32 {
         let [major, minor, patch] = caps::card(self.options.profile).firmware;
         let address = self.commands.address.unwrap_or_default();
+        let real_time = self.has_real_time();
         let segment = &mut self.init_segment;
         match offset {
             FIRMWARE_REVISION => minor << 16 | major,
@@ -69,8 +77,12 @@ impl Mlx5 {
             }
             INITIALIZING => u32::from(!segment.ready) << 31,
             HEALTH_SYNDROME if host.faults.dead_firmware => FIRMWARE_INTERNAL_ERROR << 16,
-            TIMER_HIGH => (self.ticks() >> 32) as u32,
-            TIMER_LOW => self.ticks() as u32,
+            COMMAND_TIMEOUT if self.caps.has(general::dtor) => registers::COMMAND_TIMEOUT,
+            INIT_TIMEOUT if self.caps.has(general::dtor) => registers::INIT_TIMEOUT,
+            TIMER_HIGH => (self.read_clock(Format::FreeRunning) >> 32) as u32,
+            TIMER_LOW => self.read_clock(Format::FreeRunning) as u32,
+            REAL_TIME_HIGH if real_time => (self.read_clock(Format::RealTime) >> 32) as u32,
+            REAL_TIME_LOW if real_time => self.read_clock(Format::RealTime) as u32,
             HEALTH_COUNTER => {
                 segment.health_counter = segment
                     .health_counter

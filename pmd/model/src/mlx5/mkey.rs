@@ -3,39 +3,165 @@
 use std::ops::Range;
 
 use super::Mlx5;
-use super::command::{Call, Outcome, ensure, not_modelled};
+use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
 use super::layout::{create_mkey_in, general, mkc, query_special_contexts_out};
 use super::objects::{Kind, Slab};
 use crate::device::{overlap, span};
 use crate::iommu::{Dma, Unmapped};
-use crate::layout::be64;
+use crate::layout::{array, be64};
 
 /// Ends a scatter list early.
 pub const TERMINATOR: u32 = 0x100;
 /// Reaches any address, from a queue that was created with `rlky`.
 const RESERVED_KEY: u32 = 0x200;
 
+/// Access modes.
+const PHYSICAL: u32 = 0;
+const TRANSLATED: u32 = 1;
+/// The model's own limit: 1 TiB in pages of 4 KiB.
+const MAX_TRANSLATIONS: usize = 1 << 28;
+
 /// The rights bits of a translation.
 const READ: u64 = 1;
 const WRITE: u64 = 2;
 
-struct Mkey {
-    key: u32,
+pub struct Mkey {
+    pub context: [u8; mkc::SIZE],
+    /// Linux points the key of a receive ring at new pages as it goes, and unmaps the old ones
+    /// without telling the card. Such a key holds no memory; DMA through it is still checked.
+    pub recycled: bool,
+    /// Page addresses, each with its rights. Those past the end have none.
+    entries: Vec<u64>,
+    // What the packet path needs of the context.
+    variant: u32,
     pd: u32,
     free: bool,
     rights: u64,
     /// The addresses that it covers; `None` for all.
     bounds: Option<Range<u64>>,
     /// `None` if addresses are physical.
-    table: Option<Table>,
+    paging: Option<Paging>,
 }
 
-struct Table {
+#[derive(Clone, Copy)]
+struct Paging {
     log_page: u32,
     /// The address at which the first page starts.
     base: u64,
-    /// Page addresses, each with its rights.
-    entries: Vec<u64>,
+}
+
+fn access_mode(context: &[u8]) -> u32 {
+    mkc::access_mode_4_2.get(context) << 2 | mkc::access_mode_1_0.get(context)
+}
+
+pub fn check_translation(entry: u64, log_page: u32) -> Result<(), String> {
+    let size = 1u64 << log_page.clamp(12, 31);
+    match entry & (size - 1) & !(READ | WRITE) {
+        0 => Ok(()),
+        _ => Err(format!(
+            "translation {entry:#x} is not aligned to the page size of {size}"
+        )),
+    }
+}
+
+impl Mkey {
+    /// The rules for a context, whether a command or a UMR made it.
+    pub fn check(context: &[u8]) -> Result<(), String> {
+        let (start, len) = (mkc::start_addr.get64(context), mkc::len.get64(context));
+        let log_page = mkc::log_page_size.get(context);
+        let paged = access_mode(context) == TRANSLATED;
+        if mkc::qpn.get(context) != 0xff_ffff {
+            Err("qpn must be 0xffffff".into())
+        } else if start.checked_add(len).is_none() {
+            Err("the key wraps around the address space".into())
+        } else if paged && mkc::length64.is_set(context) {
+            Err("only a physical key can have length64".into())
+        } else if paged && !mkc::free.is_set(context) && !(12..=31).contains(&log_page) {
+            Err(format!(
+                "log_page_size is {log_page}; a key's counts from one byte, not from 4 KiB"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn new(context: [u8; mkc::SIZE]) -> Mkey {
+        let (start, len) = (mkc::start_addr.get64(&context), mkc::len.get64(&context));
+        let log_page = mkc::log_page_size.get(&context).clamp(12, 31);
+        let base = start >> log_page << log_page;
+        Mkey {
+            recycled: false,
+            entries: Vec::new(),
+            variant: mkc::mkey_7_0.get(&context),
+            pd: mkc::pd.get(&context),
+            free: mkc::free.is_set(&context),
+            rights: u64::from(mkc::lr.get(&context)) * READ
+                + u64::from(mkc::lw.get(&context)) * WRITE,
+            bounds: (!mkc::length64.is_set(&context)).then(|| span(start, len)),
+            paging: (access_mode(&context) == TRANSLATED).then_some(Paging { log_page, base }),
+            context,
+        }
+    }
+
+    /// Takes on another context, and keeps its translations.
+    pub fn adopt(&mut self, context: [u8; mkc::SIZE]) {
+        *self = Mkey {
+            entries: std::mem::take(&mut self.entries),
+            ..Mkey::new(context)
+        };
+    }
+
+    /// How many translations it has room for.
+    pub fn capacity(&self) -> usize {
+        self.paging.map_or(0, |_| {
+            mkc::translations_octword_size.get(&self.context) as usize * 2
+        })
+    }
+
+    /// Replaces translations from the `first` on.
+    pub fn translate(&mut self, first: usize, entries: impl ExactSizeIterator<Item = u64>) {
+        if entries.len() != 0 {
+            let end = first + entries.len();
+            self.entries.resize(end.max(self.entries.len()), 0);
+            self.entries.splice(first..end, entries);
+        }
+    }
+
+    fn read_translations(&mut self, call: &Call) -> Outcome {
+        let (Some(Paging { log_page, base }), Some(bounds)) = (self.paging, &self.bounds) else {
+            return Ok(());
+        };
+        let given = create_mkey_in::translations_octword_actual_size.get(call.input) as usize * 2;
+        let capacity = self.capacity();
+        ensure!(
+            capacity <= MAX_TRANSLATIONS,
+            LimitExceeded,
+            "room for {capacity} translations is too much"
+        );
+        ensure!(
+            given <= capacity,
+            BadParameter,
+            "{given} translations exceed the key's room for {capacity}"
+        );
+        let spanned = (bounds.end - base).div_ceil(1 << log_page) as usize;
+        ensure!(
+            self.free || spanned <= given,
+            BadParameter,
+            "the key spans {spanned} pages, but has {given} translations"
+        );
+        let implied = if create_mkey_in::pg_access.is_set(call.input) {
+            0
+        } else {
+            READ | WRITE
+        };
+        for entry in call.list(create_mkey_in::SIZE, given, 8)?.take(spanned) {
+            let entry = be64(entry, 0);
+            check_translation(entry, log_page)
+                .map_err(|text| violation(Status::BadParameter, text))?;
+            self.entries.push(entry | implied);
+        }
+        Ok(())
+    }
 }
 
 /// On whose behalf memory is reached.
@@ -115,7 +241,7 @@ impl Keys {
         let Some(mkey) = self
             .0
             .get(key >> 8)
-            .filter(|mkey| mkey.key == key && !mkey.free)
+            .filter(|mkey| mkey.variant == key & 0xff && !mkey.free)
         else {
             return deny("is not valid");
         };
@@ -133,14 +259,14 @@ impl Keys {
         {
             return deny("does not cover the buffer");
         }
-        let Some(table) = &mkey.table else {
+        let Some(table) = mkey.paging else {
             return Ok(visit(address, 0..len)?);
         };
         let page_mask = (1 << table.log_page) - 1;
         let mut done = 0;
         while done < len {
             let offset = address - table.base + done as u64;
-            let entry = table.entries.get((offset >> table.log_page) as usize);
+            let entry = mkey.entries.get((offset >> table.log_page) as usize);
             let Some(entry) = entry.filter(|&entry| entry & right != 0) else {
                 return deny("has a page without the right to this access");
             };
@@ -151,6 +277,14 @@ impl Keys {
         Ok(())
     }
 
+    pub fn by_index(&self, index: u32) -> Option<&Mkey> {
+        self.0.get(index)
+    }
+
+    pub fn by_index_mut(&mut self, index: u32) -> Option<&mut Mkey> {
+        self.0.get_mut(index)
+    }
+
     pub fn remove(&mut self, index: u32) {
         self.0.remove(index);
     }
@@ -158,12 +292,14 @@ impl Keys {
     /// A key whose translations lead into `range`.
     pub fn holder(&self, range: &Range<u64>) -> Option<u32> {
         self.0.find(|mkey| {
-            let (Some(table), Some(bounds), false) = (&mkey.table, &mkey.bounds, mkey.free) else {
+            let (Some(table), Some(bounds), false) =
+                (mkey.paging, &mkey.bounds, mkey.free || mkey.recycled)
+            else {
                 return false;
             };
             let size = 1u64 << table.log_page;
             let covered = bounds.start - table.base..bounds.end - table.base;
-            (0..).zip(&table.entries).any(|(index, entry)| {
+            (0..).zip(&mkey.entries).any(|(index, entry)| {
                 // The first and last pages count only as far as the key covers them.
                 let start = covered.start.saturating_sub(index * size);
                 let end = covered.end.saturating_sub(index * size).min(size);
@@ -173,63 +309,10 @@ impl Keys {
     }
 }
 
-fn read_table(call: &Call, bounds: &Range<u64>, free: bool) -> Outcome<Table> {
-    let context = &call.input[create_mkey_in::ctx..];
-    let log_page = mkc::log_page_size.get(context);
-    ensure!(
-        free || (12..=31).contains(&log_page),
-        BadParameter,
-        "log_page_size is {log_page}; a key's counts from one byte, not from 4 KiB"
-    );
-    let size = 1u64 << log_page.clamp(12, 31);
-    let base = bounds.start & !(size - 1);
-    let given = create_mkey_in::translations_octword_actual_size.get(call.input) as usize * 2;
-    let capacity = mkc::translations_octword_size.get(context) as usize * 2;
-    ensure!(
-        given <= capacity,
-        BadParameter,
-        "{given} translations exceed the key's room for {capacity}"
-    );
-    let needed = if free {
-        0
-    } else {
-        (bounds.end - base).div_ceil(size) as usize
-    };
-    ensure!(
-        needed <= given,
-        BadParameter,
-        "the key spans {needed} pages, but has {given} translations"
-    );
-    let implied = if create_mkey_in::pg_access.is_set(call.input) {
-        0
-    } else {
-        READ | WRITE
-    };
-    let mut entries = Vec::with_capacity(needed.min(call.input_len));
-    for entry in call.list(create_mkey_in::SIZE, given, 8)?.take(needed) {
-        let entry = be64(entry, 0);
-        ensure!(
-            entry & (size - 1) & !(READ | WRITE) == 0,
-            BadParameter,
-            "translation {entry:#x} is not aligned to the page size of {size}"
-        );
-        entries.push(entry | implied);
-    }
-    Ok(Table {
-        log_page: size.ilog2(),
-        base,
-        entries,
-    })
-}
-
 impl Mlx5 {
     pub(super) fn create_mkey(&mut self, call: &mut Call) -> Outcome {
         let context = &call.input[create_mkey_in::ctx..];
-        ensure!(
-            mkc::qpn.get(context) == 0xff_ffff,
-            BadParameter,
-            "qpn must be 0xffffff"
-        );
+        Mkey::check(context).map_err(|text| violation(Status::BadParameter, text))?;
         for (wish, capability) in [
             (mkc::relaxed_ordering_write, general::relaxed_ordering_write),
             (mkc::relaxed_ordering_read, general::relaxed_ordering_read),
@@ -240,45 +323,14 @@ impl Mlx5 {
                 "this card has no relaxed ordering"
             );
         }
-        let free = mkc::free.is_set(context);
-        let (start, len) = (mkc::start_addr.get64(context), mkc::len.get64(context));
-        ensure!(
-            start.checked_add(len).is_some(),
-            BadParameter,
-            "the key wraps around the address space"
-        );
-        let bounds = (!mkc::length64.is_set(context)).then(|| span(start, len));
-        let table = match (
-            mkc::access_mode_4_2.get(context) << 2 | mkc::access_mode_1_0.get(context),
-            &bounds,
-        ) {
-            (0, _) => None,
-            (1, bounds) => {
-                ensure!(
-                    bounds.is_some(),
-                    BadParameter,
-                    "only a physical key can have length64"
-                );
-                Some(read_table(call, &span(start, len), free)?)
-            }
-            (mode, _) => return Err(not_modelled(format!("access mode {mode}"))),
-        };
-        let pd = mkc::pd.get(context);
-        let index = self.create(call, Kind::Mkey, &[(Kind::Pd, pd)])?;
-        let rights =
-            u64::from(mkc::lr.get(context)) * READ + u64::from(mkc::lw.get(context)) * WRITE;
-        let key = index << 8 | mkc::mkey_7_0.get(context);
-        self.live.mkeys.0.insert(
-            index,
-            Mkey {
-                key,
-                pd,
-                free,
-                rights,
-                bounds,
-                table,
-            },
-        );
+        let mode = access_mode(context);
+        if !matches!(mode, PHYSICAL | TRANSLATED) {
+            return Err(not_modelled(format!("access mode {mode}")));
+        }
+        let mut mkey = Mkey::new(array(context, 0));
+        mkey.read_translations(call)?;
+        let index = self.create(call, Kind::Mkey, &[(Kind::Pd, mkey.pd)])?;
+        self.live.mkeys.0.insert(index, mkey);
         Ok(())
     }
 

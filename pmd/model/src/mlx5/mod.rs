@@ -13,6 +13,7 @@
 //! events. A *TIR* picks an RQ, directly or by hashing into an *RQT*.
 
 mod caps;
+mod clock;
 mod command;
 mod command_queue;
 mod connectx4;
@@ -29,18 +30,20 @@ mod opcodes;
 mod pages;
 mod physical_port;
 mod receive;
+mod registers;
 mod ring;
 mod rq;
 mod send;
 mod sq;
 mod statistics;
 mod tir;
+mod transmit;
 mod uar;
+mod umr;
 mod vport;
 mod work_queue;
 
 use std::ops::Range;
-use std::time::Instant;
 
 use self::layout::general;
 use self::objects::{Kind, Registry, Slab};
@@ -69,6 +72,8 @@ struct Resources {
     q_counters: Slab<u32>,
     /// The addresses in the port's switch, by table index.
     l2_table: Vec<(u32, [u8; 6])>,
+    /// The UDP ports that the parser takes for VXLAN.
+    vxlan_ports: Vec<u16>,
 }
 
 pub struct Mlx5 {
@@ -82,9 +87,7 @@ pub struct Mlx5 {
     vport: vport::Vport,
     physical: physical_port::PhysicalPort,
     statistics: statistics::Statistics,
-    started: Instant,
-    /// The timestamp of this step's completions, once one has needed it.
-    step_time: Option<u64>,
+    clock: clock::Clock,
     /// Buffers that are kept so that the packet path does not allocate.
     frame: Vec<u8>,
     untagged: Vec<u8>,
@@ -103,28 +106,12 @@ impl Mlx5 {
             vport: vport::Vport::new(options.mac()),
             physical: physical_port::PhysicalPort::new(options.vf),
             statistics: Default::default(),
-            started: Instant::now(),
-            step_time: None,
+            clock: Default::default(),
             frame: Vec::new(),
             untagged: Vec::new(),
             verdict: Default::default(),
             options,
         }
-    }
-
-    /// The free-running clock.
-    fn ticks(&self) -> u64 {
-        let khz = match self.caps.general(general::device_frequency_khz) {
-            0 => u128::from(self.caps.general(general::device_frequency_mhz)) * 1000,
-            khz => u128::from(khz),
-        };
-        (self.started.elapsed().as_nanos() * khz / 1_000_000) as u64
-    }
-
-    #[inline]
-    fn timestamp(&mut self) -> u64 {
-        let time = self.step_time.unwrap_or_else(|| self.ticks());
-        *self.step_time.insert(time)
     }
 
     fn bar_size(&self) -> u64 {
@@ -177,7 +164,7 @@ impl Device for Mlx5 {
     }
 
     fn step(&mut self, host: &mut Host, port: &mut Port) -> bool {
-        self.step_time = None;
+        self.clock.step_moment = None;
         let mut busy = false;
         if !host.faults.dead_firmware {
             busy |= self.init_segment.tick();
@@ -199,7 +186,10 @@ impl Device for Mlx5 {
     }
 
     fn reset(&mut self) {
+        // The uplink belongs to the card's switch, not to the function.
+        let uplink = self.physical.uplink;
         *self = Mlx5::new(self.options.clone());
+        self.physical.uplink = uplink;
     }
 
     fn holder(&self, range: &Range<u64>) -> Option<String> {
@@ -255,6 +245,14 @@ impl Resources {
             .l2_table
             .iter()
             .map(|(index, _)| format!("L2 table entry {index}"));
-        self.registry.names().chain(addresses).collect()
+        let ports = self
+            .vxlan_ports
+            .iter()
+            .map(|port| format!("VXLAN port {port}"));
+        self.registry
+            .names()
+            .chain(addresses)
+            .chain(ports)
+            .collect()
     }
 }

@@ -7,11 +7,11 @@ use std::ops::RangeInclusive;
 
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::eq::Event;
-use super::layout::{access_register_in, paos, pfcc, pmtu, ppcnt, ptys};
-use super::opcodes::reject_stray_bits;
+use super::layout::{
+    general, modify_vport_state_in, paos, pddr, pfcc, pmtu, ptys, query_vport_state_out,
+};
 use super::{Mlx5, caps};
 use crate::device::Host;
-use crate::layout::Layout;
 
 /// MTUs count the whole frame with a VLAN tag and its check sequence: the payload and 22 bytes.
 pub const DEFAULT_MTU: u32 = 1522;
@@ -19,19 +19,27 @@ pub const MAX_MTU: u32 = 10_000;
 pub const MTUS: RangeInclusive<u32> = 64..=MAX_MTU;
 pub const CHECK_SEQUENCE: usize = 4;
 
-const PMTU: u32 = 0x5003;
-const PTYS: u32 = 0x5004;
-const PAOS: u32 = 0x5006;
-const PFCC: u32 = 0x5007;
-const PPCNT: u32 = 0x5008;
-const HOST_ENDIANNESS: u32 = 0x7004;
-
 const UP: u32 = 1;
 const DOWN: u32 = 2;
 const ETHERNET: u32 = 4;
 
+/// Whose state a command on vport states means.
+const OWN_VPORT: u32 = 0;
+const UPLINK: u32 = 2;
+/// Administrative states of a vport. The last follows the physical port.
+const VPORT_DOWN: u32 = 0;
+const VPORT_UP: u32 = 1;
+const VPORT_AUTO: u32 = 2;
+
+const TROUBLESHOOTING_PAGE: u32 = 1;
+const CABLE_UNPLUGGED: u32 = 1024;
+
 pub struct PhysicalPort {
+    /// Whether frames pass: there is a carrier, and the uplink is not down.
     pub link_up: bool,
+    /// The administrative state of the switch's vport that faces the wire.
+    pub uplink: u32,
+    carrier: bool,
     admin_up: bool,
     mtu: u32,
     sends_pause: bool,
@@ -43,6 +51,8 @@ impl PhysicalPort {
         let mtu = if vf { MAX_MTU } else { DEFAULT_MTU };
         PhysicalPort {
             link_up: false,
+            uplink: VPORT_AUTO,
+            carrier: false,
             admin_up: vf,
             mtu,
             sends_pause: true,
@@ -56,14 +66,12 @@ impl PhysicalPort {
     }
 }
 
-/// Reads a register into the reply, after writing it if there is something to write.
-type Access = fn(&mut Mlx5, Option<&[u8]>, &mut [u8]) -> Outcome;
-
 impl Mlx5 {
     /// Follows the cable and the administrative status. Returns whether the link changed.
     #[inline]
     pub(super) fn watch_link(&mut self, host: &mut Host) -> bool {
-        let up = self.physical.admin_up && !host.faults.cable_pulled;
+        self.physical.carrier = self.physical.admin_up && !host.faults.cable_pulled;
+        let up = self.physical.carrier && self.physical.uplink != VPORT_DOWN;
         let changed = std::mem::replace(&mut self.physical.link_up, up) != up;
         if changed {
             self.broadcast(host, Event::PortChange { up });
@@ -71,41 +79,52 @@ impl Mlx5 {
         changed
     }
 
-    pub(super) fn access_register(&mut self, call: &mut Call) -> Outcome {
-        let (layout, access): (&Layout, Access) =
-            match access_register_in::register_id.get(call.input) {
-                PMTU => (&pmtu::LAYOUT, Mlx5::access_pmtu),
-                PTYS => (&ptys::LAYOUT, Mlx5::access_ptys),
-                PAOS => (&paos::LAYOUT, Mlx5::access_paos),
-                PFCC => (&pfcc::LAYOUT, Mlx5::access_pfcc),
-                PPCNT => (&ppcnt::LAYOUT, |card, _, reply| {
-                    card.read_port_counters(reply)
-                }),
-                HOST_ENDIANNESS => {
-                    ensure!(
-                        !self.options.vf,
-                        BadParameter,
-                        "only a physical function sets the host's endianness"
-                    );
-                    return call.list(access_register_in::SIZE, 1, 16).map(drop);
-                }
-                other => return Err(not_modelled(format!("register {other:#x}"))),
-            };
-        let request = call
-            .list(access_register_in::SIZE, 1, layout.size)?
-            .next()
-            .unwrap_or_default();
-        reject_stray_bits(layout, request)?;
-        // Linux leaves the port number zero in places.
-        let port = paos::local_port.get(request);
-        ensure!(port <= 1, BadParameter, "there is no local port {port}");
-        let written = (call.op_mod == 0 && !self.options.vf).then_some(request);
-        let reply = call.room(access_register_in::SIZE, layout.size)?;
-        reply.copy_from_slice(request);
-        access(self, written, reply)
+    fn check_uplink(&self, call: &Call) -> Outcome {
+        if call.op_mod != UPLINK {
+            return Err(not_modelled(format!("op_mod {:#x}", call.op_mod)));
+        }
+        ensure!(
+            self.caps.has(general::uplink_follow),
+            BadParameter,
+            "this function does not control the uplink"
+        );
+        Ok(())
     }
 
-    fn access_pmtu(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub(super) fn query_vport_state(&mut self, call: &mut Call) -> Outcome {
+        let admin_state = match call.op_mod {
+            OWN_VPORT => VPORT_UP,
+            _ => self.check_uplink(call).map(|()| self.physical.uplink)?,
+        };
+        query_vport_state_out::admin_state.set(call.output, admin_state);
+        query_vport_state_out::state.set(call.output, self.physical.link_up.into());
+        Ok(())
+    }
+
+    pub(super) fn modify_vport_state(&mut self, call: &mut Call) -> Outcome {
+        self.check_uplink(call)?;
+        let state = modify_vport_state_in::admin_state.get(call.input);
+        ensure!(
+            state <= VPORT_AUTO,
+            BadParameter,
+            "there is no vport state {state}"
+        );
+        self.physical.uplink = state;
+        Ok(())
+    }
+
+    pub(super) fn read_pddr(&mut self, _: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+        let (page, group) = (pddr::page_select.get(reply), pddr::group_opcode.get(reply));
+        if (page, group) != (TROUBLESHOOTING_PAGE, 0) {
+            return Err(not_modelled(format!("PDDR page {page}, group {group}")));
+        }
+        if self.physical.admin_up && !self.physical.carrier {
+            pddr::status_opcode.set(reply, CABLE_UNPLUGGED);
+        }
+        Ok(())
+    }
+
+    pub(super) fn access_pmtu(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
         if let Some(mtu) = written.map(|register| pmtu::admin_mtu.get(register)) {
             ensure!(
                 MTUS.contains(&mtu),
@@ -120,7 +139,7 @@ impl Mlx5 {
         Ok(())
     }
 
-    fn access_paos(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub(super) fn access_paos(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
         if let Some(register) = written.filter(|register| paos::ase.is_set(register)) {
             let status = paos::admin_status.get(register);
             ensure!(
@@ -131,11 +150,11 @@ impl Mlx5 {
             self.physical.admin_up = status == UP;
         }
         paos::admin_status.set(reply, if self.physical.admin_up { UP } else { DOWN });
-        paos::oper_status.set(reply, if self.physical.link_up { UP } else { DOWN });
+        paos::oper_status.set(reply, if self.physical.carrier { UP } else { DOWN });
         Ok(())
     }
 
-    fn access_ptys(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub(super) fn access_ptys(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
         if ptys::proto_mask.get(reply) != ETHERNET {
             return Err(not_modelled(
                 "PTYS of a protocol other than Ethernet".into(),
@@ -150,11 +169,11 @@ impl Mlx5 {
         );
         ptys::eth_proto_capability.set(reply, mode);
         ptys::eth_proto_admin.set(reply, mode);
-        ptys::eth_proto_oper.set(reply, if self.physical.link_up { mode } else { 0 });
+        ptys::eth_proto_oper.set(reply, if self.physical.carrier { mode } else { 0 });
         Ok(())
     }
 
-    fn access_pfcc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub(super) fn access_pfcc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
         if let Some(register) = written {
             self.physical.sends_pause = pfcc::pptx.is_set(register);
             self.physical.obeys_pause = pfcc::pprx.is_set(register);

@@ -163,7 +163,10 @@ impl Mlx5 {
         pick: &Pick,
         flow_tag: u32,
     ) {
-        let timestamp = self.timestamp();
+        let Some(clock) = self.live.rqs.get(pick.rqn).map(|rq| rq.queue.clock) else {
+            return;
+        };
+        let timestamp = self.timestamp(clock);
         let live = &mut self.live;
         let Some(rq) = live.rqs.get_mut(pick.rqn) else {
             return;
@@ -204,6 +207,7 @@ impl Mlx5 {
                 cqe::flow_tag.set(&mut entry, flow_tag);
                 cq.push_frame(host, entry, advance, rq.rqn);
                 host.report.counters.frames_received += 1;
+                host.report.counters.frames_in_strides += u64::from(rq.is_striding());
             }
             Err(Misplaced::TooLong) => {
                 self.statistics.buffer_too_small += 1;

@@ -125,6 +125,10 @@ impl Rq {
         true
     }
 
+    pub fn is_striding(&self) -> bool {
+        self.strides.is_some()
+    }
+
     fn strides_left(&self) -> u32 {
         self.strides
             .map_or(0, |strides| strides.count - self.next_stride)
@@ -307,7 +311,7 @@ impl Mlx5 {
             "requests of this type have {least} to {most} bytes, not {stride}"
         );
         let mut rq = Rq {
-            queue: self.read_work_queue(call)?,
+            queue: self.read_work_queue(call, general::rq_ts_format)?,
             rqn: 0,
             strips_vlan: !rqc::vsd.is_set(context),
             counter_set: rqc::counter_set_id.get(context),

@@ -3,9 +3,11 @@
 use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{
-    control_segment, create_sq_in, create_tis_in, ethernet, modify_sq_in, object, sqc, tisc, wq,
+    control_segment, create_sq_in, create_tis_in, ethernet, general, modify_sq_in, object, sqc,
+    tisc, wq,
 };
 use super::objects::Kind;
+use super::umr::Unfenced;
 use super::work_queue::{State, WorkQueue};
 use crate::iommu::Dma;
 
@@ -25,6 +27,8 @@ pub struct Sq {
     pub uar: u32,
     /// That of its TIS. A queue without one cannot send frames.
     pub transport_domain: Option<u32>,
+    pub takes_umr: bool,
+    pub unfenced: Unfenced,
     /// The end of the last request that a completion has covered.
     pub released: u16,
     /// Where a multi-packet request that waits for the wire goes on, and its frames so far.
@@ -125,7 +129,13 @@ impl Mlx5 {
                 "min_wqe_inline_mode is below the vport's, which is L2"
             );
         }
-        let queue = self.read_work_queue(call)?;
+        let takes_umr = sqc::reg_umr.is_set(context);
+        ensure!(
+            !takes_umr || self.caps.ethernet(ethernet::reg_umr_sq) != 0,
+            BadParameter,
+            "this card's send queues take no UMR"
+        );
+        let queue = self.read_work_queue(call, general::sq_ts_format)?;
         let uar = wq::uar_page.get(ring);
         let mut uses = vec![
             (Kind::Cq, queue.cqn),
@@ -140,6 +150,8 @@ impl Mlx5 {
             sqn,
             uar,
             transport_domain,
+            takes_umr,
+            unfenced: Unfenced::default(),
             released: 0,
             resume: None,
             request: [0; _],
@@ -162,6 +174,7 @@ impl Mlx5 {
             .transition(call, modify_sq_in::sq_state.get(call.input))?
         {
             (sq.released, sq.resume) = (0, None);
+            sq.unfenced = Unfenced::default();
         }
         Ok(())
     }

@@ -132,6 +132,10 @@ impl PortCounters {
                 (per_priority::tx_octets, sent.octets),
                 (per_priority::tx_frames, sent.packets),
             ],
+            (0x16, _) => vec![(
+                phys_layer_statistical::phy_received_bits,
+                received.octets * 8,
+            )],
             // All traffic has priority 0, and the physical layer makes no errors.
             (0x10, 1..8) | (0x12, _) => Vec::new(),
             _ => return None,

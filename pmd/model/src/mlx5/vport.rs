@@ -5,7 +5,7 @@ use super::command::{Call, Outcome, ensure};
 use super::layout::{
     delete_l2_table_entry_in, general, modify_nic_vport_context_in as modify,
     nic_vport_context as context, query_nic_vport_context_in, query_nic_vport_context_out,
-    query_vport_state_out, set_l2_table_entry_in,
+    set_l2_table_entry_in,
 };
 use super::physical_port::{CHECK_SEQUENCE, DEFAULT_MTU, MTUS};
 use crate::frame::Cast;
@@ -24,6 +24,9 @@ pub struct Vport {
     all_unicast: bool,
     all_multicast: bool,
     all: bool,
+    /// Whether it takes back its own unicast and its own multicast frames.
+    loops_unicast: bool,
+    loops_multicast: bool,
     /// Unicast addresses, multicast addresses and VLANs. VLANs filter nothing.
     lists: [Vec<Listed>; 3],
 }
@@ -37,7 +40,18 @@ impl Vport {
             all_unicast: false,
             all_multicast: false,
             all: false,
+            loops_unicast: true,
+            loops_multicast: true,
             lists: Default::default(),
+        }
+    }
+
+    #[inline]
+    pub fn loops(&self, cast: Cast) -> bool {
+        if cast == Cast::Unicast {
+            self.loops_unicast
+        } else {
+            self.loops_multicast
         }
     }
 
@@ -70,23 +84,25 @@ impl Mlx5 {
         if !unicast {
             return vport.lists(MULTICAST_LIST, address);
         }
-        let switched = !self.manages_l2_table()
-            || self
-                .live
-                .l2_table
-                .iter()
-                .any(|&(_, known)| known == address);
-        switched && (address == vport.mac || vport.lists(UNICAST_LIST, address))
+        self.owns_address(address)
+    }
+
+    /// Whether the port's switch leads a unicast address to this function.
+    #[inline]
+    pub(super) fn owns_address(&self, address: [u8; 6]) -> bool {
+        let switched = || {
+            !self.manages_l2_table()
+                || self
+                    .live
+                    .l2_table
+                    .iter()
+                    .any(|&(_, known)| known == address)
+        };
+        (address == self.vport.mac || self.vport.lists(UNICAST_LIST, address)) && switched()
     }
 
     fn manages_l2_table(&self) -> bool {
         self.caps.has(general::eswitch_manager) && self.caps.has(general::log_max_l2_table)
-    }
-
-    pub(super) fn query_vport_state(&mut self, call: &mut Call) -> Outcome {
-        query_vport_state_out::admin_state.set(call.output, 1);
-        query_vport_state_out::state.set(call.output, self.physical.link_up.into());
-        Ok(())
     }
 
     pub(super) fn query_nic_vport_context(&mut self, call: &mut Call) -> Outcome {
@@ -103,6 +119,8 @@ impl Mlx5 {
         let reply = &mut call.output[query_nic_vport_context_out::ctx..];
         context::min_wqe_inline_mode.set(reply, self.needs_inline_header().into());
         context::roce_en.set(reply, vport.roce.into());
+        context::disable_uc_local_lb.set(reply, (!vport.loops_unicast).into());
+        context::disable_mc_local_lb.set(reply, (!vport.loops_multicast).into());
         context::mtu.set(reply, vport.mtu);
         for field in [
             context::system_image_guid,
@@ -142,6 +160,16 @@ impl Mlx5 {
             BadParameter,
             "the address is not unicast"
         );
+        for (field, capability) in [
+            (modify::disable_uc_local_lb, general::disable_local_lb_uc),
+            (modify::disable_mc_local_lb, general::disable_local_lb_mc),
+        ] {
+            ensure!(
+                !selected(field) || self.caps.has(capability),
+                BadParameter,
+                "this card cannot switch local loopback"
+            );
+        }
         if selected(modify::addresses_list) {
             let (list_type, size) = (
                 context::allowed_list_type.get(wanted) as usize,
@@ -174,6 +202,12 @@ impl Mlx5 {
         }
         if selected(modify::roce_en) {
             vport.roce = context::roce_en.is_set(wanted);
+        }
+        if selected(modify::disable_uc_local_lb) {
+            vport.loops_unicast = !context::disable_uc_local_lb.is_set(wanted);
+        }
+        if selected(modify::disable_mc_local_lb) {
+            vport.loops_multicast = !context::disable_mc_local_lb.is_set(wanted);
         }
         if selected(modify::promisc) {
             vport.all_unicast = context::promisc_uc.is_set(wanted);

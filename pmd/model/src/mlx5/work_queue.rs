@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use super::Mlx5;
+use super::clock::Format;
 use super::command::{Call, Outcome, Status, declined, ensure, violation};
 use super::cq::Cqe;
 use super::layout::{cqe, general, sqc, wq};
 use super::mkey::Domain;
 use super::ring::{Record, Ring};
+use crate::layout::Field;
 
 /// Where the context lies in the commands on either kind of queue. The fields that this module
 /// reads through `sqc` lie at the same place in `rqc`.
@@ -41,6 +43,7 @@ pub struct WorkQueue {
     pub domain: Domain,
     pub cqn: u32,
     user_index: u32,
+    pub clock: Format,
     pub flushes: bool,
     pub state: State,
     /// In requests for a receive queue, in 64-byte blocks for a send queue.
@@ -111,7 +114,8 @@ impl WorkQueue {
 }
 
 impl Mlx5 {
-    pub(super) fn read_work_queue(&self, call: &Call) -> Outcome<WorkQueue> {
+    /// `clocks` is the capability that lists the timestamp formats for this kind of queue.
+    pub(super) fn read_work_queue(&self, call: &Call, clocks: Field) -> Outcome<WorkQueue> {
         ensure!(
             self.caps.has(general::eth_net_offloads),
             BadSystemState,
@@ -124,11 +128,16 @@ impl Mlx5 {
             BadParameter,
             "a queue is created in the reset state"
         );
-        ensure!(
-            sqc::ts_format.get(context) <= 1,
-            BadParameter,
-            "this card has only free-running timestamps"
-        );
+        // A card offers free-running (0), real-time (1) or both (2). A queue asks for
+        // free-running (0), the card's default (1) or real-time (2).
+        let clock = match (self.caps.general(clocks), sqc::ts_format.get(context)) {
+            (0 | 2, 0 | 1) => Format::FreeRunning,
+            (1, 1) | (1 | 2, 2) => Format::RealTime,
+            (_, format) => {
+                let text = format!("this card lacks timestamp format {format}");
+                return Err(violation(Status::BadParameter, text));
+            }
+        };
         let log_size = wq::log_wq_sz.get(ring);
         ensure!(
             log_size <= self.caps.general(general::log_max_wq_sz).min(15),
@@ -150,6 +159,7 @@ impl Mlx5 {
             },
             cqn: sqc::cqn.get(context),
             user_index: sqc::user_index.get(context),
+            clock,
             flushes: sqc::flush_in_error_en.is_set(context),
             state: State::Reset,
             producer: 0,

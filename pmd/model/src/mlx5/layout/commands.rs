@@ -252,6 +252,8 @@ layout! {
 
     /// MODIFY_NIC_VPORT_CONTEXT. An address list follows.
     modify_nic_vport_context_in[0x200] {
+        disable_uc_local_lb @ 0x0c[11],
+        disable_mc_local_lb @ 0x0c[10],
         mtu @ 0x0c[6],
         promisc @ 0x0c[4],
         permanent_address @ 0x0c[3],
@@ -276,6 +278,16 @@ layout! {
     query_vport_state_out[0x10] {
         admin_state @ 0x0c[7:4],
         state @ 0x0c[3:0],
+    };
+
+    /// MODIFY_VPORT_STATE.
+    modify_vport_state_in[0x10] {
+        admin_state @ 0x0c[7:4],
+    };
+
+    /// ADD_VXLAN_UDP_DPORT and DELETE_VXLAN_UDP_DPORT.
+    vxlan_udp_dport_in[0x10] {
+        vxlan_udp_port @ 0x0c[15:0],
     };
 
     /// QUERY_Q_COUNTER.

@@ -80,6 +80,7 @@ layout! {
         allow_multi_pkt_send_wqe @ 0x00[27],
         min_wqe_inline_mode @ 0x00[26:24],
         state @ 0x00[23:20],
+        reg_umr @ 0x00[19],
         ts_format @ 0x00[5:4],
         user_index @ 0x04[23:0],
         cqn @ 0x08[23:0],
@@ -184,6 +185,8 @@ layout! {
     /// The function's virtual port.
     nic_vport_context[0x100] {
         min_wqe_inline_mode @ 0x00[26:24],
+        disable_mc_local_lb @ 0x00[2],
+        disable_uc_local_lb @ 0x00[1],
         roce_en @ 0x00[0],
         mtu @ 0x24[15:0],
         system_image_guid @ 0x28[63:0],

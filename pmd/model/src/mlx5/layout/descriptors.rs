@@ -1,5 +1,6 @@
 //! Queue entries: the C structures of Linux's `device.h` and `qp.h`.
 
+use super::contexts::mkc;
 use crate::layout::layout;
 
 layout! {
@@ -87,15 +88,23 @@ layout! {
         opcode @ 0x00[7:0],
         sqn @ 0x04[31:8],
         ds @ 0x04[7:0],
+        fence @ 0x08[7:5],
         completion_mode @ 0x08[3:2],
+        umr_mkey @ 0x0c[31:0],
     };
 
-    /// `mlx5_wqe_eth_seg`. Inline headers start in its last two bytes.
+    /// `mlx5_wqe_eth_seg`. Inline headers start in its last two bytes, unless it inserts a tag.
     ethernet_segment[0x10] {
         l4_csum @ 0x04[31],
+        cs_flags @ 0x04[31:24],
         l3_csum @ 0x04[30],
+        l4_inner_csum @ 0x04[29],
+        l3_inner_csum @ 0x04[28],
         mss @ 0x04[15:0],
         inline_size @ 0x0c[31:16],
+        insert_vlan @ 0x0c[31],
+        insert_svlan @ 0x0c[16],
+        vlan_tci @ 0x0c[15:0],
     };
 
     /// `mlx5_wqe_data_seg`. In a send request, `inline` puts the data after the first word.
@@ -104,6 +113,24 @@ layout! {
         byte_count @ 0x00[30:0],
         lkey @ 0x04[31:0],
         addr @ 0x08[63:0],
+    };
+
+    /// `mlx5_wqe_umr_ctrl_seg`. Each check fails the request if the key is as its name says.
+    umr_control[0x30] {
+        inline @ 0x00[31],
+        check_free @ 0x00[30],
+        check_not_free @ 0x00[29],
+        translation_offset_en @ 0x00[28],
+        xlt_octowords @ 0x04[31:16],
+        xlt_offset @ 0x04[15:0],
+        mkey_mask @ 0x08[63:0],
+        xlt_offset_47_16 @ 0x10[31:0],
+    };
+
+    /// The fixed part of a UMR request.
+    umr_request[0x80] {} with {
+        control @ 0x10: umr_control,
+        mkey @ 0x40: mkc,
     };
 
     /// The start of a linked or striding receive request, `mlx5_wqe_srq_next_seg`.

@@ -1,4 +1,4 @@
-//! Port registers, named as in Linux's `mlx5_ifc.h`.
+//! Registers of ACCESS_REG, named as in Linux's `mlx5_ifc.h`.
 
 use crate::layout::layout;
 
@@ -35,6 +35,55 @@ layout! {
         local_port @ 0x00[23:16],
         pptx @ 0x08[31],
         pprx @ 0x0c[31],
+    };
+
+    /// Why the link is down: the troubleshooting page of the diagnostics database.
+    pddr[0x100] {
+        local_port @ 0x00[23:16],
+        page_select @ 0x04[7:0],
+        group_opcode @ 0x08[15:0],
+        status_opcode @ 0x0c[15:0],
+    };
+
+    /// Which port registers and features there are.
+    pcam[0x50] {
+        feature_group @ 0x00[23:16],
+        access_reg_group @ 0x00[7:0],
+        port_access_reg_cap_mask @ 0x08[127:0],
+        ppcnt_statistical_group @ 0x34[0],
+    };
+
+    /// Which management registers and features there are.
+    mcam[0x48] {
+        feature_group @ 0x00[23:16],
+        access_reg_group @ 0x00[7:0],
+        mng_access_reg_cap_mask @ 0x08[127:0],
+        ptpcyc2realtime_modify @ 0x34[20],
+    };
+
+    /// The time of day.
+    mtutc[0x1c] {
+        log_max_freq_adjustment @ 0x00[20:16],
+        operation @ 0x00[3:0],
+        freq_adjustment @ 0x04[31:0],
+        utc_sec @ 0x10[31:0],
+        utc_nsec @ 0x14[29:0],
+        time_adjustment @ 0x18[31:0],
+    };
+
+    /// How long a driver should wait for firmware.
+    dtor[0x40] {
+        pcie_toggle_to @ 0x04[31:0],
+        health_poll_to @ 0x14[31:0],
+        full_crdump_to @ 0x18[31:0],
+        fw_reset_to @ 0x1c[31:0],
+        flush_on_err_to @ 0x20[31:0],
+        pci_sync_update_to @ 0x24[31:0],
+        tear_down_to @ 0x28[31:0],
+        fsm_reactivate_to @ 0x2c[31:0],
+        reclaim_pages_to @ 0x30[31:0],
+        reclaim_vfs_pages_to @ 0x34[31:0],
+        reset_unload_to @ 0x38[31:0],
     };
 
     /// Counters.
@@ -81,6 +130,11 @@ layout! {
         ether_stats_multicast_pkts @ 0x20[63:0],
         ether_stats_oversize_pkts @ 0x38[63:0],
         ether_stats_pkts64octets @ 0x58[63:0],
+    };
+
+    /// Counter group 0x16.
+    phys_layer_statistical[0xf8] {
+        phy_received_bits @ 0x08[63:0],
     };
 
     /// Counter group 0x10.

@@ -1,0 +1,141 @@
+//! The two clocks: one counts ticks since reset, the other keeps the time of day.
+
+use std::time::Instant;
+
+use super::Mlx5;
+use super::command::{Outcome, Status, ensure, violation};
+use super::layout::{general, mtutc};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Operations of MTUTC.
+const SET_TIME: u32 = 1;
+const ADJUST_TIME: u32 = 2;
+const ADJUST_FREQUENCY: u32 = 3;
+/// The largest correction of the frequency, in parts per billion, as a power of two.
+const LOG_MAX_CORRECTION: u32 = 26;
+
+/// Which clock stamps a queue's completions.
+#[derive(Clone, Copy)]
+pub enum Format {
+    FreeRunning,
+    /// Seconds in the upper half, nanoseconds in the lower.
+    RealTime,
+}
+
+pub struct Clock {
+    started: Instant,
+    /// A moment in nanoseconds since `started`, and the time of day at that moment.
+    anchor: (u64, u64),
+    /// In parts per billion.
+    correction: i32,
+    /// The moment of this step's completions, once one has needed it.
+    pub step_moment: Option<u64>,
+}
+
+impl Default for Clock {
+    fn default() -> Clock {
+        Clock {
+            started: Instant::now(),
+            anchor: (0, 0),
+            correction: 0,
+            step_moment: None,
+        }
+    }
+}
+
+impl Clock {
+    fn now(&self) -> u64 {
+        self.started.elapsed().as_nanos() as u64
+    }
+
+    fn time_of_day(&self, moment: u64) -> u64 {
+        let passed = moment.saturating_sub(self.anchor.0);
+        let drift = i128::from(passed) * i128::from(self.correction) / i128::from(SECOND);
+        (self.anchor.1 + passed).saturating_add_signed(drift as i64)
+    }
+}
+
+impl Mlx5 {
+    fn clock_at(&self, format: Format, moment: u64) -> u64 {
+        match format {
+            Format::FreeRunning => {
+                let khz = match self.caps.general(general::device_frequency_khz) {
+                    0 => u128::from(self.caps.general(general::device_frequency_mhz)) * 1000,
+                    khz => u128::from(khz),
+                };
+                (u128::from(moment) * khz / 1_000_000) as u64
+            }
+            Format::RealTime => {
+                let time = self.clock.time_of_day(moment);
+                ((time / SECOND) << 32) | (time % SECOND)
+            }
+        }
+    }
+
+    pub(super) fn read_clock(&self, format: Format) -> u64 {
+        self.clock_at(format, self.clock.now())
+    }
+
+    /// All completions of one step bear the same time.
+    #[inline]
+    pub(super) fn timestamp(&mut self, format: Format) -> u64 {
+        let moment = self.clock.step_moment.unwrap_or_else(|| self.clock.now());
+        self.clock.step_moment = Some(moment);
+        self.clock_at(format, moment)
+    }
+
+    pub(super) fn has_real_time(&self) -> bool {
+        self.caps.has(general::sq_ts_format) || self.caps.has(general::rq_ts_format)
+    }
+
+    /// The card has one time of day, which its physical function sets.
+    pub(super) fn sets_real_time(&self) -> bool {
+        self.has_real_time() && !self.options.vf
+    }
+
+    pub(super) fn access_mtutc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+        mtutc::log_max_freq_adjustment.set(reply, LOG_MAX_CORRECTION);
+        let Some(register) = written else {
+            return Ok(());
+        };
+        let clock = &mut self.clock;
+        let now = clock.now();
+        let mut time = clock.time_of_day(now);
+        match mtutc::operation.get(register) {
+            SET_TIME => {
+                let nanoseconds = u64::from(mtutc::utc_nsec.get(register));
+                ensure!(
+                    nanoseconds <= SECOND,
+                    BadParameter,
+                    "{nanoseconds} ns are more than a second"
+                );
+                time = u64::from(mtutc::utc_sec.get(register)) * SECOND + nanoseconds;
+            }
+            ADJUST_TIME => {
+                let step = mtutc::time_adjustment.get(register) as i32;
+                ensure!(
+                    i16::try_from(step).is_ok(),
+                    BadParameter,
+                    "a step of {step} ns does not fit 16 bits"
+                );
+                time = time.saturating_add_signed(step.into());
+            }
+            ADJUST_FREQUENCY => {
+                let correction = mtutc::freq_adjustment.get(register) as i32;
+                ensure!(
+                    correction.unsigned_abs() <= 1 << LOG_MAX_CORRECTION,
+                    BadParameter,
+                    "a correction of {correction} ppb is too large"
+                );
+                clock.correction = correction;
+            }
+            other => {
+                let text = format!("there is no clock operation {other}");
+                return Err(violation(Status::BadParameter, text));
+            }
+        }
+        clock.anchor = (now, time);
+        Ok(())
+    }
+}

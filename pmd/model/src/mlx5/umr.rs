@@ -1,0 +1,203 @@
+//! UMR: a work request that changes a memory key.
+//!
+//! ```text
+//! control (16) | UMR control (48) | key context (64) | translations, or a pointer to them
+//! ```
+//!
+//! Nothing here knows the kind of queue. The queue finds the translations and hands them over.
+
+use super::Mlx5;
+use super::layout::{control_segment, general, mkc, umr_control, umr_request};
+use super::mkey::{Mkey, check_translation};
+use super::objects::Kind;
+use crate::layout::{Field, be64};
+
+/// Lists and their offsets are counted in these, and aligned to four of them.
+const OCTWORD: usize = 16;
+const ALIGNMENT: usize = 64;
+const TRANSLATION: usize = 8;
+
+/// The bit of `mkey_mask` that selects each field, and the capability that it takes.
+const FIELDS: [(u32, Field, Option<Field>); 14] = [
+    (0, mkc::len, None),
+    (1, mkc::log_page_size, None),
+    (6, mkc::start_addr, None),
+    (7, mkc::pd, None),
+    (13, mkc::mkey_7_0, None),
+    (14, mkc::qpn, None),
+    (17, mkc::lr, None),
+    (18, mkc::lw, None),
+    (19, mkc::rr, None),
+    (20, mkc::rw, None),
+    (21, mkc::a, None),
+    (
+        25,
+        mkc::relaxed_ordering_write,
+        Some(general::relaxed_ordering_write_umr),
+    ),
+    (29, mkc::free, None),
+    (
+        47,
+        mkc::relaxed_ordering_read,
+        Some(general::relaxed_ordering_read_umr),
+    ),
+];
+
+macro_rules! require {
+    ($condition:expr, $($text:tt)+) => {
+        if !$condition {
+            return Err(format!($($text)+));
+        }
+    };
+}
+
+/// The fixed part of a request.
+#[derive(Clone, Copy)]
+pub struct Umr<'a>(&'a [u8]);
+
+impl<'a> Umr<'a> {
+    /// Splits a request into its fixed part and the segments that follow.
+    pub fn parse(request: &'a [u8]) -> Result<(Umr<'a>, &'a [u8]), String> {
+        let (fixed, rest) = request
+            .split_at_checked(umr_request::SIZE)
+            .ok_or("it is too short for a UMR")?;
+        let umr = Umr(fixed);
+        let stray = umr_control::LAYOUT.stray_bits(umr.control());
+        require!(stray.is_none(), "its UMR segment has reserved bits set");
+        require!(
+            umr.list_len().is_multiple_of(ALIGNMENT),
+            "its list of {} bytes is not padded to {ALIGNMENT}",
+            umr.list_len()
+        );
+        require!(
+            umr.offset().is_multiple_of(ALIGNMENT),
+            "its list's offset of {} bytes is not aligned to {ALIGNMENT}",
+            umr.offset()
+        );
+        Ok((umr, rest))
+    }
+
+    fn control(self) -> &'a [u8] {
+        &self.0[umr_request::control..]
+    }
+
+    pub fn key(self) -> u32 {
+        control_segment::umr_mkey.get(self.0)
+    }
+
+    pub fn is_inline(self) -> bool {
+        umr_control::inline.is_set(self.control())
+    }
+
+    /// The bytes of translations that it brings.
+    pub fn list_len(self) -> usize {
+        umr_control::xlt_octowords.get(self.control()) as usize * OCTWORD
+    }
+
+    /// Where in the key's translations they go, in bytes.
+    fn offset(self) -> usize {
+        let control = self.control();
+        let octwords = (umr_control::xlt_offset_47_16.get(control) as usize) << 16
+            | umr_control::xlt_offset.get(control) as usize;
+        octwords * OCTWORD * umr_control::translation_offset_en.get(control) as usize
+    }
+}
+
+impl Mlx5 {
+    /// The context that a key has after the request.
+    fn merge_context(&self, umr: Umr, mkey: &Mkey) -> Result<[u8; mkc::SIZE], String> {
+        let (mut context, wanted) = (mkey.context, &umr.0[umr_request::mkey..]);
+        let mut mask = umr_control::mkey_mask.get64(umr.control());
+        for (bit, field, capability) in FIELDS {
+            if mask >> bit & 1 != 0 {
+                require!(
+                    capability.is_none_or(|capability| self.caps.has(capability)),
+                    "this card cannot change relaxed ordering by UMR"
+                );
+                field.copy(wanted, &mut context);
+                mask ^= 1 << bit;
+            }
+        }
+        require!(
+            mask == 0,
+            "bits {mask:#x} of its mask are reserved or not modelled"
+        );
+        Ok(context)
+    }
+
+    /// Carries out a request with its `list` of translations. One that fails changes nothing.
+    pub(super) fn modify_key(&mut self, umr: Umr, list: &[u8]) -> Result<&mut Mkey, String> {
+        let (key, control) = (umr.key(), umr.control());
+        let missing = || format!("there is no key {key:#x}");
+        let mkey = self.live.mkeys.by_index(key >> 8).ok_or_else(missing)?;
+        require!(
+            mkc::umr_en.is_set(&mkey.context),
+            "key {key:#x} was created without umr_en"
+        );
+        let (forbidden, state) = match mkc::free.is_set(&mkey.context) {
+            true => (umr_control::check_free, "free"),
+            false => (umr_control::check_not_free, "in use"),
+        };
+        require!(
+            !forbidden.is_set(control),
+            "key {key:#x} is {state}, which it checks against"
+        );
+        require!(
+            !umr_control::xlt_offset_47_16.is_set(control)
+                || self.caps.has(general::umr_extended_translation_offset),
+            "this card's translation offsets have 16 bits"
+        );
+        let context = self.merge_context(umr, mkey)?;
+        let room = mkey.capacity() * TRANSLATION;
+        require!(
+            list.is_empty() || umr.offset() + list.len() <= room,
+            "its list ends at byte {}, and the key has room for {room}",
+            umr.offset() + list.len()
+        );
+        let log_page = mkc::log_page_size.get(&context);
+        let entries = list.chunks_exact(TRANSLATION).map(|entry| be64(entry, 0));
+        entries
+            .clone()
+            .try_for_each(|entry| check_translation(entry, log_page))?;
+        Mkey::check(&context)?;
+        let uses = [(Kind::Pd, mkc::pd.get(&context))];
+        let linked = self.live.registry.relink((Kind::Mkey, key >> 8), &uses);
+        require!(linked.is_ok(), "there is no PD {:#x}", uses[0].1);
+
+        let mkey = self.live.mkeys.by_index_mut(key >> 8).ok_or_else(missing)?;
+        mkey.adopt(context);
+        mkey.translate(umr.offset() / TRANSLATION, entries);
+        Ok(mkey)
+    }
+}
+
+/// The keys that a queue has changed, and that its later requests may not count on without a fence.
+#[derive(Default)]
+pub struct Unfenced(Vec<(u32, Option<u16>)>);
+
+impl Unfenced {
+    pub fn add(&mut self, key: u32) {
+        self.0.retain(|&(index, _)| index != key >> 8);
+        self.0.push((key >> 8, None));
+    }
+
+    /// A completion was written. Whatever is posted from `producer` on may have waited for it.
+    #[inline]
+    pub fn completed(&mut self, producer: u16) {
+        for (_, safe_from) in &mut self.0 {
+            safe_from.get_or_insert(producer);
+        }
+    }
+
+    /// The request at `index` starts.
+    #[inline]
+    pub fn reach(&mut self, index: u16, fenced: bool) {
+        self.0
+            .retain(|&(_, safe_from)| !fenced && safe_from != Some(index));
+    }
+
+    #[inline]
+    pub fn contains(&self, key: u32) -> bool {
+        self.0.iter().any(|&(index, _)| index == key >> 8)
+    }
+}

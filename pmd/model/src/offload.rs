@@ -1,0 +1,129 @@
+//! What a card does to a frame that it sends: tunnels, checksums and segmentation.
+
+use crate::frame::{Headers, IPV4, IPV6, Ip, TCP, UDP, link_header};
+use crate::layout::{be16, be32};
+
+const GRE: u8 = 47;
+/// The protocol in a GRE header that a whole frame follows.
+const BRIDGED: u16 = 0x6558;
+/// A UDP header and a VXLAN header.
+const VXLAN_HEADERS: usize = 16;
+/// TCP flags that belong to the last segment only, and to the first only.
+const FIN_AND_PUSH: u8 = 0x09;
+const WINDOW_REDUCED: u8 = 0x80;
+
+/// Which checksums the card is to fill in.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub ip: bool,
+    pub transport: bool,
+}
+
+/// The type and offset of what a VXLAN or GRE packet carries.
+fn tunnel(frame: &[u8], outer: &Ip, vxlan_ports: &[u16]) -> Option<(u16, usize)> {
+    let start = match outer.protocol {
+        UDP if outer.has_ports && vxlan_ports.contains(&be16(frame, outer.payload + 2)) => {
+            outer.payload + VXLAN_HEADERS
+        }
+        GRE if !outer.fragment => {
+            let header = frame.get(outer.payload..outer.payload + 4)?;
+            // A checksum, a key and a sequence number take a word each.
+            let end = outer.payload + 4 + 4 * (header[0] & 0xb0).count_ones() as usize;
+            match be16(header, 2) {
+                BRIDGED => end,
+                ethertype => return Some((ethertype, end)),
+            }
+        }
+        _ => return None,
+    };
+    let inner = frame.get(start..).filter(|inner| inner.len() >= 22)?;
+    let (_, ethertype, len) = link_header(inner);
+    Some((ethertype, start + len))
+}
+
+fn fill(frame: &mut [u8], ip: &Ip, wanted: Wanted) {
+    if wanted.ip {
+        ip.fill_header_checksum(frame);
+    }
+    if wanted.transport {
+        ip.fill_transport_checksum(frame);
+    }
+}
+
+/// Fills in those of the wanted checksums that the frame has.
+#[inline]
+pub fn fill_checksums(frame: &mut [u8], outer: Wanted, inner: Wanted, vxlan_ports: &[u16]) {
+    let Some(ip) = Headers::parse(frame).ip else {
+        return;
+    };
+    if (inner.ip || inner.transport)
+        && let Some((ethertype, start)) = tunnel(frame, &ip, vxlan_ports)
+        && let Some(ip) = Ip::parse(frame, ethertype, start)
+    {
+        fill(frame, &ip, inner);
+    }
+    fill(frame, &ip, outer);
+}
+
+/// One of the frames that a large send is cut into.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub number: usize,
+    /// The payload of the segments before it.
+    pub offset: usize,
+    pub last: bool,
+    pub headers: usize,
+    /// Without padding.
+    pub len: usize,
+}
+
+impl Segment {
+    /// Gives an IP header this segment's length and number, whatever length it had.
+    fn adjust_ip(self, frame: &mut [u8], ethertype: u16, start: usize) -> Option<Ip> {
+        let len = self.len.checked_sub(start).filter(|&len| len >= 20)?;
+        let mut set = |at, value: usize| {
+            frame[start + at..][..2].copy_from_slice(&u16::try_from(value).ok()?.to_be_bytes());
+            Some(())
+        };
+        match ethertype {
+            IPV4 => {
+                set(2, len)?;
+                let id = be16(frame, start + 4).wrapping_add(self.number as u16);
+                frame[start + 4..][..2].copy_from_slice(&id.to_be_bytes());
+            }
+            IPV6 => set(4, len.checked_sub(40)?)?,
+            _ => return None,
+        }
+        Ip::parse(frame, ethertype, start)
+    }
+
+    /// Makes the copied headers of a padded frame its own. Returns `None` unless they end with a
+    /// TCP or UDP header. The length in that UDP header is left to the driver.
+    pub fn adjust(self, frame: &mut [u8], vxlan_ports: &[u16]) -> Option<()> {
+        let (_, ethertype, start) = link_header(frame);
+        let mut ip = self.adjust_ip(frame, ethertype, start)?;
+        if let Some((ethertype, start)) = tunnel(frame, &ip, vxlan_ports)
+            && start < self.headers
+        {
+            if ip.protocol == UDP {
+                let len = (ip.end - ip.payload) as u16;
+                frame[ip.payload + 4..][..2].copy_from_slice(&len.to_be_bytes());
+            }
+            ip = self.adjust_ip(frame, ethertype, start)?;
+        }
+        let header = ip.has_ports.then(|| &mut frame[ip.payload..])?;
+        let mut len = 8;
+        if ip.protocol == TCP {
+            let sequence = be32(header, 4).wrapping_add(self.offset as u32);
+            header[4..8].copy_from_slice(&sequence.to_be_bytes());
+            if !self.last {
+                header[13] &= !FIN_AND_PUSH;
+            }
+            if self.number != 0 {
+                header[13] &= !WINDOW_REDUCED;
+            }
+            len = usize::from(header[12] >> 4) * 4;
+        }
+        (ip.payload + len == self.headers).then_some(())
+    }
+}
