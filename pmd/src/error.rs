@@ -22,7 +22,7 @@ pub enum Error {
 
     /// The card belongs to another driver, or to none.
     #[error(
-        "{device} is bound to {}; bind it to vfio-pci first",
+        "{device} is bound to {}; bind it to vfio-pci first, with `mlx-devbind --bind vfio-pci {device}`",
         driver.as_deref().unwrap_or("no driver")
     )]
     NotBound {

@@ -20,9 +20,11 @@ mod trace;
 
 pub use api::{Card, CardInfo, Port, Queues, RxQueue, TxQueue, bound_cards};
 pub use bus::PciAddress;
+pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Result};
 pub use ether::{
-    CardOptions, Event, Link, MacAddress, PortConfig, PortStats, QueueError, QueueStats, RssFields,
+    Capabilities, CardOptions, Event, Link, MacAddress, PortConfig, PortStats, QueueError,
+    QueueStats, RssFields,
 };
 pub use mem::{Burst, Device, Domain, Hugepages, Packet, Pool, PoolConfig};
 #[cfg(feature = "model")]

@@ -20,6 +20,11 @@ impl CoreList {
         &self.0[usize::from(self.0.len() > 1)..]
     }
 
+    /// Whether every core of `other` is in this list.
+    pub fn covers(&self, other: &CoreList) -> bool {
+        other.0.iter().all(|core| self.0.contains(core))
+    }
+
     /// Pins this thread to the main core, after trying each of the others.
     pub fn claim(&self) -> Result<()> {
         self.0.iter().rev().try_for_each(|&core| pin(core))

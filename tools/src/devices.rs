@@ -1,6 +1,6 @@
 //! The device options: which cards a tool takes, real or modelled, and how they are opened.
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use mlx_pmd::model::{Model, Spec, SpecError};
 use mlx_pmd::{Card, CardOptions, Domain, Hugepages, PciAddress, Pool, PoolConfig};
 
@@ -18,7 +18,7 @@ pub struct DeviceArgs {
     #[arg(short, long, value_name = "ADDRESS", conflicts_with = "allow")]
     block: Vec<PciAddress>,
 
-    /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust
+    /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, corrupt
     #[arg(long, value_name = "modelN[,KEY=VALUE…]")]
     vdev: Vec<String>,
 
@@ -62,6 +62,46 @@ pub struct OpenCard {
     /// It moves frames only while the tool steps it, or gives it to a
     /// [`Runner`](mlx_pmd::model::Runner).
     pub model: Option<Model>,
+}
+
+/// One of the chosen devices, for a tool that opens it alone, as often as it likes.
+pub struct Target {
+    address: Option<PciAddress>,
+    /// The model behind it, which has no wire.
+    pub model: Option<Model>,
+    /// The driver options that the user gave.
+    pub options: CardOptions,
+    hugepages: Hugepages,
+}
+
+impl Target {
+    /// Opens the card in a DMA domain of its own, with a pool.
+    pub fn open(&self, options: &CardOptions, pool: &PoolConfig) -> Result<(Pool, Card)> {
+        let domain = Domain::new(self.hugepages);
+        let device = match &self.model {
+            Some(model) => domain.attach_model(model)?,
+            None => domain.attach(self.address.expect("a target is real or modelled"))?,
+        };
+        Ok((Pool::new(&domain, pool)?, Card::open(device, options)?))
+    }
+}
+
+/// What a model holds against a driver that has finished with it.
+pub fn objections(model: &Model) -> Vec<Error> {
+    let (name, mut errors) = (model.name(), Vec::new());
+    if let Some(first) = model.violations().first() {
+        let count = model.counters().violations;
+        errors.push(anyhow!("{name}: violation 1 of {count}: {first}"));
+    }
+    for (what, list) in [
+        ("not modelled", model.unknown_commands()),
+        ("left on the card", model.leftovers()),
+    ] {
+        if !list.is_empty() {
+            errors.push(anyhow!("{name}: {what}: {}", list.join(", ")));
+        }
+    }
+    errors
 }
 
 impl DeviceArgs {
@@ -110,6 +150,21 @@ impl Selection {
         let real = self.real.iter().map(|_| None);
         real.chain(self.modelled.iter().map(|(spec, _)| Some(spec)))
             .collect()
+    }
+
+    /// Each device in order, with the models' wires left out.
+    pub fn unplugged(&self) -> Vec<Target> {
+        let target = |address, model, options: &CardOptions| Target {
+            address,
+            model,
+            options: options.clone(),
+            hugepages: self.hugepages,
+        };
+        let real =
+            (self.real.iter()).map(|(address, options)| target(Some(*address), None, options));
+        let modelled = (self.modelled.iter())
+            .map(|(spec, options)| target(None, Some(spec.build_with(None)), options));
+        real.chain(modelled).collect()
     }
 
     /// Builds the models and their wires. This reads every input, and writes nothing.

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use mlx_pmd::model::{Model, Spec};
+use mlx_pmd::model::Spec;
 use mlx_pmd::*;
 
 pub const FRAME_LEN: usize = 64;
@@ -56,7 +56,7 @@ fn frame(number: usize) -> Vec<u8> {
 
 /// Forwards the case's traffic, and fails unless every frame came out as it went in.
 pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
-    let model = Model::builder(spec.profile).vf(spec.vf).build();
+    let model = spec.build_with(None);
     options.compress_completions = case == Case::Burst32Compressed;
     let mut config = PortConfig::default();
     (config.rx_ring, config.tx_ring, config.promiscuous) = (RING, RING, true);

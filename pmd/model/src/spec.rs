@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::wire::{Capture, CaptureError, CaptureInput, CaptureOutput, Loopback, Tap, Wire, cable};
-use crate::{Model, Profile};
+use crate::{Fault, Model, Profile};
 
 /// A model to build, parsed from `modelN[,key=value…]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub struct Spec {
     pub vf: bool,
     /// `trust=`: whether a virtual function may be promiscuous. It may, unless told otherwise.
     pub trusted: bool,
+    /// `corrupt=`: whether it has [`Fault::CorruptPayload`] from the start.
+    pub corrupt: bool,
     /// What the port is plugged into.
     pub wire: WireSpec,
 }
@@ -82,6 +84,7 @@ impl Spec {
         "peer",
         "vf",
         "trust",
+        "corrupt",
     ];
 
     /// The model's name, such as `model0`.
@@ -110,15 +113,23 @@ impl Spec {
                 (WireSpec::Tap(name), _) => Box::new(Tap::open(name).map_err(SpecError::Tap)?),
                 (WireSpec::Default | WireSpec::Cable(_), _) => Box::new(Loopback::new()),
             };
-            Ok(Model::builder(spec.profile)
-                .name(&spec.name())
-                .index(spec.index)
-                .vf(spec.vf)
-                .trusted(spec.trusted)
-                .wire(wire)
-                .build())
+            Ok(spec.build_with(Some(wire)))
         };
         specs.iter().map(build).collect()
+    }
+
+    /// Builds the model with `wire` in place of its own, or with none.
+    pub fn build_with(&self, wire: Option<Box<dyn Wire>>) -> Model {
+        let builder = Model::builder(self.profile)
+            .name(&self.name())
+            .index(self.index)
+            .vf(self.vf)
+            .trusted(self.trusted);
+        let model = wire.into_iter().fold(builder, crate::Builder::wire).build();
+        if self.corrupt {
+            model.fault(Fault::CorruptPayload);
+        }
+        model
     }
 
     fn captures(&self) -> (Option<&Path>, Option<&Path>) {
@@ -304,6 +315,7 @@ impl FromStr for Spec {
                 .unwrap_or_default(),
             vf,
             trusted: trusted.unwrap_or(true),
+            corrupt: keys.flag("corrupt")?.unwrap_or(false),
             wire: keys.wire()?,
         })
     }
@@ -326,6 +338,7 @@ mod tests {
             profile: Profile::Cx4,
             vf: true,
             trusted: false,
+            corrupt: false,
             wire: WireSpec::Capture {
                 input: Some("a=b".into()),
                 repeat: true,

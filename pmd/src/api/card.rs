@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::Port;
 use crate::bus::PciAddress;
-use crate::bus::sysfs::Host;
+use crate::bus::sysfs::{Host, PciDevice};
 use crate::error::{Error, Result};
-use crate::ether::{CardOptions, Event};
+use crate::ether::{Capabilities, CardOptions, Event};
 use crate::mem::Device;
 use crate::mlx5;
 use crate::sync::lock;
@@ -16,11 +16,18 @@ use crate::sync::lock;
 pub fn bound_cards() -> Result<Vec<PciAddress>> {
     let mut cards = Vec::new();
     for device in Host::local().devices() {
-        if device.is_on_vfio() && mlx5::product(device.identity()?).is_some() {
-            cards.push(device.address);
+        if device.is_on_vfio() && device.product()?.is_some() {
+            cards.push(device.address());
         }
     }
     Ok(cards)
+}
+
+impl PciDevice {
+    /// The name of the card, such as `ConnectX-6 Dx`, if it is a supported one.
+    pub fn product(&self) -> Result<Option<&'static str>> {
+        self.identity().map(mlx5::product)
+    }
 }
 
 /// What a card is.
@@ -80,6 +87,11 @@ impl Card {
     /// What the card is.
     pub fn info(&self) -> &CardInfo {
         &self.info
+    }
+
+    /// What the card can do, whether or not its options allow it.
+    pub fn capabilities(&self) -> Capabilities {
+        self.driver.capabilities()
     }
 
     /// Takes a port, counted from 0. It can be taken again once it and its queues are dropped.

@@ -39,6 +39,9 @@ pub struct PortConfig {
     pub promiscuous: bool,
     /// How packets spread over the receive queues.
     pub rss: RssFields,
+    /// Whether the port also receives those of its own frames that its filters pass. With frames
+    /// addressed to itself, this tests a card without a cable. Default off.
+    pub loopback: bool,
 }
 
 impl Default for PortConfig {
@@ -51,6 +54,7 @@ impl Default for PortConfig {
             mtu: 1500,
             promiscuous: false,
             rss: RssFields::default(),
+            loopback: false,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod config;
+mod options;
 mod queue_error;
 mod stats;
 mod status;
@@ -9,10 +10,8 @@ mod status;
 pub use address::MacAddress;
 pub(crate) use config::{FRAME_OVERHEAD, HEADER_LEN};
 pub use config::{PortConfig, RssFields};
+pub use options::CardOptions;
 pub use queue_error::QueueError;
 pub(crate) use stats::{Drops, QueueCounters};
 pub use stats::{PortStats, QueueStats};
-pub use status::{Event, Link};
-
-mod options;
-pub use options::CardOptions;
+pub use status::{Capabilities, Event, Link};

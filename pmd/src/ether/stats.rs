@@ -15,6 +15,8 @@ pub struct QueueStats {
     pub errors: u64,
     /// Times that a receive queue found the pool short of buffers.
     pub no_buffer: u64,
+    /// Frames whose completions came compressed. A real card compresses only under load.
+    pub compressed: u64,
 }
 
 /// What a port has done since it started.
@@ -67,6 +69,7 @@ pub(crate) struct QueueCounters {
     pub bytes: Counter,
     pub errors: Counter,
     pub no_buffer: Counter,
+    pub compressed: Counter,
 }
 
 impl QueueCounters {
@@ -76,6 +79,7 @@ impl QueueCounters {
             bytes: self.bytes.0.load(Relaxed),
             errors: self.errors.0.load(Relaxed),
             no_buffer: self.no_buffer.0.load(Relaxed),
+            compressed: self.compressed.0.load(Relaxed),
         }
     }
 }

@@ -1,5 +1,15 @@
 //! What a card says about itself while it runs.
 
+/// The features that differ from card to card.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// One send request can carry many packets.
+    pub multi_packet_send: bool,
+    /// The card can compress receive completions.
+    pub compressed_completions: bool,
+}
+
 /// The state of a port's link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

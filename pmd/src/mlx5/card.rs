@@ -8,7 +8,7 @@ use super::layout::opcode::{self, Opcode};
 use super::object::{Needs, Object};
 use crate::bus::Function;
 use crate::error::Result;
-use crate::ether::{CardOptions, Event};
+use crate::ether::{Capabilities, CardOptions, Event};
 use crate::mem::Domain;
 
 pub(crate) struct Card {
@@ -55,6 +55,14 @@ impl Card {
     /// Whether the function manages the physical port, which a virtual function does not.
     pub fn owns_port(&self) -> bool {
         self.firmware.facts.general.vport_group_manager
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        let facts = &self.firmware.facts;
+        Capabilities {
+            multi_packet_send: facts.ethernet.enhanced_multi_pkt_send_wqe,
+            compressed_completions: facts.general.cqe_compression,
+        }
     }
 
     pub fn domain(&self) -> &Domain {

@@ -94,7 +94,7 @@ impl Port {
             Err(error @ Error::Command { .. }) if !card.owns_port() => log::warn!("{error}"),
             other => other?,
         }
-        vport::set_local_loopback(firmware, false)?;
+        vport::set_local_loopback(firmware, config.loopback)?;
 
         let setup = Setup {
             card: card.clone(),
@@ -114,7 +114,7 @@ impl Port {
             .collect::<Result<Vec<_>>>()?;
 
         let queues: Vec<_> = receivers.iter().map(Receiver::object).collect();
-        let mut filter = Filter::create(firmware, Spreader::create(card, &queues, config.rss)?)?;
+        let mut filter = Filter::create(firmware, Spreader::create(card, &queues, config)?)?;
         filter.set_address(address)?;
         filter.set_promiscuous(config.promiscuous)?;
         let receive_errors = match card.owns_port() && registers::has_counters(firmware)? {

@@ -85,14 +85,12 @@ impl Container {
 }
 
 /// The kernel gives its reason for refusing a group only in its log.
-fn explain_refusal(device: &PciDevice, cause: io::Error) -> Error {
-    let regions = device.direct_regions();
-    let device = device.address.to_string();
-    match cause.raw_os_error() {
-        Some(libc::EINVAL | libc::EPERM) if !regions.is_empty() => {
-            Error::ReservedRegion { device, regions }
-        }
-        Some(libc::EPERM) => Error::Unsupported {
+pub(in crate::bus) fn explain_refusal(device: &PciDevice, cause: io::Error) -> Error {
+    let reserved = device.check_reserved_regions();
+    let device = device.address().to_string();
+    match (cause.raw_os_error(), reserved) {
+        (Some(libc::EINVAL | libc::EPERM), Err(reserved)) => reserved,
+        (Some(libc::EPERM), _) => Error::Unsupported {
             device,
             what: "the kernel refuses its IOMMU group; interrupt remapping must be on, and no \
                    kernel driver may hold a member of the group (see dmesg)"

@@ -5,3 +5,5 @@ mod device;
 mod ioctl;
 
 pub(super) use container::Container;
+#[cfg(test)]
+pub(super) use container::explain_refusal;

@@ -284,6 +284,7 @@ impl Receiver {
             source = self.cq.next;
             left -= taken;
         }
+        self.counters.compressed.add(count);
         true
     }
 

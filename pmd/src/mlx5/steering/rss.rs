@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::table::{Table, Target};
 use crate::error::Result;
-use crate::ether::RssFields;
+use crate::ether::{PortConfig, RssFields};
 use crate::layout::{Layout, Value};
 use crate::mlx5::Card;
 use crate::mlx5::firmware::Command;
@@ -40,7 +40,17 @@ fn kind(ethertype: u16, ip_protocol: u8) -> Headers {
 }
 
 impl Spreader {
-    pub fn create(card: &Card, queues: &[Arc<Object>], fields: RssFields) -> Result<Spreader> {
+    pub fn create(card: &Card, queues: &[Arc<Object>], config: &PortConfig) -> Result<Spreader> {
+        let common = TirContext {
+            transport_domain: card.transport_domain.number,
+            // A promiscuous forwarder would otherwise receive all that it sends.
+            self_lb_block: if config.loopback {
+                0
+            } else {
+                TirContext::BLOCK_OWN_FRAMES
+            },
+            ..TirContext::ZERO
+        };
         let rqt = indirection_table(card, queues)?;
         let table = Table::create(&card.firmware, LEVEL, 7)?;
         let mut entries = Vec::new();
@@ -57,13 +67,13 @@ impl Spreader {
                         udp: kind.ip_protocol == UDP,
                         selected_fields,
                     },
-                    ..TirContext::ZERO
+                    ..common
                 };
                 entries.push(group.entry(nth, kind, Target::Tir(&tir(card, context, &rqt)?))?);
             }
             Ok(())
         };
-        if fields == RssFields::IpAndPorts {
+        if config.rss == RssFields::IpAndPorts {
             let kinds = [
                 kind(IPV4, TCP),
                 kind(IPV4, UDP),
@@ -81,7 +91,7 @@ impl Spreader {
 
         let direct = TirContext {
             inline_rqn: queues[0].number,
-            ..TirContext::ZERO
+            ..common
         };
         let rest = tir(card, direct, &queues[0])?;
         let group = table.group(6..7, Headers::ZERO)?;
@@ -132,13 +142,7 @@ fn indirection_table(card: &Card, queues: &[Arc<Object>]) -> Result<Arc<Object>>
     Object::create(&card.firmware, &create, opcode::DESTROY_RQT, needs).map(Arc::new)
 }
 
-fn tir(card: &Card, context: TirContext, target: &Arc<Object>) -> Result<Arc<Object>> {
-    let ctx = TirContext {
-        transport_domain: card.transport_domain.number,
-        // A promiscuous forwarder would otherwise receive all that it sends.
-        self_lb_block: TirContext::BLOCK_OWN_FRAMES,
-        ..context
-    };
+fn tir(card: &Card, ctx: TirContext, target: &Arc<Object>) -> Result<Arc<Object>> {
     let create = Command::new(opcode::CREATE_TIR, &CreateTirIn { ctx });
     let needs = Needs::objects([target, &card.transport_domain]);
     Object::create(&card.firmware, &create, opcode::DESTROY_TIR, needs).map(Arc::new)

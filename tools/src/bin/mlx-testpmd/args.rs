@@ -42,6 +42,10 @@ struct EitherSide {
     /// Print one JSON document on standard output, and all else on standard error
     #[arg(long)]
     json: bool,
+
+    /// Do not forward: check each card feature by feature, through its internal loopback
+    #[arg(long)]
+    selftest: bool,
 }
 
 #[derive(Debug, Parser)]
@@ -158,6 +162,7 @@ pub struct CommandLine {
     pub after: After,
     pub duration: Option<Duration>,
     pub json: bool,
+    pub selftest: bool,
 }
 
 impl CommandLine {
@@ -170,6 +175,7 @@ impl CommandLine {
         Ok(Self {
             duration: after.either.duration.or(before.either.duration),
             json: after.either.json || before.either.json,
+            selftest: after.either.selftest || before.either.selftest,
             before,
             after,
         })

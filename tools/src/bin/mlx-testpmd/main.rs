@@ -8,6 +8,7 @@ mod config;
 mod json;
 mod mode;
 mod run;
+mod selftest;
 mod stream;
 mod testbed;
 mod text;
@@ -30,6 +31,9 @@ fn testpmd() -> Result<()> {
     let line = CommandLine::parse(std::env::args_os())?;
     let console = Console::new(line.json);
     let selection = line.before.devices.select()?;
+    if line.selftest {
+        return selftest::run(&selection, console);
+    }
     let config = Config::new(&line, &selection.specs())?;
     if let Some(cores) = &config.cores {
         cores.claim()?;

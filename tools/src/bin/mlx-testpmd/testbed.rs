@@ -3,7 +3,7 @@
 use anyhow::{Error, Result, anyhow};
 use mlx_pmd::model::{Counters, Model, Profile};
 use mlx_pmd::{CardInfo, Link, MacAddress, Pool, Port, PortStats, Queues, RxQueue, TxQueue};
-use mlx_pmd_tools::devices::{OpenCard, Selection};
+use mlx_pmd_tools::devices::{OpenCard, Selection, objections};
 
 use crate::config::Config;
 use crate::mode::Mode;
@@ -165,21 +165,7 @@ impl Testbed {
             {
                 errors.push(anyhow!("{name}: {error}"));
             }
-            if let Some(first) = model.violations().first() {
-                let count = model.counters().violations;
-                errors.push(anyhow!("{name}: violation 1 of {count}: {first}"));
-            }
-            let unknown = model.unknown_commands();
-            if !unknown.is_empty() {
-                errors.push(anyhow!("{name}: not modelled: {}", unknown.join(", ")));
-            }
-            let leftovers = model.leftovers();
-            if !leftovers.is_empty() {
-                errors.push(anyhow!(
-                    "{name}: left on the card: {}",
-                    leftovers.join(", ")
-                ));
-            }
+            errors.extend(objections(&model));
         }
         errors
     }

@@ -1,0 +1,101 @@
+//! What attaching a card says on hosts that are set up wrongly.
+
+use std::os::unix::fs::symlink;
+use std::{fs, io};
+
+use super::*;
+use crate::bus::Iommus;
+use crate::bus::vfio::explain_refusal;
+
+const CARD: &str = "0000:3b:00.1";
+
+struct Tree(tempfile::TempDir);
+
+impl Tree {
+    /// A card on vfio-pci, alone in group 7.
+    fn new() -> Tree {
+        let tree = Tree(tempfile::tempdir().unwrap());
+        tree.add(CARD, "vfio-pci");
+        tree
+    }
+
+    fn host(&self) -> Host {
+        Host::at(self.0.path())
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        let path = self.host().path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    fn add(&self, address: &str, driver: &str) {
+        self.write(&format!("sys/kernel/iommu_groups/7/devices/{address}"), "");
+        self.write(&format!("sys/bus/pci/devices/{address}/vendor"), "0x15b3\n");
+        let folder = self.host().bus().join(address);
+        symlink(format!("../../drivers/{driver}"), folder.join("driver")).unwrap();
+        let group = "../../../../kernel/iommu_groups/7";
+        symlink(group, folder.join("iommu_group")).unwrap();
+    }
+
+    fn refusal(&self) -> Error {
+        let attached = Iommus::default().attach(&self.host(), CARD.parse().unwrap());
+        attached.err().unwrap()
+    }
+}
+
+#[test]
+fn each_form_of_a_missing_iommu_is_named_with_its_cure() {
+    let forms: [fn(&Tree); 3] = [
+        |tree| tree.write("dev/vfio/noiommu-7", ""),
+        |tree| tree.write("sys/kernel/iommu_groups/7/name", "vfio-noiommu\n"),
+        |tree| fs::remove_file(tree.host().bus().join(CARD).join("iommu_group")).unwrap(),
+    ];
+    for form in forms {
+        let tree = Tree::new();
+        form(&tree);
+        let error = tree.refusal();
+        assert!(matches!(error, Error::NoIommu { .. }), "{error}");
+        assert!(error.to_string().contains("intel_iommu=on"));
+    }
+}
+
+#[test]
+fn a_sibling_is_named_with_its_driver_and_route_and_the_bridge_is_not() {
+    let tree = Tree::new();
+    tree.add("0000:3a:00.0", "pcieport");
+    tree.add("0000:3b:00.0", "mlx5_core");
+    tree.add("0000:3b:00.2", "mlx5_vfio_pci");
+    tree.write("sys/bus/pci/devices/0000:3b:00.0/net/eth0/type", "1\n");
+    let siblings = || match tree.refusal() {
+        Error::SharedGroup { siblings, .. } => siblings,
+        other => panic!("{other}"),
+    };
+    assert_eq!(siblings(), ["0000:3b:00.0 (on mlx5_core)"]);
+    tree.write("proc/net/route", "Iface\tDestination\neth0\t00000000\n");
+    assert_eq!(
+        siblings(),
+        ["0000:3b:00.0 (on mlx5_core, where eth0 carries a route)"]
+    );
+}
+
+#[test]
+fn einval_is_explained_by_a_direct_region_and_by_no_other_kind() {
+    let tree = Tree::new();
+    let explained = |regions: &str| {
+        tree.write("sys/kernel/iommu_groups/7/reserved_regions", regions);
+        let device = tree.host().device(CARD.parse().unwrap()).unwrap();
+        explain_refusal(&device, io::Error::from_raw_os_error(libc::EINVAL)).to_string()
+    };
+    let harmless = "0x0000000000000000 0x0000000000ffffff direct-relaxable\n\
+                    0x00000000fee00000 0x00000000feefffff msi\n";
+    assert!(explained(harmless).contains("see dmesg"));
+    let text = explained(&format!(
+        "0x000000007df83000 0x000000007df84fff direct\n{harmless}"
+    ));
+    assert!(
+        text.contains("reserves 0x000000007df83000-0x000000007df84fff for"),
+        "{text}"
+    );
+    assert!(text.contains("RMRR"));
+}

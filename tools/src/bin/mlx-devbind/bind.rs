@@ -1,0 +1,203 @@
+//! Moving a function between drivers, through the files that Linux's `sysfs-bus-pci` describes.
+//!
+//! The earlier driver is noted under /run, which a reboot clears along with the binding.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use mlx_pmd::{Host, PciDevice};
+use mlx_pmd_tools::cli::Console;
+
+pub const VFIO: &str = "vfio-pci";
+
+pub fn bind(host: &Host, devices: &[PciDevice], force: bool, console: Console) -> Result<()> {
+    // Nothing is unbound until every device has passed.
+    for device in devices.iter().filter(|device| !device.is_on_vfio()) {
+        check_loaded(host, VFIO)?;
+        device.iommu_group()?;
+        if !force && let Some(risk) = risk(device)? {
+            bail!(
+                "{} {risk}; nothing was changed, and --force binds it anyway",
+                device.address()
+            );
+        }
+    }
+    for device in devices {
+        let address = device.address();
+        if device.is_on_vfio() {
+            console.text(format_args!("{address} is already bound to {VFIO}"))?;
+            continue;
+        }
+        let earlier = Binding::of(device)?;
+        earlier.note(&note_path(host, device))?;
+        let vfio = Binding {
+            driver: Some(VFIO.into()),
+            forced: VFIO.into(),
+        };
+        if let Err(error) = vfio.apply(host, device) {
+            return Err(match earlier.apply(host, device) {
+                Ok(()) => anyhow!("{error}; {address} is back on {}", earlier.name()),
+                Err(second) => anyhow!("{error}; going back failed too: {second}"),
+            });
+        }
+        console.text(format_args!("{address}: {} -> {VFIO}", earlier.name()))?;
+    }
+    for device in devices {
+        let obstacles = [device.check_siblings(), device.check_reserved_regions()];
+        for obstacle in obstacles.into_iter().filter_map(Result::err) {
+            log::warn!("{obstacle}");
+        }
+    }
+    Ok(())
+}
+
+/// What the host would lose with the function's driver.
+fn risk(device: &PciDevice) -> Result<Option<String>> {
+    let routed = device.routed_interfaces();
+    let virtual_functions = device
+        .attribute("sriov_numvfs")
+        .ok()
+        .filter(|count| count != "0");
+    Ok(if device.product()?.is_none() {
+        Some("is not a supported card".into())
+    } else if !routed.is_empty() {
+        Some(format!("carries a route on {}", routed.join(" and ")))
+    } else if device.path("net").exists() && device.interfaces().is_empty() {
+        Some("has its interface in another network namespace, where it may carry a route".into())
+    } else {
+        virtual_functions.map(|count| format!("has {count} virtual functions, which would vanish"))
+    })
+}
+
+pub fn restore(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
+    for device in devices {
+        let (address, note) = (device.address(), note_path(host, device));
+        if let Some(driver) = device.driver().filter(|_| !device.is_on_vfio()) {
+            console.text(format_args!("{address} is on {driver}, and stays there"))?;
+            continue;
+        }
+        check_idle(host, device)?;
+        if let Some(earlier) = Binding::recall(&note)? {
+            if let Some(driver) = &earlier.driver {
+                check_loaded(host, driver)?;
+            }
+            earlier.apply(host, device)?;
+            fs::remove_file(&note).map_err(|cause| failure("remove", &note, cause))?;
+            console.text(format_args!("{address}: restored to {}", earlier.name()))?;
+            continue;
+        }
+        // Another tool bound it, so the kernel chooses.
+        Binding::default().apply(host, device)?;
+        write(&host.path("sys/bus/pci/drivers_probe"), address)?;
+        match device.driver().filter(|_| !device.is_on_vfio()) {
+            Some(driver) => console.text(format_args!("{address}: restored to {driver}"))?,
+            None => bail!(
+                "no kernel driver took {address}; load one, such as with `modprobe mlx5_core`, and \
+                 take the card's id out of vfio-pci's `ids` option"
+            ),
+        }
+    }
+    Ok(())
+}
+
+fn check_loaded(host: &Host, driver: &str) -> Result<()> {
+    let loaded = driver_file(host, driver, "").exists();
+    ensure!(loaded, "{driver} is not loaded; run `modprobe {driver}`");
+    Ok(())
+}
+
+/// Unbinding would wait, without a deadline, for whoever has the device open. A group can be open
+/// only once, which shows that.
+fn check_idle(host: &Host, device: &PciDevice) -> Result<()> {
+    let Ok(group) = device.iommu_group() else {
+        return Ok(());
+    };
+    let node = host.vfio_node(&group);
+    let busy = File::open(&node).is_err_and(|cause| cause.kind() == ErrorKind::ResourceBusy);
+    let (address, node) = (device.address(), node.display());
+    ensure!(
+        !busy,
+        "{address} is in use; stop the process that `fuser {node}` names"
+    );
+    Ok(())
+}
+
+/// A function's driver, and its `driver_override`.
+#[derive(Default)]
+struct Binding {
+    driver: Option<String>,
+    forced: String,
+}
+
+impl Binding {
+    fn of(device: &PciDevice) -> Result<Binding> {
+        Ok(Binding {
+            driver: device.driver(),
+            forced: device.attribute("driver_override")?.replace("(null)", ""),
+        })
+    }
+
+    fn name(&self) -> &str {
+        self.driver.as_deref().unwrap_or("no driver")
+    }
+
+    fn apply(&self, host: &Host, device: &PciDevice) -> Result<()> {
+        write(&device.path("driver_override"), &self.forced)?;
+        let current = device.driver();
+        if current == self.driver {
+            return Ok(());
+        }
+        if let Some(driver) = current {
+            write(&driver_file(host, &driver, "unbind"), device.address())?;
+        }
+        let bind = self
+            .driver
+            .as_ref()
+            .map(|name| driver_file(host, name, "bind"));
+        bind.map_or(Ok(()), |bind| write(&bind, device.address()))
+    }
+
+    fn note(&self, path: &Path) -> Result<()> {
+        let driver = self.driver.as_deref().unwrap_or("");
+        fs::create_dir_all(path.parent().expect("a note is in a folder"))
+            .and_then(|()| fs::write(path, format!("{driver}\n{}\n", self.forced)))
+            .map_err(|cause| failure("write", path, cause))
+    }
+
+    fn recall(path: &Path) -> Result<Option<Binding>> {
+        let text = match fs::read_to_string(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.map_err(|cause| failure("read", path, cause))?,
+        };
+        Ok(text.split_once('\n').map(|(driver, forced)| Binding {
+            driver: (!driver.is_empty()).then(|| driver.into()),
+            forced: forced.trim().into(),
+        }))
+    }
+}
+
+fn note_path(host: &Host, device: &PciDevice) -> PathBuf {
+    host.path(format!("run/mlx-devbind/{}", device.address()))
+}
+
+fn driver_file(host: &Host, driver: &str, name: &str) -> PathBuf {
+    host.path("sys/bus/pci/drivers").join(driver).join(name)
+}
+
+/// The kernel takes an attribute in one write, and an empty one only as a bare line end.
+fn write(path: &Path, value: impl std::fmt::Display) -> Result<()> {
+    let file = File::options().write(true).truncate(true).open(path);
+    file.and_then(|mut file| file.write_all(format!("{value}\n").as_bytes()))
+        .map_err(|cause| failure("write", path, cause))
+}
+
+fn failure(action: &str, path: &Path, cause: std::io::Error) -> anyhow::Error {
+    let hint = match cause.kind() {
+        ErrorKind::PermissionDenied => "; run as root",
+        ErrorKind::InvalidInput => "; dmesg has the driver's reason",
+        _ => "",
+    };
+    anyhow!("cannot {action} {}: {cause}{hint}", path.display())
+}

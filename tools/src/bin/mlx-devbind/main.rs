@@ -1,0 +1,104 @@
+//! `mlx-devbind`: hands cards to vfio-pci and back, and finds what keeps the driver from them.
+
+mod bind;
+mod doctor;
+mod process;
+mod status;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Parser};
+use mlx_pmd::{Host, PciDevice};
+use mlx_pmd_tools::cli::{self, Console, usage};
+
+const USAGE: &str = "mlx-devbind --status | --bind vfio-pci DEVICE… | --restore DEVICE… | \
+                     --doctor [DEVICE…]";
+
+/// Binds ConnectX cards to vfio-pci and back, and checks the host's set-up.
+#[derive(Parser)]
+#[command(name = "mlx-devbind", version, override_usage = USAGE)]
+#[command(group = ArgGroup::new("action").required(true))]
+struct Args {
+    /// List the supported cards
+    #[arg(short, long, group = "action")]
+    status: bool,
+
+    /// Hand the devices to vfio-pci
+    #[arg(short, long, group = "action", requires = "devices")]
+    #[arg(value_name = "DRIVER", value_parser = [bind::VFIO])]
+    bind: Option<String>,
+
+    /// Give the devices back to the driver that they had
+    #[arg(long, group = "action", requires = "devices")]
+    restore: bool,
+
+    /// Name each obstacle and its cure, and change nothing
+    #[arg(long, group = "action")]
+    doctor: bool,
+
+    /// PCI addresses or interface names [default: every supported card]
+    #[arg(value_name = "DEVICE")]
+    devices: Vec<String>,
+
+    /// Bind a device that the host seems to use, or that is no supported card
+    #[arg(long, requires = "bind")]
+    force: bool,
+
+    /// Print one JSON document on standard output, and all else on standard error
+    #[arg(long)]
+    json: bool,
+
+    /// Look for sys, proc, dev and run in this folder
+    #[arg(long, value_name = "FOLDER", default_value = "/")]
+    root: PathBuf,
+}
+
+fn main() -> ExitCode {
+    cli::run("mlx-devbind", || {
+        let args = Args::try_parse().map_err(|error| cli::parse_error(&error))?;
+        let (host, console) = (Host::at(&args.root), Console::new(args.json));
+        if !host.path("sys").is_dir() {
+            bail!("there is no folder {}", host.path("sys").display());
+        }
+        let devices = choose(&host, &args.devices)?;
+        if args.doctor {
+            return doctor::run(&host, &devices, console);
+        } else if args.restore {
+            bind::restore(&host, &devices, console)?;
+        } else if args.bind.is_some() {
+            bind::bind(&host, &devices, args.force, console)?;
+        } else {
+            console.text(status::table(&devices)?)?;
+        }
+        console.document(&status::document(&devices)?)
+    })
+}
+
+fn choose(host: &Host, names: &[String]) -> Result<Vec<PciDevice>> {
+    let mut devices: Vec<PciDevice> = Vec::new();
+    if names.is_empty() {
+        for device in host.devices() {
+            devices.extend(device.product()?.map(|_| device));
+        }
+    }
+    for name in names {
+        let mut all = host.devices().into_iter();
+        let device = match all.find(|device| device.interfaces().contains(name)) {
+            Some(device) => device,
+            None => host.device(name.parse().map_err(|_| {
+                usage(format!(
+                    "{name:?} is neither a PCI address, such as 0000:3b:00.0, nor a card's interface"
+                ))
+            })?)?,
+        };
+        if devices
+            .iter()
+            .all(|known| known.address() != device.address())
+        {
+            devices.push(device);
+        }
+    }
+    Ok(devices)
+}

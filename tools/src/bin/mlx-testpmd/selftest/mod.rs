@@ -1,0 +1,76 @@
+//! `--selftest`: checks each card feature by feature, through its internal loopback.
+
+mod checks;
+mod session;
+
+use anyhow::{Result, bail};
+use mlx_pmd::CardInfo;
+use mlx_pmd_tools::cli::{Console, Interrupt};
+use mlx_pmd_tools::devices::{Selection, Target};
+use serde_json::{Value, json};
+
+use checks::{CHECKS, Verdict};
+
+pub fn run(selection: &Selection, console: Console) -> Result<()> {
+    let interrupt = Interrupt::catch()?;
+    let (mut cards, mut failures) = (Vec::new(), Vec::new());
+    for target in selection.unplugged() {
+        cards.push(test_card(&target, console, &interrupt, &mut failures)?);
+    }
+    console.document(&json!({"ok": failures.is_empty(), "cards": cards}))?;
+    if !failures.is_empty() {
+        bail!(
+            "self-test failed: {}; RUST_LOG=debug shows every firmware command",
+            failures.join("; ")
+        );
+    }
+    console.text("Self-test passed")
+}
+
+fn test_card(
+    target: &Target,
+    console: Console,
+    interrupt: &Interrupt,
+    failures: &mut Vec<String>,
+) -> Result<Value> {
+    let facts = session::survey(target)?;
+    let CardInfo {
+        name,
+        product,
+        firmware,
+        modelled,
+        ..
+    } = &facts.info;
+    let kind = if *modelled { " (model)" } else { "" };
+    let link = if facts.link_up { "up" } else { "down" };
+    console.text(format_args!(
+        "{name}: {product}{kind}, firmware {firmware}, link {link}"
+    ))?;
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
+    for check in CHECKS {
+        if interrupt.arrived() {
+            bail!("the self-test was interrupted");
+        }
+        let (result, detail) = match check.run(target, &facts) {
+            Ok(Verdict::Passed(detail)) => ("passed", detail),
+            Ok(Verdict::Skipped(reason)) => ("skipped", reason.into()),
+            Err(error) => {
+                failed.push(check.feature);
+                ("failed", error.to_string())
+            }
+        };
+        console.text(format_args!("  {:<24}{result:<9}{detail}", check.feature))?;
+        rows.push(json!({"feature": check.feature, "result": result, "detail": detail}));
+    }
+    if !failed.is_empty() {
+        failures.push(format!("{name}: {}", failed.join(", ")));
+    }
+    Ok(json!({
+        "name": name,
+        "product": product,
+        "firmware": firmware,
+        "modelled": modelled,
+        "link_up": facts.link_up,
+        "checks": rows,
+    }))
+}

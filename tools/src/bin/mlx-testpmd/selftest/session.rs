@@ -1,0 +1,201 @@
+//! A card that is open for one check, and frames that it sends to itself.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use etherparse::PacketBuilder;
+use mlx_pmd::*;
+use mlx_pmd_tools::devices::{Target, objections};
+
+use crate::mode::GENERATED_HEADERS;
+
+pub const RING: usize = 256;
+const LINK_WAIT: Duration = Duration::from_secs(10);
+/// How long nothing may happen before a frame counts as lost.
+const SILENCE: Duration = Duration::from_secs(3);
+
+/// What is known of a card before the checks.
+pub struct Facts {
+    pub info: CardInfo,
+    pub capabilities: Capabilities,
+    pub link_up: bool,
+}
+
+pub fn survey(target: &Target) -> Result<Facts> {
+    let session = Session::open(target, &target.options, PortConfig::default())?;
+    let facts = Facts {
+        info: session.card.info().clone(),
+        capabilities: session.card.capabilities(),
+        link_up: session.wait_for_link()?,
+    };
+    session.close().map(|()| facts)
+}
+
+pub struct Session<'a> {
+    pub queues: Queues,
+    pub port: Port,
+    card: Card,
+    pool: Pool,
+    config: PortConfig,
+    target: &'a Target,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(target: &'a Target, options: &CardOptions, mut config: PortConfig) -> Result<Self> {
+        (config.rx_ring, config.tx_ring, config.loopback) = (RING, RING, true);
+        let (pool, card) = target.open(options, &PoolConfig::for_ports(&config, 1))?;
+        let mut port = card.port(0)?;
+        Ok(Session {
+            queues: port.start(&config, &pool)?,
+            port,
+            card,
+            pool,
+            config,
+            target,
+        })
+    }
+
+    pub fn wait_for_link(&self) -> Result<bool> {
+        let deadline = Instant::now() + LINK_WAIT;
+        while !self.port.link()?.up {
+            if Instant::now() > deadline {
+                return Ok(false);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok(true)
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.port.stop()?;
+        self.queues.rx.clear();
+        self.queues.tx.clear();
+        self.queues = self.port.start(&self.config, &self.pool)?;
+        Ok(())
+    }
+
+    /// Sends a distinct frame of each length, each of another flow, in bursts of `burst`. Returns
+    /// how many came back on each receive queue, once all have, unchanged.
+    pub fn exchange(&mut self, lengths: &[usize], burst: usize) -> Result<Vec<usize>> {
+        let mac = self.port.mac();
+        let frames = lengths
+            .iter()
+            .enumerate()
+            .map(|(n, &len)| frame(mac, n, len));
+        let frames = frames.collect::<Result<Vec<_>>>()?;
+        let mut spread = vec![0; self.queues.rx.len()];
+        for (round, frames) in frames.chunks(burst).enumerate() {
+            let mut out = Burst::new(burst);
+            for frame in frames {
+                let packet = self.pool.alloc(frame.len());
+                let mut packet = packet.ok_or_else(|| anyhow!("buffers do not come back"))?;
+                packet.copy_from_slice(frame);
+                out.push(packet).expect("a chunk fits its burst");
+            }
+            let queue = round % self.queues.tx.len();
+            self.turn(queue, &mut out, frames, &mut spread)?;
+        }
+        Ok(spread)
+    }
+
+    fn turn(
+        &mut self,
+        queue: usize,
+        out: &mut Burst,
+        frames: &[Vec<u8>],
+        spread: &mut [usize],
+    ) -> Result<()> {
+        let mut awaited: HashMap<&[u8], usize> = frames.iter().map(|f| &f[..]).zip(0..).collect();
+        let (mut back, mut deadline) = (Burst::new(32), Instant::now() + SILENCE);
+        let mac = self.port.mac();
+        loop {
+            let late = Instant::now() > deadline;
+            let tx = &mut self.queues.tx[queue];
+            tx.send(out)?;
+            let unsent = tx.flush()?;
+            if let Some(model) = &self.target.model {
+                model.settle();
+                model.take_sent();
+            }
+            for (rx, count) in self.queues.rx.iter_mut().zip(&mut *spread) {
+                rx.receive(&mut back)?;
+                // Other stations may be sending to the port meanwhile.
+                for packet in back.drain().filter(|packet| packet[6..12] == mac.0) {
+                    if awaited.remove(&packet[..]).is_none() {
+                        bail!(difference(&packet, frames));
+                    }
+                    *count += 1;
+                    deadline = Instant::now() + SILENCE;
+                }
+            }
+            if awaited.is_empty() && unsent == 0 {
+                return Ok(());
+            }
+            if late && Instant::now() > deadline {
+                self.card.poll()?;
+                let (lost, all) = (awaited.len(), frames.len());
+                bail!("{lost} of {all} frames did not come back; {unsent} sends did not complete");
+            }
+        }
+    }
+
+    /// Takes the card down, and fails if it, or its model, objects.
+    pub fn close(self) -> Result<()> {
+        drop((self.queues, self.port));
+        self.card.close()?;
+        let leaked = self.pool.capacity() - self.pool.available();
+        ensure!(leaked == 0, "{leaked} buffers did not come back");
+        let objection = self.target.model.iter().flat_map(objections).next();
+        objection.map_or(Ok(()), Err)
+    }
+}
+
+/// A frame from the port to itself, which a card's own switch turns back before the wire.
+fn frame(mac: MacAddress, number: usize, len: usize) -> Result<Vec<u8>> {
+    let payload: Vec<u8> = (0..len - GENERATED_HEADERS)
+        .map(|offset| ((number + 1) * 0x9e37 * (offset + 1) >> 7) as u8)
+        .collect();
+    let mut frame = Vec::with_capacity(len);
+    PacketBuilder::ethernet2(mac.0, mac.0)
+        .ipv4(
+            [198, 18, (number >> 8) as u8, number as u8],
+            [198, 19, 0, 1],
+            64,
+        )
+        .udp(9, 9)
+        .write(&mut frame, &payload)?;
+    Ok(frame)
+}
+
+/// Says how a frame differs from the most similar one that was sent.
+fn difference(got: &[u8], sent: &[Vec<u8>]) -> String {
+    let common = |frame: &[u8]| frame.iter().zip(got).take_while(|(a, b)| a == b).count();
+    let nearest = sent.iter().max_by_key(|frame| common(frame));
+    let nearest = nearest.expect("a burst is not empty");
+    let (at, len) = (common(nearest), nearest.len());
+    match (nearest.get(at), got.get(at)) {
+        (Some(was), Some(is)) => {
+            format!("byte {at} of a {len}-byte frame came back as {is:#04x}, not {was:#04x}")
+        }
+        (None, None) => format!("a {len}-byte frame came back twice"),
+        _ => format!("a {len}-byte frame came back with {} bytes", got.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_damage_is_told_apart() {
+        let sent = [vec![1, 2, 3], vec![1, 5, 6, 7]];
+        let told = |got: &[u8]| difference(got, &sent);
+        assert_eq!(
+            told(&[1, 5, 6, 8]),
+            "byte 3 of a 4-byte frame came back as 0x08, not 0x07"
+        );
+        assert_eq!(told(&[1, 5, 6]), "a 4-byte frame came back with 3 bytes");
+        assert_eq!(told(&[1, 2, 3]), "a 3-byte frame came back twice");
+    }
+}
