@@ -4,5 +4,6 @@ mod bad_input;
 mod forwarding;
 mod lifecycle;
 mod reference;
+mod selftest;
 mod support;
 mod tap;

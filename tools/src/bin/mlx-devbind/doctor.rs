@@ -175,7 +175,7 @@ fn hugepages(host: &Host, device: &PciDevice) -> Result<Finding> {
         return Ok(Fine(state));
     }
     Ok(Warning(format!(
-        "{state}, so ordinary pages are used, which cost TLB misses; as root, run \
+        "{state}, so memory may come from ordinary pages, which cost TLB misses; as root, run \
          `echo {} > /{folder}/nr_hugepages`",
         count("nr_hugepages")? + 4 * wanted
     )))

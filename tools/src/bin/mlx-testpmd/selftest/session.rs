@@ -154,7 +154,7 @@ impl<'a> Session<'a> {
 /// A frame from the port to itself, which a card's own switch turns back before the wire.
 fn frame(mac: MacAddress, number: usize, len: usize) -> Result<Vec<u8>> {
     let payload: Vec<u8> = (0..len - GENERATED_HEADERS)
-        .map(|offset| ((number + 1) * 0x9e37 * (offset + 1) >> 7) as u8)
+        .map(|offset| (((number + 1) * 0x9e37 * (offset + 1)) >> 7) as u8)
         .collect();
     let mut frame = Vec::with_capacity(len);
     PacketBuilder::ethernet2(mac.0, mac.0)

@@ -1,0 +1,167 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::tree::*;
+
+const BIND: &str = "--bind vfio-pci 3b:00.0";
+
+fn moved(forced: &str, from: &str, to: &str) -> Vec<String> {
+    let mut writes = vec![
+        format!("devices/{CARD}/driver_override={forced}"),
+        format!("drivers/{from}/unbind={CARD}"),
+        format!("drivers/{to}/bind={CARD}"),
+    ];
+    writes.sort();
+    writes
+}
+
+#[test]
+fn status_lists_the_supported_cards_only() {
+    let tree = Tree::new("mlx5_core");
+    tree.add(OTHER, "nvme");
+    tree.set(OTHER, "vendor", "0x8086");
+    tree.add_interface(CARD, "eth\"0");
+    tree.add_route("eth\"0");
+    let (run, changes) = tree.run("--status --json");
+    let card = json!({
+        "address": CARD, "product": "ConnectX-5", "driver": "mlx5_core", "iommu_group": "7",
+        "numa_node": 1, "interfaces": ["eth\"0"], "routed": ["eth\"0"],
+    });
+    assert_eq!(run.json(), json!({"devices": [card]}));
+    assert!(run.err.contains("(route on eth\"0)") && changes.is_empty());
+}
+
+#[test]
+fn a_card_goes_to_vfio_and_back_to_its_earlier_driver() {
+    let tree = Tree::new("mlx5_core");
+    tree.add_interface(CARD, "eth0");
+    assert_eq!(
+        tree.run("--bind=vfio-pci eth0").1,
+        moved("vfio-pci", "mlx5_core", "vfio-pci")
+    );
+    tree.put_on(CARD, Some("vfio-pci"));
+    // A second bind must not take vfio-pci for the earlier driver.
+    assert_eq!(tree.run(BIND).1, [""; 0]);
+    let (run, changes) = tree.run("--restore 3b:00.0");
+    assert_eq!(
+        (run.status, changes),
+        (0, moved("", "vfio-pci", "mlx5_core"))
+    );
+}
+
+#[test]
+fn a_card_that_had_no_driver_is_left_without_one() {
+    let tree = Tree::new("mlx5_core");
+    tree.put_on(CARD, None);
+    tree.set(CARD, "driver_override", "none");
+    assert_eq!(tree.run(BIND).0.status, 0);
+    tree.put_on(CARD, Some("vfio-pci"));
+    let writes = [
+        format!("devices/{CARD}/driver_override=none"),
+        format!("drivers/vfio-pci/unbind={CARD}"),
+    ];
+    assert_eq!(tree.run("--restore 3b:00.0").1, writes);
+}
+
+#[test]
+fn a_card_that_another_tool_bound_is_offered_to_the_kernel() {
+    let (run, changes) = Tree::new("vfio-pci").run("--restore 3b:00.0");
+    assert!(changes.contains(&format!("drivers_probe={CARD}")));
+    // No kernel is behind this tree, so nothing takes the card, and the tool has to say so.
+    assert!(
+        run.status == 1 && run.err.contains("modprobe mlx5_core"),
+        "{}",
+        run.err
+    );
+}
+
+#[test]
+fn a_device_in_use_is_refused_unless_forced() {
+    type Use = fn(&Tree);
+    let uses: [(Use, &str); 6] = [
+        (|tree| tree.add_route("eth0"), "carries a route on eth0"),
+        (
+            |tree| {
+                tree.write("sys/class/net/eth0/upper_bond0", "");
+                tree.write("sys/class/net/bond0/upper_bond0.5", "");
+                tree.add_route("bond0.5");
+            },
+            "carries a route on bond0.5",
+        ),
+        (
+            |tree| tree.write("proc/net/ipv6_route", "20010db8 40 0 00 0 1 0 0 1   eth0\n"),
+            "route on eth0",
+        ),
+        (
+            |tree| fs::remove_dir_all(tree.file(CARD, "net/eth0")).unwrap(),
+            "another network namespace",
+        ),
+        (
+            |tree| tree.set(CARD, "sriov_numvfs", "4"),
+            "4 virtual functions",
+        ),
+        (
+            |tree| tree.set(CARD, "vendor", "0x8086"),
+            "not a supported card",
+        ),
+    ];
+    for (make_used, cause) in uses {
+        let tree = Tree::new("mlx5_core");
+        tree.add(OTHER, "mlx5_core");
+        tree.add_interface(CARD, "eth0");
+        make_used(&tree);
+        tree.assert_refused(&format!("--bind vfio-pci {OTHER} {CARD}"), 1, cause);
+        let (run, changes) = tree.run(&format!("{BIND} --force"));
+        assert_eq!(changes, moved("vfio-pci", "mlx5_core", "vfio-pci"));
+        assert!(
+            run.err
+                .contains(&format!("shares its IOMMU group with {OTHER}"))
+        );
+    }
+}
+
+#[test]
+fn the_routes_that_every_interface_has_do_not_count() {
+    let tree = Tree::new("mlx5_core");
+    tree.add_interface(CARD, "eth1");
+    tree.add_route("eth10");
+    tree.set(CARD, "sriov_numvfs", "0");
+    tree.write(
+        "proc/net/ipv6_route",
+        "fe800000 40 0 00 eth1\nff000000 08 0 00 eth1\n",
+    );
+    assert_eq!(tree.run(BIND).0.status, 0);
+}
+
+#[test]
+fn nothing_is_unbound_where_vfio_could_not_take_the_card() {
+    let tree = Tree::new("mlx5_core");
+    fs::remove_file(tree.file(CARD, "iommu_group")).unwrap();
+    tree.assert_refused(&format!("{BIND} --force"), 1, "intel_iommu=on");
+    fs::remove_dir_all(tree.path("sys/bus/pci/drivers/vfio-pci")).unwrap();
+    tree.assert_refused(BIND, 1, "modprobe vfio-pci");
+}
+
+#[test]
+fn a_failed_bind_takes_its_override_back() {
+    let tree = Tree::new("mlx5_core");
+    fs::remove_file(tree.path("sys/bus/pci/drivers/vfio-pci/bind")).unwrap();
+    let (run, changes) = tree.run(BIND);
+    assert!(
+        run.status == 1 && run.err.contains("is back on mlx5_core"),
+        "{}",
+        run.err
+    );
+    assert!(changes.contains(&format!("devices/{CARD}/driver_override=")));
+}
+
+#[test]
+fn wrong_command_lines() {
+    let tree = Tree::new("mlx5_core");
+    tree.assert_refused("", 2, "--status");
+    tree.assert_refused("--bind vfio-pci", 2, "DEVICE");
+    tree.assert_refused("--bind igb_uio 3b:00.0", 2, "vfio-pci");
+    tree.assert_refused("--restore ../x", 2, "neither a PCI address");
+    tree.assert_refused("--bind vfio-pci 3c:00.0", 1, "no such device");
+}

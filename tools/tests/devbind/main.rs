@@ -1,0 +1,5 @@
+//! Runs `mlx-devbind` on made-up machines, never on this one.
+
+mod bind;
+mod doctor;
+mod tree;
