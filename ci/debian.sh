@@ -20,14 +20,16 @@ trixie_apt() {
         -o APT::Architecture=amd64 -o APT::Sandbox::User="$(id -un)" "$@"
 }
 
+# trixie_update [SUITE]: fetches the lists, with those of one more suite.
+# shellcheck disable=SC2120
 trixie_update() {
     local state=$CACHE/apt mirror suite
     mkdir -p "$state/lists/partial" "$state/archives/partial"
     touch "$state/status"
     mirror=$(debian_mirror)
-    for suite in trixie trixie-backports; do
+    for suite in trixie trixie-backports "$@"; do
         echo "deb [signed-by=$KEYRING] $mirror $suite main"
-    done >"$state/sources.list"
+    done | sort -u >"$state/sources.list"
     trixie_apt apt-get -qq --error-on=any update
 }
 

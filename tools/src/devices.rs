@@ -199,7 +199,14 @@ impl Selection {
 fn spec_error(error: SpecError) -> anyhow::Error {
     match error {
         SpecError::UnknownKey { .. } => usage(format!("{error}, {}", CardOptions::KEYS.join(", "))),
-        SpecError::Invalid(_) => usage(error),
+        _ => model_error(error),
+    }
+}
+
+/// Tells a wrong description of a model, which is a usage error, from a wire that failed.
+pub fn model_error(error: SpecError) -> anyhow::Error {
+    match error {
+        SpecError::UnknownKey { .. } | SpecError::Invalid(_) => usage(error),
         _ => error.into(),
     }
 }

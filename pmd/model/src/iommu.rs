@@ -1,6 +1,7 @@
 //! The only way from a model to host memory.
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -19,11 +20,12 @@ pub(crate) struct Mapping {
     iova: u64,
     len: u64,
     host: NonNull<u8>,
+    writable: bool,
 }
 
 // SAFETY: the caller of `Iommu::map` lends the memory to whichever thread steps a model.
 unsafe impl Send for Mapping {}
-// SAFETY: as above; a shared `Mapping` is only three numbers.
+// SAFETY: as above; a shared `Mapping` is only numbers.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -32,10 +34,14 @@ impl Mapping {
     }
 }
 
+/// Sorted and disjoint. Hosts hand out addresses from one end, which is where a deque is cheap.
+type Mappings = VecDeque<Mapping>;
+
 struct Domain {
     ranges: Vec<RangeInclusive<u64>>,
-    /// Sorted and disjoint. A model holds the read lock for as long as it may do DMA.
-    mappings: RwLock<Vec<Mapping>>,
+    max_mappings: usize,
+    /// A model holds the read lock for as long as it may do DMA.
+    mappings: RwLock<Mappings>,
     functions: Mutex<Vec<Weak<Shared>>>,
 }
 
@@ -51,8 +57,18 @@ impl Iommu {
 
     /// An address space in which only `ranges` can be mapped.
     pub fn with_ranges(ranges: Vec<RangeInclusive<u64>>) -> Iommu {
+        Iommu::with_limits(ranges, MAX_MAPPINGS)
+    }
+
+    /// Any address and any number of mappings, for a mirror of an IOMMU that sets its own limits.
+    pub fn unlimited() -> Iommu {
+        Iommu::with_limits(vec![0..=u64::MAX], usize::MAX)
+    }
+
+    fn with_limits(ranges: Vec<RangeInclusive<u64>>, max_mappings: usize) -> Iommu {
         Iommu(Arc::new(Domain {
             ranges,
+            max_mappings,
             mappings: RwLock::default(),
             functions: Mutex::default(),
         }))
@@ -76,6 +92,23 @@ impl Iommu {
     /// [`unmap`](Iommu::unmap) of it returns, or until no attached model is used again. No Rust
     /// reference may cover bytes that a model has been told to write.
     pub unsafe fn map(&self, iova: u64, host: NonNull<u8>, len: usize) -> io::Result<()> {
+        self.insert(iova, host, len, true)
+    }
+
+    /// As [`map`](Iommu::map), but a model's writes to the memory fail.
+    ///
+    /// # Errors
+    ///
+    /// As for `map`.
+    ///
+    /// # Safety
+    ///
+    /// As for `map`.
+    pub unsafe fn map_read_only(&self, iova: u64, host: NonNull<u8>, len: usize) -> io::Result<()> {
+        self.insert(iova, host, len, false)
+    }
+
+    fn insert(&self, iova: u64, host: NonNull<u8>, len: usize, writable: bool) -> io::Result<()> {
         let last = last_address(iova, len)?;
         let allowed = self
             .0
@@ -94,7 +127,7 @@ impl Iommu {
         if mappings.get(at).is_some_and(|next| next.iova <= last) {
             return Err(io::Error::from_raw_os_error(libc::EEXIST));
         }
-        if mappings.len() == MAX_MAPPINGS {
+        if mappings.len() == self.0.max_mappings {
             return Err(io::Error::from_raw_os_error(libc::ENOSPC));
         }
         mappings.insert(
@@ -103,6 +136,7 @@ impl Iommu {
                 iova,
                 len: len as u64,
                 host,
+                writable,
             },
         );
         Ok(())
@@ -165,7 +199,7 @@ impl Iommu {
         functions.push(function);
     }
 
-    pub(crate) fn mappings(&self) -> RwLockReadGuard<'_, Vec<Mapping>> {
+    pub(crate) fn mappings(&self) -> RwLockReadGuard<'_, Mappings> {
         self.0
             .mappings
             .read()
@@ -196,22 +230,41 @@ impl fmt::Debug for Iommu {
 
 /// An address that DMA could not reach.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-#[error("address {0:#x} is not mapped")]
-pub(crate) struct Unmapped(u64);
+pub(crate) enum Unmapped {
+    #[error("address {0:#x} is not mapped")]
+    Absent(u64),
+    #[error("address {0:#x} is not mapped for writing")]
+    ReadOnly(u64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Read,
+    Write,
+}
 
 /// Access to mapped memory. It borrows from the read lock, so nothing is unmapped under it.
 #[derive(Clone, Copy)]
-pub(crate) struct Dma<'a>(pub &'a [Mapping]);
+pub(crate) struct Dma<'a>(pub &'a Mappings);
 
 impl Dma<'_> {
+    /// Reaches nothing.
+    pub const NONE: Dma<'static> = Dma(&Mappings::new());
+
     /// The host address of `iova`, and how many bytes its mapping has from there.
     #[inline]
-    fn find(&self, iova: u64) -> Result<(*mut u8, usize), Unmapped> {
+    fn find(&self, iova: u64, access: Access) -> Result<(*mut u8, usize), Unmapped> {
         let after = self.0.partition_point(|mapping| mapping.iova <= iova);
-        let mapping = self.0.get(after.wrapping_sub(1)).ok_or(Unmapped(iova))?;
+        let mapping = self
+            .0
+            .get(after.wrapping_sub(1))
+            .ok_or(Unmapped::Absent(iova))?;
         let offset = iova - mapping.iova;
         if offset >= mapping.len {
-            return Err(Unmapped(iova));
+            return Err(Unmapped::Absent(iova));
+        }
+        if access == Access::Write && !mapping.writable {
+            return Err(Unmapped::ReadOnly(iova));
         }
         Ok((
             mapping.host.as_ptr().wrapping_add(offset as usize),
@@ -225,11 +278,15 @@ impl Dma<'_> {
         &self,
         iova: u64,
         len: usize,
+        access: Access,
         mut visit: impl FnMut(*mut u8, usize, usize),
     ) -> Result<(), Unmapped> {
         let mut done = 0;
         while done < len {
-            let (host, room) = self.find(iova.checked_add(done as u64).ok_or(Unmapped(iova))?)?;
+            let next = iova
+                .checked_add(done as u64)
+                .ok_or(Unmapped::Absent(iova))?;
+            let (host, room) = self.find(next, access)?;
             let piece = room.min(len - done);
             visit(host, done, piece);
             done += piece;
@@ -238,12 +295,12 @@ impl Dma<'_> {
     }
 
     pub fn check(&self, iova: u64, len: usize) -> Result<(), Unmapped> {
-        self.pieces(iova, len, |_, _, _| ())
+        self.pieces(iova, len, Access::Read, |_, _, _| ())
     }
 
     #[inline]
     pub fn read(&self, iova: u64, data: &mut [u8]) -> Result<(), Unmapped> {
-        self.pieces(iova, data.len(), |host, at, len| {
+        self.pieces(iova, data.len(), Access::Read, |host, at, len| {
             // SAFETY: the piece lies inside a mapping, which `Iommu::map`'s caller keeps valid
             // while we hold the read lock, and inside `data`, which is the model's own memory.
             unsafe { ptr::copy_nonoverlapping(host, data.as_mut_ptr().add(at), len) }
@@ -252,15 +309,15 @@ impl Dma<'_> {
 
     #[inline]
     pub fn write(&self, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
-        self.pieces(iova, data.len(), |host, at, len| {
+        self.pieces(iova, data.len(), Access::Write, |host, at, len| {
             // SAFETY: as in `read`.
             unsafe { ptr::copy_nonoverlapping(data.as_ptr().add(at), host, len) }
         })
     }
 
     #[inline]
-    fn word(&self, iova: u64) -> Result<&AtomicU32, Unmapped> {
-        let (host, _) = self.find(iova & !3)?;
+    fn word(&self, iova: u64, access: Access) -> Result<&AtomicU32, Unmapped> {
+        let (host, _) = self.find(iova & !3, access)?;
         // SAFETY: mappings are whole pages on both sides, so the word is aligned and inside one.
         // It stays valid while we hold the read lock, which outlives `self`.
         Ok(unsafe { AtomicU32::from_ptr(host.cast()) })
@@ -269,14 +326,16 @@ impl Dma<'_> {
     /// Reads an aligned big-endian word that another thread publishes, before what it covers.
     #[inline]
     pub fn acquire(&self, iova: u64) -> Result<u32, Unmapped> {
-        Ok(u32::from_be(self.word(iova)?.load(Ordering::Acquire)))
+        Ok(u32::from_be(
+            self.word(iova, Access::Read)?.load(Ordering::Acquire),
+        ))
     }
 
     /// Writes an aligned 64-byte entry. Its last word, which hands it over, is released last.
     #[inline]
     pub fn publish(&self, iova: u64, entry: &[u8; 64]) -> Result<(), Unmapped> {
         self.write(iova, &entry[..60])?;
-        self.word(iova + 60)?
+        self.word(iova + 60, Access::Write)?
             .store(u32::from_ne_bytes(array(entry, 60)), Ordering::Release);
         Ok(())
     }

@@ -171,9 +171,7 @@ impl Model {
             .filter(|_| bus_master)
             .map(Iommu::mappings);
         let mut host = Host {
-            dma: Dma(mappings
-                .as_ref()
-                .map_or(&[], |mappings| mappings.as_slice())),
+            dma: mappings.as_deref().map_or(Dma::NONE, Dma),
             bus_master,
             report: &mut state.report,
             faults: &mut state.faults,
@@ -230,6 +228,11 @@ impl Model {
     /// The size of a BAR in bytes; zero if the function has no such BAR.
     pub fn bar_size(&self, bar: u8) -> u64 {
         self.0.lock().config.bar_size(bar)
+    }
+
+    /// How many MSI-X vectors the function has.
+    pub fn vectors(&self) -> u16 {
+        self.0.lock().config.vectors()
     }
 
     /// Reads registers. `data` gets the bytes in the order that they have on the bus.
@@ -332,7 +335,9 @@ impl Model {
     }
 
     /// Lets callers that wait for the lock go first. The lock alone is not fair.
-    pub(crate) fn give_way(&self) {
+    ///
+    /// A thread that steps in a loop calls this before each step.
+    pub fn give_way(&self) {
         for _ in 0..COURTESY {
             if self.0.waiting.load(Ordering::Relaxed) == 0 {
                 break;

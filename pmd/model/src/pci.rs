@@ -99,6 +99,10 @@ impl ConfigSpace {
         u32::from(self.bytes[COMMAND]) & BUS_MASTER != 0
     }
 
+    pub fn vectors(&self) -> u16 {
+        self.identity.vectors
+    }
+
     pub fn bar_size(&self, bar: u8) -> u64 {
         match bar {
             0 | 2 | 4 => self.identity.bars[usize::from(bar / 2)],

@@ -17,6 +17,7 @@ impl fmt::Display for Violation {
 
 /// Totals since the model was built. They survive a reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Counters {
     /// Commands that firmware took up, including those that failed or hung.

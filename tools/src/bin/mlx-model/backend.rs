@@ -1,0 +1,241 @@
+//! One model as a vfio-user device. It knows PCI, and nothing of any card family.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::Thread;
+
+use mlx_pmd_model::Model;
+use vfio_bindings::bindings::vfio::*;
+use vfio_user::{DmaMapFlags, DmaUnmapFlags, Error, IrqInfo, Server, ServerBackend, ServerRegion};
+
+use crate::interrupts::Interrupts;
+use crate::memory::Memory;
+
+const CONFIG_SIZE: u64 = 4096;
+const CONFIG_COMMAND: usize = 4;
+/// QEMU's flag for unmapping everything. The crate gives that name to the next bit.
+const UNMAP_ALL: u32 = 1 << 1;
+
+/// What other threads may know of a connection.
+#[derive(Default)]
+pub struct Connection {
+    used: AtomicBool,
+    error: Mutex<Option<String>>,
+}
+
+impl Connection {
+    /// Whether a client has asked anything of the function.
+    pub fn is_used(&self) -> bool {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    /// The first thing that went wrong between client and server.
+    pub fn error(&self) -> Option<String> {
+        self.error
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    pub fn fail(&self, model: &Model, error: impl Display) {
+        let mut first = self.error.lock().unwrap_or_else(PoisonError::into_inner);
+        first.get_or_insert_with(|| {
+            log::warn!("{}: {error}", model.name());
+            error.to_string()
+        });
+    }
+}
+
+/// Its requests never fail: the crate would send errno 0, which QEMU takes for success. Failures go
+/// to the [`Connection`] instead.
+pub struct Backend {
+    model: Model,
+    memory: Memory,
+    interrupts: Interrupts,
+    connection: Arc<Connection>,
+    /// The thread that steps every model.
+    stepper: Thread,
+}
+
+impl Backend {
+    pub fn new(model: &Model, connection: Arc<Connection>, stepper: Thread) -> Backend {
+        Backend {
+            model: model.clone(),
+            memory: Memory::attach(model),
+            interrupts: Interrupts::attach(model),
+            connection,
+            stepper,
+        }
+    }
+
+    /// Serves one client until it goes.
+    pub fn serve(mut self, listener: OwnedFd) {
+        let irqs = (0..VFIO_PCI_NUM_IRQS)
+            .map(|index| self.irq(index))
+            .collect();
+        let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| self.region(index));
+        let server = Server::from_owned_fd(listener, true, irqs, regions.collect());
+        match server.run(&mut self) {
+            Err(error) if !is_hangup(&error) => self.fail(error),
+            _ => {}
+        }
+        // Other functions may live on, but this one has no guest any more.
+        self.model.config_write(CONFIG_COMMAND, &[0]);
+    }
+
+    fn irq(&self, index: u32) -> IrqInfo {
+        let (flags, count) = match index {
+            VFIO_PCI_MSIX_IRQ_INDEX => (VFIO_IRQ_INFO_EVENTFD, self.model.vectors().into()),
+            _ => (0, 0),
+        };
+        IrqInfo {
+            index,
+            flags,
+            count,
+        }
+    }
+
+    /// BARs are trapped whole, because Linux shares doorbell pages between queues.
+    fn region(&self, index: u32) -> ServerRegion {
+        let size = match index {
+            VFIO_PCI_CONFIG_REGION_INDEX => CONFIG_SIZE,
+            _ => self.model.bar_size(index as u8),
+        };
+        let flags = match size {
+            0 => 0,
+            _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
+        };
+        ServerRegion {
+            region_info: vfio_region_info {
+                argsz: size_of::<vfio_region_info>() as u32,
+                flags,
+                index,
+                size,
+                ..Default::default()
+            },
+            sparse_areas: Vec::new(),
+            mmap_fd: None,
+        }
+    }
+
+    fn note_use(&self) {
+        self.connection.used.store(true, Ordering::Relaxed);
+    }
+
+    fn fail(&self, error: impl Display) {
+        self.connection.fail(&self.model, error);
+    }
+
+    /// Answers a write without waiting for another thread, which takes over if there is more to do.
+    fn step(&self) {
+        if self.model.step() {
+            self.stepper.unpark();
+        }
+    }
+}
+
+/// Whether the client went away in mid-request, as a killed QEMU does.
+fn is_hangup(error: &Error) -> bool {
+    match error {
+        Error::ReceiveWithFd(error) => error.errno() == libc::ECONNRESET,
+        Error::StreamWrite(error) => {
+            matches!(
+                error.kind(),
+                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+            )
+        }
+        _ => false,
+    }
+}
+
+impl ServerBackend for Backend {
+    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
+        self.note_use();
+        match region {
+            VFIO_PCI_CONFIG_REGION_INDEX => self.model.config_read(offset as usize, data),
+            bar => self.model.bar_read(bar as u8, offset, data),
+        }
+        Ok(())
+    }
+
+    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
+        self.note_use();
+        if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            self.model.config_write(offset as usize, data);
+        } else {
+            if self.memory.is_unshared() {
+                self.fail(
+                    "the guest's memory is not shared; give QEMU -machine memory-backend=ram \
+                     -object memory-backend-memfd,id=ram,size=SIZE,share=on",
+                );
+            }
+            self.model.bar_write(region as u8, offset, data);
+        }
+        self.step();
+        Ok(())
+    }
+
+    fn dma_map(
+        &mut self,
+        flags: DmaMapFlags,
+        offset: u64,
+        iova: u64,
+        len: u64,
+        file: Option<File>,
+    ) -> io::Result<()> {
+        self.note_use();
+        let writable = flags.contains(DmaMapFlags::WRITE);
+        if let Err(error) = self.memory.map(iova, len, file, offset, writable) {
+            self.fail(format_args!(
+                "cannot map {len:#x} bytes at {iova:#x}: {error}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn dma_unmap(&mut self, flags: DmaUnmapFlags, iova: u64, len: u64) -> io::Result<()> {
+        let result = match flags.bits() & (UNMAP_ALL | DmaUnmapFlags::UNMAP_ALL.bits()) {
+            0 => self.memory.unmap(iova, len),
+            _ => self.memory.unmap_all(),
+        };
+        if let Err(error) = result {
+            self.fail(format_args!(
+                "cannot unmap {len:#x} bytes at {iova:#x}: {error}"
+            ));
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        self.note_use();
+        self.model.reset();
+        self.step();
+        Ok(())
+    }
+
+    fn set_irqs(
+        &mut self,
+        index: u32,
+        flags: u32,
+        start: u32,
+        count: u32,
+        events: Vec<File>,
+    ) -> io::Result<()> {
+        if index != VFIO_PCI_MSIX_IRQ_INDEX || flags & VFIO_IRQ_SET_ACTION_TRIGGER == 0 {
+            return Ok(());
+        }
+        let vectors = start as usize..start as usize + count as usize;
+        if count == 0 {
+            self.interrupts.disable();
+        } else if flags & VFIO_IRQ_SET_DATA_EVENTFD != 0
+            && !self.interrupts.connect(vectors.clone(), events)
+        {
+            self.fail(format_args!("there are no MSI-X vectors {vectors:?}"));
+        }
+        Ok(())
+    }
+}

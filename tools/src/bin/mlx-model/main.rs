@@ -1,0 +1,86 @@
+//! `mlx-model`: serves software cards to QEMU over vfio-user.
+//!
+//! Each function has a [`socket`] and a thread that answers it through a [`backend`], which mirrors
+//! the guest's [`memory`] and raises its [`interrupts`]. The main thread keeps the wires moving
+//! until the clients have gone ([`serve`]), and then prints the [`report`].
+
+mod backend;
+mod interrupts;
+mod memory;
+mod report;
+mod serve;
+mod socket;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use mlx_pmd_model::Spec;
+use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
+use mlx_pmd_tools::devices::model_error;
+
+use crate::report::Report;
+use crate::socket::Socket;
+
+/// Serves software cards to QEMU over vfio-user, and reports what their drivers did wrong.
+///
+/// It ends when its clients have gone, with status 0 only if no card saw a violation or a command
+/// that it does not model.
+#[derive(Parser, Debug)]
+#[command(name = "mlx-model", version)]
+struct CommandLine {
+    /// Listen here. Give one for each --vdev, in the same order
+    #[arg(long, value_name = "PATH", required = true)]
+    socket: Vec<PathBuf>,
+
+    /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust
+    #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
+    vdev: Vec<String>,
+
+    /// Print the report as one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    cli::run("mlx-model", model)
+}
+
+fn model() -> Result<()> {
+    let line = CommandLine::try_parse().map_err(|error| cli::parse_error(&error))?;
+    let console = Console::new(line.json);
+    let specs = line.vdev.iter().map(|text| text.parse());
+    let specs: Vec<Spec> = specs.collect::<Result<_, _>>().map_err(model_error)?;
+    if specs.len() != line.socket.len() {
+        return Err(usage(format!(
+            "each --vdev needs one --socket, but there are {} and {}",
+            specs.len(),
+            line.socket.len()
+        )));
+    }
+    for (at, path) in line.socket.iter().enumerate() {
+        if line.socket[..at].contains(path) {
+            return Err(usage(format!("{}: named twice", path.display())));
+        }
+    }
+
+    let interrupt = Interrupt::catch()?;
+    // The sockets exist first, so that an output capture cannot take the place of one.
+    let sockets = line.socket.iter().map(|path| Socket::bind(path));
+    let sockets = sockets.collect::<Result<Vec<_>>>()?;
+    let models = Spec::build_all(&specs).map_err(model_error)?;
+    for (model, path) in models.iter().zip(&line.socket) {
+        let (name, card) = (model.name(), model.profile());
+        console.text(format!("{name} ({card}) listens on {}", path.display()))?;
+    }
+
+    let report = Report::new(serve::serve(&models, &sockets, &interrupt)?);
+    drop(sockets);
+    console.text(&report)?;
+    console.document(&report.document())?;
+    match report.failures().as_slice() {
+        [] => Ok(()),
+        failures => bail!("{}", failures.join("; ")),
+    }
+}

@@ -1,0 +1,131 @@
+//! What the models saw, as text and as the document that docs/guest.md describes.
+
+use std::fmt;
+
+use mlx_pmd_model::{Counters, Model};
+use serde_json::{Value, json};
+
+use crate::serve::Function;
+
+struct Findings {
+    model: Model,
+    used: bool,
+    counters: Counters,
+    /// Of the connection and the wire.
+    errors: Vec<String>,
+    violations: Vec<String>,
+    unknown_commands: Vec<String>,
+    leftovers: Vec<String>,
+}
+
+impl Findings {
+    fn new(
+        Function {
+            model, connection, ..
+        }: Function,
+    ) -> Findings {
+        let used = connection.is_used();
+        // Flushing creates the output capture, which a run without a client must leave alone.
+        let flushed = (used || model.wire_failed()).then(|| model.finish_wire());
+        let wire_error = flushed.and_then(Result::err).map(|error| error.to_string());
+        Findings {
+            used,
+            counters: model.counters(),
+            errors: connection.error().into_iter().chain(wire_error).collect(),
+            violations: model.violations().iter().map(ToString::to_string).collect(),
+            unknown_commands: model.unknown_commands(),
+            leftovers: model.leftovers(),
+            model,
+        }
+    }
+
+    /// Leftovers are none: a guest may be switched off with its driver running.
+    fn failures(&self) -> impl Iterator<Item = String> {
+        let counts = [
+            (self.counters.violations, "violation"),
+            (self.unknown_commands.len() as u64, "unknown command"),
+        ];
+        let counts = counts.into_iter().filter_map(|(count, noun)| match count {
+            0 => None,
+            1 => Some(format!("1 {noun}")),
+            _ => Some(format!("{count} {noun}s")),
+        });
+        let failures = self.errors.iter().cloned().chain(counts);
+        failures.map(|failure| format!("{}: {failure}", self.model.name()))
+    }
+
+    fn document(&self) -> Value {
+        json!({
+            "name": self.model.name(),
+            "card": self.model.profile().to_string(),
+            "connected": self.used,
+            "counters": self.counters,
+            "violations": self.violations,
+            "unknown_commands": self.unknown_commands,
+            "leftovers": self.leftovers,
+        })
+    }
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}): ", self.model.name(), self.model.profile())?;
+        if !self.used {
+            return write!(f, "no client used it");
+        }
+        let Counters {
+            commands,
+            frames_received,
+            frames_sent,
+            violations,
+            ..
+        } = self.counters;
+        write!(
+            f,
+            "{commands} commands, {frames_received} frames received, {frames_sent} sent, \
+             {violations} violations"
+        )?;
+        for (label, lines) in [
+            ("error", &self.errors),
+            ("violation", &self.violations),
+            ("not modelled", &self.unknown_commands),
+        ] {
+            lines
+                .iter()
+                .try_for_each(|line| write!(f, "\n  {label}: {line}"))?;
+        }
+        if !self.leftovers.is_empty() {
+            write!(f, "\n  left over: {}", self.leftovers.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Report(Vec<Findings>);
+
+impl Report {
+    pub fn new(functions: Vec<Function>) -> Report {
+        Report(functions.into_iter().map(Findings::new).collect())
+    }
+
+    /// One line for each reason why the run failed.
+    pub fn failures(&self) -> Vec<String> {
+        self.0.iter().flat_map(Findings::failures).collect()
+    }
+
+    pub fn document(&self) -> Value {
+        let failures = self.failures();
+        json!({
+            "ok": failures.is_empty(),
+            "errors": failures,
+            "models": self.0.iter().map(Findings::document).collect::<Value>(),
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let models: Vec<String> = self.0.iter().map(ToString::to_string).collect();
+        f.write_str(&models.join("\n"))
+    }
+}
