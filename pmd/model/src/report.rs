@@ -60,6 +60,8 @@ pub struct Counters {
     pub longest_session: u64,
     /// Compressed sessions that wrapped around their completion queue.
     pub sessions_across_ring_end: u64,
+    /// Those of them that were longer than one array of eight.
+    pub long_sessions_across_ring_end: u64,
     /// Frames over the MTU in either direction, or too long for their receive buffer.
     pub dropped_oversize: u64,
     /// Those of them that arrived too long for the physical port, which no virtual function sees.

@@ -210,6 +210,7 @@ impl Cq {
             counters.compressed_sessions += 1;
             counters.longest_session = counters.longest_session.max(count.into());
             counters.sessions_across_ring_end += u64::from(wraps);
+            counters.long_sessions_across_ring_end += u64::from(wraps && count > 8);
         }
         self.session.minis.clear();
         self.advance(host, result, count);

@@ -79,30 +79,46 @@ impl Host {
 
     /// Ready for the first command.
     pub fn connected(profile: Profile) -> Host {
-        let host = Host::cold(profile);
-        host.model.settle();
-        host.announce_queue();
-        host.model.settle();
-        host
+        Host::cold(profile).connect()
     }
 
     /// Enabled, and with boot pages given.
     pub fn booted(profile: Profile) -> Host {
-        let mut host = Host::connected(profile);
-        host.run(command(ENABLE_HCA, 0, 16));
-        host.run(command(SET_ISSI, 0, 16).set(8, 1));
-        host.satisfy(1);
-        host
+        Host::connected(profile).boot()
     }
 
     /// After INIT_HCA, with UARs that lie `4096 << log_uar_page` bytes apart.
     pub fn running(profile: Profile, log_uar_page: u16) -> Host {
-        let mut host = Host::booted(profile);
-        let current = host.capabilities(1);
-        host.run(set_capabilities(&current).bytes(0x10 + 0x92, &log_uar_page.to_be_bytes()));
-        host.satisfy(2);
-        host.run(command(INIT_HCA, 0, 16));
-        host
+        Host::booted(profile).start(log_uar_page)
+    }
+
+    /// Running again after a function reset.
+    pub fn restarted(self) -> Host {
+        self.model.reset();
+        self.model.config_write(4, &[0b110, 0]);
+        self.connect().boot().start(0)
+    }
+
+    fn connect(self) -> Host {
+        self.model.settle();
+        self.announce_queue();
+        self.model.settle();
+        self
+    }
+
+    fn boot(mut self) -> Host {
+        self.run(command(ENABLE_HCA, 0, 16));
+        self.run(command(SET_ISSI, 0, 16).set(8, 1));
+        self.satisfy(1);
+        self
+    }
+
+    fn start(mut self, log_uar_page: u16) -> Host {
+        let current = self.capabilities(1);
+        self.run(set_capabilities(&current).bytes(0x10 + 0x92, &log_uar_page.to_be_bytes()));
+        self.satisfy(2);
+        self.run(command(INIT_HCA, 0, 16));
+        self
     }
 
     pub fn register(&self, offset: u64, value: u32) {
@@ -180,9 +196,15 @@ impl Host {
     /// Runs a command that must succeed. Returns the number of the object, if it made one.
     #[track_caller]
     pub fn run(&mut self, input: Words) -> u32 {
-        let output = self.call(input, 32);
+        word(&self.run_with(input, 32), 8)
+    }
+
+    /// As `run`, but returns the whole output.
+    #[track_caller]
+    pub fn run_with(&mut self, input: Words, output_len: usize) -> Vec<u8> {
+        let output = self.call(input, output_len);
         assert_eq!(output[0], 0, "{:?}", self.model.violations());
-        word(&output, 8)
+        output
     }
 
     pub fn capabilities(&mut self, op_mod: u32) -> Vec<u8> {

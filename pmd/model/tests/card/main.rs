@@ -5,6 +5,10 @@
 mod control;
 mod host;
 mod memory;
+mod offloads;
+mod port;
 mod queues;
+mod receive;
 mod reference;
 mod traffic;
+mod umr;

@@ -11,6 +11,11 @@ pub const SIZE: u32 = 1 << LOG_SIZE;
 pub const INVALID: u8 = 0xf1;
 const BUFFER: u32 = 4096;
 
+/// Opcodes of completions.
+pub const SENT: u8 = 0;
+pub const SEND_ERROR: u8 = 13;
+pub const UNWRITTEN: u8 = 15;
+
 pub const RESET: u32 = 0;
 pub const READY: u32 = 1;
 pub const ERROR: u32 = 3;
@@ -29,10 +34,10 @@ pub struct Nic {
     pub cq: Queue,
     pub sq: Queue,
     pub buffer: u64,
-    pd: u32,
+    pub pd: u32,
     domain: u32,
     eqn: u32,
-    key: u32,
+    pub key: u32,
 }
 
 /// A frame for an address that no card has.
@@ -77,21 +82,39 @@ impl Nic {
             number: nic.host.run(input),
             ..cq
         };
-        let tis = nic.host.run(command(0x912, 0, 0xc0).set(0x44, domain));
-        let (input, sq) = nic.work_queue(0x904, 6);
-        // Flush on error, and inline the L2 header.
-        let input = input
-            .set(0x20, 1 << 28 | 1 << 24)
-            .set(0x40, 1 << 16)
-            .set(0x4c, tis)
-            .set(0x5c, uar);
-        nic.sq = Queue {
-            number: nic.host.run(input),
-            ..sq
-        };
-        assert_eq!(nic.move_sq(RESET, READY), 0);
+        assert_eq!(nic.open_sq(0), 0);
         nic.link(true);
         nic
+    }
+
+    /// Goes on with a new send queue that has `flags` in its context. Returns the status.
+    pub fn open_sq(&mut self, flags: u32) -> u8 {
+        let tis = self
+            .host
+            .run(command(0x912, 0, 0xc0).set(0x44, self.domain));
+        let (input, sq) = self.work_queue(0x904, 6);
+        // Flush on error, and inline the L2 header.
+        let input = input
+            .set(0x20, 1 << 28 | 1 << 24 | flags)
+            .set(0x40, 1 << 16)
+            .set(0x4c, tis)
+            .set(0x5c, self.uar);
+        let output = self.host.call(input, 16);
+        if output[0] != 0 {
+            return output[0];
+        }
+        self.sq = Queue {
+            number: word(&output, 8),
+            ..sq
+        };
+        self.move_sq(RESET, READY)
+    }
+
+    /// Ready to receive every frame into plain buffers.
+    pub fn listen(&mut self) {
+        let root = self.receive_path();
+        self.host.run(root);
+        self.promiscuous(true);
     }
 
     /// CREATE_CQ for a ring whose entries end in `last`.
@@ -113,7 +136,7 @@ impl Nic {
     }
 
     /// CREATE_SQ or CREATE_RQ for a cyclic ring, with mapped memory past its end.
-    fn work_queue(&mut self, opcode: u32, log_stride: u32) -> (Words, Queue) {
+    pub fn work_queue(&mut self, opcode: u32, log_stride: u32) -> (Words, Queue) {
         let (ring, record) = (self.host.memory.alloc(8192), self.host.memory.alloc(8));
         let input = command(opcode, 0, 0x118)
             .set(0x28, self.cq.number)
@@ -178,11 +201,16 @@ impl Nic {
     pub fn receive_path(&mut self) -> Words {
         let (input, rq) = self.work_queue(0x908, 4);
         let request = self.data(Words::new(16), 0, 0, BUFFER);
+        self.receive_into(input, rq, &request.0.repeat(SIZE as usize), SIZE)
+    }
+
+    /// As `receive_path`, for any queue, with `posted` of its `requests`.
+    pub fn receive_into(&mut self, input: Words, rq: Queue, requests: &[u8], posted: u32) -> Words {
         let host = &mut self.host;
         let rqn = host.run(input);
         host.run(command(0x909, 0, 0x110).set(8, rqn).set(0x20, READY << 20));
-        host.memory.write(rq.ring, &request.0.repeat(SIZE as usize));
-        host.memory.write(rq.record, &SIZE.to_be_bytes());
+        host.memory.write(rq.ring, requests);
+        host.memory.write(rq.record, &posted.to_be_bytes());
         let tir = host.run(
             command(0x900, 0, 0x110)
                 .set(0x3c, rqn)
@@ -211,7 +239,7 @@ impl Nic {
     }
 
     /// Puts a data segment for part of the buffer at `offset`.
-    fn data(&self, request: Words, offset: usize, start: u32, end: u32) -> Words {
+    pub fn data(&self, request: Words, offset: usize, start: u32, end: u32) -> Words {
         request
             .set(offset, end - start)
             .set(offset + 4, self.key)
@@ -263,12 +291,15 @@ impl Nic {
         self.knock(request);
     }
 
+    pub fn entry(&self, counter: u32) -> Vec<u8> {
+        self.host
+            .memory
+            .read(self.cq.ring + u64::from(counter % SIZE) * 64, 64)
+    }
+
     /// The opcode, syndrome and request counter of a completion.
     pub fn completion(&self, counter: u32) -> (u8, u8, u32) {
-        let entry = self
-            .host
-            .memory
-            .read(self.cq.ring + u64::from(counter % SIZE) * 64, 64);
+        let entry = self.entry(counter);
         let opcode = entry[63] >> 4;
         let syndrome = if matches!(opcode, 13 | 14) {
             entry[55]

@@ -6,15 +6,9 @@ use mlx_pmd_model::Profile::{self, Cx4, Cx5};
 use crate::host::{BAD_PARAMETER, Host};
 use crate::queues::*;
 
-const SENT: u8 = 0;
-const SEND_ERROR: u8 = 13;
-const UNWRITTEN: u8 = 15;
-
 fn receiving() -> Nic {
     let mut nic = Nic::new(Cx5);
-    let root = nic.receive_path();
-    nic.host.run(root);
-    nic.promiscuous(true);
+    nic.listen();
     nic
 }
 

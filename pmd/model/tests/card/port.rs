@@ -1,0 +1,106 @@
+//! The uplink, local loopback, the clocks and the registers that describe a card.
+
+use mlx_pmd_model::Fault;
+use mlx_pmd_model::Profile::{Cx4, Cx5, Cx6dx, Cx7};
+
+use crate::host::*;
+use crate::queues::*;
+
+const REAL_TIME: u32 = 2 << 4;
+
+fn register(id: u32, read: bool, len: usize) -> Words {
+    command(0x805, read.into(), 16 + len).set(8, id)
+}
+
+fn link_is_up(nic: &mut Nic) -> bool {
+    nic.host.call(command(0x750, 0, 16), 16)[15] & 0xf == 1
+}
+
+#[test]
+fn an_uplink_that_was_left_down_stays_down_for_the_next_driver() {
+    let uplink = |state: u32| command(0x751, 2, 16).set(12, state << 4);
+    let mut nic = Nic::new(Cx5);
+    assert!(link_is_up(&mut nic));
+    nic.host.run(uplink(0));
+
+    let mut nic = Nic::on(nic.host.restarted(), 4096);
+    assert!(!link_is_up(&mut nic));
+    nic.host.run(uplink(2));
+    assert!(link_is_up(&mut nic));
+    nic.host.assert_blameless();
+
+    let mut host = Host::running(Cx4, 0);
+    assert_eq!(host.status(uplink(2)), BAD_PARAMETER);
+    host.assert_caught("does not control the uplink");
+}
+
+/// Listens, and has a frame for its own address in the buffer.
+fn talking_to_itself() -> (Nic, Vec<u8>) {
+    let mut nic = Nic::new(Cx5);
+    nic.listen();
+    let mac = nic.host.model.mac();
+    nic.host.run(command(0x829, 0, 0x40).bytes(0x22, &mac));
+    let own = Words(frame(64)).bytes(0, &mac).0;
+    nic.host.memory.write(nic.buffer, &own);
+    (nic, own)
+}
+
+#[test]
+fn a_frame_for_the_own_address_stays_inside_and_can_be_corrupted() {
+    let (nic, mut own) = talking_to_itself();
+    nic.host.model.fault(Fault::CorruptPayload);
+    nic.submit(&nic.send(0, 0));
+    own[63] ^= 1;
+    assert_eq!(nic.host.memory.read(nic.buffer, 64), own);
+    assert!(nic.host.model.take_sent().is_empty());
+}
+
+#[test]
+fn without_local_loopback_it_leaves_like_any_other() {
+    let (mut nic, own) = talking_to_itself();
+    nic.host.run(
+        command(0x755, 0, 0x200)
+            .set(0xc, 1 << 11)
+            .set(0x100, 1 << 1),
+    );
+    nic.submit(&nic.send(0, 0));
+    assert_eq!(nic.host.model.take_sent(), [own]);
+    assert_eq!(nic.host.model.counters().frames_received, 0);
+}
+
+#[test]
+fn real_time_stamps_follow_the_clock_that_was_set() {
+    const SET: u32 = 1_800_000_000;
+    let mut nic = Nic::new(Cx6dx);
+    nic.host.run_with(
+        register(0x9055, false, 0x1c).set(0x10, 1).set(0x20, SET),
+        0x2c,
+    );
+    assert_eq!(nic.open_sq(REAL_TIME), 0);
+    nic.submit(&nic.send(0, 0));
+    let mut now = [0; 4];
+    nic.host.model.bar_read(0, 0x1040, &mut now);
+    let entry = nic.entry(0);
+    assert!((SET..=word(&now, 0)).contains(&word(&entry, 0x30)));
+    assert!(word(&entry, 0x34) < 1_000_000_000);
+
+    let mut nic = Nic::new(Cx5);
+    assert_eq!(nic.open_sq(REAL_TIME), BAD_PARAMETER);
+    nic.host.assert_caught("lacks timestamp format 2");
+}
+
+#[test]
+fn a_card_has_only_the_registers_that_it_announces() {
+    let mut host = Host::running(Cx7, 0);
+    let pcam = host.run_with(register(0x507f, true, 0x50), 0x60);
+    // PMTU, PTYS, PAOS, PFCC and PPCNT.
+    assert_eq!(word(&pcam, 0x24), 0x1d8);
+    let dtor = host.run_with(register(0xc00e, true, 0x40), 0x50);
+    assert_eq!(word(&dtor, 0x38), 3000);
+
+    for (profile, id) in [(Cx4, 0x507f), (Cx5, 0x9055), (Cx6dx, 0xc00e)] {
+        let mut host = Host::running(profile, 0);
+        assert_eq!(host.call(register(id, true, 0x50), 0x60)[0], BAD_PARAMETER);
+        host.assert_caught("has no register");
+    }
+}
