@@ -1,7 +1,7 @@
 //! Choosing a receive queue: TIRs and their tables.
 
 use super::Mlx5;
-use super::command::{Call, Outcome, Status, declined, ensure};
+use super::command::{Call, Outcome, ensure};
 use super::layout::{
     create_rqt_in, create_tir_in, ethernet, general, modify_rqt_in, modify_tir_in, rqtc, tirc,
 };
@@ -248,11 +248,10 @@ impl Mlx5 {
             .tirs
             .named(Kind::Tir, modify_tir_in::tirn.get(call.input))?;
         let context = &call.input[modify_tir_in::ctx..];
-        let blocking = modify_tir_in::self_lb_en.is_set(call.input);
-        if blocking && self.caps.ethernet(ethernet::self_lb_en_modifiable) == 0 {
-            // Linux tries without looking at the capability.
-            return Err(declined(Status::BadParameter));
-        }
+        // Linux asks whatever the capability says, and cannot open the port if that fails. It
+        // only warns that loopback is not prevented, so such a card ignores the request.
+        let blocking = modify_tir_in::self_lb_en.is_set(call.input)
+            && self.caps.ethernet(ethernet::self_lb_en_modifiable) != 0;
         if modify_tir_in::hash.is_set(call.input) {
             tir.hashing = Hashing::read(context)?;
         }
