@@ -33,7 +33,6 @@ build_tree() {
     # The mounts of mmdebstrap end with the namespace, however it is stopped.
     timeout 600 unshare --mount mmdebstrap --quiet --variant=apt --architectures=amd64 \
         --include="${packages[*]}" --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
-        --aptopt='APT::Default-Release "trixie-backports"' \
         trixie "$1" "deb [signed-by=$KEYRING] $mirror "{trixie,trixie-backports}" main"
     mkdir -p "$1/usr/lib/modules"
 }

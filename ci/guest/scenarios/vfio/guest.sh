@@ -1,5 +1,75 @@
 # shellcheck shell=bash
-step 20 modprobe -a vfio-pci vfio_iommu_type1
-echo vfio-pci >"/sys/bus/pci/devices/${CARDS[0]}/driver_override"
-echo "${CARDS[0]}" >/sys/bus/pci/drivers_probe
-step 30 mlx-testpmd -a "${CARDS[0]}" --duration 1 -- --tx-first
+# Forwards a capture through each of the first four cards, then runs mishaps.sh or handover.sh.
+BITS=$1 FRAMES=$2 PART=$3
+USER_ID=1000
+AS_USER=(setpriv --reuid "$USER_ID" --regid "$USER_ID" --clear-groups)
+
+give_to_user() {
+    chown "$USER_ID" "/dev/vfio/$(basename "$(readlink "/sys/bus/pci/devices/$1/iommu_group")")"
+}
+
+# start PATTERN COMMAND...: starts mlx-testpmd as $testpmd, and waits for it to send that many.
+start() {
+    local count=$1
+    shift
+    : >/tmp/text
+    "$@" --stats-period 0.2 --json >/tmp/run.json 2>/tmp/text &
+    testpmd=$!
+    await 40 has_sent "$count"
+}
+
+has_sent() {
+    grep -qE "TX-packets: $1 " /tmp/text && return
+    [ -e "/proc/$testpmd" ] || fail "mlx-testpmd ended:"$'\n'"$(tail /tmp/text)"
+    return 1
+}
+
+stop() {
+    kill -TERM "$testpmd"
+    wait "$testpmd" || fail "$(tail /tmp/text)"
+}
+
+# forward ADDRESS HUGEPAGES [WRAPPER...]
+forward() {
+    local card=$1 hugepages=$2
+    shift 2
+    start "$FRAMES" "$@" mlx-testpmd -a "$card" --
+    stop
+    expect /tmp/run.json ".hugepages == $hugepages and
+        .total == {modelled: false, rx_packets: $FRAMES, tx_packets: $FRAMES, rx_dropped: 0, tx_dropped: 0}"
+}
+
+# refused PATTERN COMMAND...: the command ends with status 1 and says why.
+refused() {
+    local status=0
+    "${@:2}" >/tmp/refusal 2>&1 || status=$?
+    if [ "$status" != 1 ] || ! grep -E "$1" /tmp/refusal; then
+        fail "expected status 1 and '$1', but got $status:"$'\n'"$(cat /tmp/refusal)"
+    fi
+}
+
+# selftest ADDRESS [WRAPPER...]
+selftest() {
+    "${@:2}" mlx-testpmd -a "$1" --selftest --json >/tmp/selftest.json 2>/tmp/text ||
+        fail "$(cat /tmp/text)"
+    expect /tmp/selftest.json '.ok and any(.cards[0].checks[]; .result == "passed")'
+}
+
+# The capability register gives the widest address, less one, in bits 21:16.
+width=$(((0x$(cat /sys/class/iommu/dmar0/intel-iommu/cap) >> 16 & 63) + 1))
+[ "$width" = "$BITS" ] || fail "the IOMMU has $width address bits, not $BITS"
+
+step 30 modprobe -a vfio-pci vfio_iommu_type1
+step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:0:4}"
+give_to_user "${CARDS[1]}"
+give_to_user "${CARDS[3]}"
+ulimit -l $((256 * 1024))
+
+step 60 forward "${CARDS[0]}" false
+step 60 forward "${CARDS[1]}" false "${AS_USER[@]}"
+echo 96 >/proc/sys/vm/nr_hugepages
+step 60 forward "${CARDS[2]}" true
+step 60 forward "${CARDS[3]}" true "${AS_USER[@]}"
+
+# shellcheck source=/dev/null
+. "$SCENARIO/$PART.sh"

@@ -1,4 +1,41 @@
 # shellcheck shell=bash
-# Our driver on the kernel's VFIO.
-boot --vdev model0,card=cx5
-expect "$REPORT" '.models[] | .counters.frames_sent > 0 and .leftovers == []'
+# Our driver and tools on the kernel's VFIO.
+
+# Several laps of every ring.
+FRAMES=5000
+perl "$SCENARIO/capture.pl" make "$FRAMES" >in.pcap
+perl "$SCENARIO/capture.pl" list <in.pcap >in.txt
+[ "$(sort -u in.txt | wc -l)" = "$FRAMES" ] || fail "the capture lacks frames"
+
+# run BITS PART KIND KIND KIND KIND SPEC...: four cards forward the capture; PART gets the others.
+run() {
+    local bits=$1 part=$2 vdevs=() n spec
+    shift 2
+    for n in 0 1 2 3; do
+        vdevs+=(--vdev "model$n,card=$1,rx_pcap=in.pcap,tx_pcap=out$bits-$n.pcap")
+        shift
+    done
+    for spec in "$@"; do
+        vdevs+=(--vdev "$spec")
+    done
+    boot --iommu-bits "$bits" --deadline 400 "${vdevs[@]}" -- "$bits" "$FRAMES" "$part"
+    for n in 0 1 2 3; do
+        perl "$SCENARIO/capture.pl" list <"out$bits-$n.pcap" | cmp - in.txt
+    done
+    expect "$REPORT" '.models[] | .leftovers == []'
+    if grep -E 'DMAR.*fault|WARNING:|BUG:' "$KERNEL_LOG"; then
+        fail "the guest's kernel complained"
+    fi
+}
+
+run 39 mishaps cx4 cx5 cx6dx cx7 model4,card=cx6dx model5,card=cx5
+# The card of the user who lacked locked memory.
+expect "$REPORT" '.models[5] | .connected and .counters.commands == 0'
+
+# The peer answers pings, and keeps sending frames to a station that only our driver will play.
+ip tuntap add wire mode tap
+ip link set wire up
+ip address add 10.0.0.1/24 dev wire
+ip neighbour add 10.0.0.3 lladdr 02:00:00:00:00:03 dev wire
+"$TREE/usr/bin/busybox" ping -q -i 0.05 10.0.0.3 >/dev/null &
+run 48 handover cx7 cx6dx,vf=1 cx4 cx5 model4,card=cx5,iface=wire

@@ -90,6 +90,8 @@ impl Backend {
     fn irq(&self, index: u32) -> IrqInfo {
         let (flags, count) = match index {
             VFIO_PCI_MSIX_IRQ_INDEX => (VFIO_IRQ_INFO_EVENTFD, self.model.vectors().into()),
+            // Never raised, but QEMU warns of a PCI Express function without it.
+            VFIO_PCI_ERR_IRQ_INDEX => (VFIO_IRQ_INFO_EVENTFD, 1),
             _ => (0, 0),
         };
         IrqInfo {

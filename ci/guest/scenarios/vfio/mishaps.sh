@@ -1,0 +1,40 @@
+# shellcheck shell=bash disable=SC2154
+# A killed process, a user without rights and a user without locked memory.
+
+# circle ADDRESS OPTION...: starts a burst on its way round the loopback plug.
+circle() {
+    start '[0-9]{4,}' mlx-testpmd -a "$@" -- --tx-first
+}
+
+survive_kill() {
+    local status=0
+    circle "$@"
+    kill -KILL "$testpmd"
+    wait "$testpmd" 2>/dev/null || status=$?
+    [ "$status" = 137 ] || fail "mlx-testpmd had ended already, with status $status"
+    circle "$@"
+    stop
+    expect /tmp/run.json '.ok and .total.rx_packets > 0 and .total.rx_dropped == 0'
+}
+
+lack_permission() {
+    refused "/dev/vfio/[0-9]+" "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1
+    refused "problem.*permissions|permissions.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
+}
+
+lack_locked_memory() {
+    ulimit -l 64
+    refused 'needs at least [0-9]{7,} bytes.* allows 65536 bytes.*ulimit -l' \
+        "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1 -- --total-num-mbufs=32768
+    refused "problem.*memlock|memlock.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
+}
+
+step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:4}"
+step 90 survive_kill "${CARDS[4]}"
+step 90 survive_kill "${CARDS[4]}" --no-huge
+step 30 lack_permission "${CARDS[4]}"
+give_to_user "${CARDS[4]}"
+step 30 "${AS_USER[@]}" mlx-devbind --doctor "${CARDS[4]}"
+step 120 selftest "${CARDS[4]}" "${AS_USER[@]}"
+give_to_user "${CARDS[5]}"
+step 30 lack_locked_memory "${CARDS[5]}"
