@@ -68,6 +68,7 @@ ulimit -l $((256 * 1024))
 step 60 forward "${CARDS[0]}" false
 step 60 forward "${CARDS[1]}" false "${AS_USER[@]}"
 echo 96 >/proc/sys/vm/nr_hugepages
+[ "$(</proc/sys/vm/nr_hugepages)" = 96 ] || fail "the guest found too few hugepages"
 step 60 forward "${CARDS[2]}" true
 step 60 forward "${CARDS[3]}" true "${AS_USER[@]}"
 
