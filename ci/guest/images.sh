@@ -45,15 +45,15 @@ build_kernel() {
     image=$(trixie_dependency "$suite" linux-image-amd64 '^linux-image-.*-amd64$')
     parts=("$image")
     # Newer kernels come in several packages.
-    for part in binary modules; do
-        if part=$(trixie_dependency "$suite" "${image%/*}" "^linux-$part-"); then
+    for part in base binary modules; do
+        if part=$(trixie_dependency "$suite" "${image%/*}" "^linux-$part-[0-9]"); then
             parts+=("$part")
         fi
     done
     trixie_unpack "$folder/packages" "${parts[@]}"
     mkdir "$folder/lib"
     mv "$(find "$folder/packages" -type d -path '*/lib/modules')" "$folder/lib/"
-    find "$folder" -type f -name 'vmlinuz*' -print -quit | xargs -I{} cp {} "$folder/vmlinuz"
+    find "$folder" -type f -name 'vmlinuz*' -exec cp {} "$folder/vmlinuz" \; -quit
     rm -r "$folder/packages"
     release=$(ls "$folder/lib/modules")
     # An emulated processor is slow to decompress.
