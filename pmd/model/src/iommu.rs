@@ -340,3 +340,25 @@ impl Dma<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[repr(align(4096))]
+    struct Page([u8; PAGE as usize]);
+
+    #[test]
+    fn a_read_only_mapping_refuses_every_kind_of_write() {
+        let mut page = Page([7; PAGE as usize]);
+        let iommu = Iommu::unlimited();
+        // SAFETY: the page outlives the address space, and no reference to it is held.
+        unsafe { iommu.map_read_only(0, NonNull::from(&mut page).cast(), 4096) }.unwrap();
+        let mappings = iommu.mappings();
+        let dma = Dma(&mappings);
+        assert_eq!(dma.acquire(0).unwrap(), 0x0707_0707);
+        assert!(matches!(dma.write(0, &[1]), Err(Unmapped::ReadOnly(0))));
+        assert!(dma.publish(0, &[1; 64]).is_err());
+        assert_eq!(page.0, [7; PAGE as usize]);
+    }
+}
