@@ -57,8 +57,8 @@ build_kernel() {
     rm -r "$folder/packages"
     release=$(ls "$folder/lib/modules")
     # An emulated processor is slow to decompress.
-    find "$folder/lib" -name '*.ko.xz' | grep -E '/(mellanox|infiniband|vfio|virtio|9p|netfs)/' |
-        xargs unxz
+    find "$folder/lib" -regextype egrep \
+        -regex '.*/(mellanox|infiniband|vfio|virtio|9p|netfs)/.*\.ko\.xz' -exec unxz {} +
     depmod --basedir "$folder" "$release"
 
     mkdir -p "$folder/boot/modules"
