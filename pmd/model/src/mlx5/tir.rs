@@ -20,9 +20,10 @@ const SECURITY_INDEX: u32 = 16;
 const ESP: u8 = 50;
 const AH: u8 = 51;
 
-/// Bits of `self_lb_block`.
-const BLOCK_UNICAST: u32 = 1;
-const BLOCK_MULTICAST: u32 = 2;
+/// Bits of `self_lb_block`. Despite its name, a set bit lets the function's own frames in: Linux
+/// sets the first for its loopback test, and clears both for normal traffic.
+const LOOP_UNICAST: u32 = 1;
+const LOOP_MULTICAST: u32 = 2;
 
 pub struct Rqt {
     max_size: u32,
@@ -48,7 +49,7 @@ pub struct Tir {
     target: Object,
     hashing: Hashing,
     transport_domain: u32,
-    blocked: u32,
+    loops: u32,
 }
 
 /// The queue for a frame, and the hash as its completion reports it.
@@ -162,11 +163,11 @@ impl Tir {
     /// Whether it refuses the function's own frame. Only its own transport domain can be blocked.
     pub fn blocks(&self, sender: Option<u32>, cast: Cast) -> bool {
         let bit = if cast == Cast::Unicast {
-            BLOCK_UNICAST
+            LOOP_UNICAST
         } else {
-            BLOCK_MULTICAST
+            LOOP_MULTICAST
         };
-        sender == Some(self.transport_domain) && self.blocked & bit != 0
+        sender == Some(self.transport_domain) && self.loops & bit == 0
     }
 
     pub fn may_echo(&self, sender: Option<u32>) -> bool {
@@ -231,7 +232,7 @@ impl Mlx5 {
             },
             hashing: Hashing::read(context)?,
             transport_domain: tirc::transport_domain.get(context),
-            blocked: tirc::self_lb_block.get(context),
+            loops: tirc::self_lb_block.get(context),
         };
         let tirn = self.create(
             call,
@@ -250,13 +251,13 @@ impl Mlx5 {
         let context = &call.input[modify_tir_in::ctx..];
         // Linux asks whatever the capability says, and cannot open the port if that fails. It
         // only warns that loopback is not prevented, so such a card ignores the request.
-        let blocking = modify_tir_in::self_lb_en.is_set(call.input)
+        let loopback = modify_tir_in::self_lb_en.is_set(call.input)
             && self.caps.ethernet(ethernet::self_lb_en_modifiable) != 0;
         if modify_tir_in::hash.is_set(call.input) {
             tir.hashing = Hashing::read(context)?;
         }
-        if blocking {
-            tir.blocked = tirc::self_lb_block.get(context);
+        if loopback {
+            tir.loops = tirc::self_lb_block.get(context);
         }
         Ok(())
     }

@@ -35,8 +35,9 @@ fn an_uplink_that_was_left_down_stays_down_for_the_next_driver() {
 }
 
 /// Listens, and has a frame for its own address in the buffer.
-fn talking_to_itself() -> (Nic, Vec<u8>) {
+fn talking_to_itself(loopback: u32) -> (Nic, Vec<u8>) {
     let mut nic = Nic::new(Cx5);
+    nic.loopback = loopback;
     nic.listen();
     let mac = nic.host.model.mac();
     nic.host.run(command(0x829, 0, 0x40).bytes(0x22, &mac));
@@ -47,7 +48,7 @@ fn talking_to_itself() -> (Nic, Vec<u8>) {
 
 #[test]
 fn a_frame_for_the_own_address_stays_inside_and_can_be_corrupted() {
-    let (nic, mut own) = talking_to_itself();
+    let (nic, mut own) = talking_to_itself(1);
     nic.host.model.fault(Fault::CorruptPayload);
     nic.submit(&nic.send(0, 0));
     own[63] ^= 1;
@@ -56,8 +57,17 @@ fn a_frame_for_the_own_address_stays_inside_and_can_be_corrupted() {
 }
 
 #[test]
+fn a_set_bit_of_self_lb_block_lets_the_own_frames_in() {
+    for (bits, echoed) in [(0, 0), (1, 1), (2, 0), (3, 1)] {
+        let (nic, _) = talking_to_itself(bits);
+        nic.submit(&nic.send(0, 0));
+        assert_eq!(nic.host.model.counters().frames_echoed, echoed, "{bits}");
+    }
+}
+
+#[test]
 fn without_local_loopback_it_leaves_like_any_other() {
-    let (mut nic, own) = talking_to_itself();
+    let (mut nic, own) = talking_to_itself(1);
     nic.host.run(
         command(0x755, 0, 0x200)
             .set(0xc, 1 << 11)

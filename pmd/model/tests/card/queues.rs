@@ -34,6 +34,8 @@ pub struct Nic {
     pub cq: Queue,
     pub sq: Queue,
     pub buffer: u64,
+    /// The `self_lb_block` of the next TIR.
+    pub loopback: u32,
     pub pd: u32,
     domain: u32,
     eqn: u32,
@@ -71,6 +73,7 @@ impl Nic {
             cq,
             sq,
             buffer,
+            loopback: 0,
             pd,
             domain,
             eqn,
@@ -214,7 +217,7 @@ impl Nic {
         let tir = host.run(
             command(0x900, 0, 0x110)
                 .set(0x3c, rqn)
-                .set(0x44, self.domain),
+                .set(0x44, self.loopback << 24 | self.domain),
         );
         let table = host.run(command(0x930, 0, 0x40));
         let group = host.run(command(0x933, 0, 0x400).set(0x14, table));
