@@ -39,8 +39,8 @@ pub struct PortConfig {
     pub promiscuous: bool,
     /// How packets spread over the receive queues.
     pub rss: RssFields,
-    /// Whether the port also receives those of its own frames that its filters pass. With frames
-    /// addressed to itself, this tests a card without a cable. Default off.
+    /// Whether the port receives the frames that it sends to its own address, which tests a card
+    /// without a cable. Whether other frames still reach the wire depends on the card. Default off.
     pub loopback: bool,
 }
 

@@ -87,8 +87,9 @@ layout! {
 }
 
 impl TirContext {
-    /// In `self_lb_block`: neither unicast nor multicast frames return to their sender.
-    pub const BLOCK_OWN_FRAMES: u8 = 0x3;
+    /// In `self_lb_block`: despite that name, Linux and DPDK set a bit to let a function's own
+    /// frames back in, and write zero to keep them out.
+    pub const ADMIT_OWN_UNICAST: u8 = 0x1;
 }
 
 impl HashFields {

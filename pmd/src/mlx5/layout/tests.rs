@@ -108,8 +108,7 @@ fn linux_headers_agree_with_every_layout() {
         steering::TO_TABLE => "MLX5_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE",
         steering::TO_TIR => "MLX5_IFC_FLOW_DESTINATION_TYPE_TIR",
         steering::MATCH_OUTER => "MLX5_MATCH_OUTER_HEADERS",
-        steering::TirContext::BLOCK_OWN_FRAMES =>
-            "MLX5_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST | MLX5_TIRC_SELF_LB_BLOCK_BLOCK_MULTICAST",
+        steering::TirContext::ADMIT_OWN_UNICAST => "MLX5_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST",
         steering::HashFields::ADDRESSES => "MLX5_HASH_FIELD_SEL_SRC_IP | MLX5_HASH_FIELD_SEL_DST_IP",
         steering::HashFields::ADDRESSES_AND_PORTS ^ steering::HashFields::ADDRESSES =>
             "MLX5_HASH_FIELD_SEL_L4_SPORT | MLX5_HASH_FIELD_SEL_L4_DPORT",

@@ -43,11 +43,10 @@ impl Spreader {
     pub fn create(card: &Card, queues: &[Arc<Object>], config: &PortConfig) -> Result<Spreader> {
         let common = TirContext {
             transport_domain: card.transport_domain.number,
-            // A promiscuous forwarder would otherwise receive all that it sends.
             self_lb_block: if config.loopback {
-                0
+                TirContext::ADMIT_OWN_UNICAST
             } else {
-                TirContext::BLOCK_OWN_FRAMES
+                0
             },
             ..TirContext::ZERO
         };
