@@ -1,0 +1,148 @@
+# shellcheck shell=bash
+# Takes each card through its paces. The functions work on card $n, whose interface is $link.
+
+# shellcheck source=ci/guest/scenarios/linux/cards.sh
+. "$SCENARIO/cards.sh"
+
+bring_up() {
+    ip address add "10.0.$n.2/24" dev "$link"
+    ip link set "$link" up
+    await 10 reaches "10.0.$n.1"
+}
+
+# pings COUNT OPTION...: ping compares each reply's payload with what it sent.
+pings() {
+    local count=$1 output
+    shift
+    output=$(ping -A -c "$count" -W 5 "$@" "10.0.$n.1")
+    [[ $output == *" $count received, 0% packet loss"* && ! $output =~ wrong|DUP|BAD ]] ||
+        fail "$(tail -n 5 <<<"$output")"
+}
+
+download() {
+    [ "$(nc -d "$1" "$DOWNLOAD" | sha256sum)" = "$digest" ] || fail "the download differs"
+}
+
+upload() {
+    [ "$(nc -N "$1" "$UPLOAD" </tmp/payload)" = "$digest" ] || fail "the upload differs"
+}
+
+jumbo_frames() {
+    ip link set "$link" mtu 9000
+    pings 50 -M "do" -s 8972
+    ip link set "$link" mtu 1500
+}
+
+# The peer answers pings from 10.0.N.4 to a MAC address that the card does not have.
+promiscuous() {
+    ip address add "10.0.$n.4/32" dev "$link"
+    await 10 strays_arrive no
+    ip link set "$link" promisc on
+    await 10 strays_arrive yes
+    ip link set "$link" promisc off
+    await 10 strays_arrive no
+}
+
+strays() {
+    ip -stats -stats -json link show "$link" | grep -o '"otherhost":[0-9]*' || true
+}
+
+strays_arrive() {
+    local before arrived=no
+    before=$(strays)
+    ping -q -c 1 -W 0.1 -I "10.0.$n.4" "10.0.$n.1" >/dev/null || true
+    [ "$(strays)" = "$before" ] || arrived=yes
+    [ "$arrived" = "$1" ]
+}
+
+self_test() {
+    ethtool -t "$link" >/tmp/self-test || fail "$(</tmp/self-test)"
+    grep -q 'Loopback Test.* 0$' /tmp/self-test
+}
+
+queries() {
+    local option
+    for option in -i -a -c -g -k -l -x -T; do
+        ethtool "$option" "$link" >/dev/null
+    done
+    ethtool "$link" | grep -E 'Speed: [0-9]+Mb' >/dev/null
+    ethtool -S "$link" --all-groups >/dev/null
+    devlink health show "pci/${CARDS[n]}" reporter fw | grep 'state healthy error 0' >/dev/null
+    [ "$(statistic rx_vport_unicast_packets)" -gt 1000 ]
+}
+
+drop_rule() {
+    ethtool -K "$link" ntuple on
+    ethtool -N "$link" flow-type ip4 src-ip "10.0.$n.1" action -1 loc 0
+    if ping -q -c 3 -i 0.01 -W 0.2 "10.0.$n.1" >/dev/null; then
+        fail "a reply passed the rule"
+    fi
+    ethtool -N "$link" delete 0
+    pings 1
+}
+
+has_size() {
+    [ "$(stat --format=%s "$1")" -ge "$2" ]
+}
+
+listens() {
+    [ -n "$(ss --no-header --udp --listening sport = 9)" ]
+}
+
+# Sends bursts that the peer routes back. Every datagram of a burst has 64 bytes: pktgen's magic
+# number, the sequence number of the burst's first, and zeroes.
+bursts() {
+    local rounds=4 count=$((20 * BURST)) setting round receiver
+    echo rem_device_all >/proc/net/pktgen/kpktgend_0
+    echo "add_device $link" >/proc/net/pktgen/kpktgend_0
+    for setting in "count $count" "burst $BURST" "pkt_size 106" "dst_mac $PEER_MAC" \
+        "dst 10.0.$n.2" "src_min 10.0.$n.3" "flag UDPCSUM" "flag NO_TIMESTAMP"; do
+        echo "$setting" >"/proc/net/pktgen/$link"
+    done
+    nc -d -u -l 9 >/tmp/datagrams &
+    receiver=$!
+    await 10 listens
+    # A round fits the receive ring, so nothing is lost however slow the guest is.
+    for ((round = 1; round <= rounds; round++)); do
+        echo start >/proc/net/pktgen/pgctrl
+        await 20 has_size /tmp/datagrams $((round * count * 64))
+    done
+    kill "$receiver"
+    od --address-radix=n --format=x4 --endian=big --width=64 --output-duplicates /tmp/datagrams |
+        awk -v burst="$BURST" -v count="$count" -v total=$((rounds * count)) '
+            BEGIN { for (i = 0; i < 14; i++) zeroes = zeroes " 00000000" }
+            $0 != sprintf(" be9be955 %08x%s", int((NR - 1) % count / burst) * burst + 1, zeroes) {
+                print "datagram " NR " is" $0
+                exit 1
+            }
+            END { if (NR != total) exit 1 }'
+}
+
+compressed() {
+    ethtool --set-priv-flags "$link" rx_cqe_compress on rx_striding_rq "$1"
+    raises tx_mpwqe_pkts raises rx_cqe_compress_pkts bursts
+    raises rx_cqe_compress_pkts download "10.0.$n.1"
+}
+
+cp payload /tmp/
+digest=$(sha256sum </tmp/payload)
+echo $((8 << 20)) >/proc/sys/net/core/rmem_default
+step 30 modprobe pktgen
+
+for n in "${!KINDS[@]}"; do
+    link=$(interface_of "${CARDS[n]}")
+    echo "${KINDS[n]} is $link"
+    step 30 bring_up
+    step 60 pings 1000
+    step 60 raises rx_csum_complete download "10.0.$n.1"
+    step 60 raises tx_tso_packets upload "10.0.$n.1"
+    step 30 jumbo_frames
+    step 30 promiscuous
+    step 30 queries
+    if [ "${KINDS[n]}" != cx4 ]; then
+        step 30 self_test
+        step 30 drop_rule
+        step 90 compressed on
+        step 90 compressed off
+    fi
+done
