@@ -103,9 +103,8 @@ impl Mlx5 {
     fn read_miss(&mut self, context: &[u8], level: u32) -> Outcome<Option<u32>> {
         match flow_table_context::table_miss_action.get(context) {
             0 => Ok(None),
-            // Linux names a next table without looking at the capability, and works on such
-            // cards. So they ignore the field.
-            1 if !self.table_can(flow_table::identified_miss_table_mode) => Ok(None),
+            // Linux names a next table without looking at `identified_miss_table_mode`, and 6.1
+            // receives nothing unless misses go there.
             1 => self
                 .check_jump(level, flow_table_context::table_miss_id.get(context))
                 .map(Some),
