@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
@@ -79,7 +80,20 @@ fn a_card_that_another_tool_bound_is_offered_to_the_kernel() {
 #[test]
 fn a_device_in_use_is_refused_unless_forced() {
     type Use = fn(&Tree);
-    let uses: [(Use, &str); 6] = [
+    let uses: [(Use, &str); 8] = [
+        (
+            |tree| symlink("../ovs-system", tree.file(CARD, "net/eth0/master")).unwrap(),
+            "eth0 in a bridge",
+        ),
+        (
+            |tree| {
+                tree.write(
+                    "sys/kernel/iommu_groups/7/reserved_regions",
+                    "0x1000 0x1fff direct\n",
+                )
+            },
+            "RMRR",
+        ),
         (|tree| tree.add_route("eth0"), "carries a route on eth0"),
         (
             |tree| {
@@ -119,6 +133,22 @@ fn a_device_in_use_is_refused_unless_forced() {
                 .contains(&format!("shares its IOMMU group with {OTHER}"))
         );
     }
+}
+
+#[test]
+fn a_group_is_bound_whole_or_not_at_all() {
+    let tree = Tree::new("mlx5_core");
+    tree.add(OTHER, "mlx5_core");
+    tree.assert_refused(BIND, 1, &format!("shares its IOMMU group with {OTHER}"));
+    let (run, _) = tree.run(&format!("{BIND} {OTHER}"));
+    assert_eq!((run.status, &run.err[..]), (0, ""));
+}
+
+#[test]
+fn a_foreign_device_that_someone_else_bound_is_not_restored() {
+    let tree = Tree::new("vfio-pci");
+    tree.set(CARD, "vendor", "0x10de");
+    tree.assert_refused("--restore 3b:00.0", 1, "not a supported card");
 }
 
 #[test]

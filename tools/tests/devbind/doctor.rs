@@ -125,6 +125,8 @@ fn a_tiny_memlock_limit_is_given_in_bytes_and_does_not_bind_a_privileged_user() 
         "CapEff:\t0000000000004000\nCpus_allowed_list:\t8\n",
     );
     assert_eq!(tree.run("--doctor").0.status, 0);
+    tree.write("proc/self/uid_map", "         0       1000          1\n");
+    assert_eq!(tree.run("--doctor").0.status, 1);
 }
 
 #[test]

@@ -22,6 +22,13 @@ lack_permission() {
     refused "problem.*permissions|permissions.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
 }
 
+# The pool fits, but firmware's 4,500 pages do not, and the message counts all of them.
+lack_memory_for_firmware() {
+    ulimit -l 12288
+    refused 'needs at least 2[0-9]{7} bytes.* allows 12582912 bytes' \
+        "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1
+}
+
 lack_locked_memory() {
     ulimit -l 64
     refused 'needs at least [0-9]{7,} bytes.* allows 65536 bytes.*ulimit -l' \
@@ -36,5 +43,6 @@ step 30 lack_permission "${CARDS[4]}"
 give_to_user "${CARDS[4]}"
 step 30 "${AS_USER[@]}" mlx-devbind --doctor "${CARDS[4]}"
 step 120 selftest "${CARDS[4]}" "${AS_USER[@]}"
+step 30 lack_memory_for_firmware "${CARDS[4]}"
 give_to_user "${CARDS[5]}"
 step 30 lack_locked_memory "${CARDS[5]}"

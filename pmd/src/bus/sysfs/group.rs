@@ -18,27 +18,30 @@ impl PciDevice {
             })
     }
 
-    /// The other members of its IOMMU group.
-    pub fn siblings(&self) -> Vec<PciDevice> {
+    /// The other members of its IOMMU group that kernel drivers hold, which keeps VFIO from the
+    /// whole group.
+    pub fn blocking_siblings(&self) -> Vec<PciDevice> {
         let mut members = self.host.devices_in(&self.path("iommu_group/devices"));
-        members.retain(|member| member.address != self.address);
+        members.retain(|member| {
+            let blocks = |driver: String| !HARMLESS_DRIVERS.contains(&driver.as_str());
+            member.address != self.address
+                && !member.is_on_vfio()
+                && member.driver().is_some_and(blocks)
+        });
         members
     }
 
-    /// Fails if a kernel driver holds a sibling, which keeps VFIO from the whole group.
+    /// Fails if there are [`blocking_siblings`](PciDevice::blocking_siblings), and names them.
     pub fn check_siblings(&self) -> Result<()> {
         let describe = |sibling: &PciDevice| {
-            let driver = sibling.driver().filter(|_| !sibling.is_on_vfio())?;
-            if HARMLESS_DRIVERS.contains(&driver.as_str()) {
-                return None;
-            }
             let warning = match &sibling.routed_interfaces()[..] {
                 [] => String::new(),
                 routed => format!(", where {} carries a route", routed.join(" and ")),
             };
-            Some(format!("{} (on {driver}{warning})", sibling.address))
+            let driver = sibling.driver().unwrap_or_default();
+            format!("{} (on {driver}{warning})", sibling.address)
         };
-        let siblings: Vec<_> = self.siblings().iter().filter_map(describe).collect();
+        let siblings: Vec<_> = self.blocking_siblings().iter().map(describe).collect();
         if siblings.is_empty() {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::bus::Iova;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mem::{Dma, Domain, HUGEPAGE};
 use crate::mlx5::layout::PAGE;
 
@@ -40,7 +40,14 @@ impl Pages {
         let missing = count
             .saturating_sub(self.free.len())
             .div_ceil(PAGES_PER_CHUNK);
-        let added = (0..missing).map(|_| Dma::new(domain, HUGEPAGE));
+        let added = (0..missing).rev().map(|later| {
+            Dma::new(domain, HUGEPAGE).map_err(|mut error| {
+                if let Error::MemoryLock { needed, .. } = &mut error {
+                    *needed += (later * HUGEPAGE) as u64;
+                }
+                error
+            })
+        });
         for memory in added.collect::<Result<Vec<_>>>()? {
             self.free.extend(pages_of(memory.iova()));
             let start = memory.iova();

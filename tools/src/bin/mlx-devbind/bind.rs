@@ -17,11 +17,8 @@ pub fn bind(host: &Host, devices: &[PciDevice], force: bool, console: Console) -
     for device in devices.iter().filter(|device| !device.is_on_vfio()) {
         check_loaded(host, VFIO)?;
         device.iommu_group()?;
-        if !force && let Some(risk) = risk(device)? {
-            bail!(
-                "{} {risk}; nothing was changed, and --force binds it anyway",
-                device.address()
-            );
+        if !force && let Err(objection) = check_unused(device).and(check_usable(device, devices)) {
+            bail!("{objection}; nothing was changed, and --force binds it anyway");
         }
     }
     for device in devices {
@@ -45,30 +42,46 @@ pub fn bind(host: &Host, devices: &[PciDevice], force: bool, console: Console) -
         console.text(format_args!("{address}: {} -> {VFIO}", earlier.name()))?;
     }
     for device in devices {
-        let obstacles = [device.check_siblings(), device.check_reserved_regions()];
-        for obstacle in obstacles.into_iter().filter_map(Result::err) {
+        if let Err(obstacle) = check_usable(device, devices) {
             log::warn!("{obstacle}");
         }
     }
     Ok(())
 }
 
-/// What the host would lose with the function's driver.
-fn risk(device: &PciDevice) -> Result<Option<String>> {
-    let routed = device.routed_interfaces();
-    let virtual_functions = device
-        .attribute("sriov_numvfs")
-        .ok()
-        .filter(|count| count != "0");
-    Ok(if device.product()?.is_none() {
-        Some("is not a supported card".into())
-    } else if !routed.is_empty() {
-        Some(format!("carries a route on {}", routed.join(" and ")))
-    } else if device.path("net").exists() && device.interfaces().is_empty() {
-        Some("has its interface in another network namespace, where it may carry a route".into())
-    } else {
-        virtual_functions.map(|count| format!("has {count} virtual functions, which would vanish"))
-    })
+/// Fails if VFIO would refuse the function even once all of `bound` are on it.
+fn check_usable(device: &PciDevice, bound: &[PciDevice]) -> Result<()> {
+    let joins = |sibling: &PciDevice| bound.iter().any(|one| one.address() == sibling.address());
+    if !device.blocking_siblings().iter().all(joins) {
+        device.check_siblings()?;
+    }
+    Ok(device.check_reserved_regions()?)
+}
+
+/// Fails if the host would lose something with the function's driver.
+fn check_unused(device: &PciDevice) -> Result<()> {
+    let (address, interfaces) = (device.address(), device.interfaces());
+    ensure!(
+        device.product()?.is_some(),
+        "{address} is not a supported card"
+    );
+    let routed = device.routed_interfaces().join(" and ");
+    ensure!(routed.is_empty(), "{address} carries a route on {routed}");
+    // Under Open vSwitch or in a VRF, the routes are where they cannot be seen from here.
+    let has_master = |name: &&String| device.path(&format!("net/{name}/master")).is_symlink();
+    if let Some(name) = interfaces.iter().find(has_master) {
+        bail!("{address} has {name} in a bridge, bond, switch or VRF");
+    }
+    ensure!(
+        !(device.path("net").exists() && interfaces.is_empty()),
+        "{address} has its interface in another network namespace, where it may carry a route"
+    );
+    match device.attribute("sriov_numvfs") {
+        Ok(count) if count != "0" => {
+            bail!("{address} has {count} virtual functions, which would vanish")
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn restore(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
@@ -78,6 +91,10 @@ pub fn restore(host: &Host, devices: &[PciDevice], console: Console) -> Result<(
             console.text(format_args!("{address} is on {driver}, and stays there"))?;
             continue;
         }
+        ensure!(
+            note.exists() || device.product()?.is_some(),
+            "{address} is not a supported card, and was not bound by this tool"
+        );
         check_idle(host, device)?;
         if let Some(earlier) = Binding::recall(&note)? {
             if let Some(driver) = &earlier.driver {

@@ -30,7 +30,9 @@ pub fn own(host: &Host, file: &str, label: &str) -> Result<String> {
 pub fn memlock_limit(host: &Host) -> Result<Option<u64>> {
     let capabilities = u64::from_str_radix(&own(host, "status", "CapEff:")?, 16)?;
     let limit = own(host, "limits", "Max locked memory")?;
-    if capabilities >> CAP_IPC_LOCK & 1 == 1 || limit == "unlimited" {
+    // The capability counts only in the first user namespace, which alone maps every user.
+    let contained = read(host, "proc/self/uid_map").is_ok_and(|map| !map.ends_with(" 4294967295"));
+    if (capabilities >> CAP_IPC_LOCK & 1 == 1 && !contained) || limit == "unlimited" {
         return Ok(None);
     }
     Ok(Some(limit.parse()?))

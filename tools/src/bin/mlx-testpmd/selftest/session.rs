@@ -11,7 +11,7 @@ use mlx_pmd_tools::devices::{Target, objections};
 use crate::mode::GENERATED_HEADERS;
 
 pub const RING: usize = 256;
-const LINK_WAIT: Duration = Duration::from_secs(10);
+const LINK_WAIT: Duration = Duration::from_secs(30);
 /// How long nothing may happen before a frame counts as lost.
 const SILENCE: Duration = Duration::from_secs(3);
 
@@ -135,7 +135,10 @@ impl<'a> Session<'a> {
             if late && Instant::now() > deadline {
                 self.card.poll()?;
                 let (lost, all) = (awaited.len(), frames.len());
-                bail!("{lost} of {all} frames did not come back; {unsent} sends did not complete");
+                let link = if self.port.link()?.up { "up" } else { "down" };
+                bail!(
+                    "{lost} of {all} frames did not come back; {unsent} sends are open, and the link is {link}"
+                );
             }
         }
     }
