@@ -29,8 +29,8 @@ no_damaged_frames() {
 
 clean_log() {
     local unexplained
-    unexplained=$(dmesg --level=emerg,alert,crit,err,warn | sed -n '/mlx5\|eth[0-9]\|WARNING\|BUG\|DMAR/p' |
-        grep -vEf <(grep '^[^#]' "$SCENARIO/explained.txt")) || true
+    dmesg --level=emerg,alert,crit,err,warn | sed -n '/mlx5\|eth[0-9]\|WARNING\|BUG\|DMAR/p' >/tmp/warnings
+    unexplained=$(grep -vEf <(grep '^[^#]' "$SCENARIO/explained.txt") /tmp/warnings) || [ $? = 1 ]
     [ -z "$unexplained" ] || fail "the kernel logged:"$'\n'"$unexplained"
 }
 
