@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::device::Device;
 use crate::mlx5::Mlx5;
 use crate::port::Port;
 use crate::wire::Wire;
@@ -15,6 +16,7 @@ pub(crate) struct Options {
     pub vf: bool,
     pub trusted: bool,
     pub infiniband: bool,
+    pub hidden_ddr: bool,
     pub capabilities: Vec<(String, u64)>,
 }
 
@@ -41,6 +43,7 @@ impl Builder {
             vf: false,
             trusted: true,
             infiniband: false,
+            hidden_ddr: false,
             capabilities: Vec::new(),
         };
         Builder {
@@ -80,6 +83,12 @@ impl Builder {
         self
     }
 
+    /// A Tavor whose memory has no BAR, so that only WRITE_MTT reaches its table.
+    pub fn hidden_ddr(mut self, hidden: bool) -> Builder {
+        self.options.hidden_ddr = hidden;
+        self
+    }
+
     /// What the port is plugged into. Without a wire, frames are kept for [`Model::take_sent`].
     pub fn wire(mut self, wire: Box<dyn Wire>) -> Builder {
         self.wire = Some(wire);
@@ -101,7 +110,14 @@ impl Builder {
         let name = self
             .name
             .unwrap_or_else(|| format!("model{}", self.options.index));
-        let device = Box::new(Mlx5::new(self.options.clone()));
+        let options = self.options.clone();
+        let device: Box<dyn Device> = match options.profile {
+            Profile::Tavor | Profile::Arbel => unimplemented!("the InfiniHost models"),
+            Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 => {
+                Box::new(Mlx5::new(options))
+            }
+            Profile::Cx3 => unimplemented!("the ConnectX-3 model"),
+        };
         Model::new(name, &self.options, device, Port::new(self.wire))
     }
 }

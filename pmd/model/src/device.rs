@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use crate::KeyInfo;
 use crate::fault::Faults;
+use crate::icm::card_memory::CardMemory;
 use crate::iommu::Dma;
 use crate::pci::Identity;
+use crate::peer::Pieces;
 use crate::port::Port;
 use crate::report::Report;
 
@@ -17,6 +20,8 @@ pub struct Host<'a> {
     pub faults: &'a mut Faults,
     /// One bit for each MSI-X vector to raise once the model is unlocked.
     pub interrupts: u64,
+    /// Set to reset the whole function, configuration space included, once this access ends.
+    pub reset: bool,
 }
 
 /// A card family: everything behind the BARs.
@@ -45,6 +50,26 @@ pub trait Device: Send {
     fn leftovers(&self) -> Vec<String>;
 
     fn firmware_pages(&self) -> u64;
+
+    fn icm_bytes(&self) -> u64 {
+        0
+    }
+
+    /// The memory behind a BAR that has no registers. It must outlive a reset.
+    fn memory(&self, _bar: u8) -> Option<&CardMemory> {
+        None
+    }
+
+    fn keys(&self) -> Vec<KeyInfo>;
+
+    /// Where a peer's access leads, or why the key forbids it.
+    fn translate_remote(
+        &self,
+        dma: Dma,
+        key: u32,
+        bytes: Range<u64>,
+        write: bool,
+    ) -> Result<Pieces, String>;
 }
 
 pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {

@@ -298,6 +298,10 @@ impl Dma<'_> {
         self.pieces(iova, len, Access::Read, |_, _, _| ())
     }
 
+    pub fn check_writable(&self, iova: u64, len: usize) -> Result<(), Unmapped> {
+        self.pieces(iova, len, Access::Write, |_, _, _| ())
+    }
+
     #[inline]
     pub fn read(&self, iova: u64, data: &mut [u8]) -> Result<(), Unmapped> {
         self.pieces(iova, data.len(), Access::Read, |host, at, len| {

@@ -1,5 +1,6 @@
 //! The handle to one modelled PCI function.
 
+use std::fs::File;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -13,7 +14,7 @@ use crate::iommu::Dma;
 use crate::pci::ConfigSpace;
 use crate::port::Port;
 use crate::report::Report;
-use crate::{Builder, Counters, Fault, Iommu, Profile, Violation};
+use crate::{Builder, Counters, Fault, Iommu, KeyInfo, Profile, ProtectionError, Violation, peer};
 
 /// How often a runner yields to callers that wait for the lock before it takes its own turn.
 const COURTESY: u32 = 64;
@@ -176,6 +177,7 @@ impl Model {
             report: &mut state.report,
             faults: &mut state.faults,
             interrupts: 0,
+            reset: false,
         };
         let result = work(
             &mut *state.device,
@@ -184,8 +186,12 @@ impl Model {
             &state.doorbells,
         );
         let interrupts = if bus_master { host.interrupts } else { 0 };
+        let reset = host.reset;
         state.report.counters.interrupts += u64::from(interrupts.count_ones());
         drop(mappings);
+        if reset {
+            state.reset();
+        }
         drop(guard);
         if interrupts != 0
             && let Some(raise) = &*self
@@ -289,6 +295,63 @@ impl Model {
             doorbells.len() - 1
         });
         NonNull::new(doorbells[at].word.0.as_ptr().cast())
+    }
+
+    /// A BAR that is plain memory, such as Tavor's BAR 4. A driver may store into it directly.
+    ///
+    /// It is valid for as long as any clone of the model lives.
+    pub fn bar_memory(&self, bar: u8) -> Option<NonNull<[u8]>> {
+        self.0.lock().device.memory(bar)?.bytes()
+    }
+
+    /// The file behind [`bar_memory`](Model::bar_memory), for another process to map.
+    ///
+    /// # Errors
+    ///
+    /// If its descriptor cannot be duplicated.
+    pub fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
+        let state = self.0.lock();
+        let memory = state.device.memory(bar);
+        memory.map(|memory| memory.file().try_clone()).transpose()
+    }
+
+    /// The keys that the card would honour now.
+    pub fn keys(&self) -> Vec<KeyInfo> {
+        self.0.lock().device.keys()
+    }
+
+    /// Reads host memory through a key, as a remote peer's RDMA read would.
+    ///
+    /// # Errors
+    ///
+    /// If the key is stale, lacks the remote right or does not lead to all of the bytes. Then
+    /// `data` is untouched. It is no violation.
+    pub fn peer_read(
+        &self,
+        key: u32,
+        address: u64,
+        data: &mut [u8],
+    ) -> Result<(), ProtectionError> {
+        self.run(self.0.lock(), |device, host, _, _| {
+            let request = (key, address, data.len());
+            peer::access(device, host, request, false, |bus, piece| {
+                host.dma.read(bus, &mut data[piece])
+            })
+        })
+    }
+
+    /// Writes host memory through a key, as a remote peer's RDMA write would.
+    ///
+    /// # Errors
+    ///
+    /// As for [`peer_read`](Model::peer_read). Then no byte is written.
+    pub fn peer_write(&self, key: u32, address: u64, data: &[u8]) -> Result<(), ProtectionError> {
+        self.run(self.0.lock(), |device, host, _, _| {
+            let request = (key, address, data.len());
+            peer::access(device, host, request, true, |bus, piece| {
+                host.dma.write(bus, &data[piece])
+            })
+        })
     }
 
     /// A function-level reset: all objects and pages are forgotten and bus mastering is off.
@@ -427,6 +490,7 @@ impl Model {
         let state = self.0.lock();
         Counters {
             firmware_pages: state.device.firmware_pages(),
+            icm_bytes: state.device.icm_bytes(),
             ..state.report.counters
         }
     }

@@ -16,11 +16,28 @@ pub enum Profile {
     Cx6dx,
     /// ConnectX-7.
     Cx7,
+    /// ConnectX-3.
+    Cx3,
+    /// InfiniHost (MT23108), whose tables lie in the card's own memory.
+    Tavor,
+    /// InfiniHost III Ex (MT25208) without memory, whose tables lie in the host's.
+    Arbel,
 }
 
 impl Profile {
     /// The cards of the mlx5 family, oldest first.
     pub const MLX5: [Profile; 4] = [Profile::Cx4, Profile::Cx5, Profile::Cx6dx, Profile::Cx7];
+
+    /// Every card.
+    pub const ALL: [Profile; 7] = [
+        Profile::Cx3,
+        Profile::Cx4,
+        Profile::Cx5,
+        Profile::Cx6dx,
+        Profile::Cx7,
+        Profile::Tavor,
+        Profile::Arbel,
+    ];
 
     fn name(self) -> &'static str {
         match self {
@@ -28,6 +45,9 @@ impl Profile {
             Profile::Cx5 => "cx5",
             Profile::Cx6dx => "cx6dx",
             Profile::Cx7 => "cx7",
+            Profile::Cx3 => "cx3",
+            Profile::Tavor => "tavor",
+            Profile::Arbel => "arbel",
         }
     }
 }
@@ -40,14 +60,14 @@ impl fmt::Display for Profile {
 
 /// A name that is no [`Profile`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown card {0:?}; choose one of {known}", known = Profile::MLX5.map(Profile::name).join(", "))]
+#[error("unknown card {0:?}; choose one of {known}", known = Profile::ALL.map(Profile::name).join(", "))]
 pub struct UnknownProfile(String);
 
 impl FromStr for Profile {
     type Err = UnknownProfile;
 
     fn from_str(name: &str) -> Result<Profile, UnknownProfile> {
-        let known = Profile::MLX5
+        let known = Profile::ALL
             .into_iter()
             .find(|profile| profile.name() == name);
         known.ok_or_else(|| UnknownProfile(name.to_owned()))

@@ -76,6 +76,12 @@ pub struct Counters {
     pub dropped_error: u64,
     /// Pages that firmware holds now.
     pub firmware_pages: u64,
+    /// Bytes that are mapped now by MAP_ICM.
+    pub icm_bytes: u64,
+    /// WRITE_MTT commands that took effect.
+    pub write_mtt_commands: u64,
+    /// The most MTT entries in one key that SW2HW_MPT enabled, on InfiniHost.
+    pub largest_key_entries: u64,
 }
 
 #[derive(Debug, Default)]

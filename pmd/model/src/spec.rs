@@ -22,6 +22,8 @@ pub struct Spec {
     pub trusted: bool,
     /// `corrupt=`: whether it has [`Fault::CorruptPayload`] from the start.
     pub corrupt: bool,
+    /// `hidden_ddr=`: whether a Tavor's memory has no BAR.
+    pub hidden_ddr: bool,
     /// What the port is plugged into.
     pub wire: WireSpec,
 }
@@ -85,6 +87,7 @@ impl Spec {
         "vf",
         "trust",
         "corrupt",
+        "hidden_ddr",
     ];
 
     /// The model's name, such as `model0`.
@@ -124,6 +127,7 @@ impl Spec {
             .name(&self.name())
             .index(self.index)
             .vf(self.vf)
+            .hidden_ddr(self.hidden_ddr)
             .trusted(self.trusted);
         let model = wire.into_iter().fold(builder, crate::Builder::wire).build();
         if self.corrupt {
@@ -308,11 +312,20 @@ impl FromStr for Spec {
         if trusted.is_some() && !vf {
             return Err(keys.refuse("trust= needs vf=1"));
         }
+        let profile = profile
+            .map_err(|error| keys.refuse(error))?
+            .unwrap_or_default();
+        if vf && !Profile::MLX5.contains(&profile) {
+            return Err(keys.refuse(format!("card={profile} has no virtual function")));
+        }
+        let hidden_ddr = keys.flag("hidden_ddr")?;
+        if hidden_ddr.is_some() && profile != Profile::Tavor {
+            return Err(keys.refuse("hidden_ddr= needs card=tavor"));
+        }
         Ok(Self {
             index,
-            profile: profile
-                .map_err(|error| keys.refuse(error))?
-                .unwrap_or_default(),
+            profile,
+            hidden_ddr: hidden_ddr.unwrap_or(false),
             vf,
             trusted: trusted.unwrap_or(true),
             corrupt: keys.flag("corrupt")?.unwrap_or(false),
@@ -339,6 +352,7 @@ mod tests {
             vf: true,
             trusted: false,
             corrupt: false,
+            hidden_ddr: false,
             wire: WireSpec::Capture {
                 input: Some("a=b".into()),
                 repeat: true,
@@ -370,6 +384,8 @@ mod tests {
             ("model0,card", "card= needs a value"),
             ("model0,vf=1,vf=0", "vf= is given twice"),
             ("model0,vf=yes", "0 or 1"),
+            ("model0,hidden_ddr=1", "needs card=tavor"),
+            ("model0,card=arbel,vf=1", "no virtual function"),
             ("model0,trust=1", "needs vf=1"),
             ("model0,infinite_rx=1", "needs rx_pcap="),
             ("model0,tx_pcap=x,peer=model1", "tx_pcap= and peer="),

@@ -161,6 +161,7 @@ fn lineage(profile: Profile) -> &'static [Card] {
         Profile::Cx5 => &[CX4, CX5],
         Profile::Cx6dx => &[CX4, CX5, CX6DX],
         Profile::Cx7 => &[CX4, CX5, CX6DX, CX7],
+        other => unreachable!("{other} is not an mlx5 card"),
     }
 }
 

@@ -6,9 +6,11 @@ use super::Mlx5;
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
 use super::layout::{create_mkey_in, general, mkc, query_special_contexts_out};
 use super::objects::{Kind, Slab};
+use crate::KeyInfo;
 use crate::device::{overlap, span};
 use crate::iommu::{Dma, Unmapped};
 use crate::layout::{array, be64};
+use crate::peer::Pieces;
 
 /// Ends a scatter list early.
 pub const TERMINATOR: u32 = 0x100;
@@ -24,6 +26,8 @@ const MAX_TRANSLATIONS: usize = 1 << 28;
 /// The rights bits of a translation.
 const READ: u64 = 1;
 const WRITE: u64 = 2;
+/// A key has both again for peers, this much higher.
+const REMOTE_SHIFT: u32 = 2;
 
 pub struct Mkey {
     pub context: [u8; mkc::SIZE],
@@ -96,7 +100,9 @@ impl Mkey {
             pd: mkc::pd.get(&context),
             free: mkc::free.is_set(&context),
             rights: u64::from(mkc::lr.get(&context)) * READ
-                + u64::from(mkc::lw.get(&context)) * WRITE,
+                + u64::from(mkc::lw.get(&context)) * WRITE
+                + u64::from(mkc::rr.get(&context)) * (READ << REMOTE_SHIFT)
+                + u64::from(mkc::rw.get(&context)) * (WRITE << REMOTE_SHIFT),
             bounds: (!mkc::length64.is_set(&context)).then(|| span(start, len)),
             paging: (access_mode(&context) == TRANSLATED).then_some(Paging { log_page, base }),
             context,
@@ -263,6 +269,7 @@ impl Keys {
             return Ok(visit(address, 0..len)?);
         };
         let page_mask = (1 << table.log_page) - 1;
+        let right = (right | right >> REMOTE_SHIFT) & (READ | WRITE);
         let mut done = 0;
         while done < len {
             let offset = address - table.base + done as u64;
@@ -275,6 +282,45 @@ impl Keys {
             done += piece;
         }
         Ok(())
+    }
+
+    /// A peer is taken to be connected to a queue in the key's own PD.
+    pub fn translate_remote(
+        &self,
+        key: u32,
+        bytes: Range<u64>,
+        write: bool,
+    ) -> Result<Pieces, Denied> {
+        let domain = Domain {
+            pd: self.0.get(key >> 8).map_or(0, |mkey| mkey.pd),
+            reserved_key: false,
+        };
+        let right = if write { WRITE } else { READ } << REMOTE_SHIFT;
+        let len = (bytes.end - bytes.start) as usize;
+        let mut pieces = Pieces::new();
+        self.walk(domain, key, bytes.start, len, right, |iova, piece| {
+            pieces.push((iova, piece));
+            Ok(())
+        })?;
+        Ok(pieces)
+    }
+
+    pub fn list(&self) -> Vec<KeyInfo> {
+        let describe = |index| {
+            let mkey = self.0.get(index).filter(|mkey| !mkey.free)?;
+            let bounds = mkey.bounds.clone().unwrap_or(0..u64::MAX);
+            Some(KeyInfo {
+                key: index << 8 | mkey.variant,
+                start: bounds.start,
+                len: bounds.end - bounds.start,
+                page_size: mkey.paging.map_or(0, |paging| 1 << paging.log_page),
+                local_write: mkc::lw.is_set(&mkey.context),
+                remote_read: mkc::rr.is_set(&mkey.context),
+                remote_write: mkc::rw.is_set(&mkey.context),
+                table_offset: 0,
+            })
+        };
+        self.0.numbers().filter_map(describe).collect()
     }
 
     pub fn by_index(&self, index: u32) -> Option<&Mkey> {

@@ -47,9 +47,12 @@ use std::ops::Range;
 
 use self::layout::general;
 use self::objects::{Kind, Registry, Slab};
+use crate::KeyInfo;
 use crate::builder::Options;
 use crate::device::{Device, Host};
+use crate::iommu::Dma;
 use crate::pci::Identity;
+use crate::peer::Pieces;
 use crate::port::Port;
 
 const MSIX_VECTORS: u16 = 64;
@@ -236,6 +239,21 @@ impl Device for Mlx5 {
 
     fn firmware_pages(&self) -> u64 {
         self.pages.held()
+    }
+
+    fn keys(&self) -> Vec<KeyInfo> {
+        self.live.mkeys.list()
+    }
+
+    fn translate_remote(
+        &self,
+        _dma: Dma,
+        key: u32,
+        bytes: Range<u64>,
+        write: bool,
+    ) -> Result<Pieces, String> {
+        let pieces = self.live.mkeys.translate_remote(key, bytes, write);
+        pieces.map_err(|denied| denied.to_string())
     }
 }
 

@@ -1,0 +1,101 @@
+//! One command, its mailboxes and how it ends.
+
+use std::fmt;
+
+use super::PAGE;
+use crate::iommu::{Dma, Unmapped};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    InternalError = 0x01,
+    BadOpcode = 0x02,
+    BadParameter = 0x03,
+    BadSystemState = 0x04,
+    BadResource = 0x05,
+    ResourceBusy = 0x06,
+    LimitExceeded = 0x08,
+    BadResourceState = 0x09,
+    BadIndex = 0x0a,
+    BadQpState = 0x10,
+    NoAttachedMemory = 0x22,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    /// An answer that a correct driver can get.
+    Refused(Status),
+    Violation(Status, String),
+    NotModelled(String),
+}
+
+/// A command's success carries its immediate result, if it has one.
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+pub fn violation(status: Status, text: impl fmt::Display) -> Failure {
+    Failure::Violation(status, text.to_string())
+}
+
+pub fn not_modelled(text: impl fmt::Display) -> Failure {
+    Failure::NotModelled(text.to_string())
+}
+
+impl From<Unmapped> for Failure {
+    fn from(error: Unmapped) -> Failure {
+        violation(Status::InternalError, error)
+    }
+}
+
+/// Fails the command with a status, as a violation, unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $status:ident, $($text:tt)+) => {
+        if !$condition {
+            let status = crate::icm::command::Status::$status;
+            return Err(crate::icm::command::violation(status, format_args!($($text)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// The contents of the command register when its go bit was set.
+#[derive(Clone, Copy, Debug)]
+pub struct Command {
+    pub opcode: u16,
+    pub op_mod: u8,
+    pub in_param: u64,
+    pub in_mod: u32,
+    pub out_param: u64,
+    pub token: u16,
+    /// Whether it completes by an event, not in the register.
+    pub event: bool,
+}
+
+impl Command {
+    /// The first `len` bytes of the input mailbox.
+    pub fn input(&self, dma: Dma, len: usize) -> Outcome<Vec<u8>> {
+        check_mailbox(self.in_param, len)?;
+        let mut data = vec![0; len];
+        dma.read(self.in_param, &mut data)?;
+        Ok(data)
+    }
+
+    /// Fills the start of the output mailbox.
+    pub fn output(&self, dma: Dma, data: &[u8]) -> Outcome {
+        check_mailbox(self.out_param, data.len())?;
+        Ok(dma.write(self.out_param, data)?)
+    }
+}
+
+/// Linux's mailboxes are whole pages, on both families.
+fn check_mailbox(address: u64, len: usize) -> Outcome {
+    ensure!(
+        address.is_multiple_of(PAGE),
+        BadParameter,
+        "mailbox {address:#x} is not aligned to 4 KiB"
+    );
+    ensure!(
+        len as u64 <= PAGE,
+        BadParameter,
+        "{len} bytes do not fit a mailbox"
+    );
+    Ok(())
+}

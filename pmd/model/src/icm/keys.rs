@@ -1,0 +1,295 @@
+//! Memory keys: the entries of the MPT that the card owns.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::command::{Command, Outcome, Status, ensure, not_modelled, violation};
+use super::mtt::{Footprint, Mtt};
+use crate::KeyInfo;
+use crate::device::{overlap, span};
+use crate::iommu::Dma;
+use crate::layout::{Field, array, layout};
+
+layout! {
+    /// What an MPT entry has in the same place on both families.
+    mpt[0x40] {
+        status @ 0x00[31:28],
+        remote_write @ 0x00[13],
+        remote_read @ 0x00[12],
+        local_write @ 0x00[11],
+        local_read @ 0x00[10],
+        physical @ 0x00[9],
+        region @ 0x00[8],
+        key @ 0x08[31:0],
+        pd @ 0x0c[23:0],
+        start @ 0x10[63:0],
+        len @ 0x18[63:0],
+        mtt_address @ 0x2c[63:0],
+    };
+}
+
+/// The status with which a driver hands over a valid entry.
+const SOFTWARE_OWNS: u32 = 0xf;
+
+/// Who reaches memory, and how. A local access names its queue's protection domain.
+#[derive(Clone, Copy, Debug)]
+pub enum Access {
+    LocalRead { pd: u32 },
+    LocalWrite { pd: u32 },
+    RemoteRead,
+    RemoteWrite,
+}
+
+impl Access {
+    pub fn remote(write: bool) -> Access {
+        match write {
+            true => Access::RemoteWrite,
+            false => Access::RemoteRead,
+        }
+    }
+
+    fn needs(self) -> (Field, Option<u32>) {
+        match self {
+            Access::LocalRead { pd } => (mpt::local_read, Some(pd)),
+            Access::LocalWrite { pd } => (mpt::local_write, Some(pd)),
+            Access::RemoteRead => (mpt::remote_read, None),
+            Access::RemoteWrite => (mpt::remote_write, None),
+        }
+    }
+}
+
+/// Where a key's entries are. The families encode both differently.
+#[derive(Clone, Copy)]
+pub struct Paging {
+    pub log_page: u32,
+    /// In bytes from the start of the MTT.
+    pub table_offset: u64,
+}
+
+/// The MPT, as INIT_HCA describes it.
+#[derive(Clone, Copy, Default)]
+pub struct Geometry {
+    pub base: u64,
+    pub entry_size: u64,
+    /// A power of two.
+    pub count: u32,
+    pub reserved: u32,
+    /// Whether a key is its entry's `key` field rotated left by a byte, as on all but Tavor.
+    pub rotated: bool,
+}
+
+struct Key {
+    entry: [u8; mpt::SIZE],
+    /// As work requests and peers give it.
+    key: u32,
+    bounds: Range<u64>,
+    /// `None` if addresses are physical.
+    paging: Option<Paging>,
+    /// Where its MTT entries lie in the store.
+    entries: Range<u64>,
+    footprint: Footprint,
+}
+
+#[derive(Default)]
+pub struct Keys {
+    geometry: Geometry,
+    live: BTreeMap<u32, Key>,
+}
+
+impl Keys {
+    pub fn new(geometry: Geometry) -> Keys {
+        Keys {
+            geometry,
+            live: BTreeMap::new(),
+        }
+    }
+
+    /// Where the MPT entry of this index lies in the store.
+    fn place(&self, index: u32) -> Range<u64> {
+        let size = self.geometry.entry_size;
+        span(self.geometry.base + u64::from(index) * size, size)
+    }
+
+    /// SW2HW_MPT. `paging` decodes the family's own fields, of an entry that is not physical.
+    pub fn enable(
+        &mut self,
+        mtt: Mtt,
+        command: &Command,
+        paging: impl FnOnce(&[u8]) -> Outcome<Paging>,
+    ) -> Outcome {
+        let (index, table) = (command.in_mod, self.geometry);
+        ensure!(
+            index < table.count,
+            BadIndex,
+            "the MPT has no entry {index}"
+        );
+        ensure!(
+            index >= table.reserved,
+            BadResource,
+            "MPT entry {index} is reserved for firmware"
+        );
+        ensure!(
+            !self.live.contains_key(&index),
+            BadResourceState,
+            "the card already owns MPT entry {index}"
+        );
+        let entry: [u8; mpt::SIZE] = array(&command.input(mtt.dma, mpt::SIZE)?, 0);
+        if !mpt::region.is_set(&entry) {
+            return Err(not_modelled("memory windows"));
+        }
+        ensure!(
+            mpt::status.get(&entry) == SOFTWARE_OWNS,
+            BadParameter,
+            "the entry's status is not 0xf"
+        );
+        let key = mpt::key.get(&entry);
+        ensure!(
+            key & (table.count - 1) == index,
+            BadParameter,
+            "key field {key:#x} does not select MPT entry {index}"
+        );
+        let (start, len) = (mpt::start.get64(&entry), mpt::len.get64(&entry));
+        ensure!(
+            start.checked_add(len).is_some(),
+            BadParameter,
+            "the key wraps around the address space"
+        );
+        let mut new = Key {
+            entry,
+            key: key.rotate_left(8 * u32::from(table.rotated)),
+            bounds: span(start, len),
+            paging: None,
+            entries: 0..0,
+            footprint: Footprint::default(),
+        };
+        if !mpt::physical.is_set(&entry) {
+            new.take_pages(mtt, paging(&entry)?)?;
+        }
+        let stored = mtt.store.write(mtt.dma, self.place(index).start, &entry);
+        stored.map_err(|text| violation(Status::BadResource, format!("its MPT entry: {text}")))?;
+        self.live.insert(index, new);
+        Ok(())
+    }
+
+    /// HW2SW_MPT. Modifier 1 spares the output mailbox.
+    pub fn disable(&mut self, dma: Dma, command: &Command) -> Outcome {
+        let index = command.in_mod;
+        let Some(key) = self.live.get(&index) else {
+            let text = format!("the card does not own MPT entry {index}");
+            return Err(violation(Status::BadResourceState, text));
+        };
+        if command.op_mod & 1 == 0 {
+            command.output(dma, &key.entry)?;
+        }
+        self.live.remove(&index);
+        Ok(())
+    }
+
+    /// The MPT index that a key selects.
+    pub fn index(&self, key: u32) -> u32 {
+        let field = key.rotate_right(8 * u32::from(self.geometry.rotated));
+        field & self.geometry.count.wrapping_sub(1)
+    }
+
+    /// Checks an access, and calls `visit` with the bus address of each piece and its place in it.
+    pub fn translate(
+        &self,
+        mtt: Mtt,
+        access: Access,
+        key: u32,
+        bytes: Range<u64>,
+        mut visit: impl FnMut(u64, Range<usize>),
+    ) -> Result<(), String> {
+        let found = self.live.get(&self.index(key));
+        let Some(found) = found.filter(|found| found.key == key) else {
+            return Err(format!("key {key:#x} is not valid"));
+        };
+        let (right, pd) = access.needs();
+        if pd.is_some_and(|pd| pd != mpt::pd.get(&found.entry)) {
+            return Err(format!("key {key:#x} belongs to another PD"));
+        }
+        if !right.is_set(&found.entry) {
+            return Err(format!("key {key:#x} lacks the right to this access"));
+        }
+        if bytes.start < found.bounds.start || bytes.end > found.bounds.end {
+            return Err(format!("key {key:#x} does not cover {bytes:x?}"));
+        }
+        let Some(paging) = found.paging else {
+            visit(bytes.start, 0..(bytes.end - bytes.start) as usize);
+            return Ok(());
+        };
+        let mut done = 0;
+        let bytes = found.within_pages(paging, &bytes);
+        mtt.walk(paging.table_offset, paging.log_page, bytes, |bus, len| {
+            visit(bus, done..done + len as usize);
+            done += len as usize;
+        })
+        .map_err(|text| format!("key {key:#x}: {text}"))
+    }
+
+    /// Names a key whose entries lead into these bus addresses.
+    pub fn holder(&self, range: &Range<u64>) -> Option<String> {
+        let mut keys = self.live.values();
+        keys.find(|key| key.footprint.overlaps(range))
+            .map(Key::name)
+    }
+
+    /// Names a key whose MPT entry or MTT entries lie in this range of the store.
+    pub fn user(&self, range: &Range<u64>) -> Option<String> {
+        self.live
+            .iter()
+            .find(|&(&index, key)| {
+                overlap(&key.entries, range) || overlap(&self.place(index), range)
+            })
+            .map(|(_, key)| key.name())
+    }
+
+    pub fn leftovers(&self) -> Vec<String> {
+        self.live.values().map(Key::name).collect()
+    }
+
+    pub fn list(&self) -> Vec<KeyInfo> {
+        let describe = |key: &Key| KeyInfo {
+            key: key.key,
+            start: key.bounds.start,
+            len: key.bounds.end - key.bounds.start,
+            page_size: key.paging.map_or(0, |paging| 1 << paging.log_page),
+            local_write: mpt::local_write.is_set(&key.entry),
+            remote_read: mpt::remote_read.is_set(&key.entry),
+            remote_write: mpt::remote_write.is_set(&key.entry),
+            table_offset: key.paging.map_or(0, |paging| paging.table_offset),
+        };
+        self.live.values().map(describe).collect()
+    }
+}
+
+impl Key {
+    fn name(&self) -> String {
+        format!("key {:#x}", self.key)
+    }
+
+    /// Addresses of the key, counted from the start of its first page.
+    fn within_pages(&self, paging: Paging, bytes: &Range<u64>) -> Range<u64> {
+        let base = self.bounds.start >> paging.log_page << paging.log_page;
+        bytes.start - base..bytes.end - base
+    }
+
+    fn take_pages(&mut self, mtt: Mtt, paging: Paging) -> Outcome {
+        let Paging {
+            log_page,
+            table_offset,
+        } = paging;
+        ensure!(
+            (12..=31).contains(&log_page),
+            BadParameter,
+            "pages of 2^{log_page} bytes are not between 4 KiB and 2 GiB"
+        );
+        let bytes = self.within_pages(paging, &self.bounds);
+        let bad = |text| violation(Status::BadParameter, text);
+        let count = bytes.end.div_ceil(1 << log_page);
+        self.entries = mtt.locate(table_offset, count).map_err(bad)?;
+        self.footprint = mtt.footprint(table_offset, log_page, bytes).map_err(bad)?;
+        self.paging = Some(paging);
+        Ok(())
+    }
+}

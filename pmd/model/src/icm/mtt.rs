@@ -1,0 +1,128 @@
+//! The table of page addresses. The model keeps no copy: it reads what the driver stored.
+
+use std::ops::Range;
+
+use crate::iommu::Dma;
+use crate::layout::be64;
+
+pub const ENTRY: u64 = 8;
+const PRESENT: u64 = 1;
+/// How many entries are fetched at once.
+const BATCH: u64 = 512;
+
+/// Where a card's tables lie: ICM, or its own memory.
+pub trait Store {
+    fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String>;
+    fn write(&self, dma: Dma, address: u64, data: &[u8]) -> Result<(), String>;
+}
+
+/// The table, for the length of one command or access.
+#[derive(Clone, Copy)]
+pub struct Mtt<'a> {
+    pub store: &'a dyn Store,
+    pub dma: Dma<'a>,
+    /// Its address in the store.
+    pub base: u64,
+    /// The bytes at its start that belong to firmware.
+    pub reserved: u64,
+    /// Its size in bytes.
+    pub size: u64,
+}
+
+impl Mtt<'_> {
+    /// The addresses in the store of `count` entries from byte `offset`, if a driver may use them.
+    pub fn locate(&self, offset: u64, count: u64) -> Result<Range<u64>, String> {
+        let end = offset.saturating_add(count.saturating_mul(ENTRY));
+        if !offset.is_multiple_of(ENTRY) {
+            Err(format!("MTT offset {offset:#x} is inside an entry"))
+        } else if offset < self.reserved {
+            Err(format!("MTT offset {offset:#x} is reserved for firmware"))
+        } else if end > self.size {
+            Err(format!(
+                "{count} entries from offset {offset:#x} leave the MTT"
+            ))
+        } else {
+            Ok(self.base + offset..self.base + end)
+        }
+    }
+
+    /// Calls `visit` with the bus address and length of each piece of `bytes`, which count from the
+    /// start of the first page. The entries start at byte `offset` of the table.
+    pub fn walk(
+        &self,
+        offset: u64,
+        log_page: u32,
+        bytes: Range<u64>,
+        mut visit: impl FnMut(u64, u64),
+    ) -> Result<(), String> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let size = 1 << log_page;
+        let (mut index, end) = (bytes.start >> log_page, bytes.end.div_ceil(size));
+        let first = self.locate(offset, end)?.start;
+        let mut buffer = [0; (BATCH * ENTRY) as usize];
+        let mut at = bytes.start;
+        while index < end {
+            let batch = &mut buffer[..((end - index).min(BATCH) * ENTRY) as usize];
+            self.store.read(self.dma, first + index * ENTRY, batch)?;
+            for entry in batch.chunks_exact(ENTRY as usize) {
+                let entry = be64(entry, 0);
+                if entry & (size - 1) != PRESENT {
+                    let fault = match entry & PRESENT {
+                        0 => "is not present",
+                        _ => "is not aligned to the page size",
+                    };
+                    return Err(format!("MTT entry {index} ({entry:#x}) {fault}"));
+                }
+                let within = at & (size - 1);
+                let len = (size - within).min(bytes.end - at);
+                visit(entry - PRESENT + within, len);
+                at += len;
+                index += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that every entry for `bytes` is valid and leads to mapped memory, and returns that.
+    pub fn footprint(
+        &self,
+        offset: u64,
+        log_page: u32,
+        bytes: Range<u64>,
+    ) -> Result<Footprint, String> {
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        self.walk(offset, log_page, bytes, |bus, len| match runs.last_mut() {
+            Some(last) if last.end == bus => last.end = bus.saturating_add(len),
+            _ => runs.push(bus..bus.saturating_add(len)),
+        })?;
+        runs.sort_unstable_by_key(|run| run.start);
+        runs.dedup_by(|next, last| {
+            let joins = next.start <= last.end;
+            if joins {
+                last.end = last.end.max(next.end);
+            }
+            joins
+        });
+        runs.shrink_to_fit();
+        for run in &runs {
+            let mapped = self.dma.check(run.start, (run.end - run.start) as usize);
+            mapped.map_err(|error| format!("an MTT entry leads nowhere: {error}"))?;
+        }
+        Ok(Footprint(runs))
+    }
+}
+
+/// The bus addresses that some entries led to when they were handed over, sorted and disjoint.
+///
+/// It serves only to judge an unmapping, never to translate.
+#[derive(Default)]
+pub struct Footprint(Vec<Range<u64>>);
+
+impl Footprint {
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        let at = self.0.partition_point(|run| run.end <= range.start);
+        self.0.get(at).is_some_and(|run| run.start < range.end)
+    }
+}

@@ -1,0 +1,360 @@
+//! The host memory that a driver lends to firmware: its own area, auxiliary pages and ICM.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::PAGE;
+use super::command::{Command, Outcome, Status, ensure, violation};
+use super::mtt::Store;
+use crate::device::span;
+use crate::iommu::Dma;
+use crate::layout::be64;
+
+pub const MAP_FA: u16 = 0xfff;
+pub const UNMAP_FA: u16 = 0xffe;
+pub const SET_ICM_SIZE: u16 = 0xffd;
+pub const MAP_ICM_AUX: u16 = 0xffc;
+pub const UNMAP_ICM_AUX: u16 = 0xffb;
+pub const MAP_ICM: u16 = 0xffa;
+pub const UNMAP_ICM: u16 = 0xff9;
+pub const RUN_FW: u16 = 0xff6;
+
+/// An entry of a mapping command: an ICM address, then a bus address with its size.
+const ENTRY: usize = 16;
+/// The model's own rule for how many auxiliary pages it asks for.
+const ICM_PER_AUX_PAGE: u64 = 256 << 20;
+
+/// Disjoint ranges, by their start. Each has a length and the address that it leads to.
+#[derive(Default)]
+struct Extents {
+    map: BTreeMap<u64, (u64, u64)>,
+    bytes: u64,
+}
+
+impl Extents {
+    fn insert(&mut self, start: u64, len: u64, target: u64) {
+        self.map.insert(start, (len, target));
+        self.bytes += len;
+    }
+
+    /// The start, length and target of the last extent that overlaps `range`.
+    fn find(&self, range: &Range<u64>) -> Option<(u64, u64, u64)> {
+        let (&start, &(len, target)) = self.map.range(..range.end).next_back()?;
+        (start + len > range.start && !range.is_empty()).then_some((start, len, target))
+    }
+
+    /// Cuts `range` out, and returns the targets of what was removed.
+    fn remove(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
+        let mut removed = Vec::new();
+        while let Some((start, len, target)) = self.find(range) {
+            self.map.remove(&start);
+            self.bytes -= len;
+            let (from, to) = (range.start.max(start), range.end.min(start + len));
+            if start < from {
+                self.insert(start, from - start, target);
+            }
+            if to < start + len {
+                self.insert(to, start + len - to, target + (to - start));
+            }
+            removed.push(span(target + (from - start), to - from));
+        }
+        removed
+    }
+}
+
+pub struct Icm {
+    firmware_size: u64,
+    max_size: u64,
+    running: bool,
+    /// From SET_ICM_SIZE.
+    size: Option<u64>,
+    /// These three are by bus address.
+    firmware: Extents,
+    aux: Extents,
+    backing: Extents,
+    /// From ICM addresses to bus addresses.
+    mapped: Extents,
+}
+
+impl Icm {
+    /// For firmware that needs `firmware_pages` and can address `max_size` bytes of ICM.
+    pub fn new(firmware_pages: u64, max_size: u64) -> Icm {
+        Icm {
+            firmware_size: firmware_pages * PAGE,
+            max_size,
+            running: false,
+            size: None,
+            firmware: Extents::default(),
+            aux: Extents::default(),
+            backing: Extents::default(),
+            mapped: Extents::default(),
+        }
+    }
+
+    /// Runs one of this module's commands; `None` for any other.
+    ///
+    /// `open` says whether INIT_HCA is in force. `user` names what needs a range of ICM now.
+    pub fn execute(
+        &mut self,
+        dma: Dma,
+        command: &Command,
+        open: bool,
+        user: impl Fn(&Range<u64>) -> Option<String>,
+    ) -> Option<Outcome<u64>> {
+        let done = match command.opcode {
+            MAP_FA => self.map_firmware(dma, command),
+            RUN_FW => self.run_firmware(),
+            SET_ICM_SIZE => return Some(self.set_size(command.in_param)),
+            MAP_ICM_AUX => self.map_aux(dma, command),
+            MAP_ICM => self.map(dma, command),
+            UNMAP_ICM => self.unmap(command, user),
+            UNMAP_ICM_AUX => self.unmap_aux(open),
+            UNMAP_FA => self.unmap_firmware(),
+            _ => return None,
+        };
+        Some(done.map(|()| 0))
+    }
+
+    /// The ICM address and bus range of each entry of a mapping command.
+    fn entries(&self, dma: Dma, command: &Command) -> Outcome<Vec<(u64, Range<u64>)>> {
+        ensure!(command.in_mod != 0, BadParameter, "no pages were given");
+        let input = command.input(dma, command.in_mod as usize * ENTRY)?;
+        let mut seen = Extents::default();
+        let mut entries = Vec::new();
+        for entry in input.chunks(ENTRY) {
+            let word = be64(entry, 8);
+            let (bus, log) = (word & !(PAGE - 1), word % PAGE);
+            ensure!(log < 32, BadParameter, "{word:#x} has no valid page size");
+            let len = PAGE << log;
+            ensure!(
+                bus.is_multiple_of(len) && bus.checked_add(len).is_some(),
+                BadParameter,
+                "page {bus:#x} is not aligned to its size of {len}"
+            );
+            dma.check_writable(bus, len as usize)?;
+            let range = span(bus, len);
+            ensure!(
+                self.holder(&range).is_none() && seen.find(&range).is_none(),
+                BadParameter,
+                "page {bus:#x} was given to firmware twice"
+            );
+            seen.insert(bus, len, bus);
+            entries.push((be64(entry, 0), range));
+        }
+        Ok(entries)
+    }
+
+    fn map_firmware(&mut self, dma: Dma, command: &Command) -> Outcome {
+        ensure!(!self.running, BadSystemState, "firmware already runs");
+        for (_, bus) in self.entries(dma, command)? {
+            self.firmware.insert(bus.start, bus.end - bus.start, 0);
+        }
+        Ok(())
+    }
+
+    fn run_firmware(&mut self) -> Outcome {
+        ensure!(!self.running, BadSystemState, "firmware already runs");
+        let (given, needed) = (self.firmware.bytes / PAGE, self.firmware_size / PAGE);
+        ensure!(
+            given >= needed,
+            BadSystemState,
+            "firmware has {given} of its {needed} pages"
+        );
+        self.running = true;
+        Ok(())
+    }
+
+    fn unmap_firmware(&mut self) -> Outcome {
+        ensure!(
+            self.aux.bytes == 0,
+            BadSystemState,
+            "auxiliary pages are still mapped"
+        );
+        *self = Icm::new(self.firmware_size / PAGE, self.max_size);
+        Ok(())
+    }
+
+    fn set_size(&mut self, size: u64) -> Outcome<u64> {
+        ensure!(self.running, BadSystemState, "RUN_FW must come first");
+        ensure!(
+            self.aux.bytes == 0,
+            BadSystemState,
+            "auxiliary pages are already mapped"
+        );
+        ensure!(
+            (1..=self.max_size).contains(&size),
+            LimitExceeded,
+            "{size} bytes of ICM were asked for; the card has {}",
+            self.max_size
+        );
+        self.size = Some(size.next_multiple_of(PAGE));
+        Ok(aux_pages(size))
+    }
+
+    fn map_aux(&mut self, dma: Dma, command: &Command) -> Outcome {
+        ensure!(
+            self.size.is_some(),
+            BadSystemState,
+            "SET_ICM_SIZE must come first"
+        );
+        for (_, bus) in self.entries(dma, command)? {
+            self.aux.insert(bus.start, bus.end - bus.start, 0);
+        }
+        Ok(())
+    }
+
+    fn unmap_aux(&mut self, open: bool) -> Outcome {
+        ensure!(!open, BadSystemState, "CLOSE_HCA must come first");
+        ensure!(
+            self.mapped.bytes == 0,
+            BadSystemState,
+            "{} bytes of ICM are still mapped",
+            self.mapped.bytes
+        );
+        self.aux = Extents::default();
+        Ok(())
+    }
+
+    fn map(&mut self, dma: Dma, command: &Command) -> Outcome {
+        let size = self.size()?;
+        let entries = self.entries(dma, command)?;
+        let mut seen = Extents::default();
+        for (start, bus) in &entries {
+            let len = bus.end - bus.start;
+            let range = span(*start, len);
+            ensure!(
+                start.is_multiple_of(PAGE) && range.end <= size,
+                BadParameter,
+                "{range:x?} is not whole pages within the {size:#x} bytes of ICM"
+            );
+            ensure!(
+                self.mapped.find(&range).is_none() && seen.find(&range).is_none(),
+                BadParameter,
+                "ICM at {start:#x} is already mapped"
+            );
+            seen.insert(*start, len, 0);
+        }
+        for (start, bus) in entries {
+            self.mapped.insert(start, bus.end - bus.start, bus.start);
+            self.backing.insert(bus.start, bus.end - bus.start, 0);
+        }
+        Ok(())
+    }
+
+    /// Holes are allowed: Linux unmaps 256 KiB even of a table that is smaller.
+    fn unmap(
+        &mut self,
+        command: &Command,
+        user: impl Fn(&Range<u64>) -> Option<String>,
+    ) -> Outcome {
+        self.size()?;
+        let range = span(command.in_param, u64::from(command.in_mod) * PAGE);
+        ensure!(
+            range.start.is_multiple_of(PAGE) && !range.is_empty(),
+            BadParameter,
+            "{range:x?} is not whole pages"
+        );
+        if let Some(user) = user(&range) {
+            let text = format!("ICM at {:#x} is still needed by {user}", range.start);
+            return Err(violation(Status::ResourceBusy, text));
+        }
+        for bus in self.mapped.remove(&range) {
+            self.backing.remove(&bus);
+        }
+        Ok(())
+    }
+
+    /// Whether RUN_FW is in force.
+    pub fn is_running(&self) -> bool {
+        self.running
+    }
+
+    /// The size of ICM, once it is ready for use.
+    pub fn size(&self) -> Outcome<u64> {
+        let ready = |&size: &u64| self.aux.bytes / PAGE >= aux_pages(size);
+        self.size.filter(ready).ok_or_else(|| {
+            violation(
+                Status::BadSystemState,
+                "SET_ICM_SIZE and all of MAP_ICM_AUX must come first",
+            )
+        })
+    }
+
+    /// Fails a command unless `range`, which holds `what`, is mapped.
+    pub fn require(&self, range: &Range<u64>, what: &str) -> Outcome {
+        self.pieces(range, |_, _| Ok(()))
+            .map_err(|text| violation(Status::BadResource, format_args!("{what}: {text}")))
+    }
+
+    /// Calls `visit` with the bus address of each piece of `range`, and its place in the range.
+    fn pieces(
+        &self,
+        range: &Range<u64>,
+        mut visit: impl FnMut(u64, Range<usize>) -> Result<(), String>,
+    ) -> Result<(), String> {
+        let mut at = range.start;
+        while at < range.end {
+            let found = self.mapped.find(&span(at, 1));
+            let (start, len, bus) = found.ok_or_else(|| format!("ICM at {at:#x} is not mapped"))?;
+            let end = range.end.min(start + len);
+            let piece = (at - range.start) as usize..(end - range.start) as usize;
+            visit(bus + (at - start), piece)?;
+            at = end;
+        }
+        Ok(())
+    }
+
+    /// Names what holds any of these bus addresses.
+    pub fn holder(&self, range: &Range<u64>) -> Option<String> {
+        self.areas()
+            .into_iter()
+            .find(|(area, _)| area.find(range).is_some())
+            .map(|(_, name)| name.to_owned())
+    }
+
+    pub fn leftovers(&self) -> Vec<String> {
+        self.areas()
+            .into_iter()
+            .filter(|(area, _)| area.bytes != 0)
+            .map(|(area, name)| format!("{} pages of {name}", area.bytes / PAGE))
+            .collect()
+    }
+
+    fn areas(&self) -> [(&Extents, &'static str); 3] {
+        [
+            (&self.firmware, "the firmware area"),
+            (&self.aux, "auxiliary ICM"),
+            (&self.backing, "ICM"),
+        ]
+    }
+
+    /// The pages of MAP_FA and MAP_ICM_AUX.
+    pub fn firmware_pages(&self) -> u64 {
+        (self.firmware.bytes + self.aux.bytes) / PAGE
+    }
+
+    /// The bytes of MAP_ICM.
+    pub fn mapped_bytes(&self) -> u64 {
+        self.mapped.bytes
+    }
+}
+
+fn aux_pages(size: u64) -> u64 {
+    1 + size.div_ceil(ICM_PER_AUX_PAGE)
+}
+
+impl Store for Icm {
+    fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String> {
+        self.pieces(&span(address, data.len() as u64), |bus, piece| {
+            dma.read(bus, &mut data[piece]).map_err(|e| e.to_string())
+        })
+    }
+
+    fn write(&self, dma: Dma, address: u64, data: &[u8]) -> Result<(), String> {
+        let range = span(address, data.len() as u64);
+        self.pieces(&range, |_, _| Ok(()))?;
+        self.pieces(&range, |bus, piece| {
+            dma.write(bus, &data[piece]).map_err(|e| e.to_string())
+        })
+    }
+}

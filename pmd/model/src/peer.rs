@@ -1,0 +1,61 @@
+//! Memory keys as a remote peer meets them.
+
+use std::ops::Range;
+
+use crate::device::{Device, Host};
+use crate::iommu::Unmapped;
+
+/// A key that the card would honour now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyInfo {
+    /// The whole key, as a work request or a peer gives it.
+    pub key: u32,
+    /// The first address that it covers.
+    pub start: u64,
+    /// How many bytes it covers.
+    pub len: u64,
+    /// The size of its pages; 0 if its addresses are physical.
+    pub page_size: u64,
+    /// Whether the card may write through it for its own queues.
+    pub local_write: bool,
+    /// Whether a peer may read through it.
+    pub remote_read: bool,
+    /// Whether a peer may write through it.
+    pub remote_write: bool,
+    /// The byte offset of its first entry in the MTT; 0 on mlx5, which has no such table.
+    pub table_offset: u64,
+}
+
+/// Why the card refused a peer's access.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("protection error: {0}")]
+pub struct ProtectionError(String);
+
+/// Bus addresses, each with the bytes of an access that lie there.
+pub(crate) type Pieces = Vec<(u64, Range<usize>)>;
+
+/// Checks all of an access before any of it is done, then calls `copy` for each piece.
+pub(crate) fn access(
+    device: &dyn Device,
+    host: &Host,
+    (key, address, len): (u32, u64, usize),
+    write: bool,
+    mut copy: impl FnMut(u64, Range<usize>) -> Result<(), Unmapped>,
+) -> Result<(), ProtectionError> {
+    let refuse = |text: &str| ProtectionError(text.to_owned());
+    if host.faults.all_ones {
+        return Err(refuse("the card is off the bus"));
+    }
+    let end = address.checked_add(len as u64);
+    let end = end.ok_or_else(|| refuse("the access wraps around the address space"))?;
+    let pieces = device.translate_remote(host.dma, key, address..end, write);
+    let pieces = pieces.map_err(ProtectionError)?;
+    let reachable = pieces.iter().try_for_each(|(bus, piece)| match write {
+        true => host.dma.check_writable(*bus, piece.len()),
+        false => host.dma.check(*bus, piece.len()),
+    });
+    reachable
+        .and_then(|()| pieces.into_iter().try_for_each(|(bus, at)| copy(bus, at)))
+        .map_err(|error| refuse(&error.to_string()))
+}
