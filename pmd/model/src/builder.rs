@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::device::Device;
+use crate::mlx4::Mlx4;
 use crate::mlx5::Mlx5;
 use crate::port::Port;
 use crate::wire::Wire;
@@ -21,9 +22,14 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// A locally administered address.
+    /// The first port's address.
     pub fn mac(&self) -> [u8; 6] {
-        [0x02, 0x15, 0xb3, 0x00, u8::from(self.vf), self.index]
+        self.macs()[0]
+    }
+
+    /// A locally administered address for each port.
+    pub fn macs(&self) -> [[u8; 6]; 2] {
+        [0, 1].map(|port| [0x02, 0x15, 0xb3, port, u8::from(self.vf), self.index])
     }
 }
 
@@ -33,6 +39,8 @@ pub struct Builder {
     name: Option<String>,
     options: Options,
     wire: Option<Box<dyn Wire>>,
+    second_name: Option<String>,
+    second_wire: Option<Box<dyn Wire>>,
 }
 
 impl Builder {
@@ -50,6 +58,8 @@ impl Builder {
             name: None,
             options,
             wire: None,
+            second_name: None,
+            second_wire: None,
         }
     }
 
@@ -95,6 +105,17 @@ impl Builder {
         self
     }
 
+    /// The same for the [second port](Model::second_port) of a ConnectX-3.
+    pub fn second_wire(mut self, wire: Box<dyn Wire>) -> Builder {
+        self.second_wire = Some(wire);
+        self
+    }
+
+    pub(crate) fn second(mut self, name: String, wire: Option<Box<dyn Wire>>) -> Builder {
+        (self.second_name, self.second_wire) = (Some(name), wire);
+        self
+    }
+
     /// Sets the current and maximum value of a capability, by its field name in `mlx5_ifc.h`.
     pub fn capability(mut self, name: &str, value: u64) -> Builder {
         self.options.capabilities.push((name.to_owned(), value));
@@ -105,7 +126,8 @@ impl Builder {
     ///
     /// # Panics
     ///
-    /// If a [capability](Builder::capability) is unknown to the model or its value does not fit.
+    /// If a [capability](Builder::capability) is unknown to the model or its value does not fit,
+    /// or if a card with one port was given a second wire.
     pub fn build(self) -> Model {
         let name = self
             .name
@@ -116,9 +138,16 @@ impl Builder {
             Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 => {
                 Box::new(Mlx5::new(options))
             }
-            Profile::Cx3 => unimplemented!("the ConnectX-3 model"),
+            Profile::Cx3 => Box::new(Mlx4::new(options.macs())),
         };
-        Model::new(name, &self.options, device, Port::new(self.wire))
+        let mut ports = vec![(name.clone(), Port::new(self.wire))];
+        if self.options.profile == Profile::Cx3 {
+            let name = self.second_name.unwrap_or(format!("{name} port 2"));
+            ports.push((name, Port::new(self.second_wire)));
+        } else {
+            assert!(self.second_wire.is_none(), "{name} has one port");
+        }
+        Model::new(&self.options, device, ports)
     }
 }
 

@@ -40,6 +40,11 @@ pub trait Device: Send {
     /// One bounded round of work. Returns whether anything happened.
     fn step(&mut self, host: &mut Host, port: &mut Port) -> bool;
 
+    /// The same with every port, for a card that has more than one.
+    fn step_ports(&mut self, host: &mut Host, ports: &mut [Port]) -> bool {
+        self.step(host, &mut ports[0])
+    }
+
     /// Returns to the state after power-on.
     fn reset(&mut self);
 

@@ -78,6 +78,7 @@ pub(crate) struct Faults {
     pub receive_error: Option<(u8, u8)>,
     pub receive_length: Option<u32>,
     pub cable_pulled: bool,
+    second_cable_pulled: bool,
     pub page_request: Option<i32>,
     pub dead_firmware: bool,
     pub all_ones: bool,
@@ -85,7 +86,12 @@ pub(crate) struct Faults {
 }
 
 impl Faults {
-    pub fn add(&mut self, fault: Fault) {
+    pub fn is_unplugged(&self, port: usize) -> bool {
+        [self.cable_pulled, self.second_cable_pulled][port]
+    }
+
+    /// Only the link belongs to `port`. The other faults are the function's.
+    pub fn add(&mut self, fault: Fault, port: usize) {
         match fault {
             Fault::FailCommand {
                 opcode,
@@ -111,6 +117,7 @@ impl Faults {
                 self.receive_error = Some((syndrome, vendor))
             }
             Fault::ReceiveLength(length) => self.receive_length = Some(length),
+            Fault::Link(up) if port == 1 => self.second_cable_pulled = !up,
             Fault::Link(up) => self.cable_pulled = !up,
             Fault::RequestPages(count) => self.page_request = Some(count),
             Fault::DeadFirmware => self.dead_firmware = true,

@@ -335,12 +335,12 @@ impl Dma<'_> {
         ))
     }
 
-    /// Writes an aligned 64-byte entry. Its last word, which hands it over, is released last.
+    /// Writes an aligned entry. Its last word, which hands it over, is released last.
     #[inline]
-    pub fn publish(&self, iova: u64, entry: &[u8; 64]) -> Result<(), Unmapped> {
-        self.write(iova, &entry[..60])?;
-        self.word(iova + 60, Access::Write)?
-            .store(u32::from_ne_bytes(array(entry, 60)), Ordering::Release);
+    pub fn publish<const N: usize>(&self, iova: u64, entry: &[u8; N]) -> Result<(), Unmapped> {
+        self.write(iova, &entry[..N - 4])?;
+        self.word(iova + N as u64 - 4, Access::Write)?
+            .store(u32::from_ne_bytes(array(entry, N - 4)), Ordering::Release);
         Ok(())
     }
 }

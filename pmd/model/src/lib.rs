@@ -24,6 +24,7 @@ mod hash;
 mod icm;
 mod iommu;
 mod layout;
+mod mlx4;
 mod mlx5;
 mod model;
 mod offload;

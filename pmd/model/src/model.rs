@@ -33,7 +33,7 @@ struct Doorbell {
 struct State {
     device: Box<dyn Device>,
     config: ConfigSpace,
-    port: Port,
+    ports: Vec<Port>,
     iommu: Option<Iommu>,
     /// Never shrinks: drivers hold pointers to the words.
     doorbells: Vec<Doorbell>,
@@ -44,9 +44,10 @@ struct State {
 type InterruptHandler = Box<dyn Fn(u16) + Send>;
 
 pub(crate) struct Shared {
-    name: String,
+    /// One for each port. The first is also the function's.
+    names: Vec<String>,
     profile: Profile,
-    mac: [u8; 6],
+    macs: [[u8; 6]; 2],
     state: Mutex<State>,
     /// Callers that are blocked on `state`.
     waiting: AtomicU32,
@@ -55,7 +56,7 @@ pub(crate) struct Shared {
 
 /// One PCI function of a modelled card. Clones are handles to the same function.
 #[derive(Clone)]
-pub struct Model(Arc<Shared>);
+pub struct Model(Arc<Shared>, usize);
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -116,36 +117,48 @@ impl Model {
     }
 
     pub(crate) fn new(
-        name: String,
         options: &Options,
         device: Box<dyn Device>,
-        port: Port,
+        ports: Vec<(String, Port)>,
     ) -> Model {
+        let (names, ports): (Vec<_>, _) = ports.into_iter().unzip();
         let state = State {
             config: ConfigSpace::new(device.identity()),
             device,
-            port,
+            ports,
             iommu: None,
             doorbells: Vec::new(),
-            report: Report {
-                name: name.clone(),
-                ..Report::default()
-            },
+            report: Report::new(names[0].clone()),
             faults: Faults::default(),
         };
-        Model(Arc::new(Shared {
-            name,
-            profile: options.profile,
-            mac: options.mac(),
-            state: Mutex::new(state),
-            waiting: AtomicU32::new(0),
-            handler: Mutex::new(None),
-        }))
+        Model(
+            Arc::new(Shared {
+                names,
+                profile: options.profile,
+                macs: options.macs(),
+                state: Mutex::new(state),
+                waiting: AtomicU32::new(0),
+                handler: Mutex::new(None),
+            }),
+            0,
+        )
+    }
+
+    /// A handle to the same function for its second port, if the card has two.
+    ///
+    /// Its name, address, wire, link faults and counts of frames are that port's.
+    pub fn second_port(&self) -> Option<Model> {
+        (self.0.names.len() > 1).then(|| Model(Arc::clone(&self.0), 1))
+    }
+
+    /// Which port this is a handle for: 0 or 1.
+    pub fn port(&self) -> usize {
+        self.1
     }
 
     /// The name in messages.
     pub fn name(&self) -> String {
-        self.0.name.clone()
+        self.0.names[self.1].clone()
     }
 
     /// The kind of card.
@@ -153,16 +166,16 @@ impl Model {
         self.0.profile
     }
 
-    /// The MAC address that the function has after a reset.
+    /// The MAC address that the port has after a reset.
     pub fn mac(&self) -> [u8; 6] {
-        self.0.mac
+        self.0.macs[self.1]
     }
 
     /// Runs the device with access to the host, then unlocks and raises its interrupts.
     fn run<R>(
         &self,
         mut guard: MutexGuard<'_, State>,
-        work: impl FnOnce(&mut dyn Device, &mut Host, &mut Port, &[Doorbell]) -> R,
+        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
     ) -> R {
         let state = &mut *guard;
         let bus_master = state.config.bus_master();
@@ -182,7 +195,7 @@ impl Model {
         let result = work(
             &mut *state.device,
             &mut host,
-            &mut state.port,
+            &mut state.ports,
             &state.doorbells,
         );
         let interrupts = if bus_master { host.interrupts } else { 0 };
@@ -375,7 +388,7 @@ impl Model {
 
     /// One bounded round of firmware, send queues and then the wire. True if anything happened.
     pub fn step(&self) -> bool {
-        self.run(self.0.lock(), |device, host, port, doorbells| {
+        self.run(self.0.lock(), |device, host, ports, doorbells| {
             if host.faults.all_ones {
                 return false;
             }
@@ -388,7 +401,7 @@ impl Model {
                     busy = true;
                 }
             }
-            device.step(host, port) || busy
+            device.step_ports(host, ports) || busy
         })
     }
 
@@ -411,17 +424,17 @@ impl Model {
 
     /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
     pub fn inject(&self, frame: &[u8]) {
-        self.0.lock().port.inject(frame);
+        self.0.lock().ports[self.1].inject(frame);
     }
 
     /// The frames that have left since the last call, if the model was built without a wire.
     pub fn take_sent(&self) -> Vec<Vec<u8>> {
-        self.0.lock().port.take_sent()
+        self.0.lock().ports[self.1].take_sent()
     }
 
     /// Whether the input was finite and every frame of it is dropped, or delivered and completed.
     pub fn input_exhausted(&self) -> bool {
-        self.0.lock().port.exhausted()
+        self.0.lock().ports[self.1].exhausted()
     }
 
     /// Flushes the wire.
@@ -430,12 +443,12 @@ impl Model {
     ///
     /// The first error that the wire has ever given.
     pub fn finish_wire(&self) -> io::Result<()> {
-        self.0.lock().port.finish()
+        self.0.lock().ports[self.1].finish()
     }
 
     /// Whether the wire has given an error. [`finish_wire`](Model::finish_wire) returns it.
     pub fn wire_failed(&self) -> bool {
-        self.0.lock().port.failed()
+        self.0.lock().ports[self.1].failed()
     }
 
     /// The first 100 violations. [`Counters::violations`] counts all.
@@ -479,7 +492,7 @@ impl Model {
         assert!(
             findings.is_empty(),
             "{} ({}):\n  {}",
-            self.0.name,
+            self.0.names[self.1],
             self.0.profile,
             findings.join("\n  ")
         );
@@ -487,17 +500,17 @@ impl Model {
 
     /// The totals so far.
     pub fn counters(&self) -> Counters {
-        let state = self.0.lock();
+        let mut state = self.0.lock();
         Counters {
             firmware_pages: state.device.firmware_pages(),
             icm_bytes: state.device.icm_bytes(),
-            ..state.report.counters
+            ..state.report.seen_from(self.1)
         }
     }
 
     /// Injects a fault.
     pub fn fault(&self, fault: Fault) {
-        self.0.lock().faults.add(fault);
+        self.0.lock().faults.add(fault, self.1);
     }
 
     /// Withdraws every fault that lasts or has not struck yet.
@@ -509,7 +522,7 @@ impl Model {
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Model")
-            .field("name", &self.0.name)
+            .field("name", &self.0.names[self.1])
             .field("profile", &self.0.profile)
             .finish_non_exhaustive()
     }

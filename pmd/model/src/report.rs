@@ -16,6 +16,8 @@ impl fmt::Display for Violation {
 }
 
 /// Totals since the model was built. They survive a reset.
+///
+/// On a card with two ports, `frames_*` and `dropped_*` are those of the handle's port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -88,11 +90,48 @@ pub struct Counters {
 pub(crate) struct Report {
     pub name: String,
     pub counters: Counters,
+    /// Only its counts of frames are used.
+    second_port: Counters,
     pub violations: Vec<Violation>,
     pub unknown_commands: Vec<String>,
 }
 
 impl Report {
+    pub fn new(name: String) -> Report {
+        Report {
+            name,
+            ..Report::default()
+        }
+    }
+
+    /// Where a port's frames are counted.
+    #[inline]
+    pub fn of_port(&mut self, port: usize) -> &mut Counters {
+        match port {
+            0 => &mut self.counters,
+            _ => &mut self.second_port,
+        }
+    }
+
+    /// The function's counters, with the frames of one port.
+    pub fn seen_from(&mut self, port: usize) -> Counters {
+        let frames = *self.of_port(port);
+        Counters {
+            frames_sent: frames.frames_sent,
+            frames_received: frames.frames_received,
+            frames_in_strides: frames.frames_in_strides,
+            frames_echoed: frames.frames_echoed,
+            frames_to_self: frames.frames_to_self,
+            dropped_oversize: frames.dropped_oversize,
+            dropped_oversize_at_port: frames.dropped_oversize_at_port,
+            dropped_no_buffer: frames.dropped_no_buffer,
+            dropped_filtered: frames.dropped_filtered,
+            dropped_link_down: frames.dropped_link_down,
+            dropped_error: frames.dropped_error,
+            ..self.counters
+        }
+    }
+
     #[cold]
     pub fn violation(&mut self, text: impl fmt::Display) {
         self.counters.violations += 1;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::wire::{Capture, CaptureError, CaptureInput, CaptureOutput, Loopback, Tap, Wire, cable};
-use crate::{Fault, Model, Profile};
+use crate::{Builder, Fault, Model, Profile};
 
 /// A model to build, parsed from `modelN[,key=value…]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Spec {
     pub corrupt: bool,
     /// `hidden_ddr=`: whether a Tavor's memory has no BAR.
     pub hidden_ddr: bool,
+    /// `port_of=`: the index of the two-port card of which this is the second port.
+    pub port_of: Option<u8>,
     /// What the port is plugged into.
     pub wire: WireSpec,
 }
@@ -88,6 +90,7 @@ impl Spec {
         "trust",
         "corrupt",
         "hidden_ddr",
+        "port_of",
     ];
 
     /// The model's name, such as `model0`.
@@ -97,12 +100,14 @@ impl Spec {
 
     /// Builds the models, in order, and connects their wires.
     ///
+    /// A [second port](Spec::port_of) comes as the [`Model::second_port`] of its card.
     /// No file is created or changed: see [`CaptureOutput`].
     pub fn build_all(specs: &[Spec]) -> Result<Vec<Model>, SpecError> {
         check_names(specs)?;
+        check_second_ports(specs)?;
         let mut cables = lay_cables(specs)?;
         let mut outputs = prepare_outputs(specs)?;
-        let build = |spec: &Spec| {
+        let connect = |spec: &Spec| {
             let wire: Box<dyn Wire> = match (&spec.wire, cables.remove(&spec.index)) {
                 (_, Some(end)) => end,
                 (WireSpec::Capture { input, repeat, .. }, _) => {
@@ -116,20 +121,48 @@ impl Spec {
                 (WireSpec::Tap(name), _) => Box::new(Tap::open(name).map_err(SpecError::Tap)?),
                 (WireSpec::Default | WireSpec::Cable(_), _) => Box::new(Loopback::new()),
             };
-            Ok(spec.build_with(Some(wire)))
+            Ok((spec.index, wire))
         };
-        specs.iter().map(build).collect()
+        let wires = specs.iter().map(connect);
+        let mut wires = wires.collect::<Result<HashMap<_, _>, SpecError>>()?;
+        let mut models = HashMap::new();
+        for spec in specs.iter().filter(|spec| spec.port_of.is_none()) {
+            let mut builder = spec.builder(wires.remove(&spec.index));
+            let second = specs.iter().find(|other| other.port_of == Some(spec.index));
+            if let Some(second) = second {
+                builder = builder.second(second.name(), wires.remove(&second.index));
+            }
+            let model = spec.finish(builder);
+            models.extend(second.map(|second| second.index).zip(model.second_port()));
+            models.insert(spec.index, model);
+        }
+        let in_order = specs.iter().filter_map(|spec| models.remove(&spec.index));
+        Ok(in_order.collect())
     }
 
-    /// Builds the model with `wire` in place of its own, or with none.
+    /// Builds the model with `wire` in place of its own, or with none. A second port gets a card
+    /// to itself.
     pub fn build_with(&self, wire: Option<Box<dyn Wire>>) -> Model {
+        let Some(card) = self.port_of else {
+            return self.finish(self.builder(wire));
+        };
+        let builder = Model::builder(self.profile).index(card);
+        let model = builder.second(self.name(), wire).build();
+        model.second_port().unwrap_or(model)
+    }
+
+    fn builder(&self, wire: Option<Box<dyn Wire>>) -> Builder {
         let builder = Model::builder(self.profile)
             .name(&self.name())
             .index(self.index)
             .vf(self.vf)
             .hidden_ddr(self.hidden_ddr)
             .trusted(self.trusted);
-        let model = wire.into_iter().fold(builder, crate::Builder::wire).build();
+        wire.into_iter().fold(builder, Builder::wire)
+    }
+
+    fn finish(&self, builder: Builder) -> Model {
+        let model = builder.build();
         if self.corrupt {
             model.fault(Fault::CorruptPayload);
         }
@@ -157,6 +190,27 @@ fn check_names(specs: &[Spec]) -> Result<(), SpecError> {
                 return Err(invalid(spec.index, problem));
             }
         }
+    }
+    Ok(())
+}
+
+fn check_second_ports(specs: &[Spec]) -> Result<(), SpecError> {
+    for (position, spec) in specs.iter().enumerate() {
+        let Some(card) = spec.port_of else { continue };
+        let earlier = &specs[..position];
+        let problem = match specs.iter().find(|other| other.index == card) {
+            None => "names no model that was given",
+            Some(other) if other.port_of.is_some() => "names a second port, not a card",
+            Some(other) if other.profile != Profile::Cx3 => "has one port; only a cx3 has two",
+            Some(_) if earlier.iter().any(|other| other.port_of == spec.port_of) => {
+                "already has a second port"
+            }
+            Some(_) => continue,
+        };
+        return Err(invalid(
+            spec.index,
+            format!("port_of=model{card} {problem}"),
+        ));
     }
     Ok(())
 }
@@ -252,6 +306,14 @@ impl<'a> Keys<'a> {
         }
     }
 
+    fn model(&self, key: &str) -> Result<Option<u8>, SpecError> {
+        let parse = |name| {
+            let problem = || self.refuse(format!("{key}={name:?} is not a name such as model1"));
+            parse_name(name).ok_or_else(problem)
+        };
+        self.get(key).map(parse).transpose()
+    }
+
     fn refuse(&self, problem: impl std::fmt::Display) -> SpecError {
         invalid(self.index, problem)
     }
@@ -279,9 +341,8 @@ impl<'a> Keys<'a> {
                 ))),
             };
         }
-        if let Some(name) = self.get("peer") {
-            let problem = || self.refuse(format!("peer={name:?} is not a name such as model1"));
-            return parse_name(name).map(WireSpec::Cable).ok_or_else(problem);
+        if let Some(peer) = self.model("peer")? {
+            return Ok(WireSpec::Cable(peer));
         }
         Ok(match capture {
             None => WireSpec::Default,
@@ -312,9 +373,17 @@ impl FromStr for Spec {
         if trusted.is_some() && !vf {
             return Err(keys.refuse("trust= needs vf=1"));
         }
-        let profile = profile
-            .map_err(|error| keys.refuse(error))?
-            .unwrap_or_default();
+        let mut profile = profile.map_err(|error| keys.refuse(error))?;
+        let port_of = keys.model("port_of")?;
+        if port_of.is_some() {
+            if *profile.get_or_insert(Profile::Cx3) != Profile::Cx3 {
+                return Err(keys.refuse("port_of= is for card=cx3; the others have one port"));
+            }
+            if keys.get("corrupt").is_some() {
+                return Err(keys.refuse("corrupt= belongs to the card, not to its second port"));
+            }
+        }
+        let profile = profile.unwrap_or_default();
         if vf && !Profile::MLX5.contains(&profile) {
             return Err(keys.refuse(format!("card={profile} has no virtual function")));
         }
@@ -326,6 +395,7 @@ impl FromStr for Spec {
             index,
             profile,
             hidden_ddr: hidden_ddr.unwrap_or(false),
+            port_of,
             vf,
             trusted: trusted.unwrap_or(true),
             corrupt: keys.flag("corrupt")?.unwrap_or(false),
@@ -353,6 +423,7 @@ mod tests {
             trusted: false,
             corrupt: false,
             hidden_ddr: false,
+            port_of: None,
             wire: WireSpec::Capture {
                 input: Some("a=b".into()),
                 repeat: true,
@@ -374,6 +445,16 @@ mod tests {
     }
 
     #[test]
+    fn a_second_port_has_its_own_name_and_address() {
+        let models = build("model5,port_of=model2 model2,card=cx3").unwrap();
+        let found = models.iter().map(|model| (model.name(), model.port()));
+        assert!(found.eq([("model5".into(), 1), ("model2".into(), 0)]));
+        assert_ne!(models[0].mac(), models[1].mac());
+        models[0].reset();
+        assert_eq!(models[1].counters().resets, 1);
+    }
+
+    #[test]
     fn each_mistake_is_named() {
         for (texts, cause) in [
             ("net_ring0", "no such virtual device \"net_ring0\""),
@@ -392,6 +473,17 @@ mod tests {
             ("model0,iface=a/b", "not an interface name"),
             ("model0,peer=1", "such as model1"),
             ("model0 model0", "named twice"),
+            ("model0,card=cx3,vf=1", "no virtual function"),
+            ("model1,port_of=0", "such as model1"),
+            ("model1,port_of=model0", "names no model"),
+            ("model1,port_of=model1", "not a card"),
+            ("model0 model1,port_of=model0", "only a cx3 has two"),
+            ("model1,card=cx5,port_of=model0", "is for card=cx3"),
+            ("model1,corrupt=1,port_of=model0", "belongs to the card"),
+            (
+                "model0,card=cx3 model1,port_of=model0 model2,port_of=model0",
+                "already has a second port",
+            ),
             ("model0,peer=model0", "names itself"),
             ("model0,peer=model1", "names no model"),
             ("model0,peer=model1 model1,rx_pcap=x", "another wire"),

@@ -2,8 +2,8 @@
 # Linux's unmodified mlx5_core drives every card. Each wire is a TAP device in this scenario's
 # network namespace, so the peer's stack checks every checksum that a card fills in.
 
-# shellcheck source=ci/guest/scenarios/linux/cards.sh
-. "$SCENARIO/cards.sh"
+# shellcheck source=ci/guest/scenarios/linux/peer.sh
+. "$SCENARIO/peer.sh"
 
 # The peer sends pktgen's frames straight back, so that a burst leaves and arrives as one.
 echo 1 >/proc/sys/net/ipv4/ip_forward
@@ -13,18 +13,10 @@ done
 
 vdevs=()
 for n in "${!KINDS[@]}"; do
-    ip tuntap add "wire$n" mode tap
-    ip link set "wire$n" address "$PEER_MAC" mtu 9000 txqueuelen 10000 up
-    ip address add "10.0.$n.1/24" dev "wire$n"
-    ip neighbour add "10.0.$n.4" lladdr 02:00:00:00:00:04 dev "wire$n"
+    add_wire "$n"
     vdevs+=(--vdev "model$n,card=${KINDS[n]},iface=wire$n")
 done
 
-head -c 10M /dev/urandom >payload
-"$TREE/usr/bin/busybox" nc -ll -p "$DOWNLOAD" -e cat payload &
-"$TREE/usr/bin/busybox" nc -ll -p "$UPLOAD" -e sha256sum &
-
-CLEAN='.models[] | .violations + .unknown_commands + .leftovers == []'
 boot --deadline 600 "${vdevs[@]}" -- taps
 expect "$REPORT" "$CLEAN"
 for n in "${!KINDS[@]}"; do

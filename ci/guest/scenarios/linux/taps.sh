@@ -1,65 +1,6 @@
 # shellcheck shell=bash
 # Takes each card through its paces. The functions work on card $n, whose interface is $link.
 
-# shellcheck source=ci/guest/scenarios/linux/cards.sh
-. "$SCENARIO/cards.sh"
-
-bring_up() {
-    ip address add "10.0.$n.2/24" dev "$link"
-    ip link set "$link" up
-    await 10 reaches "10.0.$n.1"
-}
-
-# pings COUNT OPTION...: ping compares each reply's payload with what it sent.
-pings() {
-    local count=$1 output
-    shift
-    output=$(ping -A -c "$count" -W 5 "$@" "10.0.$n.1")
-    [[ $output == *" $count received, 0% packet loss"* && ! $output =~ wrong|DUP|BAD ]] ||
-        fail "$(tail -n 5 <<<"$output")"
-}
-
-download() {
-    [ "$(nc -d "$1" "$DOWNLOAD" | sha256sum)" = "$digest" ] || fail "the download differs"
-}
-
-upload() {
-    [ "$(nc -N "$1" "$UPLOAD" </tmp/payload)" = "$digest" ] || fail "the upload differs"
-}
-
-jumbo_frames() {
-    ip link set "$link" mtu 9000
-    pings 50 -M "do" -s 8972
-    ip link set "$link" mtu 1500
-}
-
-# The peer answers pings from 10.0.N.4 to a MAC address that the card does not have.
-promiscuous() {
-    ip address add "10.0.$n.4/32" dev "$link"
-    await 10 strays_arrive no
-    ip link set "$link" promisc on
-    await 10 strays_arrive yes
-    ip link set "$link" promisc off
-    await 10 strays_arrive no
-}
-
-strays() {
-    ip -stats -stats -json link show "$link" | grep -o '"otherhost":[0-9]*' || true
-}
-
-strays_arrive() {
-    local before arrived=no
-    before=$(strays)
-    ping -q -c 1 -W 0.1 -I "10.0.$n.4" "10.0.$n.1" >/dev/null || true
-    [ "$(strays)" = "$before" ] || arrived=yes
-    [ "$arrived" = "$1" ]
-}
-
-self_test() {
-    ethtool -t "$link" >/tmp/self-test || fail "$(</tmp/self-test)"
-    grep -q 'Loopback Test.* 0$' /tmp/self-test
-}
-
 queries() {
     local option
     for option in -i -a -c -g -k -l -x -T; do
@@ -69,16 +10,6 @@ queries() {
     ethtool -S "$link" --all-groups >/dev/null
     devlink health show "pci/${CARDS[n]}" reporter fw | grep 'state healthy error 0' >/dev/null
     [ "$(statistic rx_vport_unicast_packets)" -gt 1000 ]
-}
-
-drop_rule() {
-    ethtool -K "$link" ntuple on
-    ethtool -N "$link" flow-type ip4 src-ip "10.0.$n.1" action -1 loc 0
-    if ping -q -c 3 -i 0.01 -W 0.2 "10.0.$n.1" >/dev/null; then
-        fail "a reply passed the rule"
-    fi
-    ethtool -N "$link" delete 0
-    pings 1
 }
 
 has_size() {
@@ -124,8 +55,6 @@ compressed() {
     raises rx_cqe_compress_pkts download "10.0.$n.1"
 }
 
-cp payload /tmp/
-digest=$(sha256sum </tmp/payload)
 echo $((8 << 20)) >/proc/sys/net/core/rmem_default
 step 30 modprobe pktgen
 

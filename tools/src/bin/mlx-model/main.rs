@@ -30,11 +30,11 @@ use crate::socket::Socket;
 #[derive(Parser, Debug)]
 #[command(name = "mlx-model", version)]
 struct CommandLine {
-    /// Listen here. Give one for each --vdev, in the same order
+    /// Listen here. Give one for each --vdev without port_of, in the same order
     #[arg(long, value_name = "PATH", required = true)]
     socket: Vec<PathBuf>,
 
-    /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust
+    /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, port_of
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
     vdev: Vec<String>,
 
@@ -52,10 +52,10 @@ fn model() -> Result<()> {
     let console = Console::new(line.json);
     let specs = line.vdev.iter().map(|text| text.parse());
     let specs: Vec<Spec> = specs.collect::<Result<_, _>>().map_err(model_error)?;
-    if specs.len() != line.socket.len() {
+    let functions = specs.iter().filter(|spec| spec.port_of.is_none()).count();
+    if functions != line.socket.len() {
         return Err(usage(format!(
-            "each --vdev needs one --socket, but there are {} and {}",
-            specs.len(),
+            "each --vdev needs one --socket, but there are {functions} and {}",
             line.socket.len()
         )));
     }
@@ -69,7 +69,8 @@ fn model() -> Result<()> {
     // The sockets exist first, so that an output capture cannot take the place of one.
     let sockets = line.socket.iter().map(|path| Socket::bind(path));
     let sockets = sockets.collect::<Result<Vec<_>>>()?;
-    let models = Spec::build_all(&specs).map_err(model_error)?;
+    let mut models = Spec::build_all(&specs).map_err(model_error)?;
+    models.retain(|model| model.port() == 0);
     for (model, path) in models.iter().zip(&line.socket) {
         let (name, card) = (model.name(), model.profile());
         console.text(format!("{name} ({card}) listens on {}", path.display()))?;

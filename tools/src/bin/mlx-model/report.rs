@@ -26,12 +26,14 @@ impl Findings {
     ) -> Findings {
         let used = connection.is_used();
         // Flushing creates the output capture, which a run without a client must leave alone.
-        let flushed = (used || model.wire_failed()).then(|| model.finish_wire());
-        let wire_error = flushed.and_then(Result::err).map(|error| error.to_string());
+        let ports = [model.clone()].into_iter().chain(model.second_port());
+        let wire_errors = ports
+            .filter(|port| used || port.wire_failed())
+            .filter_map(|port| Some(port.finish_wire().err()?.to_string()));
         Findings {
             used,
             counters: model.counters(),
-            errors: connection.error().into_iter().chain(wire_error).collect(),
+            errors: connection.error().into_iter().chain(wire_errors).collect(),
             violations: model.violations().iter().map(ToString::to_string).collect(),
             unknown_commands: model.unknown_commands(),
             leftovers: model.leftovers(),

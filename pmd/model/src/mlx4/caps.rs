@@ -1,0 +1,175 @@
+//! What firmware says of itself. The offsets are Linux's; the values are assumptions.
+
+use super::rss::LOG_MAX_RANGE;
+use super::{PORTS, bars};
+use crate::icm::registers::{ERROR_BUFFER, ERROR_WORDS};
+
+pub const FIRMWARE_PAGES: u16 = 1024;
+pub const MAX_ICM: u64 = 1 << 42;
+pub const VECTORS: u16 = 64;
+/// The first half of BAR 2. The second half has a BlueFlame page for each of its pages.
+pub const UAR_AREA: u64 = 4 << 20;
+pub const BLUEFLAME_REGISTER: u64 = 512;
+pub const COUNTERS: usize = 128;
+pub const LOG_MAX_WQES: u32 = 14;
+pub const LOG_MAX_CQES: u32 = 22;
+pub const LOG_MAX_LSO: u32 = 17;
+pub const LOG_MAX_PDS: u32 = 17;
+pub const RESERVED_PDS: u32 = 4;
+pub const LOG_MAX_GROUPS: u32 = 17;
+pub const MAX_RECEIVE_SEGMENTS: u32 = 32;
+pub const LOG_RESERVED_MTTS: u32 = 5;
+pub const AUX_ENTRY: u64 = 128;
+pub const ALT_ENTRY: u64 = 64;
+pub const RDMARC_ENTRY: u64 = 32;
+pub const CMPT_ENTRY: u64 = 64;
+
+/// The limits of one kind of object.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub log_max: u32,
+    pub log_reserved: u32,
+    pub entry: u64,
+}
+
+const fn limits(log_max: u32, log_reserved: u32, entry: u64) -> Limits {
+    Limits {
+        log_max,
+        log_reserved,
+        entry,
+    }
+}
+
+pub const QPS: Limits = limits(24, 6, 256);
+pub const SRQS: Limits = limits(23, 6, 128);
+pub const CQS: Limits = limits(24, 7, 128);
+pub const EQS: Limits = limits(9, 3, 128);
+pub const MPTS: Limits = limits(24, 8, 64);
+
+/// Unicast loopback, keeping the FCS, RSS on UDP, B0 steering of both kinds, counters, and
+/// entries of 64 bytes in EQs and CQs.
+const FLAGS: u64 = 1 << 32 | 1 << 34 | 1 << 40 | 3 << 41 | 1 << 48 | 3 << 61;
+/// UPDATE_QP, and the check of a looped frame's source, by context and by update.
+const MORE_FLAGS: u32 = 1 << 16 | 3 << 18;
+
+/// A mailbox that is being filled.
+pub struct Answer(pub Vec<u8>);
+
+impl Answer {
+    pub fn new() -> Answer {
+        Answer(vec![0; 0x100])
+    }
+
+    /// Stores a big-endian number of `len` bytes.
+    pub fn put(mut self, at: usize, len: usize, value: impl Into<u64>) -> Answer {
+        self.0[at..at + len].copy_from_slice(&value.into().to_be_bytes()[8 - len..]);
+        self
+    }
+}
+
+pub fn firmware() -> Answer {
+    Answer::new()
+        .put(0x00, 2, FIRMWARE_PAGES)
+        // Version 2.42.5000, with its last part in the middle.
+        .put(0x02, 2, 2_u16)
+        .put(0x04, 2, 5000_u16)
+        .put(0x06, 2, 42_u16)
+        // The interface's revision, and the logarithm of the commands that may be under way.
+        .put(0x0a, 2, 3_u16)
+        .put(0x0f, 1, 4_u8)
+        .put(0x20, 8, bars::CLEAR_INTERRUPT.start)
+        .put(0x30, 8, ERROR_BUFFER)
+        .put(0x38, 4, ERROR_WORDS)
+}
+
+pub fn adapter() -> Answer {
+    let mut answer = Answer::new();
+    // The board's name has each word reversed.
+    for (word, text) in answer.0[0xf0..]
+        .chunks_mut(4)
+        .zip(b"MODEL_CX3\0\0\0".chunks(4))
+    {
+        word.copy_from_slice(text);
+        word.reverse();
+    }
+    answer
+}
+
+/// Both ports report the transport checksum in a bit, and IPOK for any IP packet.
+pub fn configuration() -> Answer {
+    Answer::new().put(0x83, 1, 0x33_u8)
+}
+
+pub fn device() -> Answer {
+    let bytes = [
+        (0x10, LOG_MAX_WQES),
+        (0x11, LOG_MAX_WQES),
+        (0x12, QPS.log_reserved),
+        (0x13, QPS.log_max),
+        (0x14, SRQS.log_reserved << 4),
+        (0x15, SRQS.log_max),
+        (0x19, LOG_MAX_CQES),
+        (0x1a, CQS.log_reserved),
+        (0x1b, CQS.log_max),
+        (0x1d, MPTS.log_max),
+        (0x1e, EQS.log_reserved),
+        (0x1f, EQS.log_max),
+        (0x20, LOG_RESERVED_MTTS << 4),
+        // The logarithm of the largest region.
+        (0x21, 64),
+        (0x22, MPTS.log_reserved),
+        (0x2d, LOG_MAX_LSO),
+        // RSS by XOR and by Toeplitz.
+        (0x2e, 0x30 | LOG_MAX_RANGE),
+        (0x37, PORTS as u32),
+        // The logarithm of the longest message.
+        (0x38, 30),
+        // The UAR pages that have the doorbells of the reserved EQs.
+        (0x48, ((1 << EQS.log_reserved) / bars::EQS_PER_PAGE) << 4),
+        (0x49, UAR_AREA.ilog2() - 20),
+        (0x4b, 12),
+        // BlueFlame, with eight registers to a page.
+        (0x4c, 0x80),
+        (0x4d, BLUEFLAME_REGISTER.ilog2()),
+        (0x4e, 3),
+        // Segments in a send request and in a receive request.
+        (0x51, 62),
+        (0x55, MAX_RECEIVE_SEGMENTS),
+        // The logarithm of the QPs in a group.
+        (0x61, 8),
+        (0x63, LOG_MAX_GROUPS),
+        (0x64, RESERVED_PDS << 4),
+        (0x65, LOG_MAX_PDS),
+        // Flow steering, and its QPs to a rule.
+        (0x76, 0x80),
+        (0x77, 22),
+        // CONFIG_DEV.
+        (0x94, 0x20),
+    ];
+    let sizes = [
+        (0x52, 63 * 16),
+        (0x56, u64::from(MAX_RECEIVE_SEGMENTS) * 16),
+        (0x80, RDMARC_ENTRY),
+        (0x82, QPS.entry),
+        (0x84, AUX_ENTRY),
+        (0x86, ALT_ENTRY),
+        (0x88, EQS.entry),
+        (0x8a, CQS.entry),
+        (0x8c, SRQS.entry),
+        (0x8e, CMPT_ENTRY),
+        (0x90, crate::icm::mtt::ENTRY),
+        (0x92, MPTS.entry),
+    ];
+    let mut answer = Answer::new();
+    for (at, value) in bytes {
+        answer = answer.put(at, 1, value);
+    }
+    for (at, value) in sizes {
+        answer = answer.put(at, 2, value);
+    }
+    answer
+        .put(0x40, 8, FLAGS)
+        .put(0x68, 4, COUNTERS as u64)
+        .put(0x70, 4, MORE_FLAGS)
+        .put(0xa0, 8, MAX_ICM)
+}

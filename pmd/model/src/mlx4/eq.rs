@@ -1,0 +1,177 @@
+//! Event queues and their interrupts.
+
+use std::collections::BTreeMap;
+
+use super::commands::known_bits;
+use super::layout::{eq_context as context, eqe};
+use super::ring::{Entries, Entry, Ring};
+use super::tables::Object;
+use super::{Hca, caps};
+use crate::device::Host;
+use crate::icm::command::{Command, Outcome, ensure};
+use crate::icm::space::Icm;
+use crate::iommu::Dma;
+
+pub const COMPLETION: u32 = 0x00;
+pub const CQ_ERROR: u32 = 0x04;
+pub const PORT_CHANGE: u32 = 0x09;
+pub const COMMAND: u32 = 0x0a;
+
+const ARMED: u32 = 9;
+const FIRED: u32 = 10;
+const ALWAYS_ARMED: u32 = 11;
+/// In a doorbell it arms; in MAP_EQ it unmaps.
+const TOP_BIT: u32 = 1 << 31;
+
+pub struct Eq {
+    pub entries: Entries,
+    consumed: u32,
+    state: u32,
+    vector: u32,
+    may_overrun: bool,
+}
+
+#[derive(Default)]
+pub struct Events {
+    pub queues: BTreeMap<u32, Eq>,
+    /// The EQ for each type of event.
+    mapped: BTreeMap<u32, u32>,
+}
+
+pub fn event(kind: u32) -> Entry {
+    let mut entry = Entry::default();
+    eqe::kind.set(&mut entry, kind);
+    entry
+}
+
+impl Eq {
+    fn fire(&mut self, host: &mut Host) {
+        if self.state != FIRED && self.entries.ahead_of(self.consumed) != 0 {
+            host.interrupts |= 1 << self.vector;
+            if self.state == ARMED {
+                self.state = FIRED;
+            }
+        }
+    }
+}
+
+impl Events {
+    pub fn post(&mut self, host: &mut Host, eqn: u32, entry: Entry) {
+        let Some(eq) = self.queues.get_mut(&eqn).filter(|_| host.bus_master) else {
+            return;
+        };
+        if eq.entries.ahead_of(eq.consumed) >= eq.entries.size() && !eq.may_overrun {
+            return host.report.violation(format_args!("EQ {eqn:#x} overran"));
+        }
+        match eq.entries.push(host.dma, entry) {
+            Ok(()) => eq.fire(host),
+            Err(error) => host.report.violation(format_args!("EQ {eqn:#x}: {error}")),
+        }
+    }
+
+    /// Posts an event to the EQ that is mapped for its type. False if there is none.
+    pub fn announce(&mut self, host: &mut Host, entry: Entry) -> bool {
+        let eqn = self.mapped.get(&eqe::kind.get(&entry)).copied();
+        eqn.map(|eqn| self.post(host, eqn, entry)).is_some()
+    }
+
+    pub fn report_consumed(&mut self, host: &mut Host, eqn: u32, word: u32) -> Result<(), String> {
+        let eq = self.queues.get_mut(&eqn);
+        let eq = eq.ok_or_else(|| format!("a doorbell names EQ {eqn:#x}, which does not exist"))?;
+        if eq.entries.ahead_of(word) > eq.entries.size() && !eq.may_overrun {
+            return Err(format!("EQ {eqn:#x} cannot have consumer index {word:#x}"));
+        }
+        eq.consumed = word;
+        if word & TOP_BIT != 0 {
+            if eq.state == FIRED {
+                eq.state = ARMED;
+            }
+            eq.fire(host);
+        }
+        Ok(())
+    }
+
+    pub fn require(&self, eqn: u32) -> Outcome {
+        ensure!(
+            self.queues.contains_key(&eqn),
+            BadResourceState,
+            "the card does not own EQ {eqn:#x}"
+        );
+        Ok(())
+    }
+
+    pub fn map(&mut self, command: &Command) -> Outcome {
+        let eqn = command.in_mod & !TOP_BIT;
+        self.require(eqn)?;
+        for kind in (0..64).filter(|kind| command.in_param >> kind & 1 != 0) {
+            if command.in_mod & TOP_BIT == 0 {
+                self.mapped.insert(kind, eqn);
+            } else if self.mapped.get(&kind) == Some(&eqn) {
+                self.mapped.remove(&kind);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Hca {
+    pub(super) fn create_eq(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+        let eqn = command.in_mod;
+        self.tables.require(icm, Object::Eq(eqn))?;
+        ensure!(
+            !self.events.queues.contains_key(&eqn),
+            BadResourceState,
+            "the card already owns EQ {eqn:#x}"
+        );
+        let input = command.input(dma, context::SIZE)?;
+        known_bits(&context::LAYOUT, &input)?;
+        let [state, vector, log_size] =
+            [context::state, context::vector, context::log_size].map(|field| field.get(&input));
+        ensure!(
+            matches!(state, ARMED | FIRED | ALWAYS_ARMED),
+            BadParameter,
+            "{state} is no state of an EQ"
+        );
+        ensure!(
+            vector < caps::VECTORS.into(),
+            BadParameter,
+            "there is no vector {vector}"
+        );
+        ensure!(
+            log_size <= caps::LOG_MAX_CQES,
+            LimitExceeded,
+            "an EQ cannot have 2^{log_size} entries"
+        );
+        let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
+        let slot = self.tables.eqe_size;
+        let ring = Ring::new(self.tables.mtt(icm, dma), &input, fields, slot << log_size)?;
+        let eq = Eq {
+            entries: Entries::new(dma, ring, log_size, slot)?,
+            consumed: 0,
+            state,
+            vector,
+            may_overrun: context::overrun_ignore.is_set(&input),
+        };
+        self.events.queues.insert(eqn, eq);
+        Ok(())
+    }
+
+    pub(super) fn destroy_eq(&mut self, host: &mut Host, icm: &Icm, eqn: u32) -> Outcome {
+        self.events.require(eqn)?;
+        ensure!(
+            self.cqs.values().all(|cq| cq.eqn != eqn),
+            ResourceBusy,
+            "a CQ still names EQ {eqn:#x}"
+        );
+        ensure!(
+            self.events.mapped.values().all(|&mapped| mapped != eqn),
+            ResourceBusy,
+            "events are still mapped to EQ {eqn:#x}"
+        );
+        if let Some(eq) = self.events.queues.remove(&eqn) {
+            let mtt = self.tables.mtt(icm, host.dma);
+            eq.entries.ring.retire(mtt, host.report, Object::Eq(eqn));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! One Ethernet port: its link, MTU and filters.
+
+use std::collections::BTreeSet;
+
+use super::commands::{
+    CLOSE_PORT, DUMP_ETH_STATS, INIT_PORT, SET_MCAST_FLTR, SET_PORT, SET_VLAN_FLTR, known_bits,
+};
+use super::layout::{eqe, port_general, port_info};
+use super::statistics::Statistics;
+use super::{Hca, PORTS, eq};
+use crate::device::Host;
+use crate::frame::{CUSTOMER_VLAN, Cast, Headers};
+use crate::icm::command::{Command, Outcome, ensure, not_modelled};
+use crate::iommu::Dma;
+use crate::layout::{array, be64};
+
+pub const FCS: usize = 4;
+/// The longest payload, and what Linux adds to it: a header, two tags and the FCS.
+const MAX_PAYLOAD: u32 = 9900;
+const OVERHEAD: u32 = 26;
+const DEFAULT_MTU: usize = 1522;
+const FORTY_GIGABITS: u32 = 0x40;
+const LOG_TABLE_ENTRIES: u32 = 7;
+const LINK_DOWN: u32 = 1;
+const LINK_UP: u32 = 4;
+
+/// What SET_PORT sets.
+const GENERAL: u32 = 0;
+const MAC_TABLE: u32 = 2;
+const VLAN_TABLE: u32 = 3;
+/// The bit of a MAC table's entry that makes it valid, and of SET_MCAST_FLTR that clears.
+const TOP_BIT: u64 = 1 << 63;
+const MAC_BITS: u64 = (1 << 48) - 1;
+const VLAN_FILTER_SIZE: usize = 512;
+
+pub struct Ethernet {
+    /// Between INIT_PORT and CLOSE_PORT.
+    pub open: bool,
+    pub link_up: bool,
+    /// The longest frame, with its FCS.
+    mtu: usize,
+    multicast: BTreeSet<[u8; 6]>,
+    filters_multicast: bool,
+    /// A bit for each VLAN, as one big-endian number.
+    vlans: Option<Vec<u8>>,
+    pub statistics: Statistics,
+}
+
+impl Default for Ethernet {
+    fn default() -> Ethernet {
+        Ethernet {
+            open: false,
+            link_up: false,
+            mtu: DEFAULT_MTU,
+            multicast: BTreeSet::new(),
+            filters_multicast: false,
+            vlans: None,
+            statistics: Statistics::default(),
+        }
+    }
+}
+
+/// Commands count ports from 1.
+pub fn index(number: u32) -> Outcome<usize> {
+    ensure!(
+        (1..=PORTS as u32).contains(&number),
+        BadParameter,
+        "there is no port {number}"
+    );
+    Ok(number as usize - 1)
+}
+
+/// The answer to QUERY_PORT.
+pub fn describe(mac: [u8; 6], link_up: bool) -> [u8; port_info::SIZE] {
+    let mut info = [0; port_info::SIZE];
+    for (field, value) in [
+        (port_info::link_up, link_up.into()),
+        (port_info::suggests_ethernet, 1),
+        (port_info::supports_ethernet, 1),
+        (port_info::max_mtu, MAX_PAYLOAD),
+        (port_info::speed, FORTY_GIGABITS),
+        (port_info::log_macs, LOG_TABLE_ENTRIES),
+        (port_info::log_vlans, LOG_TABLE_ENTRIES),
+        (port_info::traffic_classes, 8),
+    ] {
+        field.set(&mut info, value);
+    }
+    port_info::mac.bytes_mut(&mut info)[2..].copy_from_slice(&mac);
+    info
+}
+
+impl Ethernet {
+    pub fn execute(&mut self, dma: Dma, command: &Command) -> Outcome {
+        match (command.opcode, command.in_mod >> 8) {
+            // Linux repeats both.
+            (INIT_PORT, 0) => self.open = true,
+            (CLOSE_PORT, 0) => self.open = false,
+            (SET_PORT, GENERAL) => self.configure(&command.input(dma, port_general::SIZE)?)?,
+            // Only A0 steering and RDMA look into these two tables.
+            (SET_PORT, MAC_TABLE) => {
+                let table = command.input(dma, 8 << LOG_TABLE_ENTRIES)?;
+                let stray = |entry| be64(entry, 0) & !(TOP_BIT | MAC_BITS) != 0;
+                ensure!(
+                    !table.chunks(8).any(stray),
+                    BadParameter,
+                    "the MAC table has reserved bits"
+                );
+            }
+            (SET_PORT, VLAN_TABLE) => drop(command.input(dma, 4 << LOG_TABLE_ENTRIES)?),
+            (SET_VLAN_FLTR, 0) => self.vlans = Some(command.input(dma, VLAN_FILTER_SIZE)?),
+            (SET_MCAST_FLTR, 0) if command.op_mod != 0 => {
+                self.filters_multicast = command.op_mod == 2;
+            }
+            (SET_MCAST_FLTR, 0) => {
+                if command.in_param & TOP_BIT != 0 {
+                    self.multicast.clear();
+                }
+                let address = command.in_param.to_be_bytes();
+                self.multicast.insert(array(&address, 2));
+            }
+            (DUMP_ETH_STATS, clear @ (0 | 1)) => {
+                command.output(dma, &self.statistics.dump())?;
+                if clear == 1 {
+                    self.statistics = Statistics::default();
+                }
+            }
+            (_, other) => return Err(not_modelled(format_args!("selector {other:#x}"))),
+        }
+        Ok(())
+    }
+
+    /// No wire carries pause frames, so those settings have no effect.
+    fn configure(&mut self, input: &[u8]) -> Outcome {
+        known_bits(&port_general::LAYOUT, input)?;
+        if port_general::set_mtu.is_set(input) {
+            let mtu = port_general::mtu.get(input);
+            ensure!(
+                (64..=MAX_PAYLOAD + OVERHEAD).contains(&mtu),
+                BadParameter,
+                "the port cannot have an MTU of {mtu}"
+            );
+            self.mtu = mtu as usize;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn fits(&self, frame: &[u8]) -> bool {
+        frame.len() + FCS <= self.mtu
+    }
+
+    /// Linux leaves the VLAN filter on in promiscuous mode, so that mode must pass it.
+    #[inline]
+    pub fn accepts(&self, frame: &[u8], headers: &Headers, promiscuous: impl Fn() -> bool) -> bool {
+        if let (Some(vlans), Some((CUSTOMER_VLAN, tag))) = (&self.vlans, headers.vlan) {
+            let id = usize::from(tag & 0xfff);
+            if vlans[VLAN_FILTER_SIZE - 1 - id / 8] >> (id % 8) & 1 == 0 && !promiscuous() {
+                return false;
+            }
+        }
+        !self.filters_multicast
+            || Cast::of(frame) == Cast::Unicast
+            || self.multicast.contains(&frame[..6])
+    }
+}
+
+impl Hca {
+    pub(super) fn watch_links(&mut self, host: &mut Host) -> bool {
+        let mut changed = false;
+        for (index, port) in self.ports.iter_mut().enumerate() {
+            let up = port.open && !host.faults.is_unplugged(index);
+            if std::mem::replace(&mut port.link_up, up) != up {
+                let mut event = eq::event(eq::PORT_CHANGE);
+                eqe::subtype.set(&mut event, if up { LINK_UP } else { LINK_DOWN });
+                eqe::port.set(&mut event, index as u32 + 1);
+                self.events.announce(host, event);
+                changed = true;
+            }
+        }
+        changed
+    }
+}

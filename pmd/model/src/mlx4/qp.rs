@@ -1,0 +1,283 @@
+//! Queue pairs and their states.
+//!
+//! RST2INIT_QP takes the rings, CQs, PD and UAR from the context. INIT2RTR_QP takes the port, the
+//! counter, RSS and what is kept of a frame.
+
+use std::sync::Arc;
+
+use super::commands::{INIT2RTR_QP, RTR2RTS_QP, known_bits};
+use super::cq::require_record;
+use super::layout::{qp_context as context, qp_update};
+use super::ring::Ring;
+use super::rq::Rq;
+use super::rss::Rss;
+use super::sq::Sq;
+use super::tables::Object;
+use super::{Hca, caps};
+use crate::device::Host;
+use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
+use crate::icm::space::Icm;
+use crate::iommu::Dma;
+use crate::layout::be32;
+
+const RAW_ETHERNET: u32 = 7;
+/// Where the context starts in a mailbox. A mask of optional parameters comes first.
+const CONTEXT: usize = 8;
+const SPECIAL_QPS: u32 = 8;
+/// A counter index that counts nowhere.
+const NO_COUNTER: u32 = 0xff;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Init,
+    Receiving,
+    Ready,
+    /// Sends are flushed, and frames still arrive.
+    SendError,
+    Error,
+}
+
+/// What INIT2RTR_QP says.
+#[derive(Clone, Copy, Default)]
+pub struct Path {
+    pub port: usize,
+    pub counter: usize,
+    pub refuses_own_multicast: bool,
+    pub keeps_vlan: bool,
+    pub keeps_fcs: bool,
+}
+
+pub struct Qp {
+    pub state: State,
+    pub pd: u32,
+    pub uar: u32,
+    /// For sending and for receiving.
+    pub cqs: [u32; 2],
+    pub path: Path,
+    /// Both rings lie in it. A ring of one entry is taken as unused, and needs no memory.
+    pub ring: Option<Arc<Ring>>,
+    pub rq: Option<Rq>,
+    pub rss: Option<Rss>,
+}
+
+/// Where a ring lies in the buffer of its QP.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub offset: u64,
+    pub log_size: u32,
+    pub log_stride: u32,
+}
+
+impl Shape {
+    fn end(self) -> u64 {
+        self.offset + (1 << (self.log_size + self.log_stride))
+    }
+
+    fn is_used(self) -> bool {
+        self.log_size != 0
+    }
+
+    #[inline]
+    pub fn size(self) -> u32 {
+        1 << self.log_size
+    }
+
+    #[inline]
+    pub fn place(self, index: u32) -> u64 {
+        self.offset + (u64::from(index & (self.size() - 1)) << self.log_stride)
+    }
+}
+
+/// The send and the receive ring. The one with the larger stride comes first, or else the former.
+fn shapes(input: &[u8]) -> Outcome<[Shape; 2]> {
+    let [mut send, mut receive] = [
+        (context::log_sq_size, context::log_sq_stride),
+        (context::log_rq_size, context::log_rq_stride),
+    ]
+    .map(|(size, stride)| Shape {
+        offset: 0,
+        log_size: size.get(input),
+        log_stride: stride.get(input) + 4,
+    });
+    ensure!(
+        send.log_size.max(receive.log_size) <= caps::LOG_MAX_WQES,
+        LimitExceeded,
+        "a ring has at most 2^{} entries",
+        caps::LOG_MAX_WQES
+    );
+    ensure!(
+        (6..=10).contains(&send.log_stride),
+        BadParameter,
+        "even an unused send ring has a stride of 64 to 1,024 bytes"
+    );
+    ensure!(
+        1 << (receive.log_stride - 4) <= caps::MAX_RECEIVE_SEGMENTS,
+        BadParameter,
+        "a receive request has at most {} segments",
+        caps::MAX_RECEIVE_SEGMENTS
+    );
+    if receive.log_stride > send.log_stride {
+        send.offset = receive.end();
+    } else {
+        receive.offset = send.end();
+    }
+    Ok([send, receive])
+}
+
+fn read_context(dma: Dma, command: &Command) -> Outcome<Vec<u8>> {
+    let mut input = command.input(dma, CONTEXT + context::SIZE)?;
+    if be32(&input, 0) != 0 {
+        return Err(not_modelled("optional parameters"));
+    }
+    let input = input.split_off(CONTEXT);
+    if context::service.get(&input) != RAW_ETHERNET {
+        return Err(not_modelled("any QP but a raw Ethernet one"));
+    }
+    known_bits(&context::LAYOUT, &input)?;
+    Ok(input)
+}
+
+impl Hca {
+    pub(super) fn place_special_qps(&mut self, base: u32) -> Outcome {
+        ensure!(
+            base.is_multiple_of(SPECIAL_QPS) && base >> caps::QPS.log_max == 0,
+            BadParameter,
+            "the special QPs cannot start at {base:#x}"
+        );
+        self.special_qps = base..if base == 0 { 0 } else { base + SPECIAL_QPS };
+        Ok(())
+    }
+
+    pub(super) fn create_qp(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+        let qpn = command.in_mod;
+        self.tables.require(icm, Object::Qp(qpn))?;
+        ensure!(
+            !self.qps.contains_key(&qpn),
+            BadQpState,
+            "QP {qpn:#x} is not in reset"
+        );
+        ensure!(
+            !self.special_qps.contains(&qpn),
+            BadResource,
+            "QP {qpn:#x} is one of the special QPs"
+        );
+        let input = read_context(dma, command)?;
+        let [pd, uar] = [context::pd, context::uar].map(|field| field.get(&input));
+        ensure!(
+            (caps::RESERVED_PDS..1 << caps::LOG_MAX_PDS).contains(&pd),
+            BadParameter,
+            "PD {pd} is reserved or does not exist"
+        );
+        self.tables.require_uar(uar)?;
+        let cqs = [context::send_cq, context::receive_cq].map(|field| field.get(&input));
+        cqs.iter().try_for_each(|&cqn| self.require_cq(cqn))?;
+        let shapes @ [send, receive] = shapes(&input)?;
+        let mut qp = Qp {
+            state: State::Init,
+            pd,
+            uar,
+            cqs,
+            path: Path::default(),
+            ring: None,
+            rq: None,
+            rss: None,
+        };
+        let used = shapes.into_iter().filter(|shape| shape.is_used());
+        if let Some(len) = used.map(Shape::end).max() {
+            let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
+            let ring = Arc::new(Ring::new(self.tables.mtt(icm, dma), &input, fields, len)?);
+            if receive.is_used() {
+                let record = context::record.get64(&input);
+                require_record(dma, record, 4)?;
+                qp.rq = Some(Rq::new(qpn, Arc::clone(&ring), receive, record));
+            }
+            if send.is_used() {
+                let prefetches = !context::no_prefetch.is_set(&input);
+                let sq = Sq::new(qpn, Arc::clone(&ring), send, prefetches);
+                self.sqs.insert(qpn, sq);
+            }
+            qp.ring = Some(ring);
+        }
+        self.qps.insert(qpn, Box::new(qp));
+        Ok(())
+    }
+
+    fn qp(&mut self, qpn: u32) -> Outcome<&mut Qp> {
+        let missing = || violation(Status::BadQpState, format_args!("QP {qpn:#x} is in reset"));
+        Ok(self.qps.get_mut(&qpn).ok_or_else(missing)?)
+    }
+
+    pub(super) fn advance_qp(&mut self, dma: Dma, command: &Command) -> Outcome {
+        let (from, to) = match command.opcode {
+            INIT2RTR_QP => (State::Init, State::Receiving),
+            RTR2RTS_QP => (State::Receiving, State::Ready),
+            _ => (State::SendError, State::Ready),
+        };
+        let qpn = command.in_mod;
+        let qp = self.qp(qpn)?;
+        ensure!(
+            qp.state == from,
+            BadQpState,
+            "QP {qpn:#x} is in state {:?}, not {from:?}",
+            qp.state
+        );
+        let input = read_context(dma, command)?;
+        if from == State::Init {
+            let counter = context::counter.get(&input);
+            ensure!(
+                counter == NO_COUNTER || (counter as usize) < caps::COUNTERS,
+                BadParameter,
+                "there is no counter {counter}"
+            );
+            let rss = context::rss.is_set(&input).then(|| Rss::new(&input));
+            let bad = |text| violation(Status::BadParameter, text);
+            qp.rss = rss.transpose().map_err(bad)?;
+            qp.path = Path {
+                port: context::port.get(&input) as usize,
+                counter: counter as usize,
+                refuses_own_multicast: context::refuses_own_multicast.is_set(&input),
+                keeps_vlan: context::keep_vlan.is_set(&input),
+                keeps_fcs: context::keep_fcs.is_set(&input),
+            };
+        }
+        qp.state = to;
+        Ok(())
+    }
+
+    pub(super) fn update_qp(&mut self, dma: Dma, command: &Command) -> Outcome {
+        let input = command.input(dma, qp_update::SIZE + context::SIZE)?;
+        known_bits(&qp_update::LAYOUT, &input)?;
+        let (path, new) = (
+            &mut self.qp(command.in_mod)?.path,
+            &input[qp_update::SIZE..],
+        );
+        if qp_update::keep_vlan.is_set(&input) {
+            path.keeps_vlan = context::keep_vlan.is_set(new);
+        }
+        if qp_update::refuses_own_multicast.is_set(&input) {
+            path.refuses_own_multicast = context::refuses_own_multicast.is_set(new);
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop_qp(&mut self, host: &mut Host, icm: &Icm, qpn: u32) -> Outcome {
+        self.tables.require(icm, Object::Qp(qpn))?;
+        if let Some(qp) = self.qps.get_mut(&qpn) {
+            let was_sending = qp.state == State::Ready;
+            qp.state = State::Error;
+            if let Some(sq) = self.sqs.get_mut(&qpn).filter(|_| was_sending) {
+                sq.fetch(host);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn reset_qp(&mut self, host: &mut Host, icm: &Icm, qpn: u32) -> Outcome {
+        self.tables.require(icm, Object::Qp(qpn))?;
+        self.sqs.remove(&qpn);
+        if let Some(ring) = self.qps.remove(&qpn).and_then(|qp| qp.ring) {
+            ring.retire(self.tables.mtt(icm, host.dma), host.report, Object::Qp(qpn));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The buffer of a queue, which a context describes by a run of MTT entries.
+
+use std::ops::Range;
+
+use super::tables::Object;
+use crate::device::overlap;
+use crate::icm::command::{Outcome, Status, ensure, violation};
+use crate::icm::mtt::{Footprint, Mtt};
+use crate::iommu::{Dma, Unmapped};
+use crate::layout::Field;
+use crate::report::Report;
+
+/// An entry of an EQ or a CQ. In a slot of 64 bytes it is the second half.
+pub type Entry = [u8; 32];
+const OWNER: u8 = 0x80;
+/// Consumer indexes have 24 bits.
+const INDEX_MASK: u32 = 0xff_ffff;
+
+/// Like a card, it reads its translations once. They must stay in place all the same.
+pub struct Ring {
+    pages: Vec<u64>,
+    log_page: u32,
+    len: u64,
+    table_offset: u64,
+    /// Where its entries lie in ICM.
+    listing: Range<u64>,
+    footprint: Footprint,
+}
+
+fn pages(mtt: Mtt, table_offset: u64, log_page: u32, len: u64) -> Result<Vec<u64>, String> {
+    let mut pages = Vec::new();
+    mtt.walk(table_offset, log_page, 0..len, |bus, _| pages.push(bus))?;
+    Ok(pages)
+}
+
+impl Ring {
+    /// The fields are the context's page size and both parts of its MTT offset.
+    pub fn new(mtt: Mtt, context: &[u8], fields: [Field; 3], len: u64) -> Outcome<Ring> {
+        let [log_page, high, low] = fields.map(|field| field.get(context));
+        ensure!(
+            log_page <= 19,
+            BadParameter,
+            "its pages have 4 KiB times 2^{log_page}, which is over 2 GiB"
+        );
+        let (log_page, table_offset) = (log_page + 12, u64::from(high) << 32 | u64::from(low));
+        let bad = |text| violation(Status::BadParameter, format_args!("its ring: {text}"));
+        let pages = pages(mtt, table_offset, log_page, len).map_err(bad)?;
+        Ok(Ring {
+            listing: mtt.locate(table_offset, pages.len() as u64).map_err(bad)?,
+            footprint: mtt.footprint(table_offset, log_page, 0..len).map_err(bad)?,
+            pages,
+            log_page,
+            len,
+            table_offset,
+        })
+    }
+
+    #[inline]
+    pub fn address(&self, offset: u64) -> u64 {
+        self.pages[(offset >> self.log_page) as usize] + (offset & ((1 << self.log_page) - 1))
+    }
+
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.footprint.overlaps(range)
+    }
+
+    pub fn is_listed_in(&self, icm: &Range<u64>) -> bool {
+        overlap(&self.listing, icm)
+    }
+
+    /// Checks, as its queue goes, that the MTT still describes it.
+    pub fn retire(&self, mtt: Mtt, report: &mut Report, queue: Object) {
+        if pages(mtt, self.table_offset, self.log_page, self.len).as_ref() != Ok(&self.pages) {
+            report.violation(format_args!("the MTT entries of {queue} changed under it"));
+        }
+    }
+}
+
+/// A ring that the card fills. An entry's owner bit is the parity of its lap.
+pub struct Entries {
+    pub ring: Ring,
+    log_size: u32,
+    slot: u64,
+    produced: u32,
+}
+
+impl Entries {
+    /// Linux leaves it to firmware to mark every slot as empty.
+    pub fn new(dma: Dma, ring: Ring, log_size: u32, slot: u64) -> Outcome<Entries> {
+        let mut empty = vec![0; ring.len.min(crate::icm::PAGE) as usize];
+        for slot in empty.chunks_mut(slot as usize) {
+            slot[slot.len() - 1] = OWNER;
+        }
+        for offset in (0..ring.len).step_by(empty.len()) {
+            dma.write(ring.address(offset), &empty)?;
+        }
+        Ok(Entries {
+            ring,
+            log_size,
+            slot,
+            produced: 0,
+        })
+    }
+
+    /// How many entries a consumer with this index has yet to read.
+    #[inline]
+    pub fn ahead_of(&self, consumer: u32) -> u32 {
+        self.produced.wrapping_sub(consumer) & INDEX_MASK
+    }
+
+    #[inline]
+    pub fn size(&self) -> u32 {
+        1 << self.log_size
+    }
+
+    #[inline]
+    pub fn push(&mut self, dma: Dma, mut entry: Entry) -> Result<(), Unmapped> {
+        if self.produced & self.size() != 0 {
+            entry[31] |= OWNER;
+        }
+        let end = u64::from((self.produced & (self.size() - 1)) + 1) * self.slot;
+        self.produced = self.produced.wrapping_add(1);
+        dma.publish(self.ring.address(end - entry.len() as u64), &entry)
+    }
+}

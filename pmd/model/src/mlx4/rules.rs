@@ -1,0 +1,237 @@
+//! Steering that firmware manages.
+//!
+//! A frame goes to the matching rules of the best priority. Without one it goes to the multicast
+//! default rules, if it is for a group and there are any, and else to the rules for all.
+
+use super::commands::known_bits;
+use super::ethernet;
+use super::layout::{rule, specification};
+use super::steering::Target;
+use crate::frame::{Headers, TCP, UDP};
+use crate::icm::command::{Command, Failure, Outcome, Status, ensure, not_modelled};
+use crate::iommu::Dma;
+use crate::layout::{array, be16};
+
+const REGULAR: u32 = 0;
+const ALL_DEFAULT: u32 = 1;
+const MULTICAST_DEFAULT: u32 = 3;
+
+/// The identifiers of specifications.
+const FOR_ETHERNET: u32 = 0xe001;
+const FOR_IPV4: u32 = 0xe002;
+const FOR_TCP: u32 = 0xe004;
+const FOR_UDP: u32 = 0xe006;
+
+/// A value and its mask.
+#[derive(Clone, Copy)]
+struct Masked<const N: usize>([u8; N], [u8; N]);
+
+impl<const N: usize> Masked<N> {
+    fn read(data: &[u8], value: usize, mask: usize) -> Self {
+        Masked(array(data, value), array(data, mask))
+    }
+
+    #[inline]
+    fn matches(&self, data: &[u8]) -> bool {
+        (0..N).all(|at| (data[at] ^ self.0[at]) & self.1[at] == 0)
+    }
+}
+
+/// Each pair is a destination and a source.
+enum Test {
+    Ethernet {
+        addresses: [Masked<6>; 2],
+        ethertype: Option<u16>,
+        vlan: Masked<2>,
+    },
+    Ipv4([Masked<4>; 2]),
+    Ports(u8, [Masked<2>; 2]),
+}
+
+impl Test {
+    fn parse(data: &[u8]) -> Outcome<Test> {
+        let ports = || [Masked::read(data, 10, 14), Masked::read(data, 18, 22)];
+        Ok(match (specification::id.get(data), data.len()) {
+            (FOR_ETHERNET, 48) => Test::Ethernet {
+                addresses: [Masked::read(data, 10, 18), Masked::read(data, 26, 34)],
+                ethertype: (data[41] != 0).then(|| be16(data, 42)),
+                vlan: Masked::read(data, 46, 44),
+            },
+            (FOR_IPV4, 24) => Test::Ipv4([Masked::read(data, 8, 12), Masked::read(data, 16, 20)]),
+            (FOR_TCP, 24) => Test::Ports(TCP, ports()),
+            (FOR_UDP, 24) => Test::Ports(UDP, ports()),
+            (id, len) => {
+                let text = format_args!("specification {id:#x} of {len} bytes");
+                return Err(not_modelled(text));
+            }
+        })
+    }
+
+    #[inline]
+    fn passes(&self, frame: &[u8], headers: &Headers) -> bool {
+        match self {
+            Test::Ethernet {
+                addresses: [to, from],
+                ethertype,
+                vlan,
+            } => {
+                let tag = headers.vlan.map_or(0, |(_, tag)| tag);
+                to.matches(frame)
+                    && from.matches(&frame[6..])
+                    && ethertype.is_none_or(|wanted| wanted == headers.ethertype)
+                    && vlan.matches(&tag.to_be_bytes())
+            }
+            Test::Ipv4([to, from]) => headers.ip.is_some_and(|ip| {
+                let addresses = &frame[ip.addresses()];
+                !ip.v6 && from.matches(addresses) && to.matches(&addresses[4..])
+            }),
+            Test::Ports(protocol, [to, from]) => headers.ip.is_some_and(|ip| {
+                ip.has_ports
+                    && ip.protocol == *protocol
+                    && from.matches(&frame[ip.payload..])
+                    && to.matches(&frame[ip.payload + 2..])
+            }),
+        }
+    }
+}
+
+pub struct Rule {
+    id: u64,
+    port: usize,
+    kind: u32,
+    /// Rules are tried from the lowest rank.
+    rank: u32,
+    tests: Vec<Test>,
+    target: Target,
+}
+
+impl Rule {
+    pub fn takes_all(&self) -> bool {
+        self.kind == ALL_DEFAULT
+    }
+
+    pub fn names(&self, address: [u8; 6]) -> bool {
+        self.tests.iter().any(|test| {
+            matches!(test, Test::Ethernet { addresses: [Masked(value, mask), _], .. }
+                if *value == address && *mask == [0xff; 6])
+        })
+    }
+}
+
+pub struct Rules {
+    capacity: usize,
+    /// In order of rank.
+    rules: Vec<Rule>,
+    last_id: u64,
+}
+
+impl Rules {
+    pub fn new(capacity: u32) -> Rules {
+        Rules {
+            capacity: capacity as usize,
+            rules: Vec::new(),
+            last_id: 0,
+        }
+    }
+
+    /// `require` checks the rule's QP, which may be in reset: that is how Linux drops frames.
+    pub fn attach(
+        &mut self,
+        dma: Dma,
+        command: &Command,
+        require: impl Fn(u32) -> Outcome,
+    ) -> Outcome<u64> {
+        let input = command.input(dma, command.in_mod as usize * 4)?;
+        ensure!(
+            input.len() >= rule::SIZE,
+            BadParameter,
+            "{} words are no rule",
+            command.in_mod
+        );
+        known_bits(&rule::LAYOUT, &input)?;
+        let (mut rest, mut tests) = (&input[rule::SIZE..], Vec::new());
+        while !rest.is_empty() {
+            let len = specification::words.get(rest) as usize * 4;
+            ensure!(
+                (specification::SIZE..=rest.len()).contains(&len),
+                BadParameter,
+                "a specification of {len} bytes does not fit the rule"
+            );
+            tests.push(Test::parse(&rest[..len])?);
+            rest = &rest[len..];
+        }
+        let kind = rule::kind.get(&input);
+        let rank = match kind {
+            REGULAR => rule::priority.get(&input),
+            MULTICAST_DEFAULT => u32::MAX - 1,
+            ALL_DEFAULT => u32::MAX,
+            other => return Err(not_modelled(format_args!("rules of type {other}"))),
+        };
+        ensure!(
+            tests.is_empty() == (kind != REGULAR),
+            BadParameter,
+            "a regular rule needs a specification, and a default rule takes none"
+        );
+        let port = ethernet::index(rule::port.get(&input))?;
+        let target = Target {
+            qpn: rule::qpn.get(&input),
+            blocks_loopback: !rule::allows_loopback.is_set(&input),
+            hash: 0,
+        };
+        require(target.qpn)?;
+        if self.rules.len() == self.capacity {
+            return Err(Failure::Refused(Status::LimitExceeded));
+        }
+        // Identifiers use both halves, so that a driver has to keep them whole.
+        self.last_id += 1 << 32 | 1;
+        let rule = Rule {
+            id: self.last_id,
+            port,
+            kind,
+            rank,
+            tests,
+            target,
+        };
+        let at = self.rules.partition_point(|other| other.rank <= rank);
+        self.rules.insert(at, rule);
+        Ok(self.last_id)
+    }
+
+    pub fn detach(&mut self, id: u64) -> Outcome {
+        let before = self.rules.len();
+        self.rules.retain(|rule| rule.id != id);
+        ensure!(
+            self.rules.len() < before,
+            BadResource,
+            "there is no rule {id:#x}"
+        );
+        Ok(())
+    }
+
+    #[inline]
+    pub fn of_port(&self, port: usize) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.port == port)
+    }
+
+    #[inline]
+    pub fn find(&self, port: usize, frame: &[u8], headers: &Headers, targets: &mut Vec<Target>) {
+        let mut best = None;
+        for rule in self.of_port(port) {
+            if best.is_some_and(|rank| rank != rule.rank) {
+                break;
+            }
+            if (rule.kind != MULTICAST_DEFAULT || frame[0] & 1 != 0)
+                && rule.tests.iter().all(|test| test.passes(frame, headers))
+                && targets.iter().all(|known| known.qpn != rule.target.qpn)
+            {
+                best = Some(rule.rank);
+                targets.push(rule.target);
+            }
+        }
+    }
+
+    pub fn leftovers(&self) -> Vec<String> {
+        let name = |rule: &Rule| format!("steering rule {:#x}", rule.id);
+        self.rules.iter().map(name).collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! The counters behind DUMP_ETH_STATS and QUERY_IF_STAT.
+
+use super::ethernet::FCS;
+use crate::frame::{Cast, link_header};
+
+/// The size of `mlx4_en_stat_out_mbox`.
+pub const DUMP_SIZE: usize = 0xbac;
+/// The longest frame of each size class but the last, which ends at the MTU.
+const SIZE_CLASSES: [usize; 8] = [64, 127, 255, 511, 1023, 1518, 1522, 1548];
+/// Each counter exists for eight priorities, and then for frames without a tag.
+const UNTAGGED: usize = 8;
+
+/// Where the counters of one direction lie.
+struct Offsets {
+    sizes: usize,
+    /// From one row of counters to the next.
+    row: usize,
+    octets: usize,
+    totals: usize,
+}
+
+const RECEIVED: Offsets = Offsets {
+    sizes: 0,
+    row: 0x48,
+    octets: 0x3b8,
+    totals: 0x480,
+};
+const SENT: Offsets = Offsets {
+    sizes: 0x598,
+    row: 0x50,
+    octets: 0x9b8,
+    totals: 0xa98,
+};
+/// The rows after those of the size classes.
+const GIANT: usize = 9;
+const BROADCAST: usize = 10;
+const MULTICAST: usize = 11;
+const GOOD: usize = 12;
+/// From one priority's octets or totals to the next one's.
+const TRIPLE: usize = 24;
+
+const OVERFLOWS: usize = 0xb9c;
+const LENGTH_DROPS: usize = 0xba0;
+const ALL_RECEIVED: usize = 0xba4;
+const SEND_DROPS: usize = 0xba8;
+
+#[derive(Default)]
+pub struct Direction {
+    rows: [[u64; UNTAGGED + 1]; GOOD + 1],
+    octets: [u64; UNTAGGED + 1],
+}
+
+fn priority(frame: &[u8]) -> usize {
+    let (vlan, ..) = link_header(frame);
+    vlan.map_or(UNTAGGED, |(_, tag)| usize::from(tag >> 13))
+}
+
+impl Direction {
+    #[inline]
+    pub fn count(&mut self, frame: &[u8]) {
+        let (priority, len) = (priority(frame), frame.len() + FCS);
+        let class = SIZE_CLASSES.iter().take_while(|&&top| len > top).count();
+        self.rows[class][priority] += 1;
+        self.rows[GOOD][priority] += 1;
+        self.octets[priority] += len as u64;
+        match Cast::of(frame) {
+            Cast::Unicast => {}
+            Cast::Multicast => self.rows[MULTICAST][priority] += 1,
+            Cast::Broadcast => self.rows[BROADCAST][priority] += 1,
+        }
+    }
+
+    pub fn count_giant(&mut self, frame: &[u8]) {
+        self.rows[GIANT][priority(frame)] += 1;
+    }
+
+    fn dump(&self, at: &Offsets, out: &mut [u8]) {
+        let mut put = |at: usize, value: u64| out[at..at + 8].copy_from_slice(&value.to_be_bytes());
+        for priority in 0..=UNTAGGED {
+            for (row, counts) in self.rows.iter().enumerate() {
+                put(at.sizes + row * at.row + priority * 8, counts[priority]);
+            }
+            put(at.octets + priority * TRIPLE, self.octets[priority]);
+            let total = self.rows[GOOD][priority] + self.rows[GIANT][priority];
+            put(at.totals + priority * TRIPLE, total);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Statistics {
+    pub received: Direction,
+    pub sent: Direction,
+    /// Frames that found no buffer.
+    pub overflows: u64,
+    /// Frames that arrived longer than the MTU.
+    pub too_long: u64,
+    pub send_drops: u64,
+}
+
+impl Statistics {
+    pub fn dump(&self) -> [u8; DUMP_SIZE] {
+        let mut out = [0; DUMP_SIZE];
+        self.received.dump(&RECEIVED, &mut out);
+        self.sent.dump(&SENT, &mut out);
+        let all = self.received.rows[GOOD].iter().sum::<u64>() + self.too_long;
+        for (at, count) in [
+            (OVERFLOWS, self.overflows),
+            (LENGTH_DROPS, self.too_long),
+            (ALL_RECEIVED, all),
+            (SEND_DROPS, self.send_drops),
+        ] {
+            out[at..at + 4].copy_from_slice(&(count as u32).to_be_bytes());
+        }
+        out
+    }
+}
+
+/// What the QPs that name one counter index have moved: frames and bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub received: [u64; 2],
+    pub sent: [u64; 2],
+}
+
+#[inline]
+pub fn add(count: &mut [u64; 2], len: usize) {
+    *count = [count[0] + 1, count[1] + len as u64];
+}
+
+impl Traffic {
+    /// As `mlx4_counter`.
+    pub fn dump(&self) -> Vec<u8> {
+        let words = [[0; 2], self.received, self.sent].into_iter().flatten();
+        words.flat_map(u64::to_be_bytes).collect()
+    }
+}

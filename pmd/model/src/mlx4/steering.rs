@@ -1,0 +1,83 @@
+//! Which QPs a frame is for, in either steering mode.
+
+use super::groups::Groups;
+use super::rules::Rules;
+use super::tables::Tables;
+use crate::frame::Headers;
+use crate::icm::command::{Outcome, Status, violation};
+
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub qpn: u32,
+    /// Whether the QP is spared the multicast frames that it sent itself.
+    pub blocks_loopback: bool,
+    /// Filled in if RSS chose the QP.
+    pub hash: u32,
+}
+
+pub enum Steering {
+    Groups(Box<Groups>),
+    Rules(Rules),
+}
+
+impl Steering {
+    pub fn new(tables: &Tables) -> Steering {
+        match tables.buckets {
+            Some(buckets) => Steering::Groups(Box::new(Groups::new(tables.steering, buckets))),
+            None => Steering::Rules(Rules::new(tables.steering.count)),
+        }
+    }
+
+    pub fn groups(&mut self) -> Outcome<&mut Groups> {
+        match self {
+            Steering::Groups(groups) => Ok(groups),
+            Steering::Rules(_) => Err(violation(Status::BadOpcode, "firmware manages steering")),
+        }
+    }
+
+    pub fn rules(&mut self) -> Outcome<&mut Rules> {
+        match self {
+            Steering::Rules(rules) => Ok(rules),
+            Steering::Groups(_) => Err(violation(Status::BadOpcode, "steering is in B0 mode")),
+        }
+    }
+
+    #[inline]
+    pub fn find(&self, port: usize, frame: &[u8], headers: &Headers, targets: &mut Vec<Target>) {
+        match self {
+            Steering::Groups(groups) => targets.extend_from_slice(groups.ports[port].find(frame)),
+            Steering::Rules(rules) => rules.find(port, frame, headers, targets),
+        }
+    }
+
+    #[inline]
+    pub fn has_rules(&self, port: usize) -> bool {
+        match self {
+            Steering::Groups(groups) => !groups.ports[port].is_empty(),
+            Steering::Rules(rules) => rules.of_port(port).next().is_some(),
+        }
+    }
+
+    /// Whether something takes the unicast frames that match nothing else.
+    pub fn is_promiscuous(&self, port: usize) -> bool {
+        match self {
+            Steering::Groups(groups) => groups.ports[port].is_promiscuous(),
+            Steering::Rules(rules) => rules.of_port(port).any(|rule| rule.takes_all()),
+        }
+    }
+
+    /// Whether this very address is steered to a QP.
+    pub fn owns(&self, port: usize, address: [u8; 6]) -> bool {
+        match self {
+            Steering::Groups(groups) => groups.ports[port].addresses.contains_key(&address),
+            Steering::Rules(rules) => rules.of_port(port).any(|rule| rule.names(address)),
+        }
+    }
+
+    pub fn leftovers(&self) -> Vec<String> {
+        match self {
+            Steering::Groups(groups) => groups.leftovers(),
+            Steering::Rules(rules) => rules.leftovers(),
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! INIT_HCA: where the driver put each table in ICM, and the modes that it chose.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::caps::{self, Limits};
+use crate::device::{overlap, span};
+use crate::icm::PAGE;
+use crate::icm::command::{Outcome, ensure, not_modelled};
+use crate::icm::keys::Geometry;
+use crate::icm::mtt::{self, Mtt};
+use crate::icm::space::Icm;
+use crate::iommu::Dma;
+use crate::layout::{be64, layout};
+
+layout! {
+    init_hca[0x200] {
+        version @ 0x00[31:24],
+        managed_steering @ 0x14[6],
+        big_endian @ 0x14[1],
+        wide_cqes @ 0x58[30],
+        wide_eqes @ 0x58[29],
+        strides @ 0x58[7:0],
+        unicast_steering @ 0xd8[27],
+        log_mpts @ 0xf8[5:0],
+        log_uars @ 0x128[15:8],
+        log_uar_page @ 0x128[7:0],
+    };
+    /// The steering table, which has a place for each mode.
+    steering[0x1c] {
+        base @ 0x00[63:0],
+        log_entry @ 0x10[7:0],
+        log_buckets @ 0x14[7:0],
+        log_count @ 0x18[7:0],
+    };
+}
+
+pub const SIZE: usize = init_hca::SIZE;
+/// The offsets of the tables' addresses. Most have a logarithm in their last byte.
+const QPC: usize = 0x30;
+const SRQC: usize = 0x48;
+const CQC: usize = 0x50;
+const ALTC: usize = 0x60;
+const AUXC: usize = 0x70;
+const EQC: usize = 0x80;
+const RDMARC: usize = 0x90;
+const GROUPS: usize = 0xc0;
+const DMPT: usize = 0xf0;
+const MTT: usize = 0x100;
+const CMPT: usize = 0x108;
+const RULES: usize = 0x1d0;
+/// The cMPT has a part of 2^24 entries for each of QPs, SRQs, CQs and EQs.
+const CMPT_PART: u64 = caps::CMPT_ENTRY << 24;
+/// The pages below this one have the doorbells of EQs.
+const FIRST_UAR: u32 = 128;
+
+#[derive(Clone, Copy)]
+pub enum Object {
+    Eq(u32),
+    Cq(u32),
+    Qp(u32),
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Object::Eq(number) => write!(f, "EQ {number:#x}"),
+            Object::Cq(number) => write!(f, "CQ {number:#x}"),
+            Object::Qp(number) => write!(f, "QP {number:#x}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Table {
+    name: &'static str,
+    base: u64,
+    pub entry: u64,
+    pub count: u32,
+    /// The first entries belong to firmware, and stay mapped while the HCA is open.
+    reserved: u32,
+}
+
+impl Table {
+    fn new(name: &'static str, base: u64, log_count: u32, limits: Limits) -> Outcome<Table> {
+        ensure!(
+            (limits.log_reserved..=limits.log_max).contains(&log_count),
+            BadParameter,
+            "the {name} cannot have 2^{log_count} entries"
+        );
+        Ok(Table {
+            name,
+            base,
+            entry: limits.entry,
+            count: 1 << log_count,
+            reserved: 1 << limits.log_reserved,
+        })
+    }
+
+    /// Another table for the same objects.
+    fn beside(self, name: &'static str, base: u64, entry: u64) -> Table {
+        Table {
+            name,
+            base,
+            entry,
+            ..self
+        }
+    }
+
+    fn first(&self, count: u32) -> Range<u64> {
+        span(self.base, u64::from(count) * self.entry)
+    }
+
+    pub fn place(&self, index: u32) -> Range<u64> {
+        span(self.first(index).end, self.entry)
+    }
+}
+
+pub struct Tables {
+    qp: [Table; 5],
+    srq: [Table; 2],
+    cq: [Table; 2],
+    eq: [Table; 2],
+    mpt: Table,
+    /// Only its reserved part: INIT_HCA does not give its size.
+    mtt: Table,
+    /// It ends where the next table starts.
+    mtt_size: u64,
+    pub steering: Table,
+    /// How many of the steering table's entries a hash can select, in B0 mode.
+    pub buckets: Option<u32>,
+    pub cqe_size: u64,
+    pub eqe_size: u64,
+    uars: u32,
+}
+
+fn steering_table(input: &[u8]) -> Outcome<(Table, Option<u32>)> {
+    let managed = init_hca::managed_steering.is_set(input);
+    if !managed && !init_hca::unicast_steering.is_set(input) {
+        return Err(not_modelled("A0 steering"));
+    }
+    let input = &input[if managed { RULES } else { GROUPS }..];
+    let log_entry = steering::log_entry.get(input);
+    ensure!(
+        (7..=12).contains(&log_entry),
+        BadParameter,
+        "a steering entry cannot have 2^{log_entry} bytes"
+    );
+    let limits = Limits {
+        log_max: caps::LOG_MAX_GROUPS,
+        log_reserved: 0,
+        entry: 1 << log_entry,
+    };
+    let (base, log_count) = (steering::base.get64(input), steering::log_count.get(input));
+    let mut table = Table::new("steering table", base, log_count, limits)?;
+    // Firmware may use any entry for a rule. A group needs only its own.
+    table.reserved = if managed { table.count } else { 0 };
+    let log_buckets = steering::log_buckets.get(input);
+    ensure!(
+        managed || log_buckets <= log_count.min(16),
+        BadParameter,
+        "the steering table cannot have 2^{log_buckets} buckets"
+    );
+    Ok((table, (!managed).then(|| 1 << log_buckets)))
+}
+
+impl Tables {
+    pub fn new(input: &[u8], icm: &Icm) -> Outcome<Tables> {
+        let icm_size = icm.size()?;
+        let version = init_hca::version.get(input);
+        ensure!(
+            version == 2,
+            BadParameter,
+            "its version is {version}, not 2"
+        );
+        ensure!(
+            init_hca::big_endian.is_set(input) == cfg!(target_endian = "big"),
+            BadParameter,
+            "it misstates the host's byte order"
+        );
+        ensure!(
+            !init_hca::strides.is_set(input),
+            BadParameter,
+            "this card has no strides for CQEs and EQEs"
+        );
+        if init_hca::log_uar_page.is_set(input) {
+            return Err(not_modelled("UAR pages of more than 4 KiB"));
+        }
+        let log_uars = init_hca::log_uars.get(input);
+        ensure!(
+            (FIRST_UAR.ilog2() + 1..=(caps::UAR_AREA / PAGE).ilog2()).contains(&log_uars),
+            BadParameter,
+            "there cannot be 2^{log_uars} UAR pages"
+        );
+        let base = |at| be64(input, at) & !0xff;
+        let log = |at: usize| u32::from(input[at + 7] & 0x1f);
+        let with_cmpt = |name, at, limits, part: u64| -> Outcome<[Table; 2]> {
+            let table = Table::new(name, base(at), log(at), limits)?;
+            let cmpt = base(CMPT).saturating_add(part * CMPT_PART);
+            Ok([table, table.beside("cMPT", cmpt, caps::CMPT_ENTRY)])
+        };
+        let [qp, qp_cmpt] = with_cmpt("QP table", QPC, caps::QPS, 0)?;
+        let rdmarc = caps::RDMARC_ENTRY << (log(RDMARC) & 7);
+        let reserved_mtts = 1 << caps::LOG_RESERVED_MTTS;
+        let (steering, buckets) = steering_table(input)?;
+        let width = |wide: bool| if wide { 64 } else { 32 };
+        let mut tables = Tables {
+            qp: [
+                qp,
+                qp_cmpt,
+                qp.beside("auxiliary QP table", base(AUXC), caps::AUX_ENTRY),
+                qp.beside("alternate path table", base(ALTC), caps::ALT_ENTRY),
+                qp.beside("RDMARC table", base(RDMARC), rdmarc),
+            ],
+            srq: with_cmpt("SRQ table", SRQC, caps::SRQS, 1)?,
+            cq: with_cmpt("CQ table", CQC, caps::CQS, 2)?,
+            eq: with_cmpt("EQ table", EQC, caps::EQS, 3)?,
+            mpt: Table::new("MPT", base(DMPT), init_hca::log_mpts.get(input), caps::MPTS)?,
+            mtt: Table {
+                name: "MTT",
+                base: base(MTT),
+                entry: mtt::ENTRY,
+                count: reserved_mtts,
+                reserved: reserved_mtts,
+            },
+            mtt_size: 0,
+            steering,
+            buckets,
+            cqe_size: width(init_hca::wide_cqes.is_set(input)),
+            eqe_size: width(init_hca::wide_eqes.is_set(input)),
+            uars: 1 << log_uars,
+        };
+        tables.check(icm, icm_size)?;
+        let later = tables.all().map(|table| table.base);
+        let end = later.filter(|&start| start > tables.mtt.base).min();
+        tables.mtt_size = end.unwrap_or(icm_size) - tables.mtt.base;
+        Ok(tables)
+    }
+
+    fn check(&self, icm: &Icm, icm_size: u64) -> Outcome {
+        for (position, table) in self.all().enumerate() {
+            let (name, range) = (table.name, table.first(table.count));
+            ensure!(range.end <= icm_size, BadParameter, "the {name} leaves ICM");
+            ensure!(
+                range.start.is_multiple_of(range.end - range.start),
+                BadParameter,
+                "the {name} is not aligned to its size"
+            );
+            for other in self.all().take(position) {
+                ensure!(
+                    !overlap(&range, &other.first(other.count)),
+                    BadParameter,
+                    "the {name} overlaps the {}",
+                    other.name
+                );
+            }
+            let what = format!("firmware's part of the {name}");
+            icm.require(&table.first(table.reserved), &what)?;
+        }
+        Ok(())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Table> {
+        let queues = [&self.qp[..], &self.srq, &self.cq, &self.eq];
+        let others = [&self.mpt, &self.mtt, &self.steering];
+        queues.into_iter().flatten().chain(others)
+    }
+
+    fn of(&self, object: Object) -> (&[Table], u32) {
+        match object {
+            Object::Eq(number) => (&self.eq, number),
+            Object::Cq(number) => (&self.cq, number),
+            Object::Qp(number) => (&self.qp, number),
+        }
+    }
+
+    /// Fails a command unless a driver may use this object, and has mapped all of its contexts.
+    pub fn require(&self, icm: &Icm, object: Object) -> Outcome {
+        let (tables, number) = self.of(object);
+        ensure!(number < tables[0].count, BadIndex, "there is no {object}");
+        ensure!(
+            number >= tables[0].reserved,
+            BadResource,
+            "{object} is reserved for firmware"
+        );
+        tables.iter().try_for_each(|table| {
+            let what = format!("{object} in the {}", table.name);
+            icm.require(&table.place(number), &what)
+        })
+    }
+
+    pub fn require_uar(&self, uar: u32) -> Outcome {
+        ensure!(
+            (FIRST_UAR..self.uars).contains(&uar),
+            BadParameter,
+            "UAR page {uar} is not among those for queues, {FIRST_UAR} to {}",
+            self.uars - 1
+        );
+        Ok(())
+    }
+
+    /// Whether a context of `object` lies in this range of ICM.
+    pub fn holds(&self, object: Object, range: &Range<u64>) -> bool {
+        let (tables, number) = self.of(object);
+        let mut places = tables.iter().map(|table| table.place(number));
+        places.any(|place| overlap(&place, range))
+    }
+
+    pub fn reserves(&self, range: &Range<u64>) -> bool {
+        self.all()
+            .any(|table| table.reserved != 0 && overlap(&table.first(table.reserved), range))
+    }
+
+    pub fn key_geometry(&self) -> Geometry {
+        Geometry {
+            base: self.mpt.base,
+            entry_size: self.mpt.entry,
+            count: self.mpt.count,
+            reserved: self.mpt.reserved,
+            rotated: true,
+        }
+    }
+
+    #[inline]
+    pub fn mtt<'a>(&self, icm: &'a Icm, dma: Dma<'a>) -> Mtt<'a> {
+        Mtt {
+            store: icm,
+            dma,
+            base: self.mtt.base,
+            reserved: mtt::ENTRY << caps::LOG_RESERVED_MTTS,
+            size: self.mtt_size,
+        }
+    }
+}
