@@ -46,9 +46,9 @@ pub const CQS: Limits = limits(24, 7, 128);
 pub const EQS: Limits = limits(9, 3, 128);
 pub const MPTS: Limits = limits(24, 8, 64);
 
-/// Unicast loopback, keeping the FCS, RSS on UDP, B0 steering of both kinds, counters, and
-/// entries of 64 bytes in EQs and CQs.
-const FLAGS: u64 = 1 << 32 | 1 << 34 | 1 << 40 | 3 << 41 | 1 << 48 | 3 << 61;
+/// Large sends with long headers, unicast loopback, keeping the FCS, RSS on UDP, B0 steering of
+/// both kinds, counters, and entries of 64 bytes in EQs and CQs.
+const FLAGS: u64 = 1 << 15 | 1 << 32 | 1 << 34 | 1 << 40 | 3 << 41 | 1 << 48 | 3 << 61;
 /// UPDATE_QP, and the check of a looped frame's source, by context and by update.
 const MORE_FLAGS: u32 = 1 << 16 | 3 << 18;
 
@@ -98,6 +98,11 @@ pub fn adapter() -> Answer {
 /// Both ports report the transport checksum in a bit, and IPOK for any IP packet.
 pub fn configuration() -> Answer {
     Answer::new().put(0x83, 1, 0x33_u8)
+}
+
+/// What INIT_HCA was given, with the core clock in MHz.
+pub fn hca(parameters: &[u8]) -> Answer {
+    Answer(parameters.to_vec()).put(0x0c, 2, 427_u16)
 }
 
 pub fn device() -> Answer {

@@ -31,6 +31,7 @@ opcodes! {
     CLOSE_HCA = 0x08,
     INIT_PORT = 0x09,
     CLOSE_PORT = 0x0a,
+    QUERY_HCA = 0x0b,
     SET_PORT = 0x0c,
     SW2HW_MPT = 0x0d,
     HW2SW_MPT = 0x0f,
@@ -216,6 +217,7 @@ impl Hca {
                         table_offset: mpt::mtt_address.get64(entry),
                     })
                 }),
+            QUERY_HCA => command.output(dma, &caps::hca(&self.tables.parameters).0),
             HW2SW_MPT => self.keys.disable(dma, command),
             MAP_EQ => self.events.map(command),
             SW2HW_EQ => self.create_eq(dma, icm, command),

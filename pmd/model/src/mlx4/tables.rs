@@ -117,6 +117,8 @@ impl Table {
 }
 
 pub struct Tables {
+    /// The mailbox of INIT_HCA.
+    pub parameters: Vec<u8>,
     qp: [Table; 5],
     srq: [Table; 2],
     cq: [Table; 2],
@@ -205,6 +207,7 @@ impl Tables {
         let (steering, buckets) = steering_table(input)?;
         let width = |wide: bool| if wide { 64 } else { 32 };
         let mut tables = Tables {
+            parameters: input.to_vec(),
             qp: [
                 qp,
                 qp_cmpt,
