@@ -5,6 +5,7 @@ use std::fmt;
 use crate::device::Device;
 use crate::mlx4::Mlx4;
 use crate::mlx5::Mlx5;
+use crate::mthca::Mthca;
 use crate::port::Port;
 use crate::wire::Wire;
 use crate::{Model, Profile};
@@ -134,7 +135,7 @@ impl Builder {
             .unwrap_or_else(|| format!("model{}", self.options.index));
         let options = self.options.clone();
         let device: Box<dyn Device> = match options.profile {
-            Profile::Tavor | Profile::Arbel => unimplemented!("the InfiniHost models"),
+            Profile::Tavor | Profile::Arbel => Box::new(Mthca::new(&options)),
             Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 => {
                 Box::new(Mlx5::new(options))
             }

@@ -27,6 +27,7 @@ mod layout;
 mod mlx4;
 mod mlx5;
 mod model;
+mod mthca;
 mod offload;
 mod pci;
 mod peer;

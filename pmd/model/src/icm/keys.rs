@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::command::{Command, Outcome, Status, ensure, not_modelled, violation};
-use super::mtt::{Footprint, Mtt};
+use super::mtt::{ENTRY, Footprint, Mtt};
 use crate::KeyInfo;
 use crate::device::{overlap, span};
 use crate::iommu::Dma;
@@ -183,6 +183,14 @@ impl Keys {
         }
         self.live.remove(&index);
         Ok(())
+    }
+
+    /// How many MTT entries the key at this index has, and in how many runs of bus addresses.
+    pub fn extent(&self, index: u32) -> (u64, u64) {
+        self.live.get(&index).map_or((0, 0), |key| {
+            let bytes = key.entries.end - key.entries.start;
+            (bytes / ENTRY, key.footprint.fragments)
+        })
     }
 
     /// The MPT index that a key selects.

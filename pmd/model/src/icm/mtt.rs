@@ -97,6 +97,7 @@ impl Mtt<'_> {
             Some(last) if last.end == bus => last.end = bus.saturating_add(len),
             _ => runs.push(bus..bus.saturating_add(len)),
         })?;
+        let fragments = runs.len() as u64;
         runs.sort_unstable_by_key(|run| run.start);
         runs.dedup_by(|next, last| {
             let joins = next.start <= last.end;
@@ -110,7 +111,7 @@ impl Mtt<'_> {
             let mapped = self.dma.check(run.start, (run.end - run.start) as usize);
             mapped.map_err(|error| format!("an MTT entry leads nowhere: {error}"))?;
         }
-        Ok(Footprint(runs))
+        Ok(Footprint { runs, fragments })
     }
 }
 
@@ -118,11 +119,15 @@ impl Mtt<'_> {
 ///
 /// It serves only to judge an unmapping, never to translate.
 #[derive(Default)]
-pub struct Footprint(Vec<Range<u64>>);
+pub struct Footprint {
+    runs: Vec<Range<u64>>,
+    /// How many runs there were in the order of the entries.
+    pub fragments: u64,
+}
 
 impl Footprint {
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        let at = self.0.partition_point(|run| run.end <= range.start);
-        self.0.get(at).is_some_and(|run| run.start < range.end)
+        let at = self.runs.partition_point(|run| run.end <= range.start);
+        self.runs.get(at).is_some_and(|run| run.start < range.end)
     }
 }

@@ -1,0 +1,184 @@
+//! Event queues. With the ports down, the only event is the end of a command.
+
+use std::sync::atomic::{Ordering, fence};
+
+use super::hca::Hca;
+use super::layout::{event, queue};
+use super::memory::Memory;
+use super::{MSIX_VECTORS, Mode};
+use crate::device::span;
+use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
+use crate::icm::keys::Access;
+use crate::icm::mtt::Mtt;
+use crate::icm::registers::Completion;
+use crate::layout::array;
+
+const COMMAND_EVENT: u32 = 0x0a;
+/// An interrupt number from here on names an MSI-X vector.
+const MSIX: u32 = 128;
+const UNMAP: u32 = 1 << 31;
+
+pub struct Eq {
+    context: [u8; queue::SIZE],
+    pd: u32,
+    /// One bit for each kind of event.
+    events: u64,
+    producer: u32,
+    pub consumer: u32,
+    pub armed: bool,
+}
+
+impl Eq {
+    pub fn key(&self) -> u32 {
+        queue::key.get(&self.context)
+    }
+
+    fn mask(&self) -> u32 {
+        (1 << queue::log_size.get(&self.context)) - 1
+    }
+
+    fn pending(&self) -> u32 {
+        self.producer.wrapping_sub(self.consumer) & self.mask()
+    }
+}
+
+impl Hca {
+    /// Checks that the ring of an EQ or CQ, whose entries are the same size, can be written.
+    pub fn check_ring(&self, mtt: Mtt, context: &[u8], pd: u32) -> Outcome {
+        if !queue::translated.is_set(context) {
+            return Err(not_modelled("rings without a key"));
+        }
+        let size = event::SIZE as u64;
+        let start = queue::start.get64(context);
+        ensure!(
+            start.is_multiple_of(size),
+            BadParameter,
+            "the ring is misaligned"
+        );
+        let ring = span(start, size << queue::log_size.get(context));
+        let (access, key) = (Access::LocalWrite { pd }, queue::key.get(context));
+        self.keys
+            .translate(mtt, access, key, ring, |_, _| ())
+            .map_err(|text| violation(Status::BadParameter, text))
+    }
+
+    pub fn create_eq(&mut self, memory: &Memory, mtt: Mtt, command: &Command) -> Outcome {
+        let number = command.in_mod;
+        ensure!(
+            number < self.tables.eq.count,
+            BadIndex,
+            "there is no EQ {number}"
+        );
+        self.tables.eq.admit(memory, number)?;
+        ensure!(
+            !self.eqs.contains_key(&number),
+            BadResourceState,
+            "the card already owns EQ {number}"
+        );
+        let context: [u8; queue::SIZE] = array(&command.input(mtt.dma, queue::SIZE)?, 0);
+        let Some(vector) = queue::eq_interrupt.get(&context).checked_sub(MSIX) else {
+            return Err(not_modelled("pin interrupts"));
+        };
+        ensure!(
+            vector < MSIX_VECTORS.into(),
+            BadParameter,
+            "there is no vector {vector}"
+        );
+        let pd = match self.mode {
+            Mode::Tavor => queue::tavor_eq_pd.get(&context),
+            Mode::Arbel => queue::pd.get(&context),
+        };
+        self.check_ring(mtt, &context, pd)?;
+        let eq = Eq {
+            context,
+            pd,
+            events: 0,
+            producer: 0,
+            consumer: 0,
+            armed: queue::eq_armed.is_set(&context),
+        };
+        self.eqs.insert(number, eq);
+        Ok(())
+    }
+
+    pub fn eq(&mut self, number: u32) -> Result<&mut Eq, String> {
+        let eq = self.eqs.get_mut(&number);
+        eq.ok_or_else(|| format!("the card does not own EQ {number}"))
+    }
+
+    pub fn destroy_eq(&mut self, mtt: Mtt, command: &Command) -> Outcome {
+        let number = command.in_mod;
+        let eq = self
+            .eq(number)
+            .map_err(|text| violation(Status::BadResourceState, text))?;
+        let context = eq.context;
+        ensure!(
+            !self.cqs.values().any(|cq| queue::cq_eq.get(cq) == number),
+            ResourceBusy,
+            "a CQ still uses EQ {number}"
+        );
+        command.output(mtt.dma, &context)?;
+        self.eqs.remove(&number);
+        Ok(())
+    }
+
+    pub fn map_eq(&mut self, command: &Command) -> Outcome {
+        let (number, events) = (command.in_mod & !UNMAP, command.in_param);
+        let eq = self
+            .eq(number)
+            .map_err(|text| violation(Status::BadResourceState, text))?;
+        eq.events &= !events;
+        if command.in_mod & UNMAP == 0 {
+            for (&index, eq) in &mut self.eqs {
+                eq.events = eq.events & !events | if index == number { events } else { 0 };
+            }
+        }
+        Ok(())
+    }
+
+    pub fn post_completion(&mut self, mtt: Mtt, completion: Completion) -> Result<(), String> {
+        let mut eqs = self.eqs.iter_mut();
+        let (number, eq) = eqs
+            .find(|(_, eq)| eq.events >> COMMAND_EVENT & 1 != 0)
+            .ok_or("a command asked for an event, but no EQ takes those")?;
+        let offset = u64::from(eq.producer & eq.mask()) * event::SIZE as u64;
+        let slot = span(queue::start.get64(&eq.context) + offset, event::SIZE as u64);
+        let (access, mut bus) = (Access::LocalWrite { pd: eq.pd }, 0);
+        self.keys
+            .translate(mtt, access, eq.key(), slot, |at, _| bus = at)?;
+        let mut entry = [0; event::SIZE];
+        mtt.dma.read(bus, &mut entry).map_err(|e| e.to_string())?;
+        if eq.pending() == eq.mask() || !event::card_owns.is_set(&entry) {
+            return Err(format!(
+                "EQ {number} overran, or its entry was not handed back"
+            ));
+        }
+        entry.fill(0);
+        event::kind.set(&mut entry, COMMAND_EVENT);
+        event::token.set(&mut entry, completion.token.into());
+        event::status.set(&mut entry, completion.status.into());
+        event::out_param.set64(&mut entry, completion.out_param);
+        let (body, owner) = entry.split_at(event::SIZE - 1);
+        mtt.dma.write(bus, body).map_err(|e| e.to_string())?;
+        fence(Ordering::Release);
+        mtt.dma
+            .write(bus + body.len() as u64, owner)
+            .map_err(|e| e.to_string())?;
+        eq.producer = eq.producer.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Disarms each armed EQ that has entries, and returns a bit for each vector to raise.
+    pub fn fire(&mut self) -> u64 {
+        let mut vectors = 0;
+        for eq in self
+            .eqs
+            .values_mut()
+            .filter(|eq| eq.armed && eq.pending() != 0)
+        {
+            eq.armed = false;
+            vectors |= 1 << (queue::eq_interrupt.get(&eq.context) - MSIX);
+        }
+        vectors
+    }
+}

@@ -1,0 +1,144 @@
+//! Everything that lives between INIT_HCA and CLOSE_HCA, and the commands for keys.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::eq::Eq;
+use super::layout::{mpt, queue};
+use super::memory::{Memory, Tables};
+use super::ports::IbPort;
+use super::queues::Qp;
+use super::{Mode, limits};
+use crate::device::overlap;
+use crate::icm::command::{Command, Outcome, Status, ensure, violation};
+use crate::icm::keys::{self, Geometry, Keys, Paging};
+use crate::icm::mtt::{self, Mtt};
+use crate::layout::be64;
+use crate::report::Counters;
+
+/// WRITE_MTT's mailbox starts with an address and a reserved word.
+const WRITE_MTT_HEADER: usize = 16;
+
+pub struct Hca {
+    pub mode: Mode,
+    pub tables: Tables,
+    pub keys: Keys,
+    /// These three are by index.
+    pub eqs: BTreeMap<u32, Eq>,
+    pub cqs: BTreeMap<u32, [u8; queue::SIZE]>,
+    pub qps: BTreeMap<u32, Qp>,
+    /// The first QP of each special pair, or 0.
+    pub special_qps: [u32; 4],
+    pub ports: [IbPort; limits::PORTS as usize],
+}
+
+impl Hca {
+    pub fn open(mode: Mode, memory: &Memory, input: &[u8]) -> Outcome<Hca> {
+        let tables = Tables::parse(memory, input)?;
+        let keys = Keys::new(Geometry {
+            base: tables.mpt.base,
+            entry_size: tables.mpt.kind.entry,
+            count: tables.mpt.count,
+            reserved: tables.mpt.reserved(),
+            rotated: mode == Mode::Arbel,
+        });
+        Ok(Hca {
+            mode,
+            tables,
+            keys,
+            eqs: BTreeMap::new(),
+            cqs: BTreeMap::new(),
+            qps: BTreeMap::new(),
+            special_qps: [0; 4],
+            ports: Default::default(),
+        })
+    }
+
+    pub fn enable_key(&mut self, mtt: Mtt, command: &Command, counters: &mut Counters) -> Outcome {
+        let tables = &self.tables;
+        self.keys.enable(mtt, command, |entry| {
+            let table_offset = tables.mtt_offset(keys::mpt::mtt_address.get64(entry))?;
+            ensure!(
+                table_offset.is_multiple_of(tables.segment),
+                BadParameter,
+                "the entries do not start on a multiple of {} bytes",
+                tables.segment
+            );
+            Ok(Paging {
+                log_page: 12 + mpt::log_pages.get(entry),
+                table_offset,
+            })
+        })?;
+        let (entries, fragments) = self.keys.extent(command.in_mod);
+        counters.largest_key_entries = counters.largest_key_entries.max(entries);
+        counters.most_key_fragments = counters.most_key_fragments.max(fragments);
+        Ok(())
+    }
+
+    pub fn disable_key(&mut self, mtt: Mtt, command: &Command) -> Outcome {
+        // Not so a CQ's or QP's: when a process dies, Linux may take the key first.
+        for (number, eq) in &self.eqs {
+            ensure!(
+                self.keys.index(eq.key()) != command.in_mod,
+                ResourceBusy,
+                "EQ {number} still uses the key"
+            );
+        }
+        self.keys.disable(mtt.dma, command)
+    }
+
+    pub fn write_mtt(&self, mtt: Mtt, command: &Command, counters: &mut Counters) -> Outcome {
+        let count = u64::from(command.in_mod);
+        ensure!(count != 0, BadParameter, "no entries were given");
+        let input = command.input(mtt.dma, WRITE_MTT_HEADER + (count * mtt::ENTRY) as usize)?;
+        ensure!(
+            be64(&input, 8) == 0,
+            BadParameter,
+            "the mailbox's second word is reserved"
+        );
+        let offset = self.tables.mtt_offset(be64(&input, 0))?;
+        let entries = &input[WRITE_MTT_HEADER..];
+        mtt.locate(offset, count)
+            .and_then(|place| mtt.store.write(mtt.dma, place.start, entries))
+            .map_err(|text| violation(Status::BadParameter, text))?;
+        counters.write_mtt_commands += 1;
+        Ok(())
+    }
+
+    /// Each queue's name and the places of its context. Only a QP has two.
+    fn queues(&self) -> impl Iterator<Item = (String, [Range<u64>; 2])> {
+        let Tables {
+            eq,
+            cq,
+            qp,
+            extended_qp,
+            ..
+        } = self.tables;
+        let eqs = self.eqs.keys().map(move |&index| (index, eq, eq));
+        let cqs = self.cqs.keys().map(move |&index| (index, cq, cq));
+        let qps = self.qps.keys().map(move |&index| (index, qp, extended_qp));
+        eqs.chain(cqs).chain(qps).map(|(index, first, second)| {
+            let name = format!("{} {index}", first.kind.name);
+            (name, [first.entry(index), second.entry(index)])
+        })
+    }
+
+    /// Names something that needs this range of ICM.
+    pub fn user(&self, range: &Range<u64>) -> Option<String> {
+        let queue = || {
+            self.queues()
+                .find(|(_, places)| places.iter().any(|place| overlap(place, range)))
+                .map(|(name, _)| name)
+        };
+        self.keys
+            .user(range)
+            .or_else(queue)
+            .or_else(|| self.tables.user(range))
+    }
+
+    pub fn leftovers(&self) -> Vec<String> {
+        let mut names = self.keys.leftovers();
+        names.extend(self.queues().map(|(name, _)| name));
+        names
+    }
+}

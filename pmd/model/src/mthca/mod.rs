@@ -1,0 +1,220 @@
+//! InfiniHost, as far as memory registration and Linux's probe need it.
+//!
+//! *Tavor* keeps its tables in its own memory, which is BAR 4 unless it is hidden. *Arbel* keeps
+//! them in ICM. BAR 0 has the registers, BAR 2 the pages of doorbells (*UARs*). Commands and keys
+//! are described in [`crate::icm`]. Both ports are InfiniBand and stay down.
+
+mod doorbells;
+mod eq;
+mod hca;
+mod layout;
+mod limits;
+mod memory;
+mod opcodes;
+mod ports;
+mod queues;
+
+use std::ops::Range;
+
+use self::hca::Hca;
+use self::memory::Memory;
+use crate::builder::Options;
+use crate::device::{Device, Host};
+use crate::icm::card_memory::CardMemory;
+use crate::icm::keys::Access;
+use crate::icm::registers::{self, Registers};
+use crate::icm::space::Icm;
+use crate::iommu::Dma;
+use crate::pci::Identity;
+use crate::peer::Pieces;
+use crate::port::Port;
+use crate::{KeyInfo, Profile};
+
+const MSIX_VECTORS: u16 = 32;
+const DDR_BAR: u8 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Tavor,
+    Arbel,
+}
+
+pub struct Mthca {
+    mode: Mode,
+    hidden_ddr: bool,
+    guid: u64,
+    registers: Registers,
+    memory: Memory,
+    hca: Option<Hca>,
+    /// What was still alive at CLOSE_HCA.
+    abandoned: Vec<String>,
+}
+
+impl Mthca {
+    pub fn new(options: &Options) -> Mthca {
+        let mode = match options.profile {
+            Profile::Tavor => Mode::Tavor,
+            _ => Mode::Arbel,
+        };
+        let [a, b, c, d, e, f] = options.mac();
+        Mthca {
+            mode,
+            hidden_ddr: options.hidden_ddr,
+            guid: u64::from_be_bytes([a, b, c, d, e, f, 0, 0]),
+            registers: Registers::new(false),
+            memory: Memory::new(mode),
+            hca: None,
+            abandoned: Vec::new(),
+        }
+    }
+
+    fn serve_command(&mut self, host: &mut Host) -> bool {
+        let Some(taken) = self.registers.take(host) else {
+            return false;
+        };
+        let command = &taken.command;
+        let name = opcodes::name(command.opcode)
+            .map_or_else(|| format!("command {:#x}", command.opcode), str::to_owned);
+        let outcome = taken
+            .injected
+            .is_none()
+            .then(|| self.execute(host, command));
+        if let Some(completion) = self.registers.finish(host, &taken, &name, outcome) {
+            let posted = match &mut self.hca {
+                Some(hca) => {
+                    hca.post_completion(hca.tables.mtt(&self.memory, host.dma), completion)
+                }
+                None => Err("a command asked for an event, but the HCA is closed".into()),
+            };
+            if let Err(text) = posted {
+                host.report.violation(format_args!("{name}: {text}"));
+            }
+        }
+        true
+    }
+}
+
+impl Device for Mthca {
+    fn identity(&self) -> Identity {
+        let ddr = self.memory(DDR_BAR).map_or(0, |_| limits::DDR_SIZE);
+        Identity {
+            device: self.mode.device(),
+            class: 0x0c_0600,
+            bars: [registers::BAR_SIZE, limits::UAR_SIZE, ddr],
+            vectors: MSIX_VECTORS,
+            msix_table: 0x8_2000,
+            msix_pending: 0x8_2200,
+            generation: 1,
+            lanes: 8,
+        }
+    }
+
+    fn read(&mut self, host: &mut Host, bar: u8, offset: u64, data: &mut [u8]) {
+        let known = match self.memory(bar) {
+            Some(ddr) => ddr.read(offset, data).is_ok(),
+            None => bar == 0 && self.registers.read(host, offset, data),
+        };
+        if !known {
+            host.report
+                .violation(format_args!("BAR {bar} has nothing to read at {offset:#x}"));
+        }
+    }
+
+    fn write(&mut self, host: &mut Host, bar: u8, offset: u64, data: &[u8]) {
+        let result = if let Some(ddr) = self.memory(bar) {
+            ddr.write(offset, data).map_err(|error| error.to_string())
+        } else if bar == 0 && self.registers.write(host, offset, data) {
+            Ok(())
+        } else {
+            match &mut self.hca {
+                None => Err(format!(
+                    "BAR {bar} was written at {offset:#x} before INIT_HCA"
+                )),
+                Some(hca) if bar == 0 => hca.write_register(offset, data),
+                Some(hca) => hca.ring(host.report, offset, data),
+            }
+        };
+        if let Err(text) = result {
+            host.report.violation(text);
+        }
+    }
+
+    fn is_doorbell(&self, _bar: u8, _offset: u64) -> bool {
+        false
+    }
+
+    fn step(&mut self, host: &mut Host, _port: &mut Port) -> bool {
+        let busy = self.serve_command(host);
+        host.interrupts |= self.hca.as_mut().map_or(0, Hca::fire);
+        busy || host.interrupts != 0
+    }
+
+    fn reset(&mut self) {
+        self.registers = Registers::new(false);
+        self.memory.reset();
+        self.hca = None;
+        self.abandoned.clear();
+    }
+
+    fn holder(&self, range: &Range<u64>) -> Option<String> {
+        let command = || {
+            self.registers
+                .holds(range)
+                .then(|| "an unfinished command".to_owned())
+        };
+        None.or_else(|| self.hca.as_ref()?.keys.holder(range))
+            .or_else(|| self.memory.icm()?.holder(range))
+            .or_else(command)
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        let mut leftovers = self.abandoned.clone();
+        if let Some(hca) = &self.hca {
+            leftovers.extend(hca.leftovers());
+            leftovers.push("the HCA is still open".to_owned());
+        }
+        match &self.memory {
+            Memory::Icm(icm) => leftovers.extend(icm.leftovers()),
+            Memory::Ddr { enabled, .. } => {
+                leftovers.extend(enabled.then(|| "the system is still enabled".to_owned()));
+            }
+        }
+        leftovers
+    }
+
+    fn firmware_pages(&self) -> u64 {
+        self.memory.icm().map_or(0, Icm::firmware_pages)
+    }
+
+    fn icm_bytes(&self) -> u64 {
+        self.memory.icm().map_or(0, Icm::mapped_bytes)
+    }
+
+    fn memory(&self, bar: u8) -> Option<&CardMemory> {
+        match &self.memory {
+            Memory::Ddr { ddr, .. } if bar == DDR_BAR && !self.hidden_ddr => Some(ddr),
+            _ => None,
+        }
+    }
+
+    fn keys(&self) -> Vec<KeyInfo> {
+        self.hca
+            .as_ref()
+            .map_or_else(Vec::new, |hca| hca.keys.list())
+    }
+
+    fn translate_remote(
+        &self,
+        dma: Dma,
+        key: u32,
+        bytes: Range<u64>,
+        write: bool,
+    ) -> Result<Pieces, String> {
+        let hca = self.hca.as_ref().ok_or("the HCA is closed")?;
+        let (mtt, mut pieces) = (hca.tables.mtt(&self.memory, dma), Pieces::new());
+        let visit = |bus, piece| pieces.push((bus, piece));
+        hca.keys
+            .translate(mtt, Access::remote(write), key, bytes, visit)?;
+        Ok(pieces)
+    }
+}
