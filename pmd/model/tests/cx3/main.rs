@@ -1,0 +1,153 @@
+//! The ConnectX-3 model, as seen by a host that shares no code with it or with the driver.
+//!
+//! Offsets are in bytes and follow Linux's `mlx4`.
+
+mod host;
+#[path = "../card/memory.rs"]
+mod memory;
+
+use host::{CQ, Host, QP, RING, SIGNALLED, SOLICITED};
+use mlx_pmd_model::Fault;
+
+fn frame(to: [u8; 6], len: usize) -> Vec<u8> {
+    to.into_iter().chain((6..len).map(|at| at as u8)).collect()
+}
+
+const STRANGER: [u8; 6] = [2, 0, 0, 0, 0, 9];
+
+#[test]
+fn frames_cross_the_second_port_for_many_laps() {
+    let mut host = Host::start();
+    for round in 0..70_000 {
+        let frame = frame(STRANGER, 60 + round as usize % 100);
+        host.post_receive(2048);
+        host.port.inject(&frame);
+        host.port.settle();
+        let cqe = host.poll().unwrap();
+        assert_eq!(cqe[0x14..0x18], (frame.len() as u32).to_be_bytes());
+        assert_eq!(host.memory.read(host.buffer, frame.len()), frame);
+        host.send(&frame, SOLICITED | SIGNALLED);
+        host.ring();
+        assert_eq!(
+            host.poll().unwrap()[0x18..0x1a],
+            (round as u16).to_be_bytes()
+        );
+        assert_eq!(host.port.take_sent(), [frame]);
+    }
+    assert_eq!(host.port.counters().frames_sent, 70_000);
+    assert_eq!(host.card.counters().frames_sent, 0);
+    assert_eq!(host.card.violations(), []);
+}
+
+#[test]
+fn a_frame_waits_for_its_own_link_and_for_a_buffer() {
+    let mut host = Host::start();
+    host.card.fault(Fault::Link(false));
+    host.port.inject(&frame(STRANGER, 60));
+    host.port.settle();
+    assert!(!host.port.input_exhausted() && host.card.input_exhausted());
+    host.port.fault(Fault::Link(false));
+    host.post_receive(2048);
+    host.port.settle();
+    assert_eq!(host.poll(), None);
+    host.port.fault(Fault::Link(true));
+    host.port.settle();
+    assert!(host.poll().is_some() && host.port.input_exhausted());
+}
+
+#[test]
+fn a_short_buffer_is_an_error_and_a_long_frame_a_drop() {
+    let mut host = Host::start();
+    host.post_receive(64);
+    host.port.inject(&frame(STRANGER, 1519));
+    host.port.inject(&frame(STRANGER, 1518));
+    host.port.settle();
+    let cqe = host.poll().unwrap();
+    assert_eq!((cqe[0x1b], cqe[0x1f]), (1, 0x1e));
+    assert_eq!(host.port.counters().dropped_oversize_at_port, 1);
+    assert_eq!(host.port.counters().dropped_oversize, 2);
+}
+
+#[test]
+fn short_frames_are_padded_and_a_forced_loop_stays_inside() {
+    let mut host = Host::start();
+    host.post_receive(2048);
+    host.send(&frame(STRANGER, 17), SOLICITED | 1);
+    host.ring();
+    assert_eq!(host.poll().unwrap()[0x17], 60);
+    assert_eq!((host.poll(), host.port.take_sent()), (None, vec![]));
+}
+
+#[test]
+fn a_failed_send_flushes_those_behind_it() {
+    let mut host = Host::start();
+    host.send(&frame(STRANGER, 16), SOLICITED);
+    host.send(&frame(STRANGER, 60), SOLICITED);
+    host.ring();
+    assert_eq!([(); 2].map(|()| host.poll().unwrap()[0x1b]), [1, 5]);
+    host.assert_blamed("the card needs 17");
+}
+
+#[test]
+fn a_send_needs_the_solicited_bit() {
+    let mut host = Host::start();
+    host.send(&frame(STRANGER, 60), 0);
+    host.ring();
+    host.assert_blamed("ICRC");
+}
+
+#[test]
+fn the_prefetcher_needs_33_free_blocks() {
+    let mut host = Host::start();
+    for _ in 0..RING - 33 {
+        host.send(&frame(STRANGER, 60), SOLICITED);
+    }
+    host.ring();
+    assert_eq!(host.card.violations(), []);
+    host.send(&frame(STRANGER, 60), SOLICITED);
+    host.ring();
+    host.assert_blamed("must stay free");
+}
+
+#[test]
+fn the_later_blocks_of_a_request_must_have_been_stamped() {
+    for stamps in [true, false] {
+        let mut host = Host::start();
+        for _ in 0..RING {
+            host.send(&frame(STRANGER, 60), SOLICITED | SIGNALLED);
+            host.ring();
+            host.poll().unwrap();
+            if stamps {
+                host.stamp_last();
+            }
+        }
+        host.send_in_pieces(&frame(STRANGER, 60), 15, SOLICITED);
+        host.ring();
+        match stamps {
+            true => assert_eq!(host.card.violations(), []),
+            false => host.assert_blamed("block 1 was not stamped"),
+        }
+    }
+}
+
+#[test]
+fn a_cq_overruns_without_its_consumer_index() {
+    let mut host = Host::start();
+    for _ in 0..=RING {
+        assert_eq!(host.card.violations(), []);
+        host.send(&frame(STRANGER, 60), SOLICITED | SIGNALLED);
+        host.ring();
+    }
+    host.assert_blamed("overran");
+}
+
+#[test]
+fn a_queue_needs_its_icm_and_holds_its_cq_and_its_ring() {
+    let host = Host::start();
+    assert!(host.command(0x19, 0, 0, QP + 0x800).is_err());
+    host.assert_blamed("in the QP table: ICM at");
+    assert!(host.command(0x17, 1, 0, CQ).is_err());
+    host.assert_blamed("still names CQ");
+    host.memory.unmap(host.rings);
+    host.assert_blamed("held by QP");
+}
