@@ -3,14 +3,16 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::Thread;
 
 use mlx_pmd_model::Model;
 use vfio_bindings::bindings::vfio::*;
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, Error, IrqInfo, Server, ServerBackend, ServerRegion};
+use vfio_user::{
+    DmaMapFlags, DmaUnmapFlags, Error, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea,
+};
 
 use crate::interrupts::Interrupts;
 use crate::memory::Memory;
@@ -77,7 +79,13 @@ impl Backend {
         let irqs = (0..VFIO_PCI_NUM_IRQS)
             .map(|index| self.irq(index))
             .collect();
-        let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| self.region(index));
+        // The server only borrows these descriptors.
+        let files: Vec<_> = (0..VFIO_PCI_NUM_REGIONS)
+            .map(|index| self.file(index))
+            .collect();
+        let regions = (0..)
+            .zip(&files)
+            .map(|(index, file)| self.region(index, file.as_ref()));
         let server = Server::from_owned_fd(listener, true, irqs, regions.collect());
         match server.run(&mut self) {
             Err(error) if !is_hangup(&error) => self.fail(error),
@@ -101,16 +109,28 @@ impl Backend {
         }
     }
 
-    /// BARs are trapped whole, because Linux shares doorbell pages between queues.
-    fn region(&self, index: u32) -> ServerRegion {
+    /// The file behind a BAR that is plain memory.
+    fn file(&self, index: u32) -> Option<File> {
+        self.model.bar_file(index as u8).unwrap_or_else(|error| {
+            self.fail(format_args!("cannot share BAR {index}: {error}"));
+            None
+        })
+    }
+
+    /// The client maps a BAR that has a file. Others are trapped whole, because Linux shares
+    /// doorbell pages between queues.
+    fn region(&self, index: u32, file: Option<&File>) -> ServerRegion {
         let size = match index {
             VFIO_PCI_CONFIG_REGION_INDEX => CONFIG_SIZE,
             _ => self.model.bar_size(index as u8),
         };
-        let flags = match size {
-            0 => 0,
-            _ => VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE,
+        let trapped = VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE;
+        let flags = match (size, file) {
+            (0, _) => 0,
+            (_, None) => trapped,
+            (_, Some(_)) => trapped | VFIO_REGION_INFO_FLAG_MMAP,
         };
+        let area = vfio_region_sparse_mmap_area { offset: 0, size };
         ServerRegion {
             region_info: vfio_region_info {
                 argsz: size_of::<vfio_region_info>() as u32,
@@ -119,8 +139,8 @@ impl Backend {
                 size,
                 ..Default::default()
             },
-            sparse_areas: Vec::new(),
-            mmap_fd: None,
+            sparse_areas: file.map(|_| SparseArea { area }).into_iter().collect(),
+            mmap_fd: file.map(File::as_raw_fd),
         }
     }
 
