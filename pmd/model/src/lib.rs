@@ -20,7 +20,6 @@ mod device;
 mod fault;
 mod frame;
 mod hash;
-#[allow(dead_code, unused_imports)]
 mod icm;
 mod iommu;
 mod layout;

@@ -84,8 +84,8 @@ pub struct Counters {
     pub write_mtt_commands: u64,
     /// The most MTT entries in one key that SW2HW_MPT enabled, on InfiniHost.
     pub largest_key_entries: u64,
-    /// The most runs of consecutive bus addresses in one such key.
-    pub most_key_fragments: u64,
+    /// The most runs of consecutive bus addresses in a key of that size.
+    pub largest_key_fragments: u64,
 }
 
 #[derive(Debug, Default)]

@@ -131,7 +131,11 @@ impl Icm {
                 BadParameter,
                 "page {bus:#x} is not aligned to its size of {len}"
             );
-            dma.check_writable(bus, len as usize)?;
+            match command.opcode {
+                // Linux maps a process's doorbell records into ICM for reading only.
+                MAP_ICM => dma.check(bus, len as usize)?,
+                _ => dma.check_writable(bus, len as usize)?,
+            }
             let range = span(bus, len);
             ensure!(
                 self.holder(&range).is_none() && seen.find(&range).is_none(),

@@ -69,9 +69,9 @@ impl Hca {
                 table_offset,
             })
         })?;
-        let (entries, fragments) = self.keys.extent(command.in_mod);
-        counters.largest_key_entries = counters.largest_key_entries.max(entries);
-        counters.most_key_fragments = counters.most_key_fragments.max(fragments);
+        let record = (counters.largest_key_entries, counters.largest_key_fragments);
+        (counters.largest_key_entries, counters.largest_key_fragments) =
+            record.max(self.keys.extent(command.in_mod));
         Ok(())
     }
 

@@ -45,6 +45,28 @@ fn send_from(nic: &Nic, index: u32, key: u32, page: u64) -> Words {
 }
 
 #[test]
+fn a_peer_needs_the_remote_right_and_every_page() {
+    const REMOTE_READ: u32 = 1 << 12;
+    let (mut nic, local) = ready(Cx5);
+    let remote = free_key(&mut nic, UMR_EN | REMOTE_READ);
+    let model = nic.host.model.clone();
+    let listed = |key| model.keys().into_iter().find(|info| info.key == key);
+    assert_eq!(listed(remote), None);
+    nic.submit(&umr(&nic, local));
+    nic.submit(&umr(&nic, remote).bytes(1, &[0, 3]));
+    assert!(listed(remote).is_some_and(|info| info.remote_read && !info.remote_write));
+
+    let mut data = [0xaa; 4097];
+    assert!(model.peer_read(local, 8 * 4096, &mut data[..64]).is_err());
+    assert!(model.peer_write(remote, 8 * 4096, &data[..64]).is_err());
+    assert!(model.peer_read(remote, 8 * 4096, &mut data).is_err());
+    assert_eq!(data, [0xaa; 4097]);
+    model.peer_read(remote, 8 * 4096, &mut data[..64]).unwrap();
+    assert_eq!(data[..64], frame(64));
+    nic.host.assert_blameless();
+}
+
+#[test]
 fn a_key_leads_only_where_a_umr_has_pointed_it() {
     let (nic, key) = ready(Cx5);
     nic.submit(&umr(&nic, key));
