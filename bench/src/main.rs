@@ -2,6 +2,7 @@
 
 mod callgrind;
 mod cost;
+mod register;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ struct Args {
 enum Benchmark {
     /// Count instructions per forwarded packet, on a software card (needs valgrind)
     Cost(cost::Args),
+    /// Compare the ways in which a card registers memory
+    Register(register::Args),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         let console = Console::new(args.json);
         match args.benchmark {
             Benchmark::Cost(args) => cost::run(&args, console),
+            Benchmark::Register(args) => register::run(&args, console),
         }
     })
 }

@@ -83,6 +83,10 @@ pub enum Error {
     #[error("{device}: {what}")]
     Unsupported { device: String, what: String },
 
+    /// A table of the card has no room.
+    #[error("{device}: {what}")]
+    Exhausted { device: String, what: String },
+
     /// Firmware refused a command.
     #[error(
         "{device}: {command} failed: {status_name} (status {status:#x}, syndrome {syndrome:#x})"
@@ -125,6 +129,44 @@ impl Error {
         Err(Error::Invalid(format!(
             "{what} must be from {low} to {high}, not {value}"
         )))
+    }
+}
+
+/// An error, with the value that the call would have consumed.
+#[derive(thiserror::Error)]
+#[error("{error}")]
+pub struct Refused<T> {
+    error: Box<Error>,
+    value: T,
+}
+
+impl<T> Refused<T> {
+    pub(crate) fn new(error: Error, value: T) -> Refused<T> {
+        let error = Box::new(error);
+        Refused { error, value }
+    }
+
+    /// Why the call failed.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The value, as it was before the call.
+    pub fn into_inner(self) -> T {
+        self.value
+    }
+}
+
+impl<T> std::fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Refused").field(&self.error).finish()
+    }
+}
+
+/// Drops the value.
+impl<T> From<Refused<T>> for Error {
+    fn from(refused: Refused<T>) -> Error {
+        *refused.error
     }
 }
 

@@ -4,6 +4,8 @@
 //! its [`Port`]. That gives [`RxQueue`]s and [`TxQueue`]s, which move [`Burst`]s of [`Packet`]s
 //! without allocating and without system calls.
 //!
+//! [`Card::register`] lets a card reach an application's own [`Memory`].
+//!
 //! With the `model` feature, the same code runs on a software card.
 //!
 //! The driver has not yet run on a physical card.
@@ -12,25 +14,35 @@ mod api;
 mod bus;
 mod error;
 mod ether;
+mod icm;
 mod layout;
 mod mem;
+mod mlx4;
 mod mlx5;
+mod mthca;
+mod object;
+mod queue;
+mod reg;
 mod sync;
 mod trace;
 
-pub use api::{Card, CardInfo, Port, Queues, RxQueue, TxQueue, bound_cards};
+pub use api::{Card, CardInfo, Port, Queues, Region, RxQueue, TxQueue, bound_cards};
 pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
-pub use error::{Error, Result};
+pub use error::{Error, Refused, Result};
 pub use ether::{
     Capabilities, CardOptions, Event, Link, MacAddress, PortConfig, PortStats, QueueError,
     QueueStats, RssFields,
 };
-pub use mem::{Burst, Device, Domain, Hugepages, Packet, Pool, PoolConfig};
+pub use mem::{
+    Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Packet, Pool, PoolConfig,
+};
 #[cfg(feature = "model")]
 pub use mlx_pmd_model as model;
+pub use reg::{Access, Method, RegionConfig, RegionInfo};
 
-/// Runs the README's example as a test.
+/// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-struct Readme;
+#[doc = include_str!("../../docs/registration.md")]
+struct Manual;

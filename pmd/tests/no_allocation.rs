@@ -32,7 +32,7 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
-    for profile in Profile::MLX5 {
+    for profile in Profile::MLX5.into_iter().chain([Profile::Cx3]) {
         let (model, domain) = (Model::builder(profile).build(), Domain::default());
         let device = domain.attach_model(&model)?;
         let mut config = PortConfig::default();

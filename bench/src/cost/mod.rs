@@ -59,7 +59,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let (program, mut rows) = (std::env::current_exe()?, Vec::new());
     for case in Case::value_variants()
         .iter()
-        .filter(|case| case.suits(&options))
+        .filter(|case| case.suits(&spec, &options))
     {
         let name = case.name();
         let arguments = ["cost", "--vdev", &args.vdev, "--run-case", &name];

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use mlx_pmd::model::Spec;
+use mlx_pmd::model::{Profile, Spec};
 use mlx_pmd::*;
 
 pub const FRAME_LEN: usize = 64;
@@ -29,8 +29,9 @@ impl Case {
         value.get_name().into()
     }
 
-    pub fn suits(self, options: &CardOptions) -> bool {
-        self != Case::Burst32Compressed || options.compress_completions
+    pub fn suits(self, spec: &Spec, options: &CardOptions) -> bool {
+        self != Case::Burst32Compressed
+            || (options.compress_completions && spec.profile != Profile::Cx3)
     }
 }
 

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::Port;
+use super::family::{Family, Kind, identify};
+use super::{Port, Region};
 use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
-use crate::error::{Error, Result};
+use crate::error::{Error, Refused, Result};
 use crate::ether::{Capabilities, CardOptions, Event};
-use crate::mem::Device;
-use crate::mlx5;
+use crate::mem::{Device, Memory};
+use crate::reg::{Method, RegionConfig};
 use crate::sync::lock;
 
 /// The supported cards that are bound to vfio-pci, in address order.
@@ -26,7 +27,16 @@ pub fn bound_cards() -> Result<Vec<PciAddress>> {
 impl PciDevice {
     /// The name of the card, such as `ConnectX-6 Dx`, if it is a supported one.
     pub fn product(&self) -> Result<Option<&'static str>> {
-        self.identity().map(mlx5::product)
+        Ok(identify(self.identity()?).map(|(name, _)| name))
+    }
+
+    /// The most Ethernet ports that a card of its kind has. An open card knows its own number.
+    pub fn max_ports(&self) -> Result<usize> {
+        Ok(match identify(self.identity()?) {
+            Some((_, Kind::Mlx5)) => 1,
+            Some((_, Kind::Mlx4)) => 2,
+            _ => 0,
+        })
     }
 }
 
@@ -44,17 +54,19 @@ pub struct CardInfo {
     pub modelled: bool,
     /// Whether it is an SR-IOV virtual function.
     pub virtual_function: bool,
-    /// How many Ethernet ports it has. On ConnectX-4 and later each port is a card of its own.
+    /// How many Ethernet ports it has. On ConnectX-4 and later each port is a card of its own,
+    /// and InfiniHost has none.
     pub ports: usize,
 }
 
 /// One PCI function, reset and brought up.
 ///
-/// It is taken down when it, its ports and their queues have all been dropped.
+/// It is taken down when it, its ports, their queues and its regions have all been dropped.
 pub struct Card {
-    driver: Arc<mlx5::Card>,
+    family: Family,
+    options: CardOptions,
     info: CardInfo,
-    port: Mutex<Weak<()>>,
+    taken: Mutex<Vec<Weak<()>>>,
 }
 
 impl Card {
@@ -62,25 +74,27 @@ impl Card {
     pub fn open(device: Device, options: &CardOptions) -> Result<Card> {
         let Device { domain, attached } = device;
         let identity = attached.identity;
-        let product = mlx5::product(identity).ok_or_else(|| Error::Unsupported {
+        let (product, kind) = identify(identity).ok_or_else(|| Error::Unsupported {
             device: attached.name.clone(),
             what: format!(
                 "PCI id {:04x}:{:04x} is not a supported card",
                 identity.vendor, identity.device
             ),
         })?;
-        let driver = mlx5::Card::open((attached.open)()?, domain, options)?;
+        let family = Family::open(kind, (attached.open)()?, domain, options)?;
+        let (firmware, ports, virtual_function) = family.facts();
         Ok(Card {
             info: CardInfo {
                 name: attached.name,
                 product: product.into(),
-                firmware: driver.firmware_version().into(),
+                firmware: firmware.into(),
                 modelled: attached.modelled,
-                virtual_function: !driver.owns_port(),
-                ports: 1,
+                virtual_function,
+                ports,
             },
-            driver: Arc::new(driver),
-            port: Mutex::default(),
+            family,
+            options: options.clone(),
+            taken: Mutex::new((0..ports).map(|_| Weak::new()).collect()),
         })
     }
 
@@ -91,44 +105,69 @@ impl Card {
 
     /// What the card can do, whether or not its options allow it.
     pub fn capabilities(&self) -> Capabilities {
-        self.driver.capabilities()
+        self.family.capabilities()
     }
 
     /// Takes a port, counted from 0. It can be taken again once it and its queues are dropped.
     pub fn port(&self, index: usize) -> Result<Port> {
-        Error::check_range("the port index", index, 0..=self.info.ports - 1)?;
-        let mut taken = lock(&self.port);
+        let Some(last) = self.info.ports.checked_sub(1) else {
+            return Err(self.family.function().unsupported(format!(
+                "{} is an InfiniBand card without Ethernet, so it has no port here; it can only register memory",
+                self.info.product
+            )));
+        };
+        Error::check_range("the port index", index, 0..=last)?;
+        let taken = &mut lock(&self.taken)[index];
         if taken.strong_count() > 0 {
             return Err(Error::InUse {
                 device: self.info.name.clone(),
                 reason: format!("port {index} or one of its queues is still alive"),
             });
         }
-        let driver = mlx5::Port::new(self.driver.clone());
         let token = Arc::new(());
         *taken = Arc::downgrade(&token);
-        Port::new(driver, self.driver.domain().clone(), token)
+        Port::new(&self.family, index, &self.options, token)
+    }
+
+    /// Lets the card reach `memory`, given an [`Access`](crate::Access) or a [`RegionConfig`]. After
+    /// a failure the error holds the memory.
+    pub fn register(
+        &self,
+        memory: Memory,
+        config: impl Into<RegionConfig>,
+    ) -> Result<Region, Refused<Memory>> {
+        match self.family.register(memory.span(), &config.into()) {
+            Ok(registration) => Ok(Region::new(registration, memory, self.family.clone())),
+            Err(error) => Err(Refused::new(error, memory)),
+        }
+    }
+
+    /// The ways in which the card can register memory, cheapest first.
+    pub fn registration_methods(&self) -> &[Method] {
+        self.family.methods()
+    }
+
+    /// The domain that the card is attached to, from which its [`Memory`] has to come.
+    pub fn domain(&self) -> &crate::Domain {
+        self.family.domain()
     }
 
     /// Serves the firmware and returns the next event, if there is one. It fails if the card has.
     ///
     /// The driver has no thread of its own, so call this a few times a second from any thread.
-    /// With nothing to do it reads four registers and makes no system call.
+    /// With nothing to do it reads a few registers and makes no system call.
     pub fn poll(&self) -> Result<Option<Event>> {
-        self.driver.poll()
+        self.family.poll()
     }
 
     /// Takes the card down now, and reports what dropping it would only log.
     ///
-    /// It fails if a port or a queue is still alive. The card then closes with the last of them.
+    /// It fails if a port, queue or region is still alive. The card then closes with the last of them.
     pub fn close(self) -> Result<()> {
-        match Arc::into_inner(self.driver) {
-            Some(driver) => driver.close(),
-            None => Err(Error::InUse {
-                device: self.info.name,
-                reason: "drop its ports and queues before closing it".into(),
-            }),
-        }
+        self.family.close().unwrap_or(Err(Error::InUse {
+            device: self.info.name,
+            reason: "drop its ports, queues and regions before closing it".into(),
+        }))
     }
 }
 

@@ -1,9 +1,12 @@
-//! Cards, ports and queues as applications see them.
+//! Cards, ports, queues and regions as applications see them.
 
 mod card;
+mod family;
 mod port;
 mod queue;
+mod region;
 
 pub use card::{Card, CardInfo, bound_cards};
 pub use port::{Port, Queues};
 pub use queue::{RxQueue, TxQueue};
+pub use region::Region;

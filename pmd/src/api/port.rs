@@ -3,12 +3,15 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
+use super::family::{Either, Family, either};
 use super::{RxQueue, TxQueue};
 use crate::error::{Error, Result};
-use crate::ether::{Drops, Link, MacAddress, PortConfig, PortStats, QueueCounters};
-use crate::mem::{Domain, Pool};
-use crate::mlx5;
+use crate::ether::{CardOptions, Drops, Link, MacAddress, PortConfig, PortStats, QueueCounters};
+use crate::mem::Pool;
+use crate::queue::Setup;
+use crate::reg::Access;
 use crate::sync::lock;
+use crate::{mlx4, mlx5};
 
 /// The queues of a started port. Move each to the thread that will use it.
 #[derive(Debug)]
@@ -23,11 +26,12 @@ pub struct Queues {
 pub struct Port {
     state: Arc<Mutex<PortState>>,
     mac: MacAddress,
-    domain: Domain,
+    options: CardOptions,
+    card: Family,
 }
 
 pub(super) struct PortState {
-    driver: mlx5::Port,
+    driver: Either<mlx5::Port, mlx4::Port>,
     rx: Vec<Arc<QueueCounters>>,
     tx: Vec<Arc<QueueCounters>>,
     drops: Drops,
@@ -36,15 +40,30 @@ pub(super) struct PortState {
 }
 
 impl PortState {
+    fn is_running(&self) -> bool {
+        either!(&self.driver, port => port.is_running())
+    }
+
     fn update_drops(&mut self) -> Result<()> {
-        self.drops = self.driver.drops()?.unwrap_or(self.drops);
+        self.drops = either!(&mut self.driver, port => port.drops())?.unwrap_or(self.drops);
         Ok(())
     }
 }
 
 impl Port {
-    pub(super) fn new(driver: mlx5::Port, domain: Domain, taken: Arc<()>) -> Result<Port> {
-        let mac = Some(driver.permanent_address()?).filter(|mac| mac.is_unicast());
+    pub(super) fn new(
+        card: &Family,
+        index: usize,
+        options: &CardOptions,
+        taken: Arc<()>,
+    ) -> Result<Port> {
+        let driver = match card {
+            Family::Mlx5(card) => Either::Mlx5(mlx5::Port::new(card.clone())),
+            Family::Mlx4(card) => Either::Mlx4(mlx4::Port::new(card.clone(), index)?),
+            Family::Mthca(_) => unreachable!("InfiniHost has no port to take"),
+        };
+        let mac = Some(either!(&driver, port => port.permanent_address())?)
+            .filter(|mac| mac.is_unicast());
         let state = PortState {
             driver,
             rx: Vec::new(),
@@ -55,7 +74,8 @@ impl Port {
         Ok(Port {
             state: Arc::new(Mutex::new(state)),
             mac: mac.unwrap_or_else(MacAddress::random),
-            domain,
+            options: options.clone(),
+            card: card.clone(),
         })
     }
 
@@ -66,30 +86,52 @@ impl Port {
     pub fn start(&mut self, config: &PortConfig, pool: &Pool) -> Result<Queues> {
         config.validate()?;
         config.check_pool(pool)?;
-        if !pool.memory().domain().is_same(&self.domain) {
-            let what = "the pool belongs to another DMA domain than the port's card";
-            return Err(Error::Invalid(what.into()));
+        if config.rx_checksum && !self.card.capabilities().rx_checksum {
+            return Err(self
+                .card
+                .function()
+                .unsupported("checksums are not reported on this card"));
         }
         let mut state = lock(&self.state);
-        if state.driver.is_running() {
+        if state.is_running() {
             return Err(Error::Invalid("the port is already started".into()));
         }
-        let (rx, tx) = state.driver.start(config, pool, self.mac)?;
-        state.rx = rx.iter().map(|queue| queue.counters.clone()).collect();
-        state.tx = tx.iter().map(|queue| queue.counters.clone()).collect();
-        state.drops = Drops::default();
+        let setup = Setup {
+            key: Arc::new(
+                self.card
+                    .register(&pool.span(), &Access::LOCAL_WRITE.into())?,
+            ),
+            pool: pool.clone(),
+            config: config.clone(),
+            options: self.options.clone(),
+        };
         let port = &self.state;
-        Ok(Queues {
-            rx: rx.into_iter().map(|rx| RxQueue::new(rx, port)).collect(),
-            tx: tx.into_iter().map(|tx| TxQueue::new(tx, port)).collect(),
-        })
+        let queues = either!(&mut state.driver, driver => {
+            let (rx, tx) = driver.start(&setup, self.mac)?;
+            Queues {
+                rx: rx.into_iter().map(|rx| RxQueue::new(rx.into(), port)).collect(),
+                tx: tx.into_iter().map(|tx| TxQueue::new(tx.into(), port)).collect(),
+            }
+        });
+        state.rx = queues
+            .rx
+            .iter()
+            .map(|queue| queue.counters().clone())
+            .collect();
+        state.tx = queues
+            .tx
+            .iter()
+            .map(|queue| queue.counters().clone())
+            .collect();
+        state.drops = Drops::default();
+        Ok(queues)
     }
 
     /// Takes the link down and stops receiving. The queues keep their buffers until dropped.
     pub fn stop(&mut self) -> Result<()> {
         let mut state = lock(&self.state);
         let counted = state.update_drops();
-        state.driver.stop().and(counted)
+        either!(&mut state.driver, port => port.stop()).and(counted)
     }
 
     /// The address that the port receives for. A virtual function that was given none has a random one.
@@ -103,9 +145,10 @@ impl Port {
             return Err(Error::Invalid(format!("{mac} is not a unicast address")));
         }
         let driver = &mut lock(&self.state).driver;
-        match driver.set_address(mac) {
+        let mut set = |mac| either!(&mut *driver, port => port.set_address(mac));
+        match set(mac) {
             Ok(()) => self.mac = mac,
-            Err(error) => return driver.set_address(self.mac).and(Err(error)),
+            Err(error) => return set(self.mac).and(Err(error)),
         }
         Ok(())
     }
@@ -114,16 +157,16 @@ impl Port {
     /// has an effect only if the host trusts it (`ip link set DEV vf N trust on`).
     pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
         let mut state = lock(&self.state);
-        if !state.driver.is_running() {
+        if !state.is_running() {
             let what = "the port is not started; set `promiscuous` in its configuration";
             return Err(Error::Invalid(what.into()));
         }
-        state.driver.set_promiscuous(on)
+        either!(&mut state.driver, port => port.set_promiscuous(on))
     }
 
     /// Asks the card for the state of the link.
     pub fn link(&self) -> Result<Link> {
-        lock(&self.state).driver.link()
+        either!(&lock(&self.state).driver, port => port.link())
     }
 
     /// The counters since the last start. This asks the firmware, so keep it off the packet path.

@@ -1,22 +1,45 @@
 //! Receive and send queues.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::Region;
+use super::family::{Either, either};
 use super::port::PortState;
 use crate::error::Result;
-use crate::ether::{QueueError, QueueStats};
+use crate::ether::{QueueCounters, QueueError, QueueStats};
 use crate::mem::Burst;
-use crate::mlx5;
+use crate::{mlx4, mlx5};
+
+type Receiver = Either<mlx5::Receiver, mlx4::Receiver>;
+type Sender = Either<mlx5::Sender, mlx4::Sender>;
+
+macro_rules! from_each_family {
+    ($($queue:ident),*) => {$(
+        impl From<mlx5::$queue> for $queue {
+            fn from(queue: mlx5::$queue) -> $queue {
+                Either::Mlx5(queue)
+            }
+        }
+
+        impl From<mlx4::$queue> for $queue {
+            fn from(queue: mlx4::$queue) -> $queue {
+                Either::Mlx4(queue)
+            }
+        }
+    )*};
+}
+from_each_family!(Receiver, Sender);
 
 /// A receive queue, for one thread at a time. Dropping it stops it and frees its buffers.
 pub struct RxQueue {
-    driver: mlx5::Receiver,
+    driver: Receiver,
     _port: Arc<Mutex<PortState>>,
 }
 
 impl RxQueue {
-    pub(super) fn new(driver: mlx5::Receiver, port: &Arc<Mutex<PortState>>) -> RxQueue {
+    pub(super) fn new(driver: Receiver, port: &Arc<Mutex<PortState>>) -> RxQueue {
         RxQueue {
             driver,
             _port: port.clone(),
@@ -29,28 +52,32 @@ impl RxQueue {
     /// An error comes only after every packet that arrived before it.
     #[inline]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        self.driver.receive(burst)
+        either!(&mut self.driver, queue => queue.receive(burst))
     }
 
     /// Restarts the queue after an error. It does nothing to a queue that has had none.
     pub fn recover(&mut self) -> Result<()> {
-        self.driver.recover()
+        either!(&mut self.driver, queue => queue.recover())
     }
 
     /// The queue's counters.
     pub fn stats(&self) -> QueueStats {
-        self.driver.counters.read()
+        self.counters().read()
+    }
+
+    pub(super) fn counters(&self) -> &Arc<QueueCounters> {
+        either!(&self.driver, queue => &queue.counters)
     }
 }
 
 /// A send queue, for one thread at a time. Dropping it discards what has not left yet.
 pub struct TxQueue {
-    driver: mlx5::Sender,
+    driver: Sender,
     _port: Arc<Mutex<PortState>>,
 }
 
 impl TxQueue {
-    pub(super) fn new(driver: mlx5::Sender, port: &Arc<Mutex<PortState>>) -> TxQueue {
+    pub(super) fn new(driver: Sender, port: &Arc<Mutex<PortState>>) -> TxQueue {
         TxQueue {
             driver,
             _port: port.clone(),
@@ -64,7 +91,20 @@ impl TxQueue {
     /// counted in [`QueueStats::errors`]. The card pads frames to 60 bytes.
     #[inline]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        self.driver.send(burst)
+        either!(&mut self.driver, queue => queue.send(burst))
+    }
+
+    /// Sends frames straight from a region, each a range of its bytes, as far as the ring has room,
+    /// and returns how many. It stops before a range that cannot be sent, and fails if that is the
+    /// first. It never waits for the card.
+    ///
+    /// The region is in flight until a later call on this queue has seen the frames leave.
+    pub fn send_from(
+        &mut self,
+        region: &Region,
+        frames: &[Range<usize>],
+    ) -> Result<usize, QueueError> {
+        either!(&mut self.driver, queue => queue.send_from(&region.registration, frames))
     }
 
     /// Frees the buffers of packets that have left, and returns how many have not. It never waits for the card.
@@ -72,18 +112,27 @@ impl TxQueue {
     /// [`send`](TxQueue::send) learns of departures only in batches. Call this until it returns 0
     /// to know that the last packet has left.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
-        self.driver.flush()
+        either!(&mut self.driver, queue => queue.flush())
     }
 
     /// Restarts the queue after an error, and frees the packets that it held. It does nothing to a
     /// queue that has had none.
     pub fn recover(&mut self) -> Result<()> {
-        self.driver.recover()
+        either!(&mut self.driver, queue => if queue.out.fault.is_some() {
+            let lost = queue.out.pending();
+            *queue = queue.replacement()?;
+            queue.out.counters.errors.add(lost);
+        });
+        Ok(())
     }
 
     /// The queue's counters.
     pub fn stats(&self) -> QueueStats {
-        self.driver.counters.read()
+        self.counters().read()
+    }
+
+    pub(super) fn counters(&self) -> &Arc<QueueCounters> {
+        either!(&self.driver, queue => &queue.out.counters)
     }
 }
 

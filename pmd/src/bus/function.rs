@@ -50,6 +50,9 @@ pub(crate) unsafe trait Function: Send + Sync {
     /// Writes a big-endian register, after all earlier stores to memory.
     fn write(&self, bar: u8, offset: u64, value: u32);
 
+    /// Zero where the function has no such BAR, or it cannot be mapped.
+    fn bar_size(&self, bar: u8) -> u64;
+
     /// The address of `len` bytes of a BAR, if they lie inside it.
     fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>>;
 
@@ -68,6 +71,17 @@ impl dyn Function {
         let mut command = [0; 2];
         self.config_read(PCI_COMMAND, &mut command)?;
         Ok(u16::from_le_bytes(command))
+    }
+
+    /// Differs between all functions that are alive.
+    pub fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    /// Turns on the BARs alone.
+    pub fn enable_bars(&self) -> Result<()> {
+        let command = self.command()? | PCI_COMMAND_MEMORY;
+        self.config_write(PCI_COMMAND, &command.to_le_bytes())
     }
 
     /// Turns on the BARs and bus mastering.
@@ -114,6 +128,13 @@ impl dyn Function {
 
     pub fn unsupported(&self, what: impl Into<String>) -> Error {
         Error::Unsupported {
+            device: self.name().into(),
+            what: what.into(),
+        }
+    }
+
+    pub fn exhausted(&self, what: impl Into<String>) -> Error {
+        Error::Exhausted {
             device: self.name().into(),
             what: what.into(),
         }

@@ -9,8 +9,10 @@ mod iommu;
 mod model;
 pub(crate) mod sysfs;
 mod vfio;
+mod window;
 
 pub use address::PciAddress;
 pub(crate) use doorbell::Doorbell;
 pub(crate) use function::{Attached, Function, Identity};
 pub(crate) use iommu::{Iommus, Iova};
+pub(crate) use window::Window;

@@ -46,7 +46,7 @@ struct ModelFunction {
     skipped_ns: AtomicU64,
 }
 
-// SAFETY: a doorbell word lives as long as any handle to its model, and `self.model` is one.
+// SAFETY: doorbell words and a BAR's memory live as long as any handle to the model, and `self.model` is one.
 unsafe impl Function for ModelFunction {
     fn name(&self) -> &str {
         &self.name
@@ -72,8 +72,16 @@ unsafe impl Function for ModelFunction {
         self.model.bar_write(bar, offset, &value.to_be_bytes());
     }
 
+    fn bar_size(&self, bar: u8) -> u64 {
+        self.model.bar_size(bar)
+    }
+
     fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>> {
-        self.model.doorbell(bar, offset).filter(|_| len <= 8)
+        let Some(memory) = self.model.bar_memory(bar) else {
+            return self.model.doorbell(bar, offset).filter(|_| len <= 8);
+        };
+        let inside = offset.checked_add(len as u64)? <= memory.len() as u64;
+        NonNull::new(memory.cast::<u8>().as_ptr().wrapping_add(offset as usize)).filter(|_| inside)
     }
 
     fn reset(&self) -> Result<bool> {

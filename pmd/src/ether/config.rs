@@ -2,13 +2,23 @@
 
 use std::ops::RangeInclusive;
 
+use crate::bus::Function;
 use crate::error::{Error, Result};
 use crate::mem::{Burst, Loans, Pool, PoolConfig};
 
 /// The length of an Ethernet header, and so of the shortest frame.
 pub(crate) const HEADER_LEN: usize = 14;
 /// What a frame may have beyond the MTU: its header and one VLAN tag.
-pub(crate) const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
+const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
+/// The cards' MTUs count the frame's check sequence too.
+pub(crate) const FCS_LEN: usize = 4;
+
+/// The key of Microsoft's RSS verification suite, which most drivers default to.
+pub(crate) const RSS_KEY: [u8; 40] = [
+    0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0,
+    0xd0, 0xca, 0x2b, 0xcb, 0xae, 0x7b, 0x30, 0xb4, 0x77, 0xcb, 0x2d, 0xa3, 0x80, 0x30, 0xf2, 0x0c,
+    0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa,
+];
 
 /// What decides the receive queue of an IP packet. Other frames go to queue 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,6 +52,8 @@ pub struct PortConfig {
     /// Whether the port receives the frames that it sends to its own address, which tests a card
     /// without a cable. Whether other frames still reach the wire depends on the card. Default off.
     pub loopback: bool,
+    /// Whether received packets carry the card's verdicts on their checksums. Default off.
+    pub rx_checksum: bool,
 }
 
 impl Default for PortConfig {
@@ -55,6 +67,7 @@ impl Default for PortConfig {
             promiscuous: false,
             rss: RssFields::default(),
             loopback: false,
+            rx_checksum: false,
         }
     }
 }
@@ -81,12 +94,36 @@ impl PortConfig {
         Ok(())
     }
 
-    pub(crate) fn rings(&self) -> [(&'static str, usize); 2] {
+    fn rings(&self) -> [(&'static str, usize); 2] {
         [("receive", self.rx_ring), ("send", self.tx_ring)]
     }
 
     pub(crate) fn longest_frame(&self) -> usize {
         self.mtu.saturating_add(FRAME_OVERHEAD)
+    }
+
+    /// Checks a card's own limits. Its longest frame includes the check sequence.
+    pub(crate) fn check_card(
+        &self,
+        function: &(dyn Function + 'static),
+        max_ring: usize,
+        max_frame: u16,
+    ) -> Result<()> {
+        if let Some((ring, size)) = self.rings().into_iter().find(|&(_, size)| size > max_ring) {
+            return Err(function.unsupported(format!(
+                "the {ring} ring size can be at most {max_ring} on this card, not {size}"
+            )));
+        }
+        let (mtu, limit) = (
+            self.mtu,
+            usize::from(max_frame).saturating_sub(FRAME_OVERHEAD + FCS_LEN),
+        );
+        if mtu > limit {
+            return Err(function.unsupported(format!(
+                "the MTU can be at most {limit} on this card, not {mtu}"
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn check_pool(&self, pool: &Pool) -> Result<()> {

@@ -8,7 +8,7 @@ mod stats;
 mod status;
 
 pub use address::MacAddress;
-pub(crate) use config::{FRAME_OVERHEAD, HEADER_LEN};
+pub(crate) use config::{FCS_LEN, HEADER_LEN, RSS_KEY};
 pub use config::{PortConfig, RssFields};
 pub use options::CardOptions;
 pub use queue_error::QueueError;

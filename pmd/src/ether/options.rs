@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 
-/// Driver options for one card. Each allows a feature, which is then used if the card has it.
+/// Driver options for one card. Each switch allows a feature, which is then used if the card has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CardOptions {
@@ -14,6 +14,9 @@ pub struct CardOptions {
     pub vector_receive: bool,
     /// `tx_vec_en`: send with the processor's vector instructions.
     pub vector_send: bool,
+    /// `idle_table_mib`: how many MiB of a table in host memory stay mapped while unused, so that
+    /// the next registration finds them ready. The default, 32, serves 16 GiB of 4 KiB pages.
+    pub idle_table_mib: usize,
 }
 
 impl Default for CardOptions {
@@ -23,13 +26,20 @@ impl Default for CardOptions {
             multi_packet_send: true,
             vector_receive: true,
             vector_send: true,
+            idle_table_mib: 32,
         }
     }
 }
 
 impl CardOptions {
-    /// The names that [`set`](CardOptions::set) knows. They are DPDK's.
-    pub const KEYS: &[&str] = &["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"];
+    /// The names that [`set`](CardOptions::set) knows. Where DPDK has one, it is that.
+    pub const KEYS: &[&str] = &[
+        "rxq_cqe_comp_en",
+        "txq_mpw_en",
+        "rx_vec_en",
+        "tx_vec_en",
+        "idle_table_mib",
+    ];
 
     /// Sets an option from its command-line form, `key=value`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
@@ -38,6 +48,12 @@ impl CardOptions {
             "txq_mpw_en" => &mut self.multi_packet_send,
             "rx_vec_en" => &mut self.vector_receive,
             "tx_vec_en" => &mut self.vector_send,
+            "idle_table_mib" => {
+                let invalid =
+                    |_| Error::Invalid(format!("{key} is a number up to 65535, not {value:?}"));
+                self.idle_table_mib = value.parse::<u16>().map_err(invalid)?.into();
+                return Ok(());
+            }
             _ => {
                 let known = Self::KEYS.join(", ");
                 return Err(Error::Invalid(format!(

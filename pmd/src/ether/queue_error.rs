@@ -24,6 +24,29 @@ pub enum QueueError {
     /// The packet now at the front of the burst is not from the port's pool. The queue is well.
     #[error("a packet is not from the pool that the port was started with")]
     ForeignPacket,
+
+    /// The region is registered with another card. The queue is well.
+    #[error("the region is not registered with the port's card")]
+    ForeignRegion,
+
+    /// The first frame lies outside its region, or cannot be a frame. The queue is well.
+    #[error(
+        "a frame is outside its region, too short (14 bytes, 17 on ConnectX-3) or too long for the MTU"
+    )]
+    BadRange,
+}
+
+impl QueueError {
+    /// After an operation error, a protection error or a flush, a queue delivers nothing more.
+    pub(crate) fn stops_receiving(self) -> bool {
+        matches!(
+            self,
+            QueueError::Stopped {
+                syndrome: 0x02 | 0x04 | 0x05,
+                ..
+            }
+        )
+    }
 }
 
 fn syndrome_name(syndrome: u8) -> &'static str {

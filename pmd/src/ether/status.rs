@@ -8,6 +8,8 @@ pub struct Capabilities {
     pub multi_packet_send: bool,
     /// The card can compress receive completions.
     pub compressed_completions: bool,
+    /// The driver can report the card's verdicts on checksums.
+    pub rx_checksum: bool,
 }
 
 /// The state of a port's link.

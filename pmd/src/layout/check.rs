@@ -153,3 +153,10 @@ impl Assertions {
         }
     }
 }
+
+macro_rules! constants {
+    ($assertions:ident; $($ours:expr => $theirs:literal,)*) => {
+        $($assertions.constant($ours as u64, $theirs);)*
+    };
+}
+pub(crate) use constants;

@@ -8,6 +8,9 @@
 
 #[cfg(test)]
 pub(crate) mod check;
+mod opcode;
+
+pub(crate) use opcode::{Opcode, opcodes};
 
 /// Where a field lies.
 #[derive(Clone, Copy, Debug)]

@@ -4,69 +4,184 @@
 use std::ptr::NonNull;
 
 use super::Domain;
-use super::pages::Pages;
+use super::pages::{Pages, host_page};
 use crate::bus::Iova;
 use crate::error::{During, Error, Result};
 
-/// Zeroed memory that is contiguous, and equally aligned, for the processor and for cards.
+/// The largest page that any card's translations can have.
+pub(crate) const LARGEST_PAGE: usize = 1 << 31;
+
+/// A piece of memory that is contiguous for cards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub iova: Iova,
+    pub len: usize,
+}
+
+/// What owns the memory.
+pub(super) enum Backing {
+    Pages(Pages),
+    Heap(HeapBytes),
+}
+
+/// A boxed slice, held by its address because cards may write to it.
+pub(super) struct HeapBytes(pub NonNull<[u8]>);
+
+// SAFETY: it owns its bytes as a box does.
+unsafe impl Send for HeapBytes {}
+// SAFETY: a shared value gives out only the address.
+unsafe impl Sync for HeapBytes {}
+
+impl HeapBytes {
+    pub fn new(bytes: Box<[u8]>) -> HeapBytes {
+        HeapBytes(NonNull::from(Box::leak(bytes)))
+    }
+
+    pub fn into_box(self) -> Box<[u8]> {
+        // SAFETY: the pointer came from a box, and `self` is not dropped.
+        unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }
+    }
+}
+
+impl Drop for HeapBytes {
+    fn drop(&mut self) {
+        drop(HeapBytes(self.0).into_box());
+    }
+}
+
+impl Backing {
+    /// The whole pages that hold it.
+    fn memory(&self) -> NonNull<[u8]> {
+        match self {
+            Backing::Pages(pages) => pages.memory(),
+            Backing::Heap(HeapBytes(bytes)) => {
+                let before = bytes.addr().get() % host_page();
+                let start = NonNull::new(bytes.cast::<u8>().as_ptr().wrapping_sub(before));
+                let len = (before + bytes.len()).next_multiple_of(host_page());
+                NonNull::slice_from_raw_parts(start.expect("the heap is not at zero"), len)
+            }
+        }
+    }
+}
+
+/// Whole pages that are contiguous for the processor, and that cards can reach.
 ///
 /// Dropping it unmaps it and only then frees it.
 pub(crate) struct Dma {
-    pages: Option<Pages>,
-    iova: Iova,
+    backing: Option<Backing>,
+    /// In the processor's order. Empty while nothing is mapped.
+    extents: Vec<Extent>,
+    /// The start of the card addresses that are set aside for it.
+    reserved: Option<Iova>,
     domain: Domain,
 }
 
 impl Dma {
+    /// Zeroed memory that is contiguous for cards too.
     pub fn new(domain: &Domain, len: usize) -> Result<Dma> {
-        let mut space = domain.space();
+        let mut dma = Dma::allocate(domain, len, 1)?;
+        dma.map(&[]).map(|()| dma)
+    }
+
+    /// Zeroed memory that is not mapped yet.
+    pub(super) fn allocate(domain: &Domain, len: usize, align: usize) -> Result<Dma> {
+        let node = domain.numa_node.or(domain.space().numa_node);
+        let pages = Pages::new(len, align, domain.hugepages, node)
+            .during(format_args!("allocate {len} bytes of DMA memory"))?;
+        Ok(Dma::holding(domain, Backing::Pages(pages)))
+    }
+
+    pub(super) fn holding(domain: &Domain, backing: Backing) -> Dma {
+        Dma {
+            backing: Some(backing),
+            extents: Vec::new(),
+            reserved: None,
+            domain: domain.clone(),
+        }
+    }
+
+    /// Maps the memory in pieces of these sizes, repeated, of which no two are adjacent for cards
+    /// as they are for the processor. With no sizes it is one piece.
+    pub(super) fn map(&mut self, pieces: &[usize]) -> Result<()> {
+        let (start, len) = (self.start(), self.len());
+        let mut space = self.domain.space();
         let ranges = space.iommus.ranges()?.ok_or_else(|| {
             Error::Invalid("attach a device to the domain before allocating from it".into())
         })?;
-        let pages = Pages::new(len, domain.hugepages, domain.numa_node.or(space.numa_node))
-            .during(format_args!("allocate {len} bytes of DMA memory"))?;
-        let memory = pages.memory();
-        let iova = space
-            .iovas
-            .allocate(&ranges, memory.len() as u64, pages.align as u64)
+        // Where the two addresses agree in their low bits, few and large pages describe the memory.
+        let address = start.addr().get();
+        let base = (self.least_alignment().ilog2()..=LARGEST_PAGE.ilog2())
+            .rev()
+            .find_map(|bits| (space.iovas).allocate(&ranges, len as u64, 1 << bits, address as u64))
             .ok_or_else(|| std::io::Error::other("the IOMMU has no free range that large"))
             .during(format_args!("map {len} bytes for DMA"))?;
-        // SAFETY: `Dma` takes the pages whatever the outcome, and frees them only once `unmap`
-        // has succeeded. It hands out no reference to them.
-        let mapped = unsafe { space.iommus.map(iova, memory) };
-        drop(space);
-        let dma = Dma {
-            pages: Some(pages),
-            iova,
-            domain: domain.clone(),
-        };
-        mapped.map(|()| dma)
+        self.reserved = Some(base);
+
+        let (mut sizes, mut done) = (pieces.iter().cycle(), 0);
+        while done < len {
+            let size = sizes.next().map_or(len, |&size| size.min(len - done));
+            let iova = base + (len - done - size);
+            self.extents.push(Extent { iova, len: size });
+            // SAFETY: `done` is inside the memory. It is freed only once `unmap` has succeeded
+            // for every extent, whatever the outcome here, and `Dma` hands out no reference to it.
+            unsafe {
+                let piece = NonNull::slice_from_raw_parts(start.add(done), size);
+                space.iommus.map(iova, piece)?;
+            }
+            done += size;
+        }
+        Ok(())
     }
 
-    fn pages(&self) -> &Pages {
-        self.pages.as_ref().expect("taken only on drop")
+    fn least_alignment(&self) -> usize {
+        match self.backing() {
+            Backing::Pages(pages) => pages.granule,
+            Backing::Heap(_) => host_page(),
+        }
     }
 
+    /// Unmaps the memory and returns it, or leaks it if a card may still reach it.
+    pub(super) fn release(&mut self) -> Option<Backing> {
+        let backing = self.backing.take()?;
+        let mut space = self.domain.space();
+        if let Err(error) =
+            (self.extents.iter()).try_for_each(|piece| space.iommus.unmap(piece.iova))
+        {
+            log::error!(
+                "leaking {} bytes that may be mapped: {error}",
+                backing.memory().len()
+            );
+            std::mem::forget(backing);
+            return None;
+        }
+        self.reserved.inspect(|&base| space.iovas.free(base));
+        Some(backing)
+    }
+
+    pub(super) fn backing(&self) -> &Backing {
+        self.backing.as_ref().expect("taken only at the end")
+    }
+
+    /// The address of the first byte for cards.
     pub fn iova(&self) -> Iova {
-        self.iova
+        self.extents[0].iova
+    }
+
+    pub fn extents(&self) -> &[Extent] {
+        &self.extents
     }
 
     pub fn start(&self) -> NonNull<u8> {
-        self.pages().memory().cast()
+        self.backing().memory().cast()
     }
 
-    /// At least what was asked for, and a multiple of [`align`](Dma::align).
+    /// At least what was asked for.
     pub fn len(&self) -> usize {
-        self.pages().memory().len()
-    }
-
-    /// What both addresses are aligned to.
-    pub fn align(&self) -> usize {
-        self.pages().align
+        self.backing().memory().len()
     }
 
     pub fn is_huge(&self) -> bool {
-        self.pages().huge
+        matches!(self.backing(), Backing::Pages(pages) if pages.huge)
     }
 
     pub fn domain(&self) -> &Domain {
@@ -76,13 +191,6 @@ impl Dma {
 
 impl Drop for Dma {
     fn drop(&mut self) {
-        let mut space = self.domain.space();
-        match space.iommus.unmap(self.iova) {
-            Ok(()) => space.iovas.free(self.iova),
-            Err(error) => {
-                log::error!("leaking {} bytes that may be mapped: {error}", self.len());
-                std::mem::forget(self.pages.take());
-            }
-        }
+        self.release();
     }
 }

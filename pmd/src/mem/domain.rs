@@ -7,7 +7,7 @@ use super::Hugepages;
 use super::iova::IovaSpace;
 use crate::bus::sysfs::Host;
 use crate::bus::{Attached, Iommus, PciAddress};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sync::lock;
 
 /// An address space that cards share. Cards in one domain can use the same [`Pool`], and so
@@ -62,6 +62,11 @@ impl Domain {
             domain: self.on_node(attached.numa_node),
             attached,
         }
+    }
+
+    pub(super) fn check_node(node: Option<u32>) -> Result<()> {
+        // Linux's own limit.
+        Error::check_range("the NUMA node", node.unwrap_or(0) as usize, 0..=1023)
     }
 
     pub(super) fn on_node(&self, numa_node: Option<u32>) -> Domain {

@@ -15,27 +15,30 @@ pub(super) struct IovaSpace {
 }
 
 impl IovaSpace {
-    /// Takes the lowest free, aligned range that lies within one of `allowed`.
+    /// Takes the lowest free range within one of `allowed` that starts as far past a multiple of
+    /// `align`, a power of two, as `like` does.
     pub fn allocate(
         &mut self,
         allowed: &[RangeInclusive<u64>],
         len: u64,
         align: u64,
+        like: u64,
     ) -> Option<Iova> {
         let start = allowed
             .iter()
-            .find_map(|range| self.fit(range, len, align))?;
+            .find_map(|range| self.fit(range, len, align, like))?;
         self.used.insert(start, start + len);
         Some(Iova(start))
     }
 
-    fn fit(&self, range: &RangeInclusive<u64>, len: u64, align: u64) -> Option<u64> {
-        let mut start = LOWEST.max(*range.start()).checked_next_multiple_of(align)?;
+    fn fit(&self, range: &RangeInclusive<u64>, len: u64, align: u64, like: u64) -> Option<u64> {
+        let from = |least: u64| least.checked_add(like.wrapping_sub(least) & (align - 1));
+        let mut start = from(LOWEST.max(*range.start()))?;
         for (&used_start, &used_end) in &self.used {
             if start.checked_add(len)? <= used_start {
                 break;
             }
-            start = start.max(used_end.checked_next_multiple_of(align)?);
+            start = start.max(from(used_end)?);
         }
         range
             .contains(&(start.checked_add(len)? - 1))
@@ -63,7 +66,7 @@ mod tests {
         ];
         let mut space = IovaSpace::default();
         let mut taken = Vec::new();
-        while let Some(Iova(start)) = space.allocate(&allowed, GIB, GIB) {
+        while let Some(Iova(start)) = space.allocate(&allowed, GIB, GIB, 0) {
             let inside = |range: &RangeInclusive<u64>| {
                 range.contains(&start) && range.contains(&(start + GIB - 1))
             };
@@ -78,10 +81,10 @@ mod tests {
     fn freed_addresses_are_used_again() {
         let allowed = [0..=u64::MAX];
         let mut space = IovaSpace::default();
-        let first = space.allocate(&allowed, 4096, 4096).unwrap();
-        let second = space.allocate(&allowed, 4096, 4096).unwrap();
+        let first = space.allocate(&allowed, 4096, 4096, 0).unwrap();
+        let second = space.allocate(&allowed, 4096, 4096, 0).unwrap();
         space.free(first);
-        assert_eq!(space.allocate(&allowed, 8192, 4096), Some(second + 4096));
-        assert_eq!(space.allocate(&allowed, 4096, 4096), Some(first));
+        assert_eq!(space.allocate(&allowed, 8192, 4096, 0), Some(second + 4096));
+        assert_eq!(space.allocate(&allowed, 4096, 4096, 0), Some(first));
     }
 }

@@ -161,6 +161,18 @@ impl Loans {
         }
     }
 
+    /// Frees a buffer that was never lent.
+    ///
+    /// # Safety
+    ///
+    /// It is of this pool, and its owner gives it up.
+    pub unsafe fn discard(&mut self, buffer: Buffer) {
+        if self.spare.len() >= Loans::MAX_SPARE {
+            self.return_spare();
+        }
+        self.spare.push(buffer);
+    }
+
     /// Gives the free buffers at hand back to the pool.
     pub fn return_spare(&mut self) {
         if !self.spare.is_empty() {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
-use super::{Buffer, PoolId};
+use super::{Buffer, Checksum, PoolId, Status};
 use crate::error::{Error, Result};
 
 /// One Ethernet frame, without its check sequence. It acts as a byte slice.
@@ -18,6 +18,7 @@ pub struct Packet {
     buffer: Buffer,
     len: u32,
     pool: PoolId,
+    status: Status,
 }
 
 const _: () = assert!(size_of::<Packet>() == 16);
@@ -27,7 +28,12 @@ impl Packet {
     /// if that is of `pool`, at least `len` bytes long and out of every card's hands.
     #[inline(always)]
     pub(crate) fn unclaimed(buffer: Buffer, len: u32, pool: PoolId) -> MaybeUninit<Packet> {
-        MaybeUninit::new(Packet { buffer, len, pool })
+        MaybeUninit::new(Packet {
+            buffer,
+            len,
+            pool,
+            status: Status::default(),
+        })
     }
 
     #[inline(always)]
@@ -44,6 +50,24 @@ impl Packet {
     #[inline(always)]
     pub(crate) fn fields(&self) -> (Buffer, u32, PoolId) {
         (self.buffer, self.len, self.pool)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_status(&mut self, status: Status) {
+        self.status = status;
+    }
+
+    /// The card's verdict on the IPv4 header, as the packet arrived. It needs
+    /// [`rx_checksum`](crate::PortConfig::rx_checksum).
+    #[inline]
+    pub fn ip_checksum(&self) -> Checksum {
+        self.status.ip()
+    }
+
+    /// The same for TCP or UDP.
+    #[inline]
+    pub fn l4_checksum(&self) -> Checksum {
+        self.status.l4()
     }
 
     /// The longest that this packet can be.

@@ -19,22 +19,33 @@ pub enum Hugepages {
     Never,
 }
 
+pub(super) fn host_page() -> usize {
+    // SAFETY: `sysconf` only returns a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// An anonymous mapping. From half a hugepage up it is whole, aligned hugepage frames.
 pub(super) struct Pages {
     map: MmapRaw,
     skip: usize,
     len: usize,
-    pub align: usize,
+    /// What its address and length are multiples of.
+    pub granule: usize,
     pub huge: bool,
 }
 
 impl Pages {
-    pub fn new(len: usize, hugepages: Hugepages, numa_node: Option<u32>) -> io::Result<Pages> {
-        // SAFETY: `sysconf` only returns a number.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    /// Ordinary pages are aligned to `align` too, at the cost of addresses that are never touched.
+    pub fn new(
+        len: usize,
+        align: usize,
+        hugepages: Hugepages,
+        numa_node: Option<u32>,
+    ) -> io::Result<Pages> {
+        let page = host_page();
         let large = len >= HUGEPAGE / 2;
-        let align = if large { HUGEPAGE } else { page };
-        let len = len.next_multiple_of(align);
+        let granule = if large { HUGEPAGE } else { page };
+        let (len, align) = (len.next_multiple_of(granule), align.max(granule));
 
         let huge_map = (large && hugepages == Hugepages::IfAvailable).then(|| {
             let mut options = MmapOptions::new();
@@ -55,10 +66,14 @@ impl Pages {
             prefer_node(&map, node);
         }
         Ok(Pages {
-            skip: map.as_ptr().align_offset(align),
+            skip: if huge {
+                0
+            } else {
+                map.as_ptr().align_offset(align)
+            },
             map,
             len,
-            align,
+            granule,
             huge,
         })
     }

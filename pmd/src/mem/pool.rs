@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::shelf::MAX_POOLS;
-use super::{Burst, Dma, Domain, Packet, PoolId};
+use super::{Burst, Dma, Domain, Packet, PoolId, Span};
 use crate::error::{Error, Result};
 
 const CACHE_LINE: usize = 64;
@@ -37,8 +37,6 @@ impl PoolConfig {
     const BUFFERS: RangeInclusive<usize> = 1..=1 << 24;
     const BUFFER_SIZES: RangeInclusive<usize> = 64..=65_535;
     const MAX_BYTES: usize = 64 << 30;
-    /// Linux's own limit.
-    const NUMA_NODES: RangeInclusive<usize> = 0..=1023;
 
     /// An odd number of cache lines, so that headers spread over all the cache's sets.
     fn stride(&self) -> usize {
@@ -49,8 +47,7 @@ impl PoolConfig {
     pub fn validate(&self) -> Result<()> {
         Error::check_range("the number of buffers", self.buffers, Self::BUFFERS)?;
         Error::check_range("the buffer size", self.buffer_size, Self::BUFFER_SIZES)?;
-        let node = self.numa_node.unwrap_or(0) as usize;
-        Error::check_range("the NUMA node", node, Self::NUMA_NODES)?;
+        Domain::check_node(self.numa_node)?;
         let bytes = self.buffers * self.stride();
         Error::check_range("a pool's size in bytes", bytes, 1..=Self::MAX_BYTES)
     }
@@ -147,8 +144,8 @@ impl Pool {
         self.0.id
     }
 
-    pub(crate) fn memory(&self) -> &Arc<Dma> {
-        &self.0.memory
+    pub(crate) fn span(&self) -> Span {
+        Span::whole(self.0.memory.clone())
     }
 }
 

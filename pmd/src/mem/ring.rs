@@ -10,6 +10,7 @@ use volatile_register::RW;
 use super::{Dma, Domain};
 use crate::bus::Iova;
 use crate::error::Result;
+use crate::layout::Field;
 
 /// An integer, for which every bit pattern is a value.
 pub(crate) trait Word: Copy + 'static {}
@@ -33,6 +34,12 @@ impl<const N: usize> Entry<N> {
     #[inline(always)]
     pub fn load<T: Word>(&self, offset: usize) -> T {
         self.word(offset).read()
+    }
+
+    /// One field of a big-endian word, by one volatile load.
+    #[inline(always)]
+    pub fn field(&self, field: Field) -> u32 {
+        field.of(u32::from_be(self.load(field.offset)))
     }
 
     /// One volatile store, in the card's byte order.
@@ -86,11 +93,22 @@ unsafe impl<const N: usize> Send for Ring<N> {}
 
 impl<const N: usize> Ring<N> {
     pub fn new(domain: &Domain, len: usize) -> Result<Ring<N>> {
+        Ring::after(domain, &[], len)
+    }
+
+    /// A ring whose memory starts with `prefix`, and whose entries follow that.
+    pub fn after(domain: &Domain, prefix: &[u8], len: usize) -> Result<Ring<N>> {
         const { assert!(N.is_multiple_of(8)) };
-        assert!(len.is_power_of_two() && len <= 1 << 30);
-        let memory = Arc::new(Dma::new(domain, len * N)?);
+        assert!(len.is_power_of_two() && len <= 1 << 30 && prefix.len().is_multiple_of(8));
+        let memory = Arc::new(Dma::new(domain, prefix.len() + len * N)?);
+        let start = memory.start();
+        // SAFETY: the memory is new, and has room for the prefix before the entries.
+        let entries = unsafe {
+            start.copy_from_nonoverlapping(NonNull::from(prefix).cast(), prefix.len());
+            start.add(prefix.len())
+        };
         Ok(Ring {
-            entries: memory.start().cast(),
+            entries: entries.cast(),
             mask: len as u32 - 1,
             memory,
         })
@@ -105,6 +123,12 @@ impl<const N: usize> Ring<N> {
     #[inline(always)]
     pub fn odd_lap(&self, index: u32) -> bool {
         index & self.len() != 0
+    }
+
+    /// Where `index` falls in the ring.
+    #[inline(always)]
+    pub fn position(&self, index: u32) -> usize {
+        (index & self.mask) as usize
     }
 
     #[inline(always)]
@@ -123,10 +147,11 @@ impl<const N: usize> Ring<N> {
     }
 
     pub fn iova(&self, index: u32) -> Iova {
-        self.memory.iova() + (index & self.mask) as usize * N
+        let prefix = self.entries.addr().get() - self.memory.start().addr().get();
+        self.memory.iova() + prefix + (index & self.mask) as usize * N
     }
 
-    /// The addresses of the pages that hold the entries.
+    /// The addresses of the pages that hold the entries of a ring without a prefix.
     pub fn pages(&self, page_size: usize) -> impl Iterator<Item = Iova> {
         let offsets = (0..self.len() as usize * N).step_by(page_size);
         offsets.map(|offset| self.memory.iova() + offset)

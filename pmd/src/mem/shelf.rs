@@ -64,7 +64,7 @@ static SHELVES: [Shelf; MAX_POOLS] = [const {
 /// The number of a pool's shelf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub(crate) struct PoolId(pub u32);
+pub(crate) struct PoolId(pub u16);
 
 impl PoolId {
     /// Cuts `memory` into buffers and shelves them, if a shelf is empty.

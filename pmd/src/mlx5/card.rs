@@ -62,7 +62,12 @@ impl Card {
         Capabilities {
             multi_packet_send: facts.ethernet.enhanced_multi_pkt_send_wqe,
             compressed_completions: facts.general.cqe_compression,
+            rx_checksum: false,
         }
+    }
+
+    pub fn function(&self) -> &(dyn Function + 'static) {
+        &*self.firmware.function
     }
 
     pub fn domain(&self) -> &Domain {

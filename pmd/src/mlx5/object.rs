@@ -1,43 +1,18 @@
-//! Firmware objects that are destroyed when dropped.
+//! Firmware objects, which firmware numbers.
 
 use std::sync::Arc;
 
-use super::firmware::{Command, Firmware, Memory};
-use super::layout::opcode::Opcode;
+use super::firmware::{Command, Firmware};
 use super::layout::setup::Number;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::layout::Opcode;
+pub(super) use crate::object::Needs;
 
-/// What must outlive an object.
-#[derive(Default)]
-pub(super) struct Needs {
-    parents: Vec<Arc<Object>>,
-    memory: Vec<Memory>,
-}
-
-impl Needs {
-    pub fn objects<'a>(parents: impl IntoIterator<Item = &'a Arc<Object>>) -> Needs {
-        Needs {
-            parents: parents.into_iter().cloned().collect(),
-            memory: Vec::new(),
-        }
-    }
-
-    pub fn memory(mut self, memory: impl Send + Sync + 'static) -> Needs {
-        self.memory.push(Box::new(memory));
-        self
-    }
-}
-
-pub(super) struct Object {
-    pub number: u32,
-    destroy: Command,
-    needs: Needs,
-    firmware: Arc<Firmware>,
-}
+pub(super) type Object = crate::object::Object<Firmware>;
 
 impl Object {
     /// Creates an object that `destroy` removes given only its number.
-    pub fn create(
+    pub(super) fn create(
         firmware: &Arc<Firmware>,
         create: &Command,
         destroy: Opcode,
@@ -49,41 +24,15 @@ impl Object {
     }
 
     /// Creates an object, given how to build the command that removes it from its number.
-    pub fn create_with(
+    pub(super) fn create_with(
         firmware: &Arc<Firmware>,
         create: &Command,
         needs: Needs,
         destroy: impl FnOnce(u32) -> Command,
     ) -> Result<Object> {
-        match firmware.query::<Number>(create) {
-            Ok(Number { number }) => Ok(Object {
-                number,
-                destroy: destroy(number),
-                needs,
-                firmware: firmware.clone(),
-            }),
-            Err(error) => {
-                // Unless firmware said no, it may yet create the object.
-                if matches!(error, Error::Timeout { .. } | Error::Dead { .. }) {
-                    firmware.abandon(needs.memory, &error);
-                }
-                Err(error)
-            }
-        }
-    }
-
-    /// Keeps more memory until the object is gone.
-    pub fn keep(&mut self, memory: impl Send + Sync + 'static) {
-        self.needs.memory.push(Box::new(memory));
-    }
-}
-
-impl Drop for Object {
-    fn drop(&mut self) {
-        if let Err(error) = self.firmware.run(&self.destroy) {
-            let memory = std::mem::take(&mut self.needs.memory);
-            self.firmware.abandon(memory, &error);
-        }
-        self.needs.parents.clear();
+        let created = firmware
+            .query(create)
+            .map(|Number { number }| (number, destroy(number)));
+        Object::new(firmware, created, needs)
     }
 }

@@ -4,19 +4,15 @@ use std::sync::Arc;
 
 use super::card::allocate;
 use super::firmware::{Command, Firmware};
-use super::key::Key;
 use super::layout::opcode;
 use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
 use super::object::Object;
-use super::path::{Receiver, SendSetup, Sender, Setup};
+use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::steering::{Filter, Spreader};
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
-use crate::ether::{Drops, FRAME_OVERHEAD, Link, MacAddress, PortConfig};
-use crate::mem::Pool;
-
-/// The card's MTUs count the frame's check sequence too.
-const FCS_LEN: usize = 4;
+use crate::ether::{Drops, FCS_LEN, Link, MacAddress};
+use crate::queue::Setup;
 
 pub(crate) struct Port {
     running: Option<Running>,
@@ -57,34 +53,20 @@ impl Port {
         Ok(Link { up, speed_mbps })
     }
 
-    fn check_limits(&self, config: &PortConfig) -> Result<()> {
-        let firmware = &self.card.firmware;
-        let general = &firmware.facts.general;
-        let limit = 1usize << general.log_max_wq_sz.min(general.log_max_cq_sz);
-        if let Some((ring, size)) = config.rings().into_iter().find(|&(_, size)| size > limit) {
-            return Err(firmware.function.unsupported(format!(
-                "the {ring} ring size can be at most {limit} on this card, not {size}"
-            )));
-        }
-        let max_frame = usize::from(registers::max_frame(firmware)?);
-        let limit = max_frame.saturating_sub(FRAME_OVERHEAD + FCS_LEN);
-        if config.mtu > limit {
-            return Err(firmware.function.unsupported(format!(
-                "the MTU can be at most {limit} on this card, not {}",
-                config.mtu
-            )));
-        }
-        Ok(())
-    }
-
     pub fn start(
         &mut self,
-        config: &PortConfig,
-        pool: &Pool,
+        setup: &Setup,
         address: MacAddress,
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
-        self.check_limits(config)?;
+        let config = &setup.config;
         let (card, firmware) = (&self.card, &self.card.firmware);
+        let general = &firmware.facts.general;
+        let max_ring = 1usize << general.log_max_wq_sz.min(general.log_max_cq_sz);
+        config.check_card(
+            &*firmware.function,
+            max_ring,
+            registers::max_frame(firmware)?,
+        )?;
         let max_frame = (config.longest_frame() + FCS_LEN) as u16;
         if card.owns_port() {
             registers::set_max_frame(firmware, max_frame)?;
@@ -96,24 +78,18 @@ impl Port {
         }
         vport::set_local_loopback(firmware, config.loopback)?;
 
-        let setup = Setup {
-            card: card.clone(),
-            key: Key::create(card, pool.memory())?,
-            pool: pool.clone(),
-            longest_frame: config.longest_frame(),
-        };
         let counter = (firmware.facts.general.max_qp_cnt > 0)
             .then(|| allocate(firmware, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER))
             .transpose()?;
         let receivers = (0..config.rx_queues)
-            .map(|_| Receiver::create(&setup, config.rx_ring, counter.as_ref()))
+            .map(|_| ReceiveQueue::create(card, setup, counter.as_ref()))
             .collect::<Result<Vec<_>>>()?;
-        let send_setup = SendSetup::create(setup, config)?;
+        let send_setup = SendSetup::create(card, setup.clone())?;
         let senders = (0..config.tx_queues)
             .map(|_| Sender::create(&send_setup, Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
-        let queues: Vec<_> = receivers.iter().map(Receiver::object).collect();
+        let queues: Vec<_> = receivers.iter().map(|rx| rx.card.object.clone()).collect();
         let mut filter = Filter::create(firmware, Spreader::create(card, &queues, config)?)?;
         filter.set_address(address)?;
         filter.set_promiscuous(config.promiscuous)?;

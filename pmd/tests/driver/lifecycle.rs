@@ -7,8 +7,11 @@ use crate::rig::*;
 
 #[test]
 fn every_card_forwards_as_a_physical_and_as_a_virtual_function() {
-    for profile in Profile::MLX5 {
+    for profile in ETHERNET {
         for vf in [false, true] {
+            if vf && profile == Profile::Cx3 {
+                continue;
+            }
             let model = Model::builder(profile).vf(vf).build();
             let mut rig = Rig::open(model, &config(256), &CardOptions::default()).unwrap();
             let info = rig.card.info();

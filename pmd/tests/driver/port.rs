@@ -19,6 +19,7 @@ fn accepted(rig: &mut Rig, targets: &[MacAddress]) -> Vec<bool> {
 #[test]
 fn a_port_takes_its_own_address_and_broadcasts_unless_promiscuous() {
     for (profile, vf) in [
+        (Profile::Cx3, false),
         (Profile::Cx4, false),
         (Profile::Cx6dx, false),
         (Profile::Cx5, true),
@@ -41,20 +42,23 @@ fn a_port_takes_its_own_address_and_broadcasts_unless_promiscuous() {
 
 #[test]
 fn a_promiscuous_port_does_not_receive_what_it_sends() {
-    let mut rig = Rig::new(Profile::Cx6dx, &config(64));
-    let mut broadcast = frame(1, 64);
-    broadcast[..6].fill(0xff);
-    let mut burst = rig.burst_of(&[frame(0, 64), broadcast]);
-    assert_eq!(rig.tx[0].send(&mut burst), Ok(2));
-    assert_eq!(rig.sent().len(), 2);
-    assert!(rig.receive_all(0).is_empty());
-    rig.finish();
+    for profile in [Profile::Cx3, Profile::Cx6dx] {
+        let mut rig = Rig::new(profile, &config(64));
+        let mut broadcast = frame(1, 64);
+        broadcast[..6].fill(0xff);
+        let mut burst = rig.burst_of(&[frame(0, 64), broadcast]);
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(2));
+        assert_eq!(rig.sent().len(), 2);
+        assert!(rig.receive_all(0).is_empty());
+        rig.finish();
+    }
 }
 
 #[test]
 fn link_changes_are_reported() {
-    for profile in Profile::MLX5 {
+    for profile in ETHERNET {
         let rig = Rig::new(profile, &config(64));
+        rig.model.settle();
         while rig.card.poll().unwrap().is_some() {}
         for up in [false, true] {
             rig.model.fault(Fault::Link(up));
@@ -73,10 +77,17 @@ fn link_changes_are_reported() {
 
 #[test]
 fn a_frame_over_the_mtu_is_a_counted_drop() {
-    for (mtu, vf) in [(1500, false), (9000, false), (1500, true)] {
+    use Profile::{Cx3, Cx5};
+    for (profile, mtu, vf) in [
+        (Cx3, 1500, false),
+        (Cx3, 9000, false),
+        (Cx5, 1500, false),
+        (Cx5, 9000, false),
+        (Cx5, 1500, true),
+    ] {
         let mut config = config(64);
         config.mtu = mtu;
-        let model = Model::builder(Profile::Cx5).vf(vf).build();
+        let model = Model::builder(profile).vf(vf).build();
         let mut rig = Rig::open(model, &config, &CardOptions::default()).unwrap();
         let (longest, over) = (frame(0, mtu + 18), frame(1, mtu + 19));
         rig.inject(&[over, longest.clone()]);
@@ -93,16 +104,18 @@ fn a_frame_over_the_mtu_is_a_counted_drop() {
 
 #[test]
 fn a_stopped_port_can_start_with_other_settings() {
-    let mut rig = Rig::new(Profile::Cx4, &config(64));
-    assert!(rig.port.start(&config(64), &rig.pool).is_err());
-    rig.port.stop().unwrap();
-    assert!(!rig.port.link().unwrap().up);
-    Queues {
-        rx: rig.rx,
-        tx: rig.tx,
-    } = rig.port.start(&config(16), &rig.pool).unwrap();
-    rig.assert_forwards();
-    rig.finish();
+    for profile in [Profile::Cx3, Profile::Cx4] {
+        let mut rig = Rig::new(profile, &config(64));
+        assert!(rig.port.start(&config(64), &rig.pool).is_err());
+        rig.port.stop().unwrap();
+        assert!(!rig.port.link().unwrap().up);
+        Queues {
+            rx: rig.rx,
+            tx: rig.tx,
+        } = rig.port.start(&config(16), &rig.pool).unwrap();
+        rig.assert_forwards();
+        rig.finish();
+    }
 }
 
 #[test]

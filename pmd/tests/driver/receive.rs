@@ -13,7 +13,7 @@ proptest! {
     /// Sessions of any length start anywhere in the ring, and bursts cut them anywhere.
     #[test]
     fn any_traffic_is_forwarded_whole_and_in_order(
-        profile in prop::sample::select(&Profile::MLX5[..]),
+        profile in prop::sample::select(&ETHERNET[..]),
         switches: [bool; 4],
         ring in prop::sample::select(&[16, 64, 256][..]),
         burst in 1..100usize,
@@ -96,14 +96,16 @@ fn rss_follows_the_toeplitz_hash() {
             0x5c2b_394a,
         ),
     ];
-    for (fields, queues) in [
-        (RssFields::Ip, 16),
-        (RssFields::IpAndPorts, 16),
-        (RssFields::Ip, 7),
+    for (profile, fields, queues) in [
+        (Profile::Cx3, RssFields::Ip, 16),
+        (Profile::Cx3, RssFields::IpAndPorts, 16),
+        (Profile::Cx4, RssFields::Ip, 16),
+        (Profile::Cx4, RssFields::IpAndPorts, 16),
+        (Profile::Cx4, RssFields::Ip, 7),
     ] {
         let mut config = config(16);
         (config.rx_queues, config.rss) = (queues, fields);
-        let mut rig = Rig::new(Profile::Cx4, &config);
+        let mut rig = Rig::new(profile, &config);
         for (source, target, ports, ip_hash, port_hash) in vectors {
             let hash: usize = if fields == RssFields::Ip {
                 ip_hash
@@ -144,42 +146,46 @@ fn a_starved_queue_counts_it_and_resumes_by_itself() {
 
 #[test]
 fn an_impossible_length_drops_only_its_packet() {
-    for vector in ["0", "1"] {
-        let options = options(&[("rxq_cqe_comp_en", "0"), ("rx_vec_en", vector)]);
-        let mut rig = Rig::open(model(Profile::Cx6dx), &config(64), &options).unwrap();
-        let frames: Vec<_> = (0..9).map(|number| frame(number, 64)).collect();
-        for len in [0, 13, 1519, 0x1_0040, u32::MAX] {
-            rig.inject(&frames[..2]);
-            rig.model.fault(Fault::ReceiveLength(len));
-            rig.inject(&frames[2..]);
-            assert_eq!(rig.receive_all(0), [&frames[..2], &frames[3..]].concat());
+    for profile in [Profile::Cx3, Profile::Cx6dx] {
+        for vector in ["0", "1"] {
+            let options = options(&[("rxq_cqe_comp_en", "0"), ("rx_vec_en", vector)]);
+            let mut rig = Rig::open(model(profile), &config(64), &options).unwrap();
+            let frames: Vec<_> = (0..9).map(|number| frame(number, 64)).collect();
+            for len in [0, 13, 1519, 0x1_0040, u32::MAX] {
+                rig.inject(&frames[..2]);
+                rig.model.fault(Fault::ReceiveLength(len));
+                rig.inject(&frames[2..]);
+                assert_eq!(rig.receive_all(0), [&frames[..2], &frames[3..]].concat());
+            }
+            assert_eq!(rig.rx[0].stats().errors, 5);
+            rig.finish();
         }
-        assert_eq!(rig.rx[0].stats().errors, 5);
-        rig.finish();
     }
 }
 
 #[test]
 fn an_error_completion_comes_after_earlier_packets_and_can_be_recovered_from() {
-    let (syndrome, vendor) = (0x04, 0x52);
-    let mut rig = Rig::new(Profile::Cx6dx, &config(64));
-    let mut burst = Burst::new(2);
-    for _ in 0..3 {
-        rig.inject(&vec![frame(0, 64); 3]);
-        rig.model.fault(Fault::ReceiveError { syndrome, vendor });
-        rig.inject(&[frame(1, 64)]);
-        let mut receive = || {
-            burst.clear();
-            rig.rx[0].receive(&mut burst)
-        };
-        let stopped = Err(QueueError::Stopped { syndrome, vendor });
-        assert_eq!(
-            [receive(), receive(), receive(), receive()],
-            [Ok(2), Ok(1), stopped, stopped]
-        );
-        rig.rx[0].recover().unwrap();
-        rig.assert_forwards();
+    for profile in [Profile::Cx3, Profile::Cx6dx] {
+        let (syndrome, vendor) = (0x04, 0x52);
+        let mut rig = Rig::new(profile, &config(64));
+        let mut burst = Burst::new(2);
+        for _ in 0..3 {
+            rig.inject(&vec![frame(0, 64); 3]);
+            rig.model.fault(Fault::ReceiveError { syndrome, vendor });
+            rig.inject(&[frame(1, 64)]);
+            let mut receive = || {
+                burst.clear();
+                rig.rx[0].receive(&mut burst)
+            };
+            let stopped = Err(QueueError::Stopped { syndrome, vendor });
+            assert_eq!(
+                [receive(), receive(), receive(), receive()],
+                [Ok(2), Ok(1), stopped, stopped]
+            );
+            rig.rx[0].recover().unwrap();
+            rig.assert_forwards();
+        }
+        assert_eq!(rig.rx[0].stats().errors, 3);
+        rig.finish();
     }
-    assert_eq!(rig.rx[0].stats().errors, 3);
-    rig.finish();
 }

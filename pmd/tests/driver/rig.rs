@@ -4,6 +4,14 @@ use etherparse::PacketBuilder;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
+pub const ETHERNET: [Profile; 5] = [
+    Profile::Cx3,
+    Profile::Cx4,
+    Profile::Cx5,
+    Profile::Cx6dx,
+    Profile::Cx7,
+];
+
 pub fn model(profile: Profile) -> Model {
     Model::builder(profile).build()
 }

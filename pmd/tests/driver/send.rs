@@ -47,7 +47,7 @@ fn single_packets_share_completions() {
 
 #[test]
 fn what_does_not_fit_stays_in_the_burst() {
-    for profile in [Profile::Cx4, Profile::Cx6dx] {
+    for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let mut rig = Rig::new(profile, &config(16));
         let mut burst = rig.burst_of(&frames(100));
         let taken = rig.tx[0].send(&mut burst).unwrap();
@@ -61,7 +61,7 @@ fn what_does_not_fit_stays_in_the_burst() {
 
 #[test]
 fn short_frames_are_padded_and_impossible_ones_dropped() {
-    for profile in [Profile::Cx4, Profile::Cx6dx] {
+    for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let mut rig = Rig::new(profile, &config(16));
         let lengths = [14, 0, 17, 18, 13, 19, 1519, 59].into_iter().chain([1; 40]);
         let mut burst = rig.burst_of(&lengths.map(|len| frame(9, len)).collect::<Vec<_>>());
@@ -75,7 +75,7 @@ fn short_frames_are_padded_and_impossible_ones_dropped() {
 
 #[test]
 fn a_packet_of_another_pool_never_reaches_the_card() {
-    for profile in [Profile::Cx4, Profile::Cx6dx] {
+    for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let (mut rig, other) = (
             Rig::new(profile, &config(64)),
             Rig::new(profile, &config(64)),
@@ -93,28 +93,30 @@ fn a_packet_of_another_pool_never_reaches_the_card() {
 
 #[test]
 fn the_first_error_is_kept_and_recovery_frees_the_buffers() {
-    let (syndrome, vendor) = (0x04, 0x52);
-    let mut rig = Rig::new(Profile::Cx7, &config(64));
-    let available = rig.pool.available();
-    rig.model.fault(Fault::SendError { syndrome, vendor });
-    for _ in 0..3 {
-        let mut burst = rig.burst_of(&frames(4));
-        assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
-    }
-    rig.model.settle();
-    let error = rig.tx[0].flush().unwrap_err();
-    assert_eq!(error, QueueError::Stopped { syndrome, vendor });
-    assert!(
-        error.to_string().contains("local protection error"),
-        "{error}"
-    );
-    assert_eq!(rig.tx[0].send(&mut Burst::new(1)), Err(error));
+    for profile in [Profile::Cx3, Profile::Cx7] {
+        let (syndrome, vendor) = (0x04, 0x52);
+        let mut rig = Rig::new(profile, &config(64));
+        let available = rig.pool.available();
+        rig.model.fault(Fault::SendError { syndrome, vendor });
+        for _ in 0..3 {
+            let mut burst = rig.burst_of(&frames(4));
+            assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
+        }
+        rig.model.settle();
+        let error = rig.tx[0].flush().unwrap_err();
+        assert_eq!(error, QueueError::Stopped { syndrome, vendor });
+        assert!(
+            error.to_string().contains("local protection error"),
+            "{error}"
+        );
+        assert_eq!(rig.tx[0].send(&mut Burst::new(1)), Err(error));
 
-    rig.tx[0].recover().unwrap();
-    assert_eq!(
-        (rig.pool.available(), rig.tx[0].stats().errors),
-        (available, 12)
-    );
-    rig.assert_forwards();
-    rig.finish();
+        rig.tx[0].recover().unwrap();
+        assert_eq!(
+            (rig.pool.available(), rig.tx[0].stats().errors),
+            (available, 12)
+        );
+        rig.assert_forwards();
+        rig.finish();
+    }
 }

@@ -66,7 +66,7 @@ fn forward(mut rig: Rig, burst: usize, rounds: u64) {
 
 #[test]
 fn work_queue_counters_wrap_at_16_bits() {
-    for profile in Profile::MLX5 {
+    for profile in ETHERNET {
         forward(rig(profile, 256), 7, (1 << 16) + 1000);
     }
 }
@@ -79,4 +79,9 @@ fn the_largest_rings_work_across_the_16_bit_wrap() {
 #[test]
 fn both_completion_counters_wrap_at_24_bits() {
     forward(rig(Profile::Cx6dx, 256), 1, (1 << 24) + 1000);
+}
+
+#[test]
+fn they_do_on_connectx_3_too() {
+    forward(rig(Profile::Cx3, 256), 1, (1 << 24) + 1000);
 }

@@ -39,7 +39,7 @@ fn every_card_forwards_200_000_mixed_frames_byte_for_byte() {
 #[test]
 fn nothing_is_lost_with_any_ring_burst_or_driver_option() {
     let scratch = scratch_with(5000);
-    for card in ["cx4", "cx6dx"] {
+    for (card, largest) in [("cx3", 8192), ("cx4", 32768), ("cx6dx", 32768)] {
         for options in [
             " -- --burst=1",
             " -- --burst=512 --rxd=4096 --txd=64",
@@ -47,12 +47,25 @@ fn nothing_is_lost_with_any_ring_burst_or_driver_option() {
             ",rxq_cqe_comp_en=0",
             ",txq_mpw_en=0,rx_vec_en=0,tx_vec_en=0",
             " -- --rxd=16 --txd=16",
-            " -- --txd=32768 --total-num-mbufs=2500",
+            &format!(" -- --txd={largest} --total-num-mbufs=2500"),
         ] {
             scratch.json(&format!("{THROUGH},card={card}{options}"));
             scratch.assert_holds("out", mixed(5000).map(padded));
         }
     }
+}
+
+#[test]
+fn the_two_ports_of_a_connectx_3_forward_to_each_other() {
+    let scratch = Scratch::new();
+    scratch.write("in0", mixed(3000));
+    scratch.write("in1", mixed(500));
+    scratch.json(
+        "--vdev model1,port_of=model0,rx_pcap=in1,tx_pcap=out1 \
+         --vdev model0,card=cx3,rx_pcap=in0,tx_pcap=out0",
+    );
+    scratch.assert_holds("out1", mixed(3000).map(padded));
+    scratch.assert_holds("out0", mixed(500).map(padded));
 }
 
 #[test]

@@ -17,6 +17,7 @@ fn it_passes_on_every_card_and_skips_only_what_the_card_lacks() {
     for card in CARDS {
         let document = Scratch::new().json(&format!("--vdev model0,card={card} --selftest"));
         let lacking: &[&str] = match card {
+            "cx3" => &["multi-packet sends", "compressed completions"],
             "cx4" => &["multi-packet sends"],
             "cx6dx,vf=1" => &["jumbo frames", "address change"],
             _ => &[],

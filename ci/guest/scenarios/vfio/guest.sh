@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Forwards a capture through each of the first four cards, then runs mishaps.sh or handover.sh.
+# older.sh has cards of its own.
 BITS=$1 FRAMES=$2 PART=$3
 USER_ID=1000
 AS_USER=(setpriv --reuid "$USER_ID" --regid "$USER_ID" --clear-groups)
@@ -39,6 +40,22 @@ forward() {
         .total == {modelled: false, rx_packets: $FRAMES, tx_packets: $FRAMES, rx_dropped: 0, tx_dropped: 0}"
 }
 
+# circle ADDRESS OPTION...: starts a burst on its way round the loopback plug.
+circle() {
+    start '[0-9]{4,}' mlx-testpmd -a "$@" -- --tx-first
+}
+
+survive_kill() {
+    local status=0
+    circle "$@"
+    kill -KILL "$testpmd"
+    wait "$testpmd" 2>/dev/null || status=$?
+    [ "$status" = 137 ] || fail "mlx-testpmd had ended already, with status $status"
+    circle "$@"
+    stop
+    expect /tmp/run.json '.ok and .total.rx_packets > 0 and .total.rx_dropped == 0'
+}
+
 # refused PATTERN COMMAND...: the command ends with status 1 and says why.
 refused() {
     local status=0
@@ -60,17 +77,19 @@ width=$(((0x$(cat /sys/class/iommu/dmar0/intel-iommu/cap) >> 16 & 63) + 1))
 [ "$width" = "$BITS" ] || fail "the IOMMU has $width address bits, not $BITS"
 
 step 30 modprobe -a vfio-pci vfio_iommu_type1
-step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:0:4}"
-give_to_user "${CARDS[1]}"
-give_to_user "${CARDS[3]}"
-ulimit -l $((256 * 1024))
+if [ "$PART" != older ]; then
+    step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:0:4}"
+    give_to_user "${CARDS[1]}"
+    give_to_user "${CARDS[3]}"
+    ulimit -l $((256 * 1024))
 
-step 60 forward "${CARDS[0]}" false
-step 60 forward "${CARDS[1]}" false "${AS_USER[@]}"
-echo 96 >/proc/sys/vm/nr_hugepages
-[ "$(</proc/sys/vm/nr_hugepages)" = 96 ] || fail "the guest found too few hugepages"
-step 60 forward "${CARDS[2]}" true
-step 60 forward "${CARDS[3]}" true "${AS_USER[@]}"
+    step 60 forward "${CARDS[0]}" false
+    step 60 forward "${CARDS[1]}" false "${AS_USER[@]}"
+    echo 96 >/proc/sys/vm/nr_hugepages
+    [ "$(</proc/sys/vm/nr_hugepages)" = 96 ] || fail "the guest found too few hugepages"
+    step 60 forward "${CARDS[2]}" true
+    step 60 forward "${CARDS[3]}" true "${AS_USER[@]}"
+fi
 
 # shellcheck source=/dev/null
 . "$SCENARIO/$PART.sh"

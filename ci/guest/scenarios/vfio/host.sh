@@ -19,8 +19,14 @@ run() {
         vdevs+=(--vdev "$spec")
     done
     boot --iommu-bits "$bits" --deadline 400 "${vdevs[@]}" -- "$bits" "$FRAMES" "$part"
-    for n in 0 1 2 3; do
-        perl "$SCENARIO/capture.pl" list <"out$bits-$n.pcap" | cmp - in.txt
+    check_outcome "out$bits"-{0..3}.pcap
+}
+
+# check_outcome CAPTURE...
+check_outcome() {
+    local capture
+    for capture in "$@"; do
+        perl "$SCENARIO/capture.pl" list <"$capture" | cmp - in.txt
     done
     expect "$REPORT" '.models[] | .leftovers == []'
     if grep -E 'DMAR.*fault|WARNING:|BUG:' "$KERNEL_LOG"; then
@@ -39,3 +45,9 @@ ip address add 10.0.0.1/24 dev wire
 ip neighbour add 10.0.0.3 lladdr 02:00:00:00:00:03 dev wire
 "$TREE/usr/bin/busybox" ping -q -i 0.05 10.0.0.3 >/dev/null &
 run 48 handover cx7 cx6dx,vf=1 cx4 cx5 model4,card=cx5,iface=wire
+
+boot --deadline 400 --vdev model0,card=cx3,rx_pcap=in.pcap,tx_pcap=first.pcap \
+    --vdev model1,port_of=model0,rx_pcap=in.pcap,tx_pcap=second.pcap --vdev model2,card=cx3 \
+    --vdev model3,card=tavor --vdev model4,card=tavor,hidden_ddr=1 --vdev model5,card=arbel \
+    -- 48 "$FRAMES" older
+check_outcome first.pcap second.pcap

@@ -1,22 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # A killed process, a user without rights and a user without locked memory.
 
-# circle ADDRESS OPTION...: starts a burst on its way round the loopback plug.
-circle() {
-    start '[0-9]{4,}' mlx-testpmd -a "$@" -- --tx-first
-}
-
-survive_kill() {
-    local status=0
-    circle "$@"
-    kill -KILL "$testpmd"
-    wait "$testpmd" 2>/dev/null || status=$?
-    [ "$status" = 137 ] || fail "mlx-testpmd had ended already, with status $status"
-    circle "$@"
-    stop
-    expect /tmp/run.json '.ok and .total.rx_packets > 0 and .total.rx_dropped == 0'
-}
-
 lack_permission() {
     refused "/dev/vfio/[0-9]+" "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1
     refused "problem.*permissions|permissions.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"

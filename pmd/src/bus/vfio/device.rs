@@ -96,6 +96,11 @@ unsafe impl Function for VfioFunction {
         }
     }
 
+    fn bar_size(&self, bar: u8) -> u64 {
+        let bar = self.bars.get(usize::from(bar)).and_then(Option::as_ref);
+        bar.map_or(0, |bar| bar.len() as u64)
+    }
+
     fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>> {
         let bar = self.bars.get(usize::from(bar))?.as_ref()?;
         let inside = offset.checked_add(len as u64)? <= bar.len() as u64;

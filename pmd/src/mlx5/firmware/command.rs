@@ -6,7 +6,7 @@ use crate::mlx5::layout::interface::Header;
 use crate::mlx5::layout::opcode::Opcode;
 use crate::mlx5::layout::port::{AccessRegisterIn, Register};
 
-pub(in crate::mlx5) struct Command {
+pub(crate) struct Command {
     pub opcode: Opcode,
     pub bytes: Vec<u8>,
 }

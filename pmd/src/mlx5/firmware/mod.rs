@@ -21,16 +21,14 @@ use crate::error::{Error, Result};
 use crate::ether::Event;
 use crate::layout::Layout;
 use crate::mem::Domain;
+use crate::object::{Commander, Held};
 use crate::sync::lock;
 
-/// Memory, or packet buffers, that the card may be using.
-pub(super) type Memory = Box<dyn Send + Sync>;
-
 /// A running function, shared by everything that was created on it.
-pub(super) struct Firmware {
+pub(crate) struct Firmware {
     pub function: Arc<dyn Function>,
     pub domain: Domain,
-    pub facts: Facts,
+    pub(super) facts: Facts,
     session: Mutex<Session>,
 }
 
@@ -64,13 +62,20 @@ impl Firmware {
         lock(&self.session).poll()
     }
 
-    /// Keeps memory that the card did not confirm letting go of, until its DMA has been cut.
-    pub fn abandon(&self, memory: Vec<Memory>, cause: &Error) {
-        lock(&self.session).abandon(memory, cause);
-    }
-
     /// Stops the function. Dropping does the same, and logs what this would return.
     pub fn shut_down(&self) -> Result<()> {
         lock(&self.session).shut_down()
+    }
+}
+
+impl Commander for Firmware {
+    type Command = Command;
+
+    fn run(&self, command: &Command) -> Result<()> {
+        Firmware::run(self, command)
+    }
+
+    fn abandon(&self, memory: Vec<Held>, cause: &Error) {
+        lock(&self.session).abandon(memory, cause);
     }
 }

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Command;
 use super::events::EventQueue;
 use super::health::{self, Heartbeat};
 use super::lifecycle::Stage;
 use super::pages::Pages;
 use super::queue::{CommandQueue, Lane};
-use super::{Command, Memory};
 use crate::bus::{Function, Iova};
 use crate::error::{Error, Result};
 use crate::ether::Event;
@@ -18,6 +18,7 @@ use crate::mem::Domain;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
 use crate::mlx5::layout::setup::*;
+use crate::object::Held;
 use crate::trace::Words;
 
 /// A request for more than 16 GiB is refused rather than tried.
@@ -32,7 +33,7 @@ pub(super) struct Exposed {
     pub queue: CommandQueue,
     pub events: EventQueue,
     pub pages: Pages,
-    pub abandoned: Vec<Memory>,
+    pub abandoned: Vec<Held>,
 }
 
 pub(super) struct Session {
@@ -142,7 +143,7 @@ impl Session {
         Ok(self.news.pop_front())
     }
 
-    pub fn abandon(&mut self, memory: Vec<Memory>, cause: &Error) {
+    pub fn abandon(&mut self, memory: Vec<Held>, cause: &Error) {
         self.unconfirmed.get_or_insert_with(|| cause.to_string());
         match &mut self.exposed {
             Some(exposed) => exposed.abandoned.extend(memory),

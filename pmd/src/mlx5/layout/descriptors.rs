@@ -1,9 +1,8 @@
 //! Work requests, completions and records.
 
 use crate::layout::layout;
+pub(crate) use crate::queue::layout::{CqRecord, QueueRecord, SEGMENT};
 
-/// Work requests are made of segments of this many bytes.
-pub(crate) const SEGMENT: usize = 16;
 /// A send queue counts in blocks of this many segments.
 pub(crate) const BLOCK_SEGMENTS: u32 = 4;
 /// The segment count has six bits, and Linux and DPDK stop at whole blocks.
@@ -24,9 +23,6 @@ pub(crate) const CQE_INVALID: u8 = 15;
 /// A compressed session's lengths come in arrays of this many mini completions.
 pub(crate) const MINIS_PER_ARRAY: usize = 8;
 
-/// Receive errors after which the queue delivers nothing more: operation, protection, flush.
-pub(crate) const FATAL_RECEIVE_SYNDROMES: [u8; 3] = [0x02, 0x04, 0x05];
-
 layout! {
     ControlSegment[0x10] = "struct mlx5_wqe_ctrl_seg" {
         index:    u16 @ 0x00[23:8] = "<.opmod_idx_opcode",
@@ -40,12 +36,6 @@ layout! {
     EthernetSegment[0x10] = "struct mlx5_wqe_eth_seg" {
         inline_size:  u16     @ 0x0c[31:16] = ".inline_hdr.sz",
         inline_start: [u8; 2] @ 0x0e = ".inline_hdr.start",
-    }
-
-    DataSegment[0x10] = "struct mlx5_wqe_data_seg" {
-        byte_count: u32 @ 0x00[31:0],
-        lkey:       u32 @ 0x04[31:0],
-        addr:       u64 @ 0x08,
     }
 
     Cqe[0x40] = "struct mlx5_cqe64" {
@@ -63,18 +53,9 @@ layout! {
     MiniCqe[0x08] = "struct mlx5_mini_cqe8" {
         byte_cnt: u32 @ 0x04[31:0],
     }
-
-    /// The record of a work queue.
-    QueueRecord[0x08] = "!MLX5_RCV_DBR and MLX5_SND_DBR" {
-        receive: u16 @ 0x00[15:0],
-        send:    u16 @ 0x04[15:0],
-    }
-
-    /// The record of a completion queue.
-    CqRecord[0x08] = "!written by mlx5_cqwq_update_db_record" {
-        consumed: u32 @ 0x00[23:0],
-    }
 }
+
+const _: () = assert!(MiniCqe::byte_cnt.offset == 4 * crate::queue::Length::WORD);
 
 /// A completion's last byte, which the card writes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,19 +1,7 @@
 //! Command opcodes, and the names of the ways in which a command fails.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Opcode {
-    pub code: u16,
-    pub name: &'static str,
-}
-
-macro_rules! opcodes {
-    ($($name:ident = $code:literal,)*) => {
-        $(pub(crate) const $name: Opcode = Opcode { code: $code, name: stringify!($name) };)*
-
-        #[cfg(test)]
-        pub(crate) const ALL: &[Opcode] = &[$($name),*];
-    };
-}
+pub(crate) use crate::layout::Opcode;
+use crate::layout::opcodes;
 
 opcodes! {
     QUERY_HCA_CAP = 0x100,

@@ -76,6 +76,8 @@ layout! {
     }
 
     MkeyContext[0x40] = "mkc" {
+        remote_write:              bool @ 0x00[13] = ".rw",
+        remote_read:               bool @ 0x00[12] = ".rr",
         local_write:               bool @ 0x00[11] = ".lw",
         local_read:                bool @ 0x00[10] = ".lr",
         access_mode_1_0:           u8   @ 0x00[9:8],

@@ -1,7 +1,7 @@
 //! The layouts and numbers against Linux's headers.
 
 use super::*;
-use crate::layout::check::Assertions;
+use crate::layout::check::{Assertions, constants};
 use crate::layout::layout;
 
 fn headers() -> Assertions {
@@ -12,17 +12,12 @@ fn headers() -> Assertions {
     assertions
 }
 
-macro_rules! constants {
-    ($assertions:ident; $($ours:expr => $theirs:literal,)*) => {
-        $($assertions.constant($ours as u64, $theirs);)*
-    };
-}
-
 #[test]
 #[ignore = "needs the kernel's headers; run ci/layouts"]
 fn linux_headers_agree_with_every_layout() {
     let mut assertions = headers();
     for layouts in [
+        crate::queue::layout::DECLARED,
         caps::DECLARED,
         descriptors::DECLARED,
         interface::DECLARED,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::bus::barrier;
 use crate::error::Result;
 use crate::ether::QueueError;
-use crate::layout::{Field, Layout, Value};
+use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring};
 use crate::mlx5::Card;
 use crate::mlx5::firmware::Command;
@@ -13,28 +13,9 @@ use crate::mlx5::layout::descriptors::{CqRecord, Cqe, ErrorCqe, OpOwn};
 use crate::mlx5::layout::queues::{CqContext, CreateCqIn};
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
+use crate::queue::Record;
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
-
-/// A counter that the card reads, alone in its cache line.
-pub(super) struct Record(pub Ring<64>);
-
-impl Record {
-    pub fn new(card: &Card) -> Result<Record> {
-        Ring::new(card.domain(), 1).map(Record)
-    }
-
-    pub fn address(&self) -> u64 {
-        self.0.iova(0).0
-    }
-
-    #[inline(always)]
-    pub fn publish(&self, field: Field, counter: u32) {
-        self.0
-            .at(0)
-            .store(field.offset, field.with(counter).to_be());
-    }
-}
 
 pub(super) struct CompletionQueue {
     pub ring: Ring<{ Cqe::SIZE }>,
@@ -46,7 +27,7 @@ pub(super) struct CompletionQueue {
 
 impl CompletionQueue {
     pub fn create(card: &Card, len: usize, compressed: bool) -> Result<CompletionQueue> {
-        let (ring, record) = (Ring::new(card.domain(), len)?, Record::new(card)?);
+        let (ring, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
         ring.run(0, len).iter().for_each(vacate);
         let facts = &card.firmware.facts;
         let cq_context = CqContext {
@@ -58,7 +39,7 @@ impl CompletionQueue {
         };
         let create =
             Command::new(opcode::CREATE_CQ, &CreateCqIn { cq_context }).addresses(ring.pages(PAGE));
-        let needs = Needs::default().memory((ring.memory(), record.0.memory()));
+        let needs = Needs::default().memory((ring.memory(), record.memory()));
         let object = Object::create(&card.firmware, &create, opcode::DESTROY_CQ, needs)?;
         Ok(CompletionQueue {
             ring,
@@ -89,8 +70,7 @@ impl CompletionQueue {
         self.next = self.next.wrapping_add(count as u32);
     }
 
-    /// Lets the card reuse the slots that have been read. It must learn this before it is given
-    /// the work that will fill them.
+    /// Lets the card reuse the slots that have been read.
     #[inline(always)]
     pub fn publish(&self) {
         barrier::release();
@@ -103,22 +83,16 @@ pub(super) fn op_own(slot: &Slot) -> OpOwn {
     OpOwn(slot.load(OpOwn::OFFSET))
 }
 
-#[inline(always)]
-pub(super) fn field(slot: &Slot, field: Field) -> u32 {
-    field.of(u32::from_be(slot.load(field.offset)))
-}
-
 /// Keeps old bytes from passing for a completion in a later lap.
 #[inline(always)]
 pub(super) fn vacate(slot: &Slot) {
     slot.store(OpOwn::OFFSET, OpOwn::VACANT.0);
 }
 
-/// The syndrome of an error completion, and the error that it makes.
-pub(super) fn decode_error(slot: &Slot) -> (u8, QueueError) {
+pub(super) fn decode_error(slot: &Slot) -> QueueError {
     let ErrorCqe {
         vendor_err_synd: vendor,
         syndrome,
     } = ErrorCqe::decode(&slot.to_array());
-    (syndrome, QueueError::Stopped { syndrome, vendor })
+    QueueError::Stopped { syndrome, vendor }
 }

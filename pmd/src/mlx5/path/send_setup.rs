@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::cq::{CompletionQueue, Record};
-use super::{Setup, change_state};
+use super::change_state;
+use super::cq::CompletionQueue;
 use crate::bus::Doorbell;
 use crate::error::Result;
-use crate::ether::PortConfig;
 use crate::mem::Ring;
 use crate::mlx5::card::allocate;
 use crate::mlx5::firmware::{BAR, Command};
@@ -17,7 +16,8 @@ use crate::mlx5::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
-use crate::mlx5::vport;
+use crate::mlx5::{Card, vport};
+use crate::queue::{Record, Setup};
 
 /// The most that [`SendSetup::inline_bytes`] returns.
 pub(super) const MAX_INLINE: usize = 78;
@@ -26,8 +26,8 @@ pub(super) const MAX_INLINE: usize = 78;
 pub(in crate::mlx5) struct SendSetup {
     tis: Arc<Object>,
     inline_mode: u8,
-    pub(super) ring: usize,
     pub(super) common: Setup,
+    card: Arc<Card>,
 }
 
 /// A ready SQ.
@@ -40,8 +40,7 @@ pub(super) struct SendQueue {
 }
 
 impl SendSetup {
-    pub fn create(common: Setup, config: &PortConfig) -> Result<SendSetup> {
-        let card = &common.card;
+    pub fn create(card: &Arc<Card>, common: Setup) -> Result<SendSetup> {
         let inline_mode = match card.firmware.facts.ethernet.wqe_inline_mode {
             INLINE_NOT_REQUIRED => INLINE_NONE,
             INLINE_BY_VPORT => vport::context(&card.firmware)?.min_wqe_inline_mode,
@@ -54,8 +53,8 @@ impl SendSetup {
         Ok(SendSetup {
             tis: Arc::new(tis),
             inline_mode,
-            ring: config.tx_ring,
             common,
+            card: card.clone(),
         })
     }
 
@@ -72,7 +71,7 @@ impl SendSetup {
 
     /// How many packets one request can point to.
     pub(super) fn packets_per_request(&self) -> usize {
-        let card = &self.common.card;
+        let card = &self.card;
         let facts = &card.firmware.facts;
         if !(facts.ethernet.enhanced_multi_pkt_send_wqe && card.options.multi_packet_send) {
             return 1;
@@ -82,16 +81,16 @@ impl SendSetup {
     }
 
     pub(super) fn queue(&self) -> Result<SendQueue> {
-        let Setup { card, key, .. } = &self.common;
+        let (card, ring) = (&self.card, self.common.config.tx_ring);
         let (firmware, facts) = (&card.firmware, &card.firmware.facts);
         // A UAR for each queue, so that threads never share a doorbell.
         let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
         let offset = facts.general.uar_offset(uar.number) + UAR_SEND;
         let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
         // After an error the card completes every request, signalled or not.
-        let cq = CompletionQueue::create(card, self.ring, false)?;
-        let segments = Ring::new(card.domain(), self.ring * BLOCK_SEGMENTS as usize)?;
-        let record = Record::new(card)?;
+        let cq = CompletionQueue::create(card, ring, false)?;
+        let segments = Ring::new(card.domain(), ring * BLOCK_SEGMENTS as usize)?;
+        let record = Record::new(card.domain())?;
         let by_vport = facts.ethernet.wqe_inline_mode == INLINE_BY_VPORT;
         let ctx = SqContext {
             flush_in_error_en: true,
@@ -106,13 +105,14 @@ impl SendSetup {
                 uar_page: uar.number,
                 dbr_addr: record.address(),
                 log_wq_stride: (SEGMENT * BLOCK_SEGMENTS as usize).ilog2() as u8,
-                log_wq_sz: self.ring.ilog2() as u8,
+                log_wq_sz: ring.ilog2() as u8,
             },
         };
         let create =
             Command::new(opcode::CREATE_SQ, &CreateSqIn { ctx }).addresses(segments.pages(PAGE));
-        let needs = Needs::objects([&cq.object, &uar, &self.tis, &card.pd, &key.object])
-            .memory((segments.memory(), record.0.memory()));
+        let needs = Needs::objects([&cq.object, &uar, &self.tis, &card.pd])
+            .parent(self.common.key.clone())
+            .memory((segments.memory(), record.memory()));
         let object = Object::create(firmware, &create, opcode::DESTROY_SQ, needs)?;
         change_state(
             firmware,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::table::{Table, Target};
 use crate::error::Result;
-use crate::ether::{PortConfig, RssFields};
+use crate::ether::{PortConfig, RSS_KEY, RssFields};
 use crate::layout::{Layout, Value};
 use crate::mlx5::Card;
 use crate::mlx5::firmware::Command;
@@ -18,13 +18,6 @@ const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
-
-/// The key of Microsoft's RSS verification suite, which most drivers default to.
-const KEY: [u8; 40] = [
-    0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0,
-    0xd0, 0xca, 0x2b, 0xcb, 0xae, 0x7b, 0x30, 0xb4, 0x77, 0xcb, 0x2d, 0xa3, 0x80, 0x30, 0xf2, 0x0c,
-    0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa,
-];
 
 pub(in crate::mlx5) struct Spreader {
     _entries: Vec<Object>,
@@ -60,7 +53,7 @@ impl Spreader {
                     disp_type: DISPATCH_INDIRECT,
                     indirect_table: rqt.number,
                     rx_hash_fn: HASH_TOEPLITZ,
-                    rx_hash_toeplitz_key: KEY,
+                    rx_hash_toeplitz_key: RSS_KEY,
                     hashed: HashFields {
                         ipv6: kind.ethertype == IPV6,
                         udp: kind.ip_protocol == UDP,

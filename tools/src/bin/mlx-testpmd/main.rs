@@ -30,7 +30,7 @@ fn main() -> ExitCode {
 fn testpmd() -> Result<()> {
     let line = CommandLine::parse(std::env::args_os())?;
     let console = Console::new(line.json);
-    let selection = line.before.devices.select()?;
+    let selection = line.before.devices.select()?.with_ports()?;
     if line.selftest {
         return selftest::run(&selection, console);
     }

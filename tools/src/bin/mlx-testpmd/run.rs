@@ -1,5 +1,6 @@
 //! One spell of forwarding: starts the threads, watches over them, and stops without loss.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -176,14 +177,18 @@ impl Watch<'_> {
     fn serve_cards(&self, testbed: &Testbed) -> Result<()> {
         for (number, open) in testbed.cards.iter().enumerate() {
             while let Some(event) = open.card.poll()? {
-                let started = testbed.ports.iter().find(|port| port.number == number);
-                match (event, started) {
-                    (Event::LinkChanged { .. }, Some(started)) => {
-                        let link = text::link(started.port.link()?);
-                        self.console
-                            .text(format!("Port {number}: link event. {link}"))?;
+                match event {
+                    Event::LinkChanged { port } => {
+                        for started in testbed.ports.iter().filter(|started| {
+                            let other = &testbed.cards[started.number];
+                            Arc::ptr_eq(&other.card, &open.card) && other.index == port
+                        }) {
+                            let (number, link) = (started.number, text::link(started.port.link()?));
+                            self.console
+                                .text(format!("Port {number}: link event. {link}"))?;
+                        }
                     }
-                    (Event::CompletionQueueFailed, _) => {
+                    Event::CompletionQueueFailed => {
                         bail!("port {number}: a completion queue failed, so a queue has stalled")
                     }
                     _ => {}

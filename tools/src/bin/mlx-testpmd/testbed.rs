@@ -1,9 +1,11 @@
 //! The open cards, their started ports and the streams between them.
 
+use std::sync::Arc;
+
 use anyhow::{Error, Result, anyhow};
 use mlx_pmd::model::{Counters, Model, Profile};
-use mlx_pmd::{CardInfo, Link, MacAddress, Pool, Port, PortStats, Queues, RxQueue, TxQueue};
-use mlx_pmd_tools::devices::{OpenCard, Selection, objections};
+use mlx_pmd::{Card, CardInfo, Link, MacAddress, Pool, Port, PortStats, Queues, RxQueue, TxQueue};
+use mlx_pmd_tools::devices::{OpenPort, Selection, objections};
 
 use crate::config::Config;
 use crate::mode::Mode;
@@ -14,8 +16,8 @@ pub struct Testbed {
     /// Empty while the forwarding threads hold them.
     pub streams: Vec<Stream>,
     pub ports: Vec<StartedPort>,
-    /// One card for each port number, whether or not the port is in use.
-    pub cards: Vec<OpenCard>,
+    /// One for each port number, whether or not the port is in use.
+    pub cards: Vec<OpenPort>,
     pub pool: Pool,
     models: Vec<Model>,
 }
@@ -69,7 +71,8 @@ impl Testbed {
             models,
         };
         for route in &config.routes {
-            let mut port = testbed.cards[route.from].card.port(0)?;
+            let OpenPort { card, index, .. } = &testbed.cards[route.from];
+            let mut port = card.port(*index)?;
             let spare = port.start(&config.port, &testbed.pool)?;
             testbed.ports.push(StartedPort {
                 number: route.from,
@@ -155,9 +158,15 @@ impl Testbed {
         let used: Vec<usize> = self.ports.iter().map(|port| port.number).collect();
         drop(self.streams);
         drop(self.ports);
-        let mut errors = Vec::new();
-        for (number, OpenCard { card, model }) in self.cards.into_iter().enumerate() {
-            errors.extend(card.close().err().map(Error::from));
+        let (cards, models): (Vec<_>, Vec<_>) = (self.cards.into_iter())
+            .map(|open| (open.card, open.model))
+            .unzip();
+        let closed = cards
+            .into_iter()
+            .filter_map(Arc::into_inner)
+            .map(Card::close);
+        let mut errors: Vec<Error> = closed.filter_map(Result::err).map(Error::from).collect();
+        for (number, model) in models.into_iter().enumerate() {
             let Some(model) = model else { continue };
             let name = model.name();
             if used.contains(&number)
@@ -165,7 +174,9 @@ impl Testbed {
             {
                 errors.push(anyhow!("{name}: {error}"));
             }
-            errors.extend(objections(&model));
+            if model.port() == 0 {
+                errors.extend(objections(&model));
+            }
         }
         errors
     }

@@ -2,9 +2,8 @@
 
 use anyhow::{Result, ensure};
 use mlx_pmd::{CardOptions, MacAddress, PortConfig};
-use mlx_pmd_tools::devices::Target;
 
-use super::session::{Facts, RING, Session};
+use super::session::{Facts, RING, Session, Subject};
 
 pub enum Verdict {
     Passed(String),
@@ -20,7 +19,8 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(&self, target: &Target, facts: &Facts) -> Result<Verdict> {
+    pub fn run(&self, subject: Subject, facts: &Facts) -> Result<Verdict> {
+        let target = subject.target;
         if let Some(reason) = (self.obstacle)(facts, &target.options) {
             return Ok(Verdict::Skipped(reason));
         }
@@ -28,7 +28,7 @@ impl Check {
         (options.compress_completions, options.multi_packet_send) = (false, false);
         (options.vector_receive, options.vector_send) = (false, false);
         (self.prepare)(&mut options, &mut config);
-        let mut session = Session::open(target, &options, config)?;
+        let mut session = Session::open(subject, &options, config)?;
         await_link(&session, facts)?;
         let verdict = (self.traffic)(&mut session, facts)?;
         session.close().map(|()| verdict)

@@ -6,16 +6,23 @@ mod session;
 use anyhow::{Result, bail};
 use mlx_pmd::CardInfo;
 use mlx_pmd_tools::cli::{Console, Interrupt};
-use mlx_pmd_tools::devices::{Selection, Target};
+use mlx_pmd_tools::devices::Selection;
 use serde_json::{Value, json};
 
 use checks::{CHECKS, Verdict};
+use session::Subject;
 
 pub fn run(selection: &Selection, console: Console) -> Result<()> {
     let interrupt = Interrupt::catch()?;
     let (mut cards, mut failures) = (Vec::new(), Vec::new());
     for target in selection.unplugged() {
-        cards.push(test_card(&target, console, &interrupt, &mut failures)?);
+        for &index in &target.ports {
+            let subject = Subject {
+                target: &target,
+                index,
+            };
+            cards.push(test_port(subject, console, &interrupt, &mut failures)?);
+        }
     }
     console.document(&json!({"ok": failures.is_empty(), "cards": cards}))?;
     if !failures.is_empty() {
@@ -27,20 +34,25 @@ pub fn run(selection: &Selection, console: Console) -> Result<()> {
     console.text("Self-test passed")
 }
 
-fn test_card(
-    target: &Target,
+fn test_port(
+    subject: Subject,
     console: Console,
     interrupt: &Interrupt,
     failures: &mut Vec<String>,
 ) -> Result<Value> {
-    let facts = session::survey(target)?;
+    let facts = session::survey(subject)?;
     let CardInfo {
         name,
         product,
         firmware,
         modelled,
+        ports,
         ..
     } = &facts.info;
+    let name = match ports {
+        1 => name.clone(),
+        _ => format!("{name} port {}", subject.index),
+    };
     let kind = if *modelled { " (model)" } else { "" };
     let link = if facts.link_up { "up" } else { "down" };
     console.text(format_args!(
@@ -51,7 +63,7 @@ fn test_card(
         if interrupt.arrived() {
             bail!("the self-test was interrupted");
         }
-        let (result, detail) = match check.run(target, &facts) {
+        let (result, detail) = match check.run(subject, &facts) {
             Ok(Verdict::Passed(detail)) => ("passed", detail),
             Ok(Verdict::Skipped(reason)) => ("skipped", reason.into()),
             Err(error) => {

@@ -15,6 +15,13 @@ const LINK_WAIT: Duration = Duration::from_secs(30);
 /// How long nothing may happen before a frame counts as lost.
 const SILENCE: Duration = Duration::from_secs(3);
 
+/// A port of a card.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub target: &'a Target,
+    pub index: usize,
+}
+
 /// What is known of a card before the checks.
 pub struct Facts {
     pub info: CardInfo,
@@ -22,8 +29,8 @@ pub struct Facts {
     pub link_up: bool,
 }
 
-pub fn survey(target: &Target) -> Result<Facts> {
-    let session = Session::open(target, &target.options, PortConfig::default())?;
+pub fn survey(subject: Subject) -> Result<Facts> {
+    let session = Session::open(subject, &subject.target.options, PortConfig::default())?;
     let facts = Facts {
         info: session.card.info().clone(),
         capabilities: session.card.capabilities(),
@@ -42,10 +49,16 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn open(target: &'a Target, options: &CardOptions, mut config: PortConfig) -> Result<Self> {
+    pub fn open(
+        Subject { target, index }: Subject<'a>,
+        options: &CardOptions,
+        mut config: PortConfig,
+    ) -> Result<Self> {
         (config.rx_ring, config.tx_ring, config.loopback) = (RING, RING, true);
-        let (pool, card) = target.open(options, &PoolConfig::for_ports(&config, 1))?;
-        let mut port = card.port(0)?;
+        let (domain, device) = target.attach()?;
+        let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+        let card = Card::open(device, options)?;
+        let mut port = card.port(index)?;
         Ok(Session {
             queues: port.start(&config, &pool)?,
             port,

@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::{Bounds, Length, data_segment};
 use crate::mem::{Buffer, Entry, Packet};
-use crate::mlx5::layout::descriptors::SEGMENT;
+use crate::queue::layout::SEGMENT;
 
 #[inline(always)]
 pub(super) fn wrap(

@@ -9,24 +9,37 @@ mod tests;
 
 use std::mem::MaybeUninit;
 
-use crate::layout::{Layout, Value};
+use super::layout::{DataSegment, SEGMENT};
+use crate::layout::Layout;
 use crate::mem::{Buffer, Entry, Packet, PoolId};
-use crate::mlx5::layout::descriptors::{Cqe, DataSegment, MINIS_PER_ARRAY, MiniCqe, SEGMENT};
 
-/// A packet's length in the shape of a mini completion, so that their arrays are copied whole.
+/// A word of status and a packet's length, as both mlx5's mini completions and ConnectX-3's
+/// completions have them, so that they are copied whole.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub(super) struct Length([u32; 2]);
+pub(crate) struct Length([u32; 2]);
 
 impl Length {
     /// Longer than any buffer.
     pub const INVALID: Length = Length([u32::MAX; 2]);
-    const WORD: usize = MiniCqe::byte_cnt.offset / 4;
+    pub const WORD: usize = 1;
 
     #[inline(always)]
-    pub fn array(slot: [u8; Cqe::SIZE]) -> [Length; MINIS_PER_ARRAY] {
+    pub fn array(slot: [u8; 64]) -> [Length; 8] {
         // SAFETY: the sizes are equal, and any bytes are a `Length`.
         unsafe { std::mem::transmute(slot) }
+    }
+
+    /// Takes both words as they lie in memory.
+    #[inline(always)]
+    pub fn from_raw(words: u64) -> Length {
+        Length([words as u32, (words >> 32) as u32])
+    }
+
+    /// The bytes of the status word, as the card wrote them.
+    #[inline(always)]
+    pub fn status(self) -> u32 {
+        u32::from_be(self.0[0])
     }
 
     /// Takes a byte count in the card's byte order.
@@ -43,7 +56,7 @@ impl Length {
 
 /// Which packets a queue takes.
 #[derive(Clone, Copy)]
-pub(super) struct Bounds {
+pub(crate) struct Bounds {
     shortest: u32,
     longest: u32,
     pool: PoolId,
@@ -70,7 +83,7 @@ impl Bounds {
 }
 
 #[inline(always)]
-pub(super) fn data_segment(addr: u64, byte_count: u32, lkey: u32) -> [u8; SEGMENT] {
+pub(crate) fn data_segment(addr: u64, byte_count: u32, lkey: u32) -> [u8; SEGMENT] {
     DataSegment {
         byte_count,
         lkey,
@@ -81,7 +94,7 @@ pub(super) fn data_segment(addr: u64, byte_count: u32, lkey: u32) -> [u8; SEGMEN
 
 /// The forms that this processor can run.
 #[derive(Clone, Copy)]
-pub(super) struct Kernels {
+pub(crate) struct Kernels {
     #[cfg(target_arch = "x86_64")]
     avx2: bool,
 }

@@ -1,14 +1,15 @@
 //! The kernels, four packets at a time.
 //!
-//! A packet is two quadwords: its buffer's address, and its tag, which is the length below the
-//! pool. Tags are checked once after the loop, by the least and the greatest seen.
+//! A packet is two quadwords: its buffer's address, and its tag, which is the length, the pool
+//! and the status. Tags are checked once after the loop, by the least and the greatest seen in each
+//! of their 16-bit parts.
 
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
 use super::{Bounds, Length, portable};
 use crate::mem::{Buffer, Entry, Packet};
-use crate::mlx5::layout::descriptors::SEGMENT;
+use crate::queue::layout::SEGMENT;
 
 pub(super) const LANES: usize = 4;
 
@@ -17,6 +18,7 @@ pub(super) const LANES: usize = 4;
 const INTERLEAVE: i32 = 0b11_01_10_00;
 /// In a shuffle: write a zero byte.
 const Z: i8 = -1;
+const ANY_STATUS: u32 = 0xffff_0000;
 
 /// Reads the `nth` vector of `items`.
 #[inline]
@@ -65,8 +67,8 @@ impl Tally {
     #[target_feature(enable = "avx2")]
     fn new(bounds: Bounds) -> Tally {
         Tally {
-            least: pairs(bounds.shortest, bounds.pool.0),
-            greatest: pairs(bounds.longest, bounds.pool.0),
+            least: pairs(bounds.shortest, bounds.pool.0.into()),
+            greatest: pairs(bounds.longest, u32::from(bounds.pool.0) | ANY_STATUS),
             sum: _mm256_setzero_si256(),
         }
     }
@@ -74,8 +76,8 @@ impl Tally {
     #[inline]
     #[target_feature(enable = "avx2")]
     fn add(&mut self, tags: __m256i) {
-        self.least = _mm256_min_epu32(self.least, tags);
-        self.greatest = _mm256_max_epu32(self.greatest, tags);
+        self.least = _mm256_min_epu16(self.least, tags);
+        self.greatest = _mm256_max_epu16(self.greatest, tags);
         self.sum = _mm256_add_epi32(self.sum, tags);
     }
 
@@ -107,7 +109,7 @@ pub(super) fn wrap(
     let (buffers, last_buffers) = buffers.as_chunks::<LANES>();
     let (lengths, last_lengths) = lengths.as_chunks::<LANES>();
     let (out, last_out) = out.as_chunks_mut::<LANES>();
-    let pool = pairs(0, bounds.pool.0);
+    let pool = pairs(0, bounds.pool.0.into());
     let mut tally = Tally::new(bounds);
     for ((buffers, lengths), out) in buffers.iter().zip(lengths).zip(out) {
         let addresses = _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0));

@@ -1,0 +1,216 @@
+//! `mlx-bench register`: what each way of registering memory costs.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use mlx_pmd::model::Model;
+use mlx_pmd::{Access, Card, Memory, Method, RegionConfig, RegionInfo};
+use mlx_pmd_tools::cli::{Console, usage};
+use mlx_pmd_tools::devices::{DeviceArgs, objections};
+use serde_json::{Value, json};
+
+const MAX_BYTES: usize = 1 << 40;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many pages the region has
+    #[arg(long, value_name = "N", default_value_t = 262_144)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pages: u32,
+
+    /// Their size: a power of two from 4096 to 2 GiB
+    #[arg(long, value_name = "BYTES", default_value_t = 4096, value_parser = parse_page_size)]
+    page_size: usize,
+
+    /// Registrations to take the median of
+    #[arg(long, value_name = "N", default_value_t = 9)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+
+    #[command(flatten)]
+    devices: DeviceArgs,
+}
+
+fn parse_page_size(text: &str) -> Result<usize, &'static str> {
+    let fits = |size: &usize| size.is_power_of_two() && (1 << 12..=1 << 31).contains(size);
+    (text.parse().ok().filter(fits)).ok_or("expected a power of two from 4096 to 2147483648")
+}
+
+/// One registration.
+#[derive(Clone, Copy)]
+struct Sample {
+    info: RegionInfo,
+    time: Duration,
+    deregistration: Duration,
+    /// Only a model counts them.
+    commands: Option<u64>,
+}
+
+impl Sample {
+    fn take(
+        card: &Card,
+        model: Option<&Model>,
+        memory: Memory,
+        config: &RegionConfig,
+    ) -> Result<(Sample, Memory)> {
+        let commands = || model.map(|model| model.counters().commands);
+        let (before, start) = (commands(), Instant::now());
+        let region = card.register(memory, config.clone())?;
+        let time = start.elapsed();
+        let (info, commands) = (
+            *region.info(),
+            commands().zip(before).map(|(after, before)| after - before),
+        );
+        let start = Instant::now();
+        let memory = region.deregister()?;
+        let deregistration = start.elapsed();
+        Ok((
+            Sample {
+                info,
+                time,
+                deregistration,
+                commands,
+            },
+            memory,
+        ))
+    }
+
+    fn document(&self) -> Value {
+        json!({
+            "method": self.info.method.to_string(),
+            "pages": self.info.pages,
+            "page_size": self.info.page_size,
+            "chunks": self.info.chunks,
+            "firmware_commands": self.commands,
+            "ns": nanoseconds(self.time),
+            "fill_ns": nanoseconds(self.info.fill_time),
+            "deregister_ns": nanoseconds(self.deregistration),
+        })
+    }
+
+    fn line(&self, state: &str) -> String {
+        let RegionInfo {
+            method,
+            pages,
+            chunks,
+            fill_time,
+            ..
+        } = self.info;
+        let commands = self.commands.map_or("-".into(), |count| count.to_string());
+        format!(
+            "  {method:<9}{state:<7}{pages:>10}{chunks:>8}{commands:>10}{:>12.1?}{fill_time:>12.1?}",
+            self.time
+        )
+    }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}
+
+fn median(times: impl Iterator<Item = Duration>) -> Duration {
+    let mut times: Vec<_> = times.collect();
+    times.sort();
+    times[times.len() / 2]
+}
+
+/// The yardstick for filling a table: copying as many entries with their bytes swapped.
+fn copy_time(entries: usize, rounds: u16) -> Duration {
+    let (source, mut target): (Vec<u64>, _) = ((0..entries as u64).collect(), vec![1u64; entries]);
+    median((0..rounds).map(|_| {
+        let start = Instant::now();
+        for (target, source) in target.iter_mut().zip(black_box(&source)) {
+            *target = source.swap_bytes();
+        }
+        black_box(&mut target);
+        start.elapsed()
+    }))
+}
+
+pub fn run(args: &Args, console: Console) -> Result<()> {
+    let len = args.pages as usize * args.page_size;
+    if len > MAX_BYTES {
+        return Err(usage(format!(
+            "--pages times --page-size is {len} bytes; the most is {MAX_BYTES}"
+        )));
+    }
+    let [target] = &args.devices.select()?.unplugged()[..] else {
+        return Err(usage("register takes one card; name it with -a or --vdev"));
+    };
+    let model = target.model.as_ref();
+    // Each method starts from a card that has just been reset, so that its first run is cold.
+    let open = || -> Result<_> { Ok(Card::open(target.attach()?.1, &target.options)?) };
+    let (info, methods) = {
+        let card = open()?;
+        (card.info().clone(), card.registration_methods().to_vec())
+    };
+    let kind = if info.modelled {
+        "model, so firmware's share of the time is not a card's"
+    } else {
+        "not a model"
+    };
+    console.text(format_args!("{}: {} ({kind})", info.name, info.product))?;
+    console.text("  method   state       pages  chunks  commands        time   fill time")?;
+
+    let (mut steady, mut cold, mut mapping) = (Vec::new(), Vec::new(), Vec::new());
+    for method in methods {
+        let card = open()?;
+        let start = Instant::now();
+        let memory = Memory::new(card.domain(), len)?;
+        mapping.push(start.elapsed());
+        let [first, usual] = measure(&card, model, memory, method, args)?;
+        card.close()?;
+        console.text(usual.line("steady"))?;
+        console.text(first.line("cold"))?;
+        steady.push(usual.document());
+        cold.push(first.document());
+    }
+    if let Some(objection) = model.into_iter().flat_map(objections).next() {
+        return Err(objection);
+    }
+    let (mapping, copy) = (
+        median(mapping.into_iter()),
+        copy_time(args.pages as usize, args.rounds),
+    );
+    console.text(format_args!(
+        "Allocating and mapping the memory in the IOMMU: {mapping:.1?}"
+    ))?;
+    console.text(format_args!(
+        "A byte-swapping copy of {} entries: {copy:.1?}",
+        args.pages
+    ))?;
+    console.document(&json!({
+        "modelled": info.modelled,
+        "product": info.product,
+        "results": steady,
+        "cold": cold,
+        "iommu_map_ns": nanoseconds(mapping),
+        "copy_ns": nanoseconds(copy),
+    }))
+}
+
+/// The first registration, and the medians of those that follow.
+fn measure(
+    card: &Card,
+    model: Option<&Model>,
+    mut memory: Memory,
+    method: Method,
+    args: &Args,
+) -> Result<[Sample; 2]> {
+    let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+    (config.method, config.page_size) = (Some(method), Some(args.page_size));
+    let mut samples = Vec::new();
+    for _ in 0..=args.rounds {
+        let sample;
+        (sample, memory) = Sample::take(card, model, memory, &config)?;
+        samples.push(sample);
+    }
+    let (first, later) = (samples[0], &samples[1..]);
+    let of = |time: fn(&Sample) -> Duration| median(later.iter().map(time));
+    let mut usual = later[later.len() - 1];
+    (usual.time, usual.deregistration) =
+        (of(|sample| sample.time), of(|sample| sample.deregistration));
+    usual.info.fill_time = of(|sample| sample.info.fill_time);
+    Ok([first, usual])
+}

@@ -1,0 +1,142 @@
+//! Picking the driver for a card, and passing calls on to it.
+
+use std::sync::Arc;
+
+use crate::bus::{Function, Identity};
+use crate::error::Result;
+use crate::ether::{Capabilities, CardOptions, Event};
+use crate::mem::{Domain, Span};
+use crate::reg::{Method, RegionConfig, Registration};
+use crate::{mlx4, mlx5, mthca};
+
+/// A value of one of the two Ethernet families.
+pub(super) enum Either<Mlx5, Mlx4> {
+    Mlx5(Mlx5),
+    Mlx4(Mlx4),
+}
+
+/// Evaluates `$work` with `$value` bound to whichever side `$either` has.
+macro_rules! either {
+    ($either:expr, $value:ident => $work:expr) => {
+        match $either {
+            $crate::api::family::Either::Mlx5($value) => $work,
+            $crate::api::family::Either::Mlx4($value) => $work,
+        }
+    };
+}
+pub(super) use either;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Mlx5,
+    Mlx4,
+    Mthca(mthca::Mode),
+}
+
+/// The name and the family of a supported card.
+pub(super) fn identify(identity: Identity) -> Option<(&'static str, Kind)> {
+    (mlx5::product(identity).map(|name| (name, Kind::Mlx5)))
+        .or(mlx4::product(identity).map(|name| (name, Kind::Mlx4)))
+        .or(mthca::product(identity).map(|(name, mode)| (name, Kind::Mthca(mode))))
+}
+
+/// An open card.
+#[derive(Clone)]
+pub(super) enum Family {
+    Mlx5(Arc<mlx5::Card>),
+    Mlx4(Arc<mlx4::Card>),
+    Mthca(Arc<mthca::Card>),
+}
+
+impl Family {
+    pub fn open(
+        kind: Kind,
+        function: Arc<dyn Function>,
+        domain: Domain,
+        options: &CardOptions,
+    ) -> Result<Family> {
+        Ok(match kind {
+            Kind::Mlx5 => Family::Mlx5(mlx5::Card::open(function, domain, options)?.into()),
+            Kind::Mlx4 => Family::Mlx4(mlx4::Card::open(function, domain, options)?.into()),
+            Kind::Mthca(mode) => {
+                Family::Mthca(mthca::Card::open(function, domain, mode, options)?.into())
+            }
+        })
+    }
+
+    pub fn function(&self) -> &(dyn Function + 'static) {
+        match self {
+            Family::Mlx5(card) => card.function(),
+            Family::Mlx4(card) => &*card.hca.function,
+            Family::Mthca(card) => &*card.hca.function,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.function().name()
+    }
+
+    pub fn domain(&self) -> &Domain {
+        match self {
+            Family::Mlx5(card) => card.domain(),
+            Family::Mlx4(card) => &card.hca.domain,
+            Family::Mthca(card) => &card.hca.domain,
+        }
+    }
+
+    /// The firmware's version, the number of Ethernet ports, and whether it is a virtual function.
+    pub fn facts(&self) -> (&str, usize, bool) {
+        match self {
+            Family::Mlx5(card) => (card.firmware_version(), 1, !card.owns_port()),
+            Family::Mlx4(card) => (&card.version, card.ports(), false),
+            Family::Mthca(card) => (&card.version, 0, false),
+        }
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        match self {
+            Family::Mlx5(card) => card.capabilities(),
+            Family::Mlx4(card) => card.capabilities(),
+            Family::Mthca(_) => Capabilities::default(),
+        }
+    }
+
+    pub fn methods(&self) -> &'static [Method] {
+        match self {
+            Family::Mlx5(card) => card.methods(),
+            Family::Mlx4(card) => card.keys.methods(),
+            Family::Mthca(card) => card.keys.methods(),
+        }
+    }
+
+    pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
+        if !span.dma().domain().is_same(self.domain()) {
+            let what = "the memory or pool belongs to another DMA domain than the card";
+            return Err(crate::Error::Invalid(what.into()));
+        }
+        match self {
+            Family::Mlx5(card) => card.register(span, config),
+            Family::Mlx4(card) => card.keys.register(span, config),
+            Family::Mthca(card) => card.keys.register(span, config),
+        }
+    }
+
+    pub fn poll(&self) -> Result<Option<Event>> {
+        match self {
+            Family::Mlx5(card) => card.poll(),
+            Family::Mlx4(card) => card.poll(),
+            Family::Mthca(card) => card.hca.check_health().map(|()| None),
+        }
+    }
+
+    /// `None` if something else still has the card.
+    pub fn close(self) -> Option<Result<()>> {
+        // The card's own objects go at the end of the closure, before firmware is stopped.
+        let hca = match self {
+            Family::Mlx5(card) => return Arc::into_inner(card).map(mlx5::Card::close),
+            Family::Mlx4(card) => Arc::into_inner(card).map(|card| card.hca.clone()),
+            Family::Mthca(card) => Arc::into_inner(card).map(|card| card.hca.clone()),
+        };
+        hca.map(|hca| hca.shut_down())
+    }
+}

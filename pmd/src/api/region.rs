@@ -1,0 +1,120 @@
+//! Registered memory.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::family::Family;
+use crate::error::{Error, Refused, Result};
+use crate::mem::Memory;
+use crate::reg::{Access, RegionInfo, Registration};
+
+/// [`Memory`] that one card can reach under a key.
+///
+/// Dropping it deregisters and frees the memory. If frames are still being sent from it, that falls
+/// to the send queue, whose call then waits for firmware.
+pub struct Region {
+    /// Send queues hold clones while they have its frames.
+    pub(super) registration: Arc<Registration>,
+    memory: Memory,
+    card: Family,
+}
+
+#[allow(clippy::len_without_is_empty, reason = "no region is empty")]
+impl Region {
+    pub(super) fn new(registration: Registration, memory: Memory, card: Family) -> Region {
+        Region {
+            registration: Arc::new(registration),
+            memory,
+            card,
+        }
+    }
+
+    /// The key by which the card's own queues name the region.
+    pub fn lkey(&self) -> u32 {
+        self.registration.lkey
+    }
+
+    /// The key by which a peer names it. On these cards the two are equal.
+    pub fn rkey(&self) -> u32 {
+        self.registration.lkey
+    }
+
+    /// The address of its first byte, for the card as for the processor.
+    pub fn address(&self) -> u64 {
+        self.registration.span.address()
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.registration.span.len()
+    }
+
+    /// What it was granted, and how.
+    pub fn info(&self) -> &RegionInfo {
+        &self.registration.info
+    }
+
+    /// Whether a send queue has frames of it that have not been seen to leave.
+    pub fn is_in_flight(&self) -> bool {
+        Arc::strong_count(&self.registration) > 1
+    }
+
+    /// Its bytes, unless a peer may write them.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        (!self.info().access.contains(Access::REMOTE_WRITE)).then(|| &self.memory[..])
+    }
+
+    /// Its bytes, unless a peer may reach them or the region is in flight.
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        let access = Arc::get_mut(&mut self.registration)?.info.access;
+        let shared = access.contains(Access::REMOTE_READ) || access.contains(Access::REMOTE_WRITE);
+        (!shared).then(|| &mut self.memory[..])
+    }
+
+    /// Copies bytes out, whatever the card is doing.
+    ///
+    /// # Panics
+    ///
+    /// If the range is outside the region.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let source = self.registration.span.at(offset, bytes.len());
+        // SAFETY: `at` checked the range, which `&self` keeps other threads from writing.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+    }
+
+    /// Copies bytes in, whatever the card is doing. A frame that is in flight may leave with any
+    /// mixture of its old and new bytes.
+    ///
+    /// # Panics
+    ///
+    /// If the range is outside the region.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let target = self.registration.span.at(offset, bytes.len());
+        // SAFETY: `at` checked the range, and `&mut self` rules out any reference to it.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    /// Revokes the key and returns the memory. If the region is in flight, or the card does not
+    /// confirm, the error holds the region, which is still registered.
+    pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
+        let revoked = match Arc::get_mut(&mut self.registration) {
+            Some(registration) => registration.key.revoke(),
+            None => Err(Error::InUse {
+                device: format!("a region of {}", self.card.name()),
+                reason: "frames of it are in flight; flush the send queue until it returns 0"
+                    .into(),
+            }),
+        };
+        match revoked {
+            Ok(()) => Ok(self.memory),
+            Err(error) => Err(Refused::new(error, self)),
+        }
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Region({} bytes, key {:#x})", self.len(), self.lkey())
+    }
+}

@@ -1,0 +1,103 @@
+//! A buddy allocator, for table segments and for object numbers.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use crate::sync::lock;
+
+/// The starts of the free blocks, by the logarithm of their size.
+struct Buddy([BTreeSet<usize>; usize::BITS as usize]);
+
+impl Buddy {
+    fn take(&mut self, order: usize) -> Option<usize> {
+        let mut lists = self.0.iter_mut().enumerate().skip(order);
+        let (found, start) = lists.find_map(|(order, free)| Some((order, free.pop_first()?)))?;
+        for half in order..found {
+            self.0[half].insert(start + (1 << half));
+        }
+        Some(start)
+    }
+
+    fn put(&mut self, mut start: usize, mut order: usize) {
+        while self.0[order].remove(&(start ^ 1 << order)) {
+            start &= !(1 << order);
+            order += 1;
+        }
+        self.0[order].insert(start);
+    }
+}
+
+/// Hands out blocks whose size is a power of two, each aligned to its size.
+pub(crate) struct Allocator(Arc<Mutex<Buddy>>);
+
+/// Numbers that are taken until it is dropped.
+pub(crate) struct Block {
+    pub start: usize,
+    order: usize,
+    buddy: Arc<Mutex<Buddy>>,
+}
+
+impl Allocator {
+    pub fn new(Range { mut start, end }: Range<usize>) -> Allocator {
+        let mut buddy = Buddy(std::array::from_fn(|_| BTreeSet::new()));
+        while start < end {
+            let order = start.trailing_zeros().min((end - start).ilog2()) as usize;
+            buddy.put(start, order);
+            start += 1 << order;
+        }
+        Allocator(Arc::new(Mutex::new(buddy)))
+    }
+
+    /// At least `count` numbers in a row.
+    pub fn take(&self, count: usize) -> Option<Block> {
+        let order = count.next_power_of_two().ilog2() as usize;
+        Some(Block {
+            start: lock(&self.0).take(order)?,
+            order,
+            buddy: self.0.clone(),
+        })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        lock(&self.buddy).put(self.start, self.order);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn blocks_are_aligned_disjoint_and_merge_again(
+            reserved in 1..40usize,
+            steps in prop::collection::vec((1..70usize, any::<prop::sample::Index>(), any::<bool>()), 0..80),
+        ) {
+            let allocator = Allocator::new(reserved..512);
+            let mut held: Vec<(Block, usize)> = Vec::new();
+            for (count, victim, free) in steps {
+                if free && !held.is_empty() {
+                    held.swap_remove(victim.index(held.len()));
+                } else if let Some(block) = allocator.take(count) {
+                    let (start, end) = (block.start, block.start + count);
+                    prop_assert!(start >= reserved && end <= 512);
+                    prop_assert_eq!(start % count.next_power_of_two(), 0);
+                    prop_assert!(held.iter().all(|(other, its_end)| end <= other.start || *its_end <= start));
+                    held.push((block, end));
+                }
+            }
+            drop(held);
+            prop_assert!(allocator.take(512).is_none());
+            let all: Vec<_> = [256, 128, 64].map(|count| allocator.take(count)).into();
+            prop_assert!(all.iter().all(Option::is_some));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Memory keys.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::layout::{HW2SW_MPT, Mpt, NO_OUTPUT, SW2HW_MPT};
+use super::{Allocator, Command, Hca, Object, TableId, Translations};
+use crate::error::Result;
+use crate::mem::Span;
+use crate::object::Commander;
+use crate::reg::{Method, RegionConfig, Registration, Request};
+
+/// How a family's keys differ.
+pub(crate) struct KeyFacts {
+    /// How many there are, and how many of them are firmware's.
+    pub count: usize,
+    pub reserved: usize,
+    /// Where the table is in ICM.
+    pub table: Option<TableId>,
+    pub pd: u32,
+    /// By how many bits descriptors have a key rotated, against its context.
+    pub rotation: u32,
+    /// Whether firmware takes WRITE_MTT.
+    pub write_mtt: bool,
+    /// Adds the logarithm of the page size and the address of the first entry to SW2HW_MPT.
+    pub describe: fn(Command, u32, u64) -> Command,
+}
+
+pub(crate) struct Keys {
+    pub translations: Translations,
+    hca: Arc<Hca>,
+    facts: KeyFacts,
+    indices: Allocator,
+    /// Goes into the bits above a key's index, so that a stale key does not match its successor.
+    generation: AtomicU32,
+}
+
+impl Keys {
+    pub fn new(hca: &Arc<Hca>, translations: Translations, facts: KeyFacts) -> Keys {
+        Keys {
+            translations,
+            hca: hca.clone(),
+            indices: Allocator::new(facts.reserved..facts.count),
+            facts,
+            generation: AtomicU32::new(0),
+        }
+    }
+
+    pub fn methods(&self) -> &'static [Method] {
+        match (self.translations.is_mapped(), self.facts.write_mtt) {
+            (true, true) => &[Method::Direct, Method::Command],
+            (true, false) => &[Method::Direct],
+            (false, _) => &[Method::Command],
+        }
+    }
+
+    pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
+        let (hca, facts) = (&self.hca, &self.facts);
+        let request = Request::new(&*hca.function, self.methods(), span, config)?;
+        let no_key = || {
+            hca.function
+                .exhausted(format!("all {} keys are in use", facts.count))
+        };
+        let index = self.indices.take(1).ok_or_else(no_key)?;
+        let lease = facts
+            .table
+            .map(|table| hca.lease(table, index.start..index.start + 1));
+        let lease = lease.transpose()?;
+        let entries = self.translations.write(&request.pages, request.method)?;
+
+        let number = index.start as u32;
+        let key = number | self.generation.fetch_add(facts.count as u32, Relaxed);
+        let context = Mpt::new(
+            key,
+            facts.pd,
+            span.address(),
+            span.len() as u64,
+            request.access,
+        );
+        let enable = Command::new(SW2HW_MPT).modifier(number).with(&context);
+        let enable = (facts.describe)(enable, request.pages.page_size().ilog2(), entries.address);
+        let disable = Command::new(HW2SW_MPT).modifier(number).op_mod(NO_OUTPUT);
+        let needs = entries.needs.parent(lease).memory((index, span.clone()));
+        let object = Object::new(hca, hca.run(&enable).map(|()| (number, disable)), needs)?;
+        Ok(request.granted(key.rotate_left(facts.rotation), object, entries.filled))
+    }
+}

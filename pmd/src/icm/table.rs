@@ -1,0 +1,215 @@
+//! Tables in ICM, backed by host memory a chunk at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use super::hcr::{Command, CommandRegister};
+use super::layout::{MAP_ICM, MapEntry, PAGE, Placed, UNMAP_ICM};
+use crate::bus::Iova;
+use crate::error::{Error, Result};
+use crate::layout::{Layout, Opcode, Value};
+use crate::mem::{Domain, Entry, Ring};
+
+/// Linux's size, for chunks and as the largest piece that it maps.
+const CHUNK: usize = 256 << 10;
+
+/// A table's size and, once [laid out](lay_out), its place.
+#[derive(Clone, Copy)]
+pub(crate) struct TableSpec {
+    pub entry: usize,
+    /// A power of two, or zero.
+    pub count: usize,
+    pub base: u64,
+}
+
+impl TableSpec {
+    pub fn new(entry: impl Into<usize>, count: usize) -> TableSpec {
+        let entry = entry.into();
+        TableSpec {
+            entry,
+            count,
+            base: 0,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        (self.entry * self.count).next_power_of_two().max(PAGE)
+    }
+
+    pub fn log_count(&self) -> u8 {
+        self.count.max(1).ilog2() as u8
+    }
+
+    pub fn placed(&self) -> Placed {
+        Placed {
+            base: self.base,
+            log_count: self.log_count(),
+        }
+    }
+}
+
+/// Places tables from `start` on, largest first so that each is aligned to its size, and returns
+/// how many bytes they take.
+pub(crate) fn lay_out(tables: &mut [&mut TableSpec], start: u64) -> u64 {
+    tables.sort_by_key(|table| std::cmp::Reverse(table.bytes()));
+    tables.iter_mut().fold(0, |total, table| {
+        table.base = start + total;
+        total + table.bytes() as u64
+    })
+}
+
+/// The commands that give firmware `len` bytes at `iova`, which go to `icm_address` if it has one.
+pub(super) fn map_commands(
+    opcode: Opcode,
+    iova: Iova,
+    len: usize,
+    icm_address: Option<u64>,
+) -> Vec<Command> {
+    let piece = 1 << (iova.0 | len as u64 | CHUNK as u64).trailing_zeros();
+    let entry = |offset: usize| MapEntry {
+        icm_address: icm_address.map_or(0, |address| address + offset as u64),
+        address: (iova + offset).0,
+        log_pages: (piece / PAGE).ilog2() as u8,
+    };
+    let offsets: Vec<_> = (0..len).step_by(piece).collect();
+    let command = |offsets: &[usize]| {
+        let bytes = offsets.iter().flat_map(|&offset| entry(offset).to_bytes());
+        Command::new(opcode)
+            .modifier(offsets.len() as u32)
+            .bytes(bytes.collect())
+    };
+    offsets.chunks(PAGE / MapEntry::SIZE).map(command).collect()
+}
+
+struct Chunk {
+    words: Ring<8>,
+    users: usize,
+}
+
+impl Chunk {
+    fn len(&self) -> usize {
+        self.words.len() as usize * 8
+    }
+}
+
+/// The mapped parts of ICM.
+pub(super) struct Icm {
+    /// By ICM address.
+    chunks: BTreeMap<u64, Chunk>,
+    /// Chunks without a user, which stay mapped up to a limit.
+    idle: BTreeSet<u64>,
+    idle_limit: usize,
+}
+
+/// The ICM addresses of the chunks that hold some entries.
+fn chunks_of(table: &TableSpec, entries: &Range<usize>) -> impl Iterator<Item = u64> + use<> {
+    let (base, first, end) = (
+        table.base,
+        entries.start * table.entry,
+        entries.end * table.entry,
+    );
+    (first / CHUNK..end.div_ceil(CHUNK)).map(move |chunk| base + (chunk * CHUNK) as u64)
+}
+
+impl Icm {
+    pub fn new(idle_bytes: usize) -> Icm {
+        Icm {
+            chunks: BTreeMap::new(),
+            idle: BTreeSet::new(),
+            idle_limit: idle_bytes / CHUNK,
+        }
+    }
+
+    /// Maps the chunks of some entries where needed, and counts a user for each, or for none.
+    pub fn acquire(
+        &mut self,
+        hcr: &mut CommandRegister,
+        domain: &Domain,
+        table: &TableSpec,
+        entries: &Range<usize>,
+    ) -> Result<()> {
+        for address in chunks_of(table, entries) {
+            if !self.chunks.contains_key(&address) {
+                self.map(hcr, domain, address, table.bytes().min(CHUNK))?;
+            }
+        }
+        for address in chunks_of(table, entries) {
+            self.idle.remove(&address);
+            self.chunks
+                .entry(address)
+                .and_modify(|chunk| chunk.users += 1);
+        }
+        Ok(())
+    }
+
+    fn map(
+        &mut self,
+        hcr: &mut CommandRegister,
+        domain: &Domain,
+        address: u64,
+        len: usize,
+    ) -> Result<()> {
+        let words = Ring::new(domain, len / 8)?;
+        // A chunk fits one command.
+        let mapped = hcr.run(&map_commands(MAP_ICM, words.iova(0), len, Some(address))[0]);
+        // Unless firmware said no, it may have the memory.
+        if !matches!(mapped, Err(Error::Command { .. })) {
+            self.chunks.insert(address, Chunk { words, users: 0 });
+            self.idle.insert(address);
+        }
+        mapped
+    }
+
+    pub fn release(&mut self, table: &TableSpec, entries: &Range<usize>) {
+        for address in chunks_of(table, entries) {
+            let chunk = self
+                .chunks
+                .get_mut(&address)
+                .expect("a chunk in use is mapped");
+            chunk.users -= 1;
+            if chunk.users == 0 {
+                self.idle.insert(address);
+            }
+        }
+    }
+
+    /// Gives back idle chunks beyond the limit: the highest, as entries are handed out from below.
+    pub fn trim(&mut self, hcr: &mut CommandRegister) -> Result<()> {
+        while self.idle.len() > self.idle_limit
+            && let Some(&address) = self.idle.last()
+        {
+            self.unmap(hcr, address)?;
+        }
+        Ok(())
+    }
+
+    pub fn unmap_all(&mut self, hcr: &mut CommandRegister) -> Result<()> {
+        while let Some((&address, _)) = self.chunks.last_key_value() {
+            self.unmap(hcr, address)?;
+        }
+        Ok(())
+    }
+
+    fn unmap(&mut self, hcr: &mut CommandRegister, address: u64) -> Result<()> {
+        let pages = self.chunks[&address].len() / PAGE;
+        hcr.run(
+            &Command::new(UNMAP_ICM)
+                .immediate(address)
+                .modifier(pages as u32),
+        )?;
+        self.idle.remove(&address);
+        self.chunks.remove(&address);
+        Ok(())
+    }
+
+    /// `count` words at an ICM address that is in use, or fewer where its chunk ends first.
+    #[inline]
+    pub fn words(&self, address: u64, count: usize) -> &[Entry<8>] {
+        let (start, chunk) = self
+            .chunks
+            .range(..=address)
+            .next_back()
+            .expect("the address is mapped");
+        chunk.words.run(((address - start) / 8) as u32, count)
+    }
+}

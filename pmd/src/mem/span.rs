@@ -1,0 +1,73 @@
+//! A range of bytes within DMA memory.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::{Dma, Extent};
+
+/// It keeps the memory mapped, and says nothing of who may touch the bytes.
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub(super) dma: Arc<Dma>,
+    offset: usize,
+    len: usize,
+}
+
+impl Span {
+    pub fn new(dma: Arc<Dma>, offset: usize, len: usize) -> Span {
+        assert!(offset + len <= dma.len());
+        Span { dma, offset, len }
+    }
+
+    pub fn whole(dma: Arc<Dma>) -> Span {
+        let len = dma.len();
+        Span::new(dma, 0, len)
+    }
+
+    pub fn dma(&self) -> &Dma {
+        &self.dma
+    }
+
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        // SAFETY: `new` checked that the offset is inside the memory.
+        let start = unsafe { self.dma.start().add(self.offset) };
+        NonNull::slice_from_raw_parts(start, self.len)
+    }
+
+    /// The address of the first byte, by which keys know it.
+    pub fn address(&self) -> u64 {
+        self.bytes().addr().get() as u64
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Where its bytes lie for cards, in order.
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + Clone + '_ {
+        let placed = self.dma.extents().iter().scan(0, |end, extent| {
+            *end += extent.len;
+            Some((*end - extent.len, extent))
+        });
+        placed.filter_map(|(start, extent)| {
+            let first = start.max(self.offset);
+            let end = (start + extent.len).min(self.offset + self.len);
+            (first < end).then(|| Extent {
+                iova: extent.iova + (first - start),
+                len: end - first,
+            })
+        })
+    }
+
+    /// The address of `len` bytes from `offset` on. It panics if they are not all inside.
+    pub fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        assert!(
+            inside,
+            "{len} bytes at {offset} are outside a region of {}",
+            self.len
+        );
+        self.bytes().cast::<u8>().as_ptr().wrapping_add(offset)
+    }
+}

@@ -1,0 +1,103 @@
+//! A completion queue, with entries of 32 bytes.
+
+use std::sync::Arc;
+
+use super::Card;
+use super::layout::opcode::{HW2SW_CQ, SW2HW_CQ};
+use super::layout::queues::{CqContext, Cqe, ErrorCqe};
+use crate::bus::barrier;
+use crate::error::Result;
+use crate::ether::QueueError;
+use crate::icm::layout::NO_OUTPUT;
+use crate::icm::{Command, Object};
+use crate::layout::{Layout, Value};
+use crate::mem::{Entry, Ring};
+use crate::object::Commander;
+use crate::queue::Record;
+use crate::queue::layout::CqRecord;
+
+pub(super) type Slot = Entry<{ Cqe::SIZE }>;
+
+pub(super) struct CompletionQueue {
+    pub ring: Ring<{ Cqe::SIZE }>,
+    /// The index of the next completion.
+    pub next: u32,
+    record: Record,
+    pub object: Arc<Object>,
+}
+
+/// The byte with a completion's owner and opcode, which the card writes last.
+#[inline(always)]
+pub(super) fn last_byte(slot: &Slot) -> u32 {
+    slot.load::<u8>(Cqe::opcode.last_byte()).into()
+}
+
+pub(super) fn decode_error(slot: &Slot) -> QueueError {
+    let ErrorCqe {
+        vendor_err_syndrome: vendor,
+        syndrome,
+    } = ErrorCqe::decode(&slot.to_array());
+    QueueError::Stopped { syndrome, vendor }
+}
+
+impl CompletionQueue {
+    pub fn create(card: &Card, len: usize) -> Result<CompletionQueue> {
+        let hca = &card.hca;
+        let (ring, record) = (Ring::new(&hca.domain, len)?, Record::new(&hca.domain)?);
+        // The card writes zero owner bits in its first lap.
+        for slot in ring.run(0, len) {
+            slot.store(Cqe::owner.offset, Cqe::owner.with(1).to_be());
+        }
+        let number = card.take(&card.cqs, 1, "completion queues")?;
+        let (mtt_addr, needs) = card.keys.translations.describe_ring(ring.memory())?;
+        let needs = card.back(&card.tables.cq, number.start, needs)?;
+        let context = CqContext {
+            log_size: len.ilog2() as u8,
+            uar: card.uar,
+            eqn: card.eqn as u8,
+            mtt_addr,
+            db_rec_addr: record.address(),
+        };
+        let cqn = number.start as u32;
+        let created = hca.run(&Command::new(SW2HW_CQ).modifier(cqn).with(&context));
+        let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
+        let needs = needs.memory((number, record.memory()));
+        Ok(CompletionQueue {
+            object: Arc::new(Object::new(hca, created.map(|()| (cqn, destroy)), needs)?),
+            ring,
+            next: 0,
+            record,
+        })
+    }
+
+    #[inline(always)]
+    fn written(&self) -> Option<u32> {
+        let last = last_byte(self.ring.at(self.next));
+        ((Cqe::owner.of(last) != 0) == self.ring.odd_lap(self.next)).then_some(last)
+    }
+
+    #[inline(always)]
+    pub fn has_news(&self) -> bool {
+        self.written().is_some()
+    }
+
+    /// The next completion and its [`last_byte`], if the card has written it.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(&Slot, u32)> {
+        let last = self.written()?;
+        barrier::from_device();
+        Some((self.ring.at(self.next), last))
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, count: usize) {
+        self.next = self.next.wrapping_add(count as u32);
+    }
+
+    /// Lets the card reuse the slots that have been read.
+    #[inline(always)]
+    pub fn publish(&self) {
+        barrier::release();
+        self.record.publish(CqRecord::consumed, self.next);
+    }
+}

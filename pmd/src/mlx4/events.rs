@@ -1,0 +1,86 @@
+//! The event queue. It is polled, never armed.
+
+use std::sync::Arc;
+
+use super::layout::opcode::{HW2SW_EQ, MAP_EQ, SW2HW_EQ};
+use super::layout::setup::*;
+use crate::bus::{Function, barrier};
+use crate::error::Result;
+use crate::ether::Event;
+use crate::icm::layout::{NO_OUTPUT, UAR_BAR};
+use crate::icm::{Command, Hca, Object, Translations};
+use crate::layout::{Layout, Value};
+use crate::mem::Ring;
+use crate::object::{Commander, Needs};
+
+/// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
+const ENTRIES: usize = 2048;
+
+pub(super) struct EventQueue {
+    ring: Ring<{ Eqe::SIZE }>,
+    consumed: u32,
+    subscription: Object,
+}
+
+impl EventQueue {
+    pub fn create(hca: &Arc<Hca>, translations: &Translations, eqn: u32) -> Result<EventQueue> {
+        let ring = Ring::new(&hca.domain, ENTRIES)?;
+        // The card writes zero owner bits in its first lap.
+        for entry in ring.run(0, ENTRIES) {
+            entry.store(Eqe::owner.offset, Eqe::owner.with(1).to_be());
+        }
+        let (mtt_addr, needs) = translations.describe_ring(ring.memory())?;
+        let context = EqContext {
+            state: EQ_FIRED,
+            log_size: ENTRIES.ilog2() as u8,
+            mtt_addr,
+        };
+        let created = hca.run(&Command::new(SW2HW_EQ).modifier(eqn).with(&context));
+        let destroy = Command::new(HW2SW_EQ).modifier(eqn).op_mod(NO_OUTPUT);
+        let queue = Object::new(hca, created.map(|()| (eqn, destroy)), needs)?;
+
+        let map = Command::new(MAP_EQ).immediate(1 << EVENT_CQ_ERROR | 1 << EVENT_PORT_CHANGE);
+        let mapped = hca.run(&map.clone().modifier(eqn));
+        let mapped = mapped.map(|()| (eqn, map.modifier(eqn | UNMAP_EVENTS)));
+        Ok(EventQueue {
+            ring,
+            consumed: 0,
+            subscription: Object::new(hca, mapped, Needs::default().parent(queue))?,
+        })
+    }
+
+    /// Takes the next event that means something to an application.
+    pub fn next(&mut self, function: &dyn Function, ports: usize) -> Option<Event> {
+        for _ in 0..ENTRIES {
+            let entry = self.ring.at(self.consumed);
+            if (entry.field(Eqe::owner) != 0) != self.ring.odd_lap(self.consumed) {
+                break;
+            }
+            barrier::from_device();
+            let Eqe {
+                kind, cqn, port, ..
+            } = Eqe::decode(&entry.to_array());
+            self.consumed = self.consumed.wrapping_add(1);
+            let update = EqUpdate {
+                consumed: self.consumed,
+            };
+            barrier::release();
+            function.write(
+                UAR_BAR,
+                eq_doorbell(self.subscription.number),
+                u32::from_be_bytes(update.to_array()),
+            );
+            match (kind, usize::from(port)) {
+                (EVENT_PORT_CHANGE, port @ 1..) if port <= ports => {
+                    return Some(Event::LinkChanged { port: port - 1 });
+                }
+                (EVENT_CQ_ERROR, _) => {
+                    log::error!("{}: completion queue {cqn:#x} failed", function.name());
+                    return Some(Event::CompletionQueueFailed);
+                }
+                _ => log::debug!("{}: ignoring event {kind:#x}", function.name()),
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,159 @@
+//! A receiving queue pair and its completions.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::Card;
+use super::cq::{self, CompletionQueue};
+use super::layout::queues::{CQE_ERROR, Cqe};
+use super::qp::{Place, QueuePair, idle_send_ring};
+use crate::bus::barrier;
+use crate::error::{Error, Result};
+use crate::ether::QueueError;
+use crate::icm::{Block, Object};
+use crate::layout::Field;
+use crate::mem::{Checksum, Ring, Status};
+use crate::object::{Commander, Held, Needs};
+use crate::queue::{self, Completions, Length, Record, Setup};
+
+pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
+
+pub(crate) struct ReceiveQueue {
+    cq: CompletionQueue,
+    pub(super) qp: Arc<QueuePair>,
+}
+
+impl ReceiveQueue {
+    pub(super) fn create(
+        card: &Card,
+        setup: &Setup,
+        port: u8,
+        numbers: &Arc<Block>,
+        nth: usize,
+    ) -> Result<Receiver> {
+        let (domain, len) = (&card.hca.domain, setup.config.rx_ring);
+        let cq = CompletionQueue::create(card, len)?;
+        // Of a queue pair's two rings, the one with the larger entries comes first.
+        let (requests, record) = (
+            Ring::after(domain, &idle_send_ring(), len)?,
+            Record::new(domain)?,
+        );
+        let place = Place {
+            port,
+            numbers,
+            nth,
+            cq: &cq.object,
+        };
+        let mut qp = QueuePair::new(card, place, requests.memory(), &record)?;
+        qp.context.log_rq_size = len.ilog2() as u8;
+        qp.keep(Needs::objects([&setup.key]));
+        let queue = ReceiveQueue {
+            cq,
+            qp: Arc::new(qp),
+        };
+        Receiver::new(queue, requests, record, setup, Arc::default())
+    }
+
+    pub(super) fn cq(&self) -> &Arc<Object> {
+        &self.cq.object
+    }
+
+    #[cold]
+    fn collect_error(&mut self, lengths: &mut [Length], last: u32) -> Result<bool, QueueError> {
+        let error = cq::decode_error(self.cq.ring.at(self.cq.next));
+        lengths[self.cq.ring.position(self.cq.next)] = Length::INVALID;
+        self.cq.advance(1);
+        match Cqe::is_send.of(last) {
+            0 if error.stops_receiving() => Err(error),
+            0 => Ok(true),
+            _ => Err(QueueError::BadCompletion),
+        }
+    }
+}
+
+#[cold]
+fn drop_damaged(lengths: &mut [Length]) {
+    let damaged = |length: &&mut Length| Cqe::bad_fcs.of(length.status()) != 0;
+    lengths
+        .iter_mut()
+        .filter(damaged)
+        .for_each(|length| *length = Length::INVALID);
+}
+
+// SAFETY: the CQ advances only over slots that the card has written, and by at most `limit`. A
+// queue pair in the reset state holds no buffer.
+unsafe impl Completions for ReceiveQueue {
+    #[inline(always)]
+    fn next(&self) -> u32 {
+        self.cq.next
+    }
+
+    #[inline(always)]
+    fn has_news(&self) -> bool {
+        self.cq.has_news()
+    }
+
+    /// Takes the next completion, and those after it whose last byte is the same.
+    #[inline(always)]
+    fn collect(
+        &mut self,
+        lengths: &mut [Length],
+        limit: usize,
+        _: usize,
+    ) -> Result<bool, QueueError> {
+        let Some((_, last)) = self.cq.peek() else {
+            return Ok(false);
+        };
+        if Cqe::opcode.of(last) == CQE_ERROR.into() || Cqe::is_send.of(last) != 0 {
+            return self.collect_error(lengths, last);
+        }
+        let slots = self.cq.ring.run(self.cq.next, limit);
+        let count = queue::leading(slots, |slot| cq::last_byte(slot) == last);
+        barrier::from_device();
+        let lengths = &mut lengths[self.cq.ring.position(self.cq.next)..][..count];
+        let mut any = 0;
+        for (length, slot) in lengths.iter_mut().zip(slots) {
+            let words = slot.load(Cqe::bad_fcs.offset);
+            *length = Length::from_raw(words);
+            any |= words;
+        }
+        if Cqe::bad_fcs.of(Length::from_raw(any).status()) != 0 {
+            drop_damaged(lengths);
+        }
+        self.cq.advance(count);
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn status(length: Length) -> Status {
+        let is = |field: Field| field.of(length.status()) != 0;
+        let verdict = |checked, good| match (checked, good) {
+            (false, _) => Checksum::Unknown,
+            (true, true) => Checksum::Good,
+            (true, false) => Checksum::Bad,
+        };
+        // Linux trusts the transport's verdict only behind a sound, whole IP packet.
+        let transport = (is(Cqe::tcp) || is(Cqe::udp)) && is(Cqe::ip_ok) && !is(Cqe::fragment);
+        Status::new(
+            verdict(is(Cqe::ipv4), is(Cqe::ip_ok)),
+            verdict(transport, is(Cqe::l4_ok)),
+        )
+    }
+
+    #[inline(always)]
+    fn publish(&self) {
+        self.cq.publish();
+    }
+
+    fn start(&self) -> Result<()> {
+        self.qp.start()
+    }
+
+    fn halt(&self) -> Result<()> {
+        self.qp.halt()
+    }
+
+    fn abandon(&self, buffers: Held, cause: &Error) {
+        self.qp.hca.abandon(vec![buffers], cause);
+    }
+}

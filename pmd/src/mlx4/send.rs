@@ -1,0 +1,297 @@
+//! A sending queue pair.
+//!
+//! Each frame takes one block: a control segment, which is set up once, and a pointer. The card
+//! finds new requests by their owner bits, and reads ahead, so freed blocks are stamped as not its
+//! own. The last request of every burst asks for a completion.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Card;
+use super::cq::{self, CompletionQueue};
+use super::layout::queues::*;
+use super::qp::{Place, QueuePair};
+use crate::bus::{Doorbell, barrier};
+use crate::error::Result;
+use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
+use crate::icm::layout::{PAGE, UAR_BAR};
+use crate::layout::{Layout, Value};
+use crate::mem::{Burst, Entry, Packet, Ring};
+use crate::object::Needs;
+use crate::queue::{Outbox, Record, Setup, data_segment};
+use crate::reg::Registration;
+
+pub(crate) struct Sender {
+    blocks: Ring<BLOCK>,
+    pub out: Outbox,
+    cq: CompletionQueue,
+    doorbell: Doorbell<u32>,
+    doorbell_value: u32,
+    /// The flags of a request that asks for no completion, in host order.
+    flags: u32,
+    lkey: u32,
+    qp: QueuePair,
+    port: u8,
+    setup: Setup,
+    card: Arc<Card>,
+}
+
+/// How many blocks a ring for this many packets has.
+pub(super) fn blocks_for(packets: usize) -> usize {
+    (packets + HEADROOM).next_power_of_two()
+}
+
+#[inline(always)]
+fn point(block: &Entry<BLOCK>, address: u64, len: u32, lkey: u32) {
+    block.write(Control::SIZE, &data_segment(address, len, lkey));
+}
+
+#[cold]
+fn lengthen(packet: &mut Packet) {
+    let len = packet.len();
+    packet
+        .set_len(SHORTEST_FRAME)
+        .expect("a buffer holds a whole frame");
+    packet[len..].fill(0);
+}
+
+impl Sender {
+    pub(super) fn create(
+        card: &Arc<Card>,
+        setup: &Setup,
+        port: u8,
+        counters: Arc<QueueCounters>,
+    ) -> Result<Sender> {
+        let (domain, len) = (&card.hca.domain, blocks_for(setup.config.tx_ring));
+        // After an error the card completes every request, signalled or not.
+        let cq = CompletionQueue::create(card, len)?;
+        let blocks = Ring::new(domain, len)?;
+        let loopback = setup.config.loopback;
+        let control = Control {
+            segments: 2,
+            no_icrc: true,
+            loopback,
+            ..Control::ZERO
+        };
+        for block in blocks.run(0, len) {
+            block.write(0, &control.to_array::<{ Control::SIZE }>());
+            block.store(0, stamp(true));
+        }
+        // A UAR for each queue, so that threads never share a doorbell.
+        let uar = card.take(&card.uars, 1, "doorbell pages")?;
+        let doorbell = Doorbell::new(
+            &card.hca.function,
+            UAR_BAR,
+            (uar.start * PAGE) as u64 + SEND_DOORBELL,
+        )?;
+        let numbers = &Arc::new(card.take(&card.qps, 1, "queue pairs")?);
+        let place = Place {
+            port,
+            numbers,
+            nth: 0,
+            cq: &cq.object,
+        };
+        let mut qp = QueuePair::new(card, place, blocks.memory(), &Record::new(domain)?)?;
+        (qp.context.log_sq_size, qp.context.usr_page) = (len.ilog2() as u8, uar.start as u32);
+        qp.keep(Needs::objects([&setup.key]).memory(uar));
+        qp.start()?;
+        Ok(Sender {
+            blocks,
+            out: Outbox::new(setup, SHORTEST_FRAME, counters),
+            cq,
+            doorbell,
+            doorbell_value: u32::from_ne_bytes(SendDoorbell { qpn: qp.number() }.to_array()),
+            flags: Control::no_icrc.with(1) | Control::loopback.with(loopback.into()),
+            lkey: setup.key.lkey,
+            qp,
+            port,
+            setup: setup.clone(),
+            card: card.clone(),
+        })
+    }
+
+    /// A new queue pair and CQ, which also helps where the CQ can no longer be trusted.
+    pub fn replacement(&self) -> Result<Sender> {
+        Sender::create(
+            &self.card,
+            &self.setup,
+            self.port,
+            self.out.counters.clone(),
+        )
+    }
+
+    #[inline]
+    pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
+        if burst.is_empty() && self.out.fault.is_none() && !self.cq.has_news() {
+            return Ok(0);
+        }
+        self.work(burst)
+    }
+
+    fn work(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
+        self.reap()?;
+        let (start, mut taken, mut outcome) = (self.out.head, 0, Ok(()));
+        while let rest @ [first, ..] = &burst[taken..]
+            && self.out.room() > 0
+        {
+            taken += match self.post(rest) {
+                0 if first.pool() != self.out.bounds.pool() => {
+                    outcome = Err(QueueError::ForeignPacket);
+                    break;
+                }
+                0 if (HEADER_LEN..SHORTEST_FRAME).contains(&first.len()) => {
+                    lengthen(&mut burst[taken]);
+                    0
+                }
+                0 => {
+                    self.out.counters.errors.add(1);
+                    // SAFETY: the packet is of this pool, and the burst forgets it.
+                    unsafe { self.out.loans.discard(first.buffer()) };
+                    1
+                }
+                count => count,
+            };
+        }
+        burst.forget_first(taken);
+        self.hand_over(start);
+        outcome.map(|()| taken)
+    }
+
+    /// Writes requests for the first packets, up to one that is out of bounds, and returns how
+    /// many. There must be room for one.
+    #[inline(always)]
+    fn post(&mut self, packets: &[Packet]) -> usize {
+        let out = &mut self.out;
+        let blocks = self.blocks.run(out.head, packets.len().min(out.room()));
+        let (bounds, mut count, mut bytes) = (out.bounds, 0, 0);
+        for ((packet, block), slot) in packets
+            .iter()
+            .zip(blocks)
+            .zip(out.loans.vacant(blocks.len()))
+        {
+            let (buffer, len, pool) = packet.fields();
+            if pool != bounds.pool() || !bounds.allows(len) {
+                break;
+            }
+            *slot = buffer;
+            point(block, buffer.address(), len, self.lkey);
+            (count, bytes) = (count + 1, bytes + len as usize);
+        }
+        // SAFETY: these packets are of this pool, and the burst forgets them.
+        unsafe { out.loans.lend(count) };
+        out.head = out.head.wrapping_add(count as u32);
+        out.counters.packets.add(count);
+        out.counters.bytes.add(bytes);
+        count
+    }
+
+    pub fn send_from(
+        &mut self,
+        region: &Arc<Registration>,
+        frames: &[Range<usize>],
+    ) -> Result<usize, QueueError> {
+        self.reap()?;
+        let (start, frames) = (
+            self.out.head,
+            self.out.sendable(region, frames, self.out.room())?,
+        );
+        for frame in frames {
+            let address = region.span.address() + frame.start as u64;
+            point(
+                self.blocks.at(self.out.head),
+                address,
+                frame.len() as u32,
+                region.lkey,
+            );
+            self.out.head = self.out.head.wrapping_add(1);
+        }
+        if !frames.is_empty() {
+            self.out.pin(region, frames);
+        }
+        self.hand_over(start);
+        Ok(frames.len())
+    }
+
+    pub fn flush(&mut self) -> Result<usize, QueueError> {
+        self.reap()?;
+        self.out.loans.return_spare();
+        Ok(self.out.pending())
+    }
+
+    /// Stores `word`, given the lap's parity, at the start of each block from `first` up to `end`.
+    #[inline(always)]
+    fn set_first_words(&self, mut first: u32, end: u32, word: impl Fn(bool) -> u32) {
+        while first != end {
+            let blocks = self.blocks.run(first, end.wrapping_sub(first) as usize);
+            let word = word(self.blocks.odd_lap(first));
+            blocks.iter().for_each(|block| block.store(0, word));
+            first = first.wrapping_add(blocks.len() as u32);
+        }
+    }
+
+    #[inline(always)]
+    fn set_signal(&self, index: u32, signal: u8) {
+        let flags = self.flags | Control::signal.with(signal.into());
+        self.blocks
+            .at(index)
+            .store(Control::signal.offset, flags.to_be());
+    }
+
+    /// Gives the card the requests from `start` on, if there are any.
+    #[inline(always)]
+    fn hand_over(&mut self, start: u32) {
+        if start == self.out.head {
+            return;
+        }
+        let last = self.out.head.wrapping_sub(1);
+        self.set_signal(last, SIGNALLED);
+        self.out.mark(last as u16);
+        // The card may take a request as soon as it sees its owner bit.
+        barrier::to_device();
+        self.set_first_words(start, self.out.head, handover);
+        self.doorbell.ring(self.doorbell_value);
+    }
+
+    #[inline(always)]
+    fn reap(&mut self) -> Result<(), QueueError> {
+        if self.out.fault.is_none() && self.cq.has_news() {
+            self.take_completions();
+        }
+        self.out.fault.map_or(Ok(()), Err)
+    }
+
+    #[inline(always)]
+    fn take_completions(&mut self) {
+        let mut newest = None;
+        while let Some((slot, last)) = self.cq.peek() {
+            if Cqe::opcode.of(last) == CQE_ERROR.into() {
+                self.out.fault = Some(cq::decode_error(slot));
+                break;
+            }
+            let position = self.blocks.position(slot.field(Cqe::wqe_index));
+            let mark = self.out.awaited(self.cq.next);
+            let Some(mark) =
+                mark.filter(|mark| self.blocks.position(mark.index.into()) == position)
+            else {
+                self.out.fault = Some(QueueError::BadCompletion);
+                break;
+            };
+            self.set_signal(mark.index.into(), 0);
+            newest = Some(mark);
+            self.cq.advance(1);
+        }
+        self.cq.publish();
+        if let Some(mark) = newest {
+            self.set_first_words(self.out.tail, mark.blocks_end, stamp);
+            // SAFETY: its completion has just been read.
+            unsafe { self.out.retire(mark) };
+        }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.qp.keep(self.out.take());
+    }
+}

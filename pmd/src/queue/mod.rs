@@ -1,0 +1,73 @@
+//! What the packet paths of all Ethernet cards share. Nothing here allocates, logs or trusts the
+//! card, once a queue exists.
+
+mod kernels;
+pub(crate) mod layout;
+mod outbox;
+mod receive;
+
+use std::sync::Arc;
+
+pub(crate) use kernels::{Bounds, Kernels, Length, data_segment};
+pub(crate) use outbox::Outbox;
+pub(crate) use receive::{Completions, Receiver};
+
+use crate::error::Result;
+use crate::ether::{CardOptions, PortConfig};
+use crate::layout::Field;
+use crate::mem::{Dma, Domain, Pool, Ring};
+use crate::reg::Registration;
+
+/// What every queue of a port is built from.
+#[derive(Clone)]
+pub(crate) struct Setup {
+    /// Covers `pool`.
+    pub key: Arc<Registration>,
+    pub pool: Pool,
+    pub config: PortConfig,
+    pub options: CardOptions,
+}
+
+/// Buffers are posted, and send completions asked for, about once per this many packets.
+pub(crate) fn batch_for(ring: usize) -> usize {
+    (ring / 4).min(32)
+}
+
+/// A counter that the card reads, alone in its cache line.
+pub(crate) struct Record(Ring<64>);
+
+impl Record {
+    pub fn new(domain: &Domain) -> Result<Record> {
+        Ring::new(domain, 1).map(Record)
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.iova(0).0
+    }
+
+    pub fn memory(&self) -> Arc<Dma> {
+        self.0.memory()
+    }
+
+    #[inline(always)]
+    pub fn publish(&self, field: Field, counter: u32) {
+        self.0
+            .at(0)
+            .store(field.offset, field.with(counter).to_be());
+    }
+}
+
+/// How many of `slots`, of which the first is known to, pass `test` before one fails.
+#[inline(always)]
+pub(crate) fn leading<T>(slots: &[T], test: impl Fn(&T) -> bool) -> usize {
+    let mut count = 1;
+    while let Some(four) = slots.get(count..count + 4)
+        && four.iter().all(&test)
+    {
+        count += 4;
+    }
+    while slots.get(count).is_some_and(&test) {
+        count += 1;
+    }
+    count
+}

@@ -1,0 +1,114 @@
+//! Registration: giving a card the page addresses (MTT entries) of some memory, under a key.
+//!
+//! ```text
+//! Span -> PageList -> chunker -> Sink (one for each way into a card's table) -> key
+//! ```
+
+mod access;
+mod chunker;
+mod config;
+mod pages;
+
+use std::time::Duration;
+
+pub use access::Access;
+pub(crate) use chunker::{Chunk, Filled, Sink, stream};
+pub use config::{Method, RegionConfig};
+pub(crate) use pages::PageList;
+
+use crate::bus::Function;
+use crate::error::Result;
+use crate::mem::Span;
+use crate::object::{Commander, Object};
+
+/// A key on a card. Dropping it revokes it, and keeps the memory if the card does not confirm.
+pub(crate) trait Key: Send + Sync {
+    /// Once this succeeds, the card has let go of the memory.
+    fn revoke(&mut self) -> Result<()>;
+}
+
+impl<C: Commander> Key for Object<C> {
+    fn revoke(&mut self) -> Result<()> {
+        self.destroy()
+    }
+}
+
+/// How a region was registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RegionInfo {
+    /// What the card was told to allow.
+    pub access: Access,
+    /// How the page addresses reached the card.
+    pub method: Method,
+    /// The size of its pages, in bytes.
+    pub page_size: usize,
+    /// How many pages, and so table entries, it has.
+    pub pages: usize,
+    /// In how many chunks the entries were written.
+    pub chunks: usize,
+    /// How long writing them took.
+    pub fill_time: Duration,
+}
+
+/// A checked wish to register some memory.
+pub(crate) struct Request<'a> {
+    pub span: &'a Span,
+    pub pages: PageList<'a>,
+    pub access: Access,
+    pub method: Method,
+    function: &'a (dyn Function + 'static),
+}
+
+impl<'a> Request<'a> {
+    /// `methods` are those of the card, with its default first.
+    pub fn new(
+        function: &'a (dyn Function + 'static),
+        methods: &[Method],
+        span: &'a Span,
+        config: &RegionConfig,
+    ) -> Result<Request<'a>> {
+        let method = config.method.unwrap_or(methods[0]);
+        if !methods.contains(&method) {
+            let others: Vec<_> = methods.iter().map(Method::to_string).collect();
+            return Err(function.unsupported(format!(
+                "this card cannot register memory by the method {method}, only by {}",
+                others.join(" or ")
+            )));
+        }
+        Ok(Request {
+            span,
+            pages: PageList::new(span, config.page_size)?,
+            access: config.access.completed(),
+            method,
+            function,
+        })
+    }
+
+    pub fn granted(&self, lkey: u32, key: impl Key + 'static, filled: Filled) -> Registration {
+        Registration {
+            lkey,
+            info: RegionInfo {
+                access: self.access,
+                method: self.method,
+                page_size: self.pages.page_size(),
+                pages: self.pages.count(),
+                chunks: filled.chunks,
+                fill_time: filled.time,
+            },
+            key: Box::new(key),
+            span: self.span.clone(),
+            card: self.function.id(),
+        }
+    }
+}
+
+/// Memory that a card can reach by the addresses that the processor uses.
+pub(crate) struct Registration {
+    pub lkey: u32,
+    pub info: RegionInfo,
+    pub key: Box<dyn Key>,
+    pub span: Span,
+    /// The [`id`](Function::id) of the function that has the key.
+    pub card: usize,
+}

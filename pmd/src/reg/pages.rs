@@ -1,0 +1,75 @@
+//! Memory seen as pages of one size.
+
+use crate::error::{Error, Result};
+use crate::mem::{Extent, LARGEST_PAGE, Span};
+
+const SMALLEST_PAGE: usize = 4096;
+
+/// Pages that follow each other in the card's address space.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Run {
+    pub first: u64,
+    pub count: usize,
+}
+
+/// The pages of a span. They are worked out as needed, and never listed.
+pub(crate) struct PageList<'a> {
+    span: &'a Span,
+    page_size: usize,
+}
+
+/// The largest page within which the processor's and the card's offsets agree, and at whose edges
+/// the extents meet.
+fn largest_fit(span: &Span) -> usize {
+    let (mut address, mut mask) = (span.address(), LARGEST_PAGE as u64);
+    for (nth, Extent { iova, len }) in span.extents().enumerate() {
+        mask |= address ^ iova.0;
+        mask |= if nth > 0 { address } else { 0 };
+        address += len as u64;
+    }
+    1 << mask.trailing_zeros()
+}
+
+impl<'a> PageList<'a> {
+    pub fn new(span: &'a Span, page_size: Option<usize>) -> Result<PageList<'a>> {
+        if span.len() == 0 {
+            return Err(Error::Invalid(
+                "an empty region cannot be registered".into(),
+            ));
+        }
+        let fit = largest_fit(span);
+        let (first, last) = (span.address(), span.address() + span.len() as u64 - 1);
+        let enough = ((first ^ last) as usize + 1).next_power_of_two();
+        let page_size = page_size.unwrap_or(fit.min(enough.max(SMALLEST_PAGE)));
+        if !page_size.is_power_of_two() || !(SMALLEST_PAGE..=LARGEST_PAGE).contains(&page_size) {
+            return Err(Error::Invalid(format!(
+                "the page size must be a power of two from {SMALLEST_PAGE} to {LARGEST_PAGE}, not {page_size}"
+            )));
+        }
+        if page_size > fit {
+            return Err(Error::Invalid(format!(
+                "pages of {page_size} bytes cannot describe this memory; the largest that can have {fit}"
+            )));
+        }
+        Ok(PageList { span, page_size })
+    }
+
+    pub fn page_size(&self) -> usize {
+        self.page_size
+    }
+
+    pub fn count(&self) -> usize {
+        let skipped = self.span.address() as usize % self.page_size;
+        (skipped + self.span.len()).div_ceil(self.page_size)
+    }
+
+    pub(super) fn runs(&self) -> impl Iterator<Item = Run> + '_ {
+        self.span.extents().map(|Extent { iova, len }| {
+            let skipped = iova.0 as usize % self.page_size;
+            Run {
+                first: iova.0 - skipped as u64,
+                count: (skipped + len).div_ceil(self.page_size),
+            }
+        })
+    }
+}

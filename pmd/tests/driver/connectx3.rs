@@ -1,0 +1,114 @@
+//! What is particular to ConnectX-3.
+
+use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::*;
+
+use crate::rig::*;
+
+#[test]
+fn the_two_ports_are_independent_and_forward_to_each_other() {
+    let config = config(64);
+    let mut rig = Rig::new(Profile::Cx3, &config);
+    let far = rig.model.second_port().unwrap();
+    let mut port = rig.card.port(1).unwrap();
+    assert_eq!((rig.card.info().ports, port.mac().0), (2, far.mac()));
+    assert!(rig.card.port(1).is_err() && rig.card.port(2).is_err());
+    let Queues { rx, mut tx } = port.start(&config, &rig.pool).unwrap();
+
+    let frames: Vec<_> = (0..20).map(|number| frame(number, 100)).collect();
+    rig.inject(&frames);
+    let mut burst = Burst::new(32);
+    assert_eq!(rig.rx[0].receive(&mut burst), Ok(20));
+    assert_eq!(tx[0].send(&mut burst), Ok(20));
+    rig.model.settle();
+    assert_eq!((far.take_sent(), rig.model.take_sent()), (frames, vec![]));
+
+    while rig.card.poll().unwrap().is_some() {}
+    far.fault(Fault::Link(false));
+    rig.model.settle();
+    assert_eq!(
+        rig.card.poll().unwrap(),
+        Some(Event::LinkChanged { port: 1 })
+    );
+    assert!(!port.link().unwrap().up && rig.port.link().unwrap().up);
+    drop((rx, tx, port));
+    rig.assert_forwards();
+    rig.finish();
+}
+
+#[test]
+fn checksums_are_reported_when_asked_for_and_do_not_hinder_forwarding() {
+    use Checksum::*;
+    let good = udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (1, 2));
+    let damaged = |at: usize| [&good[..at], &[!good[at]], &good[at + 1..]].concat();
+    let frames = [good.clone(), damaged(50), damaged(24), frame(0, 64)];
+    for (asked, verdicts) in [
+        (
+            true,
+            [
+                (Good, Good),
+                (Good, Bad),
+                (Bad, Unknown),
+                (Unknown, Unknown),
+            ],
+        ),
+        (false, [(Unknown, Unknown); 4]),
+    ] {
+        let mut config = config(16);
+        config.rx_checksum = asked;
+        let (mut rig, mut burst) = (Rig::new(Profile::Cx3, &config), Burst::new(8));
+        rig.inject(&frames);
+        assert_eq!(rig.rx[0].receive(&mut burst), Ok(4));
+        let found = burst
+            .iter()
+            .map(|packet| (packet.ip_checksum(), packet.l4_checksum()));
+        assert_eq!(found.collect::<Vec<_>>(), verdicts);
+        assert_eq!(rig.forward(&mut burst), frames);
+        rig.finish();
+    }
+}
+
+#[test]
+fn settings_that_it_cannot_have_are_refused_with_their_numbers() {
+    let (mut three_queues, long_ring) = (config(16), config(32_768));
+    three_queues.rx_queues = 3;
+    for (config, cause) in [(three_queues, "a power of two"), (long_ring, "not 32768")] {
+        let model = model(Profile::Cx3);
+        let error = Rig::open(model.clone(), &config, &CardOptions::default())
+            .err()
+            .unwrap();
+        assert!(error.to_string().contains(cause), "{error}");
+        model.assert_clean();
+    }
+}
+
+#[test]
+fn a_failure_of_any_command_that_starts_a_port_is_unwound() {
+    let (mut config, mut failures) = (config(16), 0);
+    config.rx_queues = 2;
+    let mut rig = Rig::new(Profile::Cx3, &config);
+    rig.port.stop().unwrap();
+    (rig.rx, rig.tx) = (vec![], vec![]);
+    Queues {
+        rx: rig.rx,
+        tx: rig.tx,
+    } = loop {
+        rig.model.fault(Fault::FailCommand {
+            opcode: None,
+            skip: failures,
+            status: 8,
+            syndrome: 0,
+        });
+        let started = rig.port.start(&config, &rig.pool);
+        rig.model.clear_faults();
+        match started {
+            Ok(queues) => break queues,
+            Err(error) => assert!(matches!(error, Error::Command { .. }), "{error}"),
+        }
+        assert_eq!(rig.pool.available(), rig.pool.capacity());
+        failures += 1;
+    };
+    assert!(failures > 20);
+    rig.assert_forwards();
+    rig.finish();
+}

@@ -1,0 +1,638 @@
+//! Registration, proved by having the card read and write through each key as a peer would.
+
+use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::*;
+use proptest::prelude::*;
+use proptest::test_runner::{RngSeed, TestRunner};
+
+pub const PAGE: usize = 4096;
+const SW2HW_MPT: u16 = 0xd;
+const HW2SW_MPT: u16 = 0xf;
+
+pub fn remote() -> Access {
+    Access::REMOTE_READ | Access::REMOTE_WRITE
+}
+
+/// An open card, and one way of registering on it.
+pub struct Bench {
+    pub card: Card,
+    pub model: Model,
+    pub method: Method,
+}
+
+impl Bench {
+    pub fn open(model: Model, options: &CardOptions) -> Bench {
+        let device = Domain::new(Hugepages::Never).attach_model(&model).unwrap();
+        let card = Card::open(device, options).unwrap();
+        let method = card.registration_methods()[0];
+        Bench {
+            card,
+            model,
+            method,
+        }
+    }
+
+    pub fn new(profile: Profile) -> Bench {
+        Bench::open(Model::builder(profile).build(), &CardOptions::default())
+    }
+
+    /// Every card with each of its methods.
+    pub fn all() -> impl Iterator<Item = Bench> {
+        let cards = Profile::ALL.map(|profile| (profile, false)).into_iter();
+        cards
+            .chain([(Profile::Tavor, true)])
+            .flat_map(|(profile, hidden)| {
+                let open = move || {
+                    Bench::open(
+                        Model::builder(profile).hidden_ddr(hidden).build(),
+                        &CardOptions::default(),
+                    )
+                };
+                let methods = open().card.registration_methods().to_vec();
+                methods
+                    .into_iter()
+                    .map(move |method| Bench { method, ..open() })
+            })
+    }
+
+    /// Those of the two older families.
+    fn older() -> impl Iterator<Item = Bench> {
+        Bench::all().filter(|bench| {
+            [Profile::Cx3, Profile::Tavor, Profile::Arbel].contains(&bench.model.profile())
+        })
+    }
+
+    pub fn memory(&self, offset: usize, len: usize, pieces: &[usize]) -> Memory {
+        let mut config = MemoryConfig::default();
+        (config.offset, config.len, config.pieces) = (offset, len, pieces.to_vec());
+        Memory::with_config(self.card.domain(), &config).unwrap()
+    }
+
+    pub fn register(
+        &self,
+        memory: Memory,
+        access: Access,
+        page_size: Option<usize>,
+    ) -> Result<Region, Refused<Memory>> {
+        let mut config = RegionConfig::from(access);
+        (config.page_size, config.method) = (page_size, Some(self.method));
+        self.card.register(memory, config)
+    }
+
+    pub fn pages(&self, count: usize) -> Region {
+        let memory = self.memory(0, count * PAGE, &[]);
+        self.register(memory, remote(), Some(PAGE)).unwrap()
+    }
+
+    pub fn commands<T>(&self, work: impl FnOnce() -> T) -> (u64, T) {
+        let before = self.model.counters().commands;
+        let result = work();
+        (self.model.counters().commands - before, result)
+    }
+
+    /// Moves every byte in and out through the card.
+    #[track_caller]
+    pub fn assert_translates(&self, region: &mut Region) {
+        let (key, address, len) = (region.rkey(), region.address(), region.len());
+        let pattern = |salt: u32| -> Vec<u8> {
+            let words =
+                (0u32..).flat_map(|word| (word ^ salt).wrapping_mul(0x9e37_79b1).to_le_bytes());
+            words.take(len).collect()
+        };
+        let (inward, outward, mut seen) = (pattern(key), pattern(!key), vec![0; len]);
+        self.model.peer_write(key, address, &inward).unwrap();
+        region.read(0, &mut seen);
+        assert!(seen == inward, "{self}: a write went astray");
+        region.write(0, &outward);
+        self.model.peer_read(key, address, &mut seen).unwrap();
+        assert!(seen == outward, "{self}: a read went astray");
+    }
+
+    pub fn finish(self) {
+        self.card.close().unwrap();
+        self.model.assert_clean();
+    }
+}
+
+impl std::fmt::Display for Bench {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} by {}", self.model.profile(), self.method)
+    }
+}
+
+#[test]
+fn every_byte_reaches_its_place_for_any_start_length_page_size_and_scatter() {
+    let shape = (
+        0..3usize,
+        0..5 * PAGE,
+        prop::collection::vec(1..40usize, 0..4),
+        any::<bool>(),
+    );
+    let strategy = prop::collection::vec((shape, prop_oneof![1..3 * PAGE, 1..200 * PAGE]), 1..4);
+    for bench in Bench::all() {
+        let config = ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            cases: 40,
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        };
+        let outcome = TestRunner::new(config).run(&strategy, |regions| {
+            // Several at once, so that later ones start anywhere in the table.
+            let register = |((scale, offset, pieces, told), len): (
+                (usize, usize, Vec<usize>, bool),
+                usize,
+            )| {
+                let page = PAGE << (2 * scale);
+                let pieces: Vec<_> = pieces.iter().map(|count| count * page).collect();
+                // Whole pages, so that scattered pieces keep their alignment.
+                let end = if told && !pieces.is_empty() {
+                    (offset + len).next_multiple_of(page)
+                } else {
+                    offset + len
+                };
+                let memory = bench.memory(offset, end - offset, &pieces);
+                bench
+                    .register(memory, remote(), told.then_some(page))
+                    .unwrap()
+            };
+            let mut regions: Vec<_> = regions.into_iter().map(register).collect();
+            regions
+                .iter_mut()
+                .for_each(|region| bench.assert_translates(region));
+            Ok(())
+        });
+        outcome.unwrap();
+        bench.finish();
+    }
+}
+
+#[test]
+fn page_counts_around_every_chunk_size_translate() {
+    for bench in Bench::all() {
+        for pages in [1, 509, 510, 511, 512, 513, 1023, 1024, 1025] {
+            let memory = bench.memory(100, pages * PAGE - 200, &[PAGE, 7 * PAGE]);
+            let mut region = bench.register(memory, remote(), None).unwrap();
+            assert_eq!(
+                (region.info().pages, region.info().page_size),
+                (pages, PAGE)
+            );
+            bench.assert_translates(&mut region);
+        }
+        bench.finish();
+    }
+}
+
+#[test]
+fn regions_that_start_in_the_middle_of_a_table_page_translate_and_spare_their_neighbours() {
+    for bench in Bench::older() {
+        let mut regions = [1, 9, 3, 200, 255, 8, 31].map(|pages| bench.pages(pages));
+        let keys = bench.model.keys();
+        let in_mid_page = keys
+            .iter()
+            .filter(|key| key.table_offset % PAGE as u64 != 0);
+        assert!(in_mid_page.count() >= 4, "{bench}");
+        regions
+            .iter_mut()
+            .for_each(|region| bench.assert_translates(region));
+        drop(regions);
+        bench.finish();
+    }
+}
+
+#[test]
+fn the_largest_page_that_fits_is_chosen_and_one_that_does_not_is_refused() {
+    let bench = Bench::new(Profile::Arbel);
+    for (len, pieces, page_size, pages) in [
+        (64 << 20, &[][..], 64 << 20, 1),
+        (8 << 20, &[2 << 20], 2 << 20, 4),
+        (1 << 19, &[1 << 16, 3 << 16], 1 << 16, 8),
+        (100, &[], PAGE, 1),
+    ] {
+        let region = bench
+            .register(bench.memory(0, len, pieces), remote(), None)
+            .unwrap();
+        assert_eq!(
+            (region.info().page_size, region.info().pages),
+            (page_size, pages)
+        );
+        assert_eq!(bench.model.keys()[0].page_size, page_size as u64);
+    }
+    for (size, cause) in [
+        (2 * PAGE, "the largest that can have 4096"),
+        (5000, "power of two"),
+        (2048, "from 4096"),
+    ] {
+        let refused = bench.register(bench.memory(0, 4 * PAGE, &[PAGE]), remote(), Some(size));
+        let error = refused.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    bench.finish();
+}
+
+#[test]
+fn a_direct_registration_is_one_command_and_write_mtt_adds_one_for_each_510_pages() {
+    for bench in Bench::older() {
+        for pages in [1, 510, 511, 1021, 1 << 18] {
+            let memory = bench.pages(pages).deregister().unwrap();
+            let (commands, region) =
+                bench.commands(|| bench.register(memory, remote(), Some(PAGE)).unwrap());
+            let (expected, chunks) = match (bench.method, bench.model.profile()) {
+                (Method::Command, _) => (1 + pages.div_ceil(510), pages.div_ceil(510)),
+                (_, Profile::Tavor) => (1, 1),
+                _ => (1, pages.div_ceil(512)),
+            };
+            assert_eq!(
+                (commands as usize, region.info().chunks),
+                (expected, chunks),
+                "{bench}"
+            );
+        }
+        bench.finish();
+    }
+}
+
+#[test]
+fn each_card_offers_its_own_methods_and_refuses_others() {
+    use Method::{Command, Direct};
+    for (profile, hidden, methods) in [
+        (Profile::Cx3, false, &[Direct][..]),
+        (Profile::Arbel, false, &[Direct, Command]),
+        (Profile::Tavor, false, &[Direct, Command]),
+        (Profile::Tavor, true, &[Command]),
+    ] {
+        let mut bench = Bench::open(
+            Model::builder(profile).hidden_ddr(hidden).build(),
+            &CardOptions::default(),
+        );
+        assert_eq!(bench.card.registration_methods(), methods);
+        let region = bench
+            .card
+            .register(bench.memory(0, 1, &[]), remote())
+            .unwrap();
+        assert_eq!(region.info().method, methods[0]);
+        for method in [Direct, Command]
+            .into_iter()
+            .filter(|method| !methods.contains(method))
+        {
+            bench.method = method;
+            let refused = bench
+                .register(bench.memory(0, 1, &[]), remote(), None)
+                .unwrap_err();
+            assert!(
+                refused
+                    .to_string()
+                    .contains(&format!("only by {}", methods[0]))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_byte_too_far_a_stale_key_or_a_missing_right_touches_nothing() {
+    for bench in Bench::all() {
+        let (model, len) = (&bench.model, 2 * PAGE + 10);
+        let region = bench
+            .register(bench.memory(100, len, &[]), remote(), None)
+            .unwrap();
+        let (stale, start) = (region.rkey(), region.address());
+        assert!(model.peer_write(stale, start, &vec![1; len + 1]).is_err());
+        assert!(model.peer_write(stale, start - 1, &[1; 2]).is_err());
+        assert!(
+            model
+                .peer_read(stale, start + len as u64, &mut [0])
+                .is_err()
+        );
+        model
+            .peer_read(stale, start + len as u64 - 1, &mut [0])
+            .unwrap();
+
+        let mut memory = region.deregister().unwrap();
+        assert!(model.peer_write(stale, start, &[1]).is_err());
+        for (access, reads, writes) in [
+            (Access::LOCAL_WRITE, false, false),
+            (Access::REMOTE_READ, true, false),
+            (Access::REMOTE_WRITE, false, true),
+        ] {
+            let region = bench.register(memory, access, None).unwrap();
+            assert!(
+                model.peer_write(stale, start, &[1]).is_err()
+                    && model.peer_read(stale, start, &mut [0]).is_err()
+            );
+            assert_eq!(
+                model.peer_read(region.rkey(), start, &mut [0]).is_ok(),
+                reads,
+                "{bench}"
+            );
+            assert_eq!(
+                model
+                    .peer_write(region.rkey(), start, &[u8::from(!writes)])
+                    .is_ok(),
+                writes
+            );
+            memory = region.deregister().unwrap();
+        }
+        assert!(memory.iter().all(|&byte| byte == 0), "{bench}");
+        bench.finish();
+    }
+}
+
+#[test]
+fn slices_are_given_out_only_where_no_peer_could_race_them() {
+    let bench = Bench::new(Profile::Cx3);
+    for (access, shared, exclusive) in [
+        (Access::LOCAL_WRITE, true, true),
+        (Access::REMOTE_READ, true, false),
+        (Access::REMOTE_WRITE, false, false),
+    ] {
+        let mut region = bench
+            .register(bench.memory(0, 8, &[]), access, None)
+            .unwrap();
+        assert_eq!(
+            (region.bytes().is_some(), region.bytes_mut().is_some()),
+            (shared, exclusive)
+        );
+    }
+}
+
+#[test]
+fn an_applications_own_bytes_are_registered_and_come_back_without_a_copy() {
+    let bench = Bench::new(Profile::Tavor);
+    let bytes: Box<[u8]> = vec![7; 3 * PAGE + 1].into();
+    let address = bytes.as_ptr();
+    let memory = Memory::adopt(bench.card.domain(), bytes).unwrap();
+    let region = bench.register(memory, remote(), None).unwrap();
+    bench
+        .model
+        .peer_write(region.rkey(), address as u64 + 3 * PAGE as u64, &[9])
+        .unwrap();
+    let bytes = region.deregister().unwrap().into_bytes();
+    assert_eq!((bytes.as_ptr(), bytes[0], bytes[3 * PAGE]), (address, 7, 9));
+
+    let refused = Memory::adopt(&Domain::default(), bytes).unwrap_err();
+    assert!(refused.to_string().contains("attach a device"));
+    let bytes = refused.into_inner();
+    assert_eq!(bytes.as_ptr(), address);
+    bench.finish();
+}
+
+#[test]
+fn memory_of_impossible_shapes_is_refused_at_once() {
+    let bench = Bench::new(Profile::Tavor);
+    for (len, pieces, cause) in [
+        (usize::MAX, vec![], "from 0 to"),
+        (PAGE, vec![100], "multiple of"),
+        (PAGE, vec![0], "multiple of"),
+        (1 << 30, vec![PAGE], "at most 65535 pieces"),
+    ] {
+        let mut config = MemoryConfig::default();
+        (config.len, config.pieces) = (len, pieces);
+        let error = Memory::with_config(bench.card.domain(), &config).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_empty_region_or_foreign_memory_is_refused_and_returned() {
+    let other = Bench::new(Profile::Tavor);
+    for bench in Bench::all() {
+        for (memory, len, cause) in [
+            (bench.memory(0, 0, &[]), 0, "empty"),
+            (other.memory(0, 5, &[]), 5, "another DMA domain"),
+        ] {
+            let (commands, refused) =
+                bench.commands(|| bench.register(memory, remote(), None).unwrap_err());
+            assert!(
+                commands == 0 && refused.to_string().contains(cause),
+                "{refused}"
+            );
+            assert_eq!(refused.into_inner().len(), len);
+        }
+        bench.finish();
+    }
+}
+
+#[test]
+fn a_full_table_refuses_returns_the_memory_and_recovers() {
+    const GIB: usize = 1 << 30;
+    for profile in [Profile::Tavor, Profile::Arbel] {
+        let (bench, mut regions) = (Bench::new(profile), Vec::new());
+        // The memory is never touched, so it costs only addresses.
+        let refused = loop {
+            match bench.register(bench.memory(0, GIB, &[]), remote(), Some(PAGE)) {
+                Ok(region) => regions.push(region),
+                Err(refused) => break refused,
+            }
+        };
+        assert_eq!(regions.len(), 31);
+        assert!(
+            matches!(refused.error(), Error::Exhausted { .. }),
+            "{refused}"
+        );
+        regions.swap_remove(7);
+        regions.push(
+            bench
+                .register(refused.into_inner(), remote(), Some(PAGE))
+                .unwrap(),
+        );
+        drop(regions);
+        bench.finish();
+    }
+}
+
+#[test]
+fn a_failure_of_any_command_of_a_registration_returns_the_memory_and_leaks_nothing() {
+    let mut options = CardOptions::default();
+    options.set("idle_table_mib", "0").unwrap();
+    for template in Bench::older() {
+        let hidden = template.card.registration_methods() == [Method::Command];
+        let model = Model::builder(template.model.profile())
+            .hidden_ddr(hidden)
+            .build();
+        let bench = Bench {
+            method: template.method,
+            ..Bench::open(model, &options)
+        };
+        let (at_rest, mut memory) = (
+            bench.model.counters().icm_bytes,
+            bench.memory(0, 40_000 * PAGE, &[]),
+        );
+        let table_offset = || {
+            let _region = bench.pages(40_000);
+            bench
+                .model
+                .keys()
+                .iter()
+                .find(|key| key.len == 40_000 * PAGE as u64)
+                .unwrap()
+                .table_offset
+        };
+        let (first, mut failures) = (table_offset(), 0);
+        memory[5] = 42;
+        for skip in 0.. {
+            bench.model.fault(Fault::FailCommand {
+                opcode: None,
+                skip,
+                status: 1,
+                syndrome: 0,
+            });
+            let outcome = bench.register(memory, remote(), Some(PAGE));
+            bench.model.clear_faults();
+            let Err(refused) = outcome else { break };
+            assert!(
+                matches!(refused.error(), Error::Command { .. }),
+                "{refused}"
+            );
+            (memory, failures) = (refused.into_inner(), failures + 1);
+            assert_eq!(
+                (memory[5], bench.model.counters().icm_bytes),
+                (42, at_rest),
+                "{bench}"
+            );
+        }
+        assert!(failures > 0 && table_offset() == first, "{bench}");
+        bench.finish();
+    }
+}
+
+#[test]
+fn a_key_that_the_card_does_not_revoke_keeps_its_memory() {
+    let bench = Bench::new(Profile::Arbel);
+    let region = bench.pages(3);
+    bench.model.fault(Fault::FailCommand {
+        opcode: Some(HW2SW_MPT),
+        skip: 0,
+        status: 6,
+        syndrome: 0,
+    });
+    let refused = region.deregister().unwrap_err();
+    assert!(
+        refused
+            .to_string()
+            .contains("HW2SW_MPT failed: resource busy"),
+        "{refused}"
+    );
+    let mut region = refused.into_inner();
+    bench.assert_translates(&mut region);
+
+    let (key, address) = (region.rkey(), region.address());
+    bench.model.fault(Fault::FailCommand {
+        opcode: Some(HW2SW_MPT),
+        skip: 0,
+        status: 6,
+        syndrome: 0,
+    });
+    drop(region);
+    let mut next = bench.pages(3);
+    bench
+        .model
+        .peer_write(key, address, &[1; 3 * PAGE])
+        .unwrap();
+    bench.assert_translates(&mut next);
+    drop(next);
+    assert!(bench.card.close().is_err());
+    bench.model.assert_clean();
+}
+
+#[test]
+fn memory_whose_registration_hangs_stays_mapped_until_the_card_is_reset() {
+    let bench = Bench::new(Profile::Cx3);
+    bench.model.fault(Fault::HangCommand {
+        opcode: Some(SW2HW_MPT),
+        skip: 0,
+    });
+    let refused = bench
+        .register(bench.memory(0, PAGE, &[]), remote(), None)
+        .unwrap_err();
+    assert!(
+        matches!(
+            refused.error(),
+            Error::Timeout {
+                step: "SW2HW_MPT",
+                ..
+            }
+        ),
+        "{refused}"
+    );
+    drop(refused);
+    bench.model.fault(Fault::CompleteHung);
+    bench.model.settle();
+    assert!(bench.card.close().is_err());
+    bench.model.assert_clean();
+}
+
+#[test]
+fn a_bounded_part_of_the_table_stays_mapped_and_the_rest_is_given_back() {
+    let mut options = CardOptions::default();
+    options.set("idle_table_mib", "1").unwrap();
+    for profile in [Profile::Cx3, Profile::Arbel] {
+        let bench = Bench::open(Model::builder(profile).build(), &options);
+        let at_rest = bench.model.counters().icm_bytes;
+        let grown = || bench.model.counters().icm_bytes - at_rest;
+        let region = bench.pages(3 << 17);
+        assert_eq!(grown(), 3 << 20);
+        drop(region);
+        assert_eq!(grown(), 1 << 20);
+        bench.finish();
+    }
+}
+
+#[test]
+fn a_region_keeps_its_card_open() {
+    let bench = Bench::new(Profile::Arbel);
+    let (region, Bench { card, model, .. }) = (bench.pages(1), bench);
+    assert!(matches!(card.close(), Err(Error::InUse { .. })));
+    model
+        .peer_write(region.rkey(), region.address(), &[3])
+        .unwrap();
+    assert_eq!(region.deregister().unwrap()[0], 3);
+    model.assert_clean();
+}
+
+#[test]
+fn an_infinihost_says_why_it_is_no_port() {
+    for profile in [Profile::Tavor, Profile::Arbel] {
+        let bench = Bench::new(profile);
+        let error = bench.card.port(0).unwrap_err().to_string();
+        assert!(
+            error.contains("InfiniBand card without Ethernet"),
+            "{error}"
+        );
+        assert_eq!(bench.card.poll().unwrap(), None);
+        bench.model.fault(Fault::DeadFirmware);
+        bench.model.settle();
+        assert!(matches!(bench.card.poll(), Err(Error::Dead { .. })));
+    }
+}
+
+#[test]
+fn a_failure_or_hang_of_any_start_up_command_of_an_older_card_is_unwound() {
+    for profile in [Profile::Tavor, Profile::Arbel, Profile::Cx3] {
+        let opening = Bench::new(profile);
+        // Most are MAP_ICM, of which a few will do.
+        let count = opening.model.counters().commands as u32;
+        for skip in (0..count).filter(|&nth| nth < 12 || nth + 24 > count) {
+            let failure = Fault::FailCommand {
+                opcode: None,
+                skip,
+                status: 1,
+                syndrome: 0,
+            };
+            for fault in [failure, Fault::HangCommand { opcode: None, skip }] {
+                let model = Model::builder(profile).build();
+                model.fault(fault);
+                let error = Card::open(
+                    Domain::default().attach_model(&model).unwrap(),
+                    &CardOptions::default(),
+                )
+                .unwrap_err();
+                assert_eq!(
+                    matches!(error, Error::Command { .. }),
+                    fault == failure,
+                    "{error}"
+                );
+                model.assert_clean();
+                Bench::open(model, &CardOptions::default()).finish();
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The chosen devices, and opening them.
+
+use std::sync::Arc;
+
+use anyhow::{Error, Result, anyhow};
+use mlx_pmd::model::{Model, Spec};
+use mlx_pmd::{Card, CardOptions, Device, Domain, Host, Hugepages, PciAddress, Pool, PoolConfig};
+
+use super::spec_error;
+
+/// A real card, and those of its ports that the user named.
+pub(super) struct Real {
+    pub address: PciAddress,
+    pub ports: Vec<usize>,
+    pub options: CardOptions,
+}
+
+/// The chosen devices. Ports of real cards are numbered first, then models, each in the order given.
+pub struct Selection {
+    pub(super) real: Vec<Real>,
+    /// Whether the real cards are all that were found, rather than named.
+    pub(super) found: bool,
+    pub(super) modelled: Vec<(Spec, CardOptions)>,
+    pub(super) hugepages: Hugepages,
+}
+
+/// A port of an open card, and the model behind it if there is one.
+pub struct OpenPort {
+    /// The card, which its other port may share.
+    pub card: Arc<Card>,
+    /// The port's index on the card.
+    pub index: usize,
+    /// It moves frames only while the tool steps it, or gives it to a
+    /// [`Runner`](mlx_pmd::model::Runner).
+    pub model: Option<Model>,
+}
+
+/// One of the chosen cards, for a tool that opens it alone, as often as it likes.
+pub struct Target {
+    address: Option<PciAddress>,
+    /// The model behind it, which has no wire.
+    pub model: Option<Model>,
+    /// The indices of its chosen ports.
+    pub ports: Vec<usize>,
+    /// The driver options that the user gave.
+    pub options: CardOptions,
+    hugepages: Hugepages,
+}
+
+impl Target {
+    /// Attaches the card to a DMA domain of its own.
+    pub fn attach(&self) -> Result<(Domain, Device)> {
+        let domain = Domain::new(self.hugepages);
+        let device = match &self.model {
+            Some(model) => domain.attach_model(model)?,
+            None => domain.attach(self.address.expect("a target is real or modelled"))?,
+        };
+        Ok((domain, device))
+    }
+}
+
+/// What a model holds against a driver that has finished with it.
+pub fn objections(model: &Model) -> Vec<Error> {
+    let (name, mut errors) = (model.name(), Vec::new());
+    if let Some(first) = model.violations().first() {
+        let count = model.counters().violations;
+        errors.push(anyhow!("{name}: violation 1 of {count}: {first}"));
+    }
+    for (what, list) in [
+        ("not modelled", model.unknown_commands()),
+        ("left on the card", model.leftovers()),
+    ] {
+        if !list.is_empty() {
+            errors.push(anyhow!("{name}: {what}: {}", list.join(", ")));
+        }
+    }
+    errors
+}
+
+impl Selection {
+    /// Gives each real card of which no port was named all its Ethernet ports. A card that may have
+    /// two is opened for a moment to ask. One with none is left out unless it was named.
+    pub fn with_ports(mut self) -> Result<Selection> {
+        for real in self.real.iter_mut().filter(|real| real.ports.is_empty()) {
+            let most = Host::local().device(real.address)?.max_ports()?;
+            if most > 1 {
+                let card = Card::open(
+                    Domain::new(self.hugepages).attach(real.address)?,
+                    &real.options,
+                )?;
+                real.ports
+                    .extend((0..card.info().ports).filter(|&index| card.port(index).is_ok()));
+            }
+            // Taking the first port of a card that has none gives the reason.
+            if real.ports.is_empty() && (most > 0 || !self.found) {
+                real.ports.push(0);
+            }
+        }
+        if self.found {
+            self.real.retain(|real| !real.ports.is_empty());
+            anyhow::ensure!(
+                !self.real.is_empty(),
+                "no card that is bound to vfio-pci has an Ethernet port"
+            );
+        }
+        Ok(self)
+    }
+
+    /// Each port in order: its description if it is a model, `None` if it is real.
+    pub fn specs(&self) -> Vec<Option<&Spec>> {
+        let real = self.real.iter().flat_map(|real| &real.ports).map(|_| None);
+        real.chain(self.modelled.iter().map(|(spec, _)| Some(spec)))
+            .collect()
+    }
+
+    /// Each card in order, with the models' wires left out.
+    pub fn unplugged(&self) -> Vec<Target> {
+        let target = |address, model, ports, options: &CardOptions| Target {
+            address,
+            model,
+            ports,
+            options: options.clone(),
+            hugepages: self.hugepages,
+        };
+        let real = (self.real.iter())
+            .map(|real| target(Some(real.address), None, real.ports.clone(), &real.options));
+        let cards = self
+            .modelled
+            .iter()
+            .filter(|(spec, _)| spec.port_of.is_none());
+        let modelled = cards.map(|(spec, options)| {
+            let both = (self.modelled.iter()).any(|(other, _)| other.port_of == Some(spec.index));
+            target(
+                None,
+                Some(spec.build_with(None)),
+                (0..=both.into()).collect(),
+                options,
+            )
+        });
+        real.chain(modelled).collect()
+    }
+
+    /// Builds the models and their wires. This reads every input, and writes nothing.
+    pub fn build_models(&self) -> Result<Vec<Model>> {
+        let specs: Vec<Spec> = self.specs().into_iter().flatten().cloned().collect();
+        Spec::build_all(&specs).map_err(spec_error)
+    }
+
+    /// Opens every card in one DMA domain, with a pool that they share. The pool comes first, so
+    /// that a shortage of memory shows before any card is started.
+    ///
+    /// `models` is what [`build_models`](Self::build_models) returned.
+    pub fn open(&self, models: &[Model], pool: &PoolConfig) -> Result<(Pool, Vec<OpenPort>)> {
+        let domain = Domain::new(self.hugepages);
+        // Each port, as the position of its card in `devices` and its index there.
+        let (mut devices, mut ports) = (Vec::new(), Vec::new());
+        for real in &self.real {
+            ports.extend(real.ports.iter().map(|&index| (devices.len(), index, None)));
+            devices.push((domain.attach(real.address)?, &real.options));
+        }
+        let modelled = || models.iter().zip(&self.modelled);
+        let cards = || modelled().filter(|(_, (spec, _))| spec.port_of.is_none());
+        for (model, (spec, _)) in modelled() {
+            let owner = spec.port_of.unwrap_or(spec.index);
+            let nth = cards().position(|(_, (card, _))| card.index == owner);
+            let nth = nth.expect("the models were built, so every port has its card");
+            ports.push((devices.len() + nth, model.port(), Some(model.clone())));
+        }
+        for (model, (_, options)) in cards() {
+            devices.push((domain.attach_model(model)?, options));
+        }
+        let pool = Pool::new(&domain, pool)?;
+        let cards = devices
+            .into_iter()
+            .map(|(device, options)| Card::open(device, options).map(Arc::new));
+        let cards = cards.collect::<Result<Vec<_>, _>>()?;
+        let open = |(card, index, model): (usize, _, _)| OpenPort {
+            card: cards[card].clone(),
+            index,
+            model,
+        };
+        Ok((pool, ports.into_iter().map(open).collect()))
+    }
+}
