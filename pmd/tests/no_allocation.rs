@@ -1,4 +1,4 @@
-//! The packet path never allocates.
+//! The packet path never allocates, and a registration allocates no more for more pages.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -9,6 +9,7 @@ use mlx_pmd::*;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -17,6 +18,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the caller's promises are the ones that `System` needs.
         unsafe { System.alloc(layout) }
     }
@@ -56,6 +58,28 @@ fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
             assert_eq!(ALLOCATIONS.get(), before);
         }
         assert!(rx[0].stats().packets > 5000 && tx[0].stats().packets > 5000);
+    }
+    Ok(())
+}
+
+#[test]
+fn registering_needs_no_list_as_long_as_the_region() -> Result<(), Box<dyn std::error::Error>> {
+    for profile in [Profile::Cx3, Profile::Tavor, Profile::Arbel] {
+        let model = Model::builder(profile).build();
+        let device = Domain::default().attach_model(&model)?;
+        let card = Card::open(device, &CardOptions::default())?;
+        let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+        config.page_size = Some(4096);
+        for len in [1 << 20, 1 << 30] {
+            let memory = Memory::new(card.domain(), len)?;
+            // The first registration maps the table.
+            let memory = card.register(memory, config.clone())?.deregister()?;
+            let before = BYTES.get();
+            let region = card.register(memory, config.clone())?;
+            let scratch = BYTES.get() - before;
+            assert_eq!(region.info().pages, len / 4096);
+            assert!(scratch < 16 << 10, "{profile:?}, {len}: {scratch} bytes");
+        }
     }
     Ok(())
 }

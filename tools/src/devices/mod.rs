@@ -22,7 +22,8 @@ pub struct DeviceArgs {
     #[arg(short, long, value_name = "ADDRESS", conflicts_with = "allow")]
     block: Vec<PciAddress>,
 
-    /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, corrupt
+    /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust,
+    /// corrupt, hidden_ddr, port_of
     #[arg(long, value_name = "modelN[,KEY=VALUE…]")]
     vdev: Vec<String>,
 

@@ -111,8 +111,8 @@ pub fn restore(host: &Host, devices: &[PciDevice], console: Console) -> Result<(
         match device.driver().filter(|_| !device.is_on_vfio()) {
             Some(driver) => console.text(format_args!("{address}: restored to {driver}"))?,
             None => bail!(
-                "no kernel driver took {address}; load one, such as with `modprobe mlx5_core`, and \
-                 take the card's id out of vfio-pci's `ids` option"
+                "no kernel driver took {address}; load one (mlx5_core, mlx4_core or ib_mthca) with \
+                 modprobe, and take the card's id out of vfio-pci's `ids` option"
             ),
         }
     }

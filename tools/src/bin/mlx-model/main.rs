@@ -34,7 +34,8 @@ struct CommandLine {
     #[arg(long, value_name = "PATH", required = true)]
     socket: Vec<PathBuf>,
 
-    /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, port_of
+    /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, corrupt,
+    /// hidden_ddr, port_of
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
     vdev: Vec<String>,
 
