@@ -1,4 +1,4 @@
-//! Resetting a card through its own register, as these cards have no function-level reset.
+//! Resetting a card through its own register, as Linux does.
 
 use std::time::Duration;
 
@@ -12,10 +12,29 @@ const SILENCE: Duration = Duration::from_secs(1);
 const RETURN_TIMEOUT: Duration = Duration::from_secs(10);
 
 const HEADER: usize = 64;
+const DEVICE_ID: usize = 0x02;
 const COMMAND: usize = 0x04;
 const CAPABILITY_LIST: usize = 0x34;
 const PCI_X: u8 = 0x07;
 const PCI_EXPRESS: u8 = 0x10;
+/// In the PCI Express device control register. Zero stands for 128 bytes.
+const PAYLOAD_SIZE: u16 = 0x00e0;
+const READ_REQUEST_SIZE: u16 = 0x7000;
+/// The PCI-X InfiniHost, whose reset register also resets a bridge that VFIO does not give us.
+const BEHIND_A_BRIDGE: u16 = 0x5a44;
+
+/// The two values to write to the device control register, given the one from before the reset.
+///
+/// The reset sets the payload size to 128 bytes, and VFIO does not let us raise it. Where the
+/// host's is larger, only short reads keep its answers within the card's. VFIO passes on the size
+/// of reads only when it changes.
+fn device_control(before: u16) -> [u16; 2] {
+    let after = match before & PAYLOAD_SIZE {
+        0 => before,
+        _ => before & !READ_REQUEST_SIZE,
+    };
+    [after ^ 0x1000, after]
+}
 
 /// The configuration that a reset loses, but for the command register: places and their bytes.
 fn save(function: &dyn Function) -> Result<Vec<(usize, Vec<u8>)>> {
@@ -35,8 +54,11 @@ fn save(function: &dyn Function) -> Result<Vec<(usize, Vec<u8>)>> {
         let (_, entry) = read(at, 2)?;
         match entry[0] {
             PCI_X => saved.push(read(at, 4)?),
-            // The device's and the link's control register.
-            PCI_EXPRESS => saved.extend([read(at + 0x08, 2)?, read(at + 0x10, 2)?]),
+            PCI_EXPRESS => {
+                let (place, bytes) = read(at + 0x08, 2)?;
+                let values = device_control(u16::from_le_bytes([bytes[0], bytes[1]]));
+                saved.extend(values.map(|value| (place, value.to_le_bytes().to_vec())));
+            }
             _ => {}
         }
         next = entry[1];
@@ -50,6 +72,15 @@ fn save(function: &dyn Function) -> Result<Vec<(usize, Vec<u8>)>> {
 /// Leaves the BARs on and bus mastering off, so that no queue of an earlier user can do DMA.
 pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) -> Result<()> {
     function.stop_dma();
+    let mut device = [0; 2];
+    function.config_read(DEVICE_ID, &mut device)?;
+    if u16::from_le_bytes(device) == BEHIND_A_BRIDGE {
+        if !function.reset()? {
+            return Err(function.unsupported("VFIO cannot reset it, and its bridge is in the way"));
+        }
+        function.pause(SILENCE);
+        return function.enable_bars();
+    }
     function.enable_bars()?;
     let saved = save(function)?;
     if has_semaphore {
@@ -69,4 +100,15 @@ pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) ->
         function.config_write(offset, &bytes)?;
     }
     function.enable_bars()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::device_control;
+
+    #[test]
+    fn reads_are_shortened_only_where_the_payload_size_is_lost() {
+        assert_eq!(device_control(0x2810), [0x3810, 0x2810]);
+        assert_eq!(device_control(0x5930), [0x1930, 0x0930]);
+    }
 }

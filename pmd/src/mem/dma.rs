@@ -77,9 +77,10 @@ pub(crate) struct Dma {
 }
 
 impl Dma {
-    /// Zeroed memory that is contiguous for cards too.
+    /// Zeroed memory that is contiguous for cards too. It is aligned to its size, up to the 256 KiB
+    /// that firmware takes in one piece.
     pub fn new(domain: &Domain, len: usize) -> Result<Dma> {
-        let mut dma = Dma::allocate(domain, len, 1)?;
+        let mut dma = Dma::allocate(domain, len, len.min(256 << 10).next_power_of_two())?;
         dma.map(&[]).map(|()| dma)
     }
 

@@ -7,7 +7,7 @@ use super::layout::opcode::*;
 use super::layout::setup::*;
 use super::tables::{self, Tables};
 use crate::bus::Function;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ether::{Capabilities, CardOptions, Event};
 use crate::icm::layout::*;
 use crate::icm::{
@@ -50,7 +50,11 @@ fn start_firmware(hca: &Hca) -> Result<Firmware> {
     log::info!("{}: firmware {}", hca.function.name(), firmware.version());
     hca.watch(2 * firmware.error_bar, firmware.error_buffer, 1);
     hca.run_firmware(&firmware)?;
-    hca.run(&Command::new(MOD_STAT_CFG).with(&ModStatCfgIn { set_page_size: 1 }))?;
+    // As in Linux, a refusal is no error: the card's limits then tell whether its pages will do.
+    match hca.run(&Command::new(MOD_STAT_CFG).with(&ModStatCfgIn { set_page_size: 1 })) {
+        Err(error @ Error::Command { .. }) => log::warn!("{error}"),
+        outcome => outcome?,
+    }
     Ok(firmware)
 }
 

@@ -100,17 +100,6 @@ impl Port {
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
         let (card, config, port) = (&self.card, &setup.config, self.number);
         self.check_limits(config)?;
-        let numbers = Arc::new(card.take(&card.qps, config.rx_queues, "queue pairs")?);
-        let receivers = (0..config.rx_queues)
-            .map(|nth| ReceiveQueue::create(card, setup, port, &numbers, nth))
-            .collect::<Result<Vec<_>>>()?;
-        let senders = (0..config.tx_queues)
-            .map(|_| Sender::create(card, setup, port, Arc::default()))
-            .collect::<Result<Vec<_>>>()?;
-        let mut filter = Filter::create(card, port, &receivers, config)?;
-        filter.set_address(address)?;
-        filter.set_promiscuous(config.promiscuous)?;
-
         // Pause frames are on in both directions, as under Linux.
         let general = General {
             set_send_pause: true,
@@ -127,9 +116,19 @@ impl Port {
         let seen = self.statistics()?;
         let opened = card.hca.run(&self.command(INIT_PORT));
         let opened = opened.map(|()| (port.into(), self.command(CLOSE_PORT)));
+        // As in Linux, the port is up as Ethernet before it gets queues and rules.
+        let link = Object::new(&card.hca, opened, Needs::default())?;
+
+        let numbers = Arc::new(card.take(&card.qps, config.rx_queues, "queue pairs")?);
+        let receivers = (0..config.rx_queues)
+            .map(|nth| ReceiveQueue::create(card, setup, port, &numbers, nth))
+            .collect::<Result<Vec<_>>>()?;
+        let senders = (0..config.tx_queues)
+            .map(|_| Sender::create(card, setup, port, Arc::default()))
+            .collect::<Result<Vec<_>>>()?;
         self.running = Some(Running {
-            link: Object::new(&card.hca, opened, Needs::default())?,
-            filter,
+            filter: Filter::create(card, port, &receivers, config, address)?,
+            link,
             seen,
             drops: Drops::default(),
         });
@@ -165,7 +164,9 @@ impl Port {
             .zip(now)
             .map(|(Running { seen, drops, .. }, now)| {
                 let rise = |now: u32, before| u64::from(now.wrapping_sub(before));
-                drops.missed += rise(now.overflow, seen.overflow);
+                // No source says whether the total of drops includes those of the port's buffer.
+                drops.missed +=
+                    rise(now.dropped, seen.dropped).max(rise(now.overflow, seen.overflow));
                 drops.errors += rise(now.bad_fcs, seen.bad_fcs) + rise(now.too_long, seen.too_long);
                 *seen = now;
                 *drops

@@ -28,8 +28,8 @@ pub(crate) struct Sender {
     cq: CompletionQueue,
     doorbell: Doorbell<u32>,
     doorbell_value: u32,
-    /// The flags of a request that asks for no completion, in host order.
-    flags: u32,
+    /// The last byte of the flags of a request that asks for no completion.
+    flags: u8,
     lkey: u32,
     qp: QueuePair,
     port: u8,
@@ -102,7 +102,7 @@ impl Sender {
             cq,
             doorbell,
             doorbell_value: u32::from_ne_bytes(SendDoorbell { qpn: qp.number() }.to_array()),
-            flags: Control::no_icrc.with(1) | Control::loopback.with(loopback.into()),
+            flags: (Control::no_icrc.with(1) | Control::loopback.with(loopback.into())) as u8,
             lkey: setup.key.lkey,
             qp,
             port,
@@ -183,6 +183,11 @@ impl Sender {
         out.head = out.head.wrapping_add(count as u32);
         out.counters.packets.add(count);
         out.counters.bytes.add(bytes);
+        if self.setup.config.loopback {
+            for (back, packet) in (1..).zip(packets[..count].iter().rev()) {
+                self.name_destination(self.out.head.wrapping_sub(back), packet);
+            }
+        }
         count
     }
 
@@ -204,6 +209,16 @@ impl Sender {
                 frame.len() as u32,
                 region.lkey,
             );
+            if self.setup.config.loopback {
+                let mut destination = [0; 6];
+                // SAFETY: `at` checks the range, and the caller's borrow of the region keeps other
+                // threads from writing it.
+                unsafe {
+                    let source = region.span.at(frame.start, destination.len());
+                    source.copy_to_nonoverlapping(destination.as_mut_ptr(), destination.len());
+                }
+                self.name_destination(self.out.head, &destination);
+            }
             self.out.head = self.out.head.wrapping_add(1);
         }
         if !frames.is_empty() {
@@ -232,10 +247,18 @@ impl Sender {
 
     #[inline(always)]
     fn set_signal(&self, index: u32, signal: u8) {
-        let flags = self.flags | Control::signal.with(signal.into());
+        let flags = self.flags | Control::signal.with(signal.into()) as u8;
         self.blocks
             .at(index)
-            .store(Control::signal.offset, flags.to_be());
+            .write(Control::signal.offset + 3, &[flags]);
+    }
+
+    /// Inside the card, a frame is switched by the destination that its request names.
+    #[cold]
+    fn name_destination(&self, index: u32, frame: &[u8]) {
+        let block = self.blocks.at(index);
+        block.write(Control::mac_high.offset, &frame[..2]);
+        block.write(Control::mac_low.offset, &frame[2..6]);
     }
 
     /// Gives the card the requests from `start` on, if there are any.

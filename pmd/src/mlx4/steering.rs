@@ -16,7 +16,9 @@ use crate::object::{Commander, Needs};
 use crate::queue::Record;
 
 pub(super) struct Filter {
-    own: Option<Object>,
+    own: Option<(MacAddress, Object)>,
+    /// The port's table of addresses.
+    listed: Option<Object>,
     promiscuous: Option<Object>,
     broadcast: Option<Object>,
     target: Arc<QueuePair>,
@@ -67,15 +69,17 @@ fn spreader(
 }
 
 impl Filter {
-    /// Passes broadcasts to `queues`.
+    /// Passes frames for `address`, and broadcasts, to `queues`.
     pub fn create(
         card: &Card,
         port: u8,
         queues: &[Receiver],
         config: &PortConfig,
+        address: MacAddress,
     ) -> Result<Filter> {
         let mut filter = Filter {
             own: None,
+            listed: None,
             promiscuous: None,
             broadcast: None,
             target: spreader(card, port, queues, config.rss)?,
@@ -88,6 +92,8 @@ impl Filter {
                 .modifier(port.into())
                 .op_mod(FILTER_OFF),
         )?;
+        filter.set_address(address)?;
+        filter.set_promiscuous(config.promiscuous)?;
         filter.broadcast = Some(filter.rule(Some(MacAddress::BROADCAST))?);
         Ok(filter)
     }
@@ -126,7 +132,11 @@ impl Filter {
     }
 
     pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
-        self.own = None;
+        if self.own.as_ref().is_some_and(|own| own.0 == address) {
+            return Ok(());
+        }
+        // The old rule goes last, so that a failure leaves the old address in force.
+        let rule = self.rule(Some(address))?;
         let hca = &self.target.hca;
         let table = |entry: MacEntry| {
             let modifier = setting(MAC_TABLE, self.port);
@@ -135,23 +145,24 @@ impl Filter {
                 .modifier(modifier)
                 .with(&entry)
         };
-        let listed = hca.run(&table(MacEntry {
+        hca.run(&table(MacEntry {
             valid: true,
             mac: address.0,
-        }));
-        let listed = Object::new(
-            hca,
-            listed.map(|()| (0, table(MacEntry::ZERO))),
-            Needs::default(),
-        )?;
-        let mut rule = self.rule(Some(address))?;
-        rule.keep(Needs::default().parent(listed));
-        self.own = Some(rule);
+        }))?;
+        if self.listed.is_none() {
+            let cleared = Ok((0, table(MacEntry::ZERO)));
+            self.listed = Some(Object::new(hca, cleared, Needs::default())?);
+        }
+        if let Some((_, old)) = &mut self.own {
+            old.destroy()?;
+        }
+        self.own = Some((address, rule));
         Ok(())
     }
 
     pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
         if !on {
+            self.promiscuous.as_mut().map(Object::destroy).transpose()?;
             self.promiscuous = None;
         } else if self.promiscuous.is_none() {
             self.promiscuous = Some(self.rule(None)?);

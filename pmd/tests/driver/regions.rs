@@ -232,7 +232,7 @@ fn the_largest_page_that_fits_is_chosen_and_one_that_does_not_is_refused() {
 #[test]
 fn a_direct_registration_is_one_command_and_write_mtt_adds_one_for_each_510_pages() {
     for bench in Bench::older() {
-        for pages in [1, 510, 511, 1021, 1 << 18] {
+        for pages in [1, 510, 511, 1021, 10 << 18] {
             let memory = bench.pages(pages).deregister().unwrap();
             let (commands, region) =
                 bench.commands(|| bench.register(memory, remote(), Some(PAGE)).unwrap());
@@ -414,8 +414,8 @@ fn an_empty_region_or_foreign_memory_is_refused_and_returned() {
 #[test]
 fn a_full_table_refuses_returns_the_memory_and_recovers() {
     const GIB: usize = 1 << 30;
-    for profile in [Profile::Tavor, Profile::Arbel] {
-        let (bench, mut regions) = (Bench::new(profile), Vec::new());
+    for bench in Bench::older() {
+        let mut regions = Vec::new();
         // The memory is never touched, so it costs only addresses.
         let refused = loop {
             match bench.register(bench.memory(0, GIB, &[]), remote(), Some(PAGE)) {
@@ -423,7 +423,8 @@ fn a_full_table_refuses_returns_the_memory_and_recovers() {
                 Err(refused) => break refused,
             }
         };
-        assert_eq!(regions.len(), 31);
+        let cx3 = bench.model.profile() == Profile::Cx3;
+        assert_eq!(regions.len(), if cx3 { 127 } else { 31 }, "{bench}");
         assert!(
             matches!(refused.error(), Error::Exhausted { .. }),
             "{refused}"
@@ -620,16 +621,14 @@ fn a_failure_or_hang_of_any_start_up_command_of_an_older_card_is_unwound() {
             for fault in [failure, Fault::HangCommand { opcode: None, skip }] {
                 let model = Model::builder(profile).build();
                 model.fault(fault);
-                let error = Card::open(
-                    Domain::default().attach_model(&model).unwrap(),
-                    &CardOptions::default(),
-                )
-                .unwrap_err();
-                assert_eq!(
-                    matches!(error, Error::Command { .. }),
-                    fault == failure,
-                    "{error}"
-                );
+                let device = Domain::default().attach_model(&model).unwrap();
+                // As under Linux, firmware may refuse MOD_STAT_CFG.
+                let optional = (profile, skip, fault) == (Profile::Cx3, 3, failure);
+                match Card::open(device, &CardOptions::default()).map(drop) {
+                    Ok(()) => assert!(optional, "{profile}: command {skip} failed unnoticed"),
+                    Err(Error::Command { .. }) => assert!(fault == failure && !optional),
+                    Err(error) => assert!(fault != failure, "{error}"),
+                }
                 model.assert_clean();
                 Bench::open(model, &CardOptions::default()).finish();
             }

@@ -71,7 +71,7 @@ fn a_card_that_another_tool_bound_is_offered_to_the_kernel() {
     assert!(changes.contains(&format!("drivers_probe={CARD}")));
     // No kernel is behind this tree, so nothing takes the card, and the tool has to say so.
     assert!(
-        run.status == 1 && run.err.contains("modprobe mlx5_core"),
+        run.status == 1 && run.err.contains("load one (mlx5_core"),
         "{}",
         run.err
     );

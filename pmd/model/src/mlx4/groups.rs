@@ -36,11 +36,6 @@ impl Reachable {
         members.unwrap_or(&self.defaults[usize::from(frame[0] & 1)])
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.addresses.is_empty() && self.defaults.iter().all(Vec::is_empty)
-    }
-
     pub fn is_promiscuous(&self) -> bool {
         !self.defaults[0].is_empty()
     }

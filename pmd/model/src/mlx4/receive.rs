@@ -74,7 +74,7 @@ impl Hca {
     ) -> bool {
         let ethernet = &mut self.ports[port];
         let open = ethernet.link_up && host.bus_master;
-        if arrival == Arrival::Waits && !(open && self.steering.has_rules(port)) {
+        if arrival == Arrival::Waits && !(open && self.steering.takes_broadcasts(port)) {
             return false;
         }
         if !open {

@@ -39,6 +39,7 @@ const GOOD: usize = 12;
 /// From one priority's octets or totals to the next one's.
 const TRIPLE: usize = 24;
 
+const ALL_DROPS: usize = 0xb98;
 const OVERFLOWS: usize = 0xb9c;
 const LENGTH_DROPS: usize = 0xba0;
 const ALL_RECEIVED: usize = 0xba4;
@@ -105,6 +106,7 @@ impl Statistics {
         self.sent.dump(&SENT, &mut out);
         let all = self.received.rows[GOOD].iter().sum::<u64>() + self.too_long;
         for (at, count) in [
+            (ALL_DROPS, self.overflows),
             (OVERFLOWS, self.overflows),
             (LENGTH_DROPS, self.too_long),
             (ALL_RECEIVED, all),

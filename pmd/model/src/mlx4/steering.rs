@@ -50,12 +50,10 @@ impl Steering {
         }
     }
 
+    /// Linux attaches to the broadcast address last, when it brings an interface up.
     #[inline]
-    pub fn has_rules(&self, port: usize) -> bool {
-        match self {
-            Steering::Groups(groups) => !groups.ports[port].is_empty(),
-            Steering::Rules(rules) => rules.of_port(port).next().is_some(),
-        }
+    pub fn takes_broadcasts(&self, port: usize) -> bool {
+        self.is_promiscuous(port) || self.owns(port, [0xff; 6])
     }
 
     /// Whether something takes the unicast frames that match nothing else.

@@ -47,6 +47,7 @@ layout! {
 
     Statistics[0xbb0] = "!struct mlx4_en_stat_out_mbox" {
         bad_fcs:  u32 @ 0xb8c[31:0],
+        dropped:  u32 @ 0xb98[31:0],
         overflow: u32 @ 0xb9c[31:0],
         too_long: u32 @ 0xba0[31:0],
     }

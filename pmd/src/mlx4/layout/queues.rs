@@ -78,9 +78,11 @@ layout! {
         owner:    bool @ 0x00[31] = "<.owner_opcode",
         opcode:   u8   @ 0x00[4:0] = "<.owner_opcode",
         segments: u8   @ 0x04[5:0] = "<.qpn_vlan",
+        mac_high: u16  @ 0x08[31:16] = "<.srcrb_flags",
         signal:   u8   @ 0x08[3:2] = "<.srcrb_flags",
         no_icrc:  bool @ 0x08[1] = "<.srcrb_flags",
         loopback: bool @ 0x08[0] = "<.srcrb_flags",
+        mac_low:  u32  @ 0x0c[31:0] = ".imm",
     }
 
     SendDoorbell[0x04] = "!doorbell_qpn in en_tx.c" {
