@@ -10,6 +10,23 @@ use crate::port::Port;
 use crate::wire::Wire;
 use crate::{Model, Profile};
 
+/// What an mlx5 card offers of PCIe relaxed ordering. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RelaxedOrdering {
+    /// `relaxed_ordering_read`: a key may have the read bit.
+    pub read: bool,
+    /// `relaxed_ordering_write`: a key may have the write bit.
+    pub write: bool,
+    /// `relaxed_ordering_read_umr`: a UMR may change the read bit.
+    pub read_umr: bool,
+    /// `relaxed_ordering_write_umr`: a UMR may change the write bit.
+    pub write_umr: bool,
+    /// `relaxed_ordering_read_pci_enabled`: a key may have the read bit while the PCIe bit is set.
+    pub read_pci_enabled: bool,
+    /// The relaxed-ordering bit of the PCIe device control register, after each reset.
+    pub pci_control: bool,
+}
+
 /// The choices that a card family needs to know.
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -19,6 +36,7 @@ pub(crate) struct Options {
     pub trusted: bool,
     pub infiniband: bool,
     pub hidden_ddr: bool,
+    pub pci_relaxed_ordering: bool,
     pub capabilities: Vec<(String, u64)>,
 }
 
@@ -53,6 +71,7 @@ impl Builder {
             trusted: true,
             infiniband: false,
             hidden_ddr: false,
+            pci_relaxed_ordering: true,
             capabilities: Vec::new(),
         };
         Builder {
@@ -121,6 +140,19 @@ impl Builder {
     pub fn capability(mut self, name: &str, value: u64) -> Builder {
         self.options.capabilities.push((name.to_owned(), value));
         self
+    }
+
+    /// Replaces what the profile says of relaxed ordering.
+    pub fn relaxed_ordering(mut self, offer: RelaxedOrdering) -> Builder {
+        self.options.pci_relaxed_ordering = offer.pci_control;
+        self.capability("relaxed_ordering_read", offer.read.into())
+            .capability("relaxed_ordering_write", offer.write.into())
+            .capability("relaxed_ordering_read_umr", offer.read_umr.into())
+            .capability("relaxed_ordering_write_umr", offer.write_umr.into())
+            .capability(
+                "relaxed_ordering_read_pci_enabled",
+                offer.read_pci_enabled.into(),
+            )
     }
 
     /// The function, as after power-on.

@@ -16,6 +16,8 @@ pub struct Host<'a> {
     pub dma: Dma<'a>,
     /// Whether the function may start DMA. If not, `dma` reaches nothing.
     pub bus_master: bool,
+    /// The bit in the PCIe device control register.
+    pub relaxed_ordering: bool,
     pub report: &'a mut Report,
     pub faults: &'a mut Faults,
     /// One bit for each MSI-X vector to raise once the model is unlocked.

@@ -37,7 +37,7 @@ mod runner;
 mod spec;
 pub mod wire;
 
-pub use builder::Builder;
+pub use builder::{Builder, RelaxedOrdering};
 pub use fault::Fault;
 pub use iommu::Iommu;
 pub use model::Model;

@@ -123,7 +123,7 @@ impl Model {
     ) -> Model {
         let (names, ports): (Vec<_>, _) = ports.into_iter().unzip();
         let state = State {
-            config: ConfigSpace::new(device.identity()),
+            config: ConfigSpace::new(device.identity(), options.pci_relaxed_ordering),
             device,
             ports,
             iommu: None,
@@ -187,6 +187,7 @@ impl Model {
         let mut host = Host {
             dma: mappings.as_deref().map_or(Dma::NONE, Dma),
             bus_master,
+            relaxed_ordering: state.config.relaxed_ordering(),
             report: &mut state.report,
             faults: &mut state.faults,
             interrupts: 0,
@@ -328,7 +329,7 @@ impl Model {
         memory.map(|memory| memory.file().try_clone()).transpose()
     }
 
-    /// The keys that the card would honour now.
+    /// The keys that the card holds now. On mlx5 that includes [free](KeyInfo::free) ones.
     pub fn keys(&self) -> Vec<KeyInfo> {
         self.0.lock().device.keys()
     }

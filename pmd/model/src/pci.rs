@@ -9,6 +9,7 @@ const MEMORY_SPACE: u32 = 1 << 1;
 const BUS_MASTER: u32 = 1 << 2;
 const EXPRESS: usize = 0x60;
 const DEVICE_CONTROL: usize = EXPRESS + 0x08;
+const RELAXED_ORDERING: u32 = 1 << 4;
 const MSIX: usize = 0x9c;
 const MSIX_ENTRY: usize = 16;
 
@@ -29,15 +30,18 @@ pub struct Identity {
 
 pub struct ConfigSpace {
     identity: Identity,
+    /// The relaxed-ordering bit after a reset.
+    relaxed_at_reset: bool,
     bytes: Vec<u8>,
     writable: Vec<u8>,
     msix_table: Vec<u8>,
 }
 
 impl ConfigSpace {
-    pub fn new(identity: Identity) -> ConfigSpace {
+    pub fn new(identity: Identity, relaxed_at_reset: bool) -> ConfigSpace {
         let mut space = ConfigSpace {
             identity,
+            relaxed_at_reset,
             bytes: vec![0; SIZE],
             writable: vec![0; SIZE],
             msix_table: vec![0; usize::from(identity.vectors) * MSIX_ENTRY],
@@ -67,7 +71,8 @@ impl ConfigSpace {
         let link = identity.generation | identity.lanes << 4;
         space.define(EXPRESS, 0x0002_0010 | (MSIX as u32) << 8, 0);
         space.define(EXPRESS + 0x04, 1 << 28 | 1 << 15 | 1 << 5 | 2, 0);
-        space.define(DEVICE_CONTROL, 0x2810, 0x79ff);
+        let relaxed = u32::from(relaxed_at_reset) * RELAXED_ORDERING;
+        space.define(DEVICE_CONTROL, 0x2800 | relaxed, 0x79ff);
         space.define(EXPRESS + 0x0c, link, 0);
         space.define(EXPRESS + 0x10, link << 16, 0xcb);
         space.define(EXPRESS + 0x2c, (2 << identity.generation) - 2, 0);
@@ -92,11 +97,15 @@ impl ConfigSpace {
     }
 
     pub fn reset(&mut self) {
-        *self = ConfigSpace::new(self.identity);
+        *self = ConfigSpace::new(self.identity, self.relaxed_at_reset);
     }
 
     pub fn bus_master(&self) -> bool {
         u32::from(self.bytes[COMMAND]) & BUS_MASTER != 0
+    }
+
+    pub fn relaxed_ordering(&self) -> bool {
+        u32::from(self.bytes[DEVICE_CONTROL]) & RELAXED_ORDERING != 0
     }
 
     pub fn vectors(&self) -> u16 {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use crate::device::{Device, Host};
 use crate::iommu::Unmapped;
 
-/// A key that the card would honour now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A key that the card holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyInfo {
     /// The whole key, as a work request or a peer gives it.
@@ -25,6 +25,18 @@ pub struct KeyInfo {
     pub remote_write: bool,
     /// The byte offset of its first entry in the MTT; 0 on mlx5, which has no such table.
     pub table_offset: u64,
+    /// Whether its reads may use PCIe relaxed ordering.
+    pub relaxed_read: bool,
+    /// Whether its writes may.
+    pub relaxed_write: bool,
+    /// Whether it waits for a UMR. A free key allows no access.
+    pub free: bool,
+    /// Whether it is a physical key for the addresses of the Data-Direct function.
+    pub data_direct: bool,
+    /// The key under it, if it is a crossing key.
+    pub crossed: Option<u32>,
+    /// The distinct keys that a KSM key's entries in use name, in ascending order.
+    pub entry_keys: Vec<u32>,
 }
 
 /// Why the card refused a peer's access.

@@ -266,6 +266,7 @@ impl Keys {
             remote_read: mpt::remote_read.is_set(&key.entry),
             remote_write: mpt::remote_write.is_set(&key.entry),
             table_offset: key.paging.map_or(0, |paging| paging.table_offset),
+            ..KeyInfo::default()
         };
         self.live.values().map(describe).collect()
     }

@@ -78,6 +78,8 @@ pub struct Call<'a> {
     pub input_len: usize,
     pub output_len: usize,
     pub dma: Dma<'a>,
+    /// The bit in the PCIe device control register.
+    pub relaxed_ordering: bool,
 }
 
 impl<'a> Call<'a> {

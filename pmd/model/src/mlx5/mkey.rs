@@ -307,7 +307,7 @@ impl Keys {
 
     pub fn list(&self) -> Vec<KeyInfo> {
         let describe = |index| {
-            let mkey = self.0.get(index).filter(|mkey| !mkey.free)?;
+            let mkey = self.0.get(index)?;
             let bounds = mkey.bounds.clone().unwrap_or(0..u64::MAX);
             Some(KeyInfo {
                 key: index << 8 | mkey.variant,
@@ -317,7 +317,10 @@ impl Keys {
                 local_write: mkc::lw.is_set(&mkey.context),
                 remote_read: mkc::rr.is_set(&mkey.context),
                 remote_write: mkc::rw.is_set(&mkey.context),
-                table_offset: 0,
+                relaxed_read: mkc::relaxed_ordering_read.is_set(&mkey.context),
+                relaxed_write: mkc::relaxed_ordering_write.is_set(&mkey.context),
+                free: mkey.free,
+                ..KeyInfo::default()
             })
         };
         self.0.numbers().filter_map(describe).collect()
@@ -359,14 +362,24 @@ impl Mlx5 {
     pub(super) fn create_mkey(&mut self, call: &mut Call) -> Outcome {
         let context = &call.input[create_mkey_in::ctx..];
         Mkey::check(context).map_err(|text| violation(Status::BadParameter, text))?;
-        for (wish, capability) in [
-            (mkc::relaxed_ordering_write, general::relaxed_ordering_write),
-            (mkc::relaxed_ordering_read, general::relaxed_ordering_read),
-        ] {
+        ensure!(
+            !mkc::relaxed_ordering_write.is_set(context)
+                || self.caps.has(general::relaxed_ordering_write),
+            BadParameter,
+            "this card has no relaxed ordering for writes"
+        );
+        if mkc::relaxed_ordering_read.is_set(context)
+            && !self.caps.has(general::relaxed_ordering_read)
+        {
             ensure!(
-                !wish.is_set(context) || self.caps.has(capability),
+                self.caps.has(general::relaxed_ordering_read_pci_enabled),
                 BadParameter,
-                "this card has no relaxed ordering"
+                "this card has no relaxed ordering for reads"
+            );
+            ensure!(
+                call.relaxed_ordering,
+                BadParameter,
+                "relaxed ordering for reads needs its bit in the PCIe device control register"
             );
         }
         let mode = access_mode(context);

@@ -146,6 +146,7 @@ impl Mlx5 {
             input_len,
             output_len,
             dma: host.dma,
+            relaxed_ordering: host.relaxed_ordering,
         };
         let Err(Refusal { status, blame }) = self.check_and_run(command, &mut call) else {
             output.truncate(output_len);

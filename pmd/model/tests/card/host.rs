@@ -66,7 +66,16 @@ pub struct Host {
 impl Host {
     /// Straight after power-on, with bus mastering.
     pub fn cold(profile: Profile) -> Host {
-        let (model, mut memory) = (Model::builder(profile).build(), Memory::new());
+        Host::plug(Model::builder(profile).build())
+    }
+
+    /// After INIT_HCA, on a card with choices of its own.
+    pub fn running_on(model: Model) -> Host {
+        Host::plug(model).connect().boot().start(0)
+    }
+
+    fn plug(model: Model) -> Host {
+        let mut memory = Memory::new();
         model.attach(&memory.iommu);
         model.config_write(4, &[0b110, 0]);
         let slot = memory.alloc(PAGE);

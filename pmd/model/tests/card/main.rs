@@ -10,5 +10,6 @@ mod port;
 mod queues;
 mod receive;
 mod reference;
+mod relaxed;
 mod traffic;
 mod umr;

@@ -51,10 +51,12 @@ fn a_peer_needs_the_remote_right_and_every_page() {
     let remote = free_key(&mut nic, UMR_EN | REMOTE_READ);
     let model = nic.host.model.clone();
     let listed = |key| model.keys().into_iter().find(|info| info.key == key);
-    assert_eq!(listed(remote), None);
+    assert!(listed(remote).is_some_and(|info| info.free));
     nic.submit(&umr(&nic, local));
     nic.submit(&umr(&nic, remote).bytes(1, &[0, 3]));
-    assert!(listed(remote).is_some_and(|info| info.remote_read && !info.remote_write));
+    assert!(
+        listed(remote).is_some_and(|info| !info.free && info.remote_read && !info.remote_write)
+    );
 
     let mut data = [0xaa; 4097];
     assert!(model.peer_read(local, 8 * 4096, &mut data[..64]).is_err());

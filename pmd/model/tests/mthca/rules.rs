@@ -11,7 +11,7 @@ fn a_peer_reaches_the_pages_that_the_table_names_now() {
     for mut host in Host::all() {
         let pages = host.pages();
         assert_eq!(host.enable(ALL_RIGHTS, START, LEN, 12, FIRST), 0);
-        let info = host.model.keys()[0];
+        let info = host.model.keys().remove(0);
         assert_eq!(
             (info.key, info.table_offset, info.page_size),
             (host.key(), FIRST, 4096)

@@ -17,6 +17,7 @@ layout! {
         log_max_cq @ 0x18[4:0],
         log_max_eq_sz @ 0x1c[31:24],
         relaxed_ordering_write @ 0x1c[23],
+        relaxed_ordering_read_pci_enabled @ 0x1c[22],
         log_max_mkey @ 0x1c[21:16],
         terminate_scatter_list_mkey @ 0x1c[9],
         fast_teardown @ 0x1c[4],

@@ -1,0 +1,57 @@
+//! Which keys may have relaxed ordering.
+
+use mlx_pmd_model::{Model, Profile, RelaxedOrdering};
+
+use crate::host::*;
+
+const DEVICE_CONTROL: usize = 0x68;
+
+fn create(host: &mut Host, read: bool, write: bool) -> u8 {
+    let pd = host.run(command(ALLOC_PD, 0, 16));
+    host.status(
+        command(CREATE_MKEY, 0, 0x110)
+            .set(0x10, u32::from(write) << 18 | 0xc << 8)
+            .set(0x14, 0xffff_ff00)
+            .set(0x1c, 1 << 31 | pd)
+            .set(0x48, u32::from(read) << 6),
+    )
+}
+
+fn host(offer: RelaxedOrdering) -> Host {
+    Host::running_on(Model::builder(Profile::Cx7).relaxed_ordering(offer).build())
+}
+
+#[test]
+fn each_bit_needs_its_own_capability() {
+    for bits in 0..16 {
+        let [read, write, read_pci_enabled, pci_control] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
+        let mut host = host(RelaxedOrdering {
+            read,
+            write,
+            read_pci_enabled,
+            pci_control,
+            ..RelaxedOrdering::default()
+        });
+        let may_read = read || read_pci_enabled && pci_control;
+        assert_eq!(create(&mut host, may_read, write), 0);
+        let key = &host.model.keys()[0];
+        assert_eq!((key.relaxed_read, key.relaxed_write), (may_read, write));
+        assert_eq!(create(&mut host, true, false) == 0, may_read);
+        assert_eq!(create(&mut host, false, true) == 0, write);
+        let refused = u64::from(!may_read) + u64::from(!write);
+        assert_eq!(host.model.counters().violations, refused);
+    }
+}
+
+#[test]
+fn the_pcie_bit_counts_as_it_is_now_and_a_reset_restores_it() {
+    let mut host = host(RelaxedOrdering {
+        read_pci_enabled: true,
+        ..RelaxedOrdering::default()
+    });
+    host.model.config_write(DEVICE_CONTROL, &[0x10]);
+    assert_eq!(create(&mut host, true, false), 0);
+    let mut host = host.restarted();
+    assert_eq!(create(&mut host, true, false), BAD_PARAMETER);
+    host.assert_caught("device control register");
+}
