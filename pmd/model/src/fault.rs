@@ -2,7 +2,8 @@
 
 /// Something that goes wrong through no fault of the driver, so it is no violation.
 ///
-/// A reset ends only [`DeadFirmware`](Fault::DeadFirmware) and the commands that hang.
+/// A reset ends only [`DeadFirmware`](Fault::DeadFirmware), [`HangUmr`](Fault::HangUmr) and the
+/// commands that hang.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
@@ -26,13 +27,15 @@ pub enum Fault {
     },
     /// Commands that hang take effect and complete in the next step.
     CompleteHung,
-    /// The next send request completes in error, and stops its queue.
+    /// The next send request, a UMR included, completes in error and stops its queue.
     SendError {
         /// The completion's syndrome.
         syndrome: u8,
         /// The completion's vendor syndrome.
         vendor: u8,
     },
+    /// UMR queue pairs neither execute nor flush requests, until the function is reset.
+    HangUmr,
     /// The next frame completes in error. Syndromes 2, 4 and 5 also stop its queue.
     ReceiveError {
         /// The completion's syndrome.
@@ -75,6 +78,7 @@ pub(crate) struct Faults {
     traps: Vec<Trap>,
     pub complete_hung: bool,
     pub send_error: Option<(u8, u8)>,
+    pub hang_umr: bool,
     pub receive_error: Option<(u8, u8)>,
     pub receive_length: Option<u32>,
     pub cable_pulled: bool,
@@ -116,6 +120,7 @@ impl Faults {
             Fault::ReceiveError { syndrome, vendor } => {
                 self.receive_error = Some((syndrome, vendor))
             }
+            Fault::HangUmr => self.hang_umr = true,
             Fault::ReceiveLength(length) => self.receive_length = Some(length),
             Fault::Link(up) if port == 1 => self.second_cable_pulled = !up,
             Fault::Link(up) => self.cable_pulled = !up,

@@ -106,6 +106,7 @@ impl State {
             doorbell.word.0.store(0, Ordering::Relaxed);
         }
         self.faults.dead_firmware = false;
+        self.faults.hang_umr = false;
         self.report.counters.resets += 1;
     }
 }

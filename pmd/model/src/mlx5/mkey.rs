@@ -124,6 +124,14 @@ impl Mkey {
         })
     }
 
+    pub fn is_paged(&self) -> bool {
+        self.paging.is_some()
+    }
+
+    pub fn translations(&self) -> &[u64] {
+        &self.entries
+    }
+
     /// Replaces translations from the `first` on.
     pub fn translate(&mut self, first: usize, entries: impl ExactSizeIterator<Item = u64>) {
         if entries.len() != 0 {

@@ -29,6 +29,7 @@ mod objects;
 mod opcodes;
 mod pages;
 mod physical_port;
+mod qp;
 mod receive;
 mod registers;
 mod ring;
@@ -65,6 +66,7 @@ struct Resources {
     cqs: Slab<cq::Cq>,
     mkeys: mkey::Keys,
     sqs: Slab<Box<sq::Sq>>,
+    qps: Slab<Box<qp::Qp>>,
     rqs: Slab<rq::Rq>,
     rqts: Slab<tir::Rqt>,
     tirs: Slab<tir::Tir>,
@@ -179,6 +181,7 @@ impl Device for Mlx5 {
         busy |= self.watch_link(host);
         if host.bus_master {
             busy |= self.serve_send_queues(host, port);
+            busy |= self.serve_queue_pairs(host, port);
             busy |= self.flush_receive_queues(host);
         }
         busy |= self.serve_wire(host, port);
@@ -200,6 +203,7 @@ impl Device for Mlx5 {
             eqs,
             cqs,
             sqs,
+            qps,
             rqs,
             mkeys,
             ..
@@ -217,6 +221,10 @@ impl Device for Mlx5 {
             .or_else(|| {
                 rqs.find(|rq| rq.queue.overlaps(range))
                     .map(|id| (Kind::Rq, id))
+            })
+            .or_else(|| {
+                qps.find(|qp| qp.sq.queue.overlaps(range))
+                    .map(|id| (Kind::Qp, id))
             })
             .or_else(|| mkeys.holder(range).map(|id| (Kind::Mkey, id)));
         let firmware =

@@ -5,6 +5,7 @@ use super::command::{Blame, Call, Outcome, Refusal, Status, ensure, not_modelled
 use super::hca::Stage;
 use super::layout::*;
 use super::objects::Kind;
+use super::qp::Phase;
 use crate::device::Host;
 use crate::layout::Layout;
 
@@ -60,6 +61,13 @@ const COMMANDS: &[Command] = commands! {
     0x401 DESTROY_CQ Running ..=0 object -> 0x10 |card, call| card.destroy(call, Kind::Cq);
     0x402 QUERY_CQ Running ..=0 object -> 0x110 Mlx5::query_cq;
     0x403 MODIFY_CQ Running ..=0 modify_cq_in -> 0x10 Mlx5::modify_cq;
+    0x500 CREATE_QP Running ..=0 create_qp_in -> 0x10 Mlx5::create_qp;
+    0x501 DESTROY_QP Running ..=0 object -> 0x10 |card, call| card.destroy(call, Kind::Qp);
+    0x502 RST2INIT_QP Running ..=0 modify_qp_in -> 0x10 |card, call| card.advance_qp(call, Phase::Reset, Phase::Init);
+    0x503 INIT2RTR_QP Running ..=0 modify_qp_in -> 0x10 |card, call| card.advance_qp(call, Phase::Init, Phase::ReadyToReceive);
+    0x504 RTR2RTS_QP Running ..=0 modify_qp_in -> 0x10 |card, call| card.advance_qp(call, Phase::ReadyToReceive, Phase::ReadyToSend);
+    0x507 QP_2ERR Running ..=0 object -> 0x10 Mlx5::fail_qp;
+    0x50a QP_2RST Running ..=0 object -> 0x10 Mlx5::reset_qp;
     0x750 QUERY_VPORT_STATE Running ..=2 empty -> 0x10 Mlx5::query_vport_state;
     0x751 MODIFY_VPORT_STATE Running ..=2 modify_vport_state_in -> 0x10 Mlx5::modify_vport_state;
     0x754 QUERY_NIC_VPORT_CONTEXT Running ..=0 query_nic_vport_context_in -> 0x110 Mlx5::query_nic_vport_context;

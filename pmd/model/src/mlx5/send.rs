@@ -6,7 +6,6 @@ use super::layout::{control_segment as control, cqe, general};
 use super::mkey::Denied;
 use super::sq::{self, BLOCK, MAX_SEGMENTS, SEGMENT, Sq};
 use super::transmit::{FIRST_DATA, Sender};
-use super::umr::Umr;
 use super::work_queue::State;
 use crate::device::Host;
 use crate::iommu::Unmapped;
@@ -46,6 +45,12 @@ impl Failure {
 impl From<Denied> for Failure {
     fn from(error: Denied) -> Failure {
         Failure::new(PROTECTION_ERROR, error)
+    }
+}
+
+impl From<String> for Failure {
+    fn from(text: String) -> Failure {
+        Failure::new(OPERATION_ERROR, text)
     }
 }
 
@@ -101,7 +106,12 @@ impl Mlx5 {
         busy
     }
 
-    fn serve_send_queue(&mut self, host: &mut Host, sq: &mut Sq, sender: &mut Sender) -> bool {
+    pub(super) fn serve_send_queue(
+        &mut self,
+        host: &mut Host,
+        sq: &mut Sq,
+        sender: &mut Sender,
+    ) -> bool {
         let before = (sq.queue.consumer, sq.resume);
         for _ in 0..BUDGET {
             if sq.queue.consumer == sq.queue.producer
@@ -158,10 +168,7 @@ impl Mlx5 {
             return Ok(Progress::Done);
         }
         if opcode == UMR {
-            let result = self.execute_umr(host, sq, len);
-            return result
-                .map(|()| Progress::Done)
-                .map_err(|text| Failure::new(OPERATION_ERROR, text));
+            return self.execute_umr(host, sq, len).map(|()| Progress::Done);
         }
         require!(
             matches!(opcode, SEND | LARGE_SEND | MULTI_PACKET),
@@ -183,27 +190,6 @@ impl Mlx5 {
             LARGE_SEND => self.send_large(host, sq, sender, len),
             _ => self.send_many(host, sq, sender, len),
         }
-    }
-
-    fn execute_umr(&mut self, host: &mut Host, sq: &mut Sq, len: usize) -> Result<(), String> {
-        if !sq.takes_umr {
-            return Err("the queue was created without reg_umr".into());
-        }
-        let (umr, list) = Umr::parse(&sq.request[..len])?;
-        if !umr.is_inline() {
-            return Err("no driver is known to post a UMR with a pointer to a send queue".into());
-        }
-        if list.len() != umr.list_len() {
-            return Err(format!(
-                "it announces {} bytes of translations, and has {}",
-                umr.list_len(),
-                list.len()
-            ));
-        }
-        self.modify_key(umr, list)?.recycled = true;
-        sq.unfenced.add(umr.key());
-        host.report.counters.umr_requests += 1;
-        Ok(())
     }
 
     /// Moves past the current request, and completes it if it asked or failed.
@@ -235,8 +221,8 @@ impl Mlx5 {
         {
             if let Some(text) = violation {
                 host.report.violation(format_args!(
-                    "SQ {:#x}, request at block {index}: {text}",
-                    sq.sqn
+                    "{}, request at block {index}: {text}",
+                    sq.name()
                 ));
             }
             cqe::syndrome.set(&mut entry, syndrome.into());

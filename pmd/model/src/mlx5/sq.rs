@@ -6,7 +6,7 @@ use super::layout::{
     control_segment, create_sq_in, create_tis_in, ethernet, general, modify_sq_in, object, sqc,
     tisc, wq,
 };
-use super::objects::Kind;
+use super::objects::{Kind, Object};
 use super::umr::Unfenced;
 use super::work_queue::{State, WorkQueue};
 use crate::iommu::Dma;
@@ -23,6 +23,8 @@ const INLINE_NOT_REQUIRED: u32 = 2;
 
 pub struct Sq {
     pub queue: WorkQueue,
+    /// An SQ, or the QP that it is part of.
+    pub kind: Kind,
     pub sqn: u32,
     pub uar: u32,
     /// That of its TIS. A queue without one cannot send frames.
@@ -45,11 +47,44 @@ pub fn blocks(control: &[u8]) -> u16 {
 }
 
 impl Sq {
+    pub fn new(
+        queue: WorkQueue,
+        (kind, sqn): Object,
+        uar: u32,
+        transport_domain: Option<u32>,
+        takes_umr: bool,
+    ) -> Sq {
+        Sq {
+            queue,
+            kind,
+            sqn,
+            uar,
+            transport_domain,
+            takes_umr,
+            unfenced: Unfenced::default(),
+            released: 0,
+            resume: None,
+            request: [0; _],
+        }
+    }
+
+    pub fn name(&self) -> String {
+        super::objects::name((self.kind, self.sqn))
+    }
+
+    /// The queue was reset.
+    pub fn forget_requests(&mut self) {
+        (self.released, self.resume) = (0, None);
+        self.unfenced = Unfenced::default();
+    }
+
     /// Opens the queue up to the end of the request that `doorbell` starts.
     pub fn ring_doorbell(&mut self, dma: Dma, doorbell: &[u8]) -> Result<(), String> {
         let queue = &mut self.queue;
         if queue.state == State::Reset {
-            return Err("a doorbell was rung in the reset state".into());
+            return Err(
+                "a doorbell was rung in the reset state, or before the queue was ready".into(),
+            );
         }
         let index = control_segment::index.get(doorbell) as u16;
         let end = index.wrapping_add(blocks(doorbell));
@@ -145,17 +180,7 @@ impl Mlx5 {
         uses.extend(tis.map(|tisn| (Kind::Tis, tisn)));
         let sqn = self.create(call, Kind::Sq, &uses)?;
         let transport_domain = tis.and_then(|tisn| self.live.tises.get(tisn)).copied();
-        let sq = Sq {
-            queue,
-            sqn,
-            uar,
-            transport_domain,
-            takes_umr,
-            unfenced: Unfenced::default(),
-            released: 0,
-            resume: None,
-            request: [0; _],
-        };
+        let sq = Sq::new(queue, (Kind::Sq, sqn), uar, transport_domain, takes_umr);
         self.live.sqs.insert(sqn, Box::new(sq));
         Ok(())
     }
@@ -173,8 +198,7 @@ impl Mlx5 {
             .queue
             .transition(call, modify_sq_in::sq_state.get(call.input))?
         {
-            (sq.released, sq.resume) = (0, None);
-            sq.unfenced = Unfenced::default();
+            sq.forget_requests();
         }
         Ok(())
     }

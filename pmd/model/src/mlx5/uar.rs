@@ -70,11 +70,13 @@ impl Mlx5 {
                     .live
                     .sqs
                     .get_mut(sqn)
+                    .map(|sq| &mut **sq)
+                    .or_else(|| Some(&mut self.live.qps.get_mut(sqn)?.sq))
                     .filter(|sq| sq.uar == uar)
                     .ok_or_else(|| stranger("SQ", sqn))?;
                 host.report.counters.doorbells += 1;
                 sq.ring_doorbell(host.dma, data)
-                    .map_err(|text| format!("SQ {sqn:#x}: {text}"))
+                    .map_err(|text| format!("{}: {text}", sq.name()))
             }
             (_, len) => Err(format!(
                 "{len} bytes at {register:#x} of UAR {uar:#x} are no doorbell; each is one store"

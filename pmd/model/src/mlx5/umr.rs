@@ -4,18 +4,34 @@
 //! control (16) | UMR control (48) | key context (64) | translations, or a pointer to them
 //! ```
 //!
-//! Nothing here knows the kind of queue. The queue finds the translations and hands them over.
+//! An Ethernet send queue takes only inline lists, and may leave holes in a key: Linux fills those
+//! of its receive rings as it goes. A key that a queue pair leaves enabled must be whole.
+
+use std::borrow::Cow;
 
 use super::Mlx5;
-use super::layout::{control_segment, general, mkc, umr_control, umr_request};
+use super::layout::{control_segment, data_segment, general, mkc, umr_control, umr_request};
 use super::mkey::{Mkey, check_translation};
 use super::objects::Kind;
+use super::send::Failure;
+use super::sq::Sq;
+use crate::device::Host;
+use crate::iommu::Dma;
 use crate::layout::{Field, be64};
 
 /// Lists and their offsets are counted in these, and aligned to four of them.
 const OCTWORD: usize = 16;
 const ALIGNMENT: usize = 64;
 const TRANSLATION: usize = 8;
+const POINTER_ALIGNMENT: u64 = 2048;
+/// The rights bits of a translation.
+const PRESENT: u64 = 3;
+
+/// Bits of `mkey_mask`, and the capability that takes each away.
+const DISABLED: [(u32, Field, &str); 2] = [
+    (1, general::umr_modify_entity_size_disabled, "a page size"),
+    (21, general::umr_modify_atomic_disabled, "the atomic right"),
+];
 
 /// The bit of `mkey_mask` that selects each field, and the capability that it takes.
 const FIELDS: [(u32, Field, Option<Field>); 14] = [
@@ -46,7 +62,7 @@ const FIELDS: [(u32, Field, Option<Field>); 14] = [
 macro_rules! require {
     ($condition:expr, $($text:tt)+) => {
         if !$condition {
-            return Err(format!($($text)+));
+            return Err(format!($($text)+).into());
         }
     };
 }
@@ -103,11 +119,111 @@ impl<'a> Umr<'a> {
     }
 }
 
+/// Checks that the pages of an enabled key lead to mapped memory, as far as the key covers them.
+fn check_pages(
+    dma: Dma,
+    context: &[u8],
+    pages: std::ops::Range<usize>,
+    entry: impl Fn(usize) -> u64,
+) -> Result<(), String> {
+    let log_page = mkc::log_page_size.get(context);
+    let size = 1u64 << log_page;
+    let start = mkc::start_addr.get64(context) & (size - 1);
+    let end = start + mkc::len.get64(context);
+    let writable = mkc::lw.is_set(context) || mkc::rw.is_set(context);
+    for page in pages.take_while(|&page| (page as u64 * size).max(start) < end) {
+        let (entry, base) = (entry(page), page as u64 * size);
+        require!(
+            entry & PRESENT != 0,
+            "it leaves the key enabled, but translation {page} was never written or grants nothing"
+        );
+        check_translation(entry, log_page)?;
+        let skipped = start.saturating_sub(base);
+        let address = (entry & !PRESENT) + skipped;
+        let len = ((end - base).min(size) - skipped) as usize;
+        match writable {
+            true => dma.check_writable(address, len),
+            false => dma.check(address, len),
+        }
+        .map_err(|error| format!("translation {page} of the enabled key: {error}"))?;
+    }
+    Ok(())
+}
+
 impl Mlx5 {
+    /// Executes the request of `len` bytes that a queue has fetched.
+    pub(super) fn execute_umr(
+        &mut self,
+        host: &mut Host,
+        sq: &mut Sq,
+        len: usize,
+    ) -> Result<(), Failure> {
+        require!(sq.takes_umr, "the queue was created without reg_umr");
+        let (umr, rest) = Umr::parse(&sq.request[..len])?;
+        let list = match umr.is_inline() {
+            true => Cow::Borrowed(rest),
+            false => Cow::Owned(self.fetch_list(host.dma, sq, umr, rest)?),
+        };
+        require!(
+            list.len() == umr.list_len(),
+            "it announces {} bytes of translations, and has {}",
+            umr.list_len(),
+            list.len()
+        );
+        let whole = (sq.kind == Kind::Qp).then_some(host.dma);
+        let mkey = self.modify_key(umr, &list, whole)?;
+        mkey.recycled = whole.is_none();
+        host.report.counters.umr_requests += 1;
+        sq.unfenced.add(umr.key());
+        Ok(())
+    }
+
+    /// Reads the list that a request points to.
+    fn fetch_list(&self, dma: Dma, sq: &Sq, umr: Umr, pointer: &[u8]) -> Result<Vec<u8>, Failure> {
+        require!(
+            sq.kind == Kind::Qp,
+            "no driver is known to post a UMR with a pointer to a send queue"
+        );
+        require!(
+            pointer.len() == data_segment::SIZE && !data_segment::inline.is_set(pointer),
+            "it is not inline, so it must end with one pointer"
+        );
+        let (key, address) = (
+            data_segment::lkey.get(pointer),
+            data_segment::addr.get64(pointer),
+        );
+        let count = data_segment::byte_count.get(pointer) as usize;
+        require!(
+            address.is_multiple_of(POINTER_ALIGNMENT),
+            "its list at {address:#x} is not aligned to {POINTER_ALIGNMENT}"
+        );
+        require!(count != 0, "a byte count of zero means 2 GiB");
+        require!(
+            count == umr.list_len(),
+            "it announces {} bytes of translations, and points to {count}",
+            umr.list_len()
+        );
+        require!(
+            !sq.unfenced.contains(key),
+            "it uses key {key:#x} after a UMR, with neither a fence nor a completion between them"
+        );
+        let mut domain = sq.queue.domain;
+        domain.reserved_key &= self.caps.has(general::umr_ptr_rlky);
+        let mut list = vec![0; count];
+        self.live.mkeys.read(dma, domain, key, address, &mut list)?;
+        Ok(list)
+    }
+
     /// The context that a key has after the request.
     fn merge_context(&self, umr: Umr, mkey: &Mkey) -> Result<[u8; mkc::SIZE], String> {
         let (mut context, wanted) = (mkey.context, &umr.0[umr_request::mkey..]);
         let mut mask = umr_control::mkey_mask.get64(umr.control());
+        for (bit, disabled, what) in DISABLED {
+            require!(
+                mask >> bit & 1 == 0 || !self.caps.has(disabled),
+                "this card cannot change {what} by UMR"
+            );
+        }
         for (bit, field, capability) in FIELDS {
             if mask >> bit & 1 != 0 {
                 require!(
@@ -126,7 +242,13 @@ impl Mlx5 {
     }
 
     /// Carries out a request with its `list` of translations. One that fails changes nothing.
-    pub(super) fn modify_key(&mut self, umr: Umr, list: &[u8]) -> Result<&mut Mkey, String> {
+    /// With `whole`, an enabled key must lead to memory that is mapped there.
+    fn modify_key(
+        &mut self,
+        umr: Umr,
+        list: &[u8],
+        whole: Option<Dma>,
+    ) -> Result<&mut Mkey, String> {
         let (key, control) = (umr.key(), umr.control());
         let missing = || format!("there is no key {key:#x}");
         let mkey = self.live.mkeys.by_index(key >> 8).ok_or_else(missing)?;
@@ -154,12 +276,30 @@ impl Mlx5 {
             "its list ends at byte {}, and the key has room for {room}",
             umr.offset() + list.len()
         );
-        let log_page = mkc::log_page_size.get(&context);
+        // A free key may get its page size only with the last part of its list.
+        let enabled = !mkc::free.is_set(&context);
+        let log_page = if enabled {
+            mkc::log_page_size.get(&context)
+        } else {
+            12
+        };
         let entries = list.chunks_exact(TRANSLATION).map(|entry| be64(entry, 0));
         entries
             .clone()
             .try_for_each(|entry| check_translation(entry, log_page))?;
         Mkey::check(&context)?;
+        if let Some(dma) = whole.filter(|_| enabled && mkey.is_paged()) {
+            let first = umr.offset() / TRANSLATION;
+            let written = first..first + entries.len();
+            let pages = match context == mkey.context {
+                true => written.clone(),
+                false => 0..usize::MAX,
+            };
+            check_pages(dma, &context, pages, |page| match written.contains(&page) {
+                true => be64(list, (page - first) * TRANSLATION),
+                false => mkey.translations().get(page).copied().unwrap_or(0),
+            })?;
+        }
         let uses = [(Kind::Pd, mkc::pd.get(&context))];
         let linked = self.live.registry.relink((Kind::Mkey, key >> 8), &uses);
         require!(linked.is_ok(), "there is no PD {:#x}", uses[0].1);

@@ -52,6 +52,29 @@ pub struct WorkQueue {
 }
 
 impl WorkQueue {
+    /// The send queue of a queue pair, which has a context of another shape and always flushes.
+    pub fn of_queue_pair(
+        ring: Ring,
+        record: Record,
+        domain: Domain,
+        cqn: u32,
+        user_index: u32,
+    ) -> WorkQueue {
+        WorkQueue {
+            context: Vec::new(),
+            ring,
+            record,
+            domain,
+            cqn,
+            user_index,
+            clock: Format::FreeRunning,
+            flushes: true,
+            state: State::Reset,
+            producer: 0,
+            consumer: 0,
+        }
+    }
+
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
         self.ring.overlaps(range) || self.record.overlaps(range)
     }

@@ -7,6 +7,7 @@ mod host;
 mod memory;
 mod offloads;
 mod port;
+mod queue_pair;
 mod queues;
 mod receive;
 mod reference;

@@ -56,6 +56,8 @@ layout! {
         cqe_version @ 0x3c[3:0],
         compact_address_vector @ 0x40[31],
         striding_rq @ 0x40[30],
+        umr_modify_entity_size_disabled @ 0x40[24],
+        umr_modify_atomic_disabled @ 0x40[23],
         reserved_at_20d @ 0x40[18:17],
         cmdif_checksum @ 0x40[15:14],
         wq_signature @ 0x40[11],

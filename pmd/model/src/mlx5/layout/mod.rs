@@ -4,6 +4,7 @@ mod capabilities;
 mod commands;
 mod contexts;
 mod descriptors;
+mod queue_pairs;
 mod registers;
 
-pub use {capabilities::*, commands::*, contexts::*, descriptors::*, registers::*};
+pub use {capabilities::*, commands::*, contexts::*, descriptors::*, queue_pairs::*, registers::*};
