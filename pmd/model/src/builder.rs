@@ -3,10 +3,12 @@
 use std::fmt;
 
 use crate::device::Device;
+use crate::direct::{DirectFunction, unique_id};
 use crate::mlx4::Mlx4;
 use crate::mlx5::Mlx5;
 use crate::mthca::Mthca;
 use crate::port::Port;
+use crate::vpd::Vpd;
 use crate::wire::Wire;
 use crate::{Model, Profile};
 
@@ -89,7 +91,7 @@ impl Builder {
         self
     }
 
-    /// Makes the MAC address distinct. The default is 0.
+    /// Makes the MAC address and the unique ids distinct. The default is 0.
     pub fn index(mut self, index: u8) -> Builder {
         self.options.index = index;
         self
@@ -168,7 +170,7 @@ impl Builder {
         let options = self.options.clone();
         let device: Box<dyn Device> = match options.profile {
             Profile::Tavor | Profile::Arbel => Box::new(Mthca::new(&options)),
-            Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 => {
+            Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 | Profile::Cx8 => {
                 Box::new(Mlx5::new(options))
             }
             Profile::Cx3 => Box::new(Mlx4::new(options.macs())),
@@ -180,7 +182,17 @@ impl Builder {
         } else {
             assert!(self.second_wire.is_none(), "{name} has one port");
         }
-        Model::new(&self.options, device, ports)
+        let options = &self.options;
+        let direct = (options.profile == Profile::Cx8 && !options.vf).then(|| {
+            let function = Box::new(DirectFunction {
+                card: device.identity(),
+            });
+            let id = unique_id(options.index, true);
+            let vpd = Vpd::new("Data-Direct model", &[("PN", "MODEL-CX8"), ("VU", &id)]);
+            let ports = vec![(format!("{name} direct"), Port::new(None))];
+            Model::new(options, function, ports, Some(vpd), None)
+        });
+        Model::new(options, device, ports, None, direct)
     }
 }
 

@@ -53,6 +53,11 @@ pub trait Device: Send {
     /// Names something that may still reach these addresses by DMA.
     fn holder(&self, range: &Range<u64>) -> Option<String>;
 
+    /// The same for addresses of the card's Data-Direct function.
+    fn direct_holder(&self, _range: &Range<u64>) -> Option<String> {
+        None
+    }
+
     /// Names what a driver that has finished should have released.
     fn leftovers(&self) -> Vec<String>;
 

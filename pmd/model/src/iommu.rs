@@ -1,6 +1,7 @@
 //! The only way from a model to host memory.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
@@ -235,6 +236,10 @@ pub(crate) enum Unmapped {
     Absent(u64),
     #[error("address {0:#x} is not mapped for writing")]
     ReadOnly(u64),
+    #[error("address {0:#x} is not mapped for the Data-Direct function")]
+    AbsentDirect(u64),
+    #[error("the Data-Direct function has no bus mastering or no address space")]
+    NoDirect,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -245,11 +250,80 @@ enum Access {
 
 /// Access to mapped memory. It borrows from the read lock, so nothing is unmapped under it.
 #[derive(Clone, Copy)]
-pub(crate) struct Dma<'a>(pub &'a Mappings);
+pub(crate) struct Dma<'a>(pub &'a Mappings, pub Option<&'a Direct<'a>>);
+
+/// Which function of a card carries an access.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Path {
+    Own,
+    Direct,
+}
+
+/// What a Data-Direct function with bus mastering reaches, and how many bytes it has carried.
+pub(crate) struct Direct<'a> {
+    mappings: &'a Mappings,
+    pub read: Cell<u64>,
+    pub written: Cell<u64>,
+}
+
+impl<'a> Direct<'a> {
+    pub fn new(mappings: &'a Mappings) -> Direct<'a> {
+        Direct {
+            mappings,
+            read: Cell::new(0),
+            written: Cell::new(0),
+        }
+    }
+}
 
 impl Dma<'_> {
     /// Reaches nothing.
-    pub const NONE: Dma<'static> = Dma(&Mappings::new());
+    pub const NONE: Dma<'static> = Dma(&Mappings::new(), None);
+
+    /// Does `work` on the Data-Direct function's addresses.
+    #[inline(never)]
+    fn direct(
+        &self,
+        work: impl FnOnce(Dma) -> Result<(), Unmapped>,
+    ) -> Result<&Direct<'_>, Unmapped> {
+        let direct = self.1.ok_or(Unmapped::NoDirect)?;
+        work(Dma(direct.mappings, None)).map_err(|error| match error {
+            Unmapped::Absent(iova) => Unmapped::AbsentDirect(iova),
+            other => other,
+        })?;
+        Ok(direct)
+    }
+
+    pub fn check_on(&self, path: Path, iova: u64, len: usize, write: bool) -> Result<(), Unmapped> {
+        let check = |dma: Dma| match write {
+            true => dma.check_writable(iova, len),
+            false => dma.check(iova, len),
+        };
+        match path {
+            Path::Own => check(*self),
+            Path::Direct => self.direct(check).map(drop),
+        }
+    }
+
+    #[inline]
+    pub fn read_on(&self, path: Path, iova: u64, data: &mut [u8]) -> Result<(), Unmapped> {
+        if path == Path::Own {
+            return self.read(iova, data);
+        }
+        let count = &self.direct(|dma| dma.read(iova, data))?.read;
+        count.set(count.get() + data.len() as u64);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn write_on(&self, path: Path, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
+        if path == Path::Own {
+            return self.write(iova, data);
+        }
+        let count = &self.direct(|dma| dma.write(iova, data))?.written;
+        count.set(count.get() + data.len() as u64);
+        Ok(())
+    }
 
     /// The host address of `iova`, and how many bytes its mapping has from there.
     #[inline]
@@ -359,7 +433,7 @@ mod tests {
         // SAFETY: the page outlives the address space, and no reference to it is held.
         unsafe { iommu.map_read_only(0, NonNull::from(&mut page).cast(), 4096) }.unwrap();
         let mappings = iommu.mappings();
-        let dma = Dma(&mappings);
+        let dma = Dma(&mappings, None);
         assert_eq!(dma.acquire(0).unwrap(), 0x0707_0707);
         assert!(matches!(dma.write(0, &[1]), Err(Unmapped::ReadOnly(0))));
         assert!(dma.publish(0, &[1; 64]).is_err());

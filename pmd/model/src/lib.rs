@@ -17,6 +17,7 @@
 
 mod builder;
 mod device;
+mod direct;
 mod fault;
 mod frame;
 mod hash;
@@ -35,6 +36,7 @@ mod profile;
 mod report;
 mod runner;
 mod spec;
+mod vpd;
 pub mod wire;
 
 pub use builder::{Builder, RelaxedOrdering};

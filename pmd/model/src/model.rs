@@ -4,16 +4,17 @@ use std::fs::File;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::{fmt, io, thread};
 
 use crate::builder::Options;
 use crate::device::{Device, Host, span};
 use crate::fault::Faults;
-use crate::iommu::Dma;
+use crate::iommu::{Direct, Dma};
 use crate::pci::ConfigSpace;
 use crate::port::Port;
 use crate::report::Report;
+use crate::vpd::Vpd;
 use crate::{Builder, Counters, Fault, Iommu, KeyInfo, Profile, ProtectionError, Violation, peer};
 
 /// How often a runner yields to callers that wait for the lock before it takes its own turn.
@@ -52,6 +53,10 @@ pub(crate) struct Shared {
     /// Callers that are blocked on `state`.
     waiting: AtomicU32,
     handler: Mutex<Option<InterruptHandler>>,
+    /// A card's Data-Direct function. It is locked after the card, never before.
+    direct: Option<Model>,
+    /// A Data-Direct function's card.
+    card: OnceLock<Weak<Shared>>,
 }
 
 /// One PCI function of a modelled card. Clones are handles to the same function.
@@ -71,13 +76,24 @@ impl Shared {
 
     /// Judges the removal of `range` from `iommu`.
     pub fn unmapped(&self, iommu: &Iommu, range: &Range<u64>) {
+        let card = self.card.get().and_then(Weak::upgrade);
         let mut state = self.lock();
         let attached = state.iommu.as_ref().is_some_and(|own| own.is(iommu));
-        if attached
-            && state.config.bus_master()
-            && !state.faults.all_ones
-            && let Some(holder) = state.device.holder(range)
-        {
+        if !attached || !state.masters() {
+            return;
+        }
+        let holder = match &card {
+            Some(card) => {
+                drop(state);
+                state = card.lock();
+                state
+                    .device
+                    .direct_holder(range)
+                    .filter(|_| state.masters())
+            }
+            None => state.device.holder(range),
+        };
+        if let Some(holder) = holder {
             let Range { start, end } = range;
             state.report.violation(format_args!(
                 "{start:#x}..{end:#x} was unmapped while held by {holder}"
@@ -87,6 +103,11 @@ impl Shared {
 }
 
 impl State {
+    /// Whether the function can do DMA.
+    fn masters(&self) -> bool {
+        self.config.bus_master() && !self.faults.all_ones
+    }
+
     /// Whether an access reaches the function. One outside the BAR is a violation.
     fn decodes(&mut self, bar: u8, access: &Range<u64>) -> bool {
         let inside = access.end <= self.config.bar_size(bar);
@@ -121,10 +142,12 @@ impl Model {
         options: &Options,
         device: Box<dyn Device>,
         ports: Vec<(String, Port)>,
+        vpd: Option<Vpd>,
+        direct: Option<Model>,
     ) -> Model {
         let (names, ports): (Vec<_>, _) = ports.into_iter().unzip();
         let state = State {
-            config: ConfigSpace::new(device.identity(), options.pci_relaxed_ordering),
+            config: ConfigSpace::new(device.identity(), options.pci_relaxed_ordering, vpd),
             device,
             ports,
             iommu: None,
@@ -132,17 +155,28 @@ impl Model {
             report: Report::new(names[0].clone()),
             faults: Faults::default(),
         };
-        Model(
-            Arc::new(Shared {
-                names,
-                profile: options.profile,
-                macs: options.macs(),
-                state: Mutex::new(state),
-                waiting: AtomicU32::new(0),
-                handler: Mutex::new(None),
-            }),
-            0,
-        )
+        let shared = Arc::new(Shared {
+            names,
+            profile: options.profile,
+            macs: options.macs(),
+            state: Mutex::new(state),
+            waiting: AtomicU32::new(0),
+            handler: Mutex::new(None),
+            direct,
+            card: OnceLock::new(),
+        });
+        if let Some(direct) = &shared.direct {
+            direct.0.card.get_or_init(|| Arc::downgrade(&shared));
+        }
+        Model(shared, 0)
+    }
+
+    /// The card's Data-Direct function (15b3:2100), if it is a physical function of a ConnectX-8.
+    ///
+    /// It has its own configuration space, [address space](Model::attach) and reset, and no BAR.
+    /// The keys, the counts of bytes and the violations of DMA through it are the card's.
+    pub fn direct_function(&self) -> Option<Model> {
+        self.0.direct.clone()
     }
 
     /// A handle to the same function for its second port, if the card has two.
@@ -180,13 +214,27 @@ impl Model {
     ) -> R {
         let state = &mut *guard;
         let bus_master = state.config.bus_master();
+        let second = self.0.direct.as_ref().map(|direct| direct.0.lock());
         let mappings = state
             .iommu
             .as_ref()
             .filter(|_| bus_master)
             .map(Iommu::mappings);
+        let second_iommu = second
+            .as_ref()
+            .filter(|second| second.masters())
+            .and_then(|second| second.iommu.as_ref());
+        // Both functions may be in one address space, whose lock must not be taken twice.
+        let apart =
+            second_iommu.filter(|iommu| !state.iommu.as_ref().is_some_and(|own| own.is(iommu)));
+        let second_mappings = apart.map(Iommu::mappings);
+        let direct = second_iommu
+            .and(second_mappings.as_deref().or(mappings.as_deref()))
+            .map(Direct::new);
         let mut host = Host {
-            dma: mappings.as_deref().map_or(Dma::NONE, Dma),
+            dma: mappings
+                .as_deref()
+                .map_or(Dma::NONE, |own| Dma(own, direct.as_ref())),
             bus_master,
             relaxed_ordering: state.config.relaxed_ordering(),
             report: &mut state.report,
@@ -203,7 +251,12 @@ impl Model {
         let interrupts = if bus_master { host.interrupts } else { 0 };
         let reset = host.reset;
         state.report.counters.interrupts += u64::from(interrupts.count_ones());
-        drop(mappings);
+        if let Some(direct) = direct {
+            state.report.counters.direct_read_bytes += direct.read.get();
+            state.report.counters.direct_written_bytes += direct.written.get();
+        }
+        drop((mappings, second_mappings));
+        drop(second);
         if reset {
             state.reset();
         }
@@ -230,7 +283,7 @@ impl Model {
 
     /// Reads PCI configuration space.
     pub fn config_read(&self, offset: usize, data: &mut [u8]) {
-        let state = self.0.lock();
+        let mut state = self.0.lock();
         if state.faults.all_ones {
             data.fill(0xff);
         } else {
@@ -349,8 +402,8 @@ impl Model {
     ) -> Result<(), ProtectionError> {
         self.run(self.0.lock(), |device, host, _, _| {
             let request = (key, address, data.len());
-            peer::access(device, host, request, false, |bus, piece| {
-                host.dma.read(bus, &mut data[piece])
+            peer::access(device, host, request, false, |path, bus, piece| {
+                host.dma.read_on(path, bus, &mut data[piece])
             })
         })
     }
@@ -363,8 +416,8 @@ impl Model {
     pub fn peer_write(&self, key: u32, address: u64, data: &[u8]) -> Result<(), ProtectionError> {
         self.run(self.0.lock(), |device, host, _, _| {
             let request = (key, address, data.len());
-            peer::access(device, host, request, true, |bus, piece| {
-                host.dma.write(bus, &data[piece])
+            peer::access(device, host, request, true, |path, bus, piece| {
+                host.dma.write_on(path, bus, &data[piece])
             })
         })
     }

@@ -1,12 +1,15 @@
-//! PCI configuration space, with the PCI Express and MSI-X capabilities.
+//! PCI configuration space, with the PCI Express, MSI-X and VPD capabilities.
 
 use std::ops::Range;
+
+use crate::vpd::{self, Vpd};
 
 const SIZE: usize = 4096;
 pub const VENDOR: u16 = 0x15b3;
 const COMMAND: usize = 0x04;
 const MEMORY_SPACE: u32 = 1 << 1;
 const BUS_MASTER: u32 = 1 << 2;
+const VPD: usize = 0x48;
 const EXPRESS: usize = 0x60;
 const DEVICE_CONTROL: usize = EXPRESS + 0x08;
 const RELAXED_ORDERING: u32 = 1 << 4;
@@ -32,16 +35,18 @@ pub struct ConfigSpace {
     identity: Identity,
     /// The relaxed-ordering bit after a reset.
     relaxed_at_reset: bool,
+    vpd: Option<Vpd>,
     bytes: Vec<u8>,
     writable: Vec<u8>,
     msix_table: Vec<u8>,
 }
 
 impl ConfigSpace {
-    pub fn new(identity: Identity, relaxed_at_reset: bool) -> ConfigSpace {
+    pub fn new(identity: Identity, relaxed_at_reset: bool, vpd: Option<Vpd>) -> ConfigSpace {
         let mut space = ConfigSpace {
             identity,
             relaxed_at_reset,
+            vpd,
             bytes: vec![0; SIZE],
             writable: vec![0; SIZE],
             msix_table: vec![0; usize::from(identity.vectors) * MSIX_ENTRY],
@@ -65,11 +70,22 @@ impl ConfigSpace {
         }
         space.define(0x2c, id, 0);
         space.define(0x34, EXPRESS as u32, 0);
+        if let Some(vpd) = &mut space.vpd {
+            vpd.busy = false;
+            space.define(0x34, VPD as u32, 0);
+            space.define(VPD, 0x03 | (EXPRESS as u32) << 8, 0xffff_0000);
+            space.define(VPD + 4, 0, u32::MAX);
+        }
         space.define(0x3c, 0, 0xff);
 
         // A version 2 endpoint with 512-byte payloads, extended tags and function-level reset.
         let link = identity.generation | identity.lanes << 4;
-        space.define(EXPRESS, 0x0002_0010 | (MSIX as u32) << 8, 0);
+        let next = if identity.vectors == 0 {
+            0
+        } else {
+            MSIX as u32
+        };
+        space.define(EXPRESS, 0x0002_0010 | next << 8, 0);
         space.define(EXPRESS + 0x04, 1 << 28 | 1 << 15 | 1 << 5 | 2, 0);
         let relaxed = u32::from(relaxed_at_reset) * RELAXED_ORDERING;
         space.define(DEVICE_CONTROL, 0x2800 | relaxed, 0x79ff);
@@ -77,6 +93,9 @@ impl ConfigSpace {
         space.define(EXPRESS + 0x10, link << 16, 0xcb);
         space.define(EXPRESS + 0x2c, (2 << identity.generation) - 2, 0);
 
+        if identity.vectors == 0 {
+            return space;
+        }
         space.define(
             MSIX,
             0x11 | u32::from(identity.vectors - 1) << 16,
@@ -97,7 +116,7 @@ impl ConfigSpace {
     }
 
     pub fn reset(&mut self) {
-        *self = ConfigSpace::new(self.identity, self.relaxed_at_reset);
+        *self = ConfigSpace::new(self.identity, self.relaxed_at_reset, self.vpd.take());
     }
 
     pub fn bus_master(&self) -> bool {
@@ -119,10 +138,15 @@ impl ConfigSpace {
         }
     }
 
-    /// Bytes past the end read as all ones.
-    pub fn read(&self, offset: usize, data: &mut [u8]) {
+    /// Bytes past the end read as all ones. A VPD access ends after the first look at its flag.
+    pub fn read(&mut self, offset: usize, data: &mut [u8]) {
         for (i, byte) in data.iter_mut().enumerate() {
             *byte = *self.bytes.get(offset.saturating_add(i)).unwrap_or(&0xff);
+        }
+        if let Some(vpd) = &mut self.vpd
+            && (offset..offset.saturating_add(data.len())).contains(&(VPD + vpd::FLAG_BYTE))
+        {
+            vpd.complete(&mut self.bytes[VPD..VPD + vpd::SIZE]);
         }
     }
 
@@ -132,6 +156,9 @@ impl ConfigSpace {
         for (at, &byte) in (offset..SIZE).zip(data) {
             self.bytes[at] = self.bytes[at] & !self.writable[at] | byte & self.writable[at];
             reset |= at == DEVICE_CONTROL + 1 && byte & 0x80 != 0;
+            if let Some(vpd) = &mut self.vpd {
+                vpd.busy |= at == VPD + vpd::FLAG_BYTE;
+            }
         }
         reset
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::device::{Device, Host};
-use crate::iommu::Unmapped;
+use crate::iommu::{Path, Unmapped};
 
 /// A key that the card holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct KeyInfo {
     pub start: u64,
     /// How many bytes it covers.
     pub len: u64,
-    /// The size of its pages; 0 if its addresses are physical.
+    /// The size of its pages; 0 for a physical or a crossing key.
     pub page_size: u64,
     /// Whether the card may write through it for its own queues.
     pub local_write: bool,
@@ -45,7 +45,7 @@ pub struct KeyInfo {
 pub struct ProtectionError(String);
 
 /// Bus addresses, each with the bytes of an access that lie there.
-pub(crate) type Pieces = Vec<(u64, Range<usize>)>;
+pub(crate) type Pieces = Vec<(Path, u64, Range<usize>)>;
 
 /// Checks all of an access before any of it is done, then calls `copy` for each piece.
 pub(crate) fn access(
@@ -53,7 +53,7 @@ pub(crate) fn access(
     host: &Host,
     (key, address, len): (u32, u64, usize),
     write: bool,
-    mut copy: impl FnMut(u64, Range<usize>) -> Result<(), Unmapped>,
+    mut copy: impl FnMut(Path, u64, Range<usize>) -> Result<(), Unmapped>,
 ) -> Result<(), ProtectionError> {
     let refuse = |text: &str| ProtectionError(text.to_owned());
     if host.faults.all_ones {
@@ -63,11 +63,14 @@ pub(crate) fn access(
     let end = end.ok_or_else(|| refuse("the access wraps around the address space"))?;
     let pieces = device.translate_remote(host.dma, key, address..end, write);
     let pieces = pieces.map_err(ProtectionError)?;
-    let reachable = pieces.iter().try_for_each(|(bus, piece)| match write {
-        true => host.dma.check_writable(*bus, piece.len()),
-        false => host.dma.check(*bus, piece.len()),
-    });
+    let reachable = pieces
+        .iter()
+        .try_for_each(|(path, bus, piece)| host.dma.check_on(*path, *bus, piece.len(), write));
     reachable
-        .and_then(|()| pieces.into_iter().try_for_each(|(bus, at)| copy(bus, at)))
+        .and_then(|()| {
+            pieces
+                .into_iter()
+                .try_for_each(|(path, bus, at)| copy(path, bus, at))
+        })
         .map_err(|error| refuse(&error.to_string()))
 }

@@ -16,6 +16,8 @@ pub enum Profile {
     Cx6dx,
     /// ConnectX-7.
     Cx7,
+    /// ConnectX-8, with a [second function](crate::Model::direct_function) for Data-Direct.
+    Cx8,
     /// ConnectX-3.
     Cx3,
     /// InfiniHost (MT23108), whose tables lie in the card's own memory.
@@ -26,15 +28,22 @@ pub enum Profile {
 
 impl Profile {
     /// The cards of the mlx5 family, oldest first.
-    pub const MLX5: [Profile; 4] = [Profile::Cx4, Profile::Cx5, Profile::Cx6dx, Profile::Cx7];
+    pub const MLX5: [Profile; 5] = [
+        Profile::Cx4,
+        Profile::Cx5,
+        Profile::Cx6dx,
+        Profile::Cx7,
+        Profile::Cx8,
+    ];
 
     /// Every card.
-    pub const ALL: [Profile; 7] = [
+    pub const ALL: [Profile; 8] = [
         Profile::Cx3,
         Profile::Cx4,
         Profile::Cx5,
         Profile::Cx6dx,
         Profile::Cx7,
+        Profile::Cx8,
         Profile::Tavor,
         Profile::Arbel,
     ];
@@ -45,6 +54,7 @@ impl Profile {
             Profile::Cx5 => "cx5",
             Profile::Cx6dx => "cx6dx",
             Profile::Cx7 => "cx7",
+            Profile::Cx8 => "cx8",
             Profile::Cx3 => "cx3",
             Profile::Tavor => "tavor",
             Profile::Arbel => "arbel",

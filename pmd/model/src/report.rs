@@ -46,6 +46,10 @@ pub struct Counters {
     pub segmented_requests: u64,
     /// UMR requests executed.
     pub umr_requests: u64,
+    /// Bytes that the card read through its Data-Direct function.
+    pub direct_read_bytes: u64,
+    /// Bytes that it wrote that way.
+    pub direct_written_bytes: u64,
     /// Frames that left the port.
     pub frames_sent: u64,
     /// Frames written to a receive queue.

@@ -41,7 +41,7 @@ use crate::device::{Device, Host};
 use crate::icm::keys::{Access, Keys};
 use crate::icm::registers::{self, Registers};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::{Dma, Path};
 use crate::pci::Identity;
 use crate::peer::Pieces;
 use crate::port::Port;
@@ -257,7 +257,7 @@ impl Device for Mlx4 {
     ) -> Result<Pieces, String> {
         let hca = self.hca.as_ref().ok_or("the HCA is not open")?;
         let (mtt, mut pieces) = (hca.tables.mtt(&self.icm, dma), Pieces::new());
-        let collect = |bus, piece| pieces.push((bus, piece));
+        let collect = |bus, piece| pieces.push((Path::Own, bus, piece));
         hca.keys
             .translate(mtt, Access::remote(write), key, bytes, collect)?;
         Ok(pieces)

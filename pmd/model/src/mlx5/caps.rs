@@ -1,10 +1,14 @@
 //! The profiles: what each card is, and its capability pages.
 
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
-use super::layout::{ethernet, flow_fields, flow_table, flow_tables, general, hca_cap};
+use super::layout::{
+    ethernet, flow_fields, flow_table, flow_tables, general, general_2, hca_cap, query_vuid_in,
+    query_vuid_out,
+};
 use super::{Mlx5, connectx4};
 use crate::Profile;
 use crate::builder::Options;
+use crate::direct::unique_id;
 use crate::layout::{Field, be32};
 
 pub type Values = &'static [(Field, u32)];
@@ -25,6 +29,7 @@ pub struct Card {
     general: Values,
     /// Features that are off until SET_HCA_CAP turns them on.
     general_maximum: Values,
+    general_2: Values,
     ethernet: Values,
     receive_table: Values,
 }
@@ -40,6 +45,7 @@ const CX4: Card = Card {
     init_pages: 12_868,
     general: connectx4::GENERAL,
     general_maximum: connectx4::GENERAL_MAXIMUM,
+    general_2: &[],
     ethernet: connectx4::ETHERNET,
     receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
 };
@@ -77,6 +83,7 @@ const CX5: Card = Card {
         (general::mcam_reg, 1),
     ],
     general_maximum: &[(general::uar_4k, 1)],
+    general_2: &[],
     ethernet: &[
         (ethernet::wqe_inline_mode, 2),
         (ethernet::enhanced_multi_pkt_send_wqe, 1),
@@ -130,6 +137,21 @@ const CX7: Card = Card {
     ..CX6DX
 };
 
+const CX8: Card = Card {
+    pf_device: 0x1023,
+    firmware: [40, 44, 1000],
+    general: &[
+        (general::hca_cap_2, 1),
+        // Not zero, so that a driver that leaves it out is caught.
+        (general::vhca_id, 2),
+        (general::fixed_buffer_size, 1),
+        (general::crossing_vhca_mkey, 1),
+        (general::data_direct, 1),
+    ],
+    general_2: &[(general_2::query_vuid, 1)],
+    ..CX7
+};
+
 /// What a virtual function lacks.
 const VIRTUAL_FUNCTION: Values = &[
     (general::vport_group_manager, 0),
@@ -138,6 +160,7 @@ const VIRTUAL_FUNCTION: Values = &[
     (general::ets, 0),
     (general::uplink_follow, 0),
     (general::log_max_l2_table, 0),
+    (general::data_direct, 0),
 ];
 
 const INFINIBAND: Values = &[
@@ -161,6 +184,7 @@ fn lineage(profile: Profile) -> &'static [Card] {
         Profile::Cx5 => &[CX4, CX5],
         Profile::Cx6dx => &[CX4, CX5, CX6DX],
         Profile::Cx7 => &[CX4, CX5, CX6DX, CX7],
+        Profile::Cx8 => &[CX4, CX5, CX6DX, CX7, CX8],
         other => unreachable!("{other} is not an mlx5 card"),
     }
 }
@@ -186,6 +210,7 @@ fn page(values: Values) -> Vec<u8> {
 pub struct Caps {
     general: Vec<u8>,
     general_maximum: Vec<u8>,
+    general_2: Vec<u8>,
     ethernet: Vec<u8>,
     flow_tables: Vec<u8>,
 }
@@ -195,6 +220,7 @@ impl Caps {
         let mut caps = Caps {
             general: page(&[]),
             general_maximum: page(&[]),
+            general_2: page(&[]),
             ethernet: page(&[]),
             flow_tables: page(&[]),
         };
@@ -218,6 +244,7 @@ impl Caps {
         for card in lineage(options.profile) {
             caps.set_general(card.general);
             apply(&mut caps.general_maximum, card.general_maximum);
+            apply(&mut caps.general_2, card.general_2);
             apply(&mut caps.ethernet, card.ethernet);
             apply(
                 &mut caps.flow_tables[flow_tables::receive..],
@@ -247,6 +274,7 @@ impl Caps {
         let pages = [
             (&general::LAYOUT, &mut self.general[..]),
             (&general::LAYOUT, &mut self.general_maximum[..]),
+            (&general_2::LAYOUT, &mut self.general_2[..]),
             (&ethernet::LAYOUT, &mut self.ethernet[..]),
             (&flow_table::LAYOUT, &mut self.flow_tables[receive..]),
         ];
@@ -302,11 +330,40 @@ impl Mlx5 {
             7 => &caps.flow_tables,
             // The switch offers no table and no feature beyond its L2 table.
             8 | 9 if caps.has(general::eswitch_manager) => &page(&[]),
+            0x20 if caps.has(general::hca_cap_2) => &caps.general_2,
             other => return Err(not_modelled(format!("capability page {other:#x}"))),
         };
         hca_cap::capability
             .bytes_mut(call.output)
             .copy_from_slice(reply);
+        Ok(())
+    }
+
+    pub(super) fn query_vuid(&mut self, call: &mut Call) -> Outcome {
+        let caps = &self.caps;
+        ensure!(
+            caps.has(general::hca_cap_2) && general_2::query_vuid.is_set(&caps.general_2),
+            BadOpcode,
+            "this card has no unique ids"
+        );
+        let (asked, own) = (
+            query_vuid_in::vhca_id.get(call.input),
+            caps.general(general::vhca_id),
+        );
+        ensure!(
+            asked == own,
+            BadParameter,
+            "it asks about vhca_id {asked:#x}, and this function's is {own:#x}"
+        );
+        let direct = query_vuid_in::data_direct.is_set(call.input);
+        ensure!(
+            !direct || caps.has(general::data_direct),
+            BadParameter,
+            "this card has no Data-Direct"
+        );
+        let id = unique_id(self.options.index, direct);
+        query_vuid_out::num_of_entries.set(call.output, 1);
+        query_vuid_out::vuid.bytes_mut(call.output)[..id.len()].copy_from_slice(id.as_bytes());
         Ok(())
     }
 

@@ -51,7 +51,7 @@ use self::objects::{Kind, Registry, Slab};
 use crate::KeyInfo;
 use crate::builder::Options;
 use crate::device::{Device, Host};
-use crate::iommu::Dma;
+use crate::iommu::{Dma, Path};
 use crate::pci::Identity;
 use crate::peer::Pieces;
 use crate::port::Port;
@@ -226,12 +226,17 @@ impl Device for Mlx5 {
                 qps.find(|qp| qp.sq.queue.overlaps(range))
                     .map(|id| (Kind::Qp, id))
             })
-            .or_else(|| mkeys.holder(range).map(|id| (Kind::Mkey, id)));
+            .or_else(|| mkeys.holder(Path::Own, range).map(|id| (Kind::Mkey, id)));
         let firmware =
             self.pages.overlaps(range) || self.commands.overlaps(range, self.hca.is_enabled());
         object
             .map(objects::name)
             .or_else(|| firmware.then(|| "firmware".to_owned()))
+    }
+
+    fn direct_holder(&self, range: &Range<u64>) -> Option<String> {
+        let index = self.live.mkeys.holder(Path::Direct, range)?;
+        Some(objects::name((Kind::Mkey, index)))
     }
 
     fn leftovers(&self) -> Vec<String> {

@@ -116,6 +116,7 @@ const COMMANDS: &[Command] = commands! {
     0x93a DEALLOC_FLOW_COUNTER Running ..=0 flow_counter -> 0x10 Mlx5::dealloc_flow_counter;
     0x93b QUERY_FLOW_COUNTER Running ..=0 query_flow_counter_in -> 0x10 Mlx5::query_flow_counter;
     0x93c MODIFY_FLOW_TABLE Running ..=0 modify_flow_table_in -> 0x10 Mlx5::modify_flow_table;
+    0xb22 QUERY_VUID Running ..=0 query_vuid_in -> 0xc0 Mlx5::query_vuid;
 };
 
 /// The output of a command that failed.

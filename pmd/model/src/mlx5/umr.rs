@@ -270,6 +270,9 @@ impl Mlx5 {
             "this card's translation offsets have 16 bits"
         );
         let context = self.merge_context(umr, mkey)?;
+        if mkey.is_ksm() {
+            return self.modify_ksm_key(key >> 8, context, (umr.offset(), list), whole.is_some());
+        }
         let room = mkey.capacity() * TRANSLATION;
         require!(
             list.is_empty() || umr.offset() + list.len() <= room,

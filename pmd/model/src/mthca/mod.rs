@@ -24,7 +24,7 @@ use crate::icm::card_memory::CardMemory;
 use crate::icm::keys::Access;
 use crate::icm::registers::{self, Registers};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::{Dma, Path};
 use crate::pci::Identity;
 use crate::peer::Pieces;
 use crate::port::Port;
@@ -212,7 +212,7 @@ impl Device for Mthca {
     ) -> Result<Pieces, String> {
         let hca = self.hca.as_ref().ok_or("the HCA is closed")?;
         let (mtt, mut pieces) = (hca.tables.mtt(&self.memory, dma), Pieces::new());
-        let visit = |bus, piece| pieces.push((bus, piece));
+        let visit = |bus, piece| pieces.push((Path::Own, bus, piece));
         hca.keys
             .translate(mtt, Access::remote(write), key, bytes, visit)?;
         Ok(pieces)

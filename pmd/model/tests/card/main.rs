@@ -3,6 +3,7 @@
 //! Offsets are in bytes and follow Linux's `mlx5_ifc.h`, `device.h` and `qp.h`.
 
 mod control;
+mod direct;
 mod host;
 mod memory;
 mod offloads;

@@ -5,7 +5,9 @@ use crate::layout::layout;
 layout! {
     /// General capabilities.
     general[0x100] {
+        hca_cap_2 @ 0x04[31],
         dtor @ 0x04[29],
+        vhca_id @ 0x04[15:0],
         log_max_srq_sz @ 0x10[31:24],
         log_max_qp_sz @ 0x10[23:16],
         log_max_qp @ 0x10[4:0],
@@ -23,6 +25,7 @@ layout! {
         fast_teardown @ 0x1c[4],
         log_max_eq @ 0x1c[3:0],
         max_indirection @ 0x20[31:24],
+        fixed_buffer_size @ 0x20[23],
         log_max_mrw_sz @ 0x20[22:16],
         force_teardown @ 0x20[15],
         log_max_bsf_list_size @ 0x20[13:8],
@@ -128,11 +131,18 @@ layout! {
         device_frequency_khz @ 0x9c[31:0],
         num_of_uars_per_page @ 0xa4[31:0],
         enhanced_cqe_compression @ 0xb4[15],
+        crossing_vhca_mkey @ 0xb4[13],
         mini_cqe_resp_stride_index @ 0xb4[3],
         cqe_compression_128 @ 0xb4[1],
         cqe_compression @ 0xb4[0],
         cqe_compression_timeout @ 0xb8[31:16],
         cqe_compression_max_num @ 0xb8[15:0],
+        data_direct @ 0xe8[13],
+    };
+
+    /// The second page of general capabilities.
+    general_2[0x100] {
+        query_vuid @ 0x10[13],
     };
 
     /// Ethernet offloads.

@@ -80,9 +80,22 @@ layout! {
     /// CREATE_MKEY. Translations follow.
     create_mkey_in[0x110] {
         pg_access @ 0x0c[31],
+        data_direct @ 0x0c[29],
         translations_octword_actual_size @ 0x60[31:0],
     } with {
         ctx @ 0x10: mkc,
+    };
+
+    /// QUERY_VUID input.
+    query_vuid_in[0x10] {
+        data_direct @ 0x0c[30],
+        vhca_id @ 0x0c[15:0],
+    };
+
+    /// QUERY_VUID output, with one id.
+    query_vuid_out[0xc0] {
+        num_of_entries @ 0x3c[15:0],
+        vuid @ 0x40[1023:0],
     };
 
     /// QUERY_SPECIAL_CONTEXTS output.

@@ -51,6 +51,7 @@ layout! {
         pd @ 0x0c[23:0],
         start_addr @ 0x10[63:0],
         len @ 0x18[63:0],
+        crossing_target_vhca_id @ 0x30[31:16],
         translations_octword_size @ 0x34[31:0],
         relaxed_ordering_read @ 0x38[6],
         log_page_size @ 0x38[5:0],

@@ -1,0 +1,72 @@
+//! The Data-Direct function: a ConnectX-8's second way to memory.
+//!
+//! Linux only enables it, reads its id and maps memory for it. So it has no BAR and no interrupt
+//! here, and the card does its DMA.
+
+use std::ops::Range;
+
+use crate::KeyInfo;
+use crate::device::{Device, Host};
+use crate::iommu::Dma;
+use crate::pci::Identity;
+use crate::peer::Pieces;
+use crate::port::Port;
+
+const DEVICE: u16 = 0x2100;
+/// An assumption: a DMA controller.
+const CLASS: u32 = 0x08_0100;
+
+/// What QUERY_VUID and the VPD call the Data-Direct function of a card, or the card itself.
+pub fn unique_id(index: u8, direct: bool) -> String {
+    format!("MODEL{index:03}F{}", u8::from(direct))
+}
+
+pub struct DirectFunction {
+    pub card: Identity,
+}
+
+impl Device for DirectFunction {
+    fn identity(&self) -> Identity {
+        Identity {
+            device: DEVICE,
+            class: CLASS,
+            bars: [0; 3],
+            vectors: 0,
+            ..self.card
+        }
+    }
+
+    fn read(&mut self, _host: &mut Host, _bar: u8, _offset: u64, _data: &mut [u8]) {}
+
+    fn write(&mut self, _host: &mut Host, _bar: u8, _offset: u64, _data: &[u8]) {}
+
+    fn is_doorbell(&self, _bar: u8, _offset: u64) -> bool {
+        false
+    }
+
+    fn step(&mut self, _host: &mut Host, _port: &mut Port) -> bool {
+        false
+    }
+
+    fn reset(&mut self) {}
+
+    fn holder(&self, _range: &Range<u64>) -> Option<String> {
+        None
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn firmware_pages(&self) -> u64 {
+        0
+    }
+
+    fn keys(&self) -> Vec<KeyInfo> {
+        Vec::new()
+    }
+
+    fn translate_remote(&self, _: Dma, _: u32, _: Range<u64>, _: bool) -> Result<Pieces, String> {
+        Err("the keys belong to the card, not to its Data-Direct function".into())
+    }
+}

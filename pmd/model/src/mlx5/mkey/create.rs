@@ -1,0 +1,195 @@
+//! The commands that make and name keys.
+
+use super::indirect::{LINK, Link};
+use super::{
+    CROSSING, KSM, Layer, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, TERMINATOR, TRANSLATED,
+    WRITE, access_mode, check_translation,
+};
+use crate::layout::{array, be64};
+use crate::mlx5::Mlx5;
+use crate::mlx5::command::{Call, Outcome, Refusal, Status, ensure, not_modelled, violation};
+use crate::mlx5::layout::{create_mkey_in, general, mkc, query_special_contexts_out};
+use crate::mlx5::objects::Kind;
+
+/// The model's own limit: 1 TiB in pages of 4 KiB.
+const MAX_TRANSLATIONS: usize = 1 << 28;
+
+fn bad_parameter(text: String) -> Refusal {
+    violation(Status::BadParameter, text)
+}
+
+impl Mkey {
+    /// How many entries the command brings, if the key has room for them.
+    fn given(&self, call: &Call, per_octword: usize) -> Outcome<usize> {
+        let given =
+            create_mkey_in::translations_octword_actual_size.get(call.input) as usize * per_octword;
+        let capacity = self.capacity();
+        ensure!(
+            capacity <= MAX_TRANSLATIONS,
+            LimitExceeded,
+            "room for {capacity} translations is too much"
+        );
+        ensure!(
+            given <= capacity,
+            BadParameter,
+            "{given} translations exceed the key's room for {capacity}"
+        );
+        Ok(given)
+    }
+
+    fn read_translations(&mut self, call: &Call) -> Outcome {
+        let (Some(Paging { log_page, base }), Some(bounds)) = (self.paging, &self.bounds) else {
+            return Ok(());
+        };
+        let given = self.given(call, 2)?;
+        let spanned = (bounds.end - base).div_ceil(1 << log_page) as usize;
+        ensure!(
+            self.free || spanned <= given,
+            BadParameter,
+            "the key spans {spanned} pages, but has {given} translations"
+        );
+        let implied = if create_mkey_in::pg_access.is_set(call.input) {
+            0
+        } else {
+            READ | WRITE
+        };
+        for entry in call.list(create_mkey_in::SIZE, given, 8)?.take(spanned) {
+            let entry = be64(entry, 0);
+            check_translation(entry, log_page).map_err(bad_parameter)?;
+            self.entries.push(entry | implied);
+        }
+        Ok(())
+    }
+}
+
+impl Mlx5 {
+    fn check_relaxed_ordering(&self, call: &Call, context: &[u8]) -> Outcome {
+        ensure!(
+            !mkc::relaxed_ordering_write.is_set(context)
+                || self.caps.has(general::relaxed_ordering_write),
+            BadParameter,
+            "this card has no relaxed ordering for writes"
+        );
+        if mkc::relaxed_ordering_read.is_set(context)
+            && !self.caps.has(general::relaxed_ordering_read)
+        {
+            ensure!(
+                self.caps.has(general::relaxed_ordering_read_pci_enabled),
+                BadParameter,
+                "this card has no relaxed ordering for reads"
+            );
+            ensure!(
+                call.relaxed_ordering,
+                BadParameter,
+                "relaxed ordering for reads needs its bit in the PCIe device control register"
+            );
+        }
+        Ok(())
+    }
+
+    fn read_links(&self, call: &Call, mkey: &mut Mkey) -> Outcome {
+        ensure!(
+            self.caps.has(general::fixed_buffer_size),
+            BadParameter,
+            "this card has no KSM keys"
+        );
+        ensure!(
+            !create_mkey_in::pg_access.is_set(call.input),
+            BadParameter,
+            "KSM entries have no rights, so pg_access must be clear"
+        );
+        let list = call.list(create_mkey_in::SIZE, mkey.given(call, 1)?, LINK)?;
+        mkey.links = list
+            .map(Link::parse)
+            .collect::<Result<_, _>>()
+            .map_err(bad_parameter)?;
+        let link = |page| mkey.links.get(page).copied().unwrap_or_default();
+        self.live
+            .mkeys
+            .check_links(mkey, link, true)
+            .map_err(bad_parameter)
+    }
+
+    fn check_crossing(&self, mkey: &Mkey) -> Outcome {
+        let context = &mkey.context;
+        ensure!(
+            self.caps.has(general::crossing_vhca_mkey),
+            BadParameter,
+            "this card has no crossing keys"
+        );
+        let (target, own) = (
+            mkc::crossing_target_vhca_id.get(context),
+            self.caps.general(general::vhca_id),
+        );
+        ensure!(
+            target == own,
+            BadParameter,
+            "it crosses to vhca_id {target:#x}, and this function's is {own:#x}"
+        );
+        ensure!(
+            mkey.bounds.as_ref().is_some_and(|bounds| bounds.start == 0),
+            BadParameter,
+            "a crossing key must start at 0, and have a length"
+        );
+        ensure!(
+            !mkey.free && !mkc::umr_en.is_set(context),
+            BadParameter,
+            "a crossing key can be neither free nor changed by UMR"
+        );
+        let key = mkc::translations_octword_size.get(context);
+        let crossed = self.live.mkeys.valid(key);
+        ensure!(
+            crossed.is_some(),
+            BadResource,
+            "the crossed key {key:#x} is not valid"
+        );
+        if !crossed.is_some_and(Mkey::is_ksm) {
+            return Err(not_modelled("crossing to a key that is not KSM".into()));
+        }
+        Ok(())
+    }
+
+    pub(in crate::mlx5) fn create_mkey(&mut self, call: &mut Call) -> Outcome {
+        let context = &call.input[create_mkey_in::ctx..];
+        Mkey::check(context).map_err(bad_parameter)?;
+        self.check_relaxed_ordering(call, context)?;
+        let mut mkey = Mkey::new(array(context, 0));
+        let mode = access_mode(context);
+        match mode {
+            PHYSICAL => {}
+            TRANSLATED => mkey.read_translations(call)?,
+            KSM => self.read_links(call, &mut mkey)?,
+            CROSSING => self.check_crossing(&mkey)?,
+            _ => return Err(not_modelled(format!("access mode {mode}"))),
+        }
+        ensure!(
+            mode == CROSSING || !mkc::crossing_target_vhca_id.is_set(context),
+            BadParameter,
+            "only a crossing key has a target function"
+        );
+        if create_mkey_in::data_direct.is_set(call.input) {
+            ensure!(
+                self.caps.has(general::data_direct),
+                BadParameter,
+                "this card has no Data-Direct"
+            );
+            ensure!(
+                mode == PHYSICAL,
+                BadParameter,
+                "only a physical key can have data_direct"
+            );
+            mkey.layer = Layer::Direct;
+        }
+        let index = self.create(call, Kind::Mkey, &mkey.uses())?;
+        self.live.mkeys.0.insert(index, mkey);
+        Ok(())
+    }
+
+    pub(in crate::mlx5) fn query_special_contexts(&mut self, call: &mut Call) -> Outcome {
+        query_special_contexts_out::resd_lkey.set(call.output, RESERVED_KEY);
+        if self.caps.has(general::terminate_scatter_list_mkey) {
+            query_special_contexts_out::terminate_scatter_list_mkey.set(call.output, TERMINATOR);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,299 @@
+//! Data-Direct: the second function, and the three keys that lead through it.
+
+use mlx_pmd_model::Model;
+use mlx_pmd_model::Profile::{Cx7, Cx8};
+
+use crate::host::*;
+use crate::memory::Memory;
+use crate::queues::*;
+
+const QUERY_VUID: u32 = 0xb22;
+const DESTROY_MKEY: u32 = 0x202;
+const ALL_RIGHTS: u32 = 0xf << 10;
+const REMOTE_WRITE: u32 = 1 << 13;
+const FREE: u32 = 1 << 30;
+const UMR_EN: u32 = 1 << 15;
+const KSM: u32 = 3 << 8;
+const CROSSING: u32 = 1 << 26 | 2 << 8;
+/// Where the region of two pages starts.
+const START: u64 = 0x7000_0000;
+
+fn key(flags: u32, pd: u32) -> Words {
+    command(CREATE_MKEY, 0, 0x130)
+        .set(0x10, flags)
+        .set(0x14, 0xffff_ff00)
+        .set(0x1c, pd)
+}
+
+fn physical(rights: u32, pd: u32) -> Words {
+    key(rights, 1 << 31 | pd).set(0x0c, 1 << 29)
+}
+
+fn vhca_id(host: &mut Host) -> u32 {
+    word(&host.capabilities(1), 4) & 0xffff
+}
+
+struct Rig {
+    nic: Nic,
+    function: Model,
+    memory: Memory,
+    /// The region's pages, in the second function's addresses.
+    pages: [u64; 2],
+    pd: u32,
+    physical: u32,
+}
+
+impl Rig {
+    fn new(rights: u32) -> Rig {
+        let mut nic = Nic::new(Cx8);
+        let (function, mut memory) = (nic.host.model.direct_function().unwrap(), Memory::new());
+        function.attach(&memory.iommu);
+        function.config_write(4, &[0b110, 0]);
+        let [second, first] = [(); 2].map(|()| memory.alloc(4096));
+        let pd = nic.host.run(command(ALLOC_PD, 0, 16));
+        let physical = nic.host.run(physical(rights, pd)) << 8;
+        Rig {
+            nic,
+            function,
+            memory,
+            pages: [first, second],
+            pd,
+            physical,
+        }
+    }
+
+    fn entries(&self, words: Words, at: usize) -> Words {
+        words
+            .set(at + 4, self.physical)
+            .set64(at + 8, self.pages[0])
+            .set(at + 20, self.physical)
+            .set64(at + 24, self.pages[1])
+    }
+
+    fn empty_ksm(&self, flags: u32) -> Words {
+        key(KSM | flags, self.pd)
+            .set64(0x20, START)
+            .set64(0x28, 8192)
+            .set(0x44, 4)
+            .set(0x48, 12)
+    }
+
+    fn ksm(&self, rights: u32) -> Words {
+        self.entries(self.empty_ksm(rights).set(0x60, 2), 0x110)
+    }
+
+    fn crossing(&mut self, rights: u32, crossed: u32) -> Words {
+        key(CROSSING | rights, self.nic.pd)
+            .set64(0x28, START + 8192)
+            .set(0x40, vhca_id(&mut self.nic.host) << 16)
+            .set(0x44, crossed)
+    }
+
+    fn create(&mut self, input: Words) -> u32 {
+        self.nic.host.run(input) << 8
+    }
+
+    /// The KSM key and the crossing key.
+    fn region(&mut self, ksm_rights: u32, crossing_rights: u32) -> (u32, u32) {
+        let ksm = self.create(self.ksm(ksm_rights));
+        let input = self.crossing(crossing_rights, ksm);
+        (ksm, self.create(input))
+    }
+
+    fn destroy(&mut self, key: u32) -> u8 {
+        self.nic
+            .host
+            .status(command(DESTROY_MKEY, 0, 16).set(8, key >> 8))
+    }
+}
+
+/// The VPD's first bytes, through the first capability.
+fn vpd(function: &Model) -> Vec<u8> {
+    let read = |offset| {
+        let mut bytes = [0; 4];
+        function.config_read(offset, &mut bytes);
+        bytes
+    };
+    assert_eq!(read(0), [0xb3, 0x15, 0x00, 0x21]);
+    let capability = usize::from(read(0x34)[0]);
+    assert_eq!(read(capability)[0], 3);
+    let fetch = |address: u16| {
+        function.config_write(capability + 2, &address.to_le_bytes());
+        assert_eq!([(); 2].map(|()| read(capability)[3] >> 7), [0, 1]);
+        read(capability + 4)
+    };
+    (0..128).step_by(4).flat_map(fetch).collect()
+}
+
+#[test]
+fn the_functions_of_a_card_share_an_id_that_no_other_card_has() {
+    let ids = [0, 1].map(|index| {
+        let mut host = Host::running_on(Model::builder(Cx8).index(index).build());
+        assert_eq!(word(&host.capabilities(0x41), 0x10), 1 << 13);
+        let input = command(QUERY_VUID, 0, 16).set(0x0c, 1 << 30 | vhca_id(&mut host));
+        let reply = host.run_with(input, 0xc0);
+        let id = reply[0x40..].split(|&byte| byte == 0).next().unwrap();
+
+        let vpd = vpd(&host.model.direct_function().unwrap());
+        let fields = 3 + usize::from(vpd[1]);
+        let end = fields + 3 + usize::from(vpd[fields + 1]);
+        assert_eq!([vpd[0], vpd[fields], vpd[end]], [0x82, 0x90, 0x78]);
+        assert_eq!(
+            vpd[..end]
+                .iter()
+                .fold(0u8, |sum, &byte| sum.wrapping_add(byte)),
+            0
+        );
+        let mut at = fields + 3;
+        while &vpd[at..at + 2] != b"VU" {
+            at += 3 + usize::from(vpd[at + 2]);
+        }
+        assert_eq!(&vpd[at + 3..][..vpd[at + 2].into()], id);
+        id.to_vec()
+    });
+    assert_ne!(ids[0], ids[1]);
+}
+
+#[test]
+fn frames_travel_through_the_second_function() {
+    let mut rig = Rig::new(ALL_RIGHTS);
+    let (_, crossing) = rig.region(ALL_RIGHTS, ALL_RIGHTS);
+    let Rig {
+        nic, memory, pages, ..
+    } = &mut rig;
+    (nic.key, nic.buffer) = (crossing, START + 4096 - 24);
+    nic.listen();
+    assert!(nic.receives(64));
+    assert_eq!(
+        [
+            memory.read(pages[0] + 4096 - 24, 24),
+            memory.read(pages[1], 40)
+        ]
+        .concat(),
+        frame(64)
+    );
+    nic.submit(&nic.send(0, 0));
+    assert_eq!(nic.host.model.take_sent(), [frame(64)]);
+    let counters = nic.host.model.counters();
+    assert_eq!(
+        (counters.direct_read_bytes, counters.direct_written_bytes),
+        (64, 64)
+    );
+    nic.host.assert_blameless();
+
+    rig.function.reset();
+    rig.nic.submit(&rig.nic.send(1, 0));
+    rig.nic.host.assert_caught("no bus mastering");
+}
+
+#[test]
+fn every_layer_checks_rights_and_only_the_crossing_key_leads_in() {
+    for lacking in 0..4 {
+        let rights = |layer| ALL_RIGHTS & !(u32::from(layer == lacking) * REMOTE_WRITE);
+        let mut rig = Rig::new(rights(0));
+        let (ksm, crossing) = rig.region(rights(1), rights(2));
+        let model = &rig.nic.host.model;
+        assert_eq!(
+            model.peer_write(crossing, START, &[7]).is_ok(),
+            lacking == 3
+        );
+        let mut byte = [1];
+        model.peer_read(crossing, START, &mut byte).unwrap();
+        assert_eq!(byte, [if lacking == 3 { 7 } else { 0 }]);
+        for (key, address) in [
+            (crossing, START - 1),
+            (crossing, START + 8192),
+            (ksm, START),
+            (rig.physical, rig.pages[0]),
+        ] {
+            assert!(model.peer_read(key, address, &mut byte).is_err());
+        }
+    }
+}
+
+#[test]
+fn a_live_key_holds_the_keys_and_pages_under_it() {
+    let mut rig = Rig::new(ALL_RIGHTS);
+    let (ksm, crossing) = rig.region(ALL_RIGHTS, ALL_RIGHTS);
+    let keys = rig.nic.host.model.keys();
+    assert!(keys[1].data_direct);
+    assert_eq!(keys[2].entry_keys, [rig.physical]);
+    assert_eq!(keys[3].crossed, Some(ksm));
+    rig.memory.unmap(rig.pages[1]);
+    rig.nic.host.assert_caught("unmapped while held by mkey");
+    let order = [rig.physical, ksm, crossing, rig.physical, ksm, rig.physical];
+    assert_eq!(order.map(|key| rig.destroy(key)), [6, 6, 0, 6, 0, 0]);
+}
+
+#[test]
+fn a_umr_fills_and_revokes_a_ksm_key() {
+    let mut rig = Rig::new(ALL_RIGHTS);
+    assert_eq!(rig.nic.open_sq(1 << 19), 0);
+    let ksm = rig.create(rig.empty_ksm(ALL_RIGHTS | FREE | UMR_EN));
+    let umr = |nic: &Nic, index, segments| {
+        nic.nop(index, segments)
+            .bytes(3, &[0x25])
+            .set(0x0c, ksm)
+            .set(0x10, 0x90 << 24)
+            .set64(0x18, 1 << 29)
+    };
+    rig.nic
+        .submit(&rig.entries(umr(&rig.nic, 0, 12).set(0x14, 4 << 16), 0x80));
+    let input = rig.crossing(ALL_RIGHTS, ksm);
+    let crossing = rig.create(input);
+    let model = rig.nic.host.model.clone();
+    model.peer_write(crossing, START + 4096, &[7]).unwrap();
+    assert_eq!(rig.memory.read(rig.pages[1], 1), [7]);
+    assert_eq!(model.keys()[2].entry_keys, [rig.physical]);
+
+    rig.nic.submit(&umr(&rig.nic, 3, 8).set(0x40, FREE));
+    assert!(model.peer_write(crossing, START, &[7]).is_err());
+    assert_eq!(rig.destroy(rig.physical), 0);
+    rig.nic.host.assert_blameless();
+    rig.nic.submit(&umr(&rig.nic, 5, 8));
+    rig.nic.host.assert_caught("KSM entry 0 names key");
+}
+
+#[test]
+fn each_malformed_key_is_refused_and_named() {
+    for (crossing, offset, value, cause) in [
+        (
+            false,
+            0x24,
+            START as u32 + 64,
+            "must start on one of its pages",
+        ),
+        (false, 0x60, 1, "entry 1 names key 0x0"),
+        (false, 0x110, 1, "reserved word"),
+        (false, 0x1c, 0x140, "another PD"),
+        (false, 0x0c, 1 << 29, "only a physical key"),
+        (true, 0x24, 4096, "must start at 0"),
+        (true, 0x40, 0, "crosses to vhca_id 0x0"),
+        (true, 0x44, 0x7700, "is not valid"),
+        (true, 0x10, CROSSING | UMR_EN, "changed by UMR"),
+    ] {
+        let mut rig = Rig::new(ALL_RIGHTS);
+        let mut input = rig.ksm(ALL_RIGHTS);
+        if crossing {
+            let ksm = rig.create(input);
+            input = rig.crossing(ALL_RIGHTS, ksm);
+        }
+        assert_ne!(rig.nic.host.status(input.set(offset, value)), 0);
+        rig.nic.host.assert_caught(cause);
+    }
+}
+
+#[test]
+fn an_older_card_has_none_of_it() {
+    for (input, cause) in [
+        (physical(ALL_RIGHTS, 0x140), "no Data-Direct"),
+        (key(KSM | FREE, 0x140), "no KSM keys"),
+        (key(CROSSING, 0x140), "no crossing keys"),
+        (command(QUERY_VUID, 0, 16), "no unique ids"),
+    ] {
+        let mut host = Nic::new(Cx7).host;
+        assert!(host.model.direct_function().is_none());
+        assert_ne!(host.call(input, 0xc0)[0], 0);
+        host.assert_caught(cause);
+    }
+}
