@@ -230,3 +230,30 @@ fn a_hung_queue_pair_executes_nothing() {
     assert!(!rig.is_readable(0));
     rig.nic.host.assert_blameless();
 }
+
+#[test]
+fn a_ksm_key_takes_entries_of_sixteen_bytes_and_must_be_whole() {
+    for first in [0, 1] {
+        let mut rig = Rig::ready(Profile::Cx8, 8);
+        let nic = &mut rig.nic;
+        let ksm = command(CREATE_MKEY, 0, 0x110)
+            .set(0x10, 1 << 30 | 1 << 15 | 0xf << 8)
+            .set(0x14, 0xffff_ff00)
+            .set(0x1c, nic.pd)
+            .set(0x44, CHUNK);
+        rig.key = nic.host.run(ksm) << 8;
+        let entry = Words::new(16).set(4, nic.key).set64(8, nic.buffer);
+        nic.host.memory.write(rig.list, &entry.0.repeat(256));
+        if first == 0 {
+            assert_eq!(rig.post(rig.chunk(0)), (SENT, 0));
+        }
+        rig.post(rig.last(1).set64(0x58, 512 * 4096));
+        if first == 0 {
+            let key = rig.nic.host.model.keys().pop().unwrap();
+            assert_eq!((key.free, key.entry_keys), (false, vec![rig.nic.key]));
+            rig.nic.host.assert_blameless();
+        } else {
+            rig.nic.host.assert_caught("KSM entry 0 names key 0x0");
+        }
+    }
+}
