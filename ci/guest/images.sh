@@ -4,7 +4,7 @@
 # One trixie tree holds the guest's programs and the host's QEMU. vfio-user needs QEMU 10.1.
 GUEST_PACKAGES=(
     busybox-static ethtool ibverbs-providers ibverbs-utils iproute2 iputils-ping jq kmod
-    netcat-openbsd pciutils rdma-core
+    libc6-dev libibverbs-dev netcat-openbsd pciutils rdma-core
 )
 QEMU_PACKAGES=(qemu-system-x86 qemu-system-common qemu-system-data seabios)
 # What the initrd loads to reach the shared folders.

@@ -32,6 +32,8 @@ pub struct Counters {
     pub interrupts: u64,
     /// Send doorbells seen. In process, those rung on one word between two steps count as one.
     pub doorbells: u64,
+    /// Stores that followed an mlx5 doorbell as the rest of a BlueFlame copy.
+    pub blueflame_stores: u64,
     /// Send requests executed, including NOPs.
     pub send_requests: u64,
     /// Send completions written, including errors and flushes.
@@ -50,6 +52,14 @@ pub struct Counters {
     pub direct_read_bytes: u64,
     /// Bytes that it wrote that way.
     pub direct_written_bytes: u64,
+    /// Free keys that a UMR on a queue pair enabled.
+    pub umr_enabled_keys: u64,
+    /// Those of them whose reads may use relaxed ordering.
+    pub umr_enabled_relaxed_read: u64,
+    /// Those of them whose writes may.
+    pub umr_enabled_relaxed_write: u64,
+    /// Keys in use that a UMR on a queue pair made free.
+    pub umr_revoked_keys: u64,
     /// Frames that left the port.
     pub frames_sent: u64,
     /// Frames written to a receive queue.

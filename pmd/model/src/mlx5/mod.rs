@@ -30,6 +30,7 @@ mod opcodes;
 mod pages;
 mod physical_port;
 mod qp;
+mod rdma;
 mod receive;
 mod registers;
 mod ring;
@@ -44,6 +45,7 @@ mod umr;
 mod vport;
 mod work_queue;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use self::layout::general;
@@ -68,6 +70,11 @@ struct Resources {
     sqs: Slab<Box<sq::Sq>>,
     qps: Slab<Box<qp::Qp>>,
     rqs: Slab<rq::Rq>,
+    shared_queues: BTreeMap<objects::Object, rdma::IdleQueue>,
+    /// The entries in use of the table of RoCE addresses.
+    roce_addresses: BTreeSet<u32>,
+    /// What the driver has put in the place of the card's own.
+    node_description: Option<Vec<u8>>,
     rqts: Slab<tir::Rqt>,
     tirs: Slab<tir::Tir>,
     /// The transport domain of each TIS.
@@ -204,6 +211,7 @@ impl Device for Mlx5 {
             cqs,
             sqs,
             qps,
+            shared_queues,
             rqs,
             mkeys,
             ..
@@ -222,9 +230,11 @@ impl Device for Mlx5 {
                 rqs.find(|rq| rq.queue.overlaps(range))
                     .map(|id| (Kind::Rq, id))
             })
+            .or_else(|| qps.find(|qp| qp.overlaps(range)).map(|id| (Kind::Qp, id)))
             .or_else(|| {
-                qps.find(|qp| qp.sq.queue.overlaps(range))
-                    .map(|id| (Kind::Qp, id))
+                shared_queues
+                    .iter()
+                    .find_map(|(&object, queue)| queue.overlaps(range).then_some(object))
             })
             .or_else(|| mkeys.holder(Path::Own, range).map(|id| (Kind::Mkey, id)));
         let firmware =
@@ -284,6 +294,11 @@ impl Resources {
             .names()
             .chain(addresses)
             .chain(ports)
+            .chain(
+                self.roce_addresses
+                    .iter()
+                    .map(|index| format!("RoCE address {index}")),
+            )
             .collect()
     }
 }

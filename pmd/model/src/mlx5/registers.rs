@@ -75,6 +75,7 @@ const REGISTERS: &[Register] = &[
     Register::new(0x507f, &pcam::LAYOUT, Mlx5::read_pcam)
         .read_only()
         .only_if(|card| card.caps.has(general::pcam_reg)),
+    Register::new(0x6001, &node_desc::LAYOUT, Mlx5::access_node_description),
     Register::new(0x9055, &mtutc::LAYOUT, Mlx5::access_mtutc).only_if(Mlx5::sets_real_time),
     Register::new(0x907f, &mcam::LAYOUT, Mlx5::read_mcam)
         .read_only()

@@ -19,13 +19,13 @@ pub struct Ring {
 impl Ring {
     /// Reads a command's page list. `log_page_4k` counts from 4 KiB, as queue contexts do.
     pub fn new(call: &Call, log_entries: u32, log_stride: u32, log_page_4k: u32) -> Outcome<Ring> {
-        let log_page = log_page_4k + 12;
-        let (len, page) = (1u64 << (log_entries + log_stride), 1u64 << log_page);
-        let count = len.div_ceil(page) as usize;
-        let pages: Vec<u64> = call
-            .list(PAGE_LIST, count, 8)?
-            .map(|entry| be64(entry, 0))
-            .collect();
+        let ring = Ring::part(call, 0, log_entries, log_stride, log_page_4k)?;
+        ring.ends_list(call, 0).map(|()| ring)
+    }
+
+    /// Checks that the list has nothing after this ring, which starts at its page `first`.
+    pub fn ends_list(&self, call: &Call, first: usize) -> Outcome {
+        let (count, page) = (first + self.pages.len(), 1u64 << self.log_page);
         let surplus = call.input[PAGE_LIST + count * 8..]
             .iter()
             .any(|&byte| byte != 0);
@@ -34,6 +34,24 @@ impl Ring {
             BadParameter,
             "the list is too long for {count} pages of {page} bytes; the page size counts from 4 KiB"
         );
+        Ok(())
+    }
+
+    /// As `new`, for one of several rings in a list. It starts at page `first`.
+    pub fn part(
+        call: &Call,
+        first: usize,
+        log_entries: u32,
+        log_stride: u32,
+        log_page_4k: u32,
+    ) -> Outcome<Ring> {
+        let log_page = log_page_4k + 12;
+        let (len, page) = (1u64 << (log_entries + log_stride), 1u64 << log_page);
+        let count = len.div_ceil(page) as usize;
+        let pages: Vec<u64> = call
+            .list(PAGE_LIST + first * 8, count, 8)?
+            .map(|entry| be64(entry, 0))
+            .collect();
         for &address in &pages {
             ensure!(
                 address.is_multiple_of(page),

@@ -35,6 +35,8 @@ pub struct Sq {
     pub released: u16,
     /// Where a multi-packet request that waits for the wire goes on, and its frames so far.
     pub resume: Option<(usize, u64)>,
+    /// Where in the BAR a BlueFlame copy that began with its last doorbell would go on.
+    pub copy_offset: u64,
     /// The request being executed.
     pub request: [u8; (MAX_SEGMENTS + 1) * SEGMENT],
 }
@@ -64,6 +66,7 @@ impl Sq {
             unfenced: Unfenced::default(),
             released: 0,
             resume: None,
+            copy_offset: 0,
             request: [0; _],
         }
     }

@@ -22,6 +22,14 @@ impl Mlx5 {
         }
     }
 
+    /// A BlueFlame copy that arrives in pieces is only a doorbell: the request is read from the
+    /// ring. Linux tests for write combining by just that.
+    fn continues_copy(&mut self, offset: u64) -> bool {
+        let mut queues = self.live.sqs.values_mut();
+        let copier = queues.find(|sq| sq.copy_offset == offset);
+        copier.map(|sq| sq.copy_offset += 8).is_some()
+    }
+
     pub(super) fn write_uar(
         &mut self,
         host: &mut Host,
@@ -75,8 +83,13 @@ impl Mlx5 {
                     .filter(|sq| sq.uar == uar)
                     .ok_or_else(|| stranger("SQ", sqn))?;
                 host.report.counters.doorbells += 1;
+                sq.copy_offset = offset + 8;
                 sq.ring_doorbell(host.dma, data)
                     .map_err(|text| format!("{}: {text}", sq.name()))
+            }
+            (_, 8) if !register.is_multiple_of(HALF_REGISTER) && self.continues_copy(offset) => {
+                host.report.counters.blueflame_stores += 1;
+                Ok(())
             }
             (_, len) => Err(format!(
                 "{len} bytes at {register:#x} of UAR {uar:#x} are no doorbell; each is one store"

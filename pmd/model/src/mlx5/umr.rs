@@ -171,9 +171,22 @@ impl Mlx5 {
             list.len()
         );
         let whole = (sq.kind == Kind::Qp).then_some(host.dma);
+        let before = self.live.mkeys.by_index(umr.key() >> 8);
+        let was_free = before.is_some_and(|mkey| mkc::free.is_set(&mkey.context));
         let mkey = self.modify_key(umr, &list, whole)?;
         mkey.recycled = whole.is_none();
-        host.report.counters.umr_requests += 1;
+        let counters = &mut host.report.counters;
+        counters.umr_requests += 1;
+        let bit = |field: Field| u64::from(field.get(&mkey.context));
+        match (sq.kind, was_free, mkc::free.is_set(&mkey.context)) {
+            (Kind::Qp, true, false) => {
+                counters.umr_enabled_keys += 1;
+                counters.umr_enabled_relaxed_read += bit(mkc::relaxed_ordering_read);
+                counters.umr_enabled_relaxed_write += bit(mkc::relaxed_ordering_write);
+            }
+            (Kind::Qp, false, true) => counters.umr_revoked_keys += 1,
+            _ => {}
+        }
         sq.unfenced.add(umr.key());
         Ok(())
     }

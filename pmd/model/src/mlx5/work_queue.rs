@@ -96,9 +96,12 @@ impl WorkQueue {
             "the queue is in state {:?}, not {from:?}",
             self.state
         );
+        // Linux goes from reset to reset when it initialises a raw packet QP.
         let allowed = matches!(
             (from, to),
-            (State::Reset, State::Ready) | (State::Ready, _) | (State::Error, State::Reset)
+            (State::Reset, State::Reset | State::Ready)
+                | (State::Ready, _)
+                | (State::Error, State::Reset)
         );
         ensure!(
             allowed,

@@ -13,6 +13,11 @@ layout! {
         e @ 0x04[1:0],
     };
 
+    /// The text by which an RDMA node names itself.
+    node_desc[0x40] {
+        desc @ 0x00[511:0],
+    };
+
     /// MTU.
     pmtu[0x10] {
         local_port @ 0x00[23:16],
