@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use mlx_pmd::model::Model;
-use mlx_pmd::{Access, Card, Memory, Method, RegionConfig, RegionInfo};
+use mlx_pmd::{Access, Card, Error, Memory, RegionConfig, RegionInfo};
 use mlx_pmd_tools::cli::{Console, usage};
 use mlx_pmd_tools::devices::{DeviceArgs, objections};
 use serde_json::{Value, json};
@@ -53,7 +53,7 @@ impl Sample {
         model: Option<&Model>,
         memory: Memory,
         config: &RegionConfig,
-    ) -> Result<(Sample, Memory)> {
+    ) -> Result<(Sample, Memory), Error> {
         let commands = || model.map(|model| model.counters().commands);
         let (before, start) = (commands(), Instant::now());
         let region = card.register(memory, config.clone())?;
@@ -153,18 +153,33 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     console.text(format_args!("{}: {} ({kind})", info.name, info.product))?;
     console.text("  method   state       pages  chunks  commands        time   fill time")?;
 
-    let (mut steady, mut cold, mut mapping) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut steady, mut cold, mut large) = (Vec::new(), Vec::new(), Vec::new());
+    let mut mapping = Vec::new();
     for method in methods {
         let card = open()?;
         let start = Instant::now();
         let memory = Memory::new(card.domain(), len)?;
         mapping.push(start.elapsed());
-        let [first, usual] = measure(&card, model, memory, method, args)?;
+        let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+        (config.method, config.page_size) = (Some(method), Some(args.page_size));
+        let ([first, usual], memory) = match measure(&card, model, memory, &config, args.rounds) {
+            Err(Error::Unsupported { what, .. }) => {
+                console.text(format_args!("  {method:<9}skipped: {what}"))?;
+                continue;
+            }
+            outcome => outcome?,
+        };
+        config.page_size = None;
+        let ([_, fewest], _) = measure(&card, model, memory, &config, args.rounds)?;
         card.close()?;
-        console.text(usual.line("steady"))?;
-        console.text(first.line("cold"))?;
-        steady.push(usual.document());
-        cold.push(first.document());
+        for (sample, state, list) in [
+            (usual, "steady", &mut steady),
+            (first, "cold", &mut cold),
+            (fewest, "large", &mut large),
+        ] {
+            console.text(sample.line(state))?;
+            list.push(sample.document());
+        }
     }
     if let Some(objection) = model.into_iter().flat_map(objections).next() {
         return Err(objection);
@@ -173,6 +188,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         median(mapping.into_iter()),
         copy_time(args.pages as usize, args.rounds),
     );
+    console.text("\"large\" is the same memory in the largest pages that fit, in steady state.")?;
     console.text(format_args!(
         "Allocating and mapping the memory in the IOMMU: {mapping:.1?}"
     ))?;
@@ -185,6 +201,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         "product": info.product,
         "results": steady,
         "cold": cold,
+        "large_pages": large,
         "iommu_map_ns": nanoseconds(mapping),
         "copy_ns": nanoseconds(copy),
     }))
@@ -195,15 +212,13 @@ fn measure(
     card: &Card,
     model: Option<&Model>,
     mut memory: Memory,
-    method: Method,
-    args: &Args,
-) -> Result<[Sample; 2]> {
-    let mut config = RegionConfig::from(Access::LOCAL_WRITE);
-    (config.method, config.page_size) = (Some(method), Some(args.page_size));
+    config: &RegionConfig,
+    rounds: u16,
+) -> Result<([Sample; 2], Memory), Error> {
     let mut samples = Vec::new();
-    for _ in 0..=args.rounds {
+    for _ in 0..=rounds {
         let sample;
-        (sample, memory) = Sample::take(card, model, memory, &config)?;
+        (sample, memory) = Sample::take(card, model, memory, config)?;
         samples.push(sample);
     }
     let (first, later) = (samples[0], &samples[1..]);
@@ -212,5 +227,5 @@ fn measure(
     (usual.time, usual.deregistration) =
         (of(|sample| sample.time), of(|sample| sample.deregistration));
     usual.info.fill_time = of(|sample| sample.info.fill_time);
-    Ok([first, usual])
+    Ok(([first, usual], memory))
 }

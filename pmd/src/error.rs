@@ -22,8 +22,13 @@ pub enum Error {
 
     /// The card belongs to another driver, or to none.
     #[error(
-        "{device} is bound to {}; bind it to vfio-pci first, with `mlx-devbind --bind vfio-pci {device}`",
-        driver.as_deref().unwrap_or("no driver")
+        "{device} is bound to {}; bind it to vfio-pci first, with `mlx-devbind --bind vfio-pci {device}`{}",
+        driver.as_deref().unwrap_or("no driver"),
+        match driver.as_deref() {
+            Some("nvidia" | "nouveau" | "amdgpu" | "i915" | "xe") =>
+                "; VFIO cannot map buffers that a GPU driver exports",
+            _ => "",
+        }
     )]
     NotBound {
         device: String,

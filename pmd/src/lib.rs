@@ -26,7 +26,9 @@ mod reg;
 mod sync;
 mod trace;
 
-pub use api::{Card, CardInfo, Port, Queues, Region, RxQueue, TxQueue, bound_cards};
+pub use api::{
+    Card, CardInfo, DirectFunction, Port, Queues, Region, RxQueue, TxQueue, bound_cards,
+};
 pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
@@ -35,7 +37,8 @@ pub use ether::{
     QueueStats, RssFields,
 };
 pub use mem::{
-    Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Packet, Pool, PoolConfig,
+    Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Packet, Peer, Pool,
+    PoolConfig,
 };
 #[cfg(feature = "model")]
 pub use mlx_pmd_model as model;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::family::{Family, Kind, identify};
-use super::{Port, Region};
+use super::{DirectFunction, Port, Region};
 use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::error::{Error, Refused, Result};
@@ -136,10 +136,22 @@ impl Card {
         memory: Memory,
         config: impl Into<RegionConfig>,
     ) -> Result<Region, Refused<Memory>> {
-        match self.family.register(memory.span(), &config.into()) {
-            Ok(registration) => Ok(Region::new(registration, memory, self.family.clone())),
-            Err(error) => Err(Refused::new(error, memory)),
-        }
+        Region::new(self.family.clone(), memory, config.into())
+    }
+
+    /// Finds the card's own among `functions` by its unique id, and opens the Data-Direct path
+    /// through it until the card closes. Returns its place in the list.
+    pub fn pair(&self, functions: &[DirectFunction]) -> Result<usize> {
+        let Family::Mlx5(card) = &self.family else {
+            return Err(self.family.no_data_direct());
+        };
+        let checked = functions.iter().map(|second| {
+            let same = self
+                .family
+                .check_domain("a Data-Direct function", &second.domain);
+            same.map(|()| second.function.clone())
+        });
+        card.keys.pair(&checked.collect::<Result<Vec<_>>>()?)
     }
 
     /// The ways in which the card can register memory, cheapest first.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use crate::bus::{Function, Identity};
 use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, Event};
-use crate::mem::{Domain, Span};
-use crate::reg::{Method, RegionConfig, Registration};
+use crate::mem::{Domain, Pool, Span};
+use crate::reg::{Access, Method, RegionConfig, Registration};
 use crate::{mlx4, mlx5, mthca};
 
 /// A value of one of the two Ethernet families.
@@ -103,22 +103,45 @@ impl Family {
 
     pub fn methods(&self) -> &'static [Method] {
         match self {
-            Family::Mlx5(card) => card.methods(),
+            Family::Mlx5(card) => card.keys.methods(),
             Family::Mlx4(card) => card.keys.methods(),
             Family::Mthca(card) => card.keys.methods(),
         }
     }
 
-    pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
-        if !span.dma().domain().is_same(self.domain()) {
-            let what = "the memory or pool belongs to another DMA domain than the card";
-            return Err(crate::Error::Invalid(what.into()));
+    pub fn check_domain(&self, what: &str, domain: &Domain) -> Result<()> {
+        if !domain.is_same(self.domain()) {
+            let what = format!("{what} belongs to another DMA domain than the card");
+            return Err(crate::Error::Invalid(what));
         }
+        Ok(())
+    }
+
+    pub fn register_pool(&self, pool: &Pool, options: &CardOptions) -> Result<Registration> {
+        let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+        config.data_direct = pool.config().data_direct;
+        if options.relaxed_ordering || pool.config().relaxed_ordering {
+            config.access = config.access | Access::RELAXED_ORDERING;
+        }
+        // One command costs less than setting up the queue pair for UMR.
+        if matches!(self, Family::Mlx5(_)) && !config.data_direct {
+            config.method = Some(Method::Command);
+        }
+        self.register(pool.span(), &config)
+    }
+
+    pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
+        self.check_domain("the memory or pool", span.dma().domain())?;
         match self {
-            Family::Mlx5(card) => card.register(span, config),
+            Family::Mlx5(card) => card.keys.register(span, config),
+            _ if config.data_direct => Err(self.no_data_direct()),
             Family::Mlx4(card) => card.keys.register(span, config),
             Family::Mthca(card) => card.keys.register(span, config),
         }
+    }
+
+    pub fn no_data_direct(&self) -> crate::Error {
+        self.function().unsupported("this card has no Data-Direct")
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {

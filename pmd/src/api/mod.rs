@@ -1,12 +1,14 @@
 //! Cards, ports, queues and regions as applications see them.
 
 mod card;
+mod direct;
 mod family;
 mod port;
 mod queue;
 mod region;
 
 pub use card::{Card, CardInfo, bound_cards};
+pub use direct::DirectFunction;
 pub use port::{Port, Queues};
 pub use queue::{RxQueue, TxQueue};
 pub use region::Region;

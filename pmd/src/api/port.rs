@@ -9,7 +9,6 @@ use crate::error::{Error, Result};
 use crate::ether::{CardOptions, Drops, Link, MacAddress, PortConfig, PortStats, QueueCounters};
 use crate::mem::Pool;
 use crate::queue::Setup;
-use crate::reg::Access;
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
@@ -97,10 +96,7 @@ impl Port {
             return Err(Error::Invalid("the port is already started".into()));
         }
         let setup = Setup {
-            key: Arc::new(
-                self.card
-                    .register(&pool.span(), &Access::LOCAL_WRITE.into())?,
-            ),
+            key: Arc::new(self.card.register_pool(pool, &self.options)?),
             pool: pool.clone(),
             config: config.clone(),
             options: self.options.clone(),

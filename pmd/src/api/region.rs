@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::family::Family;
 use crate::error::{Error, Refused, Result};
-use crate::mem::Memory;
-use crate::reg::{Access, RegionInfo, Registration};
+use crate::mem::{Memory, Span};
+use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 
 /// [`Memory`] that one card can reach under a key.
 ///
@@ -17,16 +17,25 @@ pub struct Region {
     /// Send queues hold clones while they have its frames.
     pub(super) registration: Arc<Registration>,
     memory: Memory,
+    config: RegionConfig,
     card: Family,
 }
 
 #[allow(clippy::len_without_is_empty, reason = "no region is empty")]
 impl Region {
-    pub(super) fn new(registration: Registration, memory: Memory, card: Family) -> Region {
-        Region {
-            registration: Arc::new(registration),
-            memory,
-            card,
+    pub(super) fn new(
+        card: Family,
+        memory: Memory,
+        config: RegionConfig,
+    ) -> Result<Region, Refused<Memory>> {
+        match card.register(memory.span(), &config) {
+            Ok(registration) => Ok(Region {
+                registration: Arc::new(registration),
+                memory,
+                config,
+                card,
+            }),
+            Err(error) => Err(Refused::new(error, memory)),
         }
     }
 
@@ -98,19 +107,75 @@ impl Region {
     /// Revokes the key and returns the memory. If the region is in flight, or the card does not
     /// confirm, the error holds the region, which is still registered.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
-        let revoked = match Arc::get_mut(&mut self.registration) {
-            Some(registration) => registration.key.revoke(),
-            None => Err(Error::InUse {
-                device: format!("a region of {}", self.card.name()),
-                reason: "frames of it are in flight; flush the send queue until it returns 0"
-                    .into(),
-            }),
-        };
-        match revoked {
+        let idle = idle(&mut self.registration, &self.card);
+        match idle.and_then(|registration| registration.key.revoke()) {
             Ok(()) => Ok(self.memory),
             Err(error) => Err(Refused::new(error, self)),
         }
     }
+
+    /// Changes its rights. The keys stay where UMR can do that, and are replaced elsewhere.
+    ///
+    /// After a failure the region may have the old rights or the new, and [`info`](Region::info)
+    /// shows both.
+    pub fn set_access(&mut self, access: Access) -> Result<()> {
+        let config = RegionConfig {
+            access,
+            ..self.config.clone()
+        };
+        let registration = idle(&mut self.registration, &self.card)?;
+        if !(registration.key).set_access(access.completed(), &mut registration.info)? {
+            replace(registration, &self.card, self.memory.span(), &config)?;
+        }
+        self.config = config;
+        Ok(())
+    }
+
+    /// Registers other memory in place of its own, which it returns. The keys stay where UMR can do
+    /// that, and are replaced elsewhere.
+    ///
+    /// After a failure the error holds the new memory, and the region its old. A failure of the card
+    /// may have revoked its key; `set_access` makes a new one.
+    pub fn set_memory(
+        &mut self,
+        memory: Memory,
+        config: impl Into<RegionConfig>,
+    ) -> Result<Memory, Refused<Memory>> {
+        let (config, span, card) = (config.into(), memory.span(), &self.card);
+        let outcome = idle(&mut self.registration, card).and_then(|registration| {
+            card.check_domain("the memory", span.dma().domain())?;
+            match registration.key.refill(span, &config)? {
+                Some(refilled) => *registration = refilled,
+                None => replace(registration, card, span, &config)?,
+            }
+            Ok(())
+        });
+        if let Err(error) = outcome {
+            return Err(Refused::new(error, memory));
+        }
+        self.config = config;
+        Ok(std::mem::replace(&mut self.memory, memory))
+    }
+}
+
+fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut Registration> {
+    Arc::get_mut(shared).ok_or_else(|| Error::InUse {
+        device: format!("a region of {}", card.name()),
+        reason: "frames of it are in flight; flush the send queue until it returns 0".into(),
+    })
+}
+
+/// Makes a new key before it revokes the old, so that a failure leaves the old.
+fn replace(
+    old: &mut Registration,
+    card: &Family,
+    span: &Span,
+    config: &RegionConfig,
+) -> Result<()> {
+    let new = card.register(span, config)?;
+    old.key.revoke()?;
+    *old = new;
+    Ok(())
 }
 
 impl fmt::Debug for Region {

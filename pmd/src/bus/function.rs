@@ -68,9 +68,7 @@ pub(crate) unsafe trait Function: Send + Sync {
 
 impl dyn Function {
     fn command(&self) -> Result<u16> {
-        let mut command = [0; 2];
-        self.config_read(PCI_COMMAND, &mut command)?;
-        Ok(u16::from_le_bytes(command))
+        self.config_word(PCI_COMMAND)
     }
 
     /// Differs between all functions that are alive.

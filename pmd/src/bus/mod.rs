@@ -2,6 +2,7 @@
 
 mod address;
 pub(crate) mod barrier;
+pub(crate) mod config;
 mod doorbell;
 mod function;
 mod iommu;

@@ -14,7 +14,10 @@ pub struct CardOptions {
     pub vector_receive: bool,
     /// `tx_vec_en`: send with the processor's vector instructions.
     pub vector_send: bool,
-    /// `idle_table_mib`: how many MiB of a table in host memory stay mapped while unused, so that
+    /// `relaxed_ordering`: register packet pools with [`RELAXED_ORDERING`](crate::Access::RELAXED_ORDERING).
+    /// It is off by default.
+    pub relaxed_ordering: bool,
+    /// `idle_table_mib`: how many MiB of translation tables are kept while unused, so that
     /// the next registration finds them ready. The default, 32, serves 16 GiB of 4 KiB pages.
     pub idle_table_mib: usize,
 }
@@ -26,6 +29,7 @@ impl Default for CardOptions {
             multi_packet_send: true,
             vector_receive: true,
             vector_send: true,
+            relaxed_ordering: false,
             idle_table_mib: 32,
         }
     }
@@ -38,6 +42,7 @@ impl CardOptions {
         "txq_mpw_en",
         "rx_vec_en",
         "tx_vec_en",
+        "relaxed_ordering",
         "idle_table_mib",
     ];
 
@@ -48,6 +53,7 @@ impl CardOptions {
             "txq_mpw_en" => &mut self.multi_packet_send,
             "rx_vec_en" => &mut self.vector_receive,
             "tx_vec_en" => &mut self.vector_send,
+            "relaxed_ordering" => &mut self.relaxed_ordering,
             "idle_table_mib" => {
                 let invalid =
                     |_| Error::Invalid(format!("{key} is a number up to 65535, not {value:?}"));

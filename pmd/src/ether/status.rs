@@ -10,6 +10,10 @@ pub struct Capabilities {
     pub compressed_completions: bool,
     /// The driver can report the card's verdicts on checksums.
     pub rx_checksum: bool,
+    /// Regions can have relaxed ordering, for reads or writes or both.
+    pub relaxed_ordering: bool,
+    /// The card can be [paired](crate::Card::pair) with a second function.
+    pub data_direct: bool,
 }
 
 /// The state of a port's link.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::layout::{CONTROL_BAR, RESET, SEMAPHORE};
 use crate::bus::Function;
+use crate::bus::config::{DEVICE_CONTROL, PCI_EXPRESS, PCI_X};
 use crate::error::Result;
 
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -14,9 +15,6 @@ const RETURN_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER: usize = 64;
 const DEVICE_ID: usize = 0x02;
 const COMMAND: usize = 0x04;
-const CAPABILITY_LIST: usize = 0x34;
-const PCI_X: u8 = 0x07;
-const PCI_EXPRESS: u8 = 0x10;
 /// In the PCI Express device control register. Zero stands for 128 bytes.
 const PAYLOAD_SIZE: u16 = 0x00e0;
 const READ_REQUEST_SIZE: u16 = 0x7000;
@@ -37,34 +35,19 @@ fn device_control(before: u16) -> [u16; 2] {
 }
 
 /// The configuration that a reset loses, but for the command register: places and their bytes.
-fn save(function: &dyn Function) -> Result<Vec<(usize, Vec<u8>)>> {
-    let read = |offset: usize, len| {
-        let mut bytes = vec![0; len];
-        function
-            .config_read(offset, &mut bytes)
-            .map(|()| (offset, bytes))
+fn save(function: &(dyn Function + 'static)) -> Result<Vec<(usize, Vec<u8>)>> {
+    let read = |offset: usize| {
+        let mut bytes = vec![0; 4];
+        (function.config_read(offset, &mut bytes)).map(|()| (offset, bytes))
     };
-    let mut saved = Vec::new();
-    let mut next = read(CAPABILITY_LIST, 1)?.1[0];
-    // The list cannot be longer than this, whatever a card says.
-    for _ in 0..48 {
-        let at @ HEADER.. = usize::from(next & !3) else {
-            break;
-        };
-        let (_, entry) = read(at, 2)?;
-        match entry[0] {
-            PCI_X => saved.push(read(at, 4)?),
-            PCI_EXPRESS => {
-                let (place, bytes) = read(at + 0x08, 2)?;
-                let values = device_control(u16::from_le_bytes([bytes[0], bytes[1]]));
-                saved.extend(values.map(|value| (place, value.to_le_bytes().to_vec())));
-            }
-            _ => {}
-        }
-        next = entry[1];
+    let mut saved = Vec::from_iter(function.capability(PCI_X)?.map(read).transpose()?);
+    if let Some(at) = function.capability(PCI_EXPRESS)? {
+        let place = at + DEVICE_CONTROL;
+        let values = device_control(function.config_word(place)?);
+        saved.extend(values.map(|value| (place, value.to_le_bytes().to_vec())));
     }
     for offset in (0..HEADER).step_by(4).filter(|&offset| offset != COMMAND) {
-        saved.push(read(offset, 4)?);
+        saved.push(read(offset)?);
     }
     Ok(saved)
 }
@@ -72,9 +55,7 @@ fn save(function: &dyn Function) -> Result<Vec<(usize, Vec<u8>)>> {
 /// Leaves the BARs on and bus mastering off, so that no queue of an earlier user can do DMA.
 pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) -> Result<()> {
     function.stop_dma();
-    let mut device = [0; 2];
-    function.config_read(DEVICE_ID, &mut device)?;
-    if u16::from_le_bytes(device) == BEHIND_A_BRIDGE {
+    if function.config_word(DEVICE_ID)? == BEHIND_A_BRIDGE {
         if !function.reset()? {
             return Err(function.unsupported("VFIO cannot reset it, and its bridge is in the way"));
         }
@@ -91,9 +72,7 @@ pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) ->
     function.write(CONTROL_BAR, RESET, 1);
     function.pause(SILENCE);
     function.wait("the reset", RETURN_TIMEOUT, || {
-        let mut vendor = [0; 2];
-        function.config_read(0, &mut vendor)?;
-        Ok((vendor != [0xff; 2]).then_some(()))
+        Ok((function.config_word(0)? != 0xffff).then_some(()))
     })?;
     // VFIO keeps the real BAR addresses from us, and restores them when the BARs are turned on.
     for (offset, bytes) in saved {

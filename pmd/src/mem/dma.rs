@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 
 use super::Domain;
 use super::pages::{Pages, host_page};
+use super::peer::BarPages;
 use crate::bus::Iova;
 use crate::error::{During, Error, Result};
 
@@ -22,6 +23,7 @@ pub(crate) struct Extent {
 pub(super) enum Backing {
     Pages(Pages),
     Heap(HeapBytes),
+    Bar(BarPages),
 }
 
 /// A boxed slice, held by its address because cards may write to it.
@@ -54,6 +56,7 @@ impl Backing {
     fn memory(&self) -> NonNull<[u8]> {
         match self {
             Backing::Pages(pages) => pages.memory(),
+            Backing::Bar(bar) => bar.pages,
             Backing::Heap(HeapBytes(bytes)) => {
                 let before = bytes.addr().get() % host_page();
                 let start = NonNull::new(bytes.cast::<u8>().as_ptr().wrapping_sub(before));
@@ -137,7 +140,7 @@ impl Dma {
     fn least_alignment(&self) -> usize {
         match self.backing() {
             Backing::Pages(pages) => pages.granule,
-            Backing::Heap(_) => host_page(),
+            Backing::Heap(_) | Backing::Bar(_) => host_page(),
         }
     }
 

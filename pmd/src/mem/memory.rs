@@ -56,7 +56,7 @@ impl MemoryConfig {
 ///
 /// A card uses them only once they are [registered](crate::Card::register) with it. Mapping pins
 /// the pages and is slow, so keep the memory and register it as often as needed.
-pub struct Memory(Span);
+pub struct Memory(pub(super) Span);
 
 impl Memory {
     /// `len` zeroed bytes.

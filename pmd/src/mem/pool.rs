@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::shelf::MAX_POOLS;
-use super::{Burst, Dma, Domain, Packet, PoolId, Span};
-use crate::error::{Error, Result};
+use super::{Burst, Dma, Domain, Memory, Packet, PoolId, Span};
+use crate::error::{Error, Refused, Result};
 
 const CACHE_LINE: usize = 64;
 
@@ -21,6 +21,11 @@ pub struct PoolConfig {
     pub buffer_size: usize,
     /// The NUMA node to take memory from. By default, that of the domain's first card.
     pub numa_node: Option<u32>,
+    /// Register the buffers with [`Access::RELAXED_ORDERING`](crate::Access::RELAXED_ORDERING), as
+    /// the option `relaxed_ordering` does for every pool of one card.
+    pub relaxed_ordering: bool,
+    /// Have cards reach the buffers by Data-Direct. Only [paired](crate::Card::pair) ones can.
+    pub data_direct: bool,
 }
 
 impl Default for PoolConfig {
@@ -29,6 +34,8 @@ impl Default for PoolConfig {
             buffers: 4096,
             buffer_size: 2048,
             numa_node: None,
+            relaxed_ordering: false,
+            data_direct: false,
         }
     }
 }
@@ -40,7 +47,12 @@ impl PoolConfig {
 
     /// An odd number of cache lines, so that headers spread over all the cache's sets.
     fn stride(&self) -> usize {
-        (self.buffer_size.div_ceil(CACHE_LINE) | 1) * CACHE_LINE
+        (self.buffer_size.div_ceil(CACHE_LINE) | 1).saturating_mul(CACHE_LINE)
+    }
+
+    /// How much memory the buffers take, with the gaps between them.
+    pub fn bytes(&self) -> usize {
+        self.buffers.saturating_mul(self.stride())
     }
 
     /// Checks the limits, without allocating anything.
@@ -48,8 +60,7 @@ impl PoolConfig {
         Error::check_range("the number of buffers", self.buffers, Self::BUFFERS)?;
         Error::check_range("the buffer size", self.buffer_size, Self::BUFFER_SIZES)?;
         Domain::check_node(self.numa_node)?;
-        let bytes = self.buffers * self.stride();
-        Error::check_range("a pool's size in bytes", bytes, 1..=Self::MAX_BYTES)
+        Error::check_range("a pool's size in bytes", self.bytes(), 1..=Self::MAX_BYTES)
     }
 }
 
@@ -59,8 +70,8 @@ pub struct Pool(Arc<Handle>);
 
 struct Handle {
     id: PoolId,
-    capacity: usize,
-    memory: Arc<Dma>,
+    config: PoolConfig,
+    memory: Span,
 }
 
 impl Drop for Handle {
@@ -73,24 +84,38 @@ impl Pool {
     /// Allocates and maps the buffers. Up to 256 pools can be alive at once.
     pub fn new(domain: &Domain, config: &PoolConfig) -> Result<Pool> {
         config.validate()?;
-        let (capacity, stride) = (config.buffers, config.stride());
-        let domain = domain.on_node(config.numa_node);
-        let memory = Arc::new(Dma::new(&domain, capacity * stride)?);
+        let memory = Dma::new(&domain.on_node(config.numa_node), config.bytes())?;
         if !memory.is_huge() {
             log::info!("the packet pool is on ordinary pages, not hugepages");
         }
-        let id = PoolId::open(memory.clone(), capacity, stride, config.buffer_size)
-            .ok_or_else(|| Error::Invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
-        Ok(Pool(Arc::new(Handle {
-            id,
-            capacity,
-            memory,
-        })))
+        Pool::over(Span::whole(Arc::new(memory)), config)
+    }
+
+    /// Lays the buffers out in `memory`, which may be a [peer's](crate::Peer), from its start. It
+    /// needs [`PoolConfig::bytes`].
+    pub fn in_memory(memory: Memory, config: &PoolConfig) -> Result<Pool, Refused<Memory>> {
+        let (span, needed) = (memory.span().clone(), config.bytes());
+        (config.validate())
+            .and_then(|()| Error::check_range("the pool's size in bytes", needed, 1..=span.len()))
+            .and_then(|()| Pool::over(span, config))
+            .map_err(|error| Refused::new(error, memory))
+    }
+
+    fn over(memory: Span, config: &PoolConfig) -> Result<Pool> {
+        let id = PoolId::open(
+            memory.clone(),
+            config.buffers,
+            config.stride(),
+            config.buffer_size,
+        )
+        .ok_or_else(|| Error::Invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
+        let config = config.clone();
+        Ok(Pool(Arc::new(Handle { id, config, memory })))
     }
 
     /// How many buffers the pool has in all.
     pub fn capacity(&self) -> usize {
-        self.0.capacity
+        self.0.config.buffers
     }
 
     /// How many buffers are in no packet and no queue.
@@ -105,7 +130,7 @@ impl Pool {
 
     /// Whether the buffers lie in hugepages, which spare the IOMMU's and the processor's TLBs.
     pub fn uses_hugepages(&self) -> bool {
-        self.0.memory.is_huge()
+        self.0.memory.dma().is_huge()
     }
 
     /// A packet of `len` bytes, which hold whatever the buffer held. `None` if the pool is empty
@@ -144,8 +169,12 @@ impl Pool {
         self.0.id
     }
 
-    pub(crate) fn span(&self) -> Span {
-        Span::whole(self.0.memory.clone())
+    pub(crate) fn span(&self) -> &Span {
+        &self.0.memory
+    }
+
+    pub(crate) fn config(&self) -> &PoolConfig {
+        &self.0.config
     }
 }
 

@@ -5,10 +5,10 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
-use super::Dma;
+use super::Span;
 use crate::sync::lock;
 
 /// The most pools that can be alive at once.
@@ -44,7 +44,7 @@ struct Stock {
     free: Vec<Buffer>,
     total: usize,
     closed: bool,
-    _memory: Arc<Dma>,
+    _memory: Span,
 }
 
 /// Aligned so that pools on different cores share no cache line.
@@ -68,15 +68,10 @@ pub(crate) struct PoolId(pub u16);
 
 impl PoolId {
     /// Cuts `memory` into buffers and shelves them, if a shelf is empty.
-    pub(super) fn open(
-        memory: Arc<Dma>,
-        count: usize,
-        stride: usize,
-        size: usize,
-    ) -> Option<PoolId> {
+    pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Option<PoolId> {
         assert!(size <= stride && count * stride <= memory.len());
         // SAFETY: every offset is inside the memory, as just checked.
-        let buffer = |index| Buffer(unsafe { memory.start().add(index * stride) });
+        let buffer = |index| Buffer(unsafe { memory.bytes().cast::<u8>().add(index * stride) });
         let free = (0..count).map(buffer).collect();
         let mut shelves = (0..).zip(SHELVES.iter().map(|shelf| (shelf, lock(&shelf.stock))));
         let (id, (shelf, mut stock)) = shelves.find(|(_, (_, stock))| stock.is_none())?;

@@ -40,6 +40,11 @@ impl Span {
         self.bytes().addr().get() as u64
     }
 
+    /// The largest power of two that divides its address.
+    pub fn alignment(&self) -> usize {
+        1 << self.address().trailing_zeros()
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

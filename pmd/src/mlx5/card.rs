@@ -1,9 +1,9 @@
 //! An open function and the objects that all its queues share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::firmware::{Command, Firmware};
+use super::keys::Keys;
 use super::layout::opcode::{self, Opcode};
 use super::object::{Needs, Object};
 use crate::bus::Function;
@@ -12,11 +12,11 @@ use crate::ether::{Capabilities, CardOptions, Event};
 use crate::mem::Domain;
 
 pub(crate) struct Card {
+    pub keys: Arc<Keys>,
     pub(super) pd: Arc<Object>,
     pub(super) transport_domain: Arc<Object>,
     pub(super) firmware: Arc<Firmware>,
     pub(super) options: CardOptions,
-    key_variant: AtomicU8,
 }
 
 /// Allocates an object that has no settings.
@@ -35,8 +35,10 @@ impl Card {
         options: &CardOptions,
     ) -> Result<Card> {
         let firmware = Arc::new(Firmware::start(function, domain)?);
+        let pd = allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
         Ok(Card {
-            pd: allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?,
+            keys: Arc::new(Keys::new(&firmware, &pd, options)?),
+            pd,
             transport_domain: allocate(
                 &firmware,
                 opcode::ALLOC_TRANSPORT_DOMAIN,
@@ -44,7 +46,6 @@ impl Card {
             )?,
             firmware,
             options: options.clone(),
-            key_variant: AtomicU8::new(1),
         })
     }
 
@@ -63,6 +64,8 @@ impl Card {
             multi_packet_send: facts.ethernet.enhanced_multi_pkt_send_wqe,
             compressed_completions: facts.general.cqe_compression,
             rx_checksum: false,
+            relaxed_ordering: self.keys.relaxed.any(),
+            data_direct: self.keys.has_data_direct(),
         }
     }
 
@@ -76,11 +79,6 @@ impl Card {
 
     pub fn poll(&self) -> Result<Option<Event>> {
         self.firmware.poll()
-    }
-
-    /// Varies from key to key, so that a stale key does not match the one that reuses its index.
-    pub(super) fn next_key_variant(&self) -> u8 {
-        self.key_variant.fetch_add(1, Relaxed)
     }
 
     pub fn close(self) -> Result<()> {

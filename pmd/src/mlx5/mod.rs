@@ -8,6 +8,7 @@
 //! | CQ | completion queue; each entry is a CQE |
 //! | record | a counter in host memory that tells the card how far a queue has come |
 //! | mkey | a key through which the card reaches packet memory, described by MTT entries |
+//! | UMR | a work request that changes an mkey, posted on a queue pair (QP) |
 //! | TIR, RQT | where a flow entry sends a packet, and the table that its hash picks an RQ from |
 //! | TIS | where an SQ's packets enter the port |
 //! | vport | the function's side of the switch inside the card |
@@ -25,17 +26,19 @@
 
 mod card;
 mod firmware;
-mod key;
+mod keys;
 mod layout;
 mod object;
 mod path;
 mod port;
 mod products;
+mod qp;
 mod registers;
 mod steering;
 mod vport;
 
 pub(crate) use card::Card;
+pub(crate) use keys::SecondFunction;
 pub(crate) use path::{Receiver, Sender};
 pub(crate) use port::Port;
 pub(crate) use products::product;

@@ -16,11 +16,15 @@ impl Access {
     pub const REMOTE_READ: Access = Access(2);
     /// A peer that knows the key may write it. This brings `LOCAL_WRITE` with it.
     pub const REMOTE_WRITE: Access = Access(4);
+    /// The card may let its reads and writes of it overtake each other on PCIe, which is faster on
+    /// some hosts. A completion still follows its data. Cards that cannot do so drop the flag.
+    pub const RELAXED_ORDERING: Access = Access(8);
 
-    const NAMES: [(Access, &str); 3] = [
+    const NAMES: [(Access, &str); 4] = [
         (Access::LOCAL_WRITE, "LOCAL_WRITE"),
         (Access::REMOTE_READ, "REMOTE_READ"),
         (Access::REMOTE_WRITE, "REMOTE_WRITE"),
+        (Access::RELAXED_ORDERING, "RELAXED_ORDERING"),
     ];
 
     /// Whether it has all of `other`.
@@ -29,11 +33,38 @@ impl Access {
     }
 
     /// InfiniBand has no remote write without the local one.
-    pub(super) fn completed(self) -> Access {
+    pub(crate) fn completed(self) -> Access {
         match self.contains(Access::REMOTE_WRITE) {
             true => self | Access::LOCAL_WRITE,
             false => self,
         }
+    }
+}
+
+/// Which of a key's accesses are under relaxed ordering.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Relaxed {
+    pub reads: bool,
+    pub writes: bool,
+}
+
+impl Relaxed {
+    pub fn any(self) -> bool {
+        self.reads || self.writes
+    }
+
+    /// What a card that can do this much gives to a region that asks for `access`.
+    pub fn granted_for(self, access: Access) -> Relaxed {
+        match access.contains(Access::RELAXED_ORDERING) {
+            true => self,
+            false => Relaxed::default(),
+        }
+    }
+
+    /// `access` with the flag only if it has an effect.
+    pub(super) fn reflect(self, access: Access) -> Access {
+        let flag = Access::RELAXED_ORDERING.0;
+        Access(access.0 & !flag | if self.any() { flag } else { 0 })
     }
 }
 

@@ -12,6 +12,8 @@ pub enum Method {
     Direct,
     /// Firmware commands carry them.
     Command,
+    /// The card fetches them from pages that the driver has filled, on a work request.
+    Umr,
 }
 
 impl fmt::Display for Method {
@@ -19,6 +21,7 @@ impl fmt::Display for Method {
         f.pad(match self {
             Method::Direct => "direct",
             Method::Command => "command",
+            Method::Umr => "umr",
         })
     }
 }
@@ -34,6 +37,9 @@ pub struct RegionConfig {
     pub page_size: Option<usize>,
     /// By default the cheapest that the card has.
     pub method: Option<Method>,
+    /// Have the card's [second function](crate::Card::pair) carry the data. The memory has to start
+    /// at the edge of a page.
+    pub data_direct: bool,
 }
 
 impl From<Access> for RegionConfig {

@@ -12,6 +12,7 @@ mod pages;
 use std::time::Duration;
 
 pub use access::Access;
+pub(crate) use access::Relaxed;
 pub(crate) use chunker::{Chunk, Filled, Sink, stream};
 pub use config::{Method, RegionConfig};
 pub(crate) use pages::PageList;
@@ -25,6 +26,17 @@ use crate::object::{Commander, Object};
 pub(crate) trait Key: Send + Sync {
     /// Once this succeeds, the card has let go of the memory.
     fn revoke(&mut self) -> Result<()>;
+
+    /// Changes the rights in place, and `info` with them. `false` if this key cannot.
+    fn set_access(&mut self, _access: Access, _info: &mut RegionInfo) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Moves the key into a registration of other memory. `None` if this key cannot. After an error
+    /// it may be revoked.
+    fn refill(&mut self, _: &Span, _: &RegionConfig) -> Result<Option<Registration>> {
+        Ok(None)
+    }
 }
 
 impl<C: Commander> Key for Object<C> {
@@ -37,8 +49,14 @@ impl<C: Commander> Key for Object<C> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RegionInfo {
-    /// What the card was told to allow.
+    /// What the card was told to allow. It has `RELAXED_ORDERING` if one of the next two is set.
     pub access: Access,
+    /// Whether the card's reads of it are under relaxed ordering.
+    pub relaxed_reads: bool,
+    /// Whether its writes are.
+    pub relaxed_writes: bool,
+    /// Whether the card's second function carries the data.
+    pub data_direct: bool,
     /// How the page addresses reached the card.
     pub method: Method,
     /// The size of its pages, in bytes.
@@ -51,11 +69,27 @@ pub struct RegionInfo {
     pub fill_time: Duration,
 }
 
+impl RegionInfo {
+    pub(crate) fn relaxed(&self) -> Relaxed {
+        Relaxed {
+            reads: self.relaxed_reads,
+            writes: self.relaxed_writes,
+        }
+    }
+
+    pub(crate) fn grant(&mut self, access: Access, relaxed: Relaxed) {
+        self.access = relaxed.reflect(access);
+        (self.relaxed_reads, self.relaxed_writes) = (relaxed.reads, relaxed.writes);
+    }
+}
+
 /// A checked wish to register some memory.
 pub(crate) struct Request<'a> {
     pub span: &'a Span,
     pub pages: PageList<'a>,
     pub access: Access,
+    /// None, unless the card's driver grants it.
+    pub relaxed: Relaxed,
     pub method: Method,
     function: &'a (dyn Function + 'static),
 }
@@ -80,6 +114,7 @@ impl<'a> Request<'a> {
             span,
             pages: PageList::new(span, config.page_size)?,
             access: config.access.completed(),
+            relaxed: Relaxed::default(),
             method,
             function,
         })
@@ -89,7 +124,10 @@ impl<'a> Request<'a> {
         Registration {
             lkey,
             info: RegionInfo {
-                access: self.access,
+                access: self.relaxed.reflect(self.access),
+                relaxed_reads: self.relaxed.reads,
+                relaxed_writes: self.relaxed.writes,
+                data_direct: false,
                 method: self.method,
                 page_size: self.pages.page_size(),
                 pages: self.pages.count(),

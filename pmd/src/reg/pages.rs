@@ -54,6 +54,11 @@ impl<'a> PageList<'a> {
         Ok(PageList { span, page_size })
     }
 
+    /// Uses pages of at most `limit` bytes, a power of two from 4 KiB on.
+    pub fn limit_page_size(&mut self, limit: usize) {
+        self.page_size = self.page_size.min(limit);
+    }
+
     pub fn page_size(&self) -> usize {
         self.page_size
     }

@@ -1,12 +1,15 @@
 //! The shipped driver against the software cards. Every test steps its model by hand.
 
 mod connectx3;
+mod data_direct;
 mod faults;
 mod lifecycle;
 mod port;
 mod receive;
 mod regions;
+mod relaxed;
 mod rig;
 mod send;
+mod umr;
 mod wraps;
 mod zero_copy;

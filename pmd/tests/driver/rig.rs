@@ -4,12 +4,13 @@ use etherparse::PacketBuilder;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
-pub const ETHERNET: [Profile; 5] = [
+pub const ETHERNET: [Profile; 6] = [
     Profile::Cx3,
     Profile::Cx4,
     Profile::Cx5,
     Profile::Cx6dx,
     Profile::Cx7,
+    Profile::Cx8,
 ];
 
 pub fn model(profile: Profile) -> Model {

@@ -78,14 +78,16 @@ fn a_region_in_flight_is_read_in_place_and_cannot_be_deregistered() {
 fn a_region_dropped_in_flight_lasts_until_its_frames_have_left_or_its_queue_has_gone() {
     for profile in ETHERNET {
         let mut rig = Rig::new(profile, &config(16));
-        let (frames, keys) = ([frame(1, 200)], rig.model.keys().len());
+        let frames = [frame(1, 200)];
         let send = |rig: &mut Rig| {
             let (region, ranges) = region_of(rig, &frames);
             rig.tx[0].send_from(&region, &ranges).unwrap();
+            region.lkey()
         };
-        send(&mut rig);
+        let key = send(&mut rig);
         assert_eq!(rig.sent(), frames);
-        assert_eq!(rig.model.keys().len(), keys);
+        let keys = rig.model.keys();
+        assert!(keys.iter().all(|held| held.key != key || held.free));
         send(&mut rig);
         rig.finish();
     }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const TESTPMD: &str = env!("CARGO_BIN_EXE_mlx-testpmd");
-pub const CARDS: [&str; 6] = ["cx3", "cx4", "cx5", "cx6dx", "cx7", "cx6dx,vf=1"];
+pub const CARDS: [&str; 7] = ["cx3", "cx4", "cx5", "cx6dx", "cx7", "cx8", "cx6dx,vf=1"];
 
 pub type Frame = Vec<u8>;
 

@@ -49,5 +49,6 @@ run 48 handover cx7 cx6dx,vf=1 cx4 cx5 model4,card=cx5,iface=wire
 boot --deadline 400 --vdev model0,card=cx3,rx_pcap=in.pcap,tx_pcap=first.pcap \
     --vdev model1,port_of=model0,rx_pcap=in.pcap,tx_pcap=second.pcap --vdev model2,card=cx3 \
     --vdev model3,card=tavor --vdev model4,card=tavor,hidden_ddr=1 --vdev model5,card=arbel \
-    -- 48 "$FRAMES" older
+    --vdev model6,card=cx7 -- 48 "$FRAMES" older
 check_outcome first.pcap second.pcap
+expect "$REPORT" '.models[-1].counters.umr_requests > 0'

@@ -6,6 +6,7 @@ use crate::layout::layout;
 pub(crate) const QUERY_GENERAL: u16 = 0x01;
 pub(crate) const QUERY_ETHERNET: u16 = 0x03;
 pub(crate) const QUERY_FLOW_TABLE: u16 = 0x0f;
+pub(crate) const QUERY_GENERAL_2: u16 = 0x41;
 pub(crate) const SET_GENERAL: u16 = 0x00;
 pub(crate) const PAGE_BYTES: usize = 0x1000;
 
@@ -39,6 +40,23 @@ layout! {
         log_uar_page_sz:     u16  @ 0x90[15:0],
         cqe_compression:     bool @ 0xb4[0],
         sw_owner_id:         bool @ 0xc0[1],
+
+        hca_cap_2:                         bool @ 0x04[31],
+        vhca_id:                           u16  @ 0x04[15:0],
+        relaxed_ordering_write_umr:        bool @ 0x18[15],
+        relaxed_ordering_read_umr:         bool @ 0x18[14],
+        relaxed_ordering_write:            bool @ 0x1c[23],
+        relaxed_ordering_read_pci_enabled: bool @ 0x1c[22],
+        umr_extended_translation_offset:   bool @ 0x20[7],
+        umr_modify_entity_size_disabled:   bool @ 0x40[24],
+        relaxed_ordering_read:             bool @ 0x64[21],
+        qp_latency_sensitive_disable:      bool @ 0x74[13],
+        crossing_vhca_mkey:                bool @ 0xb4[13],
+        data_direct:                       bool @ 0xe8[13],
+    }
+
+    GeneralCaps2[0x100] = "cmd_hca_cap_2" {
+        query_vuid: bool @ 0x10[13],
     }
 
     /// The general capabilities that the driver sets.

@@ -3,8 +3,10 @@
 pub(super) mod caps;
 pub(super) mod descriptors;
 pub(super) mod interface;
+pub(super) mod keys;
 pub(super) mod opcode;
 pub(super) mod port;
+pub(super) mod qp;
 pub(super) mod queues;
 pub(super) mod setup;
 pub(super) mod steering;

@@ -20,6 +20,11 @@ opcodes! {
     DESTROY_EQ = 0x302,
     CREATE_CQ = 0x400,
     DESTROY_CQ = 0x401,
+    CREATE_QP = 0x500,
+    DESTROY_QP = 0x501,
+    RST2INIT_QP = 0x502,
+    INIT2RTR_QP = 0x503,
+    RTR2RTS_QP = 0x504,
     QUERY_VPORT_STATE = 0x750,
     MODIFY_VPORT_STATE = 0x751,
     QUERY_NIC_VPORT_CONTEXT = 0x754,
@@ -57,6 +62,7 @@ opcodes! {
     DESTROY_FLOW_GROUP = 0x934,
     SET_FLOW_TABLE_ENTRY = 0x936,
     DELETE_FLOW_TABLE_ENTRY = 0x938,
+    QUERY_VUID = 0xb22,
 }
 
 /// Why firmware refused a command that it could read.

@@ -11,10 +11,6 @@ pub(crate) const CANNOT_GIVE: u16 = 0;
 pub(crate) const GIVE: u16 = 1;
 pub(crate) const TAKE: u16 = 2;
 
-pub(crate) const ACCESS_MODE_MTT: u8 = 1;
-/// The `qpn` of a key that is tied to no queue pair.
-pub(crate) const ANY_QP: u32 = 0xff_ffff;
-
 layout! {
     QueryIssiOut[0x70] = "query_issi_out" {
         supported_issi_dw0: u32 @ 0x6c[31:0],
@@ -53,7 +49,7 @@ layout! {
             destroy_sq_in.sqn create_rq_out.rqn destroy_rq_in.rqn query_rq_in.rqn \
             create_tis_out.tisn destroy_tis_in.tisn create_tir_out.tirn destroy_tir_in.tirn \
             create_rqt_out.rqtn destroy_rqt_in.rqtn create_flow_table_out.table_id \
-            create_flow_group_out.group_id",
+            create_flow_group_out.group_id create_qp_out.qpn destroy_qp_in.qpn",
     }
 
     /// The same for objects with 8-bit numbers.
@@ -68,38 +64,12 @@ layout! {
         uar_page:    u32 @ 0x1c[23:0] = ".eq_context_entry.uar_page",
         events:      u64 @ 0x58 = ".event_bitmask[0]",
     }
-
-    /// MTT entries follow, padded to an even number.
-    CreateMkeyIn[0x110] = "create_mkey_in" {
-        context:                          MkeyContext @ 0x10 = ".memory_key_mkey_entry",
-        translations_octword_actual_size: u32         @ 0x60[31:0],
-    }
-
-    MkeyContext[0x40] = "mkc" {
-        remote_write:              bool @ 0x00[13] = ".rw",
-        remote_read:               bool @ 0x00[12] = ".rr",
-        local_write:               bool @ 0x00[11] = ".lw",
-        local_read:                bool @ 0x00[10] = ".lr",
-        access_mode_1_0:           u8   @ 0x00[9:8],
-        qpn:                       u32  @ 0x04[31:8],
-        mkey_7_0:                  u8   @ 0x04[7:0],
-        pd:                        u32  @ 0x0c[23:0],
-        start_addr:                u64  @ 0x10,
-        len:                       u64  @ 0x18,
-        translations_octword_size: u32  @ 0x34[31:0],
-        log_page_size:             u8   @ 0x38[5:0],
-    }
 }
 
 impl QueryIssiOut {
     pub fn supports(&self, step: u16) -> bool {
         self.supported_issi_dw0 & (1 << step) != 0
     }
-}
-
-/// A key as descriptors carry it.
-pub(crate) fn mkey(index: u32, variant: u8) -> u32 {
-    index << 8 | u32::from(variant)
 }
 
 /// The `events` of a queue that takes these kinds.

@@ -21,7 +21,9 @@ fn linux_headers_agree_with_every_layout() {
         caps::DECLARED,
         descriptors::DECLARED,
         interface::DECLARED,
+        keys::DECLARED,
         port::DECLARED,
+        qp::DECLARED,
         queues::DECLARED,
         setup::DECLARED,
         steering::DECLARED,
@@ -29,7 +31,15 @@ fn linux_headers_agree_with_every_layout() {
         assertions.layouts(layouts);
     }
     for opcode in opcode::ALL {
-        assertions.constant(opcode.code.into(), &format!("MLX5_CMD_OP_{}", opcode.name));
+        let prefix = if *opcode == opcode::QUERY_VUID {
+            "OPCODE"
+        } else {
+            "OP"
+        };
+        assertions.constant(
+            opcode.code.into(),
+            &format!("MLX5_CMD_{prefix}_{}", opcode.name),
+        );
     }
     constants! { assertions;
         PAGE => "MLX5_ADAPTER_PAGE_SIZE",
@@ -96,7 +106,30 @@ fn linux_headers_agree_with_every_layout() {
         setup::CANNOT_GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_FAIL",
         setup::GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_SUCCESS",
         setup::TAKE => "MLX5_MANAGE_PAGES_IN_OP_MOD_HCA_RETURN_PAGES",
-        setup::ACCESS_MODE_MTT => "MLX5_MKC_ACCESS_MODE_MTT",
+        caps::QUERY_GENERAL_2 => "MLX5_CAP_GENERAL_2 << 1 | HCA_CAP_OPMOD_GET_CUR",
+        keys::MODE_PHYSICAL => "MLX5_MKC_ACCESS_MODE_PA",
+        keys::MODE_MTT => "MLX5_MKC_ACCESS_MODE_MTT",
+        keys::MODE_KSM => "MLX5_MKC_ACCESS_MODE_KSM",
+        keys::MODE_CROSSING => "MLX5_MKC_ACCESS_MODE_CROSSING",
+        keys::LIST_ALIGNMENT => "MLX5_UMR_FLEX_ALIGNMENT",
+        keys::AT_OFFSET => "MLX5_UMR_TRANSLATION_OFFSET_EN",
+        keys::MUST_BE_FREE => "MLX5_UMR_CHECK_NOT_FREE",
+        keys::MUST_BE_IN_USE => "MLX5_UMR_CHECK_FREE",
+        keys::INLINE => "MLX5_UMR_INLINE",
+        keys::SET_EXTENT => "MLX5_MKEY_MASK_LEN | MLX5_MKEY_MASK_PAGE_SIZE | MLX5_MKEY_MASK_START_ADDR",
+        keys::SET_PD => "MLX5_MKEY_MASK_PD",
+        keys::SET_VARIANT => "MLX5_MKEY_MASK_KEY",
+        keys::SET_RIGHTS => "MLX5_MKEY_MASK_LR | MLX5_MKEY_MASK_LW | MLX5_MKEY_MASK_RR | MLX5_MKEY_MASK_RW",
+        keys::SET_RELAXED_WRITE => "MLX5_MKEY_MASK_RELAXED_ORDERING_WRITE",
+        keys::SET_FREE => "MLX5_MKEY_MASK_FREE",
+        keys::SET_RELAXED_READ => "MLX5_MKEY_MASK_RELAXED_ORDERING_READ",
+        keys::VUID_LEN => "MLX5_ST_SZ_BYTES(array1024_auto)",
+        qp::SERVICE_UMR => "MLX5_QP_ST_REG_UMR",
+        qp::PATH_MIGRATED => "MLX5_QP_PM_MIGRATED",
+        qp::NO_RECEIVE_QUEUE => "MLX5_ZERO_LEN_RQ",
+        qp::MTU_4096 => "MLX5_QPC_MTU_4K_BYTES",
+        qp::WQE_UMR => "MLX5_OPCODE_UMR",
+        qp::SMALL_FENCE => "MLX5_FENCE_MODE_INITIATOR_SMALL",
         steering::DISPATCH_INDIRECT => "MLX5_TIRC_DISP_TYPE_INDIRECT",
         steering::HASH_TOEPLITZ => "MLX5_RX_HASH_FN_TOEPLITZ",
         steering::ACTION_FORWARD => "MLX5_FLOW_CONTEXT_ACTION_FWD_DEST",

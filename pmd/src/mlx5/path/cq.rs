@@ -7,8 +7,7 @@ use crate::error::Result;
 use crate::ether::QueueError;
 use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring};
-use crate::mlx5::Card;
-use crate::mlx5::firmware::Command;
+use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::descriptors::{CqRecord, Cqe, ErrorCqe, OpOwn};
 use crate::mlx5::layout::queues::{CqContext, CreateCqIn};
 use crate::mlx5::layout::{PAGE, opcode};
@@ -17,7 +16,7 @@ use crate::queue::Record;
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
 
-pub(super) struct CompletionQueue {
+pub(in crate::mlx5) struct CompletionQueue {
     pub ring: Ring<{ Cqe::SIZE }>,
     /// The index of the next completion.
     pub next: u32,
@@ -26,10 +25,17 @@ pub(super) struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    pub fn create(card: &Card, len: usize, compressed: bool) -> Result<CompletionQueue> {
-        let (ring, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
+    pub fn create(
+        firmware: &Arc<Firmware>,
+        len: usize,
+        compressed: bool,
+    ) -> Result<CompletionQueue> {
+        let (ring, record) = (
+            Ring::new(&firmware.domain, len)?,
+            Record::new(&firmware.domain)?,
+        );
         ring.run(0, len).iter().for_each(vacate);
-        let facts = &card.firmware.facts;
+        let facts = &firmware.facts;
         let cq_context = CqContext {
             cqe_comp_en: compressed,
             log_cq_size: len.ilog2() as u8,
@@ -40,7 +46,7 @@ impl CompletionQueue {
         let create =
             Command::new(opcode::CREATE_CQ, &CreateCqIn { cq_context }).addresses(ring.pages(PAGE));
         let needs = Needs::default().memory((ring.memory(), record.memory()));
-        let object = Object::create(&card.firmware, &create, opcode::DESTROY_CQ, needs)?;
+        let object = Object::create(firmware, &create, opcode::DESTROY_CQ, needs)?;
         Ok(CompletionQueue {
             ring,
             next: 0,
@@ -89,7 +95,7 @@ pub(super) fn vacate(slot: &Slot) {
     slot.store(OpOwn::OFFSET, OpOwn::VACANT.0);
 }
 
-pub(super) fn decode_error(slot: &Slot) -> QueueError {
+pub(in crate::mlx5) fn decode_error(slot: &Slot) -> QueueError {
     let ErrorCqe {
         vendor_err_synd: vendor,
         syndrome,

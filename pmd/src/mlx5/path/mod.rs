@@ -5,6 +5,7 @@ mod receive;
 mod send;
 mod send_setup;
 
+pub(super) use cq::{CompletionQueue, decode_error};
 pub(super) use receive::ReceiveQueue;
 pub(crate) use receive::Receiver;
 pub(crate) use send::Sender;

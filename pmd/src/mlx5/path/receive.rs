@@ -37,7 +37,7 @@ impl ReceiveQueue {
     ) -> Result<Receiver> {
         let (general, len) = (&card.firmware.facts.general, setup.config.rx_ring);
         let compressed = general.cqe_compression && card.options.compress_completions;
-        let cq = CompletionQueue::create(card, len, compressed)?;
+        let cq = CompletionQueue::create(&card.firmware, len, compressed)?;
         let (wqes, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
         let ctx = RqContext {
             keep_vlan: true,

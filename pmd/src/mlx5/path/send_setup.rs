@@ -88,7 +88,7 @@ impl SendSetup {
         let offset = facts.general.uar_offset(uar.number) + UAR_SEND;
         let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
         // After an error the card completes every request, signalled or not.
-        let cq = CompletionQueue::create(card, ring, false)?;
+        let cq = CompletionQueue::create(firmware, ring, false)?;
         let segments = Ring::new(card.domain(), ring * BLOCK_SEGMENTS as usize)?;
         let record = Record::new(card.domain())?;
         let by_vport = facts.ethernet.wqe_inline_mode == INLINE_BY_VPORT;

@@ -1,0 +1,43 @@
+//! The second PCI function of a card that has Data-Direct.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::bus::Identity;
+use crate::error::{Error, Result};
+use crate::mem::{Device, Domain};
+use crate::mlx5::SecondFunction;
+
+/// A ConnectX-8's Data-Direct function (PCI id 15b3:2100), ready for [`Card::pair`](crate::Card::pair).
+#[derive(Clone)]
+pub struct DirectFunction {
+    pub(super) function: Arc<SecondFunction>,
+    pub(super) domain: Domain,
+}
+
+impl DirectFunction {
+    /// Opens the function and reads its id.
+    pub fn open(device: Device) -> Result<DirectFunction> {
+        let Device { domain, attached } = device;
+        let Identity { vendor, device } = attached.identity;
+        if (vendor, device) != (Identity::MELLANOX, SecondFunction::DEVICE_ID) {
+            return Err(Error::Unsupported {
+                device: attached.name,
+                what: format!("PCI id {vendor:04x}:{device:04x} is not a Data-Direct function"),
+            });
+        }
+        let function = Arc::new(SecondFunction::new((attached.open)()?)?);
+        Ok(DirectFunction { function, domain })
+    }
+
+    /// The unique id by which its card knows it.
+    pub fn id(&self) -> String {
+        self.function.id.escape_ascii().to_string()
+    }
+}
+
+impl fmt::Debug for DirectFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DirectFunction").field(&self.id()).finish()
+    }
+}

@@ -1,0 +1,100 @@
+//! Key contexts, and keys that a command creates from them.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::layout::Value;
+use crate::mlx5::firmware::{Command, Firmware};
+use crate::mlx5::layout::keys::*;
+use crate::mlx5::layout::opcode;
+use crate::mlx5::object::{Needs, Object};
+use crate::reg::{self, Access, Chunk, Filled, Relaxed, Request, Sink};
+
+impl MkeyContext {
+    /// One that has rights and nothing else.
+    pub(super) fn granting(pd: &Object, access: Access, relaxed: Relaxed) -> MkeyContext {
+        MkeyContext {
+            remote_write: access.contains(Access::REMOTE_WRITE),
+            remote_read: access.contains(Access::REMOTE_READ),
+            local_write: access.contains(Access::LOCAL_WRITE),
+            local_read: true,
+            relaxed_ordering_read: relaxed.reads,
+            relaxed_ordering_write: relaxed.writes,
+            qpn: ANY_QP,
+            pd: pd.number,
+            ..MkeyContext::ZERO
+        }
+    }
+
+    pub(super) fn describing(pd: &Object, request: &Request) -> MkeyContext {
+        MkeyContext {
+            start_addr: request.span.address(),
+            len: request.span.len() as u64,
+            log_page_size: request.pages.page_size().ilog2() as u8,
+            ..MkeyContext::granting(pd, request.access, request.relaxed)
+        }
+    }
+
+    /// The input that creates it, without entries.
+    pub(super) fn creating(self, mode: u8, variant: u8) -> CreateMkeyIn {
+        let context = MkeyContext {
+            access_mode_1_0: mode & 3,
+            access_mode_4_2: mode >> 2,
+            mkey_7_0: variant,
+            ..self
+        };
+        CreateMkeyIn {
+            context,
+            ..CreateMkeyIn::ZERO
+        }
+    }
+}
+
+/// A key that exists on the card.
+pub(super) struct Mkey {
+    pub object: Object,
+    pub variant: u8,
+}
+
+impl Mkey {
+    pub fn create(firmware: &Arc<Firmware>, input: &CreateMkeyIn, needs: Needs) -> Result<Mkey> {
+        let create = Command::new(opcode::CREATE_MKEY, input);
+        let object = Object::create(firmware, &create, opcode::DESTROY_MKEY, needs)?;
+        let variant = input.context.mkey_7_0;
+        Ok(Mkey { object, variant })
+    }
+
+    /// Creates a key by one command that carries all its page addresses.
+    pub fn with_pages(
+        firmware: &Arc<Firmware>,
+        pd: &Arc<Object>,
+        request: &Request,
+        variant: u8,
+    ) -> Result<(Mkey, Filled)> {
+        let octwords = request.pages.count().div_ceil(2) as u32;
+        let mut input = MkeyContext::describing(pd, request).creating(MODE_MTT, variant);
+        input.context.translations_octword_size = octwords;
+        input.translations_octword_actual_size = octwords;
+        let mut create = Command::new(opcode::CREATE_MKEY, &input);
+        let filled = reg::stream(&request.pages, &mut create)?;
+        let needs = Needs::objects([pd]).memory(request.span.clone());
+        let object = Object::create(firmware, &create, opcode::DESTROY_MKEY, needs)?;
+        Ok((Mkey { object, variant }, filled))
+    }
+
+    pub fn key(&self) -> u32 {
+        mkey(self.object.number, self.variant)
+    }
+}
+
+/// CREATE_MKEY takes the whole list at once.
+impl Sink for Command {
+    fn room(&self, _: usize) -> usize {
+        usize::MAX
+    }
+
+    fn write(&mut self, chunk: Chunk) -> Result<()> {
+        chunk.append_to(&mut self.bytes, 0);
+        Ok(())
+    }
+}

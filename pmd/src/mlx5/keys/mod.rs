@@ -1,0 +1,108 @@
+//! Memory keys. Their tables belong to firmware, so entries go in by command or by UMR.
+
+mod context;
+mod direct;
+mod pool;
+mod pooled;
+mod umr;
+
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex};
+
+use context::Mkey;
+pub(crate) use direct::SecondFunction;
+use pool::Pool;
+use umr::{Entries, Umr};
+
+use super::firmware::Firmware;
+use super::layout::keys::SHORT_OFFSET_PAGES;
+use super::object::Object;
+use crate::error::Result;
+use crate::ether::CardOptions;
+use crate::mem::Span;
+use crate::reg::{Method, RegionConfig, Registration, Relaxed, Request};
+
+/// The fields are in the order of their release.
+pub(crate) struct Keys {
+    pool: Mutex<Pool>,
+    /// Created when first needed.
+    umr: Mutex<Option<Umr>>,
+    direct: Mutex<Option<Arc<direct::Path>>>,
+    /// The bits that a key may have, and those of them that UMR may change.
+    pub relaxed: Relaxed,
+    relaxed_by_umr: Relaxed,
+    variant: AtomicU8,
+    pd: Arc<Object>,
+    firmware: Arc<Firmware>,
+}
+
+impl Keys {
+    pub(super) fn new(
+        firmware: &Arc<Firmware>,
+        pd: &Arc<Object>,
+        options: &CardOptions,
+    ) -> Result<Keys> {
+        let general = &firmware.facts.general;
+        let relaxed = Relaxed {
+            reads: general.relaxed_ordering_read
+                || general.relaxed_ordering_read_pci_enabled
+                    && firmware.function.may_relax_ordering()?,
+            writes: general.relaxed_ordering_write,
+        };
+        Ok(Keys {
+            pool: Mutex::new(Pool::new(options.idle_table_mib.saturating_mul(1 << 20))),
+            umr: Mutex::default(),
+            direct: Mutex::default(),
+            relaxed,
+            relaxed_by_umr: Relaxed {
+                reads: relaxed.reads && general.relaxed_ordering_read_umr,
+                writes: relaxed.writes && general.relaxed_ordering_write_umr,
+            },
+            variant: AtomicU8::new(1),
+            pd: pd.clone(),
+            firmware: firmware.clone(),
+        })
+    }
+
+    pub fn methods(&self) -> &'static [Method] {
+        // Enabling a key by UMR always sets its page size.
+        match self.firmware.facts.general.umr_modify_entity_size_disabled {
+            true => &[Method::Command],
+            false => &[Method::Umr, Method::Command],
+        }
+    }
+
+    pub fn register(self: &Arc<Self>, span: &Span, config: &RegionConfig) -> Result<Registration> {
+        if config.data_direct {
+            return self.register_direct(span, config);
+        }
+        let request = self.request(span, config)?;
+        if request.method == Method::Umr {
+            let (lkey, key, filled) = self.fill_pooled(&request, Entries::Mtt)?;
+            return Ok(request.granted(lkey, key, filled));
+        }
+        let variant = self.next_variant();
+        let (mkey, filled) = Mkey::with_pages(&self.firmware, &self.pd, &request, variant)?;
+        Ok(request.granted(mkey.key(), mkey.object, filled))
+    }
+
+    fn request<'a>(&'a self, span: &'a Span, config: &RegionConfig) -> Result<Request<'a>> {
+        let (function, general) = (&*self.firmware.function, &self.firmware.facts.general);
+        let mut request = Request::new(function, self.methods(), span, config)?;
+        request.relaxed = self.relaxed.granted_for(config.access);
+        if !general.umr_extended_translation_offset && request.pages.count() >= SHORT_OFFSET_PAGES {
+            if config.method == Some(Method::Umr) {
+                return Err(function.unsupported(format!(
+                    "this card takes fewer than {SHORT_OFFSET_PAGES} pages by the method umr"
+                )));
+            }
+            request.method = Method::Command;
+        }
+        Ok(request)
+    }
+
+    /// Varies from key to key, so that a stale key does not match the one that reuses its index.
+    fn next_variant(&self) -> u8 {
+        self.variant.fetch_add(1, Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,205 @@
+//! UMR, the pool of free keys and re-registration.
+
+use mlx_pmd::model::{Fault, KeyInfo, Profile};
+use mlx_pmd::*;
+
+use crate::regions::{Bench, PAGE, remote};
+use crate::rig::{model, options};
+
+const DESTROY_MKEY: u16 = 0x202;
+const UMR_ERROR: Fault = Fault::SendError {
+    syndrome: 4,
+    vendor: 0,
+};
+
+pub fn fail(opcode: Option<u16>, skip: u32) -> Fault {
+    Fault::FailCommand {
+        opcode,
+        skip,
+        status: 1,
+        syndrome: 0,
+    }
+}
+
+impl Bench {
+    pub fn key(&self, key: u32) -> KeyInfo {
+        let found = self.model.keys().into_iter().find(|info| info.key == key);
+        found.unwrap_or_else(|| panic!("{self}: no key {key:#x}"))
+    }
+
+    fn free_keys(&self) -> usize {
+        self.model.keys().iter().filter(|key| key.free).count()
+    }
+}
+
+#[test]
+fn with_a_warm_pool_registering_and_deregistering_take_no_command() {
+    for profile in Profile::MLX5.into_iter().filter(|&p| p != Profile::Cx4) {
+        let bench = Bench::new(profile);
+        assert_eq!(bench.method, Method::Umr);
+        for pages in [1, 8, 9, 512, 513, 8193, 1 << 16, 1 << 18] {
+            let memory = bench.pages(pages).deregister().unwrap();
+            let requests = bench.model.counters().umr_requests;
+            let (commands, chunks) = bench.commands(|| {
+                let region = bench.register(memory, remote(), Some(PAGE)).unwrap();
+                let (chunks, last) = (region.info().chunks, region.len() - 1);
+                let address = region.address() + last as u64;
+                (bench.model.peer_write(region.rkey(), address, &[7])).unwrap();
+                assert_eq!(region.deregister().unwrap()[last], 7);
+                chunks
+            });
+            assert_eq!((commands, chunks), (0, pages.div_ceil(512)), "{bench}");
+            let requests = bench.model.counters().umr_requests - requests;
+            assert_eq!(requests as usize, chunks + 1);
+        }
+        bench.finish();
+    }
+}
+
+#[test]
+fn connectx_4_falls_back_to_the_command_where_its_offsets_end() {
+    let bench = Bench::new(Profile::Cx4);
+    let mut config = RegionConfig::from(remote());
+    config.page_size = Some(PAGE);
+    for (pages, method) in [(65_535, Method::Umr), (65_536, Method::Command)] {
+        let memory = bench.memory(0, pages * PAGE, &[]);
+        let region = bench.card.register(memory, config.clone()).unwrap();
+        assert_eq!(region.info().method, method);
+    }
+    let refused = bench.register(bench.memory(0, 1 << 28, &[]), remote(), Some(PAGE));
+    assert!(
+        refused
+            .unwrap_err()
+            .to_string()
+            .contains("fewer than 65536")
+    );
+    bench.finish();
+}
+
+#[test]
+fn the_pool_is_bounded_in_keys_and_in_bytes() {
+    let bench = Bench::open(model(Profile::Cx5), &options(&[("idle_table_mib", "1")]));
+    let register = |count, pages| Vec::from_iter((0..count).map(|_| bench.pages(pages)));
+    drop(register(100, 1));
+    assert_eq!(bench.free_keys(), 64);
+    // Each of these has a table of 256 KiB.
+    drop(register(6, 1 << 15));
+    assert_eq!(bench.free_keys(), 4);
+    drop(register(1, 1 << 18));
+    assert_eq!(bench.commands(|| drop(register(4, 20_000))).0, 0);
+    bench.finish();
+}
+
+#[test]
+fn rights_and_pages_change_in_place_by_umr_and_by_a_new_key_elsewhere() {
+    for bench in Bench::all() {
+        let (model, in_place) = (&bench.model, bench.method == Method::Umr);
+        let mut region = bench.pages(600);
+        let (first, address) = (region.rkey(), region.address());
+        let (commands, ()) = bench.commands(|| region.set_access(Access::REMOTE_READ).unwrap());
+        assert_eq!(
+            (commands == 0, region.rkey() == first),
+            (in_place, in_place)
+        );
+        assert_eq!(region.info().access, Access::REMOTE_READ);
+        model.peer_read(region.rkey(), address, &mut [0]).unwrap();
+        for key in [first, region.rkey()] {
+            assert!(model.peer_write(key, address, &[1]).is_err(), "{bench}");
+        }
+
+        let mut config = RegionConfig::from(remote());
+        config.method = Some(bench.method);
+        for (pages, fits) in [(1000, true), (3, true), (1025, false)] {
+            let (before, address) = (region.rkey(), region.address());
+            let memory = bench.memory(9, pages * PAGE, &[PAGE]);
+            let (commands, old) = bench.commands(|| region.set_memory(memory, config.clone()));
+            let kept = in_place && fits;
+            assert_eq!((commands == 0, region.rkey() == before), (kept, kept));
+            assert_eq!(old.as_ref().unwrap().as_ptr().addr() as u64, address);
+            assert!(model.peer_read(before, address, &mut [0]).is_err());
+            bench.assert_translates(&mut region);
+        }
+        let refused = region.set_memory(bench.memory(0, 0, &[]), config);
+        assert!(refused.unwrap_err().to_string().contains("empty"));
+        bench.assert_translates(&mut region);
+        drop(region);
+        bench.finish();
+    }
+}
+
+#[test]
+fn a_failure_of_any_command_of_a_cold_registration_returns_the_memory() {
+    for skip in 0.. {
+        let bench = Bench::new(Profile::Cx6dx);
+        bench.model.fault(fail(None, skip));
+        let outcome = bench.register(bench.memory(0, PAGE, &[]), remote(), None);
+        bench.model.clear_faults();
+        let Err(refused) = outcome else {
+            return assert!(skip > 7);
+        };
+        assert!(
+            matches!(refused.error(), Error::Command { .. }),
+            "{refused}"
+        );
+        let region = bench.register(refused.into_inner(), remote(), None);
+        bench.assert_translates(&mut region.unwrap());
+        bench.finish();
+    }
+}
+
+#[test]
+fn a_failed_or_hung_fill_destroys_its_key_and_the_next_one_works() {
+    for (fault, cause) in [(UMR_ERROR, "failed"), (Fault::HangUmr, "did not finish")] {
+        let bench = Bench::new(Profile::Cx7);
+        let memory = bench.pages(20_000).deregister().unwrap();
+        bench.model.fault(fault);
+        let refused = bench.register(memory, remote(), Some(PAGE)).unwrap_err();
+        let text = refused.to_string();
+        assert!(text.contains(&format!("a UMR request {cause}")), "{text}");
+        assert_eq!(bench.model.keys(), []);
+        bench.model.clear_faults();
+        bench.assert_translates(&mut bench.pages(600));
+        bench.finish();
+    }
+}
+
+#[test]
+fn memory_is_returned_only_once_the_card_confirms_one_way_or_another() {
+    let bench = Bench::new(Profile::Cx7);
+    let region = bench.pages(3);
+    let (key, address) = (region.rkey(), region.address());
+    bench.model.fault(UMR_ERROR);
+    // The first key to be destroyed is that of the staging pages.
+    bench.model.fault(fail(Some(DESTROY_MKEY), 1));
+    let mut region = region.deregister().unwrap_err().into_inner();
+    bench.assert_translates(&mut region);
+
+    bench.model.fault(Fault::HangUmr);
+    let _memory = region.deregister().unwrap();
+    assert!(bench.model.peer_write(key, address, &[1]).is_err());
+    assert_eq!(bench.free_keys(), 0);
+    bench.finish();
+}
+
+#[test]
+fn a_region_whose_change_failed_stays_safe_and_can_be_mended() {
+    let bench = Bench::new(Profile::Cx5);
+    let memory = bench.memory(0, PAGE, &[]);
+    let mut region = bench.register(memory, Access::LOCAL_WRITE, None).unwrap();
+    bench.model.fault(UMR_ERROR);
+    assert!(region.set_access(remote()).is_err() && region.bytes().is_none());
+    region.set_access(remote()).unwrap();
+    bench.assert_translates(&mut region);
+
+    bench.model.fault(UMR_ERROR);
+    bench.model.fault(fail(Some(0x200), 0));
+    let refused = region.set_memory(bench.memory(0, 5, &[]), remote());
+    assert_eq!(
+        (refused.unwrap_err().into_inner().len(), region.len()),
+        (5, PAGE)
+    );
+    region.set_access(remote()).unwrap();
+    bench.assert_translates(&mut region);
+    drop(region);
+    bench.finish();
+}
