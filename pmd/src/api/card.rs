@@ -17,7 +17,7 @@ use crate::sync::lock;
 pub fn bound_cards() -> Result<Vec<PciAddress>> {
     let mut cards = Vec::new();
     for device in Host::local().devices() {
-        if device.is_on_vfio() && device.product()?.is_some() {
+        if device.is_on_vfio() && identify(device.identity()?).is_some() {
             cards.push(device.address());
         }
     }
@@ -25,9 +25,12 @@ pub fn bound_cards() -> Result<Vec<PciAddress>> {
 }
 
 impl PciDevice {
-    /// The name of the card, such as `ConnectX-6 Dx`, if it is a supported one.
+    /// The name of the card, such as `ConnectX-6 Dx`, if it is a supported one. A
+    /// [`DirectFunction`] is called `Data-Direct`.
     pub fn product(&self) -> Result<Option<&'static str>> {
-        Ok(identify(self.identity()?).map(|(name, _)| name))
+        let identity = self.identity()?;
+        let direct = DirectFunction::has(identity).then_some("Data-Direct");
+        Ok(identify(identity).map(|(name, _)| name).or(direct))
     }
 
     /// The most Ethernet ports that a card of its kind has. An open card knows its own number.

@@ -16,11 +16,15 @@ pub struct DirectFunction {
 }
 
 impl DirectFunction {
+    pub(super) fn has(identity: Identity) -> bool {
+        (identity.vendor, identity.device) == (Identity::MELLANOX, SecondFunction::DEVICE_ID)
+    }
+
     /// Opens the function and reads its id.
     pub fn open(device: Device) -> Result<DirectFunction> {
         let Device { domain, attached } = device;
         let Identity { vendor, device } = attached.identity;
-        if (vendor, device) != (Identity::MELLANOX, SecondFunction::DEVICE_ID) {
+        if !DirectFunction::has(attached.identity) {
             return Err(Error::Unsupported {
                 device: attached.name,
                 what: format!("PCI id {vendor:04x}:{device:04x} is not a Data-Direct function"),

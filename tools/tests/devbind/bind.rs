@@ -52,6 +52,15 @@ fn a_card_goes_to_vfio_and_back_to_its_earlier_driver() {
 }
 
 #[test]
+fn a_data_direct_function_is_bound_like_a_card() {
+    let tree = Tree::new("mlx5_core");
+    tree.set(CARD, "device", "0x2100");
+    let status = tree.run("--status --json").0.json();
+    assert_eq!(status["devices"][0]["product"], "Data-Direct");
+    assert_eq!(tree.run(BIND).1, moved("vfio-pci", "mlx5_core", "vfio-pci"));
+}
+
+#[test]
 fn a_card_that_had_no_driver_is_left_without_one() {
     let tree = Tree::new("mlx5_core");
     tree.put_on(CARD, None);
