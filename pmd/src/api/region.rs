@@ -105,7 +105,7 @@ impl Region {
     }
 
     /// Revokes the key and returns the memory. If the region is in flight, or the card does not
-    /// confirm, the error holds the region, which is still registered.
+    /// confirm, the error holds the region, which the card may still reach.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
         let idle = idle(&mut self.registration, &self.card);
         match idle.and_then(|registration| registration.key.revoke()) {

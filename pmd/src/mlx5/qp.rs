@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::card::allocate;
 use super::firmware::{BAR, Command, Firmware};
 use super::layout::descriptors::*;
-use super::layout::interface::UAR_SEND;
+use super::layout::interface::{FAST_PATH_REGISTER, UAR_SEND};
 use super::layout::qp::*;
 use super::layout::queues::default_timestamp_format;
 use super::layout::{PAGE, opcode};
@@ -24,7 +24,7 @@ pub(super) const DEPTH: usize = 16;
 const REQUEST_BLOCKS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// After any failure it is good only for dropping, which ends its pending requests.
+/// After any failure it is good only for destroying, which ends its pending requests.
 pub(super) struct QueuePair {
     segments: Ring<SEGMENT>,
     record: Record,
@@ -34,7 +34,7 @@ pub(super) struct QueuePair {
     head: u32,
     starts: [u16; DEPTH],
     posted: u32,
-    object: Object,
+    pub object: Object,
     firmware: Arc<Firmware>,
 }
 
@@ -43,7 +43,14 @@ impl QueuePair {
     pub fn for_umr(firmware: &Arc<Firmware>, pd: &Arc<Object>, needs: Needs) -> Result<QueuePair> {
         let (general, blocks) = (&firmware.facts.general, DEPTH * REQUEST_BLOCKS);
         let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
-        let offset = general.uar_offset(uar.number) + UAR_SEND;
+        let latency_sensitive = !general.qp_latency_sensitive_disable;
+        let register = if latency_sensitive {
+            FAST_PATH_REGISTER
+        } else {
+            0
+        };
+        let offset =
+            general.uar_offset(uar.number) + UAR_SEND + (register << general.log_bf_reg_size);
         let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
         let cq = CompletionQueue::create(firmware, 2 * DEPTH, false)?;
         let segments = Ring::new(&firmware.domain, blocks * BLOCK_SEGMENTS as usize)?;
@@ -56,10 +63,10 @@ impl QueuePair {
             ..QpContext::ZERO
         };
         let qpc = QpContext {
-            latency_sensitive: !general.qp_latency_sensitive_disable,
+            latency_sensitive,
             pd: pd.number,
             log_sq_size: blocks.ilog2() as u8,
-            ts_format: default_timestamp_format(general.sq_ts_format),
+            ts_format: default_timestamp_format(firmware.facts.qp_ts_format),
             rlky: true,
             uar_page: uar.number,
             fre: true,

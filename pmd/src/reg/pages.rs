@@ -59,6 +59,12 @@ impl<'a> PageList<'a> {
         self.page_size = self.page_size.min(limit);
     }
 
+    /// Uses pages of at least `least` bytes, as far as they fit, and returns their size.
+    pub fn raise_page_size(&mut self, least: usize) -> usize {
+        self.page_size = self.page_size.max(least.min(largest_fit(self.span)));
+        self.page_size
+    }
+
     pub fn page_size(&self) -> usize {
         self.page_size
     }

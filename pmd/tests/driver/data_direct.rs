@@ -153,8 +153,8 @@ fn a_failure_of_any_command_of_pairing_or_registering_leaves_nothing() {
         bench.assert_translates(&mut register().unwrap());
         bench.finish();
     }
-    // Four commands of pairing, one for each of two keys, and seven for the queue pair.
-    assert_eq!(failures, 13);
+    // Three commands of pairing, one for each of two keys, and seven for the queue pair.
+    assert_eq!(failures, 12);
 }
 
 fn peer_memory(peer: &Peer, range: Range<usize>) -> Result<Memory> {

@@ -1,12 +1,13 @@
 //! UMR, the pool of free keys and re-registration.
 
-use mlx_pmd::model::{Fault, KeyInfo, Profile};
+use mlx_pmd::model::{Fault, KeyInfo, Model, Profile};
 use mlx_pmd::*;
 
 use crate::regions::{Bench, PAGE, remote};
 use crate::rig::{model, options};
 
 const DESTROY_MKEY: u16 = 0x202;
+const DESTROY_QP: u16 = 0x501;
 const UMR_ERROR: Fault = Fault::SendError {
     syndrome: 4,
     vendor: 0,
@@ -201,5 +202,54 @@ fn a_region_whose_change_failed_stays_safe_and_can_be_mended() {
     region.set_access(remote()).unwrap();
     bench.assert_translates(&mut region);
     drop(region);
+    bench.finish();
+}
+
+#[test]
+fn a_revoked_key_does_not_match_the_next_one_made_by_command() {
+    let bench = Bench::open(model(Profile::Cx7), &options(&[("idle_table_mib", "0")]));
+    drop(bench.pages(1));
+    let region = bench.pages(1);
+    let (stale, address) = (region.rkey(), region.address());
+    let mut config = RegionConfig::from(remote());
+    config.method = Some(Method::Command);
+    let next = bench.card.register(region.deregister().unwrap(), config);
+    assert_eq!(next.as_ref().unwrap().rkey() >> 8, stale >> 8);
+    assert!(bench.model.peer_write(stale, address, &[1]).is_err());
+    drop(next);
+    bench.finish();
+}
+
+#[test]
+fn no_key_is_reused_while_a_hung_request_may_still_run() {
+    let bench = Bench::new(Profile::Cx7);
+    let mut region = bench.pages(1);
+    bench.model.fault(Fault::HangUmr);
+    bench.model.fault(fail(Some(DESTROY_QP), 0));
+    assert!(region.set_access(Access::REMOTE_READ).is_err());
+    bench.model.clear_faults();
+    bench.model.fault(fail(Some(DESTROY_QP), 0));
+    drop(region.deregister().unwrap());
+    assert_eq!(bench.free_keys(), 0);
+    bench.assert_translates(&mut bench.pages(1));
+    bench.finish();
+}
+
+#[test]
+fn the_cards_own_limits_on_the_page_size_hold() {
+    let card = Model::builder(Profile::Cx8)
+        .capability("log_min_mkey_entity_size", 13)
+        .capability("max_mkey_log_entity_size_mtt", 16);
+    let bench = Bench::open(card.build(), &options(&[]));
+    for (len, size) in [(1, 1 << 13), (1 << 20, 1 << 16)] {
+        let mut region = (bench.register(bench.memory(0, len, &[]), remote(), None)).unwrap();
+        assert_eq!(region.info().page_size, size);
+        bench.assert_translates(&mut region);
+    }
+    for size in [PAGE, 1 << 17] {
+        let refused = bench.register(bench.memory(0, 1 << 20, &[]), remote(), Some(size));
+        let text = refused.unwrap_err().to_string();
+        assert!(text.contains("pages of 8192 to 65536 bytes"), "{text}");
+    }
     bench.finish();
 }

@@ -126,6 +126,7 @@ impl Mlx5 {
             qpc::user_index.get(context),
         );
         let uar = qpc::uar_page.get(context);
+        let latency_sensitive = qpc::latency_sensitive.is_set(context);
         let mut uses = vec![(Kind::Cq, queue.cqn), (Kind::Uar, uar)];
         uses.extend(optional(Kind::Cq, qpc::cqn_rcv.get(context)));
         uses.extend(optional(Kind::Pd, queue.domain.pd));
@@ -133,7 +134,10 @@ impl Mlx5 {
         uses.extend(optional(Kind::Rmp, qpc::srqn_rmpn_xrqn.get(context)));
         let qpn = self.create(call, Kind::Qp, &uses)?;
         let qp = Qp {
-            sq: Sq::new(queue, (Kind::Qp, qpn), uar, None, service == REG_UMR),
+            sq: Sq {
+                latency_sensitive,
+                ..Sq::new(queue, (Kind::Qp, qpn), uar, None, service == REG_UMR)
+            },
             receive_ring,
             service,
             phase: Phase::Reset,

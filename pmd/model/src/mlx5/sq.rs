@@ -30,6 +30,8 @@ pub struct Sq {
     /// That of its TIS. A queue without one cannot send frames.
     pub transport_domain: Option<u32>,
     pub takes_umr: bool,
+    /// Linux rings such a queue through the fast-path registers only.
+    pub latency_sensitive: bool,
     pub unfenced: Unfenced,
     /// The end of the last request that a completion has covered.
     pub released: u16,
@@ -63,6 +65,7 @@ impl Sq {
             uar,
             transport_domain,
             takes_umr,
+            latency_sensitive: false,
             unfenced: Unfenced::default(),
             released: 0,
             resume: None,

@@ -12,6 +12,8 @@ const UPDATE_EQ: u64 = 0x48;
 /// Four BlueFlame registers, each of two halves that start with a doorbell.
 pub const SEND_DOORBELLS: Range<u64> = 0x800..0x1000;
 const HALF_REGISTER: u64 = 0x100;
+/// The last two are the fast path.
+const FAST_PATH: u64 = SEND_DOORBELLS.start + 4 * HALF_REGISTER;
 
 impl Mlx5 {
     pub(super) fn log_uar_spacing(&self) -> u32 {
@@ -82,6 +84,12 @@ impl Mlx5 {
                     .or_else(|| Some(&mut self.live.qps.get_mut(sqn)?.sq))
                     .filter(|sq| sq.uar == uar)
                     .ok_or_else(|| stranger("SQ", sqn))?;
+                if sq.latency_sensitive && register < FAST_PATH {
+                    let name = sq.name();
+                    return Err(format!(
+                        "{name} is latency-sensitive, but rang {register:#x}"
+                    ));
+                }
                 host.report.counters.doorbells += 1;
                 sq.copy_offset = offset + 8;
                 sq.ring_doorbell(host.dma, data)

@@ -36,7 +36,11 @@ pub(super) struct Stage {
 pub(in crate::mlx5) struct Facts {
     pub version: String,
     pub general: GeneralCaps,
+    /// All zeroes on a card without this page.
+    pub general_2: GeneralCaps2,
     pub ethernet: EthernetCaps,
+    /// The clocks that a queue pair can have.
+    pub qp_ts_format: u8,
     /// The UAR and the event queue that completion queues name.
     pub uar: u32,
     pub eqn: u8,
@@ -137,6 +141,14 @@ impl Session {
 
         let general = GeneralCaps::decode(&self.capabilities(QUERY_GENERAL)?);
         let ethernet = self.ethernet_capabilities(&general)?;
+        let general_2 = match general.hca_cap_2 {
+            true => GeneralCaps2::decode(&self.capabilities(QUERY_GENERAL_2)?),
+            false => GeneralCaps2::ZERO,
+        };
+        let qp_ts_format = match general.roce {
+            true => RoceCaps::decode(&self.capabilities(QUERY_ROCE)?).qp_ts_format,
+            false => general.sq_ts_format,
+        };
         let uar = self
             .query::<Number>(&Command::bare(opcode::ALLOC_UAR))?
             .number;
@@ -147,7 +159,9 @@ impl Session {
         Ok(Facts {
             version,
             general,
+            general_2,
             ethernet,
+            qp_ts_format,
             uar,
             eqn,
         })

@@ -57,6 +57,11 @@ impl Firmware {
         lock(&self.session).run(command)
     }
 
+    /// Fails if the card is known to be dead or closed.
+    pub fn check_alive(&self) -> Result<()> {
+        lock(&self.session).alive().map(drop)
+    }
+
     /// Serves page requests, checks health and returns the next piece of news.
     pub fn poll(&self) -> Result<Option<Event>> {
         lock(&self.session).poll()

@@ -12,19 +12,17 @@ use super::pooled::PooledKey;
 use super::umr::Entries;
 use crate::bus::Function;
 use crate::error::{Error, Result};
-use crate::layout::{Layout, Value};
+use crate::layout::Value;
 use crate::mem::Span;
 use crate::mlx5::card::allocate;
 use crate::mlx5::firmware::Command;
-use crate::mlx5::layout::caps::{GeneralCaps2, PAGE_BYTES, QUERY_GENERAL_2};
-use crate::mlx5::layout::interface::Header;
 use crate::mlx5::layout::keys::*;
-use crate::mlx5::layout::{PAGE, opcode};
+use crate::mlx5::layout::opcode;
 use crate::mlx5::object::Needs;
 use crate::reg::{Access, Key, Method, RegionConfig, Registration, Relaxed};
 use crate::sync::lock;
 
-/// A second function. It does DMA while any card is paired with it.
+/// A second function. It can do DMA from its first pairing until it is dropped.
 pub(crate) struct SecondFunction {
     pub id: Vec<u8>,
     function: Arc<dyn Function>,
@@ -75,12 +73,7 @@ impl Keys {
     /// The id of the card's second function, if it has one.
     fn second_id(&self) -> Result<Option<Vec<u8>>> {
         let (firmware, general) = (&self.firmware, &self.firmware.facts.general);
-        if !self.has_data_direct() {
-            return Ok(None);
-        }
-        let query = Command::bare(opcode::QUERY_HCA_CAP).modifier(QUERY_GENERAL_2);
-        let reply = firmware.execute(&query, Header::SIZE + PAGE_BYTES)?;
-        if !GeneralCaps2::decode(&reply[Header::SIZE..]).query_vuid {
+        if !(self.has_data_direct() && firmware.facts.general_2.query_vuid) {
             return Ok(None);
         }
         let input = QueryVuidIn {
@@ -169,7 +162,7 @@ impl Keys {
         })?;
         // A KSM key starts at the edge of one of its pages.
         let (mut request, edge) = (self.request(span, config)?, span.alignment());
-        let least = config.page_size.unwrap_or(PAGE);
+        let least = config.page_size.unwrap_or(self.page_sizes(true).0);
         if edge < least {
             return Err(Error::Invalid(format!(
                 "a Data-Direct region must start at a multiple of its page size, {least}"

@@ -90,6 +90,14 @@ impl Keys {
         let (function, general) = (&*self.firmware.function, &self.firmware.facts.general);
         let mut request = Request::new(function, self.methods(), span, config)?;
         request.relaxed = self.relaxed.granted_for(config.access);
+        let (least, most) = self.page_sizes(config.data_direct);
+        request.pages.limit_page_size(most);
+        let size = (config.page_size).unwrap_or_else(|| request.pages.raise_page_size(least));
+        if !(least..=most).contains(&size) {
+            return Err(function.unsupported(format!(
+                "this card takes pages of {least} to {most} bytes, not of {size}"
+            )));
+        }
         if !general.umr_extended_translation_offset && request.pages.count() >= SHORT_OFFSET_PAGES {
             if config.method == Some(Method::Umr) {
                 return Err(function.unsupported(format!(
@@ -99,6 +107,21 @@ impl Keys {
             request.method = Method::Command;
         }
         Ok(request)
+    }
+
+    /// The smallest and the largest page of a key with KSM entries, or with plain ones.
+    fn page_sizes(&self, ksm: bool) -> (usize, usize) {
+        let caps = &self.firmware.facts.general_2;
+        let least = match ksm && caps.min_mkey_log_entity_size_fixed_buffer_valid {
+            true => caps.min_mkey_log_entity_size_fixed_buffer,
+            false => caps.log_min_mkey_entity_size,
+        };
+        let most = match ksm {
+            true => caps.max_mkey_log_entity_size_fixed_buffer,
+            false => caps.max_mkey_log_entity_size_mtt,
+        };
+        let most = if most == 0 { 31 } else { most.clamp(12, 31) };
+        (1 << least.max(12), 1 << most)
     }
 
     /// Varies from key to key, so that a stale key does not match the one that reuses its index.

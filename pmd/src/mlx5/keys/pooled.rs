@@ -23,15 +23,31 @@ pub(super) struct PooledKey {
     keys: Arc<Keys>,
 }
 
+fn destroy_failed(kept: &mut Option<Umr>) -> Result<()> {
+    if let Some(umr) = kept.as_mut().filter(|umr| umr.failed) {
+        umr.destroy()?;
+        *kept = None;
+    }
+    Ok(())
+}
+
 impl Keys {
-    /// Runs `work` on the queue pair. One that has failed is destroyed, with all its requests.
+    /// Runs `work` on the queue pair. One that has failed is destroyed, with all its requests, and
+    /// until the card confirms that, no key is changed: a late request could undo the change.
     fn with_umr<T>(&self, work: impl FnOnce(&mut Umr) -> Result<T>) -> Result<T> {
+        self.firmware.check_alive()?;
         let mut kept = lock(&self.umr);
-        let mut umr = match kept.take() {
+        destroy_failed(&mut kept)?;
+        let umr = match &mut *kept {
             Some(umr) => umr,
-            None => Umr::create(&self.firmware, &self.pd, self.next_variant())?,
+            none => none.insert(Umr::create(&self.firmware, &self.pd, self.next_variant())?),
         };
-        work(&mut umr).inspect(|_| *kept = Some(umr))
+        let outcome = work(umr);
+        umr.failed = outcome.is_err();
+        if let Err(error) = destroy_failed(&mut kept) {
+            log::warn!("the failed UMR queue pair is still there: {error}");
+        }
+        outcome
     }
 
     /// The bits of `relaxed` that a key has to get at its creation.
@@ -81,7 +97,10 @@ impl Keys {
         let class = self.class(request, entries);
         let pooled = lock(&self.pool).take(class);
         let slot = pooled.map_or_else(|| self.create_free(class), Ok)?;
-        let variant = slot.mkey.variant.wrapping_add(1);
+        let mut variant = self.next_variant();
+        if variant == slot.mkey.variant {
+            variant = self.next_variant();
+        }
         self.fill(slot, variant, request, entries)
     }
 

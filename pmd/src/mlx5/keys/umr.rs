@@ -61,6 +61,8 @@ pub(super) struct Umr {
     /// How the card reaches the staging pages.
     address: u64,
     lkey: u32,
+    /// Whether a request has failed, or may still be pending.
+    pub failed: bool,
 }
 
 impl Umr {
@@ -76,7 +78,13 @@ impl Umr {
             staging,
             address,
             lkey,
+            failed: false,
         })
+    }
+
+    /// Ends every pending request. After a failure they may still run.
+    pub fn destroy(&mut self) -> Result<()> {
+        self.qp.object.destroy()
     }
 
     /// Makes a change that needs no entries, if the key is as `flags` say.

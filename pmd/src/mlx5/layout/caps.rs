@@ -5,6 +5,7 @@ use crate::layout::layout;
 /// Modifiers of QUERY_HCA_CAP, for the current values. SET_HCA_CAP has the lowest bit clear.
 pub(crate) const QUERY_GENERAL: u16 = 0x01;
 pub(crate) const QUERY_ETHERNET: u16 = 0x03;
+pub(crate) const QUERY_ROCE: u16 = 0x09;
 pub(crate) const QUERY_FLOW_TABLE: u16 = 0x0f;
 pub(crate) const QUERY_GENERAL_2: u16 = 0x41;
 pub(crate) const SET_GENERAL: u16 = 0x00;
@@ -49,6 +50,8 @@ layout! {
         relaxed_ordering_read_pci_enabled: bool @ 0x1c[22],
         umr_extended_translation_offset:   bool @ 0x20[7],
         umr_modify_entity_size_disabled:   bool @ 0x40[24],
+        roce:                              bool @ 0x40[2],
+        log_bf_reg_size:                   u8   @ 0x4c[20:16],
         relaxed_ordering_read:             bool @ 0x64[21],
         qp_latency_sensitive_disable:      bool @ 0x74[13],
         crossing_vhca_mkey:                bool @ 0xb4[13],
@@ -56,7 +59,16 @@ layout! {
     }
 
     GeneralCaps2[0x100] = "cmd_hca_cap_2" {
-        query_vuid: bool @ 0x10[13],
+        query_vuid:                                  bool @ 0x10[13],
+        log_min_mkey_entity_size:                    u8   @ 0x34[20:16],
+        min_mkey_log_entity_size_fixed_buffer:       u8   @ 0x70[20:16],
+        max_mkey_log_entity_size_fixed_buffer:       u8   @ 0x74[29:24],
+        max_mkey_log_entity_size_mtt:                u8   @ 0x74[21:16],
+        min_mkey_log_entity_size_fixed_buffer_valid: bool @ 0x80[30],
+    }
+
+    RoceCaps[0x100] = "roce_cap" {
+        qp_ts_format: u8 @ 0x00[1:0],
     }
 
     /// The general capabilities that the driver sets.

@@ -23,6 +23,8 @@ pub(crate) const EVENT_PAGE_REQUEST: u8 = 0x0b;
 pub(crate) const UAR_EQ_UPDATE: u64 = 0x48;
 /// Within a UAR: the send doorbell.
 pub(crate) const UAR_SEND: u64 = 0x800;
+/// The first of the registers from there on that serves latency-sensitive queues.
+pub(crate) const FAST_PATH_REGISTER: u64 = 2;
 
 layout! {
     /// The registers at the start of BAR 0.

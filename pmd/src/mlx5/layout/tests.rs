@@ -106,6 +106,8 @@ fn linux_headers_agree_with_every_layout() {
         setup::CANNOT_GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_FAIL",
         setup::GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_SUCCESS",
         setup::TAKE => "MLX5_MANAGE_PAGES_IN_OP_MOD_HCA_RETURN_PAGES",
+        caps::QUERY_ROCE => "MLX5_CAP_ROCE << 1 | HCA_CAP_OPMOD_GET_CUR",
+        interface::FAST_PATH_REGISTER => "MLX5_NON_FP_BFREGS_PER_UAR",
         caps::QUERY_GENERAL_2 => "MLX5_CAP_GENERAL_2 << 1 | HCA_CAP_OPMOD_GET_CUR",
         keys::MODE_PHYSICAL => "MLX5_MKC_ACCESS_MODE_PA",
         keys::MODE_MTT => "MLX5_MKC_ACCESS_MODE_MTT",

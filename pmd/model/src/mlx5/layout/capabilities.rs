@@ -143,6 +143,9 @@ layout! {
     /// The second page of general capabilities.
     general_2[0x100] {
         query_vuid @ 0x10[13],
+        log_min_mkey_entity_size @ 0x34[20:16],
+        max_mkey_log_entity_size_fixed_buffer @ 0x74[29:24],
+        max_mkey_log_entity_size_mtt @ 0x74[21:16],
     };
 
     /// Ethernet offloads.
