@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::KeyInfo;
 use crate::fault::Faults;
 use crate::icm::card_memory::CardMemory;
 use crate::iommu::Dma;
@@ -10,6 +9,7 @@ use crate::pci::Identity;
 use crate::peer::Pieces;
 use crate::port::Port;
 use crate::report::Report;
+use crate::{KeyInfo, QueueInfo};
 
 /// What a card can reach during one register access or one step.
 pub struct Host<'a> {
@@ -73,6 +73,10 @@ pub trait Device: Send {
     }
 
     fn keys(&self) -> Vec<KeyInfo>;
+
+    fn queues(&self, _dma: Dma) -> Vec<QueueInfo> {
+        Vec::new()
+    }
 
     /// Where a peer's access leads, or why the key forbids it.
     fn translate_remote(

@@ -368,6 +368,10 @@ impl Dma<'_> {
         Ok(())
     }
 
+    pub fn host(&self, iova: u64) -> Option<NonNull<u8>> {
+        NonNull::new(self.find(iova, Access::Read).ok()?.0)
+    }
+
     pub fn check(&self, iova: u64, len: usize) -> Result<(), Unmapped> {
         self.pieces(iova, len, Access::Read, |_, _, _| ())
     }

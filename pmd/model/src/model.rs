@@ -15,7 +15,9 @@ use crate::pci::ConfigSpace;
 use crate::port::Port;
 use crate::report::Report;
 use crate::vpd::Vpd;
-use crate::{Builder, Counters, Fault, Iommu, KeyInfo, Profile, ProtectionError, Violation, peer};
+use crate::{
+    Builder, Counters, Fault, Iommu, KeyInfo, Profile, ProtectionError, QueueInfo, Violation, peer,
+};
 
 /// How often a runner yields to callers that wait for the lock before it takes its own turn.
 const COURTESY: u32 = 64;
@@ -386,6 +388,12 @@ impl Model {
     /// The keys that the card holds now. On mlx5 that includes [free](KeyInfo::free) ones.
     pub fn keys(&self) -> Vec<KeyInfo> {
         self.0.lock().device.keys()
+    }
+
+    /// The receive queues of an mlx5 card, then its send queues, without those that are scattered
+    /// in host memory. Whoever serves a queue in the place of the model must not step it meanwhile.
+    pub fn queues(&self) -> Vec<QueueInfo> {
+        self.run(self.0.lock(), |device, host, _, _| device.queues(host.dma))
     }
 
     /// Reads host memory through a key, as a remote peer's RDMA read would.

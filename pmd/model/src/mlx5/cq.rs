@@ -61,13 +61,13 @@ pub struct Cq {
     cqn: u32,
     eqn: u32,
     context: Vec<u8>,
-    ring: Ring,
-    record: Record,
+    pub ring: Ring,
+    pub record: Record,
     ignore_overrun: bool,
-    enhanced: bool,
+    pub enhanced: bool,
     mini_format: u32,
     /// 1 without compression.
-    longest_session: usize,
+    pub longest_session: usize,
     session: Session,
     producer: u32,
     /// As last read from the doorbell record.

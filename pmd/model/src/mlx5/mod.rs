@@ -30,6 +30,7 @@ mod opcodes;
 mod pages;
 mod physical_port;
 mod qp;
+mod queues;
 mod rdma;
 mod receive;
 mod registers;
@@ -50,13 +51,13 @@ use std::ops::Range;
 
 use self::layout::general;
 use self::objects::{Kind, Registry, Slab};
-use crate::KeyInfo;
 use crate::builder::Options;
 use crate::device::{Device, Host};
 use crate::iommu::{Dma, Path};
 use crate::pci::Identity;
 use crate::peer::Pieces;
 use crate::port::Port;
+use crate::{KeyInfo, QueueInfo};
 
 const MSIX_VECTORS: u16 = 64;
 
@@ -266,6 +267,10 @@ impl Device for Mlx5 {
 
     fn keys(&self) -> Vec<KeyInfo> {
         self.live.mkeys.list()
+    }
+
+    fn queues(&self, dma: Dma) -> Vec<QueueInfo> {
+        self.locate_queues(dma)
     }
 
     fn translate_remote(

@@ -1,0 +1,49 @@
+//! The answer to [`Model::queues`](crate::Model::queues).
+
+use super::Mlx5;
+use super::ring::{Record, Ring};
+use super::uar::SEND_DOORBELLS;
+use super::work_queue::WorkQueue;
+use crate::iommu::Dma;
+use crate::{QueueInfo, RingInfo};
+
+/// `None` if the ring is scattered in host memory.
+fn locate(dma: Dma, ring: &Ring, record: Record) -> Option<RingInfo> {
+    let (start, stride) = (dma.host(ring.entry(0))?, ring.stride());
+    let in_line = |index| {
+        let expected = start.as_ptr().wrapping_add(index as usize * stride);
+        dma.host(ring.entry(index))
+            .is_some_and(|entry| entry.as_ptr() == expected)
+    };
+    (0..ring.entries()).all(in_line).then_some(RingInfo {
+        start,
+        entries: ring.entries(),
+        stride,
+        record: dma.host(record.0)?,
+    })
+}
+
+impl Mlx5 {
+    pub(super) fn locate_queues(&self, dma: Dma) -> Vec<QueueInfo> {
+        let describe = |number, queue: &WorkQueue, doorbell| {
+            let cq = self.live.cqs.get(queue.cqn)?;
+            Some(QueueInfo {
+                number,
+                requests: locate(dma, &queue.ring, queue.record)?,
+                completions: locate(dma, &cq.ring, cq.record)?,
+                basic_compression: cq.longest_session > 1 && !cq.enhanced,
+                doorbell,
+            })
+        };
+        let (rqs, sqs) = (&self.live.rqs, &self.live.sqs);
+        let receive = rqs
+            .numbers()
+            .filter_map(|rqn| describe(rqn, &rqs.get(rqn)?.queue, None));
+        let send = sqs.numbers().filter_map(|sqn| {
+            let sq = sqs.get(sqn)?;
+            let page = u64::from(sq.uar) << self.log_uar_spacing();
+            describe(sqn, &sq.queue, Some(page + SEND_DOORBELLS.start))
+        });
+        receive.chain(send).collect()
+    }
+}
