@@ -1,0 +1,191 @@
+//! The whole comparison: its tables, its JSON and its verdict.
+
+use anyhow::{Result, anyhow, ensure};
+use clap::ValueEnum;
+use mlx_pmd_tools::cli::Console;
+use mlx_pmd_tools::cores::{CoreList, pin};
+use serde_json::{Map, Value, json};
+
+use crate::dpdk::{Dpdk, Harness};
+use crate::ours::Ours;
+use crate::timing::{self, Times};
+use crate::work::{BURST, Case, Work, allowed_cores, own_status};
+use crate::{Args, counting};
+
+/// How many times as fast as DPDK `--check` wants ours at burst 32, and how often it may try.
+const LEAST_RATIO: f64 = 2.0;
+const TRIES: usize = 3;
+
+struct Comparison<'a> {
+    harness: &'a Harness,
+    variants: Vec<String>,
+    console: Console,
+    check: bool,
+    /// What `--check` has against the figures.
+    misses: Vec<String>,
+    /// Whether each of DPDK's ports has had transparent hugepages.
+    hugepages: bool,
+}
+
+fn rounded(value: f64, digits: i32) -> f64 {
+    (value * 10f64.powi(digits)).round() / 10f64.powi(digits)
+}
+
+/// The least value, and its position.
+fn least(values: impl Iterator<Item = f64>) -> (usize, f64) {
+    let least = values.enumerate().min_by(|a, b| a.1.total_cmp(&b.1));
+    least.expect("DPDK has variants")
+}
+
+/// A core for the driver, and one for the card that shares no level 1 cache with it.
+fn choose_cores() -> Result<(usize, Option<usize>)> {
+    let parse = |list: &str| {
+        list.trim()
+            .parse::<CoreList>()
+            .map_err(|text| anyhow!(text))
+    };
+    let allowed = parse(&allowed_cores()?)?;
+    let own = allowed.main();
+    let path = format!("/sys/devices/system/cpu/cpu{own}/topology/thread_siblings_list");
+    let siblings = parse(&std::fs::read_to_string(path).unwrap_or(own.to_string()))?;
+    let apart = |core: &usize| *core != siblings.main() && !siblings.workers().contains(core);
+    Ok((own, allowed.workers().iter().copied().find(apart)))
+}
+
+impl Comparison<'_> {
+    fn heading(&self, title: &str) -> Result<()> {
+        self.console.text(format_args!(
+            "\n{title}\n  {:<20} {:>7} {:>7} {:>6}  DPDK's cheapest variant",
+            "", "ours", "DPDK", "ratio"
+        ))
+    }
+
+    /// Prints a row and returns it. `all` has the figure by which each variant was judged.
+    fn row(&self, case: Case, figures: Times, best: usize, all: (&str, &[f64])) -> Result<Value> {
+        let (name, variant, Times { ours, dpdk, ratio }) =
+            (case.name(), &self.variants[best], figures);
+        self.console.text(format_args!(
+            "  {name:<20} {ours:>7.1} {dpdk:>7.1} {ratio:>6.2}  {variant}"
+        ))?;
+        let each = self.variants.iter().cloned().zip(all.1);
+        let each: Map<_, _> = each
+            .map(|(name, &figure)| (name, rounded(figure, 2).into()))
+            .collect();
+        Ok(json!({
+            "case": name,
+            "ours": rounded(ours, 1),
+            "dpdk": rounded(dpdk, 1),
+            "ratio": rounded(ratio, 2),
+            "variant": variant,
+            all.0: each,
+        }))
+    }
+
+    fn count(&mut self, case: Case) -> Result<Value> {
+        let counts = counting::compare(case, self.variants.len())?;
+        let (ours, (best, dpdk)) = (counts.ours, least(counts.dpdk.iter().copied()));
+        let (name, limit, ratio) = (case.name(), case.limit(), dpdk / ours);
+        if rounded(ours, 1) > limit {
+            let miss = format!("{name} takes {ours:.1} instructions, over {limit}");
+            self.misses.push(miss);
+        }
+        let all = ("dpdk_by_variant", &counts.dpdk[..]);
+        self.row(case, Times { ours, dpdk, ratio }, best, all)
+    }
+
+    fn time_variant(&mut self, work: Work, variant: usize) -> Result<Times> {
+        let mut dpdk = Dpdk::open(self.harness, variant, work)?;
+        self.hugepages &= own_status("smaps_rollup", "AnonHugePages")? != "0 kB";
+        timing::compare(work, &mut Ours::open(work)?, &mut dpdk)
+    }
+
+    /// Times ours against each variant. The one that comes closest to ours counts.
+    fn time(&mut self, work: Work) -> Result<Value> {
+        let mut tries = 0;
+        loop {
+            let times = (0..self.variants.len()).map(|variant| self.time_variant(work, variant));
+            let times = times.collect::<Result<Vec<_>>>()?;
+            let ratios: Vec<f64> = times.iter().map(|times| times.ratio).collect();
+            let (best, ratio) = least(ratios.iter().copied());
+            let row = self.row(work.case, times[best], best, ("ratio_by_variant", &ratios))?;
+            tries += 1;
+            if !self.check || work.case.arrivals() != BURST || ratio >= LEAST_RATIO {
+                return Ok(row);
+            }
+            if tries == TRIES {
+                let setting = work.cores.map_or("with warm caches", |_| "on two cores");
+                self.misses.push(format!(
+                    "{} is {ratio:.2} times as fast {setting}, under {LEAST_RATIO}",
+                    work.case.name()
+                ));
+                return Ok(row);
+            }
+        }
+    }
+
+    fn time_all(&mut self, title: &str, works: impl Iterator<Item = Work>) -> Result<Vec<Value>> {
+        self.heading(title)?;
+        works.map(|work| self.time(work)).collect()
+    }
+}
+
+pub fn run(harness: &Harness, args: &Args) -> Result<()> {
+    let (console, version) = (Console::new(args.json), harness.version());
+    let mut cases = Case::value_variants().to_vec();
+    cases.retain(|case| args.cases.is_empty() || args.cases.contains(case));
+    let mut comparison = Comparison {
+        harness,
+        variants: harness.variants(),
+        console,
+        check: args.check,
+        misses: Vec::new(),
+        hugepages: true,
+    };
+    console.text(format_args!(
+        "mlx-pmd beside {version}, forwarding 64-byte frames. No card: one is played for both.\n\
+         Figures are per packet, or per empty poll. PCIe and the card itself are left out."
+    ))?;
+
+    comparison.heading("Instructions (callgrind), 256-entry rings")?;
+    let rows = cases.iter().map(|&case| comparison.count(case));
+    let rows = rows.collect::<Result<Vec<_>>>()?;
+
+    let (own, other) = choose_cores()?;
+    pin(own)?;
+    let warm = comparison.time_all(
+        "Nanoseconds less the timer's own, 256-entry rings, warm caches",
+        cases.iter().copied().map(Work::warm),
+    )?;
+    cases.retain(|case| case.arrivals() == BURST);
+    let mut two_cores = Vec::new();
+    match other {
+        _ if cases.is_empty() => {}
+        Some(other) => {
+            let cores = Some((own, other));
+            two_cores = comparison.time_all(
+                "Nanoseconds less the timer's own, 4,096-entry rings, the card on another core",
+                cases.iter().map(|&case| Work { case, cores }),
+            )?;
+        }
+        None => {
+            let miss = "the card was not played from another core, as there is only one";
+            console.text(format_args!("\nNote: {miss}."))?;
+            comparison.misses.push(miss.into());
+        }
+    }
+    if !comparison.hugepages {
+        console.text("\nNote: DPDK got no transparent hugepages, which makes its times worse.")?;
+    }
+
+    console.document(&json!({
+        "modelled": true,
+        "card": "played",
+        "dpdk_version": version.trim_start_matches("DPDK "),
+        "dpdk_hugepages": comparison.hugepages,
+        "rows": rows,
+        "nanoseconds": {"warm": warm, "two_cores": two_cores},
+    }))?;
+    let misses = comparison.misses;
+    ensure!(!args.check || misses.is_empty(), "{}", misses.join("; "));
+    Ok(())
+}

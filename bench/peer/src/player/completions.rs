@@ -1,0 +1,73 @@
+//! A completion queue, as Linux's `struct mlx5_cqe64` lays it out.
+
+use anyhow::{Result, ensure};
+
+use super::Ring;
+
+pub type Cqe = [u8; 64];
+
+pub const BYTE_COUNT: usize = 0x2c;
+const QUEUE_NUMBER: usize = 0x38;
+const WQE_COUNTER: usize = 0x3c;
+const OP_OWN: usize = 0x3f;
+const COMPRESSED: u8 = 3 << 2;
+/// The record has 24 bits, but DPDK counts in 16 on send queues and after a compressed session.
+const COUNTER_MASK: u32 = 0xffff;
+const MINI: usize = 8;
+const MINIS_PER_ARRAY: u32 = 8;
+
+pub fn set(cqe: &mut [u8], offset: usize, value: u32) {
+    cqe[offset..][..4].copy_from_slice(&value.to_be_bytes());
+}
+
+/// `queue` is the queue's number, under the request's opcode if it is a send queue.
+pub fn completion(opcode: u8, queue: u32, counter: u16) -> Cqe {
+    let mut cqe = [0; _];
+    set(&mut cqe, QUEUE_NUMBER, queue);
+    set(&mut cqe, WQE_COUNTER, u32::from(counter) << 16);
+    cqe[OP_OWN] = opcode << 4;
+    cqe
+}
+
+pub struct Completions {
+    ring: Ring,
+    next: u32,
+}
+
+impl Completions {
+    pub fn new(ring: Ring) -> Completions {
+        Completions { ring, next: 0 }
+    }
+
+    /// Writes an entry that stands for `slots` completions.
+    fn hand_over(&mut self, mut cqe: Cqe, slots: u32) -> Result<()> {
+        let [consumed, _] = self.ring.counters();
+        let unread = self.next.wrapping_sub(consumed) & COUNTER_MASK;
+        ensure!(
+            unread + slots <= self.ring.entries,
+            "a completion queue overran"
+        );
+        cqe[OP_OWN] |= u8::from(self.next & self.ring.entries != 0);
+        self.ring.write(self.next, cqe);
+        self.next = self.next.wrapping_add(slots);
+        Ok(())
+    }
+
+    pub fn push(&mut self, cqe: Cqe) -> Result<()> {
+        self.hand_over(cqe, 1)
+    }
+
+    /// A session in the basic layout: the title, and arrays of lengths in slots 1, 8, 16 and so on.
+    pub fn push_session(&mut self, mut title: Cqe, count: u32, len: u32) -> Result<()> {
+        for first in (0..count).step_by(MINIS_PER_ARRAY as usize) {
+            let mut array: Cqe = [0; _];
+            for mini in array.chunks_mut(MINI).take((count - first) as usize) {
+                set(mini, 4, len);
+            }
+            self.ring.write(self.next.wrapping_add(first.max(1)), array);
+        }
+        set(&mut title, BYTE_COUNT, count);
+        title[OP_OWN] |= COMPRESSED;
+        self.hand_over(title, count)
+    }
+}
