@@ -27,18 +27,18 @@ mod sync;
 mod trace;
 
 pub use api::{
-    Card, CardInfo, DirectFunction, Port, Queues, Region, RxQueue, TxQueue, bound_cards,
+    Card, CardInfo, Clock, DirectFunction, Port, Queues, Region, RxQueue, TxQueue, bound_cards,
 };
 pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
 pub use ether::{
-    Capabilities, CardOptions, Event, Link, MacAddress, PortConfig, PortStats, QueueError,
-    QueueStats, RssFields,
+    Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PauseFrames,
+    PortConfig, PortStats, QueueError, QueueStats, RssFields,
 };
 pub use mem::{
     Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Packet, Peer, Pool,
-    PoolConfig,
+    PoolConfig, Timestamp,
 };
 #[cfg(feature = "model")]
 pub use mlx_pmd_model as model;

@@ -34,13 +34,20 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
-    for profile in Profile::MLX5.into_iter().chain([Profile::Cx3]) {
+    let plain = Profile::MLX5.into_iter().chain([Profile::Cx3]);
+    for (profile, extras) in plain
+        .map(|profile| (profile, false))
+        .chain([(Profile::Cx7, true)])
+    {
         let (model, domain) = (Model::builder(profile).build(), Domain::default());
         let device = domain.attach_model(&model)?;
         let mut config = PortConfig::default();
         (config.rx_ring, config.tx_ring, config.promiscuous) = (64, 64, true);
+        config.timestamps = extras.then_some(ClockFormat::RealTime);
         let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
-        let card = Card::open(device, &CardOptions::default())?;
+        let mut options = CardOptions::default();
+        options.inline_max = if extras { 80 } else { 0 };
+        let card = Card::open(device, &options)?;
         let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
         let mut burst = Burst::new(32);
         assert!(ALLOCATIONS.get() > 0);
@@ -55,6 +62,7 @@ fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
             burst.pop();
             tx[0].send(&mut burst)?;
             tx[0].flush()?;
+            tx[0].departure();
             assert_eq!(ALLOCATIONS.get(), before);
         }
         assert!(rx[0].stats().packets > 5000 && tx[0].stats().packets > 5000);

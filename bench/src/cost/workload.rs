@@ -10,9 +10,9 @@ use mlx_pmd::*;
 pub const FRAME_LEN: usize = 64;
 const BURST: usize = 32;
 const RING: usize = 256;
-const WARM_UP_BURSTS: usize = 32;
-const COUNTED_BURSTS: usize = 512;
-pub const PACKETS: usize = COUNTED_BURSTS * BURST;
+const WARM_UP: usize = 1024;
+/// Counted packets, or polls.
+pub const PACKETS: usize = 16_384;
 pub const COUNTED_FUNCTION: &str = "mlx_bench::cost::workload::counted";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -21,12 +21,27 @@ pub enum Case {
     Burst32Plain,
     /// 32 frames arrive as one compressed session
     Burst32Compressed,
+    /// 8 frames arrive between two polls
+    Burst8,
+    /// 1 frame arrives between two polls
+    Burst1,
+    /// No frame arrives; the count is per poll
+    EmptyPoll,
 }
 
 impl Case {
     pub fn name(self) -> String {
         let value = self.to_possible_value().expect("no case is hidden");
         value.get_name().into()
+    }
+
+    fn frames(self) -> usize {
+        match self {
+            Case::Burst32Plain | Case::Burst32Compressed => BURST,
+            Case::Burst8 => 8,
+            Case::Burst1 => 1,
+            Case::EmptyPoll => 0,
+        }
     }
 
     pub fn suits(self, spec: &Spec, options: &CardOptions) -> bool {
@@ -67,13 +82,14 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
     let card = Card::open(device, &options)?;
     let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
 
-    let (mut burst, rounds) = (Burst::new(BURST), WARM_UP_BURSTS + COUNTED_BURSTS);
+    let (mut burst, count) = (Burst::new(BURST), case.frames());
+    let rounds = (WARM_UP + PACKETS) / count.max(1);
     for round in 0..rounds {
-        let frames: Vec<_> = (0..BURST).map(|nth| frame(round * BURST + nth)).collect();
+        let frames: Vec<_> = (0..count).map(|nth| frame(round * count + nth)).collect();
         frames.iter().for_each(|frame| model.inject(frame));
         model.settle();
         // Called through a pointer, so that the compiler knows nothing of the arguments.
-        let turn = black_box(if round < WARM_UP_BURSTS {
+        let turn = black_box(if round < WARM_UP / count.max(1) {
             warm_up
         } else {
             counted
@@ -81,7 +97,7 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
         let bytes = turn(&mut rx[0], &mut tx[0], &mut burst)?;
         model.settle();
         ensure!(
-            bytes == BURST * FRAME_LEN && model.take_sent() == frames,
+            bytes == count * FRAME_LEN && model.take_sent() == frames,
             "burst {round} did not leave as it arrived"
         );
     }

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::family::{Family, Kind, identify};
-use super::{DirectFunction, Port, Region};
+use super::{Clock, DirectFunction, Port, Region};
 use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::error::{Error, Refused, Result};
-use crate::ether::{Capabilities, CardOptions, Event};
+use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
 use crate::mem::{Device, Memory};
 use crate::reg::{Method, RegionConfig};
 use crate::sync::lock;
@@ -64,7 +64,7 @@ pub struct CardInfo {
 
 /// One PCI function, reset and brought up.
 ///
-/// It is taken down when it, its ports, their queues and its regions have all been dropped.
+/// It is taken down when it, its ports, their queues, its regions and its clocks have all been dropped.
 pub struct Card {
     family: Family,
     options: CardOptions,
@@ -157,6 +157,11 @@ impl Card {
         card.keys.pair(&checked.collect::<Result<Vec<_>>>()?)
     }
 
+    /// One of the card's clocks, if its [`capabilities`](Card::capabilities) have it.
+    pub fn clock(&self, format: ClockFormat) -> Result<Clock> {
+        Clock::new(&self.family, format)
+    }
+
     /// The ways in which the card can register memory, cheapest first.
     pub fn registration_methods(&self) -> &[Method] {
         self.family.methods()
@@ -177,11 +182,11 @@ impl Card {
 
     /// Takes the card down now, and reports what dropping it would only log.
     ///
-    /// It fails if a port, queue or region is still alive. The card then closes with the last of them.
+    /// It fails if a port, queue, region or clock is still alive. The card then closes with the last of them.
     pub fn close(self) -> Result<()> {
         self.family.close().unwrap_or(Err(Error::InUse {
             device: self.info.name,
-            reason: "drop its ports, queues and regions before closing it".into(),
+            reason: "drop its ports, queues, regions and clocks before closing it".into(),
         }))
     }
 }

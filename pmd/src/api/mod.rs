@@ -1,6 +1,7 @@
 //! Cards, ports, queues and regions as applications see them.
 
 mod card;
+mod clock;
 mod direct;
 mod family;
 mod port;
@@ -8,6 +9,7 @@ mod queue;
 mod region;
 
 pub use card::{Card, CardInfo, bound_cards};
+pub use clock::Clock;
 pub use direct::DirectFunction;
 pub use port::{Port, Queues};
 pub use queue::{RxQueue, TxQueue};

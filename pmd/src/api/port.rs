@@ -4,9 +4,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::family::{Either, Family, either};
-use super::{RxQueue, TxQueue};
+use super::{Clock, RxQueue, TxQueue};
 use crate::error::{Error, Result};
-use crate::ether::{CardOptions, Drops, Link, MacAddress, PortConfig, PortStats, QueueCounters};
+use crate::ether::{
+    CardOptions, Drops, Link, MacAddress, PauseFrames, PortConfig, PortStats, QueueCounters,
+};
 use crate::mem::Pool;
 use crate::queue::Setup;
 use crate::sync::lock;
@@ -91,6 +93,9 @@ impl Port {
                 .function()
                 .unsupported("checksums are not reported on this card"));
         }
+        if let Some(format) = config.timestamps {
+            Clock::new(&self.card, format)?;
+        }
         let mut state = lock(&self.state);
         if state.is_running() {
             return Err(Error::Invalid("the port is already started".into()));
@@ -163,6 +168,14 @@ impl Port {
     /// Asks the card for the state of the link.
     pub fn link(&self) -> Result<Link> {
         either!(&lock(&self.state).driver, port => port.link())
+    }
+
+    /// Asks the card for its count of pause frames. `None` on a virtual function and on ConnectX-3.
+    pub fn pause_frames(&self) -> Result<Option<PauseFrames>> {
+        match &lock(&self.state).driver {
+            Either::Mlx5(port) => port.pause_frames(),
+            Either::Mlx4(_) => Ok(None),
+        }
     }
 
     /// The counters since the last start. This asks the firmware, so keep it off the packet path.

@@ -8,7 +8,7 @@ use super::Region;
 use super::family::{Either, either};
 use super::port::PortState;
 use crate::error::Result;
-use crate::ether::{QueueCounters, QueueError, QueueStats};
+use crate::ether::{Departure, QueueCounters, QueueError, QueueStats};
 use crate::mem::Burst;
 use crate::{mlx4, mlx5};
 
@@ -50,7 +50,7 @@ impl RxQueue {
     /// many. Each is at least an Ethernet header long. It never waits for the card.
     ///
     /// An error comes only after every packet that arrived before it.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         either!(&mut self.driver, queue => queue.receive(burst))
     }
@@ -89,7 +89,7 @@ impl TxQueue {
     ///
     /// A packet shorter than an Ethernet header, or too long for the MTU, is taken, dropped and
     /// counted in [`QueueStats::errors`]. The card pads frames to 60 bytes.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         either!(&mut self.driver, queue => queue.send(burst))
     }
@@ -113,6 +113,17 @@ impl TxQueue {
     /// to know that the last packet has left.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         either!(&mut self.driver, queue => queue.flush())
+    }
+
+    /// The oldest send timestamp that has not been taken. It needs
+    /// [`timestamps`](crate::PortConfig::timestamps), and never waits for the card.
+    ///
+    /// The queue keeps a ring's worth, and forgets older ones and those from before a recovery.
+    pub fn departure(&mut self) -> Option<Departure> {
+        match &mut self.driver {
+            Either::Mlx5(queue) => queue.departure(),
+            Either::Mlx4(_) => None,
+        }
     }
 
     /// Restarts the queue after an error, and frees the packets that it held. It does nothing to a

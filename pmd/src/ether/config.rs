@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use super::ClockFormat;
 use crate::bus::Function;
 use crate::error::{Error, Result};
-use crate::mem::{Burst, Loans, Pool, PoolConfig};
+use crate::mem::{Burst, Holding, Pool, PoolConfig};
 
 /// The length of an Ethernet header, and so of the shortest frame.
 pub(crate) const HEADER_LEN: usize = 14;
@@ -54,6 +55,9 @@ pub struct PortConfig {
     pub loopback: bool,
     /// Whether received packets carry the card's verdicts on their checksums. Default off.
     pub rx_checksum: bool,
+    /// The clock that stamps every frame, received or sent. Each then has a completion of its own,
+    /// so none is compressed and no request has two frames. Default none.
+    pub timestamps: Option<ClockFormat>,
 }
 
 impl Default for PortConfig {
@@ -68,6 +72,7 @@ impl Default for PortConfig {
             rss: RssFields::default(),
             loopback: false,
             rx_checksum: false,
+            timestamps: None,
         }
     }
 }
@@ -148,7 +153,7 @@ impl PoolConfig {
     /// spare for each receive queue. Add the packets that the application holds beyond that.
     pub fn for_ports(config: &PortConfig, ports: usize) -> PoolConfig {
         let need = |queues: usize, ring: usize, extra: usize| {
-            queues.saturating_mul(ring.saturating_add(Loans::MAX_SPARE + extra))
+            queues.saturating_mul(ring.saturating_add(Holding::MAX_SPARE + extra))
         };
         let receive = need(config.rx_queues, config.rx_ring, Burst::MAX);
         let send = need(config.tx_queues, config.tx_ring, 0);

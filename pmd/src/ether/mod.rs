@@ -6,6 +6,7 @@ mod options;
 mod queue_error;
 mod stats;
 mod status;
+mod time;
 
 pub use address::MacAddress;
 pub(crate) use config::{FCS_LEN, HEADER_LEN, RSS_KEY};
@@ -13,5 +14,6 @@ pub use config::{PortConfig, RssFields};
 pub use options::CardOptions;
 pub use queue_error::QueueError;
 pub(crate) use stats::{Drops, QueueCounters};
-pub use stats::{PortStats, QueueStats};
+pub use stats::{PauseFrames, PortStats, QueueStats};
 pub use status::{Capabilities, Event, Link};
+pub use time::{ClockFormat, Departure};

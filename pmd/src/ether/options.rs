@@ -10,6 +10,9 @@ pub struct CardOptions {
     pub compress_completions: bool,
     /// `txq_mpw_en`: send many packets in one work request.
     pub multi_packet_send: bool,
+    /// `txq_inline_max`: copy frames of up to this many bytes into their send requests, which spends
+    /// processor time to spare the card a PCIe read. From 0, the default, to 924.
+    pub inline_max: usize,
     /// `rx_vec_en`: receive with the processor's vector instructions.
     pub vector_receive: bool,
     /// `tx_vec_en`: send with the processor's vector instructions.
@@ -27,6 +30,7 @@ impl Default for CardOptions {
         CardOptions {
             compress_completions: true,
             multi_packet_send: true,
+            inline_max: 0,
             vector_receive: true,
             vector_send: true,
             relaxed_ordering: false,
@@ -40,6 +44,7 @@ impl CardOptions {
     pub const KEYS: &[&str] = &[
         "rxq_cqe_comp_en",
         "txq_mpw_en",
+        "txq_inline_max",
         "rx_vec_en",
         "tx_vec_en",
         "relaxed_ordering",
@@ -48,18 +53,19 @@ impl CardOptions {
 
     /// Sets an option from its command-line form, `key=value`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        let number = |most: usize| {
+            let number = value.parse().ok().filter(|&number| number <= most);
+            let invalid = || format!("{key} is a number up to {most}, not {value:?}");
+            number.ok_or_else(|| Error::Invalid(invalid()))
+        };
         let switch = match key {
             "rxq_cqe_comp_en" => &mut self.compress_completions,
             "txq_mpw_en" => &mut self.multi_packet_send,
             "rx_vec_en" => &mut self.vector_receive,
             "tx_vec_en" => &mut self.vector_send,
             "relaxed_ordering" => &mut self.relaxed_ordering,
-            "idle_table_mib" => {
-                let invalid =
-                    |_| Error::Invalid(format!("{key} is a number up to 65535, not {value:?}"));
-                self.idle_table_mib = value.parse::<u16>().map_err(invalid)?.into();
-                return Ok(());
-            }
+            "txq_inline_max" => return number(924).map(|bytes| self.inline_max = bytes),
+            "idle_table_mib" => return number(65_535).map(|mib| self.idle_table_mib = mib),
             _ => {
                 let known = Self::KEYS.join(", ");
                 return Err(Error::Invalid(format!(

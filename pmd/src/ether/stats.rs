@@ -41,6 +41,16 @@ pub struct PortStats {
     pub tx_errors: u64,
 }
 
+/// The pause frames that a port has counted since its card was powered on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PauseFrames {
+    /// Those by which the other end held this port back.
+    pub received: u64,
+    /// Those by which this port held the other end back.
+    pub sent: u64,
+}
+
 /// Frames that the card dropped before any queue saw them.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Drops {
@@ -73,6 +83,12 @@ pub(crate) struct QueueCounters {
 }
 
 impl QueueCounters {
+    #[inline(always)]
+    pub fn count(&self, packets: usize, bytes: usize) {
+        self.packets.add(packets);
+        self.bytes.add(bytes);
+    }
+
     pub fn read(&self) -> QueueStats {
         QueueStats {
             packets: self.packets.0.load(Relaxed),

@@ -14,6 +14,10 @@ pub struct Capabilities {
     pub relaxed_ordering: bool,
     /// The card can be [paired](crate::Card::pair) with a second function.
     pub data_direct: bool,
+    /// Frames can be stamped by [`ClockFormat::FreeRunning`](crate::ClockFormat::FreeRunning).
+    pub free_running_clock: bool,
+    /// Frames can be stamped by [`ClockFormat::RealTime`](crate::ClockFormat::RealTime).
+    pub real_time_clock: bool,
 }
 
 /// The state of a port's link.

@@ -116,10 +116,15 @@ impl Burst {
     pub(crate) fn forget_first(&mut self, count: usize) {
         let rest = self.len().saturating_sub(count);
         if rest > 0 {
-            self.packets.rotate_left(count);
+            self.move_to_back(count);
         }
         // SAFETY: this only shortens the list.
         unsafe { self.packets.set_len(rest) };
+    }
+
+    #[cold]
+    fn move_to_back(&mut self, count: usize) {
+        self.packets.rotate_left(count);
     }
 }
 

@@ -1,10 +1,11 @@
 //! Memory that cards can reach: DMA domains, rings, packet pools and packets.
 
 mod burst;
+mod circle;
 mod dma;
 mod domain;
+mod holding;
 mod iova;
-mod loans;
 mod memory;
 mod packet;
 mod pages;
@@ -16,9 +17,10 @@ mod span;
 mod status;
 
 pub use burst::Burst;
+pub(crate) use circle::Circle;
 pub(crate) use dma::{Dma, Extent, LARGEST_PAGE};
 pub use domain::{Device, Domain};
-pub(crate) use loans::Loans;
+pub(crate) use holding::Holding;
 pub use memory::{Memory, MemoryConfig};
 pub use packet::Packet;
 pub(crate) use pages::HUGEPAGE;
@@ -28,5 +30,5 @@ pub use pool::{Pool, PoolConfig};
 pub(crate) use ring::{Entry, Ring};
 pub(crate) use shelf::{Buffer, PoolId};
 pub(crate) use span::Span;
-pub use status::Checksum;
 pub(crate) use status::Status;
+pub use status::{Checksum, Timestamp};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
-use super::{Buffer, Checksum, PoolId, Status};
+use super::{Buffer, Checksum, PoolId, Status, Timestamp};
 use crate::error::{Error, Result};
 
 /// One Ethernet frame, without its check sequence. It acts as a byte slice.
@@ -68,6 +68,25 @@ impl Packet {
     #[inline]
     pub fn l4_checksum(&self) -> Checksum {
         self.status.l4()
+    }
+
+    /// When the frame arrived. It needs [`timestamps`](crate::PortConfig::timestamps).
+    #[inline]
+    pub fn timestamp(&self) -> Option<Timestamp> {
+        // SAFETY: the notes go with the buffer, and the bit says that they were written.
+        (self.status.0 & Status::STAMPED != 0).then(|| unsafe { self.notes().read_unaligned() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_timestamp(&mut self, time: Timestamp) {
+        // SAFETY: the notes go with the buffer, and `&mut self` makes the access exclusive.
+        unsafe { self.notes().write_unaligned(time) };
+        self.status.0 |= Status::STAMPED;
+    }
+
+    #[inline(always)]
+    fn notes(&self) -> *mut Timestamp {
+        self.buffer.0.as_ptr().wrapping_sub(Buffer::NOTES).cast()
     }
 
     /// The longest that this packet can be.

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::shelf::MAX_POOLS;
-use super::{Burst, Dma, Domain, Memory, Packet, PoolId, Span};
+use super::{Buffer, Burst, Dma, Domain, Memory, Packet, PoolId, Span};
 use crate::error::{Error, Refused, Result};
 
 const CACHE_LINE: usize = 64;
@@ -47,7 +47,8 @@ impl PoolConfig {
 
     /// An odd number of cache lines, so that headers spread over all the cache's sets.
     fn stride(&self) -> usize {
-        (self.buffer_size.div_ceil(CACHE_LINE) | 1).saturating_mul(CACHE_LINE)
+        let bytes = self.buffer_size.saturating_add(Buffer::NOTES);
+        (bytes.div_ceil(CACHE_LINE) | 1).saturating_mul(CACHE_LINE)
     }
 
     /// How much memory the buffers take, with the gaps between them.

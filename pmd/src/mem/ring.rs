@@ -146,6 +146,38 @@ impl<const N: usize> Ring<N> {
         unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) }
     }
 
+    /// The entries of one of the ring's groups of `M`, which is a power of two up to its length.
+    #[inline(always)]
+    pub fn group<const M: usize>(&self, index: u32) -> &[Entry<N>; M] {
+        const { assert!(M.is_power_of_two()) };
+        assert!(self.mask as usize >= M - 1);
+        let first = self.position(index.wrapping_mul(M as u32));
+        // SAFETY: `first` and the ring's length are multiples of `M`, and `first` is less.
+        unsafe { self.entries.add(first).cast().as_ref() }
+    }
+
+    /// Copies in bytes from `offset` into the entry at `index` on, round the ring's end if need be.
+    #[inline(always)]
+    pub fn write_across(&self, index: u32, offset: usize, bytes: &[u8]) {
+        let (size, start) = (self.len() as usize * N, self.position(index) * N + offset);
+        assert!(offset < N && bytes.len() <= size);
+        let copy = |start: usize, bytes: &[u8]| {
+            // SAFETY: both calls stay inside the ring, which no slice can overlap, and a ring is
+            // not shared between threads.
+            unsafe {
+                let target = self.entries.cast::<u8>().add(start).as_ptr();
+                target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            }
+        };
+        match bytes.split_at_checked(size - start) {
+            None => copy(start, bytes),
+            Some((front, back)) => {
+                copy(start, front);
+                copy(0, back);
+            }
+        }
+    }
+
     pub fn iova(&self, index: u32) -> Iova {
         let prefix = self.entries.addr().get() - self.memory.start().addr().get();
         self.memory.iova() + prefix + (index & self.mask) as usize * N

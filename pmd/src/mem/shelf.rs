@@ -29,6 +29,10 @@ impl Buffer {
     /// Fills slots that hold no buffer.
     pub const NONE: Buffer = Buffer(NonNull::dangling());
 
+    /// Every buffer has this many bytes before it for what the card said of its packet. They are a
+    /// cache line that no request names.
+    pub const NOTES: usize = 64;
+
     #[inline(always)]
     pub fn address(self) -> u64 {
         self.0.addr().get() as u64
@@ -69,9 +73,10 @@ pub(crate) struct PoolId(pub u16);
 impl PoolId {
     /// Cuts `memory` into buffers and shelves them, if a shelf is empty.
     pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Option<PoolId> {
-        assert!(size <= stride && count * stride <= memory.len());
+        assert!(Buffer::NOTES + size <= stride && count * stride <= memory.len());
+        let start = memory.bytes().cast::<u8>();
         // SAFETY: every offset is inside the memory, as just checked.
-        let buffer = |index| Buffer(unsafe { memory.bytes().cast::<u8>().add(index * stride) });
+        let buffer = |index| Buffer(unsafe { start.add(index * stride + Buffer::NOTES) });
         let free = (0..count).map(buffer).collect();
         let mut shelves = (0..).zip(SHELVES.iter().map(|shelf| (shelf, lock(&shelf.stock))));
         let (id, (shelf, mut stock)) = shelves.find(|(_, (_, stock))| stock.is_none())?;
@@ -133,5 +138,17 @@ impl PoolId {
     pub(super) unsafe fn put(self, buffers: impl Iterator<Item = Buffer>) {
         // The list has had room for every buffer from the start, so this does not allocate.
         self.update(|stock| stock.free.extend(buffers));
+    }
+
+    /// # Safety
+    ///
+    /// As for `put`.
+    #[inline]
+    pub(super) unsafe fn put_runs(self, runs: [&[Buffer]; 2]) {
+        self.update(|stock| {
+            for run in runs.into_iter().filter(|run| !run.is_empty()) {
+                stock.free.extend_from_slice(run);
+            }
+        });
     }
 }

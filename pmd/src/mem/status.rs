@@ -11,6 +11,10 @@ pub enum Checksum {
     Bad,
 }
 
+/// A reading of a card's [`Clock`](crate::Clock), as the card gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Timestamp(pub u64);
+
 /// The verdicts as a packet carries them. All zeroes say nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
@@ -18,6 +22,8 @@ pub(crate) struct Status(pub u16);
 
 impl Status {
     const L4_SHIFT: u16 = 2;
+    /// The notes before the buffer hold a timestamp.
+    pub const STAMPED: u16 = 1 << 4;
 
     #[inline(always)]
     pub fn new(ip: Checksum, l4: Checksum) -> Status {

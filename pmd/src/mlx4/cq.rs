@@ -1,7 +1,5 @@
 //! A completion queue, with entries of 32 bytes.
 
-use std::sync::Arc;
-
 use super::Card;
 use super::layout::opcode::{HW2SW_CQ, SW2HW_CQ};
 use super::layout::queues::{CqContext, Cqe, ErrorCqe};
@@ -13,18 +11,11 @@ use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring};
 use crate::object::Commander;
-use crate::queue::Record;
-use crate::queue::layout::CqRecord;
+use crate::queue::{self, Record};
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
 
-pub(super) struct CompletionQueue {
-    pub ring: Ring<{ Cqe::SIZE }>,
-    /// The index of the next completion.
-    pub next: u32,
-    record: Record,
-    pub object: Arc<Object>,
-}
+pub(super) type CompletionQueue = queue::CompletionQueue<{ Cqe::SIZE }, Object>;
 
 /// The byte with a completion's owner and opcode, which the card writes last.
 #[inline(always)]
@@ -41,7 +32,7 @@ pub(super) fn decode_error(slot: &Slot) -> QueueError {
 }
 
 impl CompletionQueue {
-    pub fn create(card: &Card, len: usize) -> Result<CompletionQueue> {
+    pub(super) fn create(card: &Card, len: usize) -> Result<CompletionQueue> {
         let hca = &card.hca;
         let (ring, record) = (Ring::new(&hca.domain, len)?, Record::new(&hca.domain)?);
         // The card writes zero owner bits in its first lap.
@@ -62,42 +53,19 @@ impl CompletionQueue {
         let created = hca.run(&Command::new(SW2HW_CQ).modifier(cqn).with(&context));
         let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
         let needs = needs.memory((number, record.memory()));
-        Ok(CompletionQueue {
-            object: Arc::new(Object::new(hca, created.map(|()| (cqn, destroy)), needs)?),
-            ring,
-            next: 0,
-            record,
-        })
-    }
-
-    #[inline(always)]
-    fn written(&self) -> Option<u32> {
-        let last = last_byte(self.ring.at(self.next));
-        ((Cqe::owner.of(last) != 0) == self.ring.odd_lap(self.next)).then_some(last)
-    }
-
-    #[inline(always)]
-    pub fn has_news(&self) -> bool {
-        self.written().is_some()
+        let object = Object::new(hca, created.map(|()| (cqn, destroy)), needs)?;
+        Ok(CompletionQueue::new(ring, record, object))
     }
 
     /// The next completion and its [`last_byte`], if the card has written it.
     #[inline(always)]
-    pub fn peek(&self) -> Option<(&Slot, u32)> {
-        let last = self.written()?;
+    pub(super) fn peek(&mut self) -> Option<(&Slot, u32)> {
+        let last = last_byte(self.ring.at(self.next));
+        if (Cqe::owner.of(last) != 0) != self.ring.odd_lap(self.next) {
+            self.rest(last as u8);
+            return None;
+        }
         barrier::from_device();
         Some((self.ring.at(self.next), last))
-    }
-
-    #[inline(always)]
-    pub fn advance(&mut self, count: usize) {
-        self.next = self.next.wrapping_add(count as u32);
-    }
-
-    /// Lets the card reuse the slots that have been read.
-    #[inline(always)]
-    pub fn publish(&self) {
-        barrier::release();
-        self.record.publish(CqRecord::consumed, self.next);
     }
 }

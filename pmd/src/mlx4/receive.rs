@@ -12,9 +12,9 @@ use crate::error::{Error, Result};
 use crate::ether::QueueError;
 use crate::icm::{Block, Object};
 use crate::layout::Field;
-use crate::mem::{Checksum, Ring, Status};
+use crate::mem::{Checksum, Circle, Packet, Ring, Status};
 use crate::object::{Commander, Held, Needs};
-use crate::queue::{self, Completions, Length, Record, Setup};
+use crate::queue::{self, Bounds, Completions, Length, Record, Setup};
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
@@ -59,9 +59,13 @@ impl ReceiveQueue {
     }
 
     #[cold]
-    fn collect_error(&mut self, lengths: &mut [Length], last: u32) -> Result<bool, QueueError> {
+    fn collect_error(
+        &mut self,
+        lengths: &mut Circle<Length>,
+        last: u32,
+    ) -> Result<bool, QueueError> {
         let error = cq::decode_error(self.cq.ring.at(self.cq.next));
-        lengths[self.cq.ring.position(self.cq.next)] = Length::INVALID;
+        lengths.set(self.cq.next, Length::INVALID);
         self.cq.advance(1);
         match Cqe::is_send.of(last) {
             0 if error.stops_receiving() => Err(error),
@@ -89,15 +93,20 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn has_news(&self) -> bool {
-        self.cq.has_news()
+    fn is_quiet(&self) -> bool {
+        self.cq.is_quiet()
+    }
+
+    #[inline(always)]
+    fn alert(&mut self) {
+        self.cq.alert();
     }
 
     /// Takes the next completion, and those after it whose last byte is the same.
     #[inline(always)]
     fn collect(
         &mut self,
-        lengths: &mut [Length],
+        lengths: &mut Circle<Length>,
         limit: usize,
         _: usize,
     ) -> Result<bool, QueueError> {
@@ -110,7 +119,7 @@ unsafe impl Completions for ReceiveQueue {
         let slots = self.cq.ring.run(self.cq.next, limit);
         let count = queue::leading(slots, |slot| cq::last_byte(slot) == last);
         barrier::from_device();
-        let lengths = &mut lengths[self.cq.ring.position(self.cq.next)..][..count];
+        let lengths = lengths.run_mut(self.cq.next, count);
         let mut any = 0;
         for (length, slot) in lengths.iter_mut().zip(slots) {
             let words = slot.load(Cqe::bad_fcs.offset);
@@ -125,7 +134,12 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn status(length: Length) -> Status {
+    fn take_lone(&mut self, _: Bounds) -> Option<u32> {
+        None
+    }
+
+    #[inline(always)]
+    fn annotate(&self, _: u32, length: Length, packet: &mut Packet) {
         let is = |field: Field| field.of(length.status()) != 0;
         let verdict = |checked, good| match (checked, good) {
             (false, _) => Checksum::Unknown,
@@ -134,10 +148,10 @@ unsafe impl Completions for ReceiveQueue {
         };
         // Linux trusts the transport's verdict only behind a sound, whole IP packet.
         let transport = (is(Cqe::tcp) || is(Cqe::udp)) && is(Cqe::ip_ok) && !is(Cqe::fragment);
-        Status::new(
+        packet.set_status(Status::new(
             verdict(is(Cqe::ipv4), is(Cqe::ip_ok)),
             verdict(transport, is(Cqe::l4_ok)),
-        )
+        ));
     }
 
     #[inline(always)]

@@ -98,7 +98,7 @@ impl Sender {
         qp.start()?;
         Ok(Sender {
             blocks,
-            out: Outbox::new(setup, SHORTEST_FRAME, counters),
+            out: Outbox::new(setup, setup.config.tx_ring, SHORTEST_FRAME, counters),
             cq,
             doorbell,
             doorbell_value: u32::from_ne_bytes(SendDoorbell { qpn: qp.number() }.to_array()),
@@ -121,9 +121,9 @@ impl Sender {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        if burst.is_empty() && self.out.fault.is_none() && !self.cq.has_news() {
+        if burst.is_empty() && self.cq.is_quiet() {
             return Ok(0);
         }
         self.work(burst)
@@ -145,9 +145,8 @@ impl Sender {
                     0
                 }
                 0 => {
-                    self.out.counters.errors.add(1);
                     // SAFETY: the packet is of this pool, and the burst forgets it.
-                    unsafe { self.out.loans.discard(first.buffer()) };
+                    unsafe { self.out.discard(first.buffer()) };
                     1
                 }
                 count => count,
@@ -165,13 +164,9 @@ impl Sender {
         let out = &mut self.out;
         let blocks = self.blocks.run(out.head, packets.len().min(out.room()));
         let (bounds, mut count, mut bytes) = (out.bounds, 0, 0);
-        for ((packet, block), slot) in packets
-            .iter()
-            .zip(blocks)
-            .zip(out.loans.vacant(blocks.len()))
-        {
-            let (buffer, len, pool) = packet.fields();
-            if pool != bounds.pool() || !bounds.allows(len) {
+        for ((packet, block), slot) in packets.iter().zip(blocks).zip(out.vacant(blocks.len())) {
+            let (buffer, len, _) = packet.fields();
+            if !bounds.admits(packet) {
                 break;
             }
             *slot = buffer;
@@ -179,10 +174,9 @@ impl Sender {
             (count, bytes) = (count + 1, bytes + len as usize);
         }
         // SAFETY: these packets are of this pool, and the burst forgets them.
-        unsafe { out.loans.lend(count) };
+        unsafe { out.lend(count) };
         out.head = out.head.wrapping_add(count as u32);
-        out.counters.packets.add(count);
-        out.counters.bytes.add(bytes);
+        out.counters.count(count, bytes);
         if self.setup.config.loopback {
             for (back, packet) in (1..).zip(packets[..count].iter().rev()) {
                 self.name_destination(self.out.head.wrapping_sub(back), packet);
@@ -230,7 +224,7 @@ impl Sender {
 
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         self.reap()?;
-        self.out.loans.return_spare();
+        self.out.return_spare();
         Ok(self.out.pending())
     }
 
@@ -278,7 +272,7 @@ impl Sender {
 
     #[inline(always)]
     fn reap(&mut self) -> Result<(), QueueError> {
-        if self.out.fault.is_none() && self.cq.has_news() {
+        if self.out.fault.is_none() && !self.cq.is_quiet() {
             self.take_completions();
         }
         self.out.fault.map_or(Ok(()), Err)
@@ -287,6 +281,8 @@ impl Sender {
     #[inline(always)]
     fn take_completions(&mut self) {
         let mut newest = None;
+        // After a fault the queue is never quiet again.
+        self.cq.alert();
         while let Some((slot, last)) = self.cq.peek() {
             if Cqe::opcode.of(last) == CQE_ERROR.into() {
                 self.out.fault = Some(cq::decode_error(slot));

@@ -8,7 +8,7 @@ use super::layout::opcode::{self, Opcode};
 use super::object::{Needs, Object};
 use crate::bus::Function;
 use crate::error::Result;
-use crate::ether::{Capabilities, CardOptions, Event};
+use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
 use crate::mem::Domain;
 
 pub(crate) struct Card {
@@ -66,6 +66,8 @@ impl Card {
             rx_checksum: false,
             relaxed_ordering: self.keys.relaxed.any(),
             data_direct: self.keys.has_data_direct(),
+            free_running_clock: self.has_clock(ClockFormat::FreeRunning),
+            real_time_clock: self.has_clock(ClockFormat::RealTime),
         }
     }
 

@@ -25,6 +25,7 @@
 //! they depend on, and their memory outlives the card's confirmation.
 
 mod card;
+mod clock;
 mod firmware;
 mod keys;
 mod layout;

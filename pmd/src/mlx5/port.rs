@@ -11,7 +11,7 @@ use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::steering::{Filter, Spreader};
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
-use crate::ether::{Drops, FCS_LEN, Link, MacAddress};
+use crate::ether::{Drops, FCS_LEN, Link, MacAddress, PauseFrames};
 use crate::queue::Setup;
 
 pub(crate) struct Port {
@@ -51,6 +51,18 @@ impl Port {
             None
         };
         Ok(Link { up, speed_mbps })
+    }
+
+    pub fn pause_frames(&self) -> Result<Option<PauseFrames>> {
+        let firmware = &self.card.firmware;
+        if !(self.card.owns_port() && registers::has_counters(firmware)?) {
+            return Ok(None);
+        }
+        let counters = registers::counters(firmware)?;
+        Ok(Some(PauseFrames {
+            received: counters.pauses_received,
+            sent: counters.pauses_sent,
+        }))
     }
 
     pub fn start(

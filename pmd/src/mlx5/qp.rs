@@ -148,8 +148,8 @@ impl QueuePair {
     fn wait_for(&mut self, pending: usize) -> Result<()> {
         let (cq, function) = (&mut self.cq, &self.firmware.function);
         while self.posted.wrapping_sub(cq.next) as usize > pending {
-            let (slot, op_own) = function.wait("a UMR request", TIMEOUT, || Ok(cq.peek()))?;
-            let awaited = self.starts[cq.next as usize % DEPTH];
+            let op_own = function.wait("a UMR request", TIMEOUT, || Ok(cq.peek()))?;
+            let (slot, awaited) = (cq.slot(), self.starts[cq.next as usize % DEPTH]);
             if op_own.opcode() == CQE_SEND_ERROR {
                 let cause = decode_error(slot);
                 return Err(function.protocol_error(format!("a UMR request failed: {cause}")));

@@ -53,12 +53,15 @@ pub(super) fn has_counters(firmware: &Firmware) -> Result<bool> {
     Ok(!firmware.facts.general.pcam_reg || access(firmware, REGISTER_READ, &Pcam::ZERO)?.ppcnt)
 }
 
-/// Frames that arrived damaged or too long.
-pub(super) fn receive_errors(firmware: &Firmware) -> Result<u64> {
+pub(super) fn counters(firmware: &Firmware) -> Result<IeeeCounters> {
     let ppcnt = Ppcnt {
         local_port: LOCAL_PORT,
         ..Ppcnt::ZERO
     };
-    let counters = access(firmware, REGISTER_READ, &ppcnt)?.counters;
-    Ok(counters.bad_fcs.wrapping_add(counters.too_long))
+    Ok(access(firmware, REGISTER_READ, &ppcnt)?.counters)
+}
+
+/// Frames that arrived damaged or too long.
+pub(super) fn receive_errors(firmware: &Firmware) -> Result<u64> {
+    counters(firmware).map(|counters| counters.bad_fcs.wrapping_add(counters.too_long))
 }

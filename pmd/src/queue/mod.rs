@@ -1,6 +1,7 @@
 //! What the packet paths of all Ethernet cards share. Nothing here allocates, logs or trusts the
 //! card, once a queue exists.
 
+mod cq;
 mod kernels;
 pub(crate) mod layout;
 mod outbox;
@@ -8,6 +9,7 @@ mod receive;
 
 use std::sync::Arc;
 
+pub(crate) use cq::CompletionQueue;
 pub(crate) use kernels::{Bounds, Kernels, Length, data_segment};
 pub(crate) use outbox::Outbox;
 pub(crate) use receive::{Completions, Receiver};
@@ -57,17 +59,15 @@ impl Record {
     }
 }
 
-/// How many of `slots`, of which the first is known to, pass `test` before one fails.
+/// How many of `slots` pass `test` before one fails.
 #[inline(always)]
 pub(crate) fn leading<T>(slots: &[T], test: impl Fn(&T) -> bool) -> usize {
-    let mut count = 1;
-    while let Some(four) = slots.get(count..count + 4)
-        && four.iter().all(&test)
-    {
-        count += 4;
+    let mut count = 0;
+    for eight in slots.as_chunks::<8>().0 {
+        match eight.iter().position(|slot| !test(slot)) {
+            Some(nth) => return count + nth,
+            None => count += 8,
+        }
     }
-    while slots.get(count).is_some_and(&test) {
-        count += 1;
-    }
-    count
+    count + slots[count..].iter().take_while(|slot| test(slot)).count()
 }

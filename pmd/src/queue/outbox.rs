@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::{Bounds, Setup};
 use crate::ether::{QueueCounters, QueueError};
-use crate::mem::Loans;
+use crate::mem::{Buffer, Circle, Holding};
 use crate::object::Needs;
 use crate::reg::Registration;
 
@@ -30,12 +30,15 @@ struct Pin {
 }
 
 pub(crate) struct Outbox {
-    pub loans: Loans,
+    /// Free buffers, and from `lent_from` on those that the card may still read.
+    held: Holding,
+    lent_from: u32,
+    ring: usize,
     /// The next block to write, and the oldest that the card may still read.
     pub head: u32,
     pub tail: u32,
     /// Indexed like the completions, up to `marked`.
-    marks: Box<[Mark]>,
+    marks: Circle<Mark>,
     marked: u32,
     /// The loans before this index are covered by a mark.
     covered: u32,
@@ -47,17 +50,24 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// For a card that takes no frame under `shortest` bytes.
-    pub fn new(setup: &Setup, shortest: usize, counters: Arc<QueueCounters>) -> Outbox {
+    /// For a ring of `blocks`, on a card that takes no frame under `shortest` bytes.
+    pub fn new(
+        setup: &Setup,
+        blocks: usize,
+        shortest: usize,
+        counters: Arc<QueueCounters>,
+    ) -> Outbox {
         let ring = setup.config.tx_ring;
         Outbox {
-            loans: Loans::new(&setup.pool, ring, 0),
+            held: Holding::new(&setup.pool, ring, 0),
+            lent_from: 0,
+            ring,
             head: 0,
             tail: 0,
-            marks: vec![Mark::default(); ring].into(),
+            marks: Circle::new(blocks, Mark::default()),
             marked: 0,
             covered: 0,
-            pins: VecDeque::with_capacity(ring),
+            pins: VecDeque::with_capacity(blocks),
             bounds: Bounds::new(setup.pool.id(), shortest, setup.config.longest_frame()),
             fault: None,
             counters,
@@ -71,33 +81,99 @@ impl Outbox {
         self.marks.len() - self.head.wrapping_sub(self.tail) as usize
     }
 
+    #[inline(always)]
+    fn lent(&self) -> usize {
+        self.held.end().wrapping_sub(self.lent_from) as usize
+    }
+
+    /// How many more buffers may be in flight.
+    #[inline(always)]
+    pub fn loans_left(&self) -> usize {
+        self.ring - self.lent()
+    }
+
+    /// Up to `count` slots for the buffers of new requests, for [`lend`](Outbox::lend) to commit.
+    #[inline(always)]
+    pub fn vacant(&mut self, count: usize) -> &mut [Buffer] {
+        // SAFETY: no more than a ring is lent, and no more than `MAX_SPARE` are free.
+        unsafe { self.held.vacant(count.min(self.loans_left())) }
+    }
+
+    /// # Safety
+    ///
+    /// The first `count` vacant slots hold buffers of this pool that their owner gives up.
+    #[inline(always)]
+    pub unsafe fn lend(&mut self, count: usize) {
+        // SAFETY: as the caller says.
+        unsafe { self.held.append(count) };
+    }
+
+    /// # Safety
+    ///
+    /// A loan is left. The buffer is of this pool, and its owner gives it up.
+    #[inline(always)]
+    pub unsafe fn lend_one(&mut self, buffer: Buffer) {
+        // SAFETY: as the caller says.
+        unsafe { self.held.push(buffer) };
+    }
+
+    /// Frees the buffer of a packet that cannot be sent, and counts it.
+    ///
+    /// # Safety
+    ///
+    /// It is of this pool, and its owner gives it up.
+    #[cold]
+    pub unsafe fn discard(&mut self, buffer: Buffer) {
+        if self.spare() >= Holding::MAX_SPARE {
+            self.return_spare();
+        }
+        // SAFETY: there is room for another free buffer, and the caller says the rest.
+        unsafe { self.held.push_front(buffer) };
+        self.counters.errors.add(1);
+    }
+
+    #[inline(always)]
+    fn spare(&self) -> usize {
+        self.lent_from.wrapping_sub(self.held.first()) as usize
+    }
+
+    /// Gives the free buffers back to the pool.
+    #[inline(always)]
+    pub fn return_spare(&mut self) {
+        if self.spare() > 0 {
+            // SAFETY: the card has completed the requests of those before `lent_from`.
+            unsafe { self.held.free_before(self.lent_from) };
+        }
+    }
+
     /// How many buffers no completion would free yet.
     #[inline(always)]
     pub fn uncovered(&self) -> usize {
-        self.loans.head().wrapping_sub(self.covered) as usize
+        self.held.end().wrapping_sub(self.covered) as usize
     }
 
     /// How many frames have not been seen to leave.
     pub fn pending(&self) -> usize {
-        self.loans.lent() + self.pins.iter().map(|pin| pin.frames).sum::<usize>()
+        self.lent() + self.pins.iter().map(|pin| pin.frames).sum::<usize>()
     }
 
     /// Notes that the newest request, which starts at `index`, asks for a completion.
     #[inline(always)]
     pub fn mark(&mut self, index: u16) {
-        self.covered = self.loans.head();
-        self.marks[self.marked as usize & (self.marks.len() - 1)] = Mark {
+        self.covered = self.held.end();
+        let mark = Mark {
             index,
             blocks_end: self.head,
             loans_end: self.covered,
         };
+        self.marks.set(self.marked, mark);
         self.marked = self.marked.wrapping_add(1);
     }
 
     /// The request that the `nth` completion has to be for.
     #[inline(always)]
     pub fn awaited(&self, nth: u32) -> Option<Mark> {
-        (nth != self.marked).then(|| self.marks[nth as usize & (self.marks.len() - 1)])
+        (nth != self.marked).then(|| self.marks.get(nth))
     }
 
     /// Frees everything up to a mark.
@@ -107,10 +183,10 @@ impl Outbox {
     /// The card, which works in order, has completed the marked request.
     #[inline(always)]
     pub unsafe fn retire(&mut self, mark: Mark) {
-        self.tail = mark.blocks_end;
-        let done = mark.loans_end.wrapping_sub(self.loans.tail());
-        // SAFETY: the caller says that the card is past these buffers.
-        unsafe { self.loans.recall(done as usize) };
+        (self.tail, self.lent_from) = (mark.blocks_end, mark.loans_end);
+        if self.spare() >= self.held.batch {
+            self.return_spare();
+        }
         if !self.pins.is_empty() {
             self.unpin();
         }
@@ -144,8 +220,7 @@ impl Outbox {
 
     /// Notes that the newest requests, of which the last is marked, send these frames.
     pub fn pin(&mut self, region: &Arc<Registration>, frames: &[Range<usize>]) {
-        self.counters.packets.add(frames.len());
-        self.counters.bytes.add(frames.iter().map(Range::len).sum());
+        (self.counters).count(frames.len(), frames.iter().map(Range::len).sum());
         self.pins.push_back(Pin {
             blocks_end: self.head,
             frames: frames.len(),
@@ -155,7 +230,7 @@ impl Outbox {
 
     /// Moves out all that has to outlive the card's queue.
     pub fn take(&mut self) -> Needs {
-        let needs = Needs::default().memory(self.loans.take());
+        let needs = Needs::default().memory(self.held.take());
         self.pins
             .drain(..)
             .fold(needs, |needs, Pin { region, .. }| {

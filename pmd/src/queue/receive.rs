@@ -2,10 +2,10 @@
 //!
 //! Every packet takes one receive request and one completion slot, compressed or not, and the
 //! rings are equally long. One running index therefore serves the completions, the lengths and the
-//! loans:
+//! buffers:
 //!
 //! ```text
-//! loans.tail ... completed, not yet delivered ... card.next ... posted ... loans.head
+//! held.first ... completed ... card.next ... posted ... head ... free ... held.end
 //! ```
 #![allow(unsafe_code)]
 
@@ -16,7 +16,7 @@ use super::{Bounds, Kernels, Length, Record, Setup, batch_for};
 use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
-use crate::mem::{Burst, Loans, Ring, Status};
+use crate::mem::{Burst, Circle, Holding, Packet, Ring};
 use crate::object::Held;
 
 /// A card's side of a receive queue.
@@ -24,24 +24,32 @@ use crate::object::Held;
 /// # Safety
 ///
 /// `next` passes only requests that the card has finished with, and never more than `posted` in
-/// one call. Once `halt` has succeeded the card has let go of every buffer.
+/// one call. `take_lone` passes one, whose length is within `bounds`, or none. Once `halt` has
+/// succeeded the card has let go of every buffer.
 pub(crate) unsafe trait Completions {
     /// The index of the next completion.
     fn next(&self) -> u32;
 
-    fn has_news(&self) -> bool;
+    /// Whether nothing has come since `collect` or `take_lone` found the end.
+    fn is_quiet(&self) -> bool;
+
+    /// Ends the quiet, whatever the card does.
+    fn alert(&mut self);
 
     /// Notes some completions in `lengths`, each at its index, and tells whether there were any.
     /// It takes up to `limit` of them, or more if they come as one. An error takes one.
     fn collect(
         &mut self,
-        lengths: &mut [Length],
+        lengths: &mut Circle<Length>,
         limit: usize,
         posted: usize,
     ) -> Result<bool, QueueError>;
 
-    /// What `collect` noted beside a length.
-    fn status(length: Length) -> Status;
+    /// May take the next completion if it is a good one with none behind it, and returns its length.
+    fn take_lone(&mut self, bounds: Bounds) -> Option<u32>;
+
+    /// Gives a packet what the completion at `index` says of it besides.
+    fn annotate(&self, index: u32, length: Length, packet: &mut Packet);
 
     /// Lets the card reuse the slots that have been read.
     fn publish(&self);
@@ -56,10 +64,12 @@ pub(crate) unsafe trait Completions {
 
 pub(crate) struct Receiver<C: Completions> {
     pub card: C,
-    /// Whether only a new completion would give the queue something to do.
-    idle: bool,
-    loans: Loans,
-    lengths: Box<[Length]>,
+    held: Holding,
+    /// The index of the next request.
+    head: u32,
+    /// Up to this index a packet needs nothing but delivering: no refill, and no notes.
+    lone_end: u32,
+    lengths: Circle<Length>,
     requests: Ring<SEGMENT>,
     record: Record,
     /// The index at which the card's own counter was zero.
@@ -68,7 +78,7 @@ pub(crate) struct Receiver<C: Completions> {
     bounds: Bounds,
     buffer_size: u32,
     lkey: u32,
-    with_status: bool,
+    annotated: bool,
     kernels: Kernels,
     fault: Option<QueueError>,
     pub counters: Arc<QueueCounters>,
@@ -88,9 +98,10 @@ impl<C: Completions> Receiver<C> {
         let longest = pool.buffer_size().min(setup.config.longest_frame());
         let mut receiver = Receiver {
             card,
-            idle: false,
-            loans: Loans::new(pool, len, 0),
-            lengths: vec![Length::INVALID; len].into(),
+            held: Holding::new(pool, len, 0),
+            head: 0,
+            lone_end: 0,
+            lengths: Circle::new(len, Length::INVALID),
             requests,
             record,
             origin: 0,
@@ -98,7 +109,7 @@ impl<C: Completions> Receiver<C> {
             bounds: Bounds::new(pool.id(), HEADER_LEN, longest),
             buffer_size: pool.buffer_size() as u32,
             lkey: setup.key.lkey,
-            with_status: setup.config.rx_checksum,
+            annotated: setup.config.rx_checksum || setup.config.timestamps.is_some(),
             kernels: Kernels::choose(setup.options.vector_receive),
             fault: None,
             counters,
@@ -107,11 +118,10 @@ impl<C: Completions> Receiver<C> {
     }
 
     fn start(&mut self) -> Result<()> {
-        self.origin = self.card.next();
         self.record.publish(QueueRecord::receive, 0);
         self.card.start()?;
         self.fault = None;
-        self.refill();
+        self.refill(self.kernels);
         Ok(())
     }
 
@@ -124,66 +134,111 @@ impl<C: Completions> Receiver<C> {
         while let posted @ 1.. = self.posted()
             && self.card.collect(&mut self.lengths, posted, posted) != Ok(false)
         {}
-        self.loans = Loans::new(self.loans.pool(), self.lengths.len(), self.card.next());
+        self.card.alert();
+        let next = self.card.next();
+        self.held = Holding::new(self.held.pool(), self.lengths.len(), next);
+        (self.origin, self.head, self.lone_end) = (next, next, next);
         self.start()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        if self.idle && !self.card.has_news() {
+        if self.card.is_quiet() {
             return Ok(0);
         }
-        match self.work(burst) {
-            0 => self
-                .fault
-                .filter(|_| self.completed() == 0)
-                .map_or(Ok(0), Err),
+        match self.take(burst) {
+            0 => self.stopped().map_or(Ok(0), Err),
             count => Ok(count),
         }
     }
 
+    /// The fault, once every packet before it has been delivered.
+    #[inline(always)]
+    fn stopped(&self) -> Option<QueueError> {
+        self.fault.filter(|_| self.completed() == 0)
+    }
+
     #[inline(never)]
-    fn work(&mut self, burst: &mut Burst) -> usize {
+    fn take(&mut self, burst: &mut Burst) -> usize {
+        if self.take_lone(burst) {
+            return 1;
+        }
+        self.kernels.specialise(
+            #[inline(always)]
+            move |kernels| self.take_all(burst, kernels),
+        )
+    }
+
+    /// The short way for a packet that comes alone, as most do at low rates.
+    #[inline(always)]
+    fn take_lone(&mut self, burst: &mut Burst) -> bool {
+        if self.card.next() != self.lone_end
+            && let [out, ..] = burst.vacant()
+            && let Some(len) = self.card.take_lone(self.bounds)
+        {
+            *out = Packet::unclaimed(self.held.oldest(), len, self.bounds.pool());
+            // SAFETY: before `lone_end` the oldest buffer is posted, and is the one that the card
+            // has just completed. Its length was checked.
+            unsafe {
+                burst.grow(1);
+                self.held.hand_over(1);
+            }
+            self.counters.count(1, len as usize);
+            return true;
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn take_all(&mut self, burst: &mut Burst, kernels: Kernels) -> usize {
         let (before, room) = (burst.len(), burst.vacant().len());
+        self.card.alert();
         if self.fault.is_none() {
             self.collect(room);
         }
         let mut left = room.min(self.completed());
         while left > 0 {
-            left -= self.deliver(burst, left);
+            left -= self.deliver(burst, left, kernels);
         }
-        let count = burst.len() - before;
-        self.counters.packets.add(count);
-
-        self.idle = self.fault.is_none() && self.completed() == 0;
-        if self.loans.room() >= self.batch && self.fault.is_none() {
-            self.refill();
+        self.lone_end = self.card.next();
+        if self.fault.is_none() {
+            if self.vacant() >= self.batch {
+                self.refill(kernels);
+            }
+            if self.completed() > 0 {
+                self.card.alert();
+            } else if !self.annotated {
+                // A batch is less than the ring, so all of these are posted.
+                let before_refill = (self.batch - 1).saturating_sub(self.vacant());
+                self.lone_end = self.lone_end.wrapping_add(before_refill as u32);
+            }
         }
-        count
+        burst.len() - before
     }
 
     #[inline(always)]
     fn completed(&self) -> usize {
-        self.card.next().wrapping_sub(self.loans.tail()) as usize
+        self.card.next().wrapping_sub(self.held.first()) as usize
     }
 
     #[inline(always)]
     fn posted(&self) -> usize {
-        self.loans.head().wrapping_sub(self.card.next()) as usize
+        self.head.wrapping_sub(self.card.next()) as usize
     }
 
+    /// How many requests the ring lacks.
     #[inline(always)]
-    fn position(&self, index: u32) -> usize {
-        index as usize & (self.lengths.len() - 1)
+    fn vacant(&self) -> usize {
+        self.lengths.len() - self.head.wrapping_sub(self.held.first()) as usize
     }
 
     /// Copies lengths out of completions until `wanted` packets are known, or the card has no more.
     #[inline(always)]
     fn collect(&mut self, wanted: usize) {
-        while let posted = self.posted()
-            && let limit @ 1.. = wanted.saturating_sub(self.completed()).min(posted)
+        while let missing @ 1.. = wanted.saturating_sub(self.completed())
+            && let posted @ 1.. = self.posted()
         {
-            match self.card.collect(&mut self.lengths, limit, posted) {
+            match (self.card).collect(&mut self.lengths, missing.min(posted), posted) {
                 Ok(true) => {}
                 Ok(false) => return,
                 Err(fault) => return self.fault = Some(fault),
@@ -193,66 +248,106 @@ impl<C: Completions> Receiver<C> {
 
     /// Turns up to `limit` completed buffers into packets, and returns how many it used up.
     #[inline(always)]
-    fn deliver(&mut self, burst: &mut Burst, limit: usize) -> usize {
-        let buffers = self.loans.oldest(limit);
-        let count = buffers.len();
-        let lengths = &self.lengths[self.position(self.loans.tail())..][..count];
-        let out = &mut burst.vacant()[..count];
-        let Some(bytes) = self.kernels.wrap(buffers, lengths, self.bounds, out) else {
+    fn deliver(&mut self, burst: &mut Burst, limit: usize, kernels: Kernels) -> usize {
+        let first = self.held.first();
+        let lengths = self.lengths.run(first, limit);
+        let (buffers, count) = (self.held.run(first, limit), lengths.len());
+        let Some(bytes) = kernels.wrap(buffers, lengths, self.bounds, burst.vacant()) else {
             self.deliver_checked(burst, count);
             return count;
         };
-        // SAFETY: the card has completed these buffers, `wrap` has checked their lengths, and the
-        // loans forget them next.
-        unsafe { burst.grow(count) };
-        if self.with_status {
-            for (packet, &length) in burst.iter_mut().rev().zip(lengths.iter().rev()) {
-                packet.set_status(C::status(length));
-            }
-        }
-        self.loans.hand_over(count);
-        self.counters.bytes.add(bytes);
+        // SAFETY: the card has completed these buffers, and `wrap` has checked their lengths.
+        unsafe { self.grow(burst, count, bytes) };
         count
+    }
+
+    /// # Safety
+    ///
+    /// The first `count` vacant slots of `burst` hold packets of the oldest buffers, which the card
+    /// has completed.
+    #[inline(always)]
+    unsafe fn grow(&mut self, burst: &mut Burst, count: usize, bytes: usize) {
+        // SAFETY: as the caller says.
+        unsafe {
+            burst.grow(count);
+            self.held.hand_over(count);
+        }
+        self.counters.count(count, bytes);
+        if self.annotated {
+            self.annotate(burst, count);
+        }
+    }
+
+    /// The completions of the last `count` packets are whole until their requests are posted again.
+    #[inline(never)]
+    fn annotate(&self, burst: &mut Burst, count: usize) {
+        let mut index = self.held.first();
+        for packet in burst.iter_mut().rev().take(count) {
+            index = index.wrapping_sub(1);
+            self.card.annotate(index, self.lengths.get(index), packet);
+        }
     }
 
     /// Goes through a run that has a bad length in it, and drops those packets.
     #[cold]
     fn deliver_checked(&mut self, burst: &mut Burst, count: usize) {
         for _ in 0..count {
-            if self
-                .bounds
-                .allows(self.lengths[self.position(self.loans.tail())].get())
-            {
-                self.deliver(burst, 1);
-            } else {
+            let (buffer, len) = (
+                self.held.oldest(),
+                self.lengths.get(self.held.first()).get(),
+            );
+            if self.bounds.allows(len) {
+                burst.vacant()[0] = Packet::unclaimed(buffer, len, self.bounds.pool());
                 // SAFETY: the card has completed the oldest buffer.
-                unsafe { self.loans.recycle_oldest() };
+                unsafe { self.grow(burst, 1, len as usize) };
+            } else {
+                // SAFETY: as above. It only moves to the back, to be posted again.
+                unsafe {
+                    self.held.hand_over(1);
+                    self.held.push(buffer);
+                }
                 self.counters.errors.add(1);
             }
         }
     }
 
     #[inline(always)]
-    fn refill(&mut self) {
-        self.loans.stock_up();
-        while self.loans.room() > 0 {
-            let counter = self.loans.head().wrapping_sub(self.origin);
-            let requests = self.requests.run(counter, self.loans.room());
-            let buffers = self.loans.lend_spare(requests.len());
-            if buffers.is_empty() {
-                self.counters.no_buffer.add(1);
-                self.idle = false;
-                break;
-            }
-            self.kernels
-                .post(buffers, self.buffer_size, self.lkey, requests);
+    fn refill(&mut self, kernels: Kernels) {
+        let (mut head, mut left) = (self.head, self.vacant());
+        if self.spare() < left {
+            left = self.restock(left);
         }
+        while left > 0 {
+            let requests = self.requests.run(head.wrapping_sub(self.origin), left);
+            let buffers = self.held.run(head, requests.len());
+            kernels.post(buffers, self.buffer_size, self.lkey, requests);
+            (head, left) = (
+                head.wrapping_add(buffers.len() as u32),
+                left - buffers.len(),
+            );
+        }
+        self.head = head;
         // The card must learn of free slots before it is given the work that will fill them.
         self.card.publish();
         // The card may fetch the descriptors as soon as it sees the counter.
         barrier::to_device();
-        let counter = self.loans.head().wrapping_sub(self.origin);
-        self.record.publish(QueueRecord::receive, counter);
+        (self.record).publish(QueueRecord::receive, head.wrapping_sub(self.origin));
+    }
+
+    #[inline(always)]
+    fn spare(&self) -> usize {
+        self.held.end().wrapping_sub(self.head) as usize
+    }
+
+    /// Tries to have `wanted` free buffers at hand, and returns how many of them it has.
+    #[inline(never)]
+    fn restock(&mut self, wanted: usize) -> usize {
+        self.held.top_up(self.held.batch.max(wanted - self.spare()));
+        if self.spare() < wanted {
+            self.counters.no_buffer.add(1);
+            self.card.alert();
+        }
+        wanted.min(self.spare())
     }
 }
 
@@ -260,7 +355,7 @@ impl<C: Completions> Drop for Receiver<C> {
     /// Steering may go on naming the queue, so it is stopped here and destroyed with its last user.
     fn drop(&mut self) {
         if let Err(error) = self.card.halt() {
-            self.card.abandon(Box::new(self.loans.take()), &error);
+            self.card.abandon(Box::new(self.held.take()), &error);
         }
     }
 }

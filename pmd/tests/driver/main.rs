@@ -3,6 +3,7 @@
 mod connectx3;
 mod data_direct;
 mod faults;
+mod interleaving;
 mod lifecycle;
 mod port;
 mod receive;
@@ -10,6 +11,7 @@ mod regions;
 mod relaxed;
 mod rig;
 mod send;
+mod timestamps;
 mod umr;
 mod wraps;
 mod zero_copy;

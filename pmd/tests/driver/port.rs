@@ -185,3 +185,13 @@ fn a_refused_address_leaves_the_old_one_in_force() {
     assert_eq!(rig.receive_all(0), frames);
     rig.finish();
 }
+
+#[test]
+fn only_a_function_that_owns_its_port_sees_pause_frames() {
+    let pauses = |model| {
+        let rig = Rig::open(model, &config(16), &CardOptions::default()).unwrap();
+        rig.port.pause_frames().unwrap()
+    };
+    assert_eq!(pauses(model(Profile::Cx5)), Some(PauseFrames::default()));
+    assert_eq!(pauses(Model::builder(Profile::Cx5).vf(true).build()), None);
+}

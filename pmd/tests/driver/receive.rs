@@ -19,7 +19,7 @@ proptest! {
         burst in 1..100usize,
         groups in prop::collection::vec(prop::collection::vec(60..=1518usize, 1..70), 1..12),
     ) {
-        let settings = CardOptions::KEYS.iter().zip(switches);
+        let settings = ["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"].iter().zip(switches);
         let settings: Vec<_> = settings.map(|(&key, on)| (key, if on { "1" } else { "0" })).collect();
         let mut rig = Rig::open(model(profile), &config(ring), &options(&settings)).unwrap();
         let (mut burst, mut all) = (Burst::new(burst), Vec::new());

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 pub(super) use command::Command;
 pub(super) use lifecycle::Facts;
-pub(super) use registers::BAR;
+pub(super) use registers::{BAR, read as read_register};
 use session::Session;
 
 use crate::bus::Function;

@@ -6,7 +6,7 @@ use crate::layout::Field;
 /// The only BAR.
 pub(in crate::mlx5) const BAR: u8 = 0;
 
-pub(super) fn read(function: &dyn Function, field: Field) -> u32 {
+pub(in crate::mlx5) fn read(function: &dyn Function, field: Field) -> u32 {
     field.of(function.read(BAR, field.offset as u64))
 }
 

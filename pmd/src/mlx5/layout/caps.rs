@@ -39,6 +39,8 @@ layout! {
         rq_ts_format:        u8   @ 0x88[29:28],
         log_max_l2_table:    u8   @ 0x90[28:24],
         log_uar_page_sz:     u16  @ 0x90[15:0],
+        device_frequency_mhz: u32 @ 0x98[31:0],
+        device_frequency_khz: u32 @ 0x9c[31:0],
         cqe_compression:     bool @ 0xb4[0],
         sw_owner_id:         bool @ 0xc0[1],
 

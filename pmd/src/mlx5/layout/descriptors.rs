@@ -1,7 +1,7 @@
 //! Work requests, completions and records.
 
 use crate::layout::layout;
-pub(crate) use crate::queue::layout::{CqRecord, QueueRecord, SEGMENT};
+pub(crate) use crate::queue::layout::{QueueRecord, SEGMENT};
 
 /// A send queue counts in blocks of this many segments.
 pub(crate) const BLOCK_SEGMENTS: u32 = 4;
@@ -38,9 +38,16 @@ layout! {
         inline_start: [u8; 2] @ 0x0e = ".inline_hdr.start",
     }
 
+    /// Starts a frame that lies inside a multi-packet request.
+    InlineSegment[0x04] = "struct mlx5_wqe_inline_seg" {
+        inline:     bool @ 0x00[31] = "<.byte_count",
+        byte_count: u32  @ 0x00[30:0] = "<.byte_count",
+    }
+
     Cqe[0x40] = "struct mlx5_cqe64" {
         /// In the title of a compressed session, the number of packets.
         byte_cnt:    u32 @ 0x2c[31:0],
+        timestamp:   u64 @ 0x30 = ".timestamp_h..timestamp_l",
         wqe_counter: u16 @ 0x3c[31:16],
         op_own:      u8  @ 0x3c[7:0],
     }
@@ -63,8 +70,6 @@ pub(crate) struct OpOwn(pub u8);
 
 impl OpOwn {
     pub const OFFSET: usize = Cqe::op_own.last_byte();
-    /// What a slot holds while it is not the driver's, in any lap.
-    pub const VACANT: OpOwn = OpOwn::plain(CQE_INVALID, true);
 
     /// An uncompressed, unsolicited completion.
     #[inline(always)]
@@ -83,7 +88,12 @@ impl OpOwn {
     }
 
     #[inline(always)]
+    pub fn odd_lap(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    #[inline(always)]
     pub fn is_written(self, odd_lap: bool) -> bool {
-        (self.0 & 1 != 0) == odd_lap && self.opcode() != CQE_INVALID
+        self.odd_lap() == odd_lap && self.opcode() != CQE_INVALID
     }
 }

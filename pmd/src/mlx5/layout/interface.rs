@@ -47,7 +47,11 @@ layout! {
         ext_syndrome:            u16  @ 0x23c[15:0] = ".health_buffer.ext_synd",
         cmd_exec_to:             u32  @ 0xff8[31:0] = "!only in mlx5_init_seg",
         cmd_q_init_to:           u32  @ 0xffc[31:0] = "!only in mlx5_init_seg",
+        internal_timer_h:        u32  @ 0x1000[31:0] = "!only in mlx5_init_seg",
+        internal_timer_l:        u32  @ 0x1004[31:0] = "!only in mlx5_init_seg",
         health_counter:          u32  @ 0x1010[23:0],
+        real_time_h:             u32  @ 0x1040[31:0] = "!only in mlx5_init_seg",
+        real_time_l:             u32  @ 0x1044[31:0] = "!only in mlx5_init_seg",
     }
 
     /// A deadline that firmware asks for.

@@ -93,6 +93,10 @@ layout! {
         bad_fcs:  u64 @ 0x10
             = ".a_frame_check_sequence_errors_high..a_frame_check_sequence_errors_low",
         too_long: u64 @ 0x60 = ".a_frame_too_long_errors_high..a_frame_too_long_errors_low",
+        pauses_received: u64 @ 0x88
+            = ".a_pause_mac_ctrl_frames_received_high..a_pause_mac_ctrl_frames_received_low",
+        pauses_sent: u64 @ 0x90
+            = ".a_pause_mac_ctrl_frames_transmitted_high..a_pause_mac_ctrl_frames_transmitted_low",
     }
 
     QueryVportStateOut[0x10] = "query_vport_state_out" {

@@ -7,6 +7,13 @@ pub(crate) const STATE_READY: u8 = 1;
 
 pub(crate) const WQ_CYCLIC: u8 = 1;
 
+/// Values of a queue's `ts_format`, and of the capability.
+pub(crate) const STAMP_FREE_RUNNING: u8 = 0;
+pub(crate) const STAMP_REAL_TIME: u8 = 2;
+pub(crate) const OFFERS_FREE_RUNNING: u8 = 0;
+pub(crate) const OFFERS_REAL_TIME: u8 = 1;
+pub(crate) const OFFERS_BOTH: u8 = 2;
+
 /// The `ts_format` that every card takes, given its capability of the same name.
 pub(crate) fn default_timestamp_format(capability: u8) -> u8 {
     u8::from(capability != 0)

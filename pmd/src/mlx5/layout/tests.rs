@@ -70,6 +70,20 @@ fn linux_headers_agree_with_every_layout() {
         interface::InitSegment::cmd_exec_to.offset => "offsetof(struct mlx5_init_seg, cmd_exec_to)",
         interface::InitSegment::cmd_q_init_to.offset =>
             "offsetof(struct mlx5_init_seg, cmd_q_init_to)",
+        interface::InitSegment::internal_timer_h.offset =>
+            "offsetof(struct mlx5_init_seg, internal_timer_h)",
+        interface::InitSegment::internal_timer_l.offset =>
+            "offsetof(struct mlx5_init_seg, internal_timer_l)",
+        interface::InitSegment::real_time_h.offset =>
+            "offsetof(struct mlx5_init_seg, real_time_h)",
+        interface::InitSegment::real_time_l.offset =>
+            "offsetof(struct mlx5_init_seg, real_time_l)",
+        queues::STAMP_FREE_RUNNING => "MLX5_TIMESTAMP_FORMAT_FREE_RUNNING",
+        queues::STAMP_REAL_TIME => "MLX5_TIMESTAMP_FORMAT_REAL_TIME",
+        queues::OFFERS_FREE_RUNNING => "MLX5_TIMESTAMP_FORMAT_CAP_FREE_RUNNING",
+        queues::OFFERS_REAL_TIME => "MLX5_TIMESTAMP_FORMAT_CAP_REAL_TIME",
+        queues::OFFERS_BOTH => "MLX5_TIMESTAMP_FORMAT_CAP_FREE_RUNNING_AND_REAL_TIME",
+        descriptors::InlineSegment::inline.with(1) => "MLX5_INLINE_SEG",
         interface::ENTRY_PCIE => "MLX5_PCI_CMD_XPORT",
         interface::MAILBOX_BYTES => "MLX5_CMD_DATA_BLOCK_SIZE",
         interface::EVENT_CQ_ERROR => "MLX5_EVENT_TYPE_CQ_ERROR",

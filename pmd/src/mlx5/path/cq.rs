@@ -6,26 +6,20 @@ use crate::bus::barrier;
 use crate::error::Result;
 use crate::ether::QueueError;
 use crate::layout::{Layout, Value};
-use crate::mem::{Entry, Ring};
+use crate::mem::{Entry, Ring, Timestamp};
 use crate::mlx5::firmware::{Command, Firmware};
-use crate::mlx5::layout::descriptors::{CqRecord, Cqe, ErrorCqe, OpOwn};
+use crate::mlx5::layout::descriptors::{CQE_INVALID, Cqe, ErrorCqe, OpOwn};
 use crate::mlx5::layout::queues::{CqContext, CreateCqIn};
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
-use crate::queue::Record;
+use crate::queue::{self, Record};
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
 
-pub(in crate::mlx5) struct CompletionQueue {
-    pub ring: Ring<{ Cqe::SIZE }>,
-    /// The index of the next completion.
-    pub next: u32,
-    record: Record,
-    pub object: Arc<Object>,
-}
+pub(in crate::mlx5) type CompletionQueue = queue::CompletionQueue<{ Cqe::SIZE }, Object>;
 
 impl CompletionQueue {
-    pub fn create(
+    pub(in crate::mlx5) fn create(
         firmware: &Arc<Firmware>,
         len: usize,
         compressed: bool,
@@ -34,7 +28,7 @@ impl CompletionQueue {
             Ring::new(&firmware.domain, len)?,
             Record::new(&firmware.domain)?,
         );
-        ring.run(0, len).iter().for_each(vacate);
+        ring.run(0, len).iter().for_each(|slot| vacate(slot, true));
         let facts = &firmware.facts;
         let cq_context = CqContext {
             cqe_comp_en: compressed,
@@ -47,41 +41,30 @@ impl CompletionQueue {
             Command::new(opcode::CREATE_CQ, &CreateCqIn { cq_context }).addresses(ring.pages(PAGE));
         let needs = Needs::default().memory((ring.memory(), record.memory()));
         let object = Object::create(firmware, &create, opcode::DESTROY_CQ, needs)?;
-        Ok(CompletionQueue {
-            ring,
-            next: 0,
-            record,
-            object: Arc::new(object),
-        })
+        Ok(CompletionQueue::new(ring, record, object))
+    }
+
+    /// The last byte of the next completion, if the card has written it.
+    #[inline(always)]
+    pub(in crate::mlx5) fn peek(&mut self) -> Option<OpOwn> {
+        let op_own = op_own(self.slot());
+        if !op_own.is_written(self.ring.odd_lap(self.next)) {
+            self.rest(op_own.0);
+            return None;
+        }
+        barrier::from_device();
+        Some(op_own)
     }
 
     #[inline(always)]
-    pub fn has_news(&self) -> bool {
-        op_own(self.ring.at(self.next)).is_written(self.ring.odd_lap(self.next))
+    pub(in crate::mlx5) fn slot(&self) -> &Slot {
+        self.ring.at(self.next)
     }
+}
 
-    /// The next completion, if the card has written it.
-    #[inline(always)]
-    pub fn peek(&self) -> Option<(&Slot, OpOwn)> {
-        let slot = self.ring.at(self.next);
-        let op_own = op_own(slot);
-        op_own.is_written(self.ring.odd_lap(self.next)).then(|| {
-            barrier::from_device();
-            (slot, op_own)
-        })
-    }
-
-    #[inline(always)]
-    pub fn advance(&mut self, count: usize) {
-        self.next = self.next.wrapping_add(count as u32);
-    }
-
-    /// Lets the card reuse the slots that have been read.
-    #[inline(always)]
-    pub fn publish(&self) {
-        barrier::release();
-        self.record.publish(CqRecord::consumed, self.next);
-    }
+#[inline(always)]
+pub(super) fn timestamp(slot: &Slot) -> Timestamp {
+    Timestamp(u64::from_be(slot.load(Cqe::timestamp.offset)))
 }
 
 #[inline(always)]
@@ -89,10 +72,10 @@ pub(super) fn op_own(slot: &Slot) -> OpOwn {
     OpOwn(slot.load(OpOwn::OFFSET))
 }
 
-/// Keeps old bytes from passing for a completion in a later lap.
+/// Keeps old bytes from passing for a completion in the lap after this one.
 #[inline(always)]
-pub(super) fn vacate(slot: &Slot) {
-    slot.store(OpOwn::OFFSET, OpOwn::VACANT.0);
+pub(super) fn vacate(slot: &Slot, odd_lap: bool) {
+    slot.store(OpOwn::OFFSET, OpOwn::plain(CQE_INVALID, odd_lap).0);
 }
 
 pub(in crate::mlx5) fn decode_error(slot: &Slot) -> QueueError {

@@ -2,6 +2,7 @@
 
 mod cq;
 mod receive;
+mod request;
 mod send;
 mod send_setup;
 

@@ -9,8 +9,9 @@ use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{QueueCounters, QueueError};
 use crate::layout::Value;
-use crate::mem::{Ring, Status};
+use crate::mem::{Circle, Packet, Ring};
 use crate::mlx5::Card;
+use crate::mlx5::clock::timestamp_format;
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::descriptors::*;
 use crate::mlx5::layout::queues::*;
@@ -18,7 +19,7 @@ use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
 use crate::object::{Commander, Held};
-use crate::queue::{self, Completions, Length, Record, Setup};
+use crate::queue::{self, Bounds, Completions, Length, Record, Setup};
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
@@ -36,13 +37,16 @@ impl ReceiveQueue {
         counter: Option<&Arc<Object>>,
     ) -> Result<Receiver> {
         let (general, len) = (&card.firmware.facts.general, setup.config.rx_ring);
-        let compressed = general.cqe_compression && card.options.compress_completions;
+        let clock = setup.config.timestamps;
+        // The completions of a compressed session would share one timestamp.
+        let compressed =
+            general.cqe_compression && card.options.compress_completions && clock.is_none();
         let cq = CompletionQueue::create(&card.firmware, len, compressed)?;
         let (wqes, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
         let ctx = RqContext {
             keep_vlan: true,
             flush_in_error_en: true,
-            ts_format: default_timestamp_format(general.rq_ts_format),
+            ts_format: timestamp_format(clock, general.rq_ts_format),
             cqn: cq.object.number,
             counter_set_id: counter.map_or(0, |counter| counter.number as u8),
             wq: WorkQueue {
@@ -86,12 +90,11 @@ impl ReceiveQueue {
 
     /// Takes the next completion, and those after it whose last byte is the same.
     #[inline(always)]
-    fn collect_plain(&mut self, lengths: &mut [Length], first: OpOwn, limit: usize) {
+    fn collect_plain(&mut self, lengths: &mut Circle<Length>, first: OpOwn, limit: usize) {
         let slots = self.cq.ring.run(self.cq.next, limit);
         let count = queue::leading(slots, |slot| cq::op_own(slot) == first);
         barrier::from_device();
-        let position = self.cq.ring.position(self.cq.next);
-        for (length, slot) in lengths[position..].iter_mut().zip(&slots[..count]) {
+        for (length, slot) in lengths.run_mut(self.cq.next, count).iter_mut().zip(slots) {
             length.set_raw(slot.load(Cqe::byte_cnt.offset));
         }
         self.cq.advance(count);
@@ -102,34 +105,42 @@ impl ReceiveQueue {
     /// The first array of lengths is in the slot after the title, and later ones in every eighth
     /// slot from the title. The card skips the session's other slots.
     #[inline(always)]
-    fn collect_session(&mut self, lengths: &mut [Length], count: usize) {
-        let mut source = self.cq.next.wrapping_add(1);
-        let mut left = count;
-        while left > 0 {
-            let (index, taken) = (self.cq.next, left.min(MINIS_PER_ARRAY));
-            let ring = &self.cq.ring;
-            let array = Length::array(ring.at(source).to_array());
-            if let Some(slots) = ring.run(index, taken).first_chunk::<MINIS_PER_ARRAY>() {
-                lengths[ring.position(index)..][..MINIS_PER_ARRAY].copy_from_slice(&array);
-                slots.iter().for_each(cq::vacate);
-            } else {
-                for (offset, &length) in (0..).zip(&array[..taken]) {
-                    let index = index.wrapping_add(offset);
-                    lengths[ring.position(index)] = length;
-                    cq::vacate(ring.at(index));
-                }
-            }
-            self.cq.advance(taken);
-            source = self.cq.next;
-            left -= taken;
+    fn collect_session(&mut self, lengths: &mut Circle<Length>, count: usize) {
+        let (ring, mut index) = (&self.cq.ring, self.cq.next);
+        let (mut source, end) = (index.wrapping_add(1), index.wrapping_add(count as u32));
+        let odd_lap = ring.odd_lap(index);
+        // Whole arrays, as far as the ring goes.
+        let slots = ring.run(index, count).as_chunks::<MINIS_PER_ARRAY>().0;
+        for (slots, lengths) in slots
+            .iter()
+            .zip(lengths.run_mut(index, count).as_chunks_mut().0)
+        {
+            *lengths = Length::array(ring.at(source).to_array());
+            slots.iter().for_each(|slot| cq::vacate(slot, odd_lap));
+            index = index.wrapping_add(MINIS_PER_ARRAY as u32);
+            source = index;
         }
+        while index != end {
+            let left = end.wrapping_sub(index) as usize;
+            for &length in Length::array(ring.at(source).to_array()).iter().take(left) {
+                lengths.set(index, length);
+                cq::vacate(ring.at(index), ring.odd_lap(index));
+                index = index.wrapping_add(1);
+            }
+            source = index;
+        }
+        self.cq.next = end;
         self.counters.compressed.add(count);
     }
 
     #[cold]
-    fn collect_error(&mut self, lengths: &mut [Length], op_own: OpOwn) -> Result<bool, QueueError> {
-        let error = cq::decode_error(self.cq.ring.at(self.cq.next));
-        lengths[self.cq.ring.position(self.cq.next)] = Length::INVALID;
+    fn collect_error(
+        &mut self,
+        lengths: &mut Circle<Length>,
+        op_own: OpOwn,
+    ) -> Result<bool, QueueError> {
+        let error = cq::decode_error(self.cq.slot());
+        lengths.set(self.cq.next, Length::INVALID);
         self.cq.advance(1);
         match op_own.opcode() {
             CQE_RECEIVE_ERROR if error.stops_receiving() => Err(error),
@@ -148,24 +159,29 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn has_news(&self) -> bool {
-        self.cq.has_news()
+    fn is_quiet(&self) -> bool {
+        self.cq.is_quiet()
+    }
+
+    #[inline(always)]
+    fn alert(&mut self) {
+        self.cq.alert();
     }
 
     #[inline(always)]
     fn collect(
         &mut self,
-        lengths: &mut [Length],
+        lengths: &mut Circle<Length>,
         limit: usize,
         posted: usize,
     ) -> Result<bool, QueueError> {
-        let Some((slot, op_own)) = self.cq.peek() else {
+        let Some(op_own) = self.cq.peek() else {
             return Ok(false);
         };
         let received = op_own.opcode() == CQE_RECEIVED;
         if received && !op_own.is_compressed() {
             self.collect_plain(lengths, op_own, limit);
-        } else if let count = slot.field(Cqe::byte_cnt) as usize
+        } else if let count = self.cq.slot().field(Cqe::byte_cnt) as usize
             && received
             && (2..=posted).contains(&count)
         {
@@ -176,8 +192,29 @@ unsafe impl Completions for ReceiveQueue {
         Ok(true)
     }
 
-    fn status(_: Length) -> Status {
-        Status::default()
+    #[inline(always)]
+    fn take_lone(&mut self, bounds: Bounds) -> Option<u32> {
+        let cq = &mut self.cq;
+        let [slot, behind] = cq.ring.run(cq.next, 2) else {
+            return None;
+        };
+        let (good, behind) = (
+            OpOwn::plain(CQE_RECEIVED, cq.ring.odd_lap(cq.next)),
+            cq::op_own(behind),
+        );
+        if cq::op_own(slot) != good || behind.odd_lap() == good.odd_lap() {
+            return None;
+        }
+        barrier::from_device();
+        let len = Some(slot.field(Cqe::byte_cnt)).filter(|&len| bounds.allows(len))?;
+        cq.advance(1);
+        cq.rest(behind.0);
+        Some(len)
+    }
+
+    #[inline(always)]
+    fn annotate(&self, index: u32, _: Length, packet: &mut Packet) {
+        packet.set_timestamp(cq::timestamp(self.cq.ring.at(index)));
     }
 
     #[inline(always)]

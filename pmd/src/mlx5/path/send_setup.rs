@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::change_state;
 use super::cq::CompletionQueue;
+use super::request::{longest_inline, segments_for};
 use crate::bus::Doorbell;
 use crate::error::Result;
 use crate::mem::Ring;
 use crate::mlx5::card::allocate;
+use crate::mlx5::clock::timestamp_format;
 use crate::mlx5::firmware::{BAR, Command};
 use crate::mlx5::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
 use crate::mlx5::layout::descriptors::{BLOCK_SEGMENTS, MAX_SEGMENTS, SEGMENT};
@@ -19,6 +21,8 @@ use crate::mlx5::object::{Needs, Object};
 use crate::mlx5::{Card, vport};
 use crate::queue::{Record, Setup};
 
+/// An Ethernet header with one tag.
+pub(super) const L2_INLINE: usize = 18;
 /// The most that [`SendSetup::inline_bytes`] returns.
 pub(super) const MAX_INLINE: usize = 78;
 
@@ -39,6 +43,10 @@ pub(super) struct SendQueue {
     pub object: Object,
 }
 
+fn max_segments(card: &Card) -> usize {
+    (usize::from(card.firmware.facts.general.max_wqe_sz_sq) / SEGMENT).clamp(3, MAX_SEGMENTS)
+}
+
 impl SendSetup {
     pub fn create(card: &Arc<Card>, common: Setup) -> Result<SendSetup> {
         let inline_mode = match card.firmware.facts.ethernet.wqe_inline_mode {
@@ -46,6 +54,11 @@ impl SendSetup {
             INLINE_BY_VPORT => vport::context(&card.firmware)?.min_wqe_inline_mode,
             _ => INLINE_L2,
         };
+        let (wanted, most) = (card.options.inline_max, longest_inline(max_segments(card)));
+        if wanted > most {
+            let what = format!("txq_inline_max can be at most {most} on this card, not {wanted}");
+            return Err(card.function().unsupported(what));
+        }
         let transport_domain = card.transport_domain.number;
         let create = Command::new(opcode::CREATE_TIS, &CreateTisIn { transport_domain });
         let needs = Needs::objects([&card.transport_domain]);
@@ -63,25 +76,34 @@ impl SendSetup {
     pub(super) fn inline_bytes(&self) -> usize {
         match self.inline_mode {
             INLINE_NONE => 0,
-            INLINE_L2 => 18,
+            INLINE_L2 => L2_INLINE,
             INLINE_IP => 58,
             _ => MAX_INLINE,
         }
     }
 
-    /// How many packets one request can point to.
-    pub(super) fn packets_per_request(&self) -> usize {
+    /// The segments of a multi-packet request, if the queue may post one.
+    pub(super) fn multi_packet_segments(&self) -> Option<usize> {
         let card = &self.card;
-        let facts = &card.firmware.facts;
-        if !(facts.ethernet.enhanced_multi_pkt_send_wqe && card.options.multi_packet_send) {
-            return 1;
-        }
-        let segments = usize::from(facts.general.max_wqe_sz_sq) / SEGMENT;
-        segments.clamp(3, MAX_SEGMENTS) - 2
+        let offered = card.firmware.facts.ethernet.enhanced_multi_pkt_send_wqe;
+        // A request has one completion, and so one timestamp.
+        let allowed = card.options.multi_packet_send && self.common.config.timestamps.is_none();
+        (offered && allowed && self.inline_bytes() == 0).then(|| max_segments(card))
+    }
+
+    /// The ring's length, which makes room for inlined frames as far as the card allows.
+    pub(super) fn blocks(&self) -> usize {
+        let (general, inline) = (
+            &self.card.firmware.facts.general,
+            self.card.options.inline_max,
+        );
+        let per_frame = segments_for(inline, inline).div_ceil(BLOCK_SEGMENTS as usize);
+        let most = 1 << general.log_max_wq_sz.min(general.log_max_cq_sz).min(15);
+        (self.common.config.tx_ring * per_frame.next_power_of_two()).min(most)
     }
 
     pub(super) fn queue(&self) -> Result<SendQueue> {
-        let (card, ring) = (&self.card, self.common.config.tx_ring);
+        let (card, ring) = (&self.card, self.blocks());
         let (firmware, facts) = (&card.firmware, &card.firmware.facts);
         // A UAR for each queue, so that threads never share a doorbell.
         let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
@@ -95,7 +117,7 @@ impl SendSetup {
         let ctx = SqContext {
             flush_in_error_en: true,
             min_wqe_inline_mode: if by_vport { self.inline_mode } else { 0 },
-            ts_format: default_timestamp_format(facts.general.sq_ts_format),
+            ts_format: timestamp_format(self.common.config.timestamps, facts.general.sq_ts_format),
             cqn: cq.object.number,
             tis_lst_sz: 1,
             tis_num_0: self.tis.number,

@@ -68,7 +68,10 @@ impl Tally {
     fn new(bounds: Bounds) -> Tally {
         Tally {
             least: pairs(bounds.shortest, bounds.pool.0.into()),
-            greatest: pairs(bounds.longest, u32::from(bounds.pool.0) | ANY_STATUS),
+            greatest: pairs(
+                bounds.shortest + bounds.range,
+                u32::from(bounds.pool.0) | ANY_STATUS,
+            ),
             sum: _mm256_setzero_si256(),
         }
     }
@@ -99,6 +102,7 @@ impl Tally {
     }
 }
 
+#[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn wrap(
     buffers: &[Buffer],
@@ -131,6 +135,7 @@ pub(super) fn wrap(
     Some(tally.finish(bounds)? + portable::wrap(last_buffers, last_lengths, bounds, last_out)?)
 }
 
+#[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn post(buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMENT>]) {
     let (buffers, last_buffers) = buffers.as_chunks::<LANES>();
@@ -151,6 +156,7 @@ pub(super) fn post(buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMEN
     portable::post(last_buffers, size, lkey, last_out);
 }
 
+#[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn describe(
     packets: &[Packet],

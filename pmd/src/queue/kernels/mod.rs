@@ -58,7 +58,8 @@ impl Length {
 #[derive(Clone, Copy)]
 pub(crate) struct Bounds {
     shortest: u32,
-    longest: u32,
+    /// How much longer the longest is.
+    range: u32,
     pool: PoolId,
 }
 
@@ -66,7 +67,7 @@ impl Bounds {
     pub fn new(pool: PoolId, shortest: usize, longest: usize) -> Bounds {
         Bounds {
             shortest: shortest as u32,
-            longest: longest as u32,
+            range: (longest - shortest) as u32,
             pool,
         }
     }
@@ -78,7 +79,13 @@ impl Bounds {
 
     #[inline(always)]
     pub fn allows(self, len: u32) -> bool {
-        len.wrapping_sub(self.shortest) <= self.longest - self.shortest
+        len.wrapping_sub(self.shortest) <= self.range
+    }
+
+    #[inline(always)]
+    pub fn admits(self, packet: &Packet) -> bool {
+        let (_, len, pool) = packet.fields();
+        pool == self.pool && self.allows(len)
     }
 }
 
@@ -103,7 +110,7 @@ pub(crate) struct Kernels {
 macro_rules! dispatch {
     ($self:ident.$kernel:ident($items:expr $(, $argument:expr)*)) => {{
         #[cfg(target_arch = "x86_64")]
-        if $items.len() >= avx2::LANES && $self.avx2 {
+        if $self.avx2 && $items.len() >= avx2::LANES {
             // SAFETY: `choose` found AVX2 on this processor.
             return unsafe { avx2::$kernel($items $(, $argument)*) };
         }
@@ -112,14 +119,35 @@ macro_rules! dispatch {
 }
 
 impl Kernels {
+    #[inline(always)]
     pub fn choose(_vector: bool) -> Kernels {
         Kernels {
             #[cfg(target_arch = "x86_64")]
-            avx2: _vector && is_x86_feature_detected!("avx2"),
+            avx2: _vector && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("movbe"),
         }
     }
 
-    /// Writes a packet to `out` for each buffer and its length, and returns the sum of the lengths.
+    /// Runs `work` as compiled for these kernels, so that they are inlined into it.
+    #[inline(always)]
+    pub fn specialise<T>(self, work: impl FnOnce(Kernels) -> T) -> T {
+        #[inline(never)]
+        fn portable<T>(work: impl FnOnce(Kernels) -> T) -> T {
+            work(Kernels::choose(false))
+        }
+
+        #[cfg(target_arch = "x86_64")]
+        if self.avx2 {
+            #[target_feature(enable = "avx2,movbe")]
+            fn vector<T>(work: impl FnOnce(Kernels) -> T) -> T {
+                work(Kernels { avx2: true })
+            }
+            // SAFETY: `choose` found both features on this processor.
+            return unsafe { vector(work) };
+        }
+        portable(work)
+    }
+
+    /// Writes a packet to `out` for each length and its buffer, and returns the sum of the lengths.
     /// If a length is out of bounds it returns `None`, and `out` holds nothing usable.
     #[inline(always)]
     pub fn wrap(
@@ -129,7 +157,7 @@ impl Kernels {
         bounds: Bounds,
         out: &mut [MaybeUninit<Packet>],
     ) -> Option<usize> {
-        let (lengths, out) = (&lengths[..buffers.len()], &mut out[..buffers.len()]);
+        let (buffers, out) = (&buffers[..lengths.len()], &mut out[..lengths.len()]);
         dispatch!(self.wrap(buffers, lengths, bounds, out))
     }
 

@@ -42,8 +42,8 @@ pub(super) fn describe(
 ) -> Option<usize> {
     let mut bytes = 0;
     for ((packet, out), slot) in packets.iter().zip(out).zip(slots) {
-        let (buffer, len, pool) = packet.fields();
-        if pool != bounds.pool || !bounds.allows(len) {
+        let (buffer, len, _) = packet.fields();
+        if !bounds.admits(packet) {
             return None;
         }
         *slot = buffer;
