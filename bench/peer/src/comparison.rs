@@ -120,6 +120,7 @@ impl Comparison<'_> {
                 ));
                 return Ok(row);
             }
+            self.console.text("  Too slow; trying again.")?;
         }
     }
 

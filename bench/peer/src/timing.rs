@@ -83,9 +83,10 @@ fn play_from(
     rounds: usize,
     mut turns: impl FnMut() -> usize,
 ) -> Result<()> {
-    let (baton, moved, last) = (Baton::default(), Barrier::new(2), 2 * rounds);
+    let (baton, moved, last) = (&Baton::default(), &Barrier::new(2), 2 * rounds);
     thread::scope(|scope| {
-        let card = scope.spawn(|| {
+        // It takes copies, to stay out of the cache lines of the driver's stack.
+        let card = scope.spawn(move || {
             let mut pinned = Some(pin(core));
             moved.wait();
             baton.run(0, last, |step| {
@@ -148,4 +149,25 @@ pub fn compare(
         dpdk: median(pairs.iter().map(|pair| pair.1)),
         ratio: median(pairs.iter().map(|pair| pair.1 / pair.0)),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ours::Ours;
+    use crate::work::{Case, allowed_cores};
+
+    #[test]
+    fn a_failure_on_either_core_ends_the_run() {
+        let cores: mlx_pmd_tools::cores::CoreList = allowed_cores().unwrap().parse().unwrap();
+        let (core, work) = (cores.main(), Work::warm(Case::Burst8));
+        let (mut ours, mut player) = Ours::open(work).unwrap();
+        play_from(core, work, &mut player, 3, || ours.turn()).unwrap();
+        assert_eq!(ours.tx.stats().packets, 24);
+        for (claimed, reason) in [(8 * 64, "but 0 left"), (0, "saw 0 bytes")] {
+            let (_ours, mut player) = Ours::open(work).unwrap();
+            let error = play_from(core, work, &mut player, 3, || claimed).unwrap_err();
+            assert!(error.to_string().contains(reason), "{error}");
+        }
+    }
 }

@@ -1,12 +1,14 @@
 //! The card's side of a send queue: NOPs, single and multi-packet sends, with pointers or inline.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::completions::{Completions, completion};
-use super::{Layout, be32, frame};
+use super::{FRAME_LEN, Layout, be32, frame};
 
 const BLOCK: usize = 64;
 const SEGMENT: usize = 16;
+/// A request's count of segments has six bits.
+const MOST_BLOCKS: usize = 16;
 const NOP: u8 = 0x00;
 const SEND: u8 = 0x0a;
 const MULTI_PACKET: u8 = 0x29;
@@ -24,8 +26,8 @@ pub struct Sender {
     next: u16,
     released: u16,
     pub frames: u64,
-    request: Vec<u8>,
-    frame: Vec<u8>,
+    /// The newest request. On the heap it could share a cache line with the driver's state.
+    request: [[u8; BLOCK]; MOST_BLOCKS],
 }
 
 impl Sender {
@@ -35,8 +37,7 @@ impl Sender {
             next: 0,
             released: 0,
             frames: 0,
-            request: Vec::with_capacity(16 * BLOCK),
-            frame: Vec::with_capacity(16 * BLOCK),
+            request: [[0; _]; _],
         }
     }
 
@@ -55,10 +56,10 @@ impl Sender {
         while self.next != head {
             let index = self.next;
             self.execute(layout, head.wrapping_sub(index))
-                .map_err(|error| anyhow::anyhow!("send request {index}: {error}"))?;
+                .map_err(|error| anyhow!("send request {index}: {error}"))?;
         }
         ensure!(
-            self.request.starts_with(&doorbell),
+            self.request[0].starts_with(&doorbell),
             "the doorbell does not name the last request"
         );
         Ok(())
@@ -78,12 +79,10 @@ impl Sender {
             (1..=posted.into()).contains(&blocks),
             "it takes {blocks} blocks of the {posted} that are posted"
         );
-        self.request.clear();
-        self.request.extend((0..blocks).flat_map(block));
-        self.request.truncate(len);
+        (0..blocks).for_each(|nth| self.request[nth] = block(nth));
         match opcode {
             NOP => {}
-            SEND | MULTI_PACKET => self.transmit(layout, opcode == MULTI_PACKET)?,
+            SEND | MULTI_PACKET => self.transmit(layout, len, opcode == MULTI_PACKET)?,
             _ => bail!("the player lacks opcode {opcode:#x}"),
         }
         self.next = index.wrapping_add(blocks as u16);
@@ -96,8 +95,8 @@ impl Sender {
     }
 
     /// Each data segment of a multi-packet request is a frame. Those of another make one together.
-    fn transmit(&mut self, layout: &Layout, multi_packet: bool) -> Result<()> {
-        let request = &self.request;
+    fn transmit(&mut self, layout: &Layout, len: usize, multi_packet: bool) -> Result<()> {
+        let request = &self.request.as_flattened()[..len];
         let inline = |start: usize, len: u32| {
             let bytes = request.get(start..start + len as usize);
             let bytes = bytes.context("its inline bytes do not fit its segments")?;
@@ -109,30 +108,23 @@ impl Sender {
             headers.is_empty() || !multi_packet,
             "a multi-packet request has no inline headers"
         );
-        self.frame.clear();
-        self.frame.extend_from_slice(headers);
+        let (mut bytes, mut matched) = (headers, 0);
         loop {
-            if at < request.len() {
-                let bytes;
-                (bytes, at) = match be32(request, at) {
-                    count if count & INLINE != 0 => inline(at + 4, count & !INLINE)?,
-                    _ => (layout.gather(&request[at..])?, at + SEGMENT),
-                };
-                self.frame.extend_from_slice(bytes);
+            let number = self.frames;
+            let changed = || anyhow!("frame {number} did not leave as it arrived");
+            ensure!(frame(number)[matched..].starts_with(bytes), changed());
+            matched += bytes.len();
+            if at == len || (multi_packet && at > 2 * SEGMENT) {
+                ensure!(matched == FRAME_LEN, changed());
+                (self.frames, matched) = (number + 1, 0);
             }
-            if multi_packet || at == request.len() {
-                let number = self.frames;
-                ensure!(
-                    self.frame == frame(number),
-                    "frame {number} did not leave as it arrived, but as {:02x?}",
-                    self.frame
-                );
-                self.frames += 1;
-                self.frame.clear();
-            }
-            if at == request.len() {
+            if at == len {
                 return Ok(());
             }
+            (bytes, at) = match be32(request, at) {
+                count if count & INLINE != 0 => inline(at + 4, count & !INLINE)?,
+                _ => (layout.gather(&request[at..])?, at + SEGMENT),
+            };
         }
     }
 }
