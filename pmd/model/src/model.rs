@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::time::Instant;
 use std::{fmt, io, thread};
 
 use crate::builder::Options;
@@ -451,10 +452,21 @@ impl Model {
 
     /// One bounded round of firmware, send queues and then the wire. True if anything happened.
     pub fn step(&self) -> bool {
+        self.step_with(None)
+    }
+
+    /// A [step](Model::step) for which the wire and the completions' timestamps take `now` as the
+    /// time. With it a test needs no sleep to see a delay, a stall or a rate limit.
+    pub fn step_at(&self, now: Instant) -> bool {
+        self.step_with(Some(now))
+    }
+
+    fn step_with(&self, at: Option<Instant>) -> bool {
         self.run(self.0.lock(), |device, host, ports, doorbells| {
             if host.faults.all_ones {
                 return false;
             }
+            ports.iter_mut().for_each(|port| port.begin_step(at));
             let mut busy = false;
             // Doorbells come first: they were rung before any command that now waits.
             for Doorbell { bar, offset, word } in doorbells {

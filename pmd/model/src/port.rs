@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::time::Instant;
 
 use crate::wire::Wire;
 
@@ -27,6 +28,8 @@ pub struct Port {
     input_failed: bool,
     output_failed: bool,
     error: Option<io::Error>,
+    /// The time of this step, if the wire or the caller has fixed it.
+    pub now: Option<Instant>,
 }
 
 pub fn pad(frame: &mut Vec<u8>) {
@@ -41,6 +44,19 @@ impl Port {
             wire,
             ..Port::default()
         }
+    }
+
+    pub fn begin_step(&mut self, at: Option<Instant>) {
+        self.now = at;
+        if let Some(wire) = self.wire.as_mut().filter(|wire| wire.is_timed()) {
+            wire.set_time(*self.now.get_or_insert_with(Instant::now));
+        }
+    }
+
+    /// When the frame that [`peek`](Port::peek) returned arrived, if its wire knows.
+    pub fn arrived(&self) -> Option<Instant> {
+        let wire = self.wire.as_ref().filter(|_| self.injected.is_empty());
+        wire?.arrived()
     }
 
     pub fn inject(&mut self, frame: &[u8]) {

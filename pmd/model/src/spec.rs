@@ -4,9 +4,17 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
-use crate::wire::{Capture, CaptureError, CaptureInput, CaptureOutput, Loopback, Tap, Wire, cable};
+use crate::units::{parse_amount, parse_time};
+use crate::wire::{
+    Capture, CaptureError, CaptureInput, CaptureOutput, Loopback, Shape, Stall, Tap, Wire,
+    shaped_cable,
+};
 use crate::{Builder, Fault, Model, Profile};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const STALL_AFTER: u64 = 2000;
 
 /// A model to build, parsed from `modelN[,key=value…]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +36,8 @@ pub struct Spec {
     pub port_of: Option<u8>,
     /// What the port is plugged into.
     pub wire: WireSpec,
+    /// `delay=`, `stall=`, `stall_after=` and `rate=`, for a plug or a cable.
+    pub shape: Shape,
 }
 
 /// The wire that a [`Spec`] asks for.
@@ -91,6 +101,10 @@ impl Spec {
         "corrupt",
         "hidden_ddr",
         "port_of",
+        "delay",
+        "stall",
+        "stall_after",
+        "rate",
     ];
 
     /// The model's name, such as `model0`.
@@ -119,7 +133,9 @@ impl Spec {
                     Box::new(Capture::new(input, outputs.remove(&spec.index)))
                 }
                 (WireSpec::Tap(name), _) => Box::new(Tap::open(name).map_err(SpecError::Tap)?),
-                (WireSpec::Default | WireSpec::Cable(_), _) => Box::new(Loopback::new()),
+                (WireSpec::Default | WireSpec::Cable(_), _) => {
+                    Box::new(Loopback::shaped(spec.shape))
+                }
             };
             Ok((spec.index, wire))
         };
@@ -223,16 +239,21 @@ fn lay_cables(specs: &[Spec]) -> Result<HashMap<u8, Box<dyn Wire>>, SpecError> {
             continue;
         };
         let refuse = |problem| Err(invalid(spec.index, format!("peer=model{peer} {problem}")));
-        match specs.iter().find(|other| other.index == peer) {
+        let other = match specs.iter().find(|other| other.index == peer) {
             None => return refuse("names no model that was given"),
             Some(_) if peer == spec.index => {
                 return refuse("names itself; without a wire key it gets a loopback plug");
             }
-            Some(other) if other.wire == WireSpec::Cable(spec.index) => {}
-            Some(other) if other.wire == WireSpec::Default && !ends.contains_key(&peer) => {}
+            Some(other) if other.wire == WireSpec::Cable(spec.index) => other,
+            Some(other) if other.wire == WireSpec::Default && !ends.contains_key(&peer) => other,
             Some(_) => return refuse("already has another wire"),
-        }
-        let (near, far) = cable();
+        };
+        // An end that says nothing of the timing takes the other's.
+        let shape = |own: &Spec, other: &Spec| match own.shape == Shape::default() {
+            true => other.shape,
+            false => own.shape,
+        };
+        let (near, far) = shaped_cable(shape(spec, other), shape(other, spec));
         ends.insert(spec.index, Box::new(near));
         ends.insert(peer, Box::new(far));
     }
@@ -318,6 +339,48 @@ impl<'a> Keys<'a> {
         invalid(self.index, problem)
     }
 
+    /// A value that `parse` accepts. `wanted` says which those are.
+    fn value<T>(
+        &self,
+        key: &str,
+        wanted: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, SpecError> {
+        let problem = |text| self.refuse(format!("{key}= takes {wanted}, not {text:?}"));
+        let parse = |text| parse(text).ok_or_else(|| problem(text));
+        self.get(key).map(parse).transpose()
+    }
+
+    fn shape(&self) -> Result<Shape, SpecError> {
+        let first = |keys: [&'static str; 3]| keys.into_iter().find(|key| self.get(key).is_some());
+        let timing = first(["delay", "stall", "rate"]);
+        if let Some((key, wire)) = timing.zip(first(["rx_pcap", "tx_pcap", "iface"])) {
+            return Err(self.refuse(format!(
+                "{key}= is for a loopback plug or a cable, not for {wire}="
+            )));
+        }
+        let time = |key| {
+            self.value(
+                key,
+                "a time up to 10s with its unit, such as 50us or 10ms",
+                |text| parse_time(text).filter(|&time| time <= LONGEST_WAIT),
+            )
+        };
+        let length = time("stall")?;
+        let after = self.value("stall_after", "a number of frames", parse_amount)?;
+        if after.is_some() && length.is_none() {
+            return Err(self.refuse("stall_after= needs stall="));
+        }
+        let after = after.unwrap_or(STALL_AFTER);
+        Ok(Shape {
+            delay: time("delay")?.unwrap_or_default(),
+            stall: length.map(|length| Stall { after, length }),
+            rate: self.value("rate", "bits per second from 100k to 800G", |text| {
+                parse_amount(text).filter(|rate| (100_000..=800_000_000_000).contains(rate))
+            })?,
+        })
+    }
+
     fn wire(&self) -> Result<WireSpec, SpecError> {
         let given = |key: &&str| self.values.contains_key(key);
         let capture = ["rx_pcap", "tx_pcap"].into_iter().find(given);
@@ -400,6 +463,7 @@ impl FromStr for Spec {
             trusted: trusted.unwrap_or(true),
             corrupt: keys.flag("corrupt")?.unwrap_or(false),
             wire: keys.wire()?,
+            shape: keys.shape()?,
         })
     }
 }
@@ -424,6 +488,7 @@ mod tests {
             corrupt: false,
             hidden_ddr: false,
             port_of: None,
+            shape: Shape::default(),
             wire: WireSpec::Capture {
                 input: Some("a=b".into()),
                 repeat: true,
@@ -441,6 +506,27 @@ mod tests {
             "model0,peer=model1 model1,peer=model0",
         ] {
             assert_eq!(build(texts).unwrap().len(), 2);
+        }
+    }
+
+    #[test]
+    fn a_cable_has_the_timing_of_either_end_unless_both_give_one() {
+        for (texts, expected) in [
+            (["model0,peer=model1,delay=5us", "model1"], [5, 5]),
+            (["model0,peer=model1", "model1,delay=7us"], [7, 7]),
+            (["model0,peer=model1,delay=5us", "model1,delay=7us"], [5, 7]),
+        ] {
+            let mut ends = lay_cables(&texts.map(|text| text.parse().unwrap())).unwrap();
+            let start = std::time::Instant::now();
+            let delays = [(0, 1), (1, 0)].map(|(from, to)| {
+                let from = ends.get_mut(&from).unwrap();
+                from.set_time(start);
+                from.send(&[0; 60]).unwrap();
+                let to = ends.get_mut(&to).unwrap();
+                to.peek().unwrap();
+                (to.arrived().unwrap() - start).as_micros()
+            });
+            assert_eq!(delays, expected);
         }
     }
 
@@ -472,6 +558,12 @@ mod tests {
             ("model0,tx_pcap=x,peer=model1", "tx_pcap= and peer="),
             ("model0,iface=a/b", "not an interface name"),
             ("model0,peer=1", "such as model1"),
+            ("model0,delay=50", "with its unit"),
+            ("model0,stall=11s", "up to 10s"),
+            ("model0,stall_after=5", "needs stall="),
+            ("model0,stall=1ms,stall_after=1ms", "a number of frames"),
+            ("model0,rate=0", "from 100k to 800G"),
+            ("model0,rate=1G,iface=t", "not for iface="),
             ("model0 model0", "named twice"),
             ("model0,card=cx3,vf=1", "no virtual function"),
             ("model1,port_of=0", "such as model1"),

@@ -23,7 +23,7 @@ pub struct DeviceArgs {
     block: Vec<PciAddress>,
 
     /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust,
-    /// corrupt, hidden_ddr, port_of
+    /// corrupt, hidden_ddr, port_of, delay, stall, stall_after, rate
     #[arg(long, value_name = "modelN[,KEY=VALUE…]")]
     vdev: Vec<String>,
 

@@ -30,7 +30,9 @@ pub struct Clock {
     /// In parts per billion.
     correction: i32,
     /// The moment of this step's completions, once one has needed it.
-    pub step_moment: Option<u64>,
+    step_moment: Option<u64>,
+    /// When the frame that is being received reached the port, if its wire knows.
+    pub arrival: Option<Instant>,
 }
 
 impl Default for Clock {
@@ -40,13 +42,22 @@ impl Default for Clock {
             anchor: (0, 0),
             correction: 0,
             step_moment: None,
+            arrival: None,
         }
     }
 }
 
 impl Clock {
     fn now(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
+        self.moment(Instant::now())
+    }
+
+    fn moment(&self, instant: Instant) -> u64 {
+        instant.saturating_duration_since(self.started).as_nanos() as u64
+    }
+
+    pub fn begin_step(&mut self, at: Option<Instant>) {
+        self.step_moment = at.map(|at| self.moment(at));
     }
 
     fn time_of_day(&self, moment: u64) -> u64 {
@@ -77,9 +88,12 @@ impl Mlx5 {
         self.clock_at(format, self.clock.now())
     }
 
-    /// All completions of one step bear the same time.
+    /// All completions of one step bear the same time, but for frames whose wire timed them.
     #[inline]
     pub(super) fn timestamp(&mut self, format: Format) -> u64 {
+        if let Some(arrival) = self.clock.arrival {
+            return self.clock_at(format, self.clock.moment(arrival));
+        }
         let moment = self.clock.step_moment.unwrap_or_else(|| self.clock.now());
         self.clock.step_moment = Some(moment);
         self.clock_at(format, moment)

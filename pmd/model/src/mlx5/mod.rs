@@ -177,7 +177,7 @@ impl Device for Mlx5 {
     }
 
     fn step(&mut self, host: &mut Host, port: &mut Port) -> bool {
-        self.clock.step_moment = None;
+        self.clock.begin_step(port.now);
         let mut busy = false;
         if !host.faults.dead_firmware {
             busy |= self.init_segment.tick();

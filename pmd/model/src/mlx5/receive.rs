@@ -28,11 +28,15 @@ impl Mlx5 {
         let mut taken = 0;
         while taken < BUDGET
             && let Some(arrival) = port.peek(&mut frame)
-            && self.arrive(host, &frame, arrival)
         {
+            self.clock.arrival = port.arrived();
+            if !self.arrive(host, &frame, arrival) {
+                break;
+            }
             port.consume();
             taken += 1;
         }
+        self.clock.arrival = None;
         self.frame = frame;
         taken != 0
     }

@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use super::Wire;
+use super::shape::{Shape, Shaper};
 
 /// How many frames a cable holds in each direction, and a loopback plug in all.
 ///
@@ -12,30 +14,57 @@ use super::Wire;
 /// than this many frames per wire circulate in it.
 pub const CABLE_FRAMES: usize = 1024;
 
+/// The same for a direction that has a [`Shape`], where frames spend time.
+pub const SHAPED_FRAMES: usize = 32_768;
+
+#[derive(Debug)]
+struct Frame {
+    bytes: Vec<u8>,
+    /// `None` in a lane without a shape.
+    arrival: Option<Instant>,
+}
+
 /// One direction of a cable.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Lane {
-    frames: VecDeque<Vec<u8>>,
+    frames: VecDeque<Frame>,
+    shaper: Option<Shaper>,
     /// Buffers of frames that have arrived, kept for the next ones.
     spare: Vec<Vec<u8>>,
+}
+
+fn lane(shape: Shape) -> Arc<Mutex<Lane>> {
+    Arc::new(Mutex::new(Lane {
+        frames: VecDeque::new(),
+        shaper: Shaper::new(shape),
+        spare: Vec::new(),
+    }))
 }
 
 fn lock(lane: &Mutex<Lane>) -> MutexGuard<'_, Lane> {
     lane.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// One end of a [`cable`]. It loses no frame: arrivals wait, and the sender waits for room.
+/// One end of a [`cable`]. Only a rate limit loses frames: arrivals wait, and the sender waits
+/// for room.
 #[derive(Debug)]
 pub struct Cable {
     incoming: Arc<Mutex<Lane>>,
     outgoing: Arc<Mutex<Lane>>,
     /// The oldest frame, moved out of the lane so that it can be lent without the lock.
-    head: Option<Vec<u8>>,
+    head: Option<Frame>,
+    timed: bool,
+    now: Instant,
 }
 
 /// Makes a cable and returns its two ends.
 pub fn cable() -> (Cable, Cable) {
-    let (there, back) = (Arc::default(), Arc::default());
+    shaped_cable(Shape::default(), Shape::default())
+}
+
+/// The same with a shape for what the first end sends, and one for what the second sends.
+pub fn shaped_cable(there: Shape, back: Shape) -> (Cable, Cable) {
+    let (there, back) = (lane(there), lane(back));
     (Cable::end(&back, &there), Cable::end(&there, &back))
 }
 
@@ -45,6 +74,10 @@ impl Cable {
             incoming: Arc::clone(incoming),
             outgoing: Arc::clone(outgoing),
             head: None,
+            timed: [incoming, outgoing]
+                .iter()
+                .any(|lane| lock(lane).shaper.is_some()),
+            now: Instant::now(),
         }
     }
 }
@@ -54,12 +87,16 @@ impl Wire for Cable {
         if self.head.is_none() {
             self.head = lock(&self.incoming).frames.pop_front();
         }
-        Ok(self.head.as_deref())
+        let head = self
+            .head
+            .as_ref()
+            .filter(|head| head.arrival <= Some(self.now));
+        Ok(head.map(|head| &head.bytes[..]))
     }
 
     fn consume(&mut self) {
-        if let Some(buffer) = self.head.take() {
-            lock(&self.incoming).spare.push(buffer);
+        if let Some(frame) = self.head.take() {
+            lock(&self.incoming).spare.push(frame.bytes);
         }
     }
 
@@ -67,30 +104,53 @@ impl Wire for Cable {
         true
     }
 
+    fn is_timed(&self) -> bool {
+        self.timed
+    }
+
+    fn set_time(&mut self, now: Instant) {
+        self.now = now;
+    }
+
+    fn arrived(&self) -> Option<Instant> {
+        self.head.as_ref()?.arrival
+    }
+
     fn has_room(&self) -> bool {
-        lock(&self.outgoing).frames.len() < CABLE_FRAMES
+        let lane = lock(&self.outgoing);
+        lane.frames.len() < lane.shaper.as_ref().map_or(CABLE_FRAMES, |_| SHAPED_FRAMES)
     }
 
     // A card asks for room once per work request, which may hold several frames. So the lane
     // takes them all, and overshoots by at most one request.
     fn send(&mut self, frame: &[u8]) -> io::Result<()> {
         let mut lane = lock(&self.outgoing);
-        let mut buffer = lane.spare.pop().unwrap_or_default();
-        buffer.clear();
-        buffer.extend_from_slice(frame);
-        lane.frames.push_back(buffer);
+        let shaper = lane.shaper.as_mut();
+        let arrival = match shaper.map(|shaper| shaper.arrival(self.now, frame.len())) {
+            Some(None) => return Ok(()),
+            shaped => shaped.flatten(),
+        };
+        let mut bytes = lane.spare.pop().unwrap_or_default();
+        bytes.clear();
+        bytes.extend_from_slice(frame);
+        lane.frames.push_back(Frame { bytes, arrival });
         Ok(())
     }
 }
 
-/// A loopback plug: what the port sends comes back to it, in order and without loss.
+/// A loopback plug: what the port sends comes back to it, in order.
 #[derive(Debug)]
 pub struct Loopback(Cable);
 
 impl Loopback {
     /// Makes a plug with no frame in it.
     pub fn new() -> Self {
-        let lane = Arc::default();
+        Self::shaped(Shape::default())
+    }
+
+    /// The same with a shape.
+    pub fn shaped(shape: Shape) -> Self {
+        let lane = lane(shape);
         Self(Cable::end(&lane, &lane))
     }
 }
@@ -112,6 +172,18 @@ impl Wire for Loopback {
 
     fn waits(&self) -> bool {
         self.0.waits()
+    }
+
+    fn is_timed(&self) -> bool {
+        self.0.is_timed()
+    }
+
+    fn set_time(&mut self, now: Instant) {
+        self.0.set_time(now);
+    }
+
+    fn arrived(&self) -> Option<Instant> {
+        self.0.arrived()
     }
 
     fn has_room(&self) -> bool {
@@ -153,6 +225,25 @@ mod tests {
             plug.consume();
             assert!(plug.has_room());
         }
+    }
+
+    #[test]
+    fn a_delayed_frame_shows_when_it_is_due_and_keeps_that_time() {
+        let delay = std::time::Duration::from_micros(50);
+        let there = Shape {
+            delay,
+            ..Shape::default()
+        };
+        let ((mut a, mut b), start) = (shaped_cable(there, Shape::default()), Instant::now());
+        a.set_time(start);
+        a.send(b"slow").unwrap();
+        b.send(b"quick").unwrap();
+        assert_eq!(a.peek().unwrap(), Some(&b"quick"[..]));
+        b.set_time(start + delay / 2);
+        assert_eq!(b.peek().unwrap(), None);
+        b.set_time(start + 3 * delay);
+        assert_eq!(b.peek().unwrap(), Some(&b"slow"[..]));
+        assert_eq!(b.arrived(), Some(start + delay));
     }
 
     #[test]

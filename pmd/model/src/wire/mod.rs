@@ -2,12 +2,15 @@
 
 mod cable;
 mod capture;
+mod shape;
 mod tap;
 
 use std::io;
+use std::time::Instant;
 
-pub use cable::{CABLE_FRAMES, Cable, Loopback, cable};
+pub use cable::{CABLE_FRAMES, Cable, Loopback, SHAPED_FRAMES, cable, shaped_cable};
 pub use capture::{Capture, CaptureError, CaptureInput, CaptureOutput};
+pub use shape::{BUFFER_TIME, Shape, Stall};
 pub use tap::Tap;
 
 /// The far side of a port. Frames carry no frame check sequence.
@@ -22,6 +25,19 @@ pub trait Wire: Send {
 
     /// Whether arriving frames wait for the port and for buffers, instead of being dropped.
     fn waits(&self) -> bool;
+
+    /// Whether the wire has to be told the time.
+    fn is_timed(&self) -> bool {
+        false
+    }
+
+    /// Tells a timed wire the time of the step that begins.
+    fn set_time(&mut self, _now: Instant) {}
+
+    /// When the frame that [`peek`](Wire::peek) last returned reached the port, if the wire knows.
+    fn arrived(&self) -> Option<Instant> {
+        None
+    }
 
     /// Whether the input was finite and its last frame has been consumed.
     fn exhausted(&self) -> bool {
