@@ -2,7 +2,11 @@
 
 mod callgrind;
 mod cost;
+mod latency;
+mod reflect;
 mod register;
+mod throughput;
+mod traffic;
 
 use std::process::ExitCode;
 
@@ -25,6 +29,12 @@ struct Args {
 enum Benchmark {
     /// Count instructions per forwarded packet, on a software card (needs valgrind)
     Cost(cost::Args),
+    /// Measure round trips on a looped port, between two ports, or against `reflect`
+    Latency(latency::Args),
+    /// Send the probes of `latency` and `throughput` back
+    Reflect(reflect::Args),
+    /// Measure packets per second, and find the highest rate without loss
+    Throughput(throughput::Args),
     /// Compare the ways in which a card registers memory
     Register(register::Args),
 }
@@ -35,6 +45,9 @@ fn main() -> ExitCode {
         let console = Console::new(args.json);
         match args.benchmark {
             Benchmark::Cost(args) => cost::run(&args, console),
+            Benchmark::Latency(args) => latency::run(&args, console),
+            Benchmark::Reflect(args) => reflect::run(&args, console),
+            Benchmark::Throughput(args) => throughput::run(&args, console),
             Benchmark::Register(args) => register::run(&args, console),
         }
     })

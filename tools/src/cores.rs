@@ -20,6 +20,11 @@ impl CoreList {
         &self.0[usize::from(self.0.len() > 1)..]
     }
 
+    /// Whether `core` is in this list.
+    pub fn contains(&self, core: usize) -> bool {
+        self.0.contains(&core)
+    }
+
     /// Whether every core of `other` is in this list.
     pub fn covers(&self, other: &CoreList) -> bool {
         other.0.iter().all(|core| self.0.contains(core))

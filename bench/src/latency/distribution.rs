@@ -1,0 +1,121 @@
+//! Times in one HdrHistogram, beside their exact extremes and sum.
+
+use hdrhistogram::Histogram;
+use serde_json::{Value, json};
+
+/// Thirteen days, in nanoseconds.
+const HIGHEST: u64 = 1 << 50;
+const DIGITS: u8 = 3;
+/// A percentile is thin with fewer samples above it than this.
+pub const TAIL_SAMPLES: u64 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Min,
+    Mean,
+    /// The time that all but one in so many stay within.
+    Percentile(u64),
+    Max,
+}
+
+pub const STATISTICS: [(&str, Statistic); 9] = [
+    ("min", Statistic::Min),
+    ("mean", Statistic::Mean),
+    ("p50", Statistic::Percentile(2)),
+    ("p90", Statistic::Percentile(10)),
+    ("p99", Statistic::Percentile(100)),
+    ("p99.9", Statistic::Percentile(1000)),
+    ("p99.99", Statistic::Percentile(10_000)),
+    ("p99.999", Statistic::Percentile(100_000)),
+    ("max", Statistic::Max),
+];
+
+/// An empty histogram that never grows, and whose pages are already there.
+pub fn histogram() -> Histogram<u64> {
+    let mut histogram = Histogram::new_with_max(HIGHEST, DIGITS).expect("the bounds are fixed");
+    std::hint::black_box(&mut histogram).reset();
+    histogram
+}
+
+pub struct Distribution {
+    pub histogram: Histogram<u64>,
+    min: u64,
+    max: u64,
+    sum: u128,
+}
+
+impl Distribution {
+    pub fn new() -> Distribution {
+        Distribution {
+            histogram: histogram(),
+            min: u64::MAX,
+            max: 0,
+            sum: 0,
+        }
+    }
+
+    #[inline]
+    pub fn record(&mut self, time: u64) {
+        self.histogram.saturating_record(time);
+        (self.min, self.max) = (self.min.min(time), self.max.max(time));
+        self.sum += u128::from(time);
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.histogram.len()
+    }
+
+    /// Pulls the edge of a bucket in to what was really seen. There must be a sample.
+    pub fn bounded(&self, time: u64) -> u64 {
+        time.clamp(self.min, self.max)
+    }
+
+    /// In nanoseconds. There must be a sample.
+    pub fn get(&self, statistic: Statistic) -> u64 {
+        match statistic {
+            Statistic::Min => self.min,
+            Statistic::Mean => (self.sum / u128::from(self.samples())) as u64,
+            Statistic::Percentile(one_in) => {
+                // Half a sample less, so that rounding cannot reach into the next one.
+                let rank = (self.samples() - self.samples() / one_in) as f64 - 0.5;
+                self.bounded(
+                    self.histogram
+                        .value_at_quantile(rank / self.samples() as f64),
+                )
+            }
+            Statistic::Max => self.max,
+        }
+    }
+
+    pub fn is_thin(&self, statistic: Statistic) -> bool {
+        matches!(statistic, Statistic::Percentile(one_in) if self.samples() / one_in < TAIL_SAMPLES)
+    }
+
+    pub fn json(&self) -> Value {
+        let values = STATISTICS.map(|(name, statistic)| (name, json!(self.get(statistic))));
+        Value::from_iter(values)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_have_their_rank_and_the_extremes_are_exact() {
+        let mut times = Distribution::new();
+        (1..1000)
+            .chain([123_456_789])
+            .for_each(|time| times.record(time));
+        let values = STATISTICS.map(|(_, statistic)| times.get(statistic));
+        let max = 123_456_789;
+        assert_eq!(values, [1, 123_956, 500, 900, 990, 999, max, max, max]);
+        let thin = STATISTICS
+            .iter()
+            .filter(|(_, statistic)| times.is_thin(*statistic));
+        assert!(
+            thin.map(|(name, _)| *name)
+                .eq(["p99.9", "p99.99", "p99.999"])
+        );
+    }
+}

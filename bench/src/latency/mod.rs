@@ -1,0 +1,329 @@
+//! Round trips: on one looped port, between two ports, or against a reflector.
+
+mod distribution;
+mod files;
+mod hgrm;
+mod intervals;
+mod ledger;
+mod plot;
+mod prober;
+mod report;
+mod stamps;
+#[cfg(test)]
+mod tests;
+mod threshold;
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use anyhow::{Result, bail};
+use mlx_pmd::model::units::parse_amount;
+use mlx_pmd::{MacAddress, Queues};
+use mlx_pmd_tools::cli::Console;
+use serde_json::Value;
+
+use crate::traffic::{
+    self, Rig, RigArgs, SECOND, Surroundings, parse_duration, parse_rate, probe, with_prefix,
+};
+use files::FileArgs;
+use intervals::Log;
+use plot::Curve;
+use prober::{Outcome, Plan, Prober};
+use report::Report;
+use stamps::{Clocks, Timestamps};
+use threshold::Threshold;
+
+const DEFAULT_COUNT: u64 = 1_000_000;
+const DEFAULT_DURATION: u64 = 10 * SECOND;
+const WARM_UP_COUNT: u64 = 1000;
+const MOST_PROBES: u64 = 1_000_000_000_000;
+/// How a file says where its figures come from.
+const ON_A_MODEL: &str = "on a software model";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Probes per second, such as 100k, sent whatever comes back; a list is a sweep
+    /// [default: ping-pong]
+    #[arg(long, value_name = "PPS,…", value_delimiter = ',', value_parser = parse_rate)]
+    rate: Vec<u64>,
+
+    /// Frame size with the FCS; a list is a sweep
+    #[arg(long, value_name = "BYTES,…", value_delimiter = ',', default_value = "64", value_parser = probe::parse_size)]
+    size: Vec<usize>,
+
+    /// Probes in each run [default: 1M or 10 seconds, whichever ends first]
+    #[arg(long, value_name = "N", value_parser = |text: &str| parse_count(text, 1))]
+    count: Option<u64>,
+
+    /// Length of each run. With --count, whichever ends first
+    #[arg(long, value_name = "SECONDS", value_parser = parse_duration)]
+    duration: Option<u64>,
+
+    /// Probes before each run that are not counted [default: 1000, for at most a second]
+    #[arg(long, value_name = "N", value_parser = |text: &str| parse_count(text, 0))]
+    warmup: Option<u64>,
+
+    /// How long to wait for a reply. One that takes longer is counted as late, and still measured
+    #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = parse_duration)]
+    timeout: u64,
+
+    /// Where to send [default: the second port, or an address that a reflector or a plug takes]
+    #[arg(long, value_name = "MAC")]
+    dest_mac: Option<MacAddress>,
+
+    /// Which of the card's clocks splits a round trip into wire and host time
+    #[arg(long, value_enum, default_value = "auto")]
+    timestamps: Timestamps,
+
+    /// Exit with status 1 above any of these limits, such as p99=20us,max=1ms,lost=0
+    #[arg(long, value_name = "NAME=LIMIT,…", value_delimiter = ',')]
+    fail_above: Vec<Threshold>,
+
+    #[command(flatten)]
+    rig: RigArgs,
+
+    #[command(flatten)]
+    files: FileArgs,
+}
+
+fn parse_count(text: &str, least: u64) -> Result<u64, String> {
+    let count = parse_amount(text).filter(|count| (least..=MOST_PROBES).contains(count));
+    count.ok_or(format!(
+        "expected a number from {least} to 1000G, such as 5000 or 10M"
+    ))
+}
+
+/// One run of a sweep.
+struct Case {
+    size: usize,
+    rate: Option<u64>,
+    /// What tells its files and intervals from the others', if there are others.
+    tag: Option<String>,
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.rate {
+            Some(rate) => write!(
+                f,
+                "{} bytes, open loop at {}pps",
+                self.size,
+                with_prefix(rate as f64)
+            ),
+            None => write!(f, "{} bytes, ping-pong", self.size),
+        }
+    }
+}
+
+impl Args {
+    fn cases(&self) -> Result<Vec<Case>> {
+        traffic::check_distinct("--size", &self.size)?;
+        traffic::check_distinct("--rate", &self.rate)?;
+        let rates = self.rate.iter().copied().map(Some);
+        let rates: Vec<_> = rates.chain(self.rate.is_empty().then_some(None)).collect();
+        let sweep = self.size.len() * rates.len() > 1;
+        let case = |size, rate: Option<u64>| {
+            let pace = rate.map_or(String::new(), |rate| format!("-{rate}pps"));
+            let tag = sweep.then(|| format!("{size}B{pace}"));
+            Case { size, rate, tag }
+        };
+        let sizes = self.size.iter();
+        Ok(sizes
+            .flat_map(|&size| rates.iter().map(move |&rate| case(size, rate)))
+            .collect())
+    }
+
+    /// The warm-up and the run.
+    fn plans(&self, case: &Case) -> (Plan, Plan) {
+        let plan = |count, duration| Plan {
+            rate: case.rate,
+            count,
+            duration,
+            timeout: self.timeout,
+        };
+        let warm_up = match self.warmup {
+            None => plan(Some(WARM_UP_COUNT), Some(SECOND)),
+            count => plan(count, None),
+        };
+        match (self.count, self.duration) {
+            (None, None) => (warm_up, plan(Some(DEFAULT_COUNT), Some(DEFAULT_DURATION))),
+            (count, duration) => (warm_up, plan(count, duration)),
+        }
+    }
+}
+
+struct Session<'a> {
+    args: &'a Args,
+    rig: &'a Rig,
+    queues: Queues,
+    clocks: Result<Clocks, &'static str>,
+    log: Option<Log>,
+}
+
+impl Session<'_> {
+    /// Runs one plan. Only a `counted` one goes into the interval log. With two clocks it also
+    /// returns the margin of their comparison.
+    fn probe(&mut self, case: &Case, plan: Plan, counted: bool) -> Result<(Outcome, Option<i64>)> {
+        let (args, rig) = (self.args, self.rig);
+        let (clock, keeper) = self.clocks.as_ref().ok().map(Clocks::start).unzip();
+        let mut keeper = keeper.flatten();
+        let mut log = self.log.as_mut().filter(|_| counted);
+        let channel = log
+            .is_some()
+            .then(|| intervals::channel(args.files.interval, case.tag.clone()));
+        let (recorder, collector) = channel.unzip();
+        let mut collect = || {
+            log.iter_mut()
+                .zip(&collector)
+                .for_each(|(log, from)| log.collect(from))
+        };
+
+        let (sent, start) = (AtomicU64::new(0), rig.now());
+        let queues = (&mut self.queues.rx[0], &mut self.queues.tx[0]);
+        let probes = rig.probes(args.dest_mac, case.size);
+        let job = || {
+            // Made on the polling core, so that its memory is on that core's node.
+            let mut prober = Prober::new(plan, probes, &rig.pool, clock);
+            prober.intervals = recorder;
+            Ok(prober.run(rig, queues, &sent)?)
+        };
+        let bar = traffic::progress_bar(if counted {
+            case.to_string()
+        } else {
+            "warming up".into()
+        });
+        let mut outcomes = rig.run([job], || {
+            let share = |done: u64, all: Option<u64>| all.map_or(0, |all| done * 1000 / all.max(1));
+            let by_count = share(sent.load(Relaxed), plan.total());
+            bar.set_position(by_count.max(share(rig.now() - start, plan.duration)));
+            keeper.iter_mut().for_each(|keeper| keeper.tick());
+            collect();
+        })?;
+        collect();
+        Ok((outcomes.remove(0), keeper.map(|keeper| keeper.margin)))
+    }
+
+    /// `None` if the user ended the run before it had a sample.
+    fn measure<'a>(&mut self, case: &'a Case) -> Result<Option<Report<'a>>> {
+        let (rig, (warm_up, plan)) = (self.rig, self.args.plans(case));
+        self.probe(case, warm_up, false)?;
+        let (pauses, missed) = (rig.pauses()?, rig.missed()?);
+        let (outcome, clock_margin) = self.probe(case, plan, true)?;
+        match outcome.samples() {
+            0 if rig.interrupted() => Ok(None),
+            0 => bail!(
+                "{case}: {}",
+                traffic::no_reply(outcome.sent, outcome.tally.foreign)
+            ),
+            _ => Ok(Some(Report {
+                case,
+                outcome,
+                modelled: rig.modelled(),
+                card_clock: self
+                    .clocks
+                    .as_ref()
+                    .map(Clocks::format)
+                    .map_err(|reason| *reason),
+                clock_margin,
+                pauses: rig.pauses()?.since(pauses),
+                missed: rig.missed()? - missed,
+            })),
+        }
+    }
+}
+
+/// What the runs have given so far. A failure keeps what came before it.
+#[derive(Default)]
+struct Results {
+    runs: Vec<Value>,
+    curves: Vec<Curve>,
+    problems: Vec<String>,
+}
+
+impl Results {
+    fn note(&mut self, result: Result<()>) {
+        self.problems
+            .extend(result.err().map(|error| error.to_string()));
+    }
+
+    fn add(&mut self, args: &Args, report: &Report, subject: &str) {
+        let (case, outcome) = (report.case, &report.outcome);
+        let times = &outcome.tally.round_trips;
+        self.runs.push(report.json());
+        self.curves.push(Curve {
+            label: case.to_string(),
+            rows: hgrm::rows(times),
+        });
+        if let Some(path) = args.files.hgrm(case.tag.as_deref()) {
+            let comment = format!("{subject}, in microseconds: {case}");
+            self.note(files::write(&path, hgrm::write(times, &comment)));
+        }
+        let breaches = args
+            .fail_above
+            .iter()
+            .filter_map(|limit| limit.breach(outcome));
+        let silence = outcome
+            .gave_up
+            .then(|| "the replies stopped, so the run was cut short".into());
+        self.problems.extend(
+            breaches
+                .chain(silence)
+                .map(|problem| format!("{case}: {problem}")),
+        );
+    }
+}
+
+pub fn run(args: &Args, console: Console) -> Result<()> {
+    let cases = args.cases()?;
+    let overlays = args.files.read_overlays()?;
+    args.files
+        .check(cases.iter().map(|case| case.tag.as_deref()))?;
+
+    let mut config = probe::port_config(args.size.iter().copied().fold(0, usize::max));
+    let mut rig = Rig::open(&args.rig, 2, &config)?;
+    let clocks = Clocks::choose(&rig.cards(), args.timestamps)?;
+    config.timestamps = clocks.as_ref().ok().map(Clocks::format);
+    let queues = rig.start(&config)?;
+    console.text(rig.conditions())?;
+    let subject = match rig.modelled() {
+        true => format!("Round trips {ON_A_MODEL} of {}", rig.product()),
+        false => format!("Round trips on {}", rig.product()),
+    };
+    let comment = format!("{subject}, in nanoseconds; Interval_Max is in milliseconds");
+    let mut session = Session {
+        args,
+        rig: &rig,
+        queues,
+        clocks,
+        log: args
+            .files
+            .interval_log
+            .as_ref()
+            .map(|_| Log::new(rig.now(), &comment)),
+    };
+
+    let mut results = Results::default();
+    let swept = cases
+        .iter()
+        .take_while(|_| !rig.interrupted())
+        .try_for_each(|case| {
+            let Some(report) = session.measure(case)? else {
+                return Ok(());
+            };
+            results.add(args, &report, &subject);
+            console.text(report)
+        });
+    results.note(swept);
+    if !results.runs.is_empty() {
+        if let Some((path, log)) = args.files.interval_log.as_ref().zip(session.log.as_ref()) {
+            results.note(files::write(path, &log.text));
+        }
+        if let Some(path) = &args.files.plot {
+            results.curves.extend(overlays);
+            let svg = plot::draw(&subject, &results.curves);
+            results.note(svg.and_then(|svg| files::write(path, svg)));
+        }
+    }
+    drop(session);
+    traffic::finish(rig, console, cases.len(), results.runs, results.problems)
+}

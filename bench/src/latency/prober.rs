@@ -1,0 +1,225 @@
+//! The timed loop. Nothing in it allocates or makes a system call.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use mlx_pmd::{Burst, Packet, Pool, QueueError, RxQueue, TxQueue};
+
+use super::intervals::Recorder;
+use super::ledger::{Ledger, Tally};
+use super::stamps::WireClock;
+use crate::traffic::probe::Probes;
+use crate::traffic::{SECOND, Surroundings};
+
+const BURST: usize = 32;
+
+/// Times are in nanoseconds.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    /// Probes per second, whatever comes back. Without it each waits for the reply to the last.
+    pub rate: Option<u64>,
+    pub count: Option<u64>,
+    pub duration: Option<u64>,
+    pub timeout: u64,
+}
+
+impl Plan {
+    /// How many probes there are to send, unless that depends on their replies.
+    pub fn total(&self) -> Option<u64> {
+        let scheduled = self.rate.zip(self.duration).map(|(rate, duration)| {
+            (u128::from(rate) * u128::from(duration)).div_ceil(SECOND.into()) as u64
+        });
+        self.count.into_iter().chain(scheduled).min()
+    }
+
+    /// How long a run goes on without any reply.
+    pub fn patience(&self) -> u64 {
+        let ten_probes = self.rate.map_or(0, |rate| 10 * SECOND / rate);
+        (2 * SECOND).max(4 * self.timeout).max(ten_probes)
+    }
+
+    /// When sending ends at the latest. A sender that is behind its schedule gets one timeout more.
+    fn cutoff(&self) -> u64 {
+        let grace = self.rate.map_or(0, |_| self.timeout);
+        self.duration.map_or(u64::MAX, |duration| duration + grace)
+    }
+}
+
+pub struct Outcome {
+    pub tally: Tally,
+    pub sent: u64,
+    /// Probes that were due and never left, because the host or the card fell behind.
+    pub unsent: u64,
+    /// Probes sent per second.
+    pub achieved: f64,
+    /// Whether the run ended because nothing came back any more.
+    pub gave_up: bool,
+}
+
+impl Outcome {
+    pub fn samples(&self) -> u64 {
+        self.tally.round_trips.samples()
+    }
+
+    pub fn lost(&self) -> u64 {
+        self.sent.saturating_sub(self.samples())
+    }
+}
+
+/// Everything that one run needs, allocated before it starts.
+pub struct Prober<'a> {
+    plan: Plan,
+    probes: Probes,
+    pool: &'a Pool,
+    ledger: Ledger<'a>,
+    /// The next probe, written while there was nothing else to do.
+    ready: Option<Packet>,
+    outgoing: Burst,
+    incoming: Burst,
+    pub intervals: Option<Recorder>,
+}
+
+impl<'a> Prober<'a> {
+    pub fn new(plan: Plan, probes: Probes, pool: &'a Pool, clock: Option<WireClock<'a>>) -> Self {
+        Prober {
+            plan,
+            probes,
+            pool,
+            ledger: Ledger::new(plan.total().unwrap_or(u64::MAX), plan.timeout, clock),
+            ready: None,
+            outgoing: Burst::new(BURST),
+            incoming: Burst::new(BURST),
+            intervals: None,
+        }
+    }
+
+    fn prepare(&mut self) {
+        if self.ready.is_none() {
+            self.ready = self.pool.alloc(self.probes.frame_len());
+            if let Some(packet) = &mut self.ready {
+                self.probes.write(packet, self.ledger.issued());
+            }
+        }
+    }
+
+    /// Queues the probes that are due, each under the time at which it was due.
+    fn issue(&mut self, start: u64, now: u64, total: u64) {
+        while self.ledger.issued() < total && self.outgoing.len() < BURST {
+            let intended = match self.plan.rate {
+                Some(rate) => start + scheduled(self.ledger.issued(), rate),
+                None if self.ledger.awaits_latest(now) => return,
+                None => now,
+            };
+            if intended > now {
+                return;
+            }
+            self.prepare();
+            let Some(Ok(())) = self.ready.take().map(|packet| self.outgoing.push(packet)) else {
+                return;
+            };
+            self.ledger.issue(intended);
+        }
+    }
+
+    /// Returns how many frames were the first replies to their probes.
+    fn receive(&mut self, world: &impl Surroundings, rx: &mut RxQueue) -> Result<u64, QueueError> {
+        if rx.receive(&mut self.incoming)? == 0 {
+            return Ok(0);
+        }
+        let (now, mut replies) = (world.now(), 0);
+        for packet in &self.incoming {
+            let number = self.probes.number(packet);
+            if let Some(time) = self.ledger.receive(number, now, packet.timestamp()) {
+                self.intervals
+                    .iter_mut()
+                    .for_each(|intervals| intervals.record(time));
+                replies += 1;
+            }
+        }
+        self.incoming.clear();
+        Ok(replies)
+    }
+
+    /// `progress` follows the number of probes sent.
+    pub fn run(
+        mut self,
+        world: &impl Surroundings,
+        (rx, tx): (&mut RxQueue, &mut TxQueue),
+        progress: &AtomicU64,
+    ) -> Result<Outcome, QueueError> {
+        let plan = self.plan;
+        let (total, cutoff, patience) = (
+            plan.total().unwrap_or(u64::MAX),
+            plan.cutoff(),
+            plan.patience(),
+        );
+        let earlier_packets = tx.stats().packets;
+        let (mut sent, mut answered, mut unsent) = (0, 0, 0);
+        let (mut sending, mut silent_since) = (true, None);
+        self.prepare();
+        let start = world.now();
+        let mut last_send = start;
+        self.intervals
+            .iter_mut()
+            .for_each(|intervals| intervals.begin(start));
+        let (end, gave_up) = loop {
+            let now = world.now();
+            if sending && (sent == total || now - start >= cutoff || world.stopped()) {
+                sending = false;
+                if plan.rate.is_some() && !world.stopped() {
+                    unsent = total - sent;
+                }
+            }
+            if sending {
+                self.issue(start, now, total);
+                if !self.outgoing.is_empty() {
+                    silent_since.get_or_insert(now);
+                    let taken = tx.send(&mut self.outgoing)? as u64;
+                    if taken != 0 {
+                        (sent, last_send) = (sent + taken, now);
+                        progress.store(sent, Relaxed);
+                    }
+                    self.prepare();
+                }
+            }
+            world.step(None);
+            let replies = self.receive(world, rx)?;
+            while let Some(departure) = tx.departure() {
+                self.ledger.depart(
+                    departure.packet.wrapping_sub(earlier_packets),
+                    departure.time,
+                );
+            }
+            self.intervals
+                .iter_mut()
+                .for_each(|intervals| intervals.advance(now));
+            answered += replies;
+            // `now` is older than the poll, so a thread that lost its core misses nothing here.
+            if replies != 0 {
+                silent_since = None;
+            } else if !sending && (answered >= sent || now - last_send > plan.timeout) {
+                break (now, false);
+            } else if silent_since.is_some_and(|since| now - since > patience) {
+                break (now, true);
+            }
+        };
+        self.intervals
+            .into_iter()
+            .for_each(|intervals| intervals.finish(end));
+        // A schedule's last probe has a period of its own, like every other.
+        let span = plan
+            .rate
+            .map_or(end - start, |rate| last_send - start + SECOND / rate);
+        Ok(Outcome {
+            tally: self.ledger.tally,
+            sent,
+            unsent,
+            achieved: sent as f64 * SECOND as f64 / span.max(1) as f64,
+            gave_up,
+        })
+    }
+}
+
+/// When a probe is due, from the start of the run. Rounding does not add up.
+fn scheduled(number: u64, rate: u64) -> u64 {
+    number / rate * SECOND + number % rate * SECOND / rate
+}

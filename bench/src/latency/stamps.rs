@@ -1,0 +1,167 @@
+//! The time on the wire, from the clock of one card or the clocks of two.
+//!
+//! Two PCI functions have two clocks, which start apart and may drift. The main thread compares
+//! them all through a run, and tells the timed loop.
+
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use mlx_pmd::{Card, Clock, ClockFormat, Timestamp};
+
+use crate::traffic::SECOND;
+
+const TRIES: usize = 8;
+/// The time between the first two comparisons, which gives the first estimate of the drift.
+const BASELINE: Duration = Duration::from_millis(100);
+/// A comparison that was disturbed is used only if the last good one is older than this.
+const STALE: i64 = 10 * SECOND as i64;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Timestamps {
+    Auto,
+    FreeRunning,
+    RealTime,
+    Off,
+}
+
+/// A reading of the receiver's clock between two of the sender's.
+#[derive(Clone, Copy)]
+struct Comparison {
+    sender: Timestamp,
+    receiver: Timestamp,
+    /// Half the time between the sender's readings.
+    margin: i64,
+    /// The sender's nanoseconds in one of the receiver's.
+    pace: f64,
+}
+
+pub struct Clocks {
+    sender: Clock,
+    /// Only if it is another card's.
+    receiver: Option<Clock>,
+}
+
+impl Clocks {
+    /// The clocks of one or two cards, or why there are none. It fails if the user named a kind
+    /// that cannot be had.
+    pub fn choose(cards: &[&Card], wanted: Timestamps) -> Result<Result<Clocks, &'static str>> {
+        let format = match wanted {
+            Timestamps::Off => return Ok(Err("--timestamps is off")),
+            Timestamps::FreeRunning => ClockFormat::FreeRunning,
+            Timestamps::RealTime => ClockFormat::RealTime,
+            Timestamps::Auto
+                if cards
+                    .iter()
+                    .all(|card| card.capabilities().free_running_clock) =>
+            {
+                ClockFormat::FreeRunning
+            }
+            Timestamps::Auto if cards.iter().all(|card| card.capabilities().real_time_clock) => {
+                ClockFormat::RealTime
+            }
+            Timestamps::Auto => return Ok(Err("the driver has no timestamps on this card")),
+        };
+        Ok(Ok(Clocks {
+            sender: cards[0].clock(format)?,
+            receiver: cards.get(1).map(|card| card.clock(format)).transpose()?,
+        }))
+    }
+
+    pub fn format(&self) -> ClockFormat {
+        self.sender.format()
+    }
+
+    fn compare(&self, receiver: &Clock) -> Comparison {
+        let tries = (0..TRIES).map(|_| {
+            let (before, receiver, after) = (self.sender.now(), receiver.now(), self.sender.now());
+            Comparison {
+                sender: before,
+                receiver,
+                margin: self.sender.between(before, after) / 2,
+                pace: 1.0,
+            }
+        });
+        tries
+            .min_by_key(|comparison| comparison.margin)
+            .expect("there were tries")
+    }
+
+    /// The timed loop's part of a run, and the main thread's if there are two clocks.
+    pub fn start(&self) -> (WireClock<'_>, Option<Keeper<'_>>) {
+        let sender = &self.sender;
+        let Some(receiver) = &self.receiver else {
+            return (
+                WireClock {
+                    sender,
+                    second: None,
+                },
+                None,
+            );
+        };
+        let ((news, updates), latest) = (sync_channel(4), self.compare(receiver));
+        let mut keeper = Keeper {
+            clocks: self,
+            receiver,
+            latest,
+            passed: (0, 0),
+            margin: latest.margin,
+            news,
+        };
+        thread::sleep(BASELINE);
+        keeper.tick();
+        let second = Some((receiver, latest, updates));
+        (WireClock { sender, second }, Some(keeper))
+    }
+}
+
+/// Keeps two clocks compared.
+pub struct Keeper<'a> {
+    clocks: &'a Clocks,
+    receiver: &'a Clock,
+    latest: Comparison,
+    /// The time since the first comparison, by the sender's clock and by the receiver's.
+    passed: (i64, i64),
+    /// The widest margin of a comparison that was used.
+    pub margin: i64,
+    news: SyncSender<Comparison>,
+}
+
+impl Keeper<'_> {
+    pub fn tick(&mut self) {
+        let (last, next) = (self.latest, self.clocks.compare(self.receiver));
+        let passed =
+            self.clocks.sender.between(last.sender, next.sender) + next.margin - last.margin;
+        if next.margin > 2 * last.margin && passed < STALE {
+            return;
+        }
+        self.passed.0 += passed;
+        self.passed.1 += self.receiver.between(last.receiver, next.receiver);
+        // Too short a time would make noise into drift.
+        let pace = match self.passed.1 > BASELINE.as_nanos() as i64 / 2 {
+            true => self.passed.0 as f64 / self.passed.1 as f64,
+            false => 1.0,
+        };
+        self.latest = Comparison { pace, ..next };
+        self.margin = self.margin.max(next.margin);
+        // A loop that gets no replies takes no news either.
+        let _ = self.news.try_send(self.latest);
+    }
+}
+
+pub struct WireClock<'a> {
+    sender: &'a Clock,
+    second: Option<(&'a Clock, Comparison, Receiver<Comparison>)>,
+}
+
+impl WireClock<'_> {
+    pub fn between(&mut self, left: Timestamp, arrived: Timestamp) -> i64 {
+        let Some((receiver, comparison, updates)) = &mut self.second else {
+            return self.sender.between(left, arrived);
+        };
+        *comparison = updates.try_iter().last().unwrap_or(*comparison);
+        let after = receiver.between(comparison.receiver, arrived) as f64 * comparison.pace;
+        self.sender.between(left, comparison.sender) + comparison.margin + after as i64
+    }
+}

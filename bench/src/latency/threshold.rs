@@ -1,0 +1,50 @@
+//! `--fail-above`: limits that decide the exit status.
+
+use std::str::FromStr;
+
+use mlx_pmd::model::units::{parse_amount, parse_time};
+
+use super::distribution::{STATISTICS, Statistic};
+use super::prober::Outcome;
+
+#[derive(Clone, Debug)]
+pub enum Threshold {
+    Time(&'static str, Statistic, u64),
+    Lost(u64),
+}
+
+impl FromStr for Threshold {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Threshold, String> {
+        let (key, limit) = text.split_once('=').unwrap_or((text, ""));
+        if key == "lost" {
+            let limit = parse_amount(limit).ok_or("expected a number of probes, as in lost=0")?;
+            return Ok(Threshold::Lost(limit));
+        }
+        let Some((name, statistic)) = STATISTICS.into_iter().find(|(name, _)| *name == key) else {
+            let names = STATISTICS.map(|(name, _)| name).join(", ");
+            return Err(format!("expected one of {names} or lost, as in p99=20us"));
+        };
+        let limit =
+            parse_time(limit).ok_or(format!("expected a time with its unit, as in {name}=20us"))?;
+        Ok(Threshold::Time(name, statistic, limit.as_nanos() as u64))
+    }
+}
+
+impl Threshold {
+    /// Says how the run went over the limit, if it did. There must be a sample.
+    pub fn breach(&self, outcome: &Outcome) -> Option<String> {
+        match *self {
+            Threshold::Lost(limit) => {
+                let lost = outcome.lost();
+                (lost > limit).then(|| format!("{lost} lost is above {limit}"))
+            }
+            Threshold::Time(name, statistic, limit) => {
+                let time = outcome.tally.round_trips.get(statistic);
+                let [shown, allowed] = [time, limit].map(|time| time as f64 / 1e3);
+                (time > limit).then(|| format!("{name} of {shown} µs is above {allowed} µs"))
+            }
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Packets per second: flat out, and the highest rate without loss.
+
+mod report;
+mod search;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use mlx_pmd::{Burst, MacAddress, PortConfig, RxQueue, TxQueue};
+use mlx_pmd_tools::cli::{Console, usage};
+
+use crate::traffic::{
+    self, Rig, RigArgs, SECOND, Surroundings, parse_duration, parse_rate, probe, with_prefix,
+};
+use report::Report;
+use search::{Search, Verdict};
+use trial::{Counts, Plan, Trial};
+
+/// A trial of fewer frames says nothing.
+const FEWEST_FRAMES: f64 = 10.0;
+const WARM_UP: u64 = SECOND / 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Frame size with the FCS; a list is a sweep
+    #[arg(long, value_name = "BYTES,…", value_delimiter = ',', default_value = "64", value_parser = probe::parse_size)]
+    size: Vec<usize>,
+
+    /// The most frames in one call to send or receive; a list is a sweep
+    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "32")]
+    burst: Vec<usize>,
+
+    /// Queues each way, shared out among the polling cores; a list is a sweep
+    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "1")]
+    queues: Vec<usize>,
+
+    /// Length of each trial. RFC 2544 asks for 60 [default: 2; on a model 0.25]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_duration)]
+    duration: Option<u64>,
+
+    /// How long to wait for the last frames of a trial. RFC 2544 asks for 2
+    #[arg(long, value_name = "SECONDS", default_value = "0.1", value_parser = parse_duration)]
+    timeout: u64,
+
+    /// The highest rate for the search to try [default: the flat-out rate, up to the link's]
+    #[arg(long, value_name = "PPS", value_parser = parse_rate)]
+    max_rate: Option<u64>,
+
+    /// End the search when a passed and a failed rate are this close
+    #[arg(long, value_name = "PERCENT", default_value = "0.5", value_parser = parse_percent)]
+    resolution: f64,
+
+    /// Only send flat out
+    #[arg(long, conflicts_with_all = ["max_rate", "resolution"])]
+    no_search: bool,
+
+    /// Where to send [default: the second port, or an address that a reflector or a plug takes]
+    #[arg(long, value_name = "MAC")]
+    dest_mac: Option<MacAddress>,
+
+    #[command(flatten)]
+    rig: RigArgs,
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse::<f64>().ok();
+    let percent = percent.filter(|percent| (0.01..=50.0).contains(percent));
+    Ok(percent.ok_or("expected a percentage from 0.01 to 50")? / 100.0)
+}
+
+#[derive(Clone, Copy)]
+struct Case {
+    size: usize,
+    burst: usize,
+    queues: usize,
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "size {}, burst {}, queues {}",
+            self.size, self.burst, self.queues
+        )
+    }
+}
+
+impl Args {
+    fn config(&self, queues: usize) -> PortConfig {
+        let mut config = probe::port_config(self.size.iter().copied().fold(0, usize::max));
+        (config.rx_queues, config.tx_queues) = (queues, queues);
+        config
+    }
+
+    fn check(&self) -> Result<()> {
+        traffic::check_distinct("--size", &self.size)?;
+        traffic::check_distinct("--burst", &self.burst)?;
+        traffic::check_distinct("--queues", &self.queues)?;
+        if let Some(burst) = self
+            .burst
+            .iter()
+            .find(|burst| !(1..=Burst::MAX).contains(burst))
+        {
+            return Err(usage(format!(
+                "--burst is 1 to {}, not {burst}",
+                Burst::MAX
+            )));
+        }
+        let mut configs = self.queues.iter().map(|&queues| self.config(queues));
+        configs.try_for_each(|config| config.validate().map_err(usage))
+    }
+}
+
+/// Judges a trial at `rate`.
+fn verdict(counts: &Counts, rate: f64) -> Verdict {
+    match counts.intact() && counts.reached(rate) {
+        true => Verdict::Passed,
+        false => Verdict::Failed(counts.received as f64 / counts.sent.max(1) as f64),
+    }
+}
+
+struct Session<'a> {
+    args: &'a Args,
+    rig: &'a Rig,
+    /// The queues of each polling thread.
+    shares: Vec<Vec<(RxQueue, TxQueue)>>,
+}
+
+impl Session<'_> {
+    fn trial(&mut self, case: Case, rate: Option<f64>, duration: u64) -> Result<Counts> {
+        let (rig, threads) = (self.rig, self.shares.len());
+        let plan = Plan {
+            rate,
+            duration,
+            burst: case.burst,
+            timeout: self.args.timeout,
+            wires_wait: rig.self_contained() && threads == 1,
+        };
+        let probes = rig.probes(self.args.dest_mac, case.size);
+        let trial = &Trial::new(plan, probes, &rig.pool, threads);
+        let jobs = self
+            .shares
+            .iter_mut()
+            .map(|queues| move || Ok(trial.worker(queues).run(rig)?));
+        let pace = rate.map_or("flat out".into(), |rate| {
+            format!("{}pps", with_prefix(rate))
+        });
+        let (bar, start) = (traffic::progress_bar(format!("{case}: {pace}")), rig.now());
+        let counts = rig.run(jobs, || {
+            bar.set_position((rig.now() - start) * 1000 / duration)
+        })?;
+        Ok(counts.into_iter().fold(Counts::default(), Counts::merge))
+    }
+
+    /// `None` if the user ended the run before a frame came back.
+    fn measure(&mut self, case: Case) -> Result<Option<Report>> {
+        let (args, rig) = (self.args, self.rig);
+        let default = if rig.self_contained() {
+            SECOND / 4
+        } else {
+            2 * SECOND
+        };
+        let duration = args.duration.unwrap_or(default);
+        self.trial(case, None, WARM_UP)?;
+        let (pauses, missed) = (rig.pauses()?, rig.missed()?);
+        let flat_out = self.trial(case, None, duration)?;
+        if flat_out.received == 0 {
+            ensure!(
+                rig.interrupted(),
+                "{case}: {}",
+                traffic::no_reply(flat_out.sent, flat_out.foreign)
+            );
+            return Ok(None);
+        }
+        let line_rate = rig
+            .line_rate()
+            .map_or(f64::MAX, |bits| bits / probe::line_bits(case.size));
+        let fastest = flat_out.per_second(flat_out.sent);
+        let search = Search {
+            ceiling: args
+                .max_rate
+                .map_or(fastest, |rate| rate as f64)
+                .min(line_rate),
+            floor: FEWEST_FRAMES * SECOND as f64 / duration as f64,
+            resolution: args.resolution,
+        };
+        let mut trials = Vec::new();
+        let trial = |rate| {
+            let counts = self.trial(case, Some(rate), duration)?;
+            if rig.interrupted() {
+                return Ok(Verdict::Interrupted);
+            }
+            trials.push((rate, counts));
+            Ok(verdict(&counts, rate))
+        };
+        let no_loss = if args.no_search {
+            None
+        } else {
+            search.run(trial)?
+        };
+        let ceiling = match args.max_rate {
+            _ if search.ceiling >= 0.999 * line_rate => "line rate",
+            Some(_) => "--max-rate",
+            None => "sender",
+        };
+        Ok(Some(Report {
+            case,
+            modelled: rig.modelled(),
+            threads: self.shares.len(),
+            flat_out,
+            trials,
+            no_loss,
+            interrupted: rig.interrupted(),
+            ceiling,
+            pauses: rig.pauses()?.since(pauses),
+            missed: rig.missed()? - missed,
+        }))
+    }
+}
+
+/// Measures every case, and prints each row as it comes.
+fn sweep(args: &Args, rig: &mut Rig, console: Console, reports: &mut Vec<Report>) -> Result<()> {
+    for &queues in &args.queues {
+        let started = rig.start(&args.config(queues))?;
+        if reports.is_empty() {
+            console.text(rig.conditions())?;
+            console.text(report::heading(rig.modelled()))?;
+        }
+        let shares = rig.deal(started);
+        let mut session = Session { args, rig, shares };
+        for &size in &args.size {
+            for &burst in &args.burst {
+                if let Some(report) = session.measure(Case {
+                    size,
+                    burst,
+                    queues,
+                })? {
+                    console.text(&report)?;
+                    reports.push(report);
+                }
+                if rig.interrupted() {
+                    return Ok(());
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn run(args: &Args, console: Console) -> Result<()> {
+    args.check()?;
+    let largest = args.config(args.queues.iter().copied().fold(0, usize::max));
+    let mut rig = Rig::open(&args.rig, 2, &largest)?;
+    let mut reports = Vec::new();
+    let failure = sweep(args, &mut rig, console, &mut reports).err();
+    let searched = |report: &&Report| !args.no_search && !report.interrupted;
+    let hopeless = reports
+        .iter()
+        .filter(searched)
+        .filter(|report| report.no_loss.is_none());
+    let problems = hopeless.map(|report| format!("{}: no rate passed a trial", report.case));
+    let problems = problems
+        .chain(failure.map(|error| error.to_string()))
+        .collect();
+    let planned = args.size.len() * args.burst.len() * args.queues.len();
+    traffic::finish(
+        rig,
+        console,
+        planned,
+        reports.iter().map(Report::json).collect(),
+        problems,
+    )
+}

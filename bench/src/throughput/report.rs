@@ -1,0 +1,137 @@
+//! One case's result, as a row and as JSON.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use super::Case;
+use super::trial::Counts;
+use crate::traffic::probe::line_bits;
+use crate::traffic::{Pauses, with_prefix};
+
+pub struct Report {
+    pub case: Case,
+    pub modelled: bool,
+    pub threads: usize,
+    /// The trial as fast as the card takes frames.
+    pub flat_out: Counts,
+    /// The search's trials, each with its rate.
+    pub trials: Vec<(f64, Counts)>,
+    pub no_loss: Option<f64>,
+    pub interrupted: bool,
+    /// What set the search's highest rate.
+    pub ceiling: &'static str,
+    pub pauses: Pauses,
+    pub missed: u64,
+}
+
+fn row(cells: [&dyn fmt::Display; 9]) -> String {
+    let widths = [5, 5, 6, 13, 13, 15, 13, 15, 0];
+    let cells = cells.iter().zip(widths);
+    let cells: Vec<_> = cells
+        .map(|(cell, width)| format!("{cell:>width$}"))
+        .collect();
+    cells.join("  ")
+}
+
+pub fn heading(modelled: bool) -> String {
+    let source = if modelled { " (model)" } else { "" };
+    let titles = row([
+        &"size",
+        &"burst",
+        &"queues",
+        &"sent",
+        &"received",
+        &"on the line",
+        &"no loss",
+        &"on the line",
+        &"limited by",
+    ]);
+    format!(
+        "\n{:22}{:-^45}  {:-^42}\n{titles}",
+        "",
+        format!(" flat out{source} "),
+        format!(" search{source} ")
+    )
+}
+
+impl Report {
+    /// What kept the search from going higher: the lowest failed trial tells.
+    fn limit(&self) -> Option<&'static str> {
+        let best = self.no_loss?;
+        let failed = self.trials.iter().filter(|(rate, _)| *rate > best);
+        Some(match failed.min_by(|a, b| a.0.total_cmp(&b.0)) {
+            _ if self.interrupted => "interruption",
+            Some((_, counts)) if counts.intact() => "sender",
+            Some(_) => "loss",
+            None => self.ceiling,
+        })
+    }
+
+    fn rates(&self, pps: f64) -> Value {
+        json!({
+            "pps": pps,
+            "bps": pps * (8 * self.case.size) as f64,
+            "line_bps": pps * line_bits(self.case.size),
+        })
+    }
+
+    pub fn json(&self) -> Value {
+        let flat_out = &self.flat_out;
+        let trials = self.trials.iter().map(|(rate, counts)| {
+            json!({
+                "offered_pps": rate,
+                "achieved_pps": counts.per_second(counts.sent),
+                "sent": counts.sent,
+                "lost": counts.lost(),
+                "passed": counts.intact() && counts.reached(*rate),
+            })
+        });
+        let foreign: u64 = self.trials.iter().map(|(_, counts)| counts.foreign).sum();
+        json!({
+            "modelled": self.modelled,
+            "size": self.case.size,
+            "burst": self.case.burst,
+            "queues": self.case.queues,
+            "threads": self.threads,
+            "sent": self.rates(flat_out.per_second(flat_out.sent)),
+            "received": self.rates(flat_out.per_second(flat_out.received)),
+            "lost": flat_out.lost(),
+            "no_loss": self.no_loss.map(|rate| self.rates(rate)),
+            "limited_by": self.limit(),
+            "trials": Value::from_iter(trials),
+            "foreign": flat_out.foreign + foreign,
+            "missed": self.missed,
+            "pause_frames": self.pauses.json(),
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Case {
+            size,
+            burst,
+            queues,
+        } = self.case;
+        let packets = |rate| format!("{}pps", with_prefix(rate));
+        let bits = |rate| format!("{}bit/s", with_prefix(rate * line_bits(size)));
+        let [sent, received] = [self.flat_out.sent, self.flat_out.received]
+            .map(|frames| self.flat_out.per_second(frames));
+        f.write_str(&row([
+            &size,
+            &burst,
+            &queues,
+            &packets(sent),
+            &packets(received),
+            &bits(received),
+            &self.no_loss.map_or("-".into(), packets),
+            &self.no_loss.map_or("-".into(), bits),
+            &self.limit().unwrap_or("-"),
+        ]))?;
+        match self.pauses.any() {
+            true => write!(f, "\n       pause frames: {}", self.pauses),
+            false => Ok(()),
+        }
+    }
+}

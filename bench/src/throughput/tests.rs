@@ -1,0 +1,103 @@
+//! Trials and the search on the real driver and model, under a made-up clock.
+
+use mlx_pmd::{Queues, RxQueue, TxQueue};
+
+use super::search::{Search, Verdict};
+use super::trial::{Counts, Plan, Trial};
+use super::verdict;
+use crate::traffic::probe::line_bits;
+use crate::traffic::testing::{Bench, without_allocating};
+
+const MS: u64 = 1_000_000;
+
+fn open(spec: &str, queues: usize) -> (Bench, Vec<(RxQueue, TxQueue)>) {
+    let (bench, Queues { rx, tx }) = Bench::new(spec, queues);
+    (bench, rx.into_iter().zip(tx).collect())
+}
+
+fn plan(rate: f64, wires_wait: bool) -> Plan {
+    Plan {
+        rate: Some(rate),
+        duration: 100 * MS,
+        burst: 32,
+        timeout: 2 * MS,
+        wires_wait,
+    }
+}
+
+fn run(bench: &Bench, queues: &mut [(RxQueue, TxQueue)], size: usize, plan: Plan) -> Counts {
+    let trial = Trial::new(plan, bench.probes(size), &bench.pool, 1);
+    let worker = trial.worker(queues);
+    without_allocating(|| worker.run(bench)).unwrap()
+}
+
+#[test]
+fn the_search_finds_a_wires_rate_though_the_thread_keeps_losing_its_core() {
+    for (card, size, queues) in [("cx6dx", 64, 1), ("cx3", 1518, 2)] {
+        let (mut bench, mut queues) = open(&format!("model0,card={card},rate=100M"), queues);
+        bench.absences = Some((3 * MS, 4 * MS));
+        let search = Search {
+            ceiling: 1e6,
+            floor: 100.0,
+            resolution: 0.005,
+        };
+        let trial = |rate| {
+            Ok(verdict(
+                &run(&bench, &mut queues, size, plan(rate, true)),
+                rate,
+            ))
+        };
+        let found = search.run(trial).unwrap().unwrap() * line_bits(size);
+        assert!((found / 100e6 - 1.0).abs() < 0.02, "{card}: {found}");
+    }
+}
+
+#[test]
+fn a_sender_that_falls_short_passes_no_trial_on_a_wire_that_does_not_wait() {
+    let (mut bench, mut queues) = open("model0,rate=100M", 4);
+    let counts = run(&bench, &mut queues, 64, plan(100e3, false));
+    assert!(counts.intact() && counts.reached(100e3));
+    assert_eq!(counts.sent, 10_000);
+    for (rx, tx) in &queues {
+        assert!(rx.stats().packets > 1000 && tx.stats().packets == 2500);
+    }
+    bench.absences = Some((30 * MS, 4 * MS));
+    let counts = run(&bench, &mut queues, 64, plan(100e3, false));
+    // It lost nothing, because it did not catch up in a burst.
+    assert!(counts.intact() && !counts.reached(100e3));
+}
+
+#[test]
+fn a_duplicate_does_not_make_up_for_a_loss() {
+    let (bench, mut queues) = open("model0,stall=1s,stall_after=99", 1);
+    let (probes, mut frame) = (bench.probes(64), [0; 60]);
+    probes.write(&mut frame, 1);
+    bench.model.inject(&frame);
+    let trial = Trial::new(plan(1000.0, false), probes, &bench.pool, 1);
+    let counts = trial.worker(&mut queues).run(&bench).unwrap();
+    assert_eq!((counts.sent, counts.received), (100, 100));
+    assert!(!counts.intact());
+}
+
+#[test]
+fn the_search_ends_at_its_ceiling_its_resolution_or_its_floor() {
+    let search = Search {
+        ceiling: 1e6,
+        floor: 10.0,
+        resolution: 0.01,
+    };
+    let find = |limit: f64| {
+        let trial = |rate| match rate <= limit {
+            true => Ok(Verdict::Passed),
+            false => Ok(Verdict::Failed(limit / rate)),
+        };
+        search.run(trial).unwrap()
+    };
+    assert_eq!((find(2e6), find(0.0)), (Some(1e6), None));
+    for limit in [50.0, 1234.0, 499_999.0, 999_999.0] {
+        assert!(
+            (0.99 * limit..=limit).contains(&find(limit).unwrap()),
+            "{limit}"
+        );
+    }
+}

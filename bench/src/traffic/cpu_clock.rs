@@ -1,0 +1,110 @@
+//! The processor's counter, in nanoseconds.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+const CALIBRATION: Duration = Duration::from_millis(50);
+/// The fractional bits of [`Counter::scale`].
+const POINT: u32 = 32;
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod arch {
+    use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
+
+    pub const NAME: &str = "TSC";
+
+    /// The invariant TSC keeps its rate in every power state.
+    pub fn is_steady() -> bool {
+        const POWER_MANAGEMENT: u32 = 0x8000_0007;
+        __cpuid(0x8000_0000).eax >= POWER_MANAGEMENT && __cpuid(POWER_MANAGEMENT).edx >> 8 & 1 != 0
+    }
+
+    #[inline]
+    pub fn ticks() -> u64 {
+        // SAFETY: every x86-64 has both instructions, and neither touches memory. The fence keeps
+        // the read behind the load that saw a completion.
+        unsafe {
+            _mm_lfence();
+            _rdtsc()
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[allow(unsafe_code)]
+mod arch {
+    pub const NAME: &str = "CNTVCT";
+
+    /// The architecture fixes the counter's rate.
+    pub fn is_steady() -> bool {
+        true
+    }
+
+    #[inline]
+    pub fn ticks() -> u64 {
+        let ticks;
+        // SAFETY: Linux lets user space read the virtual counter, and nothing is written but the
+        // output. The barrier keeps the read behind the load that saw a completion.
+        unsafe { std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack)) };
+        ticks
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Counter {
+    origin: u64,
+    /// Nanoseconds per tick.
+    scale: u64,
+}
+
+/// Time since calibration. Without a steady counter it is the system's monotonic clock.
+#[derive(Clone, Copy)]
+pub struct CpuClock {
+    origin: Instant,
+    counter: Option<Counter>,
+}
+
+/// The counter and the system's clock at one moment: the closest of several tries.
+fn both_clocks() -> (u64, Instant) {
+    let tries = (0..32).map(|_| (arch::ticks(), Instant::now(), arch::ticks()));
+    let closest = tries.min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+    let (before, instant, after) = closest.expect("there were tries");
+    (before.midpoint(after), instant)
+}
+
+impl CpuClock {
+    pub fn calibrate() -> CpuClock {
+        let (first, origin) = both_clocks();
+        thread::sleep(CALIBRATION);
+        let (last, end) = both_clocks();
+        let counter = (arch::is_steady() && last > first).then(|| Counter {
+            origin: first,
+            scale: (((end - origin).as_nanos() << POINT) / u128::from(last - first)) as u64,
+        });
+        CpuClock { origin, counter }
+    }
+
+    #[inline]
+    pub fn now(&self) -> u64 {
+        let Some(Counter { origin, scale }) = self.counter else {
+            return self.origin.elapsed().as_nanos() as u64;
+        };
+        ((u128::from(arch::ticks().saturating_sub(origin)) * u128::from(scale)) >> POINT) as u64
+    }
+
+    pub fn instant(&self, time: u64) -> Instant {
+        self.origin + Duration::from_nanos(time)
+    }
+
+    pub fn describe(&self) -> String {
+        let name = arch::NAME;
+        let Some(Counter { scale, .. }) = self.counter else {
+            return format!(
+                "the system's, which may take a system call: the {name} is not invariant"
+            );
+        };
+        let mhz = 1e3 * (1u64 << POINT) as f64 / scale as f64;
+        format!("{name}, calibrated at {mhz:.3} MHz")
+    }
+}

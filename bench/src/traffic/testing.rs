@@ -1,0 +1,120 @@
+//! The real driver and model under a made-up clock, and a count of allocations.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use mlx_pmd::model::{Model, Spec};
+use mlx_pmd::{
+    Card, CardOptions, ClockFormat, Domain, Hugepages, MacAddress, Pool, PoolConfig, Queues,
+};
+
+use super::Surroundings;
+use super::probe::{NOBODY, Probes, port_config};
+
+/// How far the clock moves each time that it is read.
+pub const READ: u64 = 250;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: as above.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Runs `work`, and fails if anything but the model allocates.
+#[track_caller]
+pub fn without_allocating<T>(work: impl FnOnce() -> T) -> T {
+    let before = ALLOCATIONS.get();
+    assert_ne!(before, 0, "allocations are not being counted");
+    let result = work();
+    assert_eq!(ALLOCATIONS.get(), before, "the timed loop allocated");
+    result
+}
+
+pub struct Bench {
+    pub card: Card,
+    pub pool: Pool,
+    pub model: Model,
+    mac: MacAddress,
+    origin: Instant,
+    time: Cell<u64>,
+    /// The thread is taken off its core every so many nanoseconds, for so many.
+    pub absences: Option<(u64, u64)>,
+    present: Cell<u64>,
+    pub interrupted_at: u64,
+}
+
+impl Bench {
+    pub fn new(spec: &str, queues: usize) -> (Bench, Queues) {
+        Bench::stamping(spec, queues, None)
+    }
+
+    pub fn stamping(spec: &str, queues: usize, format: Option<ClockFormat>) -> (Bench, Queues) {
+        let model = Spec::build_all(&[spec.parse().unwrap()]).unwrap().remove(0);
+        let domain = Domain::new(Hugepages::Never);
+        let device = domain.attach_model(&model).unwrap();
+        let mut config = port_config(1518);
+        (config.rx_queues, config.tx_queues, config.timestamps) = (queues, queues, format);
+        let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 2)).unwrap();
+        let card = Card::open(device, &CardOptions::default()).unwrap();
+        let mut port = card.port(0).unwrap();
+        let queues = port.start(&config, &pool).unwrap();
+        model.settle();
+        let bench = Bench {
+            card,
+            pool,
+            model,
+            mac: port.mac(),
+            origin: Instant::now(),
+            time: Cell::new(0),
+            absences: None,
+            present: Cell::new(0),
+            interrupted_at: u64::MAX,
+        };
+        (bench, queues)
+    }
+
+    pub fn probes(&self, size: usize) -> Probes {
+        Probes::new(self.mac, NOBODY, size)
+    }
+}
+
+impl Surroundings for Bench {
+    fn now(&self) -> u64 {
+        self.present.set(self.present.get() + READ);
+        let due = self
+            .absences
+            .filter(|&(every, _)| self.present.get().is_multiple_of(every));
+        self.time
+            .set(self.time.get() + READ + due.map_or(0, |(_, length)| length));
+        self.time.get()
+    }
+
+    fn step(&self, at: Option<u64>) {
+        let (allocations, time) = (ALLOCATIONS.get(), at.unwrap_or(self.time.get()));
+        self.model.step_at(self.origin + Duration::from_nanos(time));
+        ALLOCATIONS.set(allocations);
+    }
+
+    fn stopped(&self) -> bool {
+        self.time.get() >= self.interrupted_at
+    }
+}

@@ -1,0 +1,70 @@
+use std::process::Command;
+use std::{env, fs};
+
+use crate::support::*;
+
+const NAME: &str = "reflect::a_reflector_answers_across_a_bridge";
+/// Set for the copy of the test that runs inside: the namespace that it was started from.
+const OUTER: &str = "MLX_PMD_TEST_OUTER_NAMESPACE";
+
+#[test]
+fn a_reflector_ends_after_its_duration() {
+    let run = Scratch::new().json("reflect --vdev model0 --duration 10ms");
+    assert_eq!(run["reflected"], 0);
+    assert_eq!(run["interrupted"], false);
+}
+
+#[test]
+#[ignore = "needs unshare, ip, user namespaces, bridges and /dev/net/tun"]
+fn a_reflector_answers_across_a_bridge() {
+    let namespace = fs::read_link("/proc/self/ns/net").unwrap();
+    if let Some(outer) = env::var_os(OUTER) {
+        assert_ne!(namespace, outer);
+        return measure_across_a_bridge();
+    }
+    let output = Command::new("unshare")
+        .args(["--user", "--map-root-user", "--net"])
+        .arg(env::current_exe().unwrap())
+        .args(["--ignored", "--exact", NAME])
+        .env(OUTER, namespace)
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        text.contains("ok. 1 passed"),
+        "{text}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+fn measure_across_a_bridge() {
+    for words in [
+        "link add name switch up type bridge",
+        "tuntap add near mode tap",
+        "tuntap add far mode tap",
+        "link set near master switch up",
+        "link set far master switch up",
+    ] {
+        let status = Command::new("ip").args(words.split(' ')).status().unwrap();
+        assert!(status.success(), "ip {words}");
+    }
+    let scratch = Scratch::new();
+    let reflector = scratch.spawn("reflect --vdev model1,iface=far --queues 2", "reflecting");
+    let mut answered = 0;
+    // A bridge takes up to a second to see a carrier, and loses the first probes meanwhile.
+    for destination in ["", "--dest-mac 02:15:b3:00:00:01"] {
+        let run = scratch.json(&format!(
+            "latency --vdev model0,iface=near --count 200 --warmup 2 --timeout 2 {destination}"
+        ));
+        assert_eq!([&run["sent"], &run["duplicate"]], [200, 0]);
+        answered += run["samples"].as_u64().unwrap();
+    }
+    let reflected = reflector.interrupt()["reflected"].as_u64().unwrap();
+    assert!((answered..=404).contains(&reflected), "{reflected}");
+    // So it was the reflector that answered.
+    scratch.fails(
+        "latency --vdev model0,iface=near --count 1 --warmup 0",
+        1,
+        "no reply",
+    );
+}

@@ -1,0 +1,34 @@
+use crate::support::*;
+
+#[test]
+fn a_sweep_has_a_run_for_each_size_burst_and_queue_count() {
+    for devices in ["--vdev model0", "--vdev model0,peer=model1 --vdev model1"] {
+        let sweep = Scratch::new().json(&format!(
+            "throughput {devices} --size 64,9018 --burst 1,32 --queues 1,4 --no-search"
+        ));
+        let runs = sweep["runs"].as_array().unwrap();
+        assert_eq!(runs.len(), 8);
+        assert_eq!(
+            [&runs[6]["queues"], &runs[6]["size"], &runs[6]["burst"]],
+            [4, 9018, 1]
+        );
+        for run in runs {
+            let rate = |name| run["received"][name].as_f64().unwrap();
+            let bytes = (rate("line_bps") / rate("pps") / 8.0).round() as u64;
+            assert_eq!(run["size"], bytes - 20);
+            assert_eq!([&run["lost"], &run["foreign"]], [0, 0]);
+            assert!(run["no_loss"].is_null());
+        }
+    }
+}
+
+#[test]
+fn no_reply_is_an_error() {
+    let line = "throughput --vdev model0,tx_pcap=/dev/null --json";
+    assert!(
+        Scratch::new()
+            .fails(line, 1, "no reply to any of")
+            .stdout
+            .is_empty()
+    );
+}
