@@ -53,7 +53,9 @@ impl Case {
 /// One turn of an application's loop. Returns the bytes that it saw.
 #[inline(always)]
 fn forward(rx: &mut RxQueue, tx: &mut TxQueue, burst: &mut Burst) -> Result<usize, QueueError> {
-    rx.receive(burst)?;
+    if rx.receive(burst)? == 0 {
+        return Ok(0);
+    }
     let bytes = burst.iter().map(|packet| packet.len()).sum();
     tx.send(burst)?;
     Ok(bytes)

@@ -10,6 +10,8 @@ use crate::reg::{Access, Method, RegionConfig, Registration};
 use crate::{mlx4, mlx5, mthca};
 
 /// A value of one of the two Ethernet families.
+// A plain tag is cheaper to test than one that the compiler hides in a field.
+#[repr(u8)]
 pub(super) enum Either<Mlx5, Mlx4> {
     Mlx5(Mlx5),
     Mlx4(Mlx4),

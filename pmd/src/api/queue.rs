@@ -10,6 +10,7 @@ use super::port::PortState;
 use crate::error::Result;
 use crate::ether::{Departure, QueueCounters, QueueError, QueueStats};
 use crate::mem::Burst;
+use crate::queue::Completions;
 use crate::{mlx4, mlx5};
 
 type Receiver = Either<mlx5::Receiver, mlx4::Receiver>;
@@ -52,6 +53,9 @@ impl RxQueue {
     /// An error comes only after every packet that arrived before it.
     #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
+        if either!(&self.driver, queue => queue.card.watch()).is_quiet() {
+            return Ok(0);
+        }
         either!(&mut self.driver, queue => queue.receive(burst))
     }
 

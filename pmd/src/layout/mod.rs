@@ -107,7 +107,9 @@ impl<const N: usize> Value for [u8; N] {
 
     #[inline(always)]
     fn get(bytes: &[u8], field: Field) -> Self {
-        std::array::from_fn(|i| bytes[field.offset + i])
+        let mut array = [0; N];
+        array.copy_from_slice(&bytes[field.offset..][..N]);
+        array
     }
 
     #[inline(always)]

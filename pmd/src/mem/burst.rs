@@ -122,6 +122,12 @@ impl Burst {
         unsafe { self.packets.set_len(rest) };
     }
 
+    #[inline(always)]
+    pub(crate) fn forget_all(&mut self) {
+        // SAFETY: this only shortens the list.
+        unsafe { self.packets.set_len(0) };
+    }
+
     #[cold]
     fn move_to_back(&mut self, count: usize) {
         self.packets.rotate_left(count);

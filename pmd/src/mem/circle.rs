@@ -23,29 +23,34 @@ impl<T: Copy> Circle<T> {
     }
 
     #[inline(always)]
+    fn position(&self, index: u32) -> usize {
+        let position = (index & self.mask) as usize;
+        // SAFETY: the mask is less than the length, and neither ever changes.
+        unsafe { std::hint::assert_unchecked(position < self.items.len()) };
+        position
+    }
+
+    #[inline(always)]
     pub fn get(&self, index: u32) -> T {
-        // SAFETY: the mask keeps the index inside.
-        unsafe { *self.items.get_unchecked((index & self.mask) as usize) }
+        self.items[self.position(index)]
     }
 
     #[inline(always)]
     pub fn set(&mut self, index: u32, value: T) {
-        // SAFETY: the mask keeps the index inside.
-        unsafe { *self.items.get_unchecked_mut((index & self.mask) as usize) = value };
+        self.items[self.position(index)] = value;
     }
 
     /// `count` values from `index` on, or fewer where the array ends first.
     #[inline(always)]
     pub fn run(&self, index: u32, count: usize) -> &[T] {
-        // SAFETY: the mask keeps the index inside.
-        let rest = unsafe { self.items.get_unchecked((index & self.mask) as usize..) };
+        let rest = &self.items[self.position(index)..];
         &rest[..count.min(rest.len())]
     }
 
     #[inline(always)]
     pub fn run_mut(&mut self, index: u32, count: usize) -> &mut [T] {
-        // SAFETY: the mask keeps the index inside.
-        let rest = unsafe { self.items.get_unchecked_mut((index & self.mask) as usize..) };
+        let position = self.position(index);
+        let rest = &mut self.items[position..];
         let count = count.min(rest.len());
         &mut rest[..count]
     }

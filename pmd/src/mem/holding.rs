@@ -29,7 +29,7 @@ impl Holding {
             first: start,
             end: start,
             // One queue must not hoard a small pool.
-            batch: (pool.capacity() / 16).clamp(1, Holding::MAX_SPARE),
+            batch: (pool.capacity() / 8).clamp(1, Holding::MAX_SPARE),
             pool: pool.clone(),
         }
     }

@@ -1,6 +1,7 @@
 //! Arrays that the driver and a card both use.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -75,6 +76,26 @@ impl<const N: usize> Entry<N> {
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     }
 
+    /// Starts to fetch, for writing, the cache line `LINES` past this entry's, wherever that is.
+    #[inline(always)]
+    pub fn prefetch<const LINES: usize>(&self) {
+        // SAFETY: a prefetch changes no register and no memory, and does not fault.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetchw [{} + {}]", in(reg) self, const LINES * 64, options(nostack, preserves_flags, readonly));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pstl1keep, [{}, {}]", in(reg) self, const LINES * 64, options(nostack, preserves_flags, readonly));
+        }
+    }
+
+    /// The same bytes as smaller entries.
+    #[inline(always)]
+    pub fn split<const M: usize>(entries: &[Entry<N>]) -> &[Entry<M>] {
+        const { assert!(N.is_multiple_of(M) && M.is_multiple_of(8)) };
+        // SAFETY: both are cells of plain bytes with the same alignment, and the length is equal.
+        unsafe { std::slice::from_raw_parts(entries.as_ptr().cast(), entries.len() * (N / M)) }
+    }
+
     #[cfg(test)]
     pub fn zeroed(count: usize) -> Vec<Entry<N>> {
         (0..count).map(|_| Entry([0; N].into())).collect()
@@ -146,21 +167,21 @@ impl<const N: usize> Ring<N> {
         unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) }
     }
 
-    /// The entries of one of the ring's groups of `M`, which is a power of two up to its length.
+    /// `count` entries from `index` on, unless that is none or the ring ends first.
     #[inline(always)]
-    pub fn group<const M: usize>(&self, index: u32) -> &[Entry<N>; M] {
-        const { assert!(M.is_power_of_two()) };
-        assert!(self.mask as usize >= M - 1);
-        let first = self.position(index.wrapping_mul(M as u32));
-        // SAFETY: `first` and the ring's length are multiples of `M`, and `first` is less.
-        unsafe { self.entries.add(first).cast().as_ref() }
+    pub fn whole_run(&self, index: u32, count: usize) -> Option<&[Entry<N>]> {
+        let first = self.position(index);
+        // SAFETY: the run ends inside the memory, which `self` keeps mapped.
+        (count.wrapping_sub(1) <= self.mask as usize - first)
+            .then(|| unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) })
     }
 
-    /// Copies in bytes from `offset` into the entry at `index` on, round the ring's end if need be.
+    /// Copies in bytes from `offset` past the entry at `index` on, round the ring's end if need be.
     #[inline(always)]
     pub fn write_across(&self, index: u32, offset: usize, bytes: &[u8]) {
-        let (size, start) = (self.len() as usize * N, self.position(index) * N + offset);
-        assert!(offset < N && bytes.len() <= size);
+        let size = self.len() as usize * N;
+        let start = self.position(index.wrapping_add((offset / N) as u32)) * N + offset % N;
+        assert!(bytes.len() <= size);
         let copy = |start: usize, bytes: &[u8]| {
             // SAFETY: both calls stay inside the ring, which no slice can overlap, and a ring is
             // not shared between threads.

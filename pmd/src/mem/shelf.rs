@@ -5,8 +5,8 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use super::Span;
 use crate::sync::lock;
@@ -65,6 +65,14 @@ static SHELVES: [Shelf; MAX_POOLS] = [const {
     }
 }; MAX_POOLS];
 
+/// Empties a shelf, and unmaps its memory once the lock is free.
+#[cold]
+fn retire(mut guard: MutexGuard<'_, Option<Stock>>) {
+    let stock = guard.take();
+    drop(guard);
+    drop(stock);
+}
+
 /// The number of a pool's shelf.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
@@ -99,12 +107,12 @@ impl PoolId {
     #[inline]
     fn update(self, change: impl FnOnce(&mut Stock)) {
         let mut guard = lock(&self.shelf().stock);
-        let retired = guard.take_if(|stock| {
+        if let Some(stock) = &mut *guard {
             change(stock);
-            stock.closed && stock.free.len() == stock.total
-        });
-        drop(guard);
-        drop(retired);
+            if stock.closed && stock.free.len() == stock.total {
+                retire(guard);
+            }
+        }
     }
 
     pub(super) fn close(self) {

@@ -14,10 +14,11 @@ use crate::icm::{Block, Object};
 use crate::layout::Field;
 use crate::mem::{Checksum, Circle, Packet, Ring, Status};
 use crate::object::{Commander, Held, Needs};
-use crate::queue::{self, Bounds, Completions, Length, Record, Setup};
+use crate::queue::{self, Bounds, Completions, Length, Record, Setup, Tally, Target, Watch};
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
+#[repr(C)]
 pub(crate) struct ReceiveQueue {
     cq: CompletionQueue,
     pub(super) qp: Arc<QueuePair>,
@@ -75,6 +76,19 @@ impl ReceiveQueue {
     }
 }
 
+/// How many of `slots` pass `test` before one fails.
+#[inline(always)]
+fn leading<T>(slots: &[T], test: impl Fn(&T) -> bool) -> usize {
+    let mut count = 0;
+    for eight in slots.as_chunks::<8>().0 {
+        match eight.iter().position(|slot| !test(slot)) {
+            Some(nth) => return count + nth,
+            None => count += 8,
+        }
+    }
+    count + slots[count..].iter().take_while(|slot| test(slot)).count()
+}
+
 #[cold]
 fn drop_damaged(lengths: &mut [Length]) {
     let damaged = |length: &&mut Length| Cqe::bad_fcs.of(length.status()) != 0;
@@ -93,8 +107,13 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn is_quiet(&self) -> bool {
-        self.cq.is_quiet()
+    fn watch(&self) -> &Watch {
+        self.cq.watch()
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, count: usize) {
+        self.cq.prefetch(count);
     }
 
     #[inline(always)]
@@ -117,7 +136,7 @@ unsafe impl Completions for ReceiveQueue {
             return self.collect_error(lengths, last);
         }
         let slots = self.cq.ring.run(self.cq.next, limit);
-        let count = queue::leading(slots, |slot| cq::last_byte(slot) == last);
+        let count = leading(slots, |slot| cq::last_byte(slot) == last);
         barrier::from_device();
         let lengths = lengths.run_mut(self.cq.next, count);
         let mut any = 0;
@@ -134,7 +153,12 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn take_lone(&mut self, _: Bounds) -> Option<u32> {
+    fn gather(&mut self, _: Target, _: &mut Circle<Length>, _: usize) -> Tally {
+        (0, 0)
+    }
+
+    #[inline(always)]
+    fn take_lone(&mut self, _: &Bounds) -> Option<u32> {
         None
     }
 

@@ -9,10 +9,10 @@ mod receive;
 
 use std::sync::Arc;
 
-pub(crate) use cq::CompletionQueue;
-pub(crate) use kernels::{Bounds, Kernels, Length, data_segment};
+pub(crate) use cq::{CompletionQueue, Watch};
+pub(crate) use kernels::{Bounds, Kernels, Length, SLOT_LENGTH, Tally, data_segment};
 pub(crate) use outbox::Outbox;
-pub(crate) use receive::{Completions, Receiver};
+pub(crate) use receive::{Completions, Receiver, Target};
 
 use crate::error::Result;
 use crate::ether::{CardOptions, PortConfig};
@@ -57,17 +57,4 @@ impl Record {
             .at(0)
             .store(field.offset, field.with(counter).to_be());
     }
-}
-
-/// How many of `slots` pass `test` before one fails.
-#[inline(always)]
-pub(crate) fn leading<T>(slots: &[T], test: impl Fn(&T) -> bool) -> usize {
-    let mut count = 0;
-    for eight in slots.as_chunks::<8>().0 {
-        match eight.iter().position(|slot| !test(slot)) {
-            Some(nth) => return count + nth,
-            None => count += 8,
-        }
-    }
-    count + slots[count..].iter().take_while(|slot| test(slot)).count()
 }

@@ -33,7 +33,10 @@ pub(crate) struct Outbox {
     /// Free buffers, and from `lent_from` on those that the card may still read.
     held: Holding,
     lent_from: u32,
-    ring: usize,
+    ring: u32,
+    /// How far `held.end` and `head` may go: a ring past `lent_from` and `tail`.
+    loans_limit: u32,
+    blocks_limit: u32,
     /// The next block to write, and the oldest that the card may still read.
     pub head: u32,
     pub tail: u32,
@@ -61,7 +64,9 @@ impl Outbox {
         Outbox {
             held: Holding::new(&setup.pool, ring, 0),
             lent_from: 0,
-            ring,
+            ring: ring as u32,
+            loans_limit: ring as u32,
+            blocks_limit: blocks as u32,
             head: 0,
             tail: 0,
             marks: Circle::new(blocks, Mark::default()),
@@ -78,7 +83,7 @@ impl Outbox {
     /// How many more blocks may be in flight.
     #[inline(always)]
     pub fn room(&self) -> usize {
-        self.marks.len() - self.head.wrapping_sub(self.tail) as usize
+        self.blocks_limit.wrapping_sub(self.head) as usize
     }
 
     #[inline(always)]
@@ -89,7 +94,7 @@ impl Outbox {
     /// How many more buffers may be in flight.
     #[inline(always)]
     pub fn loans_left(&self) -> usize {
-        self.ring - self.lent()
+        self.loans_limit.wrapping_sub(self.held.end()) as usize
     }
 
     /// Up to `count` slots for the buffers of new requests, for [`lend`](Outbox::lend) to commit.
@@ -97,6 +102,14 @@ impl Outbox {
     pub fn vacant(&mut self, count: usize) -> &mut [Buffer] {
         // SAFETY: no more than a ring is lent, and no more than `MAX_SPARE` are free.
         unsafe { self.held.vacant(count.min(self.loans_left())) }
+    }
+
+    /// That many of them or none, with the bounds for their packets.
+    #[inline(always)]
+    pub fn whole_vacant(&mut self, count: usize) -> Option<(&mut [Buffer], &Bounds)> {
+        // SAFETY: as in `vacant`.
+        let slots = (count <= self.loans_left()).then(|| unsafe { self.held.vacant(count) })?;
+        Some((slots.get_mut(..count)?, &self.bounds))
     }
 
     /// # Safety
@@ -173,7 +186,12 @@ impl Outbox {
     /// The request that the `nth` completion has to be for.
     #[inline(always)]
     pub fn awaited(&self, nth: u32) -> Option<Mark> {
-        (nth != self.marked).then(|| self.marks.get(nth))
+        (nth != self.marked).then(|| self.mark_of(nth))
+    }
+
+    #[inline(always)]
+    pub fn mark_of(&self, nth: u32) -> Mark {
+        self.marks.get(nth)
     }
 
     /// Frees everything up to a mark.
@@ -184,6 +202,8 @@ impl Outbox {
     #[inline(always)]
     pub unsafe fn retire(&mut self, mark: Mark) {
         (self.tail, self.lent_from) = (mark.blocks_end, mark.loans_end);
+        self.blocks_limit = self.tail.wrapping_add(self.marks.len() as u32);
+        self.loans_limit = self.lent_from.wrapping_add(self.ring);
         if self.spare() >= self.held.batch {
             self.return_spare();
         }

@@ -9,32 +9,48 @@
 //! ```
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::layout::{QueueRecord, SEGMENT};
-use super::{Bounds, Kernels, Length, Record, Setup, batch_for};
+use super::{Bounds, Kernels, Length, Record, Setup, Tally, Watch, batch_for};
 use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
-use crate::mem::{Burst, Circle, Holding, Packet, Ring};
+use crate::mem::{Buffer, Burst, Circle, Holding, Packet, Ring};
 use crate::object::Held;
+
+/// Where completions can become packets at once.
+pub(crate) struct Target<'a> {
+    /// The oldest posted buffers, for which `out` has room.
+    pub buffers: &'a [Buffer],
+    pub out: &'a mut [MaybeUninit<Packet>],
+    pub bounds: &'a Bounds,
+    pub kernels: Kernels,
+}
 
 /// A card's side of a receive queue.
 ///
 /// # Safety
 ///
 /// `next` passes only requests that the card has finished with, and never more than `posted` in
-/// one call. `take_lone` passes one, whose length is within `bounds`, or none. Once `halt` has
+/// one call. `gather`'s packets are a kernel's, for the first requests that it passes.
+/// `take_lone` passes one, whose length is within `bounds`, or none. Once `halt` has
 /// succeeded the card has let go of every buffer.
 pub(crate) unsafe trait Completions {
     /// The index of the next completion.
     fn next(&self) -> u32;
 
-    /// Whether nothing has come since `collect` or `take_lone` found the end.
-    fn is_quiet(&self) -> bool;
+    /// It is quiet while nothing has come since `collect` or `take_lone` found the end.
+    fn watch(&self) -> &Watch;
+
+    fn prefetch(&self, count: usize);
 
     /// Ends the quiet, whatever the card does.
     fn alert(&mut self);
+
+    /// May turn some good completions straight into packets, and note others that came with them.
+    fn gather(&mut self, target: Target, lengths: &mut Circle<Length>, posted: usize) -> Tally;
 
     /// Notes some completions in `lengths`, each at its index, and tells whether there were any.
     /// It takes up to `limit` of them, or more if they come as one. An error takes one.
@@ -46,7 +62,7 @@ pub(crate) unsafe trait Completions {
     ) -> Result<bool, QueueError>;
 
     /// May take the next completion if it is a good one with none behind it, and returns its length.
-    fn take_lone(&mut self, bounds: Bounds) -> Option<u32>;
+    fn take_lone(&mut self, bounds: &Bounds) -> Option<u32>;
 
     /// Gives a packet what the completion at `index` says of it besides.
     fn annotate(&self, index: u32, length: Length, packet: &mut Packet);
@@ -62,12 +78,15 @@ pub(crate) unsafe trait Completions {
     fn abandon(&self, buffers: Held, cause: &Error);
 }
 
+#[repr(C)]
 pub(crate) struct Receiver<C: Completions> {
     pub card: C,
     held: Holding,
     /// The index of the next request.
     head: u32,
-    /// Up to this index a packet needs nothing but delivering: no refill, and no notes.
+    /// A refill is due once the packets before this index have been delivered.
+    refill_at: u32,
+    /// Before this index a packet needs nothing but delivering: no refill, and no notes.
     lone_end: u32,
     lengths: Circle<Length>,
     requests: Ring<SEGMENT>,
@@ -100,6 +119,7 @@ impl<C: Completions> Receiver<C> {
             card,
             held: Holding::new(pool, len, 0),
             head: 0,
+            refill_at: 0,
             lone_end: 0,
             lengths: Circle::new(len, Length::INVALID),
             requests,
@@ -141,10 +161,11 @@ impl<C: Completions> Receiver<C> {
         self.start()
     }
 
+    /// The caller may skip this while the card's watch is quiet.
     #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        if self.card.is_quiet() {
-            return Ok(0);
+        if self.take_lone(burst) {
+            return Ok(1);
         }
         match self.take(burst) {
             0 => self.stopped().map_or(Ok(0), Err),
@@ -158,11 +179,8 @@ impl<C: Completions> Receiver<C> {
         self.fault.filter(|_| self.completed() == 0)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn take(&mut self, burst: &mut Burst) -> usize {
-        if self.take_lone(burst) {
-            return 1;
-        }
         self.kernels.specialise(
             #[inline(always)]
             move |kernels| self.take_all(burst, kernels),
@@ -172,9 +190,9 @@ impl<C: Completions> Receiver<C> {
     /// The short way for a packet that comes alone, as most do at low rates.
     #[inline(always)]
     fn take_lone(&mut self, burst: &mut Burst) -> bool {
-        if self.card.next() != self.lone_end
+        if before(self.card.next(), self.lone_end)
             && let [out, ..] = burst.vacant()
-            && let Some(len) = self.card.take_lone(self.bounds)
+            && let Some(len) = self.card.take_lone(&self.bounds)
         {
             *out = Packet::unclaimed(self.held.oldest(), len, self.bounds.pool());
             // SAFETY: before `lone_end` the oldest buffer is posted, and is the one that the card
@@ -191,29 +209,37 @@ impl<C: Completions> Receiver<C> {
 
     #[inline(always)]
     fn take_all(&mut self, burst: &mut Burst, kernels: Kernels) -> usize {
-        let (before, room) = (burst.len(), burst.vacant().len());
+        let start = burst.len();
         self.card.alert();
-        if self.fault.is_none() {
-            self.collect(room);
+        while !burst.vacant().is_empty() {
+            if self.completed() > 0 {
+                self.deliver(burst, kernels);
+                continue;
+            } else if self.fault.is_some() {
+                break;
+            }
+            self.gather(burst, kernels);
+            if self.completed() == 0 && !self.collect(burst.vacant().len()) {
+                break;
+            }
         }
-        let mut left = room.min(self.completed());
-        while left > 0 {
-            left -= self.deliver(burst, left, kernels);
+        let count = burst.len() - start;
+        if burst.vacant().is_empty() {
+            // More are likely to be waiting, and can be fetched while these are being worked on.
+            self.card.prefetch(count);
         }
-        self.lone_end = self.card.next();
+        let first = self.held.first();
+        self.lone_end = first;
         if self.fault.is_none() {
-            if self.vacant() >= self.batch {
+            if !before(first, self.refill_at) {
                 self.refill(kernels);
             }
-            if self.completed() > 0 {
-                self.card.alert();
-            } else if !self.annotated {
+            if count <= 1 && !self.annotated && self.completed() == 0 {
                 // A batch is less than the ring, so all of these are posted.
-                let before_refill = (self.batch - 1).saturating_sub(self.vacant());
-                self.lone_end = self.lone_end.wrapping_add(before_refill as u32);
+                self.lone_end = self.refill_at.wrapping_sub(1);
             }
         }
-        burst.len() - before
+        count
     }
 
     #[inline(always)]
@@ -232,33 +258,54 @@ impl<C: Completions> Receiver<C> {
         self.lengths.len() - self.head.wrapping_sub(self.held.first()) as usize
     }
 
-    /// Copies lengths out of completions until `wanted` packets are known, or the card has no more.
+    /// Only while no completion waits to be delivered.
     #[inline(always)]
-    fn collect(&mut self, wanted: usize) {
-        while let missing @ 1.. = wanted.saturating_sub(self.completed())
-            && let posted @ 1.. = self.posted()
-        {
-            match (self.card).collect(&mut self.lengths, missing.min(posted), posted) {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(fault) => return self.fault = Some(fault),
-            }
+    fn gather(&mut self, burst: &mut Burst, kernels: Kernels) {
+        let (out, posted) = (burst.vacant(), self.posted());
+        let target = Target {
+            buffers: self.held.run(self.card.next(), posted.min(out.len())),
+            out,
+            bounds: &self.bounds,
+            kernels,
+        };
+        let tally = self.card.gather(target, &mut self.lengths, posted);
+        if tally.0 > 0 {
+            // SAFETY: the card has completed these buffers, and a kernel checked their lengths.
+            unsafe { self.grow(burst, tally) };
         }
     }
 
-    /// Turns up to `limit` completed buffers into packets, and returns how many it used up.
+    /// Takes the lengths of some completions, if any are wanted, and tells whether there were any.
     #[inline(always)]
-    fn deliver(&mut self, burst: &mut Burst, limit: usize, kernels: Kernels) -> usize {
-        let first = self.held.first();
-        let lengths = self.lengths.run(first, limit);
-        let (buffers, count) = (self.held.run(first, limit), lengths.len());
-        let Some(bytes) = kernels.wrap(buffers, lengths, self.bounds, burst.vacant()) else {
-            self.deliver_checked(burst, count);
-            return count;
-        };
-        // SAFETY: the card has completed these buffers, and `wrap` has checked their lengths.
-        unsafe { self.grow(burst, count, bytes) };
-        count
+    fn collect(&mut self, wanted: usize) -> bool {
+        let posted = self.posted();
+        if wanted == 0 || posted == 0 {
+            return false;
+        }
+        let found = self
+            .card
+            .collect(&mut self.lengths, wanted.min(posted), posted);
+        found.unwrap_or_else(|fault| {
+            self.fault = Some(fault);
+            true
+        })
+    }
+
+    /// Turns some completed buffers into packets, or drops the first if its length is bad.
+    #[inline(always)]
+    fn deliver(&mut self, burst: &mut Burst, kernels: Kernels) {
+        let (first, out) = (self.held.first(), burst.vacant());
+        let lengths = self.lengths.run(first, self.completed().min(out.len()));
+        match kernels.wrap(
+            lengths,
+            self.held.run(first, lengths.len()),
+            &self.bounds,
+            out,
+        ) {
+            (0, _) => self.drop_oldest(),
+            // SAFETY: the card has completed these buffers, and `wrap` has checked their lengths.
+            tally => unsafe { self.grow(burst, tally) },
+        }
     }
 
     /// # Safety
@@ -266,7 +313,7 @@ impl<C: Completions> Receiver<C> {
     /// The first `count` vacant slots of `burst` hold packets of the oldest buffers, which the card
     /// has completed.
     #[inline(always)]
-    unsafe fn grow(&mut self, burst: &mut Burst, count: usize, bytes: usize) {
+    unsafe fn grow(&mut self, burst: &mut Burst, (count, bytes): Tally) {
         // SAFETY: as the caller says.
         unsafe {
             burst.grow(count);
@@ -288,27 +335,16 @@ impl<C: Completions> Receiver<C> {
         }
     }
 
-    /// Goes through a run that has a bad length in it, and drops those packets.
     #[cold]
-    fn deliver_checked(&mut self, burst: &mut Burst, count: usize) {
-        for _ in 0..count {
-            let (buffer, len) = (
-                self.held.oldest(),
-                self.lengths.get(self.held.first()).get(),
-            );
-            if self.bounds.allows(len) {
-                burst.vacant()[0] = Packet::unclaimed(buffer, len, self.bounds.pool());
-                // SAFETY: the card has completed the oldest buffer.
-                unsafe { self.grow(burst, 1, len as usize) };
-            } else {
-                // SAFETY: as above. It only moves to the back, to be posted again.
-                unsafe {
-                    self.held.hand_over(1);
-                    self.held.push(buffer);
-                }
-                self.counters.errors.add(1);
-            }
+    fn drop_oldest(&mut self) {
+        assert!(self.completed() > 0);
+        let buffer = self.held.oldest();
+        // SAFETY: the card has completed it. It only moves to the back, to be posted again.
+        unsafe {
+            self.held.hand_over(1);
+            self.held.push(buffer);
         }
+        self.counters.errors.add(1);
     }
 
     #[inline(always)]
@@ -327,6 +363,7 @@ impl<C: Completions> Receiver<C> {
             );
         }
         self.head = head;
+        self.refill_at = head.wrapping_sub((self.lengths.len() - self.batch) as u32);
         // The card must learn of free slots before it is given the work that will fill them.
         self.card.publish();
         // The card may fetch the descriptors as soon as it sees the counter.
@@ -349,6 +386,11 @@ impl<C: Completions> Receiver<C> {
         }
         wanted.min(self.spare())
     }
+}
+
+#[inline(always)]
+fn before(index: u32, other: u32) -> bool {
+    (index.wrapping_sub(other) as i32) < 0
 }
 
 impl<C: Completions> Drop for Receiver<C> {

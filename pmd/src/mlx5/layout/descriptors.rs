@@ -5,6 +5,7 @@ pub(crate) use crate::queue::layout::{QueueRecord, SEGMENT};
 
 /// A send queue counts in blocks of this many segments.
 pub(crate) const BLOCK_SEGMENTS: u32 = 4;
+pub(crate) const BLOCK: usize = SEGMENT * BLOCK_SEGMENTS as usize;
 /// The segment count has six bits, and Linux and DPDK stop at whole blocks.
 pub(crate) const MAX_SEGMENTS: usize = 60;
 
@@ -63,6 +64,19 @@ layout! {
 }
 
 const _: () = assert!(MiniCqe::byte_cnt.offset == 4 * crate::queue::Length::WORD);
+const _: () = assert!(Cqe::byte_cnt.offset == crate::queue::SLOT_LENGTH);
+
+impl ControlSegment {
+    /// The segment as two words in the card's byte order, of which the doorbell takes the first.
+    #[inline(always)]
+    pub fn to_words(self) -> [u64; 2] {
+        let first = Self::index.with(self.index.into()) | Self::opcode.with(self.opcode.into());
+        let second = Self::sqn.with(self.sqn) | Self::segments.with(self.segments.into());
+        let third = Self::fm_ce_se.with(self.fm_ce_se.into());
+        let pair = |high: u32, low: u32| (u64::from(high) << 32 | u64::from(low)).to_be();
+        [pair(first, second), pair(third, 0)]
+    }
+}
 
 /// A completion's last byte, which the card writes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,8 +97,19 @@ impl OpOwn {
     }
 
     #[inline(always)]
+    pub fn compressed(self) -> OpOwn {
+        OpOwn(self.0 | 0x0c)
+    }
+
+    #[inline(always)]
     pub fn is_compressed(self) -> bool {
-        self.0 & 0x0c == 0x0c
+        self == self.compressed()
+    }
+
+    /// The byte as it would be if this lap were an even one.
+    #[inline(always)]
+    pub fn in_lap(self, odd_lap: bool) -> OpOwn {
+        OpOwn(self.0 ^ odd_lap as u8)
     }
 
     #[inline(always)]

@@ -19,10 +19,11 @@ use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
 use crate::object::{Commander, Held};
-use crate::queue::{self, Bounds, Completions, Length, Record, Setup};
+use crate::queue::{self, Bounds, Completions, Length, Record, Setup, Tally, Target, Watch};
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
+#[repr(C)]
 pub(crate) struct ReceiveQueue {
     cq: CompletionQueue,
     counters: Arc<QueueCounters>,
@@ -88,26 +89,23 @@ impl ReceiveQueue {
         )
     }
 
-    /// Takes the next completion, and those after it whose last byte is the same.
+    /// The length of the session whose title is in the next slot, if that many are posted.
     #[inline(always)]
-    fn collect_plain(&mut self, lengths: &mut Circle<Length>, first: OpOwn, limit: usize) {
-        let slots = self.cq.ring.run(self.cq.next, limit);
-        let count = queue::leading(slots, |slot| cq::op_own(slot) == first);
-        barrier::from_device();
-        for (length, slot) in lengths.run_mut(self.cq.next, count).iter_mut().zip(slots) {
-            length.set_raw(slot.load(Cqe::byte_cnt.offset));
-        }
-        self.cq.advance(count);
+    fn session_len(&self, posted: usize) -> Option<usize> {
+        Some(self.cq.slot().field(Cqe::byte_cnt) as usize).filter(|len| (2..=posted).contains(len))
     }
 
-    /// Takes a compressed session of `count` packets.
+    /// Takes the last `count` packets of a compressed session, from its title or a later array on.
     ///
     /// The first array of lengths is in the slot after the title, and later ones in every eighth
     /// slot from the title. The card skips the session's other slots.
-    #[inline(always)]
-    fn collect_session(&mut self, lengths: &mut Circle<Length>, count: usize) {
+    #[inline(never)]
+    fn collect_session(&mut self, lengths: &mut Circle<Length>, count: usize, title: bool) {
         let (ring, mut index) = (&self.cq.ring, self.cq.next);
-        let (mut source, end) = (index.wrapping_add(1), index.wrapping_add(count as u32));
+        let (mut source, end) = (
+            index.wrapping_add(title.into()),
+            index.wrapping_add(count as u32),
+        );
         let odd_lap = ring.odd_lap(index);
         // Whole arrays, as far as the ring goes.
         let slots = ring.run(index, count).as_chunks::<MINIS_PER_ARRAY>().0;
@@ -130,7 +128,6 @@ impl ReceiveQueue {
             source = index;
         }
         self.cq.next = end;
-        self.counters.compressed.add(count);
     }
 
     #[cold]
@@ -159,8 +156,13 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn is_quiet(&self) -> bool {
-        self.cq.is_quiet()
+    fn watch(&self) -> &Watch {
+        self.cq.watch()
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, count: usize) {
+        self.cq.prefetch(count);
     }
 
     #[inline(always)]
@@ -169,10 +171,45 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
+    fn gather(&mut self, target: Target, lengths: &mut Circle<Length>, posted: usize) -> Tally {
+        let Target {
+            buffers,
+            out,
+            bounds,
+            kernels,
+        } = target;
+        let (cq, odd_lap) = (&self.cq, self.cq.ring.odd_lap(self.cq.next));
+        let (first, good) = (cq::op_own(cq.slot()), OpOwn::plain(CQE_RECEIVED, odd_lap));
+        let slots = cq.ring.run(cq.next, buffers.len());
+        if first == good {
+            let tally = kernels.gather(slots, good.0, buffers, bounds, out);
+            self.cq.advance(tally.0);
+            return tally;
+        } else if first != good.compressed() {
+            return (0, 0);
+        }
+        barrier::from_device();
+        let Some(count) = self.session_len(posted) else {
+            return (0, 0);
+        };
+        let (slots, vacant) = (
+            &slots[..count.min(slots.len())],
+            OpOwn::plain(CQE_INVALID, odd_lap),
+        );
+        let tally @ (done, _) = kernels.unpack(slots, vacant.0, buffers, bounds, out);
+        self.cq.advance(done);
+        if done < count {
+            self.collect_session(lengths, count - done, done == 0);
+        }
+        self.counters.compressed.add(count);
+        tally
+    }
+
+    #[inline(always)]
     fn collect(
         &mut self,
         lengths: &mut Circle<Length>,
-        limit: usize,
+        _: usize,
         posted: usize,
     ) -> Result<bool, QueueError> {
         let Some(op_own) = self.cq.peek() else {
@@ -180,12 +217,14 @@ unsafe impl Completions for ReceiveQueue {
         };
         let received = op_own.opcode() == CQE_RECEIVED;
         if received && !op_own.is_compressed() {
-            self.collect_plain(lengths, op_own, limit);
-        } else if let count = self.cq.slot().field(Cqe::byte_cnt) as usize
-            && received
-            && (2..=posted).contains(&count)
-        {
-            self.collect_session(lengths, count);
+            lengths.set(
+                self.cq.next,
+                Length::new(self.cq.slot().field(Cqe::byte_cnt)),
+            );
+            self.cq.advance(1);
+        } else if let Some(count) = self.session_len(posted).filter(|_| received) {
+            self.collect_session(lengths, count, true);
+            self.counters.compressed.add(count);
         } else {
             return self.collect_error(lengths, op_own);
         }
@@ -193,23 +232,15 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn take_lone(&mut self, bounds: Bounds) -> Option<u32> {
-        let cq = &mut self.cq;
-        let [slot, behind] = cq.ring.run(cq.next, 2) else {
-            return None;
-        };
-        let (good, behind) = (
-            OpOwn::plain(CQE_RECEIVED, cq.ring.odd_lap(cq.next)),
-            cq::op_own(behind),
-        );
-        if cq::op_own(slot) != good || behind.odd_lap() == good.odd_lap() {
-            return None;
-        }
-        barrier::from_device();
-        let len = Some(slot.field(Cqe::byte_cnt)).filter(|&len| bounds.allows(len))?;
-        cq.advance(1);
-        cq.rest(behind.0);
-        Some(len)
+    fn take_lone(&mut self, bounds: &Bounds) -> Option<u32> {
+        self.cq.take_lone(|slot, odd_lap, behind| {
+            let plain = cq::op_own(slot).in_lap(odd_lap) == OpOwn::plain(CQE_RECEIVED, false);
+            if !plain || !OpOwn(behind).in_lap(odd_lap).odd_lap() {
+                return None;
+            }
+            barrier::from_device();
+            Some(slot.field(Cqe::byte_cnt)).filter(|&len| bounds.allows(len))
+        })
     }
 
     #[inline(always)]

@@ -6,15 +6,20 @@
 use std::ops::RangeInclusive;
 
 use super::send_setup::{L2_INLINE, SendQueue, SendSetup};
-use crate::bus::barrier;
 use crate::layout::{Layout, Value};
-use crate::mem::Packet;
+use crate::mem::{Entry, Packet};
 use crate::mlx5::layout::descriptors::*;
 use crate::queue::{Kernels, Outbox, batch_for, data_segment};
 
 /// The control and the Ethernet segment.
 const HEADER_SEGMENTS: usize = 2;
 const INLINE_START: usize = EthernetSegment::inline_start.offset;
+const NO_OFFLOADS: [u8; EthernetSegment::SIZE] = [0; _];
+
+#[inline(always)]
+pub(super) fn blocks_for(segments: usize) -> usize {
+    (segments - 1) / BLOCK_SEGMENTS as usize + 1
+}
 
 /// The segments of a request for one frame, of which `inline` bytes are inside it.
 #[inline(always)]
@@ -41,8 +46,8 @@ pub(super) struct Writer {
     copied: RangeInclusive<usize>,
     /// The size of a multi-packet request, or of one pointer's where there are none.
     max_segments: usize,
-    /// Whether requests hold nothing but pointers.
-    pub plain: bool,
+    /// How many packets a request of nothing but pointers may have; none where bytes go inline.
+    pub max_pointers: usize,
     lkey: u32,
 }
 
@@ -51,6 +56,7 @@ impl Writer {
         let (common, head_len) = (&setup.common, setup.inline_bytes());
         // DPDK inlines no frame that is only a header.
         let copied = L2_INLINE + 1..=common.options.inline_max;
+        let max_segments = (setup.multi_packet_segments()).unwrap_or(HEADER_SEGMENTS + 1);
         Writer {
             sq,
             newest: 0,
@@ -58,68 +64,65 @@ impl Writer {
                 Some(_) => 0,
                 None => batch_for(common.config.tx_ring),
             },
-            plain: head_len == 0 && copied.is_empty(),
+            max_pointers: match head_len == 0 && copied.is_empty() {
+                true => max_segments - HEADER_SEGMENTS,
+                false => 0,
+            },
             head_len,
             copied,
-            max_segments: (setup.multi_packet_segments()).unwrap_or(HEADER_SEGMENTS + 1),
+            max_segments,
             lkey: common.key.lkey,
         }
     }
 
-    /// Posts one request of pointers. `None` if a packet is out of bounds.
+    /// How many packets [`post_pointers`](Writer::post_pointers) has room for.
+    pub fn pointer_room(&self, out: &mut Outbox) -> usize {
+        let segments =
+            self.sq.blocks.run(out.head, free_blocks(out)).len() * BLOCK_SEGMENTS as usize;
+        let pointers = segments.saturating_sub(HEADER_SEGMENTS);
+        out.vacant(pointers.min(self.max_pointers)).len()
+    }
+
+    /// Posts all of the packets, at least one, in one request of pointers, or else none of them.
+    /// With `ring` it also rings the doorbell.
     #[inline(always)]
     pub fn post_pointers(
         &mut self,
         out: &mut Outbox,
         packets: &[Packet],
+        ring: bool,
         kernels: Kernels,
-    ) -> Option<usize> {
-        let wanted = (HEADER_SEGMENTS + packets.len()).min(self.max_segments);
-        let request = (self.sq.segments).run(first_segment(out), wanted.min(free_segments(out)));
-        let [_control, ethernet, pointers @ ..] = request else {
-            return Some(0);
-        };
-        let bounds = out.bounds;
-        let slots = out.vacant(pointers.len());
-        let count = slots.len();
-        if count == 0 {
-            return Some(0);
+    ) -> Option<()> {
+        let (count, segments) = (packets.len(), HEADER_SEGMENTS + packets.len());
+        if count > self.max_pointers || blocks_for(segments) >= out.room() {
+            return None;
         }
-        let bytes = kernels.describe(&packets[..count], bounds, self.lkey, pointers, slots)?;
-        ethernet.write(0, &EthernetSegment::ZERO.to_array::<SEGMENT>());
+        let request = self.sq.blocks.whole_run(out.head, blocks_for(segments))?;
+        let ([control, ethernet], pointers) = Entry::split(request).split_first_chunk()?;
+        let (slots, bounds) = out.whole_vacant(count)?;
+        let (described, bytes) =
+            kernels.describe(packets, bounds, self.lkey, pointers.get(..count)?, slots);
+        if described != count {
+            return None;
+        }
+        ethernet.write(0, &NO_OFFLOADS);
+        if count > 1 {
+            ethernet.prefetch::<17>();
+        }
         // SAFETY: `describe` found the packets to be of this pool, and the caller forgets them.
         unsafe { out.lend(count) };
-        out.counters.count(count, bytes);
         let opcode = if count > 1 {
             WQE_MULTI_PACKET
         } else {
             WQE_SEND
         };
-        self.close(out, opcode, HEADER_SEGMENTS + count, false);
-        Some(count)
-    }
-
-    /// Posts one pointer in one block, and asks for no completion.
-    ///
-    /// # Safety
-    ///
-    /// The packet is in bounds, a block and a loan are left, and the caller forgets the packet.
-    #[inline(always)]
-    pub unsafe fn post_lone(&mut self, out: &mut Outbox, packet: &Packet) {
-        let (buffer, len, _) = packet.fields();
-        let block = self
-            .sq
-            .segments
-            .group::<{ BLOCK_SEGMENTS as usize }>(out.head);
-        let control = self.control(out.head, WQE_SEND, HEADER_SEGMENTS + 1, false);
-        block[0].write(0, &control);
-        block[1].write(0, &EthernetSegment::ZERO.to_array::<SEGMENT>());
-        block[2].write(0, &data_segment(buffer.address(), len, self.lkey));
-        self.newest = doorbell_value(control);
-        out.head = out.head.wrapping_add(1);
-        // SAFETY: as the caller says.
-        unsafe { out.lend_one(buffer) };
-        out.counters.count(1, len as usize);
+        let newest = self.write_control(out, control, opcode, segments, false);
+        match ring {
+            true => self.sq.ring_doorbell(out.head, newest),
+            false => self.newest = newest,
+        }
+        out.counters.count(count, bytes);
+        Some(())
     }
 
     /// Posts requests that may have bytes inline.
@@ -137,7 +140,6 @@ impl Writer {
     /// Writes one multi-packet request, and returns its packets and bytes. There are loans for all.
     #[inline(always)]
     fn write_mixed(&mut self, out: &mut Outbox, packets: &[Packet]) -> (usize, usize) {
-        let (ring, first) = (&self.sq.segments, first_segment(out));
         let limit = self.max_segments.min(free_segments(out));
         let (mut segments, mut count, mut bytes) = (HEADER_SEGMENTS, 0, 0);
         for packet in packets {
@@ -147,23 +149,27 @@ impl Writer {
             if !out.bounds.admits(packet) || segments + needed > limit {
                 break;
             }
-            let index = first.wrapping_add(segments as u32);
+            let segment = self.segment(out, segments);
             if copied {
                 let start = InlineSegment {
                     inline: true,
                     byte_count: len,
                 };
-                (ring.at(index)).write(0, &start.to_array::<{ InlineSegment::SIZE }>());
-                ring.write_across(index, InlineSegment::SIZE, packet);
+                segment.write(0, &start.to_array::<{ InlineSegment::SIZE }>());
+                (self.sq.blocks).write_across(
+                    out.head,
+                    segments * SEGMENT + InlineSegment::SIZE,
+                    packet,
+                );
             } else {
-                (ring.at(index)).write(0, &data_segment(buffer.address(), len, self.lkey));
+                segment.write(0, &data_segment(buffer.address(), len, self.lkey));
             }
             // SAFETY: there is a loan for it, it is of this pool, and the caller forgets it.
             unsafe { out.lend_one(buffer) };
             (segments, count, bytes) = (segments + needed, count + 1, bytes + packet.len());
         }
         if count > 0 {
-            (ring.at(first.wrapping_add(1))).write(0, &EthernetSegment::ZERO.to_array::<SEGMENT>());
+            self.segment(out, 1).write(0, &NO_OFFLOADS);
             self.close(out, WQE_MULTI_PACKET, segments, false);
         }
         (count, bytes)
@@ -206,58 +212,67 @@ impl Writer {
         head: &[u8],
         (address, len, lkey): (u64, usize, u32),
     ) -> usize {
-        let (ring, first) = (&self.sq.segments, first_segment(out));
         let ethernet = EthernetSegment {
             inline_size: head.len() as u16,
             ..EthernetSegment::ZERO
         };
-        (ring.at(first + 1)).write(0, &ethernet.to_array::<SEGMENT>());
-        ring.write_across(first + 1, INLINE_START, head);
+        self.segment(out, 1)
+            .write(0, &ethernet.to_array::<SEGMENT>());
+        (self.sq.blocks).write_across(out.head, SEGMENT + INLINE_START, head);
         if len > head.len() {
             let rest = data_segment(address + head.len() as u64, (len - head.len()) as u32, lkey);
-            (ring.at(first.wrapping_add(segments_for(head.len(), 0) as u32))).write(0, &rest);
+            self.segment(out, segments_for(head.len(), 0))
+                .write(0, &rest);
         }
         segments_for(head.len(), len)
     }
 
+    /// A segment of the next request.
     #[inline(always)]
-    fn control(&self, index: u32, opcode: u8, segments: usize, signal: bool) -> [u8; SEGMENT] {
-        ControlSegment {
+    fn segment(&self, out: &Outbox, nth: usize) -> &Entry<SEGMENT> {
+        let block = (self.sq.blocks).at(out.head.wrapping_add(nth as u32 / BLOCK_SEGMENTS));
+        &Entry::split(std::slice::from_ref(block))[nth % BLOCK_SEGMENTS as usize]
+    }
+
+    /// Finishes a request whose other segments are in place.
+    #[inline(always)]
+    pub fn close(&mut self, out: &mut Outbox, opcode: u8, segments: usize, signal: bool) {
+        self.newest = self.write_control(out, self.segment(out, 0), opcode, segments, signal);
+    }
+
+    /// Returns what the doorbell takes.
+    #[inline(always)]
+    fn write_control(
+        &self,
+        out: &mut Outbox,
+        control: &Entry<SEGMENT>,
+        opcode: u8,
+        segments: usize,
+        signal: bool,
+    ) -> u64 {
+        let index = out.head;
+        out.head = index.wrapping_add(blocks_for(segments) as u32);
+        let mut fields = ControlSegment {
             index: index as u16,
             opcode,
             sqn: self.sq.object.number,
             segments: segments as u8,
-            fm_ce_se: if signal { SIGNALLED } else { 0 },
-        }
-        .to_array()
-    }
-
-    /// Writes the control segment of a request whose other segments are in place.
-    #[inline(always)]
-    pub fn close(&mut self, out: &mut Outbox, opcode: u8, segments: usize, signal: bool) {
-        let (index, signal) = (out.head, signal || out.uncovered() >= self.batch);
-        let control = self.control(index, opcode, segments, signal);
-        self.sq.segments.at(first_segment(out)).write(0, &control);
-        self.newest = doorbell_value(control);
-        out.head = index.wrapping_add((segments as u32).div_ceil(BLOCK_SEGMENTS));
-        if signal {
+            fm_ce_se: 0,
+        };
+        if signal || out.uncovered() >= self.batch {
+            fields.fm_ce_se = SIGNALLED;
             out.mark(index as u16);
         }
+        let [first, second] = fields.to_words();
+        control.write(0, &first.to_ne_bytes());
+        control.write(8, &second.to_ne_bytes());
+        first
     }
 
     #[inline(always)]
     pub fn ring_doorbell(&self, out: &Outbox) {
-        let (head, newest) = (out.head, self.newest);
-        // The card may fetch the requests as soon as it sees the counter.
-        barrier::to_device();
-        self.sq.record.publish(QueueRecord::send, head);
-        self.sq.doorbell.ring(newest);
+        self.sq.ring_doorbell(out.head, self.newest);
     }
-}
-
-#[inline(always)]
-fn doorbell_value(control: [u8; SEGMENT]) -> u64 {
-    u64::from_ne_bytes(std::array::from_fn(|i| control[i]))
 }
 
 /// The blocks that requests may take, leaving one for a flush.
@@ -269,9 +284,4 @@ pub(super) fn free_blocks(out: &Outbox) -> usize {
 #[inline(always)]
 fn free_segments(out: &Outbox) -> usize {
     free_blocks(out) * BLOCK_SEGMENTS as usize
-}
-
-#[inline(always)]
-fn first_segment(out: &Outbox) -> u32 {
-    out.head.wrapping_mul(BLOCK_SEGMENTS)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cq;
-use super::request::{Writer, free_blocks, segments_for};
+use super::request::{Writer, blocks_for, free_blocks, segments_for};
 use super::send_setup::{MAX_INLINE, SendSetup};
 use crate::error::Result;
 use crate::ether::{Departure, HEADER_LEN, QueueCounters, QueueError};
@@ -18,9 +18,6 @@ use crate::reg::Registration;
 pub(crate) struct Sender {
     writer: Writer,
     pub out: Outbox,
-    /// Up to this block a packet needs nothing but its pointer: there is room, and no completion
-    /// to ask for.
-    lone_end: u32,
     departures: Option<Departures>,
     kernels: Kernels,
     setup: SendSetup,
@@ -35,7 +32,6 @@ struct Departures {
 }
 
 impl Departures {
-    #[inline(never)]
     fn push(&mut self, time: Timestamp) {
         if self.times.len() == self.limit {
             self.pop();
@@ -58,7 +54,6 @@ impl Sender {
         let common = &setup.common;
         Ok(Sender {
             writer: Writer::new(setup.queue()?, setup),
-            lone_end: 0,
             departures: common.config.timestamps.map(|_| Departures {
                 times: VecDeque::with_capacity(common.config.tx_ring),
                 limit: common.config.tx_ring,
@@ -77,46 +72,52 @@ impl Sender {
 
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        if burst.is_empty() && self.writer.sq.cq.is_quiet() {
-            return Ok(0);
+        self.reap()?;
+        let (len, whole) = match &burst[..] {
+            [] => return Ok(0),
+            [packet] => (1, self.post_lone(packet)),
+            packets => (packets.len(), self.post_pointers(packets, true)),
+        };
+        if !whole {
+            return self.send_parts(burst).ok_or(QueueError::ForeignPacket);
         }
-        self.give(burst)
+        burst.forget_all();
+        Ok(len)
+    }
+
+    /// At low rates most packets go alone, and this has no loop to set up.
+    #[inline(always)]
+    fn post_lone(&mut self, packet: &Packet) -> bool {
+        let (packets, kernels) = (std::slice::from_ref(packet), Kernels::choose(false));
+        (self
+            .writer
+            .post_pointers(&mut self.out, packets, true, kernels))
+        .is_some()
     }
 
     #[inline(never)]
-    fn give(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        // The short way for a packet that goes alone, as most do at low rates.
-        if let [packet] = &burst[..]
-            && self.out.head != self.lone_end
-            && self.writer.sq.cq.is_quiet()
-            && self.out.bounds.admits(packet)
-        {
-            // SAFETY: there is room before `lone_end`, and the burst forgets the packet.
-            unsafe { self.writer.post_lone(&mut self.out, packet) };
-            burst.forget_first(usize::MAX);
-            self.writer.ring_doorbell(&self.out);
-            return Ok(1);
-        }
+    fn post_pointers(&mut self, packets: &[Packet], ring: bool) -> bool {
         self.kernels.specialise(
             #[inline(always)]
-            move |kernels| self.give_all(burst, kernels),
+            move |kernels| {
+                (self
+                    .writer
+                    .post_pointers(&mut self.out, packets, ring, kernels))
+                .is_some()
+            },
         )
     }
 
-    #[inline(always)]
-    fn give_all(&mut self, burst: &mut Burst, kernels: Kernels) -> Result<usize, QueueError> {
-        self.reap()?;
-        let (start, mut taken, mut outcome) = (self.out.head, 0, Ok(()));
-        while let Some(rest @ [_, ..]) = burst.get(taken..) {
-            let pointed = match self.writer.plain {
-                true => self.writer.post_pointers(&mut self.out, rest, kernels),
-                false => None,
-            };
-            match pointed.map_or_else(|| self.post_checked(rest), Ok) {
-                Ok(0) => break,
-                Ok(count) => taken += count,
-                Err(error) => {
-                    outcome = Err(error);
+    /// For a burst that is more than one request of pointers. `None` for a foreign packet.
+    #[inline(never)]
+    fn send_parts(&mut self, burst: &mut Burst) -> Option<usize> {
+        let (start, mut taken, mut outcome) = (self.out.head, 0, Some(()));
+        while let rest @ [_, ..] = &burst[taken..] {
+            match self.post_some(rest) {
+                Some(0) => break,
+                Some(count) => taken += count,
+                None => {
+                    outcome = None;
                     break;
                 }
             }
@@ -125,28 +126,26 @@ impl Sender {
         if self.out.head != start {
             self.writer.ring_doorbell(&self.out);
         }
-        let out = &self.out;
-        self.lone_end = out.head;
-        if taken == 1 && self.writer.plain {
-            let unsignalled = self.writer.batch.saturating_sub(out.uncovered() + 1);
-            let lone = unsignalled.min(free_blocks(out)).min(out.loans_left());
-            self.lone_end = out.head.wrapping_add(lone as u32);
-        }
         outcome.map(|()| taken)
     }
 
-    /// Posts or drops some of the first packets, looking at each. Returns 0 if the queue is full.
-    #[inline(never)]
-    fn post_checked(&mut self, packets: &[Packet]) -> Result<usize, QueueError> {
+    /// Posts or drops some of the first packets. Returns 0 if the queue is full.
+    #[inline(always)]
+    fn post_some(&mut self, packets: &[Packet]) -> Option<usize> {
         let (first, bounds) = (&packets[0], self.out.bounds);
-        if first.pool() != bounds.pool() {
-            return Err(QueueError::ForeignPacket);
+        if let count @ 1.. = self.writer.pointer_room(&mut self.out).min(packets.len())
+            && self.post_pointers(&packets[..count], false)
+        {
+            Some(count)
+        } else if first.pool() != bounds.pool() {
+            None
         } else if !bounds.admits(first) {
             // SAFETY: the packet is of this pool, and the burst forgets it.
             unsafe { self.out.discard(first.buffer()) };
-            return Ok(1);
+            Some(1)
+        } else {
+            Some(self.writer.post_inline(&mut self.out, packets))
         }
-        Ok(self.writer.post_inline(&mut self.out, packets))
     }
 
     pub fn send_from(
@@ -156,7 +155,7 @@ impl Sender {
     ) -> Result<usize, QueueError> {
         self.reap()?;
         let (writer, out) = (&mut self.writer, &mut self.out);
-        let blocks = segments_for(writer.head_len, usize::MAX).div_ceil(BLOCK_SEGMENTS as usize);
+        let blocks = blocks_for(segments_for(writer.head_len, usize::MAX));
         let frames = out.sendable(region, frames, free_blocks(out) / blocks)?;
         for (nth, frame) in frames.iter().enumerate() {
             let head = &mut [0; MAX_INLINE][..writer.head_len.min(frame.len())];
@@ -173,7 +172,6 @@ impl Sender {
         if !frames.is_empty() {
             out.pin(region, frames);
             writer.ring_doorbell(out);
-            self.lone_end = out.head;
         }
         Ok(frames.len())
     }
@@ -185,7 +183,6 @@ impl Sender {
         if self.out.uncovered() > 0 {
             self.writer.close(&mut self.out, WQE_NOP, 1, true);
             self.writer.ring_doorbell(&self.out);
-            self.lone_end = self.out.head;
         }
         Ok(self.out.pending())
     }
@@ -200,39 +197,59 @@ impl Sender {
 
     #[inline(always)]
     fn reap(&mut self) -> Result<(), QueueError> {
-        if self.writer.sq.cq.is_quiet() {
-            return Ok(());
-        } else if self.out.fault.is_none() {
-            self.take_completions();
+        match self.writer.sq.cq.is_quiet() || self.take_completions() {
+            true => Ok(()),
+            false => self.out.fault.map_or(Ok(()), Err),
         }
-        self.out.fault.map_or(Ok(()), Err)
     }
 
-    #[inline(always)]
-    fn take_completions(&mut self) {
-        let (cq, mut last) = (&mut self.writer.sq.cq, None);
-        while let Some(op_own) = cq.peek() {
-            let index = cq.slot().field(Cqe::wqe_counter) as u16;
-            match (op_own.opcode(), self.out.awaited(cq.next)) {
-                (CQE_SENT, Some(mark)) if mark.index == index => last = Some(mark),
-                (opcode, _) => {
-                    self.out.fault = Some(match opcode {
-                        CQE_SEND_ERROR => cq::decode_error(cq.slot()),
-                        _ => QueueError::BadCompletion,
-                    });
-                    cq.alert();
-                    break;
-                }
-            }
-            if let Some(departures) = &mut self.departures {
-                departures.push(cq::timestamp(cq.slot()));
+    /// Tells whether the queue is well.
+    #[inline(never)]
+    fn take_completions(&mut self) -> bool {
+        let (cq, out) = (&mut self.writer.sq.cq, &mut self.out);
+        if out.fault.is_some() {
+            return false;
+        }
+        let first = cq.next;
+        let well = loop {
+            let Some(op_own) = cq.peek() else { break true };
+            let index = cq.slot().field(Cqe::wqe_counter);
+            let awaited = out
+                .awaited(cq.next)
+                .is_some_and(|mark| u32::from(mark.index) == index);
+            if op_own.opcode() != CQE_SENT || !awaited {
+                break false;
             }
             cq.advance(1);
+        };
+        if !well || self.departures.is_some() {
+            self.note_completions(first, well);
         }
-        cq.publish();
-        if let Some(mark) = last {
+        let (cq, out) = (&self.writer.sq.cq, &mut self.out);
+        if cq.next != first {
+            cq.publish();
             // SAFETY: its completion has just been read.
-            unsafe { self.out.retire(mark) };
+            unsafe { out.retire(out.mark_of(cq.next.wrapping_sub(1))) };
+        }
+        well
+    }
+
+    /// Keeps the timestamps from `first` on, and the fault in the next slot unless all is well.
+    #[inline(never)]
+    fn note_completions(&mut self, mut first: u32, well: bool) {
+        let cq = &mut self.writer.sq.cq;
+        while let Some(departures) = &mut self.departures
+            && first != cq.next
+        {
+            departures.push(cq::timestamp(cq.ring.at(first)));
+            first = first.wrapping_add(1);
+        }
+        if !well {
+            self.out.fault = Some(match cq::op_own(cq.slot()).opcode() {
+                CQE_SEND_ERROR => cq::decode_error(cq.slot()),
+                _ => QueueError::BadCompletion,
+            });
+            cq.alert();
         }
     }
 }

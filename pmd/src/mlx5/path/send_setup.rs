@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::change_state;
 use super::cq::CompletionQueue;
-use super::request::{longest_inline, segments_for};
-use crate::bus::Doorbell;
+use super::request::{blocks_for, longest_inline, segments_for};
+use crate::bus::{Doorbell, barrier};
 use crate::error::Result;
 use crate::mem::Ring;
 use crate::mlx5::card::allocate;
 use crate::mlx5::clock::timestamp_format;
 use crate::mlx5::firmware::{BAR, Command};
 use crate::mlx5::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
-use crate::mlx5::layout::descriptors::{BLOCK_SEGMENTS, MAX_SEGMENTS, SEGMENT};
+use crate::mlx5::layout::descriptors::{BLOCK, MAX_SEGMENTS, QueueRecord, SEGMENT};
 use crate::mlx5::layout::interface::UAR_SEND;
 use crate::mlx5::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
 use crate::mlx5::layout::queues::*;
@@ -36,11 +36,22 @@ pub(in crate::mlx5) struct SendSetup {
 
 /// A ready SQ.
 pub(super) struct SendQueue {
-    pub segments: Ring<SEGMENT>,
+    pub blocks: Ring<BLOCK>,
     pub record: Record,
     pub doorbell: Doorbell<u64>,
     pub cq: CompletionQueue,
     pub object: Object,
+}
+
+impl SendQueue {
+    /// Announces the blocks before `head`, given the first word of the newest request.
+    #[inline(always)]
+    pub fn ring_doorbell(&self, head: u32, newest: u64) {
+        // The card may fetch the requests as soon as it sees the counter.
+        barrier::to_device();
+        self.record.publish(QueueRecord::send, head);
+        self.doorbell.ring(newest);
+    }
 }
 
 fn max_segments(card: &Card) -> usize {
@@ -97,7 +108,7 @@ impl SendSetup {
             &self.card.firmware.facts.general,
             self.card.options.inline_max,
         );
-        let per_frame = segments_for(inline, inline).div_ceil(BLOCK_SEGMENTS as usize);
+        let per_frame = blocks_for(segments_for(inline, inline));
         let most = 1 << general.log_max_wq_sz.min(general.log_max_cq_sz).min(15);
         (self.common.config.tx_ring * per_frame.next_power_of_two()).min(most)
     }
@@ -111,7 +122,7 @@ impl SendSetup {
         let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
         // After an error the card completes every request, signalled or not.
         let cq = CompletionQueue::create(firmware, ring, false)?;
-        let segments = Ring::new(card.domain(), ring * BLOCK_SEGMENTS as usize)?;
+        let blocks = Ring::new(card.domain(), ring)?;
         let record = Record::new(card.domain())?;
         let by_vport = facts.ethernet.wqe_inline_mode == INLINE_BY_VPORT;
         let ctx = SqContext {
@@ -126,15 +137,15 @@ impl SendSetup {
                 pd: card.pd.number,
                 uar_page: uar.number,
                 dbr_addr: record.address(),
-                log_wq_stride: (SEGMENT * BLOCK_SEGMENTS as usize).ilog2() as u8,
+                log_wq_stride: BLOCK.ilog2() as u8,
                 log_wq_sz: ring.ilog2() as u8,
             },
         };
         let create =
-            Command::new(opcode::CREATE_SQ, &CreateSqIn { ctx }).addresses(segments.pages(PAGE));
+            Command::new(opcode::CREATE_SQ, &CreateSqIn { ctx }).addresses(blocks.pages(PAGE));
         let needs = Needs::objects([&cq.object, &uar, &self.tis, &card.pd])
             .parent(self.common.key.clone())
-            .memory((segments.memory(), record.memory()));
+            .memory((blocks.memory(), record.memory()));
         let object = Object::create(firmware, &create, opcode::DESTROY_SQ, needs)?;
         change_state(
             firmware,
@@ -144,7 +155,7 @@ impl SendSetup {
             STATE_READY,
         )?;
         Ok(SendQueue {
-            segments,
+            blocks,
             record,
             doorbell,
             cq,

@@ -1,13 +1,13 @@
 //! The kernels, four packets at a time.
 //!
 //! A packet is two quadwords: its buffer's address, and its tag, which is the length, the pool
-//! and the status. Tags are checked once after the loop, by the least and the greatest seen in each
-//! of their 16-bit parts.
+//! and the status. Each kernel stops before the first four that are not all good.
 
 use std::arch::x86_64::*;
 use std::mem::MaybeUninit;
 
-use super::{Bounds, Length, portable};
+use super::{Bounds, Length, SLOT_LAST, Slot, Tally};
+use crate::bus::barrier;
 use crate::mem::{Buffer, Entry, Packet};
 use crate::queue::layout::SEGMENT;
 
@@ -18,7 +18,6 @@ pub(super) const LANES: usize = 4;
 const INTERLEAVE: i32 = 0b11_01_10_00;
 /// In a shuffle: write a zero byte.
 const Z: i8 = -1;
-const ANY_STATUS: u32 = 0xffff_0000;
 
 /// Reads the `nth` vector of `items`.
 #[inline]
@@ -32,6 +31,8 @@ fn load<T>(items: &[T; LANES], nth: usize) -> __m256i {
 #[inline]
 #[target_feature(enable = "avx2")]
 fn store_segments(out: &[Entry<SEGMENT>; LANES], vectors: [__m256i; 2]) {
+    // The next burst's requests will be about here, in lines that the card has read since.
+    out[0].prefetch::<9>();
     // SAFETY: entries are cells of plain bytes, and four of them are as long as two vectors.
     unsafe {
         out.as_ptr()
@@ -56,96 +57,180 @@ fn pairs(low: u32, high: u32) -> __m256i {
     _mm256_set1_epi64x((u64::from(high) << 32 | u64::from(low)) as i64)
 }
 
-struct Tally {
+/// Checks tags, each 16-bit part by itself, and adds up their lengths.
+struct Gate {
     least: __m256i,
-    greatest: __m256i,
+    range: __m256i,
     sum: __m256i,
+    count: usize,
 }
 
-impl Tally {
+impl Gate {
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn new(bounds: Bounds) -> Tally {
-        Tally {
-            least: pairs(bounds.shortest, bounds.pool.0.into()),
-            greatest: pairs(
-                bounds.shortest + bounds.range,
-                u32::from(bounds.pool.0) | ANY_STATUS,
-            ),
+    fn new(bounds: &Bounds) -> Gate {
+        // SAFETY: the sizes are equal, and `Bounds` has no padding.
+        let [least, range] = unsafe { std::mem::transmute::<Bounds, [i64; 2]>(*bounds) };
+        Gate {
+            least: _mm256_set1_epi64x(least),
+            range: _mm256_set1_epi64x(range),
             sum: _mm256_setzero_si256(),
+            count: 0,
         }
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn add(&mut self, tags: __m256i) {
-        self.least = _mm256_min_epu16(self.least, tags);
-        self.greatest = _mm256_max_epu16(self.greatest, tags);
-        self.sum = _mm256_add_epi32(self.sum, tags);
+    fn admit<const N: usize>(&mut self, tags: [__m256i; N]) -> bool {
+        let (mut excess, mut sum) = (_mm256_setzero_si256(), self.sum);
+        for tags in tags {
+            excess = _mm256_max_epu16(excess, _mm256_sub_epi16(tags, self.least));
+            sum = _mm256_add_epi32(sum, tags);
+        }
+        let excess = _mm256_subs_epu16(excess, self.range);
+        if _mm256_testz_si256(excess, excess) == 0 {
+            return false;
+        }
+        (self.sum, self.count) = (sum, self.count + N * LANES);
+        true
     }
 
-    /// The sum of the lengths, if no tag was out of bounds. A burst cannot overflow 32 bits.
+    /// A burst's bytes cannot overflow 32 bits.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn finish(self, bounds: Bounds) -> Option<usize> {
-        let start = Tally::new(bounds);
-        let moved = _mm256_or_si256(
-            _mm256_xor_si256(self.least, start.least),
-            _mm256_xor_si256(self.greatest, start.greatest),
-        );
-        let sum = _mm_add_epi32(
-            _mm256_castsi256_si128(self.sum),
-            _mm256_extracti128_si256::<1>(self.sum),
-        );
+    fn tally(self) -> Tally {
+        let upper = _mm256_extracti128_si256::<1>(self.sum);
+        let sum = _mm_add_epi32(_mm256_castsi256_si128(self.sum), upper);
         let sum = _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_unpackhi_epi64(sum, sum)));
-        (_mm256_testz_si256(moved, moved) == 1).then_some(sum as u32 as usize)
+        (self.count, sum as u32 as usize)
     }
+}
+
+/// The tags are those of the first, third, second and fourth packet.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn store_packets(out: &mut [MaybeUninit<Packet>; LANES], buffers: &[Buffer; LANES], tags: __m256i) {
+    let addresses = _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0));
+    let packets = [
+        _mm256_unpacklo_epi64(addresses, tags),
+        _mm256_unpackhi_epi64(addresses, tags),
+    ];
+    // SAFETY: four packets are as long as two vectors, and `MaybeUninit` takes any bytes.
+    unsafe {
+        out.as_mut_ptr()
+            .cast::<[__m256i; 2]>()
+            .write_unaligned(packets)
+    };
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn gather(
+    slots: &[Slot],
+    good: u8,
+    buffers: &[Buffer],
+    bounds: &Bounds,
+    out: &mut [MaybeUninit<Packet>],
+) -> Tally {
+    const TO_TAG: [i8; 16] = [3, 2, 1, 0, 7, Z, Z, Z, 11, 10, 9, 8, 15, Z, Z, Z];
+    // A last byte lands in the tag's pool, which comes out right only if the byte is `good`.
+    let pool = pairs(0, (bounds.pool.0 ^ u16::from(good)).into());
+    let mut gate = Gate::new(bounds);
+    let fours = slots.as_chunks().0.iter().zip(buffers.as_chunks().0);
+    for ((slots, buffers), out) in fours.zip(out.as_chunks_mut().0) {
+        // The card writes in order, so the three before this one are whole too.
+        if slots[LANES - 1].load::<u8>(SLOT_LAST) != good {
+            break;
+        }
+        barrier::from_device();
+        // Each half of a slot's second vector ends with a word that is wanted.
+        let ends = _mm256_unpackhi_epi64(
+            _mm256_unpackhi_epi32(load(slots, 1), load(slots, 3)),
+            _mm256_unpackhi_epi32(load(slots, 5), load(slots, 7)),
+        );
+        let ends = _mm256_permutevar8x32_epi32(ends, _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7));
+        let tags = _mm256_xor_si256(shuffle(ends, TO_TAG), pool);
+        if !gate.admit([tags]) {
+            break;
+        }
+        store_packets(out, buffers, tags);
+    }
+    gate.tally()
+}
+
+/// The tags for four [`Length`]s, in the order of [`store_packets`].
+#[inline]
+#[target_feature(enable = "avx2")]
+fn tags_of(lengths: __m256i, pool: __m256i) -> __m256i {
+    const TO_TAG: [i8; 16] = [7, 6, 5, 4, Z, Z, Z, Z, 15, 14, 13, 12, Z, Z, Z, Z];
+    _mm256_or_si256(
+        shuffle(_mm256_permute4x64_epi64::<INTERLEAVE>(lengths), TO_TAG),
+        pool,
+    )
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn unpack(
+    slots: &[Slot],
+    vacant: u8,
+    buffers: &[Buffer],
+    bounds: &Bounds,
+    out: &mut [MaybeUninit<Packet>],
+) -> Tally {
+    let (pool, mut gate) = (pairs(0, bounds.pool.0.into()), Gate::new(bounds));
+    let (buffers, out) = (
+        buffers.as_chunks().0.as_chunks().0,
+        out.as_chunks_mut().0.as_chunks_mut().0,
+    );
+    let mut title = 1;
+    for ((slots, [front, back]), [out_front, out_back]) in
+        slots.as_chunks::<8>().0.iter().zip(buffers).zip(out)
+    {
+        let array = std::slice::from_ref(&slots[std::mem::take(&mut title)]);
+        let array = &Entry::split::<16>(array).as_chunks().0[0];
+        let tags = [tags_of(load(array, 0), pool), tags_of(load(array, 1), pool)];
+        if !gate.admit(tags) {
+            break;
+        }
+        store_packets(out_front, front, tags[0]);
+        store_packets(out_back, back, tags[1]);
+        for slot in slots {
+            slot.store(SLOT_LAST, vacant);
+        }
+    }
+    gate.tally()
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn wrap(
-    buffers: &[Buffer],
     lengths: &[Length],
-    bounds: Bounds,
+    buffers: &[Buffer],
+    bounds: &Bounds,
     out: &mut [MaybeUninit<Packet>],
-) -> Option<usize> {
-    let (buffers, last_buffers) = buffers.as_chunks::<LANES>();
-    let (lengths, last_lengths) = lengths.as_chunks::<LANES>();
-    let (out, last_out) = out.as_chunks_mut::<LANES>();
-    let pool = pairs(0, bounds.pool.0.into());
-    let mut tally = Tally::new(bounds);
-    for ((buffers, lengths), out) in buffers.iter().zip(lengths).zip(out) {
-        let addresses = _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0));
-        let minis = _mm256_permute4x64_epi64::<INTERLEAVE>(load(lengths, 0));
-        let lengths = shuffle(minis, [7, 6, 5, 4, Z, Z, Z, Z, 15, 14, 13, 12, Z, Z, Z, Z]);
-        let tags = _mm256_or_si256(lengths, pool);
-        tally.add(tags);
-        let packets = [
-            _mm256_unpacklo_epi64(addresses, tags),
-            _mm256_unpackhi_epi64(addresses, tags),
-        ];
-        // SAFETY: four packets are as long as two vectors, and `MaybeUninit` takes any bytes.
-        unsafe {
-            out.as_mut_ptr()
-                .cast::<[__m256i; 2]>()
-                .write_unaligned(packets)
-        };
+) -> Tally {
+    let (pool, mut gate) = (pairs(0, bounds.pool.0.into()), Gate::new(bounds));
+    let fours = lengths.as_chunks().0.iter().zip(buffers.as_chunks().0);
+    for ((lengths, buffers), out) in fours.zip(out.as_chunks_mut().0) {
+        let tags = tags_of(load(lengths, 0), pool);
+        if !gate.admit([tags]) {
+            break;
+        }
+        store_packets(out, buffers, tags);
     }
-    Some(tally.finish(bounds)? + portable::wrap(last_buffers, last_lengths, bounds, last_out)?)
+    gate.tally()
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
-pub(super) fn post(buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMENT>]) {
-    let (buffers, last_buffers) = buffers.as_chunks::<LANES>();
-    let (out, last_out) = out.as_chunks::<LANES>();
-    let front = pairs(size.to_be(), lkey.to_be());
-    for (buffers, out) in buffers.iter().zip(out) {
-        let addresses = _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0));
+pub(super) fn post(buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMENT>]) -> usize {
+    const SWAP: [i8; 16] = [7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8];
+    let (front, buffers) = (pairs(size.to_be(), lkey.to_be()), buffers.as_chunks().0);
+    for (buffers, out) in buffers.iter().zip(out.as_chunks().0) {
         let addresses = shuffle(
-            addresses,
-            [7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8],
+            _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0)),
+            SWAP,
         );
         let segments = [
             _mm256_unpacklo_epi64(front, addresses),
@@ -153,27 +238,27 @@ pub(super) fn post(buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMEN
         ];
         store_segments(out, segments);
     }
-    portable::post(last_buffers, size, lkey, last_out);
+    buffers.len() * LANES
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn describe(
     packets: &[Packet],
-    bounds: Bounds,
+    bounds: &Bounds,
     lkey: u32,
     out: &[Entry<SEGMENT>],
     slots: &mut [Buffer],
-) -> Option<usize> {
+) -> Tally {
     const TO_SEGMENT: [i8; 16] = [11, 10, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
-    let (packets, last_packets) = packets.as_chunks::<LANES>();
-    let (out, last_out) = out.as_chunks::<LANES>();
-    let (slots, last_slots) = slots.as_chunks_mut::<LANES>();
     let key = _mm256_unpacklo_epi64(pairs(0, lkey.to_be()), _mm256_setzero_si256());
-    let mut tally = Tally::new(bounds);
-    for ((packets, out), slots) in packets.iter().zip(out).zip(slots) {
+    let mut gate = Gate::new(bounds);
+    let fours = packets.as_chunks().0.iter().zip(out.as_chunks().0);
+    for ((packets, out), slots) in fours.zip(slots.as_chunks_mut::<LANES>().0) {
         let (first, second) = (load(packets, 0), load(packets, 1));
-        tally.add(_mm256_unpackhi_epi64(first, second));
+        if !gate.admit([_mm256_unpackhi_epi64(first, second)]) {
+            break;
+        }
         let segments = [
             _mm256_or_si256(shuffle(first, TO_SEGMENT), key),
             _mm256_or_si256(shuffle(second, TO_SEGMENT), key),
@@ -183,6 +268,5 @@ pub(super) fn describe(
         // SAFETY: four buffers are as long as a vector, and these are the packets' own.
         unsafe { _mm256_storeu_si256(slots.as_mut_ptr().cast(), buffers) };
     }
-    let last = portable::describe(last_packets, bounds, lkey, last_out, last_slots)?;
-    Some(tally.finish(bounds)? + last)
+    gate.tally()
 }

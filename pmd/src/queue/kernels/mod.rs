@@ -42,10 +42,9 @@ impl Length {
         u32::from_be(self.0[0])
     }
 
-    /// Takes a byte count in the card's byte order.
     #[inline(always)]
-    pub fn set_raw(&mut self, byte_cnt: u32) {
-        self.0[Length::WORD] = byte_cnt;
+    pub fn new(len: u32) -> Length {
+        Length([0, len.to_be()])
     }
 
     #[inline(always)]
@@ -54,36 +53,52 @@ impl Length {
     }
 }
 
-/// Which packets a queue takes.
+/// A completion as [`gather`](Kernels::gather) reads it: mlx5's.
+pub(crate) type Slot = Entry<64>;
+pub(crate) const SLOT_LENGTH: usize = 0x2c;
+const SLOT_LAST: usize = 0x3f;
+
+/// How many packets a kernel made, and the sum of their lengths.
+pub(crate) type Tally = (usize, usize);
+
+/// Which packets a queue takes. Each half is laid out like a packet's tag.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Bounds {
     shortest: u32,
-    /// How much longer the longest is.
-    range: u32,
     pool: PoolId,
+    no_status: u16,
+    /// How much more each part may be.
+    range: u32,
+    same_pool: u16,
+    any_status: u16,
 }
 
 impl Bounds {
     pub fn new(pool: PoolId, shortest: usize, longest: usize) -> Bounds {
+        assert!(shortest <= longest && longest <= u16::MAX.into());
         Bounds {
             shortest: shortest as u32,
-            range: (longest - shortest) as u32,
             pool,
+            no_status: 0,
+            range: (longest - shortest) as u32,
+            same_pool: 0,
+            any_status: u16::MAX,
         }
     }
 
     #[inline(always)]
-    pub fn pool(self) -> PoolId {
+    pub fn pool(&self) -> PoolId {
         self.pool
     }
 
     #[inline(always)]
-    pub fn allows(self, len: u32) -> bool {
+    pub fn allows(&self, len: u32) -> bool {
         len.wrapping_sub(self.shortest) <= self.range
     }
 
     #[inline(always)]
-    pub fn admits(self, packet: &Packet) -> bool {
+    pub fn admits(&self, packet: &Packet) -> bool {
         let (_, len, pool) = packet.fields();
         pool == self.pool && self.allows(len)
     }
@@ -106,16 +121,18 @@ pub(crate) struct Kernels {
     avx2: bool,
 }
 
-/// Calls the vector form where there is one and `$items` fill a vector.
-macro_rules! dispatch {
-    ($self:ident.$kernel:ident($items:expr $(, $argument:expr)*)) => {{
-        #[cfg(target_arch = "x86_64")]
-        if $self.avx2 && $items.len() >= avx2::LANES {
+/// How many packets the vector form of a kernel takes from the front, if it is in use.
+macro_rules! vectors {
+    ($self:ident.$kernel:ident($items:expr $(, $argument:expr)*) else $none:expr) => {
+        match $self {
+            #[cfg(target_arch = "x86_64")]
             // SAFETY: `choose` found AVX2 on this processor.
-            return unsafe { avx2::$kernel($items $(, $argument)*) };
+            Kernels { avx2: true } if $items.len() >= avx2::LANES => unsafe {
+                avx2::$kernel($items $(, $argument)*)
+            },
+            _ => $none,
         }
-        portable::$kernel($items $(, $argument)*)
-    }};
+    };
 }
 
 impl Kernels {
@@ -147,39 +164,74 @@ impl Kernels {
         portable(work)
     }
 
-    /// Writes a packet to `out` for each length and its buffer, and returns the sum of the lengths.
-    /// If a length is out of bounds it returns `None`, and `out` holds nothing usable.
+    /// Writes a packet to `out` for each buffer, as long as its completion ends with `good` and has
+    /// a length within bounds.
+    #[inline(always)]
+    pub fn gather(
+        self,
+        slots: &[Slot],
+        good: u8,
+        buffers: &[Buffer],
+        bounds: &Bounds,
+        out: &mut [MaybeUninit<Packet>],
+    ) -> Tally {
+        let (buffers, out) = (&buffers[..slots.len()], &mut out[..slots.len()]);
+        let done = vectors!(self.gather(slots, good, buffers, bounds, out) else (0, 0));
+        portable::gather(done, slots, good, buffers, bounds, out)
+    }
+
+    /// May do the same for the start of a compressed session, in whole arrays of eight lengths: the
+    /// first follows the title, and each other starts its eight slots. Their last bytes become
+    /// `vacant`. What is left, which without vectors is all, has to go through `wrap`.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn unpack(
+        self,
+        slots: &[Slot],
+        vacant: u8,
+        buffers: &[Buffer],
+        bounds: &Bounds,
+        out: &mut [MaybeUninit<Packet>],
+    ) -> Tally {
+        let (buffers, out) = (&buffers[..slots.len()], &mut out[..slots.len()]);
+        vectors!(self.unpack(slots, vacant, buffers, bounds, out) else (0, 0))
+    }
+
+    /// Writes a packet to `out` for each buffer, as long as its length is within bounds.
     #[inline(always)]
     pub fn wrap(
         self,
-        buffers: &[Buffer],
         lengths: &[Length],
-        bounds: Bounds,
+        buffers: &[Buffer],
+        bounds: &Bounds,
         out: &mut [MaybeUninit<Packet>],
-    ) -> Option<usize> {
+    ) -> Tally {
         let (buffers, out) = (&buffers[..lengths.len()], &mut out[..lengths.len()]);
-        dispatch!(self.wrap(buffers, lengths, bounds, out))
+        let done = vectors!(self.wrap(lengths, buffers, bounds, out) else (0, 0));
+        portable::wrap(done, lengths, buffers, bounds, out)
     }
 
     /// Writes a receive request for each buffer.
     #[inline(always)]
     pub fn post(self, buffers: &[Buffer], size: u32, lkey: u32, out: &[Entry<SEGMENT>]) {
         let out = &out[..buffers.len()];
-        dispatch!(self.post(buffers, size, lkey, out))
+        let done = vectors!(self.post(buffers, size, lkey, out) else 0);
+        portable::post(done, buffers, size, lkey, out);
     }
 
-    /// Writes each packet's data segment to `out` and its buffer to `slots`, and returns the sum
-    /// of the lengths. If a packet is out of bounds it returns `None`, and neither is usable.
+    /// Writes each packet's data segment to `out` and its buffer to `slots`, as long as it is
+    /// within bounds.
     #[inline(always)]
     pub fn describe(
         self,
         packets: &[Packet],
-        bounds: Bounds,
+        bounds: &Bounds,
         lkey: u32,
         out: &[Entry<SEGMENT>],
         slots: &mut [Buffer],
-    ) -> Option<usize> {
+    ) -> Tally {
         let (out, slots) = (&out[..packets.len()], &mut slots[..packets.len()]);
-        dispatch!(self.describe(packets, bounds, lkey, out, slots))
+        let done = vectors!(self.describe(packets, bounds, lkey, out, slots) else (0, 0));
+        portable::describe(done, packets, bounds, lkey, out, slots)
     }
 }

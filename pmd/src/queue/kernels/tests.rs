@@ -6,8 +6,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::mem::Checksum;
 
 const POOL: PoolId = PoolId(5);
+const GOOD: u8 = 0x21;
 const SHORTEST: usize = 14;
 const LONGEST: usize = 1518;
 
@@ -22,6 +24,10 @@ fn length() -> impl Strategy<Value = u32> {
 
 fn pool() -> impl Strategy<Value = PoolId> {
     prop_oneof![200 => Just(POOL), 1 => Just(PoolId(4)), 1 => Just(PoolId(6))]
+}
+
+fn last_byte() -> impl Strategy<Value = u8> {
+    prop_oneof![100 => Just(GOOD), 1 => prop::sample::select(vec![0x20, 0x2d, 0xe1, 0xf1])]
 }
 
 fn buffer() -> impl Strategy<Value = Buffer> {
@@ -59,23 +65,61 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Default::default() })]
 
     #[test]
-    fn wrapping_agrees(items in prop::collection::vec((buffer(), length(), any::<u32>()), 0..40)) {
+    fn gathering_and_wrapping_agree(
+        items in prop::collection::vec((buffer(), length(), last_byte(), any::<[u8; 8]>()), 0..40),
+    ) {
         let buffers: Vec<_> = items.iter().map(|item| item.0).collect();
-        let lengths: Vec<_> = items.iter().map(|item| Length([item.2, item.1.to_be()])).collect();
+        let (slots, mut lengths) = (Entry::zeroed(items.len()), Vec::new());
+        for (slot, &(_, len, last, noise)) in slots.iter().zip(&items) {
+            slot.write(0, [noise; 8].as_flattened());
+            slot.store(SLOT_LENGTH, len.to_be());
+            slot.store(SLOT_LAST, last);
+            lengths.push(Length([slot.load(0), len.to_be()]));
+        }
         let bounds = Bounds::new(POOL, SHORTEST, LONGEST);
-        let wrapped = both(|kernels| {
-            let mut out: Vec<_> = items.iter().map(|_| MaybeUninit::uninit()).collect();
-            let sum = kernels.wrap(&buffers, &lengths, bounds, &mut out)?;
-            // SAFETY: `wrap` succeeded.
-            let packets = unsafe { as_packets(&out) }.iter();
-            Some((sum, packets.map(Packet::fields).collect::<Vec<_>>()))
-        });
-        let good = items.iter().all(|item| (14..=1518).contains(&item.1));
-        let expected = good.then(|| {
-            let sum = items.iter().map(|item| item.1 as usize).sum::<usize>();
-            (sum, items.iter().map(|item| (item.0, item.1, POOL)).collect::<Vec<_>>())
-        });
-        prop_assert_eq!(wrapped, expected);
+        for gather in [false, true] {
+            let made = both(|kernels| {
+                let mut out: Vec<_> = items.iter().map(|_| MaybeUninit::uninit()).collect();
+                let (count, sum) = match gather {
+                    true => kernels.gather(&slots, GOOD, &buffers, &bounds, &mut out),
+                    false => kernels.wrap(&lengths, &buffers, &bounds, &mut out),
+                };
+                // SAFETY: the kernel wrote that many.
+                let packets = unsafe { as_packets(&out[..count]) }.iter();
+                (sum, Vec::from_iter(packets.map(|packet| (packet.fields(), packet.ip_checksum()))))
+            });
+            let good = (items.iter())
+                .take_while(|item| (14..=1518).contains(&item.1) && (item.2 == GOOD || !gather));
+            let sum = good.clone().map(|item| item.1 as usize).sum();
+            let packets = good.map(|item| ((item.0, item.1, POOL), Checksum::Unknown));
+            prop_assert_eq!(made, (sum, packets.collect()));
+        }
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn unpacking_takes_whole_good_arrays_and_vacates_their_slots(
+        items in prop::collection::vec((buffer(), length()), 2..40),
+    ) {
+        const VACANT: u8 = 0xf1;
+        let (buffers, slots) = (Vec::from_iter(items.iter().map(|item| item.0)), Entry::zeroed(items.len()));
+        for (nth, (_, len)) in items.iter().enumerate() {
+            slots[(nth / 8 * 8).max(1)].store(nth % 8 * 8 + 4, len.to_be());
+        }
+        let before: Vec<u8> = slots.iter().map(|slot| slot.load(SLOT_LAST)).collect();
+        let mut out: Vec<_> = items.iter().map(|_| MaybeUninit::uninit()).collect();
+        let bounds = Bounds::new(POOL, SHORTEST, LONGEST);
+        let (count, sum) = Kernels::choose(true).unpack(&slots, VACANT, &buffers, &bounds, &mut out);
+
+        let good = items.iter().take_while(|item| (14..=1518).contains(&item.1)).count() / 8 * 8;
+        prop_assert_eq!((count, sum), (good, items[..good].iter().map(|item| item.1 as usize).sum()));
+        // SAFETY: the kernel wrote that many.
+        for (packet, &(buffer, len)) in unsafe { as_packets(&out[..count]) }.iter().zip(&items) {
+            prop_assert_eq!(packet.fields(), (buffer, len, POOL));
+        }
+        for (nth, slot) in slots.iter().enumerate() {
+            prop_assert_eq!(slot.load::<u8>(SLOT_LAST), if nth < good { VACANT } else { before[nth] });
+        }
     }
 
     #[test]
@@ -102,10 +146,11 @@ proptest! {
         let bounds = Bounds::new(POOL, SHORTEST, LONGEST);
         let described = both(|kernels| {
             let (out, mut slots) = (Entry::zeroed(items.len()), vec![Buffer::NONE; items.len()]);
-            let sum = kernels.describe(packets, bounds, lkey, &out, &mut slots)?;
-            Some((sum, bytes(&out), slots))
+            let tally = kernels.describe(packets, &bounds, lkey, &out, &mut slots);
+            (tally, bytes(&out), slots)
         });
-        let good = items.iter().all(|item| (14..=1518).contains(&item.1) && item.2 == POOL);
-        prop_assert_eq!(described.is_some(), good);
+        let good = items.iter().take_while(|item| (14..=1518).contains(&item.1) && item.2 == POOL);
+        let sum = good.clone().map(|item| item.1 as usize).sum();
+        prop_assert_eq!(described.0, (good.count(), sum));
     }
 }
