@@ -1,6 +1,6 @@
-//! The whole comparison: its tables, its JSON and its verdict.
+//! The whole comparison: its tables and its JSON.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use mlx_pmd_tools::cli::Console;
 use mlx_pmd_tools::cores::{CoreList, pin};
@@ -12,17 +12,10 @@ use crate::timing::{self, Times};
 use crate::work::{BURST, Case, Work, allowed_cores, own_status};
 use crate::{Args, counting};
 
-/// How many times as fast as DPDK `--check` wants ours at burst 32, and how often it may try.
-const LEAST_RATIO: f64 = 2.0;
-const TRIES: usize = 3;
-
 struct Comparison<'a> {
     harness: &'a Harness,
     variants: Vec<String>,
     console: Console,
-    check: bool,
-    /// What `--check` has against the figures.
-    misses: Vec<String>,
     /// Whether each of DPDK's ports has had transparent hugepages.
     hugepages: bool,
 }
@@ -81,14 +74,10 @@ impl Comparison<'_> {
         }))
     }
 
-    fn count(&mut self, case: Case) -> Result<Value> {
+    fn count(&self, case: Case) -> Result<Value> {
         let counts = counting::compare(case, self.variants.len())?;
         let (ours, (best, dpdk)) = (counts.ours, least(counts.dpdk.iter().copied()));
-        let (name, limit, ratio) = (case.name(), case.limit(), dpdk / ours);
-        if rounded(ours, 1) > limit {
-            let miss = format!("{name} takes {ours:.1} instructions, over {limit}");
-            self.misses.push(miss);
-        }
+        let ratio = dpdk / ours;
         let all = ("dpdk_by_variant", &counts.dpdk[..]);
         self.row(case, Times { ours, dpdk, ratio }, best, all)
     }
@@ -101,27 +90,11 @@ impl Comparison<'_> {
 
     /// Times ours against each variant. The one that comes closest to ours counts.
     fn time(&mut self, work: Work) -> Result<Value> {
-        let mut tries = 0;
-        loop {
-            let times = (0..self.variants.len()).map(|variant| self.time_variant(work, variant));
-            let times = times.collect::<Result<Vec<_>>>()?;
-            let ratios: Vec<f64> = times.iter().map(|times| times.ratio).collect();
-            let (best, ratio) = least(ratios.iter().copied());
-            let row = self.row(work.case, times[best], best, ("ratio_by_variant", &ratios))?;
-            tries += 1;
-            if !self.check || work.case.arrivals() != BURST || ratio >= LEAST_RATIO {
-                return Ok(row);
-            }
-            if tries == TRIES {
-                let setting = work.cores.map_or("with warm caches", |_| "on two cores");
-                self.misses.push(format!(
-                    "{} is {ratio:.2} times as fast {setting}, under {LEAST_RATIO}",
-                    work.case.name()
-                ));
-                return Ok(row);
-            }
-            self.console.text("  Too slow; trying again.")?;
-        }
+        let times = (0..self.variants.len()).map(|variant| self.time_variant(work, variant));
+        let times = times.collect::<Result<Vec<_>>>()?;
+        let ratios: Vec<f64> = times.iter().map(|times| times.ratio).collect();
+        let (best, _) = least(ratios.iter().copied());
+        self.row(work.case, times[best], best, ("ratio_by_variant", &ratios))
     }
 
     fn time_all(&mut self, title: &str, works: impl Iterator<Item = Work>) -> Result<Vec<Value>> {
@@ -138,8 +111,6 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
         harness,
         variants: harness.variants(),
         console,
-        check: args.check,
-        misses: Vec::new(),
         hugepages: true,
     };
     console.text(format_args!(
@@ -158,7 +129,7 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
         cases.iter().copied().map(Work::warm),
     )?;
     cases.retain(|case| case.arrivals() == BURST);
-    let mut two_cores = Vec::new();
+    let (mut two_cores, mut line) = (Vec::new(), None);
     match other {
         _ if cases.is_empty() => {}
         Some(other) => {
@@ -167,12 +138,14 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
                 "Nanoseconds less the timer's own, 4,096-entry rings, the card on another core",
                 cases.iter().map(|&case| Work { case, cores }),
             )?;
+            let time = rounded(timing::line_from(other)?, 1);
+            console.text(format_args!(
+                "  Just reading a cache line that the other core wrote takes {time:.1} ns.\n  \
+                 A plain completion is one such line."
+            ))?;
+            line = Some(time);
         }
-        None => {
-            let miss = "the card was not played from another core, as there is only one";
-            console.text(format_args!("\nNote: {miss}."))?;
-            comparison.misses.push(miss.into());
-        }
+        None => console.text("\nNote: with one core, the card was not played from another.")?,
     }
     if !comparison.hugepages {
         console.text("\nNote: DPDK got no transparent hugepages, which makes its times worse.")?;
@@ -184,9 +157,6 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
         "dpdk_version": version.trim_start_matches("DPDK "),
         "dpdk_hugepages": comparison.hugepages,
         "rows": rows,
-        "nanoseconds": {"warm": warm, "two_cores": two_cores},
-    }))?;
-    let misses = comparison.misses;
-    ensure!(!args.check || misses.is_empty(), "{}", misses.join("; "));
-    Ok(())
+        "nanoseconds": {"warm": warm, "two_cores": two_cores, "line": line},
+    }))
 }

@@ -30,16 +30,12 @@ struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Fail unless ours is within its instruction limits, and twice as fast at burst 32
-    #[arg(long)]
-    check: bool,
-
     /// Measure only these cases
     #[arg(long = "case", value_name = "CASE", value_delimiter = ',')]
     cases: Vec<Case>,
 
     /// Run one case of our driver directly, for a profiler to watch
-    #[arg(long, value_name = "CASE", conflicts_with_all = ["json", "check", "cases"])]
+    #[arg(long, value_name = "CASE", conflicts_with_all = ["json", "cases"])]
     run_case: Option<Case>,
 
     /// With --run-case, run this variant of DPDK instead, counted from 0

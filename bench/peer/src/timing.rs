@@ -3,7 +3,7 @@
 //! Only the driver's part of a round is timed, while the card rests. The region ends when the
 //! driver's stores have reached the cache. An empty region is timed beside each and subtracted.
 
-use std::hint::spin_loop;
+use std::hint::{black_box, spin_loop};
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering, fence};
 use std::thread;
@@ -125,6 +125,46 @@ fn run(work: Work, (driver, player): &mut (impl Driver, Player)) -> Result<f64> 
         None => work.play(player, rounds, turns)?,
     }
     Ok(total / (timed * work.units()) as f64)
+}
+
+/// Nanoseconds for each of 256 cache lines in a row, just written on `core`, to be read on this one.
+pub fn line_from(core: usize) -> Result<f64> {
+    const LINES: usize = 256;
+    const LAST: usize = 2 * 1024;
+    let ring: Vec<[AtomicUsize; 8]> = (0..16 * LINES).map(|_| Default::default()).collect();
+    let lines = |step: usize| {
+        ring[step / 2 % 16 * LINES..][..LINES]
+            .iter()
+            .map(|line| &line[0])
+    };
+    let (baton, moved, mut times) = (Baton::default(), Barrier::new(2), Vec::new());
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let mut pinned = Some(pin(core));
+            moved.wait();
+            baton.run(0, LAST, |step| {
+                lines(step).for_each(|line| line.store(step, Ordering::Relaxed));
+                pinned.take().transpose().map(drop)
+            })
+        });
+        moved.wait();
+        let reader = baton.run(1, LAST, |step| {
+            let read = || {
+                _ = black_box(
+                    lines(step)
+                        .map(|line| line.load(Ordering::Relaxed))
+                        .sum::<usize>(),
+                )
+            };
+            times.push(nanoseconds(read) - nanoseconds(|| ()));
+            Ok(())
+        });
+        writer
+            .join()
+            .expect("the writer does not panic")
+            .and(reader)
+    })?;
+    Ok(median(times.into_iter()) / LINES as f64)
 }
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {

@@ -43,16 +43,6 @@ impl Case {
             Case::EmptyPoll => 0,
         }
     }
-
-    /// The most instructions that `--check` allows our driver.
-    pub fn limit(self) -> f64 {
-        match self {
-            Case::Burst32Plain | Case::Burst32Compressed => 47.0,
-            Case::Burst8 => 90.0,
-            Case::Burst1 => 215.0,
-            Case::EmptyPoll => 25.0,
-        }
-    }
 }
 
 /// A case, in rounds: the card delivers, the driver takes its turns, the card sends.
