@@ -7,7 +7,8 @@ use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
 use crate::error::{Error, Result};
 use crate::ether::{
-    CardOptions, Drops, Link, MacAddress, PauseFrames, PortConfig, PortStats, QueueCounters,
+    CardOptions, Drops, Filters, Link, MacAddress, PauseFrames, PortConfig, PortStats,
+    QueueCounters,
 };
 use crate::mem::Pool;
 use crate::queue::Setup;
@@ -25,17 +26,18 @@ pub struct Queues {
 
 /// An Ethernet port. It runs until it is stopped, or it and all its queues are dropped.
 pub struct Port {
-    state: Arc<Mutex<PortState>>,
-    mac: MacAddress,
+    pub(super) state: Arc<Mutex<PortState>>,
+    pub(super) mac: MacAddress,
     options: CardOptions,
-    card: Family,
+    pub(super) card: Family,
 }
 
 pub(super) struct PortState {
-    driver: Either<mlx5::Port, mlx4::Port>,
+    pub(super) driver: Either<mlx5::Port, mlx4::Port>,
     rx: Vec<Arc<QueueCounters>>,
     tx: Vec<Arc<QueueCounters>>,
     drops: Drops,
+    pub(super) filters: Filters,
     /// Last, so that the port can be taken again only once the driver has let go of it.
     _taken: Arc<()>,
 }
@@ -70,6 +72,7 @@ impl Port {
             rx: Vec::new(),
             tx: Vec::new(),
             drops: Drops::default(),
+            filters: Filters::default(),
             _taken: taken,
         };
         Ok(Port {
@@ -106,9 +109,10 @@ impl Port {
             config: config.clone(),
             options: self.options.clone(),
         };
+        let filters = state.filters.clone();
         let port = &self.state;
         let queues = either!(&mut state.driver, driver => {
-            let (rx, tx) = driver.start(&setup, self.mac)?;
+            let (rx, tx) = driver.start(&setup, self.mac, &filters)?;
             Queues {
                 rx: rx.into_iter().map(|rx| RxQueue::new(rx.into(), port)).collect(),
                 tx: tx.into_iter().map(|tx| TxQueue::new(tx.into(), port)).collect(),

@@ -2,6 +2,7 @@
 
 mod address;
 mod config;
+mod filter;
 mod options;
 mod queue_error;
 mod stats;
@@ -11,6 +12,7 @@ mod time;
 pub use address::MacAddress;
 pub(crate) use config::{FCS_LEN, HEADER_LEN, RSS_KEY};
 pub use config::{PortConfig, RssFields};
+pub(crate) use filter::Filters;
 pub use options::CardOptions;
 pub use queue_error::QueueError;
 pub(crate) use stats::{Drops, QueueCounters};

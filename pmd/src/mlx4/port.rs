@@ -8,7 +8,7 @@ use super::receive::ReceiveQueue;
 use super::steering::Filter;
 use super::{Card, Receiver, Sender};
 use crate::error::Result;
-use crate::ether::{Drops, FCS_LEN, Link, MacAddress, PortConfig};
+use crate::ether::{Drops, FCS_LEN, Filters, Link, MacAddress, PortConfig};
 use crate::icm::{Command, Object};
 use crate::object::{Commander, Needs};
 use crate::queue::Setup;
@@ -97,6 +97,7 @@ impl Port {
         &mut self,
         setup: &Setup,
         address: MacAddress,
+        filters: &Filters,
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
         let (card, config, port) = (&self.card, &setup.config, self.number);
         self.check_limits(config)?;
@@ -127,7 +128,7 @@ impl Port {
             .map(|_| Sender::create(card, setup, port, Arc::default()))
             .collect::<Result<Vec<_>>>()?;
         self.running = Some(Running {
-            filter: Filter::create(card, port, &receivers, config, address)?,
+            filter: Filter::create(card, port, &receivers, config, address, filters)?,
             link,
             seen,
             drops: Drops::default(),
@@ -143,6 +144,12 @@ impl Port {
         self.running
             .take()
             .map_or(Ok(()), |mut running| running.link.destroy())
+    }
+
+    /// The steering of a running port.
+    #[allow(dead_code)]
+    pub fn filter(&mut self) -> Option<&mut Filter> {
+        self.running.as_mut().map(|running| &mut running.filter)
     }
 
     pub fn set_address(&mut self, address: MacAddress) -> Result<()> {

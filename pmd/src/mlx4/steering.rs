@@ -8,14 +8,14 @@ use super::layout::queues::{HASH_TOEPLITZ, RssContext};
 use super::qp::{Place, QueuePair, idle_send_ring};
 use super::{Card, Receiver};
 use crate::error::Result;
-use crate::ether::{MacAddress, PortConfig, RSS_KEY, RssFields};
+use crate::ether::{Filters, MacAddress, PortConfig, RSS_KEY, RssFields};
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{Commander, Needs};
 use crate::queue::Record;
 
-pub(super) struct Filter {
+pub(crate) struct Filter {
     own: Option<(MacAddress, Object)>,
     /// The port's table of addresses.
     listed: Option<Object>,
@@ -76,6 +76,7 @@ impl Filter {
         queues: &[Receiver],
         config: &PortConfig,
         address: MacAddress,
+        _filters: &Filters,
     ) -> Result<Filter> {
         let mut filter = Filter {
             own: None,

@@ -8,10 +8,10 @@ use super::layout::opcode;
 use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
 use super::object::Object;
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
-use super::steering::{Filter, Spreader};
+use super::steering::Filter;
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
-use crate::ether::{Drops, FCS_LEN, Link, MacAddress, PauseFrames};
+use crate::ether::{Drops, FCS_LEN, Filters, Link, MacAddress, PauseFrames};
 use crate::queue::Setup;
 
 pub(crate) struct Port {
@@ -69,6 +69,7 @@ impl Port {
         &mut self,
         setup: &Setup,
         address: MacAddress,
+        filters: &Filters,
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
         let config = &setup.config;
         let (card, firmware) = (&self.card, &self.card.firmware);
@@ -102,9 +103,7 @@ impl Port {
             .collect::<Result<Vec<_>>>()?;
 
         let queues: Vec<_> = receivers.iter().map(|rx| rx.card.object.clone()).collect();
-        let mut filter = Filter::create(firmware, Spreader::create(card, &queues, config)?)?;
-        filter.set_address(address)?;
-        filter.set_promiscuous(config.promiscuous)?;
+        let filter = Filter::create(card, &queues, config, address, filters)?;
         let receive_errors = match card.owns_port() && registers::has_counters(firmware)? {
             true => registers::receive_errors,
             false => vport::receive_errors,
@@ -138,6 +137,12 @@ impl Port {
             vport::set_uplink(&self.card.firmware, up)?;
         }
         Ok(())
+    }
+
+    /// The steering of a running port.
+    #[allow(dead_code)]
+    pub fn filter(&mut self) -> Option<&mut Filter> {
+        self.running.as_mut().map(|running| &mut running.filter)
     }
 
     pub fn set_address(&mut self, address: MacAddress) -> Result<()> {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Spreader;
 use super::table::{Group, Table, Target};
 use crate::error::Result;
-use crate::ether::MacAddress;
+use crate::ether::{Filters, MacAddress, PortConfig};
 use crate::layout::Value;
+use crate::mlx5::Card;
 use crate::mlx5::firmware::Firmware;
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
 use crate::mlx5::layout::steering::Headers;
@@ -22,7 +23,7 @@ fn to(address: MacAddress) -> Headers {
     }
 }
 
-pub(in crate::mlx5) struct Filter {
+pub(crate) struct Filter {
     own: Vec<Object>,
     promiscuous: Option<Object>,
     _broadcast: Object,
@@ -35,11 +36,18 @@ pub(in crate::mlx5) struct Filter {
 
 impl Filter {
     /// Passes broadcasts to `next`. Nothing flows before [`connect`](Filter::connect).
-    pub fn create(firmware: &Arc<Firmware>, next: Spreader) -> Result<Filter> {
+    pub(in crate::mlx5) fn create(
+        card: &Arc<Card>,
+        queues: &[Arc<Object>],
+        config: &PortConfig,
+        address: MacAddress,
+        _filters: &Filters,
+    ) -> Result<Filter> {
+        let (firmware, next) = (&card.firmware, Spreader::create(card, queues, config)?);
         let table = Table::create(firmware, LEVEL, 3)?;
         let exact = table.group(0..2, to(MacAddress([0xff; 6])))?;
         vport::set_addresses(firmware, LIST_MULTICAST, &[MacAddress::BROADCAST])?;
-        Ok(Filter {
+        let mut filter = Filter {
             own: Vec::new(),
             promiscuous: None,
             _broadcast: exact.entry(0, to(MacAddress::BROADCAST), Target::Table(&next.table))?,
@@ -48,7 +56,16 @@ impl Filter {
             table,
             next,
             firmware: firmware.clone(),
-        })
+        };
+        filter.set_address(address)?;
+        filter.set_promiscuous(config.promiscuous)?;
+        Ok(filter)
+    }
+
+    /// The frames that drop rules have taken since the start. `None` if the card cannot count them.
+    #[allow(dead_code)]
+    pub fn rule_drops(&self) -> Result<Option<u64>> {
+        Ok(Some(0))
     }
 
     pub fn connect(&self) -> Result<()> {

@@ -5,4 +5,4 @@ mod rss;
 mod table;
 
 pub(super) use filter::Filter;
-pub(super) use rss::Spreader;
+use rss::Spreader;
