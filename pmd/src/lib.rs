@@ -37,8 +37,8 @@ pub use ether::{
     PortConfig, PortStats, QueueError, QueueStats, RssFields,
 };
 pub use mem::{
-    Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Packet, Peer, Pool,
-    PoolConfig, Timestamp,
+    Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Network, Offloads, Packet,
+    PacketType, Peer, Pool, PoolConfig, Timestamp, Transport,
 };
 #[cfg(feature = "model")]
 pub use mlx_pmd_model as model;

@@ -91,7 +91,8 @@ impl TxQueue {
     /// Takes packets from the front of `burst`, as far as the ring has room, and returns how many.
     /// The rest stay in `burst`. It never waits for the card.
     ///
-    /// A packet shorter than an Ethernet header, or too long for the MTU, is taken, dropped and
+    /// A packet shorter than an Ethernet header, too long for the MTU, or to be segmented but not
+    /// TCP, is taken, dropped and
     /// counted in [`QueueStats::errors`]. The card pads frames to 60 bytes.
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
@@ -109,6 +110,21 @@ impl TxQueue {
         frames: &[Range<usize>],
     ) -> Result<usize, QueueError> {
         either!(&mut self.driver, queue => queue.send_from(&region.registration, frames))
+    }
+
+    /// Sends packets from the front of `burst`, each followed by its range of a region, without a
+    /// copy. A packet holds at least the Ethernet header, and for segmenting all headers up to TCP's.
+    /// It takes and refuses them as [`send_from`](TxQueue::send_from) does, and the rest stay in `burst`.
+    pub fn send_joined(
+        &mut self,
+        burst: &mut Burst,
+        region: &Region,
+        payloads: &[Range<usize>],
+    ) -> Result<usize, QueueError> {
+        match &mut self.driver {
+            Either::Mlx5(queue) => queue.send_joined(burst, &region.registration, payloads),
+            Either::Mlx4(_) => Err(QueueError::Unsupported),
+        }
     }
 
     /// Frees the buffers of packets that have left, and returns how many have not. It never waits for the card.

@@ -55,6 +55,15 @@ pub struct PortConfig {
     pub loopback: bool,
     /// Whether received packets carry the card's verdicts on their checksums. Default off.
     pub rx_checksum: bool,
+    /// Whether they carry their [type](crate::Packet::packet_type). Default off.
+    pub rx_packet_type: bool,
+    /// Whether they carry their [hash](crate::Packet::rss_hash). Default off.
+    pub rx_hash: bool,
+    /// Whether they carry a rule's [mark](crate::Packet::mark). Default off.
+    pub rx_mark: bool,
+    /// Whether the card takes an outer 802.1Q tag out of a frame, and
+    /// [reports it](crate::Packet::stripped_vlan). Default off.
+    pub vlan_strip: bool,
     /// The clock that stamps every frame, received or sent. Each then has a completion of its own,
     /// so none is compressed and no request has two frames. Default none.
     pub timestamps: Option<ClockFormat>,
@@ -72,6 +81,10 @@ impl Default for PortConfig {
             rss: RssFields::default(),
             loopback: false,
             rx_checksum: false,
+            rx_packet_type: false,
+            rx_hash: false,
+            rx_mark: false,
+            vlan_strip: false,
             timestamps: None,
         }
     }

@@ -25,6 +25,11 @@ pub enum QueueError {
     #[error("a packet is not from the pool that the port was started with")]
     ForeignPacket,
 
+    /// The packet now at the front of the burst needs what [`Capabilities`](crate::Capabilities)
+    /// does not have. The queue is well.
+    #[error("a packet asks for an offload that this card lacks")]
+    Unsupported,
+
     /// The region is registered with another card. The queue is well.
     #[error("the region is not registered with the port's card")]
     ForeignRegion,

@@ -10,6 +10,22 @@ pub struct Capabilities {
     pub compressed_completions: bool,
     /// The driver can report the card's verdicts on checksums.
     pub rx_checksum: bool,
+    /// It can report a packet's type.
+    pub rx_packet_type: bool,
+    /// It can report a packet's RSS hash.
+    pub rx_hash: bool,
+    /// It can report a rule's mark.
+    pub rx_mark: bool,
+    /// The card can take VLAN tags out of the frames that it receives.
+    pub vlan_strip: bool,
+    /// It can fill in the checksums of the packets that it sends.
+    pub tx_checksum: bool,
+    /// It can cut a TCP packet into segments.
+    pub tso: bool,
+    /// A VLAN tag can be inserted while sending.
+    pub vlan_insert: bool,
+    /// [`send_joined`](crate::TxQueue::send_joined) works.
+    pub joined_send: bool,
     /// Regions can have relaxed ordering, for reads or writes or both.
     pub relaxed_ordering: bool,
     /// The card can be [paired](crate::Card::pair) with a second function.

@@ -26,7 +26,7 @@ impl fmt::Display for ClockFormat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Departure {
-    /// How many frames the queue gave the card before this one.
+    /// How many packets the queue gave the card before this one.
     pub packet: u64,
     /// When the card completed its request.
     pub time: Timestamp,

@@ -47,7 +47,7 @@ impl PoolConfig {
 
     /// An odd number of cache lines, so that headers spread over all the cache's sets.
     fn stride(&self) -> usize {
-        let bytes = self.buffer_size.saturating_add(Buffer::NOTES);
+        let bytes = self.buffer_size.saturating_add(Buffer::PREFIX);
         (bytes.div_ceil(CACHE_LINE) | 1).saturating_mul(CACHE_LINE)
     }
 
@@ -140,6 +140,14 @@ impl Pool {
         let mut packet = None;
         self.take(1, len, |new| packet = Some(new));
         packet
+    }
+
+    /// A packet with the bytes of `packet`, for sending both. It has none of its details or offloads.
+    /// `None` as for [`alloc`](Pool::alloc).
+    pub fn copy(&self, packet: &Packet) -> Option<Packet> {
+        let mut copy = self.alloc(packet.len())?;
+        copy.copy_from_slice(packet);
+        Some(copy)
     }
 
     /// Tops `burst` up with packets as [`alloc`](Pool::alloc) gives them, under one lock, and

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-use super::Span;
+use super::{Packet, Span};
 use crate::sync::lock;
 
 /// The most pools that can be alive at once.
@@ -29,9 +29,9 @@ impl Buffer {
     /// Fills slots that hold no buffer.
     pub const NONE: Buffer = Buffer(NonNull::dangling());
 
-    /// Every buffer has this many bytes before it for what the card said of its packet. They are a
-    /// cache line that no request names.
-    pub const NOTES: usize = 64;
+    /// Every buffer has this many bytes before it: a cache line of notes on its packet, which no
+    /// request names, and then the headroom.
+    pub const PREFIX: usize = 64 + Packet::HEADROOM;
 
     #[inline(always)]
     pub fn address(self) -> u64 {
@@ -81,10 +81,10 @@ pub(crate) struct PoolId(pub u16);
 impl PoolId {
     /// Cuts `memory` into buffers and shelves them, if a shelf is empty.
     pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Option<PoolId> {
-        assert!(Buffer::NOTES + size <= stride && count * stride <= memory.len());
+        assert!(Buffer::PREFIX + size <= stride && count * stride <= memory.len());
         let start = memory.bytes().cast::<u8>();
         // SAFETY: every offset is inside the memory, as just checked.
-        let buffer = |index| Buffer(unsafe { start.add(index * stride + Buffer::NOTES) });
+        let buffer = |index| Buffer(unsafe { start.add(index * stride + Buffer::PREFIX) });
         let free = (0..count).map(buffer).collect();
         let mut shelves = (0..).zip(SHELVES.iter().map(|shelf| (shelf, lock(&shelf.stock))));
         let (id, (shelf, mut stock)) = shelves.find(|(_, (_, stock))| stock.is_none())?;

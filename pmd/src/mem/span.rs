@@ -75,4 +75,17 @@ impl Span {
         );
         self.bytes().cast::<u8>().as_ptr().wrapping_add(offset)
     }
+
+    /// Copies out the bytes from `offset` on. It panics if they are not all inside.
+    ///
+    /// # Safety
+    ///
+    /// No other thread writes them meanwhile.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub unsafe fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let source = self.at(offset, bytes.len());
+        // SAFETY: `at` has checked the range, and the caller says the rest.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+    }
 }

@@ -140,6 +140,9 @@ impl Card {
     pub fn capabilities(&self) -> Capabilities {
         Capabilities {
             rx_checksum: true,
+            rx_packet_type: true,
+            tx_checksum: true,
+            vlan_insert: true,
             ..Capabilities::default()
         }
     }

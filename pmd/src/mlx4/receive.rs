@@ -12,15 +12,18 @@ use crate::error::{Error, Result};
 use crate::ether::QueueError;
 use crate::icm::{Block, Object};
 use crate::layout::Field;
-use crate::mem::{Checksum, Circle, Packet, Ring, Status};
+use crate::mem::{Checksum, Circle, Network, Packet, PacketType, Ring, Transport};
 use crate::object::{Commander, Held, Needs};
-use crate::queue::{self, Bounds, Completions, Length, Record, Setup, Tally, Target, Watch};
+use crate::queue::{
+    self, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
+};
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
 #[repr(C)]
 pub(crate) struct ReceiveQueue {
     cq: CompletionQueue,
+    details: Details,
     pub(super) qp: Arc<QueuePair>,
 }
 
@@ -32,6 +35,8 @@ impl ReceiveQueue {
         numbers: &Arc<Block>,
         nth: usize,
     ) -> Result<Receiver> {
+        let details = Details::of(&setup.config);
+        details.check(&*card.hca.function, card.capabilities())?;
         let (domain, len) = (&card.hca.domain, setup.config.rx_ring);
         let cq = CompletionQueue::create(card, len)?;
         // Of a queue pair's two rings, the one with the larger entries comes first.
@@ -50,6 +55,7 @@ impl ReceiveQueue {
         qp.keep(Needs::objects([&setup.key]));
         let queue = ReceiveQueue {
             cq,
+            details,
             qp: Arc::new(qp),
         };
         Receiver::new(queue, requests, record, setup, Arc::default())
@@ -165,17 +171,20 @@ unsafe impl Completions for ReceiveQueue {
     #[inline(always)]
     fn annotate(&self, _: u32, length: Length, packet: &mut Packet) {
         let is = |field: Field| field.of(length.status()) != 0;
-        let verdict = |checked, good| match (checked, good) {
-            (false, _) => Checksum::Unknown,
-            (true, true) => Checksum::Good,
-            (true, false) => Checksum::Bad,
-        };
+        let first = |kinds: &[Field]| kinds.iter().position(|&kind| is(kind));
+        let network = first(&[Cqe::ipv4, Cqe::ipv6]).map(|nth| [Network::Ipv4, Network::Ipv6][nth]);
+        let transport = first(&[Cqe::fragment, Cqe::tcp, Cqe::udp])
+            .map(|nth| [Transport::Fragment, Transport::Tcp, Transport::Udp][nth]);
         // Linux trusts the transport's verdict only behind a sound, whole IP packet.
-        let transport = (is(Cqe::tcp) || is(Cqe::udp)) && is(Cqe::ip_ok) && !is(Cqe::fragment);
-        packet.set_status(Status::new(
-            verdict(is(Cqe::ipv4), is(Cqe::ip_ok)),
-            verdict(transport, is(Cqe::l4_ok)),
-        ));
+        let checked = (is(Cqe::tcp) || is(Cqe::udp)) && is(Cqe::ip_ok) && !is(Cqe::fragment);
+        let verdicts = [
+            Checksum::new(is(Cqe::ipv4), is(Cqe::ip_ok)),
+            Checksum::new(checked, is(Cqe::l4_ok)),
+        ];
+        packet.set_status(
+            self.details
+                .status(verdicts, PacketType { network, transport }),
+        );
     }
 
     #[inline(always)]

@@ -28,8 +28,10 @@ pub(crate) struct Sender {
     cq: CompletionQueue,
     doorbell: Doorbell<u32>,
     doorbell_value: u32,
-    /// The last byte of the flags of a request that asks for no completion.
-    flags: u8,
+    /// The control segment of a plain request, which every free block has.
+    control: Control,
+    /// Whether any request has had another, so that freed blocks have to be set back.
+    varied: bool,
     lkey: u32,
     qp: QueuePair,
     port: u8,
@@ -47,13 +49,13 @@ fn point(block: &Entry<BLOCK>, address: u64, len: u32, lkey: u32) {
     block.write(Control::SIZE, &data_segment(address, len, lkey));
 }
 
+/// Tells whether there was room, which a trimmed packet may lack.
 #[cold]
-fn lengthen(packet: &mut Packet) {
+fn lengthen(packet: &mut Packet) -> bool {
     let len = packet.len();
-    packet
-        .set_len(SHORTEST_FRAME)
-        .expect("a buffer holds a whole frame");
+    let fits = packet.capacity() >= SHORTEST_FRAME && packet.set_len(SHORTEST_FRAME).is_ok();
     packet[len..].fill(0);
+    fits
 }
 
 impl Sender {
@@ -102,7 +104,8 @@ impl Sender {
             cq,
             doorbell,
             doorbell_value: u32::from_ne_bytes(SendDoorbell { qpn: qp.number() }.to_array()),
-            flags: (Control::no_icrc.with(1) | Control::loopback.with(loopback.into())) as u8,
+            control,
+            varied: false,
             lkey: setup.key.lkey,
             qp,
             port,
@@ -140,10 +143,19 @@ impl Sender {
                     outcome = Err(QueueError::ForeignPacket);
                     break;
                 }
-                0 if (HEADER_LEN..SHORTEST_FRAME).contains(&first.len()) => {
-                    lengthen(&mut burst[taken]);
-                    0
+                0 if first.offloads().segment_size.is_some() => {
+                    outcome = Err(QueueError::Unsupported);
+                    break;
                 }
+                0 if (HEADER_LEN..SHORTEST_FRAME).contains(&first.len()) => {
+                    if lengthen(&mut burst[taken]) {
+                        continue;
+                    }
+                    // SAFETY: the packet is of this pool, and the burst forgets it.
+                    unsafe { self.out.discard(burst[taken].buffer()) };
+                    1
+                }
+                0 if self.post_offloaded(first) => 1,
                 0 => {
                     // SAFETY: the packet is of this pool, and the burst forgets it.
                     unsafe { self.out.discard(first.buffer()) };
@@ -185,6 +197,47 @@ impl Sender {
         count
     }
 
+    /// Writes the request for a packet of this pool that is not plain, unless its length is out of
+    /// bounds. There must be room for one, and the caller has to forget the packet.
+    #[inline(never)]
+    fn post_offloaded(&mut self, packet: &Packet) -> bool {
+        let (offloads, head) = (packet.offloads(), self.out.head);
+        let len = packet.len() + offloads.vlan.map_or(0, |_| 4);
+        if !(self.out.bounds.fits(packet.len()) && self.out.bounds.fits(len)) {
+            return false;
+        }
+        let control = Control {
+            ip_csum: offloads.ip_checksum,
+            l4_csum: offloads.l4_checksum,
+            ins_vlan: offloads.vlan.is_some(),
+            vlan_tag: offloads.vlan.unwrap_or(0),
+            ..self.control
+        };
+        self.varied = true;
+        self.set_control(head, &control);
+        point(
+            self.blocks.at(head),
+            packet.address(),
+            packet.len() as u32,
+            self.lkey,
+        );
+        if control.loopback {
+            self.name_destination(head, packet);
+        }
+        // SAFETY: a free block has a loan, the packet is of this pool, and the caller forgets it.
+        unsafe { self.out.lend_one(packet.buffer()) };
+        self.out.head = head.wrapping_add(1);
+        self.out.counters.count(1, len);
+        true
+    }
+
+    #[cold]
+    fn set_back(&self, end: u32) {
+        for nth in 0..end.wrapping_sub(self.out.tail) {
+            self.set_control(self.out.tail.wrapping_add(nth), &self.control);
+        }
+    }
+
     pub fn send_from(
         &mut self,
         region: &Arc<Registration>,
@@ -205,12 +258,8 @@ impl Sender {
             );
             if self.setup.config.loopback {
                 let mut destination = [0; 6];
-                // SAFETY: `at` checks the range, and the caller's borrow of the region keeps other
-                // threads from writing it.
-                unsafe {
-                    let source = region.span.at(frame.start, destination.len());
-                    source.copy_to_nonoverlapping(destination.as_mut_ptr(), destination.len());
-                }
+                // SAFETY: the caller's borrow of the region keeps other threads from writing it.
+                unsafe { region.span.read(frame.start, &mut destination) };
                 self.name_destination(self.out.head, &destination);
             }
             self.out.head = self.out.head.wrapping_add(1);
@@ -241,10 +290,14 @@ impl Sender {
 
     #[inline(always)]
     fn set_signal(&self, index: u32, signal: u8) {
-        let flags = self.flags | Control::signal.with(signal.into()) as u8;
-        self.blocks
-            .at(index)
-            .write(Control::signal.offset + 3, &[flags]);
+        let (block, offset) = (self.blocks.at(index), Control::signal.last_byte());
+        let others = block.load::<u8>(offset) & !(Control::signal.with(SIGNALLED.into()) as u8);
+        block.store(offset, others | Control::signal.with(signal.into()) as u8);
+    }
+
+    /// Writes all of a control segment but its first word, which has the owner.
+    fn set_control(&self, index: u32, control: &Control) {
+        (self.blocks.at(index)).write(4, &control.to_array::<{ Control::SIZE }>()[4..]);
     }
 
     /// Inside the card, a frame is switched by the destination that its request names.
@@ -302,6 +355,9 @@ impl Sender {
         }
         self.cq.publish();
         if let Some(mark) = newest {
+            if self.varied {
+                self.set_back(mark.blocks_end);
+            }
             self.set_first_words(self.out.tail, mark.blocks_end, stamp);
             // SAFETY: its completion has just been read.
             unsafe { self.out.retire(mark) };

@@ -2,6 +2,7 @@
 //! card, once a queue exists.
 
 mod cq;
+mod details;
 mod kernels;
 pub(crate) mod layout;
 mod outbox;
@@ -10,6 +11,7 @@ mod receive;
 use std::sync::Arc;
 
 pub(crate) use cq::{CompletionQueue, Watch};
+pub(crate) use details::Details;
 pub(crate) use kernels::{Bounds, Kernels, Length, SLOT_LENGTH, Tally, data_segment};
 pub(crate) use outbox::Outbox;
 pub(crate) use receive::{Completions, Receiver, Target};

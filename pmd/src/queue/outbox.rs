@@ -183,6 +183,11 @@ impl Outbox {
         self.marked = self.marked.wrapping_add(1);
     }
 
+    /// How many requests have asked for a completion, modulo 2^32.
+    pub fn marked(&self) -> u32 {
+        self.marked
+    }
+
     /// The request that the `nth` completion has to be for.
     #[inline(always)]
     pub fn awaited(&self, nth: u32) -> Option<Mark> {
@@ -219,6 +224,12 @@ impl Outbox {
         while self.pins.pop_front_if(done).is_some() {}
     }
 
+    pub fn check_region(&self, region: &Registration) -> Result<(), QueueError> {
+        (region.card == self.card)
+            .then_some(())
+            .ok_or(QueueError::ForeignRegion)
+    }
+
     /// The first of `frames`, at most `limit`, that can be sent from `region`.
     pub fn sendable<'a>(
         &self,
@@ -226,13 +237,10 @@ impl Outbox {
         frames: &'a [Range<usize>],
         limit: usize,
     ) -> Result<&'a [Range<usize>], QueueError> {
-        let fits = |frame: &&Range<usize>| {
-            let len = u32::try_from(frame.len());
-            frame.end <= region.span.len() && len.is_ok_and(|len| self.bounds.allows(len))
-        };
-        if region.card != self.card {
-            return Err(QueueError::ForeignRegion);
-        } else if frames.first().is_some_and(|first| !fits(&first)) {
+        let fits =
+            |frame: &&Range<usize>| frame.end <= region.span.len() && self.bounds.fits(frame.len());
+        self.check_region(region)?;
+        if frames.first().is_some_and(|first| !fits(&first)) {
             return Err(QueueError::BadRange);
         }
         Ok(&frames[..frames.iter().take(limit).take_while(fits).count()])
@@ -241,9 +249,15 @@ impl Outbox {
     /// Notes that the newest requests, of which the last is marked, send these frames.
     pub fn pin(&mut self, region: &Arc<Registration>, frames: &[Range<usize>]) {
         (self.counters).count(frames.len(), frames.iter().map(Range::len).sum());
+        self.hold(region, frames.len());
+    }
+
+    /// Keeps the region until the newest request, which is marked, has completed. That many frames
+    /// are on their way without a buffer.
+    pub fn hold(&mut self, region: &Arc<Registration>, frames: usize) {
         self.pins.push_back(Pin {
             blocks_end: self.head,
-            frames: frames.len(),
+            frames,
             region: region.clone(),
         });
     }

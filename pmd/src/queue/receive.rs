@@ -13,7 +13,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::layout::{QueueRecord, SEGMENT};
-use super::{Bounds, Kernels, Length, Record, Setup, Tally, Watch, batch_for};
+use super::{Bounds, Details, Kernels, Length, Record, Setup, Tally, Watch, batch_for};
 use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
@@ -129,7 +129,7 @@ impl<C: Completions> Receiver<C> {
             bounds: Bounds::new(pool.id(), HEADER_LEN, longest),
             buffer_size: pool.buffer_size() as u32,
             lkey: setup.key.lkey,
-            annotated: setup.config.rx_checksum || setup.config.timestamps.is_some(),
+            annotated: Details::of(&setup.config).any(),
             kernels: Kernels::choose(setup.options.vector_receive),
             fault: None,
             counters,

@@ -2,9 +2,11 @@
 
 mod connectx3;
 mod data_direct;
+mod details;
 mod faults;
 mod interleaving;
 mod lifecycle;
+mod offloads;
 mod port;
 mod receive;
 mod regions;

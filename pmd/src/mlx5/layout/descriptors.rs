@@ -11,6 +11,7 @@ pub(crate) const MAX_SEGMENTS: usize = 60;
 
 pub(crate) const WQE_NOP: u8 = 0x00;
 pub(crate) const WQE_SEND: u8 = 0x0a;
+pub(crate) const WQE_SEGMENTED: u8 = 0x0e;
 pub(crate) const WQE_MULTI_PACKET: u8 = 0x29;
 /// In `fm_ce_se`: write a completion for this request.
 pub(crate) const SIGNALLED: u8 = 0x08;
@@ -20,6 +21,12 @@ pub(crate) const CQE_RECEIVED: u8 = 2;
 pub(crate) const CQE_SEND_ERROR: u8 = 13;
 pub(crate) const CQE_RECEIVE_ERROR: u8 = 14;
 pub(crate) const CQE_INVALID: u8 = 15;
+
+/// Values of `l3_hdr_type` and `l4_hdr_type`. The other kinds of the latter, up to 4, are TCP.
+pub(crate) const HEADER_IPV6: u8 = 1;
+pub(crate) const HEADER_IPV4: u8 = 2;
+pub(crate) const HEADER_UDP: u8 = 2;
+pub(crate) const HEADER_LAST_TCP: u8 = 4;
 
 /// A compressed session's lengths come in arrays of this many mini completions.
 pub(crate) const MINIS_PER_ARRAY: usize = 8;
@@ -35,6 +42,9 @@ layout! {
 
     /// Inlined bytes after the first two fill the segments that follow.
     EthernetSegment[0x10] = "struct mlx5_wqe_eth_seg" {
+        l4_csum:      bool    @ 0x04[31] = "<.cs_flags",
+        l3_csum:      bool    @ 0x04[30] = "<.cs_flags",
+        mss:          u16     @ 0x04[15:0],
         inline_size:  u16     @ 0x0c[31:16] = ".inline_hdr.sz",
         inline_start: [u8; 2] @ 0x0e = ".inline_hdr.start",
     }
@@ -51,6 +61,21 @@ layout! {
         timestamp:   u64 @ 0x30 = ".timestamp_h..timestamp_l",
         wqe_counter: u16 @ 0x3c[31:16],
         op_own:      u8  @ 0x3c[7:0],
+    }
+
+    /// What the card found in a frame. In a compressed session only the hash differs from the title's.
+    Findings[0x40] = "struct mlx5_cqe64" {
+        rss_hash_result: u32  @ 0x0c[31:0],
+        hashed_ip:       u8   @ 0x10[27:26] = "<.rss_hash_type",
+        l4_ok:           bool @ 0x1c[26] = "<.hds_ip_ext",
+        l3_ok:           bool @ 0x1c[25] = "<.hds_ip_ext",
+        ip_frag:         bool @ 0x1c[23] = "<.l4_l3_hdr_type",
+        l4_hdr_type:     u8   @ 0x1c[22:20] = "<.l4_l3_hdr_type",
+        l3_hdr_type:     u8   @ 0x1c[19:18] = "<.l4_l3_hdr_type",
+        ip_options:      bool @ 0x1c[17] = "<.l4_l3_hdr_type",
+        vlan_stripped:   bool @ 0x1c[16] = "<.l4_l3_hdr_type",
+        vlan_info:       u16  @ 0x1c[15:0],
+        flow_tag:        u32  @ 0x38[23:0] = "<.sop_drop_qpn",
     }
 
     ErrorCqe[0x40] = "struct mlx5_err_cqe" {

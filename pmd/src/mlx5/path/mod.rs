@@ -1,6 +1,8 @@
 //! The packet path. Nothing here allocates, logs or trusts the card, once a queue exists.
 
 mod cq;
+mod findings;
+mod offload;
 mod receive;
 mod request;
 mod send;

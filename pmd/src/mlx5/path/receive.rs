@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use super::change_state;
 use super::cq::{self, CompletionQueue};
+use super::{change_state, findings};
 use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{QueueCounters, QueueError};
-use crate::layout::Value;
-use crate::mem::{Circle, Packet, Ring};
+use crate::layout::{Layout, Value};
+use crate::mem::{Circle, Packet, Ring, Status};
 use crate::mlx5::Card;
 use crate::mlx5::clock::timestamp_format;
 use crate::mlx5::firmware::{Command, Firmware};
@@ -19,13 +19,18 @@ use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
 use crate::object::{Commander, Held};
-use crate::queue::{self, Bounds, Completions, Length, Record, Setup, Tally, Target, Watch};
+use crate::queue::{
+    self, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
+};
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
 #[repr(C)]
 pub(crate) struct ReceiveQueue {
     cq: CompletionQueue,
+    details: Details,
+    /// With any details, the title of the session that is being delivered.
+    title: Option<Findings>,
     counters: Arc<QueueCounters>,
     pub(in crate::mlx5) object: Arc<Object>,
     firmware: Arc<Firmware>,
@@ -38,6 +43,8 @@ impl ReceiveQueue {
         counter: Option<&Arc<Object>>,
     ) -> Result<Receiver> {
         let (general, len) = (&card.firmware.facts.general, setup.config.rx_ring);
+        let details = Details::of(&setup.config);
+        details.check(card.function(), card.capabilities())?;
         let clock = setup.config.timestamps;
         // The completions of a compressed session would share one timestamp.
         let compressed =
@@ -45,7 +52,7 @@ impl ReceiveQueue {
         let cq = CompletionQueue::create(&card.firmware, len, compressed)?;
         let (wqes, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
         let ctx = RqContext {
-            keep_vlan: true,
+            keep_vlan: !details.vlan,
             flush_in_error_en: true,
             ts_format: timestamp_format(clock, general.rq_ts_format),
             cqn: cq.object.number,
@@ -73,6 +80,8 @@ impl ReceiveQueue {
                 needs,
             )?),
             cq,
+            details,
+            title: details.any().then_some(Findings::ZERO),
             counters: counters.clone(),
             firmware: card.firmware.clone(),
         };
@@ -106,6 +115,9 @@ impl ReceiveQueue {
             index.wrapping_add(title.into()),
             index.wrapping_add(count as u32),
         );
+        if let Some(findings) = &mut self.title {
+            *findings = Findings::decode(&ring.at(index).to_array());
+        }
         let odd_lap = ring.odd_lap(index);
         // Whole arrays, as far as the ring goes.
         let slots = ring.run(index, count).as_chunks::<MINIS_PER_ARRAY>().0;
@@ -185,7 +197,7 @@ unsafe impl Completions for ReceiveQueue {
             let tally = kernels.gather(slots, good.0, buffers, bounds, out);
             self.cq.advance(tally.0);
             return tally;
-        } else if first != good.compressed() {
+        } else if first != good.compressed() || self.title.is_some() {
             return (0, 0);
         }
         barrier::from_device();
@@ -244,8 +256,25 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn annotate(&self, index: u32, _: Length, packet: &mut Packet) {
-        packet.set_timestamp(cq::timestamp(self.cq.ring.at(index)));
+    fn annotate(&self, index: u32, length: Length, packet: &mut Packet) {
+        let slot = self.cq.ring.at(index);
+        // A session's slots have been vacated, and the next is not taken before it is delivered.
+        let found = match self
+            .title
+            .filter(|_| cq::op_own(slot).opcode() == CQE_INVALID)
+        {
+            Some(title) => Findings {
+                rss_hash_result: length.status(),
+                ..title
+            },
+            None => Findings::decode(&slot.to_array()),
+        };
+        let mut status = findings::note(&found, self.details, packet);
+        if self.details.timestamp {
+            packet.notes_mut().timestamp = cq::timestamp(slot);
+            status.0 |= Status::STAMPED;
+        }
+        packet.set_status(status);
     }
 
     #[inline(always)]

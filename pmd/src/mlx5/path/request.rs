@@ -5,15 +5,16 @@
 
 use std::ops::RangeInclusive;
 
+use super::offload::{Limits, checksums};
 use super::send_setup::{L2_INLINE, SendQueue, SendSetup};
 use crate::layout::{Layout, Value};
-use crate::mem::{Entry, Packet};
+use crate::mem::{Entry, Offloads, Packet};
 use crate::mlx5::layout::descriptors::*;
 use crate::queue::{Kernels, Outbox, batch_for, data_segment};
 
 /// The control and the Ethernet segment.
 const HEADER_SEGMENTS: usize = 2;
-const INLINE_START: usize = EthernetSegment::inline_start.offset;
+pub(super) const INLINE_START: usize = EthernetSegment::inline_start.offset;
 const NO_OFFLOADS: [u8; EthernetSegment::SIZE] = [0; _];
 
 #[inline(always)]
@@ -48,7 +49,8 @@ pub(super) struct Writer {
     max_segments: usize,
     /// How many packets a request of nothing but pointers may have; none where bytes go inline.
     pub max_pointers: usize,
-    lkey: u32,
+    pub lkey: u32,
+    pub limits: Limits,
 }
 
 impl Writer {
@@ -72,6 +74,7 @@ impl Writer {
             copied,
             max_segments,
             lkey: common.key.lkey,
+            limits: setup.limits(),
         }
     }
 
@@ -125,28 +128,47 @@ impl Writer {
         Some(())
     }
 
-    /// Posts requests that may have bytes inline.
+    /// Whether the packet can share a request with others that ask for `offloads`.
+    #[inline(always)]
+    fn can_share(&self, out: &Outbox, packet: &Packet, offloads: Offloads) -> bool {
+        packet.pool() == out.bounds.pool()
+            && out.bounds.fits(packet.len())
+            && packet.offloads() == offloads
+    }
+
+    /// Posts requests that may have bytes inline, or checksums. `None` if the first packet needs more.
     #[inline(never)]
-    pub fn post_inline(&mut self, out: &mut Outbox, packets: &[Packet]) -> usize {
-        let packets = &packets[..packets.len().min(out.loans_left())];
-        let (count, bytes) = match packets.len() > 1 && self.max_segments > HEADER_SEGMENTS + 1 {
-            true => self.write_mixed(out, packets),
-            false => self.write_singles(out, packets),
+    pub fn post_inline(&mut self, out: &mut Outbox, packets: &[Packet]) -> Option<usize> {
+        let (first, loans) = (&packets[0], out.loans_left());
+        let offloads = self.limits.shared_part(first.offloads());
+        let multiple = packets.len() > 1 && self.max_segments > HEADER_SEGMENTS + 1;
+        let packets = &packets[..packets.len().min(loans)];
+        let (count, bytes) = if multiple && self.can_share(out, first, offloads) {
+            self.write_mixed(out, packets, offloads)
+        } else if out.bounds.admits(first) {
+            self.write_singles(out, packets)
+        } else {
+            return None;
         };
         out.counters.count(count, bytes);
-        count
+        Some(count)
     }
 
     /// Writes one multi-packet request, and returns its packets and bytes. There are loans for all.
     #[inline(always)]
-    fn write_mixed(&mut self, out: &mut Outbox, packets: &[Packet]) -> (usize, usize) {
+    fn write_mixed(
+        &mut self,
+        out: &mut Outbox,
+        packets: &[Packet],
+        offloads: Offloads,
+    ) -> (usize, usize) {
         let limit = self.max_segments.min(free_segments(out));
         let (mut segments, mut count, mut bytes) = (HEADER_SEGMENTS, 0, 0);
         for packet in packets {
-            let ((buffer, len, _), copied) = (packet.fields(), self.copied.contains(&packet.len()));
+            let (len, copied) = (packet.len() as u32, self.copied.contains(&packet.len()));
             let inline = InlineSegment::SIZE + packet.len();
             let needed = if copied { inline.div_ceil(SEGMENT) } else { 1 };
-            if !out.bounds.admits(packet) || segments + needed > limit {
+            if !self.can_share(out, packet, offloads) || segments + needed > limit {
                 break;
             }
             let segment = self.segment(out, segments);
@@ -162,14 +184,14 @@ impl Writer {
                     packet,
                 );
             } else {
-                segment.write(0, &data_segment(buffer.address(), len, self.lkey));
+                segment.write(0, &data_segment(packet.address(), len, self.lkey));
             }
             // SAFETY: there is a loan for it, it is of this pool, and the caller forgets it.
-            unsafe { out.lend_one(buffer) };
+            unsafe { out.lend_one(packet.buffer()) };
             (segments, count, bytes) = (segments + needed, count + 1, bytes + packet.len());
         }
         if count > 0 {
-            self.segment(out, 1).write(0, &NO_OFFLOADS);
+            (self.segment(out, 1)).write(0, &checksums(offloads).to_array::<SEGMENT>());
             self.close(out, WQE_MULTI_PACKET, segments, false);
         }
         (count, bytes)
@@ -190,8 +212,8 @@ impl Writer {
                 break;
             }
             // SAFETY: there is a loan for it, it is of this pool, and the caller forgets it.
-            unsafe { out.lend_one(packet.buffer()) };
-            let place = (packet.buffer().address(), packet.len(), self.lkey);
+            unsafe { out.lend_one(packet.fields().0) };
+            let place = (packet.address(), packet.len(), self.lkey);
             // With a constant length, ConnectX-4's header is copied without a call.
             let segments = match head_len {
                 L2_INLINE => self.write_frame(out, &packet[..L2_INLINE], place),
@@ -229,7 +251,7 @@ impl Writer {
 
     /// A segment of the next request.
     #[inline(always)]
-    fn segment(&self, out: &Outbox, nth: usize) -> &Entry<SEGMENT> {
+    pub fn segment(&self, out: &Outbox, nth: usize) -> &Entry<SEGMENT> {
         let block = (self.sq.blocks).at(out.head.wrapping_add(nth as u32 / BLOCK_SEGMENTS));
         &Entry::split(std::slice::from_ref(block))[nth % BLOCK_SEGMENTS as usize]
     }
@@ -282,6 +304,6 @@ pub(super) fn free_blocks(out: &Outbox) -> usize {
 }
 
 #[inline(always)]
-fn free_segments(out: &Outbox) -> usize {
+pub(super) fn free_segments(out: &Outbox) -> usize {
     free_blocks(out) * BLOCK_SEGMENTS as usize
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cq;
+use super::offload::Refusal;
 use super::request::{Writer, blocks_for, free_blocks, segments_for};
 use super::send_setup::{MAX_INLINE, SendSetup};
 use crate::error::Result;
@@ -57,7 +58,7 @@ impl Sender {
             departures: common.config.timestamps.map(|_| Departures {
                 times: VecDeque::with_capacity(common.config.tx_ring),
                 limit: common.config.tx_ring,
-                first: counters.read().packets,
+                first: 0,
             }),
             out: Outbox::new(common, setup.blocks(), HEADER_LEN, counters),
             kernels: Kernels::choose(common.options.vector_send),
@@ -67,7 +68,12 @@ impl Sender {
 
     /// A new SQ and CQ, which also helps where the CQ can no longer be trusted.
     pub fn replacement(&self) -> Result<Sender> {
-        Sender::create(&self.setup, self.out.counters.clone())
+        let mut next = Sender::create(&self.setup, self.out.counters.clone())?;
+        if let Some((old, new)) = self.departures.as_ref().zip(next.departures.as_mut()) {
+            let lost = self.out.marked().wrapping_sub(self.writer.sq.cq.next);
+            new.first = old.first + old.times.len() as u64 + u64::from(lost);
+        }
+        Ok(next)
     }
 
     #[inline(always)]
@@ -79,7 +85,7 @@ impl Sender {
             packets => (packets.len(), self.post_pointers(packets, true)),
         };
         if !whole {
-            return self.send_parts(burst).ok_or(QueueError::ForeignPacket);
+            return self.send_parts(burst).ok_or_else(|| self.refusal(burst));
         }
         burst.forget_all();
         Ok(len)
@@ -108,7 +114,7 @@ impl Sender {
         )
     }
 
-    /// For a burst that is more than one request of pointers. `None` for a foreign packet.
+    /// For a burst that is more than one request of pointers. `None` if a packet is refused.
     #[inline(never)]
     fn send_parts(&mut self, burst: &mut Burst) -> Option<usize> {
         let (start, mut taken, mut outcome) = (self.out.head, 0, Some(()));
@@ -139,13 +145,76 @@ impl Sender {
             Some(count)
         } else if first.pool() != bounds.pool() {
             None
-        } else if !bounds.admits(first) {
-            // SAFETY: the packet is of this pool, and the burst forgets it.
-            unsafe { self.out.discard(first.buffer()) };
-            Some(1)
+        } else if let posted @ Some(_) = self.writer.post_inline(&mut self.out, packets) {
+            posted
         } else {
-            Some(self.writer.post_inline(&mut self.out, packets))
+            match self
+                .writer
+                .post_offloaded(&mut self.out, first, None, false)
+            {
+                Ok(()) => Some(1),
+                Err(Refusal::Full) => Some(0),
+                Err(Refusal::Unsupported) => None,
+                Err(Refusal::Malformed) => {
+                    // SAFETY: the packet is of this pool, and the burst forgets it.
+                    unsafe { self.out.discard(first.buffer()) };
+                    Some(1)
+                }
+            }
         }
+    }
+
+    /// Why the packet at the front was refused.
+    #[cold]
+    fn refusal(&self, burst: &Burst) -> QueueError {
+        match burst[0].pool() == self.out.bounds.pool() {
+            true => QueueError::Unsupported,
+            false => QueueError::ForeignPacket,
+        }
+    }
+
+    pub fn send_joined(
+        &mut self,
+        burst: &mut Burst,
+        region: &Arc<Registration>,
+        payloads: &[Range<usize>],
+    ) -> Result<usize, QueueError> {
+        self.reap()?;
+        self.out.check_region(region)?;
+        let (writer, out) = (&mut self.writer, &mut self.out);
+        let (count, mut taken, mut error) = (burst.len().min(payloads.len()), 0, None);
+        for (packet, range) in burst.iter().zip(payloads) {
+            let posted = if packet.pool() != out.bounds.pool() {
+                Err(Some(QueueError::ForeignPacket))
+            } else if range.start > range.end || range.end > region.span.len() {
+                Err(Some(QueueError::BadRange))
+            } else {
+                let posted =
+                    writer.post_offloaded(out, packet, Some((region, range)), taken + 1 == count);
+                posted.map_err(|refusal| match refusal {
+                    Refusal::Full => None,
+                    Refusal::Unsupported => Some(QueueError::Unsupported),
+                    Refusal::Malformed => Some(QueueError::BadRange),
+                })
+            };
+            match posted {
+                Ok(()) => taken += 1,
+                Err(cause) => {
+                    error = cause;
+                    break;
+                }
+            }
+        }
+        if taken == 0 {
+            return error.map_or(Ok(0), Err);
+        }
+        burst.forget_first(taken);
+        if out.uncovered() > 0 {
+            writer.close(out, WQE_NOP, 1, true);
+        }
+        out.hold(region, 0);
+        writer.ring_doorbell(out);
+        Ok(taken)
     }
 
     pub fn send_from(
@@ -159,12 +228,8 @@ impl Sender {
         let frames = out.sendable(region, frames, free_blocks(out) / blocks)?;
         for (nth, frame) in frames.iter().enumerate() {
             let head = &mut [0; MAX_INLINE][..writer.head_len.min(frame.len())];
-            // SAFETY: `at` checks the range, and the caller's borrow of the region keeps other
-            // threads from writing it.
-            unsafe {
-                let source = region.span.at(frame.start, head.len());
-                source.copy_to_nonoverlapping(head.as_mut_ptr(), head.len());
-            }
+            // SAFETY: the caller's borrow of the region keeps other threads from writing it.
+            unsafe { region.span.read(frame.start, head) };
             let address = region.span.address() + frame.start as u64;
             let segments = writer.write_frame(out, head, (address, frame.len(), region.lkey));
             writer.close(out, WQE_SEND, segments, nth + 1 == frames.len());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::change_state;
 use super::cq::CompletionQueue;
+use super::offload::Limits;
 use super::request::{blocks_for, longest_inline, segments_for};
 use crate::bus::{Doorbell, barrier};
 use crate::error::Result;
@@ -100,6 +101,14 @@ impl SendSetup {
         // A request has one completion, and so one timestamp.
         let allowed = card.options.multi_packet_send && self.common.config.timestamps.is_none();
         (offered && allowed && self.inline_bytes() == 0).then(|| max_segments(card))
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        let (has, facts) = (self.card.capabilities(), &self.card.firmware.facts);
+        Limits {
+            checksums: has.tx_checksum,
+            segmented: has.tso.then(|| 1 << facts.ethernet.max_lso_cap),
+        }
     }
 
     /// The ring's length, which makes room for inlined frames as far as the card allows.

@@ -97,6 +97,13 @@ impl Bounds {
         len.wrapping_sub(self.shortest) <= self.range
     }
 
+    /// Whether a frame of this length can be sent or received.
+    #[inline(always)]
+    pub fn fits(&self, len: usize) -> bool {
+        u32::try_from(len).is_ok_and(|len| self.allows(len))
+    }
+
+    /// Whether it is a plain packet of the pool, with an allowed length.
     #[inline(always)]
     pub fn admits(&self, packet: &Packet) -> bool {
         let (_, len, pool) = packet.fields();

@@ -1,0 +1,139 @@
+//! What received packets carry besides their bytes.
+
+use etherparse::{PacketBuilder, VlanId};
+use mlx_pmd::model::Profile;
+use mlx_pmd::*;
+
+use crate::rig::*;
+
+use Checksum::{Bad, Good, Unknown};
+
+fn damaged(mut frame: Vec<u8>, at: usize) -> Vec<u8> {
+    frame[at] ^= 1;
+    frame
+}
+
+fn received(profile: Profile, config: &PortConfig, frames: &[Vec<u8>]) -> (Vec<Packet>, u64) {
+    let (mut rig, mut burst, mut packets) = (Rig::new(profile, config), Burst::new(5), Vec::new());
+    rig.inject(frames);
+    // Small bursts and a small ring cut the sessions, and reuse their first slots meanwhile.
+    while rig.rx[0].receive(&mut burst).unwrap() > 0 {
+        packets.extend(burst.drain());
+        rig.model.settle();
+    }
+    assert_eq!(packets.len(), frames.len());
+    (packets, rig.rx[0].stats().compressed)
+}
+
+#[test]
+fn verdicts_and_types_are_right_in_plain_and_compressed_completions() {
+    use {Network::*, Transport::*};
+    let udp = udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (1, 2));
+    let mut tcp = Vec::new();
+    let builder = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [2; 16], 9);
+    builder.tcp(1, 2, 3, 4).write(&mut tcp, b"data").unwrap();
+    // More fragments follow; the identification makes up for that in the checksum.
+    let mut fragment = udp.clone();
+    (fragment[18], fragment[20]) = (fragment[20] - 0x20, 0x20);
+    let kinds = [
+        (udp.clone(), Good, Good, Some(Ipv4), Some(Udp)),
+        (damaged(udp.clone(), 50), Good, Bad, Some(Ipv4), Some(Udp)),
+        (tcp.clone(), Unknown, Good, Some(Ipv6), Some(Tcp)),
+        (damaged(tcp, 75), Unknown, Bad, Some(Ipv6), Some(Tcp)),
+        (fragment, Good, Unknown, Some(Ipv4), Some(Fragment)),
+        (frame(0, 64), Unknown, Unknown, None, None),
+    ];
+    let runs = [1, 11, 2]
+        .into_iter()
+        .flat_map(|run| kinds.iter().flat_map(move |kind| vec![kind; run]));
+    let mut frames = Vec::from_iter(runs.clone().map(|kind| kind.0.clone()));
+    frames.push(damaged(udp, 22));
+    let mut config = config(16);
+    (config.rx_checksum, config.rx_packet_type) = (true, true);
+    for profile in ETHERNET {
+        let (packets, compressed) = received(profile, &config, &frames);
+        assert_eq!(compressed > 0, profile != Profile::Cx3);
+        for (packet, &(_, ip, l4, network, transport)) in packets.iter().zip(runs.clone()) {
+            let kind = packet.packet_type();
+            let found = (
+                packet.ip_checksum(),
+                packet.l4_checksum(),
+                kind.network,
+                kind.transport,
+            );
+            assert_eq!(found, (ip, l4, network, transport), "{profile}");
+        }
+        assert_eq!(packets[frames.len() - 1].ip_checksum(), Bad);
+    }
+}
+
+#[test]
+fn each_packet_of_a_session_has_its_own_hash() {
+    // From Microsoft's verification suite.
+    let flows = [
+        (
+            udp_frame([66, 9, 149, 187], [161, 142, 100, 80], (2794, 1766)),
+            Some(0x51cc_c178),
+        ),
+        (
+            udp_frame([199, 92, 111, 2], [65, 69, 140, 83], (14230, 4739)),
+            Some(0xc626_b0ea),
+        ),
+        (
+            udp_frame([24, 19, 198, 95], [12, 22, 207, 184], (12898, 38024)),
+            Some(0x5c2b_394a),
+        ),
+    ];
+    let flows = flows
+        .into_iter()
+        .cycle()
+        .take(40)
+        .chain([(frame(0, 64), None)]);
+    let (frames, hashes): (Vec<_>, Vec<_>) = flows.unzip();
+    let mut config = config(16);
+    config.rx_hash = true;
+    for profile in Profile::MLX5 {
+        let (packets, compressed) = received(profile, &config, &frames);
+        assert!(compressed > 0);
+        assert_eq!(Vec::from_iter(packets.iter().map(Packet::rss_hash)), hashes);
+        let unasked = (
+            packets[0].ip_checksum(),
+            packets[0].packet_type(),
+            packets[0].mark(),
+        );
+        assert_eq!(unasked, (Unknown, PacketType::default(), None));
+    }
+}
+
+#[test]
+fn a_tag_is_stripped_and_reported_only_on_request() {
+    let bare = udp_frame([1; 4], [2; 4], (1, 2));
+    let tagged = |id| {
+        let (mut frame, link) = (Vec::new(), PacketBuilder::ethernet2([2; 6], [4; 6]));
+        let network = link
+            .single_vlan(VlanId::try_new(id).unwrap())
+            .ipv4([1; 4], [2; 4], 64);
+        network.udp(1, 2).write(&mut frame, &[0; 32]).unwrap();
+        frame
+    };
+    let tags = [Some(7), Some(7), Some(7), Some(4095), Some(0), None, None];
+    let frames = tags.map(|tag| tag.map_or(bare.clone(), tagged));
+    for strip in [true, false] {
+        let mut config = config(16);
+        config.vlan_strip = strip;
+        let packets = received(Profile::Cx6dx, &config, &frames).0;
+        for ((packet, frame), tag) in packets.iter().zip(&frames).zip(tags) {
+            assert_eq!(packet.stripped_vlan(), tag.filter(|_| strip));
+            assert_eq!(packet[..], if strip { &bare } else { frame }[..]);
+        }
+    }
+}
+
+#[test]
+fn a_detail_that_the_card_lacks_is_refused_and_shows_in_its_capabilities() {
+    let mut config = config(16);
+    assert!(!Rig::new(Profile::Cx3, &config).card.capabilities().rx_mark);
+    config.rx_mark = true;
+    let refused = Rig::open(model(Profile::Cx3), &config, &CardOptions::default());
+    assert!(matches!(refused, Err(Error::Unsupported { what, .. }) if what.contains("marks")));
+}
