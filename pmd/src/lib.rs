@@ -47,5 +47,6 @@ pub use reg::{Access, Method, RegionConfig, RegionInfo};
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/offloads.md")]
 #[doc = include_str!("../../docs/registration.md")]
 struct Manual;
