@@ -75,16 +75,32 @@ impl Distribution {
         match statistic {
             Statistic::Min => self.min,
             Statistic::Mean => (self.sum / u128::from(self.samples())) as u64,
-            Statistic::Percentile(one_in) => {
-                // Half a sample less, so that rounding cannot reach into the next one.
-                let rank = (self.samples() - self.samples() / one_in) as f64 - 0.5;
-                self.bounded(
-                    self.histogram
-                        .value_at_quantile(rank / self.samples() as f64),
-                )
-            }
+            Statistic::Percentile(one_in) => self.below(self.samples() / one_in),
             Statistic::Max => self.max,
         }
+    }
+
+    /// The same with `lost` more times, each longer than any other. `None` if the statistic
+    /// depends on how long those were.
+    pub fn get_with_lost(&self, statistic: Statistic, lost: u64) -> Option<u64> {
+        match statistic {
+            Statistic::Min => Some(self.min),
+            Statistic::Mean | Statistic::Max => (lost == 0).then(|| self.get(statistic)),
+            Statistic::Percentile(one_in) => {
+                let tail = (self.samples() + lost) / one_in;
+                Some(self.below(tail.checked_sub(lost)?))
+            }
+        }
+    }
+
+    /// The longest time but for the `slowest`, which must leave a sample.
+    fn below(&self, slowest: u64) -> u64 {
+        // Half a sample less, so that rounding cannot reach into the next one.
+        let rank = (self.samples() - slowest) as f64 - 0.5;
+        self.bounded(
+            self.histogram
+                .value_at_quantile(rank / self.samples() as f64),
+        )
     }
 
     pub fn is_thin(&self, statistic: Statistic) -> bool {
@@ -117,5 +133,19 @@ mod tests {
             thin.map(|(name, _)| *name)
                 .eq(["p99.9", "p99.99", "p99.999"])
         );
+    }
+
+    #[test]
+    fn lost_times_rank_last() {
+        let mut times = Distribution::new();
+        (1..=990).for_each(|time| times.record(time));
+        let with = |lost| STATISTICS.map(|(_, statistic)| times.get_with_lost(statistic, lost));
+        assert_eq!(with(0), STATISTICS.map(|(_, which)| Some(times.get(which))));
+        assert_eq!(
+            with(10)[..5],
+            [Some(1), None, Some(500), Some(900), Some(990)]
+        );
+        assert_eq!(with(10)[5..], [None; 4]);
+        assert_eq!(with(11)[3..5], [Some(901), None]);
     }
 }

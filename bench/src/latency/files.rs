@@ -73,12 +73,11 @@ impl FileArgs {
 
     pub fn read_overlays(&self) -> Result<Vec<Curve>> {
         let read = |path: &PathBuf| {
-            let (rows, modelled) = hgrm::read(path)?;
-            let label = format!(
-                "{}{}",
-                path.display(),
-                if modelled { " (model)" } else { "" }
-            );
+            let (rows, caveats) = hgrm::read(path)?;
+            let mut label = path.display().to_string();
+            if !caveats.is_empty() {
+                label += &format!(" ({})", caveats.join(", "));
+            }
             Ok(Curve { label, rows })
         };
         self.overlay.iter().map(read).collect()

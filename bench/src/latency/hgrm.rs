@@ -66,8 +66,22 @@ pub fn write(times: &Distribution, comment: &str) -> String {
     )
 }
 
-/// The rows of a file, and whether it says that it was measured on a model.
-pub fn read(path: &Path) -> Result<(Vec<Row>, bool)> {
+/// What a file's comments say that its curve must not be shown without: that it was measured on a
+/// model, and how many probes it lacks.
+fn caveats(text: &str) -> Vec<String> {
+    let comments = text
+        .split(['\r', '\n'])
+        .filter(|line| line.starts_with('#'));
+    let parts = comments.flat_map(|line| line.split(", ")).map(str::trim);
+    let missing = parts.filter(|part| {
+        matches!(part.split_once(' '), Some((count, "lost" | "unsent")) if count.parse::<u64>().is_ok())
+    });
+    let model = text.contains(super::ON_A_MODEL).then_some("model");
+    model.into_iter().chain(missing).map(Into::into).collect()
+}
+
+/// The rows of a file, and its caveats.
+pub fn read(path: &Path) -> Result<(Vec<Row>, Vec<String>)> {
     let mut bytes = Vec::new();
     let mut read = || {
         File::open(path)?
@@ -79,7 +93,7 @@ pub fn read(path: &Path) -> Result<(Vec<Row>, bool)> {
         );
         let text = String::from_utf8_lossy(&bytes);
         ensure!(!text.contains('\0'), "this is not UTF-8 text");
-        Ok((parse(&text)?, text.contains(super::ON_A_MODEL)))
+        Ok((parse(&text)?, caveats(&text)))
     };
     read().map_err(|error| anyhow!("{}: {error}", path.display()))
 }

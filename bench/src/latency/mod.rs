@@ -63,7 +63,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = |text: &str| parse_count(text, 0))]
     warmup: Option<u64>,
 
-    /// How long to wait for a reply. One that takes longer is counted as late, and still measured
+    /// How long to wait for a ping-pong reply, and for a run's last replies. A slower reply is
+    /// measured and counted as late if it comes before the run ends, and is lost otherwise
     #[arg(long, value_name = "SECONDS", default_value = "0.5", value_parser = parse_duration)]
     timeout: u64,
 
@@ -75,7 +76,8 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "auto")]
     timestamps: Timestamps,
 
-    /// Exit with status 1 above any of these limits, such as p99=20us,max=1ms,lost=0
+    /// Exit with status 1 above any of these limits, such as p99=20us,max=1ms,lost=0. A lost probe
+    /// ranks as slower than any limit
     #[arg(long, value_name = "NAME=LIMIT,…", value_delimiter = ',')]
     fail_above: Vec<Threshold>,
 
@@ -250,14 +252,19 @@ impl Results {
         let (case, outcome) = (report.case, &report.outcome);
         let times = &outcome.tally.round_trips;
         self.runs.push(report.json());
-        self.curves.push(Curve {
-            label: case.to_string(),
-            rows: hgrm::rows(times),
-        });
+        // The percentiles are those of the replies, so they must not travel without what is missing.
+        let mut label = case.to_string();
+        for (count, fate) in [(outcome.lost(), "lost"), (outcome.unsent, "unsent")] {
+            if count != 0 {
+                label += &format!(", {count} {fate}");
+            }
+        }
         if let Some(path) = args.files.hgrm(case.tag.as_deref()) {
-            let comment = format!("{subject}, in microseconds: {case}");
+            let comment = format!("{subject}, in microseconds: {label}");
             self.note(files::write(&path, hgrm::write(times, &comment)));
         }
+        let rows = hgrm::rows(times);
+        self.curves.push(Curve { label, rows });
         let breaches = args
             .fail_above
             .iter()
@@ -265,9 +272,14 @@ impl Results {
         let silence = outcome
             .gave_up
             .then(|| "the replies stopped, so the run was cut short".into());
+        let unsent = (outcome.unsent != 0).then(|| {
+            let planned = outcome.sent + outcome.unsent;
+            format!("{} of {planned} probes were never sent", outcome.unsent)
+        });
         self.problems.extend(
             breaches
                 .chain(silence)
+                .chain(unsent)
                 .map(|problem| format!("{case}: {problem}")),
         );
     }

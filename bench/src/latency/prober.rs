@@ -47,7 +47,7 @@ impl Plan {
 pub struct Outcome {
     pub tally: Tally,
     pub sent: u64,
-    /// Probes that were due and never left, because the host or the card fell behind.
+    /// Probes of the schedule that never left: the host or the card fell behind, or the run gave up.
     pub unsent: u64,
     /// Probes sent per second.
     pub achieved: f64,
@@ -153,8 +153,8 @@ impl<'a> Prober<'a> {
             plan.patience(),
         );
         let earlier_packets = tx.stats().packets;
-        let (mut sent, mut answered, mut unsent) = (0, 0, 0);
-        let (mut sending, mut silent_since) = (true, None);
+        let (mut sent, mut answered) = (0, 0);
+        let (mut sending, mut interrupted, mut silent_since) = (true, false, None);
         self.prepare();
         let start = world.now();
         let mut last_send = start;
@@ -164,10 +164,7 @@ impl<'a> Prober<'a> {
         let (end, gave_up) = loop {
             let now = world.now();
             if sending && (sent == total || now - start >= cutoff || world.stopped()) {
-                sending = false;
-                if plan.rate.is_some() && !world.stopped() {
-                    unsent = total - sent;
-                }
+                (sending, interrupted) = (false, world.stopped());
             }
             if sending {
                 self.issue(start, now, total);
@@ -212,7 +209,10 @@ impl<'a> Prober<'a> {
         Ok(Outcome {
             tally: self.ledger.tally,
             sent,
-            unsent,
+            unsent: plan
+                .rate
+                .filter(|_| !interrupted)
+                .map_or(0, |_| total - sent),
             achieved: sent as f64 * SECOND as f64 / span.max(1) as f64,
             gave_up,
         })

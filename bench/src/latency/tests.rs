@@ -10,6 +10,7 @@ use super::distribution::Statistic::{Max, Min, Percentile};
 use super::intervals::{self, Log, Recorder};
 use super::prober::{Outcome, Plan, Prober};
 use super::stamps::{Clocks, Timestamps};
+use super::threshold::Threshold;
 use crate::traffic::testing::{Bench, READ, without_allocating};
 
 const US: u64 = 1000;
@@ -143,6 +144,31 @@ fn a_sender_that_cannot_keep_up_says_how_many_it_owes() {
 fn silence_ends_a_run() {
     let outcome = run("model0,stall=10s,stall_after=5", plan(None, 1_000_000));
     assert_eq!((outcome.samples(), outcome.gave_up), (5, true));
+}
+
+#[test]
+fn a_run_that_gives_up_owes_the_rest_of_its_schedule() {
+    let outcome = run("model0,stall=10s,stall_after=5", plan(Some(1000), 5000));
+    assert!(outcome.gave_up && outcome.unsent.abs_diff(2995) <= 1);
+    assert_eq!(outcome.sent + outcome.unsent, 5000);
+}
+
+#[test]
+fn a_stall_that_outlasts_the_run_breaches_the_limits_whose_tail_it_fills() {
+    let outcome = run(
+        "model0,stall=800ms,stall_after=900",
+        plan(Some(100_000), 1000),
+    );
+    assert_eq!(outcome.lost(), 100);
+    let breach = |name| {
+        let limit: Threshold = format!("{name}=5ms").parse().unwrap();
+        limit.breach(&outcome)
+    };
+    assert_eq!(["min", "p50", "p90"].map(breach), [None, None, None]);
+    for name in ["mean", "p99", "max"] {
+        let expected = format!("{name} is above 5000 µs, with 100 lost ranked as the slowest");
+        assert_eq!(breach(name), Some(expected));
+    }
 }
 
 #[test]

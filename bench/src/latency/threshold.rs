@@ -34,16 +34,28 @@ impl FromStr for Threshold {
 
 impl Threshold {
     /// Says how the run went over the limit, if it did. There must be a sample.
+    ///
+    /// A lost probe ranks as slower than any limit: its reply may only have missed the run's end.
     pub fn breach(&self, outcome: &Outcome) -> Option<String> {
+        let lost = outcome.lost();
         match *self {
             Threshold::Lost(limit) => {
-                let lost = outcome.lost();
                 (lost > limit).then(|| format!("{lost} lost is above {limit}"))
             }
             Threshold::Time(name, statistic, limit) => {
-                let time = outcome.tally.round_trips.get(statistic);
-                let [shown, allowed] = [time, limit].map(|time| time as f64 / 1e3);
-                (time > limit).then(|| format!("{name} of {shown} µs is above {allowed} µs"))
+                let time = outcome.tally.round_trips.get_with_lost(statistic, lost);
+                if time.is_some_and(|time| time <= limit) {
+                    return None;
+                }
+                let shown = time.map_or(String::new(), |time| {
+                    format!(" of {} µs", time as f64 / 1e3)
+                });
+                let counted = match lost {
+                    0 => String::new(),
+                    _ => format!(", with {lost} lost ranked as the slowest"),
+                };
+                let allowed = limit as f64 / 1e3;
+                Some(format!("{name}{shown} is above {allowed} µs{counted}"))
             }
         }
     }

@@ -45,7 +45,8 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "0.1", value_parser = parse_duration)]
     timeout: u64,
 
-    /// The highest rate for the search to try [default: the flat-out rate, up to the link's]
+    /// The highest rate for the search to try. Between models on one thread it stays within the
+    /// flat-out rate [default: the flat-out rate, up to the link's]
     #[arg(long, value_name = "PPS", value_parser = parse_rate)]
     max_rate: Option<u64>,
 
@@ -130,6 +131,10 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
+    fn wires_wait(&self) -> bool {
+        self.rig.self_contained() && self.shares.len() == 1
+    }
+
     fn trial(&mut self, case: Case, rate: Option<f64>, duration: u64) -> Result<Counts> {
         let (rig, threads) = (self.rig, self.shares.len());
         let plan = Plan {
@@ -137,7 +142,7 @@ impl Session<'_> {
             duration,
             burst: case.burst,
             timeout: self.args.timeout,
-            wires_wait: rig.self_contained() && threads == 1,
+            wires_wait: self.wires_wait(),
         };
         let probes = rig.probes(self.args.dest_mac, case.size);
         let trial = &Trial::new(plan, probes, &rig.pool, threads);
@@ -178,12 +183,14 @@ impl Session<'_> {
         let line_rate = rig
             .line_rate()
             .map_or(f64::MAX, |bits| bits / probe::line_bits(case.size));
-        let fastest = flat_out.per_second(flat_out.sent);
+        let fastest = flat_out.send_rate();
+        let (highest, ceiling) = match args.max_rate.map(|rate| rate as f64) {
+            // Wires that wait would pass rates at which this thread cannot send.
+            Some(rate) if rate <= fastest || !self.wires_wait() => (rate, "--max-rate"),
+            _ => (fastest, "sender"),
+        };
         let search = Search {
-            ceiling: args
-                .max_rate
-                .map_or(fastest, |rate| rate as f64)
-                .min(line_rate),
+            ceiling: highest.min(line_rate),
             floor: FEWEST_FRAMES * SECOND as f64 / duration as f64,
             resolution: args.resolution,
         };
@@ -201,10 +208,9 @@ impl Session<'_> {
         } else {
             search.run(trial)?
         };
-        let ceiling = match args.max_rate {
-            _ if search.ceiling >= 0.999 * line_rate => "line rate",
-            Some(_) => "--max-rate",
-            None => "sender",
+        let ceiling = match highest >= 0.999 * line_rate {
+            true => "line rate",
+            false => ceiling,
         };
         Ok(Some(Report {
             case,

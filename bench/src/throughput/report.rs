@@ -81,7 +81,7 @@ impl Report {
         let trials = self.trials.iter().map(|(rate, counts)| {
             json!({
                 "offered_pps": rate,
-                "achieved_pps": counts.per_second(counts.sent),
+                "achieved_pps": counts.send_rate(),
                 "sent": counts.sent,
                 "lost": counts.lost(),
                 "passed": counts.intact() && counts.reached(*rate),
@@ -94,8 +94,8 @@ impl Report {
             "burst": self.case.burst,
             "queues": self.case.queues,
             "threads": self.threads,
-            "sent": self.rates(flat_out.per_second(flat_out.sent)),
-            "received": self.rates(flat_out.per_second(flat_out.received)),
+            "sent": self.rates(flat_out.send_rate()),
+            "received": self.rates(flat_out.receive_rate()),
             "lost": flat_out.lost(),
             "no_loss": self.no_loss.map(|rate| self.rates(rate)),
             "limited_by": self.limit(),
@@ -116,8 +116,7 @@ impl fmt::Display for Report {
         } = self.case;
         let packets = |rate| format!("{}pps", with_prefix(rate));
         let bits = |rate| format!("{}bit/s", with_prefix(rate * line_bits(size)));
-        let [sent, received] = [self.flat_out.sent, self.flat_out.received]
-            .map(|frames| self.flat_out.per_second(frames));
+        let (sent, received) = (self.flat_out.send_rate(), self.flat_out.receive_rate());
         f.write_str(&row([
             &size,
             &burst,

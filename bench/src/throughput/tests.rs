@@ -68,6 +68,18 @@ fn a_sender_that_falls_short_passes_no_trial_on_a_wire_that_does_not_wait() {
 }
 
 #[test]
+fn the_frames_of_the_drain_are_no_loss_and_no_part_of_the_rate() {
+    let (bench, mut queues) = open("model0,rate=100M", 1);
+    let mut plan = plan(0.0, true);
+    (plan.rate, plan.duration) = (None, 5 * MS);
+    let counts = run(&bench, &mut queues, 1518, plan);
+    // The line carries 40.6 frames in that time, and holds 8 more.
+    let bits = counts.receive_rate() * line_bits(1518);
+    assert!((97e6..=100e6).contains(&bits), "{bits}");
+    assert!(counts.received >= 48, "{counts:?}");
+}
+
+#[test]
 fn a_duplicate_does_not_make_up_for_a_loss() {
     let (bench, mut queues) = open("model0,stall=1s,stall_after=99", 1);
     let (probes, mut frame) = (bench.probes(64), [0; 60]);

@@ -44,6 +44,8 @@ pub struct Counts {
     pub sent: u64,
     pub received: u64,
     pub foreign: u64,
+    /// The frames that had been received when the sending ended.
+    timely: u64,
     /// The numbers sent less the numbers received, so that a duplicate cannot hide a loss.
     balance: u64,
     /// How long the sending took.
@@ -58,6 +60,7 @@ impl Counts {
             sent: self.sent + other.sent,
             received: self.received + other.received,
             foreign: self.foreign + other.foreign,
+            timely: self.timely + other.timely,
             balance: self.balance.wrapping_add(other.balance),
             elapsed: self.elapsed.max(other.elapsed),
             hidden: self.hidden.max(other.hidden),
@@ -73,7 +76,16 @@ impl Counts {
         self.sent == self.received && self.balance == 0
     }
 
-    pub fn per_second(&self, frames: u64) -> f64 {
+    pub fn send_rate(&self) -> f64 {
+        self.per_second(self.sent)
+    }
+
+    /// Frames that came after the sending ended are left out, as their time is.
+    pub fn receive_rate(&self) -> f64 {
+        self.per_second(self.timely)
+    }
+
+    fn per_second(&self, frames: u64) -> f64 {
         frames as f64 * SECOND as f64 / self.elapsed.max(1) as f64
     }
 
@@ -178,6 +190,7 @@ impl Worker<'_> {
 
     pub fn run(mut self, world: &impl Surroundings) -> Result<Counts, QueueError> {
         let offered = self.offer(world);
+        self.counts.timely = self.counts.received;
         // Frames that no ring took were never sent.
         for lane in &mut self.lanes {
             let numbers = lane

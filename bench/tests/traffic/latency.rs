@@ -69,6 +69,32 @@ fn a_threshold_sets_the_status_and_the_result_is_still_given() {
 }
 
 #[test]
+fn a_stall_at_the_end_breaches_a_limit_and_shows_in_the_files() {
+    let scratch = Scratch::new();
+    scratch.fails(
+        "latency --vdev model0,stall=10s,stall_after=900 --rate 100k --count 1000 --warmup 0 \
+         --timeout 50ms --fail-above max=1000s --hgrm a.hgrm --plot a.svg",
+        1,
+        "100 lost ranked as the slowest",
+    );
+    for file in ["a.hgrm", "a.svg"] {
+        assert!(scratch.read(file).contains("kpps, 100 lost\n"), "{file}");
+    }
+    scratch.json("latency --vdev model0 --count 7 --overlay a.hgrm --plot b.svg");
+    let plot = scratch.read("b.svg");
+    assert!(plot.contains("ping-pong\n") && plot.contains("\na.hgrm (model, 100 lost)\n"));
+}
+
+#[test]
+fn probes_that_were_never_sent_fail_the_run() {
+    let line = "latency --vdev model0 --rate 1G --duration 0.3 --timeout 10ms --warmup 0 --json";
+    let output = Scratch::new().fails(line, 1, "of 300000000 probes were never sent");
+    let run = document(output, 1);
+    let [sent, unsent] = ["sent", "unsent"].map(|key| run[key].as_u64().unwrap());
+    assert_eq!(sent + unsent, 300_000_000);
+}
+
+#[test]
 fn a_sweep_writes_a_file_for_each_run_and_a_run_may_replace_its_overlay() {
     let scratch = Scratch::new();
     let sweep = scratch.json(

@@ -23,6 +23,15 @@ fn a_sweep_has_a_run_for_each_size_burst_and_queue_count() {
 }
 
 #[test]
+fn wires_that_wait_pass_no_rate_above_the_senders() {
+    let run = Scratch::new().json("throughput --vdev model0 --max-rate 100M --duration 50ms");
+    let [found, flat_out] = ["no_loss", "sent"].map(|key| run[key]["pps"].as_f64().unwrap());
+    assert!(found <= flat_out, "{run}");
+    assert_eq!(run["trials"][0]["offered_pps"], flat_out);
+    assert_eq!(run["limited_by"], "sender");
+}
+
+#[test]
 fn no_reply_is_an_error() {
     let line = "throughput --vdev model0,tx_pcap=/dev/null --json";
     assert!(
