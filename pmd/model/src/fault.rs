@@ -47,6 +47,16 @@ pub enum Fault {
     ReceiveLength(u32),
     /// The cable is plugged in or pulled.
     Link(bool),
+    /// An mlx5 port's module is plugged in, or pulled, which also takes the link down.
+    Module(bool),
+    /// An mlx5 port counts pause frames, which hold nothing up. As IEEE 802.3 has it, they are also
+    /// among the port's good frames, with 64 bytes each.
+    PauseFrames {
+        /// How many arrived.
+        received: u32,
+        /// How many the port sent.
+        sent: u32,
+    },
     /// Firmware asks for pages, or offers them back if negative. From the event that announces a
     /// positive request until its answer, other commands stall.
     RequestPages(i32),
@@ -83,6 +93,9 @@ pub(crate) struct Faults {
     pub receive_length: Option<u32>,
     pub cable_pulled: bool,
     second_cable_pulled: bool,
+    pub module_pulled: bool,
+    /// Received and sent, and not yet counted.
+    pub pause_frames: [u64; 2],
     pub page_request: Option<i32>,
     pub dead_firmware: bool,
     pub all_ones: bool,
@@ -124,6 +137,11 @@ impl Faults {
             Fault::ReceiveLength(length) => self.receive_length = Some(length),
             Fault::Link(up) if port == 1 => self.second_cable_pulled = !up,
             Fault::Link(up) => self.cable_pulled = !up,
+            Fault::Module(present) => self.module_pulled = !present,
+            Fault::PauseFrames { received, sent } => {
+                self.pause_frames[0] += u64::from(received);
+                self.pause_frames[1] += u64::from(sent);
+            }
             Fault::RequestPages(count) => self.page_request = Some(count),
             Fault::DeadFirmware => self.dead_firmware = true,
             Fault::AllOnes => self.all_ones = true,

@@ -37,6 +37,7 @@ mod queues;
 mod report;
 mod runner;
 mod spec;
+mod tunnel;
 pub mod units;
 mod vpd;
 pub mod wire;

@@ -13,7 +13,7 @@ use crate::device::{Device, Host, span};
 use crate::fault::Faults;
 use crate::iommu::{Direct, Dma};
 use crate::pci::ConfigSpace;
-use crate::port::Port;
+use crate::port::{Arrival, Port};
 use crate::report::Report;
 use crate::vpd::Vpd;
 use crate::{
@@ -499,7 +499,13 @@ impl Model {
 
     /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
     pub fn inject(&self, frame: &[u8]) {
-        self.0.lock().ports[self.1].inject(frame);
+        self.0.lock().ports[self.1].inject(frame, Arrival::Waits);
+    }
+
+    /// Like [`inject`](Model::inject), but the frame does not wait: the step that takes it delivers
+    /// it or counts a drop, as under overload.
+    pub fn offer(&self, frame: &[u8]) {
+        self.0.lock().ports[self.1].inject(frame, Arrival::Passes);
     }
 
     /// The frames that have left since the last call, if the model was built without a wire.

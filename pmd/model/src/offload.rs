@@ -1,13 +1,9 @@
-//! What a card does to a frame that it sends: tunnels, checksums and segmentation.
+//! What a card does to a frame that it sends: checksums and segmentation.
 
 use crate::frame::{Headers, IPV4, IPV6, Ip, TCP, UDP, link_header};
 use crate::layout::{be16, be32};
+use crate::tunnel::Tunnel;
 
-const GRE: u8 = 47;
-/// The protocol in a GRE header that a whole frame follows.
-const BRIDGED: u16 = 0x6558;
-/// A UDP header and a VXLAN header.
-const VXLAN_HEADERS: usize = 16;
 /// TCP flags that belong to the last segment only, and to the first only.
 const FIN_AND_PUSH: u8 = 0x09;
 const WINDOW_REDUCED: u8 = 0x80;
@@ -21,24 +17,7 @@ pub struct Wanted {
 
 /// The type and offset of what a VXLAN or GRE packet carries.
 fn tunnel(frame: &[u8], outer: &Ip, vxlan_ports: &[u16]) -> Option<(u16, usize)> {
-    let start = match outer.protocol {
-        UDP if outer.has_ports && vxlan_ports.contains(&be16(frame, outer.payload + 2)) => {
-            outer.payload + VXLAN_HEADERS
-        }
-        GRE if !outer.fragment => {
-            let header = frame.get(outer.payload..outer.payload + 4)?;
-            // A checksum, a key and a sequence number take a word each.
-            let end = outer.payload + 4 + 4 * (header[0] & 0xb0).count_ones() as usize;
-            match be16(header, 2) {
-                BRIDGED => end,
-                ethertype => return Some((ethertype, end)),
-            }
-        }
-        _ => return None,
-    };
-    let inner = frame.get(start..).filter(|inner| inner.len() >= 22)?;
-    let (_, ethertype, len) = link_header(inner);
-    Some((ethertype, start + len))
+    Tunnel::find(frame, outer, vxlan_ports)?.packet(frame)
 }
 
 fn fill(frame: &mut [u8], ip: &Ip, wanted: Wanted) {

@@ -21,7 +21,7 @@ pub enum Arrival {
 #[derive(Default)]
 pub struct Port {
     wire: Option<Box<dyn Wire>>,
-    injected: VecDeque<Vec<u8>>,
+    injected: VecDeque<(Vec<u8>, Arrival)>,
     spare: Vec<Vec<u8>>,
     sent: Vec<Vec<u8>>,
     /// The directions fail apart, so that a cut-off input loses none of the output.
@@ -59,18 +59,19 @@ impl Port {
         wire?.arrived()
     }
 
-    pub fn inject(&mut self, frame: &[u8]) {
+    pub fn inject(&mut self, frame: &[u8], arrival: Arrival) {
         let mut buffer = self.spare.pop().unwrap_or_default();
         buffer.clear();
         buffer.extend_from_slice(frame);
-        self.injected.push_back(buffer);
+        self.injected.push_back((buffer, arrival));
     }
 
     /// Copies the next arriving frame into `frame`, padded. It stays until it is consumed.
     pub fn peek(&mut self, frame: &mut Vec<u8>) -> Option<Arrival> {
         frame.clear();
         let mut arrival = Arrival::Waits;
-        if let Some(injected) = self.injected.front() {
+        if let Some((injected, kind)) = self.injected.front() {
+            arrival = *kind;
             frame.extend_from_slice(injected);
         } else {
             let wire = self.wire.as_mut().filter(|_| !self.input_failed)?;
@@ -91,7 +92,7 @@ impl Port {
     }
 
     pub fn consume(&mut self) {
-        if let Some(buffer) = self.injected.pop_front() {
+        if let Some((buffer, _)) = self.injected.pop_front() {
             if self.spare.len() < SPARE_BUFFERS {
                 self.spare.push(buffer);
             }

@@ -22,8 +22,9 @@ pub struct Card {
     pub firmware: [u32; 3],
     pub pcie_generation: u32,
     pub pcie_lanes: u32,
-    /// The bit of the port's speed in PTYS.
-    pub link_mode: u32,
+    /// The port's highest speed.
+    pub gigabits: u32,
+    pub extended_link_modes: bool,
     pub boot_pages: u32,
     pub init_pages: u32,
     general: Values,
@@ -40,7 +41,8 @@ const CX4: Card = Card {
     firmware: [14, 12, 1220],
     pcie_generation: 3,
     pcie_lanes: 8,
-    link_mode: 27,
+    gigabits: 25,
+    extended_link_modes: false,
     boot_pages: 6,
     init_pages: 12_868,
     general: connectx4::GENERAL,
@@ -56,7 +58,8 @@ const CX5: Card = Card {
     firmware: [16, 35, 1000],
     pcie_generation: 3,
     pcie_lanes: 16,
-    link_mode: 20,
+    gigabits: 100,
+    extended_link_modes: false,
     boot_pages: 8,
     init_pages: 4500,
     general: &[
@@ -73,6 +76,8 @@ const CX5: Card = Card {
         (general::max_flow_counter_15_0, 0xffff),
         (general::modify_rq_counter_set_id, 1),
         (general::nic_receive_steering_discard, 1),
+        (general::receive_discard_vport_down, 1),
+        (general::vport_counter_local_loopback, 1),
         (general::log_max_flow_counter_bulk, 15),
         (general::umr_ptr_rlky, 1),
         (general::umr_extended_translation_offset, 1),
@@ -99,6 +104,19 @@ const CX5: Card = Card {
         (flow_table::flow_table_modify, 1),
         (flow_fields::outer_ip_version.at(flow_table::support), 1),
         (flow_fields::outer_ipv4_ttl.at(flow_table::support), 1),
+        (flow_fields::inner_ip_version.at(flow_table::support), 1),
+        (
+            flow_fields::outer_ip_version.at(flow_table::bitmask_support),
+            1,
+        ),
+        (
+            flow_fields::outer_ipv4_ttl.at(flow_table::bitmask_support),
+            1,
+        ),
+        (
+            flow_fields::inner_ip_version.at(flow_table::bitmask_support),
+            1,
+        ),
     ],
 };
 
@@ -107,6 +125,7 @@ const CX6DX: Card = Card {
     vf_device: 0x101e,
     firmware: [22, 39, 1000],
     pcie_generation: 4,
+    extended_link_modes: true,
     general: &[
         (general::device_frequency_mhz, 1000),
         (general::device_frequency_khz, 1_000_000),

@@ -1,18 +1,12 @@
 //! The receive flow tables, and a frame's walk through them.
 
-use super::layout::match_headers as key;
+use std::cell::LazyCell;
+
+use super::matching::{Key, agrees, deep_fields, header_fields};
 use super::objects::Slab;
 use super::statistics::Traffic;
 use super::tir::Pick;
-use crate::frame::{CUSTOMER_VLAN, Headers, SERVICE_VLAN, TCP};
-use crate::layout::{array, be16, be32};
-
-/// The outer headers of a frame, a mask or a value, in words that are quick to compare.
-pub type Key = [u64; key::SIZE / 8];
-
-pub fn to_key(bytes: &[u8]) -> Key {
-    std::array::from_fn(|word| u64::from_ne_bytes(array(bytes, word * 8)))
-}
+use crate::frame::Headers;
 
 pub struct Table {
     pub level: u32,
@@ -38,6 +32,8 @@ pub struct Entry {
     pub group: u32,
     pub mask: Key,
     pub value: Key,
+    /// Whether the mask reaches beyond the outer headers.
+    pub deep: bool,
     pub action: u32,
     pub flow_tag: u32,
     pub tirs: Vec<u32>,
@@ -74,18 +70,26 @@ impl Steering {
 
     /// Changes nothing, so that a frame which then has to wait is counted once.
     #[inline]
-    pub fn walk(&self, frame: &[u8], headers: &Headers, verdict: &mut Verdict) {
+    pub fn walk(
+        &self,
+        frame: &[u8],
+        headers: &Headers,
+        vxlan_ports: &[u16],
+        verdict: &mut Verdict,
+    ) {
         verdict.tirs.clear();
         verdict.counters.clear();
         (verdict.flow_tag, verdict.missed) = (0, true);
-        let fields = extract(frame, headers);
+        let outer = header_fields(frame, headers, true);
+        let deep = LazyCell::new(|| deep_fields(frame, headers, vxlan_ports));
         // Every jump leads to a higher level, so the walk ends.
         let mut next = self.root;
         while let Some(table) = next.and_then(|id| self.tables.get(id)) {
             let matches = |entry: &&Entry| {
-                (0..fields.len()).fold(0, |any, i| {
-                    any | (fields[i] & entry.mask[i]) ^ entry.value[i]
-                }) == 0
+                let Entry { mask, value, .. } = entry;
+                agrees(&outer, &mask[0], &value[0])
+                    && (!entry.deep
+                        || (1..3).all(|part| agrees(&deep[part - 1], &mask[part], &value[part])))
             };
             let entry = table.entries.iter().find(matches);
             verdict.missed = entry.is_none();
@@ -111,51 +115,4 @@ impl Steering {
             }
         }
     }
-}
-
-#[inline]
-fn extract(frame: &[u8], headers: &Headers) -> Key {
-    let fields = &mut [0; key::SIZE];
-    key::dmac_47_16.set(fields, be32(frame, 0));
-    key::dmac_15_0.set(fields, be16(frame, 4).into());
-    key::smac_47_16.set(fields, be32(frame, 6));
-    key::smac_15_0.set(fields, be16(frame, 10).into());
-    key::ethertype.set(fields, headers.ethertype.into());
-    if let Some((kind, tag)) = headers.vlan {
-        key::cvlan_tag.set(fields, (kind == CUSTOMER_VLAN).into());
-        key::svlan_tag.set(fields, (kind == SERVICE_VLAN).into());
-        key::first_prio.set(fields, u32::from(tag) >> 13);
-        key::first_cfi.set(fields, u32::from(tag) >> 12);
-        key::first_vid.set(fields, tag.into());
-    }
-    if let Some(ip) = &headers.ip {
-        key::ip_version.set(fields, if ip.v6 { 6 } else { 4 });
-        key::ip_protocol.set(fields, ip.protocol.into());
-        key::ip_dscp.set(fields, u32::from(ip.traffic_class) >> 2);
-        key::ip_ecn.set(fields, ip.traffic_class.into());
-        key::frag.set(fields, ip.fragment.into());
-        key::ttl_hoplimit.set(fields, ip.ttl.into());
-        let addresses = &frame[ip.addresses()];
-        if ip.v6 {
-            key::src_ip
-                .bytes_mut(fields)
-                .copy_from_slice(&addresses[..16]);
-            key::dst_ip
-                .bytes_mut(fields)
-                .copy_from_slice(&addresses[16..]);
-        } else {
-            key::src_ip.bytes_mut(fields)[12..].copy_from_slice(&addresses[..4]);
-            key::dst_ip.bytes_mut(fields)[12..].copy_from_slice(&addresses[4..]);
-        }
-        let word = |at| u32::from(be16(frame, ip.payload + at));
-        if ip.has_ports && ip.protocol == TCP {
-            key::tcp_sport.set(fields, word(0));
-            key::tcp_dport.set(fields, word(2));
-            key::tcp_flags.set(fields, word(12));
-        } else if ip.has_ports {
-            key::udp_sport.set(fields, word(0));
-            key::udp_dport.set(fields, word(2));
-        }
-    }
-    to_key(fields)
 }

@@ -2,15 +2,14 @@
 
 use super::Mlx5;
 use super::command::{Call, Outcome, Status, declined, ensure, not_modelled, violation};
-use super::flow::{Entry, Group, Table, to_key};
+use super::flow::{Entry, Group, Table};
 use super::layout::*;
+use super::matching::read_key;
 use super::objects::{Kind, Object};
-use super::opcodes::reject_stray_bits;
 use super::statistics::Traffic;
 use crate::layout::{Field, be32};
 
 const NIC_RECEIVE: u32 = 0;
-const OUTER_HEADERS: u32 = 1;
 
 /// Bits of an entry's action.
 const DROP: u32 = 2;
@@ -32,15 +31,6 @@ fn check_table_type(call: &Call) -> Outcome {
         NIC_RECEIVE => Ok(()),
         other => Err(not_modelled(format!("table type {other}"))),
     }
-}
-
-/// The outer headers of match criteria or a match value, which must have nothing else.
-fn outer_headers(parameters: &[u8]) -> Outcome<&[u8]> {
-    let (outer, others) = parameters.split_at(match_headers::SIZE);
-    if others.iter().any(|&byte| byte != 0) {
-        return Err(not_modelled("matching beyond the outer headers".into()));
-    }
-    reject_stray_bits(&match_headers::LAYOUT, outer).map(|()| outer)
 }
 
 impl Entry {
@@ -194,32 +184,10 @@ impl Mlx5 {
     }
 
     pub(super) fn create_flow_group(&mut self, call: &mut Call) -> Outcome {
-        let mask = outer_headers(create_flow_group_in::match_criteria.bytes(call.input))?;
-        let enabled =
-            create_flow_group_in::match_criteria_enable.get(call.input) & OUTER_HEADERS != 0;
-        ensure!(
-            enabled || mask.iter().all(|&byte| byte == 0),
-            BadParameter,
-            "the criteria are set but not enabled"
-        );
-        for (field, support, name) in [
-            (
-                match_headers::ip_version,
-                flow_fields::outer_ip_version,
-                "the IP version",
-            ),
-            (
-                match_headers::ttl_hoplimit,
-                flow_fields::outer_ipv4_ttl,
-                "the time to live",
-            ),
-        ] {
-            ensure!(
-                !field.is_set(mask) || self.table_can(support.at(flow_table::support)),
-                BadParameter,
-                "this card cannot match {name}"
-            );
-        }
+        let mask = self.read_mask(
+            create_flow_group_in::match_criteria.bytes(call.input),
+            create_flow_group_in::match_criteria_enable.get(call.input),
+        )?;
         let first = create_flow_group_in::start_flow_index.get(call.input);
         let last = create_flow_group_in::end_flow_index.get(call.input);
         let (table_id, table) = self.table(call)?;
@@ -238,7 +206,7 @@ impl Mlx5 {
         self.table(call)?.1.groups.push(Group {
             id,
             indices: first..=last,
-            mask: to_key(mask),
+            mask,
         });
         Ok(())
     }
@@ -282,7 +250,8 @@ impl Mlx5 {
             id: 0,
             group: group.id,
             mask: group.mask,
-            value: to_key(outer_headers(flow_context::match_value.bytes(context))?),
+            value: read_key(flow_context::match_value.bytes(context))?,
+            deep: group.mask[1..].as_flattened().iter().any(|&word| word != 0),
             action: flow_context::action.get(context),
             flow_tag: flow_context::flow_tag.get(context),
             tirs: Vec::new(),
@@ -291,8 +260,9 @@ impl Mlx5 {
         };
         let masked = entry
             .value
+            .as_flattened()
             .iter()
-            .zip(entry.mask)
+            .zip(entry.mask.as_flattened())
             .all(|(value, mask)| value & !mask == 0);
         ensure!(
             masked,

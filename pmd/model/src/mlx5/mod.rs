@@ -24,7 +24,10 @@ mod flow_commands;
 mod hca;
 mod init_segment;
 mod layout;
+mod link_modes;
+mod matching;
 mod mkey;
+mod module;
 mod objects;
 mod opcodes;
 mod pages;
@@ -85,7 +88,7 @@ struct Resources {
     q_counters: Slab<u32>,
     /// The addresses in the port's switch, by table index.
     l2_table: Vec<(u32, [u8; 6])>,
-    /// The UDP ports that the parser takes for VXLAN.
+    /// The UDP ports that the parser takes for VXLAN, besides the standard one.
     vxlan_ports: Vec<u16>,
 }
 
@@ -99,6 +102,7 @@ pub struct Mlx5 {
     live: Resources,
     vport: vport::Vport,
     physical: physical_port::PhysicalPort,
+    link_modes: link_modes::LinkModes,
     statistics: statistics::Statistics,
     clock: clock::Clock,
     /// Buffers that are kept so that the packet path does not allocate.
@@ -118,6 +122,7 @@ impl Mlx5 {
             live: Default::default(),
             vport: vport::Vport::new(options.mac()),
             physical: physical_port::PhysicalPort::new(options.vf),
+            link_modes: Default::default(),
             statistics: Default::default(),
             clock: Default::default(),
             frame: Vec::new(),
@@ -178,7 +183,10 @@ impl Device for Mlx5 {
 
     fn step(&mut self, host: &mut Host, port: &mut Port) -> bool {
         self.clock.begin_step(port.now);
-        let mut busy = false;
+        let mut busy = self.watch_link(host);
+        self.statistics
+            .port
+            .count_pauses(std::mem::take(&mut host.faults.pause_frames));
         if !host.faults.dead_firmware {
             busy |= self.init_segment.tick();
             if host.bus_master {

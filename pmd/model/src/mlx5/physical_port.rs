@@ -5,12 +5,12 @@
 
 use std::ops::RangeInclusive;
 
+use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::eq::Event;
 use super::layout::{
-    general, modify_vport_state_in, paos, pddr, pfcc, pmtu, ptys, query_vport_state_out,
+    general, modify_vport_state_in, paos, pddr, pfcc, pmtu, query_vport_state_out,
 };
-use super::{Mlx5, caps};
 use crate::device::Host;
 
 /// MTUs count the whole frame with a VLAN tag and its check sequence: the payload and 22 bytes.
@@ -21,7 +21,6 @@ pub const CHECK_SEQUENCE: usize = 4;
 
 const UP: u32 = 1;
 const DOWN: u32 = 2;
-const ETHERNET: u32 = 4;
 
 /// Whose state a command on vport states means.
 const OWN_VPORT: u32 = 0;
@@ -39,7 +38,8 @@ pub struct PhysicalPort {
     pub link_up: bool,
     /// The administrative state of the switch's vport that faces the wire.
     pub uplink: u32,
-    carrier: bool,
+    pub carrier: bool,
+    pub has_module: bool,
     admin_up: bool,
     mtu: u32,
     sends_pause: bool,
@@ -53,6 +53,7 @@ impl PhysicalPort {
             link_up: false,
             uplink: VPORT_AUTO,
             carrier: false,
+            has_module: true,
             admin_up: vf,
             mtu,
             sends_pause: true,
@@ -70,13 +71,28 @@ impl Mlx5 {
     /// Follows the cable and the administrative status. Returns whether the link changed.
     #[inline]
     pub(super) fn watch_link(&mut self, host: &mut Host) -> bool {
-        self.physical.carrier = self.physical.admin_up && !host.faults.cable_pulled;
+        self.physical.has_module = !host.faults.module_pulled;
+        self.set_carrier(
+            self.physical.admin_up && self.physical.has_module && !host.faults.cable_pulled,
+        );
         let up = self.physical.carrier && self.physical.uplink != VPORT_DOWN;
         let changed = std::mem::replace(&mut self.physical.link_up, up) != up;
         if changed {
             self.broadcast(host, Event::PortChange { up });
         }
         changed
+    }
+
+    #[inline]
+    fn set_carrier(&mut self, carrier: bool) {
+        match (
+            std::mem::replace(&mut self.physical.carrier, carrier),
+            carrier,
+        ) {
+            (false, true) => self.train_link(),
+            (true, false) => self.statistics.port.link_downs += 1,
+            _ => {}
+        }
     }
 
     fn check_uplink(&self, call: &Call) -> Outcome {
@@ -148,28 +164,10 @@ impl Mlx5 {
                 "admin_status {status} is neither up nor down"
             );
             self.physical.admin_up = status == UP;
+            self.set_carrier(self.physical.carrier && status == UP);
         }
         paos::admin_status.set(reply, if self.physical.admin_up { UP } else { DOWN });
         paos::oper_status.set(reply, if self.physical.carrier { UP } else { DOWN });
-        Ok(())
-    }
-
-    pub(super) fn access_ptys(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
-        if ptys::proto_mask.get(reply) != ETHERNET {
-            return Err(not_modelled(
-                "PTYS of a protocol other than Ethernet".into(),
-            ));
-        }
-        let mode = 1 << caps::card(self.options.profile).link_mode;
-        let allowed = written.is_none_or(|register| ptys::eth_proto_admin.get(register) == mode);
-        ensure!(
-            allowed,
-            BadParameter,
-            "the port has only link mode {mode:#x}"
-        );
-        ptys::eth_proto_capability.set(reply, mode);
-        ptys::eth_proto_admin.set(reply, mode);
-        ptys::eth_proto_oper.set(reply, if self.physical.carrier { mode } else { 0 });
         Ok(())
     }
 

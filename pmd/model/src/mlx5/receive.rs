@@ -49,6 +49,12 @@ impl Mlx5 {
             return false;
         }
         if !open {
+            if self.physical.carrier {
+                self.statistics
+                    .port
+                    .count_received(Cast::of(frame), frame.len());
+                self.statistics.received_while_down += 1;
+            }
             host.report.counters.dropped_link_down += 1;
             return true;
         }
@@ -84,7 +90,9 @@ impl Mlx5 {
     fn steer(&mut self, host: &mut Host, frame: &[u8], source: Source) -> bool {
         let headers = Headers::parse(frame);
         let mut verdict = std::mem::take(&mut self.verdict);
-        self.live.steering.walk(frame, &headers, &mut verdict);
+        self.live
+            .steering
+            .walk(frame, &headers, &self.live.vxlan_ports, &mut verdict);
         let taken = self.apply(host, frame, &headers, source, &mut verdict);
         self.verdict = verdict;
         taken
@@ -104,12 +112,17 @@ impl Mlx5 {
         verdict.picks.clear();
         for tir in verdict.tirs.iter().filter_map(|&tirn| live.tirs.get(tirn)) {
             if !matches!(source, Source::Echo(domain) if tir.blocks(domain, cast)) {
-                verdict.picks.extend(tir.pick(&live.rqts, frame, headers));
+                verdict
+                    .picks
+                    .extend(tir.pick(&live.rqts, frame, headers, &live.vxlan_ports));
             }
         }
         match source {
             Source::Echo(_) if verdict.picks.is_empty() => return true,
-            Source::Echo(_) => host.report.counters.frames_echoed += 1,
+            Source::Echo(_) => {
+                self.statistics.vport.looped.add(frame.len());
+                host.report.counters.frames_echoed += 1;
+            }
             Source::Wire(_) if verdict.picks.is_empty() => {
                 self.statistics.steering_misses += u64::from(verdict.missed);
                 host.report.counters.dropped_filtered += 1;

@@ -64,6 +64,7 @@ impl Register {
 }
 
 const REGISTERS: &[Register] = &[
+    Register::new(0x5002, &pmlp::LAYOUT, Mlx5::read_pmlp).read_only(),
     Register::new(0x5003, &pmtu::LAYOUT, Mlx5::access_pmtu),
     Register::new(0x5004, &ptys::LAYOUT, Mlx5::access_ptys),
     Register::new(0x5006, &paos::LAYOUT, Mlx5::access_paos),
@@ -71,11 +72,14 @@ const REGISTERS: &[Register] = &[
     Register::new(0x5008, &ppcnt::LAYOUT, |card, _, reply| {
         card.read_port_counters(reply)
     }),
+    Register::new(0x5023, &pplm::LAYOUT, Mlx5::access_pplm)
+        .only_if(|card| card.caps.has(general::pcam_reg)),
     Register::new(0x5031, &pddr::LAYOUT, Mlx5::read_pddr).read_only(),
     Register::new(0x507f, &pcam::LAYOUT, Mlx5::read_pcam)
         .read_only()
         .only_if(|card| card.caps.has(general::pcam_reg)),
     Register::new(0x6001, &node_desc::LAYOUT, Mlx5::access_node_description),
+    Register::new(0x9014, &mcia::LAYOUT, Mlx5::read_mcia).read_only(),
     Register::new(0x9055, &mtutc::LAYOUT, Mlx5::access_mtutc).only_if(Mlx5::sets_real_time),
     Register::new(0x907f, &mcam::LAYOUT, Mlx5::read_mcam)
         .read_only()
@@ -142,6 +146,9 @@ impl Mlx5 {
         self.list_registers(first, pcam::port_access_reg_cap_mask.bytes_mut(reply));
         if !pcam::feature_group.is_set(reply) {
             pcam::ppcnt_statistical_group.set(reply, 1);
+            pcam::rx_buffer_fullness_counters.set(reply, 1);
+            pcam::ptys_extended_ethernet.set(reply, self.has_extended_modes().into());
+            pcam::ptys_connector_type.set(reply, self.has_extended_modes().into());
         }
         Ok(())
     }

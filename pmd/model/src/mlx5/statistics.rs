@@ -10,6 +10,8 @@ use crate::layout::Field;
 
 /// The upper ends of RFC 2819's size classes.
 const SIZE_CLASSES: [usize; 10] = [64, 127, 255, 511, 1023, 1518, 2047, 4095, 8191, 10_239];
+const PAUSE_FRAME: u64 = 64;
+const PHYSICAL_LAYER: u32 = 0x12;
 
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
@@ -32,10 +34,10 @@ impl Traffic {
         reply[8..].copy_from_slice(&self.octets.to_be_bytes());
     }
 
-    fn total(casts: [Traffic; 3]) -> Traffic {
+    fn total(casts: [Traffic; 3], pauses: u64) -> Traffic {
         Traffic {
-            packets: casts.iter().map(|cast| cast.packets).sum(),
-            octets: casts.iter().map(|cast| cast.octets).sum(),
+            packets: casts.iter().map(|cast| cast.packets).sum::<u64>() + pauses,
+            octets: casts.iter().map(|cast| cast.octets).sum::<u64>() + pauses * PAUSE_FRAME,
         }
     }
 }
@@ -47,6 +49,8 @@ pub struct VportCounters {
     pub transmitted: [Traffic; 3],
     pub receive_errors: Traffic,
     pub transmit_errors: Traffic,
+    /// The function's own frames among the received ones.
+    pub looped: Traffic,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,6 +60,9 @@ pub struct PortCounters {
     sizes: [u64; SIZE_CLASSES.len()],
     pub too_long: u64,
     pub send_discards: u64,
+    pub link_downs: u32,
+    /// Received and sent.
+    pauses: [u64; 2],
 }
 
 #[derive(Default)]
@@ -64,6 +71,7 @@ pub struct Statistics {
     pub vport: VportCounters,
     pub steering_misses: u64,
     pub buffer_too_small: u64,
+    pub received_while_down: u64,
 }
 
 impl PortCounters {
@@ -83,9 +91,20 @@ impl PortCounters {
         self.sent[cast as usize].add(len);
     }
 
+    #[inline]
+    pub fn count_pauses(&mut self, [received, sent]: [u64; 2]) {
+        self.pauses[0] += received;
+        self.pauses[1] += sent;
+        self.sizes[0] += received;
+    }
+
     /// The counters of a PPCNT group that can be other than zero.
     fn group(&self, group: u32, priority: u32) -> Option<Vec<(Field, u64)>> {
-        let (received, sent) = (Traffic::total(self.received), Traffic::total(self.sent));
+        let [pauses_in, pauses_out] = self.pauses;
+        let (received, sent) = (
+            Traffic::total(self.received, pauses_in),
+            Traffic::total(self.sent, pauses_out),
+        );
         let [unicast_in, multicast_in, broadcast_in] = self.received.map(|cast| cast.packets);
         let [unicast_out, multicast_out, broadcast_out] = self.sent.map(|cast| cast.packets);
         Some(match (group, priority) {
@@ -99,6 +118,10 @@ impl PortCounters {
                 (ieee_802_3::a_multicast_frames_received_ok, multicast_in),
                 (ieee_802_3::a_broadcast_frames_received_ok, broadcast_in),
                 (ieee_802_3::a_frame_too_long_errors, self.too_long),
+                (ieee_802_3::a_mac_control_frames_transmitted, pauses_out),
+                (ieee_802_3::a_mac_control_frames_received, pauses_in),
+                (ieee_802_3::a_pause_mac_ctrl_frames_received, pauses_in),
+                (ieee_802_3::a_pause_mac_ctrl_frames_transmitted, pauses_out),
             ],
             (1, _) => vec![
                 (rfc_2863::if_in_octets, received.octets),
@@ -131,13 +154,15 @@ impl PortCounters {
                 (per_priority::rx_frames, received.packets),
                 (per_priority::tx_octets, sent.octets),
                 (per_priority::tx_frames, sent.packets),
+                (per_priority::rx_pause, pauses_in),
+                (per_priority::tx_pause, pauses_out),
             ],
             (0x16, _) => vec![(
                 phys_layer_statistical::phy_received_bits,
                 received.octets * 8,
             )],
-            // All traffic has priority 0, and the physical layer makes no errors.
-            (0x10, 1..8) | (0x12, _) => Vec::new(),
+            // All traffic has priority 0, the port's buffer never fills and its signal is clean.
+            (0x10, 1..8) | (5 | PHYSICAL_LAYER, _) => Vec::new(),
             _ => return None,
         })
     }
@@ -159,6 +184,9 @@ impl Mlx5 {
             values.ok_or_else(|| not_modelled(format!("counter group {group:#x}")))?
         {
             field.set64(set, value);
+        }
+        if group == PHYSICAL_LAYER {
+            phys_layer::link_down_events.set(set, counters.link_downs);
         }
         if ppcnt::clr.is_set(register) {
             self.statistics.port = PortCounters::default();
@@ -190,6 +218,11 @@ impl Mlx5 {
         for (field, value) in traffic.chain(errors) {
             value.write(field.bytes_mut(call.output));
         }
+        if self.caps.has(general::vport_counter_local_loopback) {
+            counters
+                .looped
+                .write(reply::local_loopback.bytes_mut(call.output));
+        }
         if query_vport_counter_in::clear.is_set(call.input) {
             self.statistics.vport = VportCounters::default();
         }
@@ -201,14 +234,19 @@ impl Mlx5 {
             self.caps.has(general::nic_receive_steering_discard),
             self.caps.has(general::eth_wqe_too_small),
         );
+        let down = self.caps.has(general::receive_discard_vport_down);
         ensure!(
-            misses || too_small,
+            misses || too_small || down,
             BadOpcode,
             "this card has none of these counters"
         );
         if misses {
             query_vnic_env_out::nic_receive_steering_discard
                 .set64(call.output, self.statistics.steering_misses);
+        }
+        if down {
+            query_vnic_env_out::receive_discard_vport_down
+                .set64(call.output, self.statistics.received_while_down);
         }
         if too_small {
             query_vnic_env_out::eth_wqe_too_small

@@ -1,7 +1,7 @@
 //! Choosing a receive queue: TIRs and their tables.
 
 use super::Mlx5;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{
     create_rqt_in, create_tir_in, ethernet, general, modify_rqt_in, modify_tir_in, rqtc, tirc,
 };
@@ -9,6 +9,7 @@ use super::objects::{Kind, Object, Slab};
 use crate::frame::{Cast, Headers, TCP, UDP};
 use crate::hash::{self, Toeplitz};
 use crate::layout::be32;
+use crate::tunnel::Tunnel;
 
 /// Bits of `selected_fields`.
 const SOURCE_IP: u32 = 1;
@@ -39,6 +40,8 @@ enum Function {
 struct Hashing {
     function: Function,
     symmetric: bool,
+    /// Whether the selected fields are those inside a tunnel.
+    inner: bool,
     v6: bool,
     protocol: u8,
     fields: u32,
@@ -63,9 +66,17 @@ pub struct Pick {
 
 impl Hashing {
     fn read(context: &[u8]) -> Outcome<Hashing> {
+        // The selector of inner fields follows that of the outer ones.
+        let inner = tirc::rx_hash_field_selector_inner.is_set(context);
+        if inner && tirc::selected_fields.is_set(context) {
+            return Err(not_modelled(
+                "hashing outer and inner fields at once".into(),
+            ));
+        }
+        let selector = &context[if inner { 4 } else { 0 }..];
         let (code, fields) = (
             tirc::rx_hash_fn.get(context),
-            tirc::selected_fields.get(context),
+            tirc::selected_fields.get(selector),
         );
         ensure!(code <= 2, BadParameter, "there is no hash function {code}");
         ensure!(
@@ -80,8 +91,9 @@ impl Hashing {
                 _ => Function::Toeplitz(Toeplitz::new(tirc::rx_hash_toeplitz_key.bytes(context))),
             },
             symmetric: tirc::rx_hash_symmetric.is_set(context),
-            v6: tirc::l3_prot_type.is_set(context),
-            protocol: if tirc::l4_prot_type.is_set(context) {
+            inner,
+            v6: tirc::l3_prot_type.is_set(selector),
+            protocol: if tirc::l4_prot_type.is_set(selector) {
                 UDP
             } else {
                 TCP
@@ -149,8 +161,23 @@ impl Hashing {
 
 impl Tir {
     #[inline]
-    pub fn pick(&self, rqts: &Slab<Rqt>, frame: &[u8], headers: &Headers) -> Option<Pick> {
-        let pick = self.hashing.apply(frame, headers);
+    pub fn pick(
+        &self,
+        rqts: &Slab<Rqt>,
+        frame: &[u8],
+        headers: &Headers,
+        vxlan_ports: &[u16],
+    ) -> Option<Pick> {
+        let pick = if self.hashing.inner {
+            let inner = headers
+                .ip
+                .and_then(|ip| Tunnel::find(frame, &ip, vxlan_ports)?.inner(frame));
+            inner.map_or_else(Pick::default, |inner| {
+                self.hashing.apply(inner.bytes, &inner.headers)
+            })
+        } else {
+            self.hashing.apply(frame, headers)
+        };
         let rqn = match self.target {
             (Kind::Rq, rqn) => rqn,
             (_, rqtn) => rqts

@@ -103,8 +103,8 @@ fn real_time_stamps_follow_the_clock_that_was_set() {
 fn a_card_has_only_the_registers_that_it_announces() {
     let mut host = Host::running(Cx7, 0);
     let pcam = host.run_with(register(0x507f, true, 0x50), 0x60);
-    // PMTU, PTYS, PAOS, PFCC and PPCNT.
-    assert_eq!(word(&pcam, 0x24), 0x1d8);
+    // PMLP, PMTU, PTYS, PAOS, PFCC and PPCNT.
+    assert_eq!(word(&pcam, 0x24), 0x1dc);
     let dtor = host.run_with(register(0xc00e, true, 0x40), 0x50);
     assert_eq!(word(&dtor, 0x38), 3000);
 

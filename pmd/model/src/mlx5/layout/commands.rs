@@ -330,11 +330,13 @@ layout! {
         transmitted_eth_unicast @ 0xa0[127:0],
         received_eth_multicast @ 0xb0[127:0],
         transmitted_eth_multicast @ 0xc0[127:0],
+        local_loopback @ 0xd0[127:0],
     };
 
     /// QUERY_VNIC_ENV output.
     query_vnic_env_out[0x210] {
         nic_receive_steering_discard @ 0x20[63:0],
+        receive_discard_vport_down @ 0x28[63:0],
         eth_wqe_too_small @ 0x54[31:0],
     };
 

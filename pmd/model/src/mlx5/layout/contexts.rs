@@ -116,6 +116,7 @@ layout! {
         disp_type @ 0x04[31:28],
         inline_rqn @ 0x1c[23:0],
         rx_hash_symmetric @ 0x20[31],
+        tunneled_offload_en @ 0x20[29],
         indirect_table @ 0x20[23:0],
         rx_hash_fn @ 0x24[31:28],
         self_lb_block @ 0x24[25:24],
@@ -124,6 +125,7 @@ layout! {
         l3_prot_type @ 0x50[31],
         l4_prot_type @ 0x50[30],
         selected_fields @ 0x50[29:0],
+        rx_hash_field_selector_inner @ 0x54[31:0],
     };
 
     /// Transport interface, send.
@@ -156,7 +158,7 @@ layout! {
         destination_id @ 0x00[23:0],
     };
 
-    /// The outer headers, with which match criteria and values begin.
+    /// The outer or the inner headers in match criteria and values.
     match_headers[0x40] {
         smac_47_16 @ 0x00[31:0],
         smac_15_0 @ 0x04[31:16],
@@ -181,6 +183,13 @@ layout! {
         udp_dport @ 0x1c[15:0],
         src_ip @ 0x20[127:0],
         dst_ip @ 0x30[127:0],
+    };
+
+    /// What lies between those two.
+    match_misc[0x40] {
+        vxlan_vni @ 0x14[31:8],
+        outer_ipv6_flow_label @ 0x1c[19:0],
+        inner_ipv6_flow_label @ 0x20[19:0],
     };
 
     /// The function's virtual port.

@@ -28,11 +28,51 @@ layout! {
 
     /// Link type and speed.
     ptys[0x40] {
+        an_disable_admin @ 0x00[30],
+        an_disable_cap @ 0x00[29],
         local_port @ 0x00[23:16],
         proto_mask @ 0x00[2:0],
+        an_status @ 0x04[31:28],
+        ext_eth_proto_capability @ 0x08[31:0],
         eth_proto_capability @ 0x0c[31:0],
+        ext_eth_proto_admin @ 0x14[31:0],
         eth_proto_admin @ 0x18[31:0],
+        ext_eth_proto_oper @ 0x20[31:0],
         eth_proto_oper @ 0x24[31:0],
+        connector_type @ 0x2c[3:0],
+    };
+
+    /// Forward error correction. Later versions are longer, for faster lanes.
+    pplm[0x28] {
+        local_port @ 0x00[23:16],
+        fec_mode_active @ 0x0c[23:0],
+        fec_override_cap_100g @ 0x10[15:12],
+        fec_override_cap_50g @ 0x10[11:8],
+        fec_override_cap_25g @ 0x10[7:4],
+        fec_override_cap_10g_40g @ 0x10[3:0],
+        fec_override_admin_100g @ 0x14[15:12],
+        fec_override_admin_50g @ 0x14[11:8],
+        fec_override_admin_25g @ 0x14[7:4],
+        fec_override_admin_10g_40g @ 0x14[3:0],
+    };
+
+    /// Which module each lane leads to. The words of three more lanes follow the first.
+    pmlp[0x40] {
+        local_port @ 0x00[23:16],
+        width @ 0x00[7:0],
+        tx_lane @ 0x04[19:16],
+        module @ 0x04[7:0],
+    };
+
+    /// A module's memory. Cards with `mcia_32dwords` take a longer one.
+    mcia[0x40] {
+        module @ 0x00[23:16],
+        status @ 0x00[7:0],
+        i2c_device_address @ 0x04[31:24],
+        page_number @ 0x04[23:16],
+        device_address @ 0x04[15:0],
+        size @ 0x08[15:0],
+        dwords @ 0x10[383:0],
     };
 
     /// Flow control.
@@ -55,6 +95,9 @@ layout! {
         feature_group @ 0x00[23:16],
         access_reg_group @ 0x00[7:0],
         port_access_reg_cap_mask @ 0x08[127:0],
+        ptys_extended_ethernet @ 0x34[13],
+        rx_buffer_fullness_counters @ 0x34[4],
+        ptys_connector_type @ 0x34[3],
         ppcnt_statistical_group @ 0x34[0],
     };
 
@@ -111,6 +154,10 @@ layout! {
         a_multicast_frames_received_ok @ 0x40[63:0],
         a_broadcast_frames_received_ok @ 0x48[63:0],
         a_frame_too_long_errors @ 0x60[63:0],
+        a_mac_control_frames_transmitted @ 0x70[63:0],
+        a_mac_control_frames_received @ 0x78[63:0],
+        a_pause_mac_ctrl_frames_received @ 0x88[63:0],
+        a_pause_mac_ctrl_frames_transmitted @ 0x90[63:0],
     };
 
     /// Counter group 1.
@@ -137,6 +184,11 @@ layout! {
         ether_stats_pkts64octets @ 0x58[63:0],
     };
 
+    /// Counter group 0x12.
+    phys_layer[0xf8] {
+        link_down_events @ 0xc0[31:0],
+    };
+
     /// Counter group 0x16.
     phys_layer_statistical[0xf8] {
         phy_received_bits @ 0x08[63:0],
@@ -148,5 +200,7 @@ layout! {
         rx_frames @ 0x20[63:0],
         tx_octets @ 0x28[63:0],
         tx_frames @ 0x48[63:0],
+        rx_pause @ 0x50[63:0],
+        tx_pause @ 0x60[63:0],
     };
 }
