@@ -33,6 +33,10 @@ pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
 pub use ether::{
+    Account, Basis, Cause, Edge, Entry, Fec, FecStatus, Ledger, Limits, Module, ModulePage, Pause,
+    Speed, Speeds,
+};
+pub use ether::{
     Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PauseFrames,
     PortConfig, PortStats, QueueError, QueueStats, RssFields,
 };

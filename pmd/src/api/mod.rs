@@ -2,8 +2,10 @@
 
 mod card;
 mod clock;
+mod counters;
 mod direct;
 mod family;
+mod link;
 mod port;
 mod queue;
 mod region;

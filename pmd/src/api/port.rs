@@ -6,10 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
 use crate::error::{Error, Result};
-use crate::ether::{
-    CardOptions, Drops, Filters, Link, MacAddress, PauseFrames, PortConfig, PortStats,
-    QueueCounters,
-};
+use crate::ether::{Books, CardOptions, Filters, Limits, MacAddress, PortConfig};
 use crate::mem::Pool;
 use crate::queue::Setup;
 use crate::sync::lock;
@@ -29,14 +26,13 @@ pub struct Port {
     pub(super) state: Arc<Mutex<PortState>>,
     pub(super) mac: MacAddress,
     options: CardOptions,
+    config: Option<PortConfig>,
     pub(super) card: Family,
 }
 
 pub(super) struct PortState {
     pub(super) driver: Either<mlx5::Port, mlx4::Port>,
-    rx: Vec<Arc<QueueCounters>>,
-    tx: Vec<Arc<QueueCounters>>,
-    drops: Drops,
+    pub(super) books: Books,
     pub(super) filters: Filters,
     /// Last, so that the port can be taken again only once the driver has let go of it.
     _taken: Arc<()>,
@@ -47,9 +43,10 @@ impl PortState {
         either!(&self.driver, port => port.is_running())
     }
 
-    fn update_drops(&mut self) -> Result<()> {
-        self.drops = either!(&mut self.driver, port => port.drops())?.unwrap_or(self.drops);
-        Ok(())
+    pub(super) fn update_books(&mut self) -> Result<()> {
+        let driver = &mut self.driver;
+        self.books
+            .update(|| either!(driver, port => port.counters()))
     }
 }
 
@@ -60,7 +57,7 @@ impl Port {
         options: &CardOptions,
         taken: Arc<()>,
     ) -> Result<Port> {
-        let driver = match card {
+        let mut driver = match card {
             Family::Mlx5(card) => Either::Mlx5(mlx5::Port::new(card.clone())),
             Family::Mlx4(card) => Either::Mlx4(mlx4::Port::new(card.clone(), index)?),
             Family::Mthca(_) => unreachable!("InfiniHost has no port to take"),
@@ -68,10 +65,8 @@ impl Port {
         let mac = Some(either!(&driver, port => port.permanent_address())?)
             .filter(|mac| mac.is_unicast());
         let state = PortState {
+            books: Books::open(either!(&mut driver, port => port.counters())?),
             driver,
-            rx: Vec::new(),
-            tx: Vec::new(),
-            drops: Drops::default(),
             filters: Filters::default(),
             _taken: taken,
         };
@@ -79,6 +74,7 @@ impl Port {
             state: Arc::new(Mutex::new(state)),
             mac: mac.unwrap_or_else(MacAddress::random),
             options: options.clone(),
+            config: None,
             card: card.clone(),
         })
     }
@@ -103,6 +99,7 @@ impl Port {
         if state.is_running() {
             return Err(Error::Invalid("the port is already started".into()));
         }
+        state.update_books()?;
         let setup = Setup {
             key: Arc::new(self.card.register_pool(pool, &self.options)?),
             pool: pool.clone(),
@@ -118,25 +115,37 @@ impl Port {
                 tx: tx.into_iter().map(|tx| TxQueue::new(tx.into(), port)).collect(),
             }
         });
-        state.rx = queues
-            .rx
-            .iter()
-            .map(|queue| queue.counters().clone())
-            .collect();
-        state.tx = queues
-            .tx
-            .iter()
-            .map(|queue| queue.counters().clone())
-            .collect();
-        state.drops = Drops::default();
+        state.books.start(
+            queues.rx.iter().map(|rx| rx.counters().clone()).collect(),
+            queues.tx.iter().map(|tx| tx.counters().clone()).collect(),
+        );
+        self.config = Some(config.clone());
         Ok(queues)
     }
 
-    /// Takes the link down and stops receiving. The queues keep their buffers until dropped.
+    /// Takes the link down and stops receiving. The port can then be started with any other settings
+    /// and pool. Its queues still give out the frames that they hold, and keep their buffers until
+    /// they are dropped.
     pub fn stop(&mut self) -> Result<()> {
         let mut state = lock(&self.state);
-        let counted = state.update_drops();
+        // A card need not keep its counters while the port is closed.
+        let counted = state.update_books();
         either!(&mut state.driver, port => port.stop()).and(counted)
+    }
+
+    /// Whether it has been started and not stopped since.
+    pub fn is_started(&self) -> bool {
+        lock(&self.state).is_running()
+    }
+
+    /// The settings that the last start was given, if there was one.
+    pub fn config(&self) -> Option<&PortConfig> {
+        self.config.as_ref()
+    }
+
+    /// Asks the card what [`start`](Port::start) would accept.
+    pub fn limits(&self) -> Result<Limits> {
+        either!(&lock(&self.state).driver, port => port.limits())
     }
 
     /// The address that the port receives for. A virtual function that was given none has a random one.
@@ -167,45 +176,6 @@ impl Port {
             return Err(Error::Invalid(what.into()));
         }
         either!(&mut state.driver, port => port.set_promiscuous(on))
-    }
-
-    /// Asks the card for the state of the link.
-    pub fn link(&self) -> Result<Link> {
-        either!(&lock(&self.state).driver, port => port.link())
-    }
-
-    /// Asks the card for its count of pause frames. `None` on a virtual function and on ConnectX-3.
-    pub fn pause_frames(&self) -> Result<Option<PauseFrames>> {
-        match &lock(&self.state).driver {
-            Either::Mlx5(port) => port.pause_frames(),
-            Either::Mlx4(_) => Ok(None),
-        }
-    }
-
-    /// The counters since the last start. This asks the firmware, so keep it off the packet path.
-    ///
-    /// The card counts missed frames in 32 bits: `rx_missed` is right if this is called at least
-    /// once per four billion of them.
-    pub fn stats(&self) -> Result<PortStats> {
-        let mut state = lock(&self.state);
-        state.update_drops()?;
-        let mut stats = PortStats {
-            rx_missed: state.drops.missed,
-            rx_errors: state.drops.errors,
-            ..PortStats::default()
-        };
-        for queue in state.rx.iter().map(|counters| counters.read()) {
-            stats.rx_packets += queue.packets;
-            stats.rx_bytes += queue.bytes;
-            stats.rx_errors += queue.errors;
-            stats.rx_no_buffer += queue.no_buffer;
-        }
-        for queue in state.tx.iter().map(|counters| counters.read()) {
-            stats.tx_packets += queue.packets;
-            stats.tx_bytes += queue.bytes;
-            stats.tx_errors += queue.errors;
-        }
-        Ok(stats)
     }
 }
 

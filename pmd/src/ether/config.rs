@@ -10,7 +10,7 @@ use crate::mem::{Burst, Holding, Pool, PoolConfig};
 /// The length of an Ethernet header, and so of the shortest frame.
 pub(crate) const HEADER_LEN: usize = 14;
 /// What a frame may have beyond the MTU: its header and one VLAN tag.
-const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
+pub(super) const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
 /// The cards' MTUs count the frame's check sequence too.
 pub(crate) const FCS_LEN: usize = 4;
 
@@ -91,10 +91,10 @@ impl Default for PortConfig {
 }
 
 impl PortConfig {
-    const QUEUES: RangeInclusive<usize> = 1..=256;
+    pub(super) const QUEUES: RangeInclusive<usize> = 1..=256;
     /// Cards count work requests in 16 bits, so a larger ring could not tell full from empty.
-    const RINGS: RangeInclusive<usize> = 16..=32_768;
-    const MTUS: RangeInclusive<usize> = 68..=16_000;
+    pub(super) const RINGS: RangeInclusive<usize> = 16..=32_768;
+    pub(super) const MTUS: RangeInclusive<usize> = 68..=16_000;
 
     /// Checks the limits that hold on every card. A card may have lower ones.
     pub fn validate(&self) -> Result<()> {

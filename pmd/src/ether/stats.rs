@@ -17,9 +17,32 @@ pub struct QueueStats {
     pub no_buffer: u64,
     /// Frames whose completions came compressed. A real card compresses only under load.
     pub compressed: u64,
+    /// Those of `errors` that are in `packets` too.
+    pub(crate) lost: u64,
 }
 
-/// What a port has done since it started.
+impl QueueStats {
+    fn combine(self, other: QueueStats, with: fn(u64, u64) -> u64) -> QueueStats {
+        QueueStats {
+            packets: with(self.packets, other.packets),
+            bytes: with(self.bytes, other.bytes),
+            errors: with(self.errors, other.errors),
+            no_buffer: with(self.no_buffer, other.no_buffer),
+            compressed: with(self.compressed, other.compressed),
+            lost: with(self.lost, other.lost),
+        }
+    }
+
+    pub(crate) fn plus(self, other: QueueStats) -> QueueStats {
+        self.combine(other, u64::wrapping_add)
+    }
+
+    pub(crate) fn minus(self, other: QueueStats) -> QueueStats {
+        self.combine(other, u64::wrapping_sub)
+    }
+}
+
+/// What a port has done since it was taken, or its counters were reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PortStats {
@@ -41,7 +64,7 @@ pub struct PortStats {
     pub tx_errors: u64,
 }
 
-/// The pause frames that a port has counted since its card was powered on.
+/// The pause frames that a port has counted since it was taken, or its counters were reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PauseFrames {
@@ -49,13 +72,6 @@ pub struct PauseFrames {
     pub received: u64,
     /// Those by which this port held the other end back.
     pub sent: u64,
-}
-
-/// Frames that the card dropped before any queue saw them.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Drops {
-    pub missed: u64,
-    pub errors: u64,
 }
 
 /// A counter that one thread adds to and any thread reads.
@@ -80,6 +96,8 @@ pub(crate) struct QueueCounters {
     pub errors: Counter,
     pub no_buffer: Counter,
     pub compressed: Counter,
+    /// Packets that a send queue held when it was recovered.
+    pub lost: Counter,
 }
 
 impl QueueCounters {
@@ -96,6 +114,7 @@ impl QueueCounters {
             errors: self.errors.0.load(Relaxed),
             no_buffer: self.no_buffer.0.load(Relaxed),
             compressed: self.compressed.0.load(Relaxed),
+            lost: self.lost.0.load(Relaxed),
         }
     }
 }

@@ -34,6 +34,20 @@ pub struct Capabilities {
     pub free_running_clock: bool,
     /// Frames can be stamped by [`ClockFormat::RealTime`](crate::ClockFormat::RealTime).
     pub real_time_clock: bool,
+    /// A port can list its [`speeds`](crate::Port::speeds).
+    pub speeds: bool,
+    /// A port's speed can be [set](crate::Port::set_speed).
+    pub set_speed: bool,
+    /// A port's [error correction](crate::Port::fec) can be read and set.
+    pub fec: bool,
+    /// A port's [flow control](crate::Port::pause) can be read and set.
+    pub pause: bool,
+    /// A port's [`module`](crate::Port::module) can be read.
+    pub module: bool,
+    /// A port has the `phy` counters, so that its [`account`](crate::Port::account) reaches the wire.
+    pub wire_counters: bool,
+    /// A port counts [`pause_frames`](crate::Port::pause_frames).
+    pub pause_counters: bool,
 }
 
 /// The state of a port's link.

@@ -143,6 +143,9 @@ impl Card {
             rx_packet_type: true,
             tx_checksum: true,
             vlan_insert: true,
+            pause: true,
+            wire_counters: true,
+            pause_counters: self.caps.pause_counters,
             ..Capabilities::default()
         }
     }

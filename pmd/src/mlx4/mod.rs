@@ -16,6 +16,7 @@
 //! and describes its ring by MTT entries, which it writes directly.
 
 mod card;
+mod counters;
 mod cq;
 mod events;
 mod layout;

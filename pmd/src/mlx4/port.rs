@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::counters::Counters;
 use super::layout::opcode::*;
 use super::layout::port::*;
 use super::receive::ReceiveQueue;
 use super::steering::Filter;
 use super::{Card, Receiver, Sender};
 use crate::error::Result;
-use crate::ether::{Drops, FCS_LEN, Filters, Link, MacAddress, PortConfig};
+use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Readings};
 use crate::icm::{Command, Object};
 use crate::object::{Commander, Needs};
 use crate::queue::Setup;
@@ -17,6 +18,9 @@ pub(crate) struct Port {
     running: Option<Running>,
     /// Counted from 1.
     number: u8,
+    /// The card cannot be asked for this.
+    pause: Pause,
+    counters: Counters,
     card: Arc<Card>,
 }
 
@@ -24,9 +28,7 @@ struct Running {
     /// Closes the port, before the filter goes.
     link: Object,
     filter: Filter,
-    /// The card counts in 32 bits.
-    seen: Statistics,
-    drops: Drops,
+    max_frame: u16,
 }
 
 impl Port {
@@ -34,6 +36,9 @@ impl Port {
         let port = Port {
             running: None,
             number: index as u8 + 1,
+            // As under Linux.
+            pause: Pause { rx: true, tx: true },
+            counters: Counters::new(),
             card,
         };
         if !port.query()?.ethernet {
@@ -54,10 +59,6 @@ impl Port {
         self.card.hca.query(&self.command(QUERY_PORT))
     }
 
-    fn statistics(&self) -> Result<Statistics> {
-        self.card.hca.query(&self.command(DUMP_ETH_STATS))
-    }
-
     pub fn permanent_address(&self) -> Result<MacAddress> {
         Ok(MacAddress(self.query()?.mac))
     }
@@ -70,26 +71,55 @@ impl Port {
         })
     }
 
-    fn check_limits(&self, config: &PortConfig) -> Result<()> {
-        let Card {
-            hca, limits, caps, ..
-        } = &*self.card;
+    pub fn limits(&self) -> Result<Limits> {
+        let Card { limits, caps, .. } = &*self.card;
         // A send ring has twice as many blocks as packets, for the card's reading ahead.
         let max_ring = (1 << limits.max_qp_size.min(caps.log_max_cq_size).min(15)) / 2;
-        config.check_card(&*hca.function, max_ring, self.query()?.max_frame)?;
-        let (queues, most) = (
-            config.rx_queues,
-            if caps.toeplitz {
-                1 << caps.log_rss_table
-            } else {
-                1
-            },
-        );
+        let queues = if caps.toeplitz {
+            1 << caps.log_rss_table
+        } else {
+            1
+        };
+        Ok(Limits::new(queues, max_ring, self.query()?.max_frame))
+    }
+
+    fn check_limits(&self, config: &PortConfig) -> Result<()> {
+        let (hca, limits) = (&self.card.hca, self.limits()?);
+        let max_frame = (limits.max_frame + FCS_LEN) as u16;
+        config.check_card(&*hca.function, limits.max_ring, max_frame)?;
+        let (queues, most) = (config.rx_queues, limits.max_rx_queues);
         if !queues.is_power_of_two() || queues > most {
             return Err(hca.function.unsupported(format!(
                 "the number of receive queues must be a power of two up to {most} on this card, not {queues}"
             )));
         }
+        Ok(())
+    }
+
+    fn set_general(&self, max_frame: u16, pause: Pause) -> Result<()> {
+        let general = General {
+            set_send_pause: true,
+            set_heed_pause: true,
+            set_max_frame: true,
+            max_frame,
+            send_pause: pause.tx,
+            heed_pause: pause.rx,
+        };
+        let set_port = Command::new(SET_PORT)
+            .op_mod(ETHERNET)
+            .modifier(setting(GENERAL, self.number));
+        self.card.hca.run(&set_port.with(&general))
+    }
+
+    pub fn pause(&self) -> Pause {
+        self.pause
+    }
+
+    pub fn set_pause(&mut self, pause: Pause) -> Result<()> {
+        if let Some(running) = &self.running {
+            self.set_general(running.max_frame, pause)?;
+        }
+        self.pause = pause;
         Ok(())
     }
 
@@ -101,20 +131,8 @@ impl Port {
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
         let (card, config, port) = (&self.card, &setup.config, self.number);
         self.check_limits(config)?;
-        // Pause frames are on in both directions, as under Linux.
-        let general = General {
-            set_send_pause: true,
-            set_heed_pause: true,
-            set_max_frame: true,
-            max_frame: (config.longest_frame() + FCS_LEN) as u16,
-            send_pause: true,
-            heed_pause: true,
-        };
-        let set_port = Command::new(SET_PORT)
-            .op_mod(ETHERNET)
-            .modifier(setting(GENERAL, port));
-        card.hca.run(&set_port.with(&general))?;
-        let seen = self.statistics()?;
+        let max_frame = (config.longest_frame() + FCS_LEN) as u16;
+        self.set_general(max_frame, self.pause)?;
         let opened = card.hca.run(&self.command(INIT_PORT));
         let opened = opened.map(|()| (port.into(), self.command(CLOSE_PORT)));
         // As in Linux, the port is up as Ethernet before it gets queues and rules.
@@ -130,8 +148,7 @@ impl Port {
         self.running = Some(Running {
             filter: Filter::create(card, port, &receivers, config, address, filters)?,
             link,
-            seen,
-            drops: Drops::default(),
+            max_frame,
         });
         Ok((receivers, senders))
     }
@@ -162,21 +179,7 @@ impl Port {
         running.map_or(Ok(()), |running| running.filter.set_promiscuous(on))
     }
 
-    /// What the card has dropped since the start, while the port runs.
-    pub fn drops(&mut self) -> Result<Option<Drops>> {
-        let now = self.is_running().then(|| self.statistics()).transpose()?;
-        Ok(self
-            .running
-            .as_mut()
-            .zip(now)
-            .map(|(Running { seen, drops, .. }, now)| {
-                let rise = |now: u32, before| u64::from(now.wrapping_sub(before));
-                // No source says whether the total of drops includes those of the port's buffer.
-                drops.missed +=
-                    rise(now.dropped, seen.dropped).max(rise(now.overflow, seen.overflow));
-                drops.errors += rise(now.bad_fcs, seen.bad_fcs) + rise(now.too_long, seen.too_long);
-                *seen = now;
-                *drops
-            }))
+    pub fn counters(&mut self) -> Result<Readings> {
+        self.counters.read(&self.card, self.number)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::firmware::{Command, Firmware};
 use super::keys::Keys;
 use super::layout::opcode::{self, Opcode};
+use super::layout::port::Pcam;
 use super::object::{Needs, Object};
 use crate::bus::Function;
 use crate::error::Result;
@@ -17,6 +18,7 @@ pub(crate) struct Card {
     pub(super) transport_domain: Arc<Object>,
     pub(super) firmware: Arc<Firmware>,
     pub(super) options: CardOptions,
+    pub(super) pcam: Pcam,
 }
 
 /// Allocates an object that has no settings.
@@ -39,6 +41,7 @@ impl Card {
         Ok(Card {
             keys: Arc::new(Keys::new(&firmware, &pd, options)?),
             pd,
+            pcam: super::registers::features(&firmware)?,
             transport_domain: allocate(
                 &firmware,
                 opcode::ALLOC_TRANSPORT_DOMAIN,
@@ -76,6 +79,13 @@ impl Card {
             data_direct: self.keys.has_data_direct(),
             free_running_clock: self.has_clock(ClockFormat::FreeRunning),
             real_time_clock: self.has_clock(ClockFormat::RealTime),
+            speeds: true,
+            set_speed: self.owns_port(),
+            fec: self.owns_port() && self.pcam.pplm,
+            pause: self.owns_port(),
+            module: self.owns_port(),
+            wire_counters: self.sees_wire(),
+            pause_counters: self.sees_wire(),
         }
     }
 

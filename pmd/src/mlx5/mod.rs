@@ -26,9 +26,11 @@
 
 mod card;
 mod clock;
+mod counters;
 mod firmware;
 mod keys;
 mod layout;
+mod link;
 mod object;
 mod path;
 mod port;

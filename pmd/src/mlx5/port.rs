@@ -2,36 +2,29 @@
 
 use std::sync::Arc;
 
-use super::card::allocate;
-use super::firmware::{Command, Firmware};
-use super::layout::opcode;
-use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
-use super::object::Object;
+use super::counters::Counters;
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::steering::Filter;
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
-use crate::ether::{Drops, FCS_LEN, Filters, Link, MacAddress, PauseFrames};
+use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Readings};
 use crate::queue::Setup;
 
 pub(crate) struct Port {
     running: Option<Running>,
+    counters: Counters,
     card: Arc<Card>,
 }
 
 struct Running {
     filter: Filter,
-    /// Counts the frames that found no buffer, in 32 bits.
-    counter: Option<Arc<Object>>,
-    missed: u64,
-    receive_errors: fn(&Firmware) -> Result<u64>,
-    errors_at_start: u64,
 }
 
 impl Port {
     pub fn new(card: Arc<Card>) -> Port {
         Port {
             running: None,
+            counters: Counters::default(),
             card,
         }
     }
@@ -43,26 +36,26 @@ impl Port {
     }
 
     pub fn link(&self) -> Result<Link> {
-        let firmware = &self.card.firmware;
-        let up = vport::is_up(firmware)?;
-        let speed_mbps = if up {
-            registers::speed_mbps(firmware)?
-        } else {
-            None
-        };
+        let up = vport::is_up(&self.card.firmware)?;
+        let speed_mbps = if up { self.card.speed_mbps()? } else { None };
         Ok(Link { up, speed_mbps })
     }
 
-    pub fn pause_frames(&self) -> Result<Option<PauseFrames>> {
+    fn max_ring(&self) -> usize {
+        let general = &self.card.firmware.facts.general;
+        1 << general.log_max_wq_sz.min(general.log_max_cq_sz)
+    }
+
+    pub fn limits(&self) -> Result<Limits> {
         let firmware = &self.card.firmware;
-        if !(self.card.owns_port() && registers::has_counters(firmware)?) {
-            return Ok(None);
-        }
-        let counters = registers::counters(firmware)?;
-        Ok(Some(PauseFrames {
-            received: counters.pauses_received,
-            sent: counters.pauses_sent,
-        }))
+        let (general, ethernet) = (&firmware.facts.general, &firmware.facts.ethernet);
+        // Each receive queue needs an entry in the RSS table.
+        let queues = 1 << general.log_max_rqt_size.min(ethernet.rss_ind_tbl_cap);
+        Ok(Limits::new(
+            queues,
+            self.max_ring(),
+            registers::max_frame(firmware)?,
+        ))
     }
 
     pub fn start(
@@ -73,11 +66,9 @@ impl Port {
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
         let config = &setup.config;
         let (card, firmware) = (&self.card, &self.card.firmware);
-        let general = &firmware.facts.general;
-        let max_ring = 1usize << general.log_max_wq_sz.min(general.log_max_cq_sz);
         config.check_card(
             &*firmware.function,
-            max_ring,
+            self.max_ring(),
             registers::max_frame(firmware)?,
         )?;
         let max_frame = (config.longest_frame() + FCS_LEN) as u16;
@@ -91,9 +82,7 @@ impl Port {
         }
         vport::set_local_loopback(firmware, config.loopback)?;
 
-        let counter = (firmware.facts.general.max_qp_cnt > 0)
-            .then(|| allocate(firmware, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER))
-            .transpose()?;
+        let counter = self.counters.for_queues(firmware)?;
         let receivers = (0..config.rx_queues)
             .map(|_| ReceiveQueue::create(card, setup, counter.as_ref()))
             .collect::<Result<Vec<_>>>()?;
@@ -104,20 +93,9 @@ impl Port {
 
         let queues: Vec<_> = receivers.iter().map(|rx| rx.card.object.clone()).collect();
         let filter = Filter::create(card, &queues, config, address, filters)?;
-        let receive_errors = match card.owns_port() && registers::has_counters(firmware)? {
-            true => registers::receive_errors,
-            false => vport::receive_errors,
-        };
-        let errors_at_start = receive_errors(firmware)?;
         filter.connect()?;
         self.set_link(true)?;
-        self.running = Some(Running {
-            filter,
-            counter,
-            missed: 0,
-            receive_errors,
-            errors_at_start,
-        });
+        self.running = Some(Running { filter });
         Ok((receivers, senders))
     }
 
@@ -155,26 +133,10 @@ impl Port {
         running.map_or(Ok(()), |running| running.filter.set_promiscuous(on))
     }
 
-    /// What the card has dropped since the start, while the port runs.
-    pub fn drops(&mut self) -> Result<Option<Drops>> {
-        let Some(running) = &mut self.running else {
-            return Ok(None);
-        };
-        if let Some(counter) = &running.counter {
-            let counter_set_id = counter.number as u8;
-            let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
-            let now = self
-                .card
-                .firmware
-                .query::<QueryQCounterOut>(&query)?
-                .out_of_buffer;
-            running.missed += u64::from(now.wrapping_sub(running.missed as u32));
-        }
-        let errors = (running.receive_errors)(&self.card.firmware)?;
-        Ok(Some(Drops {
-            missed: running.missed,
-            errors: errors.saturating_sub(running.errors_at_start),
-        }))
+    pub fn counters(&mut self) -> Result<Readings> {
+        let mut readings = Readings::default();
+        self.counters.read(&self.card, &mut readings)?;
+        Ok(readings)
     }
 }
 

@@ -5,24 +5,61 @@ use super::layout::port::*;
 use crate::error::Result;
 use crate::layout::Value;
 
-fn access<R: Register>(firmware: &Firmware, direction: u16, register: &R) -> Result<R> {
-    let command = Command::register(direction, register);
+/// A register as the card gives it, with the fields that have no name here.
+pub(super) fn read_bytes<R: Register>(firmware: &Firmware, request: &R) -> Result<Vec<u8>> {
+    let command = Command::register(REGISTER_READ, request);
     let reply = firmware.execute(&command, command.bytes.len())?;
-    Ok(R::decode(&reply[AccessRegisterIn::SIZE..]))
+    Ok(reply[AccessRegisterIn::SIZE..][..R::SIZE].to_vec())
 }
 
+pub(super) fn write_bytes<R: Register>(firmware: &Firmware, bytes: &[u8]) -> Result<()> {
+    let mut command = Command::register(REGISTER_WRITE, &R::ZERO);
+    command.bytes[AccessRegisterIn::SIZE..].copy_from_slice(bytes);
+    firmware.execute(&command, command.bytes.len()).map(drop)
+}
+
+pub(super) fn read<R: Register>(firmware: &Firmware, request: &R) -> Result<R> {
+    Ok(R::decode(&read_bytes(firmware, request)?))
+}
+
+pub(super) fn write<R: Register>(firmware: &Firmware, register: &R) -> Result<()> {
+    write_bytes::<R>(firmware, &register.to_bytes())
+}
+
+/// The registers and features that the function may use.
+pub(super) fn features(firmware: &Firmware) -> Result<Pcam> {
+    match firmware.facts.general.pcam_reg {
+        true => read(firmware, &Pcam::ZERO),
+        // Firmware that is older than the list has the counters.
+        false => Ok(Pcam {
+            ppcnt: true,
+            ..Pcam::ZERO
+        }),
+    }
+}
+
+const PAOS: Paos = Paos {
+    local_port: LOCAL_PORT,
+    ..Paos::ZERO
+};
+
 pub(super) fn set_enabled(firmware: &Firmware, enabled: bool) -> Result<()> {
-    let admin_status = if enabled { PORT_UP } else { PORT_DOWN };
-    let mut paos = Paos {
-        local_port: LOCAL_PORT,
-        ..Paos::ZERO
-    };
+    let mut paos = PAOS;
+    (paos.admin_status, paos.ase) = (if enabled { PORT_UP } else { PORT_DOWN }, true);
     // A port that several hosts share may refuse the write, so it is made only if needed.
-    if access(firmware, REGISTER_READ, &paos)?.admin_status == admin_status {
+    if read(firmware, &PAOS)?.admin_status == paos.admin_status {
         return Ok(());
     }
-    (paos.admin_status, paos.ase) = (admin_status, true);
-    access(firmware, REGISTER_WRITE, &paos).map(drop)
+    write(firmware, &paos)
+}
+
+/// Takes an enabled port down and up, which is when new link settings take effect.
+pub(super) fn retrain(firmware: &Firmware) -> Result<()> {
+    if read(firmware, &PAOS)?.admin_status == PORT_UP {
+        set_enabled(firmware, false)?;
+        set_enabled(firmware, true)?;
+    }
+    Ok(())
 }
 
 const PMTU: Pmtu = Pmtu {
@@ -32,36 +69,9 @@ const PMTU: Pmtu = Pmtu {
 
 /// The longest frame that the port can take, with its check sequence.
 pub(super) fn max_frame(firmware: &Firmware) -> Result<u16> {
-    Ok(access(firmware, REGISTER_READ, &PMTU)?.max_mtu)
+    Ok(read(firmware, &PMTU)?.max_mtu)
 }
 
 pub(super) fn set_max_frame(firmware: &Firmware, admin_mtu: u16) -> Result<()> {
-    access(firmware, REGISTER_WRITE, &Pmtu { admin_mtu, ..PMTU }).map(drop)
-}
-
-pub(super) fn speed_mbps(firmware: &Firmware) -> Result<Option<u32>> {
-    let ptys = Ptys {
-        local_port: LOCAL_PORT,
-        proto_mask: PROTOCOL_ETHERNET,
-        ..Ptys::ZERO
-    };
-    Ok(access(firmware, REGISTER_READ, &ptys)?.speed_mbps())
-}
-
-/// Whether the function may read the port's counters.
-pub(super) fn has_counters(firmware: &Firmware) -> Result<bool> {
-    Ok(!firmware.facts.general.pcam_reg || access(firmware, REGISTER_READ, &Pcam::ZERO)?.ppcnt)
-}
-
-pub(super) fn counters(firmware: &Firmware) -> Result<IeeeCounters> {
-    let ppcnt = Ppcnt {
-        local_port: LOCAL_PORT,
-        ..Ppcnt::ZERO
-    };
-    Ok(access(firmware, REGISTER_READ, &ppcnt)?.counters)
-}
-
-/// Frames that arrived damaged or too long.
-pub(super) fn receive_errors(firmware: &Firmware) -> Result<u64> {
-    counters(firmware).map(|counters| counters.bad_fcs.wrapping_add(counters.too_long))
+    write(firmware, &Pmtu { admin_mtu, ..PMTU })
 }

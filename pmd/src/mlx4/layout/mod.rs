@@ -1,5 +1,6 @@
 //! Commands and structures that only ConnectX-3 has.
 
+pub(super) mod counters;
 pub(super) mod port;
 pub(super) mod queues;
 pub(super) mod setup;

@@ -45,13 +45,6 @@ layout! {
         mac:   [u8; 6] @ 0x02,
     }
 
-    Statistics[0xbb0] = "!struct mlx4_en_stat_out_mbox" {
-        bad_fcs:  u32 @ 0xb8c[31:0],
-        dropped:  u32 @ 0xb98[31:0],
-        overflow: u32 @ 0xb9c[31:0],
-        too_long: u32 @ 0xba0[31:0],
-    }
-
     /// What a regular rule matches follows.
     Rule[0x10] = "struct mlx4_net_trans_rule_hw_ctrl" {
         prio:           u16  @ 0x00[31:16],

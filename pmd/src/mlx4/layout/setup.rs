@@ -33,6 +33,7 @@ layout! {
         counters:         bool @ 0x40[16],
         udp_rss:          bool @ 0x40[8],
         max_counters:     u32  @ 0x68[31:0],
+        pause_counters:   bool @ 0x70[28],
         flow_steering:    bool @ 0x74[15],
         qps_per_rule:     u8   @ 0x74[7:0],
         fast_qps_base:    u32  @ 0xa8[23:0],

@@ -14,6 +14,7 @@ fn linux_headers_agree_with_every_layout() {
     }
     for layouts in [
         icm::layout::DECLARED,
+        counters::DECLARED,
         port::DECLARED,
         queues::DECLARED,
         setup::DECLARED,

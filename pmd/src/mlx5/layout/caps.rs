@@ -57,6 +57,7 @@ layout! {
         relaxed_ordering_read:             bool @ 0x64[21],
         qp_latency_sensitive_disable:      bool @ 0x74[13],
         crossing_vhca_mkey:                bool @ 0xb4[13],
+        nic_receive_steering_discard:      bool @ 0x68[31],
         data_direct:                       bool @ 0xe8[13],
     }
 

@@ -1,9 +1,11 @@
 //! The card's structures and numbers, from Linux's `include/linux/mlx5`.
 
 pub(super) mod caps;
+pub(super) mod counters;
 pub(super) mod descriptors;
 pub(super) mod interface;
 pub(super) mod keys;
+pub(super) mod link;
 pub(super) mod opcode;
 pub(super) mod port;
 pub(super) mod qp;

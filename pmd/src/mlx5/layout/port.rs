@@ -1,5 +1,7 @@
 //! The physical port's registers and the function's vport.
 
+use super::counters::Ppcnt;
+use super::link::{Mcia, Pfcc, Pmlp, Pplm, Ptys};
 use crate::layout::{Layout, layout};
 
 /// Modifiers of ACCESS_REG.
@@ -39,12 +41,16 @@ macro_rules! registers {
 }
 
 registers! {
+    Pmlp = 0x5002,
     Pmtu = 0x5003,
     Ptys = 0x5004,
     Paos = 0x5006,
+    Pfcc = 0x5007,
     Ppcnt = 0x5008,
+    Pplm = 0x5023,
     Pcam = 0x507f,
     HostEndianness = 0x7004,
+    Mcia = 0x9014,
 }
 
 layout! {
@@ -70,33 +76,16 @@ layout! {
         admin_mtu:  u16 @ 0x08[31:16],
     }
 
-    Ptys[0x40] = "ptys_reg" {
-        local_port:               u8  @ 0x00[23:16],
-        proto_mask:               u8  @ 0x00[2:0],
-        ext_eth_proto_capability: u32 @ 0x08[31:0],
-        ext_eth_proto_oper:       u32 @ 0x20[31:0],
-        eth_proto_oper:           u32 @ 0x24[31:0],
-    }
-
-    /// Which port registers the function may use.
+    /// Which port registers and features the function may use.
     Pcam[0x50] = "pcam_reg" {
+        pplm:  bool @ 0x10[3] = ".port_access_reg_cap_mask.regs_5000_to_507f.pplm",
         ppcnt: bool @ 0x14[8] = ".port_access_reg_cap_mask.regs_5000_to_507f.ppcnt",
-    }
-
-    /// Counter group 0, that of IEEE 802.3.
-    Ppcnt[0x100] = "ppcnt_reg" {
-        local_port: u8           @ 0x00[23:16],
-        counters:   IeeeCounters @ 0x08 = ".counter_set.eth_802_3_cntrs_grp_data_layout",
-    }
-
-    IeeeCounters[0xf8] = "eth_802_3_cntrs_grp_data_layout" {
-        bad_fcs:  u64 @ 0x10
-            = ".a_frame_check_sequence_errors_high..a_frame_check_sequence_errors_low",
-        too_long: u64 @ 0x60 = ".a_frame_too_long_errors_high..a_frame_too_long_errors_low",
-        pauses_received: u64 @ 0x88
-            = ".a_pause_mac_ctrl_frames_received_high..a_pause_mac_ctrl_frames_received_low",
-        pauses_sent: u64 @ 0x90
-            = ".a_pause_mac_ctrl_frames_transmitted_high..a_pause_mac_ctrl_frames_transmitted_low",
+        fec_200g_lanes: bool @ 0x28[2]
+            = ".feature_cap_mask.enhanced_features.fec_200G_per_lane_in_pplm",
+        fec_100g_lanes: bool @ 0x30[23]
+            = ".feature_cap_mask.enhanced_features.fec_100G_per_lane_in_pplm",
+        fec_50g_lanes: bool @ 0x34[23]
+            = ".feature_cap_mask.enhanced_features.fec_50G_per_lane_in_pplm",
     }
 
     QueryVportStateOut[0x10] = "query_vport_state_out" {
@@ -112,7 +101,19 @@ layout! {
     }
 
     QueryVportCounterOut[0x210] = "query_vport_counter_out" {
-        received_errors: u64 @ 0x10 = ".received_errors.packets",
+        received_errors:           u64     @ 0x10 = ".received_errors.packets",
+        transmit_errors:           Traffic @ 0x20,
+        received_eth_broadcast:    Traffic @ 0x70,
+        transmitted_eth_broadcast: Traffic @ 0x80,
+        received_eth_unicast:      Traffic @ 0x90,
+        transmitted_eth_unicast:   Traffic @ 0xa0,
+        received_eth_multicast:    Traffic @ 0xb0,
+        transmitted_eth_multicast: Traffic @ 0xc0,
+    }
+
+    Traffic[0x10] = "traffic_counter" {
+        packets: u64 @ 0x00,
+        octets:  u64 @ 0x08,
     }
 
     QueryVportOut[0x110] = "query_nic_vport_context_out" {
@@ -148,40 +149,5 @@ layout! {
     L2EntryIn[0x40] = "set_l2_table_entry_in" {
         table_index: u32     @ 0x14[23:0] = ".table_index delete_l2_table_entry_in.table_index",
         mac_address: Address @ 0x20,
-    }
-}
-
-impl Ptys {
-    /// The speed of the link mode in use. Cards that know the extended modes report only those.
-    pub fn speed_mbps(&self) -> Option<u32> {
-        if self.ext_eth_proto_capability != 0 {
-            return Some(match self.ext_eth_proto_oper.checked_ilog2()? {
-                0 => 100,
-                1 => 1_000,
-                3 => 5_000,
-                4 => 10_000,
-                5 => 40_000,
-                6 => 25_000,
-                7 | 8 => 50_000,
-                9..=11 => 100_000,
-                12..=14 => 200_000,
-                15..=17 => 400_000,
-                19 | 20 => 800_000,
-                23 => 1_600_000,
-                _ => return None,
-            });
-        }
-        Some(match self.eth_proto_oper.checked_ilog2()? {
-            24 => 100,
-            0 | 1 | 25 => 1_000,
-            2..=4 | 12..=14 | 26 => 10_000,
-            5 => 20_000,
-            27..=29 => 25_000,
-            6 | 7 | 15 | 16 => 40_000,
-            18 | 30 | 31 => 50_000,
-            8 => 56_000,
-            20..=23 => 100_000,
-            _ => return None,
-        })
     }
 }

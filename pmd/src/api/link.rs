@@ -1,0 +1,77 @@
+//! A port's link and the module in it.
+
+use super::Port;
+use super::family::{Either, Family, either};
+use crate::error::Result;
+use crate::ether::{Capabilities, Fec, FecStatus, Link, Module, Pause, Speed, Speeds};
+use crate::mlx5;
+use crate::sync::lock;
+
+/// Link settings can be changed on a started or a stopped port, and last through stops and starts.
+impl Port {
+    /// The card, if it `has` what it takes to do `what`.
+    fn able_to(&self, what: &str, has: fn(Capabilities) -> bool) -> Result<&mlx5::Card> {
+        let refusal = match &self.card {
+            Family::Mlx5(card) if has(card.capabilities()) => return Ok(card),
+            Family::Mlx5(card) if !card.owns_port() => {
+                format!("a virtual function cannot {what}; use ethtool on its physical function")
+            }
+            Family::Mlx5(_) => format!("this card's firmware cannot {what}"),
+            _ => format!("the driver cannot {what} on ConnectX-3"),
+        };
+        Err(self.card.function().unsupported(refusal))
+    }
+
+    /// Asks the card for the state of the link. [`Card::poll`](crate::Card::poll) tells of changes.
+    pub fn link(&self) -> Result<Link> {
+        either!(&lock(&self.state).driver, port => port.link())
+    }
+
+    /// The speeds that the port has, and those that it may use.
+    pub fn speeds(&self) -> Result<Speeds> {
+        self.able_to("list speeds", |has| has.speeds)?.speeds()
+    }
+
+    /// Chooses the speed. If that is a change, the link goes down and trains again.
+    pub fn set_speed(&mut self, speed: Speed) -> Result<()> {
+        let card = self.able_to("set the speed", |has| has.set_speed)?;
+        card.set_speed(speed)
+    }
+
+    /// The port's forward error correction.
+    pub fn fec(&self) -> Result<FecStatus> {
+        self.able_to("report FEC", |has| has.fec)?.fec()
+    }
+
+    /// Chooses the error correction for every speed that has it; the others choose by themselves.
+    /// If that is a change, the link goes down and trains again.
+    pub fn set_fec(&mut self, fec: Fec) -> Result<()> {
+        self.able_to("set FEC", |has| has.fec)?.set_fec(fec)
+    }
+
+    /// Which directions of flow control are on.
+    pub fn pause(&self) -> Result<Pause> {
+        match &lock(&self.state).driver {
+            Either::Mlx4(port) => Ok(port.pause()),
+            Either::Mlx5(_) => self
+                .able_to("report flow control", |has| has.pause)?
+                .pause(),
+        }
+    }
+
+    /// Switches flow control on or off in each direction.
+    pub fn set_pause(&mut self, pause: Pause) -> Result<()> {
+        match &mut lock(&self.state).driver {
+            Either::Mlx4(port) => port.set_pause(pause),
+            Either::Mlx5(_) => {
+                let card = self.able_to("set flow control", |has| has.pause)?;
+                card.set_pause(pause)
+            }
+        }
+    }
+
+    /// Reads the transceiver or cable, over a slow bus. `None` if there is none that answers.
+    pub fn module(&self) -> Result<Option<Module>> {
+        self.able_to("read the module", |has| has.module)?.module()
+    }
+}

@@ -1,0 +1,164 @@
+//! From counters to an account.
+//!
+//! Frames are counted at up to three places: the physical port, the function's vport and the
+//! queues. Between two of them, what no drop counter explains is a remainder.
+
+use super::Stat::{self, *};
+use super::{Readings, Totals};
+use crate::ether::{Basis, Cause, Edge, Entry, Ledger};
+
+const INTO_FUNCTION: &[Stat] = &[RxUnicast, RxMulticast, RxBroadcast];
+const OUT_OF_FUNCTION: &[Stat] = &[TxUnicast, TxMulticast, TxBroadcast];
+const BEFORE_QUEUES: &[Stat] = &[SteeringMisses, RuleDrops, OutOfBuffer];
+
+/// How many frames the queues of the last start hold, given what the card has counted since then.
+pub(super) fn waiting(now: &Totals, run: &Readings) -> [u64; 2] {
+    let sum = |stats| run.sum(stats).unwrap_or(0);
+    let (rx, tx) = (now.rx.current, now.tx.current);
+    let to_receive = match now.rx.alive && run.get(SteeringMisses).is_some() {
+        true => sum(INTO_FUNCTION).saturating_sub(sum(BEFORE_QUEUES) + rx.packets + rx.errors),
+        false => 0,
+    };
+    let gone = (run.sum(OUT_OF_FUNCTION))
+        .map(|out| out + sum(&[TxVportErrors]))
+        .or(run.sum(&[Departed, TxPhyDiscards, TxPhyErrors]));
+    let to_send = gone.filter(|_| now.tx.alive);
+    let to_send = to_send.map_or(0, |gone| tx.packets.saturating_sub(gone + tx.lost));
+    [to_receive, to_send]
+}
+
+/// A ledger that is being written in the order of the path.
+struct Walk {
+    ledger: Ledger,
+    /// What the entries so far leave unexplained.
+    left: i128,
+}
+
+impl Walk {
+    fn new(from: Edge, to: Edge, offered: u64, delivered: u64) -> Walk {
+        let ledger = Ledger {
+            from,
+            to,
+            offered,
+            extra: 0,
+            delivered,
+            entries: Vec::new(),
+        };
+        let left = offered.into();
+        Walk { ledger, left }
+    }
+
+    fn note(&mut self, cause: Cause, frames: u64, basis: Basis) {
+        self.left -= i128::from(frames);
+        self.ledger.entries.push(Entry {
+            cause,
+            frames,
+            basis,
+        });
+    }
+
+    fn count(&mut self, cause: Cause, frames: Option<u64>, otherwise: Basis) {
+        let basis = frames.map_or(otherwise, |_| Basis::Counted);
+        self.note(cause, frames.unwrap_or(0), basis);
+    }
+
+    /// What is missing, given that `onward` frames went further. Any too many are extra.
+    fn remainder(&mut self, onward: u64) -> u64 {
+        let missing = self.left - i128::from(onward);
+        self.ledger.extra += (-missing).max(0) as u64;
+        self.left -= missing.min(0);
+        missing.max(0) as u64
+    }
+
+    fn rest(&mut self, cause: Cause, onward: u64) {
+        let frames = self.remainder(onward);
+        self.note(cause, frames, Basis::Remainder);
+    }
+
+    fn rest_in_queues(&mut self, waiting: u64, onward: u64) {
+        let frames = self.remainder(onward);
+        let waiting = waiting.min(frames);
+        self.note(Cause::Abandoned, frames - waiting, Basis::Remainder);
+        self.note(Cause::Waiting, waiting, Basis::Remainder);
+    }
+
+    fn hidden_in_queues(&mut self, basis: Basis) {
+        self.note(Cause::Abandoned, 0, basis);
+        self.note(Cause::Waiting, 0, basis);
+    }
+}
+
+/// `carried` frames were waiting when the period began, and `waiting` are now.
+pub(super) fn receive(period: &Totals, carried: u64, waiting: u64) -> Ledger {
+    let (card, queues) = (&period.card, period.rx.sum());
+    let sum = |stats| card.sum(stats).unwrap_or(0);
+    let taken = queues.packets + queues.errors;
+    let onward = sum(BEFORE_QUEUES) + taken;
+    let (wire, function) = (card.get(Arrived), card.sum(INTO_FUNCTION));
+    let (from, offered) = match (wire, function) {
+        (Some(frames), _) => (Edge::Wire, frames),
+        (_, Some(frames)) => (Edge::Function, frames + sum(&[RxVportErrors])),
+        _ => (Edge::Function, onward + sum(&[RxVportErrors])),
+    };
+    let mut walk = Walk::new(from, Edge::Application, offered + carried, queues.packets);
+    // The entry that takes in whatever the card does not count behind its filters.
+    let unexplained = match (wire, function, card.get(SteeringMisses)) {
+        (_, Some(_), Some(_)) => Basis::Within(Cause::Abandoned),
+        (_, Some(_), None) => Basis::Within(Cause::Unmatched),
+        (Some(_), None, _) => Basis::Within(Cause::Filtered),
+        (None, None, _) => Basis::Unseen,
+    };
+
+    walk.count(Cause::Damaged, card.get(Damaged), Basis::Unseen);
+    let too_long = card.sum(&[TooLong, RxVportErrors]);
+    walk.count(Cause::TooLong, too_long, Basis::Unseen);
+    let shared = wire.map_or(Basis::Unseen, |_| Basis::Within(Cause::NoBuffer));
+    walk.count(Cause::PortOverflow, card.get(RxPhyDiscards), shared);
+    match wire {
+        Some(_) => walk.rest(Cause::Filtered, function.map_or(onward, |n| n + carried)),
+        None => walk.note(Cause::Filtered, 0, Basis::Unseen),
+    }
+    match unexplained {
+        Basis::Within(Cause::Unmatched) => walk.rest(Cause::Unmatched, onward),
+        _ => walk.count(Cause::Unmatched, card.get(SteeringMisses), unexplained),
+    }
+    walk.count(Cause::DropRule, card.get(RuleDrops), unexplained);
+    walk.count(Cause::NoBuffer, card.get(OutOfBuffer), unexplained);
+    match unexplained {
+        Basis::Within(Cause::Abandoned) => walk.rest_in_queues(waiting, taken),
+        basis => walk.hidden_in_queues(basis),
+    }
+    walk.note(Cause::QueueError, queues.errors, Basis::Counted);
+    walk.ledger
+}
+
+/// As [`receive`], for the other direction.
+pub(super) fn send(period: &Totals, carried: u64, waiting: u64) -> Ledger {
+    let (card, queues) = (&period.card, period.tx.sum());
+    let rejected = queues.errors.saturating_sub(queues.lost);
+    let (function, wire) = (card.sum(OUT_OF_FUNCTION), card.get(Departed));
+    let at_port = card.sum(&[Departed, TxPhyDiscards, TxPhyErrors]);
+    let (to, delivered) = match wire {
+        Some(frames) => (Edge::Wire, frames),
+        None => (Edge::Function, function.unwrap_or(queues.packets + carried)),
+    };
+    let offered = queues.packets + rejected + carried;
+    let mut walk = Walk::new(Edge::Application, to, offered, delivered);
+
+    walk.note(Cause::Rejected, rejected, Basis::Counted);
+    let errors = card.get(TxVportErrors).unwrap_or(0);
+    match function.or(at_port) {
+        Some(onward) => walk.rest_in_queues(waiting, onward + errors),
+        None => walk.hidden_in_queues(Basis::Unseen),
+    }
+    let errors = card.sum(&[TxVportErrors, TxPhyErrors]);
+    walk.count(Cause::SendError, errors, Basis::Unseen);
+    let passed_on = card.sum(&[Departed, TxPhyDiscards]);
+    match (function, passed_on) {
+        (Some(_), Some(onward)) => walk.rest(Cause::Internal, onward),
+        (None, Some(_)) => walk.note(Cause::Internal, 0, Basis::Within(Cause::Waiting)),
+        (_, None) => walk.note(Cause::Internal, 0, Basis::Unseen),
+    }
+    walk.count(Cause::LinkDown, card.get(TxPhyDiscards), Basis::Unseen);
+    walk.ledger
+}

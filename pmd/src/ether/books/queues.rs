@@ -1,0 +1,75 @@
+//! The counters of one direction's queues, over all starts of a port.
+
+use std::sync::Arc;
+
+use crate::ether::{QueueCounters, QueueStats};
+
+#[derive(Default)]
+pub(super) struct QueueBook {
+    /// Those of the last start.
+    current: Vec<Arc<QueueCounters>>,
+    /// Those of earlier starts that the application still has, each with its number.
+    earlier: Vec<(usize, Arc<QueueCounters>)>,
+    /// What queues that are gone have counted, by their number.
+    closed: Vec<QueueStats>,
+}
+
+impl QueueBook {
+    pub fn start(&mut self, queues: Vec<Arc<QueueCounters>>) {
+        let numbers = self.closed.len().max(queues.len());
+        self.closed.resize(numbers, QueueStats::default());
+        let replaced = std::mem::replace(&mut self.current, queues);
+        self.earlier.extend(replaced.into_iter().enumerate());
+        self.earlier.retain_mut(|(number, counters)| {
+            let last = Arc::get_mut(counters).map(|counters| counters.read());
+            self.closed[*number] = self.closed[*number].plus(last.unwrap_or_default());
+            last.is_none()
+        });
+    }
+
+    pub fn read(&self) -> QueueTotals {
+        let mut totals = QueueTotals {
+            by_number: self.closed.clone(),
+            count: self.current.len(),
+            current: QueueStats::default(),
+            alive: self.current.iter().any(|it| Arc::strong_count(it) > 1),
+        };
+        for (number, counters) in &self.earlier {
+            totals.by_number[*number] = totals.by_number[*number].plus(counters.read());
+        }
+        for (total, counters) in totals.by_number.iter_mut().zip(&self.current) {
+            let stats = counters.read();
+            (*total, totals.current) = (total.plus(stats), totals.current.plus(stats));
+        }
+        totals
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct QueueTotals {
+    by_number: Vec<QueueStats>,
+    /// How many queues the last start made, their sum, and whether the application still has one.
+    count: usize,
+    pub current: QueueStats,
+    pub alive: bool,
+}
+
+impl QueueTotals {
+    pub fn since(&self, before: &QueueTotals) -> QueueTotals {
+        let mut rise = self.clone();
+        for (now, before) in rise.by_number.iter_mut().zip(&before.by_number) {
+            *now = now.minus(*before);
+        }
+        rise
+    }
+
+    pub fn sum(&self) -> QueueStats {
+        let all = self.by_number.iter().copied();
+        all.fold(QueueStats::default(), QueueStats::plus)
+    }
+
+    /// The totals under the numbers that the last start gave out.
+    pub fn each(&self) -> &[QueueStats] {
+        &self.by_number[..self.count]
+    }
+}

@@ -1,0 +1,106 @@
+//! The counters that a card keeps.
+
+macro_rules! stats {
+    ($($(#[$doc:meta])* $stat:ident $(= $name:literal)?,)*) => {
+        /// A counter of the card. Those with a name are shown to applications.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Stat {$($(#[$doc])* $stat,)*}
+
+        const NAMES: &[&str] = &[$(concat!($($name)?),)*];
+    };
+}
+
+// The names are those of DPDK's mlx5 driver, or Linux's in DPDK's word order where it has none.
+stats! {
+    RxUnicastBytes = "rx_unicast_bytes",
+    RxMulticastBytes = "rx_multicast_bytes",
+    RxBroadcastBytes = "rx_broadcast_bytes",
+    RxUnicast = "rx_unicast_packets",
+    RxMulticast = "rx_multicast_packets",
+    RxBroadcast = "rx_broadcast_packets",
+    TxUnicastBytes = "tx_unicast_bytes",
+    TxMulticastBytes = "tx_multicast_bytes",
+    TxBroadcastBytes = "tx_broadcast_bytes",
+    TxUnicast = "tx_unicast_packets",
+    TxMulticast = "tx_multicast_packets",
+    TxBroadcast = "tx_broadcast_packets",
+    RxVportErrors = "rx_vport_errors",
+    TxVportErrors = "tx_vport_errors",
+    SteeringMisses = "rx_steer_missed_packets",
+    RuleDrops = "rx_flow_drop_packets",
+    OutOfBuffer = "rx_out_of_buffer",
+    CrcErrors = "rx_phy_crc_errors",
+    InRangeLengthErrors = "rx_phy_in_range_len_errors",
+    OutOfRangeLengthErrors = "rx_phy_out_of_range_len_errors",
+    SymbolErrors = "rx_phy_symbol_errors",
+    TooLong = "rx_phy_oversize_packets",
+    TxPhyErrors = "tx_phy_errors",
+    TxPhy = "tx_phy_packets",
+    RxPhy = "rx_phy_packets",
+    TxPhyDiscards = "tx_phy_discard_packets",
+    RxPhyDiscards = "rx_phy_discard_packets",
+    TxPhyBytes = "tx_phy_bytes",
+    RxPhyBytes = "rx_phy_bytes",
+    PausesReceived = "rx_phy_pause_packets",
+    PausesSent = "tx_phy_pause_packets",
+    /// Every frame that reached the physical port, good or bad, but for pause frames.
+    Arrived,
+    /// Every frame that left it, but for pause frames.
+    Departed,
+    /// Those that it dropped for any fault but their length being over the MTU.
+    Damaged,
+}
+
+/// A value for each counter that a card has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Readings([Option<u64>; NAMES.len()]);
+
+impl Default for Readings {
+    fn default() -> Self {
+        Readings([None; NAMES.len()])
+    }
+}
+
+impl Extend<(Stat, u64)> for Readings {
+    fn extend<I: IntoIterator<Item = (Stat, u64)>>(&mut self, values: I) {
+        for (stat, value) in values {
+            self.0[stat as usize] = Some(value);
+        }
+    }
+}
+
+impl Readings {
+    pub fn get(&self, stat: Stat) -> Option<u64> {
+        self.0[stat as usize]
+    }
+
+    /// The sum of those that the card has, if it has any.
+    pub fn sum(&self, stats: &[Stat]) -> Option<u64> {
+        let values = stats.iter().filter_map(|&stat| self.get(stat));
+        values.reduce(u64::wrapping_add)
+    }
+
+    /// How far each has risen. One that fell was cleared by someone else, and counts from zero.
+    pub(super) fn since(mut self, before: &Readings) -> Readings {
+        for (now, before) in self.0.iter_mut().zip(before.0) {
+            *now = now.map(|now| now.checked_sub(before.unwrap_or(0)).unwrap_or(now));
+        }
+        self
+    }
+
+    pub fn add(&mut self, rise: &Readings) {
+        for (total, rise) in self.0.iter_mut().zip(rise.0) {
+            if let Some(rise) = rise {
+                *total = Some(total.unwrap_or(0).wrapping_add(rise));
+            }
+        }
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let named = NAMES
+            .iter()
+            .zip(self.0)
+            .filter(|(name, _)| !name.is_empty());
+        named.filter_map(|(&name, value)| Some((name, value?)))
+    }
+}

@@ -1,0 +1,40 @@
+//! What a port can be configured to.
+
+use super::config::{FCS_LEN, FRAME_OVERHEAD, PortConfig};
+
+/// The bounds of a [`PortConfig`] on one port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most receive queues. On ConnectX-3 their number is a power of two.
+    pub max_rx_queues: usize,
+    /// The most send queues.
+    pub max_tx_queues: usize,
+    /// The smallest ring, in either direction.
+    pub min_ring: usize,
+    /// The largest ring, in either direction.
+    pub max_ring: usize,
+    /// The smallest MTU.
+    pub min_mtu: usize,
+    /// The largest MTU.
+    pub max_mtu: usize,
+    /// The longest frame at that MTU, with one VLAN tag and without the check sequence.
+    pub max_frame: usize,
+}
+
+impl Limits {
+    /// From a card's own limits. Its longest frame includes the check sequence.
+    pub(crate) fn new(max_rx_queues: usize, max_ring: usize, max_frame: u16) -> Limits {
+        let max_mtu = usize::from(max_frame).saturating_sub(FRAME_OVERHEAD + FCS_LEN);
+        let max_mtu = max_mtu.min(*PortConfig::MTUS.end());
+        Limits {
+            max_rx_queues: max_rx_queues.min(*PortConfig::QUEUES.end()),
+            max_tx_queues: *PortConfig::QUEUES.end(),
+            min_ring: *PortConfig::RINGS.start(),
+            max_ring: max_ring.min(*PortConfig::RINGS.end()),
+            min_mtu: *PortConfig::MTUS.start(),
+            max_mtu,
+            max_frame: max_mtu + FRAME_OVERHEAD,
+        }
+    }
+}

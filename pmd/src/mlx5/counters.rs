@@ -1,0 +1,137 @@
+//! Reading the card's counters.
+
+use std::sync::Arc;
+
+use super::Card;
+use super::card::allocate;
+use super::firmware::{Command, Firmware};
+use super::layout::counters::*;
+use super::layout::opcode;
+use super::layout::port::{LOCAL_PORT, QueryVportCounterIn, QueryVportCounterOut};
+use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
+use super::object::Object;
+use super::registers;
+use crate::error::Result;
+use crate::ether::{Readings, Stat};
+use crate::layout::Value;
+
+#[derive(Default)]
+pub(super) struct Counters {
+    /// Counts the frames that found no buffer, in 32 bits. It serves every start of the port.
+    queues: Option<Arc<Object>>,
+    missed: u64,
+}
+
+impl Card {
+    /// Whether the function may read the physical port's counters.
+    pub(super) fn sees_wire(&self) -> bool {
+        self.owns_port() && self.pcam.ppcnt
+    }
+}
+
+impl Counters {
+    /// The counter for new receive queues to name, on a card that has any.
+    pub fn for_queues(&mut self, firmware: &Arc<Firmware>) -> Result<Option<Arc<Object>>> {
+        if self.queues.is_none() && firmware.facts.general.max_qp_cnt > 0 {
+            let (alloc, free) = (opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER);
+            self.queues = Some(allocate(firmware, alloc, free)?);
+        }
+        Ok(self.queues.clone())
+    }
+
+    /// Reads from the queues outward, so that an arriving frame is never seen only further in.
+    pub fn read(&mut self, card: &Card, readings: &mut Readings) -> Result<()> {
+        let (firmware, general) = (&card.firmware, &card.firmware.facts.general);
+        if let Some(counter) = &self.queues {
+            let counter_set_id = counter.number as u8;
+            let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
+            let now = firmware.query::<QueryQCounterOut>(&query)?.out_of_buffer;
+            self.missed += u64::from(now.wrapping_sub(self.missed as u32));
+        }
+        if general.max_qp_cnt > 0 {
+            readings.extend([(Stat::OutOfBuffer, self.missed)]);
+        }
+        if general.nic_receive_steering_discard {
+            let reply: QueryVnicEnvOut = firmware.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
+            readings.extend([(Stat::SteeringMisses, reply.steering_misses)]);
+        }
+        if general.vport_counters {
+            read_vport(firmware, readings)?;
+        }
+        if card.sees_wire() {
+            read_port(firmware, readings)?;
+        }
+        Ok(())
+    }
+}
+
+fn read_vport(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
+    use Stat::*;
+    let query = Command::new(opcode::QUERY_VPORT_COUNTER, &QueryVportCounterIn::ZERO);
+    let vport: QueryVportCounterOut = firmware.query(&query)?;
+    for (packets, bytes, traffic) in [
+        (RxUnicast, RxUnicastBytes, vport.received_eth_unicast),
+        (RxMulticast, RxMulticastBytes, vport.received_eth_multicast),
+        (RxBroadcast, RxBroadcastBytes, vport.received_eth_broadcast),
+        (TxUnicast, TxUnicastBytes, vport.transmitted_eth_unicast),
+        (
+            TxMulticast,
+            TxMulticastBytes,
+            vport.transmitted_eth_multicast,
+        ),
+        (
+            TxBroadcast,
+            TxBroadcastBytes,
+            vport.transmitted_eth_broadcast,
+        ),
+    ] {
+        readings.extend([(packets, traffic.packets), (bytes, traffic.octets)]);
+    }
+    readings.extend([
+        (RxVportErrors, super::vport::receive_errors(firmware)?),
+        (TxVportErrors, vport.transmit_errors.packets),
+    ]);
+    Ok(())
+}
+
+fn read_port(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
+    use Stat::*;
+    let group = |grp| {
+        let ppcnt = Ppcnt {
+            local_port: LOCAL_PORT,
+            grp,
+            ..Ppcnt::ZERO
+        };
+        registers::read(firmware, &ppcnt)
+    };
+    let (interface, ieee) = (group(GROUP_INTERFACE)?.interface, group(GROUP_IEEE)?.ieee);
+    readings.extend([
+        (RxPhy, ieee.received),
+        (TxPhy, ieee.sent),
+        (RxPhyBytes, ieee.bytes_received),
+        (TxPhyBytes, ieee.bytes_sent),
+        (CrcErrors, ieee.bad_fcs),
+        (InRangeLengthErrors, ieee.wrong_length),
+        (OutOfRangeLengthErrors, ieee.impossible_length),
+        (SymbolErrors, ieee.bad_symbols),
+        (TooLong, ieee.too_long),
+        (PausesReceived, ieee.pauses_received),
+        (PausesSent, ieee.pauses_sent),
+        (RxPhyDiscards, interface.in_discards),
+        (TxPhyDiscards, interface.out_discards),
+        (TxPhyErrors, interface.out_errors),
+    ]);
+    // As in Linux's sum of errors. A frame with a bad symbol also fails its check sequence.
+    let faults = [CrcErrors, InRangeLengthErrors, OutOfRangeLengthErrors];
+    let damaged = ieee
+        .misaligned
+        .wrapping_add(readings.sum(&faults).unwrap_or(0));
+    let arrived = damaged.wrapping_add(readings.sum(&[RxPhy, TooLong]).unwrap_or(0));
+    // IEEE 802.3 counts pause frames among the good ones, but they are nobody's traffic.
+    readings.extend([
+        (Damaged, damaged),
+        (Arrived, arrived.saturating_sub(ieee.pauses_received)),
+        (Departed, ieee.sent.saturating_sub(ieee.pauses_sent)),
+    ]);
+    Ok(())
+}
