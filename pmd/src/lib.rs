@@ -6,7 +6,8 @@
 //!
 //! [`Card::register`] lets a card reach an application's own [`Memory`].
 //!
-//! With the `model` feature, the same code runs on a software card.
+//! With the `model` feature, the same code runs on a software card. The `smoltcp` feature adds
+//! `SmoltcpDevice`, for that TCP/IP stack.
 //!
 //! The driver has not yet run on a physical card.
 
@@ -23,6 +24,8 @@ mod mthca;
 mod object;
 mod queue;
 mod reg;
+#[cfg(feature = "smoltcp")]
+mod smoltcp_device;
 mod sync;
 mod trace;
 
@@ -47,6 +50,8 @@ pub use mem::{
 #[cfg(feature = "model")]
 pub use mlx_pmd_model as model;
 pub use reg::{Access, Method, RegionConfig, RegionInfo};
+#[cfg(feature = "smoltcp")]
+pub use smoltcp_device::SmoltcpDevice;
 
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]

@@ -13,6 +13,7 @@ mod regions;
 mod relaxed;
 mod rig;
 mod send;
+mod smoltcp_device;
 mod timestamps;
 mod umr;
 mod wraps;

@@ -1,0 +1,249 @@
+//! A pair of queues as a device for the smoltcp TCP/IP stack.
+
+mod checksums;
+
+use std::fmt;
+
+use smoltcp::phy::{self, DeviceCapabilities, Medium};
+use smoltcp::time::Instant;
+
+use crate::api::{Card, RxQueue, TxQueue};
+use crate::error::{Error, Result};
+use crate::ether::{HEADER_LEN, PortConfig, QueueError};
+use crate::mem::{Burst, Packet, Pool};
+use checksums::Checksums;
+
+const BURST: usize = 32;
+
+/// A [`smoltcp::phy::Device`] over one receive queue and one send queue.
+///
+/// smoltcp reads each frame in the buffer that the card wrote, and writes into the buffer that the
+/// card will read. While the send ring is full or the pool is empty it gets no token of either
+/// kind, so it keeps its data and arriving frames wait in the receive ring.
+///
+/// Frames leave in bursts: call [`flush`](SmoltcpDevice::flush) after each `Interface::poll`.
+///
+/// The card computes TCP checksums if it can. With [`PortConfig::rx_checksum`] it also verifies
+/// those of TCP and of IPv4 headers, and frames that it does not vouch for are checked in software.
+pub struct SmoltcpDevice {
+    receiver: Receiver,
+    sender: Sender,
+    /// The first error since the last `flush`.
+    fault: Option<QueueError>,
+}
+
+struct Receiver {
+    queue: RxQueue,
+    /// Last to first.
+    unread: Burst,
+    /// Freed together, under one lock.
+    read: Burst,
+    rejected: u64,
+}
+
+struct Sender {
+    queue: TxQueue,
+    pool: Pool,
+    longest_frame: usize,
+    checksums: Checksums,
+    /// Buffers for the next frames. A token needs one, because smoltcp's use of it cannot fail.
+    blank: Burst,
+    /// Frames that the ring has not taken yet.
+    written: Burst,
+}
+
+impl SmoltcpDevice {
+    /// Takes two queues of a port of `card` that was started with `config` and `pool`.
+    ///
+    /// Beside its queues' buffers it holds up to 96, for which
+    /// [`PoolConfig::for_ports`](crate::PoolConfig::for_ports) leaves room.
+    pub fn new(
+        card: &Card,
+        config: &PortConfig,
+        pool: &Pool,
+        rx: RxQueue,
+        tx: TxQueue,
+    ) -> Result<SmoltcpDevice> {
+        config.check_pool(pool)?;
+        let mut sender = Sender {
+            queue: tx,
+            pool: pool.clone(),
+            longest_frame: config.mtu + HEADER_LEN,
+            checksums: Checksums {
+                receive: config.rx_checksum,
+                send: card.capabilities().tx_checksum,
+            },
+            blank: Burst::new(BURST),
+            written: Burst::new(BURST),
+        };
+        if !sender.stock_up() {
+            let what =
+                "the pool has no buffer left for sending; size it with PoolConfig::for_ports";
+            return Err(Error::Invalid(what.into()));
+        }
+        let receiver = Receiver {
+            queue: rx,
+            unread: Burst::new(BURST),
+            read: Burst::new(BURST),
+            rejected: 0,
+        };
+        Ok(SmoltcpDevice {
+            receiver,
+            sender,
+            fault: None,
+        })
+    }
+
+    /// Gives the card the frames that smoltcp has written, and returns how many of them still wait
+    /// for room in the ring. It never waits for the card.
+    ///
+    /// smoltcp has no place for errors, so those of both queues come out here.
+    pub fn flush(&mut self) -> Result<usize, QueueError> {
+        let sent = self.sender.send();
+        self.fault.take().map_or(sent, Err)?;
+        Ok(self.sender.written.len())
+    }
+
+    /// Restarts whichever queue has had an error. The frames in its ring are lost.
+    pub fn recover(&mut self) -> Result<()> {
+        self.fault = None;
+        self.receiver.queue.recover()?;
+        self.sender.queue.recover()
+    }
+
+    /// How many frames were kept from smoltcp because a checksum that it leaves to the card was
+    /// wrong. That includes fragments of TCP segments, whose checksum nobody would verify.
+    pub fn rejected(&self) -> u64 {
+        self.receiver.rejected
+    }
+
+    /// Gives the queues back. Frames that smoltcp has not read, or the ring has not taken, are freed.
+    pub fn into_queues(self) -> (RxQueue, TxQueue) {
+        (self.receiver.queue, self.sender.queue)
+    }
+
+    /// Whether there is a buffer for one more frame, and a place to keep it.
+    fn can_send(&mut self) -> Result<bool, QueueError> {
+        let sender = &mut self.sender;
+        if sender.written.len() == BURST {
+            sender.send()?;
+        }
+        if !sender.stock_up() {
+            // The pool's buffers may be here, and nothing else would free them.
+            self.receiver.read.clear();
+            sender.send()?;
+            sender.queue.flush()?;
+        }
+        Ok(sender.stock_up() && sender.written.len() < BURST)
+    }
+
+    /// Whether there is a frame to read, last in `receiver.read`, and a way to answer it.
+    fn advance(&mut self) -> Result<bool, QueueError> {
+        if self.receiver.unread.is_empty() {
+            self.sender.send()?;
+            self.receiver.refill()?;
+        }
+        Ok(self.can_send()? && self.receiver.advance(self.sender.checksums))
+    }
+
+    fn note(&mut self, result: Result<bool, QueueError>) -> bool {
+        self.fault = self.fault.or(result.err());
+        result == Ok(true)
+    }
+}
+
+impl Receiver {
+    fn refill(&mut self) -> Result<(), QueueError> {
+        self.read.clear();
+        self.queue.receive(&mut self.unread)?;
+        self.unread.reverse();
+        Ok(())
+    }
+
+    fn advance(&mut self, checksums: Checksums) -> bool {
+        while let Some(packet) = self.unread.pop() {
+            let sound = checksums.admit(&packet);
+            keep(&mut self.read, packet);
+            if sound {
+                return true;
+            }
+            self.rejected += 1;
+        }
+        false
+    }
+}
+
+impl Sender {
+    /// Tells whether there is a blank buffer.
+    fn stock_up(&mut self) -> bool {
+        !self.blank.is_empty() || self.pool.fill(&mut self.blank, self.longest_frame) != 0
+    }
+
+    fn send(&mut self) -> Result<(), QueueError> {
+        self.queue.send(&mut self.written).map(drop)
+    }
+}
+
+fn keep(burst: &mut Burst, packet: Packet) {
+    burst.push(packet).expect("the burst was seen to have room");
+}
+
+impl phy::Device for SmoltcpDevice {
+    type RxToken<'a> = RxToken<'a>;
+    type TxToken<'a> = TxToken<'a>;
+
+    fn receive(&mut self, _: Instant) -> Option<(RxToken<'_>, TxToken<'_>)> {
+        let arrived = self.advance();
+        self.note(arrived).then_some(())?;
+        let frame = self.receiver.read.last()?;
+        Some((RxToken(frame), TxToken(&mut self.sender)))
+    }
+
+    fn transmit(&mut self, _: Instant) -> Option<TxToken<'_>> {
+        let room = self.can_send();
+        self.note(room).then_some(TxToken(&mut self.sender))
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ethernet;
+        capabilities.max_transmission_unit = self.sender.longest_frame;
+        capabilities.checksum = self.sender.checksums.left_to_smoltcp();
+        capabilities
+    }
+}
+
+/// A received frame, in the card's buffer.
+pub struct RxToken<'a>(&'a [u8]);
+
+impl phy::RxToken for RxToken<'_> {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+/// The right to send one frame.
+pub struct TxToken<'a>(&'a mut Sender);
+
+impl phy::TxToken for TxToken<'_> {
+    /// # Panics
+    ///
+    /// If `len` is over the pool's buffer size. smoltcp stays within the MTU.
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        let mut packet = self.0.blank.pop().expect("a token comes with a buffer");
+        packet.set_len(len).expect("a frame is within the MTU");
+        let result = write(&mut packet);
+        self.0.checksums.request(&mut packet);
+        keep(&mut self.0.written, packet);
+        result
+    }
+}
+
+impl fmt::Debug for SmoltcpDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SmoltcpDevice")
+            .field("rx", &self.receiver.queue)
+            .field("tx", &self.sender.queue)
+            .finish_non_exhaustive()
+    }
+}

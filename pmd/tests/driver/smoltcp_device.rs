@@ -1,0 +1,302 @@
+//! The device for smoltcp. Its clock stands still here, so nothing is ever sent a second time.
+
+use etherparse::{
+    IpHeaders, IpNumber, Ipv6Extensions, Ipv6Header, Ipv6RawExtHeader, PacketBuilder,
+};
+use mlx_pmd::model::{Fault, Model, Profile, wire};
+use mlx_pmd::*;
+use smoltcp::iface::{Config, Interface, SocketSet};
+use smoltcp::phy::{Device as _, RxToken, TxToken};
+use smoltcp::socket::tcp::{Socket, SocketBuffer};
+use smoltcp::time::Instant;
+use smoltcp::wire::{EthernetAddress, IpAddress, IpCidr};
+
+use crate::rig::*;
+
+const NOW: Instant = Instant::ZERO;
+
+struct Station {
+    device: SmoltcpDevice,
+    card: Card,
+    pool: Pool,
+    model: Model,
+}
+
+impl Station {
+    fn new(model: Model, config: &PortConfig) -> Station {
+        let rig = Rig::open(model, config, &CardOptions::default());
+        let Rig {
+            mut rx,
+            mut tx,
+            card,
+            pool,
+            model,
+            ..
+        } = rig.unwrap();
+        let device = SmoltcpDevice::new(&card, config, &pool, rx.remove(0), tx.remove(0)).unwrap();
+        Station {
+            device,
+            card,
+            pool,
+            model,
+        }
+    }
+
+    /// Writes `frame`, if there is a token for it.
+    fn write(&mut self, frame: &[u8]) -> bool {
+        let token = self.device.transmit(NOW);
+        let write = |buffer: &mut [u8]| buffer.copy_from_slice(frame);
+        token
+            .map(|token| token.consume(frame.len(), write))
+            .is_some()
+    }
+
+    fn read(&mut self) -> Option<Vec<u8>> {
+        let (token, _) = self.device.receive(NOW)?;
+        Some(token.consume(<[u8]>::to_vec))
+    }
+
+    fn inject(&self, frame: &[u8]) {
+        self.model.inject(frame);
+        self.model.settle();
+    }
+
+    fn sent(&mut self) -> Vec<Vec<u8>> {
+        while self.device.flush().unwrap() != 0 {
+            assert!(self.model.step());
+        }
+        self.model.settle();
+        self.model.take_sent()
+    }
+
+    fn finish(self) {
+        drop(self.device.into_queues());
+        self.card.close().unwrap();
+        assert_eq!(self.pool.available(), self.pool.capacity());
+        self.model.assert_clean();
+    }
+}
+
+fn verifying(ring: usize) -> PortConfig {
+    let mut config = config(ring);
+    config.rx_checksum = true;
+    config
+}
+
+#[test]
+fn tcp_crosses_a_cable_through_rings_far_shorter_than_its_window() {
+    let v4 = |host| IpAddress::v4(192, 0, 2, host);
+    let v6 = |host: u8| IpAddress::v6(0x2001, 0xdb8, 0, 0, 0, 0, 0, host.into());
+    let message = Vec::from_iter((0..1_000_000).map(|n| (n % 251) as u8));
+    for profile in ETHERNET {
+        for (addresses, mtu) in [([1, 2].map(v4), 1500), ([1, 2].map(v6), 9000)] {
+            let (near, far) = wire::cable();
+            // At the far end smoltcp verifies the checksums that the near card has computed.
+            let mut ends = [(0, near, verifying(16)), (1, far, config(16))].map(
+                |(index, wire, mut config)| {
+                    config.mtu = mtu;
+                    let model = Model::builder(profile).index(index).wire(Box::new(wire));
+                    let mut station = Station::new(model.build(), &config);
+                    let settings = Config::new(EthernetAddress(station.model.mac()).into());
+                    let mut interface = Interface::new(settings, &mut station.device, NOW);
+                    let own = IpCidr::new(addresses[usize::from(index)], 24);
+                    interface.update_ip_addrs(|list| list.extend([own]));
+                    let buffer = || SocketBuffer::new(vec![0; 1 << 20]);
+                    let mut socket = Socket::new(buffer(), buffer());
+                    socket.set_ack_delay(None);
+                    match index {
+                        0 => socket
+                            .connect(interface.context(), (addresses[1], 7), 4000)
+                            .unwrap(),
+                        _ => socket.listen(7).unwrap(),
+                    }
+                    let mut sockets = SocketSet::new(Vec::new());
+                    let handle = sockets.add(socket);
+                    (station, interface, sockets, handle, &message[..])
+                },
+            );
+            let mut held_back = false;
+            for _ in 0..1000 {
+                for (station, interface, sockets, handle, unsent) in &mut ends {
+                    let taken = sockets.get_mut::<Socket>(*handle).send_slice(unsent);
+                    *unsent = &unsent[taken.unwrap_or(0)..];
+                    interface.poll(NOW, &mut station.device, sockets);
+                    held_back |= station.device.flush().unwrap() == 32;
+                    station.model.settle();
+                }
+            }
+            assert!(held_back);
+            for (station, _, mut sockets, handle, _) in ends {
+                let mut received = vec![0; 1 << 20];
+                let len = sockets.get_mut::<Socket>(handle).recv_slice(&mut received);
+                assert_eq!(len, Ok(message.len()), "{profile}, MTU {mtu}");
+                assert!(received.starts_with(&message));
+                assert_eq!(station.device.rejected(), 0);
+                station.finish();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_full_send_ring_withholds_both_tokens_and_loses_no_frame() {
+    for profile in ETHERNET {
+        let mut station = Station::new(model(profile), &config(16));
+        station.inject(&frame(0, 64));
+        let frames = (0..1000).map(|number| frame(number, 60 + number));
+        let written = Vec::from_iter(frames.take_while(|frame| station.write(frame)));
+        assert!((33..=48).contains(&written.len()), "{}", written.len());
+        assert_eq!(station.read(), None);
+        assert_eq!(station.sent(), written);
+        assert_eq!(station.read(), Some(frame(0, 64)));
+        station.finish();
+    }
+}
+
+#[test]
+fn the_last_buffers_of_a_pool_are_used_again_and_again() {
+    let mut station = Station::new(model(Profile::Cx6dx), &config(1024));
+    let hoard = Vec::from_iter(std::iter::from_fn(|| station.pool.alloc(64)));
+    let frames = Vec::from_iter((0..500).map(|number| frame(number, 64)));
+    let mut refusals = 0;
+    for frame in &frames {
+        if !station.write(frame) {
+            refusals += 1;
+            station.model.settle();
+            assert!(station.write(frame));
+        }
+    }
+    assert!(refusals > 0);
+    assert_eq!(station.sent(), frames);
+    drop(hoard);
+    station.finish();
+}
+
+#[test]
+fn frames_are_read_in_order_and_in_the_pools_own_buffers() {
+    let mut station = Station::new(model(Profile::Cx6dx), &config(16));
+    let (frames, mut places) = (Vec::from_iter((0..100).map(|n| frame(n, 99))), Vec::new());
+    frames.iter().for_each(|frame| station.model.inject(frame));
+    for frame in &frames {
+        station.model.settle();
+        let (token, _) = station.device.receive(NOW).unwrap();
+        token.consume(|bytes| {
+            assert_eq!(bytes, frame);
+            places.push(bytes.as_ptr());
+        });
+    }
+    drop(station.device);
+    let buffers = Vec::from_iter(std::iter::from_fn(|| station.pool.alloc(99)));
+    for place in places {
+        assert!(buffers.iter().any(|buffer| buffer.as_ptr() == place));
+    }
+}
+
+/// TCP over IPv4, over IPv6, and behind a hop-by-hop header.
+fn segments() -> [Vec<u8>; 3] {
+    let ethernet = || PacketBuilder::ethernet2([2; 6], [4; 6]);
+    let options = Ipv6Extensions {
+        hop_by_hop_options: Ipv6RawExtHeader::new_raw(IpNumber::TCP, &[1, 4, 0, 0, 0, 0]).ok(),
+        ..Default::default()
+    };
+    [
+        ethernet().ipv4([1; 4], [2; 4], 64),
+        ethernet().ipv6([1; 16], [2; 16], 64),
+        ethernet().ip(IpHeaders::Ipv6(Ipv6Header::default(), options)),
+    ]
+    .map(|ip| {
+        let mut frame = Vec::new();
+        ip.tcp(1, 2, 3, 4).write(&mut frame, &[5; 33]).unwrap();
+        frame
+    })
+}
+
+#[test]
+fn a_checksum_that_smoltcp_skips_is_never_wrong() {
+    let flipped = |frame: &Vec<u8>, at: usize| {
+        let mut frame = frame.clone();
+        frame[at] ^= 1;
+        frame
+    };
+    let good = segments();
+    let mut bad = Vec::from_iter(good.iter().map(|frame| flipped(frame, frame.len() - 1)));
+    bad.push(flipped(&good[0], 22));
+    let mut fragment = good[0].clone();
+    let mut header = smoltcp::wire::Ipv4Packet::new_unchecked(&mut fragment[14..]);
+    header.set_more_frags(true);
+    header.fill_checksum();
+    bad.push(fragment);
+    for profile in ETHERNET {
+        for verifies in [true, false] {
+            let config = if verifies { verifying(64) } else { config(64) };
+            let mut station = Station::new(model(profile), &config);
+            let left = station.device.capabilities().checksum;
+            assert_eq!([left.ipv4.rx(), left.tcp.rx()], [!verifies; 2]);
+            assert!(left.udp.rx());
+            let all = [&bad[..], &good].concat();
+            all.iter().for_each(|frame| station.inject(frame));
+            let read = Vec::from_iter(std::iter::from_fn(|| station.read()));
+            let rejected = if verifies { bad.len() } else { 0 };
+            assert_eq!(read, all[rejected..], "{profile}");
+            assert_eq!(station.device.rejected(), rejected as u64);
+            station.finish();
+        }
+    }
+}
+
+#[test]
+fn the_card_fills_in_the_checksum_that_smoltcp_leaves_out() {
+    for profile in ETHERNET {
+        let mut station = Station::new(model(profile), &config(64));
+        let left = station.device.capabilities().checksum;
+        assert!(!left.tcp.tx() && left.udp.tx() && left.ipv4.tx());
+        let [v4, v6, _] = segments();
+        for mut frame in [v4.clone(), v6.clone()] {
+            let checksum = frame.len() - 33 - 4;
+            frame[checksum..][..2].fill(0);
+            assert!(station.write(&frame));
+        }
+        assert_eq!(station.sent(), [v4, v6], "{profile}");
+        station.finish();
+    }
+}
+
+#[test]
+fn an_error_of_either_queue_comes_out_of_flush_until_it_is_recovered() {
+    let (syndrome, vendor) = (4, 7);
+    let receive = Fault::ReceiveError { syndrome, vendor };
+    for fault in [receive, Fault::SendError { syndrome, vendor }] {
+        let mut station = Station::new(model(Profile::Cx6dx), &config(64));
+        station.model.fault(fault);
+        let round = |station: &mut Station| {
+            station.inject(&frame(1, 64));
+            let read = station.read();
+            station.write(&frame(2, 64));
+            let flushed = station.device.flush();
+            station.model.settle();
+            flushed.map(|_| (read, station.model.take_sent().pop()))
+        };
+        let results = [(); 3].map(|()| round(&mut station).err());
+        assert_eq!(
+            results[1..],
+            [Some(QueueError::Stopped { syndrome, vendor }); 2]
+        );
+        station.device.recover().unwrap();
+        let expected = (Some(frame(1, 64)), Some(frame(2, 64)));
+        assert_eq!(round(&mut station), Ok(expected));
+        station.finish();
+    }
+}
+
+#[test]
+fn a_pool_that_cannot_serve_is_refused() {
+    let mut jumbo = config(16);
+    jumbo.mtu = 9000;
+    for (claimed, cause) in [(jumbo, "9018 bytes"), (config(16), "no buffer left")] {
+        let mut rig = Rig::new(Profile::Cx5, &config(16));
+        let _hoard = Vec::from_iter(std::iter::from_fn(|| rig.pool.alloc(64)));
+        let (rx, tx) = (rig.rx.remove(0), rig.tx.remove(0));
+        let error = SmoltcpDevice::new(&rig.card, &claimed, &rig.pool, rx, tx).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
