@@ -40,8 +40,11 @@ pub use ether::{
     Speed, Speeds,
 };
 pub use ether::{
+    Action, Field, FieldValue, Flow, Header, Item, Rss, RssFields, Rule, RuleId, RuleStats,
+};
+pub use ether::{
     Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PauseFrames,
-    PortConfig, PortStats, QueueError, QueueStats, RssFields,
+    PortConfig, PortStats, QueueError, QueueStats,
 };
 pub use mem::{
     Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Network, Offloads, Packet,
@@ -58,4 +61,5 @@ pub use smoltcp_device::SmoltcpDevice;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/offloads.md")]
 #[doc = include_str!("../../docs/registration.md")]
+#[doc = include_str!("../../docs/steering.md")]
 struct Manual;

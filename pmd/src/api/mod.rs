@@ -9,6 +9,7 @@ mod link;
 mod port;
 mod queue;
 mod region;
+mod steering;
 
 pub use card::{Card, CardInfo, bound_cards};
 pub use clock::Clock;

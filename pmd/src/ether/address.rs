@@ -19,6 +19,11 @@ impl MacAddress {
         self.0[0] & 1 == 0 && self.0 != [0; 6]
     }
 
+    /// Whether this is the address of a group, which the broadcast address is too.
+    pub fn is_multicast(self) -> bool {
+        self.0[0] & 1 == 1
+    }
+
     /// A locally administered address, for a virtual function that was given none.
     pub(crate) fn random() -> MacAddress {
         let [a, b, c, d, e, ..] = RandomState::new().hash_one(()).to_le_bytes();

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::ClockFormat;
+use super::{ClockFormat, Rss};
 use crate::bus::Function;
 use crate::error::{Error, Result};
 use crate::mem::{Burst, Holding, Pool, PoolConfig};
@@ -13,24 +13,6 @@ pub(crate) const HEADER_LEN: usize = 14;
 pub(super) const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
 /// The cards' MTUs count the frame's check sequence too.
 pub(crate) const FCS_LEN: usize = 4;
-
-/// The key of Microsoft's RSS verification suite, which most drivers default to.
-pub(crate) const RSS_KEY: [u8; 40] = [
-    0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0,
-    0xd0, 0xca, 0x2b, 0xcb, 0xae, 0x7b, 0x30, 0xb4, 0x77, 0xcb, 0x2d, 0xa3, 0x80, 0x30, 0xf2, 0x0c,
-    0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa,
-];
-
-/// What decides the receive queue of an IP packet. Other frames go to queue 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum RssFields {
-    /// The two addresses.
-    Ip,
-    /// The two addresses and, for TCP and UDP, the two ports.
-    #[default]
-    IpAndPorts,
-}
 
 /// The settings that [`Port::start`](crate::Port::start) takes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +31,7 @@ pub struct PortConfig {
     /// Whether frames for any address are received. Default off.
     pub promiscuous: bool,
     /// How packets spread over the receive queues.
-    pub rss: RssFields,
+    pub rss: Rss,
     /// Whether the port receives the frames that it sends to its own address, which tests a card
     /// without a cable. Whether other frames still reach the wire depends on the card. Default off.
     pub loopback: bool,
@@ -78,7 +60,7 @@ impl Default for PortConfig {
             tx_ring: 1024,
             mtu: 1500,
             promiscuous: false,
-            rss: RssFields::default(),
+            rss: Rss::default(),
             loopback: false,
             rx_checksum: false,
             rx_packet_type: false,
@@ -101,6 +83,7 @@ impl PortConfig {
         Error::check_range("the number of receive queues", self.rx_queues, Self::QUEUES)?;
         Error::check_range("the number of send queues", self.tx_queues, Self::QUEUES)?;
         Error::check_range("the MTU", self.mtu, Self::MTUS)?;
+        self.rss.validate(self.rx_queues)?;
         for (ring, size) in self.rings() {
             if !size.is_power_of_two() || !Self::RINGS.contains(&size) {
                 let (low, high) = Self::RINGS.into_inner();

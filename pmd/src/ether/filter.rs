@@ -1,10 +1,10 @@
-//! Which frames a port takes besides those for its own address.
+//! Which frames a port takes.
 
 use std::collections::BTreeSet;
 
-use super::MacAddress;
+use super::{MacAddress, PortConfig};
 
-/// What the application has asked for. It outlives a stop.
+/// What a port takes besides broadcasts and frames for its own address. It outlives a stop.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Filters {
     pub unicast: BTreeSet<MacAddress>,
@@ -12,4 +12,59 @@ pub(crate) struct Filters {
     pub all_multicast: bool,
     pub vlan_filter: bool,
     pub vlans: BTreeSet<u16>,
+}
+
+impl Filters {
+    pub const MAX_UNICAST: usize = 127;
+    pub const MAX_MULTICAST: usize = 1024;
+    pub const MAX_VLAN: u16 = 4095;
+}
+
+/// Everything that decides whether a running port takes a frame.
+#[derive(Clone)]
+pub(crate) struct Admission {
+    pub address: MacAddress,
+    pub promiscuous: bool,
+    pub filters: Filters,
+}
+
+impl Admission {
+    pub fn new(config: &PortConfig, address: MacAddress, filters: &Filters) -> Admission {
+        Admission {
+            address,
+            promiscuous: config.promiscuous,
+            filters: filters.clone(),
+        }
+    }
+
+    /// The port's own address first.
+    pub fn unicast(&self) -> Vec<MacAddress> {
+        starting_with(self.address, &self.filters.unicast)
+    }
+
+    /// The broadcast address first.
+    pub fn multicast(&self) -> Vec<MacAddress> {
+        starting_with(MacAddress::BROADCAST, &self.filters.multicast)
+    }
+
+    /// Has `enforce` bring a card in line with an edited copy, which then replaces this one. If
+    /// that fails, the card is brought back.
+    pub fn change<E>(
+        &mut self,
+        edit: impl FnOnce(&mut Admission),
+        mut enforce: impl FnMut(&Admission) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut edited = self.clone();
+        edit(&mut edited);
+        match enforce(&edited) {
+            Ok(()) => *self = edited,
+            Err(error) => return enforce(self).and(Err(error)),
+        }
+        Ok(())
+    }
+}
+
+fn starting_with(first: MacAddress, others: &BTreeSet<MacAddress>) -> Vec<MacAddress> {
+    let others = others.iter().copied().filter(|&other| other != first);
+    std::iter::once(first).chain(others).collect()
 }

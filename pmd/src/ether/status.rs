@@ -30,6 +30,20 @@ pub struct Capabilities {
     pub relaxed_ordering: bool,
     /// The card can be [paired](crate::Card::pair) with a second function.
     pub data_direct: bool,
+    /// The entries of the [RSS table](crate::Rss::table). Zero if it cannot be set.
+    pub rss_table_len: usize,
+    /// RSS can be [changed](crate::Port::set_rss) while a port runs.
+    pub rss_update: bool,
+    /// How many unicast addresses can be [added](crate::Port::add_mac) to a port's own.
+    pub max_macs: usize,
+    /// How many multicast groups a port can [join](crate::Port::add_multicast).
+    pub max_multicast: usize,
+    /// A port can [filter by VLAN](crate::Port::set_vlan_filter).
+    pub vlan_filter: bool,
+    /// A port takes [flow rules](crate::Rule).
+    pub flow_rules: bool,
+    /// Rules can [count](crate::Action::Count), and the frames that they drop are counted.
+    pub rule_counters: bool,
     /// Frames can be stamped by [`ClockFormat::FreeRunning`](crate::ClockFormat::FreeRunning).
     pub free_running_clock: bool,
     /// Frames can be stamped by [`ClockFormat::RealTime`](crate::ClockFormat::RealTime).

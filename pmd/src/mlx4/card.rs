@@ -8,7 +8,7 @@ use super::layout::setup::*;
 use super::tables::{self, Tables};
 use crate::bus::Function;
 use crate::error::{Error, Result};
-use crate::ether::{Capabilities, CardOptions, Event};
+use crate::ether::{Capabilities, CardOptions, Event, Filters};
 use crate::icm::layout::*;
 use crate::icm::{
     Allocator, Block, Command, Dialect, Hca, KeyFacts, Keys, Storage, TableId, Translations,
@@ -146,6 +146,8 @@ impl Card {
             pause: true,
             wire_counters: true,
             pause_counters: self.caps.pause_counters,
+            max_macs: Filters::MAX_UNICAST,
+            max_multicast: Filters::MAX_MULTICAST,
             ..Capabilities::default()
         }
     }

@@ -1,5 +1,6 @@
 //! Which frames a port receives, and on which queue.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::layout::opcode::*;
@@ -8,31 +9,68 @@ use super::layout::queues::{HASH_TOEPLITZ, RssContext};
 use super::qp::{Place, QueuePair, idle_send_ring};
 use super::{Card, Receiver};
 use crate::error::Result;
-use crate::ether::{Filters, MacAddress, PortConfig, RSS_KEY, RssFields};
+use crate::ether::{Admission, Filters, MacAddress, PortConfig, Rss, RssFields};
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{Commander, Needs};
 use crate::queue::Record;
 
+/// The steering of a running port.
 pub(crate) struct Filter {
-    own: Option<(MacAddress, Object)>,
-    /// The port's table of addresses.
-    listed: Option<Object>,
-    promiscuous: Option<Object>,
-    broadcast: Option<Object>,
+    admission: Admission,
+    rss: Rss,
+    gate: Gate,
+}
+
+/// What one rule lets through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Address(MacAddress),
+    AllMulticast,
+    Everything,
+    /// Last, as in Linux.
+    Broadcast,
+}
+
+struct Gate {
+    rules: BTreeMap<Pass, Object>,
+    /// What the port's table of addresses holds, and what empties it.
+    listed: Option<(Vec<MacAddress>, Object)>,
+    max_listed: usize,
     target: Arc<QueuePair>,
     port: u8,
     loopback: bool,
 }
 
+/// What the card will do for `wanted`, with the table written out.
+fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
+    let refuse = |what| Err(card.hca.function.unsupported(what));
+    let mut rss = wanted.filled(queues, Rss::MAX_TABLE_LEN);
+    if (0..)
+        .zip(&rss.table)
+        .any(|(slot, &queue)| queue != slot % queues)
+    {
+        return refuse("this card has no RSS table; it spreads evenly over all receive queues");
+    }
+    // Without the addresses the card would hash the ports alone.
+    for (addresses, tcp, udp) in [
+        (RssFields::IPV4, RssFields::IPV4_TCP, RssFields::IPV4_UDP),
+        (RssFields::IPV6, RssFields::IPV6_TCP, RssFields::IPV6_UDP),
+    ] {
+        let has = |kind| rss.fields.contains(kind);
+        if (has(tcp) || has(udp)) && !has(addresses) {
+            return refuse("this card hashes TCP or UDP only together with all other IP packets");
+        }
+    }
+    if !card.caps.udp_rss {
+        rss.fields = rss.fields.without(RssFields::UDP);
+    }
+    Ok(rss)
+}
+
 /// A queue pair that hashes packets over `queues`, whose numbers are in a row.
-fn spreader(
-    card: &Card,
-    port: u8,
-    queues: &[Receiver],
-    fields: RssFields,
-) -> Result<Arc<QueuePair>> {
+fn spreader(card: &Card, port: u8, queues: &[Receiver], rss: &Rss) -> Result<Arc<QueuePair>> {
     let first = &queues[0].card;
     if queues.len() == 1 {
         return Ok(first.qp.clone());
@@ -47,21 +85,21 @@ fn spreader(
     };
     let ring = Ring::<16>::after(domain, &idle_send_ring(), 1)?;
     let mut qp = QueuePair::new(card, place, ring.memory(), &Record::new(domain)?)?;
-    let (base_qpn, tcp) = (first.qp.number(), fields == RssFields::IpAndPorts);
-    let udp = tcp && card.caps.udp_rss;
+    let (base_qpn, has) = (first.qp.number(), |kind| rss.fields.contains(kind));
+    let udp = has(RssFields::IPV4_UDP) || has(RssFields::IPV6_UDP);
     qp.context.rss = true;
     qp.rss = Some(RssContext {
         log_queues: queues.len().ilog2() as u8,
         base_qpn,
         default_qpn: base_qpn,
         hash_fn: HASH_TOEPLITZ,
-        ipv4: true,
-        tcp_ipv4: tcp,
-        ipv6: true,
-        tcp_ipv6: tcp,
-        udp_ipv4: udp,
-        udp_ipv6: udp,
-        rss_key: RSS_KEY,
+        ipv4: has(RssFields::IPV4),
+        tcp_ipv4: has(RssFields::IPV4_TCP),
+        udp_ipv4: has(RssFields::IPV4_UDP),
+        ipv6: has(RssFields::IPV6),
+        tcp_ipv6: has(RssFields::IPV6_TCP),
+        udp_ipv6: has(RssFields::IPV6_UDP),
+        rss_key: rss.key,
         base_qpn_udp: if udp { base_qpn } else { 0 },
     });
     qp.keep(Needs::objects(queues.iter().map(|queue| &queue.card.qp)));
@@ -69,21 +107,24 @@ fn spreader(
 }
 
 impl Filter {
-    /// Passes frames for `address`, and broadcasts, to `queues`.
+    /// Passes broadcasts, and frames for `address` and for `filters`, to `queues`.
     pub fn create(
         card: &Card,
         port: u8,
         queues: &[Receiver],
         config: &PortConfig,
         address: MacAddress,
-        _filters: &Filters,
+        filters: &Filters,
     ) -> Result<Filter> {
-        let mut filter = Filter {
-            own: None,
+        let rss = check_rss(card, &config.rss, queues.len())?;
+        let facts: QueryPortOut = card
+            .hca
+            .query(&Command::new(QUERY_PORT).modifier(port.into()))?;
+        let mut gate = Gate {
+            rules: BTreeMap::new(),
             listed: None,
-            promiscuous: None,
-            broadcast: None,
-            target: spreader(card, port, queues, config.rss)?,
+            max_listed: 1 << facts.log_macs,
+            target: spreader(card, port, queues, &rss)?,
             port,
             loopback: config.loopback,
         };
@@ -93,20 +134,105 @@ impl Filter {
                 .modifier(port.into())
                 .op_mod(FILTER_OFF),
         )?;
-        filter.set_address(address)?;
-        filter.set_promiscuous(config.promiscuous)?;
-        filter.broadcast = Some(filter.rule(Some(MacAddress::BROADCAST))?);
-        Ok(filter)
+        let admission = Admission::new(config, address, filters);
+        gate.enforce(&admission)?;
+        Ok(Filter {
+            admission,
+            rss,
+            gate,
+        })
     }
 
-    /// A rule for one destination, or for all that no other rule has.
-    fn rule(&self, destination: Option<MacAddress>) -> Result<Object> {
-        let (kind, prio) = match destination {
-            Some(_) => (RULE_REGULAR, PRIORITY_NIC),
-            None => (RULE_ALL_DEFAULT, 0),
+    fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
+        (self.admission).change(edit, |admission| self.gate.enforce(admission))
+    }
+
+    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
+        self.admit(|admission| admission.address = address)
+    }
+
+    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
+        self.admit(|admission| admission.promiscuous = on)
+    }
+
+    pub fn set_filters(&mut self, filters: &Filters) -> Result<()> {
+        self.admit(|admission| admission.filters = filters.clone())
+    }
+
+    pub fn rss(&self) -> &Rss {
+        &self.rss
+    }
+}
+
+impl Gate {
+    /// Sends the commands that are still needed, so it also repairs what a failed call left.
+    fn enforce(&mut self, admission: &Admission) -> Result<()> {
+        let addresses = admission.unicast().into_iter().chain(admission.multicast());
+        let pass = |address| match address {
+            MacAddress::BROADCAST => Pass::Broadcast,
+            _ => Pass::Address(address),
+        };
+        let mut wanted: BTreeSet<_> = addresses.map(pass).collect();
+        wanted.extend(admission.promiscuous.then_some(Pass::Everything));
+        wanted.extend(
+            admission
+                .filters
+                .all_multicast
+                .then_some(Pass::AllMulticast),
+        );
+        self.list(admission.unicast())?;
+        for &pass in &wanted {
+            if !self.rules.contains_key(&pass) {
+                self.rules.insert(pass, self.rule(pass)?);
+            }
+        }
+        let mut unwanted = self.rules.keys().copied().collect::<Vec<_>>();
+        unwanted.retain(|pass| !wanted.contains(pass));
+        for pass in unwanted {
+            self.rules.get_mut(&pass).map(Object::destroy).transpose()?;
+            self.rules.remove(&pass);
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, addresses: Vec<MacAddress>) -> Result<()> {
+        if self
+            .listed
+            .as_ref()
+            .is_some_and(|listed| listed.0 == addresses)
+        {
+            return Ok(());
+        }
+        let (hca, limit) = (&self.target.hca, self.max_listed);
+        if addresses.len() > limit {
+            let what = format!("the port has room for {limit} unicast addresses, its own included");
+            return Err(hca.function.exhausted(what));
+        }
+        let table = |addresses: &[MacAddress]| {
+            let entry = |&MacAddress(mac)| MacEntry { valid: true, mac }.to_bytes();
+            Command::new(SET_PORT)
+                .op_mod(ETHERNET)
+                .modifier(setting(MAC_TABLE, self.port))
+                .bytes(addresses.iter().flat_map(entry).collect())
+        };
+        hca.run(&table(&addresses))?;
+        let clears = match self.listed.take() {
+            Some((_, clears)) => clears,
+            None => Object::new(hca, Ok((0, table(&[]))), Needs::default())?,
+        };
+        self.listed = Some((addresses, clears));
+        Ok(())
+    }
+
+    fn rule(&self, pass: Pass) -> Result<Object> {
+        let (kind, destination) = match pass {
+            Pass::Address(address) => (RULE_REGULAR, Some(address)),
+            Pass::Broadcast => (RULE_REGULAR, Some(MacAddress::BROADCAST)),
+            Pass::AllMulticast => (RULE_MULTICAST_DEFAULT, None),
+            Pass::Everything => (RULE_ALL_DEFAULT, None),
         };
         let rule = Rule {
-            prio,
+            prio: destination.map_or(0, |_| PRIORITY_NIC),
             kind,
             allow_loopback: self.loopback,
             port: self.port,
@@ -130,44 +256,5 @@ impl Filter {
         let id = hca.ask(&attach.bytes(bytes));
         let attached = id.map(|id| (0, Command::new(QP_FLOW_STEERING_DETACH).immediate(id)));
         Object::new(hca, attached, Needs::objects([&self.target]))
-    }
-
-    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
-        if self.own.as_ref().is_some_and(|own| own.0 == address) {
-            return Ok(());
-        }
-        // The old rule goes last, so that a failure leaves the old address in force.
-        let rule = self.rule(Some(address))?;
-        let hca = &self.target.hca;
-        let table = |entry: MacEntry| {
-            let modifier = setting(MAC_TABLE, self.port);
-            Command::new(SET_PORT)
-                .op_mod(ETHERNET)
-                .modifier(modifier)
-                .with(&entry)
-        };
-        hca.run(&table(MacEntry {
-            valid: true,
-            mac: address.0,
-        }))?;
-        if self.listed.is_none() {
-            let cleared = Ok((0, table(MacEntry::ZERO)));
-            self.listed = Some(Object::new(hca, cleared, Needs::default())?);
-        }
-        if let Some((_, old)) = &mut self.own {
-            old.destroy()?;
-        }
-        self.own = Some((address, rule));
-        Ok(())
-    }
-
-    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
-        if !on {
-            self.promiscuous.as_mut().map(Object::destroy).transpose()?;
-            self.promiscuous = None;
-        } else if self.promiscuous.is_none() {
-            self.promiscuous = Some(self.rule(None)?);
-        }
-        Ok(())
     }
 }

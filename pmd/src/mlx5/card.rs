@@ -7,6 +7,7 @@ use super::keys::Keys;
 use super::layout::opcode::{self, Opcode};
 use super::layout::port::Pcam;
 use super::object::{Needs, Object};
+use super::steering::Limits;
 use crate::bus::Function;
 use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
@@ -63,6 +64,7 @@ impl Card {
 
     pub fn capabilities(&self) -> Capabilities {
         let facts = &self.firmware.facts;
+        let steering = Limits::of(facts);
         Capabilities {
             multi_packet_send: facts.ethernet.enhanced_multi_pkt_send_wqe,
             compressed_completions: facts.general.cqe_compression,
@@ -77,6 +79,13 @@ impl Card {
             joined_send: true,
             relaxed_ordering: self.keys.relaxed.any(),
             data_direct: self.keys.has_data_direct(),
+            rss_table_len: steering.rss_table,
+            rss_update: true,
+            max_macs: steering.unicast,
+            max_multicast: steering.multicast,
+            vlan_filter: true,
+            flow_rules: true,
+            rule_counters: steering.counters > 0,
             free_running_clock: self.has_clock(ClockFormat::FreeRunning),
             real_time_clock: self.has_clock(ClockFormat::RealTime),
             speeds: true,

@@ -14,7 +14,7 @@
 //! | vport | the function's side of the switch inside the card |
 //!
 //! ```text
-//! wire -> vport -> address table -> RSS table -> TIR -> RQT -> RQ -> CQ -> RxQueue
+//! wire -> vport -> filters -> rules and RSS -> TIR -> RQT -> RQ -> CQ -> RxQueue
 //! wire <- vport <- TIS <- SQ <- TxQueue, and SQ -> CQ to free the buffers
 //! ```
 //!
@@ -45,3 +45,4 @@ pub(crate) use keys::SecondFunction;
 pub(crate) use path::{Receiver, Sender};
 pub(crate) use port::Port;
 pub(crate) use products::product;
+pub(crate) use steering::Rules;

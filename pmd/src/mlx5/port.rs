@@ -118,7 +118,6 @@ impl Port {
     }
 
     /// The steering of a running port.
-    #[allow(dead_code)]
     pub fn filter(&mut self) -> Option<&mut Filter> {
         self.running.as_mut().map(|running| &mut running.filter)
     }

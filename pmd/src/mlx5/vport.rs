@@ -69,10 +69,11 @@ pub(super) fn set_local_loopback(firmware: &Firmware, on: bool) -> Result<()> {
 }
 
 /// The switch ignores this from a virtual function that is not trusted.
-pub(super) fn set_promiscuous(firmware: &Firmware, on: bool) -> Result<()> {
+pub(super) fn set_promiscuous(firmware: &Firmware, all: bool, multicast: bool) -> Result<()> {
     firmware.run(&modify(|input| {
         input.set_promisc = true;
-        input.context.promisc_all = on;
+        input.context.promisc_all = all;
+        input.context.promisc_mc = multicast;
     }))
 }
 

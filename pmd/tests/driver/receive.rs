@@ -97,17 +97,17 @@ fn rss_follows_the_toeplitz_hash() {
         ),
     ];
     for (profile, fields, queues) in [
-        (Profile::Cx3, RssFields::Ip, 16),
-        (Profile::Cx3, RssFields::IpAndPorts, 16),
-        (Profile::Cx4, RssFields::Ip, 16),
-        (Profile::Cx4, RssFields::IpAndPorts, 16),
-        (Profile::Cx4, RssFields::Ip, 7),
+        (Profile::Cx3, RssFields::IP, 16),
+        (Profile::Cx3, RssFields::ALL, 16),
+        (Profile::Cx4, RssFields::IP, 16),
+        (Profile::Cx4, RssFields::ALL, 16),
+        (Profile::Cx4, RssFields::IP, 7),
     ] {
         let mut config = config(16);
-        (config.rx_queues, config.rss) = (queues, fields);
+        (config.rx_queues, config.rss.fields) = (queues, fields);
         let mut rig = Rig::new(profile, &config);
         for (source, target, ports, ip_hash, port_hash) in vectors {
-            let hash: usize = if fields == RssFields::Ip {
+            let hash: usize = if fields == RssFields::IP {
                 ip_hash
             } else {
                 port_hash

@@ -13,6 +13,8 @@ pub(crate) const FILTER_OFF: u8 = 1;
 pub(crate) const RULE_REGULAR: u8 = 0;
 /// Takes what no other rule does.
 pub(crate) const RULE_ALL_DEFAULT: u8 = 1;
+/// Takes the multicast frames that no regular rule does.
+pub(crate) const RULE_MULTICAST_DEFAULT: u8 = 3;
 pub(crate) const PRIORITY_NIC: u16 = 0x5000;
 pub(crate) const MATCH_ETHERNET: u16 = 0xe001;
 
@@ -27,6 +29,7 @@ layout! {
         ethernet:  bool    @ 0x00[25],
         max_frame: u16     @ 0x00[15:0],
         speed:     u8      @ 0x04[23:16],
+        log_macs:  u8      @ 0x08[11:8],
         mac:       [u8; 6] @ 0x12,
     }
 
@@ -39,7 +42,7 @@ layout! {
         heed_pause:      bool @ 0x0c[31],
     }
 
-    /// The first entry of the port's table of addresses.
+    /// An entry of the port's table of addresses.
     MacEntry[0x08] = "!MLX4_MAC_VALID in port.c" {
         valid: bool    @ 0x00[31],
         mac:   [u8; 6] @ 0x02,

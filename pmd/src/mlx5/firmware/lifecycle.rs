@@ -39,6 +39,7 @@ pub(in crate::mlx5) struct Facts {
     /// All zeroes on a card without this page.
     pub general_2: GeneralCaps2,
     pub ethernet: EthernetCaps,
+    pub flow_table: FlowTableProperties,
     /// The clocks that a queue pair can have.
     pub qp_ts_format: u8,
     /// The UAR and the event queue that completion queues name.
@@ -140,7 +141,7 @@ impl Session {
         self.stage.initialised = true;
 
         let general = GeneralCaps::decode(&self.capabilities(QUERY_GENERAL)?);
-        let ethernet = self.ethernet_capabilities(&general)?;
+        let (ethernet, flow_table) = self.ethernet_capabilities(&general)?;
         let general_2 = match general.hca_cap_2 {
             true => GeneralCaps2::decode(&self.capabilities(QUERY_GENERAL_2)?),
             false => GeneralCaps2::ZERO,
@@ -161,6 +162,7 @@ impl Session {
             general,
             general_2,
             ethernet,
+            flow_table,
             qp_ts_format,
             uar,
             eqn,
@@ -217,18 +219,23 @@ impl Session {
         Ok(general)
     }
 
-    fn ethernet_capabilities(&mut self, general: &GeneralCaps) -> Result<EthernetCaps> {
+    fn ethernet_capabilities(
+        &mut self,
+        general: &GeneralCaps,
+    ) -> Result<(EthernetCaps, FlowTableProperties)> {
         let missing = if !general.eth_net_offloads {
             "eth_net_offloads"
         } else if !general.nic_flow_table {
             "nic_flow_table"
-        } else if !FlowTableCaps::decode(&self.capabilities(QUERY_FLOW_TABLE)?)
-            .receive
-            .ft_support
-        {
-            "ft_support"
         } else {
-            return Ok(EthernetCaps::decode(&self.capabilities(QUERY_ETHERNET)?));
+            let tables = FlowTableCaps::decode(&self.capabilities(QUERY_FLOW_TABLE)?).receive;
+            if tables.ft_support {
+                return Ok((
+                    EthernetCaps::decode(&self.capabilities(QUERY_ETHERNET)?),
+                    tables,
+                ));
+            }
+            "ft_support"
         };
         let what = format!("the function cannot carry Ethernet: it lacks the capability {missing}");
         Err(self.function.unsupported(what))

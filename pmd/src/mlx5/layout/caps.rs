@@ -44,6 +44,11 @@ layout! {
         cqe_compression:     bool @ 0xb4[0],
         sw_owner_id:         bool @ 0xc0[1],
 
+        max_flow_counter_31_16:  u16 @ 0x58[31:16],
+        max_flow_counter_15_0:   u16 @ 0x68[15:0],
+        log_max_current_mc_list: u8  @ 0x7c[12:8],
+        log_max_current_uc_list: u8  @ 0x7c[4:0],
+
         hca_cap_2:                         bool @ 0x04[31],
         vhca_id:                           u16  @ 0x04[15:0],
         relaxed_ordering_write_umr:        bool @ 0x18[15],
@@ -94,6 +99,50 @@ layout! {
     }
 
     FlowTableProperties[0x40] = "flow_table_prop_layout" {
-        ft_support: bool @ 0x00[31],
+        ft_support:      bool         @ 0x00[31],
+        flow_counter:    bool         @ 0x00[29],
+        log_max_ft_size: u8           @ 0x04[29:24],
+        log_max_ft_num:  u8           @ 0x0c[7:0],
+        fields:          MatchSupport @ 0x20 = ".ft_field_support",
+        maskable:        MatchSupport @ 0x30 = ".ft_field_bitmask_support",
+    }
+
+    MatchSupport[0x10] = "flow_table_fields_supported" {
+        outer_dmac:        bool @ 0x00[31],
+        outer_smac:        bool @ 0x00[30],
+        outer_ether_type:  bool @ 0x00[29],
+        outer_first_prio:  bool @ 0x00[27],
+        outer_first_cfi:   bool @ 0x00[26],
+        outer_first_vid:   bool @ 0x00[25],
+        outer_sip:         bool @ 0x00[19],
+        outer_dip:         bool @ 0x00[18],
+        outer_frag:        bool @ 0x00[17],
+        outer_ip_protocol: bool @ 0x00[16],
+        outer_ip_ecn:      bool @ 0x00[15],
+        outer_ip_dscp:     bool @ 0x00[14],
+        outer_udp_sport:   bool @ 0x00[13],
+        outer_udp_dport:   bool @ 0x00[12],
+        outer_tcp_sport:   bool @ 0x00[11],
+        outer_tcp_dport:   bool @ 0x00[10],
+        outer_tcp_flags:   bool @ 0x00[9],
+        outer_ipv4_ttl:    bool @ 0x00[24],
+        outer_vxlan_vni:   bool @ 0x00[6],
+        inner_dmac:        bool @ 0x04[31],
+        inner_smac:        bool @ 0x04[30],
+        inner_ether_type:  bool @ 0x04[29],
+        inner_first_prio:  bool @ 0x04[27],
+        inner_first_cfi:   bool @ 0x04[26],
+        inner_first_vid:   bool @ 0x04[25],
+        inner_sip:         bool @ 0x04[19],
+        inner_dip:         bool @ 0x04[18],
+        inner_frag:        bool @ 0x04[17],
+        inner_ip_protocol: bool @ 0x04[16],
+        inner_ip_ecn:      bool @ 0x04[15],
+        inner_ip_dscp:     bool @ 0x04[14],
+        inner_udp_sport:   bool @ 0x04[13],
+        inner_udp_dport:   bool @ 0x04[12],
+        inner_tcp_sport:   bool @ 0x04[11],
+        inner_tcp_dport:   bool @ 0x04[10],
+        inner_tcp_flags:   bool @ 0x04[9],
     }
 }

@@ -1,8 +1,145 @@
-//! Getting frames to receive queues: one table filters by address, the next picks a hash.
+//! Getting frames to receive queues.
+//!
+//! ```text
+//! VLAN table -> address table -> main table: rules, then RSS -> TIR
+//!      `----- promiscuous --------^             |-> a rule's own RSS table -> TIR
+//!                                               `-> the table that drops and counts
+//! ```
+//!
+//! The oldest cards cannot modify an entry, so every change adds entries first and then removes
+//! those that they replace.
 
-mod filter;
+mod criteria;
+mod fate;
+mod gate;
+mod order;
 mod rss;
+mod rules;
 mod table;
+mod targets;
 
-pub(super) use filter::Filter;
-use rss::Spreader;
+use std::sync::Arc;
+
+use gate::Gate;
+use rss::PortRss;
+pub(crate) use rules::Rules;
+use table::Table;
+use targets::Targets;
+
+use super::Card;
+use super::firmware::Facts;
+use super::object::Object;
+use crate::error::Result;
+use crate::ether::{Admission, Filters, MacAddress, PortConfig, Rss};
+
+/// The tables' levels, in the order in which a frame meets them.
+#[derive(Clone, Copy)]
+enum Level {
+    Vlans,
+    Addresses,
+    Main,
+    Fate,
+}
+
+/// What a card's steering has room for.
+pub(super) struct Limits {
+    pub unicast: usize,
+    pub multicast: usize,
+    pub rss_table: usize,
+    pub counters: usize,
+    /// Different RSS actions, each of which is a table.
+    spreads: usize,
+    /// The entries of the largest table that the driver makes.
+    entries: u32,
+}
+
+impl Limits {
+    pub fn of(facts: &Facts) -> Limits {
+        let (general, tables) = (&facts.general, &facts.flow_table);
+        let room = |log: u8, taken: usize| (1usize << log.min(16)).saturating_sub(taken);
+        let log_rqt = (general.log_max_rqt_size).min(facts.ethernet.rss_ind_tbl_cap);
+        let counters = usize::from(general.max_flow_counter_31_16) << 16
+            | usize::from(general.max_flow_counter_15_0);
+        Limits {
+            // The lists also hold the port's own address, and the broadcast address.
+            unicast: room(general.log_max_current_uc_list, 1).min(Filters::MAX_UNICAST),
+            multicast: room(general.log_max_current_mc_list, 1).min(Filters::MAX_MULTICAST),
+            rss_table: room(log_rqt, 0).min(Rss::MAX_TABLE_LEN),
+            counters: if tables.flow_counter { counters } else { 0 },
+            spreads: room(tables.log_max_ft_num, Level::Fate as usize + 1).min(256),
+            entries: room(tables.log_max_ft_size, 0) as u32,
+        }
+    }
+}
+
+/// The steering of a running port.
+pub(crate) struct Filter {
+    admission: Admission,
+    gate: Gate,
+    rules: Rules,
+    rss: PortRss,
+}
+
+impl Filter {
+    /// Nothing flows before [`connect`](Filter::connect).
+    pub(super) fn create(
+        card: &Arc<Card>,
+        queues: &[Arc<Object>],
+        config: &PortConfig,
+        address: MacAddress,
+        filters: &Filters,
+    ) -> Result<Filter> {
+        let targets = Arc::new(Targets::new(card, queues, config));
+        let entries = targets.limits.entries;
+        let main = Table::create(&card.firmware, Level::Main, entries)?;
+        let for_rules = entries.saturating_sub(PortRss::ENTRIES);
+        let rss = PortRss::create(&targets, &main, for_rules, &config.rss)?;
+        let admission = Admission::new(config, address, filters);
+        let mut gate = Gate::create(&card.firmware, &main)?;
+        gate.enforce(&admission)?;
+        Ok(Filter {
+            admission,
+            gate,
+            rules: Rules::new(&targets, &main, for_rules),
+            rss,
+        })
+    }
+
+    pub fn connect(&self) -> Result<()> {
+        self.gate.connect()
+    }
+
+    fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
+        (self.admission).change(edit, |admission| self.gate.enforce(admission))
+    }
+
+    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
+        self.admit(|admission| admission.address = address)
+    }
+
+    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
+        self.admit(|admission| admission.promiscuous = on)
+    }
+
+    pub fn set_filters(&mut self, filters: &Filters) -> Result<()> {
+        self.admit(|admission| admission.filters = filters.clone())
+    }
+
+    pub fn rss(&self) -> &Rss {
+        self.rss.settings()
+    }
+
+    pub fn set_rss(&mut self, rss: &Rss) -> Result<()> {
+        self.rss.replace(rss)
+    }
+
+    pub fn rules(&mut self) -> &mut Rules {
+        &mut self.rules
+    }
+
+    /// The frames that drop rules have taken since the start. `None` if the card cannot count them.
+    #[allow(dead_code)]
+    pub fn rule_drops(&self) -> Result<Option<u64>> {
+        self.rules.drops()
+    }
+}

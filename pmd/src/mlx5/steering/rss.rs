@@ -1,141 +1,136 @@
-//! Spreading packets over the receive queues. A TIR hashes one kind of packet, so a table sorts
+//! Spreading packets over the receive queues. A TIR hashes one kind of packet, so entries sort
 //! the kinds first.
 
 use std::sync::Arc;
 
 use super::table::{Table, Target};
+use super::targets::Targets;
 use crate::error::Result;
-use crate::ether::{PortConfig, RSS_KEY, RssFields};
-use crate::layout::{Layout, Value};
-use crate::mlx5::Card;
-use crate::mlx5::firmware::Command;
-use crate::mlx5::layout::opcode;
-use crate::mlx5::layout::steering::*;
-use crate::mlx5::object::{Needs, Object};
+use crate::ether::flow::{IPV4, IPV6, TCP, UDP};
+use crate::ether::{Rss, RssFields};
+use crate::layout::Value;
+use crate::mlx5::layout::steering::{HashFields, Headers};
+use crate::mlx5::object::Object;
 
-const LEVEL: u8 = 1;
-const IPV4: u16 = 0x0800;
-const IPV6: u16 = 0x86dd;
-const TCP: u8 = 6;
-const UDP: u8 = 17;
+/// A kind of packet, with its Ethernet type and its IP protocol.
+type Kind = (RssFields, u16, u8);
 
-pub(in crate::mlx5) struct Spreader {
-    _entries: Vec<Object>,
-    pub(super) table: Table,
-}
+const WITH_PORTS: &[Kind] = &[
+    (RssFields::IPV4_TCP, IPV4, TCP),
+    (RssFields::IPV4_UDP, IPV4, UDP),
+    (RssFields::IPV6_TCP, IPV6, TCP),
+    (RssFields::IPV6_UDP, IPV6, UDP),
+];
+const WITHOUT_PORTS: &[Kind] = &[(RssFields::IPV4, IPV4, 0), (RssFields::IPV6, IPV6, 0)];
 
-fn kind(ethertype: u16, ip_protocol: u8) -> Headers {
+fn headers(ethertype: u16, ip_protocol: u8, frag: bool) -> Headers {
     Headers {
         ethertype,
         ip_protocol,
+        frag,
         ..Headers::ZERO
     }
 }
 
-impl Spreader {
-    pub fn create(card: &Card, queues: &[Arc<Object>], config: &PortConfig) -> Result<Spreader> {
-        let common = TirContext {
-            transport_domain: card.transport_domain.number,
-            self_lb_block: if config.loopback {
-                TirContext::ADMIT_OWN_UNICAST
-            } else {
-                0
-            },
-            ..TirContext::ZERO
-        };
-        let rqt = indirection_table(card, queues)?;
-        let table = Table::create(&card.firmware, LEVEL, 7)?;
-        let mut entries = Vec::new();
-        let mut hash = |first: u32, mask, kinds: &[Headers], selected_fields| -> Result<()> {
-            let group = table.group(first..first + kinds.len() as u32, mask)?;
-            for (nth, &kind) in (0..).zip(kinds) {
-                let context = TirContext {
-                    disp_type: DISPATCH_INDIRECT,
-                    indirect_table: rqt.number,
-                    rx_hash_fn: HASH_TOEPLITZ,
-                    rx_hash_toeplitz_key: RSS_KEY,
-                    hashed: HashFields {
-                        ipv6: kind.ethertype == IPV6,
-                        udp: kind.ip_protocol == UDP,
-                        selected_fields,
-                    },
-                    ..common
-                };
-                entries.push(group.entry(nth, kind, Target::Tir(&tir(card, context, &rqt)?))?);
-            }
-            Ok(())
-        };
-        if config.rss == RssFields::IpAndPorts {
-            let kinds = [
-                kind(IPV4, TCP),
-                kind(IPV4, UDP),
-                kind(IPV6, TCP),
-                kind(IPV6, UDP),
-            ];
-            hash(0, kind(!0, !0), &kinds, HashFields::ADDRESSES_AND_PORTS)?;
-        }
-        hash(
-            4,
-            kind(!0, 0),
-            &[kind(IPV4, 0), kind(IPV6, 0)],
-            HashFields::ADDRESSES,
-        )?;
+/// A run of entries that together take every frame.
+///
+/// They come in the order of their indices and go in reverse. So whichever of two runs lies first,
+/// a frame meets the entry that one of them has for its kind, never a more general one.
+#[derive(Default)]
+pub(super) struct Spreader(Vec<Object>);
 
-        let direct = TirContext {
-            inline_rqn: queues[0].number,
-            ..common
-        };
-        let rest = tir(card, direct, &queues[0])?;
-        let group = table.group(6..7, Headers::ZERO)?;
-        entries.push(group.entry(0, Headers::ZERO, Target::Tir(&rest))?);
-        Ok(Spreader {
-            _entries: entries,
-            table,
+impl Spreader {
+    pub const ENTRIES: u32 = (WITH_PORTS.len() + WITHOUT_PORTS.len() + 1) as u32;
+
+    /// Fills `table` from index `first` on. The table of `rss` is written out.
+    pub fn create(targets: &Targets, table: &Table, mut first: u32, rss: &Rss) -> Result<Spreader> {
+        let (mut spreader, rqt) = (Spreader::default(), targets.indirection(&rss.table)?);
+        for (kinds, mask, selected_fields) in [
+            (
+                WITH_PORTS,
+                headers(!0, !0, true),
+                HashFields::ADDRESSES_AND_PORTS,
+            ),
+            (WITHOUT_PORTS, headers(!0, 0, false), HashFields::ADDRESSES),
+        ] {
+            let chosen = kinds.iter().filter(|kind| rss.fields.contains(kind.0));
+            let end = first + chosen.clone().count() as u32;
+            if first == end {
+                continue;
+            }
+            let group = table.group(first..end, mask)?;
+            for (nth, &(_, ethertype, protocol)) in (0..).zip(chosen) {
+                let hashed = HashFields {
+                    ipv6: ethertype == IPV6,
+                    udp: protocol == UDP,
+                    selected_fields,
+                };
+                let tir = targets.hashing(&rqt, rss, hashed)?;
+                let value = headers(ethertype, protocol, false);
+                spreader.0.push(group.entry(nth, value, Target::Tir(&tir))?);
+            }
+            first = end;
+        }
+        let (any, rest) = (Headers::ZERO, targets.direct(rss.table[0])?);
+        let last = table.lone_entry(first, any, any, Target::Tir(&rest))?;
+        spreader.0.push(last);
+        Ok(spreader)
+    }
+
+    /// After a failure it still has the entries that the card has.
+    fn remove(&mut self) -> Result<()> {
+        while let Some(entry) = self.0.last_mut() {
+            entry.destroy()?;
+            self.0.pop();
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Spreader {
+    fn drop(&mut self) {
+        while self.0.pop().is_some() {}
+    }
+}
+
+/// The port's own RSS. It has room for two spreaders, and each change moves to the other.
+pub(super) struct PortRss {
+    settings: Rss,
+    banks: [Spreader; 2],
+    current: usize,
+    first: u32,
+    table: Table,
+    targets: Arc<Targets>,
+}
+
+impl PortRss {
+    pub const ENTRIES: u32 = 2 * Spreader::ENTRIES;
+
+    pub fn create(targets: &Arc<Targets>, table: &Table, first: u32, rss: &Rss) -> Result<PortRss> {
+        let settings = targets.fill(rss)?;
+        let spreader = Spreader::create(targets, table, first, &settings)?;
+        Ok(PortRss {
+            settings,
+            banks: [spreader, Spreader::default()],
+            current: 0,
+            first,
+            table: table.clone(),
+            targets: targets.clone(),
         })
     }
-}
 
-fn indirection_table(card: &Card, queues: &[Arc<Object>]) -> Result<Arc<Object>> {
-    let facts = &card.firmware.facts;
-    let log_limit = facts
-        .general
-        .log_max_rqt_size
-        .min(facts.ethernet.rss_ind_tbl_cap);
-    let limit = 1usize << log_limit.min(9);
-    if queues.len() > limit {
-        return Err(card.firmware.function.unsupported(format!(
-            "the card spreads packets over at most {limit} receive queues, not {}",
-            queues.len()
-        )));
+    pub fn settings(&self) -> &Rss {
+        &self.settings
     }
-    // The size is a power of two, so other numbers of queues get even shares only from a big table.
-    let size = if queues.len().is_power_of_two() {
-        queues.len()
-    } else {
-        limit
-    };
-    let input = CreateRqtIn {
-        max_size: size as u16,
-        actual_size: size as u16,
-    };
-    let slots = queues.iter().cycle().take(size);
-    let create = slots.fold(
-        Command::new(opcode::CREATE_RQT, &input),
-        |command, queue| {
-            command.append(
-                &RqtEntry {
-                    rq_num: queue.number,
-                }
-                .to_bytes(),
-            )
-        },
-    );
-    let needs = Needs::objects(queues);
-    Object::create(&card.firmware, &create, opcode::DESTROY_RQT, needs).map(Arc::new)
-}
 
-fn tir(card: &Card, ctx: TirContext, target: &Arc<Object>) -> Result<Arc<Object>> {
-    let create = Command::new(opcode::CREATE_TIR, &CreateTirIn { ctx });
-    let needs = Needs::objects([target, &card.transport_domain]);
-    Object::create(&card.firmware, &create, opcode::DESTROY_TIR, needs).map(Arc::new)
+    pub fn replace(&mut self, rss: &Rss) -> Result<()> {
+        let settings = self.targets.fill(rss)?;
+        let (old, new) = (self.current, 1 - self.current);
+        // Something is there only if the card refused to remove it last time.
+        self.banks[new].remove()?;
+        let first = self.first + new as u32 * Spreader::ENTRIES;
+        self.banks[new] = Spreader::create(&self.targets, &self.table, first, &settings)?;
+        (self.settings, self.current) = (settings, new);
+        self.banks[old].remove()
+    }
 }

@@ -4,7 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Level;
 use crate::error::Result;
+use crate::ether::RuleStats;
 use crate::layout::{Layout, Value};
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::opcode;
@@ -28,15 +30,43 @@ pub(super) struct Group {
 pub(super) enum Target<'a> {
     Table(&'a Table),
     Tir(&'a Arc<Object>),
+    Drop,
+}
+
+/// What an entry does with a frame.
+#[derive(Clone, Copy)]
+pub(super) struct Deed<'a> {
+    pub target: Target<'a>,
+    /// Reported in the completion, even if other tables follow.
+    pub flow_tag: u32,
+    pub counter: Option<&'a Counter>,
+}
+
+impl<'a> From<Target<'a>> for Deed<'a> {
+    fn from(target: Target<'a>) -> Deed<'a> {
+        Deed {
+            target,
+            flow_tag: 0,
+            counter: None,
+        }
+    }
+}
+
+pub(super) struct Counter {
+    object: Arc<Object>,
+    firmware: Arc<Firmware>,
 }
 
 impl Table {
     /// Entries can forward only to tables of a higher `level`.
-    pub fn create(firmware: &Arc<Firmware>, level: u8, entries: u32) -> Result<Table> {
+    pub fn create(firmware: &Arc<Firmware>, level: Level, entries: u32) -> Result<Table> {
         let log_size = entries.next_power_of_two().ilog2() as u8;
         let create = Command::new(
             opcode::CREATE_FLOW_TABLE,
-            &CreateTableIn { level, log_size },
+            &CreateTableIn {
+                level: level as u8,
+                log_size,
+            },
         );
         let object = Object::create_with(firmware, &create, Needs::default(), |table_id| {
             let table = TableRef {
@@ -64,16 +94,13 @@ impl Table {
         self.firmware.run(&command)
     }
 
-    pub fn group(&self, indices: Range<u32>, mask: Headers) -> Result<Group> {
+    pub fn group(&self, indices: Range<u32>, mask: impl Into<Criteria>) -> Result<Group> {
+        let mask = mask.into();
         let input = CreateGroupIn {
             table_id: self.object.number,
             start_flow_index: indices.start,
             end_flow_index: indices.end - 1,
-            match_criteria_enable: if mask == Headers::ZERO {
-                0
-            } else {
-                MATCH_OUTER
-            },
+            match_criteria_enable: mask.sections(),
             mask,
         };
         let create = Command::new(opcode::CREATE_FLOW_GROUP, &input);
@@ -91,36 +118,101 @@ impl Table {
             indices,
         })
     }
+
+    /// An entry in a group of its own, which goes with it.
+    pub fn lone_entry<'a, C: Into<Criteria>>(
+        &self,
+        index: u32,
+        mask: C,
+        value: C,
+        deed: impl Into<Deed<'a>>,
+    ) -> Result<Object> {
+        self.group(index..index + 1, mask)?.entry(0, value, deed)
+    }
 }
 
 impl Group {
     /// Fills the group's `nth` entry, until the result is dropped.
-    pub fn entry(&self, nth: u32, value: Headers, target: Target) -> Result<Object> {
-        let flow_index = self.indices.start + nth;
-        let (destination_type, destination) = match target {
-            Target::Table(table) => (TO_TABLE, &table.object),
-            Target::Tir(tir) => (TO_TIR, tir),
+    pub fn entry<'a>(
+        &self,
+        nth: u32,
+        value: impl Into<Criteria>,
+        deed: impl Into<Deed<'a>>,
+    ) -> Result<Object> {
+        let (flow_index, deed) = (self.indices.start + nth, deed.into());
+        let destination = match deed.target {
+            Target::Table(table) => Some((TO_TABLE, &table.object)),
+            Target::Tir(tir) => Some((TO_TIR, tir)),
+            Target::Drop => None,
         };
         let input = SetEntryIn {
             table_id: self.table.object.number,
             flow_index,
             group_id: self.object.number,
-            action: ACTION_FORWARD,
-            destinations: 1,
-            value,
+            flow_tag: deed.flow_tag,
+            action: destination.map_or(ACTION_DROP, |_| ACTION_FORWARD)
+                | deed.counter.map_or(0, |_| ACTION_COUNT),
+            destinations: destination.is_some().into(),
+            counters: deed.counter.is_some().into(),
+            value: value.into(),
         };
-        let list = Destination {
-            destination_type,
-            destination_id: destination.number,
-        };
-        let create = Command::new(opcode::SET_FLOW_TABLE_ENTRY, &input).append(&list.to_bytes());
-        let needs = Needs::objects([&self.object, destination]);
+        let mut create = Command::new(opcode::SET_FLOW_TABLE_ENTRY, &input);
+        let mut needs = Needs::objects([&self.object]);
+        if let Some((destination_type, object)) = destination {
+            let listed = Destination {
+                destination_type,
+                destination_id: object.number,
+            };
+            (create, needs) = (
+                create.append(&listed.to_bytes()),
+                needs.parent(object.clone()),
+            );
+        }
+        if let Some(Counter { object, .. }) = deed.counter {
+            let listed = ListedCounter {
+                flow_counter_id: object.number,
+            };
+            (create, needs) = (
+                create.append(&listed.to_bytes()),
+                needs.parent(object.clone()),
+            );
+        }
         Object::create_with(&self.table.firmware, &create, needs, |_| {
             let entry = TableRef {
                 flow_index,
                 ..self.table.reference()
             };
             Command::new(opcode::DELETE_FLOW_TABLE_ENTRY, &entry)
+        })
+    }
+}
+
+impl Counter {
+    pub fn create(firmware: &Arc<Firmware>) -> Result<Counter> {
+        // Its number has 32 bits, not the usual 24.
+        let created = firmware.query::<CounterRef>(&Command::bare(opcode::ALLOC_FLOW_COUNTER));
+        let created = created.map(|counter| {
+            let free = Command::new(opcode::DEALLOC_FLOW_COUNTER, &counter);
+            (counter.flow_counter_id, free)
+        });
+        Ok(Counter {
+            object: Arc::new(Object::new(firmware, created, Needs::default())?),
+            firmware: firmware.clone(),
+        })
+    }
+
+    pub fn read(&self) -> Result<RuleStats> {
+        let input = QueryCounterIn {
+            flow_counter_id: self.object.number,
+        };
+        let query = Command::new(opcode::QUERY_FLOW_COUNTER, &input);
+        let reply = self
+            .firmware
+            .execute(&query, FLOW_COUNT_OFFSET + FlowCount::SIZE)?;
+        let FlowCount { packets, octets } = FlowCount::decode(&reply[FLOW_COUNT_OFFSET..]);
+        Ok(RuleStats {
+            packets,
+            bytes: octets,
         })
     }
 }

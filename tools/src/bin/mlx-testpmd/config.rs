@@ -156,9 +156,9 @@ fn port_config(args: &After) -> Result<PortConfig> {
     config.tx_queues = args.txq.unwrap_or(1);
     config.rx_ring = args.rxd.unwrap_or(config.rx_ring);
     config.tx_ring = args.txd.unwrap_or(config.tx_ring);
-    config.rss = match args.rss_udp {
-        true => RssFields::IpAndPorts,
-        false => RssFields::Ip,
+    config.rss.fields = match args.rss_udp {
+        true => RssFields::ALL,
+        false => RssFields::IP,
     };
     config.validate().map_err(usage)?;
     if let Some(len) = args.max_pkt_len {

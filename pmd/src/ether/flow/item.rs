@@ -1,0 +1,173 @@
+//! The items of a pattern.
+
+use std::fmt;
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use crate::ether::MacAddress;
+
+/// A header that a pattern can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Header {
+    /// Ethernet, tagged or not.
+    Ethernet,
+    /// The first VLAN tag: 802.1Q, unless the Ethernet item asks for type 0x88a8.
+    Vlan,
+    /// IPv4.
+    Ipv4,
+    /// IPv6.
+    Ipv6,
+    /// TCP, after an IP item.
+    Tcp,
+    /// UDP, after an IP item.
+    Udp,
+    /// VXLAN on port 4789, after a UDP item. The items that follow are those of the inner frame.
+    Vxlan,
+}
+
+impl fmt::Display for Header {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Header::Ethernet => "Ethernet",
+            Header::Vlan => "VLAN",
+            Header::Ipv4 => "IPv4",
+            Header::Ipv6 => "IPv6",
+            Header::Tcp => "TCP",
+            Header::Udp => "UDP",
+            Header::Vxlan => "VXLAN",
+        })
+    }
+}
+
+/// A field of a [`Header`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Field {
+    /// The source address of Ethernet, IPv4 or IPv6, or the source port of TCP or UDP.
+    Source,
+    /// The destination address or port.
+    Destination,
+    /// The type that follows an Ethernet header or a VLAN tag.
+    EtherType,
+    /// All 16 bits of a VLAN tag's control information.
+    VlanTci,
+    /// The 3 bits of a VLAN tag's priority.
+    VlanPriority,
+    /// The 12 bits of a VLAN's number.
+    VlanId,
+    /// IPv4's type of service or IPv6's traffic class.
+    TrafficClass,
+    /// IPv4's protocol, or IPv6's next header after the extension headers.
+    Protocol,
+    /// IPv4's time to live or IPv6's hop limit.
+    HopLimit,
+    /// TCP's eight flags, with FIN lowest.
+    TcpFlags,
+    /// The 24 bits of VXLAN's network identifier.
+    Vni,
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Field::Source => "source",
+            Field::Destination => "destination",
+            Field::EtherType => "type",
+            Field::VlanTci => "tag control",
+            Field::VlanPriority => "priority",
+            Field::VlanId => "ID",
+            Field::TrafficClass => "traffic class",
+            Field::Protocol => "protocol",
+            Field::HopLimit => "hop limit",
+            Field::TcpFlags => "flags",
+            Field::Vni => "VNI",
+        })
+    }
+}
+
+/// A value or a mask, made from a number or an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FieldValue {
+    pub(super) bits: u128,
+    /// An address fits only the fields of its own header.
+    pub(super) address_of: Option<Header>,
+}
+
+macro_rules! field_values {
+    ($($type:ty, $address_of:expr, $bits:expr;)*) => {$(
+        impl From<$type> for FieldValue {
+            fn from(value: $type) -> FieldValue {
+                FieldValue { bits: $bits(value), address_of: $address_of }
+            }
+        }
+    )*};
+}
+
+field_values! {
+    u8, None, u128::from;
+    u16, None, u128::from;
+    u32, None, u128::from;
+    u64, None, u128::from;
+    u128, None, u128::from;
+    // The type of a bare literal. A negative one comes out too wide for its field.
+    i32, None, |number| number as u128;
+    Ipv4Addr, Some(Header::Ipv4), |address: Ipv4Addr| address.to_bits().into();
+    Ipv6Addr, Some(Header::Ipv6), Ipv6Addr::to_bits;
+    MacAddress, Some(Header::Ethernet), |MacAddress(octets)| {
+        octets.iter().fold(0, |bits, &octet| bits << 8 | u128::from(octet))
+    };
+}
+
+/// Which bits of a field are compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mask {
+    Whole,
+    Bits(FieldValue),
+    Prefix(u32),
+}
+
+/// One header of a pattern, and what its fields must hold. Mistakes are reported when the rule is
+/// validated or created.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Item {
+    header: Header,
+    pub(super) tests: Vec<(Field, FieldValue, Mask)>,
+}
+
+impl Item {
+    /// Matches any header of this kind.
+    pub fn new(header: Header) -> Item {
+        let tests = Vec::new();
+        Item { header, tests }
+    }
+
+    /// The kind of header.
+    pub fn header(&self) -> Header {
+        self.header
+    }
+
+    /// Also requires `field` to equal `value`.
+    pub fn is(self, field: Field, value: impl Into<FieldValue>) -> Item {
+        self.test(field, value.into(), Mask::Whole)
+    }
+
+    /// Also requires `field` to equal `value` in the bits that `mask` has.
+    pub fn masked(
+        self,
+        field: Field,
+        value: impl Into<FieldValue>,
+        mask: impl Into<FieldValue>,
+    ) -> Item {
+        self.test(field, value.into(), Mask::Bits(mask.into()))
+    }
+
+    /// Also requires `field` to equal `value` in its first `len` bits.
+    pub fn prefix(self, field: Field, value: impl Into<FieldValue>, len: u32) -> Item {
+        self.test(field, value.into(), Mask::Prefix(len))
+    }
+
+    fn test(mut self, field: Field, value: FieldValue, mask: Mask) -> Item {
+        self.tests.push((field, value, mask));
+        self
+    }
+}

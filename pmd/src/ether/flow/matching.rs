@@ -1,0 +1,241 @@
+//! A pattern, reduced to the bits that a card's parser finds in a frame.
+
+use std::collections::BTreeMap;
+
+use super::item::{Field, FieldValue, Header, Item, Mask};
+use crate::error::{Error, Result};
+
+pub(crate) const IPV4: u16 = 0x0800;
+pub(crate) const IPV6: u16 = 0x86dd;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
+const CUSTOMER_TAG: u16 = 0x8100;
+const SERVICE_TAG: u16 = 0x88a8;
+const VXLAN_PORT: u16 = 4789;
+
+/// The frame itself, or the one in its tunnel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Depth {
+    Outer,
+    Inner,
+}
+
+/// Something that a parser finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    SourceMac,
+    DestinationMac,
+    /// Whether the first tag is one of 802.1Q, or one of 802.1ad.
+    CustomerTag,
+    ServiceTag,
+    Tci,
+    /// The type after the tags.
+    EtherType,
+    /// An IPv4 address takes the low bits.
+    SourceIp,
+    DestinationIp,
+    TrafficClass,
+    HopLimit,
+    Protocol,
+    Fragment,
+    TcpSource,
+    TcpDestination,
+    TcpFlags,
+    UdpSource,
+    UdpDestination,
+    Vni,
+}
+
+/// The value has no bit outside the mask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Bits {
+    pub value: u128,
+    pub mask: u128,
+}
+
+fn ones(width: u32) -> u128 {
+    u128::MAX.checked_shr(128 - width).unwrap_or(0)
+}
+
+impl Bits {
+    fn whole(value: impl Into<u128>, width: u32) -> Bits {
+        let (value, mask) = (value.into(), ones(width));
+        Bits { value, mask }
+    }
+
+    fn agrees_with(self, other: Bits) -> bool {
+        (self.value ^ other.value) & self.mask & other.mask == 0
+    }
+}
+
+/// The part that holds a field, the field's width, and its lowest bit there.
+fn locate(header: Header, field: Field) -> Option<(Part, u32, u32)> {
+    use Header::*;
+    Some(match (header, field) {
+        (Ethernet, Field::Source) => (Part::SourceMac, 48, 0),
+        (Ethernet, Field::Destination) => (Part::DestinationMac, 48, 0),
+        (Ethernet | Vlan, Field::EtherType) => (Part::EtherType, 16, 0),
+        (Vlan, Field::VlanTci) => (Part::Tci, 16, 0),
+        (Vlan, Field::VlanPriority) => (Part::Tci, 3, 13),
+        (Vlan, Field::VlanId) => (Part::Tci, 12, 0),
+        (Ipv4, Field::Source) => (Part::SourceIp, 32, 0),
+        (Ipv4, Field::Destination) => (Part::DestinationIp, 32, 0),
+        (Ipv6, Field::Source) => (Part::SourceIp, 128, 0),
+        (Ipv6, Field::Destination) => (Part::DestinationIp, 128, 0),
+        (Ipv4 | Ipv6, Field::TrafficClass) => (Part::TrafficClass, 8, 0),
+        (Ipv4 | Ipv6, Field::Protocol) => (Part::Protocol, 8, 0),
+        (Ipv4 | Ipv6, Field::HopLimit) => (Part::HopLimit, 8, 0),
+        (Tcp, Field::Source) => (Part::TcpSource, 16, 0),
+        (Tcp, Field::Destination) => (Part::TcpDestination, 16, 0),
+        (Tcp, Field::TcpFlags) => (Part::TcpFlags, 8, 0),
+        (Udp, Field::Source) => (Part::UdpSource, 16, 0),
+        (Udp, Field::Destination) => (Part::UdpDestination, 16, 0),
+        (Vxlan, Field::Vni) => (Part::Vni, 24, 0),
+        _ => return None,
+    })
+}
+
+fn resolve(
+    header: Header,
+    (field, value, mask): (Field, FieldValue, Mask),
+) -> Result<(Part, Bits)> {
+    let (part, width, shift) = locate(header, field)
+        .ok_or_else(|| Error::Invalid(format!("the {header} item has no {field} field")))?;
+    let refuse = |why| Err(Error::Invalid(format!("the {header} {field} {why}")));
+    let is_address = matches!(field, Field::Source | Field::Destination);
+    let fit = |FieldValue { bits, address_of }| match address_of {
+        Some(other) if other != header || !is_address => {
+            refuse(format!("cannot be an {other} address"))
+        }
+        _ if bits > ones(width) => refuse(format!("has {width} bits, too few for {bits:#x}")),
+        _ => Ok(bits),
+    };
+    let mask = match mask {
+        Mask::Whole => ones(width),
+        Mask::Bits(mask) => fit(mask)?,
+        Mask::Prefix(len) if len <= width => ones(width) & !ones(width - len),
+        Mask::Prefix(len) => refuse(format!("has {width} bits, too few for a prefix of {len}"))?,
+    };
+    let (value, mask) = ((fit(value)? & mask) << shift, mask << shift);
+    Ok((part, Bits { value, mask }))
+}
+
+/// Only the Ethernet and VLAN items may be left out.
+fn check_order(previous: Option<Header>, header: Header) -> Result<()> {
+    use Header::*;
+    let (fits, place) = match header {
+        Ethernet => (
+            matches!(previous, None | Some(Vxlan)),
+            "first, or after VXLAN",
+        ),
+        Vlan => (
+            matches!(previous, None | Some(Vxlan | Ethernet)),
+            "after Ethernet, and only once",
+        ),
+        Ipv4 | Ipv6 => (
+            matches!(previous, None | Some(Vxlan | Ethernet | Vlan)),
+            "after Ethernet or VLAN",
+        ),
+        Tcp | Udp => (matches!(previous, Some(Ipv4 | Ipv6)), "after IPv4 or IPv6"),
+        Vxlan => (previous == Some(Udp), "after UDP"),
+    };
+    fits.then_some(())
+        .ok_or_else(|| Error::Invalid(format!("the {header} item must come {place}")))
+}
+
+/// What a frame must hold. No mask in it is zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Match(BTreeMap<(Depth, Part), Bits>);
+
+impl Match {
+    pub fn of(pattern: &[Item]) -> Result<Match> {
+        let (mut matches, mut depth, mut previous) = (Match::default(), Depth::Outer, None);
+        for item in pattern {
+            let header = item.header();
+            check_order(previous.replace(header), header)?;
+            matches.add(depth, item)?;
+            if header == Header::Vxlan {
+                depth = Depth::Inner;
+            }
+        }
+        Ok(matches)
+    }
+
+    fn add(&mut self, depth: Depth, item: &Item) -> Result<()> {
+        let header = item.header();
+        let mut needs = self.signs_of(depth, header)?;
+        for &test in &item.tests {
+            let (part, bits) = resolve(header, test)?;
+            if bits.mask == 0 {
+                continue;
+            }
+            let is = |tag| part == Part::EtherType && bits == Bits::whole(tag, 16);
+            let (customer, service) = (is(CUSTOMER_TAG), is(SERVICE_TAG));
+            match (header, part) {
+                (Header::Vlan, _) if customer || service => {
+                    let what = "a pattern cannot ask for a second VLAN tag";
+                    return Err(Error::Invalid(what.into()));
+                }
+                // A parser skips tags, but this field means the type right after the addresses.
+                (Header::Ethernet, Part::EtherType) => needs.extend([
+                    (Part::CustomerTag, Bits::whole(customer, 1)),
+                    (Part::ServiceTag, Bits::whole(service, 1)),
+                ]),
+                // A fragment shows no ports, and must not pass for one whose ports are zero.
+                (Header::Tcp | Header::Udp, _) => {
+                    needs.push((Part::Fragment, Bits::whole(false, 1)));
+                }
+                _ => {}
+            }
+            if !(customer || service) {
+                needs.push((part, bits));
+            }
+        }
+        for (part, bits) in needs {
+            let known = self.0.entry((depth, part)).or_default();
+            if !known.agrees_with(bits) {
+                return Err(Error::Invalid(match (header, part) {
+                    (Header::Vxlan, Part::UdpDestination) => {
+                        format!("VXLAN is recognised only on UDP port {VXLAN_PORT}")
+                    }
+                    _ => format!("the {header} item contradicts the pattern, so nothing can match"),
+                }));
+            }
+            known.value |= bits.value;
+            known.mask |= bits.mask;
+        }
+        Ok(())
+    }
+
+    /// What shows that a frame has `header`.
+    fn signs_of(&self, depth: Depth, header: Header) -> Result<Vec<(Part, Bits)>> {
+        Ok(match header {
+            Header::Ethernet => vec![],
+            Header::Vlan if self.get(depth, Part::ServiceTag).value != 0 => vec![],
+            Header::Vlan => vec![(Part::CustomerTag, Bits::whole(true, 1))],
+            Header::Ipv4 => vec![(Part::EtherType, Bits::whole(IPV4, 16))],
+            Header::Ipv6 => vec![(Part::EtherType, Bits::whole(IPV6, 16))],
+            Header::Tcp => vec![(Part::Protocol, Bits::whole(TCP, 8))],
+            Header::Udp => vec![(Part::Protocol, Bits::whole(UDP, 8))],
+            Header::Vxlan if depth == Depth::Inner => {
+                let what = "a pattern can have only one VXLAN item";
+                return Err(Error::Invalid(what.into()));
+            }
+            Header::Vxlan => vec![
+                (Part::UdpDestination, Bits::whole(VXLAN_PORT, 16)),
+                (Part::Fragment, Bits::whole(false, 1)),
+            ],
+        })
+    }
+
+    /// All zeroes for a part that is not compared.
+    pub fn get(&self, depth: Depth, part: Part) -> Bits {
+        self.0.get(&(depth, part)).copied().unwrap_or_default()
+    }
+
+    /// False only if no frame can match both.
+    pub fn overlaps(&self, other: &Match) -> bool {
+        let mut parts = self.0.iter();
+        parts.all(|(&(depth, part), bits)| bits.agrees_with(other.get(depth, part)))
+    }
+}

@@ -1,0 +1,250 @@
+//! Spreading flows over receive queues, and predicting where one lands.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::BitOr;
+
+use crate::error::{Error, Result};
+
+/// The key of Microsoft's RSS verification suite, which most drivers default to.
+const DEFAULT_KEY: [u8; Rss::KEY_LEN] = [
+    0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0,
+    0xd0, 0xca, 0x2b, 0xcb, 0xae, 0x7b, 0x30, 0xb4, 0x77, 0xcb, 0x2d, 0xa3, 0x80, 0x30, 0xf2, 0x0c,
+    0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa,
+];
+
+/// The kinds of packet that are hashed. Combine them with `|`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RssFields(u8);
+
+impl RssFields {
+    /// Nothing is hashed.
+    pub const NONE: RssFields = RssFields(0);
+    /// IPv4 by its addresses, unless its ports are hashed too.
+    pub const IPV4: RssFields = RssFields(0x01);
+    /// TCP in unfragmented IPv4, by addresses and ports.
+    pub const IPV4_TCP: RssFields = RssFields(0x02);
+    /// UDP in unfragmented IPv4, by addresses and ports.
+    pub const IPV4_UDP: RssFields = RssFields(0x04);
+    /// IPv6 by its addresses, unless its ports are hashed too.
+    pub const IPV6: RssFields = RssFields(0x08);
+    /// TCP in unfragmented IPv6, by addresses and ports.
+    pub const IPV6_TCP: RssFields = RssFields(0x10);
+    /// UDP in unfragmented IPv6, by addresses and ports.
+    pub const IPV6_UDP: RssFields = RssFields(0x20);
+    /// Both versions of IP, by addresses.
+    pub const IP: RssFields = Self::IPV4.union(Self::IPV6);
+    /// TCP in both versions of IP.
+    pub const TCP: RssFields = Self::IPV4_TCP.union(Self::IPV6_TCP);
+    /// UDP in both versions of IP.
+    pub const UDP: RssFields = Self::IPV4_UDP.union(Self::IPV6_UDP);
+    /// All of these. The default.
+    pub const ALL: RssFields = Self::IP.union(Self::TCP).union(Self::UDP);
+
+    /// The kinds in either set.
+    pub const fn union(self, other: RssFields) -> RssFields {
+        RssFields(self.0 | other.0)
+    }
+
+    /// The kinds that are not in `other`.
+    pub const fn without(self, other: RssFields) -> RssFields {
+        RssFields(self.0 & !other.0)
+    }
+
+    /// Whether every kind of `other` is in the set.
+    pub const fn contains(self, other: RssFields) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
+impl Default for RssFields {
+    fn default() -> RssFields {
+        RssFields::ALL
+    }
+}
+
+impl BitOr for RssFields {
+    type Output = RssFields;
+
+    fn bitor(self, other: RssFields) -> RssFields {
+        self.union(other)
+    }
+}
+
+/// What RSS sees of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Flow {
+    source: SocketAddr,
+    destination: SocketAddr,
+    /// The kinds under which its addresses, and its ports too, are hashed.
+    network: RssFields,
+    transport: Option<RssFields>,
+}
+
+impl Flow {
+    /// Packets that are neither TCP nor UDP, and all fragments.
+    ///
+    /// Like the other constructors, this refuses addresses of two versions of IP.
+    pub fn ip(source: IpAddr, destination: IpAddr) -> Result<Flow> {
+        Flow::new((source, 0).into(), (destination, 0).into(), None)
+    }
+
+    /// One direction of a TCP connection.
+    pub fn tcp(source: SocketAddr, destination: SocketAddr) -> Result<Flow> {
+        let kinds = [RssFields::IPV4_TCP, RssFields::IPV6_TCP];
+        Flow::new(source, destination, Some(kinds))
+    }
+
+    /// UDP datagrams from one socket to another.
+    pub fn udp(source: SocketAddr, destination: SocketAddr) -> Result<Flow> {
+        let kinds = [RssFields::IPV4_UDP, RssFields::IPV6_UDP];
+        Flow::new(source, destination, Some(kinds))
+    }
+
+    fn new(
+        source: SocketAddr,
+        destination: SocketAddr,
+        transport: Option<[RssFields; 2]>,
+    ) -> Result<Flow> {
+        if source.is_ipv6() != destination.is_ipv6() {
+            let (source, destination) = (source.ip(), destination.ip());
+            return Err(Error::Invalid(format!(
+                "{source} and {destination} belong to different versions of IP"
+            )));
+        }
+        let version = usize::from(source.is_ipv6());
+        Ok(Flow {
+            source,
+            destination,
+            network: [RssFields::IPV4, RssFields::IPV6][version],
+            transport: transport.map(|kinds| kinds[version]),
+        })
+    }
+
+    /// The other direction.
+    pub fn reversed(self) -> Flow {
+        Flow {
+            source: self.destination,
+            destination: self.source,
+            ..self
+        }
+    }
+}
+
+/// Receive-side scaling: the Toeplitz hash of a packet picks its queue from a table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rss {
+    /// What is hashed. Other frames go to the table's first queue.
+    pub fields: RssFields,
+    /// The key, in the order in which `ethtool -x` prints it.
+    pub key: [u8; Rss::KEY_LEN],
+    /// Queue numbers, repeated to fill the card's table, which the hash's low bits index. Empty,
+    /// the default, stands for all of the port's queues in order.
+    pub table: Vec<usize>,
+}
+
+impl Default for Rss {
+    fn default() -> Rss {
+        RssFields::default().into()
+    }
+}
+
+impl From<RssFields> for Rss {
+    fn from(fields: RssFields) -> Rss {
+        Rss {
+            fields,
+            key: DEFAULT_KEY,
+            table: Vec::new(),
+        }
+    }
+}
+
+impl Rss {
+    /// The length of a key in bytes.
+    pub const KEY_LEN: usize = 40;
+    /// The longest table. A card may have a [shorter one](crate::Capabilities::rss_table_len).
+    pub const MAX_TABLE_LEN: usize = 512;
+
+    /// The default, with a key that gives both directions of a flow the same hash.
+    pub fn symmetric() -> Rss {
+        // Swapping the ends moves each input bit by a multiple of 16, the period of this key.
+        Rss {
+            key: std::array::from_fn(|index| [0x6d, 0x5a][index % 2]),
+            ..Rss::default()
+        }
+    }
+
+    /// Sets a key whose length is not known to be right.
+    pub fn set_key(&mut self, key: &[u8]) -> Result<()> {
+        let (needed, len) = (Rss::KEY_LEN, key.len());
+        self.key = key.try_into().map_err(|_| {
+            let hint = match len > needed {
+                true => "; the first 40 bytes of a longer key give the same hashes",
+                false => "",
+            };
+            Error::Invalid(format!("an RSS key has {needed} bytes, not {len}{hint}"))
+        })?;
+        Ok(())
+    }
+
+    /// The hash that a card computes for `flow`, if [`fields`](Rss::fields) has its kind.
+    pub fn hash(&self, flow: &Flow) -> Option<u32> {
+        let with_ports = flow
+            .transport
+            .is_some_and(|kind| self.fields.contains(kind));
+        if !with_ports && !self.fields.contains(flow.network) {
+            return None;
+        }
+        let (ends, mut input) = ([flow.source, flow.destination], Vec::new());
+        for end in ends {
+            match end.ip() {
+                IpAddr::V4(address) => input.extend(address.octets()),
+                IpAddr::V6(address) => input.extend(address.octets()),
+            }
+        }
+        if with_ports {
+            input.extend(ends.iter().flat_map(|end| end.port().to_be_bytes()));
+        }
+        Some(toeplitz(&self.key, &input))
+    }
+
+    /// The queue of `flow`, once the table is [`filled`](Rss::filled).
+    pub(crate) fn queue_for(&self, flow: &Flow) -> usize {
+        self.table[self.hash(flow).unwrap_or(0) as usize % self.table.len()]
+    }
+
+    /// Checks the table for a port with `queues` receive queues.
+    pub(crate) fn validate(&self, queues: usize) -> Result<()> {
+        let lengths = 0..=Rss::MAX_TABLE_LEN;
+        Error::check_range("the length of the RSS table", self.table.len(), lengths)?;
+        self.table.iter().try_for_each(|&queue| {
+            Error::check_range("a queue in the RSS table", queue, 0..=queues - 1)
+        })
+    }
+
+    /// The same, with the table written out to `len` entries.
+    pub(crate) fn filled(&self, queues: usize, len: usize) -> Rss {
+        let table = (0..len).map(|slot| match self.table.len() {
+            0 => slot % queues,
+            given => self.table[slot % given],
+        });
+        Rss {
+            table: table.collect(),
+            ..*self
+        }
+    }
+}
+
+/// Each set bit of the input adds the 32 bits of the key that start at its position.
+fn toeplitz(key: &[u8; Rss::KEY_LEN], input: &[u8]) -> u32 {
+    let mut hash = 0;
+    for (byte, window) in input.iter().zip(key.windows(5)) {
+        let window = window
+            .iter()
+            .fold(0, |window, &byte| window << 8 | u64::from(byte));
+        for bit in (0..8).filter(|bit| byte & 0x80 >> bit != 0) {
+            hash ^= (window >> (8 - bit)) as u32;
+        }
+    }
+    hash
+}

@@ -1,0 +1,107 @@
+//! The receive queues, as objects that an entry can forward to.
+
+use std::sync::Arc;
+
+use super::Limits;
+use crate::error::Result;
+use crate::ether::{PortConfig, Rss};
+use crate::layout::{Layout, Value};
+use crate::mlx5::Card;
+use crate::mlx5::firmware::{Command, Firmware};
+use crate::mlx5::layout::opcode;
+use crate::mlx5::layout::steering::*;
+use crate::mlx5::object::{Needs, Object};
+
+pub(super) struct Targets {
+    pub queues: Vec<Arc<Object>>,
+    pub limits: Limits,
+    /// What every TIR has.
+    common: TirContext,
+    transport_domain: Arc<Object>,
+    pub firmware: Arc<Firmware>,
+}
+
+impl Targets {
+    pub fn new(card: &Card, queues: &[Arc<Object>], config: &PortConfig) -> Targets {
+        Targets {
+            queues: queues.to_vec(),
+            limits: Limits::of(&card.firmware.facts),
+            common: TirContext {
+                transport_domain: card.transport_domain.number,
+                self_lb_block: match config.loopback {
+                    true => TirContext::ADMIT_OWN_UNICAST,
+                    false => 0,
+                },
+                ..TirContext::ZERO
+            },
+            transport_domain: card.transport_domain.clone(),
+            firmware: card.firmware.clone(),
+        }
+    }
+
+    /// Checks `rss` against the port and the card, and writes its table out.
+    pub fn fill(&self, rss: &Rss) -> Result<Rss> {
+        let (queues, limit) = (self.queues.len(), self.limits.rss_table);
+        rss.validate(queues)?;
+        let len = match rss.table.len() {
+            0 => queues,
+            given => given,
+        };
+        if len > limit {
+            return Err(self.firmware.function.unsupported(format!(
+                "the card's RSS table names at most {limit} receive queues, not {len}"
+            )));
+        }
+        Ok(rss.filled(queues, limit))
+    }
+
+    /// A TIR for one queue.
+    pub fn direct(&self, queue: usize) -> Result<Arc<Object>> {
+        let queue = &self.queues[queue];
+        let context = TirContext {
+            inline_rqn: queue.number,
+            ..self.common
+        };
+        self.tir(context, queue)
+    }
+
+    /// An RQT for a table whose length is a power of two.
+    pub fn indirection(&self, mut table: &[usize]) -> Result<Arc<Object>> {
+        // A table that repeats itself works the same at half the size.
+        while let (first, second) = table.split_at(table.len() / 2)
+            && first == second
+        {
+            table = first;
+        }
+        let input = CreateRqtIn {
+            max_size: table.len() as u16,
+            actual_size: table.len() as u16,
+        };
+        let mut create = Command::new(opcode::CREATE_RQT, &input);
+        for &queue in table {
+            let rq_num = self.queues[queue].number;
+            create = create.append(&RqtEntry { rq_num }.to_bytes());
+        }
+        let needs = Needs::objects(&self.queues);
+        Object::create(&self.firmware, &create, opcode::DESTROY_RQT, needs).map(Arc::new)
+    }
+
+    /// A TIR that picks from `rqt` by the hash of one kind of packet.
+    pub fn hashing(&self, rqt: &Arc<Object>, rss: &Rss, hashed: HashFields) -> Result<Arc<Object>> {
+        let context = TirContext {
+            disp_type: DISPATCH_INDIRECT,
+            indirect_table: rqt.number,
+            rx_hash_fn: HASH_TOEPLITZ,
+            rx_hash_toeplitz_key: rss.key,
+            hashed,
+            ..self.common
+        };
+        self.tir(context, rqt)
+    }
+
+    fn tir(&self, ctx: TirContext, target: &Arc<Object>) -> Result<Arc<Object>> {
+        let create = Command::new(opcode::CREATE_TIR, &CreateTirIn { ctx });
+        let needs = Needs::objects([target, &self.transport_domain]);
+        Object::create(&self.firmware, &create, opcode::DESTROY_TIR, needs).map(Arc::new)
+    }
+}
