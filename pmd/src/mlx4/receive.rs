@@ -82,6 +82,11 @@ impl ReceiveQueue {
     }
 }
 
+#[inline(always)]
+fn is_received(last: u32) -> bool {
+    Cqe::opcode.of(last) != CQE_ERROR.into() && Cqe::is_send.of(last) == 0
+}
+
 /// How many of `slots` pass `test` before one fails.
 #[inline(always)]
 fn leading<T>(slots: &[T], test: impl Fn(&T) -> bool) -> usize {
@@ -138,7 +143,7 @@ unsafe impl Completions for ReceiveQueue {
         let Some((_, last)) = self.cq.peek() else {
             return Ok(false);
         };
-        if Cqe::opcode.of(last) == CQE_ERROR.into() || Cqe::is_send.of(last) != 0 {
+        if !is_received(last) {
             return self.collect_error(lengths, last);
         }
         let slots = self.cq.ring.run(self.cq.next, limit);
@@ -164,8 +169,19 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     #[inline(always)]
-    fn take_lone(&mut self, _: &Bounds) -> Option<u32> {
-        None
+    fn take_lone(&mut self, bounds: &Bounds) -> Option<u32> {
+        self.cq.take_lone(|slot, odd_lap, behind| {
+            let (last, written) = (cq::last_byte(slot), |last| {
+                (Cqe::owner.of(last) != 0) == odd_lap
+            });
+            if !written(last) || written(behind.into()) || !is_received(last) {
+                return None;
+            }
+            barrier::from_device();
+            let length = Length::from_raw(slot.load(Cqe::bad_fcs.offset));
+            let whole = Cqe::bad_fcs.of(length.status()) == 0;
+            Some(length.get()).filter(|&len| whole && bounds.allows(len))
+        })
     }
 
     #[inline(always)]

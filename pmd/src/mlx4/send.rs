@@ -30,6 +30,8 @@ pub(crate) struct Sender {
     doorbell_value: u32,
     /// The control segment of a plain request, which every free block has.
     control: Control,
+    /// The last byte of its flags.
+    flags: u8,
     /// Whether any request has had another, so that freed blocks have to be set back.
     varied: bool,
     lkey: u32,
@@ -105,6 +107,7 @@ impl Sender {
             doorbell,
             doorbell_value: u32::from_ne_bytes(SendDoorbell { qpn: qp.number() }.to_array()),
             control,
+            flags: control.to_array::<{ Control::SIZE }>()[Control::signal.last_byte()],
             varied: false,
             lkey: setup.key.lkey,
             qp,
@@ -175,14 +178,14 @@ impl Sender {
     fn post(&mut self, packets: &[Packet]) -> usize {
         let out = &mut self.out;
         let blocks = self.blocks.run(out.head, packets.len().min(out.room()));
-        let (bounds, mut count, mut bytes) = (out.bounds, 0, 0);
+        let (bounds, lkey, mut count, mut bytes) = (out.bounds, self.lkey, 0, 0);
         for ((packet, block), slot) in packets.iter().zip(blocks).zip(out.vacant(blocks.len())) {
             let (buffer, len, _) = packet.fields();
             if !bounds.admits(packet) {
                 break;
             }
             *slot = buffer;
-            point(block, buffer.address(), len, self.lkey);
+            point(block, buffer.address(), len, lkey);
             (count, bytes) = (count + 1, bytes + len as usize);
         }
         // SAFETY: these packets are of this pool, and the burst forgets them.
@@ -289,10 +292,10 @@ impl Sender {
     }
 
     #[inline(always)]
-    fn set_signal(&self, index: u32, signal: u8) {
+    fn set_signal(&self, index: u32) {
         let (block, offset) = (self.blocks.at(index), Control::signal.last_byte());
-        let others = block.load::<u8>(offset) & !(Control::signal.with(SIGNALLED.into()) as u8);
-        block.store(offset, others | Control::signal.with(signal.into()) as u8);
+        let signal = Control::signal.with(SIGNALLED.into()) as u8;
+        block.store(offset, block.load::<u8>(offset) | signal);
     }
 
     /// Writes all of a control segment but its first word, which has the owner.
@@ -315,7 +318,7 @@ impl Sender {
             return;
         }
         let last = self.out.head.wrapping_sub(1);
-        self.set_signal(last, SIGNALLED);
+        self.set_signal(last);
         self.out.mark(last as u16);
         // The card may take a request as soon as it sees its owner bit.
         barrier::to_device();
@@ -349,7 +352,7 @@ impl Sender {
                 self.out.fault = Some(QueueError::BadCompletion);
                 break;
             };
-            self.set_signal(mark.index.into(), 0);
+            (self.blocks.at(mark.index.into())).store(Control::signal.last_byte(), self.flags);
             newest = Some(mark);
             self.cq.advance(1);
         }

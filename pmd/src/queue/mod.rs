@@ -33,7 +33,7 @@ pub(crate) struct Setup {
 }
 
 /// Buffers are posted, and send completions asked for, about once per this many packets.
-pub(crate) fn batch_for(ring: usize) -> usize {
+fn batch_for(ring: usize) -> usize {
     (ring / 4).min(32)
 }
 
@@ -59,4 +59,9 @@ impl Record {
             .at(0)
             .store(field.offset, field.with(counter).to_be());
     }
+}
+
+#[inline(always)]
+fn before(index: u32, other: u32) -> bool {
+    (index.wrapping_sub(other) as i32) < 0
 }

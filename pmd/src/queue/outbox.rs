@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Bounds, Setup};
+use super::{Bounds, Setup, batch_for, before};
 use crate::ether::{QueueCounters, QueueError};
 use crate::mem::{Buffer, Circle, Holding};
 use crate::object::Needs;
@@ -43,8 +43,9 @@ pub(crate) struct Outbox {
     /// Indexed like the completions, up to `marked`.
     marks: Circle<Mark>,
     marked: u32,
-    /// The loans before this index are covered by a mark.
-    covered: u32,
+    /// A mark is due when the loans reach this index: a batch past those that marks cover.
+    mark_at: u32,
+    batch: u32,
     pins: VecDeque<Pin>,
     pub bounds: Bounds,
     pub fault: Option<QueueError>,
@@ -61,6 +62,8 @@ impl Outbox {
         counters: Arc<QueueCounters>,
     ) -> Outbox {
         let ring = setup.config.tx_ring;
+        // A timestamp needs a completion.
+        let batch = (setup.config.timestamps).map_or(batch_for(ring) as u32, |_| 0);
         Outbox {
             held: Holding::new(&setup.pool, ring, 0),
             lent_from: 0,
@@ -71,7 +74,8 @@ impl Outbox {
             tail: 0,
             marks: Circle::new(blocks, Mark::default()),
             marked: 0,
-            covered: 0,
+            mark_at: batch,
+            batch,
             pins: VecDeque::with_capacity(blocks),
             bounds: Bounds::new(setup.pool.id(), shortest, setup.config.longest_frame()),
             fault: None,
@@ -162,7 +166,12 @@ impl Outbox {
     /// How many buffers no completion would free yet.
     #[inline(always)]
     pub fn uncovered(&self) -> usize {
-        self.held.end().wrapping_sub(self.covered) as usize
+        (self.held.end()).wrapping_sub(self.mark_at.wrapping_sub(self.batch)) as usize
+    }
+
+    #[inline(always)]
+    pub fn mark_is_due(&self) -> bool {
+        !before(self.held.end(), self.mark_at)
     }
 
     /// How many frames have not been seen to leave.
@@ -173,11 +182,11 @@ impl Outbox {
     /// Notes that the newest request, which starts at `index`, asks for a completion.
     #[inline(always)]
     pub fn mark(&mut self, index: u16) {
-        self.covered = self.held.end();
+        self.mark_at = self.held.end().wrapping_add(self.batch);
         let mark = Mark {
             index,
             blocks_end: self.head,
-            loans_end: self.covered,
+            loans_end: self.held.end(),
         };
         self.marks.set(self.marked, mark);
         self.marked = self.marked.wrapping_add(1);

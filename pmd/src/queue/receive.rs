@@ -13,7 +13,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::layout::{QueueRecord, SEGMENT};
-use super::{Bounds, Details, Kernels, Length, Record, Setup, Tally, Watch, batch_for};
+use super::{Bounds, Details, Kernels, Length, Record, Setup, Tally, Watch, batch_for, before};
 use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
@@ -182,8 +182,9 @@ impl<C: Completions> Receiver<C> {
     #[inline(always)]
     fn take(&mut self, burst: &mut Burst) -> usize {
         self.kernels.specialise(
+            burst,
             #[inline(always)]
-            move |kernels| self.take_all(burst, kernels),
+            move |burst, kernels| self.take_all(burst, kernels),
         )
     }
 
@@ -386,11 +387,6 @@ impl<C: Completions> Receiver<C> {
         }
         wanted.min(self.spare())
     }
-}
-
-#[inline(always)]
-fn before(index: u32, other: u32) -> bool {
-    (index.wrapping_sub(other) as i32) < 0
 }
 
 impl<C: Completions> Drop for Receiver<C> {

@@ -26,14 +26,12 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    /// Those of `offloads` that a multi-packet request can have.
+    /// Whether a multi-packet request can do what the packet asks for.
     #[inline(always)]
-    pub fn shared_part(self, offloads: Offloads) -> Offloads {
-        Offloads {
-            ip_checksum: offloads.ip_checksum && self.checksums,
-            l4_checksum: offloads.l4_checksum && self.checksums,
-            ..Offloads::default()
-        }
+    pub fn can_share(self, packet: &Packet) -> bool {
+        let asked = packet.offloads();
+        let checksums = self.checksums || !(asked.ip_checksum || asked.l4_checksum);
+        checksums && asked.vlan.is_none() && asked.segment_size.is_none()
     }
 }
 

@@ -8,9 +8,9 @@ use std::ops::RangeInclusive;
 use super::offload::{Limits, checksums};
 use super::send_setup::{L2_INLINE, SendQueue, SendSetup};
 use crate::layout::{Layout, Value};
-use crate::mem::{Entry, Offloads, Packet};
+use crate::mem::{Entry, Packet};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::{Kernels, Outbox, batch_for, data_segment};
+use crate::queue::{Kernels, Outbox, data_segment};
 
 /// The control and the Ethernet segment.
 const HEADER_SEGMENTS: usize = 2;
@@ -39,8 +39,6 @@ pub(super) struct Writer {
     pub sq: SendQueue,
     /// The first eight bytes of the newest request, which are what the doorbell takes.
     newest: u64,
-    /// A request asks for a completion once this many buffers wait for one.
-    pub batch: usize,
     /// How much of every frame the card needs inline.
     pub head_len: usize,
     /// The lengths of the frames that are inlined whole.
@@ -62,10 +60,6 @@ impl Writer {
         Writer {
             sq,
             newest: 0,
-            batch: match common.config.timestamps {
-                Some(_) => 0,
-                None => batch_for(common.config.tx_ring),
-            },
             max_pointers: match head_len == 0 && copied.is_empty() {
                 true => max_segments - HEADER_SEGMENTS,
                 false => 0,
@@ -128,39 +122,33 @@ impl Writer {
         Some(())
     }
 
-    /// Whether the packet can share a request with others that ask for `offloads`.
-    #[inline(always)]
-    fn can_share(&self, out: &Outbox, packet: &Packet, offloads: Offloads) -> bool {
-        packet.pool() == out.bounds.pool()
-            && out.bounds.fits(packet.len())
-            && packet.offloads() == offloads
-    }
-
-    /// Posts requests that may have bytes inline, or checksums. `None` if the first packet needs more.
+    /// Posts requests that may have bytes inline, or checksums. The first packet is of this pool.
+    /// `None` if it needs more.
     #[inline(never)]
     pub fn post_inline(&mut self, out: &mut Outbox, packets: &[Packet]) -> Option<usize> {
         let (first, loans) = (&packets[0], out.loans_left());
-        let offloads = self.limits.shared_part(first.offloads());
-        let multiple = packets.len() > 1 && self.max_segments > HEADER_SEGMENTS + 1;
+        let multiple = self.max_segments > HEADER_SEGMENTS + 1 && packets.len() > 1;
         let packets = &packets[..packets.len().min(loans)];
-        let (count, bytes) = if multiple && self.can_share(out, first, offloads) {
-            self.write_mixed(out, packets, offloads)
-        } else if out.bounds.admits(first) {
-            self.write_singles(out, packets)
-        } else {
-            return None;
-        };
+        let (count, bytes) =
+            if multiple && self.limits.can_share(first) && out.bounds.fits(first.len()) {
+                self.write_mixed(out, packets, first)
+            } else if out.bounds.admits(first) {
+                self.write_singles(out, packets)
+            } else {
+                return None;
+            };
         out.counters.count(count, bytes);
         Some(count)
     }
 
-    /// Writes one multi-packet request, and returns its packets and bytes. There are loans for all.
+    /// Writes one multi-packet request for packets that ask for the same as `first`, which is of
+    /// this pool. Returns its packets and bytes. There are loans for all.
     #[inline(always)]
     fn write_mixed(
         &mut self,
         out: &mut Outbox,
         packets: &[Packet],
-        offloads: Offloads,
+        first: &Packet,
     ) -> (usize, usize) {
         let limit = self.max_segments.min(free_segments(out));
         let (mut segments, mut count, mut bytes) = (HEADER_SEGMENTS, 0, 0);
@@ -168,7 +156,10 @@ impl Writer {
             let (len, copied) = (packet.len() as u32, self.copied.contains(&packet.len()));
             let inline = InlineSegment::SIZE + packet.len();
             let needed = if copied { inline.div_ceil(SEGMENT) } else { 1 };
-            if !self.can_share(out, packet, offloads) || segments + needed > limit {
+            if packet.fields().2 != first.fields().2
+                || !out.bounds.allows(len)
+                || segments + needed > limit
+            {
                 break;
             }
             let segment = self.segment(out, segments);
@@ -191,7 +182,7 @@ impl Writer {
             (segments, count, bytes) = (segments + needed, count + 1, bytes + packet.len());
         }
         if count > 0 {
-            (self.segment(out, 1)).write(0, &checksums(offloads).to_array::<SEGMENT>());
+            (self.segment(out, 1)).write(0, &checksums(first.offloads()).to_array::<SEGMENT>());
             self.close(out, WQE_MULTI_PACKET, segments, false);
         }
         (count, bytes)
@@ -281,7 +272,7 @@ impl Writer {
             segments: segments as u8,
             fm_ce_se: 0,
         };
-        if signal || out.uncovered() >= self.batch {
+        if signal || out.mark_is_due() {
             fields.fm_ce_se = SIGNALLED;
             out.mark(index as u16);
         }

@@ -104,8 +104,9 @@ impl Sender {
     #[inline(never)]
     fn post_pointers(&mut self, packets: &[Packet], ring: bool) -> bool {
         self.kernels.specialise(
+            packets,
             #[inline(always)]
-            move |kernels| {
+            move |packets, kernels| {
                 (self
                     .writer
                     .post_pointers(&mut self.out, packets, ring, kernels))
@@ -139,7 +140,8 @@ impl Sender {
     #[inline(always)]
     fn post_some(&mut self, packets: &[Packet]) -> Option<usize> {
         let (first, bounds) = (&packets[0], self.out.bounds);
-        if let count @ 1.. = self.writer.pointer_room(&mut self.out).min(packets.len())
+        if self.writer.max_pointers > 0
+            && let count @ 1.. = self.writer.pointer_room(&mut self.out).min(packets.len())
             && self.post_pointers(&packets[..count], false)
         {
             Some(count)

@@ -151,24 +151,25 @@ impl Kernels {
         }
     }
 
-    /// Runs `work` as compiled for these kernels, so that they are inlined into it.
+    /// Runs `work` as compiled for these kernels, so that they are inlined into it. A closure of
+    /// over two words would travel through memory, so `input` is apart.
     #[inline(always)]
-    pub fn specialise<T>(self, work: impl FnOnce(Kernels) -> T) -> T {
+    pub fn specialise<I, T>(self, input: I, work: impl FnOnce(I, Kernels) -> T) -> T {
         #[inline(never)]
-        fn portable<T>(work: impl FnOnce(Kernels) -> T) -> T {
-            work(Kernels::choose(false))
+        fn portable<I, T>(work: impl FnOnce(I, Kernels) -> T, input: I) -> T {
+            work(input, Kernels::choose(false))
         }
 
         #[cfg(target_arch = "x86_64")]
         if self.avx2 {
             #[target_feature(enable = "avx2,movbe")]
-            fn vector<T>(work: impl FnOnce(Kernels) -> T) -> T {
-                work(Kernels { avx2: true })
+            fn vector<I, T>(work: impl FnOnce(I, Kernels) -> T, input: I) -> T {
+                work(input, Kernels { avx2: true })
             }
             // SAFETY: `choose` found both features on this processor.
-            return unsafe { vector(work) };
+            return unsafe { vector(work, input) };
         }
-        portable(work)
+        portable(work, input)
     }
 
     /// Writes a packet to `out` for each buffer, as long as its completion ends with `good` and has
