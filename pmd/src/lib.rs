@@ -60,6 +60,7 @@ pub use smoltcp_device::SmoltcpDevice;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/offloads.md")]
+#[doc = include_str!("../../docs/ports.md")]
 #[doc = include_str!("../../docs/registration.md")]
 #[doc = include_str!("../../docs/steering.md")]
 struct Manual;

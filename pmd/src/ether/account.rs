@@ -80,6 +80,8 @@ pub enum Cause {
     TooLong,
     /// The port's own buffer was full: the card or its PCIe link could not keep up.
     PortOverflow,
+    /// The physical port was up, but the function's side of it was not.
+    FunctionDown,
     /// It was not for this function's addresses.
     Filtered,
     /// It reached the function, but no filter or rule there took it.
@@ -111,6 +113,7 @@ impl Cause {
             Cause::Damaged => "damaged",
             Cause::TooLong => "too_long",
             Cause::PortOverflow => "port_overflow",
+            Cause::FunctionDown => "function_down",
             Cause::Filtered => "filtered",
             Cause::Unmatched => "unmatched",
             Cause::DropRule => "drop_rule",

@@ -51,9 +51,14 @@ impl Counters {
         if general.max_qp_cnt > 0 {
             readings.extend([(Stat::OutOfBuffer, self.missed)]);
         }
-        if general.nic_receive_steering_discard {
+        let (misses, down) = (
+            general.nic_receive_steering_discard,
+            general.receive_discard_vport_down,
+        );
+        if misses || down {
             let reply: QueryVnicEnvOut = firmware.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
-            readings.extend([(Stat::SteeringMisses, reply.steering_misses)]);
+            readings.extend(misses.then_some((Stat::SteeringMisses, reply.steering_misses)));
+            readings.extend(down.then_some((Stat::VportDown, reply.vport_down)));
         }
         if general.vport_counters {
             read_vport(firmware, readings)?;

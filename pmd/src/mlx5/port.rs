@@ -7,12 +7,14 @@ use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::steering::Filter;
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
-use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Readings};
+use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Readings, Stat};
 use crate::queue::Setup;
 
 pub(crate) struct Port {
     running: Option<Running>,
     counters: Counters,
+    /// What drop rules took before the last stop. `None` once they have taken frames uncounted.
+    earlier_rule_drops: Option<u64>,
     card: Arc<Card>,
 }
 
@@ -25,6 +27,7 @@ impl Port {
         Port {
             running: None,
             counters: Counters::default(),
+            earlier_rule_drops: Some(0),
             card,
         }
     }
@@ -104,9 +107,22 @@ impl Port {
     }
 
     pub fn stop(&mut self) -> Result<()> {
-        // Held until the link is down, so that no frame meets a half-dismantled table.
-        let running = self.running.take();
-        running.as_ref().map_or(Ok(()), |_| self.set_link(false))
+        if self.running.is_none() {
+            return Ok(());
+        }
+        // The link goes first, so that no frame meets a half-dismantled table.
+        let (down, drops) = (self.set_link(false), self.rule_drops());
+        self.earlier_rule_drops = drops.as_ref().map_or(None, |&drops| drops);
+        self.running = None;
+        down.and(drops.map(drop))
+    }
+
+    fn rule_drops(&self) -> Result<Option<u64>> {
+        let running = self.running.as_ref();
+        let now = running.map_or(Ok(Some(0)), |running| running.filter.rule_drops())?;
+        Ok(now
+            .zip(self.earlier_rule_drops)
+            .map(|(now, earlier)| now + earlier))
     }
 
     fn set_link(&self, up: bool) -> Result<()> {
@@ -134,6 +150,7 @@ impl Port {
 
     pub fn counters(&mut self) -> Result<Readings> {
         let mut readings = Readings::default();
+        readings.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
         self.counters.read(&self.card, &mut readings)?;
         Ok(readings)
     }

@@ -10,12 +10,23 @@ use crate::ether::{Basis, Cause, Edge, Entry, Ledger};
 const INTO_FUNCTION: &[Stat] = &[RxUnicast, RxMulticast, RxBroadcast];
 const OUT_OF_FUNCTION: &[Stat] = &[TxUnicast, TxMulticast, TxBroadcast];
 const BEFORE_QUEUES: &[Stat] = &[SteeringMisses, RuleDrops, OutOfBuffer];
+const STEERING: [(Cause, Stat); 3] = [
+    (Cause::Unmatched, SteeringMisses),
+    (Cause::DropRule, RuleDrops),
+    (Cause::NoBuffer, OutOfBuffer),
+];
+
+/// The first drop between the function and its queues that the card has no counter for.
+fn uncounted(card: &Readings) -> Option<Cause> {
+    let mut steps = STEERING.into_iter();
+    steps.find_map(|(cause, stat)| card.get(stat).is_none().then_some(cause))
+}
 
 /// How many frames the queues of the last start hold, given what the card has counted since then.
 pub(super) fn waiting(now: &Totals, run: &Readings) -> [u64; 2] {
     let sum = |stats| run.sum(stats).unwrap_or(0);
     let (rx, tx) = (now.rx.current, now.tx.current);
-    let to_receive = match now.rx.alive && run.get(SteeringMisses).is_some() {
+    let to_receive = match now.rx.alive && uncounted(run).is_none() {
         true => sum(INTO_FUNCTION).saturating_sub(sum(BEFORE_QUEUES) + rx.packets + rx.errors),
         false => 0,
     };
@@ -97,16 +108,15 @@ pub(super) fn receive(period: &Totals, carried: u64, waiting: u64) -> Ledger {
     let (wire, function) = (card.get(Arrived), card.sum(INTO_FUNCTION));
     let (from, offered) = match (wire, function) {
         (Some(frames), _) => (Edge::Wire, frames),
-        (_, Some(frames)) => (Edge::Function, frames + sum(&[RxVportErrors])),
-        _ => (Edge::Function, onward + sum(&[RxVportErrors])),
+        (_, Some(frames)) => (Edge::Function, frames + sum(&[RxVportErrors, VportDown])),
+        _ => (Edge::Function, onward + sum(&[RxVportErrors, VportDown])),
     };
     let mut walk = Walk::new(from, Edge::Application, offered + carried, queues.packets);
     // The entry that takes in whatever the card does not count behind its filters.
-    let unexplained = match (wire, function, card.get(SteeringMisses)) {
-        (_, Some(_), Some(_)) => Basis::Within(Cause::Abandoned),
-        (_, Some(_), None) => Basis::Within(Cause::Unmatched),
-        (Some(_), None, _) => Basis::Within(Cause::Filtered),
-        (None, None, _) => Basis::Unseen,
+    let unexplained = match (wire, function) {
+        (_, Some(_)) => Basis::Within(uncounted(card).unwrap_or(Cause::Abandoned)),
+        (Some(_), None) => Basis::Within(Cause::Filtered),
+        (None, None) => Basis::Unseen,
     };
 
     walk.count(Cause::Damaged, card.get(Damaged), Basis::Unseen);
@@ -114,16 +124,18 @@ pub(super) fn receive(period: &Totals, carried: u64, waiting: u64) -> Ledger {
     walk.count(Cause::TooLong, too_long, Basis::Unseen);
     let shared = wire.map_or(Basis::Unseen, |_| Basis::Within(Cause::NoBuffer));
     walk.count(Cause::PortOverflow, card.get(RxPhyDiscards), shared);
+    let filtered = wire.map_or(Basis::Unseen, |_| Basis::Within(Cause::Filtered));
+    walk.count(Cause::FunctionDown, card.get(VportDown), filtered);
     match wire {
         Some(_) => walk.rest(Cause::Filtered, function.map_or(onward, |n| n + carried)),
         None => walk.note(Cause::Filtered, 0, Basis::Unseen),
     }
-    match unexplained {
-        Basis::Within(Cause::Unmatched) => walk.rest(Cause::Unmatched, onward),
-        _ => walk.count(Cause::Unmatched, card.get(SteeringMisses), unexplained),
+    for (step, (cause, stat)) in STEERING.into_iter().enumerate() {
+        match unexplained == Basis::Within(cause) {
+            true => walk.rest(cause, sum(&BEFORE_QUEUES[step..]) + taken),
+            false => walk.count(cause, card.get(stat), unexplained),
+        }
     }
-    walk.count(Cause::DropRule, card.get(RuleDrops), unexplained);
-    walk.count(Cause::NoBuffer, card.get(OutOfBuffer), unexplained);
     match unexplained {
         Basis::Within(Cause::Abandoned) => walk.rest_in_queues(waiting, taken),
         basis => walk.hidden_in_queues(basis),

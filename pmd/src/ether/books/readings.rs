@@ -26,6 +26,7 @@ stats! {
     TxBroadcast = "tx_broadcast_packets",
     RxVportErrors = "rx_vport_errors",
     TxVportErrors = "tx_vport_errors",
+    VportDown = "rx_if_down_packets",
     SteeringMisses = "rx_steer_missed_packets",
     RuleDrops = "rx_flow_drop_packets",
     OutOfBuffer = "rx_out_of_buffer",
@@ -88,11 +89,10 @@ impl Readings {
         self
     }
 
+    /// A counter that `rise` lacks is no longer known.
     pub fn add(&mut self, rise: &Readings) {
         for (total, rise) in self.0.iter_mut().zip(rise.0) {
-            if let Some(rise) = rise {
-                *total = Some(total.unwrap_or(0).wrapping_add(rise));
-            }
+            *total = rise.map(|rise| total.unwrap_or(0).wrapping_add(rise));
         }
     }
 

@@ -63,6 +63,7 @@ layout! {
         qp_latency_sensitive_disable:      bool @ 0x74[13],
         crossing_vhca_mkey:                bool @ 0xb4[13],
         nic_receive_steering_discard:      bool @ 0x68[31],
+        receive_discard_vport_down:        bool @ 0x68[30],
         data_direct:                       bool @ 0xe8[13],
     }
 

@@ -50,5 +50,6 @@ layout! {
 
     QueryVnicEnvOut[0x210] = "query_vnic_env_out" {
         steering_misses: u64 @ 0x20 = ".vport_env.nic_receive_steering_discard",
+        vport_down:      u64 @ 0x28 = ".vport_env.receive_discard_vport_down",
     }
 }

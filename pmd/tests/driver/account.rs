@@ -1,0 +1,382 @@
+//! The account of where frames went, against what the test offered and what the model saw.
+
+use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::*;
+
+use crate::rig::*;
+
+const RING: usize = 16;
+/// A completion error that does not stop the queue.
+const LENGTH_ERROR: Fault = Fault::ReceiveError {
+    syndrome: 1,
+    vendor: 0,
+};
+
+fn open(profile: Profile, vf: bool) -> Rig {
+    let model = Model::builder(profile).vf(vf).build();
+    Rig::open(model, &filtering(), &CardOptions::default()).unwrap()
+}
+
+fn filtering() -> PortConfig {
+    let mut config = config(RING);
+    config.promiscuous = false;
+    config
+}
+
+fn ours(rig: &Rig, len: usize) -> Vec<u8> {
+    [&rig.port.mac().0, &frame(0, len)[6..]].concat()
+}
+
+fn offer(rig: &Rig, frame: &[u8], count: usize) {
+    (0..count).for_each(|_| rig.model.offer(frame));
+    rig.model.settle();
+}
+
+/// Checks a ledger's ends and every entry that is not zero. Nothing may be extra.
+#[track_caller]
+fn assert_ledger(ledger: &Ledger, offered: u64, delivered: u64, expected: &[(Cause, u64)]) {
+    let entries = ledger.entries.iter().map(|it| (it.cause, it.frames));
+    let nonzero = |&(_, frames): &(Cause, u64)| frames != 0;
+    assert_eq!(
+        (
+            ledger.offered,
+            ledger.extra,
+            ledger.delivered,
+            entries.filter(nonzero).collect()
+        ),
+        (
+            offered,
+            0,
+            delivered,
+            expected.iter().copied().filter(nonzero).collect::<Vec<_>>()
+        ),
+        "\n{ledger}"
+    );
+    let elsewhere: u64 = expected.iter().map(|(_, frames)| frames).sum();
+    assert_eq!(offered, delivered + elsewhere);
+}
+
+/// What a test put on the wire and took from the queue.
+#[derive(Default)]
+struct Tally {
+    offered: u64,
+    foreign: u64,
+    oversized: u64,
+    errors: u64,
+    delivered: u64,
+}
+
+/// Rounds of up to three rings' worth of frames, of which the application takes a few.
+fn overload(rig: &mut Rig, tally: &mut Tally, oversized: bool) {
+    let mut burst = Burst::new(5);
+    for round in 0..40 {
+        if round % 8 == 0 {
+            // With room in the ring, the fault is sure to find its frame.
+            tally.delivered += rig.receive_all(0).len() as u64;
+            rig.model
+                .fault([LENGTH_ERROR, Fault::ReceiveLength(9)][round / 8 % 2]);
+            tally.errors += 1;
+        }
+        for nth in 0..1 + round * 13 % (3 * RING) {
+            let frame = match nth % 7 {
+                3 => {
+                    tally.foreign += 1;
+                    frame(nth, 64)
+                }
+                5 if oversized => {
+                    tally.oversized += 1;
+                    ours(rig, 1519 + nth)
+                }
+                _ => ours(rig, 60 + nth * 30),
+            };
+            rig.model.offer(&frame);
+            tally.offered += 1;
+        }
+        rig.model.settle();
+        tally.delivered += rig.rx[0].receive(&mut burst).unwrap() as u64;
+        burst.clear();
+    }
+    tally.delivered += rig.receive_all(0).len() as u64;
+}
+
+fn assert_overload_adds_up(profile: Profile, vf: bool, oversized: bool) {
+    let (mut rig, mut tally) = (open(profile, vf), Tally::default());
+    for _ in 0..2 {
+        overload(&mut rig, &mut tally, oversized);
+        let missed = rig.model.counters().dropped_no_buffer;
+        assert!(missed > tally.delivered / 2);
+        // The switch in the card keeps frames for others from a virtual function.
+        let unseen = if vf { tally.foreign } else { 0 };
+        let (mut too_long, mut errors) = (tally.oversized, tally.errors);
+        if vf {
+            // The port has the host's MTU, so oversized frames compete for buffers.
+            (too_long, errors) = (0, tally.offered - unseen - tally.delivered - missed);
+            assert!((tally.errors + 1..tally.oversized).contains(&errors));
+        }
+        let ledger = rig.port.account().unwrap().receive;
+        let expected = [
+            (Cause::TooLong, too_long),
+            (Cause::Filtered, tally.foreign - unseen),
+            (Cause::NoBuffer, missed),
+            (Cause::QueueError, errors),
+        ];
+        assert_ledger(&ledger, tally.offered - unseen, tally.delivered, &expected);
+        assert_eq!(ledger.offered, ledger.delivered + ledger.dropped());
+        let stats = rig.port.stats().unwrap();
+        assert_eq!(
+            stats.rx_packets + stats.rx_missed + stats.rx_errors,
+            tally.offered - tally.foreign
+        );
+        rig.restart(&filtering());
+    }
+    rig.finish();
+}
+
+#[test]
+fn under_overload_every_frame_is_delivered_or_dropped_for_its_cause() {
+    for profile in &ETHERNET[1..] {
+        assert_overload_adds_up(*profile, false, true);
+    }
+    assert_overload_adds_up(Profile::Cx6dx, true, true);
+    assert_overload_adds_up(Profile::Cx3, false, false);
+}
+
+#[test]
+#[ignore = "the model leaves oversized frames out of RTOT, which Linux's en_port.h says has the bad ones"]
+fn connectx3_accounts_for_oversized_frames_too() {
+    assert_overload_adds_up(Profile::Cx3, false, true);
+}
+
+#[test]
+fn frames_in_a_ring_wait_until_their_queue_is_gone() {
+    let mut rig = open(Profile::Cx6dx, false);
+    let check = |rig: &Rig, offered, delivered, [abandoned, waiting]: [u64; 2]| {
+        let expected = [
+            (Cause::NoBuffer, 4),
+            (Cause::Abandoned, abandoned),
+            (Cause::Waiting, waiting),
+        ];
+        assert_ledger(
+            &rig.port.account().unwrap().receive,
+            offered,
+            delivered,
+            &expected,
+        );
+    };
+    let take =
+        |queue: &mut RxQueue, count| assert_eq!(queue.receive(&mut Burst::new(count)), Ok(count));
+    offer(&rig, &ours(&rig, 64), 20);
+    check(&rig, 20, 0, [0, 16]);
+    rig.port.stop().unwrap();
+    take(&mut rig.rx[0], 3);
+    check(&rig, 20, 3, [0, 13]);
+
+    let queues = rig.port.start(&filtering(), &rig.pool).unwrap();
+    let mut old = std::mem::replace(&mut rig.rx, queues.rx);
+    rig.tx = queues.tx;
+    offer(&rig, &ours(&rig, 64), 5);
+    check(&rig, 25, 3, [13, 5]);
+    take(&mut old[0], 2);
+    drop(old);
+    check(&rig, 25, 5, [11, 5]);
+    rig.rx.clear();
+    check(&rig, 25, 5, [16, 0]);
+    rig.restart(&filtering());
+    check(&rig, 25, 5, [16, 0]);
+    rig.finish();
+}
+
+#[test]
+fn frames_that_wait_at_a_reset_are_carried_over() {
+    let mut rig = open(Profile::Cx6dx, false);
+    offer(&rig, &ours(&rig, 64), 20);
+    let mut burst = rig.burst_of(&vec![frame(0, 64); 3]);
+    rig.port.reset_xstats().unwrap();
+    assert_ledger(
+        &rig.port.account().unwrap().receive,
+        16,
+        0,
+        &[(Cause::Waiting, 16)],
+    );
+    rig.receive_all(0);
+    rig.tx[0].send(&mut burst).unwrap();
+    rig.sent();
+    let account = rig.port.account().unwrap();
+    assert_ledger(&account.receive, 16, 16, &[]);
+    assert_ledger(&account.send, 3, 3, &[]);
+    rig.finish();
+}
+
+#[test]
+fn every_packet_that_send_takes_leaves_or_has_a_cause() {
+    for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx7] {
+        let mut rig = open(profile, false);
+        let send = |rig: &mut Rig, lengths: &[usize]| {
+            let frames: Vec<_> = lengths.iter().map(|&len| frame(0, len)).collect();
+            let mut burst = rig.burst_of(&frames);
+            assert_eq!(rig.tx[0].send(&mut burst), Ok(lengths.len()));
+            rig.sent().len()
+        };
+        assert_eq!(send(&mut rig, &[64, 10, 1518, 1519, 100]), 3);
+        rig.model.fault(Fault::PauseFrames {
+            received: 7,
+            sent: 9,
+        });
+        rig.restart(&filtering());
+        rig.model.fault(Fault::Link(false));
+        rig.model.settle();
+        assert_eq!(send(&mut rig, &[64; 4]), 0);
+        let account = rig.port.account().unwrap();
+        assert_ledger(
+            &account.send,
+            9,
+            3,
+            &[(Cause::Rejected, 2), (Cause::LinkDown, 4)],
+        );
+        assert_ledger(&account.receive, 0, 0, &[]);
+        rig.finish();
+    }
+}
+
+/// A port whose send queue has stopped with four packets in it.
+fn stuck() -> Rig {
+    let mut rig = open(Profile::Cx6dx, false);
+    rig.model.fault(Fault::SendError {
+        syndrome: 4,
+        vendor: 0,
+    });
+    let mut burst = rig.burst_of(&vec![frame(0, 64); 4]);
+    assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
+    rig.model.settle();
+    assert_ledger(
+        &rig.port.account().unwrap().send,
+        4,
+        0,
+        &[(Cause::Waiting, 4)],
+    );
+    rig
+}
+
+#[test]
+fn packets_in_a_failed_send_queue_are_abandoned_with_it() {
+    let mut rig = stuck();
+    rig.restart(&filtering());
+    assert_ledger(
+        &rig.port.account().unwrap().send,
+        4,
+        0,
+        &[(Cause::Abandoned, 4)],
+    );
+    rig.finish();
+}
+
+#[test]
+#[ignore = "TxQueue::recover does not yet add what it frees to the counter `lost`"]
+fn packets_that_a_recovery_frees_count_once() {
+    let mut rig = stuck();
+    assert!(rig.tx[0].flush().is_err());
+    rig.tx[0].recover().unwrap();
+    assert_ledger(
+        &rig.port.account().unwrap().send,
+        4,
+        0,
+        &[(Cause::Abandoned, 4)],
+    );
+    rig.finish();
+}
+
+#[test]
+fn frames_that_are_looped_back_are_internal_one_way_and_extra_the_other() {
+    let mut config = filtering();
+    config.loopback = true;
+    let mut rig = Rig::new(Profile::Cx6dx, &config);
+    let mut burst = rig.burst_of(&vec![ours(&rig, 64); 3]);
+    rig.tx[0].send(&mut burst).unwrap();
+    assert_eq!((rig.sent().len(), rig.receive_all(0).len()), (0, 3));
+    let Account { receive, send, .. } = rig.port.account().unwrap();
+    assert_ledger(&send, 3, 0, &[(Cause::Internal, 3)]);
+    assert_eq!(
+        (receive.offered, receive.extra, receive.delivered),
+        (0, 3, 3)
+    );
+    assert_eq!((receive.dropped(), send.dropped()), (0, 0));
+    rig.finish();
+}
+
+#[test]
+fn an_account_says_what_its_card_cannot_see() {
+    use Basis::*;
+    use Cause::{Abandoned, Damaged, Filtered, NoBuffer, PortOverflow, Unmatched, Waiting};
+    let causes = [
+        Damaged,
+        PortOverflow,
+        Filtered,
+        Unmatched,
+        Abandoned,
+        Waiting,
+    ];
+    let (filtered, unmatched) = (Within(Filtered), Within(Unmatched));
+    for (profile, vf, edge, bases) in [
+        (
+            Profile::Cx7,
+            false,
+            Edge::Wire,
+            [Counted, Counted, Remainder, Counted, Remainder, Remainder],
+        ),
+        (
+            Profile::Cx7,
+            true,
+            Edge::Function,
+            [Unseen, Unseen, Unseen, Counted, Remainder, Remainder],
+        ),
+        (
+            Profile::Cx4,
+            false,
+            Edge::Wire,
+            [Counted, Counted, Remainder, Remainder, unmatched, unmatched],
+        ),
+        (
+            Profile::Cx3,
+            false,
+            Edge::Wire,
+            [
+                Counted,
+                Within(NoBuffer),
+                Remainder,
+                filtered,
+                filtered,
+                filtered,
+            ],
+        ),
+    ] {
+        let rig = open(profile, vf);
+        offer(&rig, &ours(&rig, 64), 3);
+        let Account { receive, send, .. } = rig.port.account().unwrap();
+        assert_eq!((receive.from, send.to), (edge, edge));
+        assert_eq!(
+            causes.map(|cause| receive.entry(cause).unwrap().basis),
+            bases
+        );
+        let holder = match bases[5] {
+            Within(cause) => cause,
+            _ => Waiting,
+        };
+        assert_ledger(&receive, 3, 0, &[(holder, 3)]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn the_manual_shows_an_account_as_it_prints() {
+    let mut rig = open(Profile::Cx6dx, false);
+    offer(&rig, &ours(&rig, 64), 100);
+    offer(&rig, &ours(&rig, 2000), 2);
+    offer(&rig, &frame(0, 64), 7);
+    rig.rx[0].receive(&mut Burst::new(10)).unwrap();
+    let printed = rig.port.account().unwrap().receive.to_string();
+    assert!(
+        include_str!("../../../docs/ports.md").contains(&printed),
+        "{printed}"
+    );
+    rig.finish();
+}

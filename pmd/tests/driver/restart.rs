@@ -1,0 +1,232 @@
+//! Stopping a port, and starting it with other settings.
+
+use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::*;
+
+use crate::rig::*;
+
+impl Rig {
+    /// Stops the port, drops its queues, and starts it with a new pool that suits `config`.
+    pub fn restart(&mut self, config: &PortConfig) {
+        self.port.stop().unwrap();
+        self.rx.clear();
+        self.tx.clear();
+        assert_eq!(self.pool.available(), self.pool.capacity());
+        self.pool = Pool::new(&self.domain, &PoolConfig::for_ports(config, 1)).unwrap();
+        let queues = self.port.start(config, &self.pool).unwrap();
+        (self.rx, self.tx) = (queues.rx, queues.tx);
+    }
+
+    /// The packet that `frame` becomes, in whichever queue.
+    fn pass(&mut self, frame: &[u8]) -> Option<Packet> {
+        self.inject(&[frame.to_vec()]);
+        self.next_packet()
+    }
+
+    fn next_packet(&mut self) -> Option<Packet> {
+        let mut burst = Burst::new(1);
+        for queue in &mut self.rx {
+            queue.receive(&mut burst).unwrap();
+        }
+        burst.drain().next()
+    }
+}
+
+#[test]
+fn the_mtu_can_go_to_9000_and_back_with_a_new_pool() {
+    for (profile, vf) in [
+        (Profile::Cx3, false),
+        (Profile::Cx4, false),
+        (Profile::Cx7, true),
+    ] {
+        let model = Model::builder(profile).vf(vf).build();
+        let mut rig = Rig::open(model, &config(16), &CardOptions::default()).unwrap();
+        let mut jumbo = config(16);
+        jumbo.mtu = 9000;
+        rig.port.stop().unwrap();
+        let refusal = rig.port.start(&jumbo, &rig.pool).unwrap_err();
+        assert!(matches!(refusal, Error::Invalid(_)));
+        assert_eq!(
+            refusal.to_string(),
+            "an MTU of 9000 needs buffers of 9018 bytes, but the pool's hold 2048"
+        );
+        assert_eq!(
+            (rig.port.is_started(), rig.port.config()),
+            (false, Some(&config(16)))
+        );
+
+        let frames = [frame(0, 9018), frame(1, 1518)];
+        for (config, buffer_size, passing) in
+            [(jumbo, 9018, &frames[..]), (config(16), 2048, &frames[1..])]
+        {
+            rig.restart(&config);
+            assert_eq!(
+                (rig.port.is_started(), rig.port.config()),
+                (true, Some(&config))
+            );
+            assert_eq!(rig.pool.buffer_size(), buffer_size);
+            rig.inject(&frames);
+            assert_eq!(rig.forward(&mut Burst::new(4)), passing);
+        }
+        rig.finish();
+    }
+}
+
+#[test]
+fn queues_and_rings_can_grow_and_shrink() {
+    for profile in [Profile::Cx3, Profile::Cx6dx] {
+        let mut rig = Rig::new(profile, &config(16));
+        for (queues, ring) in [(4, 64), (2, 32), (1, 16)] {
+            let mut config = config(ring);
+            (config.rx_queues, config.tx_queues) = (queues, queues + 1);
+            rig.restart(&config);
+            assert_eq!((rig.rx.len(), rig.tx.len()), (queues, queues + 1));
+            for port in 0..1000 {
+                let frame = udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (port * 61, 53));
+                rig.model.offer(&frame);
+            }
+            rig.model.settle();
+            for queue in 0..queues {
+                assert_eq!(rig.receive_all(queue).len(), ring);
+            }
+            let mut burst = rig.burst_of(&vec![frame(0, 64); ring + 1]);
+            while rig.tx[queues].send(&mut burst).unwrap() > 0 {}
+            assert_eq!(burst.len(), 1);
+        }
+        rig.finish();
+    }
+}
+
+#[test]
+fn each_switch_can_go_on_and_off_again() {
+    type Switch = (
+        &'static str,
+        fn(&mut PortConfig, bool),
+        fn(&mut Rig) -> bool,
+    );
+    fn udp(rig: &mut Rig) -> Packet {
+        rig.pass(&udp_frame([1; 4], [2; 4], (1, 2))).unwrap()
+    }
+    let switches: [Switch; 7] = [
+        (
+            "promiscuous",
+            |config, on| config.promiscuous = on,
+            |rig| rig.pass(&frame(0, 64)).is_some(),
+        ),
+        (
+            "timestamps",
+            |config, on| config.timestamps = on.then_some(ClockFormat::FreeRunning),
+            |rig| udp(rig).timestamp().is_some(),
+        ),
+        (
+            "rx_checksum",
+            |config, on| config.rx_checksum = on,
+            |rig| udp(rig).l4_checksum() == Checksum::Good,
+        ),
+        (
+            "rx_packet_type",
+            |config, on| config.rx_packet_type = on,
+            |rig| udp(rig).packet_type().transport.is_some(),
+        ),
+        (
+            "rx_hash",
+            |config, on| config.rx_hash = on,
+            |rig| udp(rig).rss_hash().is_some(),
+        ),
+        (
+            "vlan_strip",
+            |config, on| config.vlan_strip = on,
+            |rig| {
+                let mut tagged = frame(0, 64);
+                tagged.splice(12..12, [0x81, 0, 0, 7]);
+                rig.pass(&tagged).unwrap().len() == 64
+            },
+        ),
+        (
+            "loopback",
+            |config, on| config.loopback = on,
+            |rig| {
+                let mut burst = rig.burst_of(&[[&rig.port.mac().0, &frame(0, 64)[6..]].concat()]);
+                rig.tx[0].send(&mut burst).unwrap();
+                rig.sent();
+                rig.next_packet().is_some()
+            },
+        ),
+    ];
+    let mut rig = Rig::new(Profile::Cx6dx, &config(16));
+    for (name, set, is_on) in switches {
+        for on in [true, false] {
+            let mut config = config(16);
+            set(&mut config, on);
+            rig.restart(&config);
+            assert_eq!(is_on(&mut rig), on, "{name}");
+        }
+    }
+    rig.finish();
+}
+
+#[test]
+fn the_limits_are_what_a_start_accepts() {
+    let small = Model::builder(Profile::Cx5).capability("log_max_wq_sz", 6);
+    for model in [small.build(), model(Profile::Cx3)] {
+        let mut rig = Rig::open(model, &config(16), &CardOptions::default()).unwrap();
+        let limits = rig.port.limits().unwrap();
+        assert!(limits.max_mtu >= 9000 && limits.max_frame == limits.max_mtu + 18);
+        type Setting = fn(&mut PortConfig) -> &mut usize;
+        let bounds: [(Setting, usize, usize); 5] = [
+            (|config| &mut config.mtu, limits.max_mtu, limits.max_mtu + 1),
+            (|config| &mut config.mtu, limits.min_mtu, limits.min_mtu - 1),
+            (
+                |config| &mut config.tx_ring,
+                limits.max_ring,
+                limits.max_ring * 2,
+            ),
+            (
+                |config| &mut config.rx_ring,
+                limits.min_ring,
+                limits.min_ring / 2,
+            ),
+            (
+                |config| &mut config.rx_queues,
+                limits.max_rx_queues,
+                limits.max_rx_queues * 2,
+            ),
+        ];
+        for (setting, last, beyond) in bounds {
+            let mut config = config(16);
+            *setting(&mut config) = last;
+            rig.restart(&config);
+            rig.port.stop().unwrap();
+            *setting(&mut config) = beyond;
+            let pool = Pool::new(&rig.domain, &PoolConfig::for_ports(&config, 1)).unwrap();
+            let refusal = rig.port.start(&config, &pool).unwrap_err().to_string();
+            assert!(refusal.contains(&format!("not {beyond}")), "{refusal}");
+        }
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_start_that_fails_at_any_command_can_be_tried_again() {
+    let mut rig = Rig::new(Profile::Cx5, &config(16));
+    rig.port.stop().unwrap();
+    let mut skip = 0;
+    let queues = loop {
+        rig.model.fault(Fault::FailCommand {
+            opcode: None,
+            skip,
+            status: 8,
+            syndrome: 1,
+        });
+        match rig.port.start(&config(16), &rig.pool) {
+            Ok(queues) => break queues,
+            Err(_) => assert!(!rig.port.is_started()),
+        }
+        skip += 1;
+    };
+    assert!(skip > 10);
+    rig.model.clear_faults();
+    (rig.rx, rig.tx) = (queues.rx, queues.tx);
+    rig.assert_forwards();
+    rig.finish();
+}
