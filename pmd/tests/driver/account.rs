@@ -380,3 +380,49 @@ fn the_manual_shows_an_account_as_it_prints() {
     );
     rig.finish();
 }
+
+#[test]
+fn what_rules_and_the_vlan_filter_drop_has_its_own_entries() {
+    for (profile, vf) in [
+        (Profile::Cx6dx, false),
+        (Profile::Cx7, true),
+        (Profile::Cx4, false),
+    ] {
+        let mut rig = open(profile, vf);
+        rig.port.set_vlan_filter(true).unwrap();
+        let mut udp = udp_frame([1; 4], [2; 4], (1, 2));
+        udp[..6].copy_from_slice(&rig.port.mac().0);
+        let mut tagged = ours(&rig, 64);
+        tagged.splice(12..12, [0x81, 0, 0, 7]);
+        for run in 1..=2 {
+            let rule = Rule::new([Item::new(Header::Ipv4)], [Action::Drop]);
+            let rule = rig.port.create_rule(&rule).unwrap();
+            offer(&rig, &udp, 5);
+            offer(&rig, &tagged, 3);
+            offer(&rig, &ours(&rig, 64), 20);
+            assert_eq!(rig.receive_all(0).len(), RING);
+            // Neither the end of the rule nor that of the run loses its count.
+            if run == 2 {
+                rig.port.destroy_rule(rule).unwrap();
+            }
+            rig.restart(&filtering());
+            let counted = if rig.card.capabilities().rule_counters {
+                5
+            } else {
+                0
+            };
+            let expected = [
+                (Cause::Unmatched, (8 - counted) * run),
+                (Cause::DropRule, counted * run),
+                (Cause::NoBuffer, 4 * run),
+            ];
+            assert_ledger(
+                &rig.port.account().unwrap().receive,
+                28 * run,
+                16 * run,
+                &expected,
+            );
+        }
+        rig.finish();
+    }
+}

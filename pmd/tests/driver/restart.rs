@@ -107,7 +107,7 @@ fn each_switch_can_go_on_and_off_again() {
     fn udp(rig: &mut Rig) -> Packet {
         rig.pass(&udp_frame([1; 4], [2; 4], (1, 2))).unwrap()
     }
-    let switches: [Switch; 7] = [
+    let switches: [Switch; 9] = [
         (
             "promiscuous",
             |config, on| config.promiscuous = on,
@@ -132,6 +132,28 @@ fn each_switch_can_go_on_and_off_again() {
             "rx_hash",
             |config, on| config.rx_hash = on,
             |rig| udp(rig).rss_hash().is_some(),
+        ),
+        (
+            "rx_mark",
+            |config, on| config.rx_mark = on,
+            |rig| {
+                let rule = Rule::new(
+                    [Item::new(Header::Ipv4)],
+                    [Action::Mark(5), Action::Queue(0)],
+                );
+                rig.port.create_rule(&rule).is_ok() && udp(rig).mark() == Some(5)
+            },
+        ),
+        (
+            "rss",
+            |config, on| {
+                config.rx_hash = true;
+                config.rss = if on { Rss::symmetric() } else { Rss::default() };
+            },
+            |rig| {
+                let reply = rig.pass(&udp_frame([2; 4], [1; 4], (2, 1))).unwrap();
+                udp(rig).rss_hash() == reply.rss_hash()
+            },
         ),
         (
             "vlan_strip",
