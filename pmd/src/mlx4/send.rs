@@ -137,7 +137,24 @@ impl Sender {
 
     fn work(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         self.reap()?;
-        let (start, mut taken, mut outcome) = (self.out.head, 0, Ok(()));
+        let (start, taken) = (self.out.head, self.post(burst));
+        if taken < burst.len() {
+            return self.send_rest(burst, start, taken);
+        }
+        burst.forget_all();
+        self.hand_over(start);
+        Ok(taken)
+    }
+
+    /// Goes on after the packets that were `taken` into the blocks from `start`.
+    #[inline(never)]
+    fn send_rest(
+        &mut self,
+        burst: &mut Burst,
+        start: u32,
+        mut taken: usize,
+    ) -> Result<usize, QueueError> {
+        let mut outcome = Ok(());
         while let rest @ [first, ..] = &burst[taken..]
             && self.out.room() > 0
         {
@@ -173,7 +190,7 @@ impl Sender {
     }
 
     /// Writes requests for the first packets, up to one that is out of bounds, and returns how
-    /// many. There must be room for one.
+    /// many.
     #[inline(always)]
     fn post(&mut self, packets: &[Packet]) -> usize {
         let out = &mut self.out;

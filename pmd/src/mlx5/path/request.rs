@@ -97,8 +97,9 @@ impl Writer {
         let request = self.sq.blocks.whole_run(out.head, blocks_for(segments))?;
         let ([control, ethernet], pointers) = Entry::split(request).split_first_chunk()?;
         let (slots, bounds) = out.whole_vacant(count)?;
-        let (described, bytes) =
-            kernels.describe(packets, bounds, self.lkey, pointers.get(..count)?, slots);
+        // SAFETY: the blocks hold `segments`, of which these are all but the first two.
+        let pointers = unsafe { pointers.get_unchecked(..count) };
+        let (described, bytes) = kernels.describe(packets, bounds, self.lkey, pointers, slots);
         if described != count {
             return None;
         }

@@ -251,7 +251,8 @@ pub(super) fn describe(
     slots: &mut [Buffer],
 ) -> Tally {
     const TO_SEGMENT: [i8; 16] = [11, 10, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
-    let key = _mm256_unpacklo_epi64(pairs(0, lkey.to_be()), _mm256_setzero_si256());
+    const KEY_WORDS: i32 = 0b0010_0010;
+    let key = _mm256_set1_epi32(lkey.to_be() as i32);
     let mut gate = Gate::new(bounds);
     let fours = packets.as_chunks().0.iter().zip(out.as_chunks().0);
     for ((packets, out), slots) in fours.zip(slots.as_chunks_mut::<LANES>().0) {
@@ -260,8 +261,8 @@ pub(super) fn describe(
             break;
         }
         let segments = [
-            _mm256_or_si256(shuffle(first, TO_SEGMENT), key),
-            _mm256_or_si256(shuffle(second, TO_SEGMENT), key),
+            _mm256_blend_epi32::<KEY_WORDS>(shuffle(first, TO_SEGMENT), key),
+            _mm256_blend_epi32::<KEY_WORDS>(shuffle(second, TO_SEGMENT), key),
         ];
         store_segments(out, segments);
         let buffers = _mm256_permute4x64_epi64::<INTERLEAVE>(_mm256_unpacklo_epi64(first, second));
