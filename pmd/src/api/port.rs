@@ -86,12 +86,6 @@ impl Port {
     pub fn start(&mut self, config: &PortConfig, pool: &Pool) -> Result<Queues> {
         config.validate()?;
         config.check_pool(pool)?;
-        if config.rx_checksum && !self.card.capabilities().rx_checksum {
-            return Err(self
-                .card
-                .function()
-                .unsupported("checksums are not reported on this card"));
-        }
         if let Some(format) = config.timestamps {
             Clock::new(&self.card, format)?;
         }

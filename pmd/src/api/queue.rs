@@ -153,6 +153,7 @@ impl TxQueue {
             let lost = queue.out.pending();
             *queue = queue.replacement()?;
             queue.out.counters.errors.add(lost);
+            queue.out.counters.lost.add(lost);
         });
         Ok(())
     }

@@ -142,7 +142,6 @@ fn under_overload_every_frame_is_delivered_or_dropped_for_its_cause() {
 }
 
 #[test]
-#[ignore = "the model leaves oversized frames out of RTOT, which Linux's en_port.h says has the bad ones"]
 fn connectx3_accounts_for_oversized_frames_too() {
     assert_overload_adds_up(Profile::Cx3, false, true);
 }
@@ -271,7 +270,6 @@ fn packets_in_a_failed_send_queue_are_abandoned_with_it() {
 }
 
 #[test]
-#[ignore = "TxQueue::recover does not yet add what it frees to the counter `lost`"]
 fn packets_that_a_recovery_frees_count_once() {
     let mut rig = stuck();
     assert!(rig.tx[0].flush().is_err());

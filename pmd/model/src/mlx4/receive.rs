@@ -81,6 +81,7 @@ impl Hca {
             host.report.of_port(port).dropped_link_down += 1;
         } else if !ethernet.fits(frame) {
             ethernet.statistics.too_long += 1;
+            ethernet.statistics.received.count_giant(frame);
             let counters = host.report.of_port(port);
             counters.dropped_oversize_at_port += 1;
             counters.dropped_oversize += 1;
