@@ -18,6 +18,7 @@ mod restart;
 mod rig;
 mod send;
 mod smoltcp_device;
+mod steering;
 mod timestamps;
 mod umr;
 mod wraps;

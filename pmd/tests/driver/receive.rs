@@ -71,58 +71,6 @@ fn a_mini_completion_never_passes_for_a_completion_in_the_next_lap() {
 }
 
 #[test]
-fn rss_follows_the_toeplitz_hash() {
-    // Microsoft's verification suite: addresses, ports, and the hashes without and with the ports.
-    let vectors = [
-        (
-            [66, 9, 149, 187],
-            [161, 142, 100, 80],
-            (2794, 1766),
-            0x323e_8fc2,
-            0x51cc_c178,
-        ),
-        (
-            [199, 92, 111, 2],
-            [65, 69, 140, 83],
-            (14230, 4739),
-            0xd718_262a,
-            0xc626_b0ea,
-        ),
-        (
-            [24, 19, 198, 95],
-            [12, 22, 207, 184],
-            (12898, 38024),
-            0xd2d0_a5de,
-            0x5c2b_394a,
-        ),
-    ];
-    for (profile, fields, queues) in [
-        (Profile::Cx3, RssFields::IP, 16),
-        (Profile::Cx3, RssFields::ALL, 16),
-        (Profile::Cx4, RssFields::IP, 16),
-        (Profile::Cx4, RssFields::ALL, 16),
-        (Profile::Cx4, RssFields::IP, 7),
-    ] {
-        let mut config = config(16);
-        (config.rx_queues, config.rss.fields) = (queues, fields);
-        let mut rig = Rig::new(profile, &config);
-        for (source, target, ports, ip_hash, port_hash) in vectors {
-            let hash: usize = if fields == RssFields::IP {
-                ip_hash
-            } else {
-                port_hash
-            };
-            let frame = udp_frame(source, target, ports);
-            rig.inject(std::slice::from_ref(&frame));
-            assert_eq!(rig.receive_all(hash % 512 % queues), [frame]);
-        }
-        rig.inject(&[frame(0, 64)]);
-        assert_eq!(rig.receive_all(0), [frame(0, 64)]);
-        rig.finish();
-    }
-}
-
-#[test]
 fn a_starved_queue_counts_it_and_resumes_by_itself() {
     let (model, domain) = (model(Profile::Cx6dx), Domain::default());
     let device = domain.attach_model(&model).unwrap();

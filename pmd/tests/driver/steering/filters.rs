@@ -1,0 +1,139 @@
+//! Address and VLAN filters.
+
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::*;
+
+use super::*;
+
+pub fn unicast(number: usize) -> MacAddress {
+    MacAddress([2, 7, 0, 0, (number >> 8) as u8, number as u8])
+}
+
+pub fn group(number: usize) -> MacAddress {
+    MacAddress([1, 0, 0x5e, 0, (number >> 8) as u8, number as u8])
+}
+
+pub fn choosy() -> PortConfig {
+    let mut config = config(16);
+    config.promiscuous = false;
+    config
+}
+
+impl Rig {
+    pub(super) fn takes(&mut self, destination: MacAddress, tag: Option<[u16; 2]>) -> bool {
+        let mut frame = frame(0, 64);
+        frame[..6].copy_from_slice(&destination.0);
+        frame.splice(12..12, tag.into_iter().flatten().flat_map(u16::to_be_bytes));
+        self.arrival(&frame).is_some()
+    }
+}
+
+#[test]
+fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
+    let vf = Model::builder(Profile::Cx6dx).vf(true).trusted(true).build();
+    for model in ETHERNET.map(model).into_iter().chain([vf]) {
+        let mut rig = Rig::open(model, &choosy(), &CardOptions::default()).unwrap();
+        let own = rig.port.mac();
+        let taken = |rig: &mut Rig| {
+            assert!(rig.takes(own, None) && rig.takes(MacAddress::BROADCAST, None));
+            [unicast(1), unicast(2), group(1), group(2)].map(|to| rig.takes(to, None))
+        };
+        assert_eq!(taken(&mut rig), [false; 4]);
+        for mac in [unicast(1), unicast(1), own] {
+            rig.port.add_mac(mac).unwrap();
+        }
+        rig.port.add_multicast(group(1)).unwrap();
+        rig.port.add_multicast(MacAddress::BROADCAST).unwrap();
+        assert_eq!(taken(&mut rig), [true, false, true, false]);
+        rig.port.remove_mac(own).unwrap();
+        rig.port.remove_multicast(MacAddress::BROADCAST).unwrap();
+        assert_eq!((rig.port.macs(), rig.port.multicast()), (vec![unicast(1)], vec![group(1)]));
+
+        rig.stop_port();
+        rig.port.add_mac(unicast(2)).unwrap();
+        rig.port.set_all_multicast(true).unwrap();
+        rig.start_port(&choosy());
+        assert!(rig.port.all_multicast());
+        assert_eq!(taken(&mut rig), [true; 4]);
+        rig.port.remove_mac(unicast(1)).unwrap();
+        rig.port.set_all_multicast(false).unwrap();
+        assert_eq!(taken(&mut rig), [false, true, true, false]);
+        rig.port.remove_multicast(group(1)).unwrap();
+        assert_eq!(taken(&mut rig), [false, true, false, false]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn the_vlan_filter_passes_listed_and_untagged_frames_unless_the_port_is_promiscuous() {
+    for profile in [Profile::Cx4, Profile::Cx7] {
+        let mut rig = Rig::new(profile, &choosy());
+        let own = rig.port.mac();
+        let taken = |rig: &mut Rig| {
+            assert!(rig.takes(own, None));
+            let tags = [[0x8100, 0xa005], [0x8100, 4095], [0x8100, 0], [0x88a8, 5]];
+            tags.map(|tag| rig.takes(own, Some(tag)))
+        };
+        rig.port.add_vlan(5).unwrap();
+        assert_eq!(taken(&mut rig), [true; 4]);
+        rig.port.set_vlan_filter(true).unwrap();
+        assert_eq!(taken(&mut rig), [true, false, false, false]);
+        assert!(!rig.takes(unicast(1), Some([0x8100, 5])));
+        rig.stop_port();
+        rig.port.add_vlan(4095).unwrap();
+        rig.start_port(&choosy());
+        assert_eq!((rig.port.vlan_filter(), rig.port.vlans()), (true, vec![5, 4095]));
+        assert_eq!(taken(&mut rig), [true, true, false, false]);
+        rig.port.set_promiscuous(true).unwrap();
+        assert_eq!(taken(&mut rig), [true; 4]);
+        rig.port.set_promiscuous(false).unwrap();
+        rig.port.remove_vlan(5).unwrap();
+        assert_eq!(taken(&mut rig), [false, true, false, false]);
+        rig.port.set_vlan_filter(false).unwrap();
+        assert_eq!(taken(&mut rig), [true; 4]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn the_lists_fill_to_their_stated_limits_and_the_ports_address_can_still_change() {
+    for profile in [Profile::Cx3, Profile::Cx5] {
+        let mut rig = Rig::new(profile, &choosy());
+        let limits = rig.card.capabilities();
+        let (macs, groups) = (limits.max_macs, limits.max_multicast);
+        assert_eq!((macs, groups), (127, 1024));
+        (0..macs).for_each(|nth| rig.port.add_mac(unicast(nth)).unwrap());
+        rig.stop_port();
+        (0..groups).for_each(|nth| rig.port.add_multicast(group(nth)).unwrap());
+        rig.start_port(&choosy());
+        for refused in [rig.port.add_mac(unicast(macs)), rig.port.add_multicast(group(groups))] {
+            assert!(matches!(refused, Err(Error::Exhausted { .. })));
+        }
+        rig.port.set_mac(unicast(999)).unwrap();
+        for last in [unicast(999), unicast(macs - 1), group(groups - 1)] {
+            assert!(rig.takes(last, None));
+        }
+        assert!(!rig.takes(unicast(macs), None) && !rig.takes(group(groups), None));
+        rig.finish();
+    }
+}
+
+#[test]
+fn wrong_addresses_and_vlans_are_refused() {
+    let mut rig = Rig::new(Profile::Cx3, &choosy());
+    let port = &mut rig.port;
+    for refused in [
+        port.add_mac(group(1)),
+        port.add_mac(MacAddress([0; 6])),
+        port.add_multicast(unicast(1)),
+        port.add_vlan(4096),
+    ] {
+        assert!(matches!(refused, Err(Error::Invalid(_))));
+    }
+    for refused in [port.add_vlan(5), port.set_vlan_filter(true)] {
+        assert!(matches!(refused, Err(Error::Unsupported { .. })));
+    }
+    port.set_vlan_filter(false).unwrap();
+    assert!(port.macs().is_empty() && port.multicast().is_empty() && port.vlans().is_empty());
+    rig.finish();
+}

@@ -1,0 +1,162 @@
+//! Flow rules: their checks, limits and lifetime.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use mlx_pmd::Action::*;
+use mlx_pmd::Header::*;
+use mlx_pmd::model::Profile;
+use mlx_pmd::{Error, Field, Header, Item, Rule};
+
+use super::*;
+
+/// Checks that validation and creation refuse alike, and without a command.
+fn refusal(rig: &mut Rig, rule: &Rule, cause: &str) -> Error {
+    let commands = rig.model.counters().commands;
+    let error = rig.port.validate_rule(rule).unwrap_err();
+    let text = error.to_string();
+    assert!(text.contains(cause), "{text}");
+    assert_eq!(rig.port.create_rule(rule).unwrap_err().to_string(), text);
+    assert_eq!(rig.model.counters().commands, commands);
+    error
+}
+
+#[test]
+fn a_rule_that_makes_no_sense_is_refused_by_name() {
+    let mut rig = rig(Profile::Cx6dx, 4);
+    let any = |headers: &[Header]| headers.iter().copied().map(Item::new).collect::<Vec<_>>();
+    let (ip, udp) = (|| Item::new(Ipv4), || Item::new(Udp));
+    for (pattern, cause) in [
+        (any(&[Udp]), "UDP item must come after IPv4 or IPv6"),
+        (any(&[Ipv4, Ethernet]), "Ethernet item must come first"),
+        (any(&[Ipv4, Ipv6]), "IPv6 item must come after Ethernet"),
+        (any(&[Vlan, Vlan]), "only once"),
+        (any(&[Ipv4, Tcp, Vxlan]), "VXLAN item must come after UDP"),
+        (any(&[Ipv4, Udp, Vxlan, Ipv4, Udp, Vxlan]), "only one VXLAN"),
+        (vec![ip().is(Field::Vni, 1)], "IPv4 item has no VNI field"),
+        (vec![ip().is(Field::Source, Ipv6Addr::LOCALHOST)], "cannot be an IPv6 address"),
+        (vec![ip().is(Field::HopLimit, -1)], "has 8 bits"),
+        (vec![ip().prefix(Field::Source, 0, 33)], "prefix of 33"),
+        (vec![Item::new(Vlan).is(Field::VlanId, 4096)], "12 bits, too few for 0x1000"),
+        (vec![Item::new(Vlan).is(Field::EtherType, 0x8100)], "second VLAN tag"),
+        (vec![ip().is(Field::Protocol, 6), udp()], "UDP item contradicts"),
+        (vec![Item::new(Ethernet).is(Field::EtherType, 0x86dd), ip()], "IPv4 item contradicts"),
+        (vec![ip(), udp().is(Field::Destination, 8472), Item::new(Vxlan)], "only on UDP port 4789"),
+    ] {
+        let error = refusal(&mut rig, &Rule::new(pattern, [Drop]), cause);
+        assert!(matches!(error, Error::Invalid(_)));
+    }
+    for (actions, cause) in [
+        (vec![Count], "needs one of the actions"),
+        (vec![Queue(0), Drop], "only one of the actions"),
+        (vec![Queue(4)], "from 0 to 3, not 4"),
+        (vec![Rss(over(&[0, 9]))], "from 0 to 3, not 9"),
+        (vec![Queue(0), Mark(1), Mark(2)], "only one mark"),
+        (vec![Queue(0), Mark(0xff_fff0)], "not 16777200"),
+        (vec![Drop, Mark(1)], "both mark and drop"),
+    ] {
+        let error = refusal(&mut rig, &Rule::new([], actions), cause);
+        assert!(matches!(error, Error::Invalid(_)));
+    }
+    assert_eq!(rig.port.rules(), []);
+    rig.finish();
+}
+
+#[test]
+fn what_a_card_lacks_is_refused_as_unsupported() {
+    let hops = |mask| Rule::new([Item::new(Ipv4).masked(Field::HopLimit, 1, mask)], [Drop]);
+    for (profile, rule, cause) in [
+        (Profile::Cx3, udp_rule(1, [Drop]), "cannot steer by flow rules"),
+        (Profile::Cx4, udp_rule(1, [Drop, Count]), "cannot count"),
+        (Profile::Cx4, hops(0xff), "cannot match the hop limit"),
+        (Profile::Cx5, hops(0x0f), "cannot match part of the hop limit"),
+    ] {
+        let mut rig = rig(profile, 1);
+        let card = rig.card.capabilities();
+        assert_eq!(card.flow_rules, profile != Profile::Cx3);
+        assert_eq!(card.rule_counters, profile == Profile::Cx5);
+        let error = refusal(&mut rig, &rule, cause);
+        assert!(matches!(error, Error::Unsupported { .. }));
+        rig.port.flush_rules().unwrap();
+        rig.finish();
+    }
+}
+
+#[test]
+fn validation_knows_when_the_card_is_full_and_when_it_has_room_again() {
+    type Nth = fn(u16) -> Rule;
+    let limits: [(_, _, Nth, _, _); 4] = [
+        ("log_max_ft_size", 13, |n| udp_rule(n, [Queue(1)]), 127 * 64, "127 groups"),
+        ("log_max_ft_size", 13, |n| udp_rule(n, [Queue(1)]).with_priority(n.into()), 127, "127 groups"),
+        ("max_flow_counter_15_0", 9, |n| udp_rule(n, [Drop, Count]), 8, "at most 8 rules can count"),
+        ("log_max_ft_num", 3, |n| udp_rule(n, [Rss(over(&[vec![0; n.into()], vec![1]].concat()))]), 4, "4 different RSS"),
+    ];
+    for (capability, value, nth, limit, cause) in limits {
+        let mut rig = rig_with(capability, value);
+        let ids: Vec<_> = (0..limit).map(|n| rig.port.create_rule(&nth(n)).unwrap()).collect();
+        let error = refusal(&mut rig, &nth(limit), cause);
+        assert!(matches!(error, Error::Exhausted { .. }));
+        rig.port.destroy_rule(ids[1]).unwrap();
+        rig.port.validate_rule(&nth(limit)).unwrap();
+        rig.port.create_rule(&nth(limit)).unwrap();
+        rig.finish();
+    }
+}
+
+#[test]
+fn among_equals_the_oldest_rule_wins_however_long_rules_come_and_go() {
+    let mut rig = rig_with("log_max_ft_size", 13);
+    // A neighbour on each side, which the others run into.
+    rig.port.create_rule(&udp_rule(1, [Queue(1)])).unwrap();
+    let last = Rule::new([], [Queue(2)]).with_priority(2);
+    rig.port.create_rule(&last).unwrap();
+    let nth = |n: u32| {
+        let from = Item::new(Ipv4).prefix(Field::Source, Ipv4Addr::new(10, 0, 0, 9), n % 3 * 8);
+        Rule::new([from], [Queue(3), Mark(n)]).with_priority(1)
+    };
+    let mut older = rig.port.create_rule(&nth(0)).unwrap();
+    for n in 1..300 {
+        let newer = rig.port.create_rule(&nth(n)).unwrap();
+        assert_eq!(rig.arrival(&udp_to(7)).unwrap().mark, Some(n - 1));
+        assert_eq!([rig.queue_of(&udp_to(1)), rig.queue_of(&frame(0, 64))], [Some(1), Some(2)]);
+        rig.port.destroy_rule(std::mem::replace(&mut older, newer)).unwrap();
+    }
+    rig.finish();
+}
+
+#[test]
+fn rules_see_only_what_the_filters_pass() {
+    let mut rig = rig(Profile::Cx5, 2);
+    let id = rig.port.create_rule(&udp_rule(7, [Queue(1), Count])).unwrap();
+    assert_eq!(rig.queue_of(&udp_to(7)), Some(1));
+    rig.port.set_promiscuous(false).unwrap();
+    assert_eq!(rig.queue_of(&udp_to(7)), None);
+    rig.port.add_mac(MacAddress([4; 6])).unwrap();
+    assert_eq!(rig.queue_of(&udp_to(7)), Some(1));
+    assert_eq!(rig.port.query_rule(id).unwrap().packets, 2);
+    rig.finish();
+}
+
+#[test]
+fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
+    let mut rig = rig(Profile::Cx6dx, 4);
+    let (usual, objects) = (rig.queue_of(&udp_to(7)), rig.model.leftovers());
+    let rule = udp_rule(7, [Rss(over(&[3, 2])), Mark(Action::MAX_MARK), Count]);
+    let first = rig.port.create_rule(&rule).unwrap();
+    assert_eq!(rig.arrival(&udp_to(7)).unwrap().mark, Some(Action::MAX_MARK));
+    rig.port.flush_rules().unwrap();
+    assert_eq!((rig.queue_of(&udp_to(7)), rig.model.leftovers()), (usual, objects));
+
+    let second = rig.port.create_rule(&udp_rule(7, [Drop])).unwrap();
+    let error = rig.port.query_rule(second).unwrap_err().to_string();
+    assert_eq!(error, "the rule has no count action");
+    rig.stop_port();
+    refusal(&mut rig, &rule, "the port is not started");
+    rig.start_port(&steered(Profile::Cx6dx, 4));
+    assert_eq!((rig.queue_of(&udp_to(7)), rig.port.rules()), (usual, vec![]));
+    let third = rig.port.create_rule(&rule).unwrap();
+    for gone in [first, second] {
+        assert!(rig.port.query_rule(gone).is_err() && rig.port.destroy_rule(gone).is_err());
+    }
+    assert_eq!(rig.port.rules(), [(third, rule)]);
+    rig.finish();
+}
