@@ -66,7 +66,7 @@ impl RuleId {
 pub struct RuleStats {
     /// Frames.
     pub packets: u64,
-    /// Their bytes, as the card counts them.
+    /// Their bytes, which like the card's other counters include the check sequence.
     pub bytes: u64,
 }
 

@@ -110,3 +110,23 @@ pub(super) fn lack(mask: &Criteria, card: &FlowTableProperties) -> Option<String
             .map(|(depth, (name, ..))| format!("this card cannot match part of the {depth}{name}"))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Value;
+
+    #[test]
+    fn a_field_and_a_mask_on_it_each_need_their_own_capability() {
+        let (mut mask, mut card) = (Criteria::ZERO, FlowTableProperties::ZERO);
+        (mask.inner.tcp_dport, card.fields.outer_tcp_dport) = (0xffff, true);
+        let absent = "this card cannot match the inner TCP destination port";
+        assert_eq!(lack(&mask, &card).unwrap(), absent);
+        card.fields.inner_tcp_dport = true;
+        assert_eq!(lack(&mask, &card), None);
+        mask.inner.tcp_dport = 0xff00;
+        assert!(lack(&mask, &card).unwrap().contains("part of the inner"));
+        card.maskable.inner_tcp_dport = true;
+        assert_eq!(lack(&mask, &card), None);
+    }
+}

@@ -137,8 +137,7 @@ impl Filter {
         &mut self.rules
     }
 
-    /// The frames that drop rules have taken since the start. `None` if the card cannot count them.
-    #[allow(dead_code)]
+    /// The frames that drop rules have taken since the start. `None` if some went uncounted.
     pub fn rule_drops(&self) -> Result<Option<u64>> {
         self.rules.drops()
     }

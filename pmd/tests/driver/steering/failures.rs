@@ -10,7 +10,12 @@ const DELETE_FLOW_TABLE_ENTRY: u16 = 0x938;
 
 fn fail(rig: &Rig, opcode: Option<u16>, skip: u32) {
     let (status, syndrome) = (0x0f, 0);
-    rig.model.fault(Fault::FailCommand { opcode, skip, status, syndrome });
+    rig.model.fault(Fault::FailCommand {
+        opcode,
+        skip,
+        status,
+        syndrome,
+    });
 }
 
 /// Fails each of the first `commands` commands of `change` in turn, checks `unchanged` and that no
@@ -45,11 +50,16 @@ fn a_rule_that_firmware_refuses_leaves_nothing_behind() {
         let mut rig = rig(Profile::Cx5, 2);
         rig.port.set_rss(&over(&[0])).unwrap();
         let rule = udp_rule(7, [fate, Action::Count]);
-        let unchanged = |rig: &mut Rig| rig.queue_of(&udp_to(7)) == Some(0) && rig.port.rules().is_empty();
+        let unchanged =
+            |rig: &mut Rig| rig.queue_of(&udp_to(7)) == Some(0) && rig.port.rules().is_empty();
         assert!(fail_each(&mut rig, 99, |port| port.create_rule(&rule), unchanged) >= 4);
         let id = rig.port.rules()[0].0;
-        let unchanged = |rig: &mut Rig| rig.queue_of(&udp_to(7)) != Some(0) && rig.port.query_rule(id).is_ok();
-        assert_eq!(fail_each(&mut rig, 1, |port| port.destroy_rule(id), unchanged), 1);
+        let unchanged =
+            |rig: &mut Rig| rig.queue_of(&udp_to(7)) != Some(0) && rig.port.query_rule(id).is_ok();
+        assert_eq!(
+            fail_each(&mut rig, 1, |port| port.destroy_rule(id), unchanged),
+            1
+        );
         rig.finish();
     }
 }
@@ -60,17 +70,26 @@ fn a_rule_keeps_its_effect_and_its_count_when_moving_it_aside_fails() {
     for skip in 0..4 {
         let mut rig = rig(Profile::Cx5, 2);
         let ids = [20, 22].map(|port| {
-            let rule = udp_rule(port, [Action::Queue(1), Action::Count, Action::Mark(port.into())]);
-            rig.port.create_rule(&rule.with_priority(port.into())).unwrap()
+            let rule = udp_rule(
+                port,
+                [Action::Queue(1), Action::Count, Action::Mark(port.into())],
+            );
+            rig.port
+                .create_rule(&rule.with_priority(port.into()))
+                .unwrap()
         });
         let marks = |rig: &mut Rig| [20, 21, 22].map(|to| rig.arrival(&udp_to(to)).unwrap().mark);
-        let between = udp_rule(21, [Action::Queue(1), Action::Count, Action::Mark(21)]).with_priority(21);
+        let between =
+            udp_rule(21, [Action::Queue(1), Action::Count, Action::Mark(21)]).with_priority(21);
         fail(&rig, None, skip);
         rig.port.create_rule(&between).unwrap_err();
         assert_eq!(marks(&mut rig), [Some(20), None, Some(22)]);
         rig.port.create_rule(&between).unwrap();
         assert_eq!(marks(&mut rig), [Some(20), Some(21), Some(22)]);
-        assert_eq!(ids.map(|id| rig.port.query_rule(id).unwrap().packets), [2, 2]);
+        assert_eq!(
+            ids.map(|id| rig.port.query_rule(id).unwrap().packets),
+            [2, 2]
+        );
         rig.port.flush_rules().unwrap();
         assert_eq!(marks(&mut rig), [None; 3]);
         rig.finish();
@@ -102,7 +121,9 @@ fn halfway_through_a_change_of_rss_a_frame_goes_by_the_old_or_the_new_settings()
     let mut rig = rig(Profile::Cx5, 4);
     let hashes = |rig: &mut Rig| -> Vec<_> {
         let arrivals = frames.iter().map(|frame| rig.arrival(frame).unwrap());
-        arrivals.map(|arrival| (arrival.queue, arrival.hash)).collect()
+        arrivals
+            .map(|arrival| (arrival.queue, arrival.hash))
+            .collect()
     };
     for skip in 0..7 {
         rig.port.set_rss(&settings[0]).unwrap();
@@ -125,9 +146,19 @@ fn a_filter_stays_as_it_was_if_firmware_refuses_the_change() {
         let lacks_mac = |rig: &mut Rig| !rig.takes(mac, None) && rig.port.macs().is_empty();
         assert!(fail_each(&mut rig, 9, |port| port.add_mac(mac), lacks_mac) >= 2);
         let has_mac = |rig: &mut Rig| rig.takes(mac, None) && rig.port.macs() == [mac];
-        assert_eq!(fail_each(&mut rig, 2, |port| port.remove_mac(mac), has_mac), 2);
+        assert_eq!(
+            fail_each(&mut rig, 2, |port| port.remove_mac(mac), has_mac),
+            2
+        );
         let lacks_group = |rig: &mut Rig| !rig.takes(joined, None) && !rig.port.all_multicast();
-        assert!(fail_each(&mut rig, 9, |port| port.set_all_multicast(true), lacks_group) >= 1);
+        assert!(
+            fail_each(
+                &mut rig,
+                9,
+                |port| port.set_all_multicast(true),
+                lacks_group
+            ) >= 1
+        );
         rig.finish();
     }
 }

@@ -30,7 +30,10 @@ impl Rig {
 
 #[test]
 fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
-    let vf = Model::builder(Profile::Cx6dx).vf(true).trusted(true).build();
+    let vf = Model::builder(Profile::Cx6dx)
+        .vf(true)
+        .trusted(true)
+        .build();
     for model in ETHERNET.map(model).into_iter().chain([vf]) {
         let mut rig = Rig::open(model, &choosy(), &CardOptions::default()).unwrap();
         let own = rig.port.mac();
@@ -47,7 +50,10 @@ fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
         assert_eq!(taken(&mut rig), [true, false, true, false]);
         rig.port.remove_mac(own).unwrap();
         rig.port.remove_multicast(MacAddress::BROADCAST).unwrap();
-        assert_eq!((rig.port.macs(), rig.port.multicast()), (vec![unicast(1)], vec![group(1)]));
+        assert_eq!(
+            (rig.port.macs(), rig.port.multicast()),
+            (vec![unicast(1)], vec![group(1)])
+        );
 
         rig.stop_port();
         rig.port.add_mac(unicast(2)).unwrap();
@@ -82,7 +88,10 @@ fn the_vlan_filter_passes_listed_and_untagged_frames_unless_the_port_is_promiscu
         rig.stop_port();
         rig.port.add_vlan(4095).unwrap();
         rig.start_port(&choosy());
-        assert_eq!((rig.port.vlan_filter(), rig.port.vlans()), (true, vec![5, 4095]));
+        assert_eq!(
+            (rig.port.vlan_filter(), rig.port.vlans()),
+            (true, vec![5, 4095])
+        );
         assert_eq!(taken(&mut rig), [true, true, false, false]);
         rig.port.set_promiscuous(true).unwrap();
         assert_eq!(taken(&mut rig), [true; 4]);
@@ -106,7 +115,10 @@ fn the_lists_fill_to_their_stated_limits_and_the_ports_address_can_still_change(
         rig.stop_port();
         (0..groups).for_each(|nth| rig.port.add_multicast(group(nth)).unwrap());
         rig.start_port(&choosy());
-        for refused in [rig.port.add_mac(unicast(macs)), rig.port.add_multicast(group(groups))] {
+        for refused in [
+            rig.port.add_mac(unicast(macs)),
+            rig.port.add_multicast(group(groups)),
+        ] {
             assert!(matches!(refused, Err(Error::Exhausted { .. })));
         }
         rig.port.set_mac(unicast(999)).unwrap();

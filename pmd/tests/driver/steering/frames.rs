@@ -36,9 +36,22 @@ pub struct Ip {
 
 /// Few values for each field, so that rules and frames often agree.
 fn ip() -> impl Strategy<Value = Ip> {
-    let address = || select(&[0x0a00_0001, 0x0a00_0102, 0x2001 << 112 | 0x0a00_0001, !0u128][..]);
+    let address = || {
+        select(
+            &[
+                0x0a00_0001,
+                0x0a00_0102,
+                0x2001 << 112 | 0x0a00_0001,
+                !0u128,
+            ][..],
+        )
+    };
     let port = || select(&[0, 53, 80, 0x8050][..]);
-    let bytes = (select(&[0, 0x01, 0xb8][..]), select(&[1, 64][..]), select(&[0x02, 0x12, 0x90][..]));
+    let bytes = (
+        select(&[0, 0x01, 0xb8][..]),
+        select(&[1, 64][..]),
+        select(&[0x02, 0x12, 0x90][..]),
+    );
     let protocol = select(&[TCP, TCP, UDP, UDP, 1][..]);
     let kind = (any::<bool>(), protocol, prop::bool::weighted(0.1));
     (kind, [address(), address()], bytes, [port(), port()]).prop_map(
@@ -58,9 +71,15 @@ fn ip() -> impl Strategy<Value = Ip> {
 
 pub fn plain() -> impl Strategy<Value = Frame> {
     let mac = || select(&[0x0200_0000_00aa, 0x0200_0100_00ab, 0x0100_5e00_0001][..]);
-    let tag = (select(&[0x8100, 0x8100, 0x88a8][..]), select(&[0, 5, 0x1005, 0xe105][..]));
-    ([mac(), mac()], weighted(0.3, tag), weighted(0.9, ip()))
-        .prop_map(|(macs, tag, ip)| Frame { macs, tag, ip })
+    let tag = (
+        select(&[0x8100, 0x8100, 0x88a8][..]),
+        select(&[0, 5, 0x1005, 0xe105][..]),
+    );
+    ([mac(), mac()], weighted(0.3, tag), weighted(0.9, ip())).prop_map(|(macs, tag, ip)| Frame {
+        macs,
+        tag,
+        ip,
+    })
 }
 
 pub fn any_frame() -> impl Strategy<Value = Frame> {
@@ -95,7 +114,10 @@ impl Frame {
             true => IpAddr::from(Ipv6Addr::from_bits(bits)),
             false => Ipv4Addr::from_bits(bits as u32).into(),
         });
-        let (from, to) = ((source, ip.ports[0]).into(), (destination, ip.ports[1]).into());
+        let (from, to) = (
+            (source, ip.ports[0]).into(),
+            (destination, ip.ports[1]).into(),
+        );
         let flow = match (ip.protocol, ip.fragment) {
             (TCP, false) => Flow::tcp(from, to),
             (UDP, false) => Flow::udp(from, to),
@@ -128,7 +150,9 @@ impl Ip {
         if !self.v6 {
             let [high, low] = (20 + payload.len() as u16).to_be_bytes();
             let offset = self.fragment.into();
-            let start = [0x45, self.class, high, low, 0, 0, 0, offset, self.hops, protocol, 0, 0];
+            let start = [
+                0x45, self.class, high, low, 0, 0, 0, offset, self.hops, protocol, 0, 0,
+            ];
             return [&start, &source[12..], &destination[12..], &payload].concat();
         }
         if self.fragment {

@@ -20,7 +20,10 @@ type Layer = (Header, Vec<(Field, u32, u128)>);
 /// The headers of a frame, and then those of the frame in its tunnel.
 fn layers(frame: &Frame) -> Vec<Vec<Layer>> {
     let ends = |width, [source, destination]: [u128; 2]| {
-        vec![(Field::Source, width, source), (Field::Destination, width, destination)]
+        vec![
+            (Field::Source, width, source),
+            (Field::Destination, width, destination),
+        ]
     };
     let mut ethernet = ends(48, frame.macs.map(u128::from));
     let first_type = frame.tag.map_or(frame.ether_type(), |(kind, _)| kind);
@@ -79,12 +82,16 @@ impl Plan {
         let field = |depth: usize, header, name: Option<Field>| {
             let (_, fields) = layers.get(depth)?.iter().find(|layer| layer.0 == header)?;
             let Some(name) = name else { return Some(0) };
-            fields.iter().find(|field| field.0 == name).map(|field| field.2)
+            fields
+                .iter()
+                .find(|field| field.0 == name)
+                .map(|field| field.2)
         };
         self.pattern.iter().all(|Wanted(depth, header, tests)| {
             // An item without fields asks for nothing that a tunnel's frame could lack.
             let present = *header == Header::Ethernet || field(*depth, *header, None).is_some();
-            let is_service = field(*depth, Header::Ethernet, Some(Field::EtherType)) == Some(0x88a8);
+            let is_service =
+                field(*depth, Header::Ethernet, Some(Field::EtherType)) == Some(0x88a8);
             let tag_fits = *header != Header::Vlan || !is_service || self.names_type(*depth);
             let holds = |&(name, value, mask)| {
                 field(*depth, *header, Some(name)).is_some_and(|found| (found ^ value) & mask == 0)
@@ -105,7 +112,10 @@ impl Plan {
             let masked = |item: Item, &(field, value, mask)| item.masked(field, value, mask);
             tests.iter().fold(Item::new(*header), masked)
         });
-        let extras = [self.mark.map(Action::Mark), self.count.then_some(Action::Count)];
+        let extras = [
+            self.mark.map(Action::Mark),
+            self.count.then_some(Action::Count),
+        ];
         let actions = extras.into_iter().flatten().chain([self.fate.clone()]);
         Rule::new(pattern, actions).with_priority(self.priority)
     }
@@ -118,8 +128,8 @@ fn pattern_of(frame: &Frame, len: usize, masks: Vec<u128>) -> Vec<Wanted> {
         for (header, fields) in layers {
             let tests = fields.into_iter().zip(masks.by_ref());
             let tests = tests.filter_map(|((field, width, value), mask)| {
-                // A tag's type and the hop limit can be compared only whole.
-                let whole = matches!((header, field), (Header::Ethernet, Field::EtherType) | (_, Field::HopLimit));
+                // Only the whole type selects a tag.
+                let whole = (header, field) == (Header::Ethernet, Field::EtherType);
                 let mask = if whole && mask != 0 { !0 } else { mask } >> (128 - width);
                 (mask != 0).then_some((field, value, mask))
             });
@@ -179,15 +189,23 @@ struct Live {
 /// The rule that takes `frame`. The rules are in the order of their creation.
 fn winner<'a>(rules: &'a mut [Live], frame: &Frame, seen: &Seen) -> Option<&'a mut Live> {
     let note = |counter: &Cell<u32>, came_up: bool| counter.set(counter.get() + u32::from(came_up));
-    let matching: Vec<_> = rules.iter_mut().filter(|rule| rule.plan.matches(frame)).collect();
+    let matching: Vec<_> = rules
+        .iter_mut()
+        .filter(|rule| rule.plan.matches(frame))
+        .collect();
     let priorities: Vec<_> = matching.iter().map(|rule| rule.plan.priority).collect();
     note(&seen.misses, matching.is_empty());
     let best = matching.into_iter().min_by_key(|rule| rule.plan.priority)?;
-    let equals = priorities.iter().filter(|&&other| other == best.plan.priority);
+    let equals = priorities
+        .iter()
+        .filter(|&&other| other == best.plan.priority);
     note(&seen.ties, equals.count() > 1);
     note(&seen.overtakings, priorities[0] != best.plan.priority);
     let is_inner_test = |Wanted(depth, _, tests): &Wanted| *depth == 1 && !tests.is_empty();
-    note(&seen.inner_hits, best.plan.pattern.iter().any(is_inner_test));
+    note(
+        &seen.inner_hits,
+        best.plan.pattern.iter().any(is_inner_test),
+    );
     Some(best)
 }
 
@@ -217,7 +235,8 @@ fn run(profile: Profile, rounds: Vec<Round>, seen: &Seen) {
             let expected = match winner(&mut rules, frame, seen) {
                 None => Some((spread(&Vec::from_iter(0..QUEUES), frame), None)),
                 Some(Live { plan, matched, .. }) => {
-                    *matched = (matched.0 + 1, matched.1 + bytes.len() as u64);
+                    // A card counts the check sequence too.
+                    *matched = (matched.0 + 1, matched.1 + bytes.len() as u64 + 4);
                     match &plan.fate {
                         Action::Queue(queue) => Some((*queue, plan.mark)),
                         Action::Rss(rss) => Some((spread(&rss.table, frame), plan.mark)),
@@ -233,11 +252,18 @@ fn run(profile: Profile, rounds: Vec<Round>, seen: &Seen) {
             let stats = rig.port.query_rule(rule.id).unwrap();
             assert_eq!((stats.packets, stats.bytes), rule.matched);
         }
-        let expected: Vec<_> = rules.iter().map(|live| (live.id, live.plan.rule())).collect();
+        let expected: Vec<_> = rules
+            .iter()
+            .map(|live| (live.id, live.plan.rule()))
+            .collect();
         assert_eq!(rig.port.rules(), expected);
     }
     if modern {
-        assert_eq!(rig.port.account().unwrap().DROPFIELD, Some(dropped));
+        let account = rig.port.account().unwrap().receive;
+        assert_eq!(
+            (account.frames(Cause::DropRule), account.dropped()),
+            (dropped, dropped)
+        );
     }
     rig.finish();
 }
@@ -251,7 +277,11 @@ fn random_rules_steer_random_frames_as_a_plain_matcher_does() {
         ..Default::default()
     });
     let profiles = select(&[Profile::Cx4, Profile::Cx5, Profile::Cx6dx, Profile::Cx8][..]);
-    let round = (vec(plan(), 4..16), vec(any::<Index>(), 0..4), vec(any_frame(), 20));
+    let round = (
+        vec(plan(), 4..16),
+        vec(any::<Index>(), 0..4),
+        vec(any_frame(), 20),
+    );
     let seen = Seen::default();
     let outcome = runner.run(&(profiles, vec(round, 1..4)), |(profile, rounds)| {
         run(profile, rounds, &seen);

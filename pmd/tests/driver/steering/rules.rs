@@ -33,14 +33,32 @@ fn a_rule_that_makes_no_sense_is_refused_by_name() {
         (any(&[Ipv4, Tcp, Vxlan]), "VXLAN item must come after UDP"),
         (any(&[Ipv4, Udp, Vxlan, Ipv4, Udp, Vxlan]), "only one VXLAN"),
         (vec![ip().is(Field::Vni, 1)], "IPv4 item has no VNI field"),
-        (vec![ip().is(Field::Source, Ipv6Addr::LOCALHOST)], "cannot be an IPv6 address"),
+        (
+            vec![ip().is(Field::Source, Ipv6Addr::LOCALHOST)],
+            "cannot be an IPv6 address",
+        ),
         (vec![ip().is(Field::HopLimit, -1)], "has 8 bits"),
         (vec![ip().prefix(Field::Source, 0, 33)], "prefix of 33"),
-        (vec![Item::new(Vlan).is(Field::VlanId, 4096)], "12 bits, too few for 0x1000"),
-        (vec![Item::new(Vlan).is(Field::EtherType, 0x8100)], "second VLAN tag"),
-        (vec![ip().is(Field::Protocol, 6), udp()], "UDP item contradicts"),
-        (vec![Item::new(Ethernet).is(Field::EtherType, 0x86dd), ip()], "IPv4 item contradicts"),
-        (vec![ip(), udp().is(Field::Destination, 8472), Item::new(Vxlan)], "only on UDP port 4789"),
+        (
+            vec![Item::new(Vlan).is(Field::VlanId, 4096)],
+            "12 bits, too few for 0x1000",
+        ),
+        (
+            vec![Item::new(Vlan).is(Field::EtherType, 0x8100)],
+            "second VLAN tag",
+        ),
+        (
+            vec![ip().is(Field::Protocol, 6), udp()],
+            "UDP item contradicts",
+        ),
+        (
+            vec![Item::new(Ethernet).is(Field::EtherType, 0x86dd), ip()],
+            "IPv4 item contradicts",
+        ),
+        (
+            vec![ip(), udp().is(Field::Destination, 8472), Item::new(Vxlan)],
+            "only on UDP port 4789",
+        ),
     ] {
         let error = refusal(&mut rig, &Rule::new(pattern, [Drop]), cause);
         assert!(matches!(error, Error::Invalid(_)));
@@ -63,17 +81,20 @@ fn a_rule_that_makes_no_sense_is_refused_by_name() {
 
 #[test]
 fn what_a_card_lacks_is_refused_as_unsupported() {
-    let hops = |mask| Rule::new([Item::new(Ipv4).masked(Field::HopLimit, 1, mask)], [Drop]);
+    let hops = Rule::new([Item::new(Ipv4).is(Field::HopLimit, 1)], [Drop]);
     for (profile, rule, cause) in [
-        (Profile::Cx3, udp_rule(1, [Drop]), "cannot steer by flow rules"),
+        (
+            Profile::Cx3,
+            udp_rule(1, [Drop]),
+            "cannot steer by flow rules",
+        ),
         (Profile::Cx4, udp_rule(1, [Drop, Count]), "cannot count"),
-        (Profile::Cx4, hops(0xff), "cannot match the hop limit"),
-        (Profile::Cx5, hops(0x0f), "cannot match part of the hop limit"),
+        (Profile::Cx4, hops, "cannot match the hop limit"),
     ] {
         let mut rig = rig(profile, 1);
         let card = rig.card.capabilities();
         assert_eq!(card.flow_rules, profile != Profile::Cx3);
-        assert_eq!(card.rule_counters, profile == Profile::Cx5);
+        assert!(!card.rule_counters);
         let error = refusal(&mut rig, &rule, cause);
         assert!(matches!(error, Error::Unsupported { .. }));
         rig.port.flush_rules().unwrap();
@@ -85,14 +106,40 @@ fn what_a_card_lacks_is_refused_as_unsupported() {
 fn validation_knows_when_the_card_is_full_and_when_it_has_room_again() {
     type Nth = fn(u16) -> Rule;
     let limits: [(_, _, Nth, _, _); 4] = [
-        ("log_max_ft_size", 13, |n| udp_rule(n, [Queue(1)]), 127 * 64, "127 groups"),
-        ("log_max_ft_size", 13, |n| udp_rule(n, [Queue(1)]).with_priority(n.into()), 127, "127 groups"),
-        ("max_flow_counter_15_0", 9, |n| udp_rule(n, [Drop, Count]), 8, "at most 8 rules can count"),
-        ("log_max_ft_num", 3, |n| udp_rule(n, [Rss(over(&[vec![0; n.into()], vec![1]].concat()))]), 4, "4 different RSS"),
+        (
+            "log_max_ft_size",
+            13,
+            |n| udp_rule(n, [Queue(1)]),
+            127 * 64,
+            "127 groups",
+        ),
+        (
+            "log_max_ft_size",
+            13,
+            |n| udp_rule(n, [Queue(1)]).with_priority(n.into()),
+            127,
+            "127 groups",
+        ),
+        (
+            "max_flow_counter_15_0",
+            9,
+            |n| udp_rule(n, [Drop, Count]),
+            8,
+            "at most 8 rules can count",
+        ),
+        (
+            "log_max_ft_num",
+            3,
+            |n| udp_rule(n, [Rss(over(&[vec![0; n.into()], vec![1]].concat()))]),
+            4,
+            "4 different RSS",
+        ),
     ];
     for (capability, value, nth, limit, cause) in limits {
         let mut rig = rig_with(capability, value);
-        let ids: Vec<_> = (0..limit).map(|n| rig.port.create_rule(&nth(n)).unwrap()).collect();
+        let ids: Vec<_> = (0..limit)
+            .map(|n| rig.port.create_rule(&nth(n)).unwrap())
+            .collect();
         let error = refusal(&mut rig, &nth(limit), cause);
         assert!(matches!(error, Error::Exhausted { .. }));
         rig.port.destroy_rule(ids[1]).unwrap();
@@ -117,8 +164,13 @@ fn among_equals_the_oldest_rule_wins_however_long_rules_come_and_go() {
     for n in 1..300 {
         let newer = rig.port.create_rule(&nth(n)).unwrap();
         assert_eq!(rig.arrival(&udp_to(7)).unwrap().mark, Some(n - 1));
-        assert_eq!([rig.queue_of(&udp_to(1)), rig.queue_of(&frame(0, 64))], [Some(1), Some(2)]);
-        rig.port.destroy_rule(std::mem::replace(&mut older, newer)).unwrap();
+        assert_eq!(
+            [rig.queue_of(&udp_to(1)), rig.queue_of(&frame(0, 64))],
+            [Some(1), Some(2)]
+        );
+        rig.port
+            .destroy_rule(std::mem::replace(&mut older, newer))
+            .unwrap();
     }
     rig.finish();
 }
@@ -126,7 +178,10 @@ fn among_equals_the_oldest_rule_wins_however_long_rules_come_and_go() {
 #[test]
 fn rules_see_only_what_the_filters_pass() {
     let mut rig = rig(Profile::Cx5, 2);
-    let id = rig.port.create_rule(&udp_rule(7, [Queue(1), Count])).unwrap();
+    let id = rig
+        .port
+        .create_rule(&udp_rule(7, [Queue(1), Count]))
+        .unwrap();
     assert_eq!(rig.queue_of(&udp_to(7)), Some(1));
     rig.port.set_promiscuous(false).unwrap();
     assert_eq!(rig.queue_of(&udp_to(7)), None);
@@ -142,9 +197,15 @@ fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
     let (usual, objects) = (rig.queue_of(&udp_to(7)), rig.model.leftovers());
     let rule = udp_rule(7, [Rss(over(&[3, 2])), Mark(Action::MAX_MARK), Count]);
     let first = rig.port.create_rule(&rule).unwrap();
-    assert_eq!(rig.arrival(&udp_to(7)).unwrap().mark, Some(Action::MAX_MARK));
+    assert_eq!(
+        rig.arrival(&udp_to(7)).unwrap().mark,
+        Some(Action::MAX_MARK)
+    );
     rig.port.flush_rules().unwrap();
-    assert_eq!((rig.queue_of(&udp_to(7)), rig.model.leftovers()), (usual, objects));
+    assert_eq!(
+        (rig.queue_of(&udp_to(7)), rig.model.leftovers()),
+        (usual, objects)
+    );
 
     let second = rig.port.create_rule(&udp_rule(7, [Drop])).unwrap();
     let error = rig.port.query_rule(second).unwrap_err().to_string();
@@ -152,11 +213,31 @@ fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
     rig.stop_port();
     refusal(&mut rig, &rule, "the port is not started");
     rig.start_port(&steered(Profile::Cx6dx, 4));
-    assert_eq!((rig.queue_of(&udp_to(7)), rig.port.rules()), (usual, vec![]));
+    assert_eq!(
+        (rig.queue_of(&udp_to(7)), rig.port.rules()),
+        (usual, vec![])
+    );
     let third = rig.port.create_rule(&rule).unwrap();
     for gone in [first, second] {
         assert!(rig.port.query_rule(gone).is_err() && rig.port.destroy_rule(gone).is_err());
     }
     assert_eq!(rig.port.rules(), [(third, rule)]);
+    rig.finish();
+}
+
+#[test]
+fn each_packet_of_a_burst_has_the_mark_of_its_own_rule() {
+    let mut rig = rig(Profile::Cx6dx, 1);
+    for port in [0, 1] {
+        let rule = udp_rule(port, [Queue(0), Mark(port.into())]);
+        rig.port.create_rule(&rule).unwrap();
+    }
+    let ports = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 2, 1];
+    rig.inject(&ports.map(udp_to));
+    let mut burst = mlx_pmd::Burst::new(16);
+    while rig.rx[0].receive(&mut burst).unwrap() > 0 {}
+    let marks: Vec<_> = burst.drain().map(|packet| packet.mark()).collect();
+    assert_eq!(marks, ports.map(|port| (port < 2).then_some(port.into())));
+    drop(burst);
     rig.finish();
 }
