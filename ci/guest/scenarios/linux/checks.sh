@@ -4,8 +4,10 @@
 # shellcheck source=ci/guest/scenarios/linux/cards.sh
 . "$SCENARIO/../linux/cards.sh"
 
-cp payload /tmp/
-digest=$(sha256sum </tmp/payload)
+if [ -e payload ]; then
+    cp payload /tmp/
+    digest=$(sha256sum </tmp/payload)
+fi
 n=
 # The interface that the functions work on.
 link=

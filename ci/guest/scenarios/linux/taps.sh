@@ -7,6 +7,7 @@ queries() {
         ethtool "$option" "$link" >/dev/null
     done
     ethtool "$link" | grep -E 'Speed: [0-9]+Mb' >/dev/null
+    ethtool -m "$link" | grep -E 'Module temperature.* 35\.50 ' >/dev/null
     ethtool -S "$link" --all-groups >/dev/null
     devlink health show "pci/${CARDS[n]}" reporter fw | grep 'state healthy error 0' >/dev/null
     [ "$(statistic rx_vport_unicast_packets)" -gt 1000 ]
