@@ -52,6 +52,11 @@ pub fn command(opcode: u32, op_mod: u32, len: usize) -> Words {
     Words::new(len).set(0, opcode << 16).set(4, op_mod)
 }
 
+/// ACCESS_REG for a register of `len` bytes.
+pub fn register(id: u32, read: bool, len: usize) -> Words {
+    command(0x805, read.into(), 16 + len).set(8, id)
+}
+
 pub fn word(bytes: &[u8], offset: usize) -> u32 {
     u32::from_be_bytes(bytes[offset..][..4].try_into().unwrap())
 }

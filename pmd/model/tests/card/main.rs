@@ -5,6 +5,7 @@
 mod control;
 mod direct;
 mod host;
+mod link;
 mod memory;
 mod offloads;
 mod port;
@@ -13,5 +14,6 @@ mod queues;
 mod receive;
 mod reference;
 mod relaxed;
+mod steering;
 mod traffic;
 mod umr;

@@ -8,10 +8,6 @@ use crate::queues::*;
 
 const REAL_TIME: u32 = 2 << 4;
 
-fn register(id: u32, read: bool, len: usize) -> Words {
-    command(0x805, read.into(), 16 + len).set(8, id)
-}
-
 fn link_is_up(nic: &mut Nic) -> bool {
     nic.host.call(command(0x750, 0, 16), 16)[15] & 0xf == 1
 }

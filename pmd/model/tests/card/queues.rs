@@ -36,6 +36,10 @@ pub struct Nic {
     pub buffer: u64,
     /// The `self_lb_block` of the next TIR.
     pub loopback: u32,
+    /// The counter set of the next receive queue.
+    pub counter_set: u32,
+    /// The latest TIR.
+    pub tir: u32,
     pub pd: u32,
     domain: u32,
     eqn: u32,
@@ -51,6 +55,15 @@ impl Nic {
     /// Ready to send, with the link up.
     pub fn new(profile: Profile) -> Nic {
         Nic::on(Host::running(profile, 0), 4096)
+    }
+
+    /// A ConnectX-5 whose next queues have compressed completions.
+    pub fn compressing() -> Nic {
+        let mut nic = Nic::new(Profile::Cx5);
+        let (input, cq) = nic.completion_queue(INVALID);
+        let number = nic.host.run(input.set(0x10, 1 << 14));
+        nic.cq = Queue { number, ..cq };
+        nic
     }
 
     pub fn on(mut host: Host, uar_spacing: u64) -> Nic {
@@ -74,6 +87,8 @@ impl Nic {
             sq,
             buffer,
             loopback: 0,
+            counter_set: 0,
+            tir: 0,
             pd,
             domain,
             eqn,
@@ -210,11 +225,11 @@ impl Nic {
     /// As `receive_path`, for any queue, with `posted` of its `requests`.
     pub fn receive_into(&mut self, input: Words, rq: Queue, requests: &[u8], posted: u32) -> Words {
         let host = &mut self.host;
-        let rqn = host.run(input);
+        let rqn = host.run(input.set(0x2c, self.counter_set << 24));
         host.run(command(0x909, 0, 0x110).set(8, rqn).set(0x20, READY << 20));
         host.memory.write(rq.ring, requests);
         host.memory.write(rq.record, &posted.to_be_bytes());
-        let tir = host.run(
+        self.tir = host.run(
             command(0x900, 0, 0x110)
                 .set(0x3c, rqn)
                 .set(0x44, self.loopback << 24 | self.domain),
@@ -227,7 +242,7 @@ impl Nic {
                 .set(0x44, group)
                 .set(0x4c, 4)
                 .set(0x50, 1)
-                .set(0x340, 2 << 24 | tir),
+                .set(0x340, 2 << 24 | self.tir),
         );
         command(0x92f, 0, 0x40).set(0x14, table)
     }

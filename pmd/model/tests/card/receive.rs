@@ -1,6 +1,6 @@
 //! Compressed completions and striding queues.
 
-use mlx_pmd_model::Profile::{Cx5, Cx6dx};
+use mlx_pmd_model::Profile::Cx6dx;
 
 use crate::host::*;
 use crate::queues::*;
@@ -17,10 +17,7 @@ fn arrive(nic: &Nic, lengths: impl IntoIterator<Item = usize>) {
 
 /// Has received a session of 12 frames, the first of 60 bytes and each one longer.
 fn after_a_session() -> Nic {
-    let mut nic = Nic::new(Cx5);
-    let (input, cq) = nic.completion_queue(INVALID);
-    let number = nic.host.run(input.set(0x10, 1 << 14));
-    nic.cq = Queue { number, ..cq };
+    let mut nic = Nic::compressing();
     assert_eq!(nic.open_sq(0), 0);
     nic.listen();
     arrive(&nic, 60..72);
