@@ -46,6 +46,8 @@ pub struct Counters {
     pub multi_packet_inline_frames: u64,
     /// Large sends that were cut into segments.
     pub segmented_requests: u64,
+    /// VLAN tags that an mlx5 card put into frames.
+    pub inserted_tags: u64,
     /// UMR requests executed.
     pub umr_requests: u64,
     /// Bytes that the card read through its Data-Direct function.

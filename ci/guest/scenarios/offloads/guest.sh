@@ -1,12 +1,11 @@
 # shellcheck shell=bash
-# Takes each card through its paces. The functions work on $link, which is cabled to $peer.
+# Receives on each card, then sets its port.
 
-# shellcheck source=ci/guest/scenarios/linux/checks.sh
-. "$SCENARIO/../linux/checks.sh"
+# shellcheck source=ci/guest/scenarios/offloads/pairs.sh
+. "$SCENARIO/pairs.sh"
 # shellcheck source=ci/guest/scenarios/offloads/registers.sh
 . "$SCENARIO/registers.sh"
 
-V6='from=[fd00::1]:1000 to=[fd00::2]:2000'
 # Microsoft's verification suite for RSS: source, destination, and the hash without and with ports.
 KEY=6d:5a:56:da:25:5b:0e:c2:41:67:25:3d:43:a3:8f:b0:d0:ca:2b:cb:ae:7b:30:b4:77:cb:2d:a3:80:30:f2:0c:6a:42:b7:3b:be:ac:01:fa
 VECTORS='66.9.149.187:2794 161.142.100.80:1766 0x323e8fc2 0x51ccc178
@@ -15,7 +14,7 @@ VECTORS='66.9.149.187:2794 161.142.100.80:1766 0x323e8fc2 0x51ccc178
 [3ffe:2501:200:1fff::7]:2794 [3ffe:2501:200:3::1]:1766 0x2cc18cd5 0x40207d3d'
 
 receives() {
-    perl -I "$SCENARIO" "$SCENARIO/receive.pl" "$link" "$peer"
+    perl "$SCENARIO/receive.pl" "$link" "$peer"
 }
 
 # checksum_cases GOOD BAD: the outcomes.
@@ -44,39 +43,6 @@ checksums() {
     checksum_cases summed summed | receives
     await 20 stack_counted "TcpInCsumErrors=2 UdpNoPorts=1 UdpInCsumErrors=1 Udp6NoPorts=1 Udp6InCsumErrors=1 IpExtInCsumErrors=1"
     ip address flush dev "$link"
-}
-
-# sends FILE: 16 frames without a tag, then the same with one.
-sends() {
-    local device
-    for device in "$link" "$link.5"; do
-        perl -I "$SCENARIO" "$SCENARIO/send.pl" "$device" "$peer" <<END
-tcp data=333
-udp data=333
-tcp data=333 $V6
-udp data=333 $V6
-tcp data=4321 mss=1000
-tcp data=4321 mss=1400 $V6
-udp data=3000 mss=1000
-END
-    done >"$1"
-}
-
-send_counts() {
-    ethtool -S "$link" | awk '/ tx_(csum_partial|tso_packets|added_vlan_packets):/ { printf "%s ", $2 }'
-}
-
-# The card's checksums, segments and tags are those of Linux's own software, byte for byte.
-sending() {
-    local counts
-    sends /tmp/by-card
-    counts=$(send_counts)
-    [ "$counts" = "6 7 14 " ] || fail "large sends, tags and checksums left to the card: $counts"
-    ethtool -K "$link" tx off txvlan off tx-udp-segmentation off >/dev/null
-    sends /tmp/by-linux
-    [ "$(send_counts)" = "$counts" ] || fail "Linux still left work to the card"
-    cmp /tmp/by-card /tmp/by-linux
-    [ "$(grep -c '^0000:0 ' /tmp/by-card) $(grep -c '^8100:5 ' /tmp/by-card)" = "16 16" ]
 }
 
 vlans() {
@@ -156,37 +122,9 @@ END
     receives <<<'udp from=10.9.200.1:1 to=10.0.0.2:53 => queue=2'
 }
 
-has_carrier() {
-    [ "$(<"/sys/class/net/$1/operstate")" = up ]
-}
-
-set_up() {
-    ethtool -K "$1" gro off
-    ip link set "$1" up
-    ip link add "$1.5" link "$1" up type vlan id 5
-    await 30 has_carrier "$1.5"
-}
-
-# Without addresses of their own the links stay silent.
-echo 1 >/proc/sys/net/ipv6/conf/default/addr_gen_mode
 mount -t tracefs tracefs /sys/kernel/tracing
-step 200 modprobe mlx5_core
 echo 1 >/sys/kernel/tracing/events/net/napi_gro_receive_entry/enable
-
-links=()
-for card in "${CARDS[@]}"; do
-    links+=("$(interface_of "$card")")
-    step 60 set_up "${links[-1]}"
-done
-for n in "${!links[@]}"; do
-    link=${links[n]} peer=${links[n ^ 1]}
-    echo "card $n is $link"
-    for check in sending checksums vlans hashing rules; do
-        step 120 "$check"
-    done
-done
-for link in "${links[@]}"; do
-    step 120 registers
-done
-step 200 modprobe --remove mlx5_core
-step 30 clean_log
+load
+on_each_card checksums vlans hashing rules
+on_each_card registers
+unload

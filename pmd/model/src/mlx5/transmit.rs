@@ -36,7 +36,7 @@ impl Mlx5 {
     #[inline]
     fn assemble(
         &self,
-        host: &Host,
+        host: &mut Host,
         sq: &Sq,
         frame: &mut Vec<u8>,
         len: usize,
@@ -75,6 +75,7 @@ impl Mlx5 {
             let kind = if service { SERVICE_VLAN } else { CUSTOMER_VLAN };
             let tag = u32::from(kind) << 16 | ethernet_segment::vlan_tci.get(ethernet);
             frame.splice(12..12, tag.to_be_bytes());
+            host.report.counters.inserted_tags += 1;
         }
         Ok(inline)
     }
