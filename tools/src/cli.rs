@@ -88,6 +88,16 @@ impl Console {
         }
     }
 
+    /// Prints text at once, and leaves the line open, as for a prompt.
+    pub fn begin_line(self, text: &str) -> Result<()> {
+        let out: &mut dyn Write = match self.json {
+            true => &mut io::stderr(),
+            false => &mut io::stdout(),
+        };
+        let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+        written.map_err(|error| anyhow::anyhow!("cannot print: {error}"))
+    }
+
     /// Prints the run's one document, if `--json` was given.
     pub fn document(self, document: &serde_json::Value) -> Result<()> {
         match self.json {

@@ -62,6 +62,12 @@ fn wrong_testpmd_options() {
         ("-- --total-num-mbufs=100", "too few"),
         ("-- --total-num-mbufs=999999999999", "999999999999"),
         ("-- --mbuf-size=999999999999", "buffer"),
+        ("-- --tx-offloads=0x1e", "lacks the offloads 0x10"),
+        ("-- --tx-rate=fast", "such as 10kpps"),
+        ("-- --disable-device-start", "needs -i"),
+        ("-- --capture=2,file", "Invalid port 2"),
+        ("-- --capture=0,rx,./old", "would overwrite"),
+        ("-- --capture=0,a --capture=1,./a", "would overwrite"),
         ("--duration -1", "positive number of seconds"),
         ("-- --stats-period=nan", "positive number of seconds"),
         (
@@ -100,6 +106,12 @@ fn what_the_machine_or_the_card_cannot_give() {
     let cases = [
         ("-a ffff:ff:1f.7", "no such device: ffff:ff:1f.7"),
         ("-- --max-pkt-len=16018", "MTU"),
+        ("-- --cmdline-file=gone", "\"gone\": No such file"),
+        ("-- --cmdline-file=/dev/zero", "at most 16 MiB"),
+        (
+            "--vdev model0,card=cx3 -- --enable-hw-vlan-strip",
+            "not supported by port 2",
+        ),
         ("-l 1023", "core 1023"),
     ];
     assert_all_refused(&Scratch::new(), FAILED, &cases);

@@ -6,14 +6,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const THROUGH: &str = "--vdev model0,rx_pcap=in,tx_pcap=out";
-
-fn scratch_with(frames: u32) -> Scratch {
-    let scratch = Scratch::new();
-    scratch.write("in", mixed(frames));
-    scratch
-}
-
 fn mac(port: &Value) -> [u8; 6] {
     let address: MacAddress = port["mac"].as_str().unwrap().parse().unwrap();
     address.0

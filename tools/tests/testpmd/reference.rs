@@ -46,7 +46,7 @@ fn frames_of(name: &str) -> Vec<Frame> {
     frames
 }
 
-fn scratch_with(name: &str) -> Scratch {
+fn scratch_of(name: &str) -> Scratch {
     let scratch = Scratch::new();
     fs::copy(capture(name), scratch.path("in")).unwrap();
     scratch
@@ -60,7 +60,7 @@ fn macswap(card: &str) -> String {
 #[ignore = "needs MLX_PMD_REFERENCE_DATA"]
 fn captures_pass_through_every_card() {
     for (name, frames) in WHOLE {
-        let scratch = scratch_with(name);
+        let scratch = scratch_of(name);
         for card in CARDS {
             let run = scratch.json(&macswap(card));
             assert_eq!(run["total"]["tx_packets"], frames, "{name} on {card}");
@@ -78,7 +78,7 @@ fn long_frames_pass_or_are_counted_as_the_mtu_says() {
         ("bigtcp-ipv4.pcap", 9018, false),
         ("bigtcp-ipv4.pcap", 1518, false),
     ] {
-        let scratch = scratch_with(name);
+        let scratch = scratch_of(name);
         for card in CARDS {
             let run = scratch.json(&format!("{} --max-pkt-len={max_pkt_len}", macswap(card)));
             assert_eq!(run["total"]["rx_dropped"], u64::from(!passes), "{card}");
@@ -91,9 +91,38 @@ fn long_frames_pass_or_are_counted_as_the_mtu_says() {
 #[test]
 #[ignore = "needs MLX_PMD_REFERENCE_DATA"]
 fn a_cooked_capture_is_refused_by_its_link_type() {
-    let scratch = scratch_with("tcp-handshake-nano.pcap");
+    let scratch = scratch_of("tcp-handshake-nano.pcap");
     let output = scratch.run(&macswap("cx6dx"));
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("LINUX_SLL"));
     assert!(!scratch.path("out").exists());
+}
+
+#[test]
+#[ignore = "needs MLX_PMD_REFERENCE_DATA"]
+fn csum_gives_tsharks_verdicts() {
+    for (name, _) in WHOLE.iter().filter(|(name, _)| name.contains("chksum")) {
+        let bad_ip = *name == "ip4-bad-chksum.pcap";
+        let bad_l4 = name.contains("p-bad");
+        let scratch = scratch_of(name);
+        for (card, option) in CARDS
+            .iter()
+            .flat_map(|card| [(card, ""), (card, "--enable-rx-cksum")])
+        {
+            let line = format!("{THROUGH},card={card} -- --forward-mode=csum {option}");
+            let text = scratch.script(&line, "set verbose 1\nstart\nwait\nstop");
+            let counted = ["Bad-ipcsum:", "Bad-l4csum:"].map(|label| figure(&text, label));
+            let expected = [bad_ip, bad_l4].map(|bad| Some(bad.into()));
+            assert_eq!(counted, expected, "{name}: {line}");
+            // The flags are the card's own verdicts. ConnectX-3 only tells that all is well.
+            if !option.is_empty() && (*card != "cx3" || name.contains("good")) {
+                let flag = match (bad_ip, bad_l4) {
+                    (true, _) => "RX_IP_CKSUM_BAD",
+                    (_, true) => "RX_L4_CKSUM_BAD",
+                    _ => "RX_L4_CKSUM_GOOD",
+                };
+                assert!(text.contains(flag), "{name}: {line}: {text}");
+            }
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! A directory to run the tool in, and frames to give it.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Read};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::time::Duration;
@@ -13,6 +13,8 @@ use tempfile::TempDir;
 
 pub const TESTPMD: &str = env!("CARGO_BIN_EXE_mlx-testpmd");
 pub const CARDS: [&str; 7] = ["cx3", "cx4", "cx5", "cx6dx", "cx7", "cx8", "cx6dx,vf=1"];
+
+pub const THROUGH: &str = "--vdev model0,rx_pcap=in,tx_pcap=out";
 
 pub type Frame = Vec<u8>;
 
@@ -76,6 +78,28 @@ impl Scratch {
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
         document(self.run(&format!("{line} --json")))
+    }
+
+    /// Runs `commands` as a command file that ends with `quit`. `line` must have its `--`.
+    pub fn try_script(&self, line: &str, commands: &str) -> Output {
+        std::fs::write(self.path("commands"), format!("{commands}\nquit\n")).unwrap();
+        self.run(&format!("{line} --cmdline-file=commands"))
+    }
+
+    /// The text of such a run, which has to succeed.
+    #[track_caller]
+    pub fn script(&self, line: &str, commands: &str) -> String {
+        String::from_utf8(succeeded(self.try_script(line, commands)).stdout).unwrap()
+    }
+
+    /// Pipes `commands` to the prompt. `line` must have its `--`.
+    #[track_caller]
+    pub fn typed(&self, line: &str, commands: &str) -> String {
+        let mut command = self.command(&format!("{line} -i"));
+        command.stdin(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        (child.stdin.take().unwrap().write_all(commands.as_bytes())).unwrap();
+        String::from_utf8(succeeded(child.wait_with_output().unwrap()).stdout).unwrap()
     }
 
     /// Starts a run that shows its statistics often. `line` must have its `--`.
@@ -206,3 +230,54 @@ pub fn padded(mut frame: Frame) -> Frame {
 pub fn swapped(frame: Frame) -> Frame {
     padded([&frame[6..12], &frame[..6], &frame[12..]].concat())
 }
+
+/// A directory whose capture `in` has that many [`mixed`] frames.
+pub fn scratch_with(frames: u32) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("in", mixed(frames));
+    scratch
+}
+
+/// Asserts that `text` has these pieces, in this order.
+#[track_caller]
+pub fn assert_in_order(text: &str, pieces: &[&str]) {
+    let mut rest = text;
+    for piece in pieces {
+        let Some((_, after)) = rest.split_once(piece) else {
+            panic!("{piece:?} is not in its place in:\n{text}");
+        };
+        rest = after;
+    }
+}
+
+/// TCP or UDP with `data` bytes and good checksums.
+pub fn segment(v6: bool, tcp: bool, data: usize) -> Frame {
+    let ethernet = PacketBuilder::ethernet2([6, 0, 0, 0, 0, 1], [6, 0, 0, 0, 0, 2]);
+    let ip = match v6 {
+        true => ethernet.ipv6([0x20; 16], [0x21; 16], 64),
+        false => ethernet.ipv4([192, 0, 2, 1], [192, 0, 2, 2], 64),
+    };
+    let (mut frame, data) = (
+        Vec::new(),
+        Vec::from_iter((0..data).map(|at| (at % 251) as u8)),
+    );
+    match tcp {
+        true => ip.tcp(1000, 2000, 7, 512).ack(9).write(&mut frame, &data),
+        false => ip.udp(1000, 2000).write(&mut frame, &data),
+    }
+    .unwrap();
+    frame
+}
+
+/// A [`segment`] with every checksum wrong.
+pub fn spoiled(v6: bool, tcp: bool, data: usize) -> Frame {
+    let mut frame = segment(v6, tcp, data);
+    frame[if v6 { 54 } else { 34 } + if tcp { 16 } else { 6 }] ^= 0x10;
+    if !v6 {
+        frame[24] ^= 0x10;
+    }
+    frame
+}
+
+/// Both versions of IP, with TCP and with UDP.
+pub const KINDS: [(bool, bool); 4] = [(false, true), (false, false), (true, true), (true, false)];

@@ -9,22 +9,35 @@ use etherparse::PacketBuilder;
 
 use crate::support::*;
 
-const NAME: &str = "tap::a_tap_device_carries_frames_both_ways";
 /// Set for the copy of the test that runs inside: the namespace that it was started from.
 const OUTER: &str = "MLX_PMD_TEST_OUTER_NAMESPACE";
 
 #[test]
 #[ignore = "needs unshare, ip, user namespaces and /dev/net/tun"]
 fn a_tap_device_carries_frames_both_ways() {
+    in_own_namespace(
+        "tap::a_tap_device_carries_frames_both_ways",
+        exchange_datagrams,
+    );
+}
+
+#[test]
+#[ignore = "needs unshare, ip, ping, user namespaces and /dev/net/tun"]
+fn icmpecho_answers_ping() {
+    in_own_namespace("tap::icmpecho_answers_ping", ping);
+}
+
+/// Runs the test `name` again in a new network namespace, and there calls `inside`.
+fn in_own_namespace(name: &str, inside: fn()) {
     let namespace = fs::read_link("/proc/self/ns/net").unwrap();
     if let Some(outer) = env::var_os(OUTER) {
         assert_ne!(namespace, outer);
-        return exchange_datagrams();
+        return inside();
     }
     let output = Command::new("unshare")
         .args(["--user", "--map-root-user", "--net"])
         .arg(env::current_exe().unwrap())
-        .args(["--ignored", "--exact", NAME])
+        .args(["--ignored", "--exact", name])
         .env(OUTER, namespace)
         .output()
         .unwrap();
@@ -74,4 +87,40 @@ fn exchange_datagrams() {
     let taken = scratch.run("--vdev model0,iface=lo");
     assert_eq!(taken.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&taken.stderr).contains("another kind of interface"));
+}
+
+fn ping() {
+    for (number, card) in ["cx3", "cx6dx"].into_iter().enumerate() {
+        let line =
+            format!("--vdev model0,card={card},iface=tap{number} -- --forward-mode=icmpecho");
+        let scratch = Scratch::new();
+        let mut running = scratch.spawn(&line);
+        running.wait_for(0, 0);
+        ip(&format!("address add 192.0.2.1/24 dev tap{number}"));
+        ip(&format!("link set tap{number} up"));
+        for size in ["0", "57", "1472"] {
+            let words = [
+                "-n",
+                "-c",
+                "3",
+                "-i",
+                "0.01",
+                "-w",
+                "30",
+                "-s",
+                size,
+                "192.0.2.2",
+            ];
+            let output = Command::new("ping").args(words).output().unwrap();
+            let text = String::from_utf8_lossy(&output.stdout);
+            assert!(output.status.success(), "{text}");
+            assert!(text.matches("bytes from 192.0.2.2").count() >= 3, "{text}");
+            assert!(!text.contains("BAD") && !text.contains("wrong"), "{text}");
+        }
+        // Only ARP can have told the kernel this.
+        let neighbours = fs::read_to_string("/proc/self/net/arp").unwrap();
+        let run = running.stop(libc::SIGINT);
+        let mac = run["ports"][0]["mac"].as_str().unwrap().to_lowercase();
+        assert!(neighbours.contains(&mac), "{neighbours}");
+    }
 }

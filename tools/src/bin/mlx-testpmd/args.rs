@@ -1,18 +1,21 @@
 //! The command line: device options, then `--`, then testpmd's own.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{ArgAction, Args, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use mlx_pmd::model::units::parse_amount;
 use mlx_pmd::{Burst, MacAddress};
 use mlx_pmd_tools::cli::{parse_error, parse_seconds, usage};
 use mlx_pmd_tools::cores::CoreList;
 use mlx_pmd_tools::devices::DeviceArgs;
 
 use crate::mode::Mode;
+use crate::stream::{Rate, Request};
 
 const USAGE: &str =
     "mlx-testpmd [device options] [-- testpmd options] [--duration SECONDS] [--json]";
@@ -55,6 +58,22 @@ struct EitherSide {
     allow_negative_numbers = true
 )]
 pub struct After {
+    /// Take commands at a prompt; `help` lists them
+    #[arg(short, long)]
+    pub interactive: bool,
+
+    /// Start forwarding before the prompt. Without -i it always starts
+    #[arg(short, long)]
+    pub auto_start: bool,
+
+    /// Run the commands in this file first
+    #[arg(long, value_name = "FILE", action = ArgAction::Append)]
+    pub cmdline_file: Vec<PathBuf>,
+
+    /// Leave the ports stopped until `port start`
+    #[arg(long)]
+    pub disable_device_start: bool,
+
     /// What to do with packets
     #[arg(long, value_name = "MODE", default_value = "io")]
     pub forward_mode: Mode,
@@ -123,16 +142,37 @@ pub struct After {
     #[arg(long)]
     pub rss_udp: bool,
 
+    /// Have the cards check the checksums of received packets
+    #[arg(long)]
+    pub enable_rx_cksum: bool,
+
+    /// Have the cards take the outer VLAN tag off received packets
+    #[arg(long)]
+    pub enable_hw_vlan_strip: bool,
+
+    /// Checksums that mode csum leaves to the cards: 0x2 IPv4, 0x4 UDP, 0x8 TCP
+    #[arg(long, value_name = "MASK", default_value = "0", value_parser = parse_offloads)]
+    pub tx_offloads: u64,
+
+    /// How many flows mode flowgen makes
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=65_536))]
+    pub flowgen_flows: u32,
+
+    /// The most that each port sends, such as 10kpps or 2.5Gbps; 0 is no limit
+    #[arg(long, value_name = "RATE", default_value = "0", value_parser = parse_rate)]
+    pub tx_rate: Limit,
+
+    /// Write what a port receives and sends, or only one of the two, to a pcap file
+    #[arg(long, value_name = "PORT[,rx|tx],FILE", value_parser = parse_capture)]
+    pub capture: Vec<Request>,
+
     /// Show each port's statistics this often
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     pub stats_period: Option<Duration>,
 
     #[command(flatten)]
     either: EitherSide,
-
-    /// Accepted without effect: forwarding always starts
-    #[arg(short = 'a', long = "auto-start")]
-    _auto_start: bool,
 
     /// Accepted without effect
     #[arg(long = "mbcache", value_name = "N")]
@@ -155,6 +195,21 @@ pub enum Topology {
     Chained,
     // Each sends to itself.
     Loop,
+}
+
+/// A rate or none. To clap, a bare `Option` would mean that the option is missing.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit(pub Option<Rate>);
+
+/// The bits of `--tx-offloads`, as DPDK numbers them.
+pub mod tx_offload {
+    pub const VLAN_INSERT: u64 = 1 << 0;
+    pub const IPV4_CKSUM: u64 = 1 << 1;
+    pub const UDP_CKSUM: u64 = 1 << 2;
+    pub const TCP_CKSUM: u64 = 1 << 3;
+    pub const TCP_TSO: u64 = 1 << 5;
+    pub const MULTI_SEGS: u64 = 1 << 15;
+    pub const MBUF_FAST_FREE: u64 = 1 << 16;
 }
 
 pub struct CommandLine {
@@ -224,8 +279,44 @@ fn parse_peer(text: &str) -> Result<(usize, MacAddress), &'static str> {
         .ok_or("expected a port and an address, such as 0,02:00:00:00:00:01")
 }
 
-fn parse_sum(text: &str) -> Result<usize, &'static str> {
+pub fn parse_sum(text: &str) -> Result<usize, &'static str> {
     text.split(',')
         .try_fold(0_usize, |sum, len| sum.checked_add(len.parse().ok()?))
         .ok_or("expected lengths in bytes, such as 64 or 64,128")
+}
+
+fn parse_offloads(text: &str) -> Result<u64, String> {
+    use tx_offload::*;
+    let checksums = IPV4_CKSUM | UDP_CKSUM | TCP_CKSUM;
+    let known = checksums | VLAN_INSERT | TCP_TSO | MULTI_SEGS | MBUF_FAST_FREE;
+    let mask = u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16);
+    match mask.map_err(|_| "expected a hexadecimal mask, such as 0xe")? {
+        mask if mask & !known == 0 => Ok(mask),
+        mask => Err(format!(
+            "the driver lacks the offloads {:#x}; it has {known:#x}",
+            mask & !known
+        )),
+    }
+}
+
+pub fn parse_rate(text: &str) -> Result<Limit, &'static str> {
+    let (amount, unit): (_, fn(u64) -> Rate) = match text.strip_suffix("bps") {
+        Some(amount) => (amount, Rate::Bits),
+        None => (text.strip_suffix("pps").unwrap_or(text), Rate::Packets),
+    };
+    match parse_amount(amount) {
+        _ if amount == "0" => Ok(Limit(None)),
+        Some(amount @ 1..) => Ok(Limit(Some(unit(amount)))),
+        _ => Err("expected a rate of at least 1pps or 1bps, such as 10kpps or 2.5Gbps, or 0"),
+    }
+}
+
+fn parse_capture(text: &str) -> Result<Request, &'static str> {
+    let request = text.split_once(',').and_then(|(port, rest)| {
+        let sided = rest.split_once(',');
+        let sided = sided.filter(|(side, _)| ["rx", "tx"].contains(side));
+        let (side, path) = sided.unwrap_or(("both", rest));
+        Some(Request::new(port.parse().ok()?, side, path))
+    });
+    request.ok_or("expected a port and a file, such as 0,both.pcap or 0,rx,in.pcap")
 }

@@ -1,39 +1,75 @@
-//! The command line, checked as a whole and turned into what a run needs.
+//! The settings, first from the command line and then from commands, checked as a whole.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use mlx_pmd::model::wire::CABLE_FRAMES;
 use mlx_pmd::model::{Spec, WireSpec};
-use mlx_pmd::{MacAddress, PoolConfig, PortConfig, RssFields};
+use mlx_pmd::{Burst, MacAddress, PoolConfig, PortConfig, RssFields};
 use mlx_pmd_tools::cli::usage;
 use mlx_pmd_tools::cores::CoreList;
 
-use crate::args::{After, CommandLine, Topology};
+use crate::args::{After, CommandLine, Topology, tx_offload};
 use crate::mode::{GENERATED_HEADERS, Mode};
+use crate::stream::Rate;
 
 const ETHERNET_HEADER: usize = 14;
 /// What `--max-pkt-len` counts besides the MTU: the header and the frame check sequence.
-const FRAME_OVERHEAD: usize = ETHERNET_HEADER + 4;
+pub const FRAME_OVERHEAD: usize = ETHERNET_HEADER + 4;
 /// What `--mbuf-size` counts besides the frame.
 const DPDK_HEADROOM: usize = 128;
+/// A stop waits for the bursts of `tx_first`.
+const MOST_FIRST_BURSTS: usize = 65_536;
 
+#[derive(Clone)]
 pub struct Config {
     pub mode: Mode,
-    pub tx_first: bool,
     pub burst: usize,
-    /// Length of the frames that `txonly` and `--tx-first` make.
+    /// Length of the frames that `txonly`, `flowgen` and `tx_first` make.
     pub generated_len: usize,
+    pub flows: u32,
     pub threads: usize,
     pub cores: Option<CoreList>,
-    pub port: PortConfig,
-    pub pool: PoolConfig,
-    /// The ports in use, in rising order.
-    pub routes: Vec<Route>,
-    /// The ports whose captures end the run. Empty if nothing but the user ends it.
-    pub finite_inputs: Vec<usize>,
+    /// Bit 0 shows received packets, and bit 1 sent ones.
+    pub verbose: usize,
+    /// The limit of each port.
+    pub rate: Option<Rate>,
+    /// The ports in use, by number. They agree in their queues and rings.
+    pub ports: BTreeMap<usize, PortSettings>,
+    /// For each port number, whether or not it is in use: its description, if it is modelled.
+    pub devices: Vec<Option<Spec>>,
+    pub command_files: Vec<PathBuf>,
+    topology: Topology,
+    buffers: Option<usize>,
+    buffer_size: Option<usize>,
     pub duration: Option<Duration>,
     pub stats_period: Option<Duration>,
+    pub json: bool,
+}
+
+#[derive(Clone)]
+pub struct PortSettings {
+    pub started: bool,
+    pub port: PortConfig,
+    /// The station on its far side.
+    pub peer: MacAddress,
+    pub sending: Sending,
+    /// The limits of single send queues, in Mbit/s. They replace the port's.
+    pub queue_rates: BTreeMap<usize, u64>,
+}
+
+/// What a port does to the packets that it sends. All but the tag is for mode `csum`.
+#[derive(Clone, Default)]
+pub struct Sending {
+    /// Whether the card fills in each of these checksums.
+    pub ip: bool,
+    pub udp: bool,
+    pub tcp: bool,
+    pub tso: Option<u16>,
+    pub keep_addresses: bool,
+    pub vlan: Option<u16>,
 }
 
 /// Where the packets of one port go.
@@ -48,180 +84,257 @@ pub struct Route {
 impl Config {
     /// `devices` has an entry for each port: its description, if it is modelled.
     pub fn new(line: &CommandLine, devices: &[Option<&Spec>]) -> Result<Self> {
+        Self::checked(line, devices).map_err(usage)
+    }
+
+    fn checked(line: &CommandLine, devices: &[Option<&Spec>]) -> Result<Self> {
         let args = &line.after;
-        let used = used_ports(args.portmask, devices.len())?;
-        let port = port_config(args)?;
+        let named = (args.portmask.iter()).map(|mask| ("--portmask", mask.ilog2() as usize));
+        let named = named.chain(args.eth_peer.iter().map(|&(port, _)| ("--eth-peer", port)));
+        for (option, port) in named {
+            let last = devices.len() - 1;
+            ensure!(
+                port <= last,
+                "{option} names port {port}, but the last port is {last}"
+            );
+        }
+        ensure!(
+            !args.disable_device_start || args.interactive || !args.cmdline_file.is_empty(),
+            "--disable-device-start needs -i or --cmdline-file, to start the ports later"
+        );
+        let mask = args.portmask;
+        let used = |&port: &usize| mask.is_none_or(|mask| port < 64 && mask >> port & 1 == 1);
+        let ports = (0..devices.len()).filter(used);
+        let ports = ports.map(|number| Ok((number, port_settings(args, number)?)));
         let config = Self {
             mode: args.forward_mode,
-            tx_first: args.tx_first,
             burst: args.burst,
             generated_len: args.txpkts,
+            flows: args.flowgen_flows,
             threads: args.nb_cores,
             cores: line.before.cores.clone(),
-            pool: pool_config(args, &port, used.len())?,
-            port,
-            routes: routes(args, &used, devices.len())?,
-            finite_inputs: match args.forward_mode {
-                Mode::Txonly => Vec::new(),
-                _ => finite_inputs(&used, devices),
-            },
+            verbose: 0,
+            rate: args.tx_rate.0,
+            ports: ports.collect::<Result<_>>()?,
+            devices: devices.iter().map(|spec| spec.cloned()).collect(),
+            command_files: args.cmdline_file.clone(),
+            topology: args.port_topology,
+            buffers: args.total_num_mbufs,
+            buffer_size: args.mbuf_size,
             duration: line.duration,
             stats_period: args.stats_period,
+            json: line.json,
         };
-        config.check_limits()?;
-        config.check_cables(&used, devices)?;
+        config.check()?;
+        config.check_cables()?;
+        config.check_first_bursts(args.tx_first.into())?;
         Ok(config)
+    }
+
+    /// Checks all that does not depend on the cards.
+    pub fn check(&self) -> Result<()> {
+        let (burst, most) = (self.burst, Burst::MAX);
+        ensure!(
+            (1..=most).contains(&burst),
+            "a burst has 1 to {most} packets, not {burst}"
+        );
+        ensure!(self.threads > 0, "forwarding needs at least one thread");
+        for PortSettings { port, .. } in self.ports.values() {
+            port.validate()?;
+            let (len, longest) = (self.generated_len, port.mtu + ETHERNET_HEADER);
+            ensure!(
+                (GENERATED_HEADERS..=longest).contains(&len),
+                "txpkts is {len}, not between {GENERATED_HEADERS} and {longest} bytes, \
+                 the most that an MTU of {} allows",
+                port.mtu
+            );
+        }
+        let (threads, cores) = (self.threads, self.cores.as_ref());
+        ensure!(
+            cores.is_none_or(|cores| cores.workers().len() >= threads),
+            "--nb-cores={threads} needs {} cores in -l, since the first one supervises",
+            threads + 1
+        );
+        self.pool().map(drop)
+    }
+
+    /// The settings of the port with the largest MTU. The others have the same queues and rings.
+    pub fn largest(&self) -> &PortConfig {
+        let ports = self.ports.values().map(|settings| &settings.port);
+        ports.max_by_key(|port| port.mtu).expect("a port is in use")
+    }
+
+    /// The one pool that all ports share.
+    pub fn pool(&self) -> Result<PoolConfig> {
+        let (port, ports) = (self.largest(), self.ports.len());
+        let mut config = PoolConfig::for_ports(port, ports);
+        // That allows for a received burst on each queue, but not for a generated one.
+        let generated = |burst| ports * port.tx_queues * burst;
+        // Send rings need not fill up, since an idle stream returns their buffers.
+        let needed = config.buffers + generated(self.burst) - generated(port.tx_ring);
+        // With room for any burst, `set burst` never needs another pool.
+        config.buffers = (self.buffers).unwrap_or(config.buffers + generated(Burst::MAX));
+        ensure!(
+            config.buffers >= needed,
+            "--total-num-mbufs={} is too few: these rings and bursts need {needed}",
+            config.buffers
+        );
+        if let Some(size) = self.buffer_size {
+            let (mtu, needed) = (port.mtu, port.mtu + FRAME_OVERHEAD + DPDK_HEADROOM);
+            ensure!(
+                size >= needed,
+                "--mbuf-size={size} is too small: an MTU of {mtu} needs {needed}"
+            );
+            config.buffer_size = size - DPDK_HEADROOM;
+        }
+        config.validate()?;
+        Ok(config)
+    }
+
+    /// One for each port in use, in rising order.
+    pub fn routes(&self) -> Vec<Route> {
+        let used: Vec<usize> = self.ports.keys().copied().collect();
+        let route = |(position, &from): (usize, &usize)| {
+            let to = match self.topology {
+                _ if self.mode == Mode::Icmpecho => from,
+                Topology::Paired => *used.get(position ^ 1).unwrap_or(&from),
+                Topology::Chained => used[(position + 1) % used.len()],
+                Topology::Loop => from,
+            };
+            let peer = self.ports[&to].peer;
+            Route { from, to, peer }
+        };
+        used.iter().enumerate().map(route).collect()
+    }
+
+    /// The route and queue of each stream. As in testpmd, a thread gets the same queue of each port
+    /// before the next queue.
+    pub fn streams(&self) -> Vec<(Route, usize)> {
+        let routes = self.routes();
+        let each = |queue| routes.iter().map(move |&route| (route, queue));
+        (0..self.streams_per_port()).flat_map(each).collect()
     }
 
     /// How many streams serve each port. Further receive queues share these, so that none is left
     /// unread.
     pub fn streams_per_port(&self) -> usize {
+        let port = self.largest();
         match self.mode {
-            Mode::Rxonly => self.port.rx_queues,
-            Mode::Txonly => self.port.tx_queues,
-            _ => self.port.rx_queues.min(self.port.tx_queues),
+            Mode::Rxonly => port.rx_queues,
+            Mode::Txonly | Mode::Flowgen => port.tx_queues,
+            _ => port.rx_queues.min(port.tx_queues),
         }
     }
 
-    fn check_limits(&self) -> Result<()> {
-        let (len, longest) = (self.generated_len, self.port.mtu + ETHERNET_HEADER);
-        if !(GENERATED_HEADERS..=longest).contains(&len) {
-            return Err(usage(format!(
-                "--txpkts={len} is not between {GENERATED_HEADERS} and {longest} bytes, \
-                 the most that --max-pkt-len allows"
-            )));
+    /// The ports whose captures end a run. Empty if nothing but the user ends it.
+    pub fn finite_inputs(&self) -> Vec<usize> {
+        let mut finite = Vec::new();
+        for (port, spec) in self.models().filter(|_| !self.mode.generates()) {
+            match spec.wire {
+                _ if !self.ports.contains_key(&port) => {}
+                WireSpec::Capture { repeat: true, .. } => return Vec::new(),
+                WireSpec::Capture { input: Some(_), .. } => finite.push(port),
+                _ => {}
+            }
         }
-        if let Some(cores) = &self.cores
-            && cores.workers().len() < self.threads
-        {
-            return Err(usage(format!(
-                "--nb-cores={} needs {} cores in -l, since the first one supervises",
-                self.threads,
-                self.threads + 1
-            )));
-        }
-        Ok(())
+        finite
     }
 
-    /// Cables and plugs lose nothing, so refuse what would jam them for good.
-    fn check_cables(&self, used: &[usize], devices: &[Option<&Spec>]) -> Result<()> {
-        let models = || (0..devices.len()).filter_map(|port| Some((port, devices[port]?)));
-        for (port, spec) in models() {
+    /// The files that the command line names, apart from those of `--capture`.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let wires = self.models().flat_map(|(_, spec)| match &spec.wire {
+            WireSpec::Capture { input, output, .. } => [input.as_ref(), output.as_ref()],
+            _ => [None; 2],
+        });
+        wires.flatten().chain(&self.command_files)
+    }
+
+    /// Passes the number of a port that is in use.
+    pub fn port(&self, number: usize) -> Result<usize> {
+        let last = self.devices.len() - 1;
+        ensure!(
+            number <= last,
+            "Invalid port {number}: the last port is {last}"
+        );
+        ensure!(
+            self.ports.contains_key(&number),
+            "Invalid port {number}: --portmask leaves it out"
+        );
+        Ok(number)
+    }
+
+    fn models(&self) -> impl Iterator<Item = (usize, &Spec)> {
+        let devices = self.devices.iter().enumerate();
+        devices.filter_map(|(port, spec)| Some((port, spec.as_ref()?)))
+    }
+
+    /// Cables lose nothing, so one with an end that nobody reads would jam for good.
+    fn check_cables(&self) -> Result<()> {
+        for (port, spec) in self.models() {
             if let WireSpec::Cable(index) = spec.wire
-                && let Some((far_port, peer)) = models().find(|(_, peer)| peer.index == index)
-                && used.contains(&port) != used.contains(&far_port)
+                && let Some((far_port, peer)) = self.models().find(|(_, peer)| peer.index == index)
             {
-                return Err(usage(format!(
+                ensure!(
+                    self.ports.contains_key(&port) == self.ports.contains_key(&far_port),
                     "--portmask leaves out one end of the cable between {} and {}",
                     spec.name(),
                     peer.name()
-                )));
+                );
             }
+        }
+        Ok(())
+    }
+
+    /// So would a cable or plug with more frames going round than it holds.
+    pub fn check_first_bursts(&self, bursts: usize) -> Result<()> {
+        ensure!(
+            bursts <= MOST_FIRST_BURSTS,
+            "tx_first sends at most {MOST_FIRST_BURSTS} bursts; mode txonly sends without end"
+        );
+        let frames = self.streams_per_port() * self.burst * bursts;
+        for (port, spec) in self.models() {
             let looped = matches!(spec.wire, WireSpec::Default | WireSpec::Cable(_));
-            let frames = self.streams_per_port() * self.burst;
-            if self.tx_first && looped && used.contains(&port) && frames > CABLE_FRAMES {
-                return Err(usage(format!(
-                    "--tx-first would put {frames} frames on the wire of {}, which holds \
-                     {CABLE_FRAMES}; lower --burst or --txq",
-                    spec.name()
-                )));
-            }
+            ensure!(
+                !looped || !self.ports.contains_key(&port) || frames <= CABLE_FRAMES,
+                "tx_first would put {frames} frames on the wire of {}, which holds \
+                 {CABLE_FRAMES}; send fewer or smaller bursts, or on fewer queues",
+                spec.name()
+            );
         }
         Ok(())
     }
 }
 
-fn used_ports(mask: Option<u64>, ports: usize) -> Result<Vec<usize>> {
-    let Some(mask) = mask else {
-        return Ok((0..ports).collect());
-    };
-    require_port("--portmask", mask.ilog2() as usize, ports)?;
-    Ok((0..64).filter(|port| mask >> port & 1 == 1).collect())
-}
-
-fn require_port(option: &str, port: usize, ports: usize) -> Result<()> {
-    match port < ports {
-        true => Ok(()),
-        false => Err(usage(format!(
-            "{option} names port {port}, but the last port is {}",
-            ports - 1
-        ))),
-    }
-}
-
-fn port_config(args: &After) -> Result<PortConfig> {
-    let mut config = PortConfig::default();
-    config.promiscuous = true;
-    config.rx_queues = args.rxq.unwrap_or(1);
-    config.tx_queues = args.txq.unwrap_or(1);
-    config.rx_ring = args.rxd.unwrap_or(config.rx_ring);
-    config.tx_ring = args.txd.unwrap_or(config.tx_ring);
-    config.rss.fields = match args.rss_udp {
+fn port_settings(args: &After, number: usize) -> Result<PortSettings> {
+    let mut port = PortConfig::default();
+    port.promiscuous = true;
+    port.rx_queues = args.rxq.unwrap_or(1);
+    port.tx_queues = args.txq.unwrap_or(1);
+    port.rx_ring = args.rxd.unwrap_or(port.rx_ring);
+    port.tx_ring = args.txd.unwrap_or(port.tx_ring);
+    port.rx_checksum = args.enable_rx_cksum;
+    port.vlan_strip = args.enable_hw_vlan_strip;
+    port.rss.fields = match args.rss_udp {
         true => RssFields::ALL,
         false => RssFields::IP,
     };
-    config.validate().map_err(usage)?;
+    port.validate()?;
     if let Some(len) = args.max_pkt_len {
-        config.mtu = len.saturating_sub(FRAME_OVERHEAD);
-        let checked = config.validate();
+        port.mtu = len.saturating_sub(FRAME_OVERHEAD);
+        let checked = port.validate();
         checked.map_err(|error| usage(format!("--max-pkt-len={len}: {error}")))?;
     }
-    Ok(config)
-}
-
-fn pool_config(args: &After, port: &PortConfig, ports: usize) -> Result<PoolConfig> {
-    let mut config = PoolConfig::for_ports(port, ports);
-    // That allows for a received burst on each queue, but not for a generated one.
-    config.buffers += ports * port.tx_queues * args.burst;
-    if let Some(buffers) = args.total_num_mbufs {
-        // Send rings need not fill up, since an idle stream returns their buffers.
-        let needed = config.buffers - ports * port.tx_queues * port.tx_ring;
-        if buffers < needed {
-            return Err(usage(format!(
-                "--total-num-mbufs={buffers} is too few: these rings and bursts need {needed}"
-            )));
-        }
-        config.buffers = buffers;
-    }
-    if let Some(size) = args.mbuf_size {
-        let needed = port.mtu + FRAME_OVERHEAD + DPDK_HEADROOM;
-        if size < needed {
-            return Err(usage(format!(
-                "--mbuf-size={size} is too small: an MTU of {} needs {needed}",
-                port.mtu
-            )));
-        }
-        config.buffer_size = size - DPDK_HEADROOM;
-    }
-    config.validate().map_err(usage)?;
-    Ok(config)
-}
-
-fn routes(args: &After, used: &[usize], ports: usize) -> Result<Vec<Route>> {
-    for &(port, _) in &args.eth_peer {
-        require_port("--eth-peer", port, ports)?;
-    }
-    let route = |(position, &from): (usize, &usize)| {
-        let to = match args.port_topology {
-            Topology::Paired => *used.get(position ^ 1).unwrap_or(&from),
-            Topology::Chained => used[(position + 1) % used.len()],
-            Topology::Loop => from,
-        };
-        let given = args.eth_peer.iter().rfind(|(port, _)| *port == to);
-        let peer = given.map_or(MacAddress([2, 0, 0, 0, 0, to as u8]), |(_, peer)| *peer);
-        Route { from, to, peer }
-    };
-    Ok(used.iter().enumerate().map(route).collect())
-}
-
-fn finite_inputs(used: &[usize], devices: &[Option<&Spec>]) -> Vec<usize> {
-    let mut finite = Vec::new();
-    for &port in used {
-        match devices[port].map(|spec| &spec.wire) {
-            Some(WireSpec::Capture { repeat: true, .. }) => return Vec::new(),
-            Some(WireSpec::Capture { input: Some(_), .. }) => finite.push(port),
-            _ => {}
-        }
-    }
-    finite
+    let given = args.eth_peer.iter().rfind(|(port, _)| *port == number);
+    Ok(PortSettings {
+        started: !args.disable_device_start,
+        port,
+        peer: given.map_or(MacAddress([2, 0, 0, 0, 0, number as u8]), |(_, peer)| *peer),
+        sending: Sending {
+            ip: args.tx_offloads & tx_offload::IPV4_CKSUM != 0,
+            udp: args.tx_offloads & tx_offload::UDP_CKSUM != 0,
+            tcp: args.tx_offloads & tx_offload::TCP_CKSUM != 0,
+            ..Sending::default()
+        },
+        queue_rates: BTreeMap::new(),
+    })
 }

@@ -2,21 +2,21 @@
 
 use serde_json::{Value, json};
 
-use crate::config::Config;
-use crate::run::{Outcome, Stop};
+use crate::session::{Outcome, Stop};
 use crate::stream::StreamStats;
-use crate::testbed::{PortSummary, Summary};
+use crate::summary::PortSummary;
 
-/// There is no `summary` if a card died and took its counters with it.
-pub fn document(config: &Config, outcome: &Outcome, summary: Option<&Summary>) -> Value {
+pub fn document(outcome: &Outcome) -> Value {
+    let summary = outcome.summary.as_ref();
     json!({
         "ok": outcome.errors.is_empty(),
         "errors": outcome.error_lines(),
-        "mode": config.mode.to_string(),
+        "mode": outcome.mode.to_string(),
         "stopped_by": match outcome.stop {
             Stop::Input => "input",
             Stop::Duration => "duration",
             Stop::Signal => "signal",
+            Stop::Quit => "quit",
             Stop::Error => "error",
         },
         "seconds": outcome.elapsed.as_secs_f64(),
@@ -46,8 +46,10 @@ fn port(port: &PortSummary) -> Value {
         "rx_no_buffer": stats.rx_no_buffer,
         "tx_packets": stats.tx_packets,
         "tx_bytes": stats.tx_bytes,
-        "tx_dropped": port.tx_dropped,
+        "tx_dropped": port.tx_dropped(),
         "tx_errors": stats.tx_errors,
+        "bad_ip_checksums": port.bad_checksums[0],
+        "bad_l4_checksums": port.bad_checksums[1],
         "model": port.model.as_ref().map(|(profile, counters)| json!({
             "card": profile.to_string(),
             "frames_received": counters.frames_received,
@@ -79,6 +81,6 @@ fn total(ports: &[PortSummary]) -> Value {
         "rx_packets": sum(|port| port.stats.rx_packets),
         "rx_dropped": sum(PortSummary::rx_dropped),
         "tx_packets": sum(|port| port.stats.tx_packets),
-        "tx_dropped": sum(|port| port.tx_dropped),
+        "tx_dropped": sum(PortSummary::tx_dropped),
     })
 }

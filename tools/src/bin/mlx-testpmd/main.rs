@@ -1,15 +1,21 @@
 //! `mlx-testpmd`: forwards packets between ports, as DPDK's testpmd does.
 //!
-//! [`args`] and [`config`] settle what to do. A [`Testbed`] holds the started ports, whose queues
-//! are dealt out to [streams](stream). [`run`] has [`workers`] poll those until it is time to stop.
+//! [`args`] give the first [`Config`], and a [`Testbed`] keeps the ports as that says. A [`Session`]
+//! runs [commands](command) from the [`input`], which change it. While [`forwarding`], the ports'
+//! queues are dealt out to [streams](stream), which [`workers`] poll.
 
 mod args;
+mod command;
 mod config;
+mod forwarding;
+mod gate;
+mod input;
 mod json;
 mod mode;
-mod run;
 mod selftest;
+mod session;
 mod stream;
+mod summary;
 mod testbed;
 mod text;
 mod workers;
@@ -17,10 +23,15 @@ mod workers;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use mlx_pmd_tools::cli::{self, Console, Interrupt};
+use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
 
-use crate::args::CommandLine;
+use crate::args::{After, CommandLine};
 use crate::config::Config;
+use crate::forwarding::Recorders;
+use crate::gate::Gate;
+use crate::input::Script;
+use crate::session::{Session, Stop};
+use crate::stream::Recorder;
 use crate::testbed::Testbed;
 
 fn main() -> ExitCode {
@@ -35,25 +46,52 @@ fn testpmd() -> Result<()> {
         return selftest::run(&selection, console);
     }
     let config = Config::new(&line, &selection.specs())?;
+    let scripts = config.command_files.iter().map(|path| Script::read(path));
+    let scripts = scripts.collect::<Result<Vec<_>>>()?;
+    let mut recorders = Recorders::new();
+    for request in &line.after.capture {
+        let recorder = Recorder::new(request.clone(), &config, &recorders, &[]);
+        let recorder = recorder.map_err(|error| usage(format!("--capture: {error}")))?;
+        recorders.insert(request.port, recorder);
+    }
     if let Some(cores) = &config.cores {
         cores.claim()?;
     }
-    let models = selection.build_models()?;
+    let gate = Gate::default();
+    let specs: Vec<_> = config.devices.iter().flatten().cloned().collect();
+    let models = gate.build_models(&specs)?;
 
     let interrupt = Interrupt::catch()?;
-    let mut testbed = Testbed::start(&selection, models, &config)?;
+    let testbed = Testbed::open(&selection, models, gate, &config)?;
+    // The introduction tells what the links have come to so far.
+    testbed.poll()?;
     console.text(text::introduction(&testbed, &config)?)?;
-    let mut outcome = run::forward(&mut testbed, &config, console, &interrupt);
-
-    let summary = testbed.summary();
-    outcome.errors.extend(testbed.close());
-    let summary = summary.map_err(|error| outcome.errors.push(error)).ok();
-    if let Some(summary) = &summary {
-        console.text(text::summary(summary, &outcome))?;
+    let mut session = Session::new(testbed, config, recorders, interrupt);
+    if let Err(error) = conduct(&mut session, &line.after, &scripts) {
+        session.fail(error);
     }
-    console.document(&json::document(&config, &outcome, summary.as_ref()))?;
+    let outcome = session.close();
+    console.document(&json::document(&outcome))?;
     if !outcome.errors.is_empty() {
         bail!("{}", outcome.error_lines().join("; "));
     }
     console.text("\nBye...")
+}
+
+/// The command files, then the prompt or else forwarding until something ends it.
+fn conduct(session: &mut Session, args: &After, scripts: &[Script]) -> Result<()> {
+    scripts.iter().try_for_each(|script| script.run(session))?;
+    if !scripts.is_empty() && !session.goes_on() {
+        return Ok(());
+    }
+    if !session.is_forwarding() && (!args.interactive || args.auto_start || args.tx_first) {
+        session.start(args.tx_first.into())?;
+    }
+    if args.interactive {
+        return input::converse(session);
+    }
+    session.say("Forwarding. Press Ctrl-C to stop.")?;
+    session.await_inputs();
+    session.end(Stop::Input);
+    Ok(())
 }

@@ -1,119 +1,201 @@
-//! The open cards, their started ports and the streams between them.
+//! The open cards and their ports, kept as the [`Config`] says.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Error, Result, anyhow};
-use mlx_pmd::model::{Counters, Model, Profile};
-use mlx_pmd::{Card, CardInfo, Link, MacAddress, Pool, Port, PortStats, Queues, RxQueue, TxQueue};
+use anyhow::{Error, Result, anyhow, bail, ensure};
+use mlx_pmd::model::Model;
+use mlx_pmd::{
+    Card, Event, Pool, PoolConfig, Port, PortConfig, PortStats, Rule, RuleId, RxQueue, TxQueue,
+};
 use mlx_pmd_tools::devices::{OpenPort, Selection, objections};
 
-use crate::config::Config;
-use crate::mode::Mode;
-use crate::stream::{Stream, StreamStats};
+use crate::config::{Config, PortSettings};
+use crate::gate::Gate;
+use crate::summary::PortSummary;
 
 /// The fields are in the order in which they have to be dropped.
 pub struct Testbed {
-    /// Empty while the forwarding threads hold them.
-    pub streams: Vec<Stream>,
-    pub ports: Vec<StartedPort>,
+    /// The ports in use, by number.
+    pub ports: BTreeMap<usize, Slot>,
     /// One for each port number, whether or not the port is in use.
     pub cards: Vec<OpenPort>,
     pub pool: Pool,
+    pool_config: PoolConfig,
     models: Vec<Model>,
+    pub gate: Gate,
 }
 
-pub struct StartedPort {
-    pub number: usize,
-    /// The queues that no stream has taken.
-    spare: Queues,
+pub struct Slot {
+    /// The queues by number, apart from those that streams have taken.
+    pub rx: BTreeMap<usize, RxQueue>,
+    pub tx: BTreeMap<usize, TxQueue>,
     pub port: Port,
+    /// The settings in force, while the port is started.
+    running: Option<PortConfig>,
+    /// The flow rules, by the numbers that the user knows.
+    pub rules: BTreeMap<usize, Installed>,
+    pub abandoned: u64,
+    pub bad_checksums: [u64; 2],
+    /// The counts that the library does not keep, as they were at the last `clear`.
+    cleared: Option<PortSummary>,
 }
 
-/// Every counter at one moment.
-pub struct Summary {
-    pub ports: Vec<PortSummary>,
-    pub streams: Vec<StreamStats>,
-    pub hugepages: bool,
+pub struct Installed {
+    pub id: RuleId,
+    pub rule: Rule,
+    pub outline: String,
 }
 
-pub struct PortSummary {
-    pub number: usize,
-    pub info: CardInfo,
-    pub mac: MacAddress,
-    pub link: Link,
-    pub stats: PortStats,
-    /// Packets meant for this port that it refused, or that were pending when forwarding stopped.
-    pub tx_dropped: u64,
-    pub model: Option<(Profile, Counters)>,
-}
+impl Slot {
+    fn stop(&mut self) -> Result<()> {
+        let stopped = self.running.take().map_or(Ok(()), |_| self.port.stop());
+        self.rx.clear();
+        self.tx.clear();
+        Ok(stopped?)
+    }
 
-impl PortSummary {
-    /// Frames that reached the port but not the application, for want of a buffer or as errors.
-    pub fn rx_dropped(&self) -> u64 {
-        // A frame too long even for the physical port is counted there, out of a virtual function's
-        // sight. A modelled one has no physical function to ask, so the model's count stands in.
-        let oversize = match &self.model {
-            Some((_, counters)) if self.info.virtual_function => counters.dropped_oversize_at_port,
-            _ => 0,
+    /// Whether the port is started, and only another start can give it these settings.
+    fn must_restart(&self, wanted: &PortConfig, card: &Card) -> bool {
+        self.running.clone().is_some_and(|mut running| {
+            running.promiscuous = wanted.promiscuous;
+            if card.capabilities().rss_update {
+                running.rss = wanted.rss.clone();
+            }
+            running != *wanted
+        })
+    }
+
+    fn bring_up(&mut self, wanted: &PortConfig, pool: &Pool) -> Result<()> {
+        let Some(running) = &mut self.running else {
+            let queues = self.port.start(wanted, pool)?;
+            self.rx = queues.rx.into_iter().enumerate().collect();
+            self.tx = queues.tx.into_iter().enumerate().collect();
+            self.running = Some(wanted.clone());
+            // Rules end with a stop, which the user did not ask for if any are left.
+            for installed in self.rules.values_mut() {
+                installed.id = self.port.create_rule(&installed.rule)?;
+            }
+            return Ok(());
         };
-        self.stats.rx_missed + self.stats.rx_errors + oversize
+        if running.promiscuous != wanted.promiscuous {
+            self.port.set_promiscuous(wanted.promiscuous)?;
+            running.promiscuous = wanted.promiscuous;
+        }
+        if running.rss != wanted.rss {
+            self.port.set_rss(&wanted.rss)?;
+            running.rss = wanted.rss.clone();
+        }
+        Ok(())
     }
 }
 
 impl Testbed {
-    pub fn start(selection: &Selection, models: Vec<Model>, config: &Config) -> Result<Self> {
-        let (pool, cards) = selection.open(&models, &config.pool)?;
+    pub fn open(
+        selection: &Selection,
+        models: Vec<Model>,
+        gate: Gate,
+        config: &Config,
+    ) -> Result<Self> {
+        let pool_config = config.pool()?;
+        let (pool, cards) = selection.open(&models, &pool_config)?;
         let mut testbed = Self {
-            streams: Vec::new(),
-            ports: Vec::new(),
+            ports: BTreeMap::new(),
             cards,
             pool,
+            pool_config,
             models,
+            gate,
         };
-        for route in &config.routes {
-            let OpenPort { card, index, .. } = &testbed.cards[route.from];
-            let mut port = card.port(*index)?;
-            let spare = port.start(&config.port, &testbed.pool)?;
-            testbed.ports.push(StartedPort {
-                number: route.from,
-                spare,
-                port,
-            });
+        for &number in config.ports.keys() {
+            let OpenPort { card, index, .. } = &testbed.cards[number];
+            let slot = Slot {
+                rx: BTreeMap::new(),
+                tx: BTreeMap::new(),
+                port: card.port(*index)?,
+                running: None,
+                rules: BTreeMap::new(),
+                abandoned: 0,
+                bad_checksums: [0; 2],
+                cleared: None,
+            };
+            testbed.ports.insert(number, slot);
         }
-        testbed.deal_queues(config)?;
+        testbed.check(config)?;
+        testbed.apply(config)?;
         Ok(testbed)
     }
 
-    fn deal_queues(&mut self, config: &Config) -> Result<()> {
-        let count = config.streams_per_port();
-        for route in &config.routes {
-            // `txonly` reads a model's queues only because its wire would otherwise wait for ever.
-            let reads = config.mode != Mode::Txonly || self.model(route.from).is_some();
-            let mut rx: Vec<Vec<RxQueue>> = (0..count).map(|_| Vec::new()).collect();
-            if reads {
-                for (number, queue) in self.port(route.from).spare.rx.drain(..).enumerate() {
-                    rx[number % count].push(queue);
-                }
+    /// Refuses what a card lacks, so that it shows when it is asked for and not at a later start.
+    pub fn check(&self, config: &Config) -> Result<()> {
+        for (number, PortSettings { port, sending, .. }) in &config.ports {
+            let has = self.card(*number).capabilities();
+            let checksums = sending.ip || sending.udp || sending.tcp;
+            for (what, wanted, there) in [
+                ("checksum offload", checksums, has.tx_checksum),
+                ("TSO", sending.tso.is_some(), has.tso),
+                ("VLAN insertion", sending.vlan.is_some(), has.vlan_insert),
+                ("VLAN stripping", port.vlan_strip, has.vlan_strip),
+                ("checking checksums", port.rx_checksum, has.rx_checksum),
+            ] {
+                ensure!(there || !wanted, "{what} is not supported by port {number}");
             }
-            let sender = self.port(route.to);
-            let source = sender.port.mac();
-            let taken = count.min(sender.spare.tx.len());
-            let tx: Vec<TxQueue> = sender.spare.tx.drain(..taken).collect();
-            let mut tx = tx.into_iter();
-            for (queue, rx) in rx.into_iter().enumerate() {
-                let queues = (rx, tx.next());
-                let stream = Stream::new(config, *route, queue, queues, source, &self.pool)?;
-                self.streams.push(stream);
+            let limits = self.ports[number].port.limits()?;
+            for (what, wanted, most) in [
+                ("the MTU", port.mtu, limits.max_mtu),
+                ("rxq", port.rx_queues, limits.max_rx_queues),
+                ("txq", port.tx_queues, limits.max_tx_queues),
+                ("the receive ring size", port.rx_ring, limits.max_ring),
+                ("the send ring size", port.tx_ring, limits.max_ring),
+            ] {
+                ensure!(
+                    wanted <= most,
+                    "{what} can be at most {most} on port {number}, not {wanted}"
+                );
             }
         }
-        // As in testpmd, a thread gets the same queue of each port before the next queue.
-        self.streams.sort_by_key(|stream| stream.queue);
         Ok(())
     }
 
-    fn port(&mut self, number: usize) -> &mut StartedPort {
-        let position = self.ports.partition_point(|port| port.number < number);
-        &mut self.ports[position]
+    /// Starts, stops and changes ports to match `config`. No stream may hold their queues.
+    /// Returns the ports that had to be stopped and started again.
+    pub fn apply(&mut self, config: &Config) -> Result<Vec<usize>> {
+        let needed = config.pool()?;
+        let outgrown = needed.buffers > self.pool_config.buffers
+            || needed.buffer_size > self.pool_config.buffer_size;
+        // Packets pass between ports without a copy, so all of them move to a new pool.
+        let moving = outgrown && config.ports.values().any(|settings| settings.started);
+        if moving {
+            self.pool = Pool::new(self.cards[0].card.domain(), &needed)?;
+            self.pool_config = needed;
+        }
+        let mut restarted = Vec::new();
+        for ((&number, slot), wanted) in self.ports.iter_mut().zip(config.ports.values()) {
+            let restart = moving && slot.running.is_some()
+                || slot.must_restart(&wanted.port, &self.cards[number].card);
+            if restart || !wanted.started {
+                slot.stop()?;
+                match wanted.started {
+                    true => restarted.push(number),
+                    false => slot.rules.clear(),
+                }
+            }
+        }
+        for (slot, wanted) in self.ports.values_mut().zip(config.ports.values()) {
+            if wanted.started {
+                slot.bring_up(&wanted.port, &self.pool)?;
+            }
+        }
+        Ok(restarted)
+    }
+
+    /// The port has to be in use.
+    pub fn slot(&mut self, number: usize) -> &mut Slot {
+        self.ports.get_mut(&number).expect("the port is in use")
+    }
+
+    pub fn card(&self, port: usize) -> &Card {
+        &self.cards[port].card
     }
 
     pub fn model(&self, port: usize) -> Option<&Model> {
@@ -130,33 +212,70 @@ impl Testbed {
         busy.count() > 0
     }
 
-    pub fn summary(&self) -> Result<Summary> {
-        let streams: Vec<StreamStats> = self.streams.iter().map(Stream::stats).collect();
-        let mut ports = Vec::new();
-        for StartedPort { number, port, .. } in &self.ports {
-            let stats = port.stats()?;
-            let senders = streams.iter().filter(|stream| stream.route.to == *number);
-            ports.push(PortSummary {
-                number: *number,
-                info: self.cards[*number].card.info().clone(),
-                mac: port.mac(),
-                link: port.link()?,
-                stats,
-                tx_dropped: stats.tx_errors + senders.map(|s| s.abandoned).sum::<u64>(),
-                model: (self.model(*number)).map(|model| (model.profile(), model.counters())),
-            });
+    /// Serves the cards. Returns the ports whose links have changed.
+    pub fn poll(&self) -> Result<Vec<usize>> {
+        let mut changed = Vec::new();
+        for (number, open) in self.cards.iter().enumerate() {
+            while let Some(event) = open.card.poll()? {
+                match event {
+                    Event::LinkChanged { port } => {
+                        changed.extend(self.ports.keys().filter(|&&number| {
+                            let other = &self.cards[number];
+                            Arc::ptr_eq(&other.card, &open.card) && other.index == port
+                        }));
+                    }
+                    Event::CompletionQueueFailed => {
+                        bail!("port {number}: a completion queue failed, so a queue has stalled")
+                    }
+                    _ => {}
+                }
+            }
         }
-        Ok(Summary {
-            ports,
-            streams,
-            hugepages: self.pool.uses_hugepages(),
-        })
+        changed.sort_unstable();
+        changed.dedup();
+        Ok(changed)
+    }
+
+    /// A port's counters since they were last cleared.
+    pub fn summary(&self, number: usize) -> Result<PortSummary> {
+        let slot = &self.ports[&number];
+        let summary = PortSummary {
+            number,
+            info: self.card(number).info().clone(),
+            mac: slot.port.mac(),
+            link: slot.port.link()?,
+            stats: slot.port.stats()?,
+            abandoned: slot.abandoned,
+            bad_checksums: slot.bad_checksums,
+            model: (self.model(number)).map(|model| (model.profile(), model.counters())),
+        };
+        Ok(slot.cleared.iter().fold(summary, PortSummary::since))
+    }
+
+    pub fn summaries(&self) -> Result<Vec<PortSummary>> {
+        let numbers = self.ports.keys();
+        numbers.map(|&number| self.summary(number)).collect()
+    }
+
+    /// Has a port count from zero; if `extended`, in the card's counters and the account too.
+    pub fn clear(&mut self, number: usize, extended: bool) -> Result<()> {
+        let slot = self.slot(number);
+        match extended {
+            true => slot.port.reset_xstats()?,
+            false => slot.port.reset_stats()?,
+        }
+        slot.cleared = None;
+        let mut cleared = self.summary(number)?;
+        cleared.stats = PortStats::default();
+        self.slot(number).cleared = Some(cleared);
+        Ok(())
     }
 
     /// Closes the cards, completes the captures and asks each model what it objects to.
-    pub fn close(self) -> Vec<Error> {
-        let used: Vec<usize> = self.ports.iter().map(|port| port.number).collect();
-        drop(self.streams);
+    ///
+    /// Unless the run has `forwarded`, no output is touched.
+    pub fn close(self, forwarded: bool) -> Vec<Error> {
+        let used: Vec<usize> = self.ports.keys().copied().filter(|_| forwarded).collect();
         drop(self.ports);
         let (cards, models): (Vec<_>, Vec<_>) = (self.cards.into_iter())
             .map(|open| (open.card, open.model))

@@ -1,99 +1,31 @@
-//! What a person reads. Scripts parse the statistics blocks, so these keep testpmd's layout.
+//! The statistics blocks. Scripts parse them, so they keep testpmd's layout.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use anyhow::Result;
-use mlx_pmd::{Link, PortStats};
+use mlx_pmd::PortStats;
 
-use crate::config::Config;
-use crate::run::{Outcome, Stop};
+use super::MODEL_LABEL;
 use crate::stream::StreamStats;
-use crate::testbed::{PortSummary, Summary, Testbed};
-use crate::workers::shares;
-
-const MODEL_LABEL: &str = "Figures from a software model, not from a card";
-
-/// The ports, and which thread forwards from where to where.
-pub fn introduction(testbed: &Testbed, config: &Config) -> Result<String> {
-    let summary = testbed.summary()?;
-    let mut lines = Vec::new();
-    for port in &summary.ports {
-        let PortSummary { number, info, .. } = port;
-        let function = if info.virtual_function { ", VF" } else { "" };
-        let modelled = if info.modelled { ", modelled" } else { "" };
-        lines.push(format!("Port {number}: {}", port.mac));
-        lines.push(format!(
-            "  {}: {}{function}{modelled}, firmware {}",
-            info.name, info.product, info.firmware
-        ));
-        lines.push(format!("  {}", link(port.link)));
-    }
-    if !summary.hugepages {
-        lines.push("Note: hugepages are not in use, which slows a real card down.".into());
-    }
-    let shares: Vec<usize> = shares(summary.streams.len(), config.threads).collect();
-    lines.push(format!("Set {} packet forwarding mode", config.mode));
-    lines.push(format!(
-        "{} packet forwarding - ports={} - cores={} - streams={}",
-        config.mode,
-        summary.ports.len(),
-        shares.len(),
-        summary.streams.len()
-    ));
-    let mut streams = summary.streams.iter();
-    for (thread, share) in shares.into_iter().enumerate() {
-        lines.push(match &config.cores {
-            Some(cores) => format!("Thread {thread}, on core {}:", cores.workers()[thread]),
-            None => format!("Thread {thread}:"),
-        });
-        for StreamStats { route, queue, .. } in streams.by_ref().take(share) {
-            lines.push(format!(
-                "  RX P={}/Q={queue} -> TX P={}/Q={queue} peer={}",
-                route.from, route.to, route.peer
-            ));
-        }
-    }
-    lines.push("Forwarding. Press Ctrl-C to stop.".into());
-    Ok(lines.join("\n"))
-}
-
-pub fn link(link: Link) -> String {
-    match (link.up, link.speed_mbps) {
-        (false, _) => "Link status: down".into(),
-        (true, None) => "Link status: up".into(),
-        (true, Some(speed)) => format!("Link status: up, {speed} Mbps"),
-    }
-}
+use crate::summary::{PortSummary, Summary};
 
 /// Shows the `NIC statistics` blocks, with rates since they were last shown.
-pub struct Meter {
-    shown: Instant,
-    earlier: Vec<PortStats>,
-}
+#[derive(Default)]
+pub struct Meter(BTreeMap<usize, (Instant, PortStats)>);
 
 impl Meter {
-    /// `started` is when the counters were zero, so the first rates are true ones.
-    pub fn new(started: Instant) -> Self {
-        Self {
-            shown: started,
-            earlier: Vec::new(),
-        }
+    /// Measures a port's next rates from here, so that the first ones are true too.
+    pub fn mark(&mut self, port: &PortSummary) {
+        self.0.insert(port.number, (Instant::now(), port.stats));
     }
 
-    pub fn shown(&self) -> Instant {
-        self.shown
-    }
-
-    pub fn show(&mut self, summary: &Summary, now: Instant) -> String {
-        let seconds = (now - self.shown).as_secs_f64();
-        self.shown = now;
-        self.earlier
-            .resize(summary.ports.len(), PortStats::default());
-        let mut lines = Vec::new();
-        for (port, earlier) in summary.ports.iter().zip(&mut self.earlier) {
-            nic_block(&mut lines, port, earlier, seconds);
-            *earlier = port.stats;
-        }
+    pub fn show(&mut self, port: &PortSummary) -> String {
+        let (mut lines, earlier) = (Vec::new(), self.0.get(&port.number));
+        let (seconds, earlier) = earlier.map_or((1.0, port.stats), |(when, stats)| {
+            (when.elapsed().as_secs_f64(), *stats)
+        });
+        nic_block(&mut lines, port, &earlier, seconds);
+        self.mark(port);
         lines.join("\n")
     }
 }
@@ -132,21 +64,14 @@ fn nic_block(lines: &mut Vec<String>, port: &PortSummary, earlier: &PortStats, s
     lines.push(format!("  {}", "#".repeat(76)));
 }
 
-/// Why the run stopped, and the `Forward statistics` blocks.
-pub fn summary(summary: &Summary, outcome: &Outcome) -> String {
-    let reason = match outcome.stop {
-        Stop::Input => "at the end of the input",
-        Stop::Duration => "by --duration",
-        Stop::Signal => "by a signal",
-        Stop::Error => "by an error",
-    };
-    let seconds = outcome.elapsed.as_secs_f64();
-    let mut lines = vec![format!("\nStopped {reason}, after {seconds:.2} s.")];
+/// The `Forward statistics` blocks. Those of mode `csum` have more lines.
+pub fn forward(summary: &Summary, csum: bool) -> String {
+    let mut lines = Vec::new();
     if summary.streams.len() > summary.ports.len() {
         lines.extend(summary.streams.iter().map(stream_block));
     }
     for port in &summary.ports {
-        forward_block(&mut lines, port);
+        forward_block(&mut lines, port, csum);
     }
     accumulated_block(&mut lines, &summary.ports);
     lines.join("\n")
@@ -166,18 +91,26 @@ fn stream_block(stream: &StreamStats) -> String {
     )
 }
 
-fn forward_block(lines: &mut Vec<String>, port: &PortSummary) {
+fn forward_block(lines: &mut Vec<String>, port: &PortSummary, csum: bool) {
     let (border, stats) = ("-".repeat(22), &port.stats);
     lines.push(format!(
         "\n  {border} Forward statistics for port {:<2} {border}",
         port.number
     ));
     lines.push(totals("RX", stats.rx_packets, port.rx_dropped()));
+    if csum {
+        let [ip, l4] = port.bad_checksums;
+        lines.push(format!(
+            "  Bad-ipcsum: {ip:<14} Bad-l4csum: {l4:<14}Bad-outer-l4csum: {:<14}",
+            0
+        ));
+        lines.push(format!("  Bad-outer-ipcsum: {:<14}", 0));
+    }
     if stats.rx_errors + stats.rx_no_buffer > 0 {
         lines.push(format!("  RX-error: {}", stats.rx_errors));
         lines.push(format!("  RX-nombufs: {:<14}", stats.rx_no_buffer));
     }
-    lines.push(totals("TX", stats.tx_packets, port.tx_dropped));
+    lines.push(totals("TX", stats.tx_packets, port.tx_dropped()));
     lines.extend(model_lines(port));
     lines.push(format!("  {}", "-".repeat(76)));
 }
@@ -195,7 +128,7 @@ fn accumulated_block(lines: &mut Vec<String>, ports: &[PortSummary]) {
         totals(
             "TX",
             sum(|port| port.stats.tx_packets),
-            sum(|port| port.tx_dropped),
+            sum(PortSummary::tx_dropped),
         ),
     ]);
     let no_buffer = sum(|port| port.stats.rx_no_buffer);

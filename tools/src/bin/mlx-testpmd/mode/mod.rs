@@ -1,14 +1,16 @@
-//! The forwarding modes, and the frame that `txonly` and `--tx-first` send.
+//! The forwarding modes.
+
+pub mod csum;
+pub mod echo;
+mod generator;
+pub mod headers;
 
 use std::fmt;
 
-use anyhow::Result;
 use clap::ValueEnum;
-use etherparse::PacketBuilder;
 use mlx_pmd::MacAddress;
 
-/// Ethernet, IPv4 and UDP.
-pub const GENERATED_HEADERS: usize = 14 + 20 + 8;
+pub use self::generator::{GENERATED_HEADERS, Generator};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Mode {
@@ -22,6 +24,22 @@ pub enum Mode {
     Rxonly,
     // Send generated frames.
     Txonly,
+    // Count bad checksums, and forward with new ones.
+    Csum,
+    // Answer ARP requests and pings.
+    Icmpecho,
+    // Send generated frames of many flows, and discard what arrives.
+    Flowgen,
+}
+
+impl Mode {
+    pub fn generates(self) -> bool {
+        matches!(self, Mode::Txonly | Mode::Flowgen)
+    }
+
+    pub fn discards(self) -> bool {
+        self == Mode::Rxonly || self.generates()
+    }
 }
 
 impl fmt::Display for Mode {
@@ -52,14 +70,4 @@ pub fn swap_addresses(frame: &mut [u8]) {
         let (destination, source) = start.split_at_mut(6);
         destination.swap_with_slice(source);
     }
-}
-
-/// A frame of `len` bytes, to the discard port between two addresses reserved for benchmarks.
-pub fn generated_frame(destination: MacAddress, source: MacAddress, len: usize) -> Result<Vec<u8>> {
-    let mut frame = Vec::with_capacity(len);
-    PacketBuilder::ethernet2(source.0, destination.0)
-        .ipv4([198, 18, 0, 1], [198, 18, 0, 2], 64)
-        .udp(9, 9)
-        .write(&mut frame, &vec![0; len - GENERATED_HEADERS])?;
-    Ok(frame)
 }

@@ -1,0 +1,109 @@
+//! Starting, stopping and sizing ports.
+
+use anyhow::{Result, ensure};
+use mlx_pmd::Port;
+
+use super::{Args, Command};
+use crate::config::{FRAME_OVERHEAD, PortSettings};
+use crate::session::Session;
+use crate::text;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command("port start <port>|all", "Makes the queues and brings the link up", start),
+    Command("port stop <port>|all", "Takes the link down, and ends the port's rules", stop),
+    Command("port config all rxq|txq|rxd|txd <n>", "Sets the number of queues, or their size, on stopped ports", set_queues),
+    Command("port config mtu <port> <bytes>", "Sets the MTU", set_mtu),
+    Command("port config all max-pkt-len <bytes>", "Sets every MTU to 18 less", set_longest),
+];
+
+/// The ports that the value at `index` names: one, or `all`.
+pub fn chosen(session: &Session, args: &Args, index: usize) -> Result<Vec<usize>> {
+    Ok(match args.is(index, "all") {
+        true => session.config.ports.keys().copied().collect(),
+        false => vec![session.config.port(args.number(index))?],
+    })
+}
+
+pub fn port<'a>(session: &'a mut Session, args: &Args, index: usize) -> Result<&'a mut Port> {
+    let number = session.config.port(args.number(index))?;
+    Ok(&mut session.testbed.slot(number).port)
+}
+
+/// Changes the settings of the [`chosen`] ports.
+pub fn edit(
+    session: &mut Session,
+    args: &Args,
+    index: usize,
+    change: impl Fn(&mut PortSettings),
+) -> Result<()> {
+    let ports = chosen(session, args, index)?;
+    session.configure(|config| {
+        let all = config.ports.iter_mut();
+        (all.filter(|(number, _)| ports.contains(number))).for_each(|(_, port)| change(port));
+    })
+}
+
+fn start(session: &mut Session, args: &Args) -> Result<()> {
+    edit(session, args, 0, |settings| settings.started = true)?;
+    for number in chosen(session, args, 0)? {
+        let port = &session.testbed.ports[&number].port;
+        let link = text::link(port.link()?);
+        session.say(format!("Port {number}: {}\n  {link}", port.mac()))?;
+    }
+    session.say("Done")
+}
+
+fn stop(session: &mut Session, args: &Args) -> Result<()> {
+    ensure!(
+        !session.is_forwarding(),
+        "Please stop forwarding first; no port was stopped"
+    );
+    let ports = chosen(session, args, 0)?;
+    let rules = ports.iter().map(|port| &session.testbed.ports[port].rules);
+    let (rules, quiet) = (rules.flatten().count(), session.config.verbose == 0);
+    edit(session, args, 0, |settings| {
+        settings.started = false;
+        if quiet {
+            let port = &mut settings.port;
+            (port.rx_packet_type, port.rx_hash, port.rx_mark) = (false, false, false);
+        }
+    })?;
+    if rules > 0 {
+        session.say(format!("Flow rules that ended with the stop: {rules}"))?;
+    }
+    session.say("Done")
+}
+
+fn set_queues(session: &mut Session, args: &Args) -> Result<()> {
+    ensure!(
+        session.config.ports.values().all(|port| !port.started),
+        "Please stop all ports first, with `port stop all`"
+    );
+    let value = args.number(1);
+    session.configure(|config| {
+        for PortSettings { port, .. } in config.ports.values_mut() {
+            match args.word(0).as_str() {
+                "rxq" if value == port.rx_queues => {}
+                // The table names the old queues.
+                "rxq" => (port.rx_queues, port.rss.table) = (value, Vec::new()),
+                "txq" => port.tx_queues = value,
+                "rxd" => port.rx_ring = value,
+                _ => port.tx_ring = value,
+            }
+        }
+    })
+}
+
+fn set_mtu(session: &mut Session, args: &Args) -> Result<()> {
+    edit(session, args, 0, |settings| {
+        settings.port.mtu = args.number(1);
+    })
+}
+
+fn set_longest(session: &mut Session, args: &Args) -> Result<()> {
+    let mtu = args.number(0).saturating_sub(FRAME_OVERHEAD);
+    session.configure(|config| {
+        (config.ports.values_mut()).for_each(|settings| settings.port.mtu = mtu);
+    })
+}

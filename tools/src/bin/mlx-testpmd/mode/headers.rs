@@ -1,0 +1,136 @@
+//! Where the headers of a frame lie. Any bytes may be given: what is cut off is not found.
+
+use std::ops::Range;
+
+use etherparse::checksum::Sum16BitWords;
+
+pub const ARP: u16 = 0x0806;
+pub const IPV4: u16 = 0x0800;
+pub const IPV6: u16 = 0x86dd;
+pub const ICMP: u8 = 1;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const SCTP: u8 = 132;
+
+pub struct Headers {
+    pub vlans: usize,
+    /// The type after the tags.
+    pub ether_type: u16,
+    pub l2_len: usize,
+    pub ip: Option<Ip>,
+}
+
+pub struct Ip {
+    pub v6: bool,
+    /// With options or extension headers.
+    pub header: Range<usize>,
+    pub extended: bool,
+    /// Whether a routing header hides the final destination.
+    pub routed: bool,
+    pub fragment: bool,
+    pub protocol: u8,
+    /// As the header has it, so without the frame's padding. `None` if the frame is shorter.
+    pub payload: Option<Range<usize>>,
+}
+
+pub fn word(frame: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?))
+}
+
+pub fn set_word(frame: &mut [u8], at: usize, value: u16) {
+    frame[at..at + 2].copy_from_slice(&value.to_be_bytes());
+}
+
+/// The Internet checksum of the parts in a row. Only the last may have an odd length.
+pub fn checksum(parts: &[&[u8]]) -> u16 {
+    let add = |sum: Sum16BitWords, part: &&[u8]| sum.add_slice(part);
+    let sum = parts.iter().fold(Sum16BitWords::new(), add);
+    u16::from_be(sum.ones_complement())
+}
+
+/// Rewrites the checksum at `field`, which covers `range`.
+pub fn seal(frame: &mut [u8], range: Range<usize>, field: usize) {
+    set_word(frame, field, 0);
+    set_word(frame, field, checksum(&[&frame[range]]));
+}
+
+impl Headers {
+    pub fn of(frame: &[u8]) -> Self {
+        let type_after = |vlans: usize| word(frame, 12 + 4 * vlans).unwrap_or(0);
+        let tagged = |&vlans: &usize| matches!(type_after(vlans), 0x8100 | 0x88a8);
+        let vlans = (0..2).take_while(tagged).count();
+        let (ether_type, l2_len) = (type_after(vlans), 14 + 4 * vlans);
+        let ip = match ether_type {
+            IPV4 => Ip::v4(frame, l2_len),
+            IPV6 => Ip::v6(frame, l2_len),
+            _ => None,
+        };
+        Self {
+            vlans,
+            ether_type,
+            l2_len,
+            ip,
+        }
+    }
+}
+
+impl Ip {
+    fn v4(frame: &[u8], start: usize) -> Option<Self> {
+        let fixed = frame.get(start..start + 20)?;
+        let len = usize::from(fixed[0] & 0xf) * 4;
+        let end = start + usize::from(word(fixed, 2)?);
+        (fixed[0] >> 4 == 4 && len >= 20 && start + len <= frame.len()).then_some(Self {
+            v6: false,
+            header: start..start + len,
+            extended: len > 20,
+            routed: false,
+            fragment: word(fixed, 6)? & 0x3fff != 0,
+            protocol: fixed[9],
+            payload: frame.get(start + len..end).map(|_| start + len..end),
+        })
+    }
+
+    fn v6(frame: &[u8], start: usize) -> Option<Self> {
+        const HOP_BY_HOP: u8 = 0;
+        const ROUTING: u8 = 43;
+        const FRAGMENT: u8 = 44;
+        const DESTINATION: u8 = 60;
+        let fixed = frame.get(start..start + 40)?;
+        let (mut protocol, mut at, mut routed) = (fixed[6], start + 40, false);
+        let end = at + usize::from(word(fixed, 4)?);
+        while let HOP_BY_HOP | ROUTING | DESTINATION = protocol {
+            let extension = frame.get(at..at + 8)?;
+            routed |= protocol == ROUTING && extension[3] > 0;
+            (protocol, at) = (extension[0], at + 8 + 8 * usize::from(extension[1]));
+        }
+        (fixed[0] >> 4 == 6 && at <= frame.len()).then_some(Self {
+            v6: true,
+            header: start..at,
+            extended: at > start + 40 || protocol == FRAGMENT,
+            routed,
+            fragment: protocol == FRAGMENT,
+            protocol,
+            payload: frame.get(at..end).map(|_| at..end),
+        })
+    }
+
+    /// The source address, then the destination.
+    pub fn addresses(&self) -> Range<usize> {
+        let start = self.header.start;
+        match self.v6 {
+            true => start + 8..start + 40,
+            false => start + 12..start + 20,
+        }
+    }
+
+    /// The length of the TCP or UDP header, if the packet has a whole one.
+    pub fn l4_len(&self, frame: &[u8]) -> Option<usize> {
+        let payload = &frame[self.payload.clone().filter(|_| !self.fragment)?];
+        let len = match self.protocol {
+            TCP => Some(usize::from(payload.get(12)? >> 4) * 4).filter(|&len| len >= 20)?,
+            UDP => 8,
+            _ => return None,
+        };
+        (len <= payload.len()).then_some(len)
+    }
+}

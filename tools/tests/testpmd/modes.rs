@@ -1,0 +1,147 @@
+//! Modes `csum`, `icmpecho` and `flowgen`, the rate limit and captures.
+
+use etherparse::{NetSlice, PacketBuilder, SlicedPacket};
+use serde_json::Value;
+
+use crate::support::*;
+
+#[test]
+fn csum_counts_bad_checksums_and_sends_good_ones() {
+    let scratch = Scratch::new();
+    let good = KINDS.map(|(v6, tcp)| segment(v6, tcp, 3));
+    let bad = KINDS.map(|(v6, tcp)| spoiled(v6, tcp, 3));
+    scratch.write("in", good.iter().chain(&bad));
+    for card in CARDS {
+        for options in ["", "--enable-rx-cksum --tx-offloads=0xe", "--tx-offloads=4"] {
+            let line = format!("{THROUGH},card={card} -- --forward-mode=csum {options}");
+            let text = scratch.script(&line, "csum mac-swap off 0\nstart\nwait\nstop");
+            assert_eq!(figure(&text, "Bad-ipcsum:"), Some(2), "{line}");
+            assert_eq!(figure(&text, "Bad-l4csum:"), Some(4), "{line}");
+            scratch.assert_holds("out", good.iter().chain(&good).cloned().map(padded));
+        }
+    }
+}
+
+#[test]
+fn no_cut_or_garbled_frame_upsets_a_mode_that_parses() {
+    let mut frames = Vec::new();
+    for whole in KINDS.map(|(v6, tcp)| segment(v6, tcp, 20)) {
+        frames.extend((14..whole.len()).map(|len| whole[..len].to_vec()));
+        for (at, byte) in (12..whole.len()).flat_map(|at| [0, 1, 43, 0x4f, 0xff].map(|b| (at, b))) {
+            frames.push([&whole[..at], &[byte], &whole[at + 1..]].concat());
+        }
+    }
+    let scratch = Scratch::new();
+    scratch.write("in", &frames);
+    for (mode, sent) in [("csum", frames.len()), ("icmpecho", 0)] {
+        let line = format!("{THROUGH} -- --forward-mode={mode} --tx-offloads=0xe");
+        scratch.script(&line, "set verbose 3\nstart\nwait");
+        assert_eq!(scratch.read("out").count(), sent);
+    }
+}
+
+#[test]
+fn icmpecho_answers_requests_on_the_port_that_they_came_to() {
+    let (host, own) = ([6; 6], [2, 0, 0, 0, 0, 9]);
+    let arp = |to: [u8; 6], operation: u8, sender: ([u8; 6], u8), target: ([u8; 6], u8)| {
+        let station = |(mac, last): ([u8; 6], u8)| [&mac[..], &[10, 0, 0, last]].concat();
+        let kind = [8, 6, 0, 1, 8, 0, 6, 4, 0, operation];
+        [
+            &to[..],
+            &sender.0,
+            &kind,
+            &station(sender),
+            &station(target),
+        ]
+        .concat()
+    };
+    let (mut ping, mut pong) = (Vec::new(), Vec::new());
+    let ip = PacketBuilder::ethernet2(host, own).ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64);
+    ip.icmpv4_echo_request(1, 2)
+        .write(&mut ping, b"odd")
+        .unwrap();
+    let ip = PacketBuilder::ethernet2(own, host).ipv4([10, 0, 0, 2], [10, 0, 0, 1], 64);
+    ip.icmpv4_echo_reply(1, 2).write(&mut pong, b"odd").unwrap();
+    let request = arp([0xff; 6], 1, (host, 1), ([0; 6], 2));
+    let announcement = arp([0xff; 6], 1, (host, 1), ([0; 6], 1));
+
+    let scratch = Scratch::new();
+    scratch.write(
+        "in",
+        [request, announcement, frame(1, 64), pong.clone(), ping],
+    );
+    let commands = "mac_addr set 0 02:00:00:00:00:09\nset fwd icmpecho\nstart\nwait";
+    scratch.script(&format!("{THROUGH} --vdev model1 --"), commands);
+    scratch.assert_holds("out", [arp(host, 2, (own, 2), (host, 1)), pong].map(padded));
+}
+
+#[test]
+fn flowgen_takes_its_flows_in_turn() {
+    let scratch = Scratch::new();
+    let line = "--vdev model0,tx_pcap=out -- --forward-mode=flowgen --flowgen-flows=300";
+    let mut running = scratch.spawn(line);
+    running.wait_until(0, "TX-packets:", 1000);
+    running.stop(libc::SIGINT);
+    for (number, frame) in scratch.read("out").take(1000).enumerate() {
+        let Some(NetSlice::Ipv4(ip)) = SlicedPacket::from_ethernet(&frame).unwrap().net else {
+            panic!("not IPv4");
+        };
+        let (header, [high, low]) = (ip.header().to_header(), (number as u16 % 300).to_be_bytes());
+        assert_eq!(header.destination, [10, 253, high, low]);
+        assert_eq!(header.header_checksum, header.calc_header_checksum());
+    }
+}
+
+// Only the upper bound is held here: a busy machine may send less.
+#[test]
+fn a_limit_binds_all_queues_of_a_port_together() {
+    for (options, commands, pps) in [
+        ("--tx-rate=1kpps --txq=4 --nb-cores=2", "", 1000.0),
+        ("", "set txpkts 1250\nset txrate 2Mbps", 200.0),
+        (
+            "--tx-rate=1M --txpkts=1250",
+            "set port 0 queue 0 rate 1",
+            100.0,
+        ),
+    ] {
+        let line = format!("--vdev model0 -- --forward-mode=txonly --json {options}");
+        let document = Scratch::new().script(&line, &format!("{commands}\nstart\nsleep 0.3"));
+        let run: Value = serde_json::from_str(&document).unwrap();
+        let most = pps * run["seconds"].as_f64().unwrap() + 1.0;
+        let sent = count(&run["total"]["tx_packets"]);
+        assert!(sent > 0 && sent as f64 <= most, "{sent} of {most}");
+        assert_eq!(run["total"]["tx_dropped"], 0);
+    }
+}
+
+#[test]
+fn a_limit_holds_forwarded_frames_back_in_order() {
+    let scratch = scratch_with(500);
+    let run = scratch.json(&format!("{THROUGH} -- --tx-rate=5kpps"));
+    assert!(run["seconds"].as_f64().unwrap() >= 499.0 / 5000.0);
+    scratch.assert_holds("out", mixed(500).map(padded));
+}
+
+#[test]
+fn a_capture_has_what_a_port_received_or_sent() {
+    let scratch = scratch_with(300);
+    let line = format!("{THROUGH} --vdev model1 -- --forward-mode=mac --capture=0,rx,arrived");
+    let text = scratch.script(&line, "capture start 1 plug\nstart\nwait\ncapture stop 1");
+    scratch.assert_holds("arrived", mixed(300).map(padded));
+    assert_in_order(
+        &text,
+        &["600 packets captured in \"plug\"", "300 packets captured"],
+    );
+    let to_plug = scratch
+        .read("plug")
+        .filter(|frame| frame[..6] == [2, 0, 0, 0, 0, 1]);
+    assert_eq!(to_plug.count(), 600);
+
+    scratch.json(&format!(
+        "{THROUGH} -- --forward-mode=macswap --capture=0,tx,left"
+    ));
+    scratch.assert_holds("left", mixed(300).map(swapped));
+    let full = scratch.run(&format!("{THROUGH} -- --capture=0,/dev/full"));
+    assert_eq!(full.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&full.stderr).contains("No space"));
+}

@@ -1,0 +1,112 @@
+//! Reconfiguring ports, and their links.
+
+use crate::support::*;
+
+#[test]
+fn stopped_ports_take_new_queues_and_a_jumbo_mtu() {
+    let scratch = Scratch::new();
+    let frames = || (0..600).map(|number| frame(number, 9014 - number as usize));
+    scratch.write("in", frames());
+    let commands = "port config all rxq 4\nport config all txq 4\nport config all rxd 2048\n\
+                    port config all txd 64\nport config mtu 0 9000\nport start all\n\
+                    show config rxtx\nstart\nwait\nstop";
+    for card in ["cx3", "cx6dx"] {
+        let line = format!("{THROUGH},card={card} -- --disable-device-start");
+        let text = scratch.script(&line, commands);
+        let shown = [
+            "RX queue number: 4 Tx queue number: 4",
+            "desc=2048",
+            "desc=64",
+        ];
+        assert_in_order(&text, &shown);
+        assert_eq!(text.matches("Forward Stats for RX Port").count(), 4);
+        let mut sent: Vec<Frame> = scratch.read("out").collect();
+        sent.sort_by_key(|frame| std::cmp::Reverse(frame.len()));
+        assert!(sent.into_iter().eq(frames()), "{card}");
+    }
+}
+
+#[test]
+fn a_larger_mtu_moves_every_started_port_to_larger_buffers() {
+    let scratch = Scratch::new();
+    scratch.write("in", [frame(1, 5000)]);
+    let line = "--vdev model0,rx_pcap=in --vdev model1,tx_pcap=out --";
+    let commands = "port config mtu 0 9000\nport config mtu 1 5000\nstart\nwait";
+    let text = scratch.script(line, commands);
+    assert_in_order(
+        &text,
+        &["Port 0 was restarted", "Port 1 was restarted", "mtu 1"],
+    );
+    scratch.assert_holds("out", [frame(1, 5000)]);
+}
+
+#[test]
+fn a_refused_change_leaves_the_port_as_it_was() {
+    let scratch = scratch_with(20);
+    let cases = [
+        ("port config mtu 0 9000", "an MTU of 9000 needs 9146"),
+        ("set txpkts 2000", "between 42 and 1514"),
+        ("tso set 800 0", "TSO is not supported by port 0"),
+        ("vlan set strip on 0", "not supported by port 0"),
+        (
+            "csum set sctp hw 0",
+            "checksum offload is not supported by port 0",
+        ),
+        ("port config 0 rss-hash-key ip 00ff", "40 bytes, not 2"),
+        ("show port 0 fec_mode", "ConnectX-3"),
+        ("set port 0 queue 1 rate 5", "Invalid queue 1"),
+        (
+            "port stop all\nport config all rxq 3\nport start all",
+            "power of two",
+        ),
+        ("port config all rxq 1\nport start all\nwait", "not started"),
+    ];
+    let commands = cases.map(|(command, _)| command).join("\n") + "\nstart\nwait\n";
+    let line = format!("{THROUGH},card=cx3 -- --mbuf-size=2176");
+    assert_in_order(
+        &scratch.typed(&line, &commands),
+        &cases.map(|(_, cause)| cause),
+    );
+    scratch.assert_holds("out", mixed(20).map(padded));
+}
+
+#[test]
+fn link_settings_read_back_and_a_change_is_an_event() {
+    let cases = [
+        (
+            "port config 0 speed 25000 duplex full\nshow port 0 speeds",
+            "Enabled speeds: 25 Gbps\n",
+        ),
+        (
+            "start\nsleep 0.05\nstop\nshow port summary all",
+            "up       25 Gbps\n",
+        ),
+        (
+            "set port 0 fec_mode baser\nshow port 0 fec_mode",
+            "Configured: baser\n",
+        ),
+        ("show port 0 fec capabilities", " rs"),
+        (
+            "set flow_ctrl rx on tx off 0\nshow port 0 flow_ctrl",
+            "Rx pause: on\n   Tx pause: off",
+        ),
+        (
+            "set flow_ctrl tx on 0\nshow port 0 flow_ctrl",
+            "Rx pause: on\n   Tx pause: on",
+        ),
+        (
+            "set flow_ctrl rx off tx on 0 0 0 0 mac_ctrl_frame_fwd off autoneg off 0\n\
+             show port 0 flow_ctrl",
+            "Rx pause: off\n   Tx pause: on",
+        ),
+        ("show port 0 module_eeprom", "QSFP"),
+        (
+            "port config all speed 25000 duplex full autoneg off\nshow port info 0",
+            "Autoneg status: Off",
+        ),
+    ];
+    let commands = cases.map(|(command, _)| command).join("\n");
+    let text = Scratch::new().script("--vdev model0 --", &commands);
+    assert_in_order(&text, &cases.map(|(_, shown)| shown));
+    assert!(text.contains("Port 0: link state change event"), "{text}");
+}

@@ -1,0 +1,154 @@
+//! Filters, RSS and flow rules, by what arrives where.
+
+use etherparse::PacketBuilder;
+
+use crate::support::*;
+
+const FORWARD: &str = "start\nwait\nstop";
+
+fn udp(to: [u8; 6], port: u16) -> Frame {
+    let mut frame = Vec::new();
+    let ip = PacketBuilder::ethernet2([6; 6], to).ipv4([10, 1, 2, 3], [192, 0, 2, 1], 64);
+    // As a VXLAN header, this has the VNI 0x010203.
+    let data = [&[8, 0, 0, 0, 1, 2, 3, 0][..], &segment(false, true, 10)].concat();
+    ip.udp(1000, port).write(&mut frame, &data).unwrap();
+    frame
+}
+
+fn tagged(frame: &[u8], vlan: u8) -> Frame {
+    [&frame[..12], &[0x81, 0, 0, vlan], &frame[12..]].concat()
+}
+
+#[test]
+fn filters_choose_the_frames() {
+    let own = udp([2, 0, 0, 0, 0, 1], 1);
+    let frames = [
+        own.clone(),
+        udp([2, 0, 0, 0, 0, 2], 1),
+        udp([1, 0, 0x5e, 0, 0, 1], 1),
+        tagged(&own, 5),
+        tagged(&own, 6),
+    ];
+    let scratch = Scratch::new();
+    scratch.write("in", &frames);
+    let (mac, group) = ("0 02:00:00:00:00:02", "0 01:00:5E:00:00:01");
+    let cases: [(&str, &[usize]); 8] = [
+        ("", &[0, 3, 4]),
+        ("set promisc 0 on", &[0, 1, 2, 3, 4]),
+        (&format!("mac_addr add {mac}"), &[0, 1, 3, 4]),
+        (
+            &format!("mac_addr add {mac}\nmac_addr remove {mac}"),
+            &[0, 3, 4],
+        ),
+        (&format!("mcast_addr add {group}"), &[0, 2, 3, 4]),
+        (
+            &format!("mcast_addr add {group}\nmcast_addr remove {group}"),
+            &[0, 3, 4],
+        ),
+        ("set allmulti all on", &[0, 2, 3, 4]),
+        (
+            "vlan set filter on 0\nrx_vlan add 5 0\nrx_vlan add 6 0\nrx_vlan rm 5 0",
+            &[0, 4],
+        ),
+    ];
+    for (filter, passed) in cases {
+        let commands =
+            format!("mac_addr set 0 02:00:00:00:00:01\nset promisc all off\n{filter}\n{FORWARD}");
+        scratch.script(&format!("{THROUGH} --"), &commands);
+        scratch.assert_holds("out", passed.iter().map(|&index| frames[index].clone()));
+    }
+}
+
+#[test]
+fn tags_are_stripped_and_inserted() {
+    let (scratch, plain) = (Scratch::new(), udp([6; 6], 1));
+    scratch.write("in", [tagged(&plain, 5)]);
+    for (change, expected) in [
+        ("", plain.clone()),
+        ("tx_vlan set 0 9", tagged(&plain, 9)),
+        (
+            "tx_vlan set 0 9\ntx_vlan reset 0\nvlan set strip off 0",
+            tagged(&plain, 5),
+        ),
+    ] {
+        let commands = format!("vlan set strip on 0\n{change}\n{FORWARD}");
+        scratch.script(&format!("{THROUGH} --"), &commands);
+        scratch.assert_holds("out", [expected]);
+    }
+}
+
+#[test]
+fn rss_settings_move_flows() {
+    let scratch = Scratch::new();
+    scratch.write("in", (0..64).map(|port| udp([6; 6], port)));
+    let zeroes = "00".repeat(40);
+    for (change, busy) in [
+        ("", 1),
+        ("port config all rss udp", 4),
+        ("port config all rss tcp", 1),
+        (&format!("port config 0 rss-hash-key ipv4-udp {zeroes}"), 1),
+        (
+            "flow create 0 ingress pattern end actions rss queues 1 3 end types udp end / end",
+            2,
+        ),
+    ] {
+        let line = format!("{THROUGH} -- --forward-mode=rxonly --rxq=4 --json");
+        let document = scratch.script(&line, &format!("{change}\n{FORWARD}"));
+        let run: serde_json::Value = serde_json::from_str(&document).unwrap();
+        let streams = run["streams"].as_array().unwrap().iter();
+        let used = streams.filter(|stream| stream["rx_packets"] != 0);
+        assert_eq!(used.count(), busy, "{change}");
+    }
+}
+
+#[test]
+fn rules_steer_mark_count_and_drop_and_outlive_a_restart() {
+    let scratch = Scratch::new();
+    scratch.write("in", [4789, 53, 4789, 80].map(|port| udp([6; 6], port)));
+    let vxlan = "0 ingress pattern eth / ipv4 / udp dst is 4789 / vxlan vni is 0x010203 / end \
+                 actions mark id 42 / count / queue index 1 / end";
+    let commands = format!(
+        "flow validate {vxlan}\n\
+         flow create 0 priority 2 ingress pattern ipv4 src spec 10.1.0.0 src prefix 16 / end actions drop / end\n\
+         flow create {vxlan}\n\
+         flow create 0 priority 1 ingress pattern ipv4 / udp dst spec 0x50 dst mask 0xf0 / end actions queue index 0 / end\n\
+         set verbose 1\nflow list 0\n{FORWARD}\nflow query 0 1 count\n\
+         flow destroy 0 rule 0 rule 2\nflow list 0\nflow flush 0\nflow list 0"
+    );
+    let text = scratch.script(&format!("{THROUGH} -- --rxq=2"), &commands);
+    assert_in_order(
+        &text,
+        &[
+            "Flow rule validated\n",
+            "Flow rule #0 created\n",
+            "Flow rule #2 created\n",
+            "Port 0 was restarted",
+            "Rule\n1\t0\t0\ti--\tETH IPV4 UDP VXLAN => MARK COUNT QUEUE\n2\t0\t1\t",
+            "port 0/queue 1: received",
+            "FDIR matched ID=0x2a",
+            " hits: 2\n",
+            "Flow rule #2 destroyed\n",
+            "Rule\n1\t0\t0\ti--\tETH IPV4 UDP VXLAN => MARK COUNT QUEUE\ntestpmd>",
+            "Rule\ntestpmd> quit",
+        ],
+    );
+    let mut sent: Vec<Frame> = scratch.read("out").collect();
+    sent.sort();
+    assert_eq!(sent, [80, 4789, 4789].map(|port| udp([6; 6], port)));
+}
+
+#[test]
+fn validate_refuses_what_create_refuses() {
+    for rule in [
+        "ingress pattern eth / end actions queue index 7 / end",
+        "ingress pattern udp / ipv4 / end actions drop / end",
+        "ingress pattern ipv4 / udp dst is 65536 / end actions drop / end",
+        "egress pattern eth / end actions drop / end",
+        "group 1 ingress pattern eth / end actions drop / end",
+    ] {
+        let commands = format!("flow validate 0 {rule}\nflow create 0 {rule}\n");
+        let text = Scratch::new().typed("--vdev model0 --", &commands);
+        let errors = Vec::from_iter(text.lines().filter(|line| line.starts_with("Error: ")));
+        assert!(errors.len() == 2 && errors[0] == errors[1], "{text}");
+    }
+}

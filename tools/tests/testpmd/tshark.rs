@@ -1,0 +1,80 @@
+//! Wireshark's verdict on what mode `csum` sends. `ci/checksums` runs this.
+
+use std::process::Command;
+
+use crate::support::*;
+
+const GOOD: &str = "1";
+const BAD: &str = "0";
+
+/// The fields of each frame in the capture `name`.
+fn tshark(scratch: &Scratch, name: &str, fields: &[&str]) -> Vec<Vec<String>> {
+    let mut command = Command::new("tshark");
+    command
+        .args(["-n", "-T", "fields", "-r"])
+        .arg(scratch.path(name));
+    for protocol in ["ip", "tcp", "udp"] {
+        command.args(["-o", &format!("{protocol}.check_checksum:TRUE")]);
+    }
+    command.args(fields.iter().flat_map(|field| ["-e", field]));
+    let output = command.output().expect("tshark is installed");
+    assert!(output.status.success(), "{output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let row = |line: &str| line.split_whitespace().map(String::from).collect();
+    text.lines().map(row).collect()
+}
+
+fn verdicts(scratch: &Scratch, name: &str) -> Vec<String> {
+    let fields = [
+        "ip.checksum.status",
+        "tcp.checksum.status",
+        "udp.checksum.status",
+    ];
+    tshark(scratch, name, &fields).concat()
+}
+
+#[test]
+#[ignore = "needs tshark"]
+fn it_rejects_what_arrives_and_accepts_what_leaves() {
+    let scratch = Scratch::new();
+    let sized = |data| KINDS.map(|(v6, tcp)| spoiled(v6, tcp, data));
+    scratch.write("in", [1, 100, 1399].into_iter().flat_map(sized));
+    // Each size has two IPv4 headers, and four TCP or UDP ones.
+    assert_eq!(verdicts(&scratch, "in"), [BAD; 18]);
+    let by_card = "csum set ip hw 0\ncsum set udp hw 0\ncsum set tcp hw 0";
+    let tagged = &format!("{by_card}\ntx_vlan set 0 7");
+    for (card, commands) in [
+        ("cx6dx", ""),
+        ("cx6dx", by_card),
+        ("cx6dx", tagged),
+        ("cx4", by_card),
+        ("cx3", tagged),
+    ] {
+        let line = format!("{THROUGH},card={card} -- --forward-mode=csum");
+        scratch.script(&line, &format!("{commands}\nstart\nwait"));
+        assert_eq!(verdicts(&scratch, "out"), [GOOD; 18], "{card}: {commands}");
+    }
+}
+
+#[test]
+#[ignore = "needs tshark"]
+fn it_accepts_the_segments_of_tso() {
+    let scratch = Scratch::new();
+    scratch.write("in", [false, true].map(|v6| spoiled(v6, true, 4001)));
+    assert_eq!(verdicts(&scratch, "in"), [BAD; 3]);
+    for (card, more) in [("cx4", ""), ("cx7", "tx_vlan set 0 7")] {
+        let line = format!("{THROUGH},card={card} -- --forward-mode=csum --max-pkt-len=9018");
+        scratch.script(&line, &format!("tso set 1000 0\n{more}\nstart\nwait"));
+        assert_eq!(verdicts(&scratch, "out"), [GOOD; 15], "{card}");
+        let segments = tshark(&scratch, "out", &["tcp.seq_raw", "tcp.payload"]);
+        let data = &segment(false, true, 4001)[54..];
+        let expected = (7..)
+            .step_by(1000)
+            .zip(data.chunks(1000))
+            .map(|(sequence, part)| {
+                let hex = part.iter().map(|byte| format!("{byte:02x}"));
+                vec![sequence.to_string(), hex.collect()]
+            });
+        assert_eq!(segments, Vec::from_iter(expected.clone().chain(expected)));
+    }
+}
