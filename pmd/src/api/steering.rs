@@ -44,7 +44,7 @@ impl Port {
     }
 
     fn lacks(&self, ability: &str) -> Error {
-        let what = format!("this card cannot {ability}");
+        let what = format!("the driver cannot {ability} on this card");
         self.card.function().unsupported(what)
     }
 }

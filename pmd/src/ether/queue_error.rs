@@ -27,8 +27,15 @@ pub enum QueueError {
 
     /// The packet now at the front of the burst needs what [`Capabilities`](crate::Capabilities)
     /// does not have. The queue is well.
-    #[error("a packet asks for an offload that this card lacks")]
+    #[error("a packet asks for an offload that is not available on this card")]
     Unsupported,
+
+    /// The joined packet at the front of the burst cannot become frames. The queue is well.
+    #[error(
+        "a joined packet lacks its headers, is too long for the MTU, or is to be segmented but is \
+         not TCP with a fitting segment size"
+    )]
+    BadPacket,
 
     /// The region is registered with another card. The queue is well.
     #[error("the region is not registered with the port's card")]

@@ -1,6 +1,7 @@
 //! An open function and the objects that all its queues share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::firmware::{Command, Firmware};
 use super::keys::Keys;
@@ -19,6 +20,8 @@ pub(crate) struct Card {
     pub(super) transport_domain: Arc<Object>,
     pub(super) firmware: Arc<Firmware>,
     pub(super) options: CardOptions,
+    /// Whether the link has yet to go down and up for its new settings.
+    pub(super) retrain_owed: AtomicBool,
     pub(super) pcam: Pcam,
 }
 
@@ -50,6 +53,7 @@ impl Card {
             )?,
             firmware,
             options: options.clone(),
+            retrain_owed: false.into(),
         })
     }
 

@@ -93,7 +93,7 @@ fn read_vport(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
         readings.extend([(packets, traffic.packets), (bytes, traffic.octets)]);
     }
     readings.extend([
-        (RxVportErrors, super::vport::receive_errors(firmware)?),
+        (RxVportErrors, vport.received_errors),
         (TxVportErrors, vport.transmit_errors.packets),
     ]);
     Ok(())

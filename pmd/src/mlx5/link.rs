@@ -1,6 +1,7 @@
 //! The link's speed, error correction and pause frames, and its module.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Card;
 use super::layout::link::*;
@@ -96,7 +97,7 @@ impl Card {
             }
         }
         if (modes, forced) == (now.enabled(), now.an_disable_admin) {
-            return Ok(());
+            return self.retrain();
         }
         let mut ptys = PTYS;
         ptys.an_disable_admin = forced;
@@ -104,8 +105,30 @@ impl Card {
             true => ptys.ext_eth_proto_admin = modes.mask,
             false => ptys.eth_proto_admin = modes.mask,
         }
+        self.owe_retrain()?;
         write(&self.firmware, &ptys)?;
-        registers::retrain(&self.firmware)
+        self.retrain()
+    }
+
+    /// New link settings take effect when an enabled port has gone down and up.
+    fn owe_retrain(&self) -> Result<()> {
+        (self.retrain_owed).fetch_or(registers::is_enabled(&self.firmware)?, Relaxed);
+        Ok(())
+    }
+
+    /// After a failure it is still owed, so asking for the same settings again finishes the job.
+    fn retrain(&self) -> Result<()> {
+        if self.retrain_owed.load(Relaxed) {
+            registers::set_enabled(&self.firmware, false)?;
+            self.set_enabled(true)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_enabled(&self, enabled: bool) -> Result<()> {
+        registers::set_enabled(&self.firmware, enabled)?;
+        self.retrain_owed.store(false, Relaxed);
+        Ok(())
     }
 
     fn fec_modes(&self) -> impl Iterator<Item = FecMode> {
@@ -155,11 +178,12 @@ impl Card {
             mode.mask(&now, fec).put(&mut pplm, mode.chosen);
         }
         if pplm == now {
-            return Ok(());
+            return self.retrain();
         }
         LOCAL_PORT.put(&mut pplm, Pplm::local_port);
+        self.owe_retrain()?;
         registers::write_bytes::<Pplm>(&self.firmware, &pplm)?;
-        registers::retrain(&self.firmware)
+        self.retrain()
     }
 
     pub fn pause(&self) -> Result<Pause> {

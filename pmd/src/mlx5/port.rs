@@ -127,7 +127,7 @@ impl Port {
 
     fn set_link(&self, up: bool) -> Result<()> {
         if self.card.owns_port() {
-            registers::set_enabled(&self.card.firmware, up)?;
+            self.card.set_enabled(up)?;
             vport::set_uplink(&self.card.firmware, up)?;
         }
         Ok(())

@@ -53,13 +53,8 @@ pub(super) fn set_enabled(firmware: &Firmware, enabled: bool) -> Result<()> {
     write(firmware, &paos)
 }
 
-/// Takes an enabled port down and up, which is when new link settings take effect.
-pub(super) fn retrain(firmware: &Firmware) -> Result<()> {
-    if read(firmware, &PAOS)?.admin_status == PORT_UP {
-        set_enabled(firmware, false)?;
-        set_enabled(firmware, true)?;
-    }
-    Ok(())
+pub(super) fn is_enabled(firmware: &Firmware) -> Result<bool> {
+    Ok(read(firmware, &PAOS)?.admin_status == PORT_UP)
 }
 
 const PMTU: Pmtu = Pmtu {

@@ -20,16 +20,6 @@ pub(super) fn is_up(firmware: &Firmware) -> Result<bool> {
     Ok(firmware.query::<QueryVportStateOut>(&query)?.state == VPORT_UP)
 }
 
-pub(super) fn receive_errors(firmware: &Firmware) -> Result<u64> {
-    if !firmware.facts.general.vport_counters {
-        return Ok(0);
-    }
-    let query = Command::new(opcode::QUERY_VPORT_COUNTER, &QueryVportCounterIn::ZERO);
-    Ok(firmware
-        .query::<QueryVportCounterOut>(&query)?
-        .received_errors)
-}
-
 fn modify(change: impl FnOnce(&mut ModifyVportIn)) -> Command {
     let mut input = ModifyVportIn::ZERO;
     change(&mut input);

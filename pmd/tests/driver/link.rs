@@ -233,3 +233,19 @@ fn a_feature_works_exactly_where_its_capability_is_set() {
         rig.finish();
     }
 }
+
+#[test]
+fn asking_again_finishes_a_change_of_speed_whichever_command_failed() {
+    for skip in 0.. {
+        let mut rig = Rig::new(Profile::Cx7, &config(16));
+        rig.model.fault(crate::umr::fail(None, skip));
+        let failed = rig.port.set_speed(Speed::Forced(10_000)).is_err();
+        rig.model.clear_faults();
+        rig.port.set_speed(Speed::Forced(10_000)).unwrap();
+        assert_eq!(speed(&rig), Some(10_000), "command {skip}");
+        rig.finish();
+        if !failed {
+            return assert!(skip > 4);
+        }
+    }
+}

@@ -206,9 +206,12 @@ fn a_header_and_a_payload_leave_as_one_frame_and_hold_the_region_until_then() {
                 .unwrap();
         }
         assert_eq!(rig.sent(), expected);
-        for range in [1990..2001, 0..1505] {
+        for (range, error) in [
+            (1990..2001, QueueError::BadRange),
+            (0..1505, QueueError::BadPacket),
+        ] {
             let refused = rig.tx[0].send_joined(&mut burst, &region, &[range]);
-            assert_eq!((refused, burst.len()), (Err(QueueError::BadRange), 1));
+            assert_eq!((refused, burst.len()), (Err(error), 1));
         }
         burst.clear();
         region.deregister().unwrap();

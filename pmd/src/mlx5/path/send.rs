@@ -196,7 +196,7 @@ impl Sender {
                 posted.map_err(|refusal| match refusal {
                     Refusal::Full => None,
                     Refusal::Unsupported => Some(QueueError::Unsupported),
-                    Refusal::Malformed => Some(QueueError::BadRange),
+                    Refusal::Malformed => Some(QueueError::BadPacket),
                 })
             };
             match posted {
