@@ -21,6 +21,7 @@ pub struct Ledger {
     /// Where `delivered` is counted.
     pub to: Edge,
     /// The frames that set out, good or bad, and those that were waiting at the last reset.
+    /// On a card that cannot count the latter, they are `extra`.
     pub offered: u64,
     /// How many more a later counter saw than an earlier one: frames that were looped back, that
     /// belong to another function of the port, or that segmentation made. They also make the

@@ -122,3 +122,67 @@ fn help_lists_all_or_some() {
     assert!(some.contains("tso set <mss> <port>") && !some.contains("flow"));
     assert_in_order(all, &["start tx_first", "flow create", "vxlan: vni"]);
 }
+
+#[test]
+fn no_output_replaces_a_command_file_or_a_file_that_its_name_starts_with() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("run"), "stop\n").unwrap();
+    let commands = "capture start 0 run#2 # a comment\nstart\nstop\nload run\ncapture stop 0\n\
+                    capture start 0 run\nstart\nstop\n";
+    scratch.typed("--vdev model0 --", commands);
+    assert!(scratch.path("run#2").exists());
+    let refused = scratch.run("--vdev model0,tx_pcap=run --duration 0.01 -- --cmdline-file=run");
+    assert_eq!(refused.status.code(), Some(2));
+    assert_eq!(fs::read(scratch.path("run")).unwrap(), b"stop\n");
+}
+
+#[test]
+fn a_word_that_is_not_utf_8_is_refused_and_such_a_comment_is_not() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path("old"), b"# caf\xe9\ncapture start 0 caf\xe9\n").unwrap();
+    let refused = scratch.run("--vdev model0 -- --cmdline-file=old");
+    let text = String::from_utf8(refused.stderr).unwrap();
+    assert!(text.contains("line 2: the line is not UTF-8"), "{text}");
+}
+
+#[test]
+fn clearing_one_port_leaves_the_forward_statistics_of_the_others() {
+    let scratch = Scratch::new();
+    scratch.write("in", mixed(12));
+    let line = "--vdev model0,rx_pcap=in --vdev model1,tx_pcap=out --";
+    let text = scratch.script(line, "start\nwait\nclear port stats 1\nstop");
+    let of = |port, label| {
+        figure(
+            text.split_once(&format!("Forward statistics for port {port}"))
+                .unwrap()
+                .1,
+            label,
+        )
+    };
+    assert_eq!(
+        (of(0, "RX-packets:"), of(1, "TX-packets:")),
+        (Some(12), Some(0))
+    );
+}
+
+#[test]
+fn showing_statistics_does_not_let_frames_past_the_rate_limit() {
+    let scratch = Scratch::new();
+    scratch.write("in", mixed(500));
+    let commands = format!(
+        "set txrate 1pps\nstart\n{}stop",
+        "sleep 0.02\nshow fwd stats all\n".repeat(8)
+    );
+    let text = scratch.script("--vdev model0,rx_pcap=in --", &commands);
+    // The stop lets the one held burst go.
+    let (_, last) = text.rsplit_once("Forward statistics for port 0").unwrap();
+    assert!(figure(last, "TX-packets:").unwrap() <= 64, "{last}");
+}
+
+#[test]
+fn a_refused_destroy_keeps_every_rule() {
+    let commands = "flow create 0 ingress pattern eth / end actions drop / end\n\
+                    flow destroy 0 rule 0 rule 77\nflow destroy 0 rule 0 rule 0\n";
+    let text = Scratch::new().typed("--vdev model0 --", commands);
+    assert_in_order(&text, &["#77 not found", "Flow rule #0 destroyed"]);
+}

@@ -41,12 +41,30 @@ impl Forwarding {
             stream.send_first(first_bursts);
         }
         testbed.gate.set_open(true);
-        let modelled = !testbed.models().is_empty();
-        Ok(Self {
-            workers: Some(Workers::spawn(&mut streams, config, modelled)?),
-            runner: modelled.then(|| Runner::spawn(testbed.models().to_vec())),
+        let mut forwarding = Self {
+            runner: None,
+            workers: None,
             streams,
-        })
+        };
+        forwarding.spawn(testbed, config).map(|()| forwarding)
+    }
+
+    fn spawn(&mut self, testbed: &Testbed, config: &Config) -> Result<()> {
+        let modelled = !testbed.models().is_empty();
+        self.workers = Some(Workers::spawn(&mut self.streams, config, modelled)?);
+        self.runner = modelled.then(|| Runner::spawn(testbed.models().to_vec()));
+        Ok(())
+    }
+
+    /// What the streams have counted so far. They rest for that, and then go on as they were.
+    pub fn counts(&mut self, testbed: &Testbed, config: &Config) -> Result<Vec<StreamStats>> {
+        let running = self.workers.is_some();
+        self.halt()?;
+        let counts = self.streams.iter().map(Stream::counted).collect();
+        if running {
+            self.spawn(testbed, config)?;
+        }
+        Ok(counts)
     }
 
     /// Whether a thread has ended by itself. [`end`](Self::end) tells why.
@@ -76,17 +94,11 @@ impl Forwarding {
             let (stats, (rx, tx)) = stream.dissolve();
             let receiver = testbed.slot(stats.route.from);
             receiver.rx.extend(rx);
-            for (sum, bad) in receiver.bad_checksums.iter_mut().zip(stats.bad_checksums) {
-                *sum += bad;
-            }
+            stats.add_checksums_to(&mut receiver.bad_checksums);
             let sender = testbed.slot(stats.route.to);
             sender.tx.extend(tx.map(|tx| (stats.queue, tx)));
             sender.abandoned += stats.abandoned;
-            let key = |stats: &StreamStats| (stats.route.from, stats.route.to, stats.queue);
-            match totals.iter_mut().find(|total| key(total) == key(&stats)) {
-                Some(total) => total.add(&stats),
-                None => totals.push(stats),
-            }
+            stats.add_to(totals);
         }
         result
     }

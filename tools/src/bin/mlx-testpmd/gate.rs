@@ -4,6 +4,7 @@
 //! arrive before the commands that were meant for it, and be lost when a port restarts.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -55,6 +56,22 @@ impl Gate {
         }
         Ok(models)
     }
+}
+
+/// Refuses a `tx_pcap` that is one of `files`.
+pub fn protect(specs: &[Spec], files: &[PathBuf]) -> Result<()> {
+    for (spec, file) in files
+        .iter()
+        .flat_map(|file| specs.iter().map(move |spec| (spec, file)))
+    {
+        if output(spec)?.is_some_and(|output| output.overwrites(file)) {
+            let name = spec.name();
+            return Err(usage(format!(
+                "{name}: its tx_pcap would overwrite the command file {file:?}"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn output(spec: &Spec) -> Result<Option<CaptureOutput>> {

@@ -59,6 +59,7 @@ fn testpmd() -> Result<()> {
     }
     let gate = Gate::default();
     let specs: Vec<_> = config.devices.iter().flatten().cloned().collect();
+    gate::protect(&specs, &config.command_files)?;
     let models = gate.build_models(&specs)?;
 
     let interrupt = Interrupt::catch()?;

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, ensure};
+use mlx_pmd::Cause;
 use mlx_pmd::model::Model;
 use mlx_pmd_tools::cli::{Console, Interrupt};
 
@@ -59,8 +60,9 @@ pub struct Session {
     pub recorders: Recorders,
     pub console: Console,
     pub meter: Meter,
-    /// The command files that are being run, outermost first.
+    /// The command files that have been run, and how many of them are still running.
     pub scripts: Vec<PathBuf>,
+    pub depth: usize,
     /// When the `start` that is in force was given.
     started: Option<Instant>,
     /// What the `Forward statistics` count from, and the streams' part of them.
@@ -85,6 +87,7 @@ impl Session {
             recorders,
             meter: Meter::default(),
             scripts: Vec::new(),
+            depth: 0,
             started: None,
             baseline: Vec::new(),
             streams: Vec::new(),
@@ -194,18 +197,33 @@ impl Session {
             }
             applied
         })?;
-        let note = |port| self.say(format!("Port {port} was restarted for this change"));
-        restarted.into_iter().try_for_each(note)
+        for port in restarted {
+            self.say(format!("Port {port} was restarted for this change"))?;
+            let account = self.testbed.ports[&port].port.account()?;
+            if let frames @ 1.. = account.receive.frames(Cause::Abandoned) {
+                self.say(format!(
+                    "Port {port} has abandoned {frames} received frames so far"
+                ))?;
+            }
+        }
+        Ok(())
     }
 
-    /// Has ports count from zero. The `Forward statistics` do so too.
+    /// Has ports count from zero. Their `Forward statistics` do so too.
     pub fn clear_stats(&mut self, ports: &[usize], extended: bool) -> Result<()> {
         self.paused(|session| {
             for &port in ports {
                 session.testbed.clear(port, extended)?;
-                session.meter.mark(&session.testbed.summary(port)?);
+                let now = session.testbed.summary(port)?;
+                session.meter.mark(&now);
+                session.baseline.retain(|then| then.number != port);
+                session.baseline.push(now);
+                session
+                    .streams
+                    .iter_mut()
+                    .for_each(|stream| stream.clear(port));
             }
-            session.clear_forward_stats()
+            Ok(())
         })
     }
 
@@ -218,9 +236,20 @@ impl Session {
     }
 
     pub fn show_forward_stats(&mut self) -> Result<()> {
-        let mut summary = self.paused(|session| session.summary())?;
-        for (port, then) in summary.ports.iter_mut().zip(&self.baseline) {
-            *port = port.clone().since(then);
+        // The streams keep what they hold, which a rate limit may not let go yet.
+        let running = self.forwarding.as_mut();
+        let running = running.map(|forwarding| forwarding.counts(&self.testbed, &self.config));
+        let (running, mut summary) = (running.transpose()?, self.summary()?);
+        for stream in running.into_iter().flatten() {
+            for port in (summary.ports.iter_mut()).filter(|port| port.number == stream.route.from) {
+                stream.add_checksums_to(&mut port.bad_checksums);
+            }
+            stream.add_to(&mut summary.streams);
+        }
+        for port in &mut summary.ports {
+            if let Some(then) = self.baseline.iter().find(|then| then.number == port.number) {
+                *port = port.clone().since(then);
+            }
         }
         let csum = self.config.mode == Mode::Csum;
         self.say(text::stats::forward(&summary, csum))
@@ -332,6 +361,9 @@ impl Session {
             && let Err(error) = self.stop()
         {
             self.fail(error);
+        }
+        if self.elapsed.is_none() && !self.recorders.is_empty() {
+            log::warn!("forwarding never started, so no capture was written");
         }
         let summary = self.summary().map_err(|error| self.fail(error)).ok();
         self.errors

@@ -69,7 +69,11 @@ fn query(session: &mut Session, args: &Args) -> Result<()> {
 }
 
 fn destroy(session: &mut Session, args: &Args) -> Result<()> {
-    for number in args.numbers(1) {
+    let numbers = std::collections::BTreeSet::from_iter(args.numbers(1));
+    for &number in &numbers {
+        id(slot(session, args)?, number)?;
+    }
+    for number in numbers {
         remove(slot(session, args)?, number)?;
         session.say(format!("Flow rule #{number} destroyed"))?;
     }

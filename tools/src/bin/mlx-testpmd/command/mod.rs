@@ -62,9 +62,9 @@ fn commands() -> impl Iterator<Item = &'static Command> {
 
 /// The words of a line, without its comment. A byte-order mark counts as a space.
 pub fn words(line: &str) -> Vec<&str> {
-    let code = line.split('#').next().unwrap_or_default();
-    let words = code.split(|c: char| c.is_whitespace() || c == '\u{feff}');
-    words.filter(|word| !word.is_empty()).collect()
+    let words = line.split(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let code = words.take_while(|word| !word.starts_with('#'));
+    code.filter(|word| !word.is_empty()).collect()
 }
 
 /// `None` for a blank line or a comment.
@@ -74,6 +74,12 @@ pub fn parse(line: &str) -> Result<Option<Call>> {
         "the line is longer than {LONGEST_LINE} bytes"
     );
     let words = words(line);
+    ensure!(
+        !words
+            .iter()
+            .any(|word| word.contains(char::REPLACEMENT_CHARACTER)),
+        "the line is not UTF-8; save the commands as that"
+    );
     if words.is_empty() {
         return Ok(None);
     }

@@ -103,7 +103,13 @@ fn set_mtu(session: &mut Session, args: &Args) -> Result<()> {
 
 fn set_longest(session: &mut Session, args: &Args) -> Result<()> {
     let mtu = args.number(0).saturating_sub(FRAME_OVERHEAD);
-    session.configure(|config| {
+    let changed = session.configure(|config| {
         (config.ports.values_mut()).for_each(|settings| settings.port.mtu = mtu);
+    });
+    changed.map_err(|error| {
+        anyhow::anyhow!(
+            "max-pkt-len {} is the MTU plus {FRAME_OVERHEAD}, and {error}",
+            args.number(0)
+        )
     })
 }

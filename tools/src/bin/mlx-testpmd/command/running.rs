@@ -29,7 +29,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command("set nbcore <n>", "Sets the number of forwarding threads", set_threads),
     Command("set eth-peer <port> <mac>", "Sets the destination of frames that a port addresses", set_peer),
     Command("set txrate <rate>", "Limits what each port sends, as in 10kpps or 2.5Gbps; 0 is no limit", set_rate),
-    Command("set port <port> queue <queue> rate <mbps>", "Gives a send queue a limit of its own; 0 takes it away", set_queue_rate),
+    Command("set port <port> queue <queue> rate <mbps>", "Gives a send queue a limit in place of its port's; 0 takes it away", set_queue_rate),
     Command("capture start <port> <file> [rx|tx|both]", "Writes a port's packets to a pcap file", start_capture),
     Command("capture stop <port>|all", "Completes the file", stop_capture),
 ];

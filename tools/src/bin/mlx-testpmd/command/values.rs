@@ -73,7 +73,9 @@ pub fn read(placeholder: &str, cursor: &mut Cursor) -> Option<Value> {
     };
     match placeholder {
         "<port>" => upto("<a port number>", usize::MAX),
-        "<n>" | "<queue>" | "<id>" | "<bytes>" | "<mbps>" => upto("<a number>", u32::MAX as usize),
+        "<n>" | "<queue>" | "<id>" | "<bytes>" | "<mbps>" => {
+            upto("<a number up to 4294967295>", u32::MAX as usize)
+        }
         "<level>" => upto("<a level from 0 to 3>", 3),
         "<vlan>" => upto("<a VLAN from 0 to 4095>", 4095),
         "<tci>" | "<mss>" => upto("<a number from 0 to 65535>", 0xffff),

@@ -50,10 +50,11 @@ impl Script {
     /// Runs the commands until one fails or the session ends.
     pub fn run(&self, session: &mut Session) -> Result<()> {
         ensure!(
-            session.scripts.len() < DEEPEST,
+            session.depth < DEEPEST,
             "command files load each other more than {DEEPEST} deep"
         );
         session.scripts.push(self.path.clone());
+        session.depth += 1;
         let result = self.calls.iter().try_for_each(|(number, line, call)| {
             if session.goes_on() {
                 session.say(format!("testpmd> {line}"))?;
@@ -62,7 +63,7 @@ impl Script {
             }
             Ok(())
         });
-        session.scripts.pop();
+        session.depth -= 1;
         result
     }
 }

@@ -95,7 +95,29 @@ impl StreamStats {
         self.tx_errors + self.abandoned
     }
 
-    pub fn add(&mut self, other: &Self) {
+    /// Forgets what it received from a port, and what it sent to it.
+    pub fn clear(&mut self, port: usize) {
+        if self.route.from == port {
+            self.rx_packets = 0;
+        }
+        if self.route.to == port {
+            (self.tx_packets, self.tx_errors, self.abandoned) = (0, 0, 0);
+        }
+    }
+
+    pub fn add_checksums_to(&self, sums: &mut [u64; 2]) {
+        (sums.iter_mut().zip(self.bad_checksums)).for_each(|(sum, bad)| *sum += bad);
+    }
+
+    pub fn add_to(self, totals: &mut Vec<Self>) {
+        let key = |stats: &Self| (stats.route.from, stats.route.to, stats.queue);
+        match totals.iter_mut().find(|total| key(total) == key(&self)) {
+            Some(total) => total.add(&self),
+            None => totals.push(self),
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
         self.rx_packets += other.rx_packets;
         self.tx_packets += other.tx_packets;
         self.tx_errors += other.tx_errors;
@@ -248,10 +270,13 @@ impl Stream {
     }
 
     /// Like [`poll`](Self::poll), but sends only what it has or owes, and heeds no rate limit.
+    /// Under one, it makes no more first bursts.
     pub fn wind_down(&mut self) -> Result<()> {
         self.discard()?;
-        if self.mode.generates() {
+        if self.mode.generates() || self.extras.pacer.is_some() {
             self.first_bursts = 0;
+        }
+        if self.mode.generates() {
             self.waiting.clear();
         }
         if self.outgoing.is_empty() {
@@ -281,7 +306,7 @@ impl Stream {
     }
 
     /// What the queues have counted beyond `self.stats`.
-    fn counted(&self) -> StreamStats {
+    pub fn counted(&self) -> StreamStats {
         let tx = self.tx.as_ref().map(TxQueue::stats).unwrap_or_default();
         let rx = self.rx.queues.iter().map(|(_, rx)| rx.stats().packets);
         StreamStats {
