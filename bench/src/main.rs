@@ -1,6 +1,7 @@
 //! Benchmarks for the mlx-pmd driver.
 
 mod callgrind;
+mod case;
 mod cost;
 mod latency;
 mod reflect;

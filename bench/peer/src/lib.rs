@@ -5,6 +5,8 @@
 
 #[path = "../../src/callgrind.rs"]
 mod callgrind;
+#[path = "../../src/case.rs"]
+mod case;
 mod comparison;
 mod counting;
 mod dpdk;

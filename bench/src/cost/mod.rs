@@ -13,7 +13,7 @@ use mlx_pmd_tools::devices::parse_vdev;
 use serde_json::json;
 
 use crate::callgrind;
-use workload::Case;
+use crate::case::Case;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,47 +3,19 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use mlx_pmd::model::{Profile, Spec};
 use mlx_pmd::*;
 
+use crate::case::{BURST, Case};
+
 pub const FRAME_LEN: usize = 64;
-const BURST: usize = 32;
 const RING: usize = 256;
 const WARM_UP: usize = 1024;
 /// Counted packets, or polls.
 pub const PACKETS: usize = 16_384;
 pub const COUNTED_FUNCTION: &str = "mlx_bench::cost::workload::counted";
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Case {
-    /// 32 frames arrive as 32 plain completions
-    Burst32Plain,
-    /// 32 frames arrive as one compressed session
-    Burst32Compressed,
-    /// 8 frames arrive between two polls
-    Burst8,
-    /// 1 frame arrives between two polls
-    Burst1,
-    /// No frame arrives; the count is per poll
-    EmptyPoll,
-}
-
 impl Case {
-    pub fn name(self) -> String {
-        let value = self.to_possible_value().expect("no case is hidden");
-        value.get_name().into()
-    }
-
-    fn frames(self) -> usize {
-        match self {
-            Case::Burst32Plain | Case::Burst32Compressed => BURST,
-            Case::Burst8 => 8,
-            Case::Burst1 => 1,
-            Case::EmptyPoll => 0,
-        }
-    }
-
     pub fn suits(self, spec: &Spec, options: &CardOptions) -> bool {
         self != Case::Burst32Compressed
             || (options.compress_completions && spec.profile != Profile::Cx3)
@@ -84,7 +56,7 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
     let card = Card::open(device, &options)?;
     let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
 
-    let (mut burst, count) = (Burst::new(BURST), case.frames());
+    let (mut burst, count) = (Burst::new(BURST), case.arrivals());
     let rounds = (WARM_UP + PACKETS) / count.max(1);
     for round in 0..rounds {
         let frames: Vec<_> = (0..count).map(|nth| frame(round * count + nth)).collect();
