@@ -152,10 +152,12 @@ fn memory_does_not_grow_with_the_capture() {
     let [short, long] = [10_000, 400_000].map(|frames| {
         let scratch = Scratch::new();
         scratch.write("in", (0..frames).map(|number| frame(number, 64)));
-        // Repeating keeps the process there to be measured after the last frame.
-        let mut running =
-            scratch.spawn("--no-huge --vdev model0,rx_pcap=in,infinite_rx=1,tx_pcap=out --");
-        running.wait_for(0, frames.into());
+        // Repeating keeps the process there to be measured after the last frame. How much of the
+        // pool is ever touched depends on timing, so the rings are short and the runs equally long.
+        let mut running = scratch.spawn(
+            "--no-huge --vdev model0,rx_pcap=in,infinite_rx=1,tx_pcap=out -- --rxd=64 --txd=64",
+        );
+        running.wait_for(0, 400_000);
         running.peak_memory()
     });
     assert!(long < short + MEMORY_SLACK, "{short} KiB, then {long}");
