@@ -36,6 +36,8 @@ pub fn visit(profile: Profile, messages: &[Vec<u8>]) -> Result<(usize, Vec<Vec<u
         }
         for (port, message) in waiting.by_ref().take(AT_ONCE - open) {
             let mut socket = socket();
+            // The server's socket stays busy until its FIN is acknowledged, and it has only a few.
+            socket.set_ack_delay(None);
             socket.connect(interface.context(), (ADDRESS, PORT), port)?;
             calls.push((sockets.add(socket), &message[..], Vec::new()));
             open += 1;
