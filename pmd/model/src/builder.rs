@@ -34,6 +34,10 @@ pub struct RelaxedOrdering {
 pub(crate) struct Options {
     pub profile: Profile,
     pub index: u8,
+    /// The PCI function number.
+    pub function: u8,
+    /// The address of the card's first function, if this is the second.
+    pub first_mac: Option<[u8; 6]>,
     pub vf: bool,
     pub trusted: bool,
     pub infiniband: bool,
@@ -43,9 +47,9 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// The first port's address.
+    /// The address of the function's first port.
     pub fn mac(&self) -> [u8; 6] {
-        self.macs()[0]
+        self.macs()[usize::from(self.function)]
     }
 
     /// A locally administered address for each port.
@@ -62,6 +66,7 @@ pub struct Builder {
     wire: Option<Box<dyn Wire>>,
     second_name: Option<String>,
     second_wire: Option<Box<dyn Wire>>,
+    first: Option<Model>,
 }
 
 impl Builder {
@@ -69,6 +74,8 @@ impl Builder {
         let options = Options {
             profile,
             index: 0,
+            function: 0,
+            first_mac: None,
             vf: false,
             trusted: true,
             infiniband: false,
@@ -82,6 +89,7 @@ impl Builder {
             wire: None,
             second_name: None,
             second_wire: None,
+            first: None,
         }
     }
 
@@ -133,6 +141,23 @@ impl Builder {
         self
     }
 
+    /// Makes it the second function of the mlx5 card whose first function is `first`.
+    ///
+    /// It has its own port, wire, address, capabilities and faults. The two have one system image
+    /// GUID, can form a LAG, and are stepped together.
+    pub fn second_function_of(mut self, first: &Model) -> Builder {
+        (self.options.function, self.options.first_mac) = (1, Some(first.mac()));
+        self.first = Some(first.clone());
+        self
+    }
+
+    /// Takes away the capabilities for LAG, which a ConnectX-5 or later has.
+    pub fn without_lag(self) -> Builder {
+        self.capability("lag_master", 0)
+            .capability("num_lag_ports", 0)
+            .capability("lag_tx_port_affinity", 0)
+    }
+
     pub(crate) fn second(mut self, name: String, wire: Option<Box<dyn Wire>>) -> Builder {
         (self.second_name, self.second_wire) = (Some(name), wire);
         self
@@ -162,11 +187,27 @@ impl Builder {
     /// # Panics
     ///
     /// If a [capability](Builder::capability) is unknown to the model or its value does not fit,
-    /// or if a card with one port was given a second wire.
+    /// or if a card with one port was given a second wire. Also if a second function and its first
+    /// are not physical functions of one mlx5 profile, or the card already has two.
     pub fn build(self) -> Model {
-        let name = self
-            .name
-            .unwrap_or_else(|| format!("model{}", self.options.index));
+        let numbered = format!("model{}", self.options.index);
+        let name = self.name.unwrap_or_else(|| match &self.first {
+            Some(first) if first.name() == numbered => format!("{numbered} function 1"),
+            _ => numbered,
+        });
+        if let Some(first) = &self.first {
+            let Options { profile, vf, .. } = self.options;
+            let alike = first.profile() == profile && Profile::MLX5.contains(&profile);
+            assert!(
+                alike
+                    && !vf
+                    && !first.0.vf
+                    && first.function() == 0
+                    && first.0.card.get().is_none(),
+                "{name} cannot be the second function of {}",
+                first.name()
+            );
+        }
         let options = self.options.clone();
         let device: Box<dyn Device> = match options.profile {
             Profile::Tavor | Profile::Arbel => Box::new(Mthca::new(&options)),
@@ -190,9 +231,9 @@ impl Builder {
             let id = unique_id(options.index, true);
             let vpd = Vpd::new("Data-Direct model", &[("PN", "MODEL-CX8"), ("VU", &id)]);
             let ports = vec![(format!("{name} direct"), Port::new(None))];
-            Model::new(options, function, ports, Some(vpd), None)
+            Model::new(options, function, ports, Some(vpd), None, None)
         });
-        Model::new(options, device, ports, None, direct)
+        Model::new(options, device, ports, None, direct, self.first)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The seam between the parts that every card shares and a card family.
 
+use std::any::Any;
 use std::ops::Range;
 
 use crate::fault::Faults;
@@ -9,7 +10,7 @@ use crate::pci::Identity;
 use crate::peer::Pieces;
 use crate::port::Port;
 use crate::report::Report;
-use crate::{KeyInfo, QueueInfo};
+use crate::{Counters, KeyInfo, QueueInfo};
 
 /// What a card can reach during one register access or one step.
 pub struct Host<'a> {
@@ -26,8 +27,17 @@ pub struct Host<'a> {
     pub reset: bool,
 }
 
+/// The card's other function, during a step. Its host memory is out of reach.
+pub struct Sibling<'a> {
+    pub device: &'a mut dyn Device,
+    pub port: &'a mut Port,
+    pub counters: &'a mut Counters,
+    /// Whether it can do DMA.
+    pub masters: bool,
+}
+
 /// A card family: everything behind the BARs.
-pub trait Device: Send {
+pub trait Device: Any + Send {
     fn identity(&self) -> Identity;
 
     /// Reads inside a BAR. `data` arrives zeroed.
@@ -45,6 +55,16 @@ pub trait Device: Send {
     /// The same with every port, for a card that has more than one.
     fn step_ports(&mut self, host: &mut Host, ports: &mut [Port]) -> bool {
         self.step(host, &mut ports[0])
+    }
+
+    /// The same for a function that shares its card with another.
+    fn step_beside(&mut self, host: &mut Host, port: &mut Port, _sibling: Sibling) -> bool {
+        self.step(host, port)
+    }
+
+    /// Follows the cable, before either function of a card steps. Returns whether the link changed.
+    fn sense_link(&mut self, _host: &mut Host) -> bool {
+        false
     }
 
     /// Returns to the state after power-on.

@@ -62,7 +62,7 @@ pub struct Counters {
     pub umr_enabled_relaxed_write: u64,
     /// Keys in use that a UMR on a queue pair made free.
     pub umr_revoked_keys: u64,
-    /// Frames that left the port.
+    /// Frames that left the port. Under a LAG, either function may have sent them.
     pub frames_sent: u64,
     /// Frames written to a receive queue.
     pub frames_received: u64,
@@ -72,6 +72,14 @@ pub struct Counters {
     pub frames_echoed: u64,
     /// Frames for the function's own address, which stayed inside the card, echoed or not.
     pub frames_to_self: u64,
+    /// CREATE_LAG commands that took effect.
+    pub lags_created: u64,
+    /// MODIFY_LAG commands that took effect.
+    pub lag_remaps: u64,
+    /// Frames from port 2 that a vport LAG led to this function, the first.
+    pub frames_merged: u64,
+    /// Frames from port 2 that a demux table led back to this function, the second.
+    pub frames_demuxed: u64,
     /// Compressed sessions written.
     pub compressed_sessions: u64,
     /// The most frames in one compressed session, including its title.

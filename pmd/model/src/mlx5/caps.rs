@@ -82,6 +82,10 @@ const CX5: Card = Card {
         (general::umr_ptr_rlky, 1),
         (general::umr_extended_translation_offset, 1),
         (general::uplink_follow, 1),
+        (general::lag_master, 1),
+        (general::num_lag_ports, 2),
+        (general::lag_tx_port_affinity, 1),
+        (general::native_port_num, 1),
         (general::disable_local_lb_uc, 1),
         (general::disable_local_lb_mc, 1),
         (general::pcam_reg, 1),
@@ -177,6 +181,7 @@ const VIRTUAL_FUNCTION: Values = &[
     (general::vhca_group_manager, 0),
     (general::eswitch_manager, 0),
     (general::ets, 0),
+    (general::lag_master, 0),
     (general::uplink_follow, 0),
     (general::log_max_l2_table, 0),
     (general::data_direct, 0),
@@ -184,6 +189,9 @@ const VIRTUAL_FUNCTION: Values = &[
 
 const INFINIBAND: Values = &[
     (general::port_type, 0),
+    (general::lag_master, 0),
+    (general::num_lag_ports, 0),
+    (general::lag_tx_port_affinity, 0),
     (general::eth_net_offloads, 0),
     (general::roce, 0),
 ];
@@ -269,6 +277,9 @@ impl Caps {
                 &mut caps.flow_tables[flow_tables::receive..],
                 card.receive_table,
             );
+        }
+        if options.function == 1 && caps.has(general::native_port_num) {
+            caps.set_general(&[(general::native_port_num, 2)]);
         }
         if options.vf {
             caps.set_general(VIRTUAL_FUNCTION);

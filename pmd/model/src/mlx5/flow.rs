@@ -50,6 +50,8 @@ pub struct Verdict {
     pub flow_tag: u32,
     /// Whether the walk ended without a matching entry.
     pub missed: bool,
+    /// Whether it ended at [`Steering::exit`].
+    pub exited: bool,
     counters: Vec<u32>,
 }
 
@@ -58,6 +60,8 @@ pub struct Steering {
     pub root: Option<u32>,
     pub tables: Slab<Table>,
     pub counters: Slab<Traffic>,
+    /// A table at which a walk ends.
+    pub exit: Option<u32>,
 }
 
 impl Steering {
@@ -84,7 +88,9 @@ impl Steering {
         let deep = LazyCell::new(|| deep_fields(frame, headers, vxlan_ports));
         // Every jump leads to a higher level, so the walk ends.
         let mut next = self.root;
-        while let Some(table) = next.and_then(|id| self.tables.get(id)) {
+        while next != self.exit
+            && let Some(table) = next.and_then(|id| self.tables.get(id))
+        {
             let matches = |entry: &&Entry| {
                 let Entry { mask, value, .. } = entry;
                 agrees(&outer, &mask[0], &value[0])
@@ -105,6 +111,7 @@ impl Steering {
                 }
             }
         }
+        verdict.exited = next.is_some() && next == self.exit;
     }
 
     #[inline]

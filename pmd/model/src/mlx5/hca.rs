@@ -149,6 +149,7 @@ impl Mlx5 {
     pub(super) fn teardown_hca(&mut self, call: &mut Call) -> Outcome {
         match teardown_hca_in::profile.get(call.input) {
             0 => {
+                self.check_unbonded()?;
                 let left = self.live.names();
                 ensure!(
                     left.is_empty(),

@@ -23,6 +23,7 @@ mod flow;
 mod flow_commands;
 mod hca;
 mod init_segment;
+mod lag;
 mod layout;
 mod link_modes;
 mod matching;
@@ -43,6 +44,7 @@ mod send;
 mod sq;
 mod statistics;
 mod tir;
+mod tis;
 mod transmit;
 mod uar;
 mod umr;
@@ -55,7 +57,7 @@ use std::ops::Range;
 use self::layout::general;
 use self::objects::{Kind, Registry, Slab};
 use crate::builder::Options;
-use crate::device::{Device, Host};
+use crate::device::{Device, Host, Sibling};
 use crate::iommu::{Dma, Path};
 use crate::pci::Identity;
 use crate::peer::Pieces;
@@ -81,8 +83,10 @@ struct Resources {
     node_description: Option<Vec<u8>>,
     rqts: Slab<tir::Rqt>,
     tirs: Slab<tir::Tir>,
-    /// The transport domain of each TIS.
-    tises: Slab<u32>,
+    tises: Slab<tis::Tis>,
+    lag: Option<lag::Lag>,
+    /// The LAG's demux table.
+    demux: Option<u32>,
     steering: flow::Steering,
     /// The `out_of_buffer` count of each queue counter set.
     q_counters: Slab<u32>,
@@ -105,6 +109,8 @@ pub struct Mlx5 {
     link_modes: link_modes::LinkModes,
     statistics: statistics::Statistics,
     clock: clock::Clock,
+    sighting: lag::Sighting,
+    lag_commands: lag::Tally,
     /// Buffers that are kept so that the packet path does not allocate.
     frame: Vec<u8>,
     untagged: Vec<u8>,
@@ -125,11 +131,47 @@ impl Mlx5 {
             link_modes: Default::default(),
             statistics: Default::default(),
             clock: Default::default(),
+            sighting: Default::default(),
+            lag_commands: Default::default(),
             frame: Vec::new(),
             untagged: Vec::new(),
             verdict: Default::default(),
             options,
         }
+    }
+
+    /// One step. `partner` is the card's other function, if it has one.
+    fn work(
+        &mut self,
+        host: &mut Host,
+        port: &mut Port,
+        mut partner: Option<lag::Partner>,
+    ) -> bool {
+        self.look_at(partner.as_ref().map(|partner| &*partner.card));
+        self.clock.begin_step(port.now);
+        let mut busy = self.watch_link(host);
+        self.statistics
+            .port
+            .count_pauses(std::mem::take(&mut host.faults.pause_frames));
+        if !host.faults.dead_firmware {
+            busy |= self.init_segment.tick();
+            if host.bus_master {
+                busy |= self.announce_page_request(host);
+                busy |= self.serve_commands(host);
+                self.lag_commands.move_to(&mut host.report.counters);
+            }
+        }
+        busy |= self.watch_link(host);
+        if host.bus_master {
+            busy |= self.serve_send_queues(host, port, partner.as_mut());
+            busy |= self.serve_queue_pairs(host, port);
+            busy |= self.flush_receive_queues(host);
+        }
+        busy |= self.serve_wires(host, port, partner.as_mut());
+        if busy {
+            self.finish_completions(host);
+        }
+        busy
     }
 
     fn bar_size(&self) -> u64 {
@@ -182,29 +224,15 @@ impl Device for Mlx5 {
     }
 
     fn step(&mut self, host: &mut Host, port: &mut Port) -> bool {
-        self.clock.begin_step(port.now);
-        let mut busy = self.watch_link(host);
-        self.statistics
-            .port
-            .count_pauses(std::mem::take(&mut host.faults.pause_frames));
-        if !host.faults.dead_firmware {
-            busy |= self.init_segment.tick();
-            if host.bus_master {
-                busy |= self.announce_page_request(host);
-                busy |= self.serve_commands(host);
-            }
-        }
-        busy |= self.watch_link(host);
-        if host.bus_master {
-            busy |= self.serve_send_queues(host, port);
-            busy |= self.serve_queue_pairs(host, port);
-            busy |= self.flush_receive_queues(host);
-        }
-        busy |= self.serve_wire(host, port);
-        if busy {
-            self.finish_completions(host);
-        }
-        busy
+        self.work(host, port, None)
+    }
+
+    fn step_beside(&mut self, host: &mut Host, port: &mut Port, sibling: Sibling) -> bool {
+        self.work(host, port, lag::Partner::new(sibling))
+    }
+
+    fn sense_link(&mut self, host: &mut Host) -> bool {
+        self.watch_link(host)
     }
 
     fn reset(&mut self) {
@@ -305,6 +333,7 @@ impl Resources {
             .map(|port| format!("VXLAN port {port}"));
         self.registry
             .names()
+            .chain(self.lag.iter().flat_map(lag::Lag::names))
             .chain(addresses)
             .chain(ports)
             .chain(

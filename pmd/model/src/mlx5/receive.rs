@@ -12,11 +12,11 @@ use crate::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
 use crate::port::{Arrival, Port};
 
 /// The frames that one step takes from the wire.
-const BUDGET: usize = 256;
+pub const BUDGET: usize = 256;
 const VLAN_TAG: std::ops::Range<usize> = 12..16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Source {
+pub enum Source {
     Wire(Arrival),
     /// The function's own frame, from this transport domain.
     Echo(Option<u32>),
@@ -43,7 +43,7 @@ impl Mlx5 {
 
     /// Returns false if the frame has to wait.
     #[inline]
-    fn arrive(&mut self, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
+    pub(super) fn arrive(&mut self, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
         let open = self.physical.link_up && host.bus_master && self.hca.is_running();
         if arrival == Arrival::Waits && !(open && self.live.steering.has_rules()) {
             return false;
@@ -87,7 +87,7 @@ impl Mlx5 {
 
     /// Returns false if the frame has to wait, in which case nothing is counted.
     #[inline]
-    fn steer(&mut self, host: &mut Host, frame: &[u8], source: Source) -> bool {
+    pub(super) fn steer(&mut self, host: &mut Host, frame: &[u8], source: Source) -> bool {
         let headers = Headers::parse(frame);
         let mut verdict = std::mem::take(&mut self.verdict);
         self.live

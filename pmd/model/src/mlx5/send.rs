@@ -2,6 +2,7 @@
 
 use super::Mlx5;
 use super::cq::{self, FLUSHED, OPERATION_ERROR, PROTECTION_ERROR};
+use super::lag::Partner;
 use super::layout::{control_segment as control, cqe, general};
 use super::mkey::Denied;
 use super::sq::{self, BLOCK, MAX_SEGMENTS, SEGMENT, Sq};
@@ -75,7 +76,12 @@ pub enum Progress {
 }
 
 impl Mlx5 {
-    pub(super) fn serve_send_queues(&mut self, host: &mut Host, port: &mut Port) -> bool {
+    pub(super) fn serve_send_queues(
+        &mut self,
+        host: &mut Host,
+        port: &mut Port,
+        mut partner: Option<&mut Partner>,
+    ) -> bool {
         let mut busy = false;
         for sqn in self.live.sqs.numbers() {
             let has_work = self
@@ -90,15 +96,23 @@ impl Mlx5 {
                     .tirs
                     .find(|tir| tir.may_echo(sq.transport_domain))
                     .is_some();
-                busy |= self.serve_send_queue(
-                    host,
-                    &mut sq,
-                    &mut Sender {
-                        port,
-                        frame: &mut frame,
-                        may_echo,
-                    },
-                );
+                let lender = partner.as_mut().filter(|_| self.crosses_over(&sq));
+                let mut serve = |card: &mut Mlx5, host: &mut Host, port: &mut Port| {
+                    let frame = &mut frame;
+                    card.serve_send_queue(
+                        host,
+                        &mut sq,
+                        &mut Sender {
+                            port,
+                            frame,
+                            may_echo,
+                        },
+                    )
+                };
+                busy |= match lender {
+                    Some(partner) => partner.lend_port(self, host, serve),
+                    None => serve(self, host, port),
+                };
                 self.frame = frame;
                 self.live.sqs.insert(sqn, sq);
             }

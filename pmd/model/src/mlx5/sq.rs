@@ -3,8 +3,7 @@
 use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{
-    control_segment, create_sq_in, create_tis_in, ethernet, general, modify_sq_in, object, sqc,
-    tisc, wq,
+    control_segment, create_sq_in, ethernet, general, modify_sq_in, object, sqc, wq,
 };
 use super::objects::{Kind, Object};
 use super::umr::Unfenced;
@@ -29,6 +28,7 @@ pub struct Sq {
     pub uar: u32,
     /// That of its TIS. A queue without one cannot send frames.
     pub transport_domain: Option<u32>,
+    pub tisn: Option<u32>,
     pub takes_umr: bool,
     /// Linux rings such a queue through the fast-path registers only.
     pub latency_sensitive: bool,
@@ -64,6 +64,7 @@ impl Sq {
             sqn,
             uar,
             transport_domain,
+            tisn: None,
             takes_umr,
             latency_sensitive: false,
             unfenced: Unfenced::default(),
@@ -133,15 +134,6 @@ impl Mlx5 {
         self.caps.ethernet(ethernet::wqe_inline_mode) != INLINE_NOT_REQUIRED
     }
 
-    pub(super) fn create_tis(&mut self, call: &mut Call) -> Outcome {
-        let domain = tisc::transport_domain
-            .at(create_tis_in::ctx)
-            .get(call.input);
-        let tisn = self.create(call, Kind::Tis, &[(Kind::Td, domain)])?;
-        self.live.tises.insert(tisn, domain);
-        Ok(())
-    }
-
     pub(super) fn create_sq(&mut self, call: &mut Call) -> Outcome {
         let context = &call.input[create_sq_in::ctx..];
         let ring = &context[sqc::ring..];
@@ -185,8 +177,12 @@ impl Mlx5 {
         ];
         uses.extend(tis.map(|tisn| (Kind::Tis, tisn)));
         let sqn = self.create(call, Kind::Sq, &uses)?;
-        let transport_domain = tis.and_then(|tisn| self.live.tises.get(tisn)).copied();
-        let sq = Sq::new(queue, (Kind::Sq, sqn), uar, transport_domain, takes_umr);
+        let transport_domain =
+            tis.and_then(|tisn| Some(self.live.tises.get(tisn)?.transport_domain));
+        let sq = Sq {
+            tisn: tis,
+            ..Sq::new(queue, (Kind::Sq, sqn), uar, transport_domain, takes_umr)
+        };
         self.live.sqs.insert(sqn, Box::new(sq));
         Ok(())
     }

@@ -32,6 +32,12 @@ pub struct Sender<'a> {
 }
 
 impl Mlx5 {
+    /// A port without a link holds nothing back: it discards.
+    #[inline]
+    fn wire_is_full(&self, sender: &Sender) -> bool {
+        self.physical.link_up && !sender.port.has_room()
+    }
+
     /// Collects a request's inline headers and data in `frame`. Returns the headers' length.
     #[inline]
     fn assemble(
@@ -87,7 +93,7 @@ impl Mlx5 {
         sender: &mut Sender,
         len: usize,
     ) -> Result<Progress, Failure> {
-        if !sender.port.has_room() {
+        if self.wire_is_full(sender) {
             return Ok(Progress::WireFull);
         }
         self.assemble(host, sq, sender.frame, len)?;
@@ -102,7 +108,7 @@ impl Mlx5 {
         sender: &mut Sender,
         len: usize,
     ) -> Result<Progress, Failure> {
-        if !sender.port.has_room() {
+        if self.wire_is_full(sender) {
             return Ok(Progress::WireFull);
         }
         let mut whole = Vec::new();
@@ -166,7 +172,7 @@ impl Mlx5 {
         require!(len > FIRST_DATA, OPERATION_ERROR, "it has no frame");
         let (mut at, mut frames) = sq.resume.unwrap_or((FIRST_DATA, 0));
         while at < len {
-            if !sender.port.has_room() {
+            if self.wire_is_full(sender) {
                 sq.resume = (frames != 0).then_some((at, frames));
                 return Ok(Progress::WireFull);
             }

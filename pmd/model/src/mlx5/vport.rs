@@ -114,20 +114,18 @@ impl Mlx5 {
             "there is no list type {list_type}"
         );
         let list = &vport.lists[list_type as usize];
-        let [a, b, c, d, e, f] = self.options.mac();
-        let guid = u64::from_be_bytes([a, b, c, 0xff, 0xfe, d, e, f]);
+        let guid = |[a, b, c, d, e, f]: [u8; 6]| u64::from_be_bytes([a, b, c, 0xff, 0xfe, d, e, f]);
         let reply = &mut call.output[query_nic_vport_context_out::ctx..];
         context::min_wqe_inline_mode.set(reply, self.needs_inline_header().into());
         context::roce_en.set(reply, vport.roce.into());
         context::disable_uc_local_lb.set(reply, (!vport.loops_unicast).into());
         context::disable_mc_local_lb.set(reply, (!vport.loops_multicast).into());
         context::mtu.set(reply, vport.mtu);
-        for field in [
-            context::system_image_guid,
-            context::port_guid,
-            context::node_guid,
-        ] {
-            field.set64(reply, guid);
+        // Linux takes functions with the same system image for one card.
+        let image = self.options.first_mac.unwrap_or(self.options.mac());
+        context::system_image_guid.set64(reply, guid(image));
+        for field in [context::port_guid, context::node_guid] {
+            field.set64(reply, guid(self.options.mac()));
         }
         context::promisc_uc.set(reply, vport.all_unicast.into());
         context::promisc_mc.set(reply, vport.all_multicast.into());

@@ -5,6 +5,7 @@
 mod control;
 mod direct;
 mod host;
+mod lag;
 mod link;
 mod memory;
 mod offloads;

@@ -40,6 +40,10 @@ pub struct Nic {
     pub counter_set: u32,
     /// The latest TIR.
     pub tir: u32,
+    /// The first word of the next TIS's context.
+    pub tis_flags: u32,
+    /// The latest TIS.
+    pub tis: u32,
     pub pd: u32,
     domain: u32,
     eqn: u32,
@@ -89,6 +93,8 @@ impl Nic {
             loopback: 0,
             counter_set: 0,
             tir: 0,
+            tis_flags: 0,
+            tis: 0,
             pd,
             domain,
             eqn,
@@ -107,15 +113,14 @@ impl Nic {
 
     /// Goes on with a new send queue that has `flags` in its context. Returns the status.
     pub fn open_sq(&mut self, flags: u32) -> u8 {
-        let tis = self
-            .host
-            .run(command(0x912, 0, 0xc0).set(0x44, self.domain));
+        let input = command(0x912, 0, 0xc0).set(0x20, self.tis_flags);
+        self.tis = self.host.run(input.set(0x44, self.domain));
         let (input, sq) = self.work_queue(0x904, 6);
         // Flush on error, and inline the L2 header.
         let input = input
             .set(0x20, 1 << 28 | 1 << 24 | flags)
             .set(0x40, 1 << 16)
-            .set(0x4c, tis)
+            .set(0x4c, self.tis)
             .set(0x5c, self.uar);
         let output = self.host.call(input, 16);
         if output[0] != 0 {

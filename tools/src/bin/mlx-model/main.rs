@@ -30,7 +30,7 @@ use crate::socket::Socket;
 #[derive(Parser, Debug)]
 #[command(name = "mlx-model", version)]
 struct CommandLine {
-    /// Listen here. Give one for each --vdev without port_of, in the same order
+    /// Listen here. Give one for each --vdev but a cx3's second port, in the same order
     #[arg(long, value_name = "PATH", required = true)]
     socket: Vec<PathBuf>,
 
@@ -52,8 +52,9 @@ fn model() -> Result<()> {
     let line = CommandLine::try_parse().map_err(|error| cli::parse_error(&error))?;
     let console = Console::new(line.json);
     let specs = line.vdev.iter().map(|text| text.parse());
-    let specs: Vec<Spec> = specs.collect::<Result<_, _>>().map_err(model_error)?;
-    let functions = specs.iter().filter(|spec| spec.port_of.is_none()).count();
+    let mut specs: Vec<Spec> = specs.collect::<Result<_, _>>().map_err(model_error)?;
+    Spec::link(&mut specs).map_err(model_error)?;
+    let functions = specs.iter().filter(|spec| spec.is_function()).count();
     if functions != line.socket.len() {
         return Err(usage(format!(
             "each --vdev needs one --socket, but there are {functions} and {}",

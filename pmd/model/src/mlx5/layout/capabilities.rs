@@ -91,6 +91,9 @@ layout! {
         bf @ 0x4c[31],
         pad_tx_eth_packet @ 0x4c[29],
         log_bf_reg_size @ 0x4c[20:16],
+        lag_tx_port_affinity @ 0x4c[7],
+        lag_master @ 0x4c[4],
+        num_lag_ports @ 0x4c[3:0],
         max_wqe_sz_sq @ 0x50[15:0],
         max_wqe_sz_rq @ 0x54[15:0],
         max_wqe_sz_sq_dc @ 0x58[15:0],
@@ -138,6 +141,7 @@ layout! {
         cqe_compression_128 @ 0xb4[1],
         cqe_compression @ 0xb4[0],
         cqe_compression_timeout @ 0xb8[31:16],
+        native_port_num @ 0xc0[23:16],
         cqe_compression_max_num @ 0xb8[15:0],
         data_direct @ 0xe8[13],
     };

@@ -130,6 +130,8 @@ layout! {
 
     /// Transport interface, send.
     tisc[0xa0] {
+        strict_lag_tx_port_affinity @ 0x00[31],
+        lag_tx_port_affinity @ 0x00[27:24],
         prio @ 0x00[19:16],
         transport_domain @ 0x24[23:0],
     };
@@ -140,6 +142,7 @@ layout! {
         level @ 0x00[23:16],
         log_size @ 0x00[7:0],
         table_miss_id @ 0x04[23:0],
+        lag_master_next_table_id @ 0x08[23:0],
     };
 
     /// Flow table entry.

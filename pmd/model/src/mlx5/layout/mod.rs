@@ -4,7 +4,10 @@ mod capabilities;
 mod commands;
 mod contexts;
 mod descriptors;
+mod lag;
 mod queue_pairs;
 mod registers;
 
-pub use {capabilities::*, commands::*, contexts::*, descriptors::*, queue_pairs::*, registers::*};
+pub use {
+    capabilities::*, commands::*, contexts::*, descriptors::*, lag::*, queue_pairs::*, registers::*,
+};

@@ -6,6 +6,7 @@ use crate::layout::layout;
 layout! {
     /// Queue pair. Of its primary path it has only the partition and the port.
     qpc[0xe8] {
+        lag_tx_port_affinity @ 0x00[27:24],
         st @ 0x00[23:16],
         pm_state @ 0x00[12:11],
         latency_sensitive @ 0x04[28],

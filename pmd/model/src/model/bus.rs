@@ -1,0 +1,150 @@
+//! The function as the host's PCI bus sees it.
+
+use std::fs::File;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::{Arc, PoisonError};
+
+use super::Model;
+use super::shared::Doorbell;
+use crate::Iommu;
+use crate::device::span;
+
+/// The header type in configuration space, and its bit for a device with several functions.
+const HEADER_TYPE: usize = 0x0e;
+const MULTIFUNCTION: u8 = 0x80;
+
+impl Model {
+    /// Puts the function's DMA into `iommu`, in place of any earlier one.
+    pub fn attach(&self, iommu: &Iommu) {
+        iommu.enrol(Arc::downgrade(&self.0));
+        self.0.lock().iommu = Some(iommu.clone());
+    }
+
+    /// Reads PCI configuration space.
+    pub fn config_read(&self, offset: usize, data: &mut [u8]) {
+        let mut state = self.0.lock();
+        if state.faults.all_ones {
+            data.fill(0xff);
+        } else {
+            state.config.read(offset, data);
+            let header_type = HEADER_TYPE
+                .checked_sub(offset)
+                .and_then(|at| data.get_mut(at));
+            if let Some(byte) = header_type.filter(|_| self.0.sibling().is_some()) {
+                *byte |= MULTIFUNCTION;
+            }
+        }
+    }
+
+    /// Writes PCI configuration space. DMA needs the bus-master bit of the command register.
+    pub fn config_write(&self, offset: usize, data: &[u8]) {
+        let mut state = self.0.lock();
+        if !state.faults.all_ones && state.config.write(offset, data) {
+            state.reset();
+        }
+    }
+
+    /// The size of a BAR in bytes; zero if the function has no such BAR.
+    pub fn bar_size(&self, bar: u8) -> u64 {
+        self.0.lock().config.bar_size(bar)
+    }
+
+    /// How many MSI-X vectors the function has.
+    pub fn vectors(&self) -> u16 {
+        self.0.lock().config.vectors()
+    }
+
+    /// Reads registers. `data` gets the bytes in the order that they have on the bus.
+    pub fn bar_read(&self, bar: u8, offset: u64, data: &mut [u8]) {
+        let access = span(offset, data.len() as u64);
+        let mut state = self.0.lock();
+        if !state.decodes(bar, &access) {
+            data.fill(0xff);
+        } else if let Some(table) = state.config.msix_bytes(bar, access) {
+            data.copy_from_slice(table);
+        } else {
+            data.fill(0);
+            self.0.run(state, |device, host, _, _| {
+                device.read(host, bar, offset, data)
+            });
+        }
+    }
+
+    /// Writes registers, doorbells included, as one access.
+    pub fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
+        let access = span(offset, data.len() as u64);
+        let mut state = self.0.lock();
+        if !state.decodes(bar, &access) {
+            return;
+        }
+        if let Some(table) = state.config.msix_bytes(bar, access) {
+            table.copy_from_slice(data);
+        } else {
+            self.0.run(state, |device, host, _, _| {
+                device.write(host, bar, offset, data)
+            });
+        }
+    }
+
+    /// The 8-byte word that stands for the send doorbell at this BAR offset, if one can lie there.
+    ///
+    /// The word is valid for as long as any clone of the model lives. [`step`](Model::step) swaps
+    /// it with zero, so two send queues must not share one.
+    pub fn doorbell(&self, bar: u8, offset: u64) -> Option<NonNull<u8>> {
+        let mut state = self.0.lock();
+        if offset >= state.config.bar_size(bar) || !state.device.is_doorbell(bar, offset) {
+            return None;
+        }
+        let doorbells = &mut state.doorbells;
+        let known = doorbells
+            .iter()
+            .position(|known| (known.bar, known.offset) == (bar, offset));
+        let at = known.unwrap_or_else(|| {
+            doorbells.push(Doorbell {
+                bar,
+                offset,
+                word: Arc::default(),
+            });
+            doorbells.len() - 1
+        });
+        NonNull::new(doorbells[at].word.0.as_ptr().cast())
+    }
+
+    /// A BAR that is plain memory, such as Tavor's BAR 4. A driver may store into it directly.
+    ///
+    /// It is valid for as long as any clone of the model lives.
+    pub fn bar_memory(&self, bar: u8) -> Option<NonNull<[u8]>> {
+        self.0.lock().device.memory(bar)?.bytes()
+    }
+
+    /// The file behind [`bar_memory`](Model::bar_memory), for another process to map.
+    ///
+    /// # Errors
+    ///
+    /// If its descriptor cannot be duplicated.
+    pub fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
+        let state = self.0.lock();
+        let memory = state.device.memory(bar);
+        memory.map(|memory| memory.file().try_clone()).transpose()
+    }
+
+    /// A function-level reset: all objects and pages are forgotten and bus mastering is off.
+    ///
+    /// Violations and counters survive, and so do frames that wait on the wire.
+    pub fn reset(&self) {
+        self.0.lock().reset();
+    }
+
+    /// Calls `raise` with the vector of each MSI-X interrupt. Masking is left to the caller.
+    ///
+    /// `raise` runs on the thread that caused the interrupt. It must not step the model or write
+    /// its registers.
+    pub fn on_interrupt(&self, raise: impl Fn(u16) + Send + 'static) {
+        *self
+            .0
+            .handler
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(Box::new(raise));
+    }
+}

@@ -1,0 +1,214 @@
+//! What all handles to a function share, and how its device is run.
+//!
+//! Locks are taken in this order: a card's first function, its second, a Data-Direct function, and
+//! then the mappings of an address space. Interrupts are raised with none of them held.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use crate::device::{Device, Host};
+use crate::fault::Faults;
+use crate::iommu::{Direct, Dma};
+use crate::pci::ConfigSpace;
+use crate::port::Port;
+use crate::report::Report;
+use crate::{Iommu, Model, Profile};
+
+/// A doorbell word, on a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Word(pub AtomicU64);
+
+pub(crate) struct Doorbell {
+    pub bar: u8,
+    pub offset: u64,
+    pub word: Arc<Word>,
+}
+
+pub(crate) struct State {
+    pub device: Box<dyn Device>,
+    pub config: ConfigSpace,
+    pub ports: Vec<Port>,
+    pub iommu: Option<Iommu>,
+    /// Never shrinks: drivers hold pointers to the words.
+    pub doorbells: Vec<Doorbell>,
+    pub report: Report,
+    pub faults: Faults,
+}
+
+pub type InterruptHandler = Box<dyn Fn(u16) + Send>;
+
+pub(crate) struct Shared {
+    /// One for each port. The first is also the function's.
+    pub names: Vec<String>,
+    pub profile: Profile,
+    pub macs: [[u8; 6]; 2],
+    pub vf: bool,
+    pub state: Mutex<State>,
+    /// Callers that are blocked on `state`.
+    pub waiting: AtomicU32,
+    pub handler: Mutex<Option<InterruptHandler>>,
+    /// A card's Data-Direct function. It is locked after the card, never before.
+    pub direct: Option<Model>,
+    /// A Data-Direct function's card.
+    pub card: OnceLock<Weak<Shared>>,
+    /// The first function of the card, if this is the second.
+    pub first: Option<Arc<Shared>>,
+    /// The second function of the card, if this is the first.
+    pub second: OnceLock<Weak<Shared>>,
+}
+
+impl Shared {
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        if let Ok(state) = self.state.try_lock() {
+            return state;
+        }
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        state
+    }
+
+    /// Judges the removal of `range` from `iommu`.
+    pub fn unmapped(&self, iommu: &Iommu, range: &Range<u64>) {
+        let card = self.card.get().and_then(Weak::upgrade);
+        let mut state = self.lock();
+        let attached = state.iommu.as_ref().is_some_and(|own| own.is(iommu));
+        if !attached || !state.masters() {
+            return;
+        }
+        let holder = match &card {
+            Some(card) => {
+                drop(state);
+                state = card.lock();
+                state
+                    .device
+                    .direct_holder(range)
+                    .filter(|_| state.masters())
+            }
+            None => state.device.holder(range),
+        };
+        if let Some(holder) = holder {
+            let Range { start, end } = range;
+            state.report.violation(format_args!(
+                "{start:#x}..{end:#x} was unmapped while held by {holder}"
+            ));
+        }
+    }
+}
+
+impl State {
+    /// Whether the function can do DMA.
+    pub fn masters(&self) -> bool {
+        self.config.bus_master() && !self.faults.all_ones
+    }
+
+    /// Whether an access reaches the function. One outside the BAR is a violation.
+    pub fn decodes(&mut self, bar: u8, access: &Range<u64>) -> bool {
+        let inside = access.end <= self.config.bar_size(bar);
+        if !inside {
+            self.report.violation(format_args!(
+                "access at {:#x} is outside BAR {bar}",
+                access.start
+            ));
+        }
+        inside && !self.faults.all_ones
+    }
+
+    pub fn reset(&mut self) {
+        self.device.reset();
+        self.config.reset();
+        for doorbell in &self.doorbells {
+            doorbell.word.0.store(0, Ordering::Relaxed);
+        }
+        self.faults.dead_firmware = false;
+        self.faults.hang_umr = false;
+        self.report.counters.resets += 1;
+    }
+}
+
+impl Shared {
+    /// The other function of the card.
+    pub fn sibling(&self) -> Option<Arc<Shared>> {
+        self.first.clone().or_else(|| self.second.get()?.upgrade())
+    }
+
+    /// Runs the device with access to the host, then unlocks and raises its interrupts.
+    pub fn run<R>(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
+    ) -> R {
+        let (result, interrupts) = self.run_locked(&mut state, work);
+        drop(state);
+        self.raise(interrupts);
+        result
+    }
+
+    /// Also returns the interrupts, for the caller to [raise](Shared::raise) once it has unlocked.
+    pub fn run_locked<R>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
+    ) -> (R, u64) {
+        let bus_master = state.config.bus_master();
+        let second = self.direct.as_ref().map(|direct| direct.0.lock());
+        let mappings = state
+            .iommu
+            .as_ref()
+            .filter(|_| bus_master)
+            .map(Iommu::mappings);
+        let second_iommu = second
+            .as_ref()
+            .filter(|second| second.masters())
+            .and_then(|second| second.iommu.as_ref());
+        // Both functions may be in one address space, whose lock must not be taken twice.
+        let apart =
+            second_iommu.filter(|iommu| !state.iommu.as_ref().is_some_and(|own| own.is(iommu)));
+        let second_mappings = apart.map(Iommu::mappings);
+        let direct = second_iommu
+            .and(second_mappings.as_deref().or(mappings.as_deref()))
+            .map(Direct::new);
+        let mut host = Host {
+            dma: mappings
+                .as_deref()
+                .map_or(Dma::NONE, |own| Dma(own, direct.as_ref())),
+            bus_master,
+            relaxed_ordering: state.config.relaxed_ordering(),
+            report: &mut state.report,
+            faults: &mut state.faults,
+            interrupts: 0,
+            reset: false,
+        };
+        let result = work(
+            &mut *state.device,
+            &mut host,
+            &mut state.ports,
+            &state.doorbells,
+        );
+        let interrupts = if bus_master { host.interrupts } else { 0 };
+        let reset = host.reset;
+        state.report.counters.interrupts += u64::from(interrupts.count_ones());
+        if let Some(direct) = direct {
+            state.report.counters.direct_read_bytes += direct.read.get();
+            state.report.counters.direct_written_bytes += direct.written.get();
+        }
+        drop((mappings, second_mappings));
+        drop(second);
+        if reset {
+            state.reset();
+        }
+        (result, interrupts)
+    }
+
+    pub fn raise(&self, interrupts: u64) {
+        if interrupts != 0
+            && let Some(raise) = &*self.handler.lock().unwrap_or_else(PoisonError::into_inner)
+        {
+            (0..64)
+                .filter(|vector| interrupts >> vector & 1 != 0)
+                .for_each(raise);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Letting a card work.
+
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::Instant;
+
+use super::Model;
+use super::shared::{Doorbell, Shared};
+use crate::device::{Device, Host, Sibling};
+
+/// How often a runner yields to callers that wait for the lock before it takes its own turn.
+const COURTESY: u32 = 64;
+
+/// Doorbells come first in a step: they were rung before any command that now waits.
+fn poll_doorbells(device: &mut dyn Device, host: &mut Host, doorbells: &[Doorbell]) -> bool {
+    let mut busy = false;
+    for Doorbell { bar, offset, word } in doorbells {
+        if word.0.load(Ordering::Relaxed) != 0 {
+            let value = word.0.swap(0, Ordering::Acquire);
+            device.write(host, *bar, *offset, &value.to_ne_bytes());
+            busy = true;
+        }
+    }
+    busy
+}
+
+fn step_alone(function: &Shared, at: Option<Instant>) -> bool {
+    function.run(function.lock(), |device, host, ports, doorbells| {
+        if host.faults.all_ones {
+            return false;
+        }
+        ports.iter_mut().for_each(|port| port.begin_step(at));
+        poll_doorbells(device, host, doorbells) | device.step_ports(host, ports)
+    })
+}
+
+/// Steps a card's first function and then its second, each with the other's port at hand.
+fn step_both(functions: [&Shared; 2], at: Option<Instant>) -> bool {
+    let mut states = functions.map(Shared::lock);
+    let (mut busy, mut interrupts) = (false, [0; 2]);
+    // Either may send on the other's port, so both links are known before anything is sent.
+    for (n, state) in states.iter_mut().enumerate() {
+        let (changed, raised) = functions[n].run_locked(state, |device, host, ports, _| {
+            ports[0].begin_step(at);
+            !host.faults.all_ones && device.sense_link(host)
+        });
+        busy |= changed;
+        interrupts[n] |= raised;
+    }
+    let [first, second] = &mut states;
+    let (mut own, mut other) = (&mut **first, &mut **second);
+    for (n, function) in functions.into_iter().enumerate() {
+        let sibling = Sibling {
+            masters: other.masters(),
+            device: &mut *other.device,
+            port: &mut other.ports[0],
+            counters: &mut other.report.counters,
+        };
+        let (worked, raised) = function.run_locked(own, |device, host, ports, doorbells| {
+            !host.faults.all_ones
+                && poll_doorbells(device, host, doorbells)
+                    | device.step_beside(host, &mut ports[0], sibling)
+        });
+        busy |= worked;
+        interrupts[n] |= raised;
+        (own, other) = (other, own);
+    }
+    drop(states);
+    for (function, interrupts) in functions.into_iter().zip(interrupts) {
+        function.raise(interrupts);
+    }
+    busy
+}
+
+impl Model {
+    /// One bounded round of firmware, send queues and then the wire. True if anything happened.
+    ///
+    /// On a card with [two functions](crate::Builder::second_function_of), it steps both.
+    pub fn step(&self) -> bool {
+        self.step_with(None)
+    }
+
+    /// A [step](Model::step) for which the wire and the completions' timestamps take `now` as the
+    /// time. With it a test needs no sleep to see a delay, a stall or a rate limit.
+    pub fn step_at(&self, now: Instant) -> bool {
+        self.step_with(Some(now))
+    }
+
+    fn step_with(&self, at: Option<Instant>) -> bool {
+        match self.0.sibling() {
+            None => step_alone(&self.0, at),
+            Some(second) if self.function() == 0 => step_both([&self.0, &second], at),
+            Some(first) => step_both([&first, &self.0], at),
+        }
+    }
+
+    /// Steps until nothing happens.
+    pub fn settle(&self) {
+        while self.step() {}
+    }
+
+    /// Lets callers that wait for the lock go first. The lock alone is not fair.
+    ///
+    /// A thread that steps in a loop calls this before each step.
+    pub fn give_way(&self) {
+        let sibling = self.0.sibling();
+        let is_wanted = |function: &Shared| function.waiting.load(Ordering::Relaxed) != 0;
+        for _ in 0..COURTESY {
+            if !is_wanted(&self.0) && !sibling.as_deref().is_some_and(is_wanted) {
+                break;
+            }
+            thread::yield_now();
+        }
+    }
+}
