@@ -287,6 +287,10 @@ impl Mlx5 {
             return self.modify_ksm_key(key >> 8, context, (umr.offset(), list), whole.is_some());
         }
         let room = mkey.capacity() * TRANSLATION;
+        // Linux pads a list to 64 bytes even for a key of four translations.
+        let (fitting, padding) = list.split_at(list.len().min(room.saturating_sub(umr.offset())));
+        let is_padding = padding.len() < 64 && padding.iter().all(|&byte| byte == 0);
+        let list = if is_padding { fitting } else { list };
         require!(
             list.is_empty() || umr.offset() + list.len() <= room,
             "its list ends at byte {}, and the key has room for {room}",
