@@ -92,6 +92,11 @@ pub trait Device: Any + Send {
         None
     }
 
+    fn set_late_reads(&mut self, _late: bool) {}
+
+    /// `data` arrives zeroed.
+    fn read_steering_memory(&self, _address: u64, _data: &mut [u8]) {}
+
     fn keys(&self) -> Vec<KeyInfo>;
 
     fn queues(&self, _dma: Dma) -> Vec<QueueInfo> {

@@ -2,6 +2,7 @@
 
 mod bus;
 mod shared;
+mod steering;
 mod step;
 
 use std::sync::atomic::AtomicU32;

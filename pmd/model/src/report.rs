@@ -110,6 +110,12 @@ pub struct Counters {
     pub largest_key_entries: u64,
     /// The most runs of consecutive bus addresses in a key of that size.
     pub largest_key_fragments: u64,
+    /// RDMA writes into software ICM.
+    pub steering_writes: u64,
+    /// The most entries in a hash table of software steering that a frame was looked up in.
+    pub largest_steering_table: u64,
+    /// How often a frame matched a steering entry behind another in a collision chain.
+    pub steering_collisions: u64,
 }
 
 #[derive(Debug, Default)]

@@ -3,9 +3,9 @@
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
 use super::layout::{
     ethernet, flow_fields, flow_table, flow_tables, general, general_2, hca_cap, query_vuid_in,
-    query_vuid_out,
+    query_vuid_out, rdma,
 };
-use super::{Mlx5, connectx4};
+use super::{Mlx5, connectx4, software};
 use crate::Profile;
 use crate::builder::Options;
 use crate::direct::unique_id;
@@ -32,6 +32,7 @@ pub struct Card {
     general_maximum: Values,
     general_2: Values,
     ethernet: Values,
+    rdma: Values,
     receive_table: Values,
 }
 
@@ -49,6 +50,7 @@ const CX4: Card = Card {
     general_maximum: connectx4::GENERAL_MAXIMUM,
     general_2: &[],
     ethernet: connectx4::ETHERNET,
+    rdma: connectx4::RDMA,
     receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
 };
 
@@ -101,6 +103,7 @@ const CX5: Card = Card {
         (ethernet::reg_umr_sq, 1),
         (ethernet::wqe_vlan_insert, 1),
     ],
+    rdma: &[],
     receive_table: &[
         (flow_table::flow_counter, 1),
         (flow_table::flow_modify_en, 1),
@@ -139,10 +142,24 @@ const CX6DX: Card = Card {
         (general::eth_wqe_too_small, 1),
         (general::sq_ts_format, 2),
         (general::rq_ts_format, 2),
+        // Not zero, so that a steering entry that leaves it out is caught.
+        (general::vhca_id, 1),
+        (general::steering_format_version, 1),
+        (general::device_memory, 1),
+        (general::general_obj_types, 1 << software::SW_ICM),
+        (general::fl_rc_qp_when_roce_disabled, 1),
+        (general::isolate_vl_tc_new, 1),
+        (general::log_max_uctx, 10),
+        (general::log_max_umem, 20),
+        (general::shared_object_to_user_object_allowed, 1),
     ],
     general_maximum: &[],
     ethernet: &[],
-    receive_table: &[],
+    rdma: &[
+        (rdma::fl_rc_qp_when_roce_disabled, 1),
+        (rdma::fl_rc_qp_when_roce_enabled, 1),
+    ],
+    receive_table: &[(flow_table::sw_owner_v2, 1)],
     ..CX5
 };
 
@@ -156,6 +173,7 @@ const CX7: Card = Card {
         (general::enhanced_cqe_compression, 1),
         (general::terminate_scatter_list_mkey, 1),
         (general::dtor, 1),
+        (general::steering_format_version, 2),
     ],
     ..CX6DX
 };
@@ -170,6 +188,7 @@ const CX8: Card = Card {
         (general::fixed_buffer_size, 1),
         (general::crossing_vhca_mkey, 1),
         (general::data_direct, 1),
+        (general::steering_format_version, 3),
     ],
     general_2: &[(general_2::query_vuid, 1)],
     ..CX7
@@ -240,6 +259,8 @@ pub struct Caps {
     general_2: Vec<u8>,
     ethernet: Vec<u8>,
     flow_tables: Vec<u8>,
+    rdma: Vec<u8>,
+    device_memory: Vec<u8>,
 }
 
 impl Caps {
@@ -250,6 +271,8 @@ impl Caps {
             general_2: page(&[]),
             ethernet: page(&[]),
             flow_tables: page(&[]),
+            rdma: page(&[]),
+            device_memory: page(&[]),
         };
         for table in [
             flow_tables::receive,
@@ -273,6 +296,7 @@ impl Caps {
             apply(&mut caps.general_maximum, card.general_maximum);
             apply(&mut caps.general_2, card.general_2);
             apply(&mut caps.ethernet, card.ethernet);
+            apply(&mut caps.rdma, card.rdma);
             apply(
                 &mut caps.flow_tables[flow_tables::receive..],
                 card.receive_table,
@@ -290,6 +314,10 @@ impl Caps {
         for (name, value) in &options.capabilities {
             caps.set_by_name(name, *value);
         }
+        if caps.has(general::device_memory) {
+            let gvmi = caps.general(general::vhca_id);
+            software::advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
+        }
         caps.derive();
         caps
     }
@@ -306,6 +334,7 @@ impl Caps {
             (&general::LAYOUT, &mut self.general_maximum[..]),
             (&general_2::LAYOUT, &mut self.general_2[..]),
             (&ethernet::LAYOUT, &mut self.ethernet[..]),
+            (&rdma::LAYOUT, &mut self.rdma[..]),
             (&flow_table::LAYOUT, &mut self.flow_tables[receive..]),
         ];
         let mut known = false;
@@ -342,6 +371,10 @@ impl Caps {
         field.get(&self.ethernet)
     }
 
+    pub fn rdma(&self, field: Field) -> u32 {
+        field.get(&self.rdma)
+    }
+
     pub fn receive_table(&self, field: Field) -> u32 {
         field.at(flow_tables::receive).get(&self.flow_tables)
     }
@@ -356,10 +389,12 @@ impl Mlx5 {
             0 => &caps.general_maximum,
             1 => &caps.ethernet,
             3 => &page(connectx4::ATOMICS),
-            4 => &page(connectx4::RDMA),
+            4 => &caps.rdma,
             7 => &caps.flow_tables,
             // The switch offers no table and no feature beyond its L2 table.
             8 | 9 if caps.has(general::eswitch_manager) => &page(&[]),
+            // rdma-core asks without looking at `device_memory`.
+            0xf => &caps.device_memory,
             0x20 if caps.has(general::hca_cap_2) => &caps.general_2,
             other => return Err(not_modelled(format!("capability page {other:#x}"))),
         };

@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 
 use super::matching::{Key, agrees, deep_fields, header_fields};
 use super::objects::Slab;
+use super::software::{Icm, Packet};
 use super::statistics::Traffic;
 use super::tir::Pick;
 use crate::frame::Headers;
@@ -13,6 +14,8 @@ pub struct Table {
     pub size: u32,
     /// Where frames that match nothing go; `None` drops them.
     pub miss: Option<u32>,
+    /// Its first steering entry, if software owns it. Then it has no groups.
+    pub icm_root: Option<u64>,
     pub groups: Vec<Group>,
     /// By rising index, which is falling priority.
     pub entries: Vec<Entry>,
@@ -52,11 +55,26 @@ pub struct Verdict {
     pub missed: bool,
     /// Whether it ended at [`Steering::exit`].
     pub exited: bool,
-    counters: Vec<u32>,
+    pub counters: Vec<u32>,
+    /// What software's entries added to `steering_collisions` and `largest_steering_table`.
+    pub collisions: u64,
+    pub largest_table: u64,
+    /// What was wrong with them. The frame is then dropped.
+    pub fault: Option<String>,
+}
+
+impl Verdict {
+    #[cold]
+    fn fail(&mut self, text: String) {
+        (self.fault, self.missed, self.exited) = (Some(text), false, false);
+    }
 }
 
 #[derive(Default)]
 pub struct Steering {
+    pub icm: Icm,
+    /// The function's number, as software's entries must have it.
+    pub gvmi: u32,
     pub root: Option<u32>,
     pub tables: Slab<Table>,
     pub counters: Slab<Traffic>,
@@ -69,7 +87,9 @@ impl Steering {
     #[inline]
     pub fn has_rules(&self) -> bool {
         let root = self.root.and_then(|id| self.tables.get(id));
-        root.is_some_and(|table| !table.entries.is_empty() || table.miss.is_some())
+        root.is_some_and(|table| {
+            !table.entries.is_empty() || table.miss.is_some() || table.icm_root.is_some()
+        })
     }
 
     /// Changes nothing, so that a frame which then has to wait is counted once.
@@ -84,13 +104,25 @@ impl Steering {
         verdict.tirs.clear();
         verdict.counters.clear();
         (verdict.flow_tag, verdict.missed) = (0, true);
+        (verdict.collisions, verdict.largest_table) = (0, 0);
         let outer = header_fields(frame, headers, true);
         let deep = LazyCell::new(|| deep_fields(frame, headers, vxlan_ports));
-        // Every jump leads to a higher level, so the walk ends.
+        let mut visited = 0;
         let mut next = self.root;
         while next != self.exit
             && let Some(table) = next.and_then(|id| self.tables.get(id))
         {
+            visited += 1;
+            if visited > self.tables.numbers().len() {
+                return verdict.fail("the flow tables form a loop".into());
+            }
+            if let Some(root) = table.icm_root {
+                match self.walk_entries(root, &Packet::new(frame, headers, vxlan_ports), verdict) {
+                    Ok(table) => next = table,
+                    Err(text) => return verdict.fail(text),
+                }
+                continue;
+            }
             let matches = |entry: &&Entry| {
                 let Entry { mask, value, .. } = entry;
                 agrees(&outer, &mask[0], &value[0])

@@ -6,6 +6,7 @@ use super::flow::{Entry, Group, Table};
 use super::layout::*;
 use super::matching::read_key;
 use super::objects::{Kind, Object};
+use super::software::Target;
 use super::statistics::Traffic;
 use crate::layout::{Field, be32};
 
@@ -76,6 +77,41 @@ impl Mlx5 {
         Ok((id, self.live.steering.tables.named(Kind::FlowTable, id)?))
     }
 
+    /// The same, for a command that changes its rules.
+    fn firmware_table(&mut self, call: &Call) -> Outcome<(u32, &mut Table)> {
+        let (id, table) = self.table(call)?;
+        ensure!(
+            table.icm_root.is_none(),
+            BadResourceState,
+            "software owns flow table {id:#x}"
+        );
+        Ok((id, table))
+    }
+
+    /// Links the entries of a new table, if software owns it.
+    fn adopt_icm_root(&mut self, context: &[u8]) -> Outcome<Option<u64>> {
+        let root = flow_table_context::sw_owner_icm_root_0.get64(context);
+        if !flow_table_context::sw_owner.is_set(context) {
+            ensure!(root == 0, BadParameter, "an ICM root needs sw_owner");
+            return Ok(None);
+        }
+        ensure!(
+            self.steers_by_software(),
+            BadParameter,
+            "this card has no software steering"
+        );
+        ensure!(
+            !flow_table_context::table_miss_action.is_set(context),
+            BadParameter,
+            "the entries of a software-owned table say where misses go"
+        );
+        let gvmi = self.gvmi();
+        self.live.steering.gvmi = gvmi;
+        let linked = self.live.steering.icm.add_root(root, gvmi);
+        linked.map_err(|text| violation(Status::BadParameter, text))?;
+        Ok(Some(root))
+    }
+
     fn table_can(&self, capability: Field) -> bool {
         self.caps.receive_table(capability) != 0
     }
@@ -125,6 +161,7 @@ impl Mlx5 {
             "2^{log_size} entries are too many"
         );
         let miss = self.read_miss(context, level)?;
+        let icm_root = self.adopt_icm_root(context)?;
         let id = self.create(
             call,
             Kind::FlowTable,
@@ -134,15 +171,32 @@ impl Mlx5 {
             level,
             size: 1 << log_size,
             miss,
+            icm_root,
             groups: Vec::new(),
             entries: Vec::new(),
         };
         self.live.steering.tables.insert(id, table);
+        self.report_icm_address(call, icm_root.map_or(Target::Table(id), Target::entry));
+        Ok(())
+    }
+
+    pub(super) fn query_flow_table(&mut self, call: &mut Call) -> Outcome {
+        let gvmi = self.steers_by_software().then(|| self.gvmi());
+        let (id, table) = self.table(call)?;
+        let context = &mut call.output[query_flow_table_out::ctx..];
+        flow_table_context::sw_owner.set(context, table.icm_root.is_some().into());
+        flow_table_context::table_miss_action.set(context, table.miss.is_some().into());
+        flow_table_context::table_miss_id.set(context, table.miss.unwrap_or(0));
+        flow_table_context::level.set(context, table.level);
+        flow_table_context::log_size.set(context, table.size.ilog2());
+        let root = table.icm_root.map_or(Target::Table(id), Target::entry);
+        let address = gvmi.map_or(0, |gvmi| root.address(gvmi));
+        flow_table_context::sw_owner_icm_root_0.set64(context, address);
         Ok(())
     }
 
     pub(super) fn modify_flow_table(&mut self, call: &mut Call) -> Outcome {
-        let (id, &mut Table { level, .. }) = self.table(call)?;
+        let (id, &mut Table { level, .. }) = self.firmware_table(call)?;
         if !self.table_can(flow_table::flow_table_modify) {
             return Err(declined(Status::BadOpcode));
         }
@@ -160,8 +214,13 @@ impl Mlx5 {
     }
 
     pub(super) fn destroy_flow_table(&mut self, call: &mut Call) -> Outcome {
-        let (id, _) = self.table(call)?;
+        let (id, &mut Table { icm_root, .. }) = self.table(call)?;
         self.live.registry.destroy((Kind::FlowTable, id))?;
+        if let Some(root) = icm_root {
+            let (gvmi, under_way) = (self.gvmi(), self.live.qps.find(|qp| qp.is_writing()));
+            let icm = &mut self.live.steering.icm;
+            icm.remove_root(root, gvmi, under_way.is_some());
+        }
         self.live.steering.tables.remove(id);
         self.live.steering.root.take_if(|&mut root| root == id);
         Ok(())
@@ -190,7 +249,7 @@ impl Mlx5 {
         )?;
         let first = create_flow_group_in::start_flow_index.get(call.input);
         let last = create_flow_group_in::end_flow_index.get(call.input);
-        let (table_id, table) = self.table(call)?;
+        let (table_id, table) = self.firmware_table(call)?;
         ensure!(
             first <= last && last < table.size,
             BadIndex,
@@ -293,7 +352,13 @@ impl Mlx5 {
                         BadParameter,
                         "a table must be the only destination"
                     );
-                    entry.next_table = Some(self.check_jump(level, id)?);
+                    // Linux's steering anchors ask for it whatever `ignore_flow_level` says.
+                    let any_level = set_fte_in::ignore_flow_level.is_set(call.input)
+                        && self.steers_by_software();
+                    if !any_level {
+                        self.check_jump(level, id)?;
+                    }
+                    entry.next_table = Some(id);
                 }
                 other => return Err(not_modelled(format!("destination type {other}"))),
             }

@@ -26,6 +26,7 @@ mod init_segment;
 mod lag;
 mod layout;
 mod link_modes;
+mod loopback;
 mod matching;
 mod mkey;
 mod module;
@@ -41,6 +42,7 @@ mod registers;
 mod ring;
 mod rq;
 mod send;
+mod software;
 mod sq;
 mod statistics;
 mod tir;
@@ -48,6 +50,7 @@ mod tis;
 mod transmit;
 mod uar;
 mod umr;
+mod user;
 mod vport;
 mod work_queue;
 
@@ -76,6 +79,7 @@ struct Resources {
     sqs: Slab<Box<sq::Sq>>,
     qps: Slab<Box<qp::Qp>>,
     rqs: Slab<rq::Rq>,
+    umems: Slab<user::Umem>,
     shared_queues: BTreeMap<objects::Object, rdma::IdleQueue>,
     /// The entries in use of the table of RoCE addresses.
     roce_addresses: BTreeSet<u32>,
@@ -111,6 +115,7 @@ pub struct Mlx5 {
     clock: clock::Clock,
     sighting: lag::Sighting,
     lag_commands: lag::Tally,
+    late_reads: bool,
     /// Buffers that are kept so that the packet path does not allocate.
     frame: Vec<u8>,
     untagged: Vec<u8>,
@@ -133,6 +138,7 @@ impl Mlx5 {
             clock: Default::default(),
             sighting: Default::default(),
             lag_commands: Default::default(),
+            late_reads: false,
             frame: Vec::new(),
             untagged: Vec::new(),
             verdict: Default::default(),
@@ -238,8 +244,10 @@ impl Device for Mlx5 {
     fn reset(&mut self) {
         // The uplink belongs to the card's switch, not to the function.
         let uplink = self.physical.uplink;
+        let late_reads = self.late_reads;
         *self = Mlx5::new(self.options.clone());
         self.physical.uplink = uplink;
+        self.late_reads = late_reads;
     }
 
     fn holder(&self, range: &Range<u64>) -> Option<String> {
@@ -251,6 +259,7 @@ impl Device for Mlx5 {
             shared_queues,
             rqs,
             mkeys,
+            umems,
             ..
         } = &self.live;
         let object = None
@@ -268,6 +277,11 @@ impl Device for Mlx5 {
                     .map(|id| (Kind::Rq, id))
             })
             .or_else(|| qps.find(|qp| qp.overlaps(range)).map(|id| (Kind::Qp, id)))
+            .or_else(|| {
+                umems
+                    .find(|umem| umem.overlaps(range))
+                    .map(|id| (Kind::Umem, id))
+            })
             .or_else(|| {
                 shared_queues
                     .iter()
@@ -299,6 +313,14 @@ impl Device for Mlx5 {
 
     fn firmware_pages(&self) -> u64 {
         self.pages.held()
+    }
+
+    fn set_late_reads(&mut self, late: bool) {
+        self.late_reads = late;
+    }
+
+    fn read_steering_memory(&self, address: u64, data: &mut [u8]) {
+        self.live.steering.icm.read(address, data);
     }
 
     fn keys(&self) -> Vec<KeyInfo> {

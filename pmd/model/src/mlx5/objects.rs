@@ -28,6 +28,9 @@ pub enum Kind {
     FlowGroup,
     FlowEntry,
     FlowCounter,
+    SwIcm,
+    UserContext,
+    Umem,
 }
 
 impl Kind {
@@ -54,6 +57,9 @@ impl Kind {
             Kind::FlowGroup => ("flow group", 0x380),
             Kind::FlowEntry => ("flow entry", 0),
             Kind::FlowCounter => ("flow counter", 0x600),
+            Kind::SwIcm => ("SW_ICM object", 0x700),
+            Kind::UserContext => ("user context", 0x40),
+            Kind::Umem => ("UMEM", 0x780),
         }
     }
 }
@@ -256,6 +262,9 @@ impl Mlx5 {
             Kind::QCounter => self.caps.general(general::max_qp_cnt).min(255).into(),
             Kind::FlowTable | Kind::FlowGroup | Kind::FlowEntry => u64::MAX,
             Kind::FlowCounter => self.caps.general(general::max_flow_counter_15_0).into(),
+            Kind::SwIcm => u64::MAX,
+            Kind::UserContext => power(general::log_max_uctx).min(0xffff - first),
+            Kind::Umem => power(general::log_max_umem),
         };
         let id = self
             .live
@@ -281,6 +290,7 @@ impl Mlx5 {
             Kind::Tir => _ = live.tirs.remove(id),
             Kind::Tis => _ = live.tises.remove(id),
             Kind::QCounter => _ = live.q_counters.remove(id),
+            Kind::Umem => _ = live.umems.remove(id),
             _ => {}
         }
         Ok(())

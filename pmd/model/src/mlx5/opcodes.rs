@@ -70,8 +70,10 @@ const COMMANDS: &[Command] = commands! {
     0x50a QP_2RST Running ..=0 object -> 0x10 Mlx5::reset_qp;
     0x705 CREATE_XRC_SRQ Running ..=0 create_xrc_srq_in -> 0x10 Mlx5::create_xrc_srq;
     0x706 DESTROY_XRC_SRQ Running ..=0 object -> 0x10 |card, call| card.destroy(call, Kind::XrcSrq);
+    0x740 QUERY_ESW_FUNCTIONS Running ..=0 empty -> 0x10 Mlx5::query_switch;
     0x750 QUERY_VPORT_STATE Running ..=2 empty -> 0x10 Mlx5::query_vport_state;
     0x751 MODIFY_VPORT_STATE Running ..=2 modify_vport_state_in -> 0x10 Mlx5::modify_vport_state;
+    0x752 QUERY_ESW_VPORT_CONTEXT Running ..=0 empty -> 0x110 Mlx5::query_switch;
     0x754 QUERY_NIC_VPORT_CONTEXT Running ..=0 query_nic_vport_context_in -> 0x110 Mlx5::query_nic_vport_context;
     0x755 MODIFY_NIC_VPORT_CONTEXT Running ..=0 modify_nic_vport_context_in -> 0x10 Mlx5::modify_nic_vport_context;
     0x761 SET_ROCE_ADDRESS Running ..=0 set_roce_address_in -> 0x10 Mlx5::set_roce_address;
@@ -124,6 +126,7 @@ const COMMANDS: &[Command] = commands! {
     0x92f SET_FLOW_TABLE_ROOT Running ..=1 flow_table_in -> 0x10 Mlx5::set_flow_table_root;
     0x930 CREATE_FLOW_TABLE Running ..=1 create_flow_table_in -> 0x10 Mlx5::create_any_table;
     0x931 DESTROY_FLOW_TABLE Running ..=0 flow_table_in -> 0x10 Mlx5::destroy_any_table;
+    0x932 QUERY_FLOW_TABLE Running ..=0 flow_table_in -> 0x40 Mlx5::query_flow_table;
     0x933 CREATE_FLOW_GROUP Running ..=0 create_flow_group_in -> 0x10 Mlx5::create_flow_group;
     0x934 DESTROY_FLOW_GROUP Running ..=0 destroy_flow_group_in -> 0x10 Mlx5::destroy_flow_group;
     0x936 SET_FLOW_TABLE_ENTRY Running ..=1 set_fte_in -> 0x10 Mlx5::set_flow_table_entry;
@@ -132,6 +135,13 @@ const COMMANDS: &[Command] = commands! {
     0x93a DEALLOC_FLOW_COUNTER Running ..=0 flow_counter -> 0x10 Mlx5::dealloc_flow_counter;
     0x93b QUERY_FLOW_COUNTER Running ..=0 query_flow_counter_in -> 0x10 Mlx5::query_flow_counter;
     0x93c MODIFY_FLOW_TABLE Running ..=0 modify_flow_table_in -> 0x10 Mlx5::modify_any_table;
+    0xa00 CREATE_GENERAL_OBJECT Running ..=0xffff create_sw_icm_in -> 0x10 Mlx5::create_sw_icm;
+    0xa03 DESTROY_GENERAL_OBJECT Running ..=0xffff general_object -> 0x10 Mlx5::destroy_sw_icm;
+    0xa04 CREATE_UCTX Running ..=0 create_uctx_in -> 0x10 Mlx5::create_uctx;
+    0xa06 DESTROY_UCTX Running ..=0 object -> 0x10 |card, call| card.destroy(call, Kind::UserContext);
+    0xa08 CREATE_UMEM Running ..=0 create_umem_in -> 0x10 Mlx5::create_umem;
+    0xa0a DESTROY_UMEM Running ..=0 object -> 0x10 |card, call| card.destroy(call, Kind::Umem);
+    0xb00 SYNC_STEERING Running ..=0 sync_steering_in -> 0x10 Mlx5::sync_steering;
     0xb22 QUERY_VUID Running ..=0 query_vuid_in -> 0xc0 Mlx5::query_vuid;
 };
 
@@ -156,6 +166,7 @@ impl Mlx5 {
         let mut output = vec![0; output_len.max(LONGEST)];
         let opcode = header_in::opcode.get(&input);
         let op_mod = header_in::op_mod.get(&input);
+        let uid = header_in::uid.get(&input);
         header_in::LAYOUT.erase(&mut input);
         let Some(command) = COMMANDS
             .iter()
@@ -173,7 +184,10 @@ impl Mlx5 {
             dma: host.dma,
             relaxed_ordering: host.relaxed_ordering,
         };
-        let Err(Refusal { status, blame }) = self.check_and_run(command, &mut call) else {
+        let outcome = self
+            .check_user(uid)
+            .and_then(|()| self.check_and_run(command, &mut call));
+        let Err(Refusal { status, blame }) = outcome else {
             output.truncate(output_len);
             return output;
         };

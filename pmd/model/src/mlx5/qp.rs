@@ -1,5 +1,6 @@
-//! Queue pairs of type REG_UMR: a send queue that only changes memory keys. Also QP1, which
-//! Linux opens on every RoCE port. It goes through the same states, but carries no datagram.
+//! Queue pairs. One of type REG_UMR is a send queue that only changes memory keys. A reliable one
+//! (RC) is [connected to itself](super::loopback). QP1, which Linux opens on every RoCE port, goes
+//! through the same states, but carries no datagram.
 //!
 //! ```text
 //! reset -> init -> ready to receive -> ready to send      any state -> error, or reset
@@ -10,16 +11,19 @@ use std::ops::Range;
 use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{create_qp_in, general, modify_qp_in, object, qpc};
+use super::loopback::Connection;
 use super::mkey::Domain;
 use super::objects::{Kind, Object};
 use super::rdma::LOG_SEGMENT;
 use super::ring::{Record, Ring};
 use super::sq::{BLOCK, Sq};
 use super::transmit::Sender;
+use super::user;
 use super::work_queue::{State, WorkQueue};
 use crate::device::Host;
 use crate::port::Port;
 
+const RELIABLE: u32 = 0x0;
 const QP1: u32 = 0x8;
 const REG_UMR: u32 = 0xc;
 const MIGRATED: u32 = 3;
@@ -40,11 +44,31 @@ pub struct Qp {
     receive_ring: Option<Ring>,
     service: u32,
     phase: Phase,
+    /// A reliable one has it from RST2INIT_QP on.
+    connection: Option<Connection>,
     /// What it has depended on since its creation.
     uses: Vec<Object>,
 }
 
 impl Qp {
+    fn has_work(&self) -> bool {
+        self.sq.queue.producer != self.sq.queue.consumer
+    }
+
+    /// Whether it may still have RDMA writes to execute.
+    pub fn is_writing(&self) -> bool {
+        self.connection.is_some() && self.has_work()
+    }
+
+    /// A SYNC_STEERING comes after all that has been posted.
+    pub fn note_sync(&mut self) {
+        if self.has_work()
+            && let Some(connection) = &mut self.connection
+        {
+            connection.syncs.push_back(self.sq.queue.producer);
+        }
+    }
+
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
         self.sq.queue.overlaps(range) || self.receive_ring.iter().any(|ring| ring.overlaps(range))
     }
@@ -55,13 +79,14 @@ fn optional(kind: Kind, id: u32) -> Option<Object> {
     (id != 0).then_some((kind, id))
 }
 
-fn service_type(context: &[u8]) -> Outcome<u32> {
+/// Drivers name the path's state of a reliable QP only until it is initialised.
+fn service_type(context: &[u8], initialised: bool) -> Outcome<u32> {
     let service = qpc::st.get(context);
-    if !matches!(service, QP1 | REG_UMR) {
+    if !matches!(service, RELIABLE | QP1 | REG_UMR) {
         return Err(not_modelled(format!("service type {service:#x}")));
     }
     ensure!(
-        qpc::pm_state.get(context) == MIGRATED,
+        qpc::pm_state.get(context) == MIGRATED || (service == RELIABLE && initialised),
         BadParameter,
         "a QP without an alternate path is in the migrated state"
     );
@@ -69,42 +94,83 @@ fn service_type(context: &[u8]) -> Outcome<u32> {
 }
 
 impl Mlx5 {
-    /// The receive ring comes first in the list of pages. Also returns how many it takes.
-    fn read_receive_ring(&self, call: &Call, service: u32) -> Outcome<(Option<Ring>, usize)> {
-        let context = &call.input[create_qp_in::ctx..];
+    /// The logarithms of the receive ring's entries and of their size, if there is one.
+    fn receive_shape(&self, context: &[u8], service: u32) -> Outcome<Option<(u32, u32)>> {
         let (kind, log_size) = (qpc::rq_type.get(context), qpc::log_rq_size.get(context));
-        if service == REG_UMR {
-            ensure!(
-                kind == NO_RECEIVE_QUEUE && log_size == 0,
-                BadParameter,
-                "a UMR QP has a receive queue of length zero"
-            );
-            return Ok((None, 0));
+        let absent = kind == NO_RECEIVE_QUEUE && log_size == 0;
+        ensure!(
+            service != REG_UMR || absent,
+            BadParameter,
+            "a UMR QP has a receive queue of length zero"
+        );
+        ensure!(
+            service != QP1 || self.caps.has(general::roce),
+            BadParameter,
+            "QP1 needs RoCE"
+        );
+        if !absent && kind != OWN_RECEIVE_QUEUE {
+            return Err(not_modelled(format!("a QP with rq_type {kind}")));
         }
-        ensure!(self.caps.has(general::roce), BadParameter, "QP1 needs RoCE");
-        let log_stride = qpc::log_rq_stride.get(context) + LOG_SEGMENT;
-        let log_page = qpc::log_page_size.get(context);
-        let pages = 1usize << (log_size + log_stride) >> 12 >> log_page;
-        if kind != OWN_RECEIVE_QUEUE || pages == 0 {
-            return Err(not_modelled(
-                "QP1 without whole pages of receive requests".into(),
-            ));
-        }
-        Ok((
-            Some(Ring::part(call, 0, log_size, log_stride, log_page)?),
-            pages,
-        ))
+        Ok((!absent).then(|| (log_size, qpc::log_rq_stride.get(context) + LOG_SEGMENT)))
     }
 
-    pub(super) fn create_qp(&mut self, call: &mut Call) -> Outcome {
+    /// The receive ring and the send ring, which follows it in their buffer.
+    fn read_rings(
+        &mut self,
+        call: &Call,
+        service: u32,
+        uses: &mut Vec<Object>,
+    ) -> Outcome<(Option<Ring>, Ring)> {
         let context = &call.input[create_qp_in::ctx..];
-        let service = service_type(context)?;
-        let (receive_ring, first) = self.read_receive_ring(call, service)?;
+        let receive = self.receive_shape(context, service)?;
         let log_size = qpc::log_sq_size.get(context);
         ensure!(
             log_size <= self.caps.general(general::log_max_qp_sz),
             BadParameter,
             "2^{log_size} blocks are too many"
+        );
+        let receive_len = receive.map_or(0, |(log_size, log_stride)| 1 << (log_size + log_stride));
+        let len = receive_len + ((BLOCK as u64) << log_size);
+        let ((pages, start), log_page) = if create_qp_in::wq_umem_valid.is_set(call.input) {
+            let id = create_qp_in::wq_umem_id.get(call.input);
+            let offset = create_qp_in::wq_umem_offset.get64(call.input);
+            uses.push((Kind::Umem, id));
+            let umem = self.live.umems.named(Kind::Umem, id)?;
+            (umem.locate(offset, len)?, user::LOG_PAGE)
+        } else {
+            let log_page = qpc::log_page_size.get(context) + 12;
+            ((Ring::listed(call, len, log_page)?, 0), log_page)
+        };
+        let ring = |start, (log_size, log_stride)| {
+            Ring::within(call, (&pages, log_page), start, log_size, log_stride)
+        };
+        Ok((
+            receive.map(|shape| ring(start, shape)).transpose()?,
+            ring(start + receive_len, (log_size, BLOCK.ilog2()))?,
+        ))
+    }
+
+    fn read_record(&mut self, call: &Call, uses: &mut Vec<Object>) -> Outcome<Record> {
+        let context = &call.input[create_qp_in::ctx..];
+        let mut address = qpc::dbr_addr.get64(context);
+        if qpc::dbr_umem_valid.is_set(context) {
+            let id = qpc::dbr_umem_id.get(context);
+            uses.push((Kind::Umem, id));
+            let (pages, start) = self.live.umems.named(Kind::Umem, id)?.locate(address, 8)?;
+            address = pages[0] + start;
+        }
+        Record::new(call, address)
+    }
+
+    pub(super) fn create_qp(&mut self, call: &mut Call) -> Outcome {
+        let context = &call.input[create_qp_in::ctx..];
+        let service = service_type(context, false)?;
+        let mut uses = Vec::new();
+        let (receive_ring, ring) = self.read_rings(call, service, &mut uses)?;
+        ensure!(
+            !qpc::isolate_vl_tc.is_set(context) || self.caps.has(general::isolate_vl_tc_new),
+            BadParameter,
+            "this card cannot isolate a QP"
         );
         let clock = qpc::ts_format.get(context);
         ensure!(
@@ -112,12 +178,9 @@ impl Mlx5 {
             BadParameter,
             "this card's QPs lack timestamp format {clock}"
         );
-        let log_page = qpc::log_page_size.get(context);
-        let ring = Ring::part(call, first, log_size, BLOCK.ilog2(), log_page)?;
-        ring.ends_list(call, first)?;
         let queue = WorkQueue::of_queue_pair(
             ring,
-            Record::new(call, qpc::dbr_addr.get64(context))?,
+            self.read_record(call, &mut uses)?,
             Domain {
                 pd: qpc::pd.get(context),
                 reserved_key: qpc::rlky.is_set(context),
@@ -127,7 +190,7 @@ impl Mlx5 {
         );
         let uar = qpc::uar_page.get(context);
         let latency_sensitive = qpc::latency_sensitive.is_set(context);
-        let mut uses = vec![(Kind::Cq, queue.cqn), (Kind::Uar, uar)];
+        uses.extend([(Kind::Cq, queue.cqn), (Kind::Uar, uar)]);
         uses.extend(optional(Kind::Cq, qpc::cqn_rcv.get(context)));
         uses.extend(optional(Kind::Pd, queue.domain.pd));
         uses.extend(optional(Kind::Xrcd, qpc::xrcd.get(context)));
@@ -136,11 +199,12 @@ impl Mlx5 {
         let qp = Qp {
             sq: Sq {
                 latency_sensitive,
-                ..Sq::new(queue, (Kind::Qp, qpn), uar, None, service == REG_UMR)
+                ..Sq::new(queue, (Kind::Qp, qpn), uar, None, service != QP1)
             },
             receive_ring,
             service,
             phase: Phase::Reset,
+            connection: None,
             uses,
         };
         self.live.qps.insert(qpn, Box::new(qp));
@@ -151,6 +215,7 @@ impl Mlx5 {
     pub(super) fn advance_qp(&mut self, call: &mut Call, from: Phase, to: Phase) -> Outcome {
         let context = &call.input[modify_qp_in::ctx..];
         let qpn = modify_qp_in::qpn.get(call.input);
+        let loopback = self.check_loopback(context, qpn);
         let qp = self.live.qps.named(Kind::Qp, qpn)?;
         let queue = &mut qp.sq.queue;
         ensure!(
@@ -165,7 +230,7 @@ impl Mlx5 {
             qp.phase
         );
         ensure!(
-            service_type(context)? == qp.service,
+            service_type(context, to != Phase::Init)? == qp.service,
             BadParameter,
             "the QP was created with service type {:#x}",
             qp.service
@@ -189,6 +254,11 @@ impl Mlx5 {
             self.live.registry.relink((Kind::Qp, qpn), &uses)?;
             queue.domain.pd = pd.1;
             queue.domain.reserved_key |= qpc::rlky.is_set(context);
+            qp.connection = (qp.service == RELIABLE).then(|| Connection::new(context));
+        }
+        if let (Phase::ReadyToReceive, Some(connection)) = (to, &mut qp.connection) {
+            loopback?;
+            connection.connect(context);
         }
         if to == Phase::ReadyToSend {
             queue.state = State::Ready;
@@ -209,16 +279,15 @@ impl Mlx5 {
         let queue = &mut qp.sq.queue;
         (queue.state, queue.producer, queue.consumer) = (State::Reset, 0, 0);
         qp.sq.forget_requests();
-        qp.phase = Phase::Reset;
+        (qp.phase, qp.connection) = (Phase::Reset, None);
         Ok(())
     }
 
     pub(super) fn serve_queue_pairs(&mut self, host: &mut Host, port: &mut Port) -> bool {
         let mut busy = false;
-        let has_work = |qp: &Qp| qp.sq.queue.producer != qp.sq.queue.consumer;
         for qpn in self.live.qps.numbers() {
             if !host.faults.hang_umr
-                && self.live.qps.get(qpn).is_some_and(|qp| has_work(qp))
+                && self.live.qps.get(qpn).is_some_and(|qp| qp.has_work())
                 && let Some(mut qp) = self.live.qps.remove(qpn)
             {
                 if qp.service == QP1 && qp.sq.queue.state == State::Ready {
@@ -230,7 +299,12 @@ impl Mlx5 {
                     frame: &mut Vec::new(),
                     may_echo: false,
                 };
-                busy |= self.serve_send_queue(host, &mut qp.sq, &mut sender);
+                busy |= match &mut qp.connection {
+                    Some(connection) => {
+                        self.serve_loopback(host, &mut qp.sq, connection, &mut sender)
+                    }
+                    None => self.serve_send_queue(host, &mut qp.sq, &mut sender),
+                };
                 self.live.qps.insert(qpn, qp);
             }
         }

@@ -110,7 +110,17 @@ impl Mlx5 {
         let cast = Cast::of(frame);
         let live = &mut self.live;
         verdict.picks.clear();
-        for tir in verdict.tirs.iter().filter_map(|&tirn| live.tirs.get(tirn)) {
+        if let Some(text) = verdict.fault.take() {
+            host.report
+                .violation(format_args!("a frame is lost: {text}"));
+        }
+        for &tirn in &verdict.tirs {
+            let Some(tir) = live.tirs.get(tirn) else {
+                host.report.violation(format_args!(
+                    "a frame is lost: a steering entry leads to TIR {tirn:#x}, which does not exist"
+                ));
+                continue;
+            };
             if !matches!(source, Source::Echo(domain) if tir.blocks(domain, cast)) {
                 verdict
                     .picks
@@ -140,6 +150,10 @@ impl Mlx5 {
         }
         self.statistics.vport.received[cast as usize].add(frame.len());
         self.live.steering.count(verdict, frame.len());
+        let counters = &mut host.report.counters;
+        counters.steering_collisions += verdict.collisions;
+        counters.largest_steering_table =
+            counters.largest_steering_table.max(verdict.largest_table);
         for pick in &verdict.picks {
             if self.make_room(host, pick.rqn, frame.len(), headers) {
                 self.deliver(host, frame, headers, pick, verdict.flow_tag);

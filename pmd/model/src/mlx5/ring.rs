@@ -12,6 +12,8 @@ const PAGE_LIST: usize = 0x110;
 pub struct Ring {
     pages: Vec<u64>,
     log_page: u32,
+    /// Where it starts in its first page.
+    start: u64,
     log_stride: u32,
     pub log_entries: u32,
 }
@@ -19,52 +21,69 @@ pub struct Ring {
 impl Ring {
     /// Reads a command's page list. `log_page_4k` counts from 4 KiB, as queue contexts do.
     pub fn new(call: &Call, log_entries: u32, log_stride: u32, log_page_4k: u32) -> Outcome<Ring> {
-        let ring = Ring::part(call, 0, log_entries, log_stride, log_page_4k)?;
-        ring.ends_list(call, 0).map(|()| ring)
-    }
-
-    /// Checks that the list has nothing after this ring, which starts at its page `first`.
-    pub fn ends_list(&self, call: &Call, first: usize) -> Outcome {
-        let (count, page) = (first + self.pages.len(), 1u64 << self.log_page);
-        let surplus = call.input[PAGE_LIST + count * 8..]
-            .iter()
-            .any(|&byte| byte != 0);
-        ensure!(
-            !surplus,
-            BadParameter,
-            "the list is too long for {count} pages of {page} bytes; the page size counts from 4 KiB"
-        );
-        Ok(())
-    }
-
-    /// As `new`, for one of several rings in a list. It starts at page `first`.
-    pub fn part(
-        call: &Call,
-        first: usize,
-        log_entries: u32,
-        log_stride: u32,
-        log_page_4k: u32,
-    ) -> Outcome<Ring> {
         let log_page = log_page_4k + 12;
-        let (len, page) = (1u64 << (log_entries + log_stride), 1u64 << log_page);
-        let count = len.div_ceil(page) as usize;
-        let pages: Vec<u64> = call
-            .list(PAGE_LIST + first * 8, count, 8)?
-            .map(|entry| be64(entry, 0))
-            .collect();
-        for &address in &pages {
+        let pages = Ring::listed(call, 1 << (log_entries + log_stride), log_page)?;
+        Ring::within(call, (&pages, log_page), 0, log_entries, log_stride)
+    }
+
+    /// The pages of a command's list that hold `len` bytes, which must be all of the list.
+    pub fn listed(call: &Call, len: u64, log_page: u32) -> Outcome<Vec<u64>> {
+        let count = len.div_ceil(1 << log_page) as usize;
+        let list = call.list(PAGE_LIST, count, 8)?;
+        let pages: Vec<u64> = list.map(|entry| be64(entry, 0)).collect();
+        let page = 1u64 << log_page;
+        for address in &pages {
             ensure!(
                 address.is_multiple_of(page),
                 BadParameter,
                 "page {address:#x} is not aligned to its size of {page} bytes"
             );
-            call.dma.check(address, page.min(len) as usize)?;
         }
-        Ok(Ring {
-            pages,
+        let surplus = &call.input[PAGE_LIST + count * 8..];
+        ensure!(
+            surplus.iter().all(|&byte| byte == 0),
+            BadParameter,
+            "the list is too long for {count} pages of {page} bytes; the page size counts from 4 KiB"
+        );
+        Ok(pages)
+    }
+
+    /// A ring that starts `start` bytes into a buffer, which it shares with another.
+    pub fn within(
+        call: &Call,
+        (pages, log_page): (&[u64], u32),
+        start: u64,
+        log_entries: u32,
+        log_stride: u32,
+    ) -> Outcome<Ring> {
+        ensure!(
+            start.trailing_zeros() >= log_stride,
+            BadParameter,
+            "a ring of 2^{log_stride}-byte entries cannot start at byte {start} of its buffer"
+        );
+        let end = start + (1 << (log_entries + log_stride));
+        let pages = &pages[(start >> log_page) as usize..end.div_ceil(1 << log_page) as usize];
+        let ring = Ring {
+            pages: pages.to_vec(),
             log_page,
+            start: start % (1 << log_page),
             log_stride,
             log_entries,
+        };
+        for piece in ring.pieces() {
+            call.dma
+                .check(piece.start, (piece.end - piece.start) as usize)?;
+        }
+        Ok(ring)
+    }
+
+    /// Its bytes in each page.
+    fn pieces(&self) -> impl Iterator<Item = Range<u64>> {
+        let size = 1 << self.log_page;
+        let end = self.start + (1 << (self.log_entries + self.log_stride));
+        (0..).zip(&self.pages).map(move |(index, &page)| {
+            let first = self.start.saturating_sub(index * size);
+            span(page + first, (end - index * size).min(size) - first)
         })
     }
 
@@ -80,7 +99,7 @@ impl Ring {
     /// The address of the entry that a free-running counter points at.
     #[inline]
     pub fn entry(&self, counter: u32) -> u64 {
-        let offset = u64::from(counter & (self.entries() - 1)) << self.log_stride;
+        let offset = self.start + (u64::from(counter & (self.entries() - 1)) << self.log_stride);
         self.pages[(offset >> self.log_page) as usize] + (offset & ((1 << self.log_page) - 1))
     }
 
@@ -91,10 +110,7 @@ impl Ring {
     }
 
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        let used = 1 << self.log_page.min(self.log_entries + self.log_stride);
-        self.pages
-            .iter()
-            .any(|&page| overlap(&span(page, used), range))
+        self.pieces().any(|piece| overlap(&piece, range))
     }
 }
 

@@ -18,7 +18,7 @@ const LARGE_SEND: u32 = 0x0e;
 const UMR: u32 = 0x25;
 const MULTI_PACKET: u32 = 0x29;
 /// Values of a request's completion mode.
-const COMPLETE: u32 = 2;
+pub const COMPLETE: u32 = 2;
 const COMPLETE_WITH_EVENT: u32 = 3;
 
 /// The requests that one queue executes in one step.
@@ -150,7 +150,7 @@ impl Mlx5 {
         before != (sq.queue.consumer, sq.resume)
     }
 
-    fn execute_request(
+    pub(super) fn execute_request(
         &mut self,
         host: &mut Host,
         sq: &mut Sq,
@@ -207,7 +207,7 @@ impl Mlx5 {
     }
 
     /// Moves past the current request, and completes it if it asked or failed.
-    fn retire(&mut self, host: &mut Host, sq: &mut Sq, failure: Option<Failure>) {
+    pub(super) fn retire(&mut self, host: &mut Host, sq: &mut Sq, failure: Option<Failure>) {
         let index = sq.queue.consumer;
         let posted = sq.queue.producer.wrapping_sub(index);
         sq.queue.consumer = index.wrapping_add(sq::blocks(&sq.request).min(posted));
@@ -257,7 +257,7 @@ impl Mlx5 {
 
 /// Copies the current request out of the ring, around its end if need be.
 #[inline]
-fn fetch(host: &Host, sq: &mut Sq) -> Result<(), Failure> {
+pub fn fetch(host: &Host, sq: &mut Sq) -> Result<(), Failure> {
     let Sq {
         queue,
         request,

@@ -267,6 +267,7 @@ impl Mlx5 {
             &[tir.target, (Kind::Td, tir.transport_domain)],
         )?;
         self.live.tirs.insert(tirn, tir);
+        self.report_icm_address(call, super::software::Target::Tir(tirn));
         Ok(())
     }
 

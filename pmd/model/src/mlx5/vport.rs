@@ -20,7 +20,7 @@ const MULTICAST_LIST: usize = 1;
 pub struct Vport {
     mac: [u8; 6],
     mtu: u32,
-    roce: bool,
+    pub roce: bool,
     all_unicast: bool,
     all_multicast: bool,
     all: bool,

@@ -210,7 +210,7 @@ impl Host {
     /// Runs a command that must succeed. Returns the number of the object, if it made one.
     #[track_caller]
     pub fn run(&mut self, input: Words) -> u32 {
-        word(&self.run_with(input, 32), 8)
+        word(&self.run_with(input, 32), 8) & 0xff_ffff
     }
 
     /// As `run`, but returns the whole output.

@@ -15,6 +15,8 @@ mod queues;
 mod receive;
 mod reference;
 mod relaxed;
+mod ring;
+mod software;
 mod steering;
 mod traffic;
 mod umr;

@@ -45,7 +45,7 @@ pub struct Nic {
     /// The latest TIS.
     pub tis: u32,
     pub pd: u32,
-    domain: u32,
+    pub domain: u32,
     eqn: u32,
     pub key: u32,
 }

@@ -10,7 +10,7 @@ const MISC: usize = 0x40;
 const INNER: usize = 0x80;
 const ALL_PARTS: u32 = 7;
 
-fn udp(port: u16, payload: &[u8]) -> Vec<u8> {
+pub fn udp(port: u16, payload: &[u8]) -> Vec<u8> {
     let len = 28 + payload.len() as u32;
     let headers = Words(frame(42))
         .bytes(12, &[8, 0])
@@ -22,7 +22,7 @@ fn udp(port: u16, payload: &[u8]) -> Vec<u8> {
     [&headers.0, payload].concat()
 }
 
-fn vxlan(port: u16, vni: u32, inner_port: u16) -> Vec<u8> {
+pub fn vxlan(port: u16, vni: u32, inner_port: u16) -> Vec<u8> {
     let header = Words::new(8).set(0, 8 << 24).set(4, vni << 8);
     udp(port, &[header.0, udp(inner_port, &[0; 20])].concat())
 }
@@ -61,7 +61,7 @@ fn key() -> Words {
     Words::new(0xc0)
 }
 
-fn tag_of(nic: &Nic, frame: &[u8]) -> Option<u32> {
+pub fn tag_of(nic: &Nic, frame: &[u8]) -> Option<u32> {
     let model = &nic.host.model;
     let slot = model.counters().frames_received;
     model.inject(frame);

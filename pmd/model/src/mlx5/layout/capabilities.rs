@@ -5,11 +5,13 @@ use crate::layout::layout;
 layout! {
     /// General capabilities.
     general[0x100] {
+        shared_object_to_user_object_allowed @ 0x00[15],
         hca_cap_2 @ 0x04[31],
         dtor @ 0x04[29],
         vhca_id @ 0x04[15:0],
         log_max_srq_sz @ 0x10[31:24],
         log_max_qp_sz @ 0x10[23:16],
+        isolate_vl_tc_new @ 0x10[12],
         log_max_qp @ 0x10[4:0],
         log_max_srq @ 0x14[20:16],
         uplink_follow @ 0x14[14],
@@ -49,6 +51,7 @@ layout! {
         ets @ 0x34[26],
         nic_flow_table @ 0x34[25],
         eswitch_manager @ 0x34[24],
+        device_memory @ 0x34[23],
         mcam_reg @ 0x34[22],
         pcam_reg @ 0x34[21],
         local_ca_ack_delay @ 0x34[20:16],
@@ -86,6 +89,7 @@ layout! {
         uc @ 0x44[1],
         rc @ 0x44[0],
         uar_4k @ 0x48[31],
+        fl_rc_qp_when_roce_disabled @ 0x48[23],
         uar_sz @ 0x48[21:16],
         log_pg_sz @ 0x48[7:0],
         bf @ 0x4c[31],
@@ -128,8 +132,13 @@ layout! {
         log_max_vlan_list @ 0x7c[20:16],
         log_max_current_mc_list @ 0x7c[12:8],
         log_max_current_uc_list @ 0x7c[4:0],
+        // The lower half of its 64 bits.
+        general_obj_types @ 0x84[31:0],
         sq_ts_format @ 0x88[31:30],
         rq_ts_format @ 0x88[29:28],
+        steering_format_version @ 0x88[27:24],
+        log_max_uctx @ 0x8c[28:24],
+        log_max_umem @ 0x8c[20:16],
         log_max_l2_table @ 0x90[28:24],
         log_uar_page_sz @ 0x90[15:0],
         device_frequency_mhz @ 0x98[31:0],
@@ -189,6 +198,8 @@ layout! {
     /// RDMA over Ethernet.
     rdma[0x100] {
         reserved_at_1 @ 0x00[30:28],
+        fl_rc_qp_when_roce_disabled @ 0x00[26],
+        fl_rc_qp_when_roce_enabled @ 0x00[25],
         l3_type @ 0x10[19:16],
         roce_version @ 0x10[7:0],
         r_roce_dest_udp_port @ 0x14[15:0],
@@ -198,7 +209,11 @@ layout! {
     };
 
     /// Flow tables.
-    flow_tables[0x1000] {} with {
+    flow_tables[0x1000] {
+        nic_rx_action_drop_icm_address @ 0x400[63:0],
+        nic_tx_action_drop_icm_address @ 0x408[63:0],
+        nic_tx_action_allow_icm_address @ 0x410[63:0],
+    } with {
         receive @ 0x40: flow_table,
         receive_sniffer @ 0xc0: flow_table,
         transmit @ 0x100: flow_table,
@@ -214,6 +229,8 @@ layout! {
         modify_root @ 0x00[27],
         identified_miss_table_mode @ 0x00[26],
         flow_table_modify @ 0x00[25],
+        sw_owner @ 0x00[14],
+        sw_owner_v2 @ 0x00[1],
         log_max_ft_size @ 0x04[29:24],
         max_ft_level @ 0x04[7:0],
         log_max_ft_num @ 0x0c[7:0],

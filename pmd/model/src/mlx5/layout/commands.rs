@@ -7,6 +7,7 @@ layout! {
     /// The start of every input.
     header_in[0x10] {
         opcode @ 0x00[31:16],
+        uid @ 0x00[15:0],
         op_mod @ 0x04[15:0],
     };
 
@@ -84,6 +85,16 @@ layout! {
         translations_octword_actual_size @ 0x60[31:0],
     } with {
         ctx @ 0x10: mkc,
+    };
+
+    /// CREATE_UCTX. The model offers none of the privileges that it could ask for.
+    create_uctx_in[0x40] {};
+
+    /// CREATE_UMEM. Translations follow.
+    create_umem_in[0x30] {
+        log_page_size @ 0x20[4:0],
+        page_offset @ 0x24[31:0],
+        num_of_mtt @ 0x28[63:0],
     };
 
     /// QUERY_VUID input.
@@ -227,6 +238,7 @@ layout! {
         vport_number @ 0x08[15:0],
         table_type @ 0x10[31:24],
         table_id @ 0x14[23:0],
+        ignore_flow_level @ 0x18[31],
         modify_enable_mask @ 0x18[7:0],
         flow_index @ 0x20[31:0],
     } with {

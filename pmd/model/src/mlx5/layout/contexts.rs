@@ -138,11 +138,13 @@ layout! {
 
     /// Flow table.
     flow_table_context[0x28] {
+        sw_owner @ 0x00[29],
         table_miss_action @ 0x00[27:24],
         level @ 0x00[23:16],
         log_size @ 0x00[7:0],
         table_miss_id @ 0x04[23:0],
         lag_master_next_table_id @ 0x08[23:0],
+        sw_owner_icm_root_0 @ 0x20[63:0],
     };
 
     /// Flow table entry.

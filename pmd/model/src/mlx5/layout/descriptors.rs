@@ -115,6 +115,12 @@ layout! {
         addr @ 0x08[63:0],
     };
 
+    /// `mlx5_wqe_raddr_seg`.
+    remote_address_segment[0x10] {
+        raddr @ 0x00[63:0],
+        rkey @ 0x08[31:0],
+    };
+
     /// `mlx5_wqe_umr_ctrl_seg`. Each check fails the request if the key is as its name says.
     umr_control[0x30] {
         inline @ 0x00[31],

@@ -7,7 +7,8 @@ mod descriptors;
 mod lag;
 mod queue_pairs;
 mod registers;
+mod steering;
 
 pub use {
-    capabilities::*, commands::*, contexts::*, descriptors::*, lag::*, queue_pairs::*, registers::*,
+    capabilities::*, commands::*, contexts::*, descriptors::*, lag::*, queue_pairs::*, registers::*, steering::*,
 };

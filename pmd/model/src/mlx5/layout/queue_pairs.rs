@@ -4,10 +4,11 @@ use super::wq;
 use crate::layout::layout;
 
 layout! {
-    /// Queue pair. Of its primary path it has only the partition and the port.
+    /// Queue pair. Of its primary path it has only what force loopback needs.
     qpc[0xe8] {
         lag_tx_port_affinity @ 0x00[27:24],
         st @ 0x00[23:16],
+        isolate_vl_tc @ 0x00[13],
         pm_state @ 0x00[12:11],
         latency_sensitive @ 0x04[28],
         pd @ 0x04[23:0],
@@ -22,21 +23,37 @@ layout! {
         uar_page @ 0x0c[23:0],
         user_index @ 0x10[23:0],
         log_page_size @ 0x14[28:24],
+        remote_qpn @ 0x14[23:0],
+        fl @ 0x18[31],
         pkey_index @ 0x18[15:0],
+        ack_timeout @ 0x20[31:27],
         vhca_port_num @ 0x3c[23:16],
         log_ack_req_freq @ 0x70[31:28],
+        log_sra_max @ 0x70[23:21],
+        retry_count @ 0x70[18:16],
+        rnr_retry @ 0x70[15:13],
         fre @ 0x70[11],
         next_send_psn @ 0x78[23:0],
         cqn_snd @ 0x7c[23:0],
+        log_rra_max @ 0x90[23:21],
+        rre @ 0x90[15],
+        rwe @ 0x90[14],
+        min_rnr_nak @ 0x94[28:24],
         xrcd @ 0x98[23:0],
         cqn_rcv @ 0x9c[23:0],
         dbr_addr @ 0xa0[63:0],
         q_key @ 0xa8[31:0],
         rq_type @ 0xac[26:24],
         srqn_rmpn_xrqn @ 0xac[23:0],
+        dbr_umem_valid @ 0xd0[28],
+        dbr_umem_id @ 0xe4[31:0],
     };
 
-    create_qp_in[0x110] {} with {
+    create_qp_in[0x110] {
+        wq_umem_offset @ 0x100[63:0],
+        wq_umem_id @ 0x108[31:0],
+        wq_umem_valid @ 0x10c[31],
+    } with {
         ctx @ 0x18: qpc,
     };
 

@@ -29,6 +29,12 @@ pub enum Denied {
     Unmapped(#[from] Unmapped),
 }
 
+/// Where an RDMA write or read leads.
+pub enum Remote {
+    Icm(u64),
+    Host(Pieces),
+}
+
 /// One access through one key.
 #[derive(Clone, Copy)]
 pub struct Access {
@@ -178,7 +184,31 @@ impl Keys {
         let mkey = self.admit(access, Some(domain.pd))?;
         match mkey.layer {
             Layer::Memory => mkey.pieces(access, |iova, piece| visit(Path::Own, iova, piece)),
+            Layer::Icm { .. } => Err(access.denied("is for SW_ICM, and only a target of RDMA")),
             _ => self.descend(mkey, access, &mut visit),
+        }
+    }
+
+    /// The target of a request that arrives at a queue pair in `pd`.
+    pub fn locate_remote(
+        &self,
+        pd: u32,
+        key: u32,
+        address: u64,
+        len: usize,
+        write: bool,
+    ) -> Result<Remote, Denied> {
+        let access = Access {
+            key,
+            address,
+            len,
+            right: if write { WRITE } else { READ } << REMOTE_SHIFT,
+        };
+        match self.admit(access, Some(pd))?.layer {
+            Layer::Icm { start } => Ok(Remote::Icm(start + address)),
+            _ => self
+                .translate_remote(key, span(address, len as u64), write)
+                .map(Remote::Host),
         }
     }
 

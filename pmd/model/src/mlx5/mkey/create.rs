@@ -2,9 +2,10 @@
 
 use super::indirect::{LINK, Link};
 use super::{
-    CROSSING, KSM, Layer, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, TERMINATOR, TRANSLATED,
-    WRITE, access_mode, check_translation,
+    CROSSING, KSM, Layer, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, SW_ICM, TERMINATOR,
+    TRANSLATED, WRITE, access_mode, check_translation,
 };
+use crate::device::span;
 use crate::layout::{array, be64};
 use crate::mlx5::Mlx5;
 use crate::mlx5::command::{Call, Outcome, Refusal, Status, ensure, not_modelled, violation};
@@ -155,8 +156,18 @@ impl Mlx5 {
         self.check_relaxed_ordering(call, context)?;
         let mut mkey = Mkey::new(array(context, 0));
         let mode = access_mode(context);
+        let mut icm = None;
         match mode {
             PHYSICAL => {}
+            SW_ICM => {
+                ensure!(
+                    !mkc::length64.is_set(context) && !mkc::umr_en.is_set(context),
+                    BadParameter,
+                    "a key for SW_ICM can have neither length64 nor umr_en"
+                );
+                let range = span(mkc::start_addr.get64(context), mkc::len.get64(context));
+                icm = Some((Kind::SwIcm, self.sw_icm_under(&range)?));
+            }
             TRANSLATED => mkey.read_translations(call)?,
             KSM => self.read_links(call, &mut mkey)?,
             CROSSING => self.check_crossing(&mkey)?,
@@ -180,7 +191,9 @@ impl Mlx5 {
             );
             mkey.layer = Layer::Direct;
         }
-        let index = self.create(call, Kind::Mkey, &mkey.uses())?;
+        let mut uses = mkey.uses();
+        uses.extend(icm);
+        let index = self.create(call, Kind::Mkey, &uses)?;
         self.live.mkeys.0.insert(index, mkey);
         Ok(())
     }

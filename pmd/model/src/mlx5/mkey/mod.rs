@@ -6,7 +6,7 @@ mod indirect;
 
 use std::ops::Range;
 
-pub use self::access::{Denied, Domain};
+pub use self::access::{Denied, Domain, Remote};
 use self::indirect::Link;
 use super::layout::mkc;
 use super::objects::Slab;
@@ -23,6 +23,7 @@ const RESERVED_KEY: u32 = 0x200;
 const PHYSICAL: u32 = 0;
 const TRANSLATED: u32 = 1;
 const KSM: u32 = 3;
+const SW_ICM: u32 = 4;
 const CROSSING: u32 = 6;
 
 /// The rights bits of a translation.
@@ -63,6 +64,8 @@ enum Layer {
     Ksm { log_page: u32 },
     /// One other key, in any PD.
     Crossing { key: u32 },
+    /// The card's own memory from this address on. The key's addresses start at zero.
+    Icm { start: u64 },
 }
 
 #[derive(Clone, Copy)]
@@ -125,6 +128,7 @@ impl Mkey {
                 CROSSING => Layer::Crossing {
                     key: mkc::translations_octword_size.get(&context),
                 },
+                SW_ICM => Layer::Icm { start },
                 _ => Layer::Memory,
             },
             variant: mkc::mkey_7_0.get(&context),
@@ -134,7 +138,10 @@ impl Mkey {
                 + u64::from(mkc::lw.get(&context)) * WRITE
                 + u64::from(mkc::rr.get(&context)) * (READ << REMOTE_SHIFT)
                 + u64::from(mkc::rw.get(&context)) * (WRITE << REMOTE_SHIFT),
-            bounds: (!mkc::length64.is_set(&context)).then(|| span(start, len)),
+            bounds: match access_mode(&context) {
+                SW_ICM => Some(0..len),
+                _ => (!mkc::length64.is_set(&context)).then(|| span(start, len)),
+            },
             paging: (access_mode(&context) == TRANSLATED).then_some(Paging { log_page, base }),
             context,
         }
