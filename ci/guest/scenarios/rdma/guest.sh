@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Loads mlx5_ib, runs send.c with $1 pages on each card, and unloads it. Twice.
+# Loads mlx5_ib, runs send.c with $1 pages on the first two cards, and unloads it. Twice. The first
+# time, steer.c runs on the other two.
 
 PAGES=$1
 
@@ -7,19 +8,39 @@ has_carrier() {
     [ "$(<"/sys/class/net/$1/carrier")" = 1 ]
 }
 
+# open_card N: sets LINK and DEVICE.
+open_card() {
+    LINK=$(interface_of "${CARDS[$1]}")
+    DEVICE=$(ls "/sys/bus/pci/devices/${CARDS[$1]}/infiniband")
+    ip link set "$LINK" up
+    await 10 has_carrier "$LINK"
+}
+
 # send N
 send() {
-    local link
-    link=$(interface_of "${CARDS[$1]}")
-    ip link set "$link" up
-    await 10 has_carrier "$link"
-    ./send "$(ls "/sys/bus/pci/devices/${CARDS[$1]}/infiniband")" "$PAGES" >>"sent$1.txt"
+    open_card "$1"
+    ./send "$DEVICE" "$PAGES" >>"sent$1.txt"
+}
+
+misses() {
+    ethtool -S "$LINK" | sed -n 's/.*rx_steer_missed_packets: //p'
+}
+
+# steer N
+steer() {
+    local before expected counted
+    open_card "$1"
+    ip link set "$LINK" promisc on
+    before=$(misses)
+    expected=$(./steer "$DEVICE")
+    counted=$(($(misses) - before))
+    [ "$counted" = "$expected" ] || fail "the card counted $counted misses, not $expected"
 }
 
 clean_log() {
     local unexplained
     unexplained=$(dmesg --level=emerg,alert,crit,err,warn |
-        sed -n '/Failed to get valid vendor specific ID/d; /mlx5\|infiniband\|WARNING\|BUG\|DMAR/p')
+        sed -n '/Failed to get valid vendor specific ID\|S-tagged traffic will be dropped/d; /mlx5\|infiniband\|WARNING\|BUG\|DMAR/p')
     [ -z "$unexplained" ] || fail "the kernel logged:"$'\n'"$unexplained"
 }
 
@@ -32,9 +53,15 @@ for domain in DMA identity; do
     done
     step 60 modprobe mlx5_core
     step 60 modprobe mlx5_ib
-    for n in "${!CARDS[@]}"; do
+    for n in 0 1; do
         step 60 send "$n"
     done
+    if [ "$domain" = DMA ]; then
+        for n in 2 3; do
+            step 60 steer "$n"
+            echo none >"/sys/bus/pci/devices/${CARDS[n]}/driver_override"
+        done
+    fi
     step 60 modprobe --remove mlx5_ib
     step 60 modprobe --remove mlx5_core
 done

@@ -1,22 +1,30 @@
 # shellcheck shell=bash
 # Linux's unmodified mlx5_ib and rdma-core register memory by UMR, and send frames from it. A cx6dx
-# fixes relaxed ordering when it creates a key; a cx7 sets it by UMR.
+# fixes relaxed ordering when it creates a key; a cx7 sets it by UMR. On two more cards, which have
+# loopback plugs, rdma-core's software steering writes rules.
 
 KINDS=(cx6dx cx7)
 PAGES=2000
 
-cc --sysroot="$TREE" -L"$TREE/usr/lib/x86_64-linux-gnu" \
-    -Wall -Wextra -Werror -o send "$SCENARIO/send.c" -libverbs
+for program in send steer; do
+    cc --sysroot="$TREE" -L"$TREE/usr/lib/x86_64-linux-gnu" \
+        -Wall -Wextra -Werror -o "$program" "$SCENARIO/$program.c" -libverbs -lmlx5
+done
 vdevs=()
 for n in "${!KINDS[@]}"; do
     vdevs+=(--vdev "model$n,card=${KINDS[n]},tx_pcap=wire$n.pcap")
+done
+for n in "${!KINDS[@]}"; do
+    vdevs+=(--vdev "model$((n + 2)),card=${KINDS[n]}")
 done
 boot --deadline 240 "${vdevs[@]}" -- "$PAGES"
 
 expect "$REPORT" '.models | all(.violations + .unknown_commands + .leftovers == [])'
 # The guest makes two rounds, each with a plain and a relaxed region of two frames.
-expect "$REPORT" '.models[].counters | .umr_enabled_keys == 4 and .umr_revoked_keys == 4'
-expect "$REPORT" '.models[].counters | .umr_enabled_relaxed_read == 2 and .umr_enabled_relaxed_write == 2'
+expect "$REPORT" '.models[:2][].counters | .umr_enabled_keys == 4 and .umr_revoked_keys == 4'
+expect "$REPORT" '.models[:2][].counters | .umr_enabled_relaxed_read == 2 and .umr_enabled_relaxed_write == 2'
+# rdma-core starts each table with one entry, so a larger one was rehashed.
+expect "$REPORT" '.models[2:][].counters | .largest_steering_table >= 64 and .steering_collisions >= 100'
 for n in "${!KINDS[@]}"; do
     [ "$(wc -l <"sent$n.txt")" = 8 ] || fail "the guest did not send 8 frames on ${KINDS[n]}"
     perl "$SCENARIO/../vfio/capture.pl" list <"wire$n.pcap" | grep -E '^.{24}88b5' | cmp - "sent$n.txt"
