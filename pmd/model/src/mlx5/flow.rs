@@ -104,7 +104,7 @@ impl Steering {
         verdict.tirs.clear();
         verdict.counters.clear();
         (verdict.flow_tag, verdict.missed) = (0, true);
-        (verdict.collisions, verdict.largest_table) = (0, 0);
+        (verdict.collisions, verdict.largest_table, verdict.fault) = (0, 0, None);
         let outer = header_fields(frame, headers, true);
         let deep = LazyCell::new(|| deep_fields(frame, headers, vxlan_ports));
         let mut visited = 0;

@@ -10,5 +10,6 @@ mod registers;
 mod steering;
 
 pub use {
-    capabilities::*, commands::*, contexts::*, descriptors::*, lag::*, queue_pairs::*, registers::*, steering::*,
+    capabilities::*, commands::*, contexts::*, descriptors::*, lag::*, queue_pairs::*,
+    registers::*, steering::*,
 };
