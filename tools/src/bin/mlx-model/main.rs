@@ -5,6 +5,7 @@
 //! until the clients have gone ([`serve`]), and then prints the [`report`].
 
 mod backend;
+mod control;
 mod interrupts;
 mod memory;
 mod report;
@@ -39,6 +40,10 @@ struct CommandLine {
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
     vdev: Vec<String>,
 
+    /// Read commands from standard input, one a line: `unplug modelN` and `plug modelN`
+    #[arg(long)]
+    control: bool,
+
     /// Print the report as one JSON document
     #[arg(long)]
     json: bool,
@@ -72,6 +77,9 @@ fn model() -> Result<()> {
     let sockets = line.socket.iter().map(|path| Socket::bind(path));
     let sockets = sockets.collect::<Result<Vec<_>>>()?;
     let mut models = Spec::build_all(&specs).map_err(model_error)?;
+    if line.control {
+        control::listen(models.clone())?;
+    }
     models.retain(|model| model.port() == 0);
     for (model, path) in models.iter().zip(&line.socket) {
         let (name, card) = (model.name(), model.profile());
