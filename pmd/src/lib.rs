@@ -4,7 +4,8 @@
 //! its [`Port`]. That gives [`RxQueue`]s and [`TxQueue`]s, which move [`Burst`]s of [`Packet`]s
 //! without allocating and without system calls.
 //!
-//! [`Card::register`] lets a card reach an application's own [`Memory`].
+//! [`Card::register`] lets a card reach an application's own [`Memory`], and a [`Bond`] joins the
+//! two ports of a card.
 //!
 //! With the `model` feature, the same code runs on a software card. The `smoltcp` feature adds
 //! `SmoltcpDevice`, for that TCP/IP stack.
@@ -29,6 +30,7 @@ mod smoltcp_device;
 mod sync;
 mod trace;
 
+pub use api::{Bond, SendContext};
 pub use api::{
     Card, CardInfo, Clock, DirectFunction, Port, Queues, Region, RxQueue, TxQueue, bound_cards,
 };
@@ -36,8 +38,8 @@ pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
 pub use ether::{
-    Account, Basis, Cause, Edge, Entry, Fec, FecStatus, Ledger, Limits, Module, ModulePage, Pause,
-    Speed, Speeds,
+    Account, Affinity, Basis, Cause, Edge, Entry, Fec, FecStatus, Ledger, Limits, Module,
+    ModulePage, Pause, Speed, Speeds,
 };
 pub use ether::{
     Action, Field, FieldValue, Flow, Header, Item, Rss, RssFields, Rule, RuleId, RuleStats,
@@ -59,6 +61,7 @@ pub use smoltcp_device::SmoltcpDevice;
 /// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/bonding.md")]
 #[doc = include_str!("../../docs/offloads.md")]
 #[doc = include_str!("../../docs/ports.md")]
 #[doc = include_str!("../../docs/registration.md")]

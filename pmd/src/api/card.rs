@@ -66,8 +66,8 @@ pub struct CardInfo {
 ///
 /// It is taken down when it, its ports, their queues, its regions and its clocks have all been dropped.
 pub struct Card {
-    family: Family,
-    options: CardOptions,
+    pub(super) family: Family,
+    pub(super) options: CardOptions,
     info: CardInfo,
     taken: Mutex<Vec<Weak<()>>>,
 }
@@ -120,16 +120,23 @@ impl Card {
             )));
         };
         Error::check_range("the port index", index, 0..=last)?;
+        Port::new(&self.family, index, &self.options, self.take(index)?)
+    }
+
+    /// The port counts as taken while the result lives.
+    pub(super) fn take(&self, index: usize) -> Result<Arc<()>> {
         let taken = &mut lock(&self.taken)[index];
         if taken.strong_count() > 0 {
             return Err(Error::InUse {
                 device: self.info.name.clone(),
-                reason: format!("port {index} or one of its queues is still alive"),
+                reason: format!(
+                    "port {index} or one of its queues is still alive, alone or in a bond"
+                ),
             });
         }
         let token = Arc::new(());
         *taken = Arc::downgrade(&token);
-        Port::new(&self.family, index, &self.options, token)
+        Ok(token)
     }
 
     /// Lets the card reach `memory`, given an [`Access`](crate::Access) or a [`RegionConfig`]. After
@@ -175,7 +182,8 @@ impl Card {
     /// Serves the firmware and returns the next event, if there is one. It fails if the card has.
     ///
     /// The driver has no thread of its own, so call this a few times a second from any thread.
-    /// With nothing to do it reads a few registers and makes no system call.
+    /// With nothing to do it reads a few registers and makes no system call. If the card is in a
+    /// [`Bond`](crate::Bond), it also moves send queues as this card's link changes.
     pub fn poll(&self) -> Result<Option<Event>> {
         self.family.poll()
     }

@@ -22,6 +22,12 @@ impl Port {
         Err(self.card.function().unsupported(refusal))
     }
 
+    /// Changes a setting of `first`, and of the other port too in a bond.
+    fn set(&self, first: &mlx5::Card, change: impl Fn(&mlx5::Card) -> Result<()>) -> Result<()> {
+        change(first)?;
+        self.second.as_deref().map_or(Ok(()), change)
+    }
+
     /// Asks the card for the state of the link. [`Card::poll`](crate::Card::poll) tells of changes.
     pub fn link(&self) -> Result<Link> {
         either!(&lock(&self.state).driver, port => port.link())
@@ -35,7 +41,7 @@ impl Port {
     /// Chooses the speed. If that is a change, the link goes down and trains again.
     pub fn set_speed(&mut self, speed: Speed) -> Result<()> {
         let card = self.able_to("set the speed", |has| has.set_speed)?;
-        card.set_speed(speed)
+        self.set(card, |card| card.set_speed(speed))
     }
 
     /// The port's forward error correction.
@@ -46,7 +52,8 @@ impl Port {
     /// Chooses the error correction for every speed that has it; the others choose by themselves.
     /// If that is a change, the link goes down and trains again.
     pub fn set_fec(&mut self, fec: Fec) -> Result<()> {
-        self.able_to("set FEC", |has| has.fec)?.set_fec(fec)
+        let card = self.able_to("set FEC", |has| has.fec)?;
+        self.set(card, |card| card.set_fec(fec))
     }
 
     /// Which directions of flow control are on.
@@ -65,7 +72,7 @@ impl Port {
             Either::Mlx4(port) => port.set_pause(pause),
             Either::Mlx5(_) => {
                 let card = self.able_to("set flow control", |has| has.pause)?;
-                card.set_pause(pause)
+                self.set(card, |card| card.set_pause(pause))
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Cards, ports, queues and regions as applications see them.
 
+mod bond;
 mod card;
 mod clock;
 mod counters;
@@ -11,6 +12,7 @@ mod queue;
 mod region;
 mod steering;
 
+pub use bond::{Bond, SendContext};
 pub use card::{Card, CardInfo, bound_cards};
 pub use clock::Clock;
 pub use direct::DirectFunction;

@@ -28,6 +28,8 @@ pub struct Port {
     options: CardOptions,
     config: Option<PortConfig>,
     pub(super) card: Family,
+    /// The second function of a bond.
+    pub(super) second: Option<Arc<mlx5::Card>>,
 }
 
 pub(super) struct PortState {
@@ -35,7 +37,7 @@ pub(super) struct PortState {
     pub(super) books: Books,
     pub(super) filters: Filters,
     /// Last, so that the port can be taken again only once the driver has let go of it.
-    _taken: Arc<()>,
+    _taken: Vec<Arc<()>>,
 }
 
 impl PortState {
@@ -57,11 +59,22 @@ impl Port {
         options: &CardOptions,
         taken: Arc<()>,
     ) -> Result<Port> {
-        let mut driver = match card {
+        let driver = match card {
             Family::Mlx5(card) => Either::Mlx5(mlx5::Port::new(card.clone())),
             Family::Mlx4(card) => Either::Mlx4(mlx4::Port::new(card.clone(), index)?),
             Family::Mthca(_) => unreachable!("InfiniHost has no port to take"),
         };
+        Port::with_driver(card, driver, options, vec![taken])
+    }
+
+    pub(super) fn with_driver(
+        card: &Family,
+        driver: Either<mlx5::Port, mlx4::Port>,
+        options: &CardOptions,
+        taken: Vec<Arc<()>>,
+    ) -> Result<Port> {
+        // Bound anew, so that after an error it goes before `taken`.
+        let mut driver = driver;
         let mac = Some(either!(&driver, port => port.permanent_address())?)
             .filter(|mac| mac.is_unicast());
         let state = PortState {
@@ -76,6 +89,7 @@ impl Port {
             options: options.clone(),
             config: None,
             card: card.clone(),
+            second: None,
         })
     }
 

@@ -8,7 +8,7 @@ use super::Region;
 use super::family::{Either, either};
 use super::port::PortState;
 use crate::error::Result;
-use crate::ether::{Departure, QueueCounters, QueueError, QueueStats};
+use crate::ether::{Affinity, Departure, QueueCounters, QueueError, QueueStats};
 use crate::mem::Burst;
 use crate::queue::Completions;
 use crate::{mlx4, mlx5};
@@ -142,6 +142,14 @@ impl TxQueue {
     pub fn departure(&mut self) -> Option<Departure> {
         match &mut self.driver {
             Either::Mlx5(queue) => queue.departure(),
+            Either::Mlx4(_) => None,
+        }
+    }
+
+    /// The queue's ports in a [`Bond`](crate::Bond), and otherwise `None`. It does not ask the card.
+    pub fn affinity(&self) -> Option<Affinity> {
+        match &self.driver {
+            Either::Mlx5(queue) => queue.affinity(),
             Either::Mlx4(_) => None,
         }
     }

@@ -15,6 +15,10 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
+    pub(crate) fn function(self) -> u8 {
+        self.function
+    }
+
     fn parse(text: &str) -> Option<PciAddress> {
         let hex = |digits: &str| u8::from_str_radix(digits, 16).ok();
         let (rest, function) = text.rsplit_once('.')?;

@@ -73,7 +73,7 @@ impl Default for PortConfig {
 }
 
 impl PortConfig {
-    pub(super) const QUEUES: RangeInclusive<usize> = 1..=256;
+    pub(crate) const QUEUES: RangeInclusive<usize> = 1..=256;
     /// Cards count work requests in 16 bits, so a larger ring could not tell full from empty.
     pub(super) const RINGS: RangeInclusive<usize> = 16..=32_768;
     pub(super) const MTUS: RangeInclusive<usize> = 68..=16_000;

@@ -18,7 +18,7 @@ mod time;
 
 pub use account::{Account, Basis, Cause, Edge, Entry, Ledger};
 pub use address::MacAddress;
-pub(crate) use books::{Books, Readings, Stat};
+pub(crate) use books::{Books, Readings, Stat, Tally};
 pub use config::PortConfig;
 pub(crate) use config::{FCS_LEN, HEADER_LEN};
 pub(crate) use filter::{Admission, Filters};
@@ -31,5 +31,5 @@ pub use queue_error::QueueError;
 pub use rss::{Flow, Rss, RssFields};
 pub(crate) use stats::QueueCounters;
 pub use stats::{PauseFrames, PortStats, QueueStats};
-pub use status::{Capabilities, Event, Link};
+pub use status::{Affinity, Capabilities, Event, Link};
 pub use time::{ClockFormat, Departure};

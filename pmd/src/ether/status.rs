@@ -62,6 +62,8 @@ pub struct Capabilities {
     pub wire_counters: bool,
     /// A port counts [`pause_frames`](crate::Port::pause_frames).
     pub pause_counters: bool,
+    /// The card can be one half of a [`Bond`](crate::Bond).
+    pub bond: bool,
 }
 
 /// The state of a port's link.
@@ -74,16 +76,29 @@ pub struct Link {
     pub speed_mbps: Option<u32>,
 }
 
+/// Where a send queue of a [`Bond`](crate::Bond) sends. The ports are 0 and 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Affinity {
+    /// The port that it was given when it was opened.
+    pub home: usize,
+    /// The port that it uses now. That is the other one while only the other has a link.
+    pub current: usize,
+}
+
 /// News from [`Card::poll`](crate::Card::poll).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// The link went up or down; [`Port::link`](crate::Port::link) tells which.
     LinkChanged {
-        /// The port's index on its card.
+        /// The port's index on its card, or from [`Bond::poll`](crate::Bond::poll) in the bond.
         port: usize,
     },
     /// The card could not write a completion, so a queue has stalled. Stop the port, drop its
     /// queues and start it again.
     CompletionQueueFailed,
+    /// Firmware refused to move a [`Bond`](crate::Bond)'s send queues after a link changed. Each
+    /// poll tries again, without repeating this, until it succeeds.
+    RemapFailed,
 }

@@ -1,10 +1,11 @@
 //! An open function and the objects that all its queues share.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use super::firmware::{Command, Firmware};
 use super::keys::Keys;
+use super::lag::{self, Failover};
 use super::layout::opcode::{self, Opcode};
 use super::layout::port::Pcam;
 use super::object::{Needs, Object};
@@ -13,6 +14,7 @@ use crate::bus::Function;
 use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
 use crate::mem::Domain;
+use crate::sync::lock;
 
 pub(crate) struct Card {
     pub keys: Arc<Keys>,
@@ -23,6 +25,8 @@ pub(crate) struct Card {
     /// Whether the link has yet to go down and up for its new settings.
     pub(super) retrain_owed: AtomicBool,
     pub(super) pcam: Pcam,
+    /// Set while the function is in a bond.
+    pub(super) failover: Mutex<Option<Arc<Failover>>>,
 }
 
 /// Allocates an object that has no settings.
@@ -54,6 +58,7 @@ impl Card {
             firmware,
             options: options.clone(),
             retrain_owed: false.into(),
+            failover: Mutex::default(),
         })
     }
 
@@ -99,6 +104,7 @@ impl Card {
             module: self.owns_port(),
             wire_counters: self.sees_wire(),
             pause_counters: self.sees_wire(),
+            bond: lag::lacks(self).is_none(),
         }
     }
 
@@ -111,7 +117,10 @@ impl Card {
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {
-        self.firmware.poll()
+        match &*lock(&self.failover) {
+            Some(failover) => failover.poll(&self.firmware),
+            None => self.firmware.poll(),
+        }
     }
 
     pub fn close(self) -> Result<()> {

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Card;
 use super::layout::link::*;
 use super::layout::port::{LOCAL_PORT, PROTOCOL_ETHERNET};
 use super::registers::{self, read, write};
+use super::{Card, vport};
 use crate::error::{Error, Result};
-use crate::ether::{Fec, FecStatus, Module, Pause, Speed, Speeds};
+use crate::ether::{Fec, FecStatus, Link, Module, Pause, Speed, Speeds};
 use crate::layout::{Field, Layout, Value};
 
 const PTYS: Ptys = Ptys {
@@ -66,7 +66,13 @@ fn list(items: &[impl ToString]) -> String {
 }
 
 impl Card {
-    pub(super) fn speed_mbps(&self) -> Result<Option<u32>> {
+    pub fn link(&self) -> Result<Link> {
+        let up = vport::is_up(&self.firmware)?;
+        let speed_mbps = if up { self.speed_mbps()? } else { None };
+        Ok(Link { up, speed_mbps })
+    }
+
+    fn speed_mbps(&self) -> Result<Option<u32>> {
         Ok(read(&self.firmware, &PTYS)?.in_use().speeds().pop())
     }
 

@@ -11,6 +11,7 @@
 //! | UMR | a work request that changes an mkey, posted on a queue pair (QP) |
 //! | TIR, RQT | where a flow entry sends a packet, and the table that its hash picks an RQ from |
 //! | TIS | where an SQ's packets enter the port |
+//! | LAG | link aggregation: firmware's bond of a card's two functions |
 //! | vport | the function's side of the switch inside the card |
 //!
 //! ```text
@@ -29,6 +30,7 @@ mod clock;
 mod counters;
 mod firmware;
 mod keys;
+mod lag;
 mod layout;
 mod link;
 mod object;
@@ -42,7 +44,8 @@ mod vport;
 
 pub(crate) use card::Card;
 pub(crate) use keys::SecondFunction;
+pub(crate) use lag::check_pair;
 pub(crate) use path::{Receiver, Sender};
-pub(crate) use port::Port;
+pub(crate) use port::{Placement, Port};
 pub(crate) use products::product;
 pub(crate) use steering::Rules;

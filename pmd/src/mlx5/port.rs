@@ -1,13 +1,17 @@
-//! Starting and stopping the function's Ethernet port.
+//! Starting and stopping the function's Ethernet port, alone or bonded with the card's other one.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::counters::Counters;
+use super::lag::{Lag, Mirror};
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::steering::Filter;
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
-use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Readings, Stat};
+use crate::ether::{
+    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Readings, Stat,
+};
 use crate::queue::Setup;
 
 pub(crate) struct Port {
@@ -15,11 +19,79 @@ pub(crate) struct Port {
     counters: Counters,
     /// What drop rules took before the last stop. `None` once they have taken frames uncounted.
     earlier_rule_drops: Option<u64>,
+    /// The card's counter: the port of a bond for the next context, or queue without one.
+    turn: usize,
+    lag: Option<Lag>,
     card: Arc<Card>,
 }
 
-struct Running {
+/// How a further send queue of a bond gets its home port.
+#[derive(Clone, Copy)]
+pub(crate) enum Placement {
+    InTurn,
+    On(usize),
+}
+
+/// A started port. It acts as its [`Filter`], but changes what both ports of a bond admit.
+pub(crate) struct Running {
     filter: Filter,
+    mirror: Option<Mirror>,
+    /// In a bond, one for each home port.
+    send_setups: Vec<SendSetup>,
+}
+
+impl Running {
+    fn admit(
+        &mut self,
+        edit: impl FnOnce(&mut Admission),
+        on_first: impl FnOnce(&mut Filter) -> Result<()>,
+    ) -> Result<()> {
+        match &mut self.mirror {
+            Some(mirror) => mirror.change(edit, || on_first(&mut self.filter)),
+            None => on_first(&mut self.filter),
+        }
+    }
+
+    pub fn set_filters(&mut self, filters: &Filters) -> Result<()> {
+        self.admit(
+            |it| it.filters = filters.clone(),
+            |it| it.set_filters(filters),
+        )
+    }
+}
+
+impl Deref for Running {
+    type Target = Filter;
+
+    fn deref(&self) -> &Filter {
+        &self.filter
+    }
+}
+
+impl DerefMut for Running {
+    fn deref_mut(&mut self) -> &mut Filter {
+        &mut self.filter
+    }
+}
+
+fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
+    if card.owns_port() {
+        registers::set_max_frame(&card.firmware, max_frame)?;
+    }
+    match vport::set_max_frame(&card.firmware, max_frame) {
+        // The host decides what a virtual function gets, and Linux carries on too.
+        Err(error @ Error::Command { .. }) if !card.owns_port() => log::warn!("{error}"),
+        other => other?,
+    }
+    Ok(())
+}
+
+fn set_link(card: &Card, up: bool) -> Result<()> {
+    if card.owns_port() {
+        card.set_enabled(up)?;
+        vport::set_uplink(&card.firmware, up)?;
+    }
+    Ok(())
 }
 
 impl Port {
@@ -28,8 +100,22 @@ impl Port {
             running: None,
             counters: Counters::default(),
             earlier_rule_drops: Some(0),
+            turn: 0,
+            lag: None,
             card,
         }
+    }
+
+    pub fn bonded(cards: [&Arc<Card>; 2]) -> Result<Port> {
+        let mut port = Port::new(cards[0].clone());
+        port.lag = Some(Lag::create(cards)?);
+        Ok(port)
+    }
+
+    /// The functions whose wires are this port's.
+    fn cards(&self) -> &[Arc<Card>] {
+        let alone = std::slice::from_ref(&self.card);
+        self.lag.as_ref().map_or(alone, |lag| &lag.cards)
     }
 
     /// All zeroes on a virtual function that was given no address.
@@ -38,9 +124,14 @@ impl Port {
         Ok(MacAddress(context.permanent_address.mac))
     }
 
+    /// A bond's speed is the sum of its links'.
     pub fn link(&self) -> Result<Link> {
-        let up = vport::is_up(&self.card.firmware)?;
-        let speed_mbps = if up { self.card.speed_mbps()? } else { None };
+        let links = self.cards().iter().map(|card| card.link());
+        let mut links = links.collect::<Result<Vec<_>>>()?;
+        links.retain(|link| link.up);
+        let up = !links.is_empty();
+        let sum: Option<u32> = links.iter().map(|link| link.speed_mbps).sum();
+        let speed_mbps = sum.filter(|_| up);
         Ok(Link { up, speed_mbps })
     }
 
@@ -75,31 +166,93 @@ impl Port {
             registers::max_frame(firmware)?,
         )?;
         let max_frame = (config.longest_frame() + FCS_LEN) as u16;
-        if card.owns_port() {
-            registers::set_max_frame(firmware, max_frame)?;
-        }
-        match vport::set_max_frame(firmware, max_frame) {
-            // The host decides what a virtual function gets, and Linux carries on too.
-            Err(error @ Error::Command { .. }) if !card.owns_port() => log::warn!("{error}"),
-            other => other?,
-        }
+        (self.cards().iter()).try_for_each(|card| set_max_frame(card, max_frame))?;
         vport::set_local_loopback(firmware, config.loopback)?;
 
         let counter = self.counters.for_queues(firmware)?;
         let receivers = (0..config.rx_queues)
             .map(|_| ReceiveQueue::create(card, setup, counter.as_ref()))
             .collect::<Result<Vec<_>>>()?;
-        let send_setup = SendSetup::create(card, setup.clone())?;
-        let senders = (0..config.tx_queues)
-            .map(|_| Sender::create(&send_setup, Arc::default()))
+        let ports = self.cards().len();
+        let home = |port| (self.lag.as_ref()).map(|lag| (port, lag.failover.clone()));
+        let send_setups = (0..ports)
+            .map(|port| SendSetup::create(card, setup.clone(), home(port)))
+            .collect::<Result<Vec<_>>>()?;
+        let turns = self.turn..self.turn + config.tx_queues;
+        let senders = (turns.clone())
+            .map(|turn| Sender::create(&send_setups[turn % ports], Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
         let queues: Vec<_> = receivers.iter().map(|rx| rx.card.object.clone()).collect();
         let filter = Filter::create(card, &queues, config, address, filters)?;
+        let mirror = (self.cards().get(1))
+            .map(|second| {
+                Mirror::create(&second.firmware, Admission::new(config, address, filters))
+            })
+            .transpose()?;
         filter.connect()?;
-        self.set_link(true)?;
-        self.running = Some(Running { filter });
+        self.raise_links()?;
+        self.turn = turns.end % ports;
+        self.running = Some(Running {
+            filter,
+            mirror,
+            send_setups,
+        });
         Ok((receivers, senders))
+    }
+
+    fn raise_links(&self) -> Result<()> {
+        let raised = (self.cards().iter()).try_for_each(|card| set_link(card, true));
+        if let Some(lag) = &self.lag {
+            // A switch would go on sending to a link of a bond that did not start.
+            if raised.is_err()
+                && let Err(error) = self.lower_links()
+            {
+                log::warn!("cannot take the bond's links down again: {error}");
+            }
+            lag.failover.follow_links();
+        }
+        raised
+    }
+
+    /// A failure on one port does not spare the other.
+    fn lower_links(&self) -> Result<()> {
+        let outcomes = self.cards().iter().map(|card| set_link(card, false));
+        Result::from_iter(outcomes.collect::<Vec<_>>())
+    }
+
+    /// Takes one link of a bond down or up.
+    pub fn set_link(&self, port: usize, up: bool) -> Result<()> {
+        if !self.is_running() {
+            let what = "the bond is not started, so both its links are down";
+            return Err(Error::Invalid(what.into()));
+        }
+        set_link(&self.cards()[port], up)
+    }
+
+    /// Advances the card's counter, and returns the port that it named.
+    pub fn take_turn(&mut self) -> usize {
+        let turn = self.turn;
+        self.turn = (turn + 1) % self.cards().len();
+        turn
+    }
+
+    /// One more send queue beside `open` others. A failure costs no turn.
+    pub fn open_sender(&mut self, placement: Placement, open: usize) -> Result<Sender> {
+        let Some(running) = &self.running else {
+            let what = "the bond is not started; further send queues take its pool and settings";
+            return Err(Error::Invalid(what.into()));
+        };
+        let most = *PortConfig::QUEUES.end();
+        if open >= most {
+            let what = format!("a bond has at most {most} send queues");
+            return Err(self.card.function().exhausted(what));
+        }
+        let create = |port: usize| Sender::create(&running.send_setups[port], Arc::default());
+        match placement {
+            Placement::On(port) => create(port),
+            Placement::InTurn => create(self.turn).inspect(|_| _ = self.take_turn()),
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -111,7 +264,7 @@ impl Port {
             return Ok(());
         }
         // The link goes first, so that no frame meets a half-dismantled table.
-        let (down, drops) = (self.set_link(false), self.rule_drops());
+        let (down, drops) = (self.lower_links(), self.rule_drops());
         self.earlier_rule_drops = drops.as_ref().map_or(None, |&drops| drops);
         self.running = None;
         down.and(drops.map(drop))
@@ -125,34 +278,30 @@ impl Port {
             .map(|(now, earlier)| now + earlier))
     }
 
-    fn set_link(&self, up: bool) -> Result<()> {
-        if self.card.owns_port() {
-            self.card.set_enabled(up)?;
-            vport::set_uplink(&self.card.firmware, up)?;
-        }
-        Ok(())
-    }
-
     /// The steering of a running port.
-    pub fn filter(&mut self) -> Option<&mut Filter> {
-        self.running.as_mut().map(|running| &mut running.filter)
+    pub fn filter(&mut self) -> Option<&mut Running> {
+        self.running.as_mut()
     }
 
     pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
         let running = self.running.as_mut();
-        running.map_or(Ok(()), |running| running.filter.set_address(address))
+        running.map_or(Ok(()), |running| {
+            running.admit(|it| it.address = address, |it| it.set_address(address))
+        })
     }
 
     pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
         let running = self.running.as_mut();
-        running.map_or(Ok(()), |running| running.filter.set_promiscuous(on))
+        running.map_or(Ok(()), |running| {
+            running.admit(|it| it.promiscuous = on, |it| it.set_promiscuous(on))
+        })
     }
 
     pub fn counters(&mut self) -> Result<Readings> {
         let mut readings = Readings::default();
         readings.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
         self.counters.read(&self.card, &mut readings)?;
-        Ok(readings)
+        (self.lag.as_mut()).map_or(Ok(readings), |lag| lag.with_second(readings))
     }
 }
 

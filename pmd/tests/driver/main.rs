@@ -1,6 +1,7 @@
 //! The shipped driver against the software cards. Every test steps its model by hand.
 
 mod account;
+mod bond;
 mod connectx3;
 mod counters;
 mod data_direct;

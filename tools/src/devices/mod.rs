@@ -57,7 +57,9 @@ impl DeviceArgs {
     /// Checks the options and finds the devices, without opening any.
     pub fn select(&self) -> Result<Selection> {
         let modelled = self.vdev.iter().map(|text| parse_vdev(text));
-        let modelled = modelled.collect::<Result<Vec<_>>>()?;
+        let (mut specs, options): (Vec<_>, Vec<_>) = modelled.collect::<Result<_>>()?;
+        Spec::link(&mut specs).map_err(model_error)?;
+        let modelled: Vec<_> = specs.into_iter().zip(options).collect();
         let mut real: Vec<Real> = Vec::new();
         for text in &self.allow {
             let card = parse_allow(text)?;

@@ -113,6 +113,15 @@ impl Selection {
             .collect()
     }
 
+    /// The address of each real port's card, in order.
+    pub fn addresses(&self) -> Vec<PciAddress> {
+        let each = self
+            .real
+            .iter()
+            .map(|real| vec![real.address; real.ports.len()]);
+        each.flatten().collect()
+    }
+
     /// Each card in order, with the models' wires left out.
     pub fn unplugged(&self) -> Vec<Target> {
         let target = |address, model, ports, options: &CardOptions| Target {
@@ -124,12 +133,10 @@ impl Selection {
         };
         let real = (self.real.iter())
             .map(|real| target(Some(real.address), None, real.ports.clone(), &real.options));
-        let cards = self
-            .modelled
-            .iter()
-            .filter(|(spec, _)| spec.port_of.is_none());
+        let cards = self.modelled.iter().filter(|(spec, _)| spec.is_function());
         let modelled = cards.map(|(spec, options)| {
-            let both = (self.modelled.iter()).any(|(other, _)| other.port_of == Some(spec.index));
+            let both = (self.modelled.iter())
+                .any(|(other, _)| other.port_of == Some(spec.index) && !other.is_function());
             target(
                 None,
                 Some(spec.build_with(None)),
@@ -159,9 +166,12 @@ impl Selection {
             devices.push((domain.attach(real.address)?, &real.options));
         }
         let modelled = || models.iter().zip(&self.modelled);
-        let cards = || modelled().filter(|(_, (spec, _))| spec.port_of.is_none());
+        let cards = || modelled().filter(|(_, (spec, _))| spec.is_function());
         for (model, (spec, _)) in modelled() {
-            let owner = spec.port_of.unwrap_or(spec.index);
+            let owner = spec
+                .port_of
+                .filter(|_| !spec.is_function())
+                .unwrap_or(spec.index);
             let nth = cards().position(|(_, (card, _))| card.index == owner);
             let nth = nth.expect("the models were built, so every port has its card");
             ports.push((devices.len() + nth, model.port(), Some(model.clone())));

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod blocks;
+mod bonding;
 mod forwarding;
 mod lifecycle;
 mod modes;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::{Account, PauseFrames, PortStats, QueueCounters};
 use crate::error::Result;
 use queues::{QueueBook, QueueTotals};
-pub(crate) use readings::{Readings, Stat};
+pub(crate) use readings::{Readings, Stat, Tally};
 
 /// Every counter at one moment.
 #[derive(Clone, Default)]
@@ -36,8 +36,7 @@ impl Totals {
 pub(crate) struct Books {
     rx: QueueBook,
     tx: QueueBook,
-    /// What the card said last.
-    seen: Readings,
+    card: Tally,
     now: Totals,
     at_start: Readings,
     at_stats_reset: Totals,
@@ -50,7 +49,7 @@ impl Books {
     /// Counts from where the card's counters stand.
     pub fn open(seen: Readings) -> Books {
         Books {
-            seen,
+            card: Tally::starting_at(seen),
             ..Books::default()
         }
     }
@@ -61,8 +60,7 @@ impl Books {
         let rx = self.rx.read();
         let seen = read()?;
         (self.now.rx, self.now.tx) = (rx, self.tx.read());
-        self.now.card.add(&seen.since(&self.seen));
-        self.seen = seen;
+        self.now.card = self.card.update(seen);
         Ok(())
     }
 
@@ -70,6 +68,16 @@ impl Books {
         self.rx.start(rx);
         self.tx.start(tx);
         self.at_start = self.now.card;
+    }
+
+    /// How many send queues of the last start the application still has.
+    pub fn open_senders(&self) -> usize {
+        self.tx.open()
+    }
+
+    /// Counts a send queue that was opened after the start.
+    pub fn add_sender(&mut self, counters: Arc<QueueCounters>) {
+        self.tx.add(counters);
     }
 
     pub fn reset_stats(&mut self) {

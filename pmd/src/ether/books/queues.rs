@@ -12,12 +12,15 @@ pub(super) struct QueueBook {
     earlier: Vec<(usize, Arc<QueueCounters>)>,
     /// What queues that are gone have counted, by their number.
     closed: Vec<QueueStats>,
+    /// The sum of those of the last start whose numbers have been given out again.
+    replaced: QueueStats,
 }
 
 impl QueueBook {
     pub fn start(&mut self, queues: Vec<Arc<QueueCounters>>) {
         let numbers = self.closed.len().max(queues.len());
         self.closed.resize(numbers, QueueStats::default());
+        self.replaced = QueueStats::default();
         let replaced = std::mem::replace(&mut self.current, queues);
         self.earlier.extend(replaced.into_iter().enumerate());
         self.earlier.retain_mut(|(number, counters)| {
@@ -27,12 +30,32 @@ impl QueueBook {
         });
     }
 
+    pub fn open(&self) -> usize {
+        let open = self.current.iter().filter(|it| Arc::strong_count(it) > 1);
+        open.count()
+    }
+
+    /// Gives a further queue the lowest number that no open one has.
+    pub fn add(&mut self, queue: Arc<QueueCounters>) {
+        for (counters, closed) in self.current.iter_mut().zip(&mut self.closed) {
+            if let Some(last) = Arc::get_mut(counters).map(|counters| counters.read()) {
+                (*closed, self.replaced) = (closed.plus(last), self.replaced.plus(last));
+                *counters = queue;
+                return;
+            }
+        }
+        self.current.push(queue);
+        if self.closed.len() < self.current.len() {
+            self.closed.push(QueueStats::default());
+        }
+    }
+
     pub fn read(&self) -> QueueTotals {
         let mut totals = QueueTotals {
             by_number: self.closed.clone(),
             count: self.current.len(),
-            current: QueueStats::default(),
-            alive: self.current.iter().any(|it| Arc::strong_count(it) > 1),
+            current: self.replaced,
+            alive: self.open() > 0,
         };
         for (number, counters) in &self.earlier {
             totals.by_number[*number] = totals.by_number[*number].plus(counters.read());

@@ -70,6 +70,27 @@ impl Extend<(Stat, u64)> for Readings {
     }
 }
 
+/// One function's counters, made to go on rising when someone else clears them. In a sum of two
+/// functions that could no longer be seen.
+#[derive(Default)]
+pub(crate) struct Tally {
+    seen: Readings,
+    total: Readings,
+}
+
+impl Tally {
+    pub fn starting_at(seen: Readings) -> Tally {
+        let total = Readings::default();
+        Tally { seen, total }
+    }
+
+    pub fn update(&mut self, seen: Readings) -> Readings {
+        self.total.add(&seen.since(&self.seen));
+        self.seen = seen;
+        self.total
+    }
+}
+
 impl Readings {
     pub fn get(&self, stat: Stat) -> Option<u64> {
         self.0[stat as usize]
@@ -94,6 +115,14 @@ impl Readings {
         for (total, rise) in self.0.iter_mut().zip(rise.0) {
             *total = rise.map(|rise| total.unwrap_or(0).wrapping_add(rise));
         }
+    }
+
+    /// With another function's added to those counters that this one has.
+    pub fn plus(mut self, other: &Readings) -> Readings {
+        for (sum, other) in self.0.iter_mut().zip(other.0) {
+            *sum = sum.map(|sum| sum.wrapping_add(other.unwrap_or(0)));
+        }
+        self
     }
 
     pub(super) fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {

@@ -44,6 +44,10 @@ layout! {
         cqe_compression:     bool @ 0xb4[0],
         sw_owner_id:         bool @ 0xc0[1],
 
+        lag_master:      bool @ 0x4c[4],
+        num_lag_ports:   u8   @ 0x4c[3:0],
+        native_port_num: u8   @ 0xc0[23:16],
+
         max_flow_counter_31_16:  u16 @ 0x58[31:16],
         max_flow_counter_15_0:   u16 @ 0x68[15:0],
         log_max_current_mc_list: u8  @ 0x7c[12:8],

@@ -5,6 +5,7 @@ pub(super) mod counters;
 pub(super) mod descriptors;
 pub(super) mod interface;
 pub(super) mod keys;
+pub(super) mod lag;
 pub(super) mod link;
 pub(super) mod opcode;
 pub(super) mod port;

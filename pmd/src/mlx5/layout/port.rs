@@ -135,6 +135,7 @@ layout! {
         disable_mc_local_lb: bool    @ 0x00[2],
         disable_uc_local_lb: bool    @ 0x00[1],
         mtu:                 u16     @ 0x24[15:0],
+        system_image_guid:   u64     @ 0x28,
         promisc_mc:          bool    @ 0xf0[30],
         promisc_all:         bool    @ 0xf0[29],
         allowed_list_type:   u8      @ 0xf0[26:24],

@@ -83,6 +83,7 @@ layout! {
     }
 
     CreateTisIn[0xc0] = "create_tis_in" {
+        affinity:         u8  @ 0x20[27:24] = ".ctx.lag_tx_port_affinity",
         transport_domain: u32 @ 0x44[23:0] = ".ctx.transport_domain",
     }
 

@@ -10,7 +10,7 @@ use super::offload::Refusal;
 use super::request::{Writer, blocks_for, free_blocks, segments_for};
 use super::send_setup::{MAX_INLINE, SendSetup};
 use crate::error::Result;
-use crate::ether::{Departure, HEADER_LEN, QueueCounters, QueueError};
+use crate::ether::{Affinity, Departure, HEADER_LEN, QueueCounters, QueueError};
 use crate::mem::{Burst, Packet, Timestamp};
 use crate::mlx5::layout::descriptors::*;
 use crate::queue::{Kernels, Outbox};
@@ -74,6 +74,10 @@ impl Sender {
             new.first = old.first + old.times.len() as u64 + u64::from(lost);
         }
         Ok(next)
+    }
+
+    pub fn affinity(&self) -> Option<Affinity> {
+        self.setup.affinity()
     }
 
     #[inline(always)]

@@ -8,10 +8,12 @@ use super::offload::Limits;
 use super::request::{blocks_for, longest_inline, segments_for};
 use crate::bus::{Doorbell, barrier};
 use crate::error::Result;
+use crate::ether::Affinity;
 use crate::mem::Ring;
 use crate::mlx5::card::allocate;
 use crate::mlx5::clock::timestamp_format;
 use crate::mlx5::firmware::{BAR, Command};
+use crate::mlx5::lag::Failover;
 use crate::mlx5::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
 use crate::mlx5::layout::descriptors::{BLOCK, MAX_SEGMENTS, QueueRecord, SEGMENT};
 use crate::mlx5::layout::interface::UAR_SEND;
@@ -29,10 +31,18 @@ pub(super) const MAX_INLINE: usize = 78;
 
 #[derive(Clone)]
 pub(in crate::mlx5) struct SendSetup {
-    tis: Arc<Object>,
+    tis: Arc<Tis>,
     inline_mode: u8,
     pub(super) common: Setup,
     card: Arc<Card>,
+}
+
+/// A port of a bond, and what tells where its frames go now.
+type Home = (usize, Arc<Failover>);
+
+struct Tis {
+    object: Arc<Object>,
+    home: Option<Home>,
 }
 
 /// A ready SQ.
@@ -60,7 +70,7 @@ fn max_segments(card: &Card) -> usize {
 }
 
 impl SendSetup {
-    pub fn create(card: &Arc<Card>, common: Setup) -> Result<SendSetup> {
+    pub fn create(card: &Arc<Card>, common: Setup, home: Option<Home>) -> Result<SendSetup> {
         let inline_mode = match card.firmware.facts.ethernet.wqe_inline_mode {
             INLINE_NOT_REQUIRED => INLINE_NONE,
             INLINE_BY_VPORT => vport::context(&card.firmware)?.min_wqe_inline_mode,
@@ -71,16 +81,26 @@ impl SendSetup {
             let what = format!("txq_inline_max can be at most {most} on this card, not {wanted}");
             return Err(card.function().unsupported(what));
         }
-        let transport_domain = card.transport_domain.number;
-        let create = Command::new(opcode::CREATE_TIS, &CreateTisIn { transport_domain });
+        let input = CreateTisIn {
+            // It is not strict, so that firmware's remap applies to it.
+            affinity: home.as_ref().map_or(0, |&(port, _)| port as u8 + 1),
+            transport_domain: card.transport_domain.number,
+        };
+        let create = Command::new(opcode::CREATE_TIS, &input);
         let needs = Needs::objects([&card.transport_domain]);
-        let tis = Object::create(&card.firmware, &create, opcode::DESTROY_TIS, needs)?;
+        let object = Object::create(&card.firmware, &create, opcode::DESTROY_TIS, needs)?.into();
         Ok(SendSetup {
-            tis: Arc::new(tis),
+            tis: Arc::new(Tis { object, home }),
             inline_mode,
             common,
             card: card.clone(),
         })
+    }
+
+    pub(super) fn affinity(&self) -> Option<Affinity> {
+        let &(home, ref failover) = self.tis.home.as_ref()?;
+        let current = failover.port_for(home);
+        Some(Affinity { home, current })
     }
 
     /// How much of each frame the card needs inside the request, to steer it before fetching the
@@ -140,7 +160,7 @@ impl SendSetup {
             ts_format: timestamp_format(self.common.config.timestamps, facts.general.sq_ts_format),
             cqn: cq.object.number,
             tis_lst_sz: 1,
-            tis_num_0: self.tis.number,
+            tis_num_0: self.tis.object.number,
             wq: WorkQueue {
                 wq_type: WQ_CYCLIC,
                 pd: card.pd.number,
@@ -152,7 +172,7 @@ impl SendSetup {
         };
         let create =
             Command::new(opcode::CREATE_SQ, &CreateSqIn { ctx }).addresses(blocks.pages(PAGE));
-        let needs = Needs::objects([&cq.object, &uar, &self.tis, &card.pd])
+        let needs = Needs::objects([&cq.object, &uar, &self.tis.object, &card.pd])
             .parent(self.common.key.clone())
             .memory((blocks.memory(), record.memory()));
         let object = Object::create(firmware, &create, opcode::DESTROY_SQ, needs)?;

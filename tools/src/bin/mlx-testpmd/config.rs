@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use mlx_pmd::model::wire::CABLE_FRAMES;
 use mlx_pmd::model::{Spec, WireSpec};
-use mlx_pmd::{Burst, MacAddress, PoolConfig, PortConfig, RssFields};
+use mlx_pmd::{Burst, MacAddress, PciAddress, PoolConfig, PortConfig, RssFields};
 use mlx_pmd_tools::cli::usage;
 use mlx_pmd_tools::cores::CoreList;
 
 use crate::args::{After, CommandLine, Topology, tx_offload};
+use crate::bonds::Members;
 use crate::mode::{GENERATED_HEADERS, Mode};
 use crate::stream::Rate;
 
@@ -40,6 +41,10 @@ pub struct Config {
     pub ports: BTreeMap<usize, PortSettings>,
     /// For each port number, whether or not it is in use: its description, if it is modelled.
     pub devices: Vec<Option<Spec>>,
+    /// For the real ones, which come first.
+    pub addresses: Vec<PciAddress>,
+    /// By their port numbers, which follow those of `devices`.
+    pub bonds: BTreeMap<usize, Members>,
     pub command_files: Vec<PathBuf>,
     topology: Topology,
     buffers: Option<usize>,
@@ -58,6 +63,8 @@ pub struct PortSettings {
     pub sending: Sending,
     /// The limits of single send queues, in Mbit/s. They replace the port's.
     pub queue_rates: BTreeMap<usize, u64>,
+    /// The send queues of a bond that the user has put on its first (0) or second (1) port.
+    pub homes: BTreeMap<usize, usize>,
 }
 
 /// What a port does to the packets that it sends. All but the tag is for mode `csum`.
@@ -117,6 +124,8 @@ impl Config {
             rate: args.tx_rate.0,
             ports: ports.collect::<Result<_>>()?,
             devices: devices.iter().map(|spec| spec.cloned()).collect(),
+            addresses: Vec::new(),
+            bonds: BTreeMap::new(),
             command_files: args.cmdline_file.clone(),
             topology: args.port_topology,
             buffers: args.total_num_mbufs,
@@ -231,7 +240,7 @@ impl Config {
         let mut finite = Vec::new();
         for (port, spec) in self.models().filter(|_| !self.mode.generates()) {
             match spec.wire {
-                _ if !self.ports.contains_key(&port) => {}
+                _ if !self.uses_wire(port) => {}
                 WireSpec::Capture { repeat: true, .. } => return Vec::new(),
                 WireSpec::Capture { input: Some(_), .. } => finite.push(port),
                 _ => {}
@@ -251,16 +260,15 @@ impl Config {
 
     /// Passes the number of a port that is in use.
     pub fn port(&self, number: usize) -> Result<usize> {
-        let last = self.devices.len() - 1;
-        ensure!(
-            number <= last,
-            "Invalid port {number}: the last port is {last}"
-        );
-        ensure!(
-            self.ports.contains_key(&number),
-            "Invalid port {number}: --portmask leaves it out"
-        );
-        Ok(number)
+        let last = self.devices.len() + self.bonds.len() - 1;
+        let reason = match self.bond_of(number) {
+            _ if self.ports.contains_key(&number) => return Ok(number),
+            _ if number > last => format!("the last port is {last}"),
+            _ if self.bonds.contains_key(&number) => "the bond needs two members first".into(),
+            Some(bond) => format!("it is a member of bond {bond}, so use that"),
+            None => "--portmask leaves it out".into(),
+        };
+        bail!("Invalid port {number}: {reason}")
     }
 
     fn models(&self) -> impl Iterator<Item = (usize, &Spec)> {
@@ -295,7 +303,7 @@ impl Config {
         for (port, spec) in self.models() {
             let looped = matches!(spec.wire, WireSpec::Default | WireSpec::Cable(_));
             ensure!(
-                !looped || !self.ports.contains_key(&port) || frames <= CABLE_FRAMES,
+                !looped || !self.uses_wire(port) || frames <= CABLE_FRAMES,
                 "tx_first would put {frames} frames on the wire of {}, which holds \
                  {CABLE_FRAMES}; send fewer or smaller bursts, or on fewer queues",
                 spec.name()
@@ -303,6 +311,10 @@ impl Config {
         }
         Ok(())
     }
+}
+
+pub fn default_peer(port: usize) -> MacAddress {
+    MacAddress([2, 0, 0, 0, 0, port as u8])
 }
 
 fn port_settings(args: &After, number: usize) -> Result<PortSettings> {
@@ -328,7 +340,7 @@ fn port_settings(args: &After, number: usize) -> Result<PortSettings> {
     Ok(PortSettings {
         started: !args.disable_device_start,
         port,
-        peer: given.map_or(MacAddress([2, 0, 0, 0, 0, number as u8]), |(_, peer)| *peer),
+        peer: given.map_or(default_peer(number), |(_, peer)| *peer),
         sending: Sending {
             ip: args.tx_offloads & tx_offload::IPV4_CKSUM != 0,
             udp: args.tx_offloads & tx_offload::UDP_CKSUM != 0,
@@ -336,5 +348,6 @@ fn port_settings(args: &After, number: usize) -> Result<PortSettings> {
             ..Sending::default()
         },
         queue_rates: BTreeMap::new(),
+        homes: BTreeMap::new(),
     })
 }

@@ -3,14 +3,15 @@
 //! A model also moves while the driver waits for its firmware. Without the gate, a capture would
 //! arrive before the commands that were meant for it, and be lost when a port restarts.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
-use mlx_pmd::model::wire::{Capture, CaptureInput, CaptureOutput, Wire};
-use mlx_pmd::model::{Model, Spec, WireSpec};
+use mlx_pmd::model::wire::{Capture, CaptureInput, CaptureOutput, Loopback, Wire};
+use mlx_pmd::model::{Fault, Model, Spec, WireSpec};
 use mlx_pmd_tools::cli::usage;
 use mlx_pmd_tools::devices::model_error;
 
@@ -23,11 +24,24 @@ impl Gate {
         self.0.store(open, Ordering::Relaxed);
     }
 
-    /// As [`Spec::build_all`]. A card with two ports can only be built by that, so it gets no gate.
+    /// As [`Spec::build_all`]. Only that can build a ConnectX-3 with two ports, or an mlx5 card of
+    /// which one function has a cable or a TAP device, so those get no gate.
     pub fn build_models(&self, specs: &[Spec]) -> Result<Vec<Model>> {
+        let partner = |spec: &Spec| {
+            let paired =
+                |it: &Spec| it.port_of == Some(spec.index) || spec.port_of == Some(it.index);
+            specs.iter().position(paired)
+        };
         let gated = |spec: &Spec| {
-            let paired = specs.iter().any(|other| other.port_of == Some(spec.index));
-            spec.port_of.is_none() && !paired
+            partner(spec)
+                .map(|position| &specs[position])
+                .is_none_or(|other| {
+                    let cabled = specs
+                        .iter()
+                        .any(|it| it.wire == WireSpec::Cable(other.index));
+                    let alone = matches!(other.wire, WireSpec::Default | WireSpec::Capture { .. });
+                    spec.is_function() && other.is_function() && alone && !cabled
+                })
         };
         // The inputs are taken out, so that each is opened and checked only once.
         let (mut rest, mut held) = (specs.to_vec(), Vec::new());
@@ -37,6 +51,7 @@ impl Gate {
             }
         }
         let mut models = Spec::build_all(&rest).map_err(model_error)?;
+        let mut wires = BTreeMap::<usize, Box<dyn Wire>>::new();
         for (position, path, repeat) in held {
             let own = &specs[position];
             for spec in specs {
@@ -52,10 +67,41 @@ impl Gate {
                 false => CaptureInput::open(&path)?,
             };
             let wire = Gated(Capture::new(Some(input), output(own)?), self.clone());
-            models[position] = own.build_with(Some(Box::new(wire)));
+            wires.insert(position, Box::new(wire));
+        }
+        while let Some((position, wire)) = wires.pop_first() {
+            let Some(other) = partner(&specs[position]) else {
+                models[position] = specs[position].build_with(Some(wire));
+                continue;
+            };
+            let others = (wires.remove(&other)).map_or_else(|| without_input(&specs[other]), Ok)?;
+            let mut pair = [(position, wire), (other, others)];
+            pair.sort_by_key(|&(position, _)| specs[position].port_of);
+            let [(first, wire), (second, second_wire)] = pair;
+            models[first] = specs[first].build_with(Some(wire));
+            models[second] = second_function(&specs[second], second_wire, &models[first]);
         }
         Ok(models)
     }
+}
+
+/// The wire of a model that has a plug, or a capture with nothing to replay.
+fn without_input(spec: &Spec) -> Result<Box<dyn Wire>> {
+    Ok(match spec.wire {
+        WireSpec::Capture { .. } => Box::new(Capture::new(None, output(spec)?)),
+        _ => Box::new(Loopback::shaped(spec.shape)),
+    })
+}
+
+fn second_function(spec: &Spec, wire: Box<dyn Wire>, first: &Model) -> Model {
+    let builder = Model::builder(spec.profile)
+        .name(&spec.name())
+        .index(spec.index);
+    let model = builder.wire(wire).second_function_of(first).build();
+    if spec.corrupt {
+        model.fault(Fault::CorruptPayload);
+    }
+    model
 }
 
 /// Refuses a `tx_pcap` that is one of `files`.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::session::{Outcome, Stop};
 use crate::stream::StreamStats;
-use crate::summary::PortSummary;
+use crate::summary::{BondSummary, PortSummary};
 
 pub fn document(outcome: &Outcome) -> Value {
     let summary = outcome.summary.as_ref();
@@ -50,6 +50,7 @@ fn port(port: &PortSummary) -> Value {
         "tx_errors": stats.tx_errors,
         "bad_ip_checksums": port.bad_checksums[0],
         "bad_l4_checksums": port.bad_checksums[1],
+        "bond": port.bond.as_ref().map(bond),
         "model": port.model.as_ref().map(|(profile, counters)| json!({
             "card": profile.to_string(),
             "frames_received": counters.frames_received,
@@ -61,6 +62,14 @@ fn port(port: &PortSummary) -> Value {
             "dropped_error": counters.dropped_error,
         })),
     })
+}
+
+fn bond(bond: &BondSummary) -> Value {
+    let members = (bond.members).map(|(port, link)| json!({"port": port, "link_up": link.up}));
+    let queues = bond.queues.iter().map(
+        |queue| json!({"queue": queue.number, "home_port": queue.home, "port": queue.current}),
+    );
+    json!({"members": members, "tx_queues": queues.collect::<Value>()})
 }
 
 fn stream(stream: &StreamStats) -> Value {

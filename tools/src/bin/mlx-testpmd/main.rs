@@ -5,6 +5,7 @@
 //! queues are dealt out to [streams](stream), which [`workers`] poll.
 
 mod args;
+mod bonds;
 mod command;
 mod config;
 mod forwarding;
@@ -45,7 +46,8 @@ fn testpmd() -> Result<()> {
     if line.selftest {
         return selftest::run(&selection, console);
     }
-    let config = Config::new(&line, &selection.specs())?;
+    let mut config = Config::new(&line, &selection.specs())?;
+    config.addresses = selection.addresses();
     let scripts = config.command_files.iter().map(|path| Script::read(path));
     let scripts = scripts.collect::<Result<Vec<_>>>()?;
     let mut recorders = Recorders::new();

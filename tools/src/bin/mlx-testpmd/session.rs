@@ -55,7 +55,7 @@ pub struct Session {
     /// Before the testbed, since it holds queues. A change does without it for a moment.
     forwarding: Option<Forwarding>,
     pub testbed: Testbed,
-    /// Changed only by [`configure`](Self::configure).
+    /// Changed only by [`configure`](Self::configure), and by the commands that make and end bonds.
     pub config: Config,
     pub recorders: Recorders,
     pub console: Console,
@@ -138,7 +138,11 @@ impl Session {
         };
         self.pause();
         *self.elapsed.get_or_insert_default() += started.elapsed();
-        for model in (self.config.ports.keys()).filter_map(|&port| self.testbed.model(port)) {
+        let wires = self.testbed.used_wires();
+        for model in wires
+            .into_iter()
+            .filter_map(|port| self.testbed.model(port))
+        {
             // The model keeps the error, which ends the session at the next look.
             let _ = model.finish_wire();
         }
@@ -207,6 +211,13 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// Makes the ports those that the settings name again, after a bond has ended or failed to begin.
+    pub fn regain_ports(&mut self) {
+        if let Err(error) = self.testbed.take_ports(&self.config) {
+            self.fail(error);
+        }
     }
 
     /// Has ports count from zero. Their `Forward statistics` do so too.
@@ -325,8 +336,9 @@ impl Session {
 
     fn look(&mut self) -> Result<()> {
         for port in self.testbed.poll()? {
-            let link = text::link(self.testbed.ports[&port].port.link()?);
-            self.say(format!("Port {port}: link state change event. {link}"))?;
+            if let Some(link) = self.testbed.link_of_wire(port)?.map(text::link) {
+                self.say(format!("Port {port}: link state change event. {link}"))?;
+            }
         }
         let due = |since: Instant, limit| Option::is_some_and(limit, |t| since.elapsed() >= t);
         let time_is_up = due(self.opened, self.config.duration);

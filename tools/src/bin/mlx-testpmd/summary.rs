@@ -23,6 +23,35 @@ pub struct PortSummary {
     /// Wrong IPv4 checksums, and wrong TCP or UDP ones, that mode `csum` saw arrive.
     pub bad_checksums: [u64; 2],
     pub model: Option<(Profile, Counters)>,
+    pub bond: Option<BondSummary>,
+}
+
+#[derive(Clone)]
+pub struct BondSummary {
+    pub members: [(usize, Link); 2],
+    /// The send queues, apart from those that streams have taken.
+    pub queues: Vec<BondQueue>,
+}
+
+/// A send queue and its ports, by the numbers that the user knows.
+#[derive(Clone)]
+pub struct BondQueue {
+    pub number: usize,
+    pub home: usize,
+    pub current: usize,
+}
+
+/// The counts of frames on two wires together.
+pub fn both_wires(mut sum: Counters, other: Counters) -> Counters {
+    sum.frames_received += other.frames_received;
+    sum.frames_sent += other.frames_sent;
+    sum.dropped_oversize += other.dropped_oversize;
+    sum.dropped_oversize_at_port += other.dropped_oversize_at_port;
+    sum.dropped_no_buffer += other.dropped_no_buffer;
+    sum.dropped_filtered += other.dropped_filtered;
+    sum.dropped_link_down += other.dropped_link_down;
+    sum.dropped_error += other.dropped_error;
+    sum
 }
 
 macro_rules! subtract {

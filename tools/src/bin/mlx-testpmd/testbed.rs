@@ -1,24 +1,26 @@
 //! The open cards and their ports, kept as the [`Config`] says.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 use mlx_pmd::model::Model;
 use mlx_pmd::{
-    Card, Event, Pool, PoolConfig, Port, PortConfig, PortStats, Rule, RuleId, RxQueue, TxQueue,
+    Card, Event, Pool, PoolConfig, PortConfig, PortStats, Rule, RuleId, RxQueue, TxQueue,
 };
 use mlx_pmd_tools::devices::{OpenPort, Selection, objections};
 
+use crate::bonds::Outlet;
 use crate::config::{Config, PortSettings};
 use crate::gate::Gate;
-use crate::summary::PortSummary;
+use crate::summary::{PortSummary, both_wires};
 
 /// The fields are in the order in which they have to be dropped.
 pub struct Testbed {
     /// The ports in use, by number.
     pub ports: BTreeMap<usize, Slot>,
-    /// One for each port number, whether or not the port is in use.
+    /// One for each port number but those of bonds, whether or not the port is in use.
     pub cards: Vec<OpenPort>,
     pub pool: Pool,
     pool_config: PoolConfig,
@@ -30,9 +32,11 @@ pub struct Slot {
     /// The queues by number, apart from those that streams have taken.
     pub rx: BTreeMap<usize, RxQueue>,
     pub tx: BTreeMap<usize, TxQueue>,
-    pub port: Port,
+    pub port: Outlet,
     /// The settings in force, while the port is started.
     running: Option<PortConfig>,
+    /// The homes that a bond's send queues were given by name at that start.
+    homes: BTreeMap<usize, usize>,
     /// The flow rules, by the numbers that the user knows.
     pub rules: BTreeMap<usize, Installed>,
     pub abandoned: u64,
@@ -48,6 +52,20 @@ pub struct Installed {
 }
 
 impl Slot {
+    pub fn new(port: Outlet) -> Slot {
+        Slot {
+            rx: BTreeMap::new(),
+            tx: BTreeMap::new(),
+            port,
+            running: None,
+            homes: BTreeMap::new(),
+            rules: BTreeMap::new(),
+            abandoned: 0,
+            bad_checksums: [0; 2],
+            cleared: None,
+        }
+    }
+
     fn stop(&mut self) -> Result<()> {
         let stopped = self.running.take().map_or(Ok(()), |_| self.port.stop());
         self.rx.clear();
@@ -56,22 +74,40 @@ impl Slot {
     }
 
     /// Whether the port is started, and only another start can give it these settings.
-    fn must_restart(&self, wanted: &PortConfig, card: &Card) -> bool {
+    fn must_restart(&self, settings: &PortSettings, card: &Card) -> bool {
+        let wanted = &settings.port;
         self.running.clone().is_some_and(|mut running| {
             running.promiscuous = wanted.promiscuous;
             if card.capabilities().rss_update {
                 running.rss = wanted.rss.clone();
             }
-            running != *wanted
+            running != *wanted || self.homes != settings.homes
         })
     }
 
-    fn bring_up(&mut self, wanted: &PortConfig, pool: &Pool) -> Result<()> {
+    /// Replaces each send queue that has a named home. The new one gets the number that has just come free.
+    fn move_queues(&mut self, homes: &BTreeMap<usize, usize>) -> Result<()> {
+        if let Outlet::Bonded(bond, _) = &self.port {
+            for (&number, &home) in homes {
+                if self.tx.remove(&number).is_some() {
+                    self.tx.insert(number, bond.open_tx_queue_on(home)?);
+                }
+            }
+        }
+        self.homes = homes.clone();
+        Ok(())
+    }
+
+    fn bring_up(&mut self, settings: &PortSettings, pool: &Pool) -> Result<()> {
+        let wanted = &settings.port;
         let Some(running) = &mut self.running else {
             let queues = self.port.start(wanted, pool)?;
             self.rx = queues.rx.into_iter().enumerate().collect();
             self.tx = queues.tx.into_iter().enumerate().collect();
             self.running = Some(wanted.clone());
+            if let Err(error) = self.move_queues(&settings.homes) {
+                return self.stop().and(Err(error));
+            }
             // Rules end with a stop, which the user did not ask for if any are left.
             for installed in self.rules.values_mut() {
                 installed.id = self.port.create_rule(&installed.rule)?;
@@ -107,23 +143,20 @@ impl Testbed {
             models,
             gate,
         };
+        testbed.take_ports(config).map(|()| testbed)
+    }
+
+    /// Gives up the ports that `config` lacks, and takes and sets up those of cards that are missing.
+    pub fn take_ports(&mut self, config: &Config) -> Result<()> {
+        (self.ports).retain(|number, _| config.ports.contains_key(number));
         for &number in config.ports.keys() {
-            let OpenPort { card, index, .. } = &testbed.cards[number];
-            let slot = Slot {
-                rx: BTreeMap::new(),
-                tx: BTreeMap::new(),
-                port: card.port(*index)?,
-                running: None,
-                rules: BTreeMap::new(),
-                abandoned: 0,
-                bad_checksums: [0; 2],
-                cleared: None,
-            };
-            testbed.ports.insert(number, slot);
+            if let Entry::Vacant(place) = self.ports.entry(number) {
+                let OpenPort { card, index, .. } = &self.cards[number];
+                place.insert(Slot::new(Outlet::Single(card.port(*index)?)));
+            }
         }
-        testbed.check(config)?;
-        testbed.apply(config)?;
-        Ok(testbed)
+        self.check(config)?;
+        self.apply(config).map(drop)
     }
 
     /// Refuses what a card lacks, so that it shows when it is asked for and not at a later start.
@@ -170,9 +203,11 @@ impl Testbed {
             self.pool_config = needed;
         }
         let mut restarted = Vec::new();
-        for ((&number, slot), wanted) in self.ports.iter_mut().zip(config.ports.values()) {
-            let restart = moving && slot.running.is_some()
-                || slot.must_restart(&wanted.port, &self.cards[number].card);
+        for (&number, wanted) in &config.ports {
+            let slot = &self.ports[&number];
+            let restart =
+                moving && slot.running.is_some() || slot.must_restart(wanted, self.card(number));
+            let slot = self.slot(number);
             if restart || !wanted.started {
                 slot.stop()?;
                 match wanted.started {
@@ -183,7 +218,7 @@ impl Testbed {
         }
         for (slot, wanted) in self.ports.values_mut().zip(config.ports.values()) {
             if wanted.started {
-                slot.bring_up(&wanted.port, &self.pool)?;
+                slot.bring_up(wanted, &self.pool)?;
             }
         }
         Ok(restarted)
@@ -194,12 +229,18 @@ impl Testbed {
         self.ports.get_mut(&number).expect("the port is in use")
     }
 
+    /// For a bond this and [`model`](Self::model) give the first member's.
     pub fn card(&self, port: usize) -> &Card {
-        &self.cards[port].card
+        &self.cards[self.wires(port)[0]].card
     }
 
     pub fn model(&self, port: usize) -> Option<&Model> {
-        self.cards[port].model.as_ref()
+        self.cards[self.wires(port)[0]].model.as_ref()
+    }
+
+    /// The ports of cards that are in use, on their own or in a bond.
+    pub fn used_wires(&self) -> Vec<usize> {
+        (self.ports.keys().flat_map(|&port| self.wires(port))).collect()
     }
 
     pub fn models(&self) -> &[Model] {
@@ -212,14 +253,14 @@ impl Testbed {
         busy.count() > 0
     }
 
-    /// Serves the cards. Returns the ports whose links have changed.
+    /// Serves the cards, and with them the bonds. Returns the cards' ports whose links have changed.
     pub fn poll(&self) -> Result<Vec<usize>> {
         let mut changed = Vec::new();
         for (number, open) in self.cards.iter().enumerate() {
             while let Some(event) = open.card.poll()? {
                 match event {
                     Event::LinkChanged { port } => {
-                        changed.extend(self.ports.keys().filter(|&&number| {
+                        changed.extend((0..self.cards.len()).filter(|&number| {
                             let other = &self.cards[number];
                             Arc::ptr_eq(&other.card, &open.card) && other.index == port
                         }));
@@ -239,6 +280,11 @@ impl Testbed {
     /// A port's counters since they were last cleared.
     pub fn summary(&self, number: usize) -> Result<PortSummary> {
         let slot = &self.ports[&number];
+        let models = self
+            .wires(number)
+            .into_iter()
+            .filter_map(|port| self.model(port));
+        let counters = models.map(Model::counters).reduce(both_wires);
         let summary = PortSummary {
             number,
             info: self.card(number).info().clone(),
@@ -247,7 +293,8 @@ impl Testbed {
             stats: slot.port.stats()?,
             abandoned: slot.abandoned,
             bad_checksums: slot.bad_checksums,
-            model: (self.model(number)).map(|model| (model.profile(), model.counters())),
+            model: self.model(number).map(Model::profile).zip(counters),
+            bond: self.bond_summary(number)?,
         };
         Ok(slot.cleared.iter().fold(summary, PortSummary::since))
     }
@@ -275,7 +322,11 @@ impl Testbed {
     ///
     /// Unless the run has `forwarded`, no output is touched.
     pub fn close(self, forwarded: bool) -> Vec<Error> {
-        let used: Vec<usize> = self.ports.keys().copied().filter(|_| forwarded).collect();
+        let used: Vec<usize> = self
+            .used_wires()
+            .into_iter()
+            .filter(|_| forwarded)
+            .collect();
         drop(self.ports);
         let (cards, models): (Vec<_>, Vec<_>) = (self.cards.into_iter())
             .map(|open| (open.card, open.model))

@@ -89,7 +89,8 @@ fn flush(session: &mut Session, args: &Args) -> Result<()> {
 }
 
 fn remove(slot: &mut Slot, number: usize) -> Result<()> {
-    slot.port.destroy_rule(id(slot, number)?)?;
+    let id = id(slot, number)?;
+    slot.port.destroy_rule(id)?;
     slot.rules.remove(&number);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The commands. One table, [`SECTIONS`], drives parsing, help, completion and suggestions.
 
+mod bonding;
 mod cursor;
 mod filters;
 mod flow;
@@ -23,7 +24,7 @@ use crate::session::Session;
 /// The longest line, in bytes. A whole redirection table fits.
 pub const LONGEST_LINE: usize = 65_536;
 
-const SECTIONS: [(&str, &[Command]); 8] = [
+const SECTIONS: [(&str, &[Command]); 9] = [
     ("running", running::COMMANDS),
     ("showing", showing::COMMANDS),
     ("ports", ports::COMMANDS),
@@ -32,6 +33,7 @@ const SECTIONS: [(&str, &[Command]); 8] = [
     ("filters", filters::COMMANDS),
     ("rss", rss::COMMANDS),
     ("rules", flow::COMMANDS),
+    ("bonding", bonding::COMMANDS),
 ];
 
 /// A row of the table: syntax, help and action.

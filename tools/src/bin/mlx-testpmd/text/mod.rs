@@ -1,5 +1,6 @@
 //! What a person reads. Scripts written for testpmd parse much of it, so that keeps its layout.
 
+pub mod bonding;
 pub mod config;
 pub mod info;
 pub mod stats;

@@ -1,0 +1,172 @@
+//! The two ports of a card as one.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::family::{Either, Family};
+use super::port::PortState;
+use super::{Card, Port, TxQueue};
+use crate::error::{Error, Result};
+use crate::ether::{Event, Link, Module};
+use crate::mlx5::{self, Placement};
+use crate::sync::lock;
+
+/// The two ports of a card, joined by its firmware. It is a static bond, which speaks no LACP.
+///
+/// It dereferences to a [`Port`], which receives from both wires and counts both. That has the
+/// first port's address, and a link while either has one. Link settings are written to both ports
+/// and read from the first.
+///
+/// Each send queue has a home port, 0 or 1, and uses the other while only that has a link.
+///
+/// The bond ends when it and all its queues are dropped. The cards' own ports can then be taken again.
+pub struct Bond {
+    port: Port,
+    /// That of `port`, which the application could replace with another.
+    state: Arc<Mutex<PortState>>,
+    cards: [Arc<mlx5::Card>; 2],
+}
+
+/// One independent user of a [`Bond`], such as a worker or a tenant. Its send queues go to the
+/// ports in turn, whatever other users open meanwhile.
+///
+/// It lasts through stops and starts, and does not keep the bond alive.
+#[derive(Debug)]
+pub struct SendContext {
+    /// Used only under the bond's lock.
+    turn: AtomicUsize,
+    bond: Weak<Mutex<PortState>>,
+}
+
+impl Bond {
+    /// Joins the two functions of a card, each of which is a [`Card`] whose port is not taken.
+    ///
+    /// All queues are on `first`, so pools, regions and clocks have to be that card's.
+    /// [`Error::InUse`] is given only for two functions that could otherwise be bonded.
+    pub fn new(first: &Card, second: &Card) -> Result<Bond> {
+        let cards = [bondable(first)?, bondable(second)?];
+        mlx5::check_pair(cards.each_ref())?;
+        let taken = vec![first.take(0)?, second.take(0)?];
+        let driver = Either::Mlx5(mlx5::Port::bonded(cards.each_ref())?);
+        let mut port = Port::with_driver(&first.family, driver, &first.options, taken)?;
+        port.second = Some(cards[1].clone());
+        Ok(Bond {
+            state: port.state.clone(),
+            port,
+            cards,
+        })
+    }
+
+    /// Does the work of [`Card::poll`] for both cards. [`Event::LinkChanged`] names port 0 or 1.
+    ///
+    /// Send queues move only during this call or those two, so frames for a dead link are lost
+    /// until the next. With nothing to do it reads a few registers and makes no system call.
+    pub fn poll(&self) -> Result<Option<Event>> {
+        for (port, card) in self.cards.iter().enumerate() {
+            match card.poll()? {
+                Some(Event::LinkChanged { .. }) => return Ok(Some(Event::LinkChanged { port })),
+                None => {}
+                event => return Ok(event),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Asks the card for the link of each port.
+    pub fn links(&self) -> Result<[Link; 2]> {
+        Ok([self.cards[0].link()?, self.cards[1].link()?])
+    }
+
+    /// Takes the link of `port`, 0 or 1, of a started bond down or up again, as when its cable is
+    /// pulled. The next start brings it up too.
+    pub fn set_link(&mut self, port: usize, up: bool) -> Result<()> {
+        Error::check_range("the bond's port", port, 0..=1)?;
+        driver(&mut lock(&self.state).driver).set_link(port, up)
+    }
+
+    /// As [`Port::module`], for each port.
+    pub fn modules(&self) -> Result<[Option<Module>; 2]> {
+        Ok([self.cards[0].module()?, self.cards[1].module()?])
+    }
+
+    /// A new context. It starts at the port that the card's counter names, and advances that.
+    pub fn context(&self) -> SendContext {
+        SendContext {
+            turn: driver(&mut lock(&self.state).driver).take_turn().into(),
+            bond: Arc::downgrade(&self.state),
+        }
+    }
+
+    /// Opens one more send queue on a started bond, with no context: its home is the port that the
+    /// card's counter names, which advances. The queues of [`Port::start`] get theirs in this way too.
+    pub fn open_tx_queue(&self) -> Result<TxQueue> {
+        open(&self.state, &mut lock(&self.state), Placement::InTurn)
+    }
+
+    /// Opens one whose home is `port`, 0 or 1. No counter advances.
+    pub fn open_tx_queue_on(&self, port: usize) -> Result<TxQueue> {
+        Error::check_range("the bond's port", port, 0..=1)?;
+        open(&self.state, &mut lock(&self.state), Placement::On(port))
+    }
+}
+
+impl SendContext {
+    /// Opens one more send queue on the started bond, at home on this context's next port.
+    pub fn open_tx_queue(&self) -> Result<TxQueue> {
+        let ended = || Error::Invalid("the context's bond has ended".into());
+        let bond = self.bond.upgrade().ok_or_else(ended)?;
+        let mut state = lock(&bond);
+        let port = self.turn.load(Relaxed);
+        let queue = open(&bond, &mut state, Placement::On(port))?;
+        self.turn.store(1 - port, Relaxed);
+        Ok(queue)
+    }
+}
+
+fn bondable(card: &Card) -> Result<Arc<mlx5::Card>> {
+    match &card.family {
+        Family::Mlx5(card) => Ok(card.clone()),
+        other => Err(other.function().unsupported(format!(
+            "cannot be bonded: {} lacks the capability lag_master, which came with later cards",
+            card.info().product
+        ))),
+    }
+}
+
+fn driver<Mlx4>(driver: &mut Either<mlx5::Port, Mlx4>) -> &mut mlx5::Port {
+    match driver {
+        Either::Mlx5(driver) => driver,
+        Either::Mlx4(_) => unreachable!("only mlx5 cards are bonded"),
+    }
+}
+
+/// `state` is what `bond` holds.
+fn open(bond: &Arc<Mutex<PortState>>, state: &mut PortState, at: Placement) -> Result<TxQueue> {
+    let sender = driver(&mut state.driver).open_sender(at, state.books.open_senders())?;
+    let queue = TxQueue::new(sender.into(), bond);
+    state.books.add_sender(queue.counters().clone());
+    Ok(queue)
+}
+
+impl Deref for Bond {
+    type Target = Port;
+
+    fn deref(&self) -> &Port {
+        &self.port
+    }
+}
+
+impl DerefMut for Bond {
+    fn deref_mut(&mut self) -> &mut Port {
+        &mut self.port
+    }
+}
+
+impl fmt::Debug for Bond {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.cards.each_ref().map(|card| card.function().name());
+        f.debug_tuple("Bond").field(&names).finish()
+    }
+}

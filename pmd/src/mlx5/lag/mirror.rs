@@ -1,0 +1,70 @@
+//! Opening the second port to the bond's addresses.
+//!
+//! A frame has to pass the address table and the vport of the port where it arrives. Linux's bonding
+//! gives every member the bond's addresses too.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::ether::{Admission, MacAddress};
+use crate::mlx5::firmware::Firmware;
+use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
+use crate::mlx5::object::Object;
+use crate::mlx5::vport;
+
+pub(in crate::mlx5) struct Mirror {
+    admission: Admission,
+    /// By their places in the port's address table.
+    claims: BTreeMap<u32, (MacAddress, Option<Object>)>,
+    firmware: Arc<Firmware>,
+}
+
+impl Mirror {
+    pub fn create(firmware: &Arc<Firmware>, admission: Admission) -> Result<Mirror> {
+        let mut mirror = Mirror {
+            admission: admission.clone(),
+            claims: BTreeMap::new(),
+            firmware: firmware.clone(),
+        };
+        mirror.enforce(&admission).map(|()| mirror)
+    }
+
+    /// Makes a change here and then, by `on_first`, on the first port. If either fails, this port
+    /// goes back to what it admitted before.
+    pub fn change(
+        &mut self,
+        edit: impl FnOnce(&mut Admission),
+        on_first: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut wanted = self.admission.clone();
+        edit(&mut wanted);
+        let outcome = self.enforce(&wanted).and_then(|()| on_first());
+        if outcome.is_ok() {
+            self.admission = wanted;
+        } else if let Err(error) = self.enforce(&self.admission.clone()) {
+            log::warn!("cannot restore the filters of the bond's second port: {error}");
+        }
+        outcome
+    }
+
+    /// Adds before it removes, so that no frame for an address that stays is lost.
+    fn enforce(&mut self, admission: &Admission) -> Result<()> {
+        let (firmware, unicast) = (&self.firmware, admission.unicast());
+        for &address in &unicast {
+            if !self.claims.values().any(|claim| claim.0 == address) {
+                let taken = self.claims.keys().zip(0..);
+                let place = taken.take_while(|&(&place, nth)| place == nth).count() as u32;
+                let claim = vport::claim_address(firmware, place, address)?;
+                self.claims.insert(place, (address, claim));
+            }
+        }
+        vport::set_addresses(firmware, LIST_UNICAST, &unicast)?;
+        vport::set_addresses(firmware, LIST_MULTICAST, &admission.multicast())?;
+        let all_multicast = admission.filters.all_multicast;
+        vport::set_promiscuous(firmware, admission.promiscuous, all_multicast)?;
+        let unwanted = (self.claims).extract_if(.., |_, (address, _)| !unicast.contains(address));
+        let mut claims = unwanted.filter_map(|(_, (_, claim))| claim);
+        claims.try_for_each(|mut claim| claim.destroy())
+    }
+}

@@ -1,0 +1,88 @@
+//! Firmware's link aggregation (LAG) of the two functions of a card.
+//!
+//! ```text
+//! wire 1 -> first vport --+-> the first function's tables -> its RQs
+//! wire 2 -> second vport -'
+//! SQ -> TIS, which names a home port -> remap -> wire 1 or 2
+//! ```
+//!
+//! Every queue belongs to the first function. The second only keeps its port up and open.
+
+mod failover;
+mod mirror;
+mod pairing;
+
+use std::sync::Arc;
+
+pub(super) use failover::Failover;
+pub(super) use mirror::Mirror;
+pub(crate) use pairing::check_pair;
+pub(super) use pairing::lacks;
+
+use super::Card;
+use super::counters::Counters;
+use super::firmware::Command;
+use super::layout::lag::CreateLagIn;
+use super::layout::opcode;
+use super::object::{Needs, Object};
+use crate::error::Result;
+use crate::ether::{Readings, Tally};
+use crate::sync::lock;
+
+/// The fields are in the order in which they have to be dropped.
+pub(super) struct Lag {
+    _merged_receive: Object,
+    _aggregation: Object,
+    pub failover: Arc<Failover>,
+    second_counters: Counters,
+    tallies: [Tally; 2],
+    pub cards: [Arc<Card>; 2],
+}
+
+impl Lag {
+    /// The functions have passed [`check_pair`], and nobody else has the port of either.
+    pub fn create(cards: [&Arc<Card>; 2]) -> Result<Lag> {
+        let failover = Arc::new(Failover::new(cards.map(|card| card.firmware.clone()))?);
+        let create = |command: &Command, destroy| {
+            let destroy = |_| Command::bare(destroy);
+            Object::create_with(&cards[0].firmware, command, Needs::default(), destroy)
+        };
+        let ctx = failover.context();
+        let aggregate = Command::new(opcode::CREATE_LAG, &CreateLagIn { ctx });
+        let aggregation = create(&aggregate, opcode::DESTROY_LAG)?;
+        // Linux adds a table that hands the second wire's frames back to the second function.
+        // Without one they stay with the first.
+        let merge = Command::bare(opcode::CREATE_VPORT_LAG);
+        let merged_receive = create(&merge, opcode::DESTROY_VPORT_LAG)?;
+        for card in cards {
+            *lock(&card.failover) = Some(failover.clone());
+        }
+        // An application may have taken the news of a change since the links were read.
+        failover.follow_links();
+        Ok(Lag {
+            _merged_receive: merged_receive,
+            _aggregation: aggregation,
+            failover,
+            second_counters: Counters::default(),
+            tallies: Default::default(),
+            cards: cards.map(Arc::clone),
+        })
+    }
+
+    /// The counters of both functions together, given those of the first.
+    pub fn with_second(&mut self, first: Readings) -> Result<Readings> {
+        let mut second = Readings::default();
+        self.second_counters.read(&self.cards[1], &mut second)?;
+        let [of_first, of_second] = &mut self.tallies;
+        Ok(of_first.update(first).plus(&of_second.update(second)))
+    }
+}
+
+impl Drop for Lag {
+    fn drop(&mut self) {
+        // This waits for a poll on another thread, so no remap follows DESTROY_LAG.
+        for card in &self.cards {
+            *lock(&card.failover) = None;
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Link aggregation. Firmware numbers the ports from 1.
+
+use crate::layout::layout;
+
+/// The `port_select_mode` in which a frame leaves by the port that its TIS names.
+pub(crate) const SELECT_BY_QUEUE: u8 = 0;
+/// The `field_select` of MODIFY_LAG for both remaps, which Linux writes as a bare number.
+pub(crate) const SET_REMAP: u32 = 1;
+
+layout! {
+    LagContext[0x08] = "lagc" {
+        port_select_mode:    u8 @ 0x00[10:8],
+        tx_remap_affinity_2: u8 @ 0x04[11:8],
+        tx_remap_affinity_1: u8 @ 0x04[3:0],
+    }
+
+    CreateLagIn[0x10] = "create_lag_in" {
+        ctx: LagContext @ 0x08,
+    }
+
+    ModifyLagIn[0x18] = "modify_lag_in" {
+        field_select: u32        @ 0x0c[31:0],
+        ctx:          LagContext @ 0x10,
+    }
+}

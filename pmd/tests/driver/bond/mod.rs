@@ -1,0 +1,138 @@
+//! Bonds, on two models that are the functions of one card.
+
+mod affinity;
+mod failover;
+mod lifecycle;
+mod receive;
+
+use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::*;
+
+use crate::rig::{config, frame, model};
+
+const MODIFY_LAG: u16 = 0x841;
+
+fn fail(opcode: Option<u16>, skip: u32) -> Fault {
+    Fault::FailCommand {
+        opcode,
+        skip,
+        status: 1,
+        syndrome: 7,
+    }
+}
+
+fn two_functions(profile: Profile) -> [Model; 2] {
+    let first = model(profile);
+    let second = Model::builder(profile).second_function_of(&first).build();
+    [first, second]
+}
+
+/// Two open cards, and a pool for rings of 64 and an MTU of up to 4,000.
+struct Pair {
+    cards: [Card; 2],
+    pool: Pool,
+    models: [Model; 2],
+}
+
+impl Pair {
+    fn new() -> Pair {
+        Pair::of(two_functions(Profile::Cx6dx))
+    }
+
+    fn of(models: [Model; 2]) -> Pair {
+        let domain = Domain::default();
+        let devices = models.each_ref().map(|it| domain.attach_model(it).unwrap());
+        let mut roomy = config(64);
+        (roomy.rx_queues, roomy.tx_queues, roomy.mtu) = (4, 8, 4000);
+        Pair {
+            pool: Pool::new(&domain, &PoolConfig::for_ports(&roomy, 1)).unwrap(),
+            cards: devices.map(|it| Card::open(it, &CardOptions::default()).unwrap()),
+            models,
+        }
+    }
+
+    fn bond(&self) -> Result<Bond> {
+        Bond::new(&self.cards[0], &self.cards[1])
+    }
+
+    fn start(&self, config: &PortConfig) -> (Bond, Queues) {
+        let mut bond = self.bond().unwrap();
+        let queues = bond.start(config, &self.pool).unwrap();
+        self.events(&bond);
+        (bond, queues)
+    }
+
+    fn start_senders(&self, count: usize) -> (Bond, Queues) {
+        let mut config = config(64);
+        config.tx_queues = count;
+        self.start(&config)
+    }
+
+    fn settle(&self) {
+        while self.models[0].step() | self.models[1].step() {}
+    }
+
+    fn events(&self, bond: &Bond) -> Vec<Event> {
+        self.settle();
+        std::iter::from_fn(|| bond.poll().unwrap()).collect()
+    }
+
+    fn set_cable(&self, port: usize, plugged: bool) {
+        self.models[port].fault(Fault::Link(plugged));
+        self.settle();
+    }
+
+    fn send(&self, queue: &mut TxQueue, frame: &[u8]) {
+        let (mut burst, mut packet) = (Burst::new(1), self.pool.alloc(frame.len()).unwrap());
+        packet.copy_from_slice(frame);
+        burst.push(packet).unwrap();
+        assert_eq!(queue.send(&mut burst), Ok(1));
+        queue.flush().unwrap();
+        self.settle();
+        assert_eq!(queue.flush(), Ok(0));
+    }
+
+    fn wires(&self) -> [Vec<Vec<u8>>; 2] {
+        self.models.each_ref().map(Model::take_sent)
+    }
+
+    /// The wire on which each queue's frames are seen, which has to be the one that it names.
+    fn wires_of<'a>(&self, queues: impl IntoIterator<Item = &'a mut TxQueue>) -> Vec<usize> {
+        let wire_of = |(number, queue): (usize, &mut TxQueue)| {
+            self.send(queue, &frame(number, 64));
+            let (wires, named) = (self.wires(), queue.affinity().unwrap().current);
+            assert_eq!(wires[named], [frame(number, 64)]);
+            assert!(wires[1 - named].is_empty());
+            named
+        };
+        queues.into_iter().enumerate().map(wire_of).collect()
+    }
+
+    fn received(&self, queue: &mut RxQueue) -> Vec<Vec<u8>> {
+        let (mut burst, mut frames) = (Burst::new(32), Vec::new());
+        loop {
+            self.settle();
+            if queue.receive(&mut burst).unwrap() == 0 && !self.models[0].step() {
+                return frames;
+            }
+            frames.extend(burst.drain().map(|packet| packet.to_vec()));
+        }
+    }
+
+    fn finish(self) {
+        self.cards.into_iter().for_each(|it| it.close().unwrap());
+        assert_eq!(self.pool.available(), self.pool.capacity());
+        self.models.iter().for_each(Model::assert_clean);
+    }
+}
+
+fn homes(queues: &[TxQueue]) -> Vec<usize> {
+    let home = |queue: &TxQueue| queue.affinity().unwrap().home;
+    queues.iter().map(home).collect()
+}
+
+#[track_caller]
+fn assert_says<T: std::fmt::Debug>(outcome: Result<T>, words: &str) {
+    let error = outcome.unwrap_err().to_string();
+    assert!(error.contains(words), "{error}");
+}
