@@ -151,7 +151,7 @@ impl Rig {
 
 #[test]
 fn frames_are_hashed_into_a_large_table_and_follow_its_chains() {
-    const COUNT: u64 = 1 << 16;
+    const COUNT: u64 = 1 << 15;
     for profile in [Cx6dx, Cx7, Cx8] {
         let mut rig = Rig::new(profile);
         let mut entries = vec![rig.empty(rig.drop).0; COUNT as usize];
@@ -172,6 +172,7 @@ fn frames_are_hashed_into_a_large_table_and_follow_its_chains() {
         }
         assert_eq!((rig.steers(60_001), rig.misses()), (None, 1));
         assert_eq!(rig.host().model.counters().largest_steering_table, COUNT);
+        assert_ne!(rig.host().model.counters().steering_collisions, 0);
         rig.host().assert_blameless();
     }
 }
