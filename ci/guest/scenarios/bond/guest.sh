@@ -62,8 +62,11 @@ unbond() {
     await 30 is_apart
 }
 
+# The linux scenario explains the first two exceptions. The third comes from newer kernels, since an
+# emulated processor combines no writes.
 clean_log() {
-    dmesg --level=emerg,alert,crit,err,warn | grep -v 'Failed to get valid vendor\|S-tagged traffic' >warnings || true
+    dmesg --level=emerg,alert,crit,err,warn |
+        sed '/Failed to get valid vendor/d; /S-tagged traffic/d; /Write combining is not/d' >warnings
     ! grep -E 'mlx5|infiniband|WARNING|BUG|DMAR' warnings
 }
 
