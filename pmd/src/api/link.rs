@@ -7,6 +7,16 @@ use crate::ether::{Capabilities, Fec, FecStatus, Link, Module, Pause, Speed, Spe
 use crate::mlx5;
 use crate::sync::lock;
 
+/// Several speeds, which only another driver can have chosen, count as all.
+fn chosen_speed(card: &mlx5::Card) -> Result<Speed> {
+    let speeds = card.speeds()?;
+    Ok(match speeds.enabled[..] {
+        [mbps] if speeds.autonegotiation => Speed::Negotiated(mbps),
+        [mbps] => Speed::Forced(mbps),
+        _ => Speed::Auto,
+    })
+}
+
 /// Link settings can be changed on a started or a stopped port, and last through stops and starts.
 impl Port {
     /// The card, if it `has` what it takes to do `what`.
@@ -22,10 +32,25 @@ impl Port {
         Err(self.card.function().unsupported(refusal))
     }
 
-    /// Changes a setting of `first`, and of the other port too in a bond.
-    fn set(&self, first: &mlx5::Card, change: impl Fn(&mlx5::Card) -> Result<()>) -> Result<()> {
-        change(first)?;
-        self.second.as_deref().map_or(Ok(()), change)
+    /// Changes a setting of `first`, and of the other port too in a bond. If that one refuses,
+    /// `first` goes back to what `read` gave.
+    fn set<T: Copy>(
+        &self,
+        first: &mlx5::Card,
+        value: T,
+        read: fn(&mlx5::Card) -> Result<T>,
+        write: fn(&mlx5::Card, T) -> Result<()>,
+    ) -> Result<()> {
+        let Some(second) = &self.second else {
+            return write(first, value);
+        };
+        let before = read(first)?;
+        write(first, value)?;
+        write(second, value).inspect_err(|_| {
+            if let Err(error) = write(first, before) {
+                log::warn!("cannot restore the setting of the bond's first port: {error}");
+            }
+        })
     }
 
     /// Asks the card for the state of the link. [`Card::poll`](crate::Card::poll) tells of changes.
@@ -41,7 +66,7 @@ impl Port {
     /// Chooses the speed. If that is a change, the link goes down and trains again.
     pub fn set_speed(&mut self, speed: Speed) -> Result<()> {
         let card = self.able_to("set the speed", |has| has.set_speed)?;
-        self.set(card, |card| card.set_speed(speed))
+        self.set(card, speed, chosen_speed, mlx5::Card::set_speed)
     }
 
     /// The port's forward error correction.
@@ -53,7 +78,8 @@ impl Port {
     /// If that is a change, the link goes down and trains again.
     pub fn set_fec(&mut self, fec: Fec) -> Result<()> {
         let card = self.able_to("set FEC", |has| has.fec)?;
-        self.set(card, |card| card.set_fec(fec))
+        let chosen = |card: &mlx5::Card| Ok(card.fec()?.configured);
+        self.set(card, fec, chosen, mlx5::Card::set_fec)
     }
 
     /// Which directions of flow control are on.
@@ -72,7 +98,7 @@ impl Port {
             Either::Mlx4(port) => port.set_pause(pause),
             Either::Mlx5(_) => {
                 let card = self.able_to("set flow control", |has| has.pause)?;
-                self.set(card, |card| card.set_pause(pause))
+                self.set(card, pause, mlx5::Card::pause, mlx5::Card::set_pause)
             }
         }
     }

@@ -176,6 +176,12 @@ impl TxQueue {
     }
 }
 
+impl Drop for TxQueue {
+    fn drop(&mut self) {
+        either!(&self.driver, queue => queue.out.counters.orphaned.add(queue.out.pending()));
+    }
+}
+
 impl fmt::Debug for RxQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("RxQueue").field(&self.stats()).finish()

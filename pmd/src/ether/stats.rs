@@ -19,6 +19,8 @@ pub struct QueueStats {
     pub compressed: u64,
     /// Those of `errors` that are in `packets` too.
     pub(crate) lost: u64,
+    /// Those of `packets` that a send queue had not seen leave when it was dropped.
+    pub(crate) orphaned: u64,
 }
 
 impl QueueStats {
@@ -30,6 +32,7 @@ impl QueueStats {
             no_buffer: with(self.no_buffer, other.no_buffer),
             compressed: with(self.compressed, other.compressed),
             lost: with(self.lost, other.lost),
+            orphaned: with(self.orphaned, other.orphaned),
         }
     }
 
@@ -98,6 +101,8 @@ pub(crate) struct QueueCounters {
     pub compressed: Counter,
     /// Packets that a send queue held when it was recovered.
     pub lost: Counter,
+    /// Those that it held when it was dropped.
+    pub orphaned: Counter,
 }
 
 impl QueueCounters {
@@ -115,6 +120,7 @@ impl QueueCounters {
             no_buffer: self.no_buffer.0.load(Relaxed),
             compressed: self.compressed.0.load(Relaxed),
             lost: self.lost.0.load(Relaxed),
+            orphaned: self.orphaned.0.load(Relaxed),
         }
     }
 }

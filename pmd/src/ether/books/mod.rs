@@ -39,6 +39,8 @@ pub(crate) struct Books {
     card: Tally,
     now: Totals,
     at_start: Readings,
+    /// How many of the frames that dropped send queues held are known to have left all the same.
+    orphans_sent: u64,
     at_stats_reset: Totals,
     at_xstats_reset: Totals,
     /// The frames that were waiting then, to be received and to be sent.
@@ -61,6 +63,9 @@ impl Books {
         let seen = read()?;
         (self.now.rx, self.now.tx) = (rx, self.tx.read());
         self.now.card = self.card.update(seen);
+        let unsent = balance::unsent(&self.now, &self.now.card.since(&self.at_start));
+        let sent = self.now.tx.current.orphaned.saturating_sub(unsent);
+        self.orphans_sent = self.orphans_sent.max(sent);
         Ok(())
     }
 
@@ -68,6 +73,7 @@ impl Books {
         self.rx.start(rx);
         self.tx.start(tx);
         self.at_start = self.now.card;
+        self.orphans_sent = 0;
     }
 
     /// How many send queues of the last start the application still has.
@@ -91,7 +97,8 @@ impl Books {
     }
 
     fn waiting(&self) -> [u64; 2] {
-        balance::waiting(&self.now, &self.now.card.since(&self.at_start))
+        let abandoned = self.now.tx.current.orphaned - self.orphans_sent;
+        balance::waiting(&self.now, &self.now.card.since(&self.at_start), abandoned)
     }
 
     pub fn stats(&self) -> PortStats {

@@ -183,3 +183,80 @@ fn link_settings_reach_both_ports() {
     drop(second);
     pair.finish();
 }
+
+#[test]
+fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
+    let pair = Pair::new();
+    let (bond, mut queues) = pair.start_senders(1);
+    let post = |queue: &mut TxQueue, count| {
+        let mut burst = Burst::new(count);
+        for number in 0..count {
+            let mut packet = pair.pool.alloc(64).unwrap();
+            packet.copy_from_slice(&frame(number, 64));
+            burst.push(packet).unwrap();
+        }
+        assert_eq!(queue.send(&mut burst), Ok(count));
+    };
+    let fates = || {
+        let sent = bond.account().unwrap().send;
+        let held = [Cause::Abandoned, Cause::Waiting].map(|cause| sent.frames(cause));
+        (sent.delivered, held)
+    };
+    // This one never learns that its frames have left.
+    let mut late = bond.open_tx_queue().unwrap();
+    post(&mut late, 3);
+    pair.settle();
+    drop(late);
+    assert_eq!(fates(), (3, [0, 0]));
+
+    let mut late = bond.open_tx_queue().unwrap();
+    post(&mut late, 5);
+    drop(late);
+    pair.settle();
+    let (delivered, held) = fates();
+    assert_eq!((delivered, held), (3, [5, 0]));
+    post(&mut queues.tx[0], 2);
+    pair.settle();
+    assert_eq!(fates(), (5, [5, 0]));
+    drop((bond, queues));
+    pair.finish();
+}
+
+#[test]
+fn a_link_setting_that_the_second_port_refuses_leaves_the_first_as_it_was() {
+    let pair = Pair::new();
+    let (mut bond, queues) = pair.start_senders(1);
+    bond.set_speed(Speed::Negotiated(50_000)).unwrap();
+    let settings = |bond: &Bond| {
+        let fec = bond.fec().unwrap().configured;
+        (bond.speeds().unwrap(), fec, bond.pause().unwrap())
+    };
+    let before = settings(&bond);
+    let changes: [fn(&mut Bond) -> Result<()>; 3] = [
+        |bond| bond.set_speed(Speed::Negotiated(25_000)),
+        |bond| bond.set_fec(Fec::Off),
+        |bond| {
+            let Pause { rx, tx } = bond.pause()?;
+            bond.set_pause(Pause { rx: !rx, tx })
+        },
+    ];
+    for change in changes {
+        pair.models[1].fault(fail(None, 0));
+        assert_says(change(&mut bond), "ACCESS_REG");
+        assert_eq!(settings(&bond), before);
+    }
+    drop((bond, queues));
+    pair.finish();
+}
+
+/// That capability is for affinity without a LAG. Linux's `mlx5_ib` and DPDK do not ask for it in one.
+#[test]
+fn a_bond_does_not_need_the_capability_lag_tx_port_affinity() {
+    let builder = || Model::builder(Profile::Cx5).capability("lag_tx_port_affinity", 0);
+    let first = builder().build();
+    let pair = Pair::of([first.clone(), builder().second_function_of(&first).build()]);
+    let (bond, mut queues) = pair.start_senders(2);
+    assert_eq!(pair.wires_of(&mut queues.tx), [0, 1]);
+    drop((bond, queues));
+    pair.finish();
+}
