@@ -173,6 +173,9 @@ impl Testbed {
     }
 
     pub fn set_member_link(&mut self, member: usize, up: bool) -> Result<()> {
+        if let [first, second] = self.wires(member)[..] {
+            bail!("port {member} is a bond; name its member {first} or {second}");
+        }
         for slot in self.ports.values_mut() {
             if let Outlet::Bonded(bond, members) = &mut slot.port
                 && let Some(place) = members.iter().position(|&it| it == member)
