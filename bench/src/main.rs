@@ -4,8 +4,10 @@ mod callgrind;
 mod case;
 mod cost;
 mod latency;
+mod meter;
 mod reflect;
 mod register;
+mod rules;
 mod throughput;
 mod traffic;
 
@@ -38,6 +40,8 @@ enum Benchmark {
     Throughput(throughput::Args),
     /// Compare the ways in which a card registers memory
     Register(register::Args),
+    /// Compare the cost of flow rules by software steering and by firmware
+    Rules(rules::Args),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +54,7 @@ fn main() -> ExitCode {
             Benchmark::Reflect(args) => reflect::run(&args, console),
             Benchmark::Throughput(args) => throughput::run(&args, console),
             Benchmark::Register(args) => register::run(&args, console),
+            Benchmark::Rules(args) => rules::run(&args, console),
         }
     })
 }

@@ -13,6 +13,7 @@
 //! The driver has not yet run on a physical card.
 
 mod api;
+mod buddy;
 mod bus;
 mod error;
 mod ether;
@@ -43,6 +44,7 @@ pub use ether::{
 };
 pub use ether::{
     Action, Field, FieldValue, Flow, Header, Item, Rss, RssFields, Rule, RuleId, RuleStats,
+    Steering,
 };
 pub use ether::{
     Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PauseFrames,

@@ -1,7 +1,5 @@
 //! The real driver and model under a made-up clock, and a count of allocations.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
@@ -12,32 +10,10 @@ use mlx_pmd::{
 
 use super::Surroundings;
 use super::probe::{NOBODY, Probes, port_config};
+use crate::meter::ALLOCATIONS;
 
 /// How far the clock moves each time that it is read.
 pub const READ: u64 = 250;
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the ones that `System` needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(memory, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// Runs `work`, and fails if anything but the model allocates.
 #[track_caller]

@@ -1,8 +1,9 @@
-//! `latency`, `reflect` and `throughput` as a user runs them. No test here depends on how long
+//! `latency`, `reflect`, `throughput` and `rules` as a user runs them. No test here depends on how long
 //! anything takes: `ci/latency` has the checks that do.
 
 mod bad_input;
 mod latency;
 mod reflect;
+mod rules;
 mod support;
 mod throughput;

@@ -40,6 +40,7 @@ mod spec;
 mod tunnel;
 pub mod units;
 mod vpd;
+mod watch;
 pub mod wire;
 
 pub use builder::{Builder, RelaxedOrdering};
@@ -52,3 +53,4 @@ pub use queues::{QueueInfo, RingInfo};
 pub use report::{Counters, Violation};
 pub use runner::Runner;
 pub use spec::{Spec, SpecError, WireSpec};
+pub use watch::watch_work;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::bus::{Function, Identity};
 use crate::error::Result;
-use crate::ether::{Capabilities, CardOptions, Event};
+use crate::ether::{Capabilities, CardOptions, Event, Steering};
 use crate::mem::{Domain, Pool, Span};
 use crate::reg::{Access, Method, RegionConfig, Registration};
 use crate::{mlx4, mlx5, mthca};
@@ -57,6 +57,9 @@ impl Family {
         domain: Domain,
         options: &CardOptions,
     ) -> Result<Family> {
+        if options.steering == Steering::Software && !matches!(kind, Kind::Mlx5) {
+            return Err(Steering::refusal(&*function, "is for ConnectX-6 Dx and 7"));
+        }
         Ok(match kind {
             Kind::Mlx5 => Family::Mlx5(mlx5::Card::open(function, domain, options)?.into()),
             Kind::Mlx4 => Family::Mlx4(mlx4::Card::open(function, domain, options)?.into()),

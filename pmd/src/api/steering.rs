@@ -197,11 +197,23 @@ impl Port {
 
     /// Removes every rule, and stops at the first that the card refuses to give up.
     pub fn flush_rules(&mut self) -> Result<()> {
-        (self.rules().into_iter().rev()).try_for_each(|(id, _)| self.destroy_rule(id))
+        let ids = self.with_rules(|rules| Ok(rules.ids()));
+        let mut ids = ids.ok().flatten().unwrap_or_default();
+        ids.sort_unstable();
+        ids.into_iter()
+            .rev()
+            .try_for_each(|id| self.destroy_rule(id))
+    }
+
+    /// Waits until every frame goes by the rules as they now are. With
+    /// [software steering](crate::Steering) the other calls only start a change, and this one
+    /// takes a firmware command. With firmware steering there is nothing to wait for.
+    pub fn sync_rules(&mut self) -> Result<()> {
+        self.with_rules(|rules| rules.sync()).map(drop)
     }
 
     /// `None` on a stopped port.
-    fn with_rules<T>(&self, work: impl FnOnce(&mut Rules) -> Result<T>) -> Result<Option<T>> {
+    fn with_rules<T>(&self, work: impl FnOnce(&mut dyn Rules) -> Result<T>) -> Result<Option<T>> {
         match &mut lock(&self.state).driver {
             Either::Mlx5(port) => port.filter().map(|live| work(live.rules())).transpose(),
             Either::Mlx4(_) => Err(self.lacks("steer by flow rules")),

@@ -26,7 +26,7 @@ pub use flow::{Action, Field, FieldValue, Header, Item, Rule, RuleId, RuleStats}
 pub use limits::Limits;
 pub use link::{Fec, FecStatus, Pause, Speed, Speeds};
 pub use module::{Module, ModulePage};
-pub use options::CardOptions;
+pub use options::{CardOptions, Steering};
 pub use queue_error::QueueError;
 pub use rss::{Flow, Rss, RssFields};
 pub(crate) use stats::QueueCounters;

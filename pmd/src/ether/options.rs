@@ -1,6 +1,26 @@
 //! Driver options.
 
+use crate::bus::Function;
 use crate::error::{Error, Result};
+
+/// Who writes flow rules into the card.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Steering {
+    /// Firmware, by a command for each. It takes every rule.
+    #[default]
+    Firmware,
+    /// The driver, which is far quicker. It takes whole five-tuples, on ConnectX-6 Dx and 7.
+    Software,
+}
+
+impl Steering {
+    pub(crate) fn refusal(function: &(dyn Function + 'static), why: &str) -> Error {
+        function.unsupported(format!(
+            "software steering {why}; use firmware steering (steering=firmware)"
+        ))
+    }
+}
 
 /// Driver options for one card. Each switch allows a feature, which is then used if the card has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +43,8 @@ pub struct CardOptions {
     /// `idle_table_mib`: how many MiB of translation tables are kept while unused, so that
     /// the next registration finds them ready. The default, 32, serves 16 GiB of 4 KiB pages.
     pub idle_table_mib: usize,
+    /// `steering`: `firmware`, the default, or `software`. A card that lacks it does not open.
+    pub steering: Steering,
 }
 
 impl Default for CardOptions {
@@ -35,6 +57,7 @@ impl Default for CardOptions {
             vector_send: true,
             relaxed_ordering: false,
             idle_table_mib: 32,
+            steering: Steering::Firmware,
         }
     }
 }
@@ -49,6 +72,7 @@ impl CardOptions {
         "tx_vec_en",
         "relaxed_ordering",
         "idle_table_mib",
+        "steering",
     ];
 
     /// Sets an option from its command-line form, `key=value`.
@@ -66,6 +90,18 @@ impl CardOptions {
             "relaxed_ordering" => &mut self.relaxed_ordering,
             "txq_inline_max" => return number(924).map(|bytes| self.inline_max = bytes),
             "idle_table_mib" => return number(65_535).map(|mib| self.idle_table_mib = mib),
+            "steering" => {
+                self.steering = match value {
+                    "firmware" => Steering::Firmware,
+                    "software" => Steering::Software,
+                    _ => {
+                        return Err(Error::Invalid(format!(
+                            "{key} is firmware or software, not {value:?}"
+                        )));
+                    }
+                };
+                return Ok(());
+            }
             _ => {
                 let known = Self::KEYS.join(", ");
                 return Err(Error::Invalid(format!(

@@ -44,6 +44,8 @@ pub struct Capabilities {
     pub flow_rules: bool,
     /// Rules can [count](crate::Action::Count), and the frames that they drop are counted.
     pub rule_counters: bool,
+    /// The driver can write rules itself: see [`Steering`](crate::Steering).
+    pub software_steering: bool,
     /// Frames can be stamped by [`ClockFormat::FreeRunning`](crate::ClockFormat::FreeRunning).
     pub free_running_clock: bool,
     /// Frames can be stamped by [`ClockFormat::RealTime`](crate::ClockFormat::RealTime).

@@ -10,7 +10,6 @@
 //! Firmware owns every table but the MTT, which the driver may write itself. Tavor has no ICM, and
 //! keeps its tables in memory on the card.
 
-mod buddy;
 mod hca;
 mod hcr;
 mod keys;
@@ -19,7 +18,7 @@ mod mtt;
 mod reset;
 mod table;
 
-pub(crate) use buddy::{Allocator, Block};
+pub(crate) use crate::buddy::{Allocator, Block};
 pub(crate) use hca::{Hca, Object, TableId};
 pub(crate) use hcr::{Command, Dialect};
 pub(crate) use keys::{KeyFacts, Keys};

@@ -12,7 +12,7 @@ use super::object::{Needs, Object};
 use super::steering::Limits;
 use crate::bus::Function;
 use crate::error::Result;
-use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
+use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, Steering};
 use crate::mem::Domain;
 use crate::sync::lock;
 
@@ -45,6 +45,9 @@ impl Card {
         options: &CardOptions,
     ) -> Result<Card> {
         let firmware = Arc::new(Firmware::start(function, domain)?);
+        if options.steering == Steering::Software {
+            super::steering::software::check(&firmware)?;
+        }
         let pd = allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
         Ok(Card {
             keys: Arc::new(Keys::new(&firmware, &pd, options)?),
@@ -95,6 +98,7 @@ impl Card {
             vlan_filter: true,
             flow_rules: true,
             rule_counters: steering.counters > 0,
+            software_steering: super::steering::software::lack(facts).is_none(),
             free_running_clock: self.has_clock(ClockFormat::FreeRunning),
             real_time_clock: self.has_clock(ClockFormat::RealTime),
             speeds: true,

@@ -10,6 +10,7 @@
 //! | mkey | a key through which the card reaches packet memory, described by MTT entries |
 //! | UMR | a work request that changes an mkey, posted on a queue pair (QP) |
 //! | TIR, RQT | where a flow entry sends a packet, and the table that its hash picks an RQ from |
+//! | STE, ICM | a steering entry in the card's own format, and the memory on its side that holds them |
 //! | TIS | where an SQ's packets enter the port |
 //! | LAG | link aggregation: firmware's bond of a card's two functions |
 //! | vport | the function's side of the switch inside the card |

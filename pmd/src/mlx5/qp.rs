@@ -1,5 +1,6 @@
-//! A queue pair whose requests work on the card itself, each with a completion.
+//! A queue pair whose requests work on the card itself.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,10 +20,57 @@ use crate::mem::Ring;
 use crate::queue::Record;
 
 /// The most requests that are pending at once.
-pub(super) const DEPTH: usize = 16;
+const ROOM: usize = 32;
 /// Every request gets room for this many blocks.
 const REQUEST_BLOCKS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It changes keys.
+    Umr,
+    /// It is connected to itself, and writes and reads the card's memory.
+    Steering,
+}
+
+impl Purpose {
+    fn request(self) -> &'static str {
+        match self {
+            Purpose::Umr => "a UMR request",
+            Purpose::Steering => "a write of steering entries",
+        }
+    }
+
+    /// The contexts that take the queue pair to its three further states.
+    fn states(self, qpn: u32, created: &QpContext) -> [QpContext; 3] {
+        if self == Purpose::Umr {
+            let context = QpContext {
+                st: created.st,
+                pm_state: PATH_MIGRATED,
+                cqn_snd: created.cqn_snd,
+                cqn_rcv: created.cqn_rcv,
+                pd: created.pd,
+                mtu: MTU_4096,
+                log_msg_max: 12,
+                log_ack_req_freq: 8,
+                ..QpContext::ZERO
+            };
+            let first = QpContext {
+                port: 1,
+                rlky: true,
+                ..context
+            };
+            return [first, context, context];
+        }
+        let [mut init, mut receiving, mut sending] = [QpContext::ZERO; 3];
+        (init.port, init.pm_state, init.rre, init.rwe) = (1, PATH_MIGRATED, true, true);
+        (receiving.mtu, receiving.log_msg_max, receiving.min_rnr_nak) = (MTU_1024, 21, 1);
+        (receiving.port, receiving.remote_qpn) = (1, qpn);
+        receiving.force_loopback = true;
+        (sending.retry_count, sending.rnr_retry, sending.ack_timeout) = (7, 7, 8);
+        [init, receiving, sending]
+    }
+}
 
 /// After any failure it is good only for destroying, which ends its pending requests.
 pub(super) struct QueuePair {
@@ -30,20 +78,31 @@ pub(super) struct QueuePair {
     record: Record,
     doorbell: Doorbell<u64>,
     cq: CompletionQueue,
-    /// The next block, and the first block of each pending request, indexed like the completions.
+    /// The next block, and the start of the last request.
     head: u32,
-    starts: [u16; DEPTH],
-    posted: u32,
+    last: u64,
+    /// Counts of requests. A completion also stands for every request before its own.
+    posted: u64,
+    completed: u64,
+    /// The first block of each pending request that asked for a completion, and the count up to it.
+    signalled: VecDeque<(u16, u64)>,
+    purpose: Purpose,
     pub object: Object,
     firmware: Arc<Firmware>,
 }
 
 impl QueuePair {
-    /// One that is ready for UMR requests, and keeps `needs` until the card has let go of it.
-    pub fn for_umr(firmware: &Arc<Firmware>, pd: &Arc<Object>, needs: Needs) -> Result<QueuePair> {
-        let (general, blocks) = (&firmware.facts.general, DEPTH * REQUEST_BLOCKS);
+    /// One that is ready for requests, and keeps `needs` until the card has let go of it.
+    pub fn create(
+        firmware: &Arc<Firmware>,
+        pd: &Arc<Object>,
+        purpose: Purpose,
+        needs: Needs,
+    ) -> Result<QueuePair> {
+        let (general, blocks) = (&firmware.facts.general, ROOM * REQUEST_BLOCKS);
         let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
-        let latency_sensitive = !general.qp_latency_sensitive_disable;
+        let umr = purpose == Purpose::Umr;
+        let latency_sensitive = umr && !general.qp_latency_sensitive_disable;
         let register = if latency_sensitive {
             FAST_PATH_REGISTER
         } else {
@@ -52,45 +111,35 @@ impl QueuePair {
         let offset =
             general.uar_offset(uar.number) + UAR_SEND + (register << general.log_bf_reg_size);
         let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
-        let cq = CompletionQueue::create(firmware, 2 * DEPTH, false)?;
+        let cq = CompletionQueue::create(firmware, 2 * ROOM, false)?;
         let segments = Ring::new(&firmware.domain, blocks * BLOCK_SEGMENTS as usize)?;
         let record = Record::new(&firmware.domain)?;
-        let shared = QpContext {
-            st: SERVICE_UMR,
+        let qpc = QpContext {
+            st: if umr { SERVICE_UMR } else { SERVICE_RELIABLE },
             pm_state: PATH_MIGRATED,
+            // Keeps pause frames on the wire from holding up steering.
+            isolate_vl_tc: !umr && general.isolate_vl_tc_new,
             cqn_snd: cq.object.number,
             cqn_rcv: cq.object.number,
-            ..QpContext::ZERO
-        };
-        let qpc = QpContext {
             latency_sensitive,
             pd: pd.number,
             log_sq_size: blocks.ilog2() as u8,
-            ts_format: default_timestamp_format(firmware.facts.qp_ts_format),
+            ts_format: default_timestamp_format(firmware.facts.roce.qp_ts_format),
             rlky: true,
             uar_page: uar.number,
             fre: true,
             dbr_addr: record.address(),
             rq_type: NO_RECEIVE_QUEUE,
-            ..shared
+            ..QpContext::ZERO
         };
         let create =
             Command::new(opcode::CREATE_QP, &CreateQpIn { qpc }).addresses(segments.pages(PAGE));
         let needs = (needs.parent((cq.object.clone(), uar, pd.clone())))
             .memory((segments.memory(), record.memory()));
         let object = Object::create(firmware, &create, opcode::DESTROY_QP, needs)?;
-        for step in [opcode::RST2INIT_QP, opcode::INIT2RTR_QP, opcode::RTR2RTS_QP] {
-            let first = step == opcode::RST2INIT_QP;
-            let qpc = QpContext {
-                pd: pd.number,
-                mtu: MTU_4096,
-                log_msg_max: 12,
-                log_ack_req_freq: 8,
-                port: first.into(),
-                rlky: first,
-                ..shared
-            };
-            let qpn = object.number;
+        let qpn = object.number;
+        let steps = [opcode::RST2INIT_QP, opcode::INIT2RTR_QP, opcode::RTR2RTS_QP];
+        for (step, qpc) in steps.into_iter().zip(purpose.states(qpn, &qpc)) {
             firmware.run(&Command::new(step, &ModifyQpIn { qpn, qpc }))?;
         }
         Ok(QueuePair {
@@ -99,31 +148,38 @@ impl QueuePair {
             doorbell,
             cq,
             head: 0,
-            starts: [0; DEPTH],
+            last: 0,
             posted: 0,
+            completed: 0,
+            signalled: VecDeque::with_capacity(ROOM),
+            purpose,
             object,
             firmware: firmware.clone(),
         })
     }
 
-    /// Waits until the next request can be posted, and returns its place among [`DEPTH`]. The
-    /// request that last had that place has completed.
-    pub fn reserve(&mut self) -> Result<usize> {
-        self.wait_for(DEPTH - 1)?;
-        Ok(self.posted as usize % DEPTH)
+    /// How many requests it has ever been given.
+    pub fn posted(&self) -> u64 {
+        self.posted
     }
 
-    /// Posts a request about `key`, given the whole segments that follow its control segment.
-    pub fn post(&mut self, opcode: u8, key: u32, body: &[u8]) -> Result<()> {
-        let (place, body) = (self.reserve()?, body.as_chunks::<SEGMENT>().0);
+    /// How many of those are not known to have completed.
+    pub fn pending(&self) -> u64 {
+        self.posted - self.completed
+    }
+
+    /// Adds a request, given its `fm_ce_se`, the key that it is about if any, and the whole
+    /// segments that follow its control segment. The card learns of it by [`ring`](Self::ring).
+    #[inline(always)]
+    pub fn push(&mut self, opcode: u8, flags: u8, key: u32, body: &[[u8; SEGMENT]]) {
         let blocks = (1 + body.len() as u32).div_ceil(BLOCK_SEGMENTS);
-        assert!(blocks as usize <= REQUEST_BLOCKS);
+        assert!(blocks as usize <= REQUEST_BLOCKS && self.pending() < ROOM as u64);
         let mut control: [u8; SEGMENT] = ControlSegment {
             index: self.head as u16,
             opcode,
             sqn: self.object.number,
             segments: 1 + body.len() as u8,
-            fm_ce_se: SIGNALLED | SMALL_FENCE,
+            fm_ce_se: flags,
         }
         .to_array();
         RequestKey { key }.encode(&mut control);
@@ -131,35 +187,56 @@ impl QueuePair {
         for (nth, segment) in (0..).zip([&control].into_iter().chain(body)) {
             self.segments.at(first.wrapping_add(nth)).write(0, segment);
         }
-        self.starts[place] = self.head as u16;
-        (self.head, self.posted) = (self.head.wrapping_add(blocks), self.posted.wrapping_add(1));
-        // The card may fetch the request as soon as it sees the counter.
+        self.posted += 1;
+        if flags & SIGNALLED != 0 {
+            self.signalled.push_back((self.head as u16, self.posted));
+        }
+        self.head = self.head.wrapping_add(blocks);
+        self.last = u64::from_ne_bytes(std::array::from_fn(|i| control[i]));
+    }
+
+    pub fn ring(&mut self) {
+        // The card may fetch the requests as soon as it sees the counter.
         barrier::to_device();
         self.record.publish(QueueRecord::send, self.head);
-        (self.doorbell).ring(u64::from_ne_bytes(std::array::from_fn(|i| control[i])));
-        Ok(())
+        self.doorbell.ring(self.last);
     }
 
-    /// Waits until every request has succeeded.
-    pub fn finish(&mut self) -> Result<()> {
-        self.wait_for(0)
-    }
-
-    fn wait_for(&mut self, pending: usize) -> Result<()> {
-        let (cq, function) = (&mut self.cq, &self.firmware.function);
-        while self.posted.wrapping_sub(cq.next) as usize > pending {
-            let op_own = function.wait("a UMR request", TIMEOUT, || Ok(cq.peek()))?;
-            let (slot, awaited) = (cq.slot(), self.starts[cq.next as usize % DEPTH]);
-            if op_own.opcode() == CQE_SEND_ERROR {
-                let cause = decode_error(slot);
-                return Err(function.protocol_error(format!("a UMR request failed: {cause}")));
-            } else if (op_own.opcode(), slot.field(Cqe::wqe_counter)) != (CQE_SENT, awaited.into())
-            {
-                return Err(function.protocol_error("a UMR request got another's completion"));
-            }
-            cq.advance(1);
-            cq.publish();
+    /// Waits until the first `count` requests have succeeded. The last of them, or a later one,
+    /// must have asked for a completion.
+    #[inline]
+    pub fn wait_for(&mut self, count: u64) -> Result<()> {
+        while self.completed < count {
+            self.take_completion()?;
         }
         Ok(())
+    }
+
+    fn take_completion(&mut self) -> Result<()> {
+        let (cq, function) = (&mut self.cq, &self.firmware.function);
+        let request = self.purpose.request();
+        let op_own = match cq.peek() {
+            Some(op_own) => op_own,
+            None => function.wait(request, TIMEOUT, || Ok(cq.peek()))?,
+        };
+        if op_own.opcode() == CQE_SEND_ERROR {
+            let cause = decode_error(cq.slot());
+            return Err(function.protocol_error(format!("{request} failed: {cause}")));
+        }
+        let start = cq.slot().field(Cqe::wqe_counter) as u16;
+        let awaited = self.signalled.pop_front();
+        let Some((_, count)) = awaited.filter(|one| (CQE_SENT, one.0) == (op_own.opcode(), start))
+        else {
+            return Err(function.protocol_error(format!("{request} got another's completion")));
+        };
+        self.completed = count;
+        cq.advance(1);
+        cq.publish();
+        Ok(())
+    }
+
+    /// The same for every request.
+    pub fn finish(&mut self) -> Result<()> {
+        self.wait_for(self.posted)
     }
 }

@@ -152,3 +152,17 @@ fn validate_refuses_what_create_refuses() {
         assert!(errors.len() == 2 && errors[0] == errors[1], "{text}");
     }
 }
+
+#[test]
+fn software_steering_takes_five_tuples_and_refuses_the_rest() {
+    let scratch = Scratch::new();
+    scratch.write("in", [53, 80].map(|port| udp([6; 6], port)));
+    let line = format!("{THROUGH},steering=software --");
+    let tuple = "ipv4 src is 10.1.2.3 dst is 192.0.2.1 / udp src is 1000 dst is 53";
+    let rule =
+        |pattern| format!("flow create 0 ingress pattern eth / {pattern} / end actions drop / end");
+    scratch.script(&line, &format!("{}\n{FORWARD}", rule(tuple)));
+    scratch.assert_holds("out", [udp([6; 6], 80)]);
+    let refusal = scratch.try_script(&line, &rule("ipv4")).stderr;
+    assert!(String::from_utf8_lossy(&refusal).contains("steering=firmware"));
+}

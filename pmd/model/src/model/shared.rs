@@ -140,6 +140,7 @@ impl Shared {
         mut state: MutexGuard<'_, State>,
         work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
     ) -> R {
+        let _at_work = crate::watch::AtWork::begin();
         let (result, interrupts) = self.run_locked(&mut state, work);
         drop(state);
         self.raise(interrupts);

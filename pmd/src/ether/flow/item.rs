@@ -1,7 +1,7 @@
 //! The items of a pattern.
 
 use std::fmt;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::ether::MacAddress;
 
@@ -116,6 +116,15 @@ field_values! {
     MacAddress, Some(Header::Ethernet), |MacAddress(octets)| {
         octets.iter().fold(0, |bits, &octet| bits << 8 | u128::from(octet))
     };
+}
+
+impl From<IpAddr> for FieldValue {
+    fn from(address: IpAddr) -> FieldValue {
+        match address {
+            IpAddr::V4(address) => address.into(),
+            IpAddr::V6(address) => address.into(),
+        }
+    }
 }
 
 /// Which bits of a field are compared.

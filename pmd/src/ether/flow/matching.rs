@@ -1,6 +1,6 @@
 //! A pattern, reduced to the bits that a card's parser finds in a frame.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
 use super::item::{Field, FieldValue, Header, Item, Mask};
 use crate::error::{Error, Result};
@@ -95,29 +95,51 @@ fn locate(header: Header, field: Field) -> Option<(Part, u32, u32)> {
     })
 }
 
-fn resolve(
-    header: Header,
-    (field, value, mask): (Field, FieldValue, Mask),
-) -> Result<(Part, Bits)> {
-    let (part, width, shift) = locate(header, field)
-        .ok_or_else(|| Error::Invalid(format!("the {header} item has no {field} field")))?;
-    let refuse = |why| Err(Error::Invalid(format!("the {header} {field} {why}")));
-    let is_address = matches!(field, Field::Source | Field::Destination);
-    let fit = |FieldValue { bits, address_of }| match address_of {
-        Some(other) if other != header || !is_address => {
-            refuse(format!("cannot be an {other} address"))
-        }
-        _ if bits > ones(width) => refuse(format!("has {width} bits, too few for {bits:#x}")),
-        _ => Ok(bits),
+#[inline(always)]
+fn resolve(header: Header, test: &(Field, FieldValue, Mask)) -> Result<(Part, Bits)> {
+    let &(field, value, mask) = test;
+    let Some((part, width, shift)) = locate(header, field) else {
+        return Err(invalid(format_args!(
+            "the {header} item has no {field} field"
+        )));
+    };
+    let (all, is_address) = (
+        ones(width),
+        matches!(field, Field::Source | Field::Destination),
+    );
+    let fits = |one: FieldValue| {
+        one.bits <= all && one.address_of.is_none_or(|of| of == header && is_address)
     };
     let mask = match mask {
-        Mask::Whole => ones(width),
-        Mask::Bits(mask) => fit(mask)?,
-        Mask::Prefix(len) if len <= width => ones(width) & !ones(width - len),
-        Mask::Prefix(len) => refuse(format!("has {width} bits, too few for a prefix of {len}"))?,
+        Mask::Whole => all,
+        Mask::Bits(mask) if fits(mask) => mask.bits,
+        Mask::Bits(mask) => return Err(misfit(header, field, width, mask)),
+        Mask::Prefix(len) if len <= width => all & !ones(width - len),
+        Mask::Prefix(len) => {
+            return Err(invalid(format_args!(
+                "the {header} {field} has {width} bits, too few for a prefix of {len}"
+            )));
+        }
     };
-    let (value, mask) = ((fit(value)? & mask) << shift, mask << shift);
+    if !fits(value) {
+        return Err(misfit(header, field, width, value));
+    }
+    let (value, mask) = ((value.bits & mask) << shift, mask << shift);
     Ok((part, Bits { value, mask }))
+}
+
+#[cold]
+fn invalid(what: fmt::Arguments) -> Error {
+    Error::Invalid(what.to_string())
+}
+
+#[cold]
+fn misfit(header: Header, field: Field, width: u32, value: FieldValue) -> Error {
+    let FieldValue { bits, address_of } = value;
+    Error::Invalid(match address_of {
+        Some(other) => format!("the {header} {field} cannot be an {other} address"),
+        None => format!("the {header} {field} has {width} bits, too few for {bits:#x}"),
+    })
 }
 
 /// Only the Ethernet and VLAN items may be left out.
@@ -143,13 +165,31 @@ fn check_order(previous: Option<Header>, header: Header) -> Result<()> {
         .ok_or_else(|| Error::Invalid(format!("the {header} item must come {place}")))
 }
 
+#[cold]
+fn contradiction(header: Header, part: Part) -> Error {
+    Error::Invalid(match (header, part) {
+        (Header::Vxlan, Part::UdpDestination) => {
+            format!("VXLAN is recognised only on UDP port {VXLAN_PORT}")
+        }
+        _ => format!("the {header} item contradicts the pattern, so nothing can match"),
+    })
+}
+
 /// What a frame must hold. No mask in it is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Match(BTreeMap<(Depth, Part), Bits>);
+#[derive(Clone, Debug)]
+pub(crate) struct Match {
+    compared: Vec<(Depth, Part, Bits)>,
+    /// Where each part is in that list. Past its end, for one that is not compared.
+    places: [[u8; Part::Vni as usize + 1]; 2],
+}
 
 impl Match {
     pub fn of(pattern: &[Item]) -> Result<Match> {
-        let (mut matches, mut depth, mut previous) = (Match::default(), Depth::Outer, None);
+        let mut matches = Match {
+            compared: Vec::with_capacity(8),
+            places: [[u8::MAX; _]; 2],
+        };
+        let (mut depth, mut previous) = (Depth::Outer, None);
         for item in pattern {
             let header = item.header();
             check_order(previous.replace(header), header)?;
@@ -163,8 +203,27 @@ impl Match {
 
     fn add(&mut self, depth: Depth, item: &Item) -> Result<()> {
         let header = item.header();
-        let mut needs = self.signs_of(depth, header)?;
-        for &test in &item.tests {
+        let service_tag = self.get(depth, Part::ServiceTag).value != 0;
+        let mut need = |part, bits| self.require(depth, header, part, bits);
+        // What shows that a frame has the header.
+        match header {
+            Header::Ethernet => {}
+            Header::Vlan if service_tag => {}
+            Header::Vlan => need(Part::CustomerTag, Bits::whole(true, 1))?,
+            Header::Ipv4 => need(Part::EtherType, Bits::whole(IPV4, 16))?,
+            Header::Ipv6 => need(Part::EtherType, Bits::whole(IPV6, 16))?,
+            Header::Tcp => need(Part::Protocol, Bits::whole(TCP, 8))?,
+            Header::Udp => need(Part::Protocol, Bits::whole(UDP, 8))?,
+            Header::Vxlan if depth == Depth::Inner => {
+                let what = "a pattern can have only one VXLAN item";
+                return Err(Error::Invalid(what.into()));
+            }
+            Header::Vxlan => {
+                need(Part::UdpDestination, Bits::whole(VXLAN_PORT, 16))?;
+                need(Part::Fragment, Bits::whole(false, 1))?;
+            }
+        }
+        for test in &item.tests {
             let (part, bits) = resolve(header, test)?;
             if bits.mask == 0 {
                 continue;
@@ -177,65 +236,54 @@ impl Match {
                     return Err(Error::Invalid(what.into()));
                 }
                 // A parser skips tags, but this field means the type right after the addresses.
-                (Header::Ethernet, Part::EtherType) => needs.extend([
-                    (Part::CustomerTag, Bits::whole(customer, 1)),
-                    (Part::ServiceTag, Bits::whole(service, 1)),
-                ]),
-                // A fragment shows no ports, and must not pass for one whose ports are zero.
-                (Header::Tcp | Header::Udp, _) => {
-                    needs.push((Part::Fragment, Bits::whole(false, 1)));
+                (Header::Ethernet, Part::EtherType) => {
+                    need(Part::CustomerTag, Bits::whole(customer, 1))?;
+                    need(Part::ServiceTag, Bits::whole(service, 1))?;
                 }
+                // A fragment shows no ports, and must not pass for one whose ports are zero.
+                (Header::Tcp | Header::Udp, _) => need(Part::Fragment, Bits::whole(false, 1))?,
                 _ => {}
             }
             if !(customer || service) {
-                needs.push((part, bits));
+                need(part, bits)?;
             }
-        }
-        for (part, bits) in needs {
-            let known = self.0.entry((depth, part)).or_default();
-            if !known.agrees_with(bits) {
-                return Err(Error::Invalid(match (header, part) {
-                    (Header::Vxlan, Part::UdpDestination) => {
-                        format!("VXLAN is recognised only on UDP port {VXLAN_PORT}")
-                    }
-                    _ => format!("the {header} item contradicts the pattern, so nothing can match"),
-                }));
-            }
-            known.value |= bits.value;
-            known.mask |= bits.mask;
         }
         Ok(())
     }
 
-    /// What shows that a frame has `header`.
-    fn signs_of(&self, depth: Depth, header: Header) -> Result<Vec<(Part, Bits)>> {
-        Ok(match header {
-            Header::Ethernet => vec![],
-            Header::Vlan if self.get(depth, Part::ServiceTag).value != 0 => vec![],
-            Header::Vlan => vec![(Part::CustomerTag, Bits::whole(true, 1))],
-            Header::Ipv4 => vec![(Part::EtherType, Bits::whole(IPV4, 16))],
-            Header::Ipv6 => vec![(Part::EtherType, Bits::whole(IPV6, 16))],
-            Header::Tcp => vec![(Part::Protocol, Bits::whole(TCP, 8))],
-            Header::Udp => vec![(Part::Protocol, Bits::whole(UDP, 8))],
-            Header::Vxlan if depth == Depth::Inner => {
-                let what = "a pattern can have only one VXLAN item";
-                return Err(Error::Invalid(what.into()));
+    #[inline(always)]
+    fn require(&mut self, depth: Depth, header: Header, part: Part, bits: Bits) -> Result<()> {
+        let place = &mut self.places[depth as usize][part as usize];
+        match self.compared.get_mut(usize::from(*place)) {
+            None => {
+                *place = self.compared.len() as u8;
+                self.compared.push((depth, part, bits));
             }
-            Header::Vxlan => vec![
-                (Part::UdpDestination, Bits::whole(VXLAN_PORT, 16)),
-                (Part::Fragment, Bits::whole(false, 1)),
-            ],
-        })
+            Some((_, _, known)) if known.agrees_with(bits) => {
+                known.value |= bits.value;
+                known.mask |= bits.mask;
+            }
+            Some(_) => return Err(contradiction(header, part)),
+        }
+        Ok(())
     }
 
     /// All zeroes for a part that is not compared.
+    #[inline(always)]
     pub fn get(&self, depth: Depth, part: Part) -> Bits {
-        self.0.get(&(depth, part)).copied().unwrap_or_default()
+        let place = self.places[depth as usize][part as usize];
+        let known = self.compared.get(usize::from(place));
+        known.map_or_else(Bits::default, |known| known.2)
+    }
+
+    /// How many parts are compared.
+    pub fn parts(&self) -> usize {
+        self.compared.len()
     }
 
     /// False only if no frame can match both.
     pub fn overlaps(&self, other: &Match) -> bool {
-        let mut parts = self.0.iter();
-        parts.all(|(&(depth, part), bits)| bits.agrees_with(other.get(depth, part)))
+        let mut parts = self.compared.iter();
+        parts.all(|&(depth, part, bits)| bits.agrees_with(other.get(depth, part)))
     }
 }

@@ -58,6 +58,10 @@ impl RuleId {
     pub(crate) fn unknown() -> Error {
         Error::Invalid("the port has no such rule; rules end when a port stops".into())
     }
+
+    pub(crate) fn uncounted() -> Error {
+        Error::Invalid("the rule has no count action".into())
+    }
 }
 
 /// What a rule with [`Action::Count`] has matched.
@@ -76,6 +80,16 @@ pub(crate) enum Fate {
     Queue(usize),
     Spread(Rss),
     Drop,
+}
+
+impl From<Fate> for Action {
+    fn from(fate: Fate) -> Action {
+        match fate {
+            Fate::Queue(queue) => Action::Queue(queue),
+            Fate::Spread(rss) => Action::Rss(rss),
+            Fate::Drop => Action::Drop,
+        }
+    }
 }
 
 /// A rule that makes sense, in the form that any kind of steering starts from.

@@ -13,8 +13,9 @@ pub(crate) struct Command {
 
 impl Command {
     pub fn new(opcode: Opcode, input: &impl Layout) -> Command {
-        let bytes = input.to_bytes();
-        Command { opcode, bytes }.modifier(0)
+        let mut bytes = input.to_bytes();
+        opcode.code.put(&mut bytes, Header::opcode);
+        Command { opcode, bytes }
     }
 
     /// A command that is all header.

@@ -40,8 +40,8 @@ pub(in crate::mlx5) struct Facts {
     pub general_2: GeneralCaps2,
     pub ethernet: EthernetCaps,
     pub flow_table: FlowTableProperties,
-    /// The clocks that a queue pair can have.
-    pub qp_ts_format: u8,
+    /// On a card without RoCE, only the clocks that a queue pair can have.
+    pub roce: RoceCaps,
     /// The UAR and the event queue that completion queues name.
     pub uar: u32,
     pub eqn: u8,
@@ -146,9 +146,12 @@ impl Session {
             true => GeneralCaps2::decode(&self.capabilities(QUERY_GENERAL_2)?),
             false => GeneralCaps2::ZERO,
         };
-        let qp_ts_format = match general.roce {
-            true => RoceCaps::decode(&self.capabilities(QUERY_ROCE)?).qp_ts_format,
-            false => general.sq_ts_format,
+        let roce = match general.roce {
+            true => RoceCaps::decode(&self.capabilities(QUERY_ROCE)?),
+            false => RoceCaps {
+                qp_ts_format: general.sq_ts_format,
+                ..RoceCaps::ZERO
+            },
         };
         let uar = self
             .query::<Number>(&Command::bare(opcode::ALLOC_UAR))?
@@ -163,7 +166,7 @@ impl Session {
             general_2,
             ethernet,
             flow_table,
-            qp_ts_format,
+            roce,
             uar,
             eqn,
         })
@@ -188,7 +191,7 @@ impl Session {
         self.serve_pages(wanted.function_id, wanted.num_pages.max(0))
     }
 
-    fn capabilities(&mut self, page: u16) -> Result<Vec<u8>> {
+    pub fn capabilities(&mut self, page: u16) -> Result<Vec<u8>> {
         let command = Command::bare(opcode::QUERY_HCA_CAP).modifier(page);
         let mut reply = self.execute(&command, Header::SIZE + PAGE_BYTES)?;
         Ok(reply.split_off(Header::SIZE))

@@ -57,6 +57,11 @@ impl Firmware {
         lock(&self.session).run(command)
     }
 
+    /// The current values of a page that bring-up has no use for.
+    pub fn capabilities(&self, page: u16) -> Result<Vec<u8>> {
+        lock(&self.session).capabilities(page)
+    }
+
     /// Fails if the card is known to be dead or closed.
     pub fn check_alive(&self) -> Result<()> {
         lock(&self.session).alive().map(drop)

@@ -51,7 +51,7 @@ impl MkeyContext {
 }
 
 /// A key that exists on the card.
-pub(super) struct Mkey {
+pub(in crate::mlx5) struct Mkey {
     pub object: Object,
     pub variant: u8,
 }

@@ -9,18 +9,18 @@ mod umr;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 
-use context::Mkey;
+pub(super) use context::Mkey;
 pub(crate) use direct::SecondFunction;
 use pool::Pool;
 use umr::{Entries, Umr};
 
 use super::firmware::Firmware;
-use super::layout::keys::SHORT_OFFSET_PAGES;
-use super::object::Object;
+use super::layout::keys::{MODE_ICM, MkeyContext, SHORT_OFFSET_PAGES};
+use super::object::{Needs, Object};
 use crate::error::Result;
 use crate::ether::CardOptions;
 use crate::mem::Span;
-use crate::reg::{Method, RegionConfig, Registration, Relaxed, Request};
+use crate::reg::{Access, Method, RegionConfig, Registration, Relaxed, Request};
 
 /// The fields are in the order of their release.
 pub(crate) struct Keys {
@@ -84,6 +84,22 @@ impl Keys {
         let variant = self.next_variant();
         let (mkey, filled) = Mkey::with_pages(&self.firmware, &self.pd, &request, variant)?;
         Ok(request.granted(mkey.key(), mkey.object, filled))
+    }
+
+    /// A key for RDMA to the steering memory that `owner` has claimed.
+    pub(super) fn over_icm(&self, start_addr: u64, len: u64, owner: Object) -> Result<Mkey> {
+        let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ;
+        let context = MkeyContext {
+            start_addr,
+            len,
+            ..MkeyContext::granting(&self.pd, access, Relaxed::default())
+        };
+        let input = context.creating(MODE_ICM, self.next_variant());
+        Mkey::create(
+            &self.firmware,
+            &input,
+            Needs::objects([&self.pd]).parent(owner),
+        )
     }
 
     fn request<'a>(&'a self, span: &'a Span, config: &RegionConfig) -> Result<Request<'a>> {

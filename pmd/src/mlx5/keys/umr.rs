@@ -11,14 +11,17 @@ use crate::layout::{Layout, Value};
 use crate::mem::{Ring, Span};
 use crate::mlx5::firmware::Firmware;
 use crate::mlx5::layout::PAGE;
+use crate::mlx5::layout::descriptors::SIGNALLED;
 use crate::mlx5::layout::keys::*;
-use crate::mlx5::layout::qp::WQE_UMR;
+use crate::mlx5::layout::qp::{SMALL_FENCE, WQE_UMR};
 use crate::mlx5::object::{Needs, Object};
-use crate::mlx5::qp::{DEPTH, QueuePair};
+use crate::mlx5::qp::{Purpose, QueuePair};
 use crate::queue::data_segment;
 use crate::queue::layout::SEGMENT;
 use crate::reg::{self, Chunk, Filled, Method, PageList, RegionConfig, Request, Sink};
 
+/// The staging pages, and so the most requests that are pending at once.
+const DEPTH: usize = 16;
 const WORD: usize = 8;
 const HEADER: usize = UmrControl::SIZE + MkeyContext::SIZE;
 
@@ -74,7 +77,7 @@ impl Umr {
         let (address, lkey) = (span.address(), key.key());
         let needs = Needs::default().parent(key).memory(span);
         Ok(Umr {
-            qp: QueuePair::for_umr(firmware, pd, needs)?,
+            qp: QueuePair::create(firmware, pd, Purpose::Umr, needs)?,
             staging,
             address,
             lkey,
@@ -87,6 +90,22 @@ impl Umr {
         self.qp.object.destroy()
     }
 
+    /// Waits until the next request's staging page is free, and returns its number.
+    fn reserve(&mut self) -> Result<usize> {
+        let posted = self.qp.posted();
+        self.qp
+            .wait_for((posted + 1).saturating_sub(DEPTH as u64))?;
+        Ok(posted as usize % DEPTH)
+    }
+
+    fn post(&mut self, key: u32, body: &[u8]) -> Result<()> {
+        self.reserve()?;
+        self.qp
+            .push(WQE_UMR, SIGNALLED | SMALL_FENCE, key, body.as_chunks().0);
+        self.qp.ring();
+        Ok(())
+    }
+
     /// Makes a change that needs no entries, if the key is as `flags` say.
     pub fn change(&mut self, change: &Change, flags: u8) -> Result<()> {
         let control = UmrControl {
@@ -95,7 +114,7 @@ impl Umr {
             ..UmrControl::ZERO
         };
         let body = body(&control, &change.context, [0; SEGMENT]);
-        self.qp.post(WQE_UMR, change.key, &body[..HEADER])?;
+        self.post(change.key, &body[..HEADER])?;
         self.qp.finish()
     }
 
@@ -142,7 +161,7 @@ impl Sink for UmrSink<'_> {
             chunk.first * size / OCTWORD,
             used.next_multiple_of(LIST_ALIGNMENT),
         );
-        let start = umr.qp.reserve()? * PAGE;
+        let start = umr.reserve()? * PAGE;
         let words = umr.staging.run((start / WORD) as u32, len / WORD);
         match self.entries {
             Entries::Mtt => chunk.store(words, |word, page| {
@@ -166,7 +185,7 @@ impl Sink for UmrSink<'_> {
         };
         let list = data_segment(umr.address + start as u64, len as u32, umr.lkey);
         let body = body(&control, &self.change.context, list);
-        umr.qp.post(WQE_UMR, self.change.key, &body)?;
+        umr.post(self.change.key, &body)?;
         if last { umr.qp.finish() } else { Ok(()) }
     }
 }

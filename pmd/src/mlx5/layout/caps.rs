@@ -7,6 +7,7 @@ pub(crate) const QUERY_GENERAL: u16 = 0x01;
 pub(crate) const QUERY_ETHERNET: u16 = 0x03;
 pub(crate) const QUERY_ROCE: u16 = 0x09;
 pub(crate) const QUERY_FLOW_TABLE: u16 = 0x0f;
+pub(crate) const QUERY_DEVICE_MEMORY: u16 = 0x1f;
 pub(crate) const QUERY_GENERAL_2: u16 = 0x41;
 pub(crate) const SET_GENERAL: u16 = 0x00;
 pub(crate) const PAGE_BYTES: usize = 0x1000;
@@ -48,6 +49,11 @@ layout! {
         num_lag_ports:   u8   @ 0x4c[3:0],
         native_port_num: u8   @ 0xc0[23:16],
 
+        isolate_vl_tc_new:           bool @ 0x10[12],
+        fl_rc_qp_when_roce_disabled: bool @ 0x48[23],
+        general_obj_types:           u64  @ 0x80,
+        steering_format_version:     u8   @ 0x88[27:24],
+
         max_flow_counter_31_16:  u16 @ 0x58[31:16],
         max_flow_counter_15_0:   u16 @ 0x68[15:0],
         log_max_current_mc_list: u8  @ 0x7c[12:8],
@@ -81,7 +87,9 @@ layout! {
     }
 
     RoceCaps[0x100] = "roce_cap" {
-        qp_ts_format: u8 @ 0x00[1:0],
+        fl_rc_qp_when_roce_disabled: bool @ 0x00[26],
+        fl_rc_qp_when_roce_enabled:  bool @ 0x00[25],
+        qp_ts_format:                u8   @ 0x00[1:0],
     }
 
     /// The general capabilities that the driver sets.
@@ -106,7 +114,9 @@ layout! {
     FlowTableProperties[0x40] = "flow_table_prop_layout" {
         ft_support:      bool         @ 0x00[31],
         flow_counter:    bool         @ 0x00[29],
+        sw_owner_v2:     bool         @ 0x00[1],
         log_max_ft_size: u8           @ 0x04[29:24],
+        max_ft_level:    u8           @ 0x04[7:0],
         log_max_ft_num:  u8           @ 0x0c[7:0],
         fields:          MatchSupport @ 0x20 = ".ft_field_support",
         maskable:        MatchSupport @ 0x30 = ".ft_field_bitmask_support",

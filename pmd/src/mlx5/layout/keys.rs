@@ -2,10 +2,12 @@
 
 use crate::layout::layout;
 
-/// What a key's entries are: none, page addresses, places under other keys, or one other key.
+/// What a key's entries are: none, page addresses, places under other keys, the memory
+/// for steering, or one other key.
 pub(crate) const MODE_PHYSICAL: u8 = 0;
 pub(crate) const MODE_MTT: u8 = 1;
 pub(crate) const MODE_KSM: u8 = 3;
+pub(crate) const MODE_ICM: u8 = 4;
 pub(crate) const MODE_CROSSING: u8 = 6;
 
 /// The `qpn` of a key that is tied to no queue pair.

@@ -12,6 +12,7 @@ pub(super) mod port;
 pub(super) mod qp;
 pub(super) mod queues;
 pub(super) mod setup;
+pub(super) mod software;
 pub(super) mod steering;
 #[cfg(test)]
 mod tests;

@@ -134,6 +134,7 @@ layout! {
         min_wqe_inline_mode: u8      @ 0x00[26:24],
         disable_mc_local_lb: bool    @ 0x00[2],
         disable_uc_local_lb: bool    @ 0x00[1],
+        roce_en:             bool    @ 0x00[0],
         mtu:                 u16     @ 0x24[15:0],
         system_image_guid:   u64     @ 0x28,
         promisc_mc:          bool    @ 0xf0[30],

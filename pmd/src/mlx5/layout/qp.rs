@@ -4,11 +4,15 @@ use crate::layout::layout;
 
 /// The kind of queue pair that does nothing but change keys.
 pub(crate) const SERVICE_UMR: u8 = 0x0c;
+pub(crate) const SERVICE_RELIABLE: u8 = 0x00;
 pub(crate) const PATH_MIGRATED: u8 = 3;
 pub(crate) const NO_RECEIVE_QUEUE: u8 = 3;
-/// InfiniBand's code for 4,096 bytes.
+/// InfiniBand's codes for these many bytes.
+pub(crate) const MTU_1024: u8 = 3;
 pub(crate) const MTU_4096: u8 = 5;
 
+pub(crate) const WQE_RDMA_WRITE: u8 = 0x08;
+pub(crate) const WQE_RDMA_READ: u8 = 0x10;
 pub(crate) const WQE_UMR: u8 = 0x25;
 /// In `fm_ce_se`: wait for earlier changes to keys.
 pub(crate) const SMALL_FENCE: u8 = 1 << 5;
@@ -27,6 +31,7 @@ layout! {
 
     QpContext[0xe8] = "qpc" {
         st:                u8   @ 0x00[23:16],
+        isolate_vl_tc:     bool @ 0x00[13],
         pm_state:          u8   @ 0x00[12:11],
         latency_sensitive: bool @ 0x04[28],
         pd:                u32  @ 0x04[23:0],
@@ -36,13 +41,27 @@ layout! {
         ts_format:         u8   @ 0x08[7:6],
         rlky:              bool @ 0x08[4],
         uar_page:          u32  @ 0x0c[23:0],
+        remote_qpn:        u32  @ 0x14[23:0],
+        force_loopback:    bool @ 0x18[31] = ".primary_address_path.fl",
+        ack_timeout:       u8   @ 0x20[31:27] = ".primary_address_path.ack_timeout",
         port:              u8   @ 0x3c[23:16] = ".primary_address_path.vhca_port_num",
         log_ack_req_freq:  u8   @ 0x70[31:28],
+        retry_count:       u8   @ 0x70[18:16],
+        rnr_retry:         u8   @ 0x70[15:13],
         fre:               bool @ 0x70[11],
         cqn_snd:           u32  @ 0x7c[23:0],
+        rre:               bool @ 0x90[15],
+        rwe:               bool @ 0x90[14],
+        min_rnr_nak:       u8   @ 0x94[28:24],
         cqn_rcv:           u32  @ 0x9c[23:0],
         dbr_addr:          u64  @ 0xa0,
         rq_type:           u8   @ 0xac[26:24],
+    }
+
+    /// Follows the control segment of an RDMA request.
+    RemoteAddress[0x10] = "struct mlx5_wqe_raddr_seg" {
+        raddr: u64 @ 0x00,
+        rkey:  u32 @ 0x08[31:0],
     }
 
     /// The last word of the control segment.

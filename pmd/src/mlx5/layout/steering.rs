@@ -30,6 +30,13 @@ layout! {
         ctx: TirContext @ 0x20,
     }
 
+    CreateTirOut[0x10] = "create_tir_out" {
+        icm_address_63_40: u32 @ 0x00[23:0],
+        icm_address_39_32: u8  @ 0x08[31:24],
+        tirn:              u32 @ 0x08[23:0],
+        icm_address_31_0:  u32 @ 0x0c[31:0],
+    }
+
     TirContext[0xf0] = "tirc" {
         disp_type:            u8         @ 0x04[31:28],
         inline_rqn:           u32        @ 0x1c[23:0],
@@ -48,14 +55,25 @@ layout! {
     }
 
     CreateTableIn[0x40] = "create_flow_table_in" {
-        level:    u8 @ 0x18[23:16] = ".flow_table_context.level",
-        log_size: u8 @ 0x18[7:0] = ".flow_table_context.log_size",
+        context: TableContext @ 0x18 = ".flow_table_context",
     }
 
-    /// Names a table, or a group or an entry in it, to destroy or to make the root.
+    QueryTableOut[0x40] = "query_flow_table_out" {
+        context: TableContext @ 0x18 = ".flow_table_context",
+    }
+
+    TableContext[0x28] = "flow_table_context" {
+        sw_owner: bool @ 0x00[29],
+        level:    u8   @ 0x00[23:16],
+        log_size: u8   @ 0x00[7:0],
+        /// The entry at which a frame enters the table.
+        icm_root: u64  @ 0x20 = ".sws.sw_owner_icm_root_0",
+    }
+
+    /// Names a table, or a group or an entry in it, to query, to destroy or to make the root.
     TableRef[0x40] = "destroy_flow_table_in" {
         table_id:   u32 @ 0x14[23:0] = ".table_id destroy_flow_group_in.table_id \
-            delete_fte_in.table_id set_flow_table_root_in.table_id",
+            delete_fte_in.table_id set_flow_table_root_in.table_id query_flow_table_in.table_id",
         group_id:   u32 @ 0x18[31:0] = "destroy_flow_group_in.group_id",
         flow_index: u32 @ 0x20[31:0] = "delete_fte_in.flow_index",
     }
@@ -155,6 +173,13 @@ impl From<Headers> for Criteria {
             outer,
             ..Criteria::ZERO
         }
+    }
+}
+
+impl CreateTirOut {
+    pub fn icm_address(&self) -> u64 {
+        let high = u64::from(self.icm_address_63_40) << 8 | u64::from(self.icm_address_39_32);
+        high << 32 | u64::from(self.icm_address_31_0)
     }
 }
 

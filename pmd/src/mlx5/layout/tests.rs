@@ -29,6 +29,7 @@ fn linux_headers_agree_with_every_layout() {
         qp::DECLARED,
         queues::DECLARED,
         setup::DECLARED,
+        software::DECLARED,
         steering::DECLARED,
     ] {
         assertions.layouts(layouts);
@@ -164,6 +165,15 @@ fn linux_headers_agree_with_every_layout() {
         keys::SET_FREE => "MLX5_MKEY_MASK_FREE",
         keys::SET_RELAXED_READ => "MLX5_MKEY_MASK_RELAXED_ORDERING_READ",
         keys::VUID_LEN => "MLX5_ST_SZ_BYTES(array1024_auto)",
+        caps::QUERY_DEVICE_MEMORY => "MLX5_CAP_DEV_MEM << 1 | HCA_CAP_OPMOD_GET_CUR",
+        keys::MODE_ICM => "MLX5_MKC_ACCESS_MODE_SW_ICM",
+        software::FORMAT_CONNECTX_6DX => "MLX5_STEERING_FORMAT_CONNECTX_6DX",
+        software::FORMAT_CONNECTX_7 => "MLX5_STEERING_FORMAT_CONNECTX_7",
+        software::OBJECT_ICM => "MLX5_OBJ_TYPE_SW_ICM",
+        qp::SERVICE_RELIABLE => "MLX5_QP_ST_RC",
+        qp::MTU_1024 => "MLX5_QPC_MTU_1K_BYTES",
+        qp::WQE_RDMA_WRITE => "MLX5_OPCODE_RDMA_WRITE",
+        qp::WQE_RDMA_READ => "MLX5_OPCODE_RDMA_READ",
         qp::SERVICE_UMR => "MLX5_QP_ST_REG_UMR",
         qp::PATH_MIGRATED => "MLX5_QP_PM_MIGRATED",
         qp::NO_RECEIVE_QUEUE => "MLX5_ZERO_LEN_RQ",

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use super::Level;
 use super::rss::Spreader;
 use super::table::{Counter, Deed, Table, Target};
-use super::targets::Targets;
+use super::targets::{Targets, Tir};
 use crate::error::Result;
 use crate::ether::flow::Fate;
 use crate::layout::Value;
@@ -13,7 +13,7 @@ use crate::mlx5::layout::steering::Criteria;
 use crate::mlx5::object::Object;
 
 pub(super) enum Outlet {
-    Queue(Arc<Object>),
+    Queue(Tir),
     Spread {
         _entries: Spreader,
         table: Table,
@@ -53,6 +53,14 @@ impl Outlet {
                 }
             }
         })
+    }
+
+    /// The address by which the driver's own entries lead here.
+    pub fn address(&self) -> Result<u64> {
+        match self {
+            Outlet::Queue(tir) => Ok(tir.address),
+            Outlet::Spread { table, .. } | Outlet::Drop { table, .. } => table.address(),
+        }
     }
 
     pub fn target(&self) -> Target<'_> {

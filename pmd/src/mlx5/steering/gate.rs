@@ -84,7 +84,7 @@ fn passes(admission: &Admission) -> BTreeSet<Pass> {
 
 impl Gate {
     /// A gate before `next` that lets nothing through yet.
-    pub fn create(firmware: &Arc<Firmware>, next: &Table) -> Result<Gate> {
+    pub fn create(firmware: &Arc<Firmware>, next: Table) -> Result<Gate> {
         let addresses = Table::create(firmware, Level::Addresses, MULTICAST.end + 1)?;
         Ok(Gate {
             open: BTreeMap::new(),
@@ -94,7 +94,7 @@ impl Gate {
             exact: addresses.group(0..MULTICAST.end, to([0xff; 6]))?,
             vlans: Table::create(firmware, Level::Vlans, 3 + VLANS)?,
             addresses,
-            next: next.clone(),
+            next,
             firmware: firmware.clone(),
         })
     }

@@ -6,6 +6,8 @@
 //!                                               `-> the table that drops and counts
 //! ```
 //!
+//! With [`software`] steering the rules lie in a table of their own, before the main one.
+//!
 //! The oldest cards cannot modify an entry, so every change adds entries first and then removes
 //! those that they replace.
 
@@ -15,6 +17,7 @@ mod gate;
 mod order;
 mod rss;
 mod rules;
+pub(super) mod software;
 mod table;
 mod targets;
 
@@ -22,7 +25,8 @@ use std::sync::Arc;
 
 use gate::Gate;
 use rss::PortRss;
-pub(crate) use rules::Rules;
+use rules::FirmwareRules;
+use software::SoftwareRules;
 use table::Table;
 use targets::Targets;
 
@@ -30,7 +34,9 @@ use super::Card;
 use super::firmware::Facts;
 use super::object::Object;
 use crate::error::Result;
-use crate::ether::{Admission, Filters, MacAddress, PortConfig, Rss};
+use crate::ether::{
+    Admission, Filters, MacAddress, PortConfig, Rss, Rule, RuleId, RuleStats, Steering,
+};
 
 /// The tables' levels, in the order in which a frame meets them.
 #[derive(Clone, Copy)]
@@ -72,11 +78,32 @@ impl Limits {
     }
 }
 
+/// A port's flow rules, whoever writes them.
+pub(crate) trait Rules: Send {
+    fn validate(&mut self, rule: &Rule) -> Result<()>;
+    fn create(&mut self, rule: &Rule) -> Result<RuleId>;
+    fn destroy(&mut self, id: RuleId) -> Result<()>;
+    /// Waits until the changes so far hold for every frame.
+    fn sync(&mut self) -> Result<()>;
+    /// In any order.
+    fn ids(&self) -> Vec<RuleId>;
+    /// The oldest first.
+    fn list(&self) -> Vec<(RuleId, Rule)>;
+    fn query(&self, id: RuleId) -> Result<RuleStats>;
+    /// The frames that drop rules took. `None` once a card without counters has had such a rule.
+    fn drops(&self) -> Result<Option<u64>>;
+}
+
+/// Zero says that a packet has no mark.
+fn flow_tag(mark: Option<u32>) -> u32 {
+    mark.map_or(0, |mark| mark + 1)
+}
+
 /// The steering of a running port.
 pub(crate) struct Filter {
     admission: Admission,
     gate: Gate,
-    rules: Rules,
+    rules: Box<dyn Rules>,
     rss: PortRss,
 }
 
@@ -90,17 +117,32 @@ impl Filter {
         filters: &Filters,
     ) -> Result<Filter> {
         let targets = Arc::new(Targets::new(card, queues, config));
-        let entries = targets.limits.entries;
+        let entries = match card.options.steering {
+            Steering::Firmware => targets.limits.entries,
+            Steering::Software => PortRss::ENTRIES,
+        };
         let main = Table::create(&card.firmware, Level::Main, entries)?;
         let for_rules = entries.saturating_sub(PortRss::ENTRIES);
         let rss = PortRss::create(&targets, &main, for_rules, &config.rss)?;
         let admission = Admission::new(config, address, filters);
-        let mut gate = Gate::create(&card.firmware, &main)?;
+        let rules: Box<dyn Rules>;
+        let mut gate = match card.options.steering {
+            Steering::Firmware => {
+                rules = Box::new(FirmwareRules::new(&targets, &main, for_rules));
+                Gate::create(&card.firmware, main)?
+            }
+            Steering::Software => {
+                let software = SoftwareRules::create(card, &targets, &main)?;
+                let entrance = software.entrance.clone();
+                rules = Box::new(software);
+                Gate::create(&card.firmware, entrance)?
+            }
+        };
         gate.enforce(&admission)?;
         Ok(Filter {
             admission,
             gate,
-            rules: Rules::new(&targets, &main, for_rules),
+            rules,
             rss,
         })
     }
@@ -133,8 +175,8 @@ impl Filter {
         self.rss.replace(rss)
     }
 
-    pub fn rules(&mut self) -> &mut Rules {
-        &mut self.rules
+    pub fn rules(&mut self) -> &mut dyn Rules {
+        &mut *self.rules
     }
 
     /// The frames that drop rules have taken since the start. `None` if some went uncounted.

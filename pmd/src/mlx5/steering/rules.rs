@@ -7,13 +7,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::criteria;
 use super::fate::{Outlet, Outlets};
 use super::order::{Vacancy, vacancy};
 use super::table::{Counter, Deed, Group, Table};
 use super::targets::Targets;
-use crate::error::{Error, Result};
-use crate::ether::flow::{Checked, Fate};
+use super::{Rules, criteria, flow_tag};
+use crate::error::Result;
+use crate::ether::flow::Checked;
 use crate::ether::{Rule, RuleId, RuleStats};
 use crate::mlx5::layout::steering::Criteria;
 use crate::mlx5::object::Object;
@@ -62,8 +62,7 @@ impl Block {
         let nth = packed.take_while(|&(&taken, nth)| taken == nth).count() as u32;
         let deed = Deed {
             target: rule.outlet.target(),
-            // Zero says that a packet has no mark.
-            flow_tag: rule.checked.mark.map_or(0, |mark| mark + 1),
+            flow_tag: flow_tag(rule.checked.mark),
             counter: rule.counter.as_ref(),
         };
         let value = criteria::value(&rule.checked.matches);
@@ -80,7 +79,7 @@ enum Place {
     Open(usize, Vacancy),
 }
 
-pub(crate) struct Rules {
+pub(super) struct FirmwareRules {
     /// By rising slot.
     blocks: Vec<Block>,
     /// What a block that has moved left in its old slot. It steers as the block does.
@@ -92,10 +91,10 @@ pub(crate) struct Rules {
     targets: Arc<Targets>,
 }
 
-impl Rules {
+impl FirmwareRules {
     /// Rules get the first `entries` of `table`.
-    pub(super) fn new(targets: &Arc<Targets>, table: &Table, entries: u32) -> Rules {
-        Rules {
+    pub(super) fn new(targets: &Arc<Targets>, table: &Table, entries: u32) -> FirmwareRules {
+        FirmwareRules {
             blocks: Vec::new(),
             stale: Vec::new(),
             outlets: Outlets::default(),
@@ -110,9 +109,7 @@ impl Rules {
     fn plan(&self, rule: &Rule) -> Result<(Checked, Criteria, Place)> {
         let (targets, firmware) = (&self.targets, &self.targets.firmware);
         let mut checked = rule.check(targets.queues.len())?;
-        if let Fate::Spread(rss) = &mut checked.fate {
-            *rss = targets.fill(rss)?;
-        }
+        checked.fate = targets.fill_fate(checked.fate)?;
         let mask = criteria::mask(&checked.matches);
         if let Some(lack) = criteria::lack(&mask, &firmware.facts.flow_table) {
             return Err(firmware.function.unsupported(lack));
@@ -159,11 +156,34 @@ impl Rules {
         }
     }
 
-    pub fn validate(&self, rule: &Rule) -> Result<()> {
+    /// Copies a block and then removes the original, so that its rules hold throughout.
+    fn relocate(&mut self, at: usize, slot: u32) -> Result<()> {
+        let block = &mut self.blocks[at];
+        let mut copy = Block::create(&self.table, slot, block.priority, block.mask)?;
+        block.rules().try_for_each(|rule| copy.add(rule))?;
+        let original = std::mem::replace(block, copy).entries.into_values();
+        self.stale.extend(original.map(|(entry, _)| entry));
+        self.sweep()
+    }
+
+    /// Must succeed before any other change, which stale entries would not follow.
+    fn sweep(&mut self) -> Result<()> {
+        self.stale.iter_mut().try_for_each(Object::destroy)?;
+        self.stale.clear();
+        Ok(())
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Arc<Installed>> {
+        self.blocks.iter().flat_map(Block::rules)
+    }
+}
+
+impl Rules for FirmwareRules {
+    fn validate(&mut self, rule: &Rule) -> Result<()> {
         self.plan(rule).map(drop)
     }
 
-    pub fn create(&mut self, rule: &Rule) -> Result<RuleId> {
+    fn create(&mut self, rule: &Rule) -> Result<RuleId> {
         let (checked, mask, place) = self.plan(rule)?;
         self.sweep()?;
         let counter = checked
@@ -192,42 +212,29 @@ impl Rules {
         Ok(rule.id)
     }
 
-    /// Copies a block and then removes the original, so that its rules hold throughout.
-    fn relocate(&mut self, at: usize, slot: u32) -> Result<()> {
-        let block = &mut self.blocks[at];
-        let mut copy = Block::create(&self.table, slot, block.priority, block.mask)?;
-        block.rules().try_for_each(|rule| copy.add(rule))?;
-        let original = std::mem::replace(block, copy).entries.into_values();
-        self.stale.extend(original.map(|(entry, _)| entry));
-        self.sweep()
-    }
-
-    /// Must succeed before any other change, which stale entries would not follow.
-    fn sweep(&mut self) -> Result<()> {
-        self.stale.iter_mut().try_for_each(Object::destroy)?;
-        self.stale.clear();
+    fn sync(&mut self) -> Result<()> {
         Ok(())
     }
 
-    fn all(&self) -> impl Iterator<Item = &Arc<Installed>> {
-        self.blocks.iter().flat_map(Block::rules)
+    fn ids(&self) -> Vec<RuleId> {
+        self.all().map(|rule| rule.id).collect()
     }
 
-    pub fn list(&self) -> Vec<(RuleId, Rule)> {
+    fn list(&self) -> Vec<(RuleId, Rule)> {
         let mut rules: Vec<_> = self.all().map(|one| (one.id, one.rule.clone())).collect();
         rules.sort_unstable_by_key(|&(id, _)| id);
         rules
     }
 
-    pub fn query(&self, id: RuleId) -> Result<RuleStats> {
+    fn query(&self, id: RuleId) -> Result<RuleStats> {
         let rule = self.all().find(|rule| rule.id == id);
         match &rule.ok_or_else(RuleId::unknown)?.counter {
             Some(counter) => counter.read(),
-            None => Err(Error::Invalid("the rule has no count action".into())),
+            None => Err(RuleId::uncounted()),
         }
     }
 
-    pub fn destroy(&mut self, id: RuleId) -> Result<()> {
+    fn destroy(&mut self, id: RuleId) -> Result<()> {
         self.sweep()?;
         for (at, block) in self.blocks.iter_mut().enumerate().rev() {
             let mut entries = block.entries.iter_mut();
@@ -245,8 +252,7 @@ impl Rules {
         Err(RuleId::unknown())
     }
 
-    /// `None` once a card without counters has had a drop rule.
-    pub(super) fn drops(&self) -> Result<Option<u64>> {
+    fn drops(&self) -> Result<Option<u64>> {
         self.outlets.drops()
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Level;
+use super::targets::Tir;
 use crate::error::Result;
 use crate::ether::RuleStats;
 use crate::layout::{Layout, Value};
@@ -29,7 +30,7 @@ pub(super) struct Group {
 #[derive(Clone, Copy)]
 pub(super) enum Target<'a> {
     Table(&'a Table),
-    Tir(&'a Arc<Object>),
+    Tir(&'a Tir),
     Drop,
 }
 
@@ -60,14 +61,28 @@ pub(super) struct Counter {
 impl Table {
     /// Entries can forward only to tables of a higher `level`.
     pub fn create(firmware: &Arc<Firmware>, level: Level, entries: u32) -> Result<Table> {
-        let log_size = entries.next_power_of_two().ilog2() as u8;
-        let create = Command::new(
-            opcode::CREATE_FLOW_TABLE,
-            &CreateTableIn {
-                level: level as u8,
-                log_size,
-            },
-        );
+        let context = TableContext {
+            level: level as u8,
+            log_size: entries.next_power_of_two().ilog2() as u8,
+            ..TableContext::ZERO
+        };
+        Table::with(firmware, context)
+    }
+
+    /// The way into entries that the driver has written, from the one at `icm_root` on. It has the
+    /// last level, so that every table of firmware's may forward to it.
+    pub fn of_software(firmware: &Arc<Firmware>, icm_root: u64) -> Result<Table> {
+        let context = TableContext {
+            sw_owner: true,
+            level: firmware.facts.flow_table.max_ft_level.saturating_sub(1),
+            icm_root,
+            ..TableContext::ZERO
+        };
+        Table::with(firmware, context)
+    }
+
+    fn with(firmware: &Arc<Firmware>, context: TableContext) -> Result<Table> {
+        let create = Command::new(opcode::CREATE_FLOW_TABLE, &CreateTableIn { context });
         let object = Object::create_with(firmware, &create, Needs::default(), |table_id| {
             let table = TableRef {
                 table_id,
@@ -86,6 +101,16 @@ impl Table {
             table_id: self.object.number,
             ..TableRef::ZERO
         }
+    }
+
+    /// The address by which the driver's own entries lead here.
+    pub fn address(&self) -> Result<u64> {
+        let query = Command::new(opcode::QUERY_FLOW_TABLE, &self.reference());
+        Ok(self
+            .firmware
+            .query::<QueryTableOut>(&query)?
+            .context
+            .icm_root)
     }
 
     /// Sends every received frame here first.
@@ -142,7 +167,7 @@ impl Group {
         let (flow_index, deed) = (self.indices.start + nth, deed.into());
         let destination = match deed.target {
             Target::Table(table) => Some((TO_TABLE, &table.object)),
-            Target::Tir(tir) => Some((TO_TIR, tir)),
+            Target::Tir(tir) => Some((TO_TIR, &tir.object)),
             Target::Drop => None,
         };
         let input = SetEntryIn {

@@ -4,13 +4,21 @@ use std::sync::Arc;
 
 use super::Limits;
 use crate::error::Result;
+use crate::ether::flow::Fate;
 use crate::ether::{PortConfig, Rss};
 use crate::layout::{Layout, Value};
 use crate::mlx5::Card;
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::opcode;
+use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::steering::*;
 use crate::mlx5::object::{Needs, Object};
+
+pub(super) struct Tir {
+    pub object: Arc<Object>,
+    /// The address by which the driver's own entries lead here.
+    pub address: u64,
+}
 
 pub(super) struct Targets {
     pub queues: Vec<Arc<Object>>,
@@ -55,8 +63,15 @@ impl Targets {
         Ok(rss.filled(queues, limit))
     }
 
+    pub fn fill_fate(&self, fate: Fate) -> Result<Fate> {
+        match fate {
+            Fate::Spread(rss) => self.fill(&rss).map(Fate::Spread),
+            other => Ok(other),
+        }
+    }
+
     /// A TIR for one queue.
-    pub fn direct(&self, queue: usize) -> Result<Arc<Object>> {
+    pub fn direct(&self, queue: usize) -> Result<Tir> {
         let queue = &self.queues[queue];
         let context = TirContext {
             inline_rqn: queue.number,
@@ -87,7 +102,7 @@ impl Targets {
     }
 
     /// A TIR that picks from `rqt` by the hash of one kind of packet.
-    pub fn hashing(&self, rqt: &Arc<Object>, rss: &Rss, hashed: HashFields) -> Result<Arc<Object>> {
+    pub fn hashing(&self, rqt: &Arc<Object>, rss: &Rss, hashed: HashFields) -> Result<Tir> {
         let context = TirContext {
             disp_type: DISPATCH_INDIRECT,
             indirect_table: rqt.number,
@@ -99,9 +114,18 @@ impl Targets {
         self.tir(context, rqt)
     }
 
-    fn tir(&self, ctx: TirContext, target: &Arc<Object>) -> Result<Arc<Object>> {
+    fn tir(&self, ctx: TirContext, target: &Arc<Object>) -> Result<Tir> {
         let create = Command::new(opcode::CREATE_TIR, &CreateTirIn { ctx });
         let needs = Needs::objects([target, &self.transport_domain]);
-        Object::create(&self.firmware, &create, opcode::DESTROY_TIR, needs).map(Arc::new)
+        let reply = self.firmware.query::<CreateTirOut>(&create);
+        let address = reply.as_ref().map_or(0, CreateTirOut::icm_address);
+        let created = reply.map(|CreateTirOut { tirn: number, .. }| {
+            (
+                number,
+                Command::new(opcode::DESTROY_TIR, &Number { number }),
+            )
+        });
+        let object = Arc::new(Object::new(&self.firmware, created, needs)?);
+        Ok(Tir { object, address })
     }
 }

@@ -40,13 +40,17 @@ impl Pair {
     }
 
     fn of(models: [Model; 2]) -> Pair {
+        Pair::with_options(models, &CardOptions::default())
+    }
+
+    fn with_options(models: [Model; 2], options: &CardOptions) -> Pair {
         let domain = Domain::default();
         let devices = models.each_ref().map(|it| domain.attach_model(it).unwrap());
         let mut roomy = config(64);
         (roomy.rx_queues, roomy.tx_queues, roomy.mtu) = (4, 8, 4000);
         Pair {
             pool: Pool::new(&domain, &PoolConfig::for_ports(&roomy, 1)).unwrap(),
-            cards: devices.map(|it| Card::open(it, &CardOptions::default()).unwrap()),
+            cards: devices.map(|it| Card::open(it, options).unwrap()),
             models,
         }
     }

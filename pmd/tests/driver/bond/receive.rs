@@ -156,3 +156,35 @@ fn overload_from_both_wires_is_counted() {
     drop((bond, queues));
     pair.finish();
 }
+
+#[test]
+fn software_steering_sees_the_frames_of_both_wires() {
+    use crate::rig::{options, udp_frame};
+    let models = two_functions(Profile::Cx7);
+    let pair = Pair::with_options(models, &options(&[("steering", "software")]));
+    let mut config = config(64);
+    config.rx_queues = 2;
+    config.rss.table = vec![0];
+    let (mut bond, mut queues) = pair.start(&config);
+    let ends = |header| {
+        Item::new(header)
+            .is(Field::Source, 1)
+            .is(Field::Destination, 2)
+    };
+    let rule = Rule::new([Header::Ipv4, Header::Udp].map(ends), [Action::Queue(1)]);
+    bond.create_rule(&rule).unwrap();
+    bond.sync_rules().unwrap();
+    for (model, port) in pair
+        .models
+        .iter()
+        .flat_map(|model| [(model, 2), (model, 3)])
+    {
+        model.inject(&udp_frame([0, 0, 0, 1], [0, 0, 0, 2], (1, port)));
+    }
+    pair.settle();
+    for rx in &mut queues.rx {
+        assert_eq!(rx.receive(&mut Burst::new(8)), Ok(2));
+    }
+    drop((bond, queues));
+    pair.finish();
+}

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use mlx_pmd::Flow;
+use mlx_pmd::{Flow, Rss};
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -164,4 +164,10 @@ impl Ip {
         let second = [high, low, protocol, self.hops];
         [&first[..], &second, &source, &destination, &payload].concat()
     }
+}
+
+/// The queue that the default hash picks from `table`.
+pub fn spread(table: &[usize], frame: &Frame) -> usize {
+    let hash = frame.flow().and_then(|flow| Rss::default().hash(&flow));
+    table[hash.unwrap_or(0) as usize % 512 % table.len()]
 }

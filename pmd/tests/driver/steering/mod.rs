@@ -6,6 +6,7 @@ mod frames;
 mod reference;
 mod rss;
 mod rules;
+mod software;
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;

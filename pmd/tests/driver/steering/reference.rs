@@ -166,11 +166,6 @@ fn plan() -> impl Strategy<Value = (Plan, Frame)> {
     )
 }
 
-fn spread(table: &[usize], frame: &Frame) -> usize {
-    let hash = frame.flow().and_then(|flow| Rss::default().hash(&flow));
-    table[hash.unwrap_or(0) as usize % 512 % table.len()]
-}
-
 /// How often the cases that matter came up.
 #[derive(Default)]
 struct Seen {

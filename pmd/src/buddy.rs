@@ -1,4 +1,4 @@
-//! A buddy allocator, for table segments and for object numbers.
+//! A buddy allocator, for table segments, object numbers and steering entries.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -7,10 +7,15 @@ use std::sync::{Arc, Mutex};
 use crate::sync::lock;
 
 /// The starts of the free blocks, by the logarithm of their size.
-struct Buddy([BTreeSet<usize>; usize::BITS as usize]);
+pub(crate) struct Buddy(Vec<BTreeSet<usize>>);
 
 impl Buddy {
-    fn take(&mut self, order: usize) -> Option<usize> {
+    /// One without free blocks, that never merges any to more than `max_order`.
+    pub fn new(max_order: usize) -> Buddy {
+        Buddy(vec![BTreeSet::new(); max_order + 1])
+    }
+
+    pub fn take(&mut self, order: usize) -> Option<usize> {
         let mut lists = self.0.iter_mut().enumerate().skip(order);
         let (found, start) = lists.find_map(|(order, free)| Some((order, free.pop_first()?)))?;
         for half in order..found {
@@ -19,8 +24,8 @@ impl Buddy {
         Some(start)
     }
 
-    fn put(&mut self, mut start: usize, mut order: usize) {
-        while self.0[order].remove(&(start ^ 1 << order)) {
+    pub fn put(&mut self, mut start: usize, mut order: usize) {
+        while order + 1 < self.0.len() && self.0[order].remove(&(start ^ 1 << order)) {
             start &= !(1 << order);
             order += 1;
         }
@@ -40,7 +45,7 @@ pub(crate) struct Block {
 
 impl Allocator {
     pub fn new(Range { mut start, end }: Range<usize>) -> Allocator {
-        let mut buddy = Buddy(std::array::from_fn(|_| BTreeSet::new()));
+        let mut buddy = Buddy::new(usize::BITS as usize - 1);
         while start < end {
             let order = start.trailing_zeros().min((end - start).ilog2()) as usize;
             buddy.put(start, order);

@@ -1,0 +1,93 @@
+//! The heap and the time that a thread spends outside the model.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+thread_local! {
+    /// When the model began its present work, and how long all its earlier work took.
+    static IN_MODEL: Cell<Option<Instant>> = const { Cell::new(None) };
+    static MODEL_TIME: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    pub static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static HEAP: Cell<isize> = const { Cell::new(0) };
+    static PEAK: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+/// Counts a block as glibc stores it: with 8 bytes before it, in steps of 16, and 32 at least.
+fn count(size: usize, sign: isize) {
+    if IN_MODEL.get().is_none() {
+        ALLOCATIONS.set(ALLOCATIONS.get() + usize::from(sign > 0));
+        HEAP.set(HEAP.get() + sign * (size + 8).next_multiple_of(16).max(32) as isize);
+        PEAK.set(PEAK.get().max(HEAP.get()));
+    }
+}
+
+// SAFETY: every call goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size(), 1);
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout.size(), 1);
+        // SAFETY: as above.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        count(layout.size(), -1);
+        count(size, 1);
+        // SAFETY: as above.
+        unsafe { System.realloc(memory, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        count(layout.size(), -1);
+        // SAFETY: as above.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+pub struct Meter {
+    heap_before: isize,
+    pub total: Duration,
+    pub longest: Duration,
+}
+
+impl Meter {
+    pub fn start() -> Meter {
+        mlx_pmd::model::watch_work(|working| {
+            if let Some(since) = IN_MODEL.replace(working.then(Instant::now)) {
+                MODEL_TIME.set(MODEL_TIME.get() + since.elapsed());
+            }
+        });
+        PEAK.set(HEAP.get());
+        Meter {
+            heap_before: HEAP.get(),
+            total: Duration::ZERO,
+            longest: Duration::ZERO,
+        }
+    }
+
+    /// Adds the time of one call, less the model's share of it.
+    pub fn time<T>(&mut self, call: impl FnOnce() -> T) -> T {
+        let (model, start) = (MODEL_TIME.get(), Instant::now());
+        let result = call();
+        let own = start.elapsed().saturating_sub(MODEL_TIME.get() - model);
+        (self.total, self.longest) = (self.total + own, self.longest.max(own));
+        result
+    }
+
+    /// The most by which the heap has grown since the start.
+    pub fn peak_bytes(&self) -> usize {
+        (PEAK.get() - self.heap_before) as usize
+    }
+}

@@ -1,0 +1,24 @@
+use crate::support::*;
+
+#[test]
+fn software_steering_is_shown_beside_firmware_steering() {
+    for version in ["", "--ipv6"] {
+        let run = Scratch::new().json(&format!("rules --vdev model0 --rules 3000 {version}"));
+        let figure = |row: usize, name: &str| run["results"][row][name].as_f64().unwrap();
+        assert_eq!(run["results"][0]["steering"], "software");
+        assert_eq!((figure(0, "rules"), figure(1, "rules")), (3000.0, 3000.0));
+        assert!(figure(0, "firmware_commands") < 20.0 && figure(1, "firmware_commands") > 3000.0);
+        assert!((64.0..=512.0).contains(&figure(0, "host_bytes_per_rule")));
+    }
+}
+
+#[test]
+fn a_card_without_it_shows_firmware_alone_unless_it_was_asked_for() {
+    let scratch = Scratch::new();
+    let run = scratch.json("rules --vdev model0,card=cx5 --rules 10");
+    assert_eq!(run["results"][0]["steering"], "firmware");
+    let asked = "rules --vdev model0,card=cx5,steering=software";
+    scratch.fails(asked, 1, "steering=firmware");
+    scratch.fails("rules --vdev model0,card=cx3", 1, "no flow rules");
+    scratch.fails("rules --vdev model0 --rules 1048577", 2, "1048576");
+}
