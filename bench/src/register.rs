@@ -197,6 +197,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         args.pages
     ))?;
     console.document(&json!({
+        "ok": true,
         "modelled": info.modelled,
         "product": info.product,
         "results": steady,

@@ -240,6 +240,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         return Err(objection);
     }
     console.document(&json!({
+        "ok": true,
         "modelled": info.modelled,
         "product": info.product,
         "ipv6": args.ipv6,
