@@ -10,7 +10,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a control-path call failed. Each prints as one line, with the remedy where there is one.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages show what each field holds")]
 pub enum Error {
     /// A value from the caller is malformed or out of range.
     #[error("{0}")]
@@ -18,7 +17,11 @@ pub enum Error {
 
     /// Nothing sits at a PCI address.
     #[error("no such device: {device} is not on the PCI bus; `lspci -D -d 15b3:` lists the cards")]
-    NoSuchDevice { device: String },
+    #[non_exhaustive]
+    NoSuchDevice {
+        /// Its PCI address, or its model's name.
+        device: String,
+    },
 
     /// The card belongs to another driver, or to none.
     #[error(
@@ -31,7 +34,9 @@ pub enum Error {
         }
     )]
     NotBound {
+        /// Its PCI address, or its model's name.
         device: String,
+        /// The driver that it has, if any.
         driver: Option<String>,
     },
 
@@ -40,7 +45,11 @@ pub enum Error {
         "{device} has no IOMMU, and VFIO's no-IOMMU mode is refused because the card could \
          write anywhere; enable VT-d or AMD-Vi in the BIOS and boot with intel_iommu=on"
     )]
-    NoIommu { device: String },
+    #[non_exhaustive]
+    NoIommu {
+        /// Its PCI address, or its model's name.
+        device: String,
+    },
 
     /// Kernel drivers hold other members of the card's IOMMU group.
     #[error(
@@ -48,8 +57,11 @@ pub enum Error {
          the card to a slot that isolates it",
         siblings.join(" and ")
     )]
+    #[non_exhaustive]
     SharedGroup {
+        /// Its PCI address, or its model's name.
         device: String,
+        /// Each of them, with its driver.
         siblings: Vec<String>,
     },
 
@@ -60,65 +72,122 @@ pub enum Error {
          another slot",
         regions.join(", ")
     )]
+    #[non_exhaustive]
     ReservedRegion {
+        /// Its PCI address, or its model's name.
         device: String,
+        /// The reserved address ranges.
         regions: Vec<String>,
     },
 
     /// This user may not open a VFIO device node.
     #[error("no permission to open {path}; as root, run `chown USER {path}`")]
-    Permission { path: String },
+    Permission {
+        /// The node.
+        path: String,
+    },
 
     /// DMA memory would exceed `RLIMIT_MEMLOCK`.
     #[error(
         "DMA memory needs at least {needed} bytes locked, but the memlock limit allows \
          {allowed} bytes; raise it with `ulimit -l`, `memlock` in limits.conf or `LimitMEMLOCK=`"
     )]
-    MemoryLock { needed: u64, allowed: u64 },
+    MemoryLock {
+        /// The bytes that would be locked.
+        needed: u64,
+        /// The limit, in bytes.
+        allowed: u64,
+    },
 
     /// Someone else holds the device, or values made from it are still alive.
     #[error("{device} is in use: {reason}")]
-    InUse { device: String, reason: String },
+    #[non_exhaustive]
+    InUse {
+        /// Its PCI address, or its model's name.
+        device: String,
+        /// What stands in the way.
+        reason: String,
+    },
 
     /// A system call failed.
     #[error("cannot {action}: {cause}")]
-    System { action: String, cause: io::Error },
+    #[non_exhaustive]
+    System {
+        /// What was being done.
+        action: String,
+        /// The system's error.
+        cause: io::Error,
+    },
 
     /// The card cannot do what was asked.
     #[error("{device}: {what}")]
-    Unsupported { device: String, what: String },
+    #[non_exhaustive]
+    Unsupported {
+        /// Its PCI address, or its model's name.
+        device: String,
+        /// The details, in words.
+        what: String,
+    },
 
     /// A table of the card has no room.
     #[error("{device}: {what}")]
-    Exhausted { device: String, what: String },
+    #[non_exhaustive]
+    Exhausted {
+        /// Its PCI address, or its model's name.
+        device: String,
+        /// The details, in words.
+        what: String,
+    },
 
     /// Firmware refused a command.
     #[error(
         "{device}: {command} failed: {status_name} (status {status:#x}, syndrome {syndrome:#x})"
     )]
+    #[non_exhaustive]
     Command {
+        /// Its PCI address, or its model's name.
         device: String,
+        /// Its name, as Linux has it.
         command: &'static str,
+        /// Firmware's status code.
         status: u8,
+        /// That code in words.
         status_name: &'static str,
+        /// Detail that only the vendor can decode.
         syndrome: u32,
     },
 
     /// The card missed a deadline.
     #[error("{device}: {step} did not finish within {after:?}; open the card again to reset it")]
+    #[non_exhaustive]
     Timeout {
+        /// Its PCI address, or its model's name.
         device: String,
+        /// What was awaited.
         step: &'static str,
+        /// The deadline.
         after: Duration,
     },
 
     /// The card broke its own protocol.
     #[error("{device}: {what}")]
-    Protocol { device: String, what: String },
+    #[non_exhaustive]
+    Protocol {
+        /// Its PCI address, or its model's name.
+        device: String,
+        /// The details, in words.
+        what: String,
+    },
 
     /// The card has failed and takes no more commands.
     #[error("{device} has failed: {reason}; open the card again to reset it")]
-    Dead { device: String, reason: String },
+    #[non_exhaustive]
+    Dead {
+        /// Its PCI address, or its model's name.
+        device: String,
+        /// How it failed.
+        reason: String,
+    },
 }
 
 impl Error {

@@ -31,11 +31,13 @@ mod smoltcp_device;
 mod sync;
 mod trace;
 
-pub use api::{Bond, SendContext};
 pub use api::{
-    Card, CardInfo, Clock, DirectFunction, Port, Queues, Region, RxQueue, TxQueue, bound_cards,
+    Bond, Card, CardInfo, Clock, DirectFunction, Port, Queues, Region, RxQueue, SendContext,
+    TxQueue, bound_cards,
 };
 pub use bus::PciAddress;
+/// For this project's tools. They are not part of the API, and may change in any release.
+#[doc(hidden)]
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
 pub use ether::{

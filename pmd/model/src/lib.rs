@@ -49,6 +49,7 @@ pub use iommu::Iommu;
 pub use model::Model;
 pub use peer::{KeyInfo, ProtectionError};
 pub use profile::{Profile, UnknownProfile};
+#[doc(hidden)]
 pub use queues::{QueueInfo, RingInfo};
 pub use report::{Counters, Violation};
 pub use runner::Runner;

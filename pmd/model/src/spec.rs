@@ -42,6 +42,7 @@ pub struct Spec {
 
 /// The wire that a [`Spec`] asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WireSpec {
     /// No wire key: the far end of another model's cable, or else a loopback plug.
     Default,

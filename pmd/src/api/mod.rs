@@ -6,11 +6,13 @@ mod clock;
 mod counters;
 mod direct;
 mod family;
+mod filters;
 mod link;
 mod port;
 mod queue;
 mod region;
-mod steering;
+mod rss;
+mod rules;
 
 pub use bond::{Bond, SendContext};
 pub use card::{Card, CardInfo, bound_cards};

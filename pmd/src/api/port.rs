@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
 use crate::error::{Error, Result};
-use crate::ether::{Books, CardOptions, Filters, Limits, MacAddress, PortConfig};
+use crate::ether::{Admission, Books, CardOptions, Filters, Limits, MacAddress, PortConfig};
 use crate::mem::Pool;
 use crate::queue::Setup;
 use crate::sync::lock;
@@ -45,6 +45,11 @@ impl PortState {
         either!(&self.driver, port => port.is_running())
     }
 
+    /// Changes what the port takes, if it runs. After an error it takes what it did before.
+    pub(super) fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
+        either!(&mut self.driver, port => port.admit(edit))
+    }
+
     pub(super) fn update_books(&mut self) -> Result<()> {
         let driver = &mut self.driver;
         self.books
@@ -52,7 +57,16 @@ impl PortState {
     }
 }
 
+pub(super) fn not_started(hint: &str) -> Error {
+    Error::Invalid(format!("the port is not started; {hint}"))
+}
+
 impl Port {
+    pub(super) fn lacks(&self, ability: &str) -> Error {
+        let what = format!("the driver cannot {ability} on this card");
+        self.card.function().unsupported(what)
+    }
+
     pub(super) fn new(
         card: &Family,
         index: usize,
@@ -166,12 +180,8 @@ impl Port {
         if !mac.is_unicast() {
             return Err(Error::Invalid(format!("{mac} is not a unicast address")));
         }
-        let driver = &mut lock(&self.state).driver;
-        let mut set = |mac| either!(&mut *driver, port => port.set_address(mac));
-        match set(mac) {
-            Ok(()) => self.mac = mac,
-            Err(error) => return set(self.mac).and(Err(error)),
-        }
+        lock(&self.state).admit(|admission| admission.address = mac)?;
+        self.mac = mac;
         Ok(())
     }
 
@@ -180,10 +190,9 @@ impl Port {
     pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
         let mut state = lock(&self.state);
         if !state.is_running() {
-            let what = "the port is not started; set `promiscuous` in its configuration";
-            return Err(Error::Invalid(what.into()));
+            return Err(not_started("set `promiscuous` in its configuration"));
         }
-        either!(&mut state.driver, port => port.set_promiscuous(on))
+        state.admit(|admission| admission.promiscuous = on)
     }
 }
 

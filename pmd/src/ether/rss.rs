@@ -40,8 +40,7 @@ impl RssFields {
     /// All of these. The default.
     pub const ALL: RssFields = Self::IP.union(Self::TCP).union(Self::UDP);
 
-    /// The kinds in either set.
-    pub const fn union(self, other: RssFields) -> RssFields {
+    const fn union(self, other: RssFields) -> RssFields {
         RssFields(self.0 | other.0)
     }
 

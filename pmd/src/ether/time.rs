@@ -6,6 +6,7 @@ use crate::mem::Timestamp;
 
 /// Which of a card's clocks stamps the frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ClockFormat {
     /// Ticks since the card's reset.
     FreeRunning,

@@ -2,6 +2,7 @@
 
 /// A card's verdict on a checksum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Checksum {
     /// The packet has no such checksum, the card did not check it, or the port was not asked to.
     Unknown,
@@ -38,19 +39,23 @@ pub struct PacketType {
 
 /// A version of IP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
+#[non_exhaustive]
 pub enum Network {
+    /// Version 4.
     Ipv4 = 1,
+    /// Version 6.
     Ipv6,
 }
 
 /// What an IP packet carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the names say it")]
 pub enum Transport {
+    /// TCP, in a packet that is whole.
     Tcp = 1,
+    /// UDP, likewise.
     Udp,
+    /// A piece of a larger packet, whatever its protocol.
     Fragment,
 }
 

@@ -9,7 +9,9 @@ use super::receive::ReceiveQueue;
 use super::steering::Filter;
 use super::{Card, Receiver, Sender};
 use crate::error::Result;
-use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Readings};
+use crate::ether::{
+    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Readings,
+};
 use crate::icm::{Command, Object};
 use crate::object::{Commander, Needs};
 use crate::queue::Setup;
@@ -168,14 +170,9 @@ impl Port {
         self.running.as_mut().map(|running| &mut running.filter)
     }
 
-    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
-        let running = self.running.as_mut();
-        running.map_or(Ok(()), |running| running.filter.set_address(address))
-    }
-
-    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
-        let running = self.running.as_mut();
-        running.map_or(Ok(()), |running| running.filter.set_promiscuous(on))
+    /// Changes what a running port takes.
+    pub fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
+        self.filter().map_or(Ok(()), |filter| filter.admit(edit))
     }
 
     pub fn counters(&mut self) -> Result<Readings> {

@@ -143,20 +143,8 @@ impl Filter {
         })
     }
 
-    fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
+    pub fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
         (self.admission).change(edit, |admission| self.gate.enforce(admission))
-    }
-
-    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
-        self.admit(|admission| admission.address = address)
-    }
-
-    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
-        self.admit(|admission| admission.promiscuous = on)
-    }
-
-    pub fn set_filters(&mut self, filters: &Filters) -> Result<()> {
-        self.admit(|admission| admission.filters = filters.clone())
     }
 
     pub fn rss(&self) -> &Rss {

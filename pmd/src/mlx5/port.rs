@@ -1,6 +1,5 @@
 //! Starting and stopping the function's Ethernet port, alone or bonded with the card's other one.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::counters::Counters;
@@ -32,46 +31,11 @@ pub(crate) enum Placement {
     On(usize),
 }
 
-/// A started port. It acts as its [`Filter`], but changes what both ports of a bond admit.
-pub(crate) struct Running {
+struct Running {
     filter: Filter,
     mirror: Option<Mirror>,
     /// In a bond, one for each home port.
     send_setups: Vec<SendSetup>,
-}
-
-impl Running {
-    fn admit(
-        &mut self,
-        edit: impl FnOnce(&mut Admission),
-        on_first: impl FnOnce(&mut Filter) -> Result<()>,
-    ) -> Result<()> {
-        match &mut self.mirror {
-            Some(mirror) => mirror.change(edit, || on_first(&mut self.filter)),
-            None => on_first(&mut self.filter),
-        }
-    }
-
-    pub fn set_filters(&mut self, filters: &Filters) -> Result<()> {
-        self.admit(
-            |it| it.filters = filters.clone(),
-            |it| it.set_filters(filters),
-        )
-    }
-}
-
-impl Deref for Running {
-    type Target = Filter;
-
-    fn deref(&self) -> &Filter {
-        &self.filter
-    }
-}
-
-impl DerefMut for Running {
-    fn deref_mut(&mut self) -> &mut Filter {
-        &mut self.filter
-    }
 }
 
 fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
@@ -279,22 +243,19 @@ impl Port {
     }
 
     /// The steering of a running port.
-    pub fn filter(&mut self) -> Option<&mut Running> {
-        self.running.as_mut()
+    pub fn filter(&mut self) -> Option<&mut Filter> {
+        self.running.as_mut().map(|running| &mut running.filter)
     }
 
-    pub fn set_address(&mut self, address: MacAddress) -> Result<()> {
-        let running = self.running.as_mut();
-        running.map_or(Ok(()), |running| {
-            running.admit(|it| it.address = address, |it| it.set_address(address))
-        })
-    }
-
-    pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
-        let running = self.running.as_mut();
-        running.map_or(Ok(()), |running| {
-            running.admit(|it| it.promiscuous = on, |it| it.set_promiscuous(on))
-        })
+    /// Changes what a running port takes, on both wires of a bond.
+    pub fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
+        let Some(Running { filter, mirror, .. }) = &mut self.running else {
+            return Ok(());
+        };
+        match mirror {
+            Some(mirror) => mirror.change(&edit, || filter.admit(&edit)),
+            None => filter.admit(edit),
+        }
     }
 
     pub fn counters(&mut self) -> Result<Readings> {

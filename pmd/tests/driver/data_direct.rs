@@ -6,7 +6,7 @@ use std::ops::Range;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
-use crate::regions::{Bench, PAGE, remote};
+use crate::registrar::{Bench, PAGE, remote};
 use crate::relaxed::{asking, assert_granted, bits, every_card};
 use crate::rig::*;
 use crate::umr::fail;

@@ -14,6 +14,7 @@ mod offloads;
 mod port;
 mod receive;
 mod regions;
+mod registrar;
 mod relaxed;
 mod restart;
 mod rig;

@@ -3,7 +3,7 @@
 use mlx_pmd::model::{KeyInfo, Model, Profile, RelaxedOrdering};
 use mlx_pmd::*;
 
-use crate::regions::{Bench, PAGE, remote};
+use crate::registrar::{Bench, PAGE, remote};
 use crate::rig::*;
 
 /// The five capabilities and the PCIe control bit, in every combination.

@@ -3,7 +3,7 @@
 use mlx_pmd::model::{Fault, KeyInfo, Model, Profile};
 use mlx_pmd::*;
 
-use crate::regions::{Bench, PAGE, remote};
+use crate::registrar::{Bench, PAGE, remote};
 use crate::rig::{model, options};
 
 const DESTROY_MKEY: u16 = 0x202;

@@ -9,6 +9,7 @@ pub const BUFFER_TIME: Duration = Duration::from_millis(1);
 
 /// The timing of one direction of a wire. The default is instant and without loss.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Shape {
     /// How long each frame travels.
     pub delay: Duration,

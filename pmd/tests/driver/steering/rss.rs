@@ -140,7 +140,7 @@ proptest! {
         let mut rig = rig(profile, 5);
         for (kinds, key, table) in settings {
             let mut rss = over(&table);
-            rss.fields = kinds.into_iter().fold(RssFields::NONE, RssFields::union);
+            rss.fields = kinds.into_iter().fold(RssFields::NONE, |all, one| all | one);
             rss.set_key(&key).unwrap();
             rig.port.set_rss(&rss).unwrap();
             let now = rig.port.rss().unwrap();

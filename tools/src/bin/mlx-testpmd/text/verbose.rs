@@ -73,7 +73,7 @@ fn card_type(packet: &Packet) -> String {
     let network = match kind.network {
         Some(Network::Ipv4) => "L3_IPV4_EXT_UNKNOWN",
         Some(Network::Ipv6) => "L3_IPV6_EXT_UNKNOWN",
-        None => return "L2_ETHER ".into(),
+        _ => return "L2_ETHER ".into(),
     };
     let transport = match kind.transport {
         Some(Transport::Tcp) => "L4_TCP",

@@ -1,0 +1,118 @@
+//! Which addresses and VLANs a port receives.
+
+use std::collections::BTreeSet;
+
+use super::Port;
+use crate::error::{Error, Result};
+use crate::ether::{Filters, MacAddress};
+use crate::sync::lock;
+
+/// Filters. They can be set at any time and outlive a stop. Adding what is there already, or
+/// removing what is not, changes nothing. A promiscuous port ignores them all.
+impl Port {
+    /// Also receives frames for a unicast address.
+    pub fn add_mac(&mut self, mac: MacAddress) -> Result<()> {
+        if !mac.is_unicast() {
+            return Err(Error::Invalid(format!("{mac} is not a unicast address")));
+        }
+        self.edit_filters(|filters| filters.unicast.insert(mac))
+    }
+
+    /// Undoes [`add_mac`](Port::add_mac). The port's own address stays in force.
+    pub fn remove_mac(&mut self, mac: MacAddress) -> Result<()> {
+        self.edit_filters(|filters| filters.unicast.remove(&mac))
+    }
+
+    /// The unicast addresses that were added, in rising order.
+    pub fn macs(&self) -> Vec<MacAddress> {
+        listed(&lock(&self.state).filters.unicast)
+    }
+
+    /// Receives the frames of a multicast group.
+    pub fn add_multicast(&mut self, group: MacAddress) -> Result<()> {
+        if !group.is_multicast() {
+            let what = format!("{group} is not a multicast address");
+            return Err(Error::Invalid(what));
+        }
+        self.edit_filters(|filters| filters.multicast.insert(group))
+    }
+
+    /// Leaves a multicast group. Broadcasts are always received.
+    pub fn remove_multicast(&mut self, group: MacAddress) -> Result<()> {
+        self.edit_filters(|filters| filters.multicast.remove(&group))
+    }
+
+    /// The multicast groups that were added, in rising order.
+    pub fn multicast(&self) -> Vec<MacAddress> {
+        listed(&lock(&self.state).filters.multicast)
+    }
+
+    /// Changes whether the frames of every multicast group are received. On a virtual function
+    /// this has an effect only if the host trusts it.
+    pub fn set_all_multicast(&mut self, on: bool) -> Result<()> {
+        self.edit_filters(|filters| filters.all_multicast = on)
+    }
+
+    /// Whether the frames of every multicast group are received.
+    pub fn all_multicast(&self) -> bool {
+        lock(&self.state).filters.all_multicast
+    }
+
+    /// Changes whether a tagged frame needs an 802.1Q tag of a VLAN that was
+    /// [added](Port::add_vlan). Untagged frames pass either way.
+    pub fn set_vlan_filter(&mut self, on: bool) -> Result<()> {
+        self.edit_filters(|filters| filters.vlan_filter = on)
+    }
+
+    /// Whether the VLAN filter is on.
+    pub fn vlan_filter(&self) -> bool {
+        lock(&self.state).filters.vlan_filter
+    }
+
+    /// Lets a VLAN, 0 to 4,095, through the filter.
+    pub fn add_vlan(&mut self, id: u16) -> Result<()> {
+        check_vlan(id)?;
+        self.edit_filters(|filters| filters.vlans.insert(id))
+    }
+
+    /// Undoes [`add_vlan`](Port::add_vlan).
+    pub fn remove_vlan(&mut self, id: u16) -> Result<()> {
+        check_vlan(id)?;
+        self.edit_filters(|filters| filters.vlans.remove(&id))
+    }
+
+    /// The VLANs that were added, in rising order.
+    pub fn vlans(&self) -> Vec<u16> {
+        listed(&lock(&self.state).filters.vlans)
+    }
+
+    fn edit_filters<T>(&mut self, edit: impl FnOnce(&mut Filters) -> T) -> Result<()> {
+        let mut state = lock(&self.state);
+        let mut filters = state.filters.clone();
+        edit(&mut filters);
+        let card = self.card.capabilities();
+        if !card.vlan_filter && (filters.vlan_filter || !filters.vlans.is_empty()) {
+            return Err(self.lacks("filter by VLAN"));
+        }
+        for (list, limit, kind) in [
+            (&filters.unicast, card.max_macs, "unicast"),
+            (&filters.multicast, card.max_multicast, "multicast"),
+        ] {
+            if list.len() > limit {
+                let what = format!("at most {limit} {kind} addresses can be added to a port");
+                return Err(self.card.function().exhausted(what));
+            }
+        }
+        state.admit(|admission| admission.filters = filters.clone())?;
+        state.filters = filters;
+        Ok(())
+    }
+}
+
+fn check_vlan(id: u16) -> Result<()> {
+    Error::check_range("a VLAN ID", id.into(), 0..=Filters::MAX_VLAN.into())
+}
+
+fn listed<T: Copy>(set: &BTreeSet<T>) -> Vec<T> {
+    set.iter().copied().collect()
+}

@@ -1,0 +1,39 @@
+//! Spreading a port's frames over its receive queues.
+
+use super::Port;
+use super::family::{Either, either};
+use super::port::not_started;
+use crate::error::Result;
+use crate::ether::{Flow, Rss};
+use crate::sync::lock;
+
+const RSS_HINT: &str = "until then its RSS is `rss` in its configuration";
+
+/// Receive-side scaling. It starts as [`PortConfig::rss`](crate::PortConfig::rss) says.
+impl Port {
+    /// The RSS in force on a started port, with the card's whole table.
+    pub fn rss(&self) -> Result<Rss> {
+        let driver = &mut lock(&self.state).driver;
+        either!(driver, port => port.filter().map(|filter| filter.rss().clone()))
+            .ok_or_else(|| not_started(RSS_HINT))
+    }
+
+    /// Changes the RSS of a started port until it stops. No frame is lost meanwhile.
+    pub fn set_rss(&mut self, rss: &Rss) -> Result<()> {
+        match &mut lock(&self.state).driver {
+            Either::Mlx5(port) => (port.filter())
+                .ok_or_else(|| not_started(RSS_HINT))?
+                .set_rss(rss),
+            Either::Mlx4(_) => Err(self.lacks(
+                "change RSS while it runs; stop the port and start it with the new settings",
+            )),
+        }
+    }
+
+    /// The receive queue on which `flow` arrives, unless a rule takes it.
+    pub fn queue_for(&self, flow: &Flow) -> Result<usize> {
+        let driver = &mut lock(&self.state).driver;
+        either!(driver, port => port.filter().map(|filter| filter.rss().queue_for(flow)))
+            .ok_or_else(|| not_started(RSS_HINT))
+    }
+}

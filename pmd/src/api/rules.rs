@@ -1,0 +1,74 @@
+//! A port's flow rules.
+
+use super::Port;
+use super::family::Either;
+use super::port::not_started;
+use crate::error::{Error, Result};
+use crate::ether::{Rule, RuleId, RuleStats};
+use crate::mlx5::Rules;
+use crate::sync::lock;
+
+/// Flow rules. They see the frames that passed the filters, and end when the port stops. A frame
+/// that matches none goes by RSS.
+impl Port {
+    /// Runs every check of [`create_rule`](Port::create_rule), the one for room included, and
+    /// changes nothing.
+    pub fn validate_rule(&self, rule: &Rule) -> Result<()> {
+        self.with_rules(|rules| rules.validate(rule))?
+            .ok_or_else(no_queues_yet)
+    }
+
+    /// Puts a rule in force on a started port. After an error frames go where they did before.
+    pub fn create_rule(&mut self, rule: &Rule) -> Result<RuleId> {
+        self.with_rules(|rules| rules.create(rule))?
+            .ok_or_else(no_queues_yet)
+    }
+
+    /// The rules in force, oldest first.
+    pub fn rules(&self) -> Vec<(RuleId, Rule)> {
+        let listed = self.with_rules(|rules| Ok(rules.list()));
+        listed.ok().flatten().unwrap_or_default()
+    }
+
+    /// Asks the card what a rule with [`Action::Count`](crate::Action::Count) has matched since
+    /// it was created.
+    pub fn query_rule(&self, id: RuleId) -> Result<RuleStats> {
+        self.with_rules(|rules| rules.query(id))?
+            .ok_or_else(RuleId::unknown)
+    }
+
+    /// Removes a rule. After an error it is still in force.
+    pub fn destroy_rule(&mut self, id: RuleId) -> Result<()> {
+        self.with_rules(|rules| rules.destroy(id))?
+            .ok_or_else(RuleId::unknown)
+    }
+
+    /// Removes every rule, and stops at the first that the card refuses to give up.
+    pub fn flush_rules(&mut self) -> Result<()> {
+        let ids = self.with_rules(|rules| Ok(rules.ids()));
+        let mut ids = ids.ok().flatten().unwrap_or_default();
+        ids.sort_unstable();
+        ids.into_iter()
+            .rev()
+            .try_for_each(|id| self.destroy_rule(id))
+    }
+
+    /// Waits until every frame goes by the rules as they now are. With
+    /// [software steering](crate::Steering) the other calls only start a change, and this one
+    /// takes a firmware command. With firmware steering there is nothing to wait for.
+    pub fn sync_rules(&mut self) -> Result<()> {
+        self.with_rules(|rules| rules.sync()).map(drop)
+    }
+
+    /// `None` on a stopped port.
+    fn with_rules<T>(&self, work: impl FnOnce(&mut dyn Rules) -> Result<T>) -> Result<Option<T>> {
+        match &mut lock(&self.state).driver {
+            Either::Mlx5(port) => port.filter().map(|live| work(live.rules())).transpose(),
+            Either::Mlx4(_) => Err(self.lacks("steer by flow rules")),
+        }
+    }
+}
+
+fn no_queues_yet() -> Error {
+    not_started("rules lead to its queues, so start it first")
+}
