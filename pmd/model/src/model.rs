@@ -170,6 +170,12 @@ impl Model {
         self.0.lock().ports[self.1].inject(frame, Arrival::Passes);
     }
 
+    /// While `held`, the port takes no frame from its wire, so a capture stays where it is.
+    /// Sending goes on, and [injected](Model::inject) frames still arrive.
+    pub fn hold_input(&self, held: bool) {
+        self.0.lock().ports[self.1].held = held;
+    }
+
     /// The frames that have left since the last call, if the model was built without a wire.
     pub fn take_sent(&self) -> Vec<Vec<u8>> {
         self.0.lock().ports[self.1].take_sent()

@@ -24,6 +24,8 @@ pub struct Port {
     injected: VecDeque<(Vec<u8>, Arrival)>,
     spare: Vec<Vec<u8>>,
     sent: Vec<Vec<u8>>,
+    /// Whether the wire's frames have to stay on it for now.
+    pub held: bool,
     /// The directions fail apart, so that a cut-off input loses none of the output.
     input_failed: bool,
     output_failed: bool,
@@ -74,7 +76,8 @@ impl Port {
             arrival = *kind;
             frame.extend_from_slice(injected);
         } else {
-            let wire = self.wire.as_mut().filter(|_| !self.input_failed)?;
+            let flows = !self.input_failed && !self.held;
+            let wire = self.wire.as_mut().filter(|_| flows)?;
             match wire.peek() {
                 Ok(next) => frame.extend_from_slice(next?),
                 Err(error) => {

@@ -61,6 +61,22 @@ fn the_two_ports_of_a_connectx_3_forward_to_each_other() {
 }
 
 #[test]
+fn the_captures_of_a_card_with_two_ports_wait_for_start() {
+    let scratch = scratch_with(40);
+    for devices in [
+        "--vdev model0,card=cx3,rx_pcap=in --vdev model1,port_of=model0,tx_pcap=out",
+        "--vdev model0,card=cx3,tx_pcap=out --vdev model1,port_of=model0,rx_pcap=in",
+        "--vdev model0,rx_pcap=in --vdev model1,tx_pcap=out \
+         --vdev model2,port_of=model0 --vdev model3,peer=model2",
+    ] {
+        // Frames that had come early would go with the rings.
+        let commands = "show port stats all\nport stop all\nport start all\nstart\nwait\nquit";
+        scratch.script(&format!("{devices} --"), commands);
+        scratch.assert_holds("out", mixed(40).map(padded));
+    }
+}
+
+#[test]
 fn two_ports_forward_to_each_other() {
     let scratch = Scratch::new();
     scratch.write("in0", mixed(9000));

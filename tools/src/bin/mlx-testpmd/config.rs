@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use mlx_pmd::model::wire::CABLE_FRAMES;
+use mlx_pmd::model::wire::{CABLE_FRAMES, CaptureOutput};
 use mlx_pmd::model::{Spec, WireSpec};
 use mlx_pmd::{Burst, MacAddress, PciAddress, PoolConfig, PortConfig, RssFields};
 use mlx_pmd_tools::cli::usage;
@@ -137,6 +137,7 @@ impl Config {
         config.check()?;
         config.check_cables()?;
         config.check_first_bursts(args.tx_first.into())?;
+        config.check_command_files()?;
         Ok(config)
     }
 
@@ -274,6 +275,28 @@ impl Config {
     fn models(&self) -> impl Iterator<Item = (usize, &Spec)> {
         let devices = self.devices.iter().enumerate();
         devices.filter_map(|(port, spec)| Some((port, spec.as_ref()?)))
+    }
+
+    /// Refuses a `tx_pcap` that is a command file.
+    fn check_command_files(&self) -> Result<()> {
+        for (_, spec) in self.models() {
+            let WireSpec::Capture {
+                output: Some(path), ..
+            } = &spec.wire
+            else {
+                continue;
+            };
+            // One that cannot be written is reported when its model is built.
+            let output = CaptureOutput::new(path);
+            for file in &self.command_files {
+                ensure!(
+                    !output.as_ref().is_ok_and(|output| output.overwrites(file)),
+                    "{}: its tx_pcap would overwrite the command file {file:?}",
+                    spec.name()
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Cables lose nothing, so one with an end that nobody reads would jam for good.

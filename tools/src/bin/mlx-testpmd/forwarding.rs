@@ -40,7 +40,7 @@ impl Forwarding {
         for stream in &mut streams {
             stream.send_first(first_bursts);
         }
-        testbed.gate.set_open(true);
+        testbed.hold_captures(false);
         let mut forwarding = Self {
             runner: None,
             workers: None,
@@ -88,7 +88,7 @@ impl Forwarding {
 
     /// Sends the packets that were already received, returns the queues, and adds to `totals`.
     pub fn end(mut self, testbed: &mut Testbed, totals: &mut Vec<StreamStats>) -> Result<()> {
-        testbed.gate.set_open(false);
+        testbed.hold_captures(true);
         let result = self.halt().and(self.wind_down(testbed));
         for stream in self.streams {
             let (stats, (rx, tx)) = stream.dissolve();

@@ -9,7 +9,6 @@ mod bonds;
 mod command;
 mod config;
 mod forwarding;
-mod gate;
 mod input;
 mod json;
 mod mode;
@@ -29,7 +28,6 @@ use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
 use crate::args::{After, CommandLine};
 use crate::config::Config;
 use crate::forwarding::Recorders;
-use crate::gate::Gate;
 use crate::input::Script;
 use crate::session::{Session, Stop};
 use crate::stream::Recorder;
@@ -59,13 +57,10 @@ fn testpmd() -> Result<()> {
     if let Some(cores) = &config.cores {
         cores.claim()?;
     }
-    let gate = Gate::default();
-    let specs: Vec<_> = config.devices.iter().flatten().cloned().collect();
-    gate::protect(&specs, &config.command_files)?;
-    let models = gate.build_models(&specs)?;
+    let models = selection.build_models()?;
 
     let interrupt = Interrupt::catch()?;
-    let testbed = Testbed::open(&selection, models, gate, &config)?;
+    let testbed = Testbed::open(&selection, models, &config)?;
     // The introduction tells what the links have come to so far.
     testbed.poll()?;
     console.text(text::introduction(&testbed, &config)?)?;

@@ -122,7 +122,7 @@ impl Session {
         self.clear_forward_stats()?;
         self.baseline.iter().for_each(|port| self.meter.mark(port));
         if self.elapsed.is_none() && !self.testbed.models().is_empty() {
-            // A wire without a gate may have had frames dropped already, which belong to this run.
+            // A TAP device may have had frames dropped already, which belong to this run.
             self.baseline.clear();
         }
         self.stats_shown = Instant::now();

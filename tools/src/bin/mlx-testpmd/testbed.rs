@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
-use mlx_pmd::model::Model;
+use mlx_pmd::model::{Model, WireSpec};
 use mlx_pmd::{
     Card, Event, Pool, PoolConfig, PortConfig, PortStats, Rule, RuleId, RxQueue, TxQueue,
 };
@@ -13,7 +13,6 @@ use mlx_pmd_tools::devices::{OpenPort, Selection, objections};
 
 use crate::bonds::Outlet;
 use crate::config::{Config, PortSettings};
-use crate::gate::Gate;
 use crate::summary::{PortSummary, both_wires};
 
 /// The fields are in the order in which they have to be dropped.
@@ -25,7 +24,8 @@ pub struct Testbed {
     pub pool: Pool,
     pool_config: PoolConfig,
     models: Vec<Model>,
-    pub gate: Gate,
+    /// Those of the models whose wire is a capture.
+    replaying: Vec<Model>,
 }
 
 pub struct Slot {
@@ -127,13 +127,13 @@ impl Slot {
 }
 
 impl Testbed {
-    pub fn open(
-        selection: &Selection,
-        models: Vec<Model>,
-        gate: Gate,
-        config: &Config,
-    ) -> Result<Self> {
+    pub fn open(selection: &Selection, models: Vec<Model>, config: &Config) -> Result<Self> {
         let pool_config = config.pool()?;
+        let replaying: Vec<_> = (config.devices.iter().flatten().zip(&models))
+            .filter(|(spec, _)| matches!(spec.wire, WireSpec::Capture { .. }))
+            .map(|(_, model)| model.clone())
+            .collect();
+        replaying.iter().for_each(|model| model.hold_input(true));
         let (pool, cards) = selection.open(&models, &pool_config)?;
         let mut testbed = Self {
             ports: BTreeMap::new(),
@@ -141,9 +141,19 @@ impl Testbed {
             pool,
             pool_config,
             models,
-            gate,
+            replaying,
         };
         testbed.take_ports(config).map(|()| testbed)
+    }
+
+    /// Holds every `rx_pcap` back, as at first, or lets them flow.
+    ///
+    /// A model also moves while the driver waits for its firmware. A capture that flowed then would
+    /// arrive before the commands that were meant for it, and be lost when a port restarts.
+    pub fn hold_captures(&self, held: bool) {
+        self.replaying
+            .iter()
+            .for_each(|model| model.hold_input(held));
     }
 
     /// Gives up the ports that `config` lacks, and takes and sets up those of cards that are missing.
