@@ -3,6 +3,7 @@
 mod callgrind;
 mod case;
 mod cost;
+mod examples;
 mod latency;
 mod meter;
 mod reflect;
@@ -15,10 +16,11 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use mlx_pmd_tools::cli::{self, Console};
+use mlx_pmd_tools::help;
 
 /// Measures the mlx-pmd driver.
 #[derive(Parser)]
-#[command(name = "mlx-bench", version)]
+#[command(name = "mlx-bench", version, propagate_version = true, after_help = examples::ALL)]
 struct Args {
     #[command(subcommand)]
     benchmark: Benchmark,
@@ -31,22 +33,28 @@ struct Args {
 #[derive(Subcommand)]
 enum Benchmark {
     /// Count instructions per forwarded packet, on a software card (needs valgrind)
+    #[command(after_help = examples::COST)]
     Cost(cost::Args),
     /// Measure round trips on a looped port, between two ports, or against `reflect`
+    #[command(after_help = examples::LATENCY)]
     Latency(latency::Args),
     /// Send the probes of `latency` and `throughput` back
+    #[command(after_help = examples::REFLECT)]
     Reflect(reflect::Args),
     /// Measure packets per second, and find the highest rate without loss
+    #[command(after_help = examples::THROUGHPUT)]
     Throughput(throughput::Args),
     /// Compare the ways in which a card registers memory
+    #[command(after_help = examples::REGISTER)]
     Register(register::Args),
     /// Compare the cost of flow rules by software steering and by firmware
+    #[command(after_help = examples::RULES)]
     Rules(rules::Args),
 }
 
 fn main() -> ExitCode {
     cli::run("mlx-bench", || {
-        let args = Args::try_parse().map_err(|error| cli::parse_error(&error))?;
+        let args: Args = help::parse()?;
         let console = Console::new(args.json);
         match args.benchmark {
             Benchmark::Cost(args) => cost::run(&args, console),
@@ -57,4 +65,12 @@ fn main() -> ExitCode {
             Benchmark::Rules(args) => rules::run(&args, console),
         }
     })
+}
+
+#[test]
+fn the_examples_parse() {
+    for words in help::examples(&<Args as clap::CommandFactory>::command()) {
+        let parsed = Args::try_parse_from(&words).map(drop);
+        assert!(parsed.is_ok(), "{words:?}: {parsed:?}");
+    }
 }

@@ -63,11 +63,11 @@ pub use reg::{Access, Method, RegionConfig, RegionInfo};
 pub use smoltcp_device::SmoltcpDevice;
 
 /// Runs the manual's examples as tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/bonding.md")]
-#[doc = include_str!("../../docs/offloads.md")]
-#[doc = include_str!("../../docs/ports.md")]
-#[doc = include_str!("../../docs/registration.md")]
-#[doc = include_str!("../../docs/steering.md")]
+#[cfg(all(doctest, feature = "model"))]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+#[doc = include_str!("../docs/bonding.md")]
+#[doc = include_str!("../docs/offloads.md")]
+#[doc = include_str!("../docs/ports.md")]
+#[doc = include_str!("../docs/registration.md")]
+#[doc = include_str!("../docs/steering.md")]
 struct Manual;

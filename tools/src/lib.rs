@@ -3,3 +3,4 @@
 pub mod cli;
 pub mod cores;
 pub mod devices;
+pub mod help;

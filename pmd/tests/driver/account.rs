@@ -373,7 +373,7 @@ fn the_manual_shows_an_account_as_it_prints() {
     rig.rx[0].receive(&mut Burst::new(10)).unwrap();
     let printed = rig.port.account().unwrap().receive.to_string();
     assert!(
-        include_str!("../../../docs/ports.md").contains(&printed),
+        include_str!("../../docs/ports.md").contains(&printed),
         "{printed}"
     );
     rig.finish();

@@ -12,13 +12,24 @@ use anyhow::{Result, bail};
 use clap::{ArgGroup, Parser};
 use mlx_pmd::{Host, PciDevice};
 use mlx_pmd_tools::cli::{self, Console, usage};
+use mlx_pmd_tools::help;
 
 const USAGE: &str = "mlx-devbind --status | --bind vfio-pci DEVICE… | --restore DEVICE… | \
                      --doctor [DEVICE…]";
 
+const EXAMPLES: &str = "\
+Examples:
+  # List the cards.
+  mlx-devbind --status
+  # Hand one to the driver, and check that this user can run it.
+  sudo mlx-devbind --bind vfio-pci 0000:3b:00.0
+  mlx-devbind --doctor 0000:3b:00.0
+  # Give it back to the kernel.
+  sudo mlx-devbind --restore 0000:3b:00.0";
+
 /// Binds ConnectX cards to vfio-pci and back, and checks the host's set-up.
 #[derive(Parser)]
-#[command(name = "mlx-devbind", version, override_usage = USAGE)]
+#[command(name = "mlx-devbind", version, override_usage = USAGE, after_help = EXAMPLES)]
 #[command(group = ArgGroup::new("action").required(true))]
 struct Args {
     /// List the supported cards
@@ -57,7 +68,7 @@ struct Args {
 
 fn main() -> ExitCode {
     cli::run("mlx-devbind", || {
-        let args = Args::try_parse().map_err(|error| cli::parse_error(&error))?;
+        let args: Args = help::parse()?;
         let (host, console) = (Host::at(&args.root), Console::new(args.json));
         if !host.path("sys").is_dir() {
             bail!("there is no folder {}", host.path("sys").display());
@@ -101,4 +112,12 @@ fn choose(host: &Host, names: &[String]) -> Result<Vec<PciDevice>> {
         }
     }
     Ok(devices)
+}
+
+#[test]
+fn the_examples_parse() {
+    for words in help::examples(&<Args as clap::CommandFactory>::command()) {
+        let parsed = Args::try_parse_from(&words).map(drop);
+        assert!(parsed.is_ok(), "{words:?}: {parsed:?}");
+    }
 }

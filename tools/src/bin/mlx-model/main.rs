@@ -20,23 +20,31 @@ use clap::Parser;
 use mlx_pmd_model::Spec;
 use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
 use mlx_pmd_tools::devices::model_error;
+use mlx_pmd_tools::help;
 
 use crate::report::Report;
 use crate::socket::Socket;
+
+const EXAMPLES: &str = "\
+Examples:
+  # A ConnectX-5 with a loopback plug, for QEMU's device vfio-user-pci.
+  mlx-model --socket cx5.sock --vdev model0,card=cx5
+  # Two cards and a cable, which the line `unplug model0` on standard input pulls.
+  mlx-model --socket a.sock --vdev model0 --socket b.sock --vdev model1,peer=model0 --control";
 
 /// Serves software cards to QEMU over vfio-user, and reports what their drivers did wrong.
 ///
 /// It ends when its clients have gone, with status 0 only if no card saw a violation or a command
 /// that it does not model.
 #[derive(Parser, Debug)]
-#[command(name = "mlx-model", version)]
+#[command(name = "mlx-model", version, after_help = EXAMPLES)]
 struct CommandLine {
     /// Listen here. Give one for each --vdev but a cx3's second port, in the same order
     #[arg(long, value_name = "PATH", required = true)]
     socket: Vec<PathBuf>,
 
     /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, corrupt,
-    /// hidden_ddr, port_of
+    /// hidden_ddr, port_of, delay, stall, stall_after, rate
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
     vdev: Vec<String>,
 
@@ -54,7 +62,7 @@ fn main() -> ExitCode {
 }
 
 fn model() -> Result<()> {
-    let line = CommandLine::try_parse().map_err(|error| cli::parse_error(&error))?;
+    let line: CommandLine = help::parse()?;
     let console = Console::new(line.json);
     let specs = line.vdev.iter().map(|text| text.parse());
     let mut specs: Vec<Spec> = specs.collect::<Result<_, _>>().map_err(model_error)?;
@@ -93,5 +101,13 @@ fn model() -> Result<()> {
     match report.failures().as_slice() {
         [] => Ok(()),
         failures => bail!("{}", failures.join("; ")),
+    }
+}
+
+#[test]
+fn the_examples_parse() {
+    for words in help::examples(&<CommandLine as clap::CommandFactory>::command()) {
+        let parsed = CommandLine::try_parse_from(&words).map(drop);
+        assert!(parsed.is_ok(), "{words:?}: {parsed:?}");
     }
 }

@@ -13,12 +13,26 @@ use mlx_pmd::{Burst, MacAddress};
 use mlx_pmd_tools::cli::{parse_error, parse_seconds, usage};
 use mlx_pmd_tools::cores::CoreList;
 use mlx_pmd_tools::devices::DeviceArgs;
+use mlx_pmd_tools::help;
 
 use crate::mode::Mode;
 use crate::stream::{Rate, Request};
 
 const USAGE: &str =
     "mlx-testpmd [device options] [-- testpmd options] [--duration SECONDS] [--json]";
+
+const EXAMPLES: &str = "\
+Examples:
+  # One burst circles through a software card's loopback plug.
+  mlx-testpmd --vdev model0 --duration 2 -- --tx-first --stats-period 1
+  # A capture goes through a software ConnectX-5 and comes out with its addresses swapped.
+  mlx-testpmd --vdev model0,card=cx5,rx_pcap=in.pcap,tx_pcap=out.pcap -- --forward-mode=macswap
+  # A prompt.
+  mlx-testpmd --vdev model0 -- -i
+  # Check a real card, feature by feature.
+  mlx-testpmd -a 0000:3b:00.0 --selftest
+  # Two real ports, with four queues each on two forwarding cores.
+  mlx-testpmd -l 0-2 -a 0000:3b:00.0 -a 0000:3b:00.1 -- --rxq=4 --txq=4 --nb-cores=2";
 
 /// Forwards packets between the ports of ConnectX cards, real or modelled.
 #[derive(Debug, Parser)]
@@ -224,7 +238,8 @@ impl CommandLine {
     pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Self> {
         let mut words = words.into_iter();
         let before: Vec<_> = words.by_ref().take_while(|word| word != "--").collect();
-        let first = Before::command().after_help(After::command().render_help());
+        help::serve_completions(&both_sides(), &before)?;
+        let first = first_side();
         let before: Before = parse_side(first, before, &After::command(), "after")?;
         let after: After = parse_side(After::command(), words, &Before::command(), "before")?;
         Ok(Self {
@@ -235,6 +250,24 @@ impl CommandLine {
             after,
         })
     }
+}
+
+/// The options before `--`, with the help for the whole command line.
+fn first_side() -> Command {
+    let rest = After::command().render_help();
+    help::with_completions(Before::command()).after_help(format!("{rest}\n{EXAMPLES}"))
+}
+
+/// Every option in one list, as a shell completes them. `-a` has a meaning on each side, so the
+/// second side gives only its long names.
+fn both_sides() -> Command {
+    let (first, second) = (first_side(), After::command());
+    let options = second
+        .get_arguments()
+        .filter(|option| (first.get_arguments()).all(|known| known.get_id() != option.get_id()));
+    first
+        .clone()
+        .args(options.map(|option| option.clone().short(None)))
 }
 
 /// Parses the words on one side of `--`, and points out an option that belongs on the other.
@@ -319,4 +352,12 @@ fn parse_capture(text: &str) -> Result<Request, &'static str> {
         Some(Request::new(port.parse().ok()?, side, path))
     });
     request.ok_or("expected a port and a file, such as 0,both.pcap or 0,rx,in.pcap")
+}
+
+#[test]
+fn the_examples_parse() {
+    for words in help::examples(&first_side()) {
+        let parsed = CommandLine::parse(words.iter().map(OsString::from)).map(drop);
+        assert!(parsed.is_ok(), "{words:?}: {parsed:?}");
+    }
 }

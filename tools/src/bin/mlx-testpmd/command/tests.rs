@@ -59,7 +59,7 @@ fn every_mode_can_be_set() {
 
 #[test]
 fn the_manual_lists_every_command() {
-    let manual = include_str!("../../../../../docs/commands.md").replace("\\|", "|");
+    let manual = include_str!("../../../../docs/commands.md").replace("\\|", "|");
     for Command(syntax, help, _) in commands() {
         let row = format!("| `{syntax}` | {help} |");
         assert!(manual.contains(&row), "{row}");
