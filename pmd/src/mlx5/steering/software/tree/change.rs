@@ -1,0 +1,181 @@
+//! Adding and removing leaves. Every change writes what is new first, and then the one entry that
+//! leads there, so a frame sees all of it or none.
+
+use super::{Hit, Id, Leaf, NONE, Node, Spot, Table, Trail, Tree};
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::mlx5::layout::software::Lookup;
+use crate::mlx5::steering::software::icm::Icm;
+use crate::mlx5::steering::software::tuple::MAX_STEPS;
+
+/// A full table is replaced by one with so many times the buckets.
+const GROWTH: usize = 4;
+
+impl Tree {
+    /// Writes an empty tree whose root is entry 0. Frames that it has no leaf for go to `rest`.
+    pub fn create(icm: &mut Icm, gvmi: u16, rest: u64) -> Result<Tree> {
+        let end = icm.take(1)?;
+        let mut tree = Tree {
+            nodes: Vec::new(),
+            unused: Vec::new(),
+            start: icm.address(0),
+            end: icm.address(end),
+            gvmi,
+        };
+        let root = Table {
+            heads: Box::new([NONE]),
+            first: 0,
+            nodes: 0,
+            lookup: Lookup::Nothing,
+        };
+        tree.keep([0; 16], Hit::Table(root));
+        icm.write(end, 1, |_| {
+            tree.blank(Lookup::Nothing).hitting(rest, 1).to_array()
+        })?;
+        tree.write_at(0, Lookup::Nothing, NONE, icm)?;
+        Ok(tree)
+    }
+
+    /// Adds a leaf at the end of the trail's path, or replaces the one there.
+    pub fn set(&mut self, trail: &Trail, leaf: Leaf, icm: &mut Icm) -> Result<()> {
+        icm.change(|icm| match trail.spots[trail.last] {
+            Spot { node: NONE, .. } => self.add(trail, leaf, icm),
+            Spot { owner, node, .. } => {
+                self.node(node).hit = Hit::Leaf(leaf);
+                self.write(owner, node, icm)
+            }
+        })
+    }
+
+    fn add(&mut self, trail: &Trail, leaf: Leaf, icm: &mut Icm) -> Result<()> {
+        let Spot {
+            owner, mut before, ..
+        } = trail.spots[trail.last];
+        let (tag, below) = (trail.path[trail.last].1, &trail.path[trail.last + 1..]);
+        let full = self.table(owner).nodes as usize == self.table(owner).heads.len();
+        let mut places = [0; MAX_STEPS];
+        for place in &mut places[..below.len() + usize::from(full || before != NONE)] {
+            *place = icm.take(1)?;
+        }
+        let spill = places[below.len()];
+        if full {
+            self.grow(owner, icm)?;
+            before = self.seek(owner, &tag).before;
+        }
+
+        // Each further step gets a table of one entry, the last first.
+        let mut hit = Hit::Leaf(leaf);
+        for (&(lookup, tag), first) in below.iter().zip(places).rev() {
+            let id = self.keep(tag, hit);
+            self.write_at(first, lookup, id, icm)?;
+            hit = Hit::Table(Table {
+                heads: Box::new([id]),
+                first,
+                nodes: 1,
+                lookup,
+            });
+        }
+        let id = self.keep(tag, hit);
+        let (hash, table) = (self.node(id).hash, self.table_mut(owner));
+        table.nodes += 1;
+        if before == NONE {
+            table.heads[table.bucket(hash)] = id;
+            self.write(owner, id, icm)?;
+            if spill != 0 {
+                icm.retire(spill, 1);
+            }
+        } else {
+            (self.node(id).spill, self.node(before).next) = (spill, id);
+            self.write(owner, id, icm)?;
+            self.write(owner, before, icm)?;
+        }
+        match full {
+            true => self.write(trail.spots[trail.last - 1].owner, owner, icm),
+            false => Ok(()),
+        }
+    }
+
+    /// Writes a copy with more buckets, beside the table that frames still use.
+    fn grow(&mut self, owner: Id, icm: &mut Icm) -> Result<()> {
+        let old = self.table(owner);
+        let (len, lookup) = (GROWTH * old.heads.len(), old.lookup);
+        // Breadth first, so that no load waits for the one before it.
+        let mut members: Vec<_> = old.heads.iter().copied().filter(|&id| id != NONE).collect();
+        let (mut heads, mut collisions) = (vec![NONE; len].into_boxed_slice(), 0);
+        for nth in 0..old.nodes as usize {
+            let node = &self.nodes[members[nth] as usize];
+            let head = &mut heads[node.hash as usize & (len - 1)];
+            collisions += usize::from(std::mem::replace(head, members[nth]) != NONE);
+            members.extend(Some(node.next).filter(|&next| next != NONE));
+        }
+        let first = icm.take(len)?;
+        let spills = (0..collisions).map(|_| icm.take(1));
+        let mut spills = spills.collect::<Result<Vec<_>>>()?;
+
+        heads.fill(NONE);
+        for id in members {
+            let node = self.node(id);
+            let next = std::mem::replace(&mut heads[node.hash as usize & (len - 1)], id);
+            if node.spill != 0 {
+                icm.retire(node.spill, 1);
+            }
+            (node.next, node.spill) = (next, 0);
+            if next != NONE {
+                let spill = spills.pop().expect("they were counted");
+                self.node(next).spill = spill;
+                self.write_at(spill, lookup, next, icm)?;
+            }
+        }
+        let empty = self.entry(lookup, NONE).to_array();
+        icm.write(first, len, |bucket| match heads[bucket] {
+            NONE => empty,
+            id => self.entry(lookup, id).to_array(),
+        })?;
+        let table = self.table_mut(owner);
+        icm.retire(table.first, len / GROWTH);
+        (table.heads, table.first) = (heads, first);
+        Ok(())
+    }
+
+    /// Removes the trail's leaf, with the tables that hold nothing else.
+    pub fn remove(&mut self, trail: &Trail, icm: &mut Icm) -> Result<()> {
+        icm.check()?;
+        let spots = &trail.spots[..=trail.last];
+        let shared = |spot: &Spot| self.table(spot.owner).nodes > 1;
+        let (
+            Spot {
+                owner,
+                before,
+                node,
+            },
+            lone,
+        ) = match spots.iter().rposition(shared) {
+            Some(at) => (spots[at], &spots[at + 1..]),
+            None => (spots[0], &spots[1..]),
+        };
+        for spot in lone {
+            let table = self.table_mut(spot.owner);
+            icm.retire(table.first, std::mem::take(&mut table.heads).len());
+            self.unused.push(spot.node);
+        }
+        self.unused.push(node);
+        let Node {
+            hash, spill, next, ..
+        } = *self.node(node);
+        let table = self.table_mut(owner);
+        table.nodes -= 1;
+        if before != NONE {
+            icm.retire(spill, 1);
+            self.node(before).next = next;
+            return self.write(owner, before, icm);
+        }
+        // The second of a chain takes the place of the first.
+        let (bucket, lookup) = (table.bucket(hash), table.lookup);
+        table.heads[bucket] = next;
+        let place = table.first + bucket as u32;
+        if next != NONE {
+            icm.retire(std::mem::take(&mut self.node(next).spill), 1);
+        }
+        self.write_at(place, lookup, next, icm)
+    }
+}
