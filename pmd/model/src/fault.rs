@@ -1,5 +1,7 @@
 //! Faults that a test can inject.
 
+use std::time::Duration;
+
 /// Something that goes wrong through no fault of the driver, so it is no violation.
 ///
 /// A reset ends only [`DeadFirmware`](Fault::DeadFirmware), [`HangUmr`](Fault::HangUmr) and the
@@ -27,6 +29,18 @@ pub enum Fault {
     },
     /// Commands that hang take effect and complete in the next step.
     CompleteHung,
+    /// One command hangs, and completes once the host has [waited](crate::Model::wait) for `time`.
+    SlowCommand {
+        /// How many commands pass first.
+        skip: u32,
+        /// How long it takes.
+        time: Duration,
+    },
+    /// The function's [address space](crate::Iommu) refuses one mapping, with `ENOMEM`.
+    FailMapping {
+        /// How many pass first.
+        skip: u32,
+    },
     /// The next send request, a UMR included, completes in error and stops its queue.
     SendError {
         /// The completion's syndrome.
@@ -80,6 +94,8 @@ struct Trap {
     opcode: Option<u16>,
     skip: u32,
     strike: Strike,
+    /// How long a command hangs, if not for ever.
+    time: Option<Duration>,
 }
 
 /// The faults in force.
@@ -87,6 +103,10 @@ struct Trap {
 pub(crate) struct Faults {
     traps: Vec<Trap>,
     pub complete_hung: bool,
+    /// How much longer a slow command takes.
+    slow: Option<Duration>,
+    /// How many mappings pass before one fails.
+    mappings: Option<u32>,
     pub send_error: Option<(u8, u8)>,
     pub hang_umr: bool,
     pub receive_error: Option<(u8, u8)>,
@@ -121,13 +141,22 @@ impl Faults {
                     opcode,
                     skip,
                     strike,
+                    time: None,
                 });
             }
             Fault::HangCommand { opcode, skip } => self.traps.push(Trap {
                 opcode,
                 skip,
                 strike: Strike::Hang,
+                time: None,
             }),
+            Fault::SlowCommand { skip, time } => self.traps.push(Trap {
+                opcode: None,
+                skip,
+                strike: Strike::Hang,
+                time: Some(time),
+            }),
+            Fault::FailMapping { skip } => self.mappings = Some(skip),
             Fault::CompleteHung => self.complete_hung = true,
             Fault::SendError { syndrome, vendor } => self.send_error = Some((syndrome, vendor)),
             Fault::ReceiveError { syndrome, vendor } => {
@@ -149,6 +178,20 @@ impl Faults {
         }
     }
 
+    pub fn pass_time(&mut self, time: Duration) {
+        if let Some(left) = self.slow {
+            self.slow = left.checked_sub(time);
+            self.complete_hung |= self.slow.is_none();
+        }
+    }
+
+    /// Counts a mapping, and tells whether it fails.
+    pub fn refuses_mapping(&mut self) -> bool {
+        let due = self.mappings == Some(0);
+        self.mappings = self.mappings.and_then(|skip| skip.checked_sub(1));
+        due
+    }
+
     /// Counts a command against every trap, and springs the first that is due.
     pub fn strike(&mut self, opcode: u16) -> Option<Strike> {
         let mut strike = None;
@@ -158,6 +201,7 @@ impl Faults {
             }
             if trap.skip == 0 && strike.is_none() {
                 strike = Some(trap.strike);
+                self.slow = trap.time.or(self.slow);
                 return false;
             }
             trap.skip = trap.skip.saturating_sub(1);

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, Weak};
@@ -85,7 +85,7 @@ impl Iommu {
     /// # Errors
     ///
     /// `EINVAL` if anything is not a multiple of 4 KiB or lies outside the ranges, `EEXIST` on an
-    /// overlap, `ENOSPC` past 65,535 mappings.
+    /// overlap, `ENOSPC` past 65,535 mappings, `ENOMEM` by [a fault](crate::Fault::FailMapping).
     ///
     /// # Safety
     ///
@@ -118,6 +118,15 @@ impl Iommu {
             .any(|range| range.contains(&iova) && range.contains(&last));
         if !allowed || !(host.addr().get() as u64).is_multiple_of(PAGE) {
             return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        let mut refused = false;
+        for function in self.functions() {
+            let mut state = function.lock();
+            state.report.counters.mappings += 1;
+            refused |= state.faults.refuses_mapping();
+        }
+        if refused {
+            return Err(io::Error::from_raw_os_error(libc::ENOMEM));
         }
         let mut mappings = self
             .0
@@ -169,16 +178,24 @@ impl Iommu {
         mappings.drain(start..end);
         // A step locks its model first and the mappings second.
         drop(mappings);
-        let functions = self
-            .0
-            .functions
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
-        for function in functions.iter().filter_map(Weak::upgrade) {
+        for function in self.functions() {
             function.unmapped(self, &(iova..last.saturating_add(1)));
         }
         Ok(())
+    }
+
+    fn functions(&self) -> impl Iterator<Item = Arc<Shared>> {
+        let functions = self.0.functions.lock();
+        let functions = functions.unwrap_or_else(PoisonError::into_inner).clone();
+        functions.into_iter().filter_map(|known| known.upgrade())
+    }
+
+    /// Whether a mapping leads to any of these addresses of the host.
+    pub fn reaches(&self, host: Range<usize>) -> bool {
+        self.mappings().iter().any(|mapping| {
+            let start = mapping.host.addr().get();
+            start < host.end && host.start < start + mapping.len as usize
+        })
     }
 
     /// The size of all mappings together.

@@ -1,6 +1,7 @@
 //! What the model saw.
 
 use std::fmt;
+use std::time::Duration;
 
 /// How many violations, and how many unknown commands, are kept.
 const KEPT: usize = 100;
@@ -24,6 +25,8 @@ impl fmt::Display for Violation {
 pub struct Counters {
     /// Commands that firmware took up, including those that failed or hung.
     pub commands: u64,
+    /// Mappings that the function's address space was asked for, including those that a fault failed.
+    pub mappings: u64,
     /// Function-level and software resets.
     pub resets: u64,
     /// Violations, including those past the limit of the list.
@@ -126,6 +129,8 @@ pub(crate) struct Report {
     second_port: Counters,
     pub violations: Vec<Violation>,
     pub unknown_commands: Vec<String>,
+    /// How long the host has waited for the function.
+    pub waited: Duration,
 }
 
 impl Report {

@@ -4,7 +4,6 @@
 use std::ops::RangeInclusive;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use mlx_pmd_model::Model;
@@ -24,7 +23,6 @@ pub(super) fn attach(model: &Model, iommu: &mlx_pmd_model::Iommu, claim: Claim) 
         model: model.clone(),
         name: claim,
         epoch: Instant::now(),
-        skipped_ns: AtomicU64::new(0),
     };
     Attached {
         name: model.name(),
@@ -42,8 +40,6 @@ struct ModelFunction {
     model: Model,
     name: Claim,
     epoch: Instant,
-    /// A pause steps the model and moves the clock on, so no deadline costs real time.
-    skipped_ns: AtomicU64,
 }
 
 // SAFETY: doorbell words and a BAR's memory live as long as any handle to the model, and `self.model` is one.
@@ -90,12 +86,12 @@ unsafe impl Function for ModelFunction {
     }
 
     fn now(&self) -> Duration {
-        self.epoch.elapsed() + Duration::from_nanos(self.skipped_ns.load(Relaxed))
+        self.epoch.elapsed() + self.model.waited()
     }
 
+    /// No deadline costs real time.
     fn pause(&self, time: Duration) {
-        self.model.step();
-        self.skipped_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+        self.model.wait(time);
     }
 }
 

@@ -21,6 +21,11 @@ impl Model {
         self.0.lock().iommu = Some(iommu.clone());
     }
 
+    /// The address space that it was last [attached](Model::attach) to.
+    pub fn iommu(&self) -> Option<Iommu> {
+        self.0.lock().iommu.clone()
+    }
+
     /// Reads PCI configuration space.
     pub fn config_read(&self, offset: usize, data: &mut [u8]) {
         let mut state = self.0.lock();

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Model;
 use super::shared::{Doorbell, Shared};
@@ -92,6 +92,20 @@ impl Model {
             Some(second) if self.function() == 0 => step_both([&self.0, &second], at),
             Some(first) => step_both([&first, &self.0], at),
         }
+    }
+
+    /// What a host does in place of sleeping for `time`: the model's clock moves on, with one step.
+    pub fn wait(&self, time: Duration) {
+        let mut state = self.0.lock();
+        state.report.waited += time;
+        state.faults.pass_time(time);
+        drop(state);
+        self.step();
+    }
+
+    /// The model's clock: the sum of all [waits](Model::wait).
+    pub fn waited(&self) -> Duration {
+        self.0.lock().report.waited
     }
 
     /// Steps until nothing happens.
