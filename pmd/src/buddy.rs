@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use crate::fork::Process;
 use crate::sync::lock;
 
 /// The starts of the free blocks, by the logarithm of their size.
@@ -34,13 +35,14 @@ impl Buddy {
 }
 
 /// Hands out blocks whose size is a power of two, each aligned to its size.
-pub(crate) struct Allocator(Arc<Mutex<Buddy>>);
+pub(crate) struct Allocator(Arc<Mutex<Buddy>>, Process);
 
 /// Numbers that are taken until it is dropped.
 pub(crate) struct Block {
     pub start: usize,
     order: usize,
     buddy: Arc<Mutex<Buddy>>,
+    process: Process,
 }
 
 impl Allocator {
@@ -51,7 +53,7 @@ impl Allocator {
             buddy.put(start, order);
             start += 1 << order;
         }
-        Allocator(Arc::new(Mutex::new(buddy)))
+        Allocator(Arc::new(Mutex::new(buddy)), Process::default())
     }
 
     /// At least `count` numbers in a row.
@@ -61,13 +63,16 @@ impl Allocator {
             start: lock(&self.0).take(order)?,
             order,
             buddy: self.0.clone(),
+            process: self.1,
         })
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        lock(&self.buddy).put(self.start, self.order);
+        if !self.process.is_other() {
+            lock(&self.buddy).put(self.start, self.order);
+        }
     }
 }
 

@@ -12,14 +12,23 @@
 //!
 //! The driver has not yet run on a physical card.
 
+// `log::warn!` and its like are the macros of `logging`, which says why.
+extern crate log as facade;
+extern crate self as log;
+use logging::{debug, error, info, warning as warn};
+
 mod api;
 mod buddy;
 mod bus;
 mod error;
 mod ether;
+mod fork;
 mod icm;
 mod layout;
+mod logging;
 mod mem;
+#[cfg(doctest)]
+mod misuse;
 mod mlx4;
 mod mlx5;
 mod mthca;

@@ -17,6 +17,7 @@ const NAP: Duration = Duration::from_micros(100);
 pub struct Runner {
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
+    process: u32,
 }
 
 impl Runner {
@@ -49,12 +50,17 @@ impl Runner {
         Runner {
             stop,
             thread: Some(thread),
+            process: std::process::id(),
         }
     }
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
+        // A forked child has no such thread to wait for.
+        if self.process != std::process::id() {
+            return std::mem::forget(self.thread.take());
+        }
         self.stop.store(true, Ordering::Relaxed);
         if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join)
             && !thread::panicking()

@@ -115,6 +115,7 @@ impl Family {
     }
 
     pub fn check_domain(&self, what: &str, domain: &Domain) -> Result<()> {
+        self.domain().process.check()?;
         if !domain.is_same(self.domain()) {
             let what = format!("{what} belongs to another DMA domain than the card");
             return Err(crate::Error::Invalid(what));

@@ -89,6 +89,7 @@ impl Dma {
 
     /// Zeroed memory that is not mapped yet.
     pub(super) fn allocate(domain: &Domain, len: usize, align: usize) -> Result<Dma> {
+        domain.process.check()?;
         let node = domain.numa_node.or(domain.space().numa_node);
         let pages = Pages::new(len, align, domain.hugepages, node)
             .during(format_args!("allocate {len} bytes of DMA memory"))?;
@@ -107,6 +108,7 @@ impl Dma {
     /// Maps the memory in pieces of these sizes, repeated, of which no two are adjacent for cards
     /// as they are for the processor. With no sizes it is one piece.
     pub(super) fn map(&mut self, pieces: &[usize]) -> Result<()> {
+        self.domain.process.check()?;
         let (start, len) = (self.start(), self.len());
         let mut space = self.domain.space();
         let ranges = space.iommus.ranges()?.ok_or_else(|| {
@@ -144,9 +146,14 @@ impl Dma {
         }
     }
 
-    /// Unmaps the memory and returns it, or leaks it if a card may still reach it.
+    /// Unmaps the memory and returns it, or leaks it if a card may still reach it or the mapping
+    /// is another process's.
     pub(super) fn release(&mut self) -> Option<Backing> {
         let backing = self.backing.take()?;
+        if self.domain.process.is_other() {
+            std::mem::forget(backing);
+            return None;
+        }
         let mut space = self.domain.space();
         if let Err(error) =
             (self.extents.iter()).try_for_each(|piece| space.iommus.unmap(piece.iova))

@@ -8,6 +8,7 @@ use super::iova::IovaSpace;
 use crate::bus::sysfs::Host;
 use crate::bus::{Attached, Iommus, PciAddress};
 use crate::error::{Error, Result};
+use crate::fork::Process;
 use crate::sync::lock;
 
 /// An address space that cards share. Cards in one domain can use the same [`Pool`], and so
@@ -23,6 +24,7 @@ pub struct Domain {
     pub(super) hugepages: Hugepages,
     /// The node that memory comes from, where it is not that of the first device.
     pub(super) numa_node: Option<u32>,
+    pub(crate) process: Process,
 }
 
 #[derive(Default)]
@@ -44,6 +46,7 @@ impl Domain {
 
     /// Adds a card that is bound to vfio-pci. The card itself is not touched yet.
     pub fn attach(&self, address: PciAddress) -> Result<Device> {
+        self.process.check()?;
         let attached = self.space().iommus.attach(&Host::local(), address)?;
         Ok(self.device(attached))
     }
@@ -51,11 +54,14 @@ impl Domain {
     /// Adds a software card.
     #[cfg(feature = "model")]
     pub fn attach_model(&self, model: &mlx_pmd_model::Model) -> Result<Device> {
+        self.process.check()?;
         let attached = self.space().iommus.attach_model(model)?;
         Ok(self.device(attached))
     }
 
-    fn device(&self, attached: Attached) -> Device {
+    fn device(&self, mut attached: Attached) -> Device {
+        let (process, open) = (self.process, attached.open);
+        attached.open = Box::new(move || process.check().and_then(|()| open()));
         let mut space = self.space();
         space.numa_node = space.numa_node.or(attached.numa_node);
         Device {

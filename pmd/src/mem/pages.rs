@@ -4,7 +4,9 @@
 use std::io;
 use std::ptr::NonNull;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::fork::Withheld;
 
 pub(crate) const HUGEPAGE: usize = 2 << 20;
 
@@ -26,7 +28,7 @@ pub(super) fn host_page() -> usize {
 
 /// An anonymous mapping. From half a hugepage up it is whole, aligned hugepage frames.
 pub(super) struct Pages {
-    map: MmapRaw,
+    map: Withheld<MmapRaw>,
     skip: usize,
     len: usize,
     /// What its address and length are multiples of.
@@ -59,9 +61,7 @@ impl Pages {
                 false,
             ),
         };
-        let map = MmapRaw::from(map);
-        // A fork must not make pinned pages copy-on-write, nor hand them to the child.
-        map.advise(Advice::DontFork)?;
+        let map = Withheld::mapping(map.into())?;
         if let Some(node) = numa_node {
             prefer_node(&map, node);
         }

@@ -4,11 +4,13 @@
 //! the pool's memory until the pool is closed and its last buffer has come back.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use super::{Packet, Span};
+use crate::fork;
 use crate::sync::lock;
 
 /// The most pools that can be alive at once.
@@ -65,6 +67,21 @@ static SHELVES: [Shelf; MAX_POOLS] = [const {
     }
 }; MAX_POOLS];
 
+/// Has `fork` wait for every shelf, so that a child finds none locked by a thread that it lacks.
+fn hold_across_fork() {
+    thread_local! {
+        static HELD: Cell<Vec<MutexGuard<'static, Option<Stock>>>> = const { Cell::new(Vec::new()) };
+    }
+    extern "C" fn hold() {
+        let _ = HELD.try_with(|held| held.set(SHELVES.iter().map(|it| lock(&it.stock)).collect()));
+    }
+    extern "C" fn release() {
+        let _ = HELD.try_with(Cell::take);
+    }
+    static ARRANGED: Once = Once::new();
+    ARRANGED.call_once(|| fork::around(hold, release, release));
+}
+
 /// Empties a shelf, and unmaps its memory once the lock is free.
 #[cold]
 fn retire(mut guard: MutexGuard<'_, Option<Stock>>) {
@@ -82,6 +99,7 @@ impl PoolId {
     /// Cuts `memory` into buffers and shelves them, if a shelf is empty.
     pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Option<PoolId> {
         assert!(Buffer::PREFIX + size <= stride && count * stride <= memory.len());
+        hold_across_fork();
         let start = memory.bytes().cast::<u8>();
         // SAFETY: every offset is inside the memory, as just checked.
         let buffer = |index| Buffer(unsafe { start.add(index * stride + Buffer::PREFIX) });

@@ -30,8 +30,8 @@ impl Span {
     }
 
     pub fn bytes(&self) -> NonNull<[u8]> {
-        // SAFETY: `new` checked that the offset is inside the memory.
-        let start = unsafe { self.dma.start().add(self.offset) };
+        // Not by `add`: the first page of adopted bytes starts outside their allocation.
+        let start = (self.dma.start()).map_addr(|page| page.saturating_add(self.offset));
         NonNull::slice_from_raw_parts(start, self.len)
     }
 

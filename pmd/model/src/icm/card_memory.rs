@@ -17,14 +17,20 @@ pub struct CardMemory {
 
 impl CardMemory {
     pub fn new(size: u64) -> io::Result<CardMemory> {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
         // SAFETY: the name is a C string, and the call touches no other memory.
-        let fd = unsafe { libc::memfd_create(c"card memory".as_ptr(), libc::MFD_CLOEXEC) };
+        let fd = unsafe { libc::memfd_create(c"card memory".as_ptr(), flags) };
         if fd < 0 {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the descriptor was just opened, and nothing else owns it.
         let file = unsafe { File::from_raw_fd(fd) };
         file.set_len(size)?;
+        // Whoever is given the file must not take pages from under the mapping.
+        // SAFETY: the request takes a number.
+        if unsafe { libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
         let map = MmapRaw::map_raw(&file)?;
         Ok(CardMemory { file, map })
     }

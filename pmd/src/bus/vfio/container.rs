@@ -19,15 +19,16 @@ use crate::bus::iommu::{Claim, Iommu};
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::bus::{Attached, Iova};
 use crate::error::{During, Error, Result};
+use crate::fork::Withheld;
 
 pub(in crate::bus) struct Container {
-    file: File,
+    file: Withheld<File>,
     /// Groups stay until the container goes: it would lose its mappings with the last of them.
-    groups: BTreeMap<String, Arc<File>>,
+    groups: BTreeMap<String, Arc<Withheld<File>>>,
     locked: Cell<u64>,
 }
 
-fn open_node(path: &Path) -> Result<File> {
+fn open_node(path: &Path) -> Result<Withheld<File>> {
     let opened = File::options().read(true).write(true).open(path);
     let path = path.display().to_string();
     match opened.as_ref().map_err(io::Error::kind) {
@@ -36,7 +37,9 @@ fn open_node(path: &Path) -> Result<File> {
             device: path,
             reason: "another process or DMA domain has this IOMMU group open".into(),
         }),
-        _ => opened.during(format_args!("open {path}")),
+        _ => opened
+            .map(Withheld::file)
+            .during(format_args!("open {path}")),
     }
 }
 

@@ -295,7 +295,9 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Err(error) = self.shut_down() {
+        if !self.domain.process.is_other()
+            && let Err(error) = self.shut_down()
+        {
             log::warn!("closed by force: {error}");
         }
     }

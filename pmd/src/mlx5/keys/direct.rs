@@ -12,6 +12,7 @@ use super::pooled::PooledKey;
 use super::umr::Entries;
 use crate::bus::Function;
 use crate::error::{Error, Result};
+use crate::fork::Process;
 use crate::layout::Value;
 use crate::mem::Span;
 use crate::mlx5::card::allocate;
@@ -26,6 +27,7 @@ use crate::sync::lock;
 pub(crate) struct SecondFunction {
     pub id: Vec<u8>,
     function: Arc<dyn Function>,
+    process: Process,
 }
 
 impl SecondFunction {
@@ -35,13 +37,19 @@ impl SecondFunction {
         let id = function.product_data(*b"VU")?;
         let id = id.ok_or_else(|| function.unsupported("its product data has no unique id"))?;
         let id = until_nul(&id).to_vec();
-        Ok(SecondFunction { id, function })
+        Ok(SecondFunction {
+            id,
+            function,
+            process: Process::default(),
+        })
     }
 }
 
 impl Drop for SecondFunction {
     fn drop(&mut self) {
-        self.function.stop_dma();
+        if !self.process.is_other() {
+            self.function.stop_dma();
+        }
     }
 }
 

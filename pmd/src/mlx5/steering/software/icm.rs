@@ -230,7 +230,7 @@ impl Icm {
 
 impl Drop for Icm {
     fn drop(&mut self) {
-        if self.areas.is_empty() {
+        if self.areas.is_empty() || self.card.domain().process.is_other() {
             return;
         }
         if let Err(error) = self.drain().and(self.forget()) {

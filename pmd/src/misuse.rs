@@ -1,0 +1,76 @@
+//! Misuse that must not compile.
+//!
+//! Each has a twin that must, and that differs only by the mistake. So none passes because of a
+//! wrong name, and none depends on a compiler's wording.
+
+macro_rules! misuse {
+    ($($name:ident $values:tt $wrong:block but $right:block)*) => {$(
+        #[doc = misuse!(@example "compile_fail", $values, $wrong)]
+        #[doc = misuse!(@example "no_run", $values, $right)]
+        mod $name {}
+    )*};
+    (@example $kind:literal, $values:tt, $body:block) => {
+        concat!(
+            "```", $kind, "\nuse mlx_pmd::*;\nuse std::thread::scope;\nfn example",
+            stringify!($values), stringify!($body), "\n```"
+        )
+    };
+}
+
+misuse! {
+    a_packet_is_not_kept_once_given_away(mut burst: Burst, packet: Packet)
+        { burst.push(packet); packet.len(); }
+    but { packet.len(); burst.push(packet); }
+
+    a_packet_is_not_cloned(packet: Packet)
+        { let _: Packet = packet.clone(); }
+    but { let _: Vec<u8> = packet.to_vec().clone(); }
+
+    bytes_do_not_outlive_their_packet(packet: Packet)
+        { let bytes = &packet[..]; drop(packet); bytes.len(); }
+    but { let bytes = &packet[..]; bytes.len(); drop(packet); }
+
+    bytes_are_not_kept_across_sending(mut tx: TxQueue, mut burst: Burst)
+        { let bytes = &mut burst[0][..]; tx.send(&mut burst); bytes.fill(0); }
+    but { let bytes = &mut burst[0][..]; bytes.fill(0); tx.send(&mut burst); }
+
+    a_burst_is_not_filled_while_it_drains(mut rx: RxQueue, mut burst: Burst)
+        { let drain = burst.drain(); rx.receive(&mut burst); drop(drain); }
+    but { let drain = burst.drain(); drop(drain); rx.receive(&mut burst); }
+
+    a_receive_queue_is_not_shared_between_threads(rx: RxQueue)
+        { scope(|threads| { threads.spawn(|| rx.stats()); }); }
+    but { scope(|threads| { threads.spawn(move || rx.stats()); }); }
+
+    a_send_queue_is_not_shared_between_threads(tx: TxQueue)
+        { scope(|threads| { threads.spawn(|| tx.stats()); }); }
+    but { scope(|threads| { threads.spawn(move || tx.stats()); }); }
+
+    memory_is_not_touched_once_registered(card: Card, mut memory: Memory)
+        { card.register(memory, Access::REMOTE_WRITE); memory.fill(0); }
+    but { memory.fill(0); card.register(memory, Access::REMOTE_WRITE); }
+
+    borrowed_bytes_are_not_mapped(domain: Domain, bytes: &mut [u8])
+        { Memory::adopt(&domain, bytes); }
+    but { Memory::adopt(&domain, bytes.into()); }
+
+    memory_is_not_touched_once_it_is_a_pool(config: PoolConfig, mut memory: Memory)
+        { Pool::in_memory(memory, &config); memory.fill(0); }
+    but { memory.fill(0); Pool::in_memory(memory, &config); }
+
+    bytes_of_a_region_are_not_kept_across_sending(mut tx: TxQueue, mut region: Region)
+        { let bytes = region.bytes_mut(); tx.send_from(&region, &[]); drop(bytes); }
+    but { let bytes = region.bytes_mut(); drop(bytes); tx.send_from(&region, &[]); }
+
+    bytes_of_a_region_are_not_kept_while_a_peer_is_let_in(mut region: Region)
+        { let bytes = region.bytes(); region.set_access(Access::REMOTE_WRITE); drop(bytes); }
+    but { let bytes = region.bytes(); drop(bytes); region.set_access(Access::REMOTE_WRITE); }
+
+    a_device_is_not_opened_twice(device: Device, options: CardOptions)
+        { Card::open(device, &options); Card::open(device, &options); }
+    but { Card::open(device, &options); }
+
+    another_devices_memory_is_not_mapped_safely(peer: Peer)
+        { peer.memory(0, 0..4096); }
+    but { unsafe { peer.memory(0, 0..4096) }; }
+}
