@@ -59,6 +59,9 @@ pub enum Fault {
     },
     /// The next receive completion reports this byte count.
     ReceiveLength(u32),
+    /// The completion queue that is written next overruns instead. It takes no more completions,
+    /// and an event says so.
+    CompletionOverrun,
     /// The cable is plugged in or pulled.
     Link(bool),
     /// An mlx5 port's module is plugged in, or pulled, which also takes the link down.
@@ -111,6 +114,7 @@ pub(crate) struct Faults {
     pub hang_umr: bool,
     pub receive_error: Option<(u8, u8)>,
     pub receive_length: Option<u32>,
+    pub overrun: bool,
     pub cable_pulled: bool,
     second_cable_pulled: bool,
     pub module_pulled: bool,
@@ -164,6 +168,7 @@ impl Faults {
             }
             Fault::HangUmr => self.hang_umr = true,
             Fault::ReceiveLength(length) => self.receive_length = Some(length),
+            Fault::CompletionOverrun => self.overrun = true,
             Fault::Link(up) if port == 1 => self.second_cable_pulled = !up,
             Fault::Link(up) => self.cable_pulled = !up,
             Fault::Module(present) => self.module_pulled = !present,

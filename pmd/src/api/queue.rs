@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::ether::{Affinity, Departure, QueueCounters, QueueError, QueueStats};
 use crate::mem::Burst;
 use crate::queue::Completions;
+use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
 type Receiver = Either<mlx5::Receiver, mlx4::Receiver>;
@@ -33,17 +34,24 @@ macro_rules! from_each_family {
 }
 from_each_family!(Receiver, Sender);
 
+/// Reads the counters before new frames can be mistaken for those that a recovery lost.
+fn note_losses(port: &mut PortState) {
+    if let Err(error) = port.update_books() {
+        log::warn!("cannot count what a recovery lost yet: {error}");
+    }
+}
+
 /// A receive queue, for one thread at a time. Dropping it stops it and frees its buffers.
 pub struct RxQueue {
     driver: Receiver,
-    _port: Arc<Mutex<PortState>>,
+    port: Arc<Mutex<PortState>>,
 }
 
 impl RxQueue {
     pub(super) fn new(driver: Receiver, port: &Arc<Mutex<PortState>>) -> RxQueue {
         RxQueue {
             driver,
-            _port: port.clone(),
+            port: port.clone(),
         }
     }
 
@@ -59,9 +67,20 @@ impl RxQueue {
         either!(&mut self.driver, queue => queue.receive(burst))
     }
 
-    /// Restarts the queue after an error. It does nothing to a queue that has had none.
+    /// Restarts the queue after an error, or after its
+    /// [completion queue failed](crate::Event::CompletionQueueFailed), and discards the frames that
+    /// it still holds. Filters, RSS and rules stay. After a failure it can be called again.
+    ///
+    /// For a queue that is well it does nothing, and does not ask the card.
     pub fn recover(&mut self) -> Result<()> {
-        either!(&mut self.driver, queue => queue.recover())
+        if !either!(&self.driver, queue => queue.needs_recovery()) {
+            return Ok(());
+        }
+        // Steering must not change while the queue gets a new place in it.
+        let mut port = lock(&self.port);
+        either!(&mut self.driver, queue => queue.recover())?;
+        note_losses(&mut port);
+        Ok(())
     }
 
     /// The queue's counters.
@@ -77,14 +96,14 @@ impl RxQueue {
 /// A send queue, for one thread at a time. Dropping it discards what has not left yet.
 pub struct TxQueue {
     driver: Sender,
-    _port: Arc<Mutex<PortState>>,
+    port: Arc<Mutex<PortState>>,
 }
 
 impl TxQueue {
     pub(super) fn new(driver: Sender, port: &Arc<Mutex<PortState>>) -> TxQueue {
         TxQueue {
             driver,
-            _port: port.clone(),
+            port: port.clone(),
         }
     }
 
@@ -130,9 +149,13 @@ impl TxQueue {
     /// Frees the buffers of packets that have left, and returns how many have not. It never waits for the card.
     ///
     /// [`send`](TxQueue::send) learns of departures only in batches. Call this until it returns 0
-    /// to know that the last packet has left.
+    /// to know that the last packet has left. On a card that has died it never does, so
+    /// [`poll`](crate::Card::poll) meanwhile.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
-        either!(&mut self.driver, queue => queue.flush())
+        either!(&mut self.driver, queue => match queue.flush() {
+            Ok(1..) if queue.has_failed() => Err(QueueError::CompletionQueueFailed),
+            outcome => outcome,
+        })
     }
 
     /// The oldest send timestamp that has not been taken. It needs
@@ -154,14 +177,19 @@ impl TxQueue {
         }
     }
 
-    /// Restarts the queue after an error, and frees the packets that it held. It does nothing to a
-    /// queue that has had none.
+    /// Restarts the queue after an error, or after its
+    /// [completion queue failed](crate::Event::CompletionQueueFailed), and frees the packets that
+    /// it held. After a failure it can be called again.
+    ///
+    /// For a queue that is well it does nothing, and does not ask the card.
     pub fn recover(&mut self) -> Result<()> {
-        either!(&mut self.driver, queue => if queue.out.fault.is_some() {
+        either!(&mut self.driver, queue => if queue.out.fault.is_some() || queue.has_failed() {
             let lost = queue.out.pending();
             *queue = queue.replacement()?;
             queue.out.counters.errors.add(lost);
             queue.out.counters.lost.add(lost);
+            queue.out.counters.orphaned.add(lost);
+            note_losses(&mut lock(&self.port));
         });
         Ok(())
     }

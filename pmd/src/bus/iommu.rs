@@ -65,7 +65,9 @@ impl Iommus {
         if held.any(|claim| *claim == name) {
             return Err(Error::InUse {
                 device: name,
-                reason: "it is already attached".into(),
+                reason: "it is already attached, until its card and every port, bond, queue, \
+                         region and clock of that are dropped"
+                    .into(),
             });
         }
         let claim = Claim::from(name);

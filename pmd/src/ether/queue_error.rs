@@ -21,6 +21,11 @@ pub enum QueueError {
     #[error("the card wrote an impossible completion, so the queue was stopped")]
     BadCompletion,
 
+    /// The card writes no more completions for the queue, until that is recovered. See
+    /// [`Event::CompletionQueueFailed`](crate::Event::CompletionQueueFailed).
+    #[error("the queue's completion queue has failed; recover the queue")]
+    CompletionQueueFailed,
+
     /// The packet now at the front of the burst is not from the port's pool. The queue is well.
     #[error("a packet is not from the pool that the port was started with")]
     ForeignPacket,

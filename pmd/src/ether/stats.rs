@@ -19,7 +19,7 @@ pub struct QueueStats {
     pub compressed: u64,
     /// Those of `errors` that are in `packets` too.
     pub(crate) lost: u64,
-    /// Those of `packets` that a send queue had not seen leave when it was dropped.
+    /// The most frames that can have been lost when the queue was recovered or dropped.
     pub(crate) orphaned: u64,
 }
 
@@ -101,7 +101,7 @@ pub(crate) struct QueueCounters {
     pub compressed: Counter,
     /// Packets that a send queue held when it was recovered.
     pub lost: Counter,
-    /// Those that it held when it was dropped.
+    /// The most frames that a queue can have held when it was recovered or dropped.
     pub orphaned: Counter,
 }
 

@@ -97,8 +97,8 @@ pub enum Event {
         /// The port's index on its card, or from [`Bond::poll`](crate::Bond::poll) in the bond.
         port: usize,
     },
-    /// The card could not write a completion, so a queue has stalled. Stop the port, drop its
-    /// queues and start it again.
+    /// The card could not write a completion, as after an overrun, so a queue has stalled without
+    /// an error from `receive` or `send`. Call `recover` on each of the card's queues.
     CompletionQueueFailed,
     /// Firmware refused to move a [`Bond`](crate::Bond)'s send queues after a link changed. Each
     /// poll tries again, without repeating this, until it succeeds.

@@ -249,7 +249,9 @@ impl Hca {
         };
         state.hcr.kill("it was closed".into());
         let connectx = self.dialect == Dialect::ConnectX;
-        let was_reset = orderly.is_err() && reset(&*self.function, connectx).is_ok();
+        // A card that does not answer cannot reset itself, but the host may reset its bus.
+        let was_reset = orderly.is_err()
+            && (reset(&*self.function, connectx).is_ok() || self.function.reset().unwrap_or(false));
         if connectx {
             self.function.write(CONTROL_BAR, OWNERSHIP, 0);
             // As Linux does.

@@ -24,7 +24,7 @@ const SPECIAL_QPS: usize = 8;
 const DEFAULT_FAST_QPS: usize = 256;
 
 pub(crate) struct Card {
-    events: Mutex<EventQueue>,
+    pub(super) events: Mutex<EventQueue>,
     pub keys: Keys,
     pub version: String,
     pub hca: Arc<Hca>,

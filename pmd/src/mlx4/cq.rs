@@ -12,6 +12,7 @@ use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring};
 use crate::object::Commander;
 use crate::queue::{self, Record};
+use crate::sync::lock;
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
 
@@ -54,7 +55,8 @@ impl CompletionQueue {
         let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
         let needs = needs.memory((number, record.memory()));
         let object = Object::new(hca, created.map(|()| (cqn, destroy)), needs)?;
-        Ok(CompletionQueue::new(ring, record, object))
+        let alarm = lock(&card.events).alarms.add(cqn);
+        Ok(CompletionQueue::new(ring, record, object, alarm))
     }
 
     /// The next completion and its [`last_byte`], if the card has written it.

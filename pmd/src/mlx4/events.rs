@@ -12,6 +12,7 @@ use crate::icm::{Command, Hca, Object, Translations};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{Commander, Needs};
+use crate::queue::Alarms;
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 const ENTRIES: usize = 2048;
@@ -19,6 +20,7 @@ const ENTRIES: usize = 2048;
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
     consumed: u32,
+    pub alarms: Alarms,
     subscription: Object,
 }
 
@@ -45,6 +47,7 @@ impl EventQueue {
         Ok(EventQueue {
             ring,
             consumed: 0,
+            alarms: Alarms::default(),
             subscription: Object::new(hca, mapped, Needs::default().parent(queue))?,
         })
     }
@@ -76,6 +79,7 @@ impl EventQueue {
                 }
                 (EVENT_CQ_ERROR, _) => {
                     log::error!("{}: completion queue {cqn:#x} failed", function.name());
+                    self.alarms.raise(cqn);
                     return Some(Event::CompletionQueueFailed);
                 }
                 _ => log::debug!("{}: ignoring event {kind:#x}", function.name()),

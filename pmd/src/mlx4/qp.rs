@@ -80,6 +80,11 @@ impl QueuePair {
 
     /// Takes it from the reset state to ready.
     pub fn start(&self) -> Result<()> {
+        self.start_on(self.context.cqn_recv)
+    }
+
+    /// Likewise with another CQ, which the caller keeps until it has halted the queue pair.
+    pub fn start_on(&self, cqn: u32) -> Result<()> {
         for (transition, state) in [
             (RST2INIT_QP, STATE_INIT),
             (INIT2RTR_QP, STATE_RECEIVING),
@@ -88,6 +93,8 @@ impl QueuePair {
             let mut bytes = vec![0; CONTEXT_OFFSET + QpContext::SIZE];
             QpContext {
                 state,
+                cqn_send: cqn,
+                cqn_recv: cqn,
                 ..self.context
             }
             .encode(&mut bytes[CONTEXT_OFFSET..]);

@@ -14,6 +14,7 @@ use crate::icm::{Block, Object};
 use crate::layout::Field;
 use crate::mem::{Checksum, Circle, Network, Packet, PacketType, Ring, Transport};
 use crate::object::{Commander, Held, Needs};
+use crate::queue::layout::SEGMENT;
 use crate::queue::{
     self, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
 };
@@ -25,11 +26,12 @@ pub(crate) struct ReceiveQueue {
     cq: CompletionQueue,
     details: Details,
     pub(super) qp: Arc<QueuePair>,
+    card: Arc<Card>,
 }
 
 impl ReceiveQueue {
     pub(super) fn create(
-        card: &Card,
+        card: &Arc<Card>,
         setup: &Setup,
         port: u8,
         numbers: &Arc<Block>,
@@ -57,6 +59,7 @@ impl ReceiveQueue {
             cq,
             details,
             qp: Arc::new(qp),
+            card: card.clone(),
         };
         Receiver::new(queue, requests, record, setup, Arc::default())
     }
@@ -209,11 +212,21 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     fn start(&self) -> Result<()> {
-        self.qp.start()
+        self.qp.start_on(self.cq.object.number)
     }
 
     fn halt(&self) -> Result<()> {
         self.qp.halt()
+    }
+
+    fn has_failed(&self) -> bool {
+        self.cq.has_failed()
+    }
+
+    /// A queue pair is told its CQ each time that it starts, so it keeps its number.
+    fn renew(&mut self, requests: &Ring<SEGMENT>, _: &Record) -> Result<()> {
+        self.cq = CompletionQueue::create(&self.card, requests.len() as usize)?;
+        Ok(())
     }
 
     fn abandon(&self, buffers: Held, cause: &Error) {

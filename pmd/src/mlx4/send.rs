@@ -127,6 +127,10 @@ impl Sender {
         )
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.cq.has_failed()
+    }
+
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         if burst.is_empty() && self.cq.is_quiet() {

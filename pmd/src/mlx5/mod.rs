@@ -40,6 +40,7 @@ mod port;
 mod products;
 mod qp;
 mod registers;
+mod rqt;
 mod steering;
 mod vport;
 

@@ -88,10 +88,13 @@ impl Port {
         Ok(MacAddress(context.permanent_address.mac))
     }
 
-    /// A bond's speed is the sum of its links'.
+    /// A bond's speed is the sum of its links'. A second function that has died has none.
     pub fn link(&self) -> Result<Link> {
-        let links = self.cards().iter().map(|card| card.link());
-        let mut links = links.collect::<Result<Vec<_>>>()?;
+        let mut links = vec![self.card.link()?];
+        match self.cards().get(1).map(|second| second.link()) {
+            None | Some(Err(Error::Dead { .. } | Error::Timeout { .. })) => {}
+            Some(link) => links.push(link?),
+        }
         links.retain(|link| link.up);
         let up = !links.is_empty();
         let sum: Option<u32> = links.iter().map(|link| link.speed_mbps).sum();
@@ -147,7 +150,7 @@ impl Port {
             .map(|turn| Sender::create(&send_setups[turn % ports], Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
-        let queues: Vec<_> = receivers.iter().map(|rx| rx.card.object.clone()).collect();
+        let queues: Vec<_> = receivers.iter().map(|rx| rx.card.inlet.clone()).collect();
         let filter = Filter::create(card, &queues, config, address, filters)?;
         let mirror = (self.cards().get(1))
             .map(|second| {

@@ -4,8 +4,8 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::Record;
 use super::layout::CqRecord;
+use super::{Alarm, Record};
 use crate::bus::barrier;
 use crate::mem::{Entry, Ring};
 
@@ -47,17 +47,24 @@ pub(crate) struct CompletionQueue<const N: usize, Object> {
     pub next: u32,
     record: Record,
     pub object: Arc<Object>,
+    alarm: Alarm,
 }
 
 impl<const N: usize, Object> CompletionQueue<N, Object> {
-    pub fn new(ring: Ring<N>, record: Record, object: Object) -> Self {
+    pub fn new(ring: Ring<N>, record: Record, object: Object, alarm: Alarm) -> Self {
         CompletionQueue {
             watch: Watch::on(ring.at(0), ALERT),
             ring,
             next: 0,
             record,
             object: Arc::new(object),
+            alarm,
         }
+    }
+
+    /// Whether the card has reported that it writes no more to this queue.
+    pub fn has_failed(&self) -> bool {
+        self.alarm.is_raised()
     }
 
     #[inline(always)]

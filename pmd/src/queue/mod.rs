@@ -1,6 +1,7 @@
 //! What the packet paths of all Ethernet cards share. Nothing here allocates, logs or trusts the
 //! card, once a queue exists.
 
+mod alarm;
 mod cq;
 mod details;
 mod kernels;
@@ -10,6 +11,7 @@ mod receive;
 
 use std::sync::Arc;
 
+pub(crate) use alarm::{Alarm, Alarms};
 pub(crate) use cq::{CompletionQueue, Watch};
 pub(crate) use details::Details;
 pub(crate) use kernels::{Bounds, Kernels, Length, SLOT_LENGTH, Tally, data_segment};

@@ -36,7 +36,7 @@ pub(crate) struct Target<'a> {
 /// `next` passes only requests that the card has finished with, and never more than `posted` in
 /// one call. `gather`'s packets are a kernel's, for the first requests that it passes.
 /// `take_lone` passes one, whose length is within `bounds`, or none. Once `halt` has
-/// succeeded the card has let go of every buffer.
+/// succeeded the card has let go of every buffer. `renew` may move `next` anywhere.
 pub(crate) unsafe trait Completions {
     /// The index of the next completion.
     fn next(&self) -> u32;
@@ -74,6 +74,12 @@ pub(crate) unsafe trait Completions {
     fn start(&self) -> Result<()>;
 
     fn halt(&self) -> Result<()>;
+
+    /// Whether the card has reported that it writes no more completions.
+    fn has_failed(&self) -> bool;
+
+    /// Gives a halted queue a new completion queue.
+    fn renew(&mut self, requests: &Ring<SEGMENT>, record: &Record) -> Result<()>;
 
     fn abandon(&self, buffers: Held, cause: &Error);
 }
@@ -145,20 +151,46 @@ impl<C: Completions> Receiver<C> {
         Ok(())
     }
 
+    pub fn needs_recovery(&self) -> bool {
+        self.fault.is_some() || self.card.has_failed()
+    }
+
+    /// Only for a queue that needs it. After a failure it still does.
     pub fn recover(&mut self) -> Result<()> {
-        if self.fault.is_none() {
-            return Ok(());
-        }
         self.card.halt()?;
-        // Skip what the card wrote after the fault, so as to be where it will write next.
-        while let posted @ 1.. = self.posted()
-            && self.card.collect(&mut self.lengths, posted, posted) != Ok(false)
-        {}
+        self.write_off();
+        self.fault.get_or_insert(QueueError::CompletionQueueFailed);
+        self.empty();
+        if self.card.has_failed() {
+            self.card.renew(&self.requests, &self.record)?;
+            self.empty();
+        }
+        self.start()
+    }
+
+    /// Counts the frames in a halted queue as lost, and moves to where the card will write next.
+    #[cold]
+    fn write_off(&mut self) {
+        let (mut frames, mut stopped) = (self.completed(), self.fault.is_some());
+        while let posted @ 1.. = self.posted() {
+            match self.card.collect(&mut self.lengths, posted, posted) {
+                Ok(false) => break,
+                Ok(true) => frames += posted - self.posted(),
+                // Errors after the one that stopped the queue only hand buffers back.
+                Err(_) => frames += usize::from(!std::mem::replace(&mut stopped, true)),
+            }
+        }
+        // Any of the other buffers may hold a frame whose completion was never written.
+        let unknown = self.posted() * usize::from(self.card.has_failed());
+        self.counters.orphaned.add(frames + unknown);
+    }
+
+    /// Frees the buffers of a halted queue.
+    fn empty(&mut self) {
         self.card.alert();
         let next = self.card.next();
         self.held = Holding::new(self.held.pool(), self.lengths.len(), next);
         (self.origin, self.head, self.lone_end) = (next, next, next);
-        self.start()
     }
 
     /// The caller may skip this while the card's watch is quiet.
@@ -392,7 +424,9 @@ impl<C: Completions> Receiver<C> {
 impl<C: Completions> Drop for Receiver<C> {
     /// Steering may go on naming the queue, so it is stopped here and destroyed with its last user.
     fn drop(&mut self) {
-        if let Err(error) = self.card.halt() {
+        let halted = self.card.halt();
+        self.write_off();
+        if let Err(error) = halted {
             self.card.abandon(Box::new(self.held.take()), &error);
         }
     }

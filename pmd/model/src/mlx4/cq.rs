@@ -57,6 +57,9 @@ impl Cq {
         if self.broken {
             return;
         }
+        if std::mem::take(&mut host.faults.overrun) {
+            return self.give_up(host, events, OVERRUN);
+        }
         if self.is_full() {
             self.consumed = host.dma.acquire(self.record).unwrap_or(self.consumed);
             if self.is_full() {
@@ -78,9 +81,14 @@ impl Cq {
 
     #[cold]
     fn fail(&mut self, host: &mut Host, events: &mut Events, syndrome: u32, text: String) {
-        self.broken = true;
         let name = Object::Cq(self.cqn);
         host.report.violation(format_args!("{name}: {text}"));
+        self.give_up(host, events, syndrome);
+    }
+
+    #[cold]
+    fn give_up(&mut self, host: &mut Host, events: &mut Events, syndrome: u32) {
+        self.broken = true;
         let mut event = eq::event(eq::CQ_ERROR);
         eqe::queue.set(&mut event, self.cqn);
         eqe::status.set(&mut event, syndrome);

@@ -119,6 +119,11 @@ impl Cq {
         if self.failure.is_some() {
             return false;
         }
+        if std::mem::take(&mut host.faults.overrun) {
+            self.end_session(host);
+            self.failure = Some(Failure::Overrun);
+            return false;
+        }
         let next = self.producer.wrapping_add(self.session.minis.len() as u32);
         let fits = |cq: &Cq| next.wrapping_sub(cq.consumer) & COUNTER_MASK < cq.ring.entries();
         if self.ignore_overrun || fits(self) {

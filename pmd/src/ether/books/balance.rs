@@ -22,29 +22,23 @@ fn uncounted(card: &Readings) -> Option<Cause> {
     steps.find_map(|(cause, stat)| card.get(stat).is_none().then_some(cause))
 }
 
-/// How many frames the queues of the last start hold, given what the card has counted since then
-/// and how many were `abandoned` in send queues that have been dropped.
-pub(super) fn waiting(now: &Totals, run: &Readings, abandoned: u64) -> [u64; 2] {
-    let sum = |stats| run.sum(stats).unwrap_or(0);
-    let rx = now.rx.current;
-    let to_receive = match now.rx.alive && uncounted(run).is_none() {
-        true => sum(INTO_FUNCTION).saturating_sub(sum(BEFORE_QUEUES) + rx.packets + rx.errors),
-        false => 0,
-    };
-    let to_send = match now.tx.alive {
-        true => unsent(now, run).saturating_sub(abandoned),
-        false => 0,
-    };
-    [to_receive, to_send]
+/// The frames that entered the receive queues of the last start, open or dropped, and have not come
+/// out, given what the card has counted since then. Zero if it cannot tell.
+pub(super) fn unreceived(now: &Totals, run: &Readings) -> u64 {
+    let (rx, sum) = (now.rx.current, |stats| run.sum(stats).unwrap_or(0));
+    match uncounted(run) {
+        None => sum(INTO_FUNCTION).saturating_sub(sum(BEFORE_QUEUES) + rx.packets + rx.errors),
+        Some(_) => 0,
+    }
 }
 
-/// The frames that the send queues of the last start took, open or dropped, and the card has not sent.
+/// Likewise, the frames that the send queues took and the card has not sent.
 pub(super) fn unsent(now: &Totals, run: &Readings) -> u64 {
     let (tx, errors) = (now.tx.current, run.get(TxVportErrors).unwrap_or(0));
     let gone = (run.sum(OUT_OF_FUNCTION))
         .map(|out| out + errors)
         .or(run.sum(&[Departed, TxPhyDiscards, TxPhyErrors]));
-    gone.map_or(0, |gone| tx.packets.saturating_sub(gone + tx.lost))
+    gone.map_or(0, |gone| tx.packets.saturating_sub(gone))
 }
 
 /// A ledger that is being written in the order of the path.

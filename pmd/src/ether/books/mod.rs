@@ -32,6 +32,27 @@ impl Totals {
     }
 }
 
+/// The frames that entered one direction's queues since the last start, and have not come out.
+#[derive(Default)]
+struct Backlog {
+    /// A queue that is recovered or dropped knows only how many frames it may have lost. This many
+    /// of them are known not to have been, since fewer were missing at some time.
+    spared: u64,
+    /// Those that are not lost.
+    waiting: u64,
+}
+
+impl Backlog {
+    fn update(&mut self, queues: &QueueTotals, missing: u64) {
+        let orphaned = queues.current.orphaned;
+        self.spared = self.spared.max(orphaned.saturating_sub(missing));
+        self.waiting = match queues.alive {
+            true => missing - (orphaned - self.spared),
+            false => 0,
+        };
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Books {
     rx: QueueBook,
@@ -39,8 +60,8 @@ pub(crate) struct Books {
     card: Tally,
     now: Totals,
     at_start: Readings,
-    /// How many of the frames that dropped send queues held are known to have left all the same.
-    orphans_sent: u64,
+    /// To be received and to be sent.
+    backlogs: [Backlog; 2],
     at_stats_reset: Totals,
     at_xstats_reset: Totals,
     /// The frames that were waiting then, to be received and to be sent.
@@ -63,9 +84,9 @@ impl Books {
         let seen = read()?;
         (self.now.rx, self.now.tx) = (rx, self.tx.read());
         self.now.card = self.card.update(seen);
-        let unsent = balance::unsent(&self.now, &self.now.card.since(&self.at_start));
-        let sent = self.now.tx.current.orphaned.saturating_sub(unsent);
-        self.orphans_sent = self.orphans_sent.max(sent);
+        let (now, run) = (&self.now, self.now.card.since(&self.at_start));
+        self.backlogs[0].update(&now.rx, balance::unreceived(now, &run));
+        self.backlogs[1].update(&now.tx, balance::unsent(now, &run));
         Ok(())
     }
 
@@ -73,7 +94,7 @@ impl Books {
         self.rx.start(rx);
         self.tx.start(tx);
         self.at_start = self.now.card;
-        self.orphans_sent = 0;
+        self.backlogs = Default::default();
     }
 
     /// How many send queues of the last start the application still has.
@@ -97,8 +118,7 @@ impl Books {
     }
 
     fn waiting(&self) -> [u64; 2] {
-        let abandoned = self.now.tx.current.orphaned - self.orphans_sent;
-        balance::waiting(&self.now, &self.now.card.since(&self.at_start), abandoned)
+        self.backlogs.each_ref().map(|backlog| backlog.waiting)
     }
 
     pub fn stats(&self) -> PortStats {

@@ -89,6 +89,10 @@ impl Tally {
         self.seen = seen;
         self.total
     }
+
+    pub fn total(&self) -> Readings {
+        self.total
+    }
 }
 
 impl Readings {

@@ -8,6 +8,7 @@ use crate::mem::{Domain, Ring};
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::setup::{CreateEqIn, event_mask};
 use crate::mlx5::layout::{PAGE, opcode};
+use crate::queue::Alarms;
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 const ENTRIES: usize = 1024;
@@ -16,6 +17,7 @@ const OWNER: usize = Eqe::owner.last_byte();
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
     consumed: u32,
+    pub alarms: Alarms,
     /// The queue's number and the BAR offset of its UAR, while it exists on the card.
     pub created: Option<(u8, u64)>,
 }
@@ -30,6 +32,7 @@ impl EventQueue {
         Ok(EventQueue {
             ring,
             consumed: 0,
+            alarms: Alarms::default(),
             created: None,
         })
     }

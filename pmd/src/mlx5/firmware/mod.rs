@@ -22,6 +22,7 @@ use crate::ether::Event;
 use crate::layout::Layout;
 use crate::mem::Domain;
 use crate::object::{Commander, Held};
+use crate::queue::Alarm;
 use crate::sync::lock;
 
 /// A running function, shared by everything that was created on it.
@@ -65,6 +66,11 @@ impl Firmware {
     /// Fails if the card is known to be dead or closed.
     pub fn check_alive(&self) -> Result<()> {
         lock(&self.session).alive().map(drop)
+    }
+
+    /// What is raised when the card reports that this completion queue has failed.
+    pub fn alarm_for(&self, cqn: u32) -> Result<Alarm> {
+        Ok(lock(&self.session).alive()?.events.alarms.add(cqn))
     }
 
     /// Serves page requests, checks health and returns the next piece of news.

@@ -25,7 +25,7 @@ use super::firmware::Command;
 use super::layout::lag::CreateLagIn;
 use super::layout::opcode;
 use super::object::{Needs, Object};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ether::{Readings, Tally};
 use crate::sync::lock;
 
@@ -69,12 +69,17 @@ impl Lag {
         })
     }
 
-    /// The counters of both functions together, given those of the first.
+    /// The counters of both functions together, given those of the first. Those of a second
+    /// function that has died stay as they were last read.
     pub fn with_second(&mut self, first: Readings) -> Result<Readings> {
         let mut second = Readings::default();
-        self.second_counters.read(&self.cards[1], &mut second)?;
         let [of_first, of_second] = &mut self.tallies;
-        Ok(of_first.update(first).plus(&of_second.update(second)))
+        let second = match self.second_counters.read(&self.cards[1], &mut second) {
+            Ok(()) => of_second.update(second),
+            Err(Error::Dead { .. } | Error::Timeout { .. }) => of_second.total(),
+            Err(error) => return Err(error),
+        };
+        Ok(of_first.update(first).plus(&second))
     }
 }
 

@@ -60,6 +60,7 @@ opcodes! {
     CREATE_TIS = 0x912,
     DESTROY_TIS = 0x914,
     CREATE_RQT = 0x916,
+    MODIFY_RQT = 0x917,
     DESTROY_RQT = 0x918,
     SET_FLOW_TABLE_ROOT = 0x92f,
     CREATE_FLOW_TABLE = 0x930,

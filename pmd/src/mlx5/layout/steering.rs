@@ -3,6 +3,7 @@
 use crate::layout::{Value, layout};
 
 pub(crate) const DISPATCH_INDIRECT: u8 = 1;
+pub(crate) const HASH_XOR: u8 = 1;
 pub(crate) const HASH_TOEPLITZ: u8 = 2;
 
 pub(crate) const ACTION_DROP: u16 = 0x2;
@@ -22,6 +23,13 @@ layout! {
         actual_size: u16 @ 0x38[15:0] = ".rqt_context.rqt_actual_size",
     }
 
+    /// Likewise.
+    ModifyRqtIn[0x110] = "modify_rqt_in" {
+        rqtn:        u32  @ 0x08[23:0],
+        rqn_list:    bool @ 0x14[0] = ".bitmask.rqn_list",
+        actual_size: u16  @ 0x38[15:0] = ".ctx.rqt_actual_size",
+    }
+
     RqtEntry[0x04] = "rq_num" {
         rq_num: u32 @ 0x00[23:0],
     }
@@ -39,7 +47,6 @@ layout! {
 
     TirContext[0xf0] = "tirc" {
         disp_type:            u8         @ 0x04[31:28],
-        inline_rqn:           u32        @ 0x1c[23:0],
         indirect_table:       u32        @ 0x20[23:0],
         rx_hash_fn:           u8         @ 0x24[31:28],
         self_lb_block:        u8         @ 0x24[25:24],

@@ -181,6 +181,7 @@ fn linux_headers_agree_with_every_layout() {
         qp::WQE_UMR => "MLX5_OPCODE_UMR",
         qp::SMALL_FENCE => "MLX5_FENCE_MODE_INITIATOR_SMALL",
         steering::DISPATCH_INDIRECT => "MLX5_TIRC_DISP_TYPE_INDIRECT",
+        steering::HASH_XOR => "MLX5_RX_HASH_FN_INVERTED_XOR8",
         steering::HASH_TOEPLITZ => "MLX5_RX_HASH_FN_TOEPLITZ",
         steering::ACTION_FORWARD => "MLX5_FLOW_CONTEXT_ACTION_FWD_DEST",
         steering::TO_TABLE => "MLX5_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE",

@@ -41,7 +41,8 @@ impl CompletionQueue {
             Command::new(opcode::CREATE_CQ, &CreateCqIn { cq_context }).addresses(ring.pages(PAGE));
         let needs = Needs::default().memory((ring.memory(), record.memory()));
         let object = Object::create(firmware, &create, opcode::DESTROY_CQ, needs)?;
-        Ok(CompletionQueue::new(ring, record, object))
+        let alarm = firmware.alarm_for(object.number)?;
+        Ok(CompletionQueue::new(ring, record, object, alarm))
     }
 
     /// The last byte of the next completion, if the card has written it.

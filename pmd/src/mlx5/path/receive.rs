@@ -18,10 +18,12 @@ use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
+use crate::mlx5::rqt::Inlet;
 use crate::object::{Commander, Held};
 use crate::queue::{
     self, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
 };
+use crate::reg::Registration;
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
 
@@ -32,8 +34,39 @@ pub(crate) struct ReceiveQueue {
     /// With any details, the title of the session that is being delivered.
     title: Option<Findings>,
     counters: Arc<QueueCounters>,
-    pub(in crate::mlx5) object: Arc<Object>,
+    object: Arc<Object>,
+    pub(in crate::mlx5) inlet: Arc<Inlet>,
+    plan: Box<Plan>,
+}
+
+/// How the queue is made on the card, at first and after its CQ has failed.
+struct Plan {
+    /// Without the CQ and the doorbell record.
+    context: RqContext,
+    compressed: bool,
+    parents: Vec<Arc<Object>>,
+    key: Arc<Registration>,
     firmware: Arc<Firmware>,
+}
+
+impl Plan {
+    /// A CQ, and an RQ in the reset state.
+    fn build(
+        &self,
+        wqes: &Ring<SEGMENT>,
+        record: &Record,
+    ) -> Result<(CompletionQueue, Arc<Object>)> {
+        let cq = CompletionQueue::create(&self.firmware, wqes.len() as usize, self.compressed)?;
+        let mut ctx = self.context;
+        (ctx.cqn, ctx.wq.dbr_addr) = (cq.object.number, record.address());
+        let create =
+            Command::new(opcode::CREATE_RQ, &CreateRqIn { ctx }).addresses(wqes.pages(PAGE));
+        let needs = Needs::objects([&cq.object].into_iter().chain(&self.parents))
+            .parent(self.key.clone())
+            .memory((wqes.memory(), record.memory()));
+        let rq = Object::create(&self.firmware, &create, opcode::DESTROY_RQ, needs)?;
+        Ok((cq, Arc::new(rq)))
+    }
 }
 
 impl ReceiveQueue {
@@ -49,48 +82,45 @@ impl ReceiveQueue {
         // The completions of a compressed session would share one timestamp.
         let compressed =
             general.cqe_compression && card.options.compress_completions && clock.is_none();
-        let cq = CompletionQueue::create(&card.firmware, len, compressed)?;
         let (wqes, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
-        let ctx = RqContext {
+        let context = RqContext {
             keep_vlan: !details.vlan,
             flush_in_error_en: true,
             ts_format: timestamp_format(clock, general.rq_ts_format),
-            cqn: cq.object.number,
+            cqn: 0,
             counter_set_id: counter.map_or(0, |counter| counter.number as u8),
             wq: WorkQueue {
                 wq_type: WQ_CYCLIC,
                 pd: card.pd.number,
-                dbr_addr: record.address(),
                 log_wq_stride: SEGMENT.ilog2() as u8,
                 log_wq_sz: len.ilog2() as u8,
                 ..WorkQueue::ZERO
             },
         };
-        let create =
-            Command::new(opcode::CREATE_RQ, &CreateRqIn { ctx }).addresses(wqes.pages(PAGE));
-        let needs = Needs::objects([&cq.object, &card.pd].into_iter().chain(counter))
-            .parent(setup.key.clone())
-            .memory((wqes.memory(), record.memory()));
+        let plan = Box::new(Plan {
+            context,
+            compressed,
+            parents: [&card.pd].into_iter().chain(counter).cloned().collect(),
+            key: setup.key.clone(),
+            firmware: card.firmware.clone(),
+        });
+        let (cq, object) = plan.build(&wqes, &record)?;
         let counters = Arc::<QueueCounters>::default();
         let queue = ReceiveQueue {
-            object: Arc::new(Object::create(
-                &card.firmware,
-                &create,
-                opcode::DESTROY_RQ,
-                needs,
-            )?),
+            inlet: Arc::new(Inlet::new(object.clone())),
+            object,
             cq,
             details,
             title: details.any().then_some(Findings::ZERO),
             counters: counters.clone(),
-            firmware: card.firmware.clone(),
+            plan,
         };
         Receiver::new(queue, wqes, record, setup, counters)
     }
 
     fn change_state(&self, from: u8, to: u8) -> Result<()> {
         change_state(
-            &self.firmware,
+            &self.plan.firmware,
             opcode::MODIFY_RQ,
             self.object.number,
             from,
@@ -289,13 +319,24 @@ unsafe impl Completions for ReceiveQueue {
     fn halt(&self) -> Result<()> {
         let number = self.object.number;
         let query = Command::new(opcode::QUERY_RQ, &Number { number });
-        match self.firmware.query::<QueryRqOut>(&query)?.state {
+        match self.plan.firmware.query::<QueryRqOut>(&query)?.state {
             STATE_RESET => Ok(()),
             state => self.change_state(state, STATE_RESET),
         }
     }
 
+    fn has_failed(&self) -> bool {
+        self.cq.has_failed()
+    }
+
+    fn renew(&mut self, requests: &Ring<SEGMENT>, record: &Record) -> Result<()> {
+        let (cq, object) = self.plan.build(requests, record)?;
+        self.inlet.redirect(&self.plan.firmware, object.clone())?;
+        (self.cq, self.object) = (cq, object);
+        Ok(())
+    }
+
     fn abandon(&self, buffers: Held, cause: &Error) {
-        self.firmware.abandon(vec![buffers], cause);
+        self.plan.firmware.abandon(vec![buffers], cause);
     }
 }

@@ -76,6 +76,10 @@ impl Sender {
         Ok(next)
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.writer.sq.cq.has_failed()
+    }
+
     pub fn affinity(&self) -> Option<Affinity> {
         self.setup.affinity()
     }

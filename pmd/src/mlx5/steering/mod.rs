@@ -32,7 +32,7 @@ use targets::Targets;
 
 use super::Card;
 use super::firmware::Facts;
-use super::object::Object;
+use super::rqt::Inlet;
 use crate::error::Result;
 use crate::ether::{
     Admission, Filters, MacAddress, PortConfig, Rss, Rule, RuleId, RuleStats, Steering,
@@ -111,7 +111,7 @@ impl Filter {
     /// Nothing flows before [`connect`](Filter::connect).
     pub(super) fn create(
         card: &Arc<Card>,
-        queues: &[Arc<Object>],
+        queues: &[Arc<Inlet>],
         config: &PortConfig,
         address: MacAddress,
         filters: &Filters,

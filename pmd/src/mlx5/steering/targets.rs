@@ -6,13 +6,14 @@ use super::Limits;
 use crate::error::Result;
 use crate::ether::flow::Fate;
 use crate::ether::{PortConfig, Rss};
-use crate::layout::{Layout, Value};
+use crate::layout::Value;
 use crate::mlx5::Card;
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::steering::*;
 use crate::mlx5::object::{Needs, Object};
+use crate::mlx5::rqt::{Inlet, Rqt};
 
 pub(super) struct Tir {
     pub object: Arc<Object>,
@@ -21,7 +22,7 @@ pub(super) struct Tir {
 }
 
 pub(super) struct Targets {
-    pub queues: Vec<Arc<Object>>,
+    pub queues: Vec<Arc<Inlet>>,
     pub limits: Limits,
     /// What every TIR has.
     common: TirContext,
@@ -30,11 +31,12 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub fn new(card: &Card, queues: &[Arc<Object>], config: &PortConfig) -> Targets {
+    pub fn new(card: &Card, queues: &[Arc<Inlet>], config: &PortConfig) -> Targets {
         Targets {
             queues: queues.to_vec(),
             limits: Limits::of(&card.firmware.facts),
             common: TirContext {
+                disp_type: DISPATCH_INDIRECT,
                 transport_domain: card.transport_domain.number,
                 self_lb_block: match config.loopback {
                     true => TirContext::ADMIT_OWN_UNICAST,
@@ -72,40 +74,32 @@ impl Targets {
 
     /// A TIR for one queue.
     pub fn direct(&self, queue: usize) -> Result<Tir> {
-        let queue = &self.queues[queue];
+        let rqt = self.indirection(&[queue])?;
         let context = TirContext {
-            inline_rqn: queue.number,
+            indirect_table: rqt.object.number,
+            // Of no field, as in Linux.
+            rx_hash_fn: HASH_XOR,
             ..self.common
         };
-        self.tir(context, queue)
+        self.tir(context, &rqt)
     }
 
     /// An RQT for a table whose length is a power of two.
-    pub fn indirection(&self, mut table: &[usize]) -> Result<Arc<Object>> {
+    pub fn indirection(&self, mut table: &[usize]) -> Result<Arc<Rqt>> {
         // A table that repeats itself works the same at half the size.
         while let (first, second) = table.split_at(table.len() / 2)
             && first == second
         {
             table = first;
         }
-        let input = CreateRqtIn {
-            max_size: table.len() as u16,
-            actual_size: table.len() as u16,
-        };
-        let mut create = Command::new(opcode::CREATE_RQT, &input);
-        for &queue in table {
-            let rq_num = self.queues[queue].number;
-            create = create.append(&RqtEntry { rq_num }.to_bytes());
-        }
-        let needs = Needs::objects(&self.queues);
-        Object::create(&self.firmware, &create, opcode::DESTROY_RQT, needs).map(Arc::new)
+        let slots = table.iter().map(|&queue| self.queues[queue].clone());
+        Rqt::create(&self.firmware, slots.collect())
     }
 
     /// A TIR that picks from `rqt` by the hash of one kind of packet.
-    pub fn hashing(&self, rqt: &Arc<Object>, rss: &Rss, hashed: HashFields) -> Result<Tir> {
+    pub fn hashing(&self, rqt: &Arc<Rqt>, rss: &Rss, hashed: HashFields) -> Result<Tir> {
         let context = TirContext {
-            disp_type: DISPATCH_INDIRECT,
-            indirect_table: rqt.number,
+            indirect_table: rqt.object.number,
             rx_hash_fn: HASH_TOEPLITZ,
             rx_hash_toeplitz_key: rss.key,
             hashed,
@@ -114,9 +108,9 @@ impl Targets {
         self.tir(context, rqt)
     }
 
-    fn tir(&self, ctx: TirContext, target: &Arc<Object>) -> Result<Tir> {
+    fn tir(&self, ctx: TirContext, rqt: &Arc<Rqt>) -> Result<Tir> {
         let create = Command::new(opcode::CREATE_TIR, &CreateTirIn { ctx });
-        let needs = Needs::objects([target, &self.transport_domain]);
+        let needs = Needs::objects([rqt]).parent(self.transport_domain.clone());
         let reply = self.firmware.query::<CreateTirOut>(&create);
         let address = reply.as_ref().map_or(0, CreateTirOut::icm_address);
         let created = reply.map(|CreateTirOut { tirn: number, .. }| {

@@ -1,0 +1,290 @@
+//! Faults that a queue recovers from.
+
+use std::net::Ipv4Addr;
+
+use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::*;
+
+use crate::rig::*;
+use crate::{events, hold, numbered, send_held};
+
+fn started(profile: Profile, rx_queues: usize, options: &CardOptions) -> Rig {
+    let mut config = config(16);
+    config.rx_queues = rx_queues;
+    let rig = Rig::open(model(profile), &config, options).unwrap();
+    events(&rig);
+    rig
+}
+
+fn overrun_by(rig: &Rig, frames: &[Vec<u8>]) {
+    rig.model.fault(Fault::CompletionOverrun);
+    rig.inject(frames);
+    assert_eq!(events(rig), [Event::CompletionQueueFailed]);
+}
+
+fn in_queues(ledger: &Ledger) -> [u64; 2] {
+    [Cause::Abandoned, Cause::Waiting].map(|cause| ledger.frames(cause))
+}
+
+fn datagram(port: u16) -> Vec<u8> {
+    udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (port, 7))
+}
+
+fn rule_for(port: u16, action: Action) -> Rule {
+    let ip = Item::new(Header::Ipv4)
+        .is(Field::Source, Ipv4Addr::new(10, 0, 0, 1))
+        .is(Field::Destination, Ipv4Addr::new(10, 0, 0, 2));
+    let udp = Item::new(Header::Udp).is(Field::Source, port);
+    Rule::new([ip, udp.is(Field::Destination, 7)], [action])
+}
+
+/// For each queue, the datagrams that reach it.
+fn spread(rig: &mut Rig) -> Vec<Vec<Vec<u8>>> {
+    rig.inject(&Vec::from_iter((1..=12).map(datagram)));
+    (0..rig.rx.len()).map(|it| rig.receive_all(it)).collect()
+}
+
+#[test]
+fn after_an_error_completion_one_call_recovers_a_queue() {
+    let (syndrome, vendor) = (0x04, 0x33);
+    let stopped = Err(QueueError::Stopped { syndrome, vendor });
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        let held = hold(&mut rig);
+        rig.model.fault(Fault::ReceiveError { syndrome, vendor });
+        rig.inject(&numbered(1));
+        assert_eq!(rig.rx[0].receive(&mut Burst::new(4)), stopped);
+        rig.rx[0].recover().unwrap();
+
+        rig.model.fault(Fault::SendError { syndrome, vendor });
+        let mut burst = rig.burst_of(&numbered(5));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
+        rig.model.settle();
+        assert_eq!(rig.tx[0].flush(), stopped);
+        rig.tx[0].recover().unwrap();
+
+        rig.assert_forwards();
+        send_held(&mut rig, held);
+        rig.finish();
+    }
+}
+
+#[test]
+fn after_an_overrun_one_call_recovers_a_receive_queue() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        let held = hold(&mut rig);
+        for _ in 0..3 {
+            rig.inject(&numbered(2));
+            overrun_by(&rig, &numbered(4));
+            assert_eq!(rig.receive_all(0), numbered(2));
+            rig.rx[0].recover().unwrap();
+            rig.assert_forwards();
+        }
+        let commands = rig.model.counters().commands;
+        rig.rx[0].recover().and(rig.tx[0].recover()).unwrap();
+        assert_eq!(rig.model.counters().commands, commands);
+        send_held(&mut rig, held);
+        rig.finish();
+    }
+}
+
+#[test]
+fn after_an_overrun_one_call_recovers_a_send_queue() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        let (held, mut burst) = (hold(&mut rig), rig.burst_of(&numbered(5)));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
+        assert_eq!(rig.tx[0].flush(), Ok(5));
+        overrun_by(&rig, &[]);
+        assert_eq!(rig.tx[0].flush(), Err(QueueError::CompletionQueueFailed));
+        rig.tx[0].recover().unwrap();
+        assert_eq!(rig.model.take_sent(), numbered(5));
+
+        // They all left, so none of those that wait next is taken for lost.
+        burst = rig.burst_of(&numbered(2));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(2));
+        assert_eq!(rig.sent(), numbered(2));
+        assert_eq!(in_queues(&rig.port.account().unwrap().send), [0, 0]);
+        send_held(&mut rig, held);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_recovered_queue_keeps_its_place_in_rss_and_rules_whichever_command_fails_first() {
+    let by_software = (Profile::Cx7, options(&[("steering", "software")]));
+    let by_firmware = ETHERNET.map(|profile| (profile, CardOptions::default()));
+    for (profile, options) in by_firmware.into_iter().chain([by_software]) {
+        let mut rig = started(profile, 2, &options);
+        if rig.card.capabilities().flow_rules {
+            let actions = [
+                Action::Queue(0),
+                Action::Queue(1),
+                Action::Rss(Rss::symmetric()),
+            ];
+            for (port, action) in (1..).zip(actions) {
+                rig.port.create_rule(&rule_for(port, action)).unwrap();
+            }
+            rig.port.sync_rules().unwrap();
+        }
+        let (before, rules) = (spread(&mut rig), rig.port.rules());
+        for queue in 0..2 {
+            let mut failures = 0;
+            loop {
+                overrun_by(&rig, &before[queue][..1]);
+                rig.inject(&before[1 - queue]);
+                let outcome = recover_despite(&mut rig, queue, failures);
+                assert_eq!(rig.receive_all(1 - queue), before[1 - queue]);
+                assert_eq!(spread(&mut rig), before, "{profile}, {outcome:?}");
+                if outcome.is_ok() {
+                    break;
+                }
+                failures += 1;
+            }
+            assert!(failures >= 2, "{profile}");
+        }
+        assert_eq!(rig.port.rules(), rules);
+        rig.finish();
+    }
+}
+
+/// Fails the `nth` of the commands that build a queue, and recovers again if that stops it.
+fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
+    const MLX5: &[(u16, u32)] = &[
+        (0x90b, 0), // QUERY_RQ
+        (0x909, 0), // MODIFY_RQ, to stop
+        (0x400, 0), // CREATE_CQ
+        (0x908, 0), // CREATE_RQ
+        (0x917, 0), // MODIFY_RQT
+        (0x917, 1),
+        (0x909, 1), // MODIFY_RQ, to start
+    ];
+    // To the reset state, SW2HW_CQ, and the three steps to ready.
+    const MLX4: &[(u16, u32)] = &[(0x21, 0), (0x16, 0), (0x19, 0), (0x1a, 0), (0x1b, 0)];
+    let is_mlx4 = rig.model.profile() == Profile::Cx3;
+    let trap = if is_mlx4 { MLX4 } else { MLX5 }.get(nth);
+    if let Some(&(opcode, skip)) = trap {
+        rig.model.fault(Fault::FailCommand {
+            opcode: Some(opcode),
+            skip,
+            status: 1,
+            syndrome: 0,
+        });
+    }
+    let outcome = rig.rx[queue].recover();
+    assert_eq!(outcome.is_err(), trap.is_some(), "{trap:x?}");
+    if nth > 1 && outcome.is_err() {
+        let stalled = rig.rx[queue].receive(&mut Burst::new(1));
+        assert_eq!(stalled, Err(QueueError::CompletionQueueFailed));
+    }
+    rig.rx[queue].recover().unwrap();
+    outcome
+}
+
+#[test]
+fn a_queue_of_an_earlier_start_recovers_without_taking_the_new_ones_frames() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        overrun_by(&rig, &numbered(1));
+        let mut old = rig.rx.remove(0);
+        rig.port.stop().unwrap();
+        Queues {
+            rx: rig.rx,
+            tx: rig.tx,
+            ..
+        } = rig.port.start(&config(16), &rig.pool).unwrap();
+        old.recover().unwrap();
+        rig.assert_forwards();
+        drop(old);
+        rig.finish();
+    }
+}
+
+#[test]
+fn frames_of_a_dropped_or_recovered_receive_queue_are_abandoned_while_others_wait() {
+    for profile in [Profile::Cx5, Profile::Cx6dx, Profile::Cx7, Profile::Cx8] {
+        let mut rig = started(profile, 2, &CardOptions::default());
+        let reaching = spread(&mut rig);
+        let for_queue = |queue: usize, count| vec![reaching[queue][0].clone(); count];
+        let counted = |rig: &Rig| in_queues(&rig.port.account().unwrap().receive);
+
+        overrun_by(&rig, &for_queue(1, 2));
+        rig.rx[1].recover().unwrap();
+        rig.inject(&[for_queue(0, 3), for_queue(1, 5)].concat());
+        assert_eq!(counted(&rig), [2, 8]);
+        assert_eq!(rig.rx[1].receive(&mut Burst::new(1)), Ok(1));
+        rig.rx.pop();
+        assert_eq!(counted(&rig), [6, 3]);
+        assert_eq!(rig.receive_all(0).len(), 3);
+        assert_eq!(counted(&rig), [6, 0]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn an_overrun_of_a_queue_that_the_driver_keeps_for_itself_is_an_error_that_a_start_ends() {
+    let mut rig = started(Profile::Cx7, 1, &options(&[("steering", "software")]));
+    rig.model.fault(Fault::CompletionOverrun);
+    let created = rig.port.create_rule(&rule_for(1, Action::Drop));
+    created.and_then(|_| rig.port.sync_rules()).unwrap_err();
+    assert_eq!(events(&rig), [Event::CompletionQueueFailed]);
+    rig.port.stop().unwrap();
+    Queues {
+        rx: rig.rx,
+        tx: rig.tx,
+        ..
+    } = rig.port.start(&config(16), &rig.pool).unwrap();
+    rig.port.create_rule(&rule_for(1, Action::Drop)).unwrap();
+    rig.port.sync_rules().unwrap();
+    assert_eq!(spread(&mut rig)[0].len(), 11);
+    rig.finish();
+}
+
+#[test]
+fn registration_goes_on_after_an_overrun_of_its_own_queue() {
+    let rig = started(Profile::Cx6dx, 1, &CardOptions::default());
+    let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+    config.method = Some(Method::Umr);
+    let register = || (rig.card).register(Memory::new(&rig.domain, 8192).unwrap(), config.clone());
+    rig.model.fault(Fault::CompletionOverrun);
+    register().unwrap_err();
+    assert_eq!(events(&rig), [Event::CompletionQueueFailed]);
+    register().unwrap().deregister().unwrap();
+    rig.finish();
+}
+
+#[test]
+fn a_link_that_flaps_is_reported_each_time_and_needs_no_recovery() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        let held = hold(&mut rig);
+        // More changes than an event queue holds.
+        for up in [false, true].repeat(1100) {
+            rig.model.fault(Fault::Link(up));
+            assert_eq!(events(&rig), [Event::LinkChanged { port: 0 }]);
+        }
+        rig.assert_forwards();
+        send_held(&mut rig, held);
+        rig.finish();
+    }
+}
+
+#[test]
+fn pages_come_and_go_while_frames_wait() {
+    for profile in Profile::MLX5 {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        let held = hold(&mut rig);
+        for change in [700, -300, -400] {
+            let before = rig.model.counters().firmware_pages as i64;
+            rig.model.fault(Fault::RequestPages(change));
+            rig.inject(&numbered(8));
+            assert_eq!(events(&rig), []);
+            let after = rig.model.counters().firmware_pages as i64;
+            assert_eq!(after - before, change.into());
+            assert_eq!(rig.forward(&mut Burst::new(8)), numbered(8));
+        }
+        send_held(&mut rig, held);
+        rig.finish();
+    }
+}
