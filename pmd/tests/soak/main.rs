@@ -1,0 +1,228 @@
+//! Long runs of traffic with random faults and changes, on every Ethernet model.
+//!
+//! As a test it is small. `ci/soak` runs it at full size.
+//!
+//! A *session* lasts from an open to a close, and all of them share one domain, one pool and the
+//! packets that the application holds. It is a row of *episodes*: traffic with one fault or change,
+//! then an audit. Half of the packets go through many short sessions, which show what a close
+//! leaks, and half through one long session for each setup, which shows what an open card does.
+
+mod audit;
+mod dice;
+mod episodes;
+mod frames;
+mod session;
+mod steering;
+mod traffic;
+mod usage;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::*;
+
+use dice::Dice;
+use frames::Frames;
+use session::Session;
+use usage::Usage;
+
+/// How many packets the application keeps at a time.
+const HELD: usize = 64;
+/// How often a long session measures the process, and the fewest closes that show a trend.
+const SAMPLES: u64 = 64;
+const FEWEST_CLOSES: usize = 32;
+/// The packets and opens of the test, which are enough for every kind of fault and change.
+const SMALL: (u64, u64) = (400_000, 60);
+const KINDS_OF_EVENT: usize = 17;
+
+struct Setup {
+    name: String,
+    /// One, or the two functions of a bond.
+    models: Vec<Model>,
+    steering: Steering,
+}
+
+fn setups() -> Vec<Setup> {
+    use Profile::*;
+    use Steering::*;
+    let setup = |(profile, steering, bonded): (Profile, Steering, bool)| {
+        let mut models = vec![Model::builder(profile).build()];
+        let mut name = profile.to_string();
+        if bonded {
+            let second = Model::builder(profile).second_function_of(&models[0]);
+            models.push(second.build());
+            name += " bond";
+        }
+        // A model keeps the buffers of offered frames for reuse. They reach their full size now.
+        for model in &models {
+            (0..3 * session::largest().rx_ring).for_each(|_| model.offer(&[0; 1600]));
+            model.settle();
+            assert!(model.input_exhausted());
+        }
+        if steering == Software {
+            name += ", software steering";
+        }
+        Setup {
+            name,
+            models,
+            steering,
+        }
+    };
+    let alone = [Cx3, Cx4, Cx5, Cx6dx, Cx7, Cx8].map(|profile| (profile, Firmware, false));
+    let software = [Cx6dx, Cx7].map(|profile| (profile, Software, false));
+    let bonds = [
+        (Cx5, Firmware, true),
+        (Cx6dx, Software, true),
+        (Cx7, Firmware, true),
+        (Cx8, Firmware, true),
+    ];
+    let all = alone.into_iter().chain(software).chain(bonds);
+    all.map(setup).collect()
+}
+
+/// What outlives a session.
+struct Soak {
+    dice: Dice,
+    frames: Frames,
+    domain: Domain,
+    pool: Pool,
+    /// Each with a copy of its bytes.
+    held: VecDeque<(Packet, Vec<u8>)>,
+    /// How many frames have been offered on a wire.
+    offered: u64,
+    /// What became of frames, and how often each thing happened.
+    fates: BTreeMap<&'static str, u64>,
+    events: BTreeMap<&'static str, u64>,
+    last_event: &'static str,
+}
+
+impl Soak {
+    fn new(seed: u64, model: &Model) -> Soak {
+        let domain = Domain::default();
+        let _device = domain.attach_model(model).unwrap();
+        let pool = Pool::new(&domain, &PoolConfig::for_ports(&session::largest(), 1)).unwrap();
+        // Buffers that are first used late would look like growth.
+        for mut packet in std::iter::from_fn(|| pool.alloc(pool.buffer_size())).collect::<Vec<_>>()
+        {
+            packet.fill(0xee);
+        }
+        let mut dice = Dice(seed);
+        Soak {
+            frames: Frames::new(&mut dice),
+            dice,
+            domain,
+            pool,
+            held: VecDeque::new(),
+            offered: 0,
+            fates: BTreeMap::new(),
+            events: BTreeMap::new(),
+            last_event: "the start",
+        }
+    }
+
+    fn note(&mut self, event: &'static str) {
+        *self.events.entry(event).or_default() += 1;
+        self.last_event = event;
+    }
+
+    fn hold(&mut self, packet: Packet) {
+        if self.held.len() == HELD {
+            let (oldest, bytes) = self.held.pop_front().unwrap();
+            assert_eq!(*oldest, bytes, "a held packet changed");
+        }
+        let bytes = packet.to_vec();
+        self.held.push_back((packet, bytes));
+    }
+
+    /// While no card is open.
+    fn check_buffers(&self) {
+        for (packet, bytes) in &self.held {
+            assert_eq!(**packet, *bytes, "a held packet changed");
+        }
+        let found = self.pool.available() + self.held.len();
+        assert_eq!(found, self.pool.capacity(), "the pool has lost buffers");
+    }
+
+    /// Opens and closes cards, until `packets` frames have been offered.
+    fn run_short(&mut self, setups: &[Setup], opens: u64, packets: u64) {
+        let mut samples = Vec::with_capacity(opens as usize);
+        for (nth, setup) in (1..=opens).zip(setups.iter().cycle()) {
+            let mut session = Session::open(self, setup);
+            session.run_until(packets / opens * nth);
+            session.end();
+            samples.push(Usage::now());
+        }
+        judge(
+            &format!("after each of {opens} closes"),
+            &samples,
+            FEWEST_CLOSES,
+        );
+    }
+
+    fn run_long(&mut self, setup: &Setup, until: u64) {
+        let (start, mut samples) = (self.offered, Vec::with_capacity(SAMPLES as usize));
+        let mut session = Session::open(self, setup);
+        for nth in 1..=SAMPLES {
+            if session.run_until(start + until.saturating_sub(start) * nth / SAMPLES) {
+                samples.push(Usage::now());
+            }
+        }
+        session.end();
+        judge(
+            &format!("while {} is open", setup.name),
+            &samples,
+            SAMPLES as usize,
+        );
+    }
+}
+
+fn judge(when: &str, samples: &[Usage], fewest: usize) {
+    if samples.len() < fewest {
+        return println!("{when}: too short to show a trend");
+    }
+    let (early, late) = usage::trend(samples);
+    println!("{when}: {early}, then {late}");
+    assert!(late.is_within(&early), "the process grew {when}");
+}
+
+fn setting(name: &str, small: u64) -> u64 {
+    std::env::var(name).map_or(small, |text| {
+        (text.parse()).unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
+    })
+}
+
+/// The only test here, so that nothing else changes what the process uses.
+#[test]
+fn every_packet_is_accounted_for_and_the_process_does_not_grow() {
+    let (packets, opens) = (
+        setting("SOAK_PACKETS", SMALL.0),
+        setting("SOAK_OPENS", SMALL.1),
+    );
+    let (seed, setups, began) = (setting("SOAK_SEED", 1), setups(), Instant::now());
+    let long = setups.len() as u64;
+    assert!(opens > long, "the soak needs more than {long} opens");
+    usage::assert_sees_leaks();
+
+    println!("Soak on the model, with seed {seed}");
+    let mut soak = Soak::new(seed, &setups[0].models[0]);
+    soak.run_short(&setups, opens - long, packets / 2);
+    for (later, setup) in (0..long).rev().zip(&setups) {
+        soak.run_long(setup, packets - packets / 2 / long * later);
+    }
+
+    for (name, count) in soak.events.iter().chain(&soak.fates) {
+        println!("{count:>12}  {name}");
+    }
+    let arrivals = soak
+        .fates
+        .iter()
+        .filter(|(name, _)| name.starts_with("in:"));
+    assert_eq!(arrivals.map(|(_, count)| count).sum::<u64>(), soak.offered);
+    assert!(soak.offered >= packets);
+    if packets >= SMALL.0 && opens >= SMALL.1 {
+        assert_eq!(soak.events.len(), KINDS_OF_EVENT, "some never occurred");
+    }
+    let (offered, seconds) = (soak.offered, began.elapsed().as_secs());
+    println!("{offered} frames offered and accounted for, {opens} opens and closes, {seconds} s");
+}
