@@ -75,7 +75,7 @@ pub struct Console {
 }
 
 impl Console {
-    /// `json` is whether `--json` was given.
+    /// Makes the console of a run. `json` is whether `--json` was given.
     pub fn new(json: bool) -> Self {
         Self { json }
     }

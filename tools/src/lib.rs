@@ -1,4 +1,5 @@
-//! What the command-line tools share.
+//! What `mlx-testpmd`, `mlx-devbind`, `mlx-model` and `mlx-bench` share. It is no stable API:
+//! applications depend on `mlx-pmd`.
 
 pub mod cli;
 pub mod cores;

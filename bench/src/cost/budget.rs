@@ -11,8 +11,9 @@ const TOLERANCE: f64 = 1.05;
 
 pub fn read(path: &Path) -> Result<Vec<Row>> {
     let problem = |cause: &dyn std::fmt::Display| anyhow!("baseline {}: {cause}", path.display());
-    let bytes = std::fs::read(path).map_err(|error| problem(&error))?;
-    let document: Value = serde_json::from_slice(&bytes).map_err(|error| problem(&error))?;
+    let text = std::fs::read_to_string(path).map_err(|error| problem(&error))?;
+    let document: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| problem(&error))?;
     let row = |row: &Value| {
         Some(Row {
             case: row["case"].as_str()?.into(),
@@ -45,6 +46,14 @@ mod tests {
     fn rows(case: &str, instructions: f64) -> [Row; 1] {
         let case = case.into();
         [Row { case, instructions }]
+    }
+
+    #[test]
+    fn a_baseline_may_have_a_byte_order_mark() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "\u{feff}{\"rows\": [{\"case\": \"plain\", \"instructions\": 40.5}]}\r\n";
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(read(file.path()).unwrap()[0].instructions, 40.5);
     }
 
     #[test]

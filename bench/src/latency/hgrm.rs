@@ -69,6 +69,8 @@ pub fn write(times: &Distribution, comment: &str) -> String {
 /// What a file's comments say that its curve must not be shown without: that it was measured on a
 /// model, and how many probes it lacks.
 fn caveats(text: &str) -> Vec<String> {
+    // A copy from a web page may have no-break spaces.
+    let text = text.replace('\u{a0}', " ");
     let comments = text
         .split(['\r', '\n'])
         .filter(|line| line.starts_with('#'));
@@ -176,6 +178,15 @@ mod tests {
         for saved in [&windows, &text.replace('\n', "\r"), text.trim_end()] {
             assert_eq!(parse(saved).unwrap(), rows);
         }
+    }
+
+    #[test]
+    fn caveats_outlast_no_break_spaces() {
+        let comment = format!("#64 bytes, 3 lost, {}", super::super::ON_A_MODEL);
+        assert_eq!(
+            caveats(&comment.replace(' ', "\u{a0}")),
+            ["model", "3 lost"]
+        );
     }
 
     #[test]

@@ -135,7 +135,7 @@ impl Builder {
         self
     }
 
-    /// The same for the [second port](Model::second_port) of a ConnectX-3.
+    /// What the [second port](Model::second_port) of a ConnectX-3 is plugged into.
     pub fn second_wire(mut self, wire: Box<dyn Wire>) -> Builder {
         self.second_wire = Some(wire);
         self

@@ -215,7 +215,7 @@ impl Model {
         self.0.lock().device.leftovers()
     }
 
-    /// Ends a test.
+    /// Ends a test, once the driver has closed the card: checks that it left nothing to object to.
     ///
     /// # Panics
     ///
@@ -247,7 +247,7 @@ impl Model {
         );
     }
 
-    /// The totals so far.
+    /// The totals since the model was built, with the frames of this handle's port.
     pub fn counters(&self) -> Counters {
         let mut state = self.0.lock();
         Counters {
@@ -257,7 +257,7 @@ impl Model {
         }
     }
 
-    /// Injects a fault.
+    /// Injects a fault. Each kind of [`Fault`] says when it strikes and how long it lasts.
     pub fn fault(&self, fault: Fault) {
         self.0.lock().faults.add(fault, self.1);
     }

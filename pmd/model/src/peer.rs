@@ -27,7 +27,7 @@ pub struct KeyInfo {
     pub table_offset: u64,
     /// Whether its reads may use PCIe relaxed ordering.
     pub relaxed_read: bool,
-    /// Whether its writes may.
+    /// Whether its writes may use PCIe relaxed ordering.
     pub relaxed_write: bool,
     /// Whether it waits for a UMR. A free key allows no access.
     pub free: bool,

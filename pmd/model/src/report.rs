@@ -55,13 +55,13 @@ pub struct Counters {
     pub umr_requests: u64,
     /// Bytes that the card read through its Data-Direct function.
     pub direct_read_bytes: u64,
-    /// Bytes that it wrote that way.
+    /// Bytes that the card wrote through its Data-Direct function.
     pub direct_written_bytes: u64,
     /// Free keys that a UMR on a queue pair enabled.
     pub umr_enabled_keys: u64,
-    /// Those of them whose reads may use relaxed ordering.
+    /// Those of the `umr_enabled_keys` whose reads may use relaxed ordering.
     pub umr_enabled_relaxed_read: u64,
-    /// Those of them whose writes may.
+    /// Those of the `umr_enabled_keys` whose writes may use relaxed ordering.
     pub umr_enabled_relaxed_write: u64,
     /// Keys in use that a UMR on a queue pair made free.
     pub umr_revoked_keys: u64,
@@ -69,7 +69,7 @@ pub struct Counters {
     pub frames_sent: u64,
     /// Frames written to a receive queue.
     pub frames_received: u64,
-    /// Those of them that went into strides.
+    /// Received frames that went into strides.
     pub frames_in_strides: u64,
     /// Sent frames that the card handed back to the function itself.
     pub frames_echoed: u64,
@@ -89,11 +89,11 @@ pub struct Counters {
     pub longest_session: u64,
     /// Compressed sessions that wrapped around their completion queue.
     pub sessions_across_ring_end: u64,
-    /// Those of them that were longer than one array of eight.
+    /// Wrapped sessions that were longer than one array of eight.
     pub long_sessions_across_ring_end: u64,
     /// Frames over the MTU in either direction, or too long for their receive buffer.
     pub dropped_oversize: u64,
-    /// Those of them that arrived too long for the physical port, which no virtual function sees.
+    /// Oversize frames that arrived too long for the physical port, which no virtual function sees.
     pub dropped_oversize_at_port: u64,
     /// Frames whose receive queue had no buffer or was not ready.
     pub dropped_no_buffer: u64,

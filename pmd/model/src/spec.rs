@@ -48,11 +48,11 @@ pub enum WireSpec {
     Default,
     /// Capture files.
     Capture {
-        /// `rx_pcap=`
+        /// `rx_pcap=`: the file from which frames arrive.
         input: Option<PathBuf>,
-        /// `infinite_rx=`
+        /// `infinite_rx=`: whether the input starts again at its end.
         repeat: bool,
-        /// `tx_pcap=`
+        /// `tx_pcap=`: the file to which frames leave.
         output: Option<PathBuf>,
     },
     /// `iface=`: a TAP device of this name.
@@ -70,7 +70,7 @@ pub enum SpecError {
     UnknownKey {
         /// The model that it was given for.
         index: u8,
-        /// The key.
+        /// The key, as it was typed.
         key: String,
     },
     /// The descriptions are wrong in themselves, or at odds with each other.

@@ -14,7 +14,7 @@ use super::shape::{Shape, Shaper};
 /// than this many frames per wire circulate in it.
 pub const CABLE_FRAMES: usize = 1024;
 
-/// The same for a direction that has a [`Shape`], where frames spend time.
+/// How many frames a direction holds if it has a [`Shape`], where frames spend time.
 pub const SHAPED_FRAMES: usize = 32_768;
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ pub fn cable() -> (Cable, Cable) {
     shaped_cable(Shape::default(), Shape::default())
 }
 
-/// The same with a shape for what the first end sends, and one for what the second sends.
+/// Makes a [`cable`] with a shape for what the first end sends, and one for what the second sends.
 pub fn shaped_cable(there: Shape, back: Shape) -> (Cable, Cable) {
     let (there, back) = (lane(there), lane(back));
     (Cable::end(&back, &there), Cable::end(&there, &back))
@@ -148,7 +148,7 @@ impl Loopback {
         Self::shaped(Shape::default())
     }
 
-    /// The same with a shape.
+    /// Makes an empty plug that delays, stalls or limits its frames as `shape` says.
     pub fn shaped(shape: Shape) -> Self {
         let lane = lane(shape);
         Self(Cable::end(&lane, &lane))

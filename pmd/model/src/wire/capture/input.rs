@@ -165,6 +165,7 @@ impl Reader {
             }
             // A pcapng file followed by itself is a valid file of more sections.
             0x0a0d_0d0a => PcapNgReader::new(source(0)).map(Format::PcapNg),
+            0x1f8b_0800..=0x1f8b_08ff => return Err(Problem::Compressed),
             _ => return Err(Problem::NotACapture),
         };
         let format = format.map_err(|error| explain(error, 0))?;

@@ -33,6 +33,8 @@ enum Problem {
     Empty,
     #[error("not a pcap or pcapng file")]
     NotACapture,
+    #[error("it is compressed; unpack it with gunzip")]
+    Compressed,
     #[error("cut off after {frames} whole frames")]
     CutOff { frames: u64 },
     #[error("damaged after {frames} whole frames: {detail}")]

@@ -125,6 +125,7 @@ fn a_capture_without_frames_is_exhausted_and_cannot_repeat() {
 fn faulty_files_are_refused_when_opened() {
     assert!(refusal(b"").ends_with("the file is empty"));
     assert!(refusal(b"hi").ends_with("not a pcap or pcapng file"));
+    assert!(refusal(b"\x1f\x8b\x08\x08").ends_with("unpack it with gunzip"));
     for bytes in every_format() {
         assert!(refusal(&bytes[..10]).ends_with("cut off after 0 whole frames"));
         assert!(refusal(&bytes[..bytes.len() - 1]).ends_with("cut off after 2 whole frames"));
