@@ -46,7 +46,7 @@ pub mod wire;
 pub use builder::{Builder, RelaxedOrdering};
 pub use fault::Fault;
 pub use iommu::Iommu;
-pub use model::Model;
+pub use model::{Claim, Model};
 pub use peer::{KeyInfo, ProtectionError};
 pub use profile::{Profile, UnknownProfile};
 #[doc(hidden)]

@@ -1,14 +1,16 @@
 //! The handle to one modelled PCI function.
 
 mod bus;
+mod claim;
 mod shared;
 mod steering;
 mod step;
 
 use std::sync::atomic::AtomicU32;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, io};
 
+pub use self::claim::Claim;
 pub(crate) use self::shared::Shared;
 use self::shared::State;
 use crate::builder::Options;
@@ -46,6 +48,7 @@ impl Model {
             device,
             ports,
             iommu: None,
+            claim: Weak::new(),
             doorbells: Vec::new(),
             report: Report::new(names[0].clone()),
             faults: Faults::default(),

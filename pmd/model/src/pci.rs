@@ -123,6 +123,10 @@ impl ConfigSpace {
         u32::from(self.bytes[COMMAND]) & BUS_MASTER != 0
     }
 
+    pub fn stop_mastering(&mut self) {
+        self.bytes[COMMAND] &= !BUS_MASTER as u8;
+    }
+
     pub fn relaxed_ordering(&self) -> bool {
         u32::from(self.bytes[DEVICE_CONTROL]) & RELAXED_ORDERING != 0
     }

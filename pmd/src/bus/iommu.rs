@@ -109,7 +109,7 @@ impl Iommus {
                 self.model.insert(iommu).clone()
             }
         };
-        Ok(super::model::attach(model, &iommu, claim))
+        super::model::attach(model, &iommu, claim)
     }
 
     /// The addresses that every IOMMU can map, or `None` while no function is attached.

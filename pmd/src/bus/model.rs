@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::RangeInclusive;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,21 +11,29 @@ use mlx_pmd_model::Model;
 
 use super::iommu::{Claim, Iommu};
 use super::{Attached, Function, Identity, Iova};
-use crate::error::{During, Result};
+use crate::error::{During, Error, Result};
 
-pub(super) fn attach(model: &Model, iommu: &mlx_pmd_model::Iommu, claim: Claim) -> Attached {
+pub(super) fn attach(
+    model: &Model,
+    iommu: &mlx_pmd_model::Iommu,
+    claim: Claim,
+) -> Result<Attached> {
     let id = |offset| {
         let mut id = [0; 2];
         model.config_read(offset, &mut id);
         u16::from_le_bytes(id)
     };
-    model.attach(iommu);
+    let _claim = model.claim(iommu).ok_or_else(|| Error::InUse {
+        device: model.name(),
+        reason: "its function is already attached to a domain".into(),
+    })?;
     let function = ModelFunction {
         model: model.clone(),
         name: claim,
         epoch: Instant::now(),
+        _claim,
     };
-    Attached {
+    Ok(Attached {
         name: model.name(),
         identity: Identity {
             vendor: id(0),
@@ -33,13 +42,25 @@ pub(super) fn attach(model: &Model, iommu: &mlx_pmd_model::Iommu, claim: Claim) 
         modelled: true,
         numa_node: None,
         open: Box::new(|| Ok(Arc::new(function))),
-    }
+    })
 }
 
 struct ModelFunction {
     model: Model,
     name: Claim,
     epoch: Instant,
+    _claim: mlx_pmd_model::Claim,
+}
+
+impl ModelFunction {
+    /// A model at work calls the application's wire, logger and interrupt handler. Their panic
+    /// unwinds through a command and frees its memory, so the card has to let go of all first.
+    fn at_work(&self, work: impl FnOnce(&Model)) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work(&self.model))) {
+            self.model.reset();
+            resume_unwind(panic);
+        }
+    }
 }
 
 // SAFETY: doorbell words and a BAR's memory live as long as any handle to the model, and `self.model` is one.
@@ -60,12 +81,12 @@ unsafe impl Function for ModelFunction {
 
     fn read(&self, bar: u8, offset: u64) -> u32 {
         let mut value = [0; 4];
-        self.model.bar_read(bar, offset, &mut value);
+        self.at_work(|model| model.bar_read(bar, offset, &mut value));
         u32::from_be_bytes(value)
     }
 
     fn write(&self, bar: u8, offset: u64, value: u32) {
-        self.model.bar_write(bar, offset, &value.to_be_bytes());
+        self.at_work(|model| model.bar_write(bar, offset, &value.to_be_bytes()));
     }
 
     fn bar_size(&self, bar: u8) -> u64 {
@@ -91,7 +112,7 @@ unsafe impl Function for ModelFunction {
 
     /// No deadline costs real time.
     fn pause(&self, time: Duration) {
-        self.model.wait(time);
+        self.at_work(|model| model.wait(time));
     }
 }
 

@@ -15,12 +15,6 @@ const HEADER_TYPE: usize = 0x0e;
 const MULTIFUNCTION: u8 = 0x80;
 
 impl Model {
-    /// Puts the function's DMA into `iommu`, in place of any earlier one.
-    pub fn attach(&self, iommu: &Iommu) {
-        iommu.enrol(Arc::downgrade(&self.0));
-        self.0.lock().iommu = Some(iommu.clone());
-    }
-
     /// The address space that it was last [attached](Model::attach) to.
     pub fn iommu(&self) -> Option<Iommu> {
         self.0.lock().iommu.clone()
@@ -77,6 +71,9 @@ impl Model {
     }
 
     /// Writes registers, doorbells included, as one access.
+    ///
+    /// It is for whoever mapped the function's [`Iommu`]. Like a write to a real card's BAR through
+    /// sysfs, one behind a driver's back can aim DMA at any memory which that driver has mapped.
     pub fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
         let access = span(offset, data.len() as u64);
         let mut state = self.0.lock();
@@ -124,6 +121,7 @@ impl Model {
     }
 
     /// The file behind [`bar_memory`](Model::bar_memory), for another process to map.
+    /// The warning at [`bar_write`](Model::bar_write) holds for it too.
     ///
     /// # Errors
     ///

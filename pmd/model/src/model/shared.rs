@@ -31,6 +31,7 @@ pub(crate) struct State {
     pub config: ConfigSpace,
     pub ports: Vec<Port>,
     pub iommu: Option<Iommu>,
+    pub claim: Weak<()>,
     /// Never shrinks: drivers hold pointers to the words.
     pub doorbells: Vec<Doorbell>,
     pub report: Report,

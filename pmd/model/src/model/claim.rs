@@ -1,0 +1,38 @@
+//! Putting a function into an address space, for one driver at a time.
+
+use std::sync::Arc;
+
+use super::Model;
+use crate::Iommu;
+
+/// Keeps a function in its address space until it is dropped, as an open VFIO group does.
+#[derive(Debug)]
+pub struct Claim {
+    _alive: Arc<()>,
+}
+
+impl Model {
+    /// Puts the function's DMA into `iommu`, in place of any earlier one, and turns bus mastering
+    /// off: the addresses that its queues were given mean something else there.
+    ///
+    /// # Panics
+    ///
+    /// If it is [claimed](Model::claim).
+    pub fn attach(&self, iommu: &Iommu) {
+        assert!(self.claim(iommu).is_some(), "{} is claimed", self.name());
+    }
+
+    /// [Attaches](Model::attach) the function and claims it. `None` if it is claimed already.
+    pub fn claim(&self, iommu: &Iommu) -> Option<Claim> {
+        let mut state = self.0.lock();
+        if state.claim.strong_count() > 0 {
+            return None;
+        }
+        let alive = Arc::new(());
+        state.claim = Arc::downgrade(&alive);
+        state.config.stop_mastering();
+        state.iommu = Some(iommu.clone());
+        iommu.enrol(Arc::downgrade(&self.0));
+        Some(Claim { _alive: alive })
+    }
+}

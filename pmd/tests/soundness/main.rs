@@ -1,0 +1,10 @@
+//! Whatever safe code does with the library's values, no card touches memory that is not its own.
+
+mod fork;
+mod orders;
+mod panics;
+#[allow(dead_code)]
+#[path = "../driver/rig.rs"]
+mod rig;
+mod set;
+mod strays;
