@@ -6,12 +6,12 @@ use super::Card;
 use super::card::allocate;
 use super::firmware::{Command, Firmware};
 use super::layout::counters::*;
-use super::layout::opcode;
+use super::layout::opcode::{self, LIMITS_EXCEEDED, NO_RESOURCES};
 use super::layout::port::{LOCAL_PORT, QueryVportCounterIn, QueryVportCounterOut};
 use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
 use super::object::Object;
 use super::registers;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ether::{Readings, Stat};
 use crate::layout::Value;
 
@@ -20,6 +20,8 @@ pub(super) struct Counters {
     /// Counts the frames that found no buffer, in 32 bits. It serves every start of the port.
     queues: Option<Arc<Object>>,
     missed: u64,
+    /// Firmware had no such counter left. One that came later would lack the earlier frames.
+    refused: bool,
 }
 
 impl Card {
@@ -32,11 +34,26 @@ impl Card {
 impl Counters {
     /// The counter for new receive queues to name, on a card that has any.
     pub fn for_queues(&mut self, firmware: &Arc<Firmware>) -> Result<Option<Arc<Object>>> {
-        if self.queues.is_none() && firmware.facts.general.max_qp_cnt > 0 {
-            let (alloc, free) = (opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER);
-            self.queues = Some(allocate(firmware, alloc, free)?);
+        if self.queues.is_none() && self.counts_missed(firmware) {
+            match allocate(firmware, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER) {
+                // They are few, and Linux and DPDK carry on without one too.
+                Err(
+                    error @ Error::Command {
+                        status: LIMITS_EXCEEDED | NO_RESOURCES,
+                        ..
+                    },
+                ) => {
+                    log::warn!("frames that find no buffer will go uncounted: {error}");
+                    self.refused = true;
+                }
+                counter => self.queues = Some(counter?),
+            }
         }
         Ok(self.queues.clone())
+    }
+
+    fn counts_missed(&self, firmware: &Firmware) -> bool {
+        firmware.facts.general.max_qp_cnt > 0 && !self.refused
     }
 
     /// Reads from the queues outward, so that an arriving frame is never seen only further in.
@@ -48,7 +65,7 @@ impl Counters {
             let now = firmware.query::<QueryQCounterOut>(&query)?.out_of_buffer;
             self.missed += u64::from(now.wrapping_sub(self.missed as u32));
         }
-        if general.max_qp_cnt > 0 {
+        if self.counts_missed(firmware) {
             readings.extend([(Stat::OutOfBuffer, self.missed)]);
         }
         let (misses, down) = (

@@ -85,8 +85,7 @@ pub(super) fn claim_address(
     table_index: u32,
     address: MacAddress,
 ) -> Result<Option<Object>> {
-    let general = &firmware.facts.general;
-    if !general.eswitch_manager || general.log_max_l2_table == 0 {
+    if !firmware.facts.general.has_l2_table() {
         return Ok(None);
     }
     let entry = |opcode, mac| {

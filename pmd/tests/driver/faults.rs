@@ -21,7 +21,7 @@ fn commands_to_start(profile: Profile) -> u32 {
 fn a_failure_of_any_start_up_command_is_named_and_unwound() {
     for skip in 0..commands_to_start(Profile::Cx5) {
         let model = model(Profile::Cx5);
-        let (opcode, status, syndrome) = (None, 0x08, 0x62_bbc6);
+        let (opcode, status, syndrome) = (None, 0x03, 0x62_bbc6);
         model.fault(Fault::FailCommand {
             opcode,
             skip,
@@ -30,7 +30,7 @@ fn a_failure_of_any_start_up_command_is_named_and_unwound() {
         });
         let error = open(&model).err().unwrap();
         assert!(matches!(error, Error::Command { .. }), "{error}");
-        let expected = "failed: limits exceeded (status 0x8, syndrome 0x62bbc6)";
+        let expected = "failed: bad parameter (status 0x3, syndrome 0x62bbc6)";
         assert!(error.to_string().ends_with(expected), "{error}");
         model.assert_clean();
         assert_eq!(model.counters().resets, 1, "{error} was unwound by force");

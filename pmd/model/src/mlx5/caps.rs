@@ -216,7 +216,8 @@ const INFINIBAND: Values = &[
 ];
 
 /// What SET_HCA_CAP may change, up to the maximum.
-const WRITABLE: [Field; 5] = [
+const WRITABLE: [Field; 6] = [
+    general::cache_line_128byte,
     general::log_max_qp,
     general::pkey_table_size,
     general::cmdif_checksum,
@@ -444,6 +445,11 @@ impl Mlx5 {
             );
             field.set(&mut next, value);
         }
+        ensure!(
+            !general::cache_line_128byte.is_set(&next),
+            BadParameter,
+            "cache_line_128byte is left on, but the model's host has lines of 64 bytes"
+        );
         if let Some(byte) = (0..PAGE).find(|&byte| wanted[byte] != next[byte]) {
             let word = byte & !3;
             let text = format!(

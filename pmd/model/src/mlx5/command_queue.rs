@@ -180,6 +180,10 @@ impl Message {
         input
     }
 
+    fn opcode(&self) -> u16 {
+        header_in::opcode.get(entry::input.bytes(&self.entry)) as u16
+    }
+
     fn output_len(&self) -> usize {
         entry::outlen.get(&self.entry) as usize
     }
@@ -217,6 +221,11 @@ impl CommandQueue {
                 twice.trailing_zeros()
             )),
         }
+    }
+
+    /// Whether firmware has begun such a command and not finished it.
+    pub fn is_busy_with(&self, opcode: u16) -> bool {
+        (self.hung.iter()).any(|(_, message)| message.opcode() == opcode)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -322,7 +331,13 @@ impl Mlx5 {
         // The command that creates the listening queue is still polled, so look first.
         let listener = self.listener(eq::COMMAND);
         let output = match failure {
-            Some((status, syndrome)) => opcodes::failure(message.output_len(), status, syndrome),
+            Some((status, syndrome)) => {
+                // Firmware that turns down an answer to its request waits for no other.
+                if message.opcode() == MANAGE_PAGES && self.pages.starving() {
+                    self.pages.withdraw_request();
+                }
+                opcodes::failure(message.output_len(), status, syndrome)
+            }
             None => self.execute(host, message.input(), message.output_len()),
         };
         match message.reply(host.dma, &output, self.caps.has(general::cmdif_checksum)) {

@@ -132,9 +132,14 @@ impl Mlx5 {
                 "the owner bit of entry {index} does not start at 1"
             );
         }
+        let subscriptions = create_eq_in::event_bitmask.get64(call.input);
+        ensure!(
+            subscriptions >> PAGE_REQUEST & 1 == 0 || !self.caps.has(general::page_request_disable),
+            BadParameter,
+            "this function has no page requests to subscribe to"
+        );
         let uar = eqc::uar_page.get(context);
         let eqn = self.create(call, Kind::Eq, &[(Kind::Uar, uar)])?;
-        let subscriptions = create_eq_in::event_bitmask.get64(call.input);
         let ignore_overrun = eqc::oi.is_set(context);
         let eq = Eq {
             ring,

@@ -1,7 +1,9 @@
 //! Bring-up and teardown.
 
 use super::command::{Call, Outcome, Status, ensure, violation};
-use super::layout::{general, query_adapter_out, query_issi_out, set_issi_in, teardown_hca_in};
+use super::layout::{
+    general, query_adapter_out, query_issi_out, set_driver_version_in, set_issi_in, teardown_hca_in,
+};
 use super::{Mlx5, caps};
 use crate::pci;
 
@@ -143,6 +145,22 @@ impl Mlx5 {
             "firmware lacks its init pages"
         );
         self.hca.state = State::Running;
+        Ok(())
+    }
+
+    pub(super) fn set_driver_version(&mut self, call: &mut Call) -> Outcome {
+        ensure!(
+            self.caps.has(general::driver_version),
+            BadOpcode,
+            "this card does not ask for the version of its driver"
+        );
+        let text = set_driver_version_in::driver_version.bytes(call.input);
+        let name = text.split(|&byte| byte == 0).next().unwrap_or_default();
+        ensure!(
+            name.len() < text.len() && name.split(|&byte| byte == b',').count() == 3,
+            BadParameter,
+            "the text is not a system, a driver and a version, ended by a zero"
+        );
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use super::clock::Format;
 use super::command_queue::{LOG_SLOTS, LOG_STRIDE};
 use super::layout::general;
+use super::opcodes::DISABLE_HCA;
 use super::registers;
 use super::{Mlx5, caps};
 use crate::device::{Device, Host};
@@ -40,7 +41,6 @@ pub struct InitSegment {
     ready: bool,
     /// The high word, until the low word takes it.
     address_high: Option<u32>,
-    interface_state: u32,
     health_counter: u32,
 }
 
@@ -67,13 +67,17 @@ impl Mlx5 {
         let [major, minor, patch] = caps::card(self.options.profile).firmware;
         let address = self.commands.address.unwrap_or_default();
         let real_time = self.has_real_time();
+        // Linux looks at it only from the end of ENABLE_HCA to the start of DISABLE_HCA, because
+        // firmware may call the interface disabled at any other time.
+        let enabled = self.hca.is_enabled() && !self.commands.is_busy_with(DISABLE_HCA);
+        let interface_state = if enabled { FULL_DRIVER } else { DISABLED };
         let segment = &mut self.init_segment;
         match offset {
             FIRMWARE_REVISION => minor << 16 | major,
             INTERFACE_REVISION => COMMAND_INTERFACE << 16 | patch,
             QUEUE_ADDRESS_HIGH => segment.address_high.unwrap_or((address >> 32) as u32),
             QUEUE_ADDRESS_LOW => {
-                address as u32 | segment.interface_state << 8 | LOG_SLOTS << 4 | LOG_STRIDE
+                address as u32 | interface_state << 8 | LOG_SLOTS << 4 | LOG_STRIDE
             }
             INITIALIZING => u32::from(!segment.ready) << 31,
             HEALTH_SYNDROME if host.faults.dead_firmware => FIRMWARE_INTERNAL_ERROR << 16,
@@ -140,14 +144,12 @@ impl Mlx5 {
                     return Err("the command queue is not aligned to 4 KiB".into());
                 }
                 self.commands.address = Some(u64::from(high) << 32 | u64::from(value & !0xfff));
-                self.init_segment.interface_state = FULL_DRIVER;
                 self.init_segment.ready = false;
                 Ok(())
             }
             state @ (DISABLED | SOFTWARE_RESET) => {
                 let orderly = state == SOFTWARE_RESET || self.hca.fast_teardown_prepared();
                 self.reset();
-                self.init_segment.interface_state = DISABLED;
                 if state == SOFTWARE_RESET {
                     host.faults.dead_firmware = false;
                     host.report.counters.resets += 1;

@@ -9,6 +9,7 @@ use super::qp::Phase;
 use crate::device::Host;
 use crate::layout::Layout;
 
+pub const DISABLE_HCA: u16 = 0x105;
 pub const QUERY_PAGES: u16 = 0x107;
 pub const MANAGE_PAGES: u16 = 0x108;
 const INIT_HCA: u16 = 0x102;
@@ -52,6 +53,7 @@ const COMMANDS: &[Command] = commands! {
     0x109 SET_HCA_CAP Configuring ..=0 hca_cap -> 0x10 Mlx5::set_hca_cap;
     0x10a QUERY_ISSI Enabled ..=0 empty -> 0x70 Mlx5::query_issi;
     0x10b SET_ISSI Enabled ..=0 set_issi_in -> 0x10 Mlx5::set_issi;
+    0x10d SET_DRIVER_VERSION Running ..=0 set_driver_version_in -> 0x10 Mlx5::set_driver_version;
     0x200 CREATE_MKEY Running ..=0 create_mkey_in -> 0x10 Mlx5::create_mkey;
     0x202 DESTROY_MKEY Running ..=0 object -> 0x10 |card, call| card.destroy(call, Kind::Mkey);
     0x203 QUERY_SPECIAL_CONTEXTS Running ..=0 empty -> 0x10 Mlx5::query_special_contexts;

@@ -145,7 +145,12 @@ impl Mlx5 {
             2 => self.pages.take(call, count, self.hca.is_running()),
             // The driver cannot give: firmware makes do.
             _ => {
-                self.pages.request = self.pages.request.min(0);
+                ensure!(
+                    self.pages.request > 0,
+                    BadSystemState,
+                    "no request for pages waits for an answer"
+                );
+                self.pages.withdraw_request();
                 Ok(())
             }
         }

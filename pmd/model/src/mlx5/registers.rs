@@ -15,16 +15,17 @@ const MANAGEMENT_REGISTERS: u32 = 0x9000;
 const SECONDS: u32 = 1 << 29;
 pub const COMMAND_TIMEOUT: u32 = SECONDS | 60;
 pub const INIT_TIMEOUT: u32 = 2000;
+/// Two are above the defaults of Linux, so that a driver that does not ask is caught.
 const TIMEOUTS: [(Field, u32); 11] = [
     (dtor::pcie_toggle_to, 2000),
-    (dtor::health_poll_to, 2000),
+    (dtor::health_poll_to, 2100),
     (dtor::full_crdump_to, SECONDS | 60),
     (dtor::fw_reset_to, SECONDS | 60),
     (dtor::flush_on_err_to, 2000),
     (dtor::pci_sync_update_to, 5000),
     (dtor::tear_down_to, 3000),
     (dtor::fsm_reactivate_to, 5000),
-    (dtor::reclaim_pages_to, 5000),
+    (dtor::reclaim_pages_to, 6000),
     (dtor::reclaim_vfs_pages_to, SECONDS | 120),
     (dtor::reset_unload_to, SECONDS | 300),
 ];

@@ -5,6 +5,7 @@ use crate::bus::{Function, barrier};
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::{Domain, Ring};
+use crate::mlx5::layout::caps::GeneralCaps;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::setup::{CreateEqIn, event_mask};
 use crate::mlx5::layout::{PAGE, opcode};
@@ -37,11 +38,13 @@ impl EventQueue {
         })
     }
 
-    pub fn create_command(&self, uar_page: u32) -> Command {
+    pub fn create_command(&self, uar_page: u32, general: &GeneralCaps) -> Command {
+        let mut kinds = vec![EVENT_CQ_ERROR, EVENT_PORT_CHANGE];
+        kinds.extend((!general.page_request_disable).then_some(EVENT_PAGE_REQUEST));
         let input = CreateEqIn {
             log_eq_size: ENTRIES.ilog2() as u8,
             uar_page,
-            events: event_mask(&[EVENT_CQ_ERROR, EVENT_PORT_CHANGE, EVENT_PAGE_REQUEST]),
+            events: event_mask(&kinds),
         };
         Command::new(opcode::CREATE_EQ, &input).addresses(self.ring.pages(PAGE))
     }

@@ -5,17 +5,32 @@ use std::time::Duration;
 use super::registers;
 use crate::bus::Function;
 use crate::mlx5::layout::interface::{INTERFACE_DISABLED, INTERFACE_RESET, InitSegment};
+use crate::mlx5::layout::opcode::{DISABLE_HCA, ENABLE_HCA, Opcode};
 
-/// Linux gives up after three polls, two seconds apart.
-const SILENCE_LIMIT: Duration = Duration::from_secs(6);
+/// Linux reports firmware as ill after three polls, two seconds apart unless firmware asks for more.
+const MISSES: u32 = 3;
+pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) const ABSENT: &str = "its registers read as all ones, so it has left the bus";
 
-/// What the card itself reports as fatal.
+fn absence(function: &dyn Function) -> Option<String> {
+    (registers::read(function, InitSegment::fw_version) == u32::MAX).then(|| ABSENT.into())
+}
+
+/// What ends the wait for a command. While the function is being enabled or disabled, healthy
+/// firmware may call its interface disabled, so Linux does not look then either.
+pub(super) fn fatal_sign_during(function: &dyn Function, command: Opcode) -> Option<String> {
+    match command {
+        ENABLE_HCA | DISABLE_HCA => absence(function),
+        _ => fatal_sign(function),
+    }
+}
+
+/// What an enabled function itself reports as fatal.
 pub(super) fn fatal_sign(function: &dyn Function) -> Option<String> {
     let read = |field| registers::read(function, field);
-    if read(InitSegment::fw_version) == u32::MAX {
-        return Some(ABSENT.into());
+    if let absent @ Some(_) = absence(function) {
+        return absent;
     }
     match read(InitSegment::nic_interface) {
         INTERFACE_DISABLED => return Some("firmware has disabled the interface".into()),
@@ -30,21 +45,43 @@ pub(super) fn fatal_sign(function: &dyn Function) -> Option<String> {
 }
 
 /// Watches the counter that living firmware keeps moving.
-#[derive(Default)]
 pub(super) struct Heartbeat {
     last_change: Option<(u32, Duration)>,
+    pub interval: Duration,
+}
+
+impl Default for Heartbeat {
+    fn default() -> Heartbeat {
+        Heartbeat {
+            last_change: None,
+            interval: POLL_INTERVAL,
+        }
+    }
 }
 
 impl Heartbeat {
+    /// Firmware has answered a command, so it lives whatever its counter did meanwhile.
+    pub fn answered(&mut self) {
+        self.last_change = None;
+    }
+
+    fn limit(&self) -> Duration {
+        MISSES * self.interval
+    }
+
     pub fn check(&mut self, function: &dyn Function) -> Option<String> {
         let counter = registers::read(function, InitSegment::health_counter);
-        self.has_stopped(counter, function.now())
-            .then(|| format!("firmware's health counter stood still for {SILENCE_LIMIT:?}"))
+        self.has_stopped(counter, function.now()).then(|| {
+            format!(
+                "firmware's health counter stood still for {:?}",
+                self.limit()
+            )
+        })
     }
 
     fn has_stopped(&mut self, counter: u32, now: Duration) -> bool {
         match self.last_change {
-            Some((seen, since)) if seen == counter => now - since >= SILENCE_LIMIT,
+            Some((seen, since)) if seen == counter => now - since >= self.limit(),
             _ => {
                 self.last_change = Some((counter, now));
                 false
@@ -66,5 +103,16 @@ mod tests {
         assert!(!stopped(8, 200));
         assert!(!stopped(8, 205));
         assert!(stopped(8, 206));
+    }
+
+    #[test]
+    fn an_answer_ends_a_silence_and_firmware_may_ask_for_a_longer_one() {
+        let (mut heartbeat, at) = (Heartbeat::default(), Duration::from_secs);
+        assert!(!heartbeat.has_stopped(7, at(100)));
+        heartbeat.answered();
+        assert!(!heartbeat.has_stopped(7, at(110)));
+        heartbeat.interval = at(10);
+        assert!(!heartbeat.has_stopped(7, at(139)));
+        assert!(heartbeat.has_stopped(7, at(140)));
     }
 }

@@ -1,7 +1,7 @@
 //! Bringing a function up and taking it down, in Linux's order.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::events::EventQueue;
@@ -14,15 +14,19 @@ use crate::layout::{Layout, Value};
 use crate::mem::Domain;
 use crate::mlx5::layout::caps::*;
 use crate::mlx5::layout::interface::{COMMAND_INTERFACE_REVISION, Header, InitSegment, Timeout};
-use crate::mlx5::layout::port::{HostEndianness, REGISTER_WRITE};
+use crate::mlx5::layout::port::{
+    AccessRegisterIn, Dtor, HostEndianness, REGISTER_READ, REGISTER_WRITE,
+};
 use crate::mlx5::layout::setup::*;
 use crate::mlx5::layout::{PAGE, opcode};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
-/// These two hold unless firmware asks for more.
+/// These three hold unless firmware asks for more.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most that the register of further deadlines is believed.
+const LONGEST_FURTHER_DEADLINE: Duration = Duration::from_secs(600);
 
 /// How far the function has come, and so what teardown has to undo.
 #[derive(Default)]
@@ -107,6 +111,7 @@ impl Session {
             exposed: Some(exposed),
             stage: Stage::default(),
             command_timeout: COMMAND_TIMEOUT,
+            reclaim_timeout: RECLAIM_TIMEOUT,
             function_id: 0,
             death: None,
             unconfirmed: None,
@@ -135,12 +140,18 @@ impl Session {
         self.stage.enabled = true;
         self.choose_interface_step()?;
         self.give_start_pages(BOOT_PAGES)?;
+        if !queue_timeout.is_zero() {
+            self.ask_for_further_deadlines()?;
+        }
         let general = self.configure()?;
         self.give_start_pages(INIT_PAGES)?;
         self.run(&init_hca(&general))?;
         self.stage.initialised = true;
 
         let general = GeneralCaps::decode(&self.capabilities(QUERY_GENERAL)?);
+        if general.driver_version {
+            self.tell_version()?;
+        }
         let (ethernet, flow_table) = self.ethernet_capabilities(&general)?;
         let general_2 = match general.hca_cap_2 {
             true => GeneralCaps2::decode(&self.capabilities(QUERY_GENERAL_2)?),
@@ -157,7 +168,7 @@ impl Session {
             .query::<Number>(&Command::bare(opcode::ALLOC_UAR))?
             .number;
         self.stage.uar = Some(uar);
-        let create = self.alive()?.events.create_command(uar);
+        let create = self.alive()?.events.create_command(uar, &general);
         let eqn = self.query::<SmallNumber>(&create)?.number;
         self.alive()?.events.created = Some((eqn, general.uar_offset(uar)));
         Ok(Facts {
@@ -188,7 +199,34 @@ impl Session {
         let wanted: QueryPagesOut =
             self.query(&Command::bare(opcode::QUERY_PAGES).modifier(phase))?;
         self.function_id = wanted.function_id;
-        self.serve_pages(wanted.function_id, wanted.num_pages.max(0))
+        match wanted.num_pages {
+            count @ 1.. => self.give_pages(wanted.function_id, count as usize),
+            _ => Ok(()),
+        }
+    }
+
+    /// Firmware has this register if it names deadlines in the BAR.
+    fn ask_for_further_deadlines(&mut self) -> Result<()> {
+        let command = Command::register(REGISTER_READ, &Dtor::ZERO);
+        let reply = self.execute(&command, command.bytes.len())?;
+        let asked = Dtor::decode(&reply[AccessRegisterIn::SIZE..]);
+        let granted =
+            |asked, least| Timeout::duration(asked).clamp(least, LONGEST_FURTHER_DEADLINE);
+        self.reclaim_timeout = granted(asked.reclaim_pages_to, RECLAIM_TIMEOUT);
+        self.heartbeat.interval = granted(asked.health_poll_to, health::POLL_INTERVAL);
+        Ok(())
+    }
+
+    /// Linux carries on if firmware refuses.
+    fn tell_version(&mut self) -> Result<()> {
+        const TEXT: &str = concat!("Linux,mlx-pmd,", env!("CARGO_PKG_VERSION"));
+        let mut input = SetDriverVersionIn::ZERO;
+        input.driver_version[..TEXT.len()].copy_from_slice(TEXT.as_bytes());
+        match self.run(&Command::new(opcode::SET_DRIVER_VERSION, &input)) {
+            Err(error @ Error::Command { .. }) => log::warn!("{error}"),
+            other => other?,
+        }
+        Ok(())
     }
 
     pub fn capabilities(&mut self, page: u16) -> Result<Vec<u8>> {
@@ -211,7 +249,7 @@ impl Session {
             let command = Command::register(REGISTER_WRITE, &HostEndianness::ZERO);
             self.execute(&command, command.bytes.len())?;
         }
-        // No mailbox signatures, and UARs of 4 KiB whatever the host's page size.
+        // No mailbox signatures, and whatever the host has, lines of 64 bytes and UARs of 4 KiB.
         GeneralSettings::ZERO.encode(&mut page);
         page[GeneralSettings::SIZE..].fill(0);
         self.run(
@@ -262,9 +300,11 @@ impl Session {
         }
         let function = self.function.clone();
         while let held @ 1.. = self.alive()?.pages.given() {
-            function.wait("the return of firmware's pages", RECLAIM_TIMEOUT, || {
-                Ok((self.take_pages(self.function_id, held)? > 0).then_some(()))
-            })?;
+            function.wait(
+                "the return of firmware's pages",
+                self.reclaim_timeout,
+                || Ok((self.take_pages(self.function_id, held)? > 0).then_some(())),
+            )?;
         }
         if self.stage.enabled {
             self.run(&Command::bare(opcode::DISABLE_HCA))?;
@@ -303,12 +343,41 @@ impl Drop for Session {
     }
 }
 
-/// The owner id tells firmware which functions belong to one driver.
+/// The owner id tells firmware which functions belong to one driver, so all of a process share it.
 fn init_hca(general: &GeneralCaps) -> Command {
-    let random = RandomState::new();
+    static OWNER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let sw_owner_id = std::array::from_fn(|i| match general.sw_owner_id {
-        true => random.hash_one(i) as u8,
+        true => OWNER.hash_one(i) as u8,
         false => 0,
     });
     Command::new(opcode::INIT_HCA, &InitHcaIn { sw_owner_id })
+}
+
+#[cfg(test)]
+mod tests {
+    use mlx_pmd_model::{Model, Profile};
+
+    use super::*;
+
+    #[test]
+    fn every_function_of_a_process_has_the_same_owner() {
+        let mut general = GeneralCaps::ZERO;
+        let nameless = init_hca(&general).bytes;
+        general.sw_owner_id = true;
+        assert_ne!(init_hca(&general).bytes, nameless);
+        assert_eq!(init_hca(&general).bytes, init_hca(&general).bytes);
+    }
+
+    #[test]
+    fn firmware_that_asks_for_longer_deadlines_gets_them() {
+        for (profile, expected) in [(Profile::Cx5, [2000, 5000]), (Profile::Cx7, [2100, 6000])] {
+            let model = Model::builder(profile).build();
+            let device = Domain::default().attach_model(&model).unwrap();
+            let function = (device.attached.open)().unwrap();
+            let mut session = Session::connect(function, device.domain).unwrap();
+            session.bring_up().unwrap();
+            let deadlines = [session.heartbeat.interval, session.reclaim_timeout];
+            assert_eq!(deadlines, expected.map(Duration::from_millis));
+        }
+    }
 }

@@ -43,6 +43,7 @@ pub(super) struct Session {
     pub exposed: Option<Exposed>,
     pub stage: Stage,
     pub command_timeout: Duration,
+    pub reclaim_timeout: Duration,
     /// How firmware names this function in page requests.
     pub function_id: u16,
     /// Why the card takes no more commands.
@@ -107,7 +108,7 @@ impl Session {
             // The counter is left out: firmware lets it stand still during long commands.
             polls += 1;
             if polls.is_multiple_of(16) {
-                let sign = health::fatal_sign(&*function);
+                let sign = health::fatal_sign_during(&*function, command.opcode);
                 self.survive(sign.map(|sign| format!("during {name}, {sign}")))?;
             }
             Ok(None)
@@ -122,6 +123,7 @@ impl Session {
                 "firmware could not read {name}: {cause} (delivery status {status:#x})"
             ))
         })?;
+        self.heartbeat.answered();
         log::debug!("{device}: {name} reply {}", Words(&reply));
         check_status(device, name, &reply).map(|()| reply)
     }
@@ -186,13 +188,15 @@ impl Session {
     }
 
     /// A positive count asks for pages, and a negative one offers them back.
-    pub fn serve_pages(&mut self, function_id: u16, count: i32) -> Result<()> {
+    fn serve_pages(&mut self, function_id: u16, count: i32) -> Result<()> {
         let mut pages = count.unsigned_abs() as usize;
         if count > 0 {
-            return self.give_pages(function_id, pages).inspect_err(|_| {
-                // Firmware would otherwise wait for ever. The first error is the one to report.
-                let refusal = manage_pages(CANNOT_GIVE, function_id, 0);
-                if let Err(error) = self.run(&refusal) {
+            return self.give_pages(function_id, pages).inspect_err(|error| {
+                // Firmware would wait for ever, unless it turned the pages down itself. The first
+                // error is the one to report.
+                if !matches!(error, Error::Command { .. })
+                    && let Err(error) = self.run(&manage_pages(CANNOT_GIVE, function_id, 0))
+                {
                     log::debug!("cannot refuse a page request: {error}");
                 }
             });
@@ -206,7 +210,7 @@ impl Session {
         Ok(())
     }
 
-    fn give_pages(&mut self, function_id: u16, count: usize) -> Result<()> {
+    pub fn give_pages(&mut self, function_id: u16, count: usize) -> Result<()> {
         if ![0, self.function_id].contains(&function_id) {
             let what = "firmware asks for pages for a virtual function; disable SR-IOV";
             return Err(self.function.unsupported(what));

@@ -20,6 +20,7 @@ pub(crate) const INLINE_NOT_REQUIRED: u8 = 2;
 
 layout! {
     GeneralCaps[0x100] = "cmd_hca_cap" {
+        page_request_disable: bool @ 0x00[25],
         uplink_follow:       bool @ 0x14[14],
         log_max_cq_sz:       u8   @ 0x18[23:16],
         vport_counters:      bool @ 0x30[30],
@@ -31,6 +32,7 @@ layout! {
         port_type:           u8   @ 0x34[9:8],
         eth_net_offloads:    bool @ 0x40[3],
         uar_4k:              bool @ 0x48[31],
+        driver_version:      bool @ 0x4c[30],
         max_wqe_sz_sq:       u16  @ 0x50[15:0],
         log_max_rqt_size:    u8   @ 0x70[12:8],
         log_max_wq_sz:       u8   @ 0x78[4:0],
@@ -94,8 +96,9 @@ layout! {
 
     /// The general capabilities that the driver sets.
     GeneralSettings[0x100] = "cmd_hca_cap" {
-        cmdif_checksum:  u8  @ 0x40[15:14],
-        log_uar_page_sz: u16 @ 0x90[15:0],
+        cache_line_128byte: bool @ 0x2c[27],
+        cmdif_checksum:     u8   @ 0x40[15:14],
+        log_uar_page_sz:    u16  @ 0x90[15:0],
     }
 
     EthernetCaps[0x100] = "per_protocol_networking_offload_caps" {
@@ -159,5 +162,12 @@ layout! {
         inner_tcp_sport:   bool @ 0x04[11],
         inner_tcp_dport:   bool @ 0x04[10],
         inner_tcp_flags:   bool @ 0x04[9],
+    }
+}
+
+impl GeneralCaps {
+    /// Whether the function has to claim its unicast addresses in the port's table.
+    pub fn has_l2_table(&self) -> bool {
+        self.eswitch_manager && self.log_max_l2_table != 0
     }
 }

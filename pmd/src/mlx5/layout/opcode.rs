@@ -14,6 +14,7 @@ opcodes! {
     SET_HCA_CAP = 0x109,
     QUERY_ISSI = 0x10a,
     SET_ISSI = 0x10b,
+    SET_DRIVER_VERSION = 0x10d,
     CREATE_MKEY = 0x200,
     DESTROY_MKEY = 0x202,
     CREATE_EQ = 0x301,
@@ -79,6 +80,10 @@ opcodes! {
     QUERY_VUID = 0xb22,
 }
 
+/// The statuses by which firmware says that it has no more of something.
+pub(crate) const LIMITS_EXCEEDED: u8 = 0x08;
+pub(crate) const NO_RESOURCES: u8 = 0x0f;
+
 /// Why firmware refused a command that it could read.
 pub(crate) fn status_name(status: u8) -> &'static str {
     match status {
@@ -89,10 +94,10 @@ pub(crate) fn status_name(status: u8) -> &'static str {
         0x05 => "bad resource",
         0x06 => "resource busy",
         0x07 => "firmware not ready",
-        0x08 => "limits exceeded",
+        LIMITS_EXCEEDED => "limits exceeded",
         0x09 => "bad resource state",
         0x0a => "bad index",
-        0x0f => "no resources",
+        NO_RESOURCES => "no resources",
         0x10 => "bad queue pair state",
         0x30 => "bad packet",
         0x40 => "too many outstanding completions",

@@ -51,6 +51,7 @@ registers! {
     Pcam = 0x507f,
     HostEndianness = 0x7004,
     Mcia = 0x9014,
+    Dtor = 0xc00e,
 }
 
 layout! {
@@ -62,6 +63,12 @@ layout! {
     /// Zero says little-endian.
     HostEndianness[0x10] = "!mlx5_reg_host_endianness in main.c" {
         big_endian: bool @ 0x00[31],
+    }
+
+    /// Further deadlines that firmware asks for, each a `Timeout`.
+    Dtor[0x40] = "dtor_reg" {
+        health_poll_to:   u32 @ 0x14[31:0],
+        reclaim_pages_to: u32 @ 0x30[31:0],
     }
 
     Paos[0x10] = "paos_reg" {

@@ -7,6 +7,9 @@ pub(crate) const STATE_READY: u8 = 1;
 
 pub(crate) const WQ_CYCLIC: u8 = 1;
 
+/// In `ArmRecord`: not the number of a first request for an event (`MLX5_CQ_INIT_CMD_SN`).
+pub(crate) const NEVER_ARMED: u32 = 2;
+
 /// Values of a queue's `ts_format`, and of the capability.
 pub(crate) const STAMP_FREE_RUNNING: u8 = 0;
 pub(crate) const STAMP_REAL_TIME: u8 = 2;
@@ -31,6 +34,11 @@ layout! {
         uar_page:    u32  @ 0x0c[23:0],
         eqn:         u32  @ 0x14[31:0] = ".c_eqn_or_apu_element",
         dbr_addr:    u64  @ 0x38,
+    }
+
+    /// The second word of a completion queue's record.
+    ArmRecord[0x08] = "!written by mlx5_cq_arm" {
+        sequence: u8 @ 0x04[29:28],
     }
 
     WorkQueue[0xc0] = "wq" {

@@ -40,6 +40,10 @@ layout! {
         sw_owner_id: [u8; 16] @ 0x10,
     }
 
+    SetDriverVersionIn[0x50] = "set_driver_version_in" {
+        driver_version: [u8; 64] @ 0x10,
+    }
+
     /// How most objects are named, in the reply that creates and the command that destroys them.
     Number[0x10] = "destroy_cq_in" {
         number: u32 @ 0x08[23:0] = "alloc_uar_out.uar dealloc_uar_in.uar alloc_pd_out.pd \

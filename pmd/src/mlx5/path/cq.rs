@@ -9,7 +9,7 @@ use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring, Timestamp};
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::descriptors::{CQE_INVALID, Cqe, ErrorCqe, OpOwn};
-use crate::mlx5::layout::queues::{CqContext, CreateCqIn};
+use crate::mlx5::layout::queues::{ArmRecord, CqContext, CreateCqIn, NEVER_ARMED};
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
 use crate::queue::{self, Record};
@@ -29,6 +29,7 @@ impl CompletionQueue {
             Record::new(&firmware.domain)?,
         );
         ring.run(0, len).iter().for_each(|slot| vacate(slot, true));
+        record.publish(ArmRecord::sequence, NEVER_ARMED);
         let facts = &firmware.facts;
         let cq_context = CqContext {
             cqe_comp_en: compressed,

@@ -66,9 +66,14 @@ impl Limits {
         let log_rqt = (general.log_max_rqt_size).min(facts.ethernet.rss_ind_tbl_cap);
         let counters = usize::from(general.max_flow_counter_31_16) << 16
             | usize::from(general.max_flow_counter_15_0);
+        // While the port's own address changes, it has two entries in the port's table.
+        let claimable = match general.has_l2_table() {
+            true => room(general.log_max_l2_table, 2).min(Filters::MAX_UNICAST),
+            false => Filters::MAX_UNICAST,
+        };
         Limits {
             // The lists also hold the port's own address, and the broadcast address.
-            unicast: room(general.log_max_current_uc_list, 1).min(Filters::MAX_UNICAST),
+            unicast: room(general.log_max_current_uc_list, 1).min(claimable),
             multicast: room(general.log_max_current_mc_list, 1).min(Filters::MAX_MULTICAST),
             rss_table: room(log_rqt, 0).min(Rss::MAX_TABLE_LEN),
             counters: if tables.flow_counter { counters } else { 0 },

@@ -5,6 +5,7 @@ use crate::layout::layout;
 layout! {
     /// General capabilities.
     general[0x100] {
+        page_request_disable @ 0x00[25],
         shared_object_to_user_object_allowed @ 0x00[15],
         hca_cap_2 @ 0x04[31],
         dtor @ 0x04[29],
@@ -41,6 +42,7 @@ layout! {
         end_pad @ 0x2c[31],
         cc_query_allowed @ 0x2c[30],
         cc_modify_allowed @ 0x2c[29],
+        cache_line_128byte @ 0x2c[27],
         gid_table_size @ 0x2c[15:0],
         vport_counters @ 0x30[30],
         modify_rq_counter_set_id @ 0x30[27],
@@ -93,6 +95,7 @@ layout! {
         uar_sz @ 0x48[21:16],
         log_pg_sz @ 0x48[7:0],
         bf @ 0x4c[31],
+        driver_version @ 0x4c[30],
         pad_tx_eth_packet @ 0x4c[29],
         log_bf_reg_size @ 0x4c[20:16],
         lag_tx_port_affinity @ 0x4c[7],

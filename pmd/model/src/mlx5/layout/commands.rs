@@ -59,6 +59,11 @@ layout! {
     /// INIT_HCA.
     init_hca_in[0x20] {};
 
+    /// SET_DRIVER_VERSION.
+    set_driver_version_in[0x50] {
+        driver_version @ 0x10[511:0],
+    };
+
     /// TEARDOWN_HCA.
     teardown_hca_in[0x10] {
         profile @ 0x08[15:0],
