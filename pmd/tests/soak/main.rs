@@ -181,6 +181,9 @@ fn judge(when: &str, samples: &[Usage], fewest: usize) {
     if samples.len() < fewest {
         return println!("{when}: too short to show a trend");
     }
+    if std::env::var_os("ASAN_OPTIONS").is_some() {
+        return println!("{when}: growth is not checked, as AddressSanitizer keeps freed memory");
+    }
     let (early, late) = usage::trend(samples);
     println!("{when}: {early}, then {late}");
     assert!(late.is_within(&early), "the process grew {when}");
