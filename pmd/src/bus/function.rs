@@ -67,8 +67,14 @@ pub(crate) unsafe trait Function: Send + Sync {
 }
 
 impl dyn Function {
-    fn command(&self) -> Result<u16> {
+    pub fn command(&self) -> Result<u16> {
         self.config_word(PCI_COMMAND)
+    }
+
+    /// Writes the command register with the BARs on. VFIO answers any access to a BAR with SIGBUS
+    /// once it has seen them turned off, which is how a card that reset itself reads back.
+    pub fn set_command(&self, command: u16) -> Result<()> {
+        self.config_write(PCI_COMMAND, &(command | PCI_COMMAND_MEMORY).to_le_bytes())
     }
 
     /// Differs between all functions that are alive.
@@ -78,21 +84,18 @@ impl dyn Function {
 
     /// Turns on the BARs alone.
     pub fn enable_bars(&self) -> Result<()> {
-        let command = self.command()? | PCI_COMMAND_MEMORY;
-        self.config_write(PCI_COMMAND, &command.to_le_bytes())
+        self.set_command(self.command()?)
     }
 
     /// Turns on the BARs and bus mastering.
     pub fn enable(&self) -> Result<()> {
-        let command = self.command()? | PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER;
-        self.config_write(PCI_COMMAND, &command.to_le_bytes())
+        self.set_command(self.command()? | PCI_COMMAND_MASTER)
     }
 
     /// Turns off bus mastering, and tells whether the function confirmed it.
     pub fn stop_dma(&self) -> bool {
         let stop = || {
-            let command = self.command()? & !PCI_COMMAND_MASTER;
-            self.config_write(PCI_COMMAND, &command.to_le_bytes())?;
+            self.set_command(self.command()? & !PCI_COMMAND_MASTER)?;
             // The reply to this read cannot overtake writes that the card has already posted.
             self.command()
         };

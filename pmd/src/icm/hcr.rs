@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::layout::{CONTROL_BAR, HCR, Hcr, PAGE, POLLED_TOKEN, status_name};
+use super::layout::{CONTROL_BAR, HCR, Hcr, PAGE, POLLED_TOKEN, UAR_BAR, status_name};
 use crate::bus::{Function, barrier};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Opcode, Value};
@@ -12,6 +12,7 @@ use crate::trace::Words;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const SMALLEST_BAR: u64 = 1 << 20;
 const INBOX: u32 = 0;
 const OUTBOX: u32 = 1;
 
@@ -82,6 +83,13 @@ pub(super) struct CommandRegister {
 
 impl CommandRegister {
     pub fn new(function: &Arc<dyn Function>, domain: &Domain, dialect: Dialect) -> Result<Self> {
+        for bar in [CONTROL_BAR, UAR_BAR] {
+            if function.bar_size(bar) < SMALLEST_BAR {
+                return Err(function.unsupported(format!(
+                    "its BAR {bar} is missing or cannot be mapped; see `lspci -v` and dmesg"
+                )));
+            }
+        }
         Ok(CommandRegister {
             function: function.clone(),
             mailboxes: Ring::new(domain, 2)?,
@@ -168,6 +176,8 @@ impl CommandRegister {
             inbox.write(0, bytes);
             inbox.write(bytes.len(), &[0; PAGE][bytes.len()..]);
         }
+        // As in Linux, what firmware leaves out of a reply reads as zero, not as an earlier reply.
+        (self.mailboxes.at(OUTBOX)).write(0, &[0; PAGE][..reply.len()]);
         let register = Hcr {
             input: if mailbox.is_some() {
                 address(INBOX)

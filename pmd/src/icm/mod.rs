@@ -17,6 +17,8 @@ pub(crate) mod layout;
 mod mtt;
 mod reset;
 mod table;
+#[cfg(all(test, feature = "model"))]
+mod tests;
 
 pub(crate) use crate::buddy::{Allocator, Block};
 pub(crate) use hca::{Hca, Object, TableId};

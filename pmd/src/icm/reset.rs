@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::layout::{CONTROL_BAR, RESET, SEMAPHORE};
+use super::layout::{CONTROL_BAR, OWNERSHIP, RESET, SEMAPHORE};
 use crate::bus::Function;
 use crate::bus::config::{DEVICE_CONTROL, PCI_EXPRESS, PCI_X};
 use crate::error::Result;
@@ -15,6 +15,8 @@ const RETURN_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER: usize = 64;
 const DEVICE_ID: usize = 0x02;
 const COMMAND: usize = 0x04;
+/// VFIO answers for the ids from a copy, so this is the first word that shows whether a card is there.
+const CLASS: usize = 0x0a;
 /// In the PCI Express device control register. Zero stands for 128 bytes.
 const PAYLOAD_SIZE: u16 = 0x00e0;
 const READ_REQUEST_SIZE: u16 = 0x7000;
@@ -63,22 +65,24 @@ pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) ->
         return function.enable_bars();
     }
     function.enable_bars()?;
-    let saved = save(function)?;
+    let (command, saved) = (function.command()?, save(function)?);
     if has_semaphore {
-        function.wait("taking the flash semaphore", SEMAPHORE_TIMEOUT, || {
+        let taken = function.wait("taking the flash semaphore", SEMAPHORE_TIMEOUT, || {
             Ok((function.read(CONTROL_BAR, SEMAPHORE) == 0).then_some(()))
-        })?;
+        });
+        // Our claim on the card would otherwise shut out every later user.
+        taken.inspect_err(|_| function.write(CONTROL_BAR, OWNERSHIP, 0))?;
     }
     function.write(CONTROL_BAR, RESET, 1);
     function.pause(SILENCE);
     function.wait("the reset", RETURN_TIMEOUT, || {
-        Ok((function.config_word(0)? != 0xffff).then_some(()))
+        Ok((function.config_word(CLASS)? != 0xffff).then_some(()))
     })?;
     // VFIO keeps the real BAR addresses from us, and restores them when the BARs are turned on.
     for (offset, bytes) in saved {
         function.config_write(offset, &bytes)?;
     }
-    function.enable_bars()
+    function.set_command(command)
 }
 
 #[cfg(test)]
