@@ -127,7 +127,7 @@ impl PciDevice {
     /// Whether vfio-pci, or one of its variants such as mlx5_vfio_pci, drives the function.
     pub fn is_on_vfio(&self) -> bool {
         self.driver()
-            .is_some_and(|driver| driver == "vfio-pci" || driver.ends_with("_vfio_pci"))
+            .is_some_and(|driver| driver.replace('_', "-").ends_with("vfio-pci"))
     }
 
     /// The NUMA node that it is plugged into, where the platform says.

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use super::*;
 use crate::bus::Iommus;
-use crate::bus::vfio::explain_refusal;
+use crate::bus::vfio::{explain_mapping, explain_refusal};
 
 const CARD: &str = "0000:3b:00.1";
 
@@ -66,6 +66,7 @@ fn a_sibling_is_named_with_its_driver_and_route_and_the_bridge_is_not() {
     tree.add("0000:3a:00.0", "pcieport");
     tree.add("0000:3b:00.0", "mlx5_core");
     tree.add("0000:3b:00.2", "mlx5_vfio_pci");
+    tree.add("0000:3b:00.3", "xe-vfio-pci");
     tree.write("sys/bus/pci/devices/0000:3b:00.0/net/eth0/type", "1\n");
     let siblings = || match tree.refusal() {
         Error::SharedGroup { siblings, .. } => siblings,
@@ -98,4 +99,24 @@ fn einval_is_explained_by_a_direct_region_and_by_no_other_kind() {
         "{text}"
     );
     assert!(text.contains("RMRR"));
+}
+
+#[test]
+fn a_refused_mapping_is_explained_by_all_that_the_process_has_locked() {
+    let tree = Tree::new();
+    let explained = |locked_kib: u64, len, allowed, errno| {
+        let status = format!("VmSize:\t  999999 kB\nVmLck:\t{locked_kib:8} kB\n");
+        tree.write("proc/self/status", &status);
+        let cause = io::Error::from_raw_os_error(errno);
+        explain_mapping(&tree.host(), len, allowed, cause).to_string()
+    };
+    let tiny = explained(0, 64 << 20, 64 << 10, libc::ENOMEM);
+    for part in ["least 67108864 bytes", "allows 65536 bytes", "ulimit -l"] {
+        assert!(tiny.contains(part), "{tiny}");
+    }
+    // As when another domain has taken most of the limit.
+    let shared = explained(8192, 4096, 8 << 20, libc::ENOMEM);
+    assert!(shared.contains("least 8392704 bytes"), "{shared}");
+    assert!(!explained(4096, 4096, 8 << 20, libc::ENOMEM).contains("memlock"));
+    assert!(explained(0, 4096, 8 << 20, libc::ENOSPC).contains("dma_entry_limit"));
 }

@@ -1,7 +1,6 @@
 //! A VFIO container: the groups in it and its DMA mappings.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
@@ -25,7 +24,6 @@ pub(in crate::bus) struct Container {
     file: Withheld<File>,
     /// Groups stay until the container goes: it would lose its mappings with the last of them.
     groups: BTreeMap<String, Arc<Withheld<File>>>,
-    locked: Cell<u64>,
 }
 
 fn open_node(path: &Path) -> Result<Withheld<File>> {
@@ -53,7 +51,6 @@ impl Container {
         Ok(Container {
             file,
             groups: BTreeMap::new(),
-            locked: Cell::new(0),
         })
     }
 
@@ -106,6 +103,30 @@ pub(in crate::bus) fn explain_refusal(device: &PciDevice, cause: io::Error) -> E
     }
 }
 
+/// The kernel charges mappings to the whole process, together with all else that it has locked.
+pub(in crate::bus) fn explain_mapping(
+    host: &Host,
+    len: usize,
+    allowed: u64,
+    cause: io::Error,
+) -> Error {
+    let status = std::fs::read_to_string(host.path("proc/self/status")).unwrap_or_default();
+    let locked_kib = (status.lines())
+        .find_map(|line| line.strip_prefix("VmLck:")?.split_whitespace().next())
+        .and_then(|number| number.parse::<u64>().ok());
+    let needed = (locked_kib.unwrap_or(0) << 10) + len as u64;
+    let cause = match cause.raw_os_error() {
+        Some(libc::ENOMEM) if needed > allowed => return Error::MemoryLock { needed, allowed },
+        Some(libc::ENOSPC) => io::Error::other(
+            "the domain has all the mappings that the kernel allows; use fewer and larger pieces \
+             of memory, or raise dma_entry_limit of the module vfio_iommu_type1",
+        ),
+        _ => cause,
+    };
+    let action = format!("map {len} bytes for DMA");
+    Error::System { action, cause }
+}
+
 /// Finds the usable addresses in the reply to `VFIO_IOMMU_GET_INFO`.
 fn iova_ranges(info: &[u8]) -> Option<Vec<RangeInclusive<u64>>> {
     type Header = sys::vfio_info_cap_header;
@@ -140,26 +161,37 @@ impl Iommu for Container {
     }
 
     unsafe fn map(&self, iova: Iova, memory: NonNull<[u8]>) -> Result<()> {
-        let needed = self.locked.get() + memory.len() as u64;
         // SAFETY: the caller gives the memory over to DMA.
-        if let Err(cause) = unsafe { ioctl::map(&self.file, iova.0, memory) } {
-            let allowed = ioctl::memlock_limit();
-            if cause.raw_os_error() == Some(libc::ENOMEM) && needed > allowed {
-                return Err(Error::MemoryLock { needed, allowed });
-            }
-            return Err(cause).during(format_args!("map {} bytes for DMA", memory.len()));
-        }
-        self.locked.set(needed);
-        Ok(())
+        let mapped = unsafe { ioctl::map(&self.file, iova.0, memory) };
+        mapped.map_err(|cause| {
+            explain_mapping(&Host::local(), memory.len(), ioctl::memlock_limit(), cause)
+        })
     }
 
     fn unmap(&self, iova: Iova, len: usize) -> Result<()> {
         let unmapped = ioctl::unmap(&self.file, iova.0, len as u64).during("unmap DMA memory")?;
-        self.locked.set(self.locked.get().saturating_sub(unmapped));
         if unmapped != len as u64 {
             let cause = io::Error::other(format!("only {unmapped} of {len} bytes were mapped"));
             return Err(cause).during("unmap DMA memory");
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::iova_ranges;
+
+    /// The reply of a 39-bit IOMMU, whose chain has the count of free mappings first.
+    #[test]
+    fn the_ranges_are_found_behind_other_capabilities() {
+        let ranges = [0..=0xfedf_ffff, 0xfef0_0000..=(1u64 << 39) - 1];
+        let header = [84u32, 3, 0x1000, 0, 24, 0];
+        let chain = [3 | 1 << 16, 36, 65_535, 1 | 1 << 16, 0, 2, 0];
+        let mut info = Vec::from_iter(header.into_iter().chain(chain).flat_map(u32::to_le_bytes));
+        assert_eq!(iova_ranges(&info), None);
+        let ends = ranges.iter().flat_map(|range| [range.start(), range.end()]);
+        info.extend(ends.flat_map(|end| end.to_le_bytes()));
+        assert_eq!(iova_ranges(&info).unwrap(), ranges);
     }
 }

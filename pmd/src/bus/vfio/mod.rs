@@ -6,4 +6,4 @@ mod ioctl;
 
 pub(super) use container::Container;
 #[cfg(test)]
-pub(super) use container::explain_refusal;
+pub(super) use container::{explain_mapping, explain_refusal};
