@@ -1,10 +1,13 @@
 //! Trials and the search on the real driver and model, under a made-up clock.
 
+use clap::{Args as _, FromArgMatches};
+use mlx_pmd::model::Fault;
 use mlx_pmd::{Queues, RxQueue, TxQueue};
 
 use super::search::{Search, Verdict};
 use super::trial::{Counts, Plan, Trial};
-use super::verdict;
+use super::{Args, Case, Session, verdict};
+use crate::traffic::Rig;
 use crate::traffic::probe::line_bits;
 use crate::traffic::testing::{Bench, without_allocating};
 
@@ -112,4 +115,39 @@ fn the_search_ends_at_its_ceiling_its_resolution_or_its_floor() {
             "{limit}"
         );
     }
+}
+
+#[test]
+fn a_result_is_flagged_by_the_pause_frames_of_its_own_run() {
+    let line = "throughput --vdev model0 --no-search --duration 1ms".split(' ');
+    let matches = Args::augment_args(clap::Command::default()).get_matches_from(line);
+    let args = &Args::from_arg_matches(&matches).unwrap();
+    let mut rig = Rig::open(&args.rig, 1, &args.config(1)).unwrap();
+    let queues = rig.start(&args.config(1)).unwrap();
+    let pause = |received, sent| {
+        rig.model().fault(Fault::PauseFrames { received, sent });
+        rig.model().settle();
+    };
+    pause(1_000_000, 70_000);
+    let (shares, before) = (rig.deal(queues), rig.pauses().unwrap());
+    let (rig, size, burst, queues) = (&rig, 64, 32, 1);
+    let mut session = Session { args, rig, shares };
+    let mut report = (session
+        .measure(Case {
+            size,
+            burst,
+            queues,
+        })
+        .unwrap())
+    .unwrap();
+    assert!(!report.to_string().contains("pause"), "{report}");
+
+    pause(12, 5);
+    report.pauses = rig.pauses().unwrap().since(before);
+    assert!(
+        report
+            .to_string()
+            .contains("12 received, 5 sent: FLOW CONTROL")
+    );
+    assert_eq!(report.json()["pause_frames"]["sent"], 5);
 }

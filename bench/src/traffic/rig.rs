@@ -161,16 +161,18 @@ impl Rig {
         let fail = |_: &Error| self.failed.store(true, Relaxed);
         thread::scope(|scope| {
             let spawn = |(nth, job): (usize, Job)| {
-                scope.spawn(move || {
+                let thread = thread::Builder::new().spawn_scoped(scope, move || {
                     let core = self.cores.as_ref().map(|cores| cores.workers()[nth]);
                     let pinned = core.map_or(Ok(()), cores::pin);
                     let result = pinned.and_then(|()| job()).inspect_err(fail);
                     ended.fetch_add(1, Relaxed);
                     main.unpark();
                     result
-                })
+                });
+                thread.map_err(|error| anyhow!("cannot start a polling thread: {error}"))
             };
-            let threads: Vec<_> = jobs.into_iter().enumerate().map(spawn).collect();
+            let threads: Result<Vec<_>> = jobs.into_iter().enumerate().map(spawn).collect();
+            let threads = threads.inspect_err(fail)?;
             let mut served = Ok(());
             // A thread that panics finishes without having ended.
             while ended.load(Relaxed) < threads.len()
@@ -214,6 +216,11 @@ impl Rig {
         let mut cards: Vec<&Card> = self.open.iter().map(|open| &*open.card).collect();
         cards.dedup_by(|a, b| std::ptr::eq(*a, *b));
         cards
+    }
+
+    #[cfg(test)]
+    pub fn model(&self) -> &Model {
+        &self.models[0]
     }
 
     pub fn modelled(&self) -> bool {

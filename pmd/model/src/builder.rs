@@ -117,7 +117,7 @@ impl Builder {
         self
     }
 
-    /// A port in InfiniBand mode, which refuses Ethernet queues.
+    /// A port in InfiniBand mode. From ConnectX-4 on it also refuses Ethernet queues.
     pub fn infiniband(mut self, infiniband: bool) -> Builder {
         self.options.infiniband = infiniband;
         self
@@ -214,7 +214,7 @@ impl Builder {
             Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 | Profile::Cx8 => {
                 Box::new(Mlx5::new(options))
             }
-            Profile::Cx3 => Box::new(Mlx4::new(options.macs())),
+            Profile::Cx3 => Box::new(Mlx4::new(options.macs(), options.infiniband)),
         };
         let mut ports = vec![(name.clone(), Port::new(self.wire))];
         if self.options.profile == Profile::Cx3 {

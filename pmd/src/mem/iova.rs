@@ -78,6 +78,18 @@ mod tests {
     }
 
     #[test]
+    fn addresses_fit_a_39_bit_iommu_wherever_the_process_has_its_memory() {
+        let (allowed, mut space) = ([0..=(1 << 39) - 1], IovaSpace::default());
+        let like = 0x7fff_c020_0000;
+        let taken = Vec::from_iter(std::iter::from_fn(|| {
+            space.allocate(&allowed, GIB, GIB, like)
+        }));
+        assert_eq!(taken.len(), 511);
+        let fits = |&Iova(start): &Iova| start + GIB <= 1 << 39 && start % GIB == like % GIB;
+        assert!(taken.iter().all(fits));
+    }
+
+    #[test]
     fn freed_addresses_are_used_again() {
         let allowed = [0..=u64::MAX];
         let mut space = IovaSpace::default();

@@ -165,7 +165,10 @@ impl Mlx4 {
             QUERY_PORT => {
                 let port = ethernet::index(command.in_mod)?;
                 let up = hca.is_some_and(|hca| hca.ports[port].link_up);
-                command.output(dma, &ethernet::describe(self.macs[port], up))
+                command.output(
+                    dma,
+                    &ethernet::describe(self.macs[port], up, self.infiniband),
+                )
             }
             MOD_STAT_CFG if op_mod == 0 => check_page_size(&command.input(dma, 0x100)?),
             MOD_STAT_CFG => answer(guid(self.macs[ethernet::index(command.in_mod >> 8)?])),

@@ -71,12 +71,13 @@ pub fn index(number: u32) -> Outcome<usize> {
 }
 
 /// The answer to QUERY_PORT.
-pub fn describe(mac: [u8; 6], link_up: bool) -> [u8; port_info::SIZE] {
+pub fn describe(mac: [u8; 6], link_up: bool, infiniband: bool) -> [u8; port_info::SIZE] {
     let mut info = [0; port_info::SIZE];
     for (field, value) in [
         (port_info::link_up, link_up.into()),
-        (port_info::suggests_ethernet, 1),
-        (port_info::supports_ethernet, 1),
+        (port_info::suggests_ethernet, (!infiniband).into()),
+        (port_info::supports_ethernet, (!infiniband).into()),
+        (port_info::supports_infiniband, infiniband.into()),
         (port_info::max_mtu, MAX_PAYLOAD),
         (port_info::speed, FORTY_GIGABITS),
         (port_info::log_macs, LOG_TABLE_ENTRIES),

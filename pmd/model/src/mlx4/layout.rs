@@ -8,6 +8,7 @@ layout! {
         link_up @ 0x00[31],
         suggests_ethernet @ 0x00[27],
         supports_ethernet @ 0x00[25],
+        supports_infiniband @ 0x00[24],
         max_mtu @ 0x00[15:0],
         speed @ 0x04[23:16],
         log_vlans @ 0x08[15:12],

@@ -70,6 +70,8 @@ struct Hca {
 
 pub struct Mlx4 {
     macs: [[u8; 6]; PORTS],
+    /// Whether the ports say that they have only InfiniBand.
+    infiniband: bool,
     registers: Registers,
     locks: bars::Locks,
     icm: Icm,
@@ -79,9 +81,10 @@ pub struct Mlx4 {
 }
 
 impl Mlx4 {
-    pub fn new(macs: [[u8; 6]; PORTS]) -> Mlx4 {
+    pub fn new(macs: [[u8; 6]; PORTS], infiniband: bool) -> Mlx4 {
         Mlx4 {
             macs,
+            infiniband,
             registers: Registers::new(true),
             locks: bars::Locks::default(),
             icm: Icm::new(caps::FIRMWARE_PAGES.into(), caps::MAX_ICM),
@@ -208,7 +211,7 @@ impl Device for Mlx4 {
 
     fn reset(&mut self) {
         let locks = self.locks.after_reset();
-        *self = Mlx4::new(self.macs);
+        *self = Mlx4::new(self.macs, self.infiniband);
         self.locks = locks;
     }
 
