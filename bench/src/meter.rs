@@ -1,9 +1,11 @@
 //! The heap and the time that a thread spends outside the model.
 #![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
+
+use mlx_pmd_tools::heap::Heap;
 
 thread_local! {
     /// When the model began its present work, and how long all its earlier work took.
@@ -13,6 +15,8 @@ thread_local! {
     static HEAP: Cell<isize> = const { Cell::new(0) };
     static PEAK: Cell<isize> = const { Cell::new(0) };
 }
+
+const SYSTEM: Heap = Heap("mlx-bench");
 
 struct Counting;
 
@@ -29,27 +33,27 @@ fn count(size: usize, sign: isize) {
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         count(layout.size(), 1);
-        // SAFETY: the caller's promises are the ones that `System` needs.
-        unsafe { System.alloc(layout) }
+        // SAFETY: the caller's promises are the ones that it needs.
+        unsafe { SYSTEM.alloc(layout) }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         count(layout.size(), 1);
         // SAFETY: as above.
-        unsafe { System.alloc_zeroed(layout) }
+        unsafe { SYSTEM.alloc_zeroed(layout) }
     }
 
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         count(layout.size(), -1);
         count(size, 1);
         // SAFETY: as above.
-        unsafe { System.realloc(memory, layout, size) }
+        unsafe { SYSTEM.realloc(memory, layout, size) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         count(layout.size(), -1);
         // SAFETY: as above.
-        unsafe { System.dealloc(memory, layout) }
+        unsafe { SYSTEM.dealloc(memory, layout) }
     }
 }
 

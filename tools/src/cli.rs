@@ -42,13 +42,13 @@ pub fn parse_error(error: &clap::Error) -> anyhow::Error {
     usage(paragraphs.join("; "))
 }
 
-/// Parses a positive number of seconds, such as `2` or `0.5`.
+/// Parses a positive number of seconds up to 1,000,000,000, such as `2` or `0.5`.
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse()
         .ok()
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-        .filter(|duration| !duration.is_zero())
-        .ok_or("expected a positive number of seconds")
+        .filter(|duration| !duration.is_zero() && *duration <= Duration::from_secs(1_000_000_000))
+        .ok_or("expected a positive number of seconds, up to 1000000000")
 }
 
 /// Runs a tool's `main`: sets up logging, prints its error as one line and picks the exit status.

@@ -4,4 +4,5 @@
 pub mod cli;
 pub mod cores;
 pub mod devices;
+pub mod heap;
 pub mod help;

@@ -274,3 +274,17 @@ fn bad_input_gets_one_line_and_changes_no_file() {
     }
     assert_eq!(fs::read(folder.path().join("file")).unwrap(), b"mine");
 }
+
+#[test]
+fn an_endless_control_line_is_refused_and_the_run_goes_on() {
+    let folder = TempDir::new().unwrap();
+    let mut command = command(&folder, "--socket a --vdev model0 --control --json");
+    let endless = command.stdin(File::open("/dev/zero").unwrap());
+    let piped = endless.stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+    let first = Vec::from_iter(lines.by_ref().take(2).flatten()).concat();
+    drop(Client::new(&folder.path().join("a")).unwrap());
+    assert!(child.wait().unwrap().success());
+    assert!(first.contains("more than 1024 bytes"), "{first}");
+}

@@ -72,6 +72,7 @@ impl FileArgs {
     }
 
     pub fn read_overlays(&self) -> Result<Vec<Curve>> {
+        crate::traffic::check_length("--overlay", &self.overlay)?;
         let read = |path: &PathBuf| {
             let (rows, caveats) = hgrm::read(path)?;
             let mut label = path.display().to_string();

@@ -121,6 +121,7 @@ impl Args {
     fn cases(&self) -> Result<Vec<Case>> {
         traffic::check_distinct("--size", &self.size)?;
         traffic::check_distinct("--rate", &self.rate)?;
+        traffic::check_length("--fail-above", &self.fail_above)?;
         let rates = self.rate.iter().copied().map(Some);
         let rates: Vec<_> = rates.chain(self.rate.is_empty().then_some(None)).collect();
         let sweep = self.size.len() * rates.len() > 1;

@@ -23,7 +23,7 @@ pub use rig::{Rig, RigArgs};
 pub const SECOND: u64 = 1_000_000_000;
 /// A week, which keeps every sum of nanoseconds far inside 64 bits.
 const LONGEST_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
-const LONGEST_SWEEP: usize = 64;
+const LONGEST_LIST: usize = 64;
 const HIGHEST_RATE: u64 = SECOND;
 
 /// What a timed loop needs besides its queues. Tests put a made-up time behind it.
@@ -67,13 +67,18 @@ pub fn parse_rate(text: &str) -> Result<u64, &'static str> {
         .ok_or("expected packets per second from 1 to 1G, such as 5000, 100k or 1.5M")
 }
 
-/// Refuses a sweep that is too long or lists a value twice.
-pub fn check_distinct<T: PartialEq + Display>(flag: &str, values: &[T]) -> Result<()> {
-    if values.len() > LONGEST_SWEEP {
+pub fn check_length<T>(flag: &str, values: &[T]) -> Result<()> {
+    if values.len() > LONGEST_LIST {
         return Err(cli::usage(format!(
-            "{flag} takes at most {LONGEST_SWEEP} values"
+            "{flag} takes at most {LONGEST_LIST} values"
         )));
     }
+    Ok(())
+}
+
+/// Refuses a sweep that is too long or lists a value twice.
+pub fn check_distinct<T: PartialEq + Display>(flag: &str, values: &[T]) -> Result<()> {
+    check_length(flag, values)?;
     match (0..values.len()).find(|&nth| values[..nth].contains(&values[nth])) {
         Some(nth) => Err(cli::usage(format!("{flag} lists {} twice", values[nth]))),
         None => Ok(()),

@@ -3,6 +3,7 @@
 
 mod bad_input;
 mod latency;
+mod limits;
 mod reflect;
 mod rules;
 mod support;

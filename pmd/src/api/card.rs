@@ -75,6 +75,7 @@ pub struct Card {
 impl Card {
     /// Resets the device and starts its firmware.
     pub fn open(device: Device, options: &CardOptions) -> Result<Card> {
+        options.validate()?;
         let Device { domain, attached } = device;
         let identity = attached.identity;
         let (product, kind) = identify(identity).ok_or_else(|| Error::Unsupported {

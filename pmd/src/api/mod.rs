@@ -13,6 +13,8 @@ mod queue;
 mod region;
 mod rss;
 mod rules;
+#[cfg(all(test, feature = "model"))]
+mod tests;
 
 pub use bond::{Bond, SendContext};
 pub use card::{Card, CardInfo, bound_cards};

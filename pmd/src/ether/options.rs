@@ -41,7 +41,7 @@ pub struct CardOptions {
     /// It is off by default.
     pub relaxed_ordering: bool,
     /// `idle_table_mib`: how many MiB of translation tables are kept while unused, so that
-    /// the next registration finds them ready. The default, 32, serves 16 GiB of 4 KiB pages.
+    /// the next registration finds them ready. Up to 65,535. The default, 32, serves 16 GiB of 4 KiB pages.
     pub idle_table_mib: usize,
     /// `steering`: `firmware`, the default, or `software`. A card that lacks it does not open.
     pub steering: Steering,
@@ -75,6 +75,18 @@ impl CardOptions {
         "steering",
     ];
 
+    const MAX_INLINE: usize = 924;
+    const MAX_IDLE_MIB: usize = 65_535;
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        Error::check_range("txq_inline_max", self.inline_max, 0..=Self::MAX_INLINE)?;
+        Error::check_range(
+            "idle_table_mib",
+            self.idle_table_mib,
+            0..=Self::MAX_IDLE_MIB,
+        )
+    }
+
     /// Sets an option from its command-line form, `key=value`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let number = |most: usize| {
@@ -88,8 +100,12 @@ impl CardOptions {
             "rx_vec_en" => &mut self.vector_receive,
             "tx_vec_en" => &mut self.vector_send,
             "relaxed_ordering" => &mut self.relaxed_ordering,
-            "txq_inline_max" => return number(924).map(|bytes| self.inline_max = bytes),
-            "idle_table_mib" => return number(65_535).map(|mib| self.idle_table_mib = mib),
+            "txq_inline_max" => {
+                return number(Self::MAX_INLINE).map(|bytes| self.inline_max = bytes);
+            }
+            "idle_table_mib" => {
+                return number(Self::MAX_IDLE_MIB).map(|mib| self.idle_table_mib = mib);
+            }
             "steering" => {
                 self.steering = match value {
                     "firmware" => Steering::Firmware,

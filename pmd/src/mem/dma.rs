@@ -3,9 +3,9 @@
 
 use std::ptr::NonNull;
 
-use super::Domain;
 use super::pages::{Pages, host_page};
 use super::peer::BarPages;
+use super::{Domain, check_room};
 use crate::bus::Iova;
 use crate::error::{During, Error, Result};
 
@@ -91,7 +91,9 @@ impl Dma {
     pub(super) fn allocate(domain: &Domain, len: usize, align: usize) -> Result<Dma> {
         domain.process.check()?;
         let node = domain.numa_node.or(domain.space().numa_node);
-        let pages = Pages::new(len, align, domain.hugepages, node)
+        // A pool's list of its buffers takes up to a fortieth as much again.
+        let pages = check_room(len + align + len / 32)
+            .and_then(|()| Pages::new(len, align, domain.hugepages, node))
             .during(format_args!("allocate {len} bytes of DMA memory"))?;
         Ok(Dma::holding(domain, Backing::Pages(pages)))
     }

@@ -34,6 +34,11 @@ impl MemoryConfig {
         Error::check_range("the length of the memory", self.len, 0..=1 << 40)?;
         Error::check_range("the offset of the memory", self.offset, 0..=1 << 30)?;
         Domain::check_node(self.numa_node)?;
+        Error::check_range(
+            "the number of pieces",
+            self.pieces.len(),
+            0..=Self::MAX_PIECES,
+        )?;
         let page = host_page();
         if let Some(size) = (self.pieces.iter()).find(|&&size| size == 0 || size % page != 0) {
             return Err(Error::Invalid(format!(

@@ -5,6 +5,7 @@ mod blocks;
 mod bonding;
 mod forwarding;
 mod lifecycle;
+mod limits;
 mod modes;
 mod ports;
 mod prompt;

@@ -96,7 +96,9 @@ impl<'a> Keys<'a> {
             )
         };
         let length = time("stall")?;
-        let after = self.value("stall_after", "a number of frames", parse_amount)?;
+        let after = self.value("stall_after", "a number of frames up to 1000G", |text| {
+            parse_amount(text).filter(|&frames| frames <= 1_000_000_000_000)
+        })?;
         if after.is_some() && length.is_none() {
             return Err(self.refuse("stall_after= needs stall="));
         }

@@ -39,9 +39,9 @@ impl Action {
 pub struct Rule {
     /// Zero, the default, goes first.
     pub priority: u32,
-    /// Headers from the outermost on. An empty pattern matches every frame.
+    /// Up to 9 headers, from the outermost on. An empty pattern matches every frame.
     pub pattern: Vec<Item>,
-    /// Their order does not matter.
+    /// Up to 3, in any order.
     pub actions: Vec<Action>,
 }
 
@@ -102,6 +102,12 @@ pub(crate) struct Checked {
 }
 
 impl Rule {
+    /// Ethernet, VLAN, IP and a transport header, on each side of VXLAN.
+    const MAX_ITEMS: usize = 9;
+    const MAX_TESTS: usize = 32;
+    /// Where the frames go, a mark and a count.
+    const MAX_ACTIONS: usize = 3;
+
     /// A rule of priority zero.
     pub fn new(
         pattern: impl IntoIterator<Item = Item>,
@@ -122,6 +128,23 @@ impl Rule {
     /// Runs the checks that hold on every card, for a port with `queues` receive queues.
     pub(crate) fn check(&self, queues: usize) -> Result<Checked> {
         const FATES: &str = "of the actions queue, RSS and drop";
+        let (items, actions) = (self.pattern.len(), self.actions.len());
+        Error::check_range("the number of a rule's items", items, 0..=Rule::MAX_ITEMS)?;
+        Error::check_range(
+            "the number of a rule's actions",
+            actions,
+            0..=Rule::MAX_ACTIONS,
+        )?;
+        let tests = self
+            .pattern
+            .iter()
+            .map(|item| item.tests.len())
+            .fold(0, usize::max);
+        Error::check_range(
+            "the number of an item's conditions",
+            tests,
+            0..=Rule::MAX_TESTS,
+        )?;
         let matches = Match::of(&self.pattern)?;
         let (mut fate, mut mark, mut count) = (None, None, None);
         for action in &self.actions {

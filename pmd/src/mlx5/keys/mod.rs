@@ -17,10 +17,14 @@ use umr::{Entries, Umr};
 use super::firmware::Firmware;
 use super::layout::keys::{MODE_ICM, MkeyContext, SHORT_OFFSET_PAGES};
 use super::object::{Needs, Object};
-use crate::error::Result;
+use crate::error::{During, Error, Result};
 use crate::ether::CardOptions;
-use crate::mem::Span;
+use crate::mem::{Span, check_room};
 use crate::reg::{Access, Method, RegionConfig, Registration, Relaxed, Request};
+use crate::sync::lock;
+
+/// The statuses "limits exceeded" and "no resources".
+const SHORTAGES: [u8; 2] = [0x08, 0x0f];
 
 /// The fields are in the order of their release.
 pub(crate) struct Keys {
@@ -72,7 +76,22 @@ impl Keys {
         }
     }
 
+    /// If firmware is out of keys or of memory for them, the pool gives back its own.
     pub fn register(self: &Arc<Self>, span: &Span, config: &RegionConfig) -> Result<Registration> {
+        match self.register_once(span, config) {
+            Err(error @ Error::Command { status, .. }) if SHORTAGES.contains(&status) => {
+                let idle = lock(&self.pool).take_all();
+                if idle.is_empty() {
+                    return Err(error);
+                }
+                drop(idle);
+                self.register_once(span, config)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn register_once(self: &Arc<Self>, span: &Span, config: &RegionConfig) -> Result<Registration> {
         if config.data_direct {
             return self.register_direct(span, config);
         }
@@ -81,6 +100,9 @@ impl Keys {
             let (lkey, key, filled) = self.fill_pooled(&request, Entries::Mtt)?;
             return Ok(request.granted(lkey, key, filled));
         }
+        let pages = request.pages.count();
+        // The list, which doubles as it grows, and its copy in mailboxes.
+        check_room(pages * 32).during(format_args!("list {pages} pages"))?;
         let variant = self.next_variant();
         let (mkey, filled) = Mkey::with_pages(&self.firmware, &self.pd, &request, variant)?;
         Ok(request.granted(mkey.key(), mkey.object, filled))

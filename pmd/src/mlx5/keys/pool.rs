@@ -43,6 +43,10 @@ impl Pool {
         self.free.remove(position)
     }
 
+    pub fn take_all(&mut self) -> Vec<Slot> {
+        self.free.drain(..).collect()
+    }
+
     /// Keeps a revoked key, and returns those for which there is no more room.
     #[must_use]
     pub fn put(&mut self, slot: Slot) -> Vec<Slot> {

@@ -12,9 +12,10 @@ use super::order::{Vacancy, vacancy};
 use super::table::{Counter, Deed, Group, Table};
 use super::targets::Targets;
 use super::{Rules, criteria, flow_tag};
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::ether::flow::Checked;
 use crate::ether::{Rule, RuleId, RuleStats};
+use crate::mem::check_room;
 use crate::mlx5::layout::steering::Criteria;
 use crate::mlx5::object::Object;
 
@@ -119,6 +120,7 @@ impl FirmwareRules {
         }
         self.outlets.check_room(targets, &checked.fate)?;
         let place = self.place(&checked, &mask)?;
+        check_room(0).during("keep more rules")?;
         firmware.check_alive()?;
         Ok((checked, mask, place))
     }

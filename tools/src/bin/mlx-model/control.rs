@@ -1,10 +1,12 @@
 //! Commands on standard input, which pull and plug cables while a guest runs.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
 use mlx_pmd_model::{Fault, Model};
+
+const LONGEST_LINE: usize = 1024;
 
 fn obey(line: &str, ports: &[Model]) -> Result<()> {
     let words: Vec<_> = line
@@ -23,11 +25,23 @@ fn obey(line: &str, ports: &[Model]) -> Result<()> {
     Ok(())
 }
 
-/// Obeys each line until the input ends. A wrong one is reported, and the run goes on.
+/// Obeys each line until the input ends, or has a line that is too long. A wrong one is reported,
+/// and the run goes on.
 pub fn listen(ports: Vec<Model>) -> io::Result<()> {
     let read = move || {
-        for line in io::stdin().lock().split(b'\n').map_while(Result::ok) {
-            if let Err(error) = obey(&String::from_utf8_lossy(&line), &ports) {
+        loop {
+            let (mut line, mut limited) =
+                (Vec::new(), io::stdin().lock().take(LONGEST_LINE as u64 + 1));
+            match limited.read_until(b'\n', &mut line) {
+                Ok(1..=LONGEST_LINE) => {}
+                Ok(0) | Err(_) => return,
+                Ok(_) => {
+                    return log::error!(
+                        "--control: a line has more than {LONGEST_LINE} bytes; no more are read"
+                    );
+                }
+            }
+            if let Err(error) = obey(String::from_utf8_lossy(&line).trim_end(), &ports) {
                 log::error!("--control: {error}");
             }
         }

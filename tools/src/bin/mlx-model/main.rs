@@ -20,6 +20,7 @@ use clap::Parser;
 use mlx_pmd_model::Spec;
 use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
 use mlx_pmd_tools::devices::model_error;
+use mlx_pmd_tools::heap::Heap;
 use mlx_pmd_tools::help;
 
 use crate::report::Report;
@@ -56,6 +57,9 @@ struct CommandLine {
     #[arg(long)]
     json: bool,
 }
+
+#[global_allocator]
+static HEAP: Heap = Heap("mlx-model");
 
 fn main() -> ExitCode {
     cli::run("mlx-model", model)

@@ -18,6 +18,9 @@ use mlx_pmd_tools::help;
 use crate::mode::Mode;
 use crate::stream::{Rate, Request};
 
+pub const MOST_THREADS: usize = 1024;
+const HIGHEST_RATE: u64 = 10_000_000_000_000;
+
 const USAGE: &str =
     "mlx-testpmd [device options] [-- testpmd options] [--duration SECONDS] [--json]";
 
@@ -117,7 +120,7 @@ pub struct After {
     pub burst: usize,
 
     /// Forwarding threads
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1024))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(MOST_THREADS))]
     pub nb_cores: usize,
 
     /// Ports to use, as a hexadecimal mask [default: all]
@@ -315,7 +318,7 @@ fn parse_peer(text: &str) -> Result<(usize, MacAddress), &'static str> {
 pub fn parse_sum(text: &str) -> Result<usize, &'static str> {
     text.split(',')
         .try_fold(0_usize, |sum, len| sum.checked_add(len.parse().ok()?))
-        .ok_or("expected lengths in bytes, such as 64 or 64,128")
+        .ok_or("expected lengths in bytes that add up to one frame, such as 64 or 64,128")
 }
 
 fn parse_offloads(text: &str) -> Result<u64, String> {
@@ -339,8 +342,8 @@ pub fn parse_rate(text: &str) -> Result<Limit, &'static str> {
     };
     match parse_amount(amount) {
         _ if amount == "0" => Ok(Limit(None)),
-        Some(amount @ 1..) => Ok(Limit(Some(unit(amount)))),
-        _ => Err("expected a rate of at least 1pps or 1bps, such as 10kpps or 2.5Gbps, or 0"),
+        Some(amount @ 1..=HIGHEST_RATE) => Ok(Limit(Some(unit(amount)))),
+        _ => Err("expected a rate from 1 to 10000G, such as 10kpps or 2.5Gbps, or 0"),
     }
 }
 

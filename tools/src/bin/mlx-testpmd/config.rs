@@ -11,7 +11,7 @@ use mlx_pmd::{Burst, MacAddress, PciAddress, PoolConfig, PortConfig, RssFields};
 use mlx_pmd_tools::cli::usage;
 use mlx_pmd_tools::cores::CoreList;
 
-use crate::args::{After, CommandLine, Topology, tx_offload};
+use crate::args::{After, CommandLine, MOST_THREADS, Topology, tx_offload};
 use crate::bonds::Members;
 use crate::mode::{GENERATED_HEADERS, Mode};
 use crate::stream::Rate;
@@ -23,6 +23,7 @@ pub const FRAME_OVERHEAD: usize = ETHERNET_HEADER + 4;
 const DPDK_HEADROOM: usize = 128;
 /// A stop waits for the bursts of `tx_first`.
 const MOST_FIRST_BURSTS: usize = 65_536;
+const MOST_COMMAND_FILES: usize = 64;
 
 #[derive(Clone)]
 pub struct Config {
@@ -109,6 +110,10 @@ impl Config {
             !args.disable_device_start || args.interactive || !args.cmdline_file.is_empty(),
             "--disable-device-start needs -i or --cmdline-file, to start the ports later"
         );
+        ensure!(
+            args.cmdline_file.len() <= MOST_COMMAND_FILES,
+            "--cmdline-file can be given at most {MOST_COMMAND_FILES} times"
+        );
         let mask = args.portmask;
         let used = |&port: &usize| mask.is_none_or(|mask| port < 64 && mask >> port & 1 == 1);
         let ports = (0..devices.len()).filter(used);
@@ -148,7 +153,11 @@ impl Config {
             (1..=most).contains(&burst),
             "a burst has 1 to {most} packets, not {burst}"
         );
-        ensure!(self.threads > 0, "forwarding needs at least one thread");
+        ensure!(
+            (1..=MOST_THREADS).contains(&self.threads),
+            "forwarding has 1 to {MOST_THREADS} threads, not {}",
+            self.threads
+        );
         for PortSettings { port, .. } in self.ports.values() {
             port.validate()?;
             let (len, longest) = (self.generated_len, port.mtu + ETHERNET_HEADER);

@@ -24,6 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
+use mlx_pmd_tools::heap::Heap;
 
 use crate::args::{After, CommandLine};
 use crate::config::Config;
@@ -32,6 +33,9 @@ use crate::input::Script;
 use crate::session::{Session, Stop};
 use crate::stream::Recorder;
 use crate::testbed::Testbed;
+
+#[global_allocator]
+static HEAP: Heap = Heap("mlx-testpmd");
 
 fn main() -> ExitCode {
     cli::run("mlx-testpmd", testpmd)

@@ -29,9 +29,10 @@ use super::Rules;
 use super::fate::{Outlet, Outlets};
 use super::table::Table;
 use super::targets::Targets;
-use crate::error::{Error, Result};
+use crate::error::{During, Error, Result};
 use crate::ether::flow::{Checked, Fate};
 use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
+use crate::mem::check_room;
 use crate::mlx5::Card;
 use crate::mlx5::firmware::Firmware;
 
@@ -119,6 +120,10 @@ impl SoftwareRules {
         }
         if self.rules.len() >= MAX_RULES {
             return Err(function.exhausted(format!("a port can have at most {MAX_RULES} rules")));
+        }
+        if self.rules.len() % 1024 == 1023 {
+            // Enough for every list to double.
+            check_room(self.rules.len() * 256).during("keep more rules")?;
         }
         self.icm.check()?;
         Ok((checked, tuple))

@@ -119,6 +119,8 @@ fn show_table(session: &mut Session, args: &Args) -> Result<()> {
     } else {
         table.len()
     };
+    let most = Rss::MAX_TABLE_LEN;
+    ensure!(len <= most, "a table has at most {most} entries, not {len}");
     let masks: Vec<u64> = match args.has(2) {
         true => (args.word(2).trim_matches(['(', ')']).split(','))
             .map(number)

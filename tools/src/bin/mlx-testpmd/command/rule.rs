@@ -108,8 +108,10 @@ pub fn read(cursor: &mut Cursor) -> Option<Written> {
     Some(written)
 }
 
-fn integer<T: TryFrom<u128>>(cursor: &mut Cursor) -> Option<T> {
-    cursor.take("<a number>", number)
+fn integer<T: TryFrom<u32>>(cursor: &mut Cursor) -> Option<T> {
+    cursor.take("<a number up to 4294967295>", |word| {
+        number::<u32>(word)?.try_into().ok()
+    })
 }
 
 /// What an item says of one field. A later word replaces an earlier one.
@@ -158,7 +160,7 @@ fn value(cursor: &mut Cursor, header: Header, field: Field) -> Option<FieldValue
         Some(Header::Ethernet) => cursor.take("<an Ethernet address>", parsed::<MacAddress>),
         Some(Header::Ipv4) => cursor.take("<an IPv4 address>", parsed::<Ipv4Addr>),
         Some(Header::Ipv6) => cursor.take("<an IPv6 address>", parsed::<Ipv6Addr>),
-        _ => integer::<u128>(cursor).map(FieldValue::from),
+        _ => (cursor.take("<a number>", number::<u128>)).map(FieldValue::from),
     }
 }
 

@@ -85,12 +85,13 @@ pub fn read(placeholder: &str, cursor: &mut Cursor) -> Option<Value> {
         "<lengths>" => cursor.take("<lengths such as 64 or 64,128>", |word| {
             parse_sum(word).ok().map(Value::Number)
         }),
-        "<seconds>" => cursor.take("<a positive number of seconds>", |word| {
+        "<seconds>" => cursor.take("<a positive number of seconds, up to 1000000000>", |word| {
             parse_seconds(word).ok().map(Value::Time)
         }),
-        "<rate>" => cursor.take("<a rate such as 10kpps or 2.5Gbps, or 0>", |word| {
-            parse_rate(word).ok().map(|rate| Value::Rate(rate.0))
-        }),
+        "<rate>" => cursor.take(
+            "<a rate up to 10000G such as 10kpps or 2.5Gbps, or 0>",
+            |word| parse_rate(word).ok().map(|rate| Value::Rate(rate.0)),
+        ),
         "<key>" => cursor.take("<a key in hexadecimal digits>", |word| {
             hex(word).map(Value::Bytes)
         }),

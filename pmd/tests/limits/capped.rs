@@ -1,0 +1,163 @@
+//! Under a cap on memory. Each test runs itself again in a process of its own, which sets the cap.
+#![allow(unsafe_code)]
+
+use std::net::Ipv4Addr;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use mlx_pmd::model::Profile;
+use mlx_pmd::*;
+
+use crate::rig::*;
+use crate::{assert_says, stated, with};
+
+const MIB: usize = 1 << 20;
+const CHILD: &str = "MLX_PMD_TEST_CAPPED";
+const CURE: &str = "raise `ulimit -v`";
+
+fn alone(test: impl FnOnce()) {
+    if env::var_os(CHILD).is_some() {
+        return test();
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    // A thread's own arena would hold 64 MiB of addresses from before the cap.
+    child.env(CHILD, "1").env("MALLOC_ARENA_MAX", "1");
+    let output = child.args(["--exact", thread::current().name().unwrap()]);
+    let output = output.output().unwrap();
+    let text = [output.stdout, output.stderr].concat();
+    let text = String::from_utf8_lossy(&text);
+    assert!(text.contains(" 1 passed"), "{}: {text}", output.status);
+}
+
+/// Lets the process grow by `bytes` from now on.
+fn leave(bytes: usize) {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let mut words = status.split_once("VmSize:").unwrap().1.split_whitespace();
+    let used = words.next().unwrap().parse::<u64>().unwrap() << 10;
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the calls write and read one `rlimit`.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_AS, &mut limit), 0);
+        limit.rlim_cur = used + bytes as u64;
+        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &limit), 0);
+    }
+}
+
+#[test]
+fn values_past_their_limits_are_refused_alike() {
+    alone(|| {
+        leave(256 * MIB);
+        stated::a_ports_settings();
+        stated::a_cards_options();
+        stated::pools_memory_and_regions();
+        stated::the_lists_of_a_rule();
+        stated::a_list_of_frames_is_read_only_as_far_as_the_ring_has_room();
+    });
+}
+
+#[test]
+fn a_pool_of_any_size_fits_with_its_list_or_is_refused() {
+    alone(|| {
+        let rig = Rig::new(Profile::Cx5, &config(16));
+        leave(128 * MIB);
+        assert_says(Memory::new(&rig.domain, 1 << 40), CURE);
+        // The list of free buffers is largest against the smallest buffers.
+        for buffers in (1..=500).rev().map(|thousands| thousands * 1000) {
+            let size = with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (buffers, 64));
+            match Pool::new(&rig.domain, &size) {
+                Ok(_) => return assert!((96 * MIB..128 * MIB).contains(&size.bytes())),
+                refused => assert_says(refused, CURE),
+            }
+        }
+        panic!("no pool fits");
+    });
+}
+
+#[test]
+fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
+    alone(|| {
+        for profile in [Profile::Cx3, Profile::Cx7] {
+            leave(256 * MIB);
+            let mut rig = Rig::new(profile, &config(16));
+            (rig.rx, rig.tx) = (Vec::new(), Vec::new());
+            rig.port.stop().unwrap();
+            let mut long = config(16);
+            (long.tx_queues, long.tx_ring) = (256, rig.port.limits().unwrap().max_ring);
+            for quarters in 1..=100 {
+                leave(quarters * MIB / 4);
+                assert_says(rig.port.start(&long, &rig.pool), CURE);
+            }
+            Queues {
+                rx: rig.rx,
+                tx: rig.tx,
+            } = rig.port.start(&config(16), &rig.pool).unwrap();
+            rig.assert_forwards();
+            rig.finish();
+        }
+    });
+}
+
+#[test]
+fn a_card_opens_or_is_refused_wherever_the_cap_falls() {
+    alone(|| {
+        for profile in [Profile::Arbel, Profile::Cx3, Profile::Cx4] {
+            leave(256 * MIB);
+            let (model, options) = (model(profile), CardOptions::default());
+            let opened = (1..100).position(|step| {
+                let device = Domain::default().attach_model(&model).unwrap();
+                leave(step * 3 * MIB);
+                match Card::open(device, &options) {
+                    Ok(card) => return card.close().is_ok(),
+                    refused => assert_says(refused, CURE),
+                }
+                model.assert_clean();
+                false
+            });
+            assert!(opened.is_some_and(|refusals| refusals > 0), "{profile}");
+        }
+    });
+}
+
+#[test]
+fn a_list_of_pages_that_does_not_fit_returns_the_memory() {
+    alone(|| {
+        let rig = Rig::new(Profile::Cx5, &config(16));
+        // The memory is never touched, so it costs only addresses.
+        let memory = Memory::new(&rig.domain, 2 << 30).unwrap();
+        let mut listed = RegionConfig::from(Access::LOCAL_READ);
+        (listed.page_size, listed.method) = (Some(4096), Some(Method::Command));
+        leave(2 * MIB);
+        let refused = rig.card.register(memory, listed).unwrap_err();
+        assert!(refused.to_string().contains(CURE), "{refused}");
+        assert_eq!(refused.into_inner().len(), 2 << 30);
+        rig.finish();
+    });
+}
+
+#[test]
+fn rules_are_refused_before_the_heap_runs_out() {
+    let rule = |number: u32| {
+        let addresses = Item::new(Header::Ipv4)
+            .is(Field::Source, Ipv4Addr::from(number))
+            .is(Field::Destination, Ipv4Addr::LOCALHOST);
+        let ports = Item::new(Header::Udp).is(Field::Source, 1);
+        Rule::new([addresses, ports.is(Field::Destination, 2)], [Action::Drop])
+    };
+    alone(|| {
+        for steering in ["firmware", "software"] {
+            leave(256 * MIB);
+            let options = options(&[("steering", steering)]);
+            let mut rig = Rig::open(model(Profile::Cx7), &config(16), &options).unwrap();
+            rig.port.create_rule(&rule(0)).unwrap();
+            leave(2 * MIB);
+            let all = (1..).try_for_each(|number| rig.port.create_rule(&rule(number)).map(drop));
+            assert_says(all, CURE);
+            leave(256 * MIB);
+            rig.port.create_rule(&rule(u32::MAX)).unwrap();
+            rig.finish();
+        }
+    });
+}
