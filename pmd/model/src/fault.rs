@@ -105,6 +105,7 @@ struct Trap {
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
     traps: Vec<Trap>,
+    pub liar: crate::lie::Liar,
     pub complete_hung: bool,
     /// How much longer a slow command takes.
     slow: Option<Duration>,

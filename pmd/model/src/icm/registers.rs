@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::command::{Command, Failure, Outcome, Status};
+use crate::Statement;
 use crate::device::{Host, overlap, span};
 use crate::fault::Strike;
 use crate::layout::{be32, layout};
@@ -189,6 +190,9 @@ impl Registers {
             Some(Ok(immediate)) => (0, immediate),
             Some(Err(failure)) => (record(host, name, failure) as u8, 0),
         };
+        if command.out_param != 0 && !host.faults.liar.is_honest() {
+            falsify_mailbox(host, command);
+        }
         log::debug!("{}: {name} {command:x?}: {status:#x}", host.report.name);
         if command.event {
             return Some(Completion {
@@ -210,6 +214,16 @@ impl Registers {
         hung.chain(self.posted.then_some(posted))
             .flatten()
             .any(|address| address != 0 && range.contains(&address))
+    }
+}
+
+fn falsify_mailbox(host: &mut Host, command: &Command) {
+    let (opcode, subject) = (command.opcode, command.op_mod.into());
+    let mut mailbox = [0; 4096];
+    if host.dma.read(command.out_param, &mut mailbox).is_ok() {
+        (host.faults.liar).tell(Statement::Reply { opcode, subject }, &mut mailbox);
+        // If it cannot be written, the command has already failed on that.
+        let _ = host.dma.write(command.out_param, &mailbox);
     }
 }
 

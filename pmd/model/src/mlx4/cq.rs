@@ -8,6 +8,7 @@ use super::layout::{cq_context as context, cqe, eqe};
 use super::ring::{Entries, Entry, Ring};
 use super::tables::Object;
 use super::{Hca, caps};
+use crate::Statement;
 use crate::device::Host;
 use crate::icm::command::{Command, Outcome, ensure};
 use crate::icm::space::Icm;
@@ -67,7 +68,7 @@ impl Cq {
                 return self.fail(host, events, OVERRUN, text);
             }
         }
-        match self.entries.push(host.dma, entry) {
+        match self.entries.push(host, Statement::Completion, entry) {
             Ok(()) if self.armed => self.notify(host, events),
             Ok(()) => {}
             Err(error) => self.fail(host, events, UNREACHABLE, error.to_string()),

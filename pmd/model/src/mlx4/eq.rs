@@ -7,6 +7,7 @@ use super::layout::{eq_context as context, eqe};
 use super::ring::{Entries, Entry, Ring};
 use super::tables::Object;
 use super::{Hca, caps};
+use crate::Statement;
 use crate::device::Host;
 use crate::icm::command::{Command, Outcome, ensure};
 use crate::icm::space::Icm;
@@ -63,7 +64,7 @@ impl Events {
         if eq.entries.ahead_of(eq.consumed) >= eq.entries.size() && !eq.may_overrun {
             return host.report.violation(format_args!("EQ {eqn:#x} overran"));
         }
-        match eq.entries.push(host.dma, entry) {
+        match eq.entries.push(host, Statement::Event, entry) {
             Ok(()) => eq.fire(host),
             Err(error) => host.report.violation(format_args!("EQ {eqn:#x}: {error}")),
         }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::tables::Object;
-use crate::device::overlap;
+use crate::Statement;
+use crate::device::{Host, overlap};
 use crate::icm::command::{Outcome, Status, ensure, violation};
 use crate::icm::mtt::{Footprint, Mtt};
 use crate::iommu::{Dma, Unmapped};
@@ -114,12 +115,19 @@ impl Entries {
     }
 
     #[inline]
-    pub fn push(&mut self, dma: Dma, mut entry: Entry) -> Result<(), Unmapped> {
+    pub fn push(
+        &mut self,
+        host: &mut Host,
+        statement: Statement,
+        mut entry: Entry,
+    ) -> Result<(), Unmapped> {
         if self.produced & self.size() != 0 {
             entry[31] |= OWNER;
         }
         let end = u64::from((self.produced & (self.size() - 1)) + 1) * self.slot;
         self.produced = self.produced.wrapping_add(1);
-        dma.publish(self.ring.address(end - entry.len() as u64), &entry)
+        host.faults.liar.tell(statement, &mut entry);
+        host.dma
+            .publish(self.ring.address(end - entry.len() as u64), &entry)
     }
 }

@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use super::layout::{command_entry as entry, general, header_in, mailbox};
+use super::layout::{access_register_in, command_entry as entry, general, header_in, mailbox};
 use super::opcodes::{self, MANAGE_PAGES, QUERY_PAGES};
 use super::{Mlx5, eq};
+use crate::Statement;
 use crate::device::{Host, overlap, span};
 use crate::fault::Strike;
 use crate::iommu::{Dma, Unmapped};
 
 pub const LOG_SLOTS: u32 = 5;
 pub const LOG_STRIDE: u32 = 6;
+const ACCESS_REG: u16 = 0x805;
 const PCI_TRANSPORT: u32 = 7;
 const INLINE: usize = 16;
 const BLOCK_DATA: usize = 512;
@@ -184,6 +186,16 @@ impl Message {
         header_in::opcode.get(entry::input.bytes(&self.entry)) as u16
     }
 
+    fn statement(&self) -> Statement {
+        let input = entry::input.bytes(&self.entry);
+        let opcode = header_in::opcode.get(input) as u16;
+        let subject = match opcode {
+            ACCESS_REG => access_register_in::register_id.get(input),
+            _ => header_in::op_mod.get(input),
+        } as u16;
+        Statement::Reply { opcode, subject }
+    }
+
     fn output_len(&self) -> usize {
         entry::outlen.get(&self.entry) as usize
     }
@@ -330,7 +342,7 @@ impl Mlx5 {
     fn answer(&mut self, host: &mut Host, slot: u32, message: Message, failure: Option<(u8, u32)>) {
         // The command that creates the listening queue is still polled, so look first.
         let listener = self.listener(eq::COMMAND);
-        let output = match failure {
+        let mut output = match failure {
             Some((status, syndrome)) => {
                 // Firmware that turns down an answer to its request waits for no other.
                 if message.opcode() == MANAGE_PAGES && self.pages.starving() {
@@ -340,6 +352,7 @@ impl Mlx5 {
             }
             None => self.execute(host, message.input(), message.output_len()),
         };
+        host.faults.liar.tell(message.statement(), &mut output);
         match message.reply(host.dma, &output, self.caps.has(general::cmdif_checksum)) {
             Ok(entry) => self.hand_back(host, slot, entry, 0, listener),
             Err(error) => host
@@ -363,6 +376,7 @@ impl Mlx5 {
             let signature = !xor(&entry);
             entry::sig.set(&mut entry, signature.into());
         }
+        host.faults.liar.tell(Statement::CommandEntry, &mut entry);
         if let Err(error) = host.dma.publish(self.commands.slot_address(slot), &entry) {
             host.report
                 .violation(format_args!("command queue: {error}"));

@@ -15,6 +15,7 @@ use super::eq::{COUNTER_MASK, Event};
 use super::layout::{cqc, cqe, create_cq_in, general, mini_cqe, modify_cq_in, object};
 use super::objects::Kind;
 use super::ring::{Record, Ring};
+use crate::Statement;
 use crate::device::Host;
 use crate::iommu::{Dma, Unmapped};
 
@@ -150,7 +151,7 @@ impl Cq {
         self.end_session(host);
         if self.reserve(host) {
             self.check_head(host);
-            let result = self.hand_over(host.dma, self.producer, entry);
+            let result = self.hand_over(host, self.producer, entry);
             self.advance(host, result, 1);
         }
     }
@@ -204,9 +205,9 @@ impl Cq {
         }
         self.check_head(host);
         let result = match count {
-            1 => self.hand_over(host.dma, self.producer, self.session.title),
-            _ if self.enhanced => self.write_enhanced(host.dma),
-            _ => self.write_basic(host.dma),
+            1 => self.hand_over(host, self.producer, self.session.title),
+            _ if self.enhanced => self.write_enhanced(host),
+            _ => self.write_basic(host),
         };
         if count > 1 {
             let counters = &mut host.report.counters;
@@ -239,45 +240,49 @@ impl Cq {
     }
 
     #[inline]
-    fn hand_over(&self, dma: Dma, counter: u32, mut entry: Cqe) -> Result<(), Unmapped> {
+    fn hand_over(&self, host: &mut Host, counter: u32, mut entry: Cqe) -> Result<(), Unmapped> {
         let lap = self.ring.lap(counter);
         cqe::owner.set(&mut entry, lap);
         if self.enhanced {
             cqe::validity_iteration_count.set(&mut entry, lap);
         }
-        dma.publish(self.slot(counter), &entry)
+        host.faults.liar.tell(Statement::Completion, &mut entry);
+        host.dma.publish(self.slot(counter), &entry)
     }
 
-    fn write_basic(&self, dma: Dma) -> Result<(), Unmapped> {
+    fn write_basic(&self, host: &mut Host) -> Result<(), Unmapped> {
         let Session {
             mut title,
             ref minis,
             ..
         } = self.session;
         for (index, minis) in (0..).zip(minis.chunks(8)) {
-            dma.publish(
+            let mut array = mini_array(minis);
+            host.faults.liar.tell(Statement::Lengths, &mut array);
+            host.dma.publish(
                 self.slot(self.producer.wrapping_add((index * 8).max(1))),
-                &mini_array(minis),
+                &array,
             )?;
         }
         cqe::byte_cnt.set(&mut title, minis.len() as u32);
         cqe::format.set(&mut title, COMPRESSED);
-        self.hand_over(dma, self.producer, title)
+        self.hand_over(host, self.producer, title)
     }
 
-    fn write_enhanced(&self, dma: Dma) -> Result<(), Unmapped> {
+    fn write_enhanced(&self, host: &mut Host) -> Result<(), Unmapped> {
         for (index, minis) in (0..).zip(self.session.minis[1..].chunks(7)) {
             let first = self.producer.wrapping_add(1 + index * 7);
             // No driver rewrites skipped slots, so a stale count would come round in 256 laps.
             for skipped in (1..minis.len() as u32).map(|offset| first.wrapping_add(offset)) {
-                dma.write(self.slot(skipped) + 62, &[self.ring.lap(skipped) as u8])?;
+                host.dma
+                    .write(self.slot(skipped) + 62, &[self.ring.lap(skipped) as u8])?;
             }
             let mut array = mini_array(minis);
             cqe::opcode.set(&mut array, minis.len() as u32 - 1);
             cqe::format.set(&mut array, COMPRESSED);
-            self.hand_over(dma, first, array)?;
+            self.hand_over(host, first, array)?;
         }
-        self.hand_over(dma, self.producer, self.session.title)
+        self.hand_over(host, self.producer, self.session.title)
     }
 }
 

@@ -5,6 +5,7 @@ use super::layout::{create_eq_in, eqc, eqe, general};
 use super::objects::Kind;
 use super::ring::Ring;
 use super::{MSIX_VECTORS, Mlx5};
+use crate::Statement;
 use crate::device::Host;
 
 const COMPLETION: u32 = 0x00;
@@ -72,6 +73,7 @@ impl Eq {
         }
         let mut entry = event.encode();
         eqe::owner.set(&mut entry, self.ring.lap(self.producer));
+        host.faults.liar.tell(Statement::Event, &mut entry);
         if let Err(error) = host.dma.publish(self.ring.entry(self.producer), &entry) {
             return host.report.violation(format_args!("EQ {eqn:#x}: {error}"));
         }

@@ -7,8 +7,8 @@ use std::sync::{Arc, PoisonError};
 
 use super::Model;
 use super::shared::Doorbell;
-use crate::Iommu;
 use crate::device::span;
+use crate::{Iommu, Statement};
 
 /// The header type in configuration space, and its bit for a device with several functions.
 const HEADER_TYPE: usize = 0x0e;
@@ -33,6 +33,7 @@ impl Model {
             if let Some(byte) = header_type.filter(|_| self.0.sibling().is_some()) {
                 *byte |= MULTIFUNCTION;
             }
+            (state.faults.liar).tell(Statement::Configuration { offset }, data);
         }
     }
 
@@ -65,7 +66,8 @@ impl Model {
         } else {
             data.fill(0);
             self.0.run(state, |device, host, _, _| {
-                device.read(host, bar, offset, data)
+                device.read(host, bar, offset, data);
+                (host.faults.liar).tell(Statement::Register { bar, offset }, data);
             });
         }
     }

@@ -1,0 +1,73 @@
+//! A card that does not tell the truth.
+
+use std::fmt;
+
+use crate::Model;
+
+/// Something that a card tells its driver, for [`Model::lie`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Statement {
+    /// A read of PCI configuration space.
+    Configuration {
+        /// Where the read starts.
+        offset: usize,
+    },
+    /// A read of a register. On the older cards that includes a command's status.
+    Register {
+        /// The BAR.
+        bar: u8,
+        /// Where the read starts.
+        offset: u64,
+    },
+    /// A command's output: on mlx5 all of it, and on the older cards its mailbox.
+    Reply {
+        /// The command.
+        opcode: u16,
+        /// For mlx5's ACCESS_REG the register, and otherwise the opcode's modifier.
+        subject: u16,
+    },
+    /// An entry of mlx5's command queue, as firmware hands it back.
+    CommandEntry,
+    /// An entry of an event queue, on mlx5 or ConnectX-3.
+    Event,
+    /// A completion of any queue, or the title of a compressed session.
+    Completion,
+    /// An array of lengths in a compressed session.
+    Lengths,
+}
+
+type Falsify = dyn FnMut(Statement, &mut [u8]) + Send;
+
+#[derive(Default)]
+pub(crate) struct Liar(Option<Box<Falsify>>);
+
+impl Liar {
+    pub fn is_honest(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Turns the truth into what the driver will see.
+    #[inline]
+    pub fn tell(&mut self, statement: Statement, bytes: &mut [u8]) {
+        if let Some(falsify) = &mut self.0 {
+            falsify(statement, bytes);
+        }
+    }
+}
+
+impl fmt::Debug for Liar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(if self.is_honest() { "honest" } else { "lying" })
+    }
+}
+
+impl Model {
+    /// Lets `falsify` alter the bytes of each statement on their way to the driver, until
+    /// [`clear_faults`](Model::clear_faults). It must not call the model.
+    ///
+    /// The card itself goes by the truth, so a driver that believes it may commit violations.
+    pub fn lie(&self, falsify: impl FnMut(Statement, &mut [u8]) + Send + 'static) {
+        self.0.lock().faults.liar = Liar(Some(Box::new(falsify)));
+    }
+}
