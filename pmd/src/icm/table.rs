@@ -53,7 +53,8 @@ impl TableSpec {
 pub(crate) fn lay_out(tables: &mut [&mut TableSpec], start: u64) -> u64 {
     tables.sort_by_key(|table| std::cmp::Reverse(table.bytes()));
     tables.iter_mut().fold(0, |total, table| {
-        table.base = start + total;
+        // Tables that would wrap fail the check for room.
+        table.base = start.wrapping_add(total);
         total + table.bytes() as u64
     })
 }

@@ -29,13 +29,16 @@ impl Counters {
         let narrow = |of: fn(&Statistics) -> u32| u64::from(of(&now).wrapping_sub(of(&seen)));
         let wide = |of: fn(&Statistics) -> u64| of(&now).saturating_sub(of(&seen));
         // As in Linux's sum of errors.
-        let damaged = narrow(|it| it.bad_fcs)
-            + narrow(|it| it.jabbers)
-            + narrow(|it| it.runts)
-            + narrow(|it| it.short)
-            + wide(|it| it.wrong_length)
-            + wide(|it| it.impossible_length)
-            + wide(|it| it.bad_symbols);
+        let faults = [
+            narrow(|it| it.bad_fcs),
+            narrow(|it| it.jabbers),
+            narrow(|it| it.runts),
+            narrow(|it| it.short),
+            wide(|it| it.wrong_length),
+            wide(|it| it.impossible_length),
+            wide(|it| it.bad_symbols),
+        ];
+        let damaged = faults.into_iter().fold(0, u64::saturating_add);
         // No source says whether one of each pair includes the other.
         let missed = narrow(|it| it.dropped).max(narrow(|it| it.overflow));
         let too_long = narrow(|it| it.too_long).max(wide(|it| it.giants));

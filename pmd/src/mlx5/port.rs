@@ -242,7 +242,7 @@ impl Port {
         let now = running.map_or(Ok(Some(0)), |running| running.filter.rule_drops())?;
         Ok(now
             .zip(self.earlier_rule_drops)
-            .map(|(now, earlier)| now + earlier))
+            .map(|(now, earlier)| now.saturating_add(earlier)))
     }
 
     /// The steering of a running port.

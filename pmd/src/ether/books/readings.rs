@@ -52,6 +52,10 @@ stats! {
     Damaged,
 }
 
+/// Where a count of frames stops, after nine years at a billion a second. Whatever a card reports,
+/// sums of such counts then cannot overflow.
+const MOST_FRAMES: u64 = 1 << 58;
+
 /// A value for each counter that a card has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Readings([Option<u64>; NAMES.len()]);
@@ -116,8 +120,12 @@ impl Readings {
 
     /// A counter that `rise` lacks is no longer known.
     pub fn add(&mut self, rise: &Readings) {
-        for (total, rise) in self.0.iter_mut().zip(rise.0) {
-            *total = rise.map(|rise| total.unwrap_or(0).wrapping_add(rise));
+        for ((total, rise), name) in self.0.iter_mut().zip(rise.0).zip(NAMES) {
+            let before = total.unwrap_or(0);
+            *total = rise.map(|rise| match name.ends_with("_bytes") {
+                true => before.wrapping_add(rise),
+                false => before.saturating_add(rise).min(MOST_FRAMES),
+            });
         }
     }
 

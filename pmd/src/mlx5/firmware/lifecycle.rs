@@ -25,8 +25,6 @@ const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
-/// The most that the register of further deadlines is believed.
-const LONGEST_FURTHER_DEADLINE: Duration = Duration::from_secs(600);
 
 /// How far the function has come, and so what teardown has to undo.
 #[derive(Default)]
@@ -210,8 +208,7 @@ impl Session {
         let command = Command::register(REGISTER_READ, &Dtor::ZERO);
         let reply = self.execute(&command, command.bytes.len())?;
         let asked = Dtor::decode(&reply[AccessRegisterIn::SIZE..]);
-        let granted =
-            |asked, least| Timeout::duration(asked).clamp(least, LONGEST_FURTHER_DEADLINE);
+        let granted = |asked, least| Timeout::duration(asked).max(least);
         self.reclaim_timeout = granted(asked.reclaim_pages_to, RECLAIM_TIMEOUT);
         self.heartbeat.interval = granted(asked.health_poll_to, health::POLL_INTERVAL);
         Ok(())

@@ -112,10 +112,13 @@ layout! {
 }
 
 impl Timeout {
+    /// The field reaches 119 years, which would be no deadline at all.
+    const LONGEST: Duration = Duration::from_secs(600);
+
     pub fn duration(register: u32) -> Duration {
         let timeout = Timeout::decode(&register.to_be_bytes());
         let unit_ms = [1, 1_000, 60_000, 3_600_000][usize::from(timeout.to_multiplier % 4)];
-        Duration::from_millis(unit_ms) * timeout.to_value
+        (Duration::from_millis(unit_ms) * timeout.to_value).min(Self::LONGEST)
     }
 }
 

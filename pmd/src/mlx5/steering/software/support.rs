@@ -37,8 +37,12 @@ pub(in crate::mlx5) fn check(firmware: &Firmware) -> Result<DeviceMemoryCaps> {
         return Err(refuse("needs the capability fl_rc_qp_when_roce_disabled"));
     }
     let caps = DeviceMemoryCaps::decode(&firmware.capabilities(QUERY_DEVICE_MEMORY)?);
+    let size = 1u64.checked_shl(caps.log_steering_sw_icm_size.into());
     match caps.steering_sw_icm_start_address {
         0 => Err(refuse("needs the capability steering_sw_icm_start_address")),
+        start if size.and_then(|size| start.checked_add(size)).is_none() => Err((firmware
+            .function)
+            .protocol_error("its memory for steering entries runs past the last address")),
         _ => Ok(caps),
     }
 }
