@@ -1,0 +1,8 @@
+//! Receive, send, UMR and steering completions of a card that lies.
+#![no_main]
+
+mod lies;
+
+libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+    lies::script::play(lies::tour::Extent::Traffic, script);
+});
