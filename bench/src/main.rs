@@ -20,7 +20,7 @@ use mlx_pmd_tools::help;
 
 /// Measures the mlx-pmd driver.
 #[derive(Parser)]
-#[command(name = "mlx-bench", version, propagate_version = true, after_help = examples::ALL)]
+#[command(name = "mlx-bench", version, after_help = examples::ALL)]
 struct Args {
     #[command(subcommand)]
     benchmark: Benchmark,
