@@ -25,4 +25,4 @@ pub(crate) use hca::{Hca, Object, TableId};
 pub(crate) use hcr::{Command, Dialect};
 pub(crate) use keys::{KeyFacts, Keys};
 pub(crate) use mtt::{Storage, Translations};
-pub(crate) use table::{TableSpec, lay_out};
+pub(crate) use table::{TableSpec, check_entry_sizes, lay_out};

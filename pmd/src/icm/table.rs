@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::hcr::{Command, CommandRegister};
-use super::layout::{MAP_ICM, MapEntry, PAGE, Placed, UNMAP_ICM};
-use crate::bus::Iova;
+use super::layout::{Limits, MAP_ICM, MapEntry, PAGE, Placed, UNMAP_ICM};
+use crate::bus::{Function, Iova};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Domain, Entry, Ring};
 
 /// Linux's size, for chunks and as the largest piece that it maps.
 const CHUNK: usize = 256 << 10;
+/// A context has a few hundred bytes.
+const MAX_ENTRY: u16 = 1024;
 
 /// A table's size and, once [laid out](lay_out), its place.
 #[derive(Clone, Copy)]
@@ -45,6 +47,30 @@ impl TableSpec {
             base: self.base,
             log_count: self.log_count(),
         }
+    }
+}
+
+/// Bounds the host memory behind firmware's own entries, which are all backed at once.
+pub(crate) fn check_entry_sizes(
+    function: &(dyn Function + 'static),
+    limits: &Limits,
+) -> Result<()> {
+    let sizes = [
+        limits.first_entry,
+        limits.qpc_entry,
+        limits.aux_entry,
+        limits.alt_entry,
+        limits.eqc_entry,
+        limits.cqc_entry,
+        limits.srq_entry,
+        limits.last_entry,
+        limits.mpt_entry,
+    ];
+    match sizes.into_iter().find(|&size| size > MAX_ENTRY) {
+        Some(size) => {
+            Err(function.protocol_error(format!("firmware asks for table entries of {size} bytes")))
+        }
+        None => Ok(()),
     }
 }
 

@@ -3,7 +3,7 @@
 use super::layout::setup::{Caps, InitHcaRest, STEER_UDP_AND_TCP};
 use crate::error::Result;
 use crate::icm::layout::{INIT_HCA, InitHca, Limits, Placed};
-use crate::icm::{Command, Hca, TableId, TableSpec, Translations, lay_out};
+use crate::icm::{Command, Hca, TableId, TableSpec, Translations, check_entry_sizes, lay_out};
 
 const QPS: usize = 1 << 18;
 const LOG_RESPONDERS_PER_QP: u8 = 4;
@@ -33,6 +33,7 @@ fn steering_entry(caps: &Caps) -> usize {
 
 /// Backs firmware's part of each table with memory, and returns the INIT_HCA that names them.
 pub(super) fn create(hca: &Hca, limits: &Limits, caps: &Caps) -> Result<(Tables, Command)> {
+    check_entry_sizes(&*hca.function, limits)?;
     let eqs = match caps.system_eqs {
         0 => PHYSICAL_EQS,
         count => count.into(),

@@ -4,7 +4,7 @@ use super::Mode;
 use super::layout::InitHcaRest;
 use crate::error::Result;
 use crate::icm::layout::{INIT_HCA, InitHca, Limits, PAGE, Placed};
-use crate::icm::{Command, Hca, TableSpec, Translations, lay_out};
+use crate::icm::{Command, Hca, TableSpec, Translations, check_entry_sizes, lay_out};
 
 const QPS: usize = 1 << 16;
 const TAVOR_MPT_ENTRY: u16 = 0x40;
@@ -73,6 +73,7 @@ impl Tables {
 
     /// Backs what firmware uses of the tables that this driver puts nothing in.
     pub fn map_firmwares_entries(&self, hca: &Hca, limits: &Limits) -> Result<()> {
+        check_entry_sizes(&*hca.function, limits)?;
         let srqs = if limits.srq {
             1 << limits.reserved_srqs
         } else {

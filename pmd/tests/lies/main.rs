@@ -189,6 +189,11 @@ fn firmware_cannot_ask_for_a_deadline_that_never_comes() {
 fn firmware_cannot_ask_for_any_amount_of_memory() {
     let pages = lie_about(Profile::Cx5, "QueryPagesOut.num_pages", (1 << 22) + 1);
     assert_refused(Setup::new(Profile::Cx5, 0), &[pages], "more pages");
+    for profile in [Profile::Cx3, Profile::Arbel] {
+        let lies = ["qpc_entry", "reserved_qps", "max_icm_size"];
+        let lies = lies.map(|name| lie_about(profile, &format!("Limits.{name}"), u64::MAX));
+        assert_refused(Setup::new(profile, 0), &lies, "entries of 65535 bytes");
+    }
 }
 
 #[test]
