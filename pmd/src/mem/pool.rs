@@ -5,7 +5,6 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::shelf::MAX_POOLS;
 use super::{Buffer, Burst, Dma, Domain, Memory, Packet, PoolId, Span};
 use crate::error::{Error, Refused, Result};
 
@@ -108,8 +107,7 @@ impl Pool {
             config.buffers,
             config.stride(),
             config.buffer_size,
-        )
-        .ok_or_else(|| Error::Invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
+        )?;
         let config = config.clone();
         Ok(Pool(Arc::new(Handle { id, config, memory })))
     }

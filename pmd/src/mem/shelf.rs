@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once};
 
 use super::{Packet, Span};
+use crate::error::{During, Error, Result};
 use crate::fork;
 use crate::sync::lock;
 
 /// The most pools that can be alive at once.
-pub(super) const MAX_POOLS: usize = 256;
+const MAX_POOLS: usize = 256;
 
 /// The start of a packet buffer. It is a plain address: who owns the buffer is told by where the
 /// value is kept.
@@ -96,16 +97,21 @@ fn retire(mut guard: MutexGuard<'_, Option<Stock>>) {
 pub(crate) struct PoolId(pub u16);
 
 impl PoolId {
-    /// Cuts `memory` into buffers and shelves them, if a shelf is empty.
-    pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Option<PoolId> {
+    /// Cuts `memory` into buffers and shelves them.
+    pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Result<PoolId> {
         assert!(Buffer::PREFIX + size <= stride && count * stride <= memory.len());
         hold_across_fork();
         let start = memory.bytes().cast::<u8>();
         // SAFETY: every offset is inside the memory, as just checked.
         let buffer = |index| Buffer(unsafe { start.add(index * stride + Buffer::PREFIX) });
-        let free = (0..count).map(buffer).collect();
+        let mut free = Vec::new();
+        (free.try_reserve_exact(count).map_err(Into::into)).during(format_args!(
+            "allocate the list of a pool's {count} buffers"
+        ))?;
+        free.extend((0..count).map(buffer));
         let mut shelves = (0..).zip(SHELVES.iter().map(|shelf| (shelf, lock(&shelf.stock))));
-        let (id, (shelf, mut stock)) = shelves.find(|(_, (_, stock))| stock.is_none())?;
+        let (id, (shelf, mut stock)) = (shelves.find(|(_, (_, stock))| stock.is_none()))
+            .ok_or_else(|| Error::Invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
         shelf.buffer_size.store(size, Relaxed);
         *stock = Some(Stock {
             free,
@@ -113,7 +119,7 @@ impl PoolId {
             closed: false,
             _memory: memory,
         });
-        Some(PoolId(id))
+        Ok(PoolId(id))
     }
 
     #[inline]

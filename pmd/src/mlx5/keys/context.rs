@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::layout::Value;
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::keys::*;
@@ -94,6 +94,9 @@ impl Sink for Command {
     }
 
     fn write(&mut self, chunk: Chunk) -> Result<()> {
+        let (pages, bytes) = (chunk.len, 8 * chunk.len.next_multiple_of(2));
+        (self.bytes.try_reserve_exact(bytes).map_err(Into::into))
+            .during(format_args!("allocate the list of a key's {pages} pages"))?;
         chunk.append_to(&mut self.bytes, 0);
         Ok(())
     }
