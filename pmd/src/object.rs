@@ -1,8 +1,9 @@
 //! Objects on a card that are destroyed when dropped.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 /// Anything that is kept only to be dropped later.
 pub(crate) type Held = Box<dyn Send + Sync>;
@@ -15,6 +16,53 @@ pub(crate) trait Commander: Send + Sync + 'static {
 
     /// Keeps memory that the card did not confirm letting go of, until its DMA has been cut.
     fn abandon(&self, memory: Vec<Held>, cause: &Error);
+
+    fn remnants(&self) -> &Arc<Remnants>;
+}
+
+/// What is needed by objects that the card did not destroy, and so must not be destroyed either.
+#[derive(Default)]
+pub(crate) struct Remnants(Mutex<Left>);
+
+#[derive(Default)]
+struct Left {
+    first_failure: Option<Arc<Error>>,
+    /// `None` without a [`Keeper`].
+    parents: Option<Vec<Held>>,
+}
+
+/// Remnants keep their commander alive, so it cannot be the one to end them. The card's first field
+/// is. Once that has gone, any failure leaves all further objects to the reset that follows.
+pub(crate) struct Keeper(Arc<Remnants>);
+
+impl Remnants {
+    pub fn keeper(self: &Arc<Self>) -> Keeper {
+        lock(&self.0).parents = Some(Vec::new());
+        Keeper(self.clone())
+    }
+
+    /// Without a keeper, `parents` stay with the caller.
+    fn add(&self, parents: &mut Vec<Held>, cause: Arc<Error>) {
+        let mut left = lock(&self.0);
+        left.first_failure.get_or_insert(cause);
+        if let Some(kept) = &mut left.parents {
+            kept.append(parents);
+        }
+    }
+
+    /// Why nothing is destroyed any more, if that is so.
+    fn reset_is_due(&self) -> Option<Arc<Error>> {
+        let left = lock(&self.0);
+        (left.first_failure.clone()).filter(|_| left.parents.is_none())
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let parents = lock(&self.0.0).parents.take();
+        // They take the lock as they go.
+        drop(parents);
+    }
 }
 
 /// What must outlive an object.
@@ -34,7 +82,7 @@ impl Needs {
             .fold(Needs::default(), Needs::parent)
     }
 
-    /// Something that goes after the object, whether or not the card confirms.
+    /// Something that goes after the object or, if the card does not confirm, when that closes.
     pub fn parent(mut self, parent: impl Send + Sync + 'static) -> Needs {
         self.parents.push(Box::new(parent));
         self
@@ -84,6 +132,11 @@ impl<C: Commander> Object<C> {
         self.needs.memory.extend(needs.memory);
     }
 
+    /// Whether the card closes with objects left on it, which may need this one.
+    pub fn awaits_reset(&self) -> bool {
+        self.commander.remnants().reset_is_due().is_some()
+    }
+
     /// Destroys the object now. After a failure it still exists.
     pub fn destroy(&mut self) -> Result<()> {
         if let Some(destroy) = &self.destroy {
@@ -96,9 +149,20 @@ impl<C: Commander> Object<C> {
 
 impl<C: Commander> Drop for Object<C> {
     fn drop(&mut self) {
-        if let Err(error) = self.destroy() {
-            let memory = std::mem::take(&mut self.needs.memory);
-            self.commander.abandon(memory, &error);
+        if self.destroy.is_none() {
+            return;
+        }
+        let failure = self.commander.remnants().reset_is_due().or_else(|| {
+            let error = self.destroy().err()?;
+            if !matches!(error, Error::Dead { .. }) {
+                log::warn!("an object stays on the card until that closes: {error}");
+            }
+            Some(error.into())
+        });
+        if let Some(error) = failure {
+            let Needs { parents, memory } = &mut self.needs;
+            self.commander.abandon(std::mem::take(memory), &error);
+            self.commander.remnants().add(parents, error);
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::ether::CardOptions;
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Dma, Domain};
-use crate::object::{Commander, Held};
+use crate::object::{Commander, Held, Remnants};
 use crate::sync::lock;
 
 pub(crate) type Object = crate::object::Object<Hca>;
@@ -44,6 +44,7 @@ pub(crate) struct Hca {
     pub domain: Domain,
     dialect: Dialect,
     state: Mutex<State>,
+    remnants: Arc<Remnants>,
 }
 
 /// A table in ICM whose first entries, which are firmware's, are mapped.
@@ -97,6 +98,7 @@ impl Hca {
             domain,
             dialect,
             state: Mutex::new(state),
+            remnants: Arc::default(),
         }))
     }
 
@@ -242,6 +244,8 @@ impl Hca {
         let orderly = match &state.unconfirmed {
             Some(cause) => Err((self.function)
                 .protocol_error(format!("not every object could be destroyed: {cause}"))),
+            // The very first command may still hang.
+            None if state.undo.is_empty() => state.hcr.check_health(),
             None => state.undo.iter().rev().try_for_each(|step| match step {
                 Undo::Command(command) => state.hcr.run(command),
                 Undo::Tables => icm.unmap_all(&mut state.hcr),
@@ -274,6 +278,10 @@ impl Commander for Hca {
 
     fn run(&self, command: &Command) -> Result<()> {
         lock(&self.state).hcr.run(command)
+    }
+
+    fn remnants(&self) -> &Arc<Remnants> {
+        &self.remnants
     }
 
     fn abandon(&self, memory: Vec<Held>, cause: &Error) {

@@ -15,7 +15,7 @@ use crate::icm::{
 };
 use crate::layout::Layout;
 use crate::mem::Domain;
-use crate::object::{Commander, Needs};
+use crate::object::{Commander, Keeper, Needs};
 use crate::sync::lock;
 
 /// The queue pairs of the management agents, which Ethernet does not use.
@@ -24,6 +24,7 @@ const SPECIAL_QPS: usize = 8;
 const DEFAULT_FAST_QPS: usize = 256;
 
 pub(crate) struct Card {
+    _keeper: Keeper,
     pub(super) events: Mutex<EventQueue>,
     pub keys: Keys,
     pub version: String,
@@ -118,6 +119,7 @@ impl Card {
             },
         };
         Ok(Card {
+            _keeper: hca.remnants().keeper(),
             events: Mutex::new(events),
             keys: Keys::new(&hca, translations, facts),
             version: firmware.version(),

@@ -14,9 +14,11 @@ use crate::bus::Function;
 use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, Steering};
 use crate::mem::Domain;
+use crate::object::{Commander, Keeper};
 use crate::sync::lock;
 
 pub(crate) struct Card {
+    _keeper: Keeper,
     pub keys: Arc<Keys>,
     pub(super) pd: Arc<Object>,
     pub(super) transport_domain: Arc<Object>,
@@ -50,6 +52,7 @@ impl Card {
         }
         let pd = allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
         Ok(Card {
+            _keeper: firmware.remnants().keeper(),
             keys: Arc::new(Keys::new(&firmware, &pd, options)?),
             pd,
             pcam: super::registers::features(&firmware)?,

@@ -47,7 +47,6 @@ impl Inlet {
 }
 
 pub(super) struct Rqt {
-    /// It goes before the RQs that it names.
     pub object: Object,
     slots: Vec<Arc<Inlet>>,
 }
@@ -65,7 +64,8 @@ impl Rqt {
             actual_size: slots.len() as u16,
         };
         let create = with_entries(Command::new(opcode::CREATE_RQT, &input), &slots);
-        let object = Object::create(firmware, &create, opcode::DESTROY_RQT, Needs::default())?;
+        let needs = Needs::default().parent(slots.clone());
+        let object = Object::create(firmware, &create, opcode::DESTROY_RQT, needs)?;
         let rqt = Arc::new(Rqt { object, slots });
         let weak = Arc::downgrade(&rqt);
         for inlet in &rqt.slots {

@@ -18,7 +18,7 @@ use crate::ether::CardOptions;
 use crate::icm::layout::*;
 use crate::icm::{Command, Dialect, Hca, KeyFacts, Keys, Storage, TableId, Translations};
 use crate::mem::Domain;
-use crate::object::Commander;
+use crate::object::{Commander, Keeper};
 
 const TOPSPIN: u16 = 0x1867;
 /// More of the error buffer than any card has.
@@ -45,6 +45,7 @@ pub(crate) fn product(identity: Identity) -> Option<(&'static str, Mode)> {
 }
 
 pub(crate) struct Card {
+    _keeper: Keeper,
     pub keys: Keys,
     pub version: String,
     pub hca: Arc<Hca>,
@@ -106,6 +107,7 @@ impl Card {
             },
         };
         Ok(Card {
+            _keeper: hca.remnants().keeper(),
             keys: Keys::new(&hca, translations, facts),
             version: firmware.version(),
             hca,

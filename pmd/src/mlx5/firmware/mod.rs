@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::ether::Event;
 use crate::layout::Layout;
 use crate::mem::Domain;
-use crate::object::{Commander, Held};
+use crate::object::{Commander, Held, Remnants};
 use crate::queue::Alarm;
 use crate::sync::lock;
 
@@ -31,6 +31,7 @@ pub(crate) struct Firmware {
     pub domain: Domain,
     pub(super) facts: Facts,
     session: Mutex<Session>,
+    remnants: Arc<Remnants>,
 }
 
 impl Firmware {
@@ -42,6 +43,7 @@ impl Firmware {
             function,
             domain,
             session: Mutex::new(session),
+            remnants: Arc::default(),
         })
     }
 
@@ -89,6 +91,10 @@ impl Commander for Firmware {
 
     fn run(&self, command: &Command) -> Result<()> {
         Firmware::run(self, command)
+    }
+
+    fn remnants(&self) -> &Arc<Remnants> {
+        &self.remnants
     }
 
     fn abandon(&self, memory: Vec<Held>, cause: &Error) {

@@ -4,7 +4,7 @@
 //! crossing key -> KSM key, an entry for each page -> physical key, or its relaxed twin
 //! ```
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Keys;
 use super::context::Mkey;
@@ -65,15 +65,15 @@ pub(super) struct Path {
 }
 
 struct DirectKey {
+    /// The crossing key needs it, and holds it too.
+    pages: Arc<Mutex<PooledKey>>,
     crossing: Mkey,
-    pages: PooledKey,
-    _path: Arc<Path>,
 }
 
 impl Key for DirectKey {
     fn revoke(&mut self) -> Result<()> {
         self.crossing.object.destroy()?;
-        self.pages.revoke()
+        lock(&self.pages).revoke()
     }
 }
 
@@ -192,13 +192,11 @@ impl Keys {
             ..MkeyContext::granting(&self.pd, request.access, request.relaxed)
         };
         let input = context.creating(MODE_CROSSING, self.next_variant());
-        let crossing = Mkey::create(&self.firmware, &input, Needs::objects([&self.pd]))?;
+        let pages = Arc::new(Mutex::new(pages));
+        let needs = Needs::objects([&self.pd]).parent((pages.clone(), path));
+        let crossing = Mkey::create(&self.firmware, &input, needs)?;
         let lkey = crossing.key();
-        let key = DirectKey {
-            crossing,
-            pages,
-            _path: path,
-        };
+        let key = DirectKey { pages, crossing };
         let mut registration = request.granted(lkey, key, filled);
         registration.info.data_direct = true;
         Ok(registration)

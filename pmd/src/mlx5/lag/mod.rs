@@ -31,8 +31,8 @@ use crate::sync::lock;
 
 /// The fields are in the order in which they have to be dropped.
 pub(super) struct Lag {
+    /// It holds the aggregation itself.
     _merged_receive: Object,
-    _aggregation: Object,
     pub failover: Arc<Failover>,
     second_counters: Counters,
     tallies: [Tally; 2],
@@ -43,17 +43,18 @@ impl Lag {
     /// The functions have passed [`check_pair`], and nobody else has the port of either.
     pub fn create(cards: [&Arc<Card>; 2]) -> Result<Lag> {
         let failover = Arc::new(Failover::new(cards.map(|card| card.firmware.clone()))?);
-        let create = |command: &Command, destroy| {
+        let create = |command: &Command, destroy, needs| {
             let destroy = |_| Command::bare(destroy);
-            Object::create_with(&cards[0].firmware, command, Needs::default(), destroy)
+            Object::create_with(&cards[0].firmware, command, needs, destroy)
         };
         let ctx = failover.context();
         let aggregate = Command::new(opcode::CREATE_LAG, &CreateLagIn { ctx });
-        let aggregation = create(&aggregate, opcode::DESTROY_LAG)?;
+        let aggregation = create(&aggregate, opcode::DESTROY_LAG, Needs::default())?;
         // Linux adds a table that hands the second wire's frames back to the second function.
         // Without one they stay with the first.
         let merge = Command::bare(opcode::CREATE_VPORT_LAG);
-        let merged_receive = create(&merge, opcode::DESTROY_VPORT_LAG)?;
+        let needs = Needs::default().parent(aggregation);
+        let merged_receive = create(&merge, opcode::DESTROY_VPORT_LAG, needs)?;
         for card in cards {
             *lock(&card.failover) = Some(failover.clone());
         }
@@ -61,7 +62,6 @@ impl Lag {
         failover.follow_links();
         Ok(Lag {
             _merged_receive: merged_receive,
-            _aggregation: aggregation,
             failover,
             second_counters: Counters::default(),
             tallies: Default::default(),

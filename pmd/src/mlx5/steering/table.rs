@@ -2,29 +2,53 @@
 //! that matches none is dropped.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Level;
 use super::targets::Tir;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ether::RuleStats;
 use crate::layout::{Layout, Value};
 use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::steering::*;
 use crate::mlx5::object::{Needs, Object};
+use crate::sync::lock;
+
+/// Empty groups that firmware refused to destroy, with the indices that they still take up.
+type Stuck = Arc<Mutex<Vec<(Range<u32>, Object)>>>;
 
 #[derive(Clone)]
 pub(super) struct Table {
+    stuck: Stuck,
     object: Arc<Object>,
     firmware: Arc<Firmware>,
 }
 
 /// A run of a table's entries that compare the same bits.
-pub(super) struct Group {
-    object: Arc<Object>,
-    table: Table,
+pub(super) struct Group(Arc<Claim>);
+
+/// A group, for as long as it or one of its entries is held.
+struct Claim {
+    /// Taken only at the end.
+    object: Option<Object>,
+    id: u32,
     indices: Range<u32>,
+    table: Table,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(mut object) = self.object.take()
+            && !object.awaits_reset()
+            && let Err(error) = object.destroy()
+        {
+            if !matches!(error, Error::Dead { .. }) {
+                log::warn!("a flow group stays until its place is needed: {error}");
+            }
+            lock(&self.table.stuck).push((self.indices.clone(), object));
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -66,24 +90,24 @@ impl Table {
             log_size: entries.next_power_of_two().ilog2() as u8,
             ..TableContext::ZERO
         };
-        Table::with(firmware, context)
+        Table::with(firmware, context, Needs::default())
     }
 
     /// The way into entries that the driver has written, from the one at `icm_root` on. It has the
     /// last level, so that every table of firmware's may forward to it.
-    pub fn of_software(firmware: &Arc<Firmware>, icm_root: u64) -> Result<Table> {
+    pub fn of_software(firmware: &Arc<Firmware>, icm_root: u64, needs: Needs) -> Result<Table> {
         let context = TableContext {
             sw_owner: true,
             level: firmware.facts.flow_table.max_ft_level.saturating_sub(1),
             icm_root,
             ..TableContext::ZERO
         };
-        Table::with(firmware, context)
+        Table::with(firmware, context, needs)
     }
 
-    fn with(firmware: &Arc<Firmware>, context: TableContext) -> Result<Table> {
+    fn with(firmware: &Arc<Firmware>, context: TableContext, needs: Needs) -> Result<Table> {
         let create = Command::new(opcode::CREATE_FLOW_TABLE, &CreateTableIn { context });
-        let object = Object::create_with(firmware, &create, Needs::default(), |table_id| {
+        let object = Object::create_with(firmware, &create, needs, |table_id| {
             let table = TableRef {
                 table_id,
                 ..TableRef::ZERO
@@ -91,6 +115,7 @@ impl Table {
             Command::new(opcode::DESTROY_FLOW_TABLE, &table)
         })?;
         Ok(Table {
+            stuck: Stuck::default(),
             object: Arc::new(object),
             firmware: firmware.clone(),
         })
@@ -119,7 +144,19 @@ impl Table {
         self.firmware.run(&command)
     }
 
+    fn vacate(&self, indices: &Range<u32>) -> Result<()> {
+        let in_the_way =
+            |taken: &Range<u32>| taken.start < indices.end && indices.start < taken.end;
+        let mut stuck = lock(&self.stuck);
+        while let Some(at) = stuck.iter().position(|(taken, _)| in_the_way(taken)) {
+            stuck[at].1.destroy()?;
+            stuck.swap_remove(at);
+        }
+        Ok(())
+    }
+
     pub fn group(&self, indices: Range<u32>, mask: impl Into<Criteria>) -> Result<Group> {
+        self.vacate(&indices)?;
         let mask = mask.into();
         let input = CreateGroupIn {
             table_id: self.object.number,
@@ -137,11 +174,12 @@ impl Table {
             };
             Command::new(opcode::DESTROY_FLOW_GROUP, &group)
         })?;
-        Ok(Group {
-            object: Arc::new(object),
-            table: self.clone(),
+        Ok(Group(Arc::new(Claim {
+            id: object.number,
+            object: Some(object),
             indices,
-        })
+            table: self.clone(),
+        })))
     }
 
     /// An entry in a group of its own, which goes with it.
@@ -164,16 +202,17 @@ impl Group {
         value: impl Into<Criteria>,
         deed: impl Into<Deed<'a>>,
     ) -> Result<Object> {
-        let (flow_index, deed) = (self.indices.start + nth, deed.into());
+        let Claim { id, table, .. } = &*self.0;
+        let (flow_index, deed) = (self.0.indices.start + nth, deed.into());
         let destination = match deed.target {
             Target::Table(table) => Some((TO_TABLE, &table.object)),
             Target::Tir(tir) => Some((TO_TIR, &tir.object)),
             Target::Drop => None,
         };
         let input = SetEntryIn {
-            table_id: self.table.object.number,
+            table_id: table.object.number,
             flow_index,
-            group_id: self.object.number,
+            group_id: *id,
             flow_tag: deed.flow_tag,
             action: destination.map_or(ACTION_DROP, |_| ACTION_FORWARD)
                 | deed.counter.map_or(0, |_| ACTION_COUNT),
@@ -182,7 +221,7 @@ impl Group {
             value: value.into(),
         };
         let mut create = Command::new(opcode::SET_FLOW_TABLE_ENTRY, &input);
-        let mut needs = Needs::objects([&self.object]);
+        let mut needs = Needs::objects([&self.0]);
         if let Some((destination_type, object)) = destination {
             let listed = Destination {
                 destination_type,
@@ -202,10 +241,10 @@ impl Group {
                 needs.parent(object.clone()),
             );
         }
-        Object::create_with(&self.table.firmware, &create, needs, |_| {
+        Object::create_with(&table.firmware, &create, needs, |_| {
             let entry = TableRef {
                 flow_index,
-                ..self.table.reference()
+                ..table.reference()
             };
             Command::new(opcode::DELETE_FLOW_TABLE_ENTRY, &entry)
         })

@@ -31,7 +31,7 @@ struct Run {
 
 struct Area {
     entries: Range<u32>,
-    key: Mkey,
+    key: Arc<Mkey>,
 }
 
 pub(super) struct Icm {
@@ -103,6 +103,11 @@ impl Icm {
         self.start + u64::from(entry) * Ste::SIZE as u64
     }
 
+    /// Keeps the areas claimed for as long as it is held.
+    pub fn claims(&self) -> Vec<Arc<Mkey>> {
+        self.areas.iter().map(|area| area.key.clone()).collect()
+    }
+
     fn len(&self) -> u32 {
         self.areas.last().map_or(0, |area| area.entries.end)
     }
@@ -120,7 +125,7 @@ impl Icm {
                 (1u64 << self.log_most) >> 10
             )));
         }
-        let key = claim(&self.card, self.address(first), log_size)?;
+        let key = claim(&self.card, self.address(first), log_size)?.into();
         let count = (1 << log_size) / Ste::SIZE as u32;
         self.free.put(first as usize, count.ilog2() as usize);
         let entries = first..first + count;

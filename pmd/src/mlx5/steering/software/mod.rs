@@ -17,7 +17,7 @@ mod tree;
 mod tuple;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use icm::Icm;
 use roll::Roll;
@@ -35,6 +35,7 @@ use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
 use crate::mem::check_room;
 use crate::mlx5::Card;
 use crate::mlx5::firmware::Firmware;
+use crate::object::{Held, Needs};
 
 const MAX_RULES: usize = 1 << 20;
 
@@ -79,8 +80,17 @@ pub(super) struct SoftwareRules {
     /// One that no rule has stays until the card has forgotten the entries that led to it.
     exits: Vec<Arc<Exit>>,
     outlets: Outlets,
-    _rest: Table,
+    /// The entries and where they lead, for an entrance that the card does not give up.
+    behind: Arc<OnceLock<Held>>,
+    rest: Table,
     targets: Arc<Targets>,
+}
+
+impl Drop for SoftwareRules {
+    fn drop(&mut self) {
+        let reached = (self.icm.claims(), self.exits.clone(), self.rest.clone());
+        self.behind.get_or_init(|| Box::new(reached));
+    }
 }
 
 impl SoftwareRules {
@@ -94,15 +104,18 @@ impl SoftwareRules {
             known(firmware, rest.address()?)?,
         )?;
         icm.drain()?;
+        let behind = Arc::default();
+        let needs = Needs::objects([&behind]);
         Ok(SoftwareRules {
-            entrance: Table::of_software(firmware, icm.address(0))?,
+            entrance: Table::of_software(firmware, icm.address(0), needs)?,
             icm,
             tree,
             rules: Roll::new(),
             waiting: BTreeSet::new(),
             exits: Vec::new(),
             outlets: Outlets::default(),
-            _rest: rest.clone(),
+            behind,
+            rest: rest.clone(),
             targets: targets.clone(),
         })
     }
