@@ -81,34 +81,3 @@ fn settings_that_it_cannot_have_are_refused_with_their_numbers() {
         model.assert_clean();
     }
 }
-
-#[test]
-fn a_failure_of_any_command_that_starts_a_port_is_unwound() {
-    let (mut config, mut failures) = (config(16), 0);
-    config.rx_queues = 2;
-    let mut rig = Rig::new(Profile::Cx3, &config);
-    rig.port.stop().unwrap();
-    (rig.rx, rig.tx) = (vec![], vec![]);
-    Queues {
-        rx: rig.rx,
-        tx: rig.tx,
-    } = loop {
-        rig.model.fault(Fault::FailCommand {
-            opcode: None,
-            skip: failures,
-            status: 8,
-            syndrome: 0,
-        });
-        let started = rig.port.start(&config, &rig.pool);
-        rig.model.clear_faults();
-        match started {
-            Ok(queues) => break queues,
-            Err(error) => assert!(matches!(error, Error::Command { .. }), "{error}"),
-        }
-        assert_eq!(rig.pool.available(), rig.pool.capacity());
-        failures += 1;
-    };
-    assert!(failures > 20);
-    rig.assert_forwards();
-    rig.finish();
-}

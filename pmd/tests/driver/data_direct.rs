@@ -131,32 +131,6 @@ fn a_card_pairs_with_its_own_function_and_refusals_name_their_cause() {
     bench.finish();
 }
 
-#[test]
-fn a_failure_of_any_command_of_pairing_or_registering_leaves_nothing() {
-    let mut failures = 0;
-    for skip in 0..20 {
-        let bench = Bench::new(Profile::Cx8);
-        let register = || {
-            bench
-                .card
-                .register(bench.memory(0, PAGE, &[]), direct(remote()))
-        };
-        bench.model.fault(fail(None, skip));
-        if pair(&bench).is_err() {
-            failures += 1;
-            assert_eq!(bench.model.keys(), []);
-            pair(&bench).unwrap();
-        }
-        let outcome = register();
-        bench.model.clear_faults();
-        failures += usize::from(outcome.map(drop).is_err());
-        bench.assert_translates(&mut register().unwrap());
-        bench.finish();
-    }
-    // Three commands of pairing, one for each of two keys, and seven for the queue pair.
-    assert_eq!(failures, 12);
-}
-
 fn peer_memory(peer: &Peer, range: Range<usize>) -> Result<Memory> {
     // SAFETY: the BAR is plain memory of an idle model, and the tests' ranges are apart.
     unsafe { peer.memory(MEMORY_BAR, range) }

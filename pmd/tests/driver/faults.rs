@@ -1,54 +1,12 @@
 //! Firmware that fails.
 
-use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
 
 use crate::rig::*;
 
 const MANAGE_PAGES: u16 = 0x108;
 const DESTROY_SQ: u16 = 0x906;
-
-fn open(model: &Model) -> Result<Rig> {
-    Rig::open(model.clone(), &config(16), &CardOptions::default())
-}
-
-fn commands_to_start(profile: Profile) -> u32 {
-    let rig = Rig::new(profile, &config(16));
-    rig.model.counters().commands as u32
-}
-
-#[test]
-fn a_failure_of_any_start_up_command_is_named_and_unwound() {
-    for skip in 0..commands_to_start(Profile::Cx5) {
-        let model = model(Profile::Cx5);
-        let (opcode, status, syndrome) = (None, 0x03, 0x62_bbc6);
-        model.fault(Fault::FailCommand {
-            opcode,
-            skip,
-            status,
-            syndrome,
-        });
-        let error = open(&model).err().unwrap();
-        assert!(matches!(error, Error::Command { .. }), "{error}");
-        let expected = "failed: bad parameter (status 0x3, syndrome 0x62bbc6)";
-        assert!(error.to_string().ends_with(expected), "{error}");
-        model.assert_clean();
-        assert_eq!(model.counters().resets, 1, "{error} was unwound by force");
-        open(&model).unwrap().finish();
-    }
-}
-
-#[test]
-fn a_hang_of_any_start_up_command_ends_at_a_deadline() {
-    for skip in 0..commands_to_start(Profile::Cx5) {
-        let model = model(Profile::Cx5);
-        model.fault(Fault::HangCommand { opcode: None, skip });
-        let error = open(&model).err().unwrap();
-        assert!(matches!(error, Error::Timeout { .. }), "{error}");
-        model.assert_clean();
-        open(&model).unwrap().finish();
-    }
-}
 
 #[test]
 fn a_command_that_finishes_late_finds_its_mailbox_untouched() {

@@ -494,34 +494,3 @@ fn an_infinihost_says_why_it_is_no_port() {
         assert!(matches!(bench.card.poll(), Err(Error::Dead { .. })));
     }
 }
-
-#[test]
-fn a_failure_or_hang_of_any_start_up_command_of_an_older_card_is_unwound() {
-    for profile in [Profile::Tavor, Profile::Arbel, Profile::Cx3] {
-        let opening = Bench::new(profile);
-        // Most are MAP_ICM, of which a few will do.
-        let count = opening.model.counters().commands as u32;
-        for skip in (0..count).filter(|&nth| nth < 12 || nth + 24 > count) {
-            let failure = Fault::FailCommand {
-                opcode: None,
-                skip,
-                status: 1,
-                syndrome: 0,
-            };
-            for fault in [failure, Fault::HangCommand { opcode: None, skip }] {
-                let model = Model::builder(profile).build();
-                model.fault(fault);
-                let device = Domain::default().attach_model(&model).unwrap();
-                // As under Linux, firmware may refuse MOD_STAT_CFG.
-                let optional = (profile, skip, fault) == (Profile::Cx3, 3, failure);
-                match Card::open(device, &CardOptions::default()).map(drop) {
-                    Ok(()) => assert!(optional, "{profile}: command {skip} failed unnoticed"),
-                    Err(Error::Command { .. }) => assert!(fault == failure && !optional),
-                    Err(error) => assert!(fault != failure, "{error}"),
-                }
-                model.assert_clean();
-                Bench::open(model, &CardOptions::default()).finish();
-            }
-        }
-    }
-}

@@ -1,6 +1,6 @@
 //! Stopping a port, and starting it with other settings.
 
-use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
 use crate::rig::*;
@@ -226,29 +226,4 @@ fn the_limits_are_what_a_start_accepts() {
         }
         rig.finish();
     }
-}
-
-#[test]
-fn a_start_that_fails_at_any_command_can_be_tried_again() {
-    let mut rig = Rig::new(Profile::Cx5, &config(16));
-    rig.port.stop().unwrap();
-    let mut skip = 0;
-    let queues = loop {
-        rig.model.fault(Fault::FailCommand {
-            opcode: None,
-            skip,
-            status: 8,
-            syndrome: 1,
-        });
-        match rig.port.start(&config(16), &rig.pool) {
-            Ok(queues) => break queues,
-            Err(_) => assert!(!rig.port.is_started()),
-        }
-        skip += 1;
-    };
-    assert!(skip > 10);
-    rig.model.clear_faults();
-    (rig.rx, rig.tx) = (queues.rx, queues.tx);
-    rig.assert_forwards();
-    rig.finish();
 }

@@ -129,26 +129,6 @@ fn rights_and_pages_change_in_place_by_umr_and_by_a_new_key_elsewhere() {
 }
 
 #[test]
-fn a_failure_of_any_command_of_a_cold_registration_returns_the_memory() {
-    for skip in 0.. {
-        let bench = Bench::new(Profile::Cx6dx);
-        bench.model.fault(fail(None, skip));
-        let outcome = bench.register(bench.memory(0, PAGE, &[]), remote(), None);
-        bench.model.clear_faults();
-        let Err(refused) = outcome else {
-            return assert!(skip > 7);
-        };
-        assert!(
-            matches!(refused.error(), Error::Command { .. }),
-            "{refused}"
-        );
-        let region = bench.register(refused.into_inner(), remote(), None);
-        bench.assert_translates(&mut region.unwrap());
-        bench.finish();
-    }
-}
-
-#[test]
 fn a_failed_or_hung_fill_destroys_its_key_and_the_next_one_works() {
     for (fault, cause) in [(UMR_ERROR, "failed"), (Fault::HangUmr, "did not finish")] {
         let bench = Bench::new(Profile::Cx7);

@@ -112,27 +112,6 @@ fn everything_can_be_dropped_in_any_order() {
 }
 
 #[test]
-fn a_failure_of_any_command_leaves_the_cards_usable() {
-    let pair = Pair::new();
-    for model in &pair.models {
-        for skip in 0.. {
-            let before = model.counters().commands;
-            model.fault(fail(None, skip));
-            let bond = pair.bond();
-            let started = bond.and_then(|mut bond| bond.start(&config(64), &pair.pool));
-            let struck = model.counters().commands - before > skip.into();
-            model.clear_faults();
-            if !struck {
-                assert!(started.is_ok() && skip > 10);
-                break;
-            }
-        }
-    }
-    assert_apart(&pair);
-    pair.finish();
-}
-
-#[test]
 fn a_bond_stops_and_starts_with_its_contexts_and_counters() {
     let pair = Pair::new();
     let mut bond = pair.bond().unwrap();

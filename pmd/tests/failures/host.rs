@@ -1,0 +1,155 @@
+//! The host's memory on this thread: counted, and refused on request.
+//!
+//! The test binary has its own allocator, and its own `mmap64` and `munmap`, which the linker
+//! prefers to the C library's. So the driver under test is the one that is shipped.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
+use std::thread::LocalKey;
+
+use mlx_pmd::model::{Iommu, watch_work};
+
+/// A larger allocation on the heap must be one that can fail.
+pub const SMALL: usize = 1 << 20;
+
+/// One source of memory.
+pub struct Supply {
+    /// How often the driver has asked.
+    asked: Cell<u64>,
+    refused: Cell<Option<u64>>,
+    /// The bytes that anyone has and has not given back.
+    held: Cell<isize>,
+}
+
+thread_local! {
+    /// Only allocations larger than `SMALL` count as requests.
+    pub static HEAP: Supply = const { Supply::new() };
+    pub static PAGES: Supply = const { Supply::new() };
+    static DRIVER_RUNS: Cell<bool> = const { Cell::new(false) };
+    static IOMMU: RefCell<Option<Iommu>> = const { RefCell::new(None) };
+    static FREED_WHILE_MAPPED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Supply {
+    const fn new() -> Supply {
+        Supply {
+            asked: Cell::new(0),
+            refused: Cell::new(None),
+            held: Cell::new(0),
+        }
+    }
+
+    pub fn asked(&self) -> u64 {
+        self.asked.get()
+    }
+
+    /// Refuses one request, counted from 0.
+    pub fn refuse(&self, nth: u64) {
+        self.refused.set(Some(nth));
+    }
+
+    fn grants(&self) -> bool {
+        !DRIVER_RUNS.get() || Some(self.asked.replace(self.asked() + 1)) != self.refused.get()
+    }
+}
+
+fn hold(supply: &'static LocalKey<Supply>, bytes: isize) {
+    supply.with(|supply| supply.held.update(|held| held + bytes));
+}
+
+/// The bytes in use on the heap, and in mappings.
+pub fn held() -> [isize; 2] {
+    [&HEAP, &PAGES].map(|supply| supply.with(|supply| supply.held.get()))
+}
+
+/// Counts requests from zero. Those of a model at work are a card's, and never count.
+pub fn begin() {
+    for supply in [&HEAP, &PAGES] {
+        supply.with(|supply| (supply.asked.take(), supply.refused.take()));
+    }
+    watch_work(|model_works| DRIVER_RUNS.set(!model_works));
+    DRIVER_RUNS.set(true);
+}
+
+/// From now on, no page that `iommu` leads to may be freed.
+pub fn guard(iommu: Option<Iommu>) {
+    IOMMU.replace(iommu);
+}
+
+/// Stops counting, and tells whether a page was freed against the [`guard`].
+pub fn end() -> bool {
+    watch_work(|_| ());
+    DRIVER_RUNS.set(false);
+    guard(None);
+    FREED_WHILE_MAPPED.take()
+}
+
+struct Allocator;
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
+fn allocate(old: usize, new: usize, system: impl FnOnce() -> *mut u8) -> *mut u8 {
+    if new > SMALL && !HEAP.with(Supply::grants) {
+        return std::ptr::null_mut();
+    }
+    hold(&HEAP, new as isize - old as isize);
+    system()
+}
+
+// SAFETY: each call either fails, as any may, or goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        allocate(0, layout.size(), || unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as above.
+        allocate(0, layout.size(), || unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: as above.
+        let system = || unsafe { System.realloc(memory, layout, size) };
+        allocate(layout.size(), size, system)
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        hold(&HEAP, -(layout.size() as isize));
+        // SAFETY: as above.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap64(
+    at: *mut c_void,
+    len: usize,
+    protection: c_int,
+    flags: c_int,
+    file: c_int,
+    offset: i64,
+) -> *mut c_void {
+    if flags & libc::MAP_ANONYMOUS != 0 && !PAGES.with(Supply::grants) {
+        // SAFETY: this is the thread's own `errno`.
+        unsafe { libc::__errno_location().write(libc::ENOMEM) };
+        return libc::MAP_FAILED;
+    }
+    hold(&PAGES, len as isize);
+    // SAFETY: the caller's promises are those of this, the same call under its other name.
+    unsafe { libc::mmap(at, len, protection, flags, file, offset) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn munmap(at: *mut c_void, len: usize) -> c_int {
+    let reaches = |iommu: &Iommu| iommu.reaches(at.addr()..at.addr() + len);
+    if DRIVER_RUNS.get() && IOMMU.with_borrow(|iommu| iommu.as_ref().is_some_and(reaches)) {
+        FREED_WHILE_MAPPED.set(true);
+    }
+    hold(&PAGES, -(len as isize));
+    // SAFETY: the caller's promises are those of the system call.
+    unsafe { libc::syscall(libc::SYS_munmap, at, len) as c_int }
+}

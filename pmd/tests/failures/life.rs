@@ -1,0 +1,314 @@
+//! A card's life, from open to close, as an application would lead it.
+//!
+//! Each function returns `None` where the application gives up, which drops all that it has.
+
+use std::ops::DerefMut;
+
+use etherparse::PacketBuilder;
+use mlx_pmd::model::Model;
+use mlx_pmd::*;
+
+use crate::setup::Twist;
+use crate::trial::{Phase, Trial};
+
+const PAGE: usize = 4096;
+const ADDRESSES: [[u8; 4]; 2] = [[10, 0, 0, 1], [10, 0, 0, 2]];
+
+pub fn live(trial: &Trial) -> Option<()> {
+    let (setup, cards) = (trial.setup, open(trial)?);
+    let card = &cards[0];
+    if setup.is(Twist::DataDirect) {
+        let function = trial.models[0].direct_function().unwrap();
+        let function = DirectFunction::open(trial.attach(&function).unwrap()).unwrap();
+        trial.step("pair", || card.pair(std::slice::from_ref(&function)))?;
+    }
+
+    trial.enter(Phase::Register);
+    for &method in card.registration_methods() {
+        register(trial, card, method, false)?;
+    }
+    if setup.is(Twist::DataDirect) {
+        register(trial, card, Method::Umr, true)?;
+    }
+
+    trial.enter(Phase::Configure);
+    if let [first, second] = &cards[..] {
+        let mut bond = trial.step("Bond::new", || Bond::new(first, second))?;
+        run_port(trial, card, &mut bond, |bond| {
+            let mut queue = trial.step("open_tx_queue", || bond.open_tx_queue().map(Some))?;
+            trial.step("set_link", || bond.set_link(1, false))?;
+            trial.step("Bond::poll", || {
+                trial.models[0].settle();
+                while bond.poll()?.is_some() {}
+                Ok::<_, Error>(())
+            })?;
+            trial.release("drop a send queue", queue.take());
+            Some(())
+        })?;
+        trial.release("drop the bond", bond);
+    } else if card.info().ports > 0 {
+        let mut port = trial.step("Card::port", || card.port(0))?;
+        run_port(trial, card, &mut &mut port, |_| Some(()))?;
+        trial.release("drop the port", port);
+    }
+    close(trial, cards);
+    Some(())
+}
+
+/// What the next user of the card does.
+pub fn reopen(trial: &Trial) -> Result<()> {
+    let open = |model| Card::open(trial.attach(model)?, &trial.setup.options());
+    let cards = trial.models.iter().map(open).collect::<Result<Vec<_>>>()?;
+    if let [first, second] = &cards[..] {
+        Bond::new(first, second)?;
+    }
+    cards.into_iter().try_for_each(Card::close)
+}
+
+fn open(trial: &Trial) -> Option<Vec<Card>> {
+    let options = trial.setup.options();
+    let open = |model: &Model| {
+        trial.step("Card::open", || {
+            trial.opens.update(|opens| opens + 1);
+            Card::open(trial.attach(model)?, &options)
+        })
+    };
+    trial.models.iter().map(open).collect()
+}
+
+fn close(trial: &Trial, cards: Vec<Card>) {
+    trial.enter(Phase::Close);
+    for card in cards {
+        trial.once("Card::close", || card.close());
+    }
+}
+
+/// A step that consumes a value, and hands it back if it fails.
+fn consume<T, U>(
+    trial: &Trial,
+    name: &'static str,
+    value: T,
+    mut call: impl FnMut(T) -> Result<U, Refused<T>>,
+) -> Option<U> {
+    let mut value = Some(value);
+    trial.step(name, || {
+        call(value.take().unwrap()).map_err(|refused| {
+            let error = refused.to_string();
+            value = Some(refused.into_inner());
+            error
+        })
+    })
+}
+
+fn register(trial: &Trial, card: &Card, method: Method, data_direct: bool) -> Option<()> {
+    let (pages, remote) = (
+        trial.setup.region_pages(),
+        Access::REMOTE_READ | Access::REMOTE_WRITE,
+    );
+    let mut shape = MemoryConfig::default();
+    (shape.len, shape.pieces) = (pages * PAGE, vec![pages / 2 * PAGE]);
+    let allocate = || trial.step("Memory::new", || Memory::with_config(card.domain(), &shape));
+    let mut config = RegionConfig::from(remote);
+    (config.method, config.page_size, config.data_direct) = (Some(method), Some(PAGE), data_direct);
+    let reaches = |region: &Region| {
+        let (last, mut byte) = (region.len() - 1, [0]);
+        let outcome =
+            trial.models[0].peer_write(region.rkey(), region.address() + last as u64, &[7]);
+        region.read(last, &mut byte);
+        outcome.is_ok() && byte == [7]
+    };
+
+    let mut region = consume(trial, "register", allocate()?, |memory| {
+        card.register(memory, config.clone())
+    })?;
+    trial.check("a peer reaches the region", || reaches(&region));
+    trial.step("set_access", || region.set_access(Access::REMOTE_READ))?;
+    trial.check("a peer has lost its right", || !reaches(&region));
+    let spare = consume(trial, "set_memory", allocate()?, |memory| {
+        region.set_memory(memory, config.clone())
+    })?;
+    trial.check("a peer reaches the new memory", || reaches(&region));
+    let (key, address) = (region.rkey(), region.address());
+    let _memory = consume(trial, "deregister", region, Region::deregister)?;
+    trial.check("the key is revoked", || {
+        trial.models[0].peer_write(key, address, &[1]).is_err()
+    });
+
+    let region = consume(trial, "register", spare, |memory| {
+        card.register(memory, config.clone())
+    })?;
+    trial.release("drop a region", region);
+    Some(())
+}
+
+/// Starts a port, does `more` with it and all that its card can, and stops it with frames on the move.
+fn run_port<P: DerefMut<Target = Port>>(
+    trial: &Trial,
+    card: &Card,
+    port: &mut P,
+    more: impl FnOnce(&mut P) -> Option<()>,
+) -> Option<()> {
+    let (setup, able) = (trial.setup, card.capabilities());
+    let pool = trial.step("Pool::new", || Pool::new(card.domain(), &setup.pool()))?;
+    let mut queues = trial.step("start", || {
+        let started = port.start(&setup.port(), &pool);
+        let as_before = !port.is_started() && pool.available() == pool.capacity();
+        started.inspect_err(|_| trial.check("a failed start is undone", || as_before))
+    })?;
+    let mac = port.mac();
+    trial.check("the port forwards", || forwards(trial, &mut queues, mac));
+    set_filters(trial, port, able, &mut queues)?;
+    set_link(trial, port, able)?;
+    more(port)?;
+    if able.flow_rules {
+        trial.enter(Phase::Rules);
+        set_rules(trial, port, able, &mut queues)?;
+    }
+
+    trial.enter(Phase::Close);
+    let mut burst = Burst::new(4);
+    pool.fill(&mut burst, 64);
+    _ = queues.tx[0].send(&mut burst);
+    trial.step("stop", || port.stop())?;
+    trial.release("drop the queues", queues);
+    if trial.goes_on_after_refusal() {
+        let mut queues = trial.step("restart", || port.start(&setup.port(), &pool))?;
+        trial.models.iter().for_each(|model| _ = model.take_sent());
+        let mac = port.mac();
+        trial.check("it forwards again", || forwards(trial, &mut queues, mac));
+    }
+    Some(())
+}
+
+fn set_filters(
+    trial: &Trial,
+    port: &mut Port,
+    able: Capabilities,
+    queues: &mut Queues,
+) -> Option<()> {
+    let [own, added, group] = [2, 4, 1].map(|first| MacAddress([first, 0, 0, 0, 0, 9]));
+    let mut takes = |mac| queue_of(trial, queues, &frame(mac, 1)).is_some();
+    trial.step("set_mac", || port.set_mac(own))?;
+    trial.step("add_mac", || port.add_mac(added))?;
+    trial.step("add_multicast", || port.add_multicast(group))?;
+    if able.vlan_filter {
+        trial.step("add_vlan", || port.add_vlan(5))?;
+        trial.step("set_vlan_filter", || port.set_vlan_filter(true))?;
+    }
+    trial.check("the filters admit", || {
+        [own, added, group].map(&mut takes) == [true; 3]
+    });
+    trial.step("remove_mac", || port.remove_mac(added))?;
+    trial.check("a removed address is refused", || !takes(added));
+    trial.step("set_all_multicast", || port.set_all_multicast(true))?;
+    trial.step("set_promiscuous", || port.set_promiscuous(true))?;
+    trial.check("the port is promiscuous", || takes(added));
+    if able.rss_update {
+        let mut rss = Rss::default();
+        // The second change takes the place in the table that the first has left.
+        for queue in [1, 0] {
+            rss.table = vec![queue];
+            trial.step("set_rss", || port.set_rss(&rss))?;
+        }
+        trial.check("RSS has changed", || {
+            (1..9).all(|to| queue_of(trial, queues, &frame(own, to)) == Some(0))
+        });
+    }
+    Some(())
+}
+
+fn set_link(trial: &Trial, port: &mut Port, able: Capabilities) -> Option<()> {
+    if able.pause {
+        let (rx, tx) = (true, false);
+        trial.step("set_pause", || port.set_pause(Pause { rx, tx }))?;
+    }
+    if able.fec {
+        trial.step("set_fec", || port.set_fec(Fec::Off))?;
+    }
+    if able.set_speed {
+        trial.step("set_speed", || port.set_speed(Speed::Negotiated(25_000)))?;
+    }
+    if able.module {
+        trial.step("module", || port.module())?;
+    }
+    let link = trial.step("link", || port.link())?;
+    trial.check("the link is up", || link.up);
+    trial.step("stats", || port.stats()).map(drop)
+}
+
+/// Rules with each fate, the last of which goes between the others. One stays until the stop.
+fn set_rules(
+    trial: &Trial,
+    port: &mut Port,
+    able: Capabilities,
+    queues: &mut Queues,
+) -> Option<()> {
+    let mut rss = Rss::default();
+    rss.table = vec![1];
+    let counted = able.rule_counters && !trial.setup.is(Twist::SoftwareSteering);
+    let fates = [
+        (20, Action::Rss(rss)),
+        (22, Action::Drop),
+        (21, Action::Queue(1)),
+    ];
+    let mut ids = Vec::new();
+    for (to, fate) in fates {
+        let ends = |header, source: u32, destination: u32| {
+            let item = Item::new(header).is(Field::Source, source);
+            item.is(Field::Destination, destination)
+        };
+        let [source, destination] = ADDRESSES.map(u32::from_be_bytes);
+        let pattern = [
+            ends(Header::Ipv4, source, destination),
+            ends(Header::Udp, 7, to),
+        ];
+        let actions = counted.then_some(Action::Count).into_iter().chain([fate]);
+        let rule = Rule::new(pattern, actions).with_priority(to);
+        ids.push(trial.step("create_rule", || port.create_rule(&rule))?);
+    }
+    let mac = port.mac();
+    let mut fates = || [20, 21, 22].map(|to| queue_of(trial, queues, &frame(mac, to)));
+    trial.step("sync_rules", || port.sync_rules())?;
+    trial.check("the rules steer", || fates() == [Some(1), Some(1), None]);
+    for &id in &ids[..2] {
+        trial.step("destroy_rule", || port.destroy_rule(id))?;
+    }
+    trial.step("sync_rules", || port.sync_rules())?;
+    trial.check("one rule is left", || {
+        fates() == [Some(0), Some(1), Some(0)]
+    });
+    Some(())
+}
+
+fn frame(to: MacAddress, udp_port: u16) -> Vec<u8> {
+    let mut frame = Vec::new();
+    PacketBuilder::ethernet2([2; 6], to.0)
+        .ipv4(ADDRESSES[0], ADDRESSES[1], 64)
+        .udp(7, udp_port)
+        .write(&mut frame, &[0; 32])
+        .unwrap();
+    frame
+}
+
+fn receive(trial: &Trial, queues: &mut Queues, frame: &[u8]) -> Option<(usize, Burst)> {
+    trial.models[0].offer(frame);
+    trial.models[0].settle();
+    let mut burst = Burst::new(1);
+    let queue = (queues.rx.iter_mut()).position(|rx| rx.receive(&mut burst) == Ok(1))?;
+    Some((queue, burst))
+}
+
+fn queue_of(trial: &Trial, queues: &mut Queues, frame: &[u8]) -> Option<usize> {
+    receive(trial, queues, frame).map(|(queue, _)| queue)
+}
+
+fn forwards(trial: &Trial, queues: &mut Queues, mac: MacAddress) -> bool {
+    let Some((_, mut burst)) = receive(trial, queues, &frame(mac, 1)) else {
+        return false;
+    };
+    let sent = frame(MacAddress([6; 6]), 1);
+    burst[0].copy_from_slice(&sent);
+    _ = queues.tx[0].send(&mut burst);
+    trial.models[0].settle();
+    trial.models.iter().flat_map(Model::take_sent).eq([sent])
+}

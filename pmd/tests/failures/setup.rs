@@ -1,0 +1,99 @@
+//! The cards that are swept, and how each is used.
+
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Twist {
+    Plain,
+    VirtualFunction,
+    HiddenMemory,
+    SoftwareSteering,
+    Bonded,
+    DataDirect,
+    /// Tables and keys go back to firmware as soon as they are unused.
+    NoIdleTables,
+    /// The largest rings, a large pool and a large region. Only the heap is swept.
+    Large,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setup(pub Profile, pub Twist);
+
+impl Setup {
+    pub fn all() -> Vec<Setup> {
+        use {Profile::*, Twist::*};
+        let twists: [(_, &[_]); _] = [
+            (Plain, &Profile::ALL),
+            (VirtualFunction, &[Cx4, Cx7]),
+            (HiddenMemory, &[Tavor]),
+            (SoftwareSteering, &[Cx6dx, Cx7]),
+            (Bonded, &[Cx5, Cx8]),
+            (DataDirect, &[Cx8]),
+            (NoIdleTables, &[Arbel, Cx3, Cx5]),
+            (Large, &[Tavor, Arbel, Cx3, Cx7]),
+        ];
+        let mut all = Vec::new();
+        for (twist, profiles) in twists {
+            all.extend(profiles.iter().map(|&profile| Setup(profile, twist)));
+        }
+        all
+    }
+
+    pub fn name(self) -> String {
+        format!("{} {:?}", self.0, self.1)
+    }
+
+    pub fn is(self, twist: Twist) -> bool {
+        self.1 == twist
+    }
+
+    /// The card's functions that have firmware.
+    pub fn models(self) -> Vec<Model> {
+        let first = Model::builder(self.0)
+            .vf(self.is(Twist::VirtualFunction))
+            .hidden_ddr(self.is(Twist::HiddenMemory))
+            .build();
+        let second = (self.is(Twist::Bonded))
+            .then(|| Model::builder(self.0).second_function_of(&first).build());
+        [first].into_iter().chain(second).collect()
+    }
+
+    pub fn options(self) -> CardOptions {
+        let mut options = CardOptions::default();
+        match self.1 {
+            Twist::SoftwareSteering => options.steering = Steering::Software,
+            Twist::NoIdleTables => options.idle_table_mib = 0,
+            _ => {}
+        }
+        options
+    }
+
+    pub fn port(self) -> PortConfig {
+        let ring = match self {
+            Setup(Profile::Cx3, Twist::Large) => 8192,
+            Setup(_, Twist::Large) => 32_768,
+            _ => 16,
+        };
+        let mut config = PortConfig::default();
+        (config.rx_queues, config.rx_ring, config.tx_ring) = (2, ring, ring);
+        config
+    }
+
+    pub fn pool(self) -> PoolConfig {
+        let mut config = PoolConfig::default();
+        config.buffers = if self.is(Twist::Large) { 200_000 } else { 256 };
+        config.data_direct = self.is(Twist::DataDirect);
+        config
+    }
+
+    /// The pages of a region: more than one chunk takes, by any method.
+    pub fn region_pages(self) -> usize {
+        match self.1 {
+            Twist::Large => 200_000,
+            // More than the part of the table that is always mapped.
+            Twist::NoIdleTables if self.0 != Profile::Cx5 => 40_000,
+            _ => 600,
+        }
+    }
+}
