@@ -27,6 +27,8 @@ pub(crate) struct Card {
     /// Whether the link has yet to go down and up for its new settings.
     pub(super) retrain_owed: AtomicBool,
     pub(super) pcam: Pcam,
+    /// Each claim on the memory for software steering has a clone, until the card gives it up.
+    pub(super) steering_claims: Arc<()>,
     /// Set while the function is in a bond.
     pub(super) failover: Mutex<Option<Arc<Failover>>>,
 }
@@ -64,6 +66,7 @@ impl Card {
             firmware,
             options: options.clone(),
             retrain_owed: false.into(),
+            steering_claims: Arc::default(),
             failover: Mutex::default(),
         })
     }

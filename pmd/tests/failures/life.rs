@@ -172,7 +172,11 @@ fn run_port<P: DerefMut<Target = Port>>(
     trial.step("stop", || port.stop())?;
     trial.release("drop the queues", queues);
     if trial.goes_on_after_refusal() {
-        let mut queues = trial.step("restart", || port.start(&setup.port(), &pool))?;
+        let mut queues = trial.step("restart", || match port.start(&setup.port(), &pool) {
+            // There is only one such memory, so this takes a reset.
+            Err(error) if error.to_string().contains("kept the steering memory") => Ok(None),
+            started => started.map(Some),
+        })??;
         trial.models.iter().for_each(|model| _ = model.take_sent());
         let mac = port.mac();
         trial.check("it forwards again", || forwards(trial, &mut queues, mac));

@@ -69,13 +69,19 @@ pub(super) fn claim(card: &Card, start: u64, log_size: u8) -> Result<Mkey> {
             Command::new(opcode::DESTROY_GENERAL_OBJECT, &object),
         )
     });
-    let object = Object::new(firmware, created, Needs::default())?;
+    let needs = Needs::default().memory(card.steering_claims.clone());
+    let object = Object::new(firmware, created, needs)?;
     card.keys.over_icm(start, 1 << log_size, object)
 }
 
 impl Icm {
     /// Entry 0 is taken from the start, which also keeps free runs from merging across areas.
     pub fn create(card: &Arc<Card>, caps: &DeviceMemoryCaps) -> Result<Icm> {
+        if Arc::strong_count(&card.steering_claims) > 1 {
+            return Err(card.function().protocol_error(
+                "firmware has kept the steering memory of the last start; open the card again",
+            ));
+        }
         let start = caps.steering_sw_icm_start_address;
         let log_most = caps.log_steering_sw_icm_size.min(LOG_MOST);
         let log_largest = log_most.min(start.trailing_zeros() as u8);
