@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
+use crate::fork::Process;
 use crate::sync::lock;
 
 /// Anything that is kept only to be dropped later.
@@ -22,7 +23,7 @@ pub(crate) trait Commander: Send + Sync + 'static {
 
 /// What is needed by objects that the card did not destroy, and so must not be destroyed either.
 #[derive(Default)]
-pub(crate) struct Remnants(Mutex<Left>);
+pub(crate) struct Remnants(Mutex<Left>, Process);
 
 #[derive(Default)]
 struct Left {
@@ -59,6 +60,9 @@ impl Remnants {
 
 impl Drop for Keeper {
     fn drop(&mut self) {
+        if self.0.1.is_other() {
+            return;
+        }
         let parents = lock(&self.0.0).parents.take();
         // They take the lock as they go.
         drop(parents);
@@ -134,7 +138,8 @@ impl<C: Commander> Object<C> {
 
     /// Whether the card closes with objects left on it, which may need this one.
     pub fn awaits_reset(&self) -> bool {
-        self.commander.remnants().reset_is_due().is_some()
+        let remnants = self.commander.remnants();
+        remnants.1.is_other() || remnants.reset_is_due().is_some()
     }
 
     /// Destroys the object now. After a failure it still exists.
@@ -149,7 +154,7 @@ impl<C: Commander> Object<C> {
 
 impl<C: Commander> Drop for Object<C> {
     fn drop(&mut self) {
-        if self.destroy.is_none() {
+        if self.destroy.is_none() || self.commander.remnants().1.is_other() {
             return;
         }
         let failure = self.commander.remnants().reset_is_due().or_else(|| {

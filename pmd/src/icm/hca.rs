@@ -1,7 +1,7 @@
 //! An open card: its command register, the memory that firmware holds, and how to undo it all.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::hcr::{Command, CommandRegister, Dialect};
@@ -102,15 +102,19 @@ impl Hca {
         }))
     }
 
+    fn state(&self) -> Result<MutexGuard<'_, State>> {
+        self.domain.process.check().map(|()| lock(&self.state))
+    }
+
     /// Runs a command whose output is a number.
     pub fn ask(&self, command: &Command) -> Result<u64> {
-        lock(&self.state).hcr.execute(command, &mut [])
+        self.state()?.hcr.execute(command, &mut [])
     }
 
     /// Runs a command whose output comes in a mailbox.
     pub fn query_bytes(&self, command: &Command, len: usize) -> Result<Vec<u8>> {
         let mut reply = vec![0; len];
-        lock(&self.state)
+        self.state()?
             .hcr
             .execute(command, &mut reply)
             .map(|_| reply)
@@ -132,7 +136,7 @@ impl Hca {
     }
 
     pub fn check_health(&self) -> Result<()> {
-        lock(&self.state).hcr.check_health()
+        self.state()?.hcr.check_health()
     }
 
     /// The card's limits, and the whole reply for the fields that only one family has.
@@ -194,7 +198,7 @@ impl Hca {
         if table.entry == 0 || entries.end > table.count {
             return Err((self.function).protocol_error("firmware's limits do not fit its tables"));
         }
-        let State { hcr, icm, .. } = &mut *lock(&self.state);
+        let State { hcr, icm, .. } = &mut *self.state()?;
         let icm = icm.as_mut().expect("a card that is in use is open");
         let acquired = icm.acquire(hcr, &self.domain, table, entries);
         if acquired.is_err()
@@ -237,7 +241,7 @@ impl Hca {
     /// Takes the card down in order if it cooperates, and by force if not. Memory is freed only
     /// once the card can no longer reach it.
     pub fn shut_down(&self) -> Result<()> {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state()?;
         let Some(mut icm) = state.icm.take() else {
             return Ok(());
         };
@@ -277,7 +281,7 @@ impl Commander for Hca {
     type Command = Command;
 
     fn run(&self, command: &Command) -> Result<()> {
-        lock(&self.state).hcr.run(command)
+        self.state()?.hcr.run(command)
     }
 
     fn remnants(&self) -> &Arc<Remnants> {
@@ -285,7 +289,9 @@ impl Commander for Hca {
     }
 
     fn abandon(&self, memory: Vec<Held>, cause: &Error) {
-        let mut state = lock(&self.state);
+        let Ok(mut state) = self.state() else {
+            return std::mem::forget(memory);
+        };
         state.unconfirmed.get_or_insert_with(|| cause.to_string());
         match state.icm {
             Some(_) => state.exposed.extend(memory),
@@ -304,7 +310,10 @@ impl Drop for Hca {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let state = &mut *lock(&self.hca.state);
+        let Ok(mut state) = self.hca.state() else {
+            return;
+        };
+        let state = &mut *state;
         if let (Some(icm), None) = (&mut state.icm, &state.unconfirmed) {
             icm.release(&self.table, &self.entries);
             if let Err(error) = icm.trim(&mut state.hcr) {

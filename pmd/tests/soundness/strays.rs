@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 
-use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::model::{Iommu, Profile};
 use mlx_pmd::*;
 
 use crate::fork::in_child;
@@ -185,14 +185,12 @@ fn a_model_that_is_attached_cannot_join_another_domain() {
 #[test]
 fn a_model_that_was_left_running_does_no_dma_in_its_next_domain() {
     for profile in FAMILIES {
-        let rig = Rig::new(profile, &config(64));
-        let (model, domain) = (rig.model.clone(), Domain::default());
-        model.fault(Fault::AllOnes);
-        drop(rig);
-        model.clear_faults();
+        let (model, domain) = (model(profile), Domain::default());
+        model.attach(&Iommu::new());
+        model.config_write(4, &[6]);
         let _device = domain.attach_model(&model).unwrap();
         let mut command = [0xff];
         model.config_read(4, &mut command);
-        assert_eq!(command[0] & 4, 0, "{profile}: bus mastering");
+        assert_eq!(command, [2], "{profile}: bus mastering is off");
     }
 }

@@ -9,7 +9,7 @@ mod queue;
 mod registers;
 mod session;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(super) use command::Command;
 pub(super) use lifecycle::Facts;
@@ -47,42 +47,46 @@ impl Firmware {
         })
     }
 
+    fn session(&self) -> Result<MutexGuard<'_, Session>> {
+        self.domain.process.check().map(|()| lock(&self.session))
+    }
+
     /// Runs a command and returns the first `reply_len` bytes of its reply.
     pub fn execute(&self, command: &Command, reply_len: usize) -> Result<Vec<u8>> {
-        lock(&self.session).execute(command, reply_len)
+        self.session()?.execute(command, reply_len)
     }
 
     pub fn query<Reply: Layout>(&self, command: &Command) -> Result<Reply> {
-        lock(&self.session).query(command)
+        self.session()?.query(command)
     }
 
     pub fn run(&self, command: &Command) -> Result<()> {
-        lock(&self.session).run(command)
+        self.session()?.run(command)
     }
 
     /// The current values of a page that bring-up has no use for.
     pub fn capabilities(&self, page: u16) -> Result<Vec<u8>> {
-        lock(&self.session).capabilities(page)
+        self.session()?.capabilities(page)
     }
 
     /// Fails if the card is known to be dead or closed.
     pub fn check_alive(&self) -> Result<()> {
-        lock(&self.session).alive().map(drop)
+        self.session()?.alive().map(drop)
     }
 
     /// What is raised when the card reports that this completion queue has failed.
     pub fn alarm_for(&self, cqn: u32) -> Result<Alarm> {
-        Ok(lock(&self.session).alive()?.events.alarms.add(cqn))
+        Ok(self.session()?.alive()?.events.alarms.add(cqn))
     }
 
     /// Serves page requests, checks health and returns the next piece of news.
     pub fn poll(&self) -> Result<Option<Event>> {
-        lock(&self.session).poll()
+        self.session()?.poll()
     }
 
     /// Stops the function. Dropping does the same, and logs what this would return.
     pub fn shut_down(&self) -> Result<()> {
-        lock(&self.session).shut_down()
+        self.session()?.shut_down()
     }
 }
 
@@ -98,6 +102,9 @@ impl Commander for Firmware {
     }
 
     fn abandon(&self, memory: Vec<Held>, cause: &Error) {
-        lock(&self.session).abandon(memory, cause);
+        match self.session() {
+            Ok(mut session) => session.abandon(memory, cause),
+            Err(_) => std::mem::forget(memory),
+        }
     }
 }

@@ -85,6 +85,9 @@ impl Lag {
 
 impl Drop for Lag {
     fn drop(&mut self) {
+        if self.cards[0].domain().process.is_other() {
+            return;
+        }
         // This waits for a poll on another thread, so no remap follows DESTROY_LAG.
         for card in &self.cards {
             *lock(&card.failover) = None;
