@@ -37,7 +37,10 @@ fn an_infiniband_port_of_any_card_is_named_with_its_cure() {
 #[test]
 fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
     let (model, mut named) = (model(Profile::Cx4), BTreeSet::new());
-    for skip in 0.. {
+    let rig = open(&model).unwrap();
+    let (commands, mut borne) = (model.counters().commands as u32, 0);
+    rig.finish();
+    for skip in 0..commands {
         model.fault(Fault::FailCommand {
             opcode: None,
             skip,
@@ -48,9 +51,9 @@ fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
         let error = match open(&model) {
             Err(error) => error.to_string(),
             Ok(rig) => {
-                model.clear_faults();
+                borne += 1;
                 rig.finish();
-                break;
+                continue;
             }
         };
         let cause = " failed: limits exceeded (status 0x8, syndrome 0x62bbc6)";
@@ -58,6 +61,10 @@ fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
         named.insert(command.rsplit(' ').next().unwrap().to_owned());
         model.assert_clean();
     }
+    assert_eq!(
+        borne, 1,
+        "a port does without its queue counter, and nothing else"
+    );
     for command in ["ENABLE_HCA", "MANAGE_PAGES", "ALLOC_UAR", "CREATE_CQ"] {
         assert!(named.contains(command), "{named:?}");
     }
