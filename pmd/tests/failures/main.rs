@@ -59,7 +59,10 @@ fn sweep(setup: Setup, reactions: fn(Fate) -> &'static [Reaction]) -> (usize, Ve
         let [first, second, mappings, memory, heap] = census[phase as usize];
         format!("{phase:?} {}/{mappings}/{memory}/{heap}", first + second)
     });
-    let (name, count) = (setup.name(), points.len());
+    let failures = points
+        .iter()
+        .filter(|point| !matches!(point.fate, Fate::Slow));
+    let (name, count) = (setup.name(), failures.count());
     println!("{name}: {count} points; {}", phases.join(", "));
     let describe =
         |(finding, (point, reaction))| format!("{name}: {finding} ({point:?}, {reaction:?})");
@@ -86,12 +89,12 @@ fn sweep_all(setups: &[Setup], reactions: fn(Fate) -> &'static [Reaction]) {
     );
 }
 
-/// Each request is refused and made again, and each command completes late.
+/// Each request is refused and made again, and each command hangs and completes late.
 fn quick(fate: Fate) -> &'static [Reaction] {
     match fate {
         Fate::Refused => &[Reaction::TryAgain],
-        Fate::Late => &[Reaction::DropAll],
-        Fate::Hangs | Fate::Slow => &[],
+        Fate::Late | Fate::Hangs => &[Reaction::DropAll],
+        Fate::Slow => &[],
     }
 }
 

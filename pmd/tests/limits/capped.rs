@@ -31,8 +31,12 @@ fn alone(test: impl FnOnce()) {
 
 /// Lets the process grow by `bytes` from now on.
 fn leave(bytes: usize) {
+    leave_of(libc::RLIMIT_AS, "VmSize:", bytes);
+}
+
+fn leave_of(resource: libc::__rlimit_resource_t, figure: &str, bytes: usize) {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let mut words = status.split_once("VmSize:").unwrap().1.split_whitespace();
+    let mut words = status.split_once(figure).unwrap().1.split_whitespace();
     let used = words.next().unwrap().parse::<u64>().unwrap() << 10;
     let mut limit = libc::rlimit {
         rlim_cur: 0,
@@ -40,9 +44,9 @@ fn leave(bytes: usize) {
     };
     // SAFETY: the calls write and read one `rlimit`.
     unsafe {
-        assert_eq!(libc::getrlimit(libc::RLIMIT_AS, &mut limit), 0);
+        assert_eq!(libc::getrlimit(resource, &mut limit), 0);
         limit.rlim_cur = used + bytes as u64;
-        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &limit), 0);
+        assert_eq!(libc::setrlimit(resource, &limit), 0);
     }
 }
 
@@ -55,6 +59,16 @@ fn values_past_their_limits_are_refused_alike() {
         stated::pools_memory_and_regions();
         stated::the_lists_of_a_rule();
         stated::a_list_of_frames_is_read_only_as_far_as_the_ring_has_room();
+    });
+}
+
+#[test]
+fn a_cap_on_data_is_named_as_such() {
+    alone(|| {
+        let rig = Rig::new(Profile::Cx5, &config(16));
+        leave_of(libc::RLIMIT_DATA, "VmData:", 64 * MIB);
+        assert_says(Memory::new(&rig.domain, 128 * MIB), "raise `ulimit -d`");
+        Memory::new(&rig.domain, MIB).unwrap();
     });
 }
 
