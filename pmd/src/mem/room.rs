@@ -4,39 +4,39 @@
 //! a margin will be left, and the small allocations between such steps live on that.
 #![allow(unsafe_code)]
 
-use std::io;
-
-use memmap2::MmapOptions;
+use std::{fs, io};
 
 /// Several times the private lists of the longest queue.
-const MARGIN: usize = 16 << 20;
+const MARGIN: u64 = 16 << 20;
 
-/// The lower of the caps on address space and on data, with the option of `ulimit` that sets it.
-fn cap() -> Option<(u64, char)> {
-    let caps = [(libc::RLIMIT_AS, 'v'), (libc::RLIMIT_DATA, 'd')].map(|(resource, option)| {
+/// Fails unless the process may grow by `bytes` and the margin.
+pub(crate) fn check_room(bytes: usize) -> io::Result<()> {
+    for (resource, figure, option) in [
+        (libc::RLIMIT_AS, "VmSize:", 'v'),
+        (libc::RLIMIT_DATA, "VmData:", 'd'),
+    ] {
         let mut limit = libc::rlimit {
             rlim_cur: libc::RLIM_INFINITY,
             rlim_max: libc::RLIM_INFINITY,
         };
         // SAFETY: the call writes one `rlimit`.
         unsafe { libc::getrlimit(resource, &mut limit) };
-        (limit.rlim_cur, option)
-    });
-    let lowest = caps.into_iter().min();
-    lowest.filter(|&(bytes, _)| bytes != libc::RLIM_INFINITY)
+        let cap = limit.rlim_cur;
+        if cap != libc::RLIM_INFINITY && (used(figure)? + MARGIN).saturating_add(bytes as u64) > cap
+        {
+            let why = format!(
+                "too little is left of the {cap} bytes that this process may have; raise `ulimit -{option}`"
+            );
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, why));
+        }
+    }
+    Ok(())
 }
 
-/// Fails unless the process may grow by `bytes` and the margin.
-pub(crate) fn check_room(bytes: usize) -> io::Result<()> {
-    let Some((cap, option)) = cap() else {
-        return Ok(());
-    };
-    let mut trial = MmapOptions::new();
-    let trial = trial.len(bytes.saturating_add(MARGIN)).no_reserve_swap();
-    trial.map_anon().map(drop).map_err(|_| {
-        let why = format!(
-            "too little is left of the {cap} bytes that this process may have; raise `ulimit -{option}`"
-        );
-        io::Error::new(io::ErrorKind::OutOfMemory, why)
-    })
+/// A trial mapping would tell too, but would take the margin from other threads meanwhile.
+fn used(figure: &str) -> io::Result<u64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let mut words = status.split_whitespace().skip_while(|&word| word != figure);
+    let kib = words.nth(1).and_then(|number| number.parse::<u64>().ok());
+    Ok(kib.ok_or(io::ErrorKind::InvalidData)? << 10)
 }

@@ -1,6 +1,6 @@
 //! Raw Ethernet queue pairs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::Card;
 use super::layout::opcode::*;
@@ -11,6 +11,7 @@ use crate::layout::{Layout, Value};
 use crate::mem::Dma;
 use crate::object::{Commander, Needs};
 use crate::queue::Record;
+use crate::sync::lock;
 
 /// Where a queue pair belongs.
 pub(super) struct Place<'a> {
@@ -27,6 +28,8 @@ pub(super) struct QueuePair {
     pub context: QpContext,
     pub rss: Option<RssContext>,
     pub hca: Arc<Hca>,
+    /// The CQ that it was last started with, which its object keeps too.
+    cq: Arc<Mutex<Arc<Object>>>,
 }
 
 impl QueuePair {
@@ -35,8 +38,9 @@ impl QueuePair {
         let number = place.numbers.start + place.nth;
         let (qpn, hca) = (number as u32, card.hca.clone());
         let (mtt_addr, needs) = card.keys.translations.describe_ring(ring)?;
+        let cq = Arc::new(Mutex::new(place.cq.clone()));
         let needs = needs
-            .parent(place.cq.clone())
+            .parent(cq.clone())
             .memory((place.numbers.clone(), record.memory()));
         let needs = card.back(&card.tables.qp, number, needs)?;
         let counters = if card.caps.counters {
@@ -67,6 +71,7 @@ impl QueuePair {
             context,
             rss: None,
             hca,
+            cq,
         })
     }
 
@@ -78,13 +83,15 @@ impl QueuePair {
         self.object.keep(needs);
     }
 
-    /// Takes it from the reset state to ready.
-    pub fn start(&self) -> Result<()> {
-        self.start_on(self.context.cqn_recv)
+    /// Takes it from the reset state to ready, with another CQ.
+    pub fn start_on(&self, cq: &Arc<Object>) -> Result<()> {
+        *lock(&self.cq) = cq.clone();
+        self.start()
     }
 
-    /// Likewise with another CQ, which the caller keeps until it has halted the queue pair.
-    pub fn start_on(&self, cqn: u32) -> Result<()> {
+    /// Likewise with the CQ that it has.
+    pub fn start(&self) -> Result<()> {
+        let cqn = lock(&self.cq).number;
         for (transition, state) in [
             (RST2INIT_QP, STATE_INIT),
             (INIT2RTR_QP, STATE_RECEIVING),

@@ -212,7 +212,7 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     fn start(&self) -> Result<()> {
-        self.qp.start_on(self.cq.object.number)
+        self.qp.start_on(&self.cq.object)
     }
 
     fn halt(&self) -> Result<()> {

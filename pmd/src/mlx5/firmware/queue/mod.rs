@@ -99,7 +99,9 @@ impl CommandQueue {
         let mailboxes = match &mut slot.mailboxes {
             Some(ring) if ring.len() >= blocks => ring,
             too_small => {
-                let len = blocks.next_power_of_two().max(16);
+                // Closing must not need memory, so there is room for the longest list of returned pages.
+                let least = if lane == Lane::Pages { 64 } else { 16 };
+                let len = blocks.next_power_of_two().max(least);
                 too_small.insert(Ring::new(&self.domain, len as usize)?)
             }
         };
