@@ -17,6 +17,9 @@ const HCR: Range<u64> = 0x8_0680..0x8_0680 + hcr::SIZE as u64;
 const RESET: u64 = 0xf_0010;
 /// Linux's mthca reads the top byte as the kind of error, and 0 as "internal".
 const INTERNAL_ERROR: u32 = 0x0000_0001;
+/// Linux gives these a number as input, not a mailbox: MAP_EQ, SET_MCAST_FLTR,
+/// QP_FLOW_STEERING_DETACH, UNMAP_ICM and SET_ICM_SIZE.
+const IMMEDIATE: [u16; 5] = [0x12, 0x48, 0x66, 0xff9, 0xffd];
 /// The word with the go bit.
 const LAST_WORD: usize = 6;
 
@@ -209,11 +212,16 @@ impl Registers {
 
     /// Whether a command that has not finished names an address in `range` as a parameter.
     pub fn holds(&self, range: &Range<u64>) -> bool {
-        let posted = [hcr::in_param, hcr::out_param].map(|field| field.get64(&self.hcr));
-        let hung = self.hung.iter().map(|hung| [hung.in_param, hung.out_param]);
-        hung.chain(self.posted.then_some(posted))
-            .flatten()
-            .any(|address| address != 0 && range.contains(&address))
+        let posted = (
+            hcr::opcode.get(&self.hcr) as u16,
+            hcr::in_param.get64(&self.hcr),
+            hcr::out_param.get64(&self.hcr),
+        );
+        let hung = (self.hung.iter()).map(|hung| (hung.opcode, hung.in_param, hung.out_param));
+        let names = |address: u64| address != 0 && range.contains(&address);
+        (hung.chain(self.posted.then_some(posted))).any(|(opcode, input, output)| {
+            names(output) || names(input) && !IMMEDIATE.contains(&opcode)
+        })
     }
 }
 
