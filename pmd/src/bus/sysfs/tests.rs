@@ -86,7 +86,7 @@ fn einval_is_explained_by_a_direct_region_and_by_no_other_kind() {
     let explained = |regions: &str| {
         tree.write("sys/kernel/iommu_groups/7/reserved_regions", regions);
         let device = tree.host().device(CARD.parse().unwrap()).unwrap();
-        explain_refusal(&device, io::Error::from_raw_os_error(libc::EINVAL)).to_string()
+        explain_refusal(&device, false, io::Error::from_raw_os_error(libc::EINVAL)).to_string()
     };
     let harmless = "0x0000000000000000 0x0000000000ffffff direct-relaxable\n\
                     0x00000000fee00000 0x00000000feefffff msi\n";
@@ -99,6 +99,17 @@ fn einval_is_explained_by_a_direct_region_and_by_no_other_kind() {
         "{text}"
     );
     assert!(text.contains("RMRR"));
+}
+
+#[test]
+fn a_group_that_cannot_join_others_is_pointed_to_a_domain_of_its_own() {
+    let tree = Tree::new();
+    let device = tree.host().device(CARD.parse().unwrap()).unwrap();
+    for occupied in [false, true] {
+        let cause = io::Error::from_raw_os_error(libc::EINVAL);
+        let text = explain_refusal(&device, occupied, cause).to_string();
+        assert_eq!(text.contains("a domain of its own"), occupied, "{text}");
+    }
 }
 
 #[test]

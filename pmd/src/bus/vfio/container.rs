@@ -61,7 +61,7 @@ impl Container {
             None => {
                 let file = Arc::new(open_node(&device.host.vfio_node(&group))?);
                 self.add_group(&file)
-                    .map_err(|cause| explain_refusal(device, cause))?;
+                    .map_err(|cause| explain_refusal(device, !self.groups.is_empty(), cause))?;
                 self.groups.insert(group, file.clone());
                 file
             }
@@ -84,8 +84,13 @@ impl Container {
     }
 }
 
-/// The kernel gives its reason for refusing a group only in its log.
-pub(in crate::bus) fn explain_refusal(device: &PciDevice, cause: io::Error) -> Error {
+/// The kernel gives its reason for refusing a group only in its log. It need not let a group join a
+/// container that is `occupied` by others.
+pub(in crate::bus) fn explain_refusal(
+    device: &PciDevice,
+    occupied: bool,
+    cause: io::Error,
+) -> Error {
     let reserved = device.check_reserved_regions();
     let device = device.address().to_string();
     match (cause.raw_os_error(), reserved) {
@@ -95,6 +100,13 @@ pub(in crate::bus) fn explain_refusal(device: &PciDevice, cause: io::Error) -> E
             what: "the kernel refuses its IOMMU group; interrupt remapping must be on, and no \
                    kernel driver may hold a member of the group (see dmesg)"
                 .into(),
+        },
+        _ if occupied => Error::System {
+            action: format!(
+                "attach {device} beside the domain's other cards (see dmesg; it may need a domain \
+                 of its own)"
+            ),
+            cause,
         },
         _ => Error::System {
             action: format!("attach {device} to the IOMMU (see dmesg)"),
