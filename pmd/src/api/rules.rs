@@ -46,8 +46,7 @@ impl Port {
     /// Removes every rule, and stops at the first that the card refuses to give up.
     pub fn flush_rules(&mut self) -> Result<()> {
         let ids = self.with_rules(|rules| Ok(rules.ids()));
-        let mut ids = ids.ok().flatten().unwrap_or_default();
-        ids.sort_unstable();
+        let ids = ids.ok().flatten().unwrap_or_default();
         ids.into_iter()
             .rev()
             .try_for_each(|id| self.destroy_rule(id))

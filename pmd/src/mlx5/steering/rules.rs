@@ -35,17 +35,24 @@ struct Block {
     entries: BTreeMap<u32, (Object, Arc<Installed>)>,
     group: Group,
     slot: u32,
-    priority: u32,
+    rank: Rank,
     mask: Criteria,
 }
 
+/// What blocks are ordered by, and keep when they move.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    priority: u32,
+    first_rule: RuleId,
+}
+
 impl Block {
-    fn create(table: &Table, slot: u32, priority: u32, mask: Criteria) -> Result<Block> {
+    fn create(table: &Table, slot: u32, rank: Rank, mask: Criteria) -> Result<Block> {
         Ok(Block {
             entries: BTreeMap::new(),
             group: table.group(slot * GROUP_SIZE..(slot + 1) * GROUP_SIZE, mask)?,
             slot,
-            priority,
+            rank,
             mask,
         })
     }
@@ -83,6 +90,8 @@ enum Place {
 pub(super) struct FirmwareRules {
     /// By rising slot.
     blocks: Vec<Block>,
+    /// Each rule's block.
+    homes: BTreeMap<RuleId, Rank>,
     /// What a block that has moved left in its old slot. It steers as the block does.
     stale: Vec<Object>,
     outlets: Outlets,
@@ -97,6 +106,7 @@ impl FirmwareRules {
     pub(super) fn new(targets: &Arc<Targets>, table: &Table, entries: u32) -> FirmwareRules {
         FirmwareRules {
             blocks: Vec::new(),
+            homes: BTreeMap::new(),
             stale: Vec::new(),
             outlets: Outlets::default(),
             counters: 0,
@@ -139,10 +149,10 @@ impl FirmwareRules {
 
     fn place(&self, rule: &Checked, mask: &Criteria) -> Result<Place> {
         let blocks = &self.blocks;
-        let end = blocks.partition_point(|block| block.priority <= rule.priority);
+        let end = blocks.partition_point(|block| block.rank.priority <= rule.priority);
         let equals = (0..end)
             .rev()
-            .take_while(|&at| blocks[at].priority == rule.priority);
+            .take_while(|&at| blocks[at].rank.priority == rule.priority);
         let overlaps = |older: &Arc<Installed>| older.checked.matches.overlaps(&rule.matches);
         let mut allowed = equals.take_while(|&at| !blocks[at].rules().any(overlaps));
         if let Some(at) = allowed.find(|&at| blocks[at].mask == *mask && blocks[at].has_room()) {
@@ -161,7 +171,7 @@ impl FirmwareRules {
     /// Copies a block and then removes the original, so that its rules hold throughout.
     fn relocate(&mut self, at: usize, slot: u32) -> Result<()> {
         let block = &mut self.blocks[at];
-        let mut copy = Block::create(&self.table, slot, block.priority, block.mask)?;
+        let mut copy = Block::create(&self.table, slot, block.rank, block.mask)?;
         block.rules().try_for_each(|rule| copy.add(rule))?;
         let original = std::mem::replace(block, copy).entries.into_values();
         self.stale.extend(original.map(|(entry, _)| entry));
@@ -175,8 +185,14 @@ impl FirmwareRules {
         Ok(())
     }
 
-    fn all(&self) -> impl Iterator<Item = &Arc<Installed>> {
-        self.blocks.iter().flat_map(Block::rules)
+    /// A rule's block, and its place there.
+    fn find(&self, id: RuleId) -> Result<(usize, u32)> {
+        let found = self.homes.get(&id).and_then(|rank| {
+            let at = self.blocks.partition_point(|block| block.rank < *rank);
+            let mut entries = self.blocks[at].entries.iter();
+            Some((at, *entries.find(|(_, (_, rule))| rule.id == id)?.0))
+        });
+        found.ok_or_else(RuleId::unknown)
     }
 }
 
@@ -198,17 +214,23 @@ impl Rules for FirmwareRules {
             outlet: self.outlets.open(&self.targets, &checked.fate)?,
             checked,
         });
-        match place {
-            Place::Join(at) => self.blocks[at].add(&rule)?,
+        let at = match place {
+            Place::Join(at) => self.blocks[at].add(&rule).map(|()| at)?,
             Place::Open(at, Vacancy { slot, moves }) => {
                 for (block, slot) in moves {
                     self.relocate(block, slot)?;
                 }
-                let mut block = Block::create(&self.table, slot, rule.checked.priority, mask)?;
+                let rank = Rank {
+                    priority: rule.checked.priority,
+                    first_rule: rule.id,
+                };
+                let mut block = Block::create(&self.table, slot, rank, mask)?;
                 block.add(&rule)?;
                 self.blocks.insert(at, block);
+                at
             }
-        }
+        };
+        self.homes.insert(rule.id, self.blocks[at].rank);
         self.outlets.in_use(&rule.outlet);
         self.counters += usize::from(rule.counter.is_some());
         Ok(rule.id)
@@ -219,18 +241,19 @@ impl Rules for FirmwareRules {
     }
 
     fn ids(&self) -> Vec<RuleId> {
-        self.all().map(|rule| rule.id).collect()
+        self.homes.keys().copied().collect()
     }
 
     fn list(&self) -> Vec<(RuleId, Rule)> {
-        let mut rules: Vec<_> = self.all().map(|one| (one.id, one.rule.clone())).collect();
+        let all = self.blocks.iter().flat_map(Block::rules);
+        let mut rules: Vec<_> = all.map(|one| (one.id, one.rule.clone())).collect();
         rules.sort_unstable_by_key(|&(id, _)| id);
         rules
     }
 
     fn query(&self, id: RuleId) -> Result<RuleStats> {
-        let rule = self.all().find(|rule| rule.id == id);
-        match &rule.ok_or_else(RuleId::unknown)?.counter {
+        let (at, nth) = self.find(id)?;
+        match &self.blocks[at].entries[&nth].1.counter {
             Some(counter) => counter.read(),
             None => Err(RuleId::uncounted()),
         }
@@ -238,20 +261,17 @@ impl Rules for FirmwareRules {
 
     fn destroy(&mut self, id: RuleId) -> Result<()> {
         self.sweep()?;
-        for (at, block) in self.blocks.iter_mut().enumerate().rev() {
-            let mut entries = block.entries.iter_mut();
-            let Some((&nth, (entry, rule))) = entries.find(|(_, (_, rule))| rule.id == id) else {
-                continue;
-            };
-            entry.destroy()?;
-            self.counters -= usize::from(rule.counter.is_some());
-            block.entries.remove(&nth);
-            if block.entries.is_empty() {
-                self.blocks.remove(at);
-            }
-            return Ok(());
+        let (at, nth) = self.find(id)?;
+        let entries = &mut self.blocks[at].entries;
+        let (entry, rule) = entries.get_mut(&nth).expect("it was found there");
+        entry.destroy()?;
+        self.counters -= usize::from(rule.counter.is_some());
+        entries.remove(&nth);
+        if entries.is_empty() {
+            self.blocks.remove(at);
         }
-        Err(RuleId::unknown())
+        self.homes.remove(&id);
+        Ok(())
     }
 
     fn drops(&self) -> Result<Option<u64>> {
