@@ -31,5 +31,6 @@ pub use queue_error::QueueError;
 pub use rss::{Flow, Rss, RssFields};
 pub(crate) use stats::QueueCounters;
 pub use stats::{PauseFrames, PortStats, QueueStats};
+pub(crate) use status::News;
 pub use status::{Affinity, Capabilities, Event, Link};
 pub use time::{ClockFormat, Departure};

@@ -55,7 +55,7 @@ impl CompletionQueue {
         let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
         let needs = needs.memory((number, record.memory()));
         let object = Object::new(hca, created.map(|()| (cqn, destroy)), needs)?;
-        let alarm = lock(&card.events).alarms.add(cqn);
+        let alarm = lock(&card.events).alarm_for(&*hca.function, card.ports(), cqn);
         Ok(CompletionQueue::new(ring, record, object, alarm))
     }
 

@@ -6,13 +6,13 @@ use super::layout::opcode::{HW2SW_EQ, MAP_EQ, SW2HW_EQ};
 use super::layout::setup::*;
 use crate::bus::{Function, barrier};
 use crate::error::Result;
-use crate::ether::Event;
+use crate::ether::{Event, News};
 use crate::icm::layout::{NO_OUTPUT, UAR_BAR};
 use crate::icm::{Command, Hca, Object, Translations};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{Commander, Needs};
-use crate::queue::Alarms;
+use crate::queue::{Alarm, Alarms};
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 const ENTRIES: usize = 2048;
@@ -20,7 +20,8 @@ const ENTRIES: usize = 2048;
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
     consumed: u32,
-    pub alarms: Alarms,
+    alarms: Alarms,
+    news: News,
     subscription: Object,
 }
 
@@ -48,12 +49,24 @@ impl EventQueue {
             ring,
             consumed: 0,
             alarms: Alarms::default(),
+            news: News::default(),
             subscription: Object::new(hca, mapped, Needs::default().parent(queue))?,
         })
     }
 
     /// Takes the next event that means something to an application.
     pub fn next(&mut self, function: &dyn Function, ports: usize) -> Option<Event> {
+        self.serve(function, ports);
+        self.news.take_oldest()
+    }
+
+    /// Any failure that is still unread is that of an earlier queue with this number.
+    pub fn alarm_for(&mut self, function: &dyn Function, ports: usize, cqn: u32) -> Alarm {
+        self.serve(function, ports);
+        self.alarms.add(cqn)
+    }
+
+    fn serve(&mut self, function: &dyn Function, ports: usize) {
         for _ in 0..ENTRIES {
             let entry = self.ring.at(self.consumed);
             if (entry.field(Eqe::owner) != 0) != self.ring.odd_lap(self.consumed) {
@@ -75,16 +88,15 @@ impl EventQueue {
             );
             match (kind, usize::from(port)) {
                 (EVENT_PORT_CHANGE, port @ 1..) if port <= ports => {
-                    return Some(Event::LinkChanged { port: port - 1 });
+                    self.news.tell(Event::LinkChanged { port: port - 1 });
                 }
                 (EVENT_CQ_ERROR, _) => {
                     log::error!("{}: completion queue {cqn:#x} failed", function.name());
                     self.alarms.raise(cqn);
-                    return Some(Event::CompletionQueueFailed);
+                    self.news.tell(Event::CompletionQueueFailed);
                 }
                 _ => log::debug!("{}: ignoring event {kind:#x}", function.name()),
             }
         }
-        None
     }
 }

@@ -202,6 +202,47 @@ fn a_queue_of_an_earlier_start_recovers_without_taking_the_new_ones_frames() {
 }
 
 #[test]
+fn an_unread_overrun_of_an_earlier_start_does_not_fail_the_queue_that_gets_its_number() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        rig.model.fault(Fault::CompletionOverrun);
+        rig.inject(&numbered(1));
+        (rig.rx, rig.tx) = (Vec::new(), Vec::new());
+        rig.port.stop().unwrap();
+        Queues {
+            rx: rig.rx,
+            tx: rig.tx,
+            ..
+        } = rig.port.start(&config(16), &rig.pool).unwrap();
+        assert!(events(&rig).contains(&Event::CompletionQueueFailed));
+        rig.inject(&numbered(3));
+        rig.rx[0].recover().unwrap();
+        assert_eq!(rig.receive_all(0), numbered(3), "{profile}");
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_recovered_queue_that_will_not_stop_keeps_its_new_completion_queue() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 1, &CardOptions::default());
+        overrun_by(&rig, &numbered(1));
+        rig.rx[0].recover().unwrap();
+        rig.model.fault(Fault::FailCommand {
+            opcode: None,
+            skip: 0,
+            status: 1,
+            syndrome: 0,
+        });
+        rig.rx.clear();
+        rig.inject(&numbered(1));
+        let model = rig.model.clone();
+        drop(rig);
+        model.assert_clean();
+    }
+}
+
+#[test]
 fn frames_of_a_dropped_or_recovered_receive_queue_are_abandoned_while_others_wait() {
     for profile in [Profile::Cx5, Profile::Cx6dx, Profile::Cx7, Profile::Cx8] {
         let mut rig = started(profile, 2, &CardOptions::default());

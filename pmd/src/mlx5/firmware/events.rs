@@ -12,7 +12,7 @@ use crate::mlx5::layout::{PAGE, opcode};
 use crate::queue::Alarms;
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
-const ENTRIES: usize = 1024;
+pub(super) const ENTRIES: usize = 1024;
 const OWNER: usize = Eqe::owner.last_byte();
 
 pub(super) struct EventQueue {

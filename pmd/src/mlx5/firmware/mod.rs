@@ -76,7 +76,7 @@ impl Firmware {
 
     /// What is raised when the card reports that this completion queue has failed.
     pub fn alarm_for(&self, cqn: u32) -> Result<Alarm> {
-        Ok(self.session()?.alive()?.events.alarms.add(cqn))
+        self.session()?.alarm_for(cqn)
     }
 
     /// Serves page requests, checks health and returns the next piece of news.

@@ -1,24 +1,24 @@
 //! Running commands, and serving firmware meanwhile.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Command;
-use super::events::EventQueue;
+use super::events::{self, EventQueue};
 use super::health::{self, Heartbeat};
 use super::lifecycle::Stage;
 use super::pages::Pages;
 use super::queue::{CommandQueue, Lane};
 use crate::bus::{Function, Iova};
 use crate::error::{Error, Result};
-use crate::ether::Event;
+use crate::ether::{Event, News};
 use crate::layout::{Layout, Value};
 use crate::mem::Domain;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
 use crate::mlx5::layout::setup::*;
 use crate::object::Held;
+use crate::queue::Alarm;
 use crate::trace::Words;
 
 /// A request for more than 16 GiB is refused rather than tried.
@@ -51,7 +51,7 @@ pub(super) struct Session {
     /// The first destruction that the card did not confirm.
     pub unconfirmed: Option<String>,
     pub heartbeat: Heartbeat,
-    pub news: VecDeque<Event>,
+    pub news: News,
 }
 
 /// Turns a reply's status into an error.
@@ -103,7 +103,7 @@ impl Session {
                 return Ok(Some(reply));
             }
             if lane == Lane::Regular {
-                self.serve_events()?;
+                self.serve_events(MAX_EVENTS_SERVED)?;
             }
             // The counter is left out: firmware lets it stand still during long commands.
             polls += 1;
@@ -141,8 +141,14 @@ impl Session {
         let sign = health::fatal_sign(&*self.function);
         let sign = sign.or_else(|| self.heartbeat.check(&*self.function));
         self.survive(sign)?;
-        self.serve_events()?;
-        Ok(self.news.pop_front())
+        self.serve_events(MAX_EVENTS_SERVED)?;
+        Ok(self.news.take_oldest())
+    }
+
+    /// Any failure that is still unread is that of an earlier queue with this number.
+    pub fn alarm_for(&mut self, cqn: u32) -> Result<Alarm> {
+        self.serve_events(events::ENTRIES)?;
+        Ok(self.alive()?.events.alarms.add(cqn))
     }
 
     pub fn abandon(&mut self, memory: Vec<Held>, cause: &Error) {
@@ -154,9 +160,9 @@ impl Session {
     }
 
     /// Fails only if the card has died.
-    fn serve_events(&mut self) -> Result<()> {
+    fn serve_events(&mut self, most: usize) -> Result<()> {
         let function = self.function.clone();
-        for _ in 0..MAX_EVENTS_SERVED {
+        for _ in 0..most {
             let Some(event) = self.alive()?.events.next(&*function) else {
                 break;
             };
@@ -167,24 +173,17 @@ impl Session {
                         log::warn!("cannot serve firmware's page request: {error}");
                     }
                 }
-                EVENT_PORT_CHANGE => self.tell(Event::LinkChanged { port: 0 }),
+                EVENT_PORT_CHANGE => self.news.tell(Event::LinkChanged { port: 0 }),
                 EVENT_CQ_ERROR => {
                     let (device, cqn, syndrome) = (function.name(), event.cqn, event.cq_syndrome);
                     log::error!("{device}: completion queue {cqn:#x} failed: {syndrome:#x}");
                     self.alive()?.events.alarms.raise(cqn);
-                    self.tell(Event::CompletionQueueFailed);
+                    self.news.tell(Event::CompletionQueueFailed);
                 }
                 kind => log::debug!("{}: ignoring event {kind:#x}", function.name()),
             }
         }
         Ok(())
-    }
-
-    /// Repeats are merged, so news that nobody reads does not pile up.
-    fn tell(&mut self, event: Event) {
-        if !self.news.contains(&event) {
-            self.news.push_back(event);
-        }
     }
 
     /// A positive count asks for pages, and a negative one offers them back.
