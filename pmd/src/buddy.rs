@@ -32,6 +32,16 @@ impl Buddy {
         }
         self.0[order].insert(start);
     }
+
+    /// Frees a range of any length, as the largest blocks that it holds.
+    pub fn put_all(&mut self, Range { mut start, end }: Range<usize>) {
+        while start < end {
+            let order = start.trailing_zeros().min((end - start).ilog2()) as usize;
+            let order = order.min(self.0.len() - 1);
+            self.put(start, order);
+            start += 1 << order;
+        }
+    }
 }
 
 /// Hands out blocks whose size is a power of two, each aligned to its size.
@@ -46,13 +56,9 @@ pub(crate) struct Block {
 }
 
 impl Allocator {
-    pub fn new(Range { mut start, end }: Range<usize>) -> Allocator {
+    pub fn new(numbers: Range<usize>) -> Allocator {
         let mut buddy = Buddy::new(usize::BITS as usize - 1);
-        while start < end {
-            let order = start.trailing_zeros().min((end - start).ilog2()) as usize;
-            buddy.put(start, order);
-            start += 1 << order;
-        }
+        buddy.put_all(numbers);
         Allocator(Arc::new(Mutex::new(buddy)), Process::default())
     }
 

@@ -45,11 +45,10 @@ impl Port {
 
     /// Removes every rule, and stops at the first that the card refuses to give up.
     pub fn flush_rules(&mut self) -> Result<()> {
-        let ids = self.with_rules(|rules| Ok(rules.ids()));
-        let ids = ids.ok().flatten().unwrap_or_default();
-        ids.into_iter()
-            .rev()
-            .try_for_each(|id| self.destroy_rule(id))
+        while let Ok(Some(Some(id))) = self.with_rules(|rules| Ok(rules.newest())) {
+            self.destroy_rule(id)?;
+        }
+        Ok(())
     }
 
     /// Waits until every frame goes by the rules as they now are. With

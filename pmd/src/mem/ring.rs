@@ -1,14 +1,13 @@
 //! Arrays that the driver and a card both use.
 #![allow(unsafe_code)]
 
-use std::arch::asm;
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use volatile_register::RW;
 
-use super::{Dma, Domain};
+use super::{Dma, Domain, prefetch};
 use crate::bus::Iova;
 use crate::error::Result;
 use crate::layout::Field;
@@ -79,13 +78,7 @@ impl<const N: usize> Entry<N> {
     /// Starts to fetch, for writing, the cache line `LINES` past this entry's, wherever that is.
     #[inline(always)]
     pub fn prefetch<const LINES: usize>(&self) {
-        // SAFETY: a prefetch changes no register and no memory, and does not fault.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            asm!("prefetchw [{} + {}]", in(reg) self, const LINES * 64, options(nostack, preserves_flags, readonly));
-            #[cfg(target_arch = "aarch64")]
-            asm!("prfm pstl1keep, [{}, {}]", in(reg) self, const LINES * 64, options(nostack, preserves_flags, readonly));
-        }
+        prefetch::<LINES>(self);
     }
 
     /// The same bytes as smaller entries.

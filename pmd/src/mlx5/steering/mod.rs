@@ -90,8 +90,7 @@ pub(crate) trait Rules: Send {
     fn destroy(&mut self, id: RuleId) -> Result<()>;
     /// Waits until the changes so far hold for every frame.
     fn sync(&mut self) -> Result<()>;
-    /// The oldest first.
-    fn ids(&self) -> Vec<RuleId>;
+    fn newest(&self) -> Option<RuleId>;
     /// The oldest first.
     fn list(&self) -> Vec<(RuleId, Rule)>;
     fn query(&self, id: RuleId) -> Result<RuleStats>;

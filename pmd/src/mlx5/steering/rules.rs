@@ -240,8 +240,8 @@ impl Rules for FirmwareRules {
         Ok(())
     }
 
-    fn ids(&self) -> Vec<RuleId> {
-        self.homes.keys().copied().collect()
+    fn newest(&self) -> Option<RuleId> {
+        self.homes.keys().next_back().copied()
     }
 
     fn list(&self) -> Vec<(RuleId, Rule)> {

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::reserve;
 use super::ring::{POST, SendRing};
 use crate::buddy::Buddy;
 use crate::error::{Error, Result};
@@ -27,6 +28,12 @@ const LOG_MOST: u8 = 30;
 struct Run {
     first: u32,
     order: u8,
+}
+
+impl Run {
+    fn end(self) -> u32 {
+        self.first + (1 << self.order)
+    }
 }
 
 struct Area {
@@ -142,6 +149,7 @@ impl Icm {
     /// The first of `count` entries, a power of two. Their contents are unknown.
     pub fn take(&mut self, count: usize) -> Result<u32> {
         let order = count.ilog2() as u8;
+        reserve(&mut self.taken, 1)?;
         loop {
             if let Some(first) = self.free.take(order.into()) {
                 let first = first as u32;
@@ -155,6 +163,10 @@ impl Icm {
     /// Gives back entries to which, by the end of this change, no other leads.
     pub fn retire(&mut self, first: u32, count: usize) {
         let order = count.ilog2() as u8;
+        if let Err(error) = reserve(&mut self.quarantine, 1) {
+            log::warn!("{count} steering entries stay unused until the port stops: {error}");
+            return;
+        }
         self.quarantine.push(Run { first, order });
         self.quarantined += count as u32;
     }
@@ -225,8 +237,12 @@ impl Icm {
     pub fn sync(&mut self) -> Result<()> {
         self.drain()?;
         self.forget()?;
-        for Run { first, order } in std::mem::take(&mut self.quarantine) {
-            self.free.put(first as usize, order.into());
+        // Neighbours merge far more cheaply in a row than in the allocator's sets.
+        let mut runs = std::mem::take(&mut self.quarantine);
+        runs.sort_unstable_by_key(|run| run.first);
+        for row in runs.chunk_by(|run, next| run.end() == next.first) {
+            let (first, last) = (row[0], row[row.len() - 1]);
+            self.free.put_all(first.first as usize..last.end() as usize);
         }
         self.quarantined = 0;
         Ok(())

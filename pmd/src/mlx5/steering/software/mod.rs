@@ -39,6 +39,12 @@ use crate::object::{Held, Needs};
 
 const MAX_RULES: usize = 1 << 20;
 
+/// Lists that grow with the rules can be too large for an allocation that cannot fail.
+#[inline]
+fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
+    (list.try_reserve(more).map_err(Into::into)).during("allocate the lists for more rules")
+}
+
 /// An outlet, under the fate that rules gave for it.
 struct Exit {
     fate: Fate,
@@ -128,6 +134,7 @@ impl SoftwareRules {
                        and both ports";
             return Err(Steering::refusal(function, why));
         };
+        tuple.follow(|path| self.tree.prefetch(path));
         if checked.count {
             return Err(Steering::refusal(function, "cannot count a rule's frames"));
         }
@@ -213,6 +220,7 @@ impl Rules for SoftwareRules {
         if self.icm.wants_sync() {
             self.tidy()?;
         }
+        self.rules.make_room()?;
         let (id, priority) = (RuleId::next(), checked.priority);
         let new = Installed {
             tuple,
@@ -264,8 +272,8 @@ impl Rules for SoftwareRules {
         self.tidy()
     }
 
-    fn ids(&self) -> Vec<RuleId> {
-        self.rules.iter().map(|(id, _)| id).collect()
+    fn newest(&self) -> Option<RuleId> {
+        self.rules.newest()
     }
 
     fn list(&self) -> Vec<(RuleId, Rule)> {

@@ -1,9 +1,11 @@
 //! Values by their rules' ids. Those only rise, so a new one goes at the end.
 
+use super::reserve;
+use crate::error::Result;
 use crate::ether::RuleId;
 
 pub(super) struct Roll<T> {
-    /// A removed value leaves a gap, until the gaps are the greater part.
+    /// A removed value leaves a gap, until the gaps are the greater part. The last is no gap.
     places: Vec<(RuleId, Option<T>)>,
     len: usize,
 }
@@ -16,6 +18,15 @@ impl<T> Roll<T> {
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// For one more value.
+    pub fn make_room(&mut self) -> Result<()> {
+        reserve(&mut self.places, 1)
+    }
+
+    pub fn newest(&self) -> Option<RuleId> {
+        self.places.last().map(|place| place.0)
     }
 
     /// `id` is newer than every other.
@@ -37,8 +48,8 @@ impl<T> Roll<T> {
         self.len -= usize::from(removed.is_some());
         if self.len < self.places.len() / 2 {
             self.places.retain(|place| place.1.is_some());
-            self.places.shrink_to(2 * self.len);
         }
+        while self.places.pop_if(|place| place.1.is_none()).is_some() {}
     }
 
     /// The oldest first.

@@ -1,15 +1,18 @@
 //! Adding and removing leaves. Every change writes what is new first, and then the one entry that
 //! leads there, so a frame sees all of it or none.
 
-use super::{Hit, Id, Leaf, NONE, Node, Spot, Table, Trail, Tree};
+use super::{Heads, Hit, Id, Leaf, NONE, Node, Spot, Table, Trail, Tree};
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::mlx5::layout::software::Lookup;
 use crate::mlx5::steering::software::icm::Icm;
+use crate::mlx5::steering::software::reserve;
 use crate::mlx5::steering::software::tuple::MAX_STEPS;
 
 /// A full table is replaced by one with so many times the buckets.
 const GROWTH: usize = 4;
+/// While a table is copied, its nodes are fetched so many places ahead.
+const AHEAD: usize = 32;
 
 impl Tree {
     /// Writes an empty tree whose root is entry 0. Frames that it has no leaf for go to `rest`.
@@ -17,13 +20,13 @@ impl Tree {
         let end = icm.take(1)?;
         let mut tree = Tree {
             nodes: Vec::new(),
-            unused: Vec::new(),
+            unused: NONE,
             start: icm.address(0),
             end: icm.address(end),
             gvmi,
         };
         let root = Table {
-            heads: Box::new([NONE]),
+            heads: Heads::One(NONE),
             first: 0,
             nodes: 0,
             lookup: Lookup::Nothing,
@@ -53,33 +56,44 @@ impl Tree {
         } = trail.spots[trail.last];
         let (tag, below) = (trail.path[trail.last].1, &trail.path[trail.last + 1..]);
         let full = self.table(owner).nodes as usize == self.table(owner).heads.len();
-        let mut places = [0; MAX_STEPS];
-        for place in &mut places[..below.len() + usize::from(full || before != NONE)] {
-            *place = icm.take(1)?;
-        }
-        let spill = places[below.len()];
+        reserve(&mut self.nodes, MAX_STEPS)?;
+        // Each further step gets a table of one entry. They lie in a row, so one post writes them.
+        let row = match below.len() {
+            0 => 0,
+            len => icm.take(len.next_power_of_two())?,
+        };
+        let spill = match full || before != NONE {
+            true => icm.take(1)?,
+            false => 0,
+        };
         if full {
             self.grow(owner, icm)?;
             before = self.seek(owner, &tag).before;
         }
 
-        // Each further step gets a table of one entry, the last first.
-        let mut hit = Hit::Leaf(leaf);
-        for (&(lookup, tag), first) in below.iter().zip(places).rev() {
-            let id = self.keep(tag, hit);
-            self.write_at(first, lookup, id, icm)?;
+        let (mut hit, mut ids) = (Hit::Leaf(leaf), [NONE; MAX_STEPS]);
+        for (nth, &(lookup, tag)) in below.iter().enumerate().rev() {
+            ids[nth] = self.keep(tag, hit);
             hit = Hit::Table(Table {
-                heads: Box::new([id]),
-                first,
+                heads: Heads::One(ids[nth]),
+                first: row + nth as u32,
                 nodes: 1,
                 lookup,
             });
+        }
+        if !below.is_empty() {
+            let entry = |nth: usize| self.entry(below[nth].0, ids[nth]).to_array();
+            icm.write(row, below.len(), entry)?;
+            for spare in below.len()..below.len().next_power_of_two() {
+                icm.retire(row + spare as u32, 1);
+            }
         }
         let id = self.keep(tag, hit);
         let (hash, table) = (self.node(id).hash, self.table_mut(owner));
         table.nodes += 1;
         if before == NONE {
-            table.heads[table.bucket(hash)] = id;
+            let bucket = table.bucket(hash);
+            table.heads[bucket] = id;
             self.write(owner, id, icm)?;
             if spill != 0 {
                 icm.retire(spill, 1);
@@ -100,20 +114,28 @@ impl Tree {
         let old = self.table(owner);
         let (len, lookup) = (GROWTH * old.heads.len(), old.lookup);
         // Breadth first, so that no load waits for the one before it.
-        let mut members: Vec<_> = old.heads.iter().copied().filter(|&id| id != NONE).collect();
-        let (mut heads, mut collisions) = (vec![NONE; len].into_boxed_slice(), 0);
+        let (mut members, mut heads, mut collisions) = (Vec::new(), Vec::new(), 0);
+        reserve(&mut members, old.nodes as usize)?;
+        members.extend(old.heads.iter().filter(|&&id| id != NONE));
+        reserve(&mut heads, len)?;
+        heads.resize(len, NONE);
         for nth in 0..old.nodes as usize {
+            self.prefetch_node(members.get(nth + AHEAD));
             let node = &self.nodes[members[nth] as usize];
             let head = &mut heads[node.hash as usize & (len - 1)];
             collisions += usize::from(std::mem::replace(head, members[nth]) != NONE);
             members.extend(Some(node.next).filter(|&next| next != NONE));
         }
         let first = icm.take(len)?;
-        let spills = (0..collisions).map(|_| icm.take(1));
-        let mut spills = spills.collect::<Result<Vec<_>>>()?;
+        let mut spills = Vec::new();
+        reserve(&mut spills, collisions)?;
+        for _ in 0..collisions {
+            spills.push(icm.take(1)?);
+        }
 
         heads.fill(NONE);
-        for id in members {
+        for (nth, &id) in members.iter().enumerate() {
+            self.prefetch_node(members.get(nth + AHEAD));
             let node = self.node(id);
             let next = std::mem::replace(&mut heads[node.hash as usize & (len - 1)], id);
             if node.spill != 0 {
@@ -127,13 +149,16 @@ impl Tree {
             }
         }
         let empty = self.entry(lookup, NONE).to_array();
-        icm.write(first, len, |bucket| match heads[bucket] {
-            NONE => empty,
-            id => self.entry(lookup, id).to_array(),
+        icm.write(first, len, |bucket| {
+            self.prefetch_node(heads.get(bucket + GROWTH * AHEAD));
+            match heads[bucket] {
+                NONE => empty,
+                id => self.entry(lookup, id).to_array(),
+            }
         })?;
         let table = self.table_mut(owner);
         icm.retire(table.first, len / GROWTH);
-        (table.heads, table.first) = (heads, first);
+        (table.heads, table.first) = (Heads::Many(heads.into()), first);
         Ok(())
     }
 
@@ -155,13 +180,14 @@ impl Tree {
         };
         for spot in lone {
             let table = self.table_mut(spot.owner);
-            icm.retire(table.first, std::mem::take(&mut table.heads).len());
-            self.unused.push(spot.node);
+            let heads = std::mem::replace(&mut table.heads, Heads::One(NONE));
+            icm.retire(table.first, heads.len());
+            self.discard(spot.node);
         }
-        self.unused.push(node);
         let Node {
             hash, spill, next, ..
         } = *self.node(node);
+        self.discard(node);
         let table = self.table_mut(owner);
         table.nodes -= 1;
         if before != NONE {

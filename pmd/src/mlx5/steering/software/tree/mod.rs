@@ -5,9 +5,13 @@
 
 mod change;
 mod entries;
+mod heads;
+
+use heads::Heads;
 
 use super::tuple::{MAX_STEPS, Step};
 use crate::ether::RuleId;
+use crate::mem::prefetch;
 use crate::mlx5::layout::software::{Lookup, Tag};
 
 /// Where a rule sends its frames.
@@ -28,6 +32,8 @@ enum Hit {
 type Id = u32;
 const NONE: Id = 0;
 
+const CACHED_BUCKETS: usize = 1024;
+
 struct Node {
     tag: Tag,
     hash: u32,
@@ -38,8 +44,8 @@ struct Node {
 }
 
 struct Table {
-    /// The first of each chain. They are a power of two, and no fewer than the nodes.
-    heads: Box<[Id]>,
+    /// They are a power of two, and no fewer than the nodes.
+    heads: Heads,
     first: u32,
     nodes: u32,
     lookup: Lookup,
@@ -68,7 +74,8 @@ impl Table {
 
 pub(super) struct Tree {
     nodes: Vec<Node>,
-    unused: Vec<Id>,
+    /// The first of a chain of nodes that no table has.
+    unused: Id,
     /// The address of entry 0, and that of the end entry.
     start: u64,
     end: u64,
@@ -103,12 +110,40 @@ impl Tree {
             next: NONE,
             hit,
         };
-        let Some(id) = self.unused.pop() else {
+        let id = self.unused;
+        if id == NONE {
             self.nodes.push(node);
             return self.nodes.len() as Id - 1;
-        };
-        *self.node(id) = node;
+        }
+        self.unused = std::mem::replace(self.node(id), node).next;
         id
+    }
+
+    fn discard(&mut self, id: Id) {
+        self.node(id).next = std::mem::replace(&mut self.unused, id);
+    }
+
+    /// A node can lie across two cache lines.
+    #[inline(always)]
+    fn prefetch_node(&self, id: Option<&Id>) {
+        let node = &self.nodes[id.map_or(0, |&id| id as usize)];
+        prefetch::<0>(node);
+        prefetch::<1>(node);
+    }
+
+    /// Starts to fetch the bucket of `path` in the first of its tables that is too large to be cached.
+    pub fn prefetch(&self, path: &[Step]) {
+        let mut owner = NONE;
+        for (_, tag) in path {
+            let table = self.table(owner);
+            if table.heads.len() > CACHED_BUCKETS {
+                return prefetch::<0>(&table.heads[table.bucket(hash(tag))]);
+            }
+            owner = self.seek(owner, tag).node;
+            if owner == NONE {
+                return;
+            }
+        }
     }
 
     #[inline(always)]
