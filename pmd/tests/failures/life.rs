@@ -2,6 +2,7 @@
 //!
 //! Each function returns `None` where the application gives up, which drops all that it has.
 
+use std::collections::LinkedList;
 use std::ops::DerefMut;
 
 use etherparse::PacketBuilder;
@@ -249,7 +250,7 @@ fn set_rules(
 ) -> Option<()> {
     let mut rss = Rss::default();
     rss.table = vec![1];
-    let counted = able.rule_counters && !trial.setup.is(Twist::SoftwareSteering);
+    let counted = able.rule_counters && trial.setup.options().steering == Steering::Firmware;
     let fates = [
         (20, Action::Rss(rss)),
         (22, Action::Drop),
@@ -257,23 +258,20 @@ fn set_rules(
     ];
     let mut ids = Vec::new();
     for (to, fate) in fates {
-        let ends = |header, source: u32, destination: u32| {
-            let item = Item::new(header).is(Field::Source, source);
-            item.is(Field::Destination, destination)
-        };
-        let [source, destination] = ADDRESSES.map(u32::from_be_bytes);
-        let pattern = [
-            ends(Header::Ipv4, source, destination),
-            ends(Header::Udp, 7, to),
-        ];
         let actions = counted.then_some(Action::Count).into_iter().chain([fate]);
-        let rule = Rule::new(pattern, actions).with_priority(to);
+        let rule =
+            Rule::new(pattern(u32::from_be_bytes(ADDRESSES[0]), to), actions).with_priority(to);
         ids.push(trial.step("create_rule", || port.create_rule(&rule))?);
     }
+    let strangers = 0..trial.setup.further_rules();
+    let further = each(trial, "create_rule", strangers, |source| {
+        port.create_rule(&Rule::new(pattern(source, 20), [Action::Drop]))
+    })?;
     let mac = port.mac();
     let mut fates = || [20, 21, 22].map(|to| queue_of(trial, queues, &frame(mac, to)));
     trial.step("sync_rules", || port.sync_rules())?;
     trial.check("the rules steer", || fates() == [Some(1), Some(1), None]);
+    each(trial, "destroy_rule", further, |id| port.destroy_rule(id))?;
     for &id in &ids[..2] {
         trial.step("destroy_rule", || port.destroy_rule(id))?;
     }
@@ -282,6 +280,38 @@ fn set_rules(
         fates() == [Some(0), Some(1), Some(0)]
     });
     Some(())
+}
+
+/// Makes a call for each item, many in one step. Its lists are a test's, and so must stay small.
+fn each<T: Copy, U>(
+    trial: &Trial,
+    name: &'static str,
+    items: impl IntoIterator<Item = T>,
+    mut call: impl FnMut(T) -> Result<U>,
+) -> Option<LinkedList<U>> {
+    let (mut items, mut results) = (items.into_iter().peekable(), LinkedList::new());
+    while items.peek().is_some() {
+        trial.step(name, || {
+            for _ in 0..500 {
+                let Some(&item) = items.peek() else { break };
+                results.push_back(call(item)?);
+                items.next();
+            }
+            Ok::<_, Error>(())
+        })?;
+    }
+    Some(results)
+}
+
+fn pattern(source: u32, udp_port: u32) -> [Item; 2] {
+    let ends = |header, source: u32, destination: u32| {
+        let item = Item::new(header).is(Field::Source, source);
+        item.is(Field::Destination, destination)
+    };
+    [
+        ends(Header::Ipv4, source, u32::from_be_bytes(ADDRESSES[1])),
+        ends(Header::Udp, 7, udp_port),
+    ]
 }
 
 fn frame(to: MacAddress, udp_port: u16) -> Vec<u8> {

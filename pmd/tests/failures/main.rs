@@ -28,7 +28,7 @@ fn points(setup: Setup, census: &Census) -> Vec<Point> {
     let mut points = Vec::new();
     for (column, request) in Request::ALL.into_iter().enumerate() {
         let count: u64 = census.iter().map(|phase| phase[column]).sum();
-        if request == Request::Heap || !setup.is(Twist::Large) {
+        if request == Request::Heap || !matches!(setup.1, Twist::Large | Twist::ManyRules) {
             for &fate in request.fates() {
                 points.extend((0..count).map(|nth| Point { request, nth, fate }));
             }
@@ -113,6 +113,7 @@ fn every_point_of_mlx5() {
     let setups = [
         Setup(Profile::Cx8, Twist::DataDirect),
         Setup(Profile::Cx7, Twist::Large),
+        Setup(Profile::Cx7, Twist::ManyRules),
     ];
     sweep_all(&setups, quick);
 }

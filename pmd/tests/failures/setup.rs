@@ -15,6 +15,8 @@ pub enum Twist {
     NoIdleTables,
     /// The largest rings, a large pool and a large region. Only the heap is swept.
     Large,
+    /// Software steering, until its lists are large. Only the heap is swept.
+    ManyRules,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +34,7 @@ impl Setup {
             (DataDirect, &[Cx8]),
             (NoIdleTables, &[Arbel, Cx3, Cx5]),
             (Large, &[Tavor, Arbel, Cx3, Cx7]),
+            (ManyRules, &[Cx6dx, Cx7]),
         ];
         let mut all = Vec::new();
         for (twist, profiles) in twists {
@@ -62,7 +65,7 @@ impl Setup {
     pub fn options(self) -> CardOptions {
         let mut options = CardOptions::default();
         match self.1 {
-            Twist::SoftwareSteering => options.steering = Steering::Software,
+            Twist::SoftwareSteering | Twist::ManyRules => options.steering = Steering::Software,
             Twist::NoIdleTables => options.idle_table_mib = 0,
             _ => {}
         }
@@ -85,6 +88,15 @@ impl Setup {
         config.buffers = if self.is(Twist::Large) { 200_000 } else { 256 };
         config.data_direct = self.is(Twist::DataDirect);
         config
+    }
+
+    /// Beyond the few that every life has. The larger number takes a table to a million buckets.
+    pub fn further_rules(self) -> u32 {
+        match self {
+            Setup(Profile::Cx6dx, Twist::ManyRules) => 263_000,
+            Setup(_, Twist::ManyRules) => 17_000,
+            _ => 0,
+        }
     }
 
     /// The pages of a region: more than one chunk takes, by any method.

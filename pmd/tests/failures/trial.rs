@@ -250,6 +250,8 @@ impl Trial {
             ("pair", "CREATE_MKEY") => refused,
             // Each poll tries again to move a bond's queues.
             ("Bond::new" | "start" | "Bond::poll", "QUERY_VPORT_STATE" | "MODIFY_LAG") => true,
+            // Freed steering entries that cannot be noted stay unused.
+            ("destroy_rule", "cannot allocate") => true,
             // The MAC table is cleared.
             ("stop", "SET_PORT") => true,
             // A bond outlives the firmware of its second function.
