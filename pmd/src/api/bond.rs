@@ -74,9 +74,10 @@ impl Bond {
         Ok(None)
     }
 
-    /// Asks the card for the link of each port.
+    /// Asks the card for the link of each port. That of a second function that has died is down.
     pub fn links(&self) -> Result<[Link; 2]> {
-        Ok([self.cards[0].link()?, self.cards[1].link()?])
+        let links = driver(&mut lock(&self.state).driver).links()?;
+        Ok([links[0], links[1]])
     }
 
     /// Takes the link of `port`, 0 or 1, of a started bond down or up again, as when its cable is

@@ -82,19 +82,37 @@ impl Port {
         self.lag.as_ref().map_or(alone, |lag| &lag.cards)
     }
 
+    /// The same without a second function that is known to have died.
+    fn living_cards(&self) -> &[Arc<Card>] {
+        match self.cards() {
+            [_, second] if second.firmware.check_alive().is_err() => &self.cards()[..1],
+            cards => cards,
+        }
+    }
+
     /// All zeroes on a virtual function that was given no address.
     pub fn permanent_address(&self) -> Result<MacAddress> {
         let context = vport::context(&self.card.firmware)?;
         Ok(MacAddress(context.permanent_address.mac))
     }
 
-    /// A bond's speed is the sum of its links'. A second function that has died has none.
-    pub fn link(&self) -> Result<Link> {
+    /// The link of each wire. A bond's second function has none once it has died.
+    pub fn links(&self) -> Result<Vec<Link>> {
         let mut links = vec![self.card.link()?];
         match self.cards().get(1).map(|second| second.link()) {
-            None | Some(Err(Error::Dead { .. } | Error::Timeout { .. })) => {}
+            None => {}
+            Some(Err(Error::Dead { .. } | Error::Timeout { .. })) => links.push(Link {
+                up: false,
+                speed_mbps: None,
+            }),
             Some(link) => links.push(link?),
         }
+        Ok(links)
+    }
+
+    /// A bond's speed is the sum of its links'.
+    pub fn link(&self) -> Result<Link> {
+        let mut links = self.links()?;
         links.retain(|link| link.up);
         let up = !links.is_empty();
         let sum: Option<u32> = links.iter().map(|link| link.speed_mbps).sum();
@@ -184,7 +202,7 @@ impl Port {
 
     /// A failure on one port does not spare the other.
     fn lower_links(&self) -> Result<()> {
-        let outcomes = self.cards().iter().map(|card| set_link(card, false));
+        let outcomes = self.living_cards().iter().map(|card| set_link(card, false));
         Result::from_iter(outcomes.collect::<Vec<_>>())
     }
 
@@ -252,10 +270,11 @@ impl Port {
 
     /// Changes what a running port takes, on both wires of a bond.
     pub fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
+        let both = self.living_cards().len() > 1;
         let Some(Running { filter, mirror, .. }) = &mut self.running else {
             return Ok(());
         };
-        match mirror {
+        match mirror.as_mut().filter(|_| both) {
             Some(mirror) => mirror.change(&edit, || filter.admit(&edit)),
             None => filter.admit(edit),
         }

@@ -1,6 +1,6 @@
 //! Keeping the send queues on ports that have a link. Firmware does not do that by itself.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
@@ -19,6 +19,8 @@ pub(in crate::mlx5) struct Failover {
     /// What firmware last accepted. It is written under the lock of `owed`.
     remap: [AtomicUsize; 2],
     owed: Mutex<Owed>,
+    /// Whether a function has been found dead.
+    bereaved: AtomicBool,
 }
 
 /// What is left to do after an attempt to remap.
@@ -56,6 +58,7 @@ impl Failover {
             remap: wanted(&functions)?.map(AtomicUsize::new),
             functions,
             owed: Mutex::new(Owed::Nothing),
+            bereaved: AtomicBool::new(false),
         })
     }
 
@@ -103,7 +106,10 @@ impl Failover {
     /// Polls one of the two functions, and acts on what it says before passing that on.
     pub fn poll(&self, firmware: &Firmware) -> Result<Option<Event>> {
         let news = firmware.poll();
-        let changed = matches!(news, Ok(Some(Event::LinkChanged { .. })) | Err(_));
+        let changed = match news {
+            Ok(event) => matches!(event, Some(Event::LinkChanged { .. })),
+            Err(_) => !self.bereaved.swap(true, Relaxed),
+        };
         if changed || *lock(&self.owed) != Owed::Nothing {
             self.follow_links();
         }

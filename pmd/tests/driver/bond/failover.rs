@@ -146,10 +146,22 @@ fn a_link_can_be_taken_down_until_the_next_start() {
 }
 
 #[test]
-fn queues_leave_a_second_function_that_has_died() {
+fn a_bond_goes_on_without_a_second_function_that_has_died() {
     let pair = Pair::new();
-    let (bond, mut queues) = pair.start_senders(2);
+    let (mut bond, mut queues) = pair.start_senders(2);
     pair.models[1].fault(Fault::AllOnes);
     assert!(matches!(bond.poll(), Err(Error::Dead { .. })));
     assert_eq!(pair.wires_of(&mut queues.tx), [0, 0]);
+
+    let commands = pair.models[0].counters().commands;
+    assert!(matches!(bond.poll(), Err(Error::Dead { .. })));
+    assert_eq!(pair.models[0].counters().commands, commands);
+    assert_eq!(bond.links().unwrap().map(|link| link.up), [true, false]);
+
+    let added = MacAddress([2, 0, 0, 0, 0, 9]);
+    bond.add_mac(added).unwrap();
+    pair.models[0].offer(&[&added.0[..], &[2; 58]].concat());
+    pair.models[0].settle();
+    assert_eq!(queues.rx[0].receive(&mut Burst::new(1)), Ok(1));
+    bond.stop().unwrap();
 }
