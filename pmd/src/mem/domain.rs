@@ -14,8 +14,8 @@ use crate::sync::lock;
 /// An address space that cards share. Cards in one domain can use the same [`Pool`], and so
 /// forward to each other without a copy.
 ///
-/// Attach every device first, then create the pools, then open the cards: a shortage of memory
-/// then shows before any card has been reset.
+/// Attach every device first, then create the pools, then open the cards: a pool that does not fit
+/// then shows before any card has been reset. What firmware wants is known only after that.
 ///
 /// [`Pool`]: crate::Pool
 #[derive(Clone, Default)]

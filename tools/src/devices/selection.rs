@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow};
 use mlx_pmd::model::{Model, Spec};
-use mlx_pmd::{Card, CardOptions, Device, Domain, Host, Hugepages, PciAddress, Pool, PoolConfig};
+use mlx_pmd::{
+    Card, CardOptions, Device, Domain, Host, Hugepages, PciAddress, Pool, PoolConfig, PortConfig,
+};
 
 use super::spec_error;
 
@@ -84,10 +86,11 @@ impl Selection {
         for real in self.real.iter_mut().filter(|real| real.ports.is_empty()) {
             let most = Host::local().device(real.address)?.max_ports()?;
             if most > 1 {
-                let card = Card::open(
-                    Domain::new(self.hugepages).attach(real.address)?,
-                    &real.options,
-                )?;
+                let domain = Domain::new(self.hugepages);
+                let device = domain.attach(real.address)?;
+                // Where not even one port's pool fits, the card is left untouched.
+                Pool::new(&domain, &PoolConfig::for_ports(&PortConfig::default(), 1))?;
+                let card = Card::open(device, &real.options)?;
                 real.ports
                     .extend((0..card.info().ports).filter(|&index| card.port(index).is_ok()));
             }

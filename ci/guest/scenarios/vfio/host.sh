@@ -34,9 +34,9 @@ check_outcome() {
     fi
 }
 
-run 39 mishaps cx4 cx5 cx6dx cx7 model4,card=cx6dx model5,card=cx5
-# The card of the user who lacked locked memory.
-expect "$REPORT" '.models[5] | .connected and .counters.commands == 0'
+run 39 mishaps cx4 cx5 cx6dx cx7 model4,card=cx6dx model5,card=cx5 model6,card=cx3
+# The cards of the user who lacked locked memory.
+expect "$REPORT" '.models[5:] | length == 2 and all(.connected and .counters.commands == 0)'
 
 # The peer answers pings, and keeps sending frames to a station that only our driver will play.
 ip tuntap add wire mode tap

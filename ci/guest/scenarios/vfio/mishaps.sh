@@ -28,5 +28,7 @@ give_to_user "${CARDS[4]}"
 step 30 "${AS_USER[@]}" mlx-devbind --doctor "${CARDS[4]}"
 step 120 selftest "${CARDS[4]}" "${AS_USER[@]}"
 step 30 lack_memory_for_firmware "${CARDS[4]}"
-give_to_user "${CARDS[5]}"
-step 30 lack_locked_memory "${CARDS[5]}"
+for card in "${CARDS[@]:5}"; do
+    give_to_user "$card"
+    step 30 lack_locked_memory "$card"
+done
