@@ -151,13 +151,6 @@ impl Builder {
         self
     }
 
-    /// Takes away the capabilities for LAG, which a ConnectX-5 or later has.
-    pub fn without_lag(self) -> Builder {
-        self.capability("lag_master", 0)
-            .capability("num_lag_ports", 0)
-            .capability("lag_tx_port_affinity", 0)
-    }
-
     pub(crate) fn second(mut self, name: String, wire: Option<Box<dyn Wire>>) -> Builder {
         (self.second_name, self.second_wire) = (Some(name), wire);
         self

@@ -14,6 +14,9 @@
 //! assert_eq!(u16::from_le_bytes(vendor), 0x15b3);
 //! model.assert_clean();
 //! ```
+//!
+//! Items that are hidden from this documentation serve the project's own tools and tests, and may
+//! change in any release.
 
 mod builder;
 mod device;
@@ -39,6 +42,7 @@ mod report;
 mod runner;
 mod spec;
 mod tunnel;
+#[doc(hidden)]
 pub mod units;
 mod vpd;
 mod watch;
@@ -56,4 +60,5 @@ pub use queues::{QueueInfo, RingInfo};
 pub use report::{Counters, Violation};
 pub use runner::Runner;
 pub use spec::{Spec, SpecError, WireSpec};
+#[doc(hidden)]
 pub use watch::watch_work;

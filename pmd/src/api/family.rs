@@ -126,7 +126,7 @@ impl Family {
     pub fn register_pool(&self, pool: &Pool, options: &CardOptions) -> Result<Registration> {
         let mut config = RegionConfig::from(Access::LOCAL_WRITE);
         config.data_direct = pool.config().data_direct;
-        if options.relaxed_ordering || pool.config().relaxed_ordering {
+        if options.relaxed_ordering {
             config.access = config.access | Access::RELAXED_ORDERING;
         }
         // One command costs less than setting up the queue pair for UMR.

@@ -160,7 +160,7 @@ impl Port {
         lock(&self.state).is_running()
     }
 
-    /// The settings that the last start was given, if there was one.
+    /// The settings of the last start, if there was one, with `promiscuous` as it was last set.
     pub fn config(&self) -> Option<&PortConfig> {
         self.config.as_ref()
     }
@@ -185,14 +185,19 @@ impl Port {
         Ok(())
     }
 
-    /// Changes whether a started port receives frames for any address. On a virtual function this
-    /// has an effect only if the host trusts it (`ip link set DEV vf N trust on`).
+    /// Changes whether a started port receives frames for any address, until the next start. On a
+    /// virtual function this has an effect only if the host trusts it
+    /// (`ip link set DEV vf N trust on`).
     pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
         let mut state = lock(&self.state);
         if !state.is_running() {
             return Err(not_started("set `promiscuous` in its configuration"));
         }
-        state.admit(|admission| admission.promiscuous = on)
+        state.admit(|admission| admission.promiscuous = on)?;
+        if let Some(config) = &mut self.config {
+            config.promiscuous = on;
+        }
+        Ok(())
     }
 }
 

@@ -122,7 +122,8 @@ impl TxQueue {
     /// and returns how many. It stops before a range that cannot be sent, and fails if that is the
     /// first. It never waits for the card.
     ///
-    /// The region is in flight until a later call on this queue has seen the frames leave.
+    /// The region is in flight until a later call on this queue has seen the frames leave. If it
+    /// is dropped before that, that call deregisters it, and so does wait for the card.
     pub fn send_from(
         &mut self,
         region: &Region,

@@ -20,9 +20,6 @@ pub struct PoolConfig {
     pub buffer_size: usize,
     /// The NUMA node to take memory from. By default, that of the domain's first card.
     pub numa_node: Option<u32>,
-    /// Register the buffers with [`Access::RELAXED_ORDERING`](crate::Access::RELAXED_ORDERING), as
-    /// the option `relaxed_ordering` does for every pool of one card.
-    pub relaxed_ordering: bool,
     /// Have cards reach the buffers by Data-Direct. Only [paired](crate::Card::pair) ones can.
     pub data_direct: bool,
 }
@@ -33,7 +30,6 @@ impl Default for PoolConfig {
             buffers: 4096,
             buffer_size: 2048,
             numa_node: None,
-            relaxed_ordering: false,
             data_direct: false,
         }
     }

@@ -31,6 +31,7 @@ fn a_port_takes_its_own_address_and_broadcasts_unless_promiscuous() {
         let targets = [rig.port.mac(), MacAddress::BROADCAST, other];
         assert_eq!(accepted(&mut rig, &targets), [true, true, false]);
         rig.port.set_promiscuous(true).unwrap();
+        assert!(rig.port.config().unwrap().promiscuous);
         assert_eq!(accepted(&mut rig, &targets), [true, true, true]);
         rig.port.set_promiscuous(false).unwrap();
         rig.port.set_mac(other).unwrap();

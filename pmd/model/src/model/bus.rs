@@ -128,6 +128,7 @@ impl Model {
     /// # Errors
     ///
     /// If its descriptor cannot be duplicated.
+    #[doc(hidden)]
     pub fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
         let state = self.0.lock();
         let memory = state.device.memory(bar);

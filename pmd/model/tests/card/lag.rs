@@ -84,6 +84,14 @@ fn vport_counters(nic: &mut Nic) -> [u32; 2] {
     [0x94, 0xa4].map(|offset| word(&output, offset))
 }
 
+fn without_lag(builder: mlx_pmd_model::Builder) -> Model {
+    let names = ["lag_master", "num_lag_ports", "lag_tx_port_affinity"];
+    (names
+        .into_iter()
+        .fold(builder, |builder, name| builder.capability(name, 0)))
+    .build()
+}
+
 #[test]
 fn two_functions_show_that_they_are_one_card() {
     let describe = |model: Model| {
@@ -97,7 +105,7 @@ fn two_functions_show_that_they_are_one_card() {
         (facts, guid(0x28), guid(0x38), host)
     };
     let [first, second] = functions(Cx6dx).map(describe);
-    let other = describe(Model::builder(Cx6dx).index(1).without_lag().build());
+    let other = describe(without_lag(Model::builder(Cx6dx).index(1)));
     assert_eq!(
         [first.0, second.0, other.0],
         [[0x80, 0x92, 1], [0x80, 0x92, 2], [0, 0, 1]]
@@ -305,7 +313,7 @@ fn a_lag_needs_two_running_functions_that_are_capable() {
     for (model, cause) in [
         (first, "no second function"),
         (Model::builder(Cx5).build(), "no second function"),
-        (Model::builder(Cx5).without_lag().build(), "lacks"),
+        (without_lag(Model::builder(Cx5)), "lacks"),
         (recorded, "lacks"),
     ] {
         let mut host = Host::running_on(model);
