@@ -82,10 +82,11 @@ impl Port {
         self.lag.as_ref().map_or(alone, |lag| &lag.cards)
     }
 
-    /// The same without a second function that is known to have died.
+    /// The same without a second function of whose death the application has been told.
     fn living_cards(&self) -> &[Arc<Card>] {
+        let told = (self.lag.as_ref()).is_some_and(|lag| lag.failover.has_reported_death());
         match self.cards() {
-            [_, second] if second.firmware.check_alive().is_err() => &self.cards()[..1],
+            [_, second] if told && second.firmware.check_alive().is_err() => &self.cards()[..1],
             cards => cards,
         }
     }

@@ -19,8 +19,7 @@ pub(in crate::mlx5) struct Failover {
     /// What firmware last accepted. It is written under the lock of `owed`.
     remap: [AtomicUsize; 2],
     owed: Mutex<Owed>,
-    /// Whether a function has been found dead.
-    bereaved: AtomicBool,
+    reported_death: AtomicBool,
 }
 
 /// What is left to do after an attempt to remap.
@@ -58,13 +57,18 @@ impl Failover {
             remap: wanted(&functions)?.map(AtomicUsize::new),
             functions,
             owed: Mutex::new(Owed::Nothing),
-            bereaved: AtomicBool::new(false),
+            reported_death: AtomicBool::new(false),
         })
     }
 
     /// The port by which the queues of `home` send now.
     pub fn port_for(&self, home: usize) -> usize {
         self.remap[home].load(Relaxed)
+    }
+
+    /// Whether [`poll`](Self::poll) has found either function dead.
+    pub fn has_reported_death(&self) -> bool {
+        self.reported_death.load(Relaxed)
     }
 
     fn in_force(&self) -> Remap {
@@ -108,7 +112,7 @@ impl Failover {
         let news = firmware.poll();
         let changed = match news {
             Ok(event) => matches!(event, Some(Event::LinkChanged { .. })),
-            Err(_) => !self.bereaved.swap(true, Relaxed),
+            Err(_) => !self.reported_death.swap(true, Relaxed),
         };
         if changed || *lock(&self.owed) != Owed::Nothing {
             self.follow_links();
