@@ -94,7 +94,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     };
     let jobs = rig.deal(queues).into_iter().map(|mut queues| {
         let (reflector, rig) = (&reflector, &rig);
-        move || Ok(reflector.serve(rig, &mut queues, &mut Burst::new(BURST))?)
+        move || Ok(reflector.serve(rig, &mut queues, &mut Burst::new(BURST)?)?)
     });
     let counts = rig.run(jobs, || {})?;
     let sum = |field: fn(&Counts) -> u64| counts.iter().map(field).sum::<u64>();
@@ -130,7 +130,7 @@ mod tests {
             bench.model.inject(&[2; 60]);
             let (own, end) = (MacAddress(bench.model.mac()), 100_000);
             let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
-            let (reflector, mut burst) = (Reflector { own, all, end }, Burst::new(BURST));
+            let (reflector, mut burst) = (Reflector { own, all, end }, Burst::new(BURST).unwrap());
             let counts =
                 without_allocating(|| reflector.serve(&bench, &mut pair, &mut burst)).unwrap();
             // The plug returns each reply, which must not go round again.

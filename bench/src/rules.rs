@@ -142,7 +142,7 @@ impl Outcome {
 
 /// Fails unless the client's frame arrives as its rule says.
 fn probe(client: &Client, model: &Model, port: &Port, rx: &mut [RxQueue]) -> Result<()> {
-    let mut burst = Burst::new(1);
+    let mut burst = Burst::new(1)?;
     model.inject(&client.frame(port.mac())?);
     model.settle();
     rx[client.queue()].receive(&mut burst)?;

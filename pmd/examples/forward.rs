@@ -22,7 +22,7 @@ const THREADS: usize = 2;
 
 /// One core's loop. It returns how many packets it forwarded.
 fn forward(mut rx: RxQueue, mut tx: TxQueue, stop: &AtomicBool) -> Result<u64> {
-    let mut burst = Burst::new(32);
+    let mut burst = Burst::new(32)?;
     while !stop.load(Relaxed) {
         // What did not fit the send ring last time is still in the burst, and is ready to go.
         let waiting = burst.len();

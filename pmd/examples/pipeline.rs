@@ -83,7 +83,7 @@ fn run(domain: &Domain, device: Device, stop: &AtomicBool) -> Result<PortStats> 
 
     let [empty, received, routed] = [(); 3].map(|()| sync_channel(BURSTS));
     for _ in 0..BURSTS {
-        empty.0.send(Burst::new(BURST_SIZE))?;
+        empty.0.send(Burst::new(BURST_SIZE)?)?;
     }
     let (rx, tx) = (&mut rx[0], &mut tx[0]);
     let route_all = |burst: &mut Burst| {

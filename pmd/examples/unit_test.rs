@@ -34,7 +34,7 @@ impl Reflector {
         let mut port = card.port(0)?;
         Ok(Reflector {
             queues: port.start(&config, &pool)?,
-            burst: Burst::new(32),
+            burst: Burst::new(32)?,
             link_up: port.link()?.up,
             recoveries: 0,
             port,

@@ -33,6 +33,7 @@ pub enum Error {
             _ => "",
         }
     )]
+    #[non_exhaustive]
     NotBound {
         /// Its PCI address, or its model's name.
         device: String,
@@ -82,6 +83,7 @@ pub enum Error {
 
     /// This user may not open a VFIO device node.
     #[error("no permission to open {path}; as root, run `chown USER {path}`")]
+    #[non_exhaustive]
     Permission {
         /// The node.
         path: String,
@@ -92,6 +94,7 @@ pub enum Error {
         "DMA memory needs at least {needed} bytes locked, but the memlock limit allows \
          {allowed} bytes; raise it with `ulimit -l`, `memlock` in limits.conf or `LimitMEMLOCK=`"
     )]
+    #[non_exhaustive]
     MemoryLock {
         /// The bytes that would be locked.
         needed: u64,
@@ -188,6 +191,22 @@ pub enum Error {
         /// How it failed.
         reason: String,
     },
+}
+
+/// For `mlx-devbind --doctor`, which foretells these errors in the driver's own words.
+#[doc(hidden)]
+impl Error {
+    pub fn not_bound(device: String, driver: Option<String>) -> Error {
+        Error::NotBound { device, driver }
+    }
+
+    pub fn permission(path: String) -> Error {
+        Error::Permission { path }
+    }
+
+    pub fn memory_lock(needed: u64, allowed: u64) -> Error {
+        Error::MemoryLock { needed, allowed }
+    }
 }
 
 impl Error {

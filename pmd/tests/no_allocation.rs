@@ -49,7 +49,7 @@ fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
         options.inline_max = if extras { 80 } else { 0 };
         let card = Card::open(device, &options)?;
         let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
-        let mut burst = Burst::new(32);
+        let mut burst = Burst::new(32).unwrap();
         assert!(ALLOCATIONS.get() > 0);
 
         for round in 0..500 {

@@ -71,7 +71,7 @@ impl Ours {
         let ours = Ours {
             rx: rx.remove(0),
             tx: tx.remove(0),
-            burst: Burst::new(BURST),
+            burst: Burst::new(BURST)?,
             _card: card,
         };
         // SAFETY: the queues are new and keep the pool and the model, which nothing steps until

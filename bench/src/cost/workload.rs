@@ -56,7 +56,7 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
     let card = Card::open(device, &options)?;
     let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
 
-    let (mut burst, count) = (Burst::new(BURST), case.arrivals());
+    let (mut burst, count) = (Burst::new(BURST)?, case.arrivals());
     let rounds = (WARM_UP + PACKETS) / count.max(1);
     for round in 0..rounds {
         let frames: Vec<_> = (0..count).map(|nth| frame(round * count + nth)).collect();

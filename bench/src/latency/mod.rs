@@ -186,7 +186,7 @@ impl Session<'_> {
         let probes = rig.probes(args.dest_mac, case.size);
         let job = || {
             // Made on the polling core, so that its memory is on that core's node.
-            let mut prober = Prober::new(plan, probes, &rig.pool, clock);
+            let mut prober = Prober::new(plan, probes, &rig.pool, clock)?;
             prober.intervals = recorder;
             Ok(prober.run(rig, queues, &sent)?)
         };

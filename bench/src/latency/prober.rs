@@ -79,17 +79,22 @@ pub struct Prober<'a> {
 }
 
 impl<'a> Prober<'a> {
-    pub fn new(plan: Plan, probes: Probes, pool: &'a Pool, clock: Option<WireClock<'a>>) -> Self {
-        Prober {
+    pub fn new(
+        plan: Plan,
+        probes: Probes,
+        pool: &'a Pool,
+        clock: Option<WireClock<'a>>,
+    ) -> mlx_pmd::Result<Self> {
+        Ok(Prober {
             plan,
             probes,
             pool,
             ledger: Ledger::new(plan.total().unwrap_or(u64::MAX), plan.timeout, clock),
             ready: None,
-            outgoing: Burst::new(BURST),
-            incoming: Burst::new(BURST),
+            outgoing: Burst::new(BURST)?,
+            incoming: Burst::new(BURST)?,
             intervals: None,
-        }
+        })
     }
 
     fn prepare(&mut self) {

@@ -38,7 +38,8 @@ fn run_with(
         bench.probes(64),
         &bench.pool,
         clock.map(|clocks| clocks.start().0),
-    );
+    )
+    .unwrap();
     prober.intervals = intervals;
     let queues = (&mut queues.rx[0], &mut queues.tx[0]);
     without_allocating(|| prober.run(bench, queues, &AtomicU64::new(0))).unwrap()

@@ -149,7 +149,7 @@ impl Session<'_> {
         let jobs = self
             .shares
             .iter_mut()
-            .map(|queues| move || Ok(trial.worker(queues).run(rig)?));
+            .map(|queues| move || Ok(trial.worker(queues)?.run(rig)?));
         let pace = rate.map_or("flat out".into(), |rate| {
             format!("{}pps", with_prefix(rate))
         });

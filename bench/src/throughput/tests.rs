@@ -30,7 +30,7 @@ fn plan(rate: f64, wires_wait: bool) -> Plan {
 
 fn run(bench: &Bench, queues: &mut [(RxQueue, TxQueue)], size: usize, plan: Plan) -> Counts {
     let trial = Trial::new(plan, bench.probes(size), &bench.pool, 1);
-    let worker = trial.worker(queues);
+    let worker = trial.worker(queues).unwrap();
     without_allocating(|| worker.run(bench)).unwrap()
 }
 
@@ -89,7 +89,7 @@ fn a_duplicate_does_not_make_up_for_a_loss() {
     probes.write(&mut frame, 1);
     bench.model.inject(&frame);
     let trial = Trial::new(plan(1000.0, false), probes, &bench.pool, 1);
-    let counts = trial.worker(&mut queues).run(&bench).unwrap();
+    let counts = trial.worker(&mut queues).unwrap().run(&bench).unwrap();
     assert_eq!((counts.sent, counts.received), (100, 100));
     assert!(!counts.intact());
 }

@@ -125,21 +125,18 @@ impl<'a> Trial<'a> {
         }
     }
 
-    pub fn worker(&'a self, queues: &'a mut [(RxQueue, TxQueue)]) -> Worker<'a> {
+    pub fn worker(&'a self, queues: &'a mut [(RxQueue, TxQueue)]) -> mlx_pmd::Result<Worker<'a>> {
         let burst = || Burst::new(self.plan.burst);
-        let lanes = queues.iter_mut().map(|(rx, tx)| Lane {
-            rx,
-            tx,
-            outgoing: burst(),
-        });
-        Worker {
+        let lanes =
+            (queues.iter_mut()).map(|(rx, tx)| burst().map(|outgoing| Lane { rx, tx, outgoing }));
+        Ok(Worker {
             trial: self,
-            lanes: lanes.collect(),
-            blank: burst(),
-            incoming: burst(),
+            lanes: lanes.collect::<Result<_, _>>()?,
+            blank: burst()?,
+            incoming: burst()?,
             issued: 0,
             counts: Counts::default(),
-        }
+        })
     }
 }
 

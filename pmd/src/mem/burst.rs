@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
 use super::Packet;
+use crate::error::{Error, Result};
 
 /// A list of packets with a fixed capacity. It acts as a slice, and allocates only when created.
 #[derive(Debug)]
@@ -16,20 +17,12 @@ impl Burst {
     /// The largest capacity.
     pub const MAX: usize = 512;
 
-    /// An empty burst with room for `capacity` packets.
-    ///
-    /// # Panics
-    ///
-    /// If `capacity` is zero or above [`Burst::MAX`].
-    pub fn new(capacity: usize) -> Burst {
-        assert!(
-            (1..=Burst::MAX).contains(&capacity),
-            "a burst holds 1 to {} packets, not {capacity}",
-            Burst::MAX
-        );
-        Burst {
+    /// An empty burst with room for `capacity` packets, from 1 to [`Burst::MAX`].
+    pub fn new(capacity: usize) -> Result<Burst> {
+        Error::check_range("a burst's capacity", capacity, 1..=Burst::MAX)?;
+        Ok(Burst {
             packets: Vec::with_capacity(capacity),
-        }
+        })
     }
 
     /// How many packets the burst can hold.

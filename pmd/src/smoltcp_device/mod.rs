@@ -73,8 +73,8 @@ impl SmoltcpDevice {
                 receive: config.rx_checksum,
                 send: card.capabilities().tx_checksum,
             },
-            blank: Burst::new(BURST),
-            written: Burst::new(BURST),
+            blank: Burst::new(BURST)?,
+            written: Burst::new(BURST)?,
         };
         if !sender.stock_up() {
             let what =
@@ -83,8 +83,8 @@ impl SmoltcpDevice {
         }
         let receiver = Receiver {
             queue: rx,
-            unread: Burst::new(BURST),
-            read: Burst::new(BURST),
+            unread: Burst::new(BURST)?,
+            read: Burst::new(BURST)?,
             rejected: 0,
         };
         Ok(SmoltcpDevice {

@@ -68,7 +68,7 @@ struct Tally {
 
 /// Rounds of up to three rings' worth of frames, of which the application takes a few.
 fn overload(rig: &mut Rig, tally: &mut Tally, oversized: bool) {
-    let mut burst = Burst::new(5);
+    let mut burst = Burst::new(5).unwrap();
     for round in 0..40 {
         if round % 8 == 0 {
             // With room in the ring, the fault is sure to find its frame.
@@ -162,8 +162,9 @@ fn frames_in_a_ring_wait_until_their_queue_is_gone() {
             &expected,
         );
     };
-    let take =
-        |queue: &mut RxQueue, count| assert_eq!(queue.receive(&mut Burst::new(count)), Ok(count));
+    let take = |queue: &mut RxQueue, count| {
+        assert_eq!(queue.receive(&mut Burst::new(count).unwrap()), Ok(count))
+    };
     offer(&rig, &ours(&rig, 64), 20);
     check(&rig, 20, 0, [0, 16]);
     rig.port.stop().unwrap();
@@ -370,7 +371,7 @@ fn the_manual_shows_an_account_as_it_prints() {
     offer(&rig, &ours(&rig, 64), 100);
     offer(&rig, &ours(&rig, 2000), 2);
     offer(&rig, &frame(0, 64), 7);
-    rig.rx[0].receive(&mut Burst::new(10)).unwrap();
+    rig.rx[0].receive(&mut Burst::new(10).unwrap()).unwrap();
     let printed = rig.port.account().unwrap().receive.to_string();
     assert!(
         include_str!("../../docs/ports.md").contains(&printed),

@@ -17,7 +17,7 @@ fn the_two_ports_are_independent_and_forward_to_each_other() {
 
     let frames: Vec<_> = (0..20).map(|number| frame(number, 100)).collect();
     rig.inject(&frames);
-    let mut burst = Burst::new(32);
+    let mut burst = Burst::new(32).unwrap();
     assert_eq!(rig.rx[0].receive(&mut burst), Ok(20));
     assert_eq!(tx[0].send(&mut burst), Ok(20));
     rig.model.settle();
@@ -56,7 +56,7 @@ fn checksums_are_reported_when_asked_for_and_do_not_hinder_forwarding() {
     ] {
         let mut config = config(16);
         config.rx_checksum = asked;
-        let (mut rig, mut burst) = (Rig::new(Profile::Cx3, &config), Burst::new(8));
+        let (mut rig, mut burst) = (Rig::new(Profile::Cx3, &config), Burst::new(8).unwrap());
         rig.inject(&frames);
         assert_eq!(rig.rx[0].receive(&mut burst), Ok(4));
         let found = burst

@@ -24,7 +24,7 @@ fn overrun(rig: &mut Rig) {
     (0..20).for_each(|number| rig.model.offer(&frame(number, 100)));
     rig.model.offer(&frame(0, 2000));
     rig.model.settle();
-    assert_eq!(rig.forward(&mut Burst::new(32)).len(), 16);
+    assert_eq!(rig.forward(&mut Burst::new(32).unwrap()).len(), 16);
 }
 
 #[test]

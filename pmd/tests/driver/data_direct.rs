@@ -172,7 +172,7 @@ fn packets_are_received_into_and_sent_from_peer_memory() {
 
         let (inward, outward) = ([frame(1, 300)], [frame(2, 200)]);
         rig.inject(&inward);
-        assert_eq!(rig.forward(&mut Burst::new(1)), inward);
+        assert_eq!(rig.forward(&mut Burst::new(1).unwrap()), inward);
         let mut bar = vec![0; shape.bytes()];
         owner.bar_read(MEMORY_BAR, PAGE as u64, &mut bar);
         assert!(bar.windows(300).any(|bytes| bytes == inward[0]));

@@ -14,7 +14,11 @@ fn damaged(mut frame: Vec<u8>, at: usize) -> Vec<u8> {
 }
 
 fn received(profile: Profile, config: &PortConfig, frames: &[Vec<u8>]) -> (Vec<Packet>, u64) {
-    let (mut rig, mut burst, mut packets) = (Rig::new(profile, config), Burst::new(5), Vec::new());
+    let (mut rig, mut burst, mut packets) = (
+        Rig::new(profile, config),
+        Burst::new(5).unwrap(),
+        Vec::new(),
+    );
     rig.inject(frames);
     // Small bursts and a small ring cut the sessions, and reuse their first slots meanwhile.
     while rig.rx[0].receive(&mut burst).unwrap() > 0 {

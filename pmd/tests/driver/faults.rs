@@ -55,7 +55,7 @@ fn a_failed_card_is_noticed_and_held_packets_survive_it() {
     for fault in [Fault::DeadFirmware, Fault::AllOnes] {
         let mut rig = Rig::new(Profile::Cx6dx, &config(16));
         rig.inject(&[frame(3, 64)]);
-        let mut burst = Burst::new(1);
+        let mut burst = Burst::new(1).unwrap();
         assert_eq!(rig.rx[0].receive(&mut burst), Ok(1));
         rig.model.fault(fault);
         assert!(rig.port.link().is_err());

@@ -48,7 +48,7 @@ proptest! {
         config.timestamps = (stamped && profile != ETHERNET[0]).then_some(ClockFormat::FreeRunning);
         let options = options(&[("txq_inline_max", inline)]);
         let mut rig = Rig::open(model(profile), &config, &options).unwrap();
-        let (mut burst, mut frames) = (Burst::new(capacity), Vec::new());
+        let (mut burst, mut frames) = (Burst::new(capacity).unwrap(), Vec::new());
         for turn in turns {
             for len in turn.arrivals {
                 frames.push(frame(frames.len(), len));

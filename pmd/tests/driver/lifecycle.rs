@@ -41,7 +41,7 @@ fn dropping_a_busy_port_restores_the_pool_and_spares_held_packets() {
         );
         let mut rig = rig.unwrap();
         rig.inject(&vec![frame(round, 100); 20]);
-        let mut burst = Burst::new(8);
+        let mut burst = Burst::new(8).unwrap();
         assert_eq!(rig.rx[0].receive(&mut burst), Ok(8));
         let held = burst.pop().unwrap();
         assert_eq!(rig.tx[0].send(&mut burst), Ok(7));
@@ -58,7 +58,7 @@ fn dropping_a_busy_port_restores_the_pool_and_spares_held_packets() {
 fn a_packet_outlives_its_card_pool_and_domain() {
     let mut rig = Rig::new(Profile::Cx5, &config(64));
     rig.inject(&[frame(1, 300)]);
-    let mut burst = Burst::new(1);
+    let mut burst = Burst::new(1).unwrap();
     assert_eq!(rig.rx[0].receive(&mut burst), Ok(1));
     drop(rig);
     assert_eq!(*burst[0], frame(1, 300));
@@ -91,7 +91,7 @@ fn queues_keep_working_after_their_port_and_card_are_dropped() {
     assert!(matches!(card.close(), Err(Error::InUse { .. })));
     model.inject(&frame(0, 64));
     model.settle();
-    assert_eq!(rx[0].receive(&mut Burst::new(4)), Ok(1));
+    assert_eq!(rx[0].receive(&mut Burst::new(4).unwrap()), Ok(1));
     drop((rx, tx));
     model.assert_clean();
 }
@@ -134,7 +134,7 @@ fn two_cards_forward_from_one_pool_without_a_copy() {
 
     for (from, to) in [(0, 1), (1, 0)] {
         rigs[from].inject(&[frame(from, 200)]);
-        let mut burst = Burst::new(1);
+        let mut burst = Burst::new(1).unwrap();
         assert_eq!(rigs[from].rx[0].receive(&mut burst), Ok(1));
         let buffer = burst[0].as_ptr();
         assert_eq!(rigs[to].tx[0].send(&mut burst), Ok(1));

@@ -58,7 +58,7 @@ proptest! {
     ) {
         let options = options(&[("txq_inline_max", inline)]);
         let mut rig = Rig::open(model(profile), &config(16), &options).unwrap();
-        let (mut burst, mut expected, mut sent) = (Burst::new(capacity), Vec::new(), Vec::new());
+        let (mut burst, mut expected, mut sent) = (Burst::new(capacity).unwrap(), Vec::new(), Vec::new());
         for (nth, (len, [ip, l4], vlan, shift)) in packets.into_iter().enumerate() {
             let good = tcp(false, nth as u32, &frame(nth, len)).0;
             let mut bad = good.clone();

@@ -92,7 +92,7 @@ fn a_frame_over_the_mtu_is_a_counted_drop() {
         let mut rig = Rig::open(model, &config, &CardOptions::default()).unwrap();
         let (longest, over) = (frame(0, mtu + 18), frame(1, mtu + 19));
         rig.inject(&[over, longest.clone()]);
-        assert_eq!(rig.forward(&mut Burst::new(4)), [longest]);
+        assert_eq!(rig.forward(&mut Burst::new(4).unwrap()), [longest]);
         let stats = rig.port.stats().unwrap();
         assert_eq!((stats.rx_packets, stats.rx_errors), (1, 1));
         assert_eq!(

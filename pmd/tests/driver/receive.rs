@@ -22,7 +22,7 @@ proptest! {
         let settings = ["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"].iter().zip(switches);
         let settings: Vec<_> = settings.map(|(&key, on)| (key, if on { "1" } else { "0" })).collect();
         let mut rig = Rig::open(model(profile), &config(ring), &options(&settings)).unwrap();
-        let (mut burst, mut all) = (Burst::new(burst), Vec::new());
+        let (mut burst, mut all) = (Burst::new(burst).unwrap(), Vec::new());
         for lengths in groups {
             let frames: Vec<_> = (all.len()..).zip(lengths).map(|(n, len)| frame(n, len)).collect();
             rig.inject(&frames);
@@ -82,7 +82,7 @@ fn a_starved_queue_counts_it_and_resumes_by_itself() {
 
     let frames: Vec<_> = (0..100).map(|number| frame(number, 64)).collect();
     rig.inject(&frames);
-    let mut held = Burst::new(100);
+    let mut held = Burst::new(100).unwrap();
     assert_eq!(rig.rx[0].receive(&mut held), Ok(64));
     rig.model.settle();
     assert_eq!(rig.rx[0].receive(&mut held), Ok(0));
@@ -116,7 +116,7 @@ fn an_error_completion_comes_after_earlier_packets_and_can_be_recovered_from() {
     for profile in [Profile::Cx3, Profile::Cx6dx] {
         let (syndrome, vendor) = (0x04, 0x52);
         let mut rig = Rig::new(profile, &config(64));
-        let mut burst = Burst::new(2);
+        let mut burst = Burst::new(2).unwrap();
         for _ in 0..3 {
             rig.inject(&vec![frame(0, 64); 3]);
             rig.model.fault(Fault::ReceiveError { syndrome, vendor });

@@ -24,7 +24,7 @@ impl Rig {
     }
 
     fn next_packet(&mut self) -> Option<Packet> {
-        let mut burst = Burst::new(1);
+        let mut burst = Burst::new(1).unwrap();
         for queue in &mut self.rx {
             queue.receive(&mut burst).unwrap();
         }
@@ -66,7 +66,7 @@ fn the_mtu_can_go_to_9000_and_back_with_a_new_pool() {
             );
             assert_eq!(rig.pool.buffer_size(), buffer_size);
             rig.inject(&frames);
-            assert_eq!(rig.forward(&mut Burst::new(4)), passing);
+            assert_eq!(rig.forward(&mut Burst::new(4).unwrap()), passing);
         }
         rig.finish();
     }

@@ -102,7 +102,7 @@ impl Rig {
 
     /// Everything that reaches a queue until the card falls idle.
     pub fn receive_all(&mut self, queue: usize) -> Vec<Vec<u8>> {
-        let (mut burst, mut frames) = (Burst::new(32), Vec::new());
+        let (mut burst, mut frames) = (Burst::new(32).unwrap(), Vec::new());
         loop {
             self.model.settle();
             if self.rx[queue].receive(&mut burst).unwrap() == 0 && !self.model.step() {
@@ -113,7 +113,7 @@ impl Rig {
     }
 
     pub fn burst_of(&self, frames: &[Vec<u8>]) -> Burst {
-        let mut burst = Burst::new(frames.len());
+        let mut burst = Burst::new(frames.len()).unwrap();
         for frame in frames {
             let mut packet = self.pool.alloc(frame.len()).unwrap();
             packet.copy_from_slice(frame);
@@ -145,7 +145,7 @@ impl Rig {
     pub fn assert_forwards(&mut self) {
         let frames: Vec<_> = (0..200).map(|number| frame(number, 64 + number)).collect();
         self.inject(&frames);
-        assert_eq!(self.forward(&mut Burst::new(32)), frames);
+        assert_eq!(self.forward(&mut Burst::new(32).unwrap()), frames);
     }
 
     /// Closes everything, and checks that the card saw no breach and that nothing is left.

@@ -109,7 +109,7 @@ fn the_first_error_is_kept_and_recovery_frees_the_buffers() {
             error.to_string().contains("local protection error"),
             "{error}"
         );
-        assert_eq!(rig.tx[0].send(&mut Burst::new(1)), Err(error));
+        assert_eq!(rig.tx[0].send(&mut Burst::new(1).unwrap()), Err(error));
 
         rig.tx[0].recover().unwrap();
         assert_eq!(

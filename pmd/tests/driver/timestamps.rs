@@ -28,7 +28,8 @@ fn every_frame_is_stamped_between_two_readings_of_its_clock() {
     let cards = Profile::MLX5.map(|profile| (profile, FreeRunning));
     for (profile, format) in cards.into_iter().chain([(Profile::Cx6dx, RealTime)]) {
         let mut rig = stamped(model(profile), format).unwrap();
-        let (clock, mut burst, mut sent) = (rig.card.clock(format).unwrap(), Burst::new(8), 0);
+        let (clock, mut burst, mut sent) =
+            (rig.card.clock(format).unwrap(), Burst::new(8).unwrap(), 0);
         for count in [1, 8, 3, 8, 1, 1] {
             let start = clock.now();
             rig.inject(&vec![frame(0, 64); count]);
@@ -117,7 +118,7 @@ fn departures_keep_their_numbers_when_older_ones_are_lost() {
 
 #[test]
 fn without_the_setting_nothing_is_stamped() {
-    let (mut rig, mut burst) = (Rig::new(Profile::Cx7, &config(16)), Burst::new(1));
+    let (mut rig, mut burst) = (Rig::new(Profile::Cx7, &config(16)), Burst::new(1).unwrap());
     rig.inject(&[frame(0, 64)]);
     assert_eq!(rig.rx[0].receive(&mut burst), Ok(1));
     assert_eq!(burst.pop().unwrap().timestamp(), None);

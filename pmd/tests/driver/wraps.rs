@@ -50,7 +50,7 @@ fn rig(profile: Profile, ring: usize) -> Rig {
 
 /// Forwards `rounds` full bursts, each with a send completion of its own.
 fn forward(mut rig: Rig, burst: usize, rounds: u64) {
-    let mut burst = Burst::new(burst);
+    let mut burst = Burst::new(burst).unwrap();
     for _ in 0..rounds {
         rig.model.step();
         rig.rx[0].receive(&mut burst).unwrap();

@@ -46,7 +46,7 @@ fn frames_of_a_region_and_of_the_pool_leave_in_order_over_many_laps() {
 }
 
 fn burst_of(pool: &Pool, frame: &[u8]) -> Burst {
-    let mut burst = Burst::new(1);
+    let mut burst = Burst::new(1).unwrap();
     pool.fill(&mut burst, frame.len());
     burst[0].copy_from_slice(frame);
     burst

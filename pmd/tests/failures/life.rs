@@ -167,7 +167,7 @@ fn run_port<P: DerefMut<Target = Port>>(
     }
 
     trial.enter(Phase::Close);
-    let mut burst = Burst::new(4);
+    let mut burst = Burst::new(4).unwrap();
     pool.fill(&mut burst, 64);
     _ = queues.tx[0].send(&mut burst);
     trial.step("stop", || port.stop())?;
@@ -327,7 +327,7 @@ fn frame(to: MacAddress, udp_port: u16) -> Vec<u8> {
 fn receive(trial: &Trial, queues: &mut Queues, frame: &[u8]) -> Option<(usize, Burst)> {
     trial.models[0].offer(frame);
     trial.models[0].settle();
-    let mut burst = Burst::new(1);
+    let mut burst = Burst::new(1).unwrap();
     let queue = (queues.rx.iter_mut()).position(|rx| rx.receive(&mut burst) == Ok(1))?;
     Some((queue, burst))
 }

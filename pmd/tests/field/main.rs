@@ -103,7 +103,7 @@ fn a_busy_port_of_each_family_can_be_dropped_and_reopened_100_times() {
             let mut rig =
                 Rig::start(card, domain, device, pool.clone(), &config, &options).unwrap();
             rig.inject(&vec![frame(round, 100); 12]);
-            let mut burst = Burst::new(8);
+            let mut burst = Burst::new(8).unwrap();
             assert_eq!(rig.rx[0].receive(&mut burst), Ok(8));
             let held = burst.pop().unwrap();
             assert_eq!(rig.tx[0].send(&mut burst), Ok(7));
@@ -176,7 +176,10 @@ fn on_any_card_a_pool_as_large_as_the_ring_starves_and_recovers_and_a_smaller_is
         let error = with_buffers(profile, 63, 64).err().unwrap().to_string();
         assert!(error.contains("need 64 buffers"), "{error}");
 
-        let (mut rig, mut held) = (with_buffers(profile, 64, 64).unwrap(), Burst::new(100));
+        let (mut rig, mut held) = (
+            with_buffers(profile, 64, 64).unwrap(),
+            Burst::new(100).unwrap(),
+        );
         rig.inject(&frames);
         assert_eq!(rig.rx[0].receive(&mut held), Ok(64));
         rig.model.settle();
@@ -192,8 +195,11 @@ fn on_any_card_a_pool_as_large_as_the_ring_starves_and_recovers_and_a_smaller_is
 fn the_derived_pool_feeds_the_ring_behind_a_full_send_ring_and_a_full_burst() {
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx7] {
         for ring in [16, 1024] {
-            let (mut rig, mut held) = (Rig::new(profile, &config(ring)), Burst::new(Burst::MAX));
-            let mut sent = Burst::new(16);
+            let (mut rig, mut held) = (
+                Rig::new(profile, &config(ring)),
+                Burst::new(Burst::MAX).unwrap(),
+            );
+            let mut sent = Burst::new(16).unwrap();
             while rig.pool.fill(&mut sent, 64) > 0 && rig.tx[0].send(&mut sent).unwrap() > 0 {}
             drop(sent);
             while held.len() < Burst::MAX {

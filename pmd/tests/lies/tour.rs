@@ -281,7 +281,7 @@ impl Tour {
         for (round, count) in [1, 1, 20, 3, 9, 1, 30, 17, 2, 26].into_iter().enumerate() {
             (number..number + count).for_each(|number| self.model.inject(&frame(number)));
             number += count;
-            let mut burst = Burst::new([32, 5, 8][round % 3]);
+            let mut burst = Burst::new([32, 5, 8][round % 3]).unwrap();
             for rx in &mut queues.rx {
                 for _ in 0..1 + count / burst.capacity() {
                     self.model.step();

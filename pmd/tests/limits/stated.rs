@@ -162,7 +162,9 @@ pub fn a_list_of_frames_is_read_only_as_far_as_the_ring_has_room() {
 }
 
 #[test]
-#[should_panic(expected = "a burst holds 1 to 512 packets")]
 fn a_burst() {
-    Burst::new(usize::MAX);
+    for capacity in [0, 513, usize::MAX] {
+        assert_says(Burst::new(capacity), "from 1 to 512");
+    }
+    assert_eq!(Burst::new(512).unwrap().capacity(), 512);
 }

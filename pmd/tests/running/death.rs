@@ -43,7 +43,7 @@ fn a_dead_card_opens_again_with_the_same_domain_pool_and_packets() {
 
         rig.port.stats().unwrap_err();
         assert_dead(&rig.card);
-        assert_eq!(rig.rx[0].receive(&mut Burst::new(2)), Ok(2));
+        assert_eq!(rig.rx[0].receive(&mut Burst::new(2).unwrap()), Ok(2));
         let Rig {
             pool,
             domain,
@@ -135,7 +135,7 @@ fn a_bond_counts_on_without_its_second_function_and_is_made_again_after_either_d
         let arrives = |queues: &mut Queues, wire: usize| {
             models[wire].inject(&frame(wire, 64));
             models[0].settle();
-            assert_eq!(queues.rx[0].receive(&mut Burst::new(2)), Ok(1));
+            assert_eq!(queues.rx[0].receive(&mut Burst::new(2).unwrap()), Ok(1));
         };
 
         let (bond, mut queues) = start(&cards);

@@ -21,7 +21,7 @@ fn numbered(count: usize) -> Vec<Vec<u8>> {
 
 /// Three received packets, for the application to keep.
 fn hold(rig: &mut Rig) -> Burst {
-    let mut held = Burst::new(3);
+    let mut held = Burst::new(3).unwrap();
     rig.inject(&numbered(3));
     assert_eq!(rig.rx[0].receive(&mut held), Ok(3));
     held

@@ -53,7 +53,7 @@ fn after_an_error_completion_one_call_recovers_a_queue() {
         let held = hold(&mut rig);
         rig.model.fault(Fault::ReceiveError { syndrome, vendor });
         rig.inject(&numbered(1));
-        assert_eq!(rig.rx[0].receive(&mut Burst::new(4)), stopped);
+        assert_eq!(rig.rx[0].receive(&mut Burst::new(4).unwrap()), stopped);
         rig.rx[0].recover().unwrap();
 
         rig.model.fault(Fault::SendError { syndrome, vendor });
@@ -175,7 +175,7 @@ fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
     let outcome = rig.rx[queue].recover();
     assert_eq!(outcome.is_err(), trap.is_some(), "{trap:x?}");
     if nth > 1 && outcome.is_err() {
-        let stalled = rig.rx[queue].receive(&mut Burst::new(1));
+        let stalled = rig.rx[queue].receive(&mut Burst::new(1).unwrap());
         assert_eq!(stalled, Err(QueueError::CompletionQueueFailed));
     }
     rig.rx[queue].recover().unwrap();
@@ -254,7 +254,7 @@ fn frames_of_a_dropped_or_recovered_receive_queue_are_abandoned_while_others_wai
         rig.rx[1].recover().unwrap();
         rig.inject(&[for_queue(0, 3), for_queue(1, 5)].concat());
         assert_eq!(counted(&rig), [2, 8]);
-        assert_eq!(rig.rx[1].receive(&mut Burst::new(1)), Ok(1));
+        assert_eq!(rig.rx[1].receive(&mut Burst::new(1).unwrap()), Ok(1));
         rig.rx.pop();
         assert_eq!(counted(&rig), [6, 3]);
         assert_eq!(rig.receive_all(0).len(), 3);
@@ -323,7 +323,7 @@ fn pages_come_and_go_while_frames_wait() {
             assert_eq!(events(&rig), []);
             let after = rig.model.counters().firmware_pages as i64;
             assert_eq!(after - before, change.into());
-            assert_eq!(rig.forward(&mut Burst::new(8)), numbered(8));
+            assert_eq!(rig.forward(&mut Burst::new(8).unwrap()), numbered(8));
         }
         send_held(&mut rig, held);
         rig.finish();

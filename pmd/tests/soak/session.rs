@@ -89,7 +89,7 @@ impl<'a> Session<'a> {
             rx_ring: 0,
             forecast: Forecast::default(),
             book: Book::new(&setup.models),
-            burst: Burst::new(64),
+            burst: Burst::new(64).unwrap(),
             unplugged: [false; 2],
             extra_pages: 0,
         };

@@ -51,7 +51,7 @@ fn assert_still_works(mut set: Set) {
     set.gate.open.store(true, Relaxed);
     set.provoke("the parent");
     if let Some(rx) = set.get::<RxQueue>() {
-        assert_eq!(rx.receive(&mut Burst::new(4)), Ok(1));
+        assert_eq!(rx.receive(&mut Burst::new(4).unwrap()), Ok(1));
         assert_eq!(set.gate.passed.load(Relaxed), 6);
     }
     set.finish();
@@ -103,13 +103,13 @@ fn a_child_that_uses_everything_gets_errors_and_zeroes() {
             assert_refused(Card::open(device, &CardOptions::default()));
             assert_refused(domain.attach_model(&model(Profile::Cx4)));
             assert_refused(Pool::new(&domain, &PoolConfig::default()));
-            let mut burst = set.packets.take().unwrap_or_else(|| Burst::new(1));
+            let mut burst = set.packets.take().unwrap_or_else(|| Burst::new(1).unwrap());
             assert!(burst.iter().all(|it| it.iter().all(|&byte| byte == 0)));
             if let Some(mut tx) = set.take::<TxQueue>() {
                 // They work on private zeroes, so any outcome but a crash will do.
                 let _ = (tx.send(&mut burst), tx.flush(), tx.recover());
                 let rx = set.get::<RxQueue>().unwrap();
-                assert_eq!(rx.receive(&mut Burst::new(4)).unwrap_or(0), 0);
+                assert_eq!(rx.receive(&mut Burst::new(4).unwrap()).unwrap_or(0), 0);
             }
             if let Some(port) = set.get::<Port>() {
                 assert_refused(port.stop());
@@ -142,7 +142,7 @@ fn a_child_drops_its_values_whatever_locks_other_threads_held() {
                 }
             });
             threads.spawn(|| {
-                let mut burst = Burst::new(64);
+                let mut burst = Burst::new(64).unwrap();
                 while let Some(pool) = pool.as_ref().filter(|_| !stop.load(Relaxed)) {
                     pool.fill(&mut burst, 60);
                     burst.clear();

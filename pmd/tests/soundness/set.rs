@@ -180,7 +180,7 @@ impl Set {
 
     fn start(&mut self, port: &mut Port, pool: &Pool, region: &Region) -> Result<()> {
         let Queues { mut rx, mut tx, .. } = port.start(&config(64), pool)?;
-        let (mut rx, mut tx, mut burst) = (rx.remove(0), tx.remove(0), Burst::new(4));
+        let (mut rx, mut tx, mut burst) = (rx.remove(0), tx.remove(0), Burst::new(4).unwrap());
         if let Kind::SoftwareSteering = self.kind {
             let host = Ipv4Addr::new(10, 0, 0, 1);
             let tuple = [
@@ -223,7 +223,7 @@ impl Set {
     /// Paints every free buffer, lets the card receive, send and serve a peer, and checks that
     /// neither the paint nor a packet has changed, and that no paint was sent.
     pub fn provoke(&mut self, case: &str) {
-        let mut free = Burst::new(256);
+        let mut free = Burst::new(256).unwrap();
         self.get::<Pool>().map(|pool| pool.fill(&mut free, LEN));
         free.iter_mut().for_each(|packet| packet.fill(PAINT));
         let (model, (key, address)) = (&self.models[0], self.target);

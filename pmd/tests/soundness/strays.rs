@@ -89,7 +89,7 @@ fn packets_are_dropped_on_another_thread_while_their_port_runs_and_after() {
                 .filter(|&it| it)
                 .count()
         });
-        let mut burst = Burst::new(32);
+        let mut burst = Burst::new(32).unwrap();
         for round in 0..20 {
             rig.inject(&Vec::from_iter(
                 (0..32).map(|nth| frame(round * 32 + nth, 100)),

@@ -162,7 +162,7 @@ fn a_recovered_queue_keeps_its_port() {
     let (bond, mut queues) = pair.start_senders(2);
     let (syndrome, vendor) = (4, 0);
     pair.models[0].fault(Fault::SendError { syndrome, vendor });
-    let mut burst = Burst::new(1);
+    let mut burst = Burst::new(1).unwrap();
     burst.push(pair.pool.alloc(64).unwrap()).unwrap();
     queues.tx[1].send(&mut burst).unwrap();
     pair.settle();

@@ -162,6 +162,6 @@ fn a_bond_goes_on_without_a_second_function_that_has_died() {
     bond.add_mac(added).unwrap();
     pair.models[0].offer(&[&added.0[..], &[2; 58]].concat());
     pair.models[0].settle();
-    assert_eq!(queues.rx[0].receive(&mut Burst::new(1)), Ok(1));
+    assert_eq!(queues.rx[0].receive(&mut Burst::new(1).unwrap()), Ok(1));
     bond.stop().unwrap();
 }

@@ -168,7 +168,7 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
     let pair = Pair::new();
     let (bond, mut queues) = pair.start_senders(1);
     let post = |queue: &mut TxQueue, count| {
-        let mut burst = Burst::new(count);
+        let mut burst = Burst::new(count).unwrap();
         for number in 0..count {
             let mut packet = pair.pool.alloc(64).unwrap();
             packet.copy_from_slice(&frame(number, 64));

@@ -87,7 +87,10 @@ impl Pair {
     }
 
     fn send(&self, queue: &mut TxQueue, frame: &[u8]) {
-        let (mut burst, mut packet) = (Burst::new(1), self.pool.alloc(frame.len()).unwrap());
+        let (mut burst, mut packet) = (
+            Burst::new(1).unwrap(),
+            self.pool.alloc(frame.len()).unwrap(),
+        );
         packet.copy_from_slice(frame);
         burst.push(packet).unwrap();
         assert_eq!(queue.send(&mut burst), Ok(1));
@@ -113,7 +116,7 @@ impl Pair {
     }
 
     fn received(&self, queue: &mut RxQueue) -> Vec<Vec<u8>> {
-        let (mut burst, mut frames) = (Burst::new(32), Vec::new());
+        let (mut burst, mut frames) = (Burst::new(32).unwrap(), Vec::new());
         loop {
             self.settle();
             if queue.receive(&mut burst).unwrap() == 0 && !self.models[0].step() {

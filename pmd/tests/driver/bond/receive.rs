@@ -183,7 +183,7 @@ fn software_steering_sees_the_frames_of_both_wires() {
     }
     pair.settle();
     for rx in &mut queues.rx {
-        assert_eq!(rx.receive(&mut Burst::new(8)), Ok(2));
+        assert_eq!(rx.receive(&mut Burst::new(8).unwrap()), Ok(2));
     }
     drop((bond, queues));
     pair.finish();

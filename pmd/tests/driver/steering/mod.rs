@@ -43,7 +43,7 @@ impl Rig {
     /// Where one frame arrives, if it does. It never arrives twice.
     fn arrival(&mut self, frame: &[u8]) -> Option<Arrival> {
         self.inject(&[frame.to_vec()]);
-        let (mut burst, mut arrivals) = (Burst::new(4), Vec::new());
+        let (mut burst, mut arrivals) = (Burst::new(4).unwrap(), Vec::new());
         for (queue, rx) in self.rx.iter_mut().enumerate() {
             rx.receive(&mut burst).unwrap();
             for packet in burst.drain() {

@@ -234,7 +234,7 @@ fn each_packet_of_a_burst_has_the_mark_of_its_own_rule() {
     }
     let ports = [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 2, 1];
     rig.inject(&ports.map(udp_to));
-    let mut burst = mlx_pmd::Burst::new(16);
+    let mut burst = mlx_pmd::Burst::new(16).unwrap();
     while rig.rx[0].receive(&mut burst).unwrap() > 0 {}
     let marks: Vec<_> = burst.drain().map(|packet| packet.mark()).collect();
     assert_eq!(marks, ports.map(|port| (port < 2).then_some(port.into())));

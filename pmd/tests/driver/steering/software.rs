@@ -226,7 +226,7 @@ fn untouched_rules_hold_at_every_point_of_a_change() {
     rig.port.sync_rules().unwrap();
     rig.model.set_late_reads(true);
     let frames: Vec<_> = (0..KEPT).map(|number| flow(7 * number).bytes()).collect();
-    let (mut live, mut burst, mut seen) = (Vec::new(), Burst::new(64), 0);
+    let (mut live, mut burst, mut seen) = (Vec::new(), Burst::new(64).unwrap(), 0);
     let mut look = |rig: &mut Rig| {
         for (queue, rx) in rig.rx.iter_mut().enumerate() {
             seen += rx.receive(&mut burst).unwrap();

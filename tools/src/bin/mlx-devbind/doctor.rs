@@ -88,11 +88,7 @@ fn driver(_: &Host, device: &PciDevice) -> Result<Finding> {
     if device.is_on_vfio() {
         return Ok(Fine(driver.unwrap_or_default()));
     }
-    let mut text = Error::NotBound {
-        device: address.clone(),
-        driver,
-    }
-    .to_string();
+    let mut text = Error::not_bound(address.clone(), driver).to_string();
     if let routed @ [_, ..] = &device.routed_interfaces()[..] {
         text += &format!("; that takes away the route on {}", routed.join(" and "));
     }
@@ -137,7 +133,7 @@ fn permissions(host: &Host, device: &PciDevice) -> Result<Finding> {
         match may_open(&node) {
             Ok(()) => {}
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
-                return judge(Err(Error::Permission { path }));
+                return judge(Err(Error::permission(path)));
             }
             Err(cause) => {
                 let cure = "in a container, pass /dev/vfio through";
@@ -152,7 +148,7 @@ fn memlock(host: &Host, _: &PciDevice) -> Result<Finding> {
     let needed = LOCKED_PER_CARD;
     judge(match memlock_limit(host)? {
         None => Ok("no limit".into()),
-        Some(allowed) if allowed < needed => Err(Error::MemoryLock { needed, allowed }),
+        Some(allowed) if allowed < needed => Err(Error::memory_lock(needed, allowed)),
         Some(allowed) => Ok(format!(
             "{allowed} bytes; a card with a small pool takes up to {needed}"
         )),

@@ -99,7 +99,7 @@ impl<'a> Session<'a> {
         let frames = frames.collect::<Result<Vec<_>>>()?;
         let mut spread = vec![0; self.queues.rx.len()];
         for (round, frames) in frames.chunks(burst).enumerate() {
-            let mut out = Burst::new(burst);
+            let mut out = Burst::new(burst)?;
             for frame in frames {
                 let packet = self.pool.alloc(frame.len());
                 let mut packet = packet.ok_or_else(|| anyhow!("buffers do not come back"))?;
@@ -120,7 +120,7 @@ impl<'a> Session<'a> {
         spread: &mut [usize],
     ) -> Result<()> {
         let mut awaited: HashMap<&[u8], usize> = frames.iter().map(|f| &f[..]).zip(0..).collect();
-        let (mut back, mut deadline) = (Burst::new(32), Instant::now() + SILENCE);
+        let (mut back, mut deadline) = (Burst::new(32)?, Instant::now() + SILENCE);
         let mac = self.port.mac();
         loop {
             let late = Instant::now() > deadline;
