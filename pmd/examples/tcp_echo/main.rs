@@ -37,7 +37,7 @@ fn open(domain: &Domain, device: Device, ip: Ipv4Addr) -> Result<(Card, SmoltcpD
     let pool = Pool::new(domain, &PoolConfig::for_ports(&config, 1))?;
     let mut port = card.port(0)?;
     let Queues { mut rx, mut tx } = port.start(&config, &pool)?;
-    let mut device = SmoltcpDevice::new(&card, &config, &pool, rx.remove(0), tx.remove(0))?;
+    let mut device = SmoltcpDevice::new(rx.remove(0), tx.remove(0))?;
 
     let mut settings = Config::new(EthernetAddress(port.mac().0).into());
     settings.random_seed = RandomState::new().hash_one(ip);

@@ -14,6 +14,7 @@ use crate::{Model, Profile};
 
 /// What an mlx5 card offers of PCIe relaxed ordering. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RelaxedOrdering {
     /// `relaxed_ordering_read`: a key may have the read bit.
     pub read: bool,

@@ -9,7 +9,7 @@ use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::error::{Error, Refused, Result};
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
-use crate::mem::{Device, Memory};
+use crate::mem::{Device, Domain, Memory};
 use crate::reg::{Method, RegionConfig};
 use crate::sync::lock;
 
@@ -176,7 +176,7 @@ impl Card {
     }
 
     /// The domain that the card is attached to, from which its [`Memory`] has to come.
-    pub fn domain(&self) -> &crate::Domain {
+    pub fn domain(&self) -> &Domain {
         self.family.domain()
     }
 

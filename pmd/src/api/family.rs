@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::bus::{Function, Identity};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Steering};
 use crate::mem::{Domain, Pool, Span};
 use crate::reg::{Access, Method, RegionConfig, Registration};
@@ -118,7 +118,7 @@ impl Family {
         self.domain().process.check()?;
         if !domain.is_same(self.domain()) {
             let what = format!("{what} belongs to another DMA domain than the card");
-            return Err(crate::Error::Invalid(what));
+            return Err(Error::Invalid(what));
         }
         Ok(())
     }
@@ -146,7 +146,7 @@ impl Family {
         }
     }
 
-    pub fn no_data_direct(&self) -> crate::Error {
+    pub fn no_data_direct(&self) -> Error {
         self.function().unsupported("this card has no Data-Direct")
     }
 
@@ -155,6 +155,18 @@ impl Family {
             Family::Mlx5(card) => card.poll(),
             Family::Mlx4(card) => card.poll(),
             Family::Mthca(card) => card.hca.check_health().map(|()| None),
+        }
+    }
+
+    /// Declares the card dead, and turns its DMA off.
+    pub fn cut_off(&self, reason: String) {
+        match self {
+            Family::Mlx5(card) => card.keys.cut_off(reason),
+            Family::Mlx4(card) => card.hca.kill(reason),
+            Family::Mthca(card) => card.hca.kill(reason),
+        }
+        if !self.function().stop_dma() {
+            log::error!("{}: cannot stop its DMA", self.name());
         }
     }
 

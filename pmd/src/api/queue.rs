@@ -203,6 +203,12 @@ impl TxQueue {
     pub(super) fn counters(&self) -> &Arc<QueueCounters> {
         either!(&self.driver, queue => &queue.out.counters)
     }
+
+    /// What it was made with, and what its card can do.
+    #[cfg(feature = "smoltcp")]
+    pub(crate) fn origin(&self) -> (&crate::queue::Setup, crate::ether::Capabilities) {
+        either!(&self.driver, queue => queue.origin())
+    }
 }
 
 impl Drop for TxQueue {

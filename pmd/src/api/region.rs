@@ -28,7 +28,8 @@ impl Region {
         memory: Memory,
         config: RegionConfig,
     ) -> Result<Region, Refused<Memory>> {
-        match card.register(memory.span(), &config) {
+        let span = memory.span();
+        match expose(&card, span, config.access, || card.register(span, &config)) {
             Ok(registration) => Ok(Region {
                 registration: Arc::new(registration),
                 memory,
@@ -77,31 +78,33 @@ impl Region {
     /// Its bytes, unless a peer may reach them or the region is in flight.
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         let access = Arc::get_mut(&mut self.registration)?.info.access;
-        let shared = access.contains(Access::REMOTE_READ) || access.contains(Access::REMOTE_WRITE);
-        (!shared).then(|| &mut self.memory[..])
+        (!access.is_remote()).then(|| &mut self.memory[..])
     }
 
-    /// Copies bytes out, whatever the card is doing.
-    ///
-    /// # Panics
-    ///
-    /// If the range is outside the region.
-    pub fn read(&self, offset: usize, bytes: &mut [u8]) {
-        let source = self.registration.span.at(offset, bytes.len());
+    /// Copies bytes out, whatever the card is doing. It fails if they are not all in the region.
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let source = self.at(offset, bytes.len())?;
         // SAFETY: `at` checked the range, which `&self` keeps other threads from writing.
         unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
     }
 
-    /// Copies bytes in, whatever the card is doing. A frame that is in flight may leave with any
-    /// mixture of its old and new bytes.
-    ///
-    /// # Panics
-    ///
-    /// If the range is outside the region.
-    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
-        let target = self.registration.span.at(offset, bytes.len());
+    /// Copies bytes in, whatever the card is doing. It fails if they do not all fit. A frame that
+    /// is in flight may leave with any mixture of its old and new bytes.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let target = self.at(offset, bytes.len())?;
         // SAFETY: `at` checked the range, and `&mut self` rules out any reference to it.
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn at(&self, offset: usize, len: usize) -> Result<*mut u8> {
+        self.registration.span.at(offset, len).ok_or_else(|| {
+            let size = self.len();
+            Error::Invalid(format!(
+                "{len} bytes at {offset} are outside a region of {size}"
+            ))
+        })
     }
 
     /// Revokes the key and returns the memory. If the region is in flight, or the card does not
@@ -116,8 +119,7 @@ impl Region {
 
     /// Changes its rights. The keys stay where UMR can do that, and are replaced elsewhere.
     ///
-    /// After a failure the region may have the old rights or the new, and [`info`](Region::info)
-    /// shows both.
+    /// After a failure [`info`](Region::info) shows every right that the region may have.
     pub fn set_access(&mut self, access: Access) -> Result<()> {
         let config = RegionConfig {
             access,
@@ -125,7 +127,10 @@ impl Region {
         };
         let registration = idle(&mut self.registration, &self.card)?;
         if !(registration.key).set_access(access.completed(), &mut registration.info)? {
-            replace(registration, &self.card, self.memory.span(), &config)?;
+            let (card, span) = (&self.card, self.memory.span());
+            expose(card, span, access, || {
+                replace(registration, card, span, &config)
+            })?;
         }
         self.config = config;
         Ok(())
@@ -144,11 +149,13 @@ impl Region {
         let (config, span, card) = (config.into(), memory.span(), &self.card);
         let outcome = idle(&mut self.registration, card).and_then(|registration| {
             card.check_domain("the memory", span.dma().domain())?;
-            match registration.key.refill(span, &config)? {
-                Some(refilled) => *registration = refilled,
-                None => replace(registration, card, span, &config)?,
-            }
-            Ok(())
+            expose(card, span, config.access, || {
+                match registration.key.refill(span, &config)? {
+                    Some(refilled) => *registration = refilled,
+                    None => replace(registration, card, span, &config)?,
+                }
+                Ok(())
+            })
         });
         if let Err(error) = outcome {
             return Err(Refused::new(error, memory));
@@ -162,6 +169,23 @@ fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut 
     Arc::get_mut(shared).ok_or_else(|| Error::InUse {
         device: format!("a region of {}", card.name()),
         reason: "frames of it are in flight; flush the send queue until it returns 0".into(),
+    })
+}
+
+/// Runs `work`, which makes a key to `span`. After a failure the application has the bytes to itself
+/// again, so a card that may have kept a key for peers loses its DMA. What keeps the memory for such
+/// a key is one more holder of it.
+fn expose<T>(
+    card: &Family,
+    span: &Span,
+    access: Access,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let holders = span.holders();
+    work().inspect_err(|error| {
+        if access.is_remote() && span.holders() > holders {
+            card.cut_off(format!("it may have kept a key for peers: {error}"));
+        }
     })
 }
 

@@ -106,6 +106,13 @@ impl Hca {
         self.domain.process.check().map(|()| lock(&self.state))
     }
 
+    /// From now on every command fails.
+    pub fn kill(&self, reason: String) {
+        if let Ok(mut state) = self.state() {
+            state.hcr.kill(reason);
+        }
+    }
+
     /// Runs a command whose output is a number.
     pub fn ask(&self, command: &Command) -> Result<u64> {
         self.state()?.hcr.execute(command, &mut [])

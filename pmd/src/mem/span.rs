@@ -29,6 +29,11 @@ impl Span {
         &self.dma
     }
 
+    /// How many values keep the memory mapped.
+    pub fn holders(&self) -> usize {
+        Arc::strong_count(&self.dma)
+    }
+
     pub fn bytes(&self) -> NonNull<[u8]> {
         // Not by `add`: the first page of adopted bytes starts outside their allocation.
         let start = (self.dma.start()).map_addr(|page| page.saturating_add(self.offset));
@@ -65,15 +70,10 @@ impl Span {
         })
     }
 
-    /// The address of `len` bytes from `offset` on. It panics if they are not all inside.
-    pub fn at(&self, offset: usize, len: usize) -> *mut u8 {
+    /// The address of `len` bytes from `offset` on, if they are all inside.
+    pub fn at(&self, offset: usize, len: usize) -> Option<*mut u8> {
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
-        assert!(
-            inside,
-            "{len} bytes at {offset} are outside a region of {}",
-            self.len
-        );
-        self.bytes().cast::<u8>().as_ptr().wrapping_add(offset)
+        inside.then(|| self.bytes().cast::<u8>().as_ptr().wrapping_add(offset))
     }
 
     /// Copies out the bytes from `offset` on. It panics if they are not all inside.
@@ -84,7 +84,9 @@ impl Span {
     #[inline]
     #[allow(unsafe_code)]
     pub unsafe fn read(&self, offset: usize, bytes: &mut [u8]) {
-        let source = self.at(offset, bytes.len());
+        let source = self
+            .at(offset, bytes.len())
+            .expect("the caller checked the range");
         // SAFETY: `at` has checked the range, and the caller says the rest.
         unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
     }

@@ -127,6 +127,11 @@ impl Sender {
         )
     }
 
+    #[cfg(feature = "smoltcp")]
+    pub fn origin(&self) -> (&Setup, crate::ether::Capabilities) {
+        (&self.setup, self.card.capabilities())
+    }
+
     pub fn has_failed(&self) -> bool {
         self.cq.has_failed()
     }

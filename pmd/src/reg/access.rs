@@ -32,6 +32,10 @@ impl Access {
         self.0 & other.0 == other.0
     }
 
+    pub(crate) fn is_remote(self) -> bool {
+        self.contains(Access::REMOTE_READ) || self.contains(Access::REMOTE_WRITE)
+    }
+
     /// InfiniBand has no remote write without the local one.
     pub(crate) fn completed(self) -> Access {
         match self.contains(Access::REMOTE_WRITE) {

@@ -7,9 +7,9 @@ use std::fmt;
 use smoltcp::phy::{self, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 
-use crate::api::{Card, RxQueue, TxQueue};
+use crate::api::{RxQueue, TxQueue};
 use crate::error::{Error, Result};
-use crate::ether::{HEADER_LEN, PortConfig, QueueError};
+use crate::ether::{HEADER_LEN, QueueError};
 use crate::mem::{Burst, Packet, Pool};
 use checksums::Checksums;
 
@@ -23,8 +23,8 @@ const BURST: usize = 32;
 ///
 /// Frames leave in bursts: call [`flush`](SmoltcpDevice::flush) after each `Interface::poll`.
 ///
-/// The card computes TCP checksums if it can. With [`PortConfig::rx_checksum`] it also verifies
-/// those of TCP and of IPv4 headers, and frames that it does not vouch for are checked in software.
+/// The card computes TCP checksums if it can. With [`rx_checksum`](crate::PortConfig::rx_checksum)
+/// it also verifies those of TCP and of IPv4 headers, and frames that it does not vouch for are checked in software.
 pub struct SmoltcpDevice {
     receiver: Receiver,
     sender: Sender,
@@ -53,26 +53,20 @@ struct Sender {
 }
 
 impl SmoltcpDevice {
-    /// Takes two queues of a port of `card` that was started with `config` and `pool`.
+    /// Takes two queues of a port. The settings and the pool are those that `tx` was made with.
     ///
-    /// Beside its queues' buffers it holds up to 96, for which
+    /// Beside their buffers it holds up to 96 of that pool, for which
     /// [`PoolConfig::for_ports`](crate::PoolConfig::for_ports) leaves room.
-    pub fn new(
-        card: &Card,
-        config: &PortConfig,
-        pool: &Pool,
-        rx: RxQueue,
-        tx: TxQueue,
-    ) -> Result<SmoltcpDevice> {
-        config.check_pool(pool)?;
+    pub fn new(rx: RxQueue, tx: TxQueue) -> Result<SmoltcpDevice> {
+        let (setup, capabilities) = tx.origin();
         let mut sender = Sender {
-            queue: tx,
-            pool: pool.clone(),
-            longest_frame: config.mtu + HEADER_LEN,
+            pool: setup.pool.clone(),
+            longest_frame: setup.config.mtu + HEADER_LEN,
             checksums: Checksums {
-                receive: config.rx_checksum,
-                send: card.capabilities().tx_checksum,
+                receive: setup.config.rx_checksum,
+                send: capabilities.tx_checksum,
             },
+            queue: tx,
             blank: Burst::new(BURST)?,
             written: Burst::new(BURST)?,
         };

@@ -20,7 +20,7 @@ fn second(domain: &Domain, model: &Model) -> DirectFunction {
     DirectFunction::open(device.unwrap()).unwrap()
 }
 
-fn pair(bench: &Bench) -> Result<usize> {
+pub fn pair(bench: &Bench) -> Result<usize> {
     (bench.card).pair(&[second(bench.card.domain(), &bench.model)])
 }
 

@@ -21,6 +21,7 @@ mod rig;
 mod send;
 mod smoltcp_device;
 mod steering;
+mod stray_keys;
 mod timestamps;
 mod umr;
 mod wraps;

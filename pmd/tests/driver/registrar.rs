@@ -97,9 +97,9 @@ impl Bench {
         };
         let (inward, outward, mut seen) = (pattern(key), pattern(!key), vec![0; len]);
         self.model.peer_write(key, address, &inward).unwrap();
-        region.read(0, &mut seen);
+        region.read(0, &mut seen).unwrap();
         assert!(seen == inward, "{self}: a write went astray");
-        region.write(0, &outward);
+        region.write(0, &outward).unwrap();
         self.model.peer_read(key, address, &mut seen).unwrap();
         assert!(seen == outward, "{self}: a read went astray");
     }

@@ -9,22 +9,16 @@ use crate::rig::*;
 /// The five capabilities and the PCIe control bit, in every combination.
 pub fn every_card() -> impl Iterator<Item = RelaxedOrdering> {
     (0..64).map(|bits| {
-        let [
-            read,
-            write,
-            read_umr,
-            write_umr,
-            read_pci_enabled,
-            pci_control,
+        let mut offer = RelaxedOrdering::default();
+        [
+            offer.read,
+            offer.write,
+            offer.read_umr,
+            offer.write_umr,
+            offer.read_pci_enabled,
+            offer.pci_control,
         ] = std::array::from_fn(|nth| bits >> nth & 1 != 0);
-        RelaxedOrdering {
-            read,
-            write,
-            read_umr,
-            write_umr,
-            read_pci_enabled,
-            pci_control,
-        }
+        offer
     })
 }
 

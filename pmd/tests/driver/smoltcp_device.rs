@@ -33,7 +33,7 @@ impl Station {
             model,
             ..
         } = rig.unwrap();
-        let device = SmoltcpDevice::new(&card, config, &pool, rx.remove(0), tx.remove(0)).unwrap();
+        let device = SmoltcpDevice::new(rx.remove(0), tx.remove(0)).unwrap();
         Station {
             device,
             card,
@@ -289,14 +289,9 @@ fn an_error_of_either_queue_comes_out_of_flush_until_it_is_recovered() {
 }
 
 #[test]
-fn a_pool_that_cannot_serve_is_refused() {
-    let mut jumbo = config(16);
-    jumbo.mtu = 9000;
-    for (claimed, cause) in [(jumbo, "9018 bytes"), (config(16), "no buffer left")] {
-        let mut rig = Rig::new(Profile::Cx5, &config(16));
-        let _hoard = Vec::from_iter(std::iter::from_fn(|| rig.pool.alloc(64)));
-        let (rx, tx) = (rig.rx.remove(0), rig.tx.remove(0));
-        let error = SmoltcpDevice::new(&rig.card, &claimed, &rig.pool, rx, tx).unwrap_err();
-        assert!(error.to_string().contains(cause), "{error}");
-    }
+fn an_empty_pool_is_refused() {
+    let mut rig = Rig::new(Profile::Cx5, &config(16));
+    let _hoard = Vec::from_iter(std::iter::from_fn(|| rig.pool.alloc(64)));
+    let error = SmoltcpDevice::new(rig.rx.remove(0), rig.tx.remove(0)).unwrap_err();
+    assert!(error.to_string().contains("no buffer left"), "{error}");
 }

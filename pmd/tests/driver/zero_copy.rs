@@ -67,7 +67,7 @@ fn a_region_in_flight_is_read_in_place_and_cannot_be_deregistered() {
 
         // The card has not looked yet, so a change shows that nothing was copied.
         frames[0][150] ^= 0xff;
-        region.write(150, &frames[0][150..151]);
+        region.write(150, &frames[0][150..151]).unwrap();
         assert_eq!(rig.sent(), frames);
         assert_eq!(region.deregister().unwrap()[..], frames[0]);
         rig.finish();

@@ -115,7 +115,7 @@ fn register(trial: &Trial, card: &Card, method: Method, data_direct: bool) -> Op
         let (last, mut byte) = (region.len() - 1, [0]);
         let outcome =
             trial.models[0].peer_write(region.rkey(), region.address() + last as u64, &[7]);
-        region.read(last, &mut byte);
+        region.read(last, &mut byte).unwrap();
         outcome.is_ok() && byte == [7]
     };
 

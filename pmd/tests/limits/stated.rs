@@ -162,6 +162,21 @@ pub fn a_list_of_frames_is_read_only_as_far_as_the_ring_has_room() {
 }
 
 #[test]
+fn a_copy_to_or_from_a_region() {
+    let rig = Rig::new(Profile::Cx5, &config(16));
+    let memory = Memory::new(&rig.domain, 64).unwrap();
+    let mut region = rig.card.register(memory, Access::LOCAL_READ).unwrap();
+    for offset in [63, 64, usize::MAX] {
+        assert_says(region.write(offset, &[1, 2]), "outside a region of 64");
+        assert_says(region.read(offset, &mut [0; 2]), "outside a region of 64");
+    }
+    region.write(62, &[1, 2]).unwrap();
+    assert_eq!(region.bytes().unwrap()[61..], [0, 1, 2]);
+    drop(region);
+    rig.finish();
+}
+
+#[test]
 fn a_burst() {
     for capacity in [0, 513, usize::MAX] {
         assert_says(Burst::new(capacity), "from 1 to 512");

@@ -194,7 +194,7 @@ impl Session<'_> {
         config.method = Some(soak.dice.pick(card.registration_methods()));
         let memory = Memory::new(&soak.domain, len).unwrap();
         let mut region = card.register(memory, config).unwrap();
-        region.write(start, &frame);
+        region.write(start, &frame).unwrap();
 
         let (lane, range) = (&mut self.tx[queue], start..start + ticket.len);
         let sent = lane.queue.as_mut().unwrap().send_from(&region, &[range]);

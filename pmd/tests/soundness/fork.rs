@@ -115,7 +115,7 @@ fn a_child_that_uses_everything_gets_errors_and_zeroes() {
                 assert_refused(port.stop());
             }
             let mut region = set.take::<Region>().unwrap();
-            region.write(0, &[1]);
+            region.write(0, &[1]).unwrap();
             assert!(region.deregister().is_err());
             set.values.clear();
             assert!(card.close().is_err());

@@ -25,13 +25,10 @@ fn host(offer: RelaxedOrdering) -> Host {
 fn each_bit_needs_its_own_capability() {
     for bits in 0..16 {
         let [read, write, read_pci_enabled, pci_control] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
-        let mut host = host(RelaxedOrdering {
-            read,
-            write,
-            read_pci_enabled,
-            pci_control,
-            ..RelaxedOrdering::default()
-        });
+        let mut offer = RelaxedOrdering::default();
+        (offer.read, offer.write) = (read, write);
+        (offer.read_pci_enabled, offer.pci_control) = (read_pci_enabled, pci_control);
+        let mut host = host(offer);
         let may_read = read || read_pci_enabled && pci_control;
         assert_eq!(create(&mut host, may_read, write), 0);
         let key = &host.model.keys()[0];
@@ -45,10 +42,9 @@ fn each_bit_needs_its_own_capability() {
 
 #[test]
 fn the_pcie_bit_counts_as_it_is_now_and_a_reset_restores_it() {
-    let mut host = host(RelaxedOrdering {
-        read_pci_enabled: true,
-        ..RelaxedOrdering::default()
-    });
+    let mut offer = RelaxedOrdering::default();
+    offer.read_pci_enabled = true;
+    let mut host = host(offer);
     host.model.config_write(DEVICE_CONTROL, &[0x10]);
     assert_eq!(create(&mut host, true, false), 0);
     let mut host = host.restarted();

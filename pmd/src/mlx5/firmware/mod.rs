@@ -74,6 +74,13 @@ impl Firmware {
         self.session()?.alive().map(drop)
     }
 
+    /// From now on every command fails.
+    pub fn kill(&self, reason: String) {
+        if let Ok(mut session) = self.session() {
+            session.death.get_or_insert(reason);
+        }
+    }
+
     /// What is raised when the card reports that this completion queue has failed.
     pub fn alarm_for(&self, cqn: u32) -> Result<Alarm> {
         self.session()?.alarm_for(cqn)

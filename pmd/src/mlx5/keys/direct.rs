@@ -62,6 +62,7 @@ pub(super) struct Path {
     twin: Option<(Mkey, Relaxed)>,
     plain: Mkey,
     pd: u32,
+    second: Arc<SecondFunction>,
 }
 
 struct DirectKey {
@@ -96,6 +97,14 @@ impl Keys {
     pub fn has_data_direct(&self) -> bool {
         let general = &self.firmware.facts.general;
         general.data_direct && general.crossing_vhca_mkey && general.hca_cap_2
+    }
+
+    /// Declares firmware dead, and turns off the DMA of the second function, if there is one.
+    pub fn cut_off(&self, reason: String) {
+        self.firmware.kill(reason);
+        if let Some(path) = &*lock(&self.direct) {
+            path.second.function.stop_dma();
+        }
     }
 
     /// Opens the path through the one of `candidates` that is the card's, and returns its place.
@@ -152,6 +161,7 @@ impl Keys {
             twin,
             plain,
             pd: pd.number,
+            second: second.clone(),
         };
         second.function.enable().map(|()| path)
     }

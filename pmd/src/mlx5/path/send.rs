@@ -76,6 +76,11 @@ impl Sender {
         Ok(next)
     }
 
+    #[cfg(feature = "smoltcp")]
+    pub fn origin(&self) -> (&crate::queue::Setup, crate::ether::Capabilities) {
+        (&self.setup.common, self.setup.card.capabilities())
+    }
+
     pub fn has_failed(&self) -> bool {
         self.writer.sq.cq.has_failed()
     }

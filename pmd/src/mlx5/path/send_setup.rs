@@ -34,7 +34,7 @@ pub(in crate::mlx5) struct SendSetup {
     tis: Arc<Tis>,
     inline_mode: u8,
     pub(super) common: Setup,
-    card: Arc<Card>,
+    pub(super) card: Arc<Card>,
 }
 
 /// A port of a bond, and what tells where its frames go now.
