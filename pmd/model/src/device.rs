@@ -94,6 +94,8 @@ pub trait Device: Any + Send {
 
     fn set_late_reads(&mut self, _late: bool) {}
 
+    fn watch_steering(&mut self, _frames: Vec<Vec<u8>>) {}
+
     /// `data` arrives zeroed.
     fn read_steering_memory(&self, _address: u64, _data: &mut [u8]) {}
 

@@ -115,6 +115,8 @@ pub struct Counters {
     pub largest_key_fragments: u64,
     /// RDMA writes into software ICM.
     pub steering_writes: u64,
+    /// Those whose next request read the same bytes back.
+    pub flushed_steering_writes: u64,
     /// The most entries in a hash table of software steering that a frame was looked up in.
     pub largest_steering_table: u64,
     /// How often a frame matched a steering entry behind another in a collision chain.

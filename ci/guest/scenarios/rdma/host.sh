@@ -25,6 +25,7 @@ expect "$REPORT" '.models[:2][].counters | .umr_enabled_keys == 4 and .umr_revok
 expect "$REPORT" '.models[:2][].counters | .umr_enabled_relaxed_read == 2 and .umr_enabled_relaxed_write == 2'
 # rdma-core starts each table with one entry, so a larger one was rehashed.
 expect "$REPORT" '.models[2:][].counters | .largest_steering_table >= 64 and .steering_collisions >= 100'
+expect "$REPORT" '.models[2:][].counters | .steering_writes > 400 and .flushed_steering_writes == .steering_writes'
 for n in "${!KINDS[@]}"; do
     [ "$(wc -l <"sent$n.txt")" = 8 ] || fail "the guest did not send 8 frames on ${KINDS[n]}"
     perl "$SCENARIO/../vfio/capture.pl" list <"wire$n.pcap" | grep -E '^.{24}88b5' | cmp - "sent$n.txt"

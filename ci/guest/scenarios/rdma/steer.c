@@ -11,11 +11,11 @@ enum { FRAME = 128, BUFFERS = 16, QUEUES = 3, FLOWS = 400, COUNTERS = 2 };
 enum { BY_FIRMWARE = QUEUES - 1, DROPPED, MISSED };
 /* In match parameters, as in mlx5_ifc.h: the three parts, and the bytes of a header's fields. */
 enum { OUTER = 0, MISC = 0x40, INNER = 0x80, PARAMETERS = 0xc0 };
-enum { SMAC = 0, DMAC = 8, VLAN = 0xe, PROTOCOL = 0x10, FLAGS = 0x12, TCP_PORTS = 0x14, TTL = 0x1b };
+enum { SMAC = 0, TYPE = 6, DMAC = 8, VLAN = 0xe, PROTOCOL = 0x10, FLAGS = 0x12, TCP_PORTS = 0x14, TTL = 0x1b };
 enum { UDP_PORTS = 0x1c, SOURCE = 0x20, DESTINATION = 0x30, VNI = MISC + 0x14 };
-enum { TCP = 6, UDP = 17, CUSTOMER_TAG = 0x8000, VERSION_SHIFT = 9 };
+enum { TCP = 6, UDP = 17, CUSTOMER_TAG = 0x8000, FRAGMENT = 0x2000, VERSION_SHIFT = 9 };
 /* Each kind of flow has a matcher, with this priority. */
-enum kind { IPV4, IPV6, PARTIAL, ETHERNET, TUNNEL, KINDS };
+enum kind { IPV4, IPV6, PARTIAL, ETHERNET, TUNNEL, FRAGMENT4, FRAGMENT6, KINDS };
 
 static const uint64_t TEST_MAC = 0x02005e000001;
 
@@ -65,6 +65,13 @@ static void flags(struct flow *flow, int part, unsigned value)
     put(flow->value.bytes + part + FLAGS, 2, value);
 }
 
+/* The driver's rules match the EtherType and the fragment bit too. */
+static void like_the_driver(struct flow *flow, unsigned char *type, unsigned value)
+{
+    field(flow, type, TYPE, 2, value, -1);
+    flow->mask.bytes[FLAGS] |= FRAGMENT >> 8;
+}
+
 /* Fills in the EtherType at `type` and what follows it. Returns the IP header. */
 static unsigned char *ipv4_udp(struct flow *flow, unsigned char *type)
 {
@@ -87,7 +94,9 @@ static void five_tuple(struct flow *flow, unsigned char *ip, int part, unsigned 
 
 static void describe(struct flow *flow, unsigned n)
 {
-    static const enum kind KIND[] = {IPV4, IPV6, IPV4, PARTIAL, IPV4, IPV6, IPV4, ETHERNET, IPV4, TUNNEL, IPV6};
+    static const enum kind KIND[] = {
+        IPV4, IPV6, IPV4, PARTIAL, IPV4, IPV6, IPV4, ETHERNET, IPV4, TUNNEL, IPV6, FRAGMENT4, FRAGMENT6,
+    };
     unsigned char *frame = flow->frame, *ip = frame + 14;
     flow->kind = KIND[n % (sizeof KIND / sizeof *KIND)];
     flow->mask.size = flow->value.size = PARAMETERS;
@@ -96,6 +105,7 @@ static void describe(struct flow *flow, unsigned n)
     switch (flow->kind) {
     case IPV4:
         five_tuple(flow, ipv4_udp(flow, frame + 12), OUTER, n);
+        like_the_driver(flow, frame + 12, 0x0800);
         break;
     case IPV6:
         /* Few destinations and sources, so that rules share their first entries. */
@@ -108,6 +118,23 @@ static void describe(struct flow *flow, unsigned n)
         field(flow, ip + 32, DESTINATION + 8, 8, 0x1112131415161700 | n % 2, -1);
         field(flow, ip + 40, TCP_PORTS, 4, (random() & 0xffff) << 16 | n, -1);
         ip[52] = 5 << 4;
+        like_the_driver(flow, frame + 12, 0x86dd);
+        break;
+    case FRAGMENT4:
+        /* The type is the one behind a VLAN tag. */
+        put(frame + 12, 4, 0x81000007);
+        ip = ipv4_udp(flow, frame + 16);
+        ip[6] = 0x20;
+        flags(flow, OUTER, 4 << VERSION_SHIFT | FRAGMENT);
+        field(flow, ip + 12, SOURCE + 12, 4, 0x0b000000 | n, -1);
+        like_the_driver(flow, frame + 16, 0x0800);
+        break;
+    case FRAGMENT6:
+        put(ip, 8, 0x6000000000002c40 | (FRAME - 54) << 16);
+        put(ip + 40, 4, UDP << 24 | 1);
+        flags(flow, OUTER, 6 << VERSION_SHIFT | FRAGMENT);
+        field(flow, ip + 8, SOURCE, 8, 0x20010db800030000 | n, -1);
+        like_the_driver(flow, frame + 12, 0x86dd);
         break;
     case PARTIAL:
         ipv4_udp(flow, frame + 12);

@@ -30,6 +30,8 @@ pub struct Connection {
     takes_reads: bool,
     takes_writes: bool,
     log_longest_message: u32,
+    /// The address and length, if the last request wrote to ICM.
+    unflushed: Option<(u64, usize)>,
     /// Where the producer stood at each SYNC_STEERING that the consumer has not reached yet.
     pub syncs: VecDeque<u16>,
 }
@@ -181,7 +183,7 @@ impl Mlx5 {
         &mut self,
         host: &mut Host,
         sq: &mut Sq,
-        connection: &Connection,
+        connection: &mut Connection,
         write: bool,
     ) -> Result<(), Failure> {
         sq.unfenced
@@ -242,14 +244,20 @@ impl Mlx5 {
                 }
             }
         }
+        let unflushed = connection.unflushed.take();
         match target {
+            Remote::Icm(address) if !write && unflushed == Some((address, len)) => {
+                host.report.counters.flushed_steering_writes += 1;
+            }
             _ if !write => {}
             Remote::Icm(address) => {
                 host.report.counters.steering_writes += 1;
+                connection.unflushed = Some((address, len));
                 // The card stores whatever it is given, so the request itself succeeds.
                 if let Err(text) = icm.write(address, &message, gvmi, connection.syncs.len()) {
                     host.report.violation(text);
                 }
+                self.check_watched_frames(host, address);
             }
             Remote::Host(parts) => parts
                 .into_iter()

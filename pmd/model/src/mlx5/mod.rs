@@ -116,6 +116,7 @@ pub struct Mlx5 {
     sighting: lag::Sighting,
     lag_commands: lag::Tally,
     late_reads: bool,
+    watched: Vec<software::Watched>,
     /// Buffers that are kept so that the packet path does not allocate.
     frame: Vec<u8>,
     untagged: Vec<u8>,
@@ -139,6 +140,7 @@ impl Mlx5 {
             sighting: Default::default(),
             lag_commands: Default::default(),
             late_reads: false,
+            watched: Vec::new(),
             frame: Vec::new(),
             untagged: Vec::new(),
             verdict: Default::default(),
@@ -317,6 +319,10 @@ impl Device for Mlx5 {
 
     fn set_late_reads(&mut self, late: bool) {
         self.late_reads = late;
+    }
+
+    fn watch_steering(&mut self, frames: Vec<Vec<u8>>) {
+        self.watch_frames(frames);
     }
 
     fn read_steering_memory(&self, address: u64, data: &mut [u8]) {

@@ -14,6 +14,13 @@ impl Model {
         self.0.lock().device.set_late_reads(late);
     }
 
+    /// Steers these frames, in place of any given before, after each write of steering entries. It is
+    /// a violation if one then goes another way than now. None is delivered or counted.
+    #[doc(hidden)]
+    pub fn watch_steering(&self, frames: Vec<Vec<u8>>) {
+        self.0.lock().device.watch_steering(frames);
+    }
+
     /// The bytes of software ICM at an address of the card. What was never written is zero.
     #[doc(hidden)]
     pub fn steering_memory(&self, address: u64, len: usize) -> Vec<u8> {

@@ -13,6 +13,8 @@ use super::frames::*;
 use super::*;
 
 const QUEUES: usize = 4;
+/// The flows of the property test.
+const FLOWS: u32 = 256;
 
 fn try_open(model: Model) -> Result<Rig> {
     let config = steered(model.profile(), QUEUES);
@@ -106,7 +108,7 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let number = || prop_oneof![0..8u32, 0..256u32];
+    let number = || prop_oneof![0..8u32, 0..FLOWS];
     let fate = prop_oneof![
         4 => (0..QUEUES).prop_map(Action::Queue),
         1 => vec(0..QUEUES, 1..3).prop_map(|queues| Action::Rss(over(&queues))),
@@ -158,6 +160,19 @@ fn verdict<'a>(
     }
 }
 
+/// From now on, no single write may change the way of a flow but `changing`, with a rule or without.
+fn watch_all_but(rig: &Rig, changing: u32) {
+    let others = (0..FLOWS).filter(|&number| number != changing);
+    (rig.model).watch_steering(others.map(|number| flow(number).bytes()).collect());
+}
+
+#[track_caller]
+fn assert_each_write_was_flushed(rig: &Rig) {
+    let counters = rig.model.counters();
+    assert_ne!(counters.steering_writes, 0);
+    assert_eq!(counters.flushed_steering_writes, counters.steering_writes);
+}
+
 /// Returns how many frames a rule took.
 fn play(profile: Profile, steps: Vec<Step>) -> u32 {
     let mut rigs = [rig(profile, QUEUES), software(profile)];
@@ -165,6 +180,7 @@ fn play(profile: Profile, steps: Vec<Step>) -> u32 {
     for step in steps {
         let frame = match step {
             Step::Insert(plan) => {
+                watch_all_but(&rigs[1], plan.flow);
                 let ids = (rigs.each_mut()).map(|rig| rig.port.create_rule(&plan.rule()).unwrap());
                 rules.push((plan.clone(), ids));
                 flow(plan.flow)
@@ -172,6 +188,7 @@ fn play(profile: Profile, steps: Vec<Step>) -> u32 {
             Step::Delete(_) if rules.is_empty() => continue,
             Step::Delete(victim) => {
                 let (plan, ids) = rules.remove(victim.index(rules.len()));
+                watch_all_but(&rigs[1], plan.flow);
                 (rigs.iter_mut().zip(ids)).for_each(|(rig, id)| rig.port.destroy_rule(id).unwrap());
                 flow(plan.flow)
             }
@@ -193,6 +210,8 @@ fn play(profile: Profile, steps: Vec<Step>) -> u32 {
     }
     let dropped = |rig: &Rig| rig.port.account().unwrap().receive.frames(Cause::DropRule);
     assert_eq!(dropped(&rigs[0]), dropped(&rigs[1]));
+    rigs[1].port.sync_rules().unwrap();
+    assert_each_write_was_flushed(&rigs[1]);
     rigs.into_iter().for_each(Rig::finish);
     hits
 }
@@ -214,8 +233,18 @@ fn firmware_software_and_a_plain_matcher_give_the_same_verdicts() {
     assert!(hits.get() > 3000, "{hits:?}");
 }
 
-/// With late reads the model takes one batch of writes a step, and then a frame. So frames meet
-/// changes that are half done, tables that are being copied among them.
+#[test]
+fn the_watch_sees_a_flow_change_its_way() {
+    let mut rig = software(Profile::Cx7);
+    watch_all_but(&rig, 0);
+    rig.port.create_rule(&marking(1)).unwrap();
+    rig.model.settle();
+    let violations = rig.model.violations();
+    assert!(violations[0].to_string().contains("watched frame 0"));
+}
+
+/// With late reads, writes lag behind the calls. So real frames meet changes that are half done,
+/// and the watch covers the points between them.
 #[test]
 fn untouched_rules_hold_at_every_point_of_a_change() {
     const KEPT: u32 = 48;
@@ -226,6 +255,7 @@ fn untouched_rules_hold_at_every_point_of_a_change() {
     rig.port.sync_rules().unwrap();
     rig.model.set_late_reads(true);
     let frames: Vec<_> = (0..KEPT).map(|number| flow(7 * number).bytes()).collect();
+    rig.model.watch_steering(frames.clone());
     let (mut live, mut burst, mut seen) = (Vec::new(), Burst::new(64).unwrap(), 0);
     let mut look = |rig: &mut Rig| {
         for (queue, rx) in rig.rx.iter_mut().enumerate() {
@@ -256,6 +286,7 @@ fn untouched_rules_hold_at_every_point_of_a_change() {
             look(&mut rig);
         }
     }
+    rig.port.sync_rules().unwrap();
     rig.model.settle();
     look(&mut rig);
     assert_eq!(seen, 2000 * frames.len());
@@ -289,6 +320,7 @@ fn many_rules_take_few_commands_and_their_memory_comes_round_again() {
         objects.push(rig.model.leftovers().len());
     }
     assert_eq!(objects[1], objects[3]);
+    assert_each_write_was_flushed(&rig);
     rig.finish();
 }
 

@@ -15,12 +15,14 @@ mod entry;
 mod icm;
 mod lookup;
 mod walk;
+mod watch;
 
 use std::ops::Range;
 
 pub use self::address::{Target, advertise};
 pub use self::icm::Icm;
 pub use self::lookup::Packet;
+pub use self::watch::Watched;
 use super::Mlx5;
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
 use super::layout::{create_sw_icm_in, flow_table, general, general_object, icm_address_out};
