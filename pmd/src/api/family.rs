@@ -162,8 +162,8 @@ impl Family {
     pub fn cut_off(&self, reason: String) {
         match self {
             Family::Mlx5(card) => card.keys.cut_off(reason),
-            Family::Mlx4(card) => card.hca.kill(reason),
-            Family::Mthca(card) => card.hca.kill(reason),
+            Family::Mlx4(card) => card.hca.cut_off(reason),
+            Family::Mthca(card) => card.hca.cut_off(reason),
         }
         if !self.function().stop_dma() {
             log::error!("{}: cannot stop its DMA", self.name());

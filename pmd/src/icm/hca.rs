@@ -106,11 +106,19 @@ impl Hca {
         self.domain.process.check().map(|()| lock(&self.state))
     }
 
-    /// From now on every command fails.
-    pub fn kill(&self, reason: String) {
+    /// Ends any pending command by a reset, as Linux's mlx4 does, and fails all further ones.
+    pub fn cut_off(&self, reason: String) {
         if let Ok(mut state) = self.state() {
             state.hcr.kill(reason);
+            self.reset_by_force();
         }
+    }
+
+    /// Whether it worked. A card that does not answer cannot reset itself, but the host may reset
+    /// its bus.
+    fn reset_by_force(&self) -> bool {
+        let connectx = self.dialect == Dialect::ConnectX;
+        reset(&*self.function, connectx).is_ok() || self.function.reset().unwrap_or(false)
     }
 
     /// Runs a command whose output is a number.
@@ -263,11 +271,8 @@ impl Hca {
             }),
         };
         state.hcr.kill("it was closed".into());
-        let connectx = self.dialect == Dialect::ConnectX;
-        // A card that does not answer cannot reset itself, but the host may reset its bus.
-        let was_reset = orderly.is_err()
-            && (reset(&*self.function, connectx).is_ok() || self.function.reset().unwrap_or(false));
-        if connectx {
+        let was_reset = orderly.is_err() && self.reset_by_force();
+        if self.dialect == Dialect::ConnectX {
             self.function.write(CONTROL_BAR, OWNERSHIP, 0);
             // As Linux does.
             self.function.pause(Duration::from_secs(1));
