@@ -103,7 +103,9 @@ struct Outcome {
     insertion: Duration,
     longest: Duration,
     deletion: Duration,
-    bytes: usize,
+    /// The heap's peak, and the steering memory that a model has granted.
+    heap: u64,
+    icm: Option<u64>,
 }
 
 impl Outcome {
@@ -112,7 +114,7 @@ impl Outcome {
     }
 
     fn bytes_per_rule(&self) -> f64 {
-        self.bytes as f64 / f64::from(self.rules)
+        (self.heap + self.icm.unwrap_or(0)) as f64 / f64::from(self.rules)
     }
 
     fn document(&self, steering: &str) -> Value {
@@ -124,6 +126,7 @@ impl Outcome {
             "longest_ns": self.longest.as_nanos() as u64,
             "delete_ns_per_rule": self.per_rule(self.deletion),
             "host_bytes_per_rule": self.bytes_per_rule(),
+            "steering_memory_bytes": self.icm,
         })
     }
 
@@ -177,7 +180,8 @@ fn measure(target: &Target, card: &Card, rules: u32, ipv6: bool) -> Result<Outco
         insertion.time(|| batch.iter().try_for_each(create))?;
     }
     insertion.time(|| port.sync_rules())?;
-    let (bytes, after) = (insertion.peak_bytes(), commands());
+    let (heap, after) = (insertion.peak_bytes() as u64, commands());
+    let icm = model.map(|model| model.counters().icm_bytes);
     if let Some(model) = model {
         for number in (0..rules).step_by(rules.div_ceil(PROBES) as usize) {
             probe(&Client::new(number, ipv6), model, &port, &mut queues.rx)?;
@@ -194,7 +198,8 @@ fn measure(target: &Target, card: &Card, rules: u32, ipv6: bool) -> Result<Outco
         insertion: insertion.total,
         longest: insertion.longest,
         deletion: deletion.total,
-        bytes,
+        heap,
+        icm,
     })
 }
 

@@ -25,20 +25,29 @@ impl Buddy {
         Some(start)
     }
 
-    pub fn put(&mut self, mut start: usize, mut order: usize) {
-        while order + 1 < self.0.len() && self.0[order].remove(&(start ^ 1 << order)) {
+    /// The order of the smallest free block.
+    pub fn least_order(&self) -> Option<usize> {
+        self.0.iter().position(|free| !free.is_empty())
+    }
+
+    pub fn put(&mut self, start: usize, order: usize) {
+        self.merge(start, order, self.0.len() - 1);
+    }
+
+    fn merge(&mut self, mut start: usize, mut order: usize, max_order: usize) {
+        while order < max_order && self.0[order].remove(&(start ^ 1 << order)) {
             start &= !(1 << order);
             order += 1;
         }
         self.0[order].insert(start);
     }
 
-    /// Frees a range of any length, as the largest blocks that it holds.
-    pub fn put_all(&mut self, Range { mut start, end }: Range<usize>) {
+    /// Frees a range of any length, as the largest blocks that it holds. None grows past `max_order`.
+    pub fn put_all(&mut self, Range { mut start, end }: Range<usize>, max_order: usize) {
         while start < end {
             let order = start.trailing_zeros().min((end - start).ilog2()) as usize;
-            let order = order.min(self.0.len() - 1);
-            self.put(start, order);
+            let order = order.min(max_order);
+            self.merge(start, order, max_order);
             start += 1 << order;
         }
     }
@@ -57,8 +66,9 @@ pub(crate) struct Block {
 
 impl Allocator {
     pub fn new(numbers: Range<usize>) -> Allocator {
-        let mut buddy = Buddy::new(usize::BITS as usize - 1);
-        buddy.put_all(numbers);
+        let max_order = usize::BITS as usize - 1;
+        let mut buddy = Buddy::new(max_order);
+        buddy.put_all(numbers, max_order);
         Allocator(Arc::new(Mutex::new(buddy)), Process::default())
     }
 
@@ -88,6 +98,19 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn neighbours_merge_no_further_than_they_may() {
+        let mut buddy = Buddy::new(4);
+        for range in [0..3, 3..4, 4..8] {
+            buddy.put_all(range, 2);
+        }
+        assert_eq!((buddy.least_order(), buddy.take(3)), (Some(2), None));
+        assert_eq!(
+            [2; 3].map(|order| buddy.take(order)),
+            [Some(0), Some(4), None]
+        );
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

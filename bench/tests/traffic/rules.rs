@@ -8,7 +8,9 @@ fn software_steering_is_shown_beside_firmware_steering() {
         assert_eq!(run["results"][0]["steering"], "software");
         assert_eq!((figure(0, "rules"), figure(1, "rules")), (3000.0, 3000.0));
         assert!(figure(0, "firmware_commands") < 20.0 && figure(1, "firmware_commands") > 3000.0);
-        assert!((64.0..=512.0).contains(&figure(0, "host_bytes_per_rule")));
+        let icm = figure(0, "steering_memory_bytes");
+        assert_eq!(icm, f64::from(1 << 20));
+        assert!((64.0..=512.0).contains(&(figure(0, "host_bytes_per_rule") - icm / 3000.0)));
     }
 }
 

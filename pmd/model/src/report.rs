@@ -105,7 +105,7 @@ pub struct Counters {
     pub dropped_error: u64,
     /// Pages that firmware holds now.
     pub firmware_pages: u64,
-    /// Bytes that are mapped now by MAP_ICM.
+    /// Bytes that are mapped now by MAP_ICM, or on mlx5 claimed for software steering.
     pub icm_bytes: u64,
     /// WRITE_MTT commands that took effect.
     pub write_mtt_commands: u64,

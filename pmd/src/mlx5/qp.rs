@@ -184,7 +184,8 @@ impl QueuePair {
         .to_array();
         RequestKey { key }.encode(&mut control);
         let first = self.head.wrapping_mul(BLOCK_SEGMENTS);
-        for (nth, segment) in (0..).zip([&control].into_iter().chain(body)) {
+        self.segments.at(first).write(0, &control);
+        for (nth, segment) in (1..).zip(body) {
             self.segments.at(first.wrapping_add(nth)).write(0, segment);
         }
         self.posted += 1;

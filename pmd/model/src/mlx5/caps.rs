@@ -2,8 +2,8 @@
 
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
 use super::layout::{
-    ethernet, flow_fields, flow_table, flow_tables, general, general_2, hca_cap, query_vuid_in,
-    query_vuid_out, rdma,
+    device_memory, ethernet, flow_fields, flow_table, flow_tables, general, general_2, hca_cap,
+    query_vuid_in, query_vuid_out, rdma,
 };
 use super::{Mlx5, connectx4, software};
 use crate::Profile;
@@ -312,12 +312,16 @@ impl Caps {
         if options.infiniband {
             caps.set_general(INFINIBAND);
         }
-        for (name, value) in &options.capabilities {
-            caps.set_by_name(name, *value);
-        }
+        let customise = |caps: &mut Self| {
+            for (name, value) in &options.capabilities {
+                caps.set_by_name(name, *value);
+            }
+        };
+        customise(&mut caps);
         if caps.has(general::device_memory) {
             let gvmi = caps.general(general::vhca_id);
             software::advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
+            customise(&mut caps);
         }
         caps.derive();
         caps
@@ -336,6 +340,7 @@ impl Caps {
             (&general_2::LAYOUT, &mut self.general_2[..]),
             (&ethernet::LAYOUT, &mut self.ethernet[..]),
             (&rdma::LAYOUT, &mut self.rdma[..]),
+            (&device_memory::LAYOUT, &mut self.device_memory[..]),
             (&flow_table::LAYOUT, &mut self.flow_tables[receive..]),
         ];
         let mut known = false;

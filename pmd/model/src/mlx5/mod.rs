@@ -317,6 +317,11 @@ impl Device for Mlx5 {
         self.pages.held()
     }
 
+    fn icm_bytes(&self) -> u64 {
+        let objects = self.live.steering.icm.objects.values();
+        objects.map(|range| range.end - range.start).sum()
+    }
+
     fn set_late_reads(&mut self, late: bool) {
         self.late_reads = late;
     }

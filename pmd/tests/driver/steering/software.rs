@@ -325,6 +325,26 @@ fn many_rules_take_few_commands_and_their_memory_comes_round_again() {
 }
 
 #[test]
+fn full_steering_memory_refuses_a_rule_and_loses_none() {
+    let model = Model::builder(Profile::Cx7).capability("log_steering_sw_icm_size", 22);
+    let mut rig = try_open(model.build()).unwrap();
+    for _ in 0..2 {
+        let (count, error) = (0..)
+            .find_map(|number| Some((number, rig.port.create_rule(&marking(number)).err()?)))
+            .unwrap();
+        assert!(count > 20_000, "{count}");
+        assert!(matches!(error, Error::Exhausted { .. }), "{error}");
+        assert!(error.to_string().contains("4096 KiB"), "{error}");
+        for number in (0..count).step_by(13) {
+            assert_eq!(mark_of(&mut rig, number), Some(number));
+        }
+        assert_eq!(mark_of(&mut rig, count), None);
+        rig.port.flush_rules().unwrap();
+    }
+    rig.finish();
+}
+
+#[test]
 fn rules_are_listed_in_a_form_that_creates_them_again() {
     let mut rig = software(Profile::Cx6dx);
     let ids = [0, 3].map(|number| {

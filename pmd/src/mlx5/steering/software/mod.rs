@@ -9,6 +9,7 @@
 //! Only rules with the same five-tuple can match the same frame, so the card gets the one of them
 //! that wins. Outlets are firmware's objects, as they are for its own rules.
 
+mod areas;
 mod icm;
 mod ring;
 mod roll;

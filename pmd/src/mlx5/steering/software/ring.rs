@@ -88,10 +88,10 @@ impl SendRing {
     pub fn post(
         &mut self,
         target: RemoteAddress,
-        entries: impl ExactSizeIterator<Item = [u8; Ste::SIZE]>,
+        count: usize,
+        entry: impl Fn(usize) -> [u8; Ste::SIZE],
     ) -> Result<()> {
-        let count = entries.len();
-        self.write(target, entries)?;
+        self.write(target, count, entry)?;
         self.request(WQE_RDMA_READ, target, self.landing, count, false);
         self.qp.ring();
         Ok(())
@@ -111,14 +111,17 @@ impl SendRing {
     fn write(
         &mut self,
         target: RemoteAddress,
-        entries: impl ExactSizeIterator<Item = [u8; Ste::SIZE]>,
+        count: usize,
+        entry: impl Fn(usize) -> [u8; Ste::SIZE],
     ) -> Result<Local> {
-        let (slot, count) = (self.turn, entries.len());
+        let slot = self.turn;
         assert!(count <= POST);
         let surplus = (self.qp.posted() + 1).saturating_sub(DRAIN_AT);
         self.qp.wait_for(self.writes[slot].max(surplus))?;
         let staged = self.staging.run((slot * POST) as u32, count);
-        (staged.iter().zip(entries)).for_each(|(staged, entry)| staged.write(0, &entry));
+        for (nth, staged) in staged.iter().enumerate() {
+            staged.write(0, &entry(nth));
+        }
         let source = Local {
             address: self.first_slot.address + (slot * POST * Ste::SIZE) as u64,
             ..self.first_slot

@@ -137,5 +137,14 @@ pub(super) fn mask(lookup: Lookup) -> Tag {
 /// The bytes that a lookup's tables hash: those that it compares whole. Tags have no bit in others.
 #[inline]
 pub(super) fn byte_mask(lookup: Lookup) -> u16 {
-    (mask(lookup).iter()).fold(0, |bytes, &bits| bytes << 1 | u16::from(bits == !0))
+    let of =
+        |lookup| (mask(lookup).iter()).fold(0, |bytes, &bits| bytes << 1 | u16::from(bits == !0));
+    // Spelled out, so that each is a constant.
+    match lookup {
+        Lookup::Nothing => of(Lookup::Nothing),
+        Lookup::Ethernet => of(Lookup::Ethernet),
+        Lookup::Ipv4Tuple => of(Lookup::Ipv4Tuple),
+        Lookup::Ipv6Destination | Lookup::Ipv6Source => of(Lookup::Ipv6Source),
+        Lookup::Transport => of(Lookup::Transport),
+    }
 }

@@ -7,7 +7,7 @@ use mlx_pmd_model::{Model, Profile};
 use super::*;
 use crate::ether::CardOptions;
 use crate::mem::Domain;
-use crate::mlx5::steering::software::{check, icm};
+use crate::mlx5::steering::software::{areas, check};
 
 const POSTS: usize = 13;
 
@@ -22,7 +22,7 @@ fn card_memory_after_an_unpaired_write(landing: fn(Local, Local) -> Local) -> Ve
     let function = (domain.attach_model(&model).unwrap().attached.open)().unwrap();
     let card = Arc::new(Card::open(function, domain, &CardOptions::default()).unwrap());
     let start = check(&card.firmware).unwrap().steering_sw_icm_start_address;
-    let area = icm::claim(&card, start, 20).unwrap();
+    let area = areas::claim(&card, start, 20).unwrap();
     let target = |nth: usize| RemoteAddress {
         raddr: (nth * Ste::SIZE) as u64,
         rkey: area.key(),
@@ -35,7 +35,7 @@ fn card_memory_after_an_unpaired_write(landing: fn(Local, Local) -> Local) -> Ve
 
     let mut most_pending = 0;
     for nth in 0..POSTS {
-        let mut slot = ring.write(target(nth), [entry(nth)].into_iter()).unwrap();
+        let mut slot = ring.write(target(nth), 1, |_| entry(nth)).unwrap();
         slot.lkey = writable.lkey;
         if nth > 0 {
             let into = landing(slot, ring.landing);

@@ -9,8 +9,8 @@ use crate::mlx5::steering::software::icm::Icm;
 use crate::mlx5::steering::software::reserve;
 use crate::mlx5::steering::software::tuple::MAX_STEPS;
 
-/// A full table is replaced by one with so many times the buckets.
-const GROWTH: usize = 4;
+/// A full table grows fourfold, as under Linux. From so many buckets on, 4 MiB, it only doubles.
+const LARGE: usize = 1 << 16;
 /// While a table is copied, its nodes are fetched so many places ahead.
 const AHEAD: usize = 32;
 
@@ -112,7 +112,8 @@ impl Tree {
     /// Writes a copy with more buckets, beside the table that frames still use.
     fn grow(&mut self, owner: Id, icm: &mut Icm) -> Result<()> {
         let old = self.table(owner);
-        let (len, lookup) = (GROWTH * old.heads.len(), old.lookup);
+        let growth = if old.heads.len() < LARGE { 4 } else { 2 };
+        let (len, lookup) = (growth * old.heads.len(), old.lookup);
         // Breadth first, so that no load waits for the one before it.
         let (mut members, mut heads, mut collisions) = (Vec::new(), Vec::new(), 0);
         reserve(&mut members, old.nodes as usize)?;
@@ -150,14 +151,14 @@ impl Tree {
         }
         let empty = self.entry(lookup, NONE).to_array();
         icm.write(first, len, |bucket| {
-            self.prefetch_node(heads.get(bucket + GROWTH * AHEAD));
+            self.prefetch_node(heads.get(bucket + growth * AHEAD));
             match heads[bucket] {
                 NONE => empty,
                 id => self.entry(lookup, id).to_array(),
             }
         })?;
         let table = self.table_mut(owner);
-        icm.retire(table.first, len / GROWTH);
+        icm.retire(table.first, len / growth);
         (table.heads, table.first) = (Heads::Many(heads.into()), first);
         Ok(())
     }
