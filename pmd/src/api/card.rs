@@ -141,7 +141,8 @@ impl Card {
     }
 
     /// Lets the card reach `memory`, given an [`Access`](crate::Access) or a [`RegionConfig`]. After
-    /// a failure the error holds the memory.
+    /// a failure the error holds the memory. If the card may have kept a key for peers, its DMA is
+    /// turned off first.
     pub fn register(
         &self,
         memory: Memory,

@@ -160,12 +160,12 @@ impl Family {
 
     /// Declares the card dead, and turns its DMA off.
     pub fn cut_off(&self, reason: String) {
-        match self {
+        let stopped = match self {
             Family::Mlx5(card) => card.keys.cut_off(reason),
             Family::Mlx4(card) => card.hca.cut_off(reason),
             Family::Mthca(card) => card.hca.cut_off(reason),
-        }
-        if !self.function().stop_dma() {
+        };
+        if !stopped {
             log::error!("{}: cannot stop its DMA", self.name());
         }
     }

@@ -28,8 +28,9 @@ impl Region {
         memory: Memory,
         config: RegionConfig,
     ) -> Result<Region, Refused<Memory>> {
-        let span = memory.span();
-        match expose(&card, span, config.access, || card.register(span, &config)) {
+        match expose(&card, memory.span(), config.access, |span| {
+            card.register(span, &config)
+        }) {
             Ok(registration) => Ok(Region {
                 registration: Arc::new(registration),
                 memory,
@@ -119,7 +120,8 @@ impl Region {
 
     /// Changes its rights. The keys stay where UMR can do that, and are replaced elsewhere.
     ///
-    /// After a failure [`info`](Region::info) shows every right that the region may have.
+    /// After a failure [`info`](Region::info) shows every right that the region may have. One
+    /// that may have left a second key for peers turns the card's DMA off.
     pub fn set_access(&mut self, access: Access) -> Result<()> {
         let config = RegionConfig {
             access,
@@ -128,7 +130,7 @@ impl Region {
         let registration = idle(&mut self.registration, &self.card)?;
         if !(registration.key).set_access(access.completed(), &mut registration.info)? {
             let (card, span) = (&self.card, self.memory.span());
-            expose(card, span, access, || {
+            expose(card, span, access, |span| {
                 replace(registration, card, span, &config)
             })?;
         }
@@ -140,7 +142,8 @@ impl Region {
     /// that, and are replaced elsewhere.
     ///
     /// After a failure the error holds the new memory, and the region its old. A failure of the card
-    /// may have revoked its key; `set_access` makes a new one.
+    /// may have revoked its key; `set_access` makes a new one. One that may have left a key for peers to
+    /// the new memory turns the card's DMA off.
     pub fn set_memory(
         &mut self,
         memory: Memory,
@@ -149,7 +152,7 @@ impl Region {
         let (config, span, card) = (config.into(), memory.span(), &self.card);
         let outcome = idle(&mut self.registration, card).and_then(|registration| {
             card.check_domain("the memory", span.dma().domain())?;
-            expose(card, span, config.access, || {
+            expose(card, span, config.access, |span| {
                 match registration.key.refill(span, &config)? {
                     Some(refilled) => *registration = refilled,
                     None => replace(registration, card, span, &config)?,
@@ -173,17 +176,17 @@ fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut 
 }
 
 /// Runs `work`, which makes a key to `span`. After a failure the application has the bytes to itself
-/// again, so a card that may have kept a key for peers loses its DMA. What keeps the memory for such
-/// a key is one more holder of it.
+/// again, so a card that may have kept a key for peers loses its DMA. Such a key leaves a clone of
+/// the span behind, to keep the memory.
 fn expose<T>(
     card: &Family,
     span: &Span,
     access: Access,
-    work: impl FnOnce() -> Result<T>,
+    work: impl FnOnce(&Span) -> Result<T>,
 ) -> Result<T> {
-    let holders = span.holders();
-    work().inspect_err(|error| {
-        if access.is_remote() && span.holders() > holders {
+    let (span, trace) = span.traced();
+    work(&span).inspect_err(|error| {
+        if access.is_remote() && trace.strong_count() > 1 {
             card.cut_off(format!("it may have kept a key for peers: {error}"));
         }
     })

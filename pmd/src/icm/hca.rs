@@ -37,6 +37,7 @@ struct State {
     undo: Vec<Undo>,
     /// The first destruction that the card did not confirm. From then on no table is given back.
     unconfirmed: Option<String>,
+    cut_off: bool,
 }
 
 pub(crate) struct Hca {
@@ -92,6 +93,7 @@ impl Hca {
             icm: Some(Icm::new(options.idle_table_mib.saturating_mul(1 << 20))),
             undo: Vec::new(),
             unconfirmed: None,
+            cut_off: false,
         };
         Ok(Arc::new(Hca {
             function,
@@ -107,11 +109,13 @@ impl Hca {
     }
 
     /// Ends any pending command by a reset, as Linux's mlx4 does, and fails all further ones.
-    pub fn cut_off(&self, reason: String) {
-        if let Ok(mut state) = self.state() {
+    /// Returns whether the card can do no more DMA.
+    pub fn cut_off(&self, reason: String) -> bool {
+        self.state().is_ok_and(|mut state| {
             state.hcr.kill(reason);
-            self.reset_by_force();
-        }
+            state.cut_off = state.cut_off || self.reset_by_force() || self.function.stop_dma();
+            state.cut_off
+        })
     }
 
     /// Whether it worked. A card that does not answer cannot reset itself, but the host may reset

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::{Dma, Extent};
 
@@ -12,12 +12,18 @@ pub(crate) struct Span {
     pub(super) dma: Arc<Dma>,
     offset: usize,
     len: usize,
+    _tracer: Option<Arc<()>>,
 }
 
 impl Span {
     pub fn new(dma: Arc<Dma>, offset: usize, len: usize) -> Span {
         assert!(offset + len <= dma.len());
-        Span { dma, offset, len }
+        Span {
+            dma,
+            offset,
+            len,
+            _tracer: None,
+        }
     }
 
     pub fn whole(dma: Arc<Dma>) -> Span {
@@ -29,9 +35,18 @@ impl Span {
         &self.dma
     }
 
-    /// How many values keep the memory mapped.
-    pub fn holders(&self) -> usize {
-        Arc::strong_count(&self.dma)
+    /// A clone, and a reference that lives for as long as it or any clone of it does.
+    pub fn traced(&self) -> (Span, Weak<()>) {
+        let tracer = Arc::new(());
+        let trace = Arc::downgrade(&tracer);
+        let _tracer = Some(tracer);
+        (
+            Span {
+                _tracer,
+                ..self.clone()
+            },
+            trace,
+        )
     }
 
     pub fn bytes(&self) -> NonNull<[u8]> {

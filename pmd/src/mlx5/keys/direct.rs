@@ -23,7 +23,7 @@ use crate::mlx5::object::Needs;
 use crate::reg::{Access, Key, Method, RegionConfig, Registration, Relaxed};
 use crate::sync::lock;
 
-/// A second function. It can do DMA from its first pairing until it is dropped.
+/// A second function. It can do DMA from its first pairing until it is dropped or cut off.
 pub(crate) struct SecondFunction {
     pub id: Vec<u8>,
     function: Arc<dyn Function>,
@@ -99,12 +99,13 @@ impl Keys {
         general.data_direct && general.crossing_vhca_mkey && general.hca_cap_2
     }
 
-    /// Declares firmware dead, and turns off the DMA of the second function, if there is one.
-    pub fn cut_off(&self, reason: String) {
+    /// Declares firmware dead, and turns off the DMA of both functions or else ends all keys by a
+    /// reset. Returns whether either worked.
+    pub fn cut_off(&self, reason: String) -> bool {
         self.firmware.kill(reason);
-        if let Some(path) = &*lock(&self.direct) {
-            path.second.function.stop_dma();
-        }
+        let (first, path) = (&self.firmware.function, lock(&self.direct).clone());
+        let second_stopped = path.is_none_or(|path| path.second.function.stop_dma());
+        first.stop_dma() && second_stopped || first.reset().unwrap_or(false)
     }
 
     /// Opens the path through the one of `candidates` that is the card's, and returns its place.
