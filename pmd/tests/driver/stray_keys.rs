@@ -18,9 +18,9 @@ enum Call {
     SetMemory,
 }
 
-/// Opens memory to peers while the command after `skip` others is late. `None` if there is no
-/// such command.
-fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Option<()> {
+/// Opens memory to peers while the command after `skip` others is late. Returns whether that left
+/// a key, or `None` if there is no such command.
+fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Option<bool> {
     let memory = || bench.memory(0, PAGE, &[]);
     let mut closed = config.clone();
     closed.access = Access::LOCAL_READ;
@@ -29,7 +29,7 @@ fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Opt
     let (_memory, address);
     if let Call::SetAccess = call {
         region.set_access(config.access).err()?;
-        address = region.bytes()?.as_ptr() as u64;
+        address = region.bytes().unwrap().as_ptr() as u64;
     } else {
         let refused = match call {
             Call::Register => bench.card.register(memory(), config.clone()).err(),
@@ -46,7 +46,7 @@ fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Opt
         assert!(written.is_err(), "{call:?}, command {skip}: {key:?}");
     }
     assert!(matches!(bench.card.poll(), Err(Error::Dead { .. })));
-    Some(())
+    Some(!strays.is_empty())
 }
 
 #[test]
@@ -68,8 +68,11 @@ fn no_peer_reaches_bytes_that_a_failed_call_leaves_with_the_application() {
                 }
                 open_late(&bench, &config, call, skip)
             });
-            let tried = commands.count();
-            assert_ne!(tried, 0, "{profile:?}, {call:?}");
+            // A reset ends the older cards' keys, and a late command runs no more without DMA. So only
+            // a key that mlx5 made before it stays: a replacement, or the inner one of Data-Direct.
+            let stays = data_direct || profile == Profile::Cx5 && !matches!(call, Call::Register);
+            let left = Vec::from_iter(commands);
+            assert_eq!(left.iter().max(), Some(&stays), "{profile:?}, {call:?}");
         }
     }
 }

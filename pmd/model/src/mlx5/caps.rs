@@ -321,6 +321,7 @@ impl Caps {
         if caps.has(general::device_memory) {
             let gvmi = caps.general(general::vhca_id);
             software::advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
+            // Overrides decide whether there is such memory, and also win over what it advertises.
             customise(&mut caps);
         }
         caps.derive();
