@@ -21,6 +21,9 @@ pub(super) struct EventQueue {
     pub alarms: Alarms,
     /// The queue's number and the BAR offset of its UAR, while it exists on the card.
     pub created: Option<(u8, u64)>,
+    /// Firmware has been asked to destroy it, and may have. That command can itself wait for pages,
+    /// so events are still taken, but the doorbell is left alone.
+    pub closing: bool,
 }
 
 impl EventQueue {
@@ -35,6 +38,7 @@ impl EventQueue {
             consumed: 0,
             alarms: Alarms::default(),
             created: None,
+            closing: false,
         })
     }
 
@@ -59,6 +63,9 @@ impl EventQueue {
         barrier::from_device();
         let event = Eqe::decode(&entry.to_array());
         self.consumed = self.consumed.wrapping_add(1);
+        if self.closing {
+            return Some(event);
+        }
         let consumed = self.consumed;
         let update = u32::from_be_bytes(EqUpdate { eqn, consumed }.to_array());
         barrier::release();

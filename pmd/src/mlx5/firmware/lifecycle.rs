@@ -286,6 +286,7 @@ impl Session {
             return Err(self.function.protocol_error(what));
         }
         if let Some((number, _)) = self.alive()?.events.created {
+            self.alive()?.events.closing = true;
             self.run(&Command::new(opcode::DESTROY_EQ, &SmallNumber { number }))?;
             self.alive()?.events.created = None;
         }

@@ -8,6 +8,8 @@ mod pages;
 mod queue;
 mod registers;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
