@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
 
 use crate::data_direct::pair;
@@ -18,6 +18,12 @@ enum Call {
     SetMemory,
 }
 
+fn does_dma(function: &Model) -> bool {
+    let mut command = [0];
+    function.config_read(4, &mut command);
+    command[0] & 0b100 != 0
+}
+
 /// Opens memory to peers while the command after `skip` others is late. Returns whether that left
 /// a key, or `None` if there is no such command.
 fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Option<bool> {
@@ -25,6 +31,8 @@ fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Opt
     let mut closed = config.clone();
     closed.access = Access::LOCAL_READ;
     let mut region = bench.card.register(memory(), closed).unwrap();
+    let second = bench.model.direct_function();
+    assert_eq!(second.as_ref().is_some_and(does_dma), config.data_direct);
     bench.model.fault(Fault::SlowCommand { skip, time: LATE });
     let (_memory, address);
     if let Call::SetAccess = call {
@@ -44,6 +52,7 @@ fn open_late(bench: &Bench, config: &RegionConfig, call: Call, skip: u32) -> Opt
     for key in &strays {
         let written = bench.model.peer_write(key.key, address, &[7]);
         assert!(written.is_err(), "{call:?}, command {skip}: {key:?}");
+        assert!(!second.as_ref().is_some_and(does_dma));
     }
     assert!(matches!(bench.card.poll(), Err(Error::Dead { .. })));
     Some(!strays.is_empty())
