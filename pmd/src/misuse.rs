@@ -74,3 +74,18 @@ misuse! {
         { peer.memory(0, 0..4096); }
     but { unsafe { peer.memory(0, 0..4096) }; }
 }
+
+#[cfg(feature = "model")]
+misuse! {
+    a_models_dma_is_not_aimed_safely(card: model::Model)
+        { card.bar_write(0, 0x18, &[0; 4]); }
+    but { unsafe { card.bar_write(0, 0x18, &[0; 4]) }; }
+
+    a_models_dma_is_not_revived_safely(card: model::Model)
+        { card.config_write(4, &[6]); }
+    but { unsafe { card.config_write(4, &[6]) }; }
+
+    a_model_is_not_made_to_lie_safely(card: model::Model)
+        { card.lie(|_, _| {}); }
+    but { unsafe { card.lie(|_, _| {}) }; }
+}

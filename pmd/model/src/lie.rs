@@ -67,7 +67,14 @@ impl Model {
     /// [`clear_faults`](Model::clear_faults). It must not call the model.
     ///
     /// The card itself goes by the truth, so a driver that believes it may commit violations.
-    pub fn lie(&self, falsify: impl FnMut(Statement, &mut [u8]) + Send + 'static) {
+    ///
+    /// # Safety
+    ///
+    /// A believed lie can make a driver hand out a buffer that the card still uses. Until the
+    /// function is closed, no reference to mapped memory, such as a packet's bytes, may be alive
+    /// while the model works: on its own thread, in a step, or in a driver's call that waits for it.
+    #[allow(unsafe_code)]
+    pub unsafe fn lie(&self, falsify: impl FnMut(Statement, &mut [u8]) + Send + 'static) {
         self.0.lock().faults.liar = Liar(Some(Box::new(falsify)));
     }
 }

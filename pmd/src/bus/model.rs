@@ -75,7 +75,8 @@ unsafe impl Function for ModelFunction {
     }
 
     fn config_write(&self, offset: usize, data: &[u8]) -> Result<()> {
-        self.model.config_write(offset, data);
+        // SAFETY: as in `write`.
+        unsafe { self.model.config_write(offset, data) };
         Ok(())
     }
 
@@ -86,7 +87,9 @@ unsafe impl Function for ModelFunction {
     }
 
     fn write(&self, bar: u8, offset: u64, value: u32) {
-        self.at_work(|model| model.bar_write(bar, offset, &value.to_be_bytes()));
+        // SAFETY: the claim makes this crate the function's driver. As with a real card, it aims DMA
+        // only at memory that it has taken from the application.
+        self.at_work(|model| unsafe { model.bar_write(bar, offset, &value.to_be_bytes()) });
     }
 
     fn bar_size(&self, bar: u8) -> u64 {

@@ -177,7 +177,8 @@ fn packets_are_received_into_and_sent_from_peer_memory() {
         owner.bar_read(MEMORY_BAR, PAGE as u64, &mut bar);
         assert!(bar.windows(300).any(|bytes| bytes == inward[0]));
 
-        owner.bar_write(MEMORY_BAR, 8, &outward[0]);
+        // SAFETY: this model has no driver, so the bytes are no table and start nothing.
+        unsafe { owner.bar_write(MEMORY_BAR, 8, &outward[0]) };
         let mut plain = RegionConfig::default();
         plain.data_direct = data_direct;
         let region = rig

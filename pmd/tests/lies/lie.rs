@@ -64,11 +64,16 @@ impl Lie {
 }
 
 /// Makes `model` tell these lies. The result counts the statements that they have changed.
-pub fn tell(model: &Model, lies: &[Lie]) -> Arc<AtomicUsize> {
+///
+/// # Safety
+///
+/// As for [`Model::lie`].
+#[allow(unsafe_code)]
+pub unsafe fn tell(model: &Model, lies: &[Lie]) -> Arc<AtomicUsize> {
     let mut lies: Vec<_> = lies.iter().map(|&lie| (lie, 0usize)).collect();
     let (changed, mut statements) = (Arc::<AtomicUsize>::default(), 0);
     let count = changed.clone();
-    model.lie(move |statement, bytes| {
+    let falsify = move |statement, bytes: &mut [u8]| {
         statements += 1;
         assert!(statements != MOST_STATEMENTS, "the driver does not give up");
         for (lie, seen) in &mut lies {
@@ -80,6 +85,8 @@ pub fn tell(model: &Model, lies: &[Lie]) -> Arc<AtomicUsize> {
                 *seen += 1;
             }
         }
-    });
+    };
+    // SAFETY: the caller makes the same promise.
+    unsafe { model.lie(falsify) };
     changed
 }

@@ -137,7 +137,9 @@ impl Setup {
     /// Panics if the driver does, or loses track of a buffer.
     pub fn tour(&self, extent: Extent, lies: &[Lie]) -> Outcome {
         let (model, domain) = (self.model(), Domain::new(Hugepages::Never));
-        let told = lie::tell(&model, lies);
+        #[allow(unsafe_code)]
+        // SAFETY: the tour alone steps the model, and borrows a packet's bytes only between calls.
+        let told = unsafe { lie::tell(&model, lies) };
         let device = domain.attach_model(&model).unwrap();
         let mut size = PoolConfig::default();
         size.buffers = 8 * RING;

@@ -187,7 +187,11 @@ fn a_model_that_was_left_running_does_no_dma_in_its_next_domain() {
     for profile in FAMILIES {
         let (model, domain) = (model(profile), Domain::default());
         model.attach(&Iommu::new());
-        model.config_write(4, &[6]);
+        #[allow(unsafe_code)]
+        // SAFETY: nothing is mapped for the model.
+        unsafe {
+            model.config_write(4, &[6])
+        };
         let _device = domain.attach_model(&model).unwrap();
         let mut command = [0xff];
         model.config_read(4, &mut command);

@@ -1,4 +1,5 @@
 //! The function as the host's PCI bus sees it.
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
@@ -38,7 +39,12 @@ impl Model {
     }
 
     /// Writes PCI configuration space. DMA needs the bus-master bit of the command register.
-    pub fn config_write(&self, offset: usize, data: &[u8]) {
+    ///
+    /// # Safety
+    ///
+    /// Setting that bit revives any DMA that a driver has cut, so it counts as a
+    /// [`bar_write`](Model::bar_write).
+    pub unsafe fn config_write(&self, offset: usize, data: &[u8]) {
         let mut state = self.0.lock();
         if !state.faults.all_ones && state.config.write(offset, data) {
             state.reset();
@@ -74,9 +80,12 @@ impl Model {
 
     /// Writes registers, doorbells included, as one access.
     ///
-    /// It is for whoever mapped the function's [`Iommu`]. Like a write to a real card's BAR through
-    /// sysfs, one behind a driver's back can aim DMA at any memory which that driver has mapped.
-    pub fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
+    /// # Safety
+    ///
+    /// A write can aim DMA at anything that the function's [`Iommu`] maps, now or at a later step.
+    /// That DMA must keep the promise of [`Iommu::map`], and read no bytes under a mutable reference.
+    /// So only the function's driver may write what starts a command or a request.
+    pub unsafe fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
         let access = span(offset, data.len() as u64);
         let mut state = self.0.lock();
         if !state.decodes(bar, &access) {
@@ -123,13 +132,16 @@ impl Model {
     }
 
     /// The file behind [`bar_memory`](Model::bar_memory), for another process to map.
-    /// The warning at [`bar_write`](Model::bar_write) holds for it too.
     ///
     /// # Errors
     ///
     /// If its descriptor cannot be duplicated.
+    ///
+    /// # Safety
+    ///
+    /// The card's tables lie in it, so each write to it counts as a [`bar_write`](Model::bar_write).
     #[doc(hidden)]
-    pub fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
+    pub unsafe fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
         let state = self.0.lock();
         let memory = state.device.memory(bar);
         memory.map(|memory| memory.file().try_clone()).transpose()

@@ -8,7 +8,7 @@ use crate::host::*;
 #[test]
 fn nothing_runs_without_bus_mastering() {
     let mut host = Host::connected(Cx4);
-    host.model.config_write(4, &[0b010, 0]);
+    host.memory.config_write(&host.model, 4, &[0b010, 0]);
     host.post(&command(ENABLE_HCA, 0, 16), 16);
     assert_eq!(host.ring(), None);
     host.assert_caught("bus mastering off");

@@ -48,7 +48,7 @@ impl Rig {
         let mut nic = Nic::new(Cx8);
         let (function, mut memory) = (nic.host.model.direct_function().unwrap(), Memory::new());
         function.attach(&memory.iommu);
-        function.config_write(4, &[0b110, 0]);
+        memory.config_write(&function, 4, &[0b110, 0]);
         let [second, first] = [(); 2].map(|()| memory.alloc(4096));
         let pd = nic.host.run(command(ALLOC_PD, 0, 16));
         let physical = nic.host.run(physical(rights, pd)) << 8;
@@ -109,6 +109,8 @@ impl Rig {
 
 /// The VPD's first bytes, through the first capability.
 fn vpd(function: &Model) -> Vec<u8> {
+    let memory = Memory::new();
+    function.attach(&memory.iommu);
     let read = |offset| {
         let mut bytes = [0; 4];
         function.config_read(offset, &mut bytes);
@@ -118,7 +120,7 @@ fn vpd(function: &Model) -> Vec<u8> {
     let capability = usize::from(read(0x34)[0]);
     assert_eq!(read(capability)[0], 3);
     let fetch = |address: u16| {
-        function.config_write(capability + 2, &address.to_le_bytes());
+        memory.config_write(function, capability + 2, &address.to_le_bytes());
         assert_eq!([(); 2].map(|()| read(capability)[3] >> 7), [0, 1]);
         read(capability + 4)
     };

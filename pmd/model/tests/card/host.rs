@@ -82,7 +82,7 @@ impl Host {
     fn plug(model: Model) -> Host {
         let mut memory = Memory::new();
         model.attach(&memory.iommu);
-        model.config_write(4, &[0b110, 0]);
+        memory.config_write(&model, 4, &[0b110, 0]);
         let slot = memory.alloc(PAGE);
         Host {
             model,
@@ -109,7 +109,7 @@ impl Host {
     /// Running again after a function reset.
     pub fn restarted(self) -> Host {
         self.model.reset();
-        self.model.config_write(4, &[0b110, 0]);
+        self.memory.config_write(&self.model, 4, &[0b110, 0]);
         self.connect().boot().start(0)
     }
 
@@ -136,7 +136,11 @@ impl Host {
     }
 
     pub fn register(&self, offset: u64, value: u32) {
-        self.model.bar_write(0, offset, &value.to_be_bytes());
+        self.store(offset, &value.to_be_bytes());
+    }
+
+    pub fn store(&self, offset: u64, data: &[u8]) {
+        self.memory.bar_write(&self.model, 0, offset, data);
     }
 
     pub fn announce_queue(&self) {

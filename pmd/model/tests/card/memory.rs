@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ptr::NonNull;
 
 use memmap2::{MmapMut, MmapRaw};
-use mlx_pmd_model::Iommu;
+use mlx_pmd_model::{Iommu, Model};
 
 pub const PAGE: usize = 4096;
 
@@ -55,6 +55,17 @@ impl Memory {
         let to = self.pointer(address, data.len());
         // SAFETY: `pointer` checked the bounds, and the model runs only on this thread.
         unsafe { to.copy_from(data.as_ptr(), data.len()) }
+    }
+
+    /// Writes registers of a model that is attached to this memory.
+    pub fn bar_write(&self, model: &Model, bar: u8, offset: u64, data: &[u8]) {
+        // SAFETY: no reference to a region's bytes is ever made, so DMA may go anywhere in them.
+        unsafe { model.bar_write(bar, offset, data) }
+    }
+
+    pub fn config_write(&self, model: &Model, offset: usize, data: &[u8]) {
+        // SAFETY: as in `bar_write`.
+        unsafe { model.config_write(offset, data) }
     }
 
     pub fn read(&self, address: u64, len: usize) -> Vec<u8> {

@@ -304,7 +304,7 @@ impl Nic {
     }
 
     pub fn knock(&self, request: &Words) {
-        self.host.model.bar_write(0, self.doorbell, &request.0[..8]);
+        self.host.store(self.doorbell, &request.0[..8]);
         self.host.model.settle();
     }
 

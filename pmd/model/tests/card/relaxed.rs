@@ -45,7 +45,8 @@ fn the_pcie_bit_counts_as_it_is_now_and_a_reset_restores_it() {
     let mut offer = RelaxedOrdering::default();
     offer.read_pci_enabled = true;
     let mut host = host(offer);
-    host.model.config_write(DEVICE_CONTROL, &[0x10]);
+    host.memory
+        .config_write(&host.model, DEVICE_CONTROL, &[0x10]);
     assert_eq!(create(&mut host, true, false), 0);
     let mut host = host.restarted();
     assert_eq!(create(&mut host, true, false), BAD_PARAMETER);

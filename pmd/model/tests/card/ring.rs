@@ -117,8 +117,7 @@ impl Ring {
     fn post(&mut self, request: &Words) {
         self.nic.place(request);
         self.nic.record(request);
-        let model = &self.nic.host.model;
-        model.bar_write(0, self.nic.doorbell, &request.0[..8]);
+        self.nic.host.store(self.nic.doorbell, &request.0[..8]);
         self.posted += request.0.len().div_ceil(64) as u32;
     }
 

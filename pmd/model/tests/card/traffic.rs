@@ -124,7 +124,7 @@ fn a_doorbell_is_one_store() {
     let request = nic.send(0, 18);
     nic.place(&request);
     nic.record(&request);
-    nic.host.model.bar_write(0, nic.doorbell, &request.0[..4]);
+    nic.host.store(nic.doorbell, &request.0[..4]);
     nic.host.assert_caught("each is one store");
 }
 
@@ -134,13 +134,14 @@ fn a_blueflame_copy_is_one_doorbell_if_its_stores_are_in_order() {
     let (model, request) = (&nic.host.model, nic.send(0, 18));
     nic.submit(&request);
     for at in [8, 16] {
-        model.bar_write(0, nic.doorbell + at as u64, &request.0[at..at + 8]);
+        nic.host
+            .store(nic.doorbell + at as u64, &request.0[at..at + 8]);
     }
     model.settle();
     assert_eq!(model.take_sent(), [frame(64)]);
     assert_eq!(model.counters().blueflame_stores, 2);
     nic.host.assert_blameless();
-    model.bar_write(0, nic.doorbell + 32, &request.0[32..40]);
+    nic.host.store(nic.doorbell + 32, &request.0[32..40]);
     nic.host.assert_caught("are no doorbell");
 }
 

@@ -52,7 +52,7 @@ impl Host {
         let card = Model::builder(Profile::Cx3).build();
         let mut memory = Memory::new();
         card.attach(&memory.iommu);
-        card.config_write(4, &[6]);
+        memory.config_write(&card, 4, &[6]);
         let mut host = Host {
             port: card.second_port().unwrap(),
             card,
@@ -80,7 +80,8 @@ impl Host {
         let last = 1 << 23 | !read(0x18) & 1 << 21 | op_mod << 12 | opcode;
         let words = [(input >> 32) as u32, input as u32, in_mod, 0, 0, 0, last];
         for (at, word) in (HCR..).step_by(4).zip(words) {
-            self.card.bar_write(0, at, &word.to_be_bytes());
+            self.memory
+                .bar_write(&self.card, 0, at, &word.to_be_bytes());
         }
         self.card.settle();
         match (read(0x18) >> 24) as u8 {
@@ -195,7 +196,8 @@ impl Host {
 
     pub fn ring(&self) {
         let doorbell = u64::from(UAR) * PAGE as u64 + 0x14;
-        self.card.bar_write(2, doorbell, &bytes(&[QP << 8]));
+        self.memory
+            .bar_write(&self.card, 2, doorbell, &bytes(&[QP << 8]));
         self.card.settle();
     }
 

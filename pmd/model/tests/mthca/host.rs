@@ -49,7 +49,7 @@ impl Host {
         let model = Model::builder(profile).hidden_ddr(hidden).build();
         let mut memory = Memory::new();
         model.attach(&memory.iommu);
-        model.config_write(4, &[6]);
+        memory.config_write(&model, 4, &[6]);
         let mailbox = memory.alloc(PAGE);
         let mut host = Host {
             model,
@@ -123,10 +123,13 @@ impl Host {
     pub fn post(&self, opcode: u32, input: u64, modifier: u32) {
         let [(a, b), (c, d)] = [input, self.mailbox].map(|x| ((x >> 32) as u32, x as u32));
         for (word, value) in (0..).zip([a, b, modifier, c, d, 0xffff << 16, GO | opcode]) {
-            self.model
-                .bar_write(0, HCR + 4 * word, &value.to_be_bytes());
+            self.write(HCR + 4 * word, &value.to_be_bytes());
         }
         self.model.settle();
+    }
+
+    pub fn write(&self, offset: u64, data: &[u8]) {
+        self.memory.bar_write(&self.model, 0, offset, data);
     }
 
     pub fn register(&self, offset: u64) -> u32 {

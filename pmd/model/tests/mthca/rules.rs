@@ -128,10 +128,9 @@ fn icm_stays_mapped_while_it_is_needed() {
 #[test]
 fn the_command_register_is_strict() {
     let host = Host::open(Profile::Tavor, true);
-    host.model.bar_write(0, HCR, &[0; 8]);
+    host.write(HCR, &[0; 8]);
     host.assert_caught("32-bit");
-    host.model
-        .bar_write(0, HCR + 0x18, &(GO | NOP).to_be_bytes());
+    host.write(HCR + 0x18, &(GO | NOP).to_be_bytes());
     host.assert_caught("other six words");
     host.post(NOP | 1 << 21, 0, 0);
     host.assert_caught("toggle");
@@ -144,7 +143,7 @@ fn the_command_register_is_strict() {
         skip: 0,
     });
     host.post(NOP, 0, 0);
-    host.model.bar_write(0, HCR, &[0; 4]);
+    host.write(HCR, &[0; 4]);
     host.assert_caught("while its go bit was set");
 }
 
@@ -175,7 +174,7 @@ fn faults_strike_commands_and_a_reset_ends_them() {
         assert_eq!(host.register(HCR + 0x18), GO | NOP);
         assert_ne!(host.register(buffer), 0);
 
-        model.bar_write(0, 0xf_0010, &1u32.to_be_bytes());
+        host.write(0xf_0010, &1u32.to_be_bytes());
         assert_eq!((host.register(buffer), host.register(HCR + 0x18)), (0, 0));
         model.assert_clean();
         assert_ne!(host.command(0x04, 0, 0), 0);

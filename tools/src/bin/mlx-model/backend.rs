@@ -1,4 +1,5 @@
 //! One model as a vfio-user device. It knows PCI, and nothing of any card family.
+#![allow(unsafe_code)]
 
 use std::fmt::Display;
 use std::fs::File;
@@ -92,7 +93,8 @@ impl Backend {
             _ => {}
         }
         // Other functions may live on, but this one has no guest any more.
-        self.model.config_write(CONFIG_COMMAND, &[0]);
+        // SAFETY: this only ends DMA.
+        unsafe { self.model.config_write(CONFIG_COMMAND, &[0]) };
     }
 
     fn irq(&self, index: u32) -> IrqInfo {
@@ -111,7 +113,8 @@ impl Backend {
 
     /// The file behind a BAR that is plain memory.
     fn file(&self, index: u32) -> Option<File> {
-        self.model.bar_file(index as u8).unwrap_or_else(|error| {
+        // SAFETY: only the guest writes it, and `self.memory` makes no reference to what DMA can reach.
+        unsafe { self.model.bar_file(index as u8) }.unwrap_or_else(|error| {
             self.fail(format_args!("cannot share BAR {index}: {error}"));
             None
         })
@@ -187,7 +190,8 @@ impl ServerBackend for Backend {
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         self.note_use();
         if region == VFIO_PCI_CONFIG_REGION_INDEX {
-            self.model.config_write(offset as usize, data);
+            // SAFETY: as for a BAR, below.
+            unsafe { self.model.config_write(offset as usize, data) };
         } else {
             if self.memory.is_unshared() {
                 self.fail(
@@ -195,7 +199,8 @@ impl ServerBackend for Backend {
                      -object memory-backend-memfd,id=ram,size=SIZE,share=on",
                 );
             }
-            self.model.bar_write(region as u8, offset, data);
+            // SAFETY: DMA reaches only the guest's memory, to which `self.memory` makes no reference.
+            unsafe { self.model.bar_write(region as u8, offset, data) };
         }
         self.step();
         Ok(())
