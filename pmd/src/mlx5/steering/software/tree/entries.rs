@@ -35,7 +35,8 @@ impl Tree {
             next => self.address(self.nodes[next as usize].spill),
         });
         if id == NONE {
-            entry.tag[0] = NEVER;
+            // Setting one byte would make every entry's tag a slow, unaligned copy.
+            entry.tag = (u128::from(NEVER) << 120).to_be_bytes();
             return entry;
         }
         (entry.tag, entry.mask) = (node.tag, mask(lookup));
