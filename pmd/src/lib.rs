@@ -55,7 +55,7 @@ pub use ether::{
 };
 pub use ether::{
     Action, Field, FieldValue, Flow, Header, Item, Rss, RssFields, Rule, RuleId, RuleStats,
-    Steering,
+    RxModeStatus, Steering,
 };
 pub use ether::{
     Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PauseFrames,

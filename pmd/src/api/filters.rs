@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Port;
 use crate::error::{Error, Result};
-use crate::ether::{Filters, MacAddress};
+use crate::ether::{Filters, MacAddress, RxModeStatus};
 use crate::sync::lock;
 
 /// Filters. They can be set at any time and outlive a stop. Adding what is there already, or
@@ -48,14 +48,49 @@ impl Port {
     }
 
     /// Changes whether the frames of every multicast group are received. On a virtual function
-    /// this has an effect only if the host trusts it.
+    /// this has an effect only if the host trusts it; see
+    /// [`all_multicast_status`](Port::all_multicast_status).
     pub fn set_all_multicast(&mut self, on: bool) -> Result<()> {
         self.edit_filters(|filters| filters.all_multicast = on)
     }
 
-    /// Whether the frames of every multicast group are received.
+    /// What [`set_all_multicast`](Port::set_all_multicast) last asked for.
     pub fn all_multicast(&self) -> bool {
         lock(&self.state).filters.all_multicast
+    }
+
+    /// Whether the port, while it runs, receives the frames of every multicast group.
+    pub fn all_multicast_status(&self) -> RxModeStatus {
+        self.rx_mode_status(self.all_multicast())
+    }
+
+    /// Whether the port receives frames for any address. A stopped port does not.
+    ///
+    /// ```
+    /// # use mlx_pmd::model::{Model, Profile};
+    /// # use mlx_pmd::*;
+    /// # let model = Model::builder(Profile::Cx6dx).vf(true).trusted(false).build();
+    /// # let (domain, config) = (Domain::default(), PortConfig::default());
+    /// # let card = Card::open(domain.attach_model(&model)?, &CardOptions::default())?;
+    /// # let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+    /// # let mut port = card.port(0)?;
+    /// # let queues = port.start(&config, &pool)?;
+    /// port.set_promiscuous(true)?;
+    /// let status = port.promiscuous_status();
+    /// if status != RxModeStatus::On {
+    ///     eprintln!("the capture may miss frames, because promiscuous mode is {status}");
+    /// }
+    /// # assert_eq!(status, RxModeStatus::Unconfirmed);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn promiscuous_status(&self) -> RxModeStatus {
+        let asked = self.config().is_some_and(|config| config.promiscuous);
+        self.rx_mode_status(asked && self.is_started())
+    }
+
+    fn rx_mode_status(&self, on: bool) -> RxModeStatus {
+        let (.., virtual_function) = self.card.facts();
+        RxModeStatus::new(on, virtual_function)
     }
 
     /// Changes whether a tagged frame needs an 802.1Q tag of a VLAN that was

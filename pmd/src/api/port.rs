@@ -187,7 +187,7 @@ impl Port {
 
     /// Changes whether a started port receives frames for any address, until the next start. On a
     /// virtual function this has an effect only if the host trusts it
-    /// (`ip link set DEV vf N trust on`).
+    /// (`ip link set DEV vf N trust on`); see [`promiscuous_status`](Port::promiscuous_status).
     pub fn set_promiscuous(&mut self, on: bool) -> Result<()> {
         let mut state = lock(&self.state);
         if !state.is_running() {

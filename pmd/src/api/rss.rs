@@ -11,7 +11,7 @@ const RSS_HINT: &str = "until then its RSS is `rss` in its configuration";
 
 /// Receive-side scaling. It starts as [`PortConfig::rss`](crate::PortConfig::rss) says.
 impl Port {
-    /// The RSS in force on a started port, with the card's whole table.
+    /// The RSS in force on a started port, with the card's key and whole table.
     pub fn rss(&self) -> Result<Rss> {
         let driver = &mut lock(&self.state).driver;
         either!(driver, port => port.filter().map(|filter| filter.rss().clone()))

@@ -28,7 +28,8 @@ pub struct PortConfig {
     pub tx_ring: usize,
     /// The longest payload. A frame may be 18 bytes longer. Default 1,500.
     pub mtu: usize,
-    /// Whether frames for any address are received. Default off.
+    /// Whether frames for any address are received. Default off. A virtual function needs its host's
+    /// trust for this; see [`Port::promiscuous_status`](crate::Port::promiscuous_status).
     pub promiscuous: bool,
     /// How packets spread over the receive queues.
     pub rss: Rss,

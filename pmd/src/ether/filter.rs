@@ -1,8 +1,50 @@
 //! Which frames a port takes.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use super::{MacAddress, PortConfig};
+
+/// Whether promiscuous or all-multicast mode is in effect.
+///
+/// It displays as `disabled` or `enabled`, or as a sentence with the cure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RxModeStatus {
+    /// The mode was not asked for.
+    Off,
+    /// The mode was asked for, and the card applies it.
+    On,
+    /// The mode was asked for on a virtual function, where it has no effect unless the host has run
+    /// `ip link set DEV vf N trust on`.
+    ///
+    /// A trusted function reports this too, because it cannot tell. The host's driver keeps the
+    /// trust to itself, and the card accepts the request and reads it back either way.
+    Unconfirmed,
+}
+
+impl RxModeStatus {
+    pub(crate) fn new(on: bool, virtual_function: bool) -> RxModeStatus {
+        match (on, virtual_function) {
+            (false, _) => RxModeStatus::Off,
+            (true, false) => RxModeStatus::On,
+            (true, true) => RxModeStatus::Unconfirmed,
+        }
+    }
+}
+
+impl fmt::Display for RxModeStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            RxModeStatus::Off => "disabled",
+            RxModeStatus::On => "enabled",
+            RxModeStatus::Unconfirmed => {
+                "enabled but unconfirmed: on a virtual function it has no effect unless the host \
+                 has run `ip link set DEV vf N trust on`"
+            }
+        })
+    }
+}
 
 /// What a port takes besides broadcasts and frames for its own address. It outlives a stop.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

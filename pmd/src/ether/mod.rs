@@ -21,6 +21,7 @@ pub use address::MacAddress;
 pub(crate) use books::{Books, Readings, Stat, Tally};
 pub use config::PortConfig;
 pub(crate) use config::{FCS_LEN, HEADER_LEN};
+pub use filter::RxModeStatus;
 pub(crate) use filter::{Admission, Filters};
 pub use flow::{Action, Field, FieldValue, Header, Item, Rule, RuleId, RuleStats};
 pub use limits::Limits;

@@ -12,6 +12,21 @@ const DEFAULT_KEY: [u8; Rss::KEY_LEN] = [
     0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa,
 ];
 
+/// A key that is symmetric by itself, because swapping the ends of a flow moves each input bit by a
+/// multiple of 16, the key's period.
+///
+/// Of the 65,536 patterns, four give 2ⁿ consecutive values of any one byte a queue each among 2ⁿ
+/// queues, up to 128. Of those, only this one and its byte swap also use all 16 bits of the hash
+/// that such a key can. The customary `6d5a` puts eight consecutive addresses on four of eight queues.
+const REPEATING_KEY: [u8; Rss::KEY_LEN] = {
+    let (mut key, mut index) = ([0x26; Rss::KEY_LEN], 1);
+    while index < key.len() {
+        key[index] = 0x7b;
+        index += 2;
+    }
+    key
+};
+
 /// The kinds of packet that are hashed. Combine them with `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RssFields(u8);
@@ -140,6 +155,14 @@ pub struct Rss {
     /// Queue numbers, repeated to fill the card's table, which the hash's low bits index. Empty,
     /// the default, stands for all of the port's queues in order.
     pub table: Vec<usize>,
+    /// Whether both directions of a flow get the same hash. Default off.
+    ///
+    /// From ConnectX-4 on, the card hashes the OR and the XOR of source and destination, which Linux
+    /// calls symmetric OR-XOR. A key that repeats every two bytes would reduce those to their AND,
+    /// so the default key takes its place. ConnectX-3 lacks the mode and needs just such a key, so
+    /// there the key of [`Rss::symmetric`] takes the place of any other.
+    /// [`Port::rss`](crate::Port::rss) shows what is in force.
+    pub symmetric: bool,
 }
 
 impl Default for Rss {
@@ -154,6 +177,7 @@ impl From<RssFields> for Rss {
             fields,
             key: DEFAULT_KEY,
             table: Vec::new(),
+            symmetric: false,
         }
     }
 }
@@ -164,13 +188,46 @@ impl Rss {
     /// The longest table. A card may have a [shorter one](crate::Capabilities::rss_table_len).
     pub const MAX_TABLE_LEN: usize = 512;
 
-    /// The default, with a key that gives both directions of a flow the same hash.
+    /// The default, but with the same hash for both directions of a flow.
+    ///
+    /// It sets [`symmetric`](#structfield.symmetric), and a key that is also symmetric by itself.
+    ///
+    /// ```
+    /// use mlx_pmd::{Flow, Rss};
+    ///
+    /// let flow = Flow::tcp("16.0.0.1:1024".parse()?, "48.0.0.1:80".parse()?)?;
+    /// let rss = Rss::symmetric();
+    /// assert_eq!(rss.hash(&flow), rss.hash(&flow.reversed()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn symmetric() -> Rss {
-        // Swapping the ends moves each input bit by a multiple of 16, the period of this key.
         Rss {
-            key: std::array::from_fn(|index| [0x6d, 0x5a][index % 2]),
+            key: REPEATING_KEY,
+            symmetric: true,
             ..Rss::default()
         }
+    }
+
+    fn key_repeats(&self) -> bool {
+        self.key[2..] == self.key[..Rss::KEY_LEN - 2]
+    }
+
+    /// The key for a card that has the OR-XOR mode.
+    fn key_in_force(&self) -> [u8; Rss::KEY_LEN] {
+        match self.symmetric && self.key_repeats() {
+            true => DEFAULT_KEY,
+            false => self.key,
+        }
+    }
+
+    /// The settings for a card without the OR-XOR mode, where only the key can give symmetry.
+    pub(crate) fn without_or_xor(&self) -> Rss {
+        let mut rss = self.clone();
+        if self.symmetric && !self.key_repeats() {
+            rss.key = REPEATING_KEY;
+        }
+        rss.symmetric = false;
+        rss
     }
 
     /// Sets a key whose length is not known to be right.
@@ -187,6 +244,8 @@ impl Rss {
     }
 
     /// The hash that a card computes for `flow`, if [`fields`](Rss::fields) has its kind.
+    ///
+    /// For symmetric RSS on ConnectX-3, call this on the result of [`Port::rss`](crate::Port::rss).
     pub fn hash(&self, flow: &Flow) -> Option<u32> {
         let with_ports = flow
             .transport
@@ -201,10 +260,16 @@ impl Rss {
                 IpAddr::V6(address) => input.extend(address.octets()),
             }
         }
+        let addresses_len = input.len();
         if with_ports {
             input.extend(ends.iter().flat_map(|end| end.port().to_be_bytes()));
         }
-        Some(toeplitz(&self.key, &input))
+        if self.symmetric {
+            let (addresses, ports) = input.split_at_mut(addresses_len);
+            or_xor(addresses);
+            or_xor(ports);
+        }
+        Some(toeplitz(&self.key_in_force(), &input))
     }
 
     /// The queue of `flow`, once the table is [`filled`](Rss::filled).
@@ -221,7 +286,7 @@ impl Rss {
         })
     }
 
-    /// The same, with the table written out to `len` entries.
+    /// The same, with the key in force and the table written out to `len` entries.
     pub(crate) fn filled(&self, queues: usize, len: usize) -> Rss {
         let table = (0..len).map(|slot| match self.table.len() {
             0 => slot % queues,
@@ -229,8 +294,19 @@ impl Rss {
         });
         Rss {
             table: table.collect(),
+            key: self.key_in_force(),
             ..*self
         }
+    }
+}
+
+/// Turns a source followed by a destination into their OR followed by their XOR.
+fn or_xor(fields: &mut [u8]) {
+    let (first, second) = fields.split_at_mut(fields.len() / 2);
+    for (source, destination) in first.iter_mut().zip(second) {
+        let differing = *source ^ *destination;
+        *source |= *destination;
+        *destination = differing;
     }
 }
 

@@ -110,7 +110,7 @@ impl Packet {
         (self.status.0 & bit != 0).then(|| self.notes())
     }
 
-    /// The card's verdict on the IPv4 header, as the packet arrived. It needs
+    /// The card's verdict on the IP header, as the packet arrived. It needs
     /// [`rx_checksum`](crate::PortConfig::rx_checksum).
     #[inline]
     pub fn ip_checksum(&self) -> Checksum {

@@ -4,23 +4,12 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Checksum {
-    /// The packet has no such checksum, the card did not check it, or the port was not asked to.
+    /// The packet has no such checksum, the card could not tell, or the port was not asked to.
     Unknown,
-    /// It is right.
+    /// It is right. As in DPDK, this is also the verdict on a sound IPv6 header, which has no checksum.
     Good,
-    /// It is wrong.
+    /// It is wrong, which software has confirmed.
     Bad,
-}
-
-impl Checksum {
-    #[inline(always)]
-    pub(crate) fn new(checked: bool, good: bool) -> Checksum {
-        match (checked, good) {
-            (false, _) => Checksum::Unknown,
-            (true, true) => Checksum::Good,
-            (true, false) => Checksum::Bad,
-        }
-    }
 }
 
 /// A reading of a card's [`Clock`](crate::Clock), as the card gave it.

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::ether::QueueError;
 use crate::icm::{Block, Object};
 use crate::layout::Field;
-use crate::mem::{Checksum, Circle, Network, Packet, PacketType, Ring, Transport};
+use crate::mem::{Circle, Network, Packet, PacketType, Ring, Transport};
 use crate::object::{Commander, Held, Needs};
 use crate::queue::layout::SEGMENT;
 use crate::queue::{
@@ -190,20 +190,23 @@ unsafe impl Completions for ReceiveQueue {
     #[inline(always)]
     fn annotate(&self, _: u32, length: Length, packet: &mut Packet) {
         let is = |field: Field| field.of(length.status()) != 0;
-        let first = |kinds: &[Field]| kinds.iter().position(|&kind| is(kind));
-        let network = first(&[Cqe::ipv4, Cqe::ipv6]).map(|nth| [Network::Ipv4, Network::Ipv6][nth]);
-        let transport = first(&[Cqe::fragment, Cqe::tcp, Cqe::udp])
-            .map(|nth| [Transport::Fragment, Transport::Tcp, Transport::Udp][nth]);
-        // Linux trusts the transport's verdict only behind a sound, whole IP packet.
-        let checked = (is(Cqe::tcp) || is(Cqe::udp)) && is(Cqe::ip_ok) && !is(Cqe::fragment);
-        let verdicts = [
-            Checksum::new(is(Cqe::ipv4), is(Cqe::ip_ok)),
-            Checksum::new(checked, is(Cqe::l4_ok)),
-        ];
-        packet.set_status(
-            self.details
-                .status(verdicts, PacketType { network, transport }),
-        );
+        // DPDK's table of packet types takes options or a fragment for IPv4 even without its bit.
+        let network = if is(Cqe::ipv6) {
+            Some(Network::Ipv6)
+        } else {
+            (is(Cqe::ipv4) || is(Cqe::ipv4_options) || is(Cqe::fragment)).then_some(Network::Ipv4)
+        };
+        let transport = if is(Cqe::fragment) || is(Cqe::ipv6) && is(Cqe::ipv6_fragment) {
+            Some(Transport::Fragment)
+        } else if is(Cqe::tcp) {
+            Some(Transport::Tcp)
+        } else {
+            is(Cqe::udp).then_some(Transport::Udp)
+        };
+        // Linux trusts the transport's verdict only behind a sound IP header.
+        let ok = [is(Cqe::ip_ok), is(Cqe::ip_ok) && is(Cqe::l4_ok)];
+        let kind = PacketType { network, transport };
+        packet.set_status(self.details.status(packet, kind, ok));
     }
 
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! What received packets are to carry besides their bytes.
 
+use super::checksum;
 use crate::bus::Function;
 use crate::error::Result;
 use crate::ether::{Capabilities, PortConfig};
@@ -56,11 +57,12 @@ impl Details {
         }
     }
 
-    /// Those parts of what the card found that were asked for.
+    /// Those parts of what the card found that were asked for. `ok` has the CQE's bits for the
+    /// checksums of the IP header and of TCP or UDP.
     #[inline(always)]
-    pub fn status(self, verdicts: [Checksum; 2], kind: PacketType) -> Status {
+    pub fn status(self, frame: &[u8], kind: PacketType, ok: [bool; 2]) -> Status {
         let [ip, l4] = if self.checksums {
-            verdicts
+            checksum::verdicts(frame, kind, ok)
         } else {
             [Checksum::Unknown; 2]
         };

@@ -2,6 +2,7 @@
 //! card, once a queue exists.
 
 mod alarm;
+mod checksum;
 mod cq;
 mod details;
 mod kernels;

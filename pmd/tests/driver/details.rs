@@ -1,6 +1,6 @@
 //! What received packets carry besides their bytes.
 
-use etherparse::{PacketBuilder, VlanId};
+use etherparse::{Ipv4Header, PacketBuilder, VlanId};
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
 
@@ -42,8 +42,8 @@ fn verdicts_and_types_are_right_in_plain_and_compressed_completions() {
     let kinds = [
         (udp.clone(), Good, Good, Some(Ipv4), Some(Udp)),
         (damaged(udp.clone(), 50), Good, Bad, Some(Ipv4), Some(Udp)),
-        (tcp.clone(), Unknown, Good, Some(Ipv6), Some(Tcp)),
-        (damaged(tcp, 75), Unknown, Bad, Some(Ipv6), Some(Tcp)),
+        (tcp.clone(), Good, Good, Some(Ipv6), Some(Tcp)),
+        (damaged(tcp, 75), Good, Bad, Some(Ipv6), Some(Tcp)),
         (fragment, Good, Unknown, Some(Ipv4), Some(Fragment)),
         (frame(0, 64), Unknown, Unknown, None, None),
     ];
@@ -69,6 +69,77 @@ fn verdicts_and_types_are_right_in_plain_and_compressed_completions() {
         }
         assert_eq!(packets[frames.len() - 1].ip_checksum(), Bad);
     }
+}
+
+/// UDP in IPv6 to `[2; 16]`, with an extension header of type `kind` unless `extension` is empty.
+fn udp_in_ipv6(kind: u8, extension: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    let builder = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [2; 16], 9);
+    builder.udp(1, 2).write(&mut frame, &[7; 16]).unwrap();
+    frame.splice(54..54, extension.iter().copied());
+    (frame[19], frame[20]) = (frame[19] + extension.len() as u8, kind);
+    frame
+}
+
+/// `frame` after `edit`, with the length and the checksum of its IPv4 header made right.
+fn with_ipv4(frame: &[u8], edit: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
+    let (mut header, payload) = Ipv4Header::from_slice(&frame[14..]).unwrap();
+    edit(&mut header);
+    header.set_payload_len(payload.len()).unwrap();
+    header.header_checksum = header.calc_header_checksum();
+    [&frame[..14], &header.to_bytes(), payload].concat()
+}
+
+#[test]
+fn a_checksum_is_bad_only_if_it_is_wrong_and_ipv6_is_reported_as_by_dpdk() {
+    use {Network::*, Transport::*};
+    let (v4, v6) = (udp_frame([1; 4], [2; 4], (1, 2)), udp_in_ipv6(17, &[]));
+    let unsummed = |frame: &[u8], at: usize| [&frame[..at], &[0, 0], &frame[at + 2..]].concat();
+    let tagged = |frame: &[u8]| [&frame[..12], &[0x81, 0, 0, 7], &frame[12..]].concat();
+    // On its way, a routed packet has the next hop in place of the destination that was summed.
+    let mut routed = udp_in_ipv6(43, &[&[17, 2, 2, 1, 0, 0, 0, 0][..], &[2; 16]].concat());
+    routed[38..54].fill(3);
+    let source_routed = with_ipv4(&v4, |header| {
+        header.options = [131, 7, 4, 2, 2, 2, 2, 0].into();
+        header.destination = [3; 4];
+    });
+    let padding = [17, 0, 1, 4, 0, 0, 0, 0];
+    let fragment = |offset| udp_in_ipv6(44, &[17, 0, 0, offset, 0, 0, 0, 1]);
+    // UDP's checksum does not cover what follows the datagram.
+    let surplus = with_ipv4(&[&v4[..], &[9; 4]].concat(), |_| ());
+    let cases = [
+        ("plain", v6.clone(), Good, Ipv6, Udp),
+        ("wrong", damaged(v6.clone(), 70), Bad, Ipv6, Udp),
+        ("tagged", tagged(&damaged(v6.clone(), 70)), Bad, Ipv6, Udp),
+        ("routing header", routed, Unknown, Ipv6, Udp),
+        ("hop by hop", udp_in_ipv6(0, &padding), Good, Ipv6, Udp),
+        ("destination", udp_in_ipv6(60, &padding), Good, Ipv6, Udp),
+        ("first fragment", fragment(1), Unknown, Ipv6, Fragment),
+        ("last fragment", fragment(8), Unknown, Ipv6, Fragment),
+        ("zero in IPv6", unsummed(&v6, 60), Unknown, Ipv6, Udp),
+        ("zero in IPv4", unsummed(&v4, 40), Good, Ipv4, Udp),
+        ("source route", source_routed, Unknown, Ipv4, Udp),
+        ("surplus", surplus, Unknown, Ipv4, Udp),
+    ];
+    let frames = Vec::from_iter(cases.iter().map(|case| case.1.clone()));
+    let mut config = config(16);
+    (config.rx_checksum, config.rx_packet_type) = (true, true);
+    let mut wrong = Vec::new();
+    for profile in ETHERNET {
+        let (packets, _) = received(profile, &config, &frames);
+        for (packet, &(name, _, l4, network, transport)) in packets.iter().zip(&cases) {
+            let (verdicts, kind) = (
+                (packet.ip_checksum(), packet.l4_checksum()),
+                packet.packet_type(),
+            );
+            if (verdicts, kind.network, kind.transport)
+                != ((Good, l4), Some(network), Some(transport))
+            {
+                wrong.push(format!("{profile}, {name}: {verdicts:?} {kind:?}"));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]

@@ -129,6 +129,58 @@ fn verbose_lines() {
 }
 
 #[test]
+fn verbose_lines_for_ipv6_have_dpdks_types_lengths_and_flags() {
+    // Each frame with its transport by the card, its type by software, and its lengths.
+    let cases = [
+        (
+            segment(true, true, 8),
+            "TCP",
+            "L3_IPV6 L4_TCP",
+            "40 - l4_len=20",
+        ),
+        (
+            extended(0, &[17, 0, 1, 4, 0, 0, 0, 0]),
+            "UDP",
+            "L3_IPV6_EXT L4_UDP",
+            "48 - l4_len=8",
+        ),
+        (
+            extended(44, &[17, 0, 0, 1, 0, 0, 0, 1]),
+            "FRAG",
+            "L3_IPV6_EXT L4_FRAG",
+            "48 - l4_len=0",
+        ),
+        (
+            extended(50, &[1; 8]),
+            "NONFRAG",
+            "L3_IPV6_EXT",
+            "40 - Receive",
+        ),
+        (
+            extended(132, &[1; 8]),
+            "NONFRAG",
+            "L3_IPV6 L4_SCTP",
+            "40 - l4_len=12",
+        ),
+    ];
+    let scratch = Scratch::new();
+    scratch.write("in", cases.iter().map(|case| &case.0));
+    for card in ["cx3", "cx6dx"] {
+        let line = format!("{THROUGH},card={card} -- --enable-rx-cksum");
+        let text = scratch.script(&line, "set verbose 1\nstart\nwait");
+        let shown = Vec::from_iter(text.split("  src=").skip(1));
+        assert_eq!(shown.len(), cases.len());
+        for (shown, (_, hardware, software, lengths)) in shown.into_iter().zip(&cases) {
+            let types = format!(
+                "hw ptype: L2_ETHER L3_IPV6_EXT_UNKNOWN L4_{hardware}  - \
+                 sw ptype: L2_ETHER {software}  - l2_len=14 - l3_len={lengths}"
+            );
+            assert_in_order(shown, &[&types, "RX_IP_CKSUM_GOOD"]);
+        }
+    }
+}
+
+#[test]
 fn counters_have_dpdks_names_and_the_account_has_the_drop() {
     let scratch = Scratch::new();
     scratch.write("in", [frame(1, 64), frame(2, 3000), frame(3, 64)]);

@@ -1,6 +1,6 @@
 //! Modes `csum`, `icmpecho` and `flowgen`, the rate limit and captures.
 
-use etherparse::{NetSlice, PacketBuilder, SlicedPacket};
+use etherparse::{Ipv4Header, NetSlice, PacketBuilder, SlicedPacket};
 use serde_json::Value;
 
 use crate::support::*;
@@ -18,6 +18,47 @@ fn csum_counts_bad_checksums_and_sends_good_ones() {
             assert_eq!(figure(&text, "Bad-ipcsum:"), Some(2), "{line}");
             assert_eq!(figure(&text, "Bad-l4csum:"), Some(4), "{line}");
             scratch.assert_holds("out", good.iter().chain(&good).cloned().map(padded));
+        }
+    }
+}
+
+#[test]
+fn csum_neither_counts_nor_rewrites_a_right_checksum_that_covers_other_bytes() {
+    let v4 = segment(false, false, 32);
+    let with_ipv4 = |frame: &[u8], edit: fn(&mut Ipv4Header)| {
+        let (mut header, payload) = Ipv4Header::from_slice(&frame[14..]).unwrap();
+        edit(&mut header);
+        header.set_payload_len(payload.len()).unwrap();
+        header.header_checksum = header.calc_header_checksum();
+        [&frame[..14], &header.to_bytes(), payload].concat()
+    };
+    let source_routed = with_ipv4(&v4, |header| {
+        header.options = [1, 131, 7, 4, 192, 0, 2, 2].into();
+        header.destination = [10; 4];
+    });
+    let surplus = with_ipv4(&[&v4[..], &[9; 4]].concat(), |_| ());
+    let mut routed = extended(43, &[&[17, 2, 2, 1, 0, 0, 0, 0][..], &[0x21; 16]].concat());
+    routed[38..54].fill(3);
+    let mut away_from_home = extended(
+        60,
+        &[&[17, 2, 0, 1, 1, 0, 201, 16][..], &[0x20; 16]].concat(),
+    );
+    away_from_home[22..38].fill(3);
+    let mut unsummed = segment(true, false, 16);
+    unsummed[60..62].fill(0);
+
+    let (scratch, frames) = (
+        Scratch::new(),
+        [source_routed, surplus, routed, away_from_home, unsummed],
+    );
+    scratch.write("in", &frames);
+    for card in ["cx3", "cx6dx"] {
+        for options in ["", "--enable-rx-cksum --tx-offloads=0xe"] {
+            let line = format!("{THROUGH},card={card} -- --forward-mode=csum {options}");
+            let text = scratch.script(&line, "csum mac-swap off 0\nstart\nwait\nstop");
+            let counted = ["Bad-ipcsum:", "Bad-l4csum:"].map(|label| figure(&text, label));
+            assert_eq!(counted, [Some(0); 2], "{line}");
+            scratch.assert_holds("out", frames.clone());
         }
     }
 }

@@ -102,6 +102,61 @@ fn rss_settings_move_flows() {
 }
 
 #[test]
+fn symmetric_toeplitz_spreads_flows_whose_addresses_rise_together() {
+    let frame = |from, to, ports: [u16; 2]| {
+        let mut frame = Vec::new();
+        let ip = PacketBuilder::ethernet2([6; 6], [6; 6]).ipv4(from, to, 64);
+        ip.udp(ports[0], ports[1])
+            .write(&mut frame, &[0; 18])
+            .unwrap();
+        frame
+    };
+    let (scratch, key) = (Scratch::new(), "0123456789".repeat(8));
+    let rule = "flow create 0 ingress pattern end actions rss types udp end";
+    for change in [
+        "port config 0 rss-hash-algo symmetric_toeplitz".to_owned(),
+        format!("{rule} func symmetric_toeplitz / end"),
+        format!("{rule} func symmetric_toeplitz key {key} / end"),
+    ] {
+        let received = |direction: &dyn Fn(u8) -> Frame| {
+            scratch.write("in", (1..=254).map(direction));
+            let line = format!("{THROUGH} -- --forward-mode=rxonly --rxq=8 --rss-udp --json");
+            let document = scratch.script(&line, &format!("{change}\n{FORWARD}"));
+            let run: serde_json::Value = serde_json::from_str(&document).unwrap();
+            let streams = run["streams"].as_array().unwrap().iter();
+            Vec::from_iter(streams.map(|stream| count(&stream["rx_packets"])))
+        };
+        let there = received(&|n| frame([16, 0, 0, n], [48, 0, 0, n], [1024, 80]));
+        let back = received(&|n| frame([48, 0, 0, n], [16, 0, 0, n], [80, 1024]));
+        assert_eq!((there.len(), &there), (8, &back), "{change}");
+        assert!(there.iter().all(|&n| n >= 16), "{change}: {there:?}");
+    }
+}
+
+#[test]
+fn a_virtual_function_is_told_that_promiscuous_modes_need_the_hosts_trust() {
+    const CURE: &str = "`ip link set DEV vf N trust on`";
+    let commands = "set allmulti 0 on\nshow port info 0";
+    for (keys, vf) in [(",vf=1,trust=0", true), ("", false)] {
+        let output = Scratch::new().try_script(&format!("--vdev model0{keys} --"), commands);
+        assert!(output.status.success());
+        let [shown, warned] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        for (text, mode) in [
+            (&warned, "promiscuous mode"),
+            (&warned, "all-multicast mode"),
+            (&shown, "Promiscuous mode: enabled"),
+            (&shown, "Allmulticast mode: enabled"),
+        ] {
+            let told = text
+                .lines()
+                .any(|line| line.contains(mode) && line.contains(CURE));
+            assert_eq!(told, vf, "{mode} in:\n{text}");
+        }
+    }
+}
+
+#[test]
 fn rules_steer_mark_count_and_drop_and_outlive_a_restart() {
     let scratch = Scratch::new();
     scratch.write("in", [4789, 53, 4789, 80].map(|port| udp([6; 6], port)));

@@ -281,3 +281,11 @@ pub fn spoiled(v6: bool, tcp: bool, data: usize) -> Frame {
 
 /// Both versions of IP, with TCP and with UDP.
 pub const KINDS: [(bool, bool); 4] = [(false, true), (false, false), (true, true), (true, false)];
+
+/// UDP in IPv6 behind one extension header of type `kind`, with the checksum of a [`segment`].
+pub fn extended(kind: u8, extension: &[u8]) -> Frame {
+    let mut frame = segment(true, false, 16);
+    frame.splice(54..54, extension.iter().copied());
+    (frame[19], frame[20]) = (frame[19] + extension.len() as u8, kind);
+    frame
+}

@@ -94,19 +94,22 @@ layout! {
     }
 
     Cqe[0x20] = "struct mlx4_cqe" {
-        ip_ok:     bool @ 0x10[28] = "<.status",
-        udp:       bool @ 0x10[27] = "<.status",
-        tcp:       bool @ 0x10[26] = "<.status",
-        ipv6:      bool @ 0x10[24] = "<.status",
-        fragment:  bool @ 0x10[23] = "<.status",
-        ipv4:      bool @ 0x10[22] = "<.status",
-        bad_fcs:   bool @ 0x10[4] = "<.badfcs_enc",
-        l4_ok:     bool @ 0x10[2] = "<.badfcs_enc",
-        byte_cnt:  u32  @ 0x14[31:0],
-        wqe_index: u16  @ 0x18[31:16],
-        owner:     bool @ 0x1c[7] = "<.owner_sr_opcode",
-        is_send:   bool @ 0x1c[6] = "<.owner_sr_opcode",
-        opcode:    u8   @ 0x1c[4:0] = "<.owner_sr_opcode",
+        ip_ok:         bool @ 0x10[28] = "<.status",
+        udp:           bool @ 0x10[27] = "<.status",
+        tcp:           bool @ 0x10[26] = "<.status",
+        ipv4_options:  bool @ 0x10[25] = "<.status",
+        ipv6:          bool @ 0x10[24] = "<.status",
+        fragment:      bool @ 0x10[23] = "<.status",
+        ipv4:          bool @ 0x10[22] = "<.status",
+        // Linux names only the byte. The bit is DPDK's `MLX4_CQE_STATUS_IPV6F`.
+        ipv6_fragment: bool @ 0x10[12] = "<.ipv6_ext_mask",
+        bad_fcs:       bool @ 0x10[4] = "<.badfcs_enc",
+        l4_ok:         bool @ 0x10[2] = "<.badfcs_enc",
+        byte_cnt:      u32  @ 0x14[31:0],
+        wqe_index:     u16  @ 0x18[31:16],
+        owner:         bool @ 0x1c[7] = "<.owner_sr_opcode",
+        is_send:       bool @ 0x1c[6] = "<.owner_sr_opcode",
+        opcode:        u8   @ 0x1c[4:0] = "<.owner_sr_opcode",
     }
 
     ErrorCqe[0x20] = "struct mlx4_err_cqe" {

@@ -73,6 +73,7 @@ fn linux_headers_agree_with_every_layout() {
         Cqe::tcp.with(1) => "MLX4_CQE_STATUS_TCP << 16",
         Cqe::fragment.with(1) => "MLX4_CQE_STATUS_IPV4F << 16",
         Cqe::ipv4.with(1) => "MLX4_CQE_STATUS_IPV4 << 16",
+        Cqe::ipv4_options.with(1) => "MLX4_CQE_STATUS_IPV4OPT << 16",
         Cqe::bad_fcs.with(1) => "MLX4_CQE_BAD_FCS",
         Cqe::l4_ok.with(1) => "MLX4_CQE_STATUS_L4_CSUM",
     }

@@ -72,7 +72,6 @@ layout! {
         ip_frag:         bool @ 0x1c[23] = "<.l4_l3_hdr_type",
         l4_hdr_type:     u8   @ 0x1c[22:20] = "<.l4_l3_hdr_type",
         l3_hdr_type:     u8   @ 0x1c[19:18] = "<.l4_l3_hdr_type",
-        ip_options:      bool @ 0x1c[17] = "<.l4_l3_hdr_type",
         vlan_stripped:   bool @ 0x1c[16] = "<.l4_l3_hdr_type",
         vlan_info:       u16  @ 0x1c[15:0],
         flow_tag:        u32  @ 0x38[23:0] = "<.sop_drop_qpn",

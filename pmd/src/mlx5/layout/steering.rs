@@ -47,6 +47,7 @@ layout! {
 
     TirContext[0xf0] = "tirc" {
         disp_type:            u8         @ 0x04[31:28],
+        rx_hash_symmetric:    bool       @ 0x20[31],
         indirect_table:       u32        @ 0x20[23:0],
         rx_hash_fn:           u8         @ 0x24[31:28],
         self_lb_block:        u8         @ 0x24[25:24],

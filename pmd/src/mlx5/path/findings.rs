@@ -1,6 +1,6 @@
 //! From a completion to what a packet carries.
 
-use crate::mem::{Checksum, Network, Packet, PacketType, Status, Transport};
+use crate::mem::{Network, Packet, PacketType, Status, Transport};
 use crate::mlx5::layout::descriptors::*;
 use crate::queue::Details;
 
@@ -18,14 +18,8 @@ pub(super) fn note(found: &Findings, wanted: Details, packet: &mut Packet) -> St
         1..=HEADER_LAST_TCP => Some(Transport::Tcp),
         _ => None,
     });
-    // No source says that the card checks behind a bad IP header, or behind options.
-    let checked = matches!(transport, Some(Transport::Tcp | Transport::Udp))
-        && (found.l4_ok || found.l3_ok && !found.ip_options);
-    let verdicts = [
-        Checksum::new(network == Some(Network::Ipv4), found.l3_ok),
-        Checksum::new(checked, found.l4_ok),
-    ];
-    let mut status = wanted.status(verdicts, PacketType { network, transport });
+    let kind = PacketType { network, transport };
+    let mut status = wanted.status(packet, kind, [found.l3_ok, found.l4_ok]);
     if wanted.hash && found.hashed_ip != 0 {
         packet.notes_mut().hash = found.rss_hash_result;
         status.0 |= Status::HASHED;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Level;
 use super::table::{Group, Table, Target};
 use crate::error::Result;
-use crate::ether::{Admission, Filters, MacAddress};
+use crate::ether::{Admission, Filters, MacAddress, RxModeStatus};
 use crate::layout::Value;
 use crate::mlx5::firmware::Firmware;
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
@@ -195,8 +195,19 @@ impl Gate {
         let modes = (admission.promiscuous, admission.filters.all_multicast);
         if self.modes != Some(modes) {
             vport::set_promiscuous(&self.firmware, modes.0, modes.1)?;
-            self.modes = Some(modes);
+            let before = self.modes.replace(modes).unwrap_or_default();
+            self.warn_if_unconfirmed("promiscuous", modes.0 && !before.0);
+            self.warn_if_unconfirmed("all-multicast", modes.1 && !before.1);
         }
         Ok(())
+    }
+
+    fn warn_if_unconfirmed(&self, mode: &str, turned_on: bool) {
+        let virtual_function = !self.firmware.facts.general.vport_group_manager;
+        let status = RxModeStatus::new(turned_on, virtual_function);
+        if status == RxModeStatus::Unconfirmed {
+            let name = self.firmware.function.name();
+            log::warn!("{name}: {mode} mode is {status}");
+        }
     }
 }

@@ -102,6 +102,7 @@ impl Targets {
             indirect_table: rqt.object.number,
             rx_hash_fn: HASH_TOEPLITZ,
             rx_hash_toeplitz_key: rss.key,
+            rx_hash_symmetric: rss.symmetric,
             hashed,
             ..self.common
         };

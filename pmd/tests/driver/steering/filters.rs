@@ -71,6 +71,57 @@ fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
 }
 
 #[test]
+fn a_mode_is_reported_as_on_only_where_its_frames_are_sure_to_arrive() {
+    use RxModeStatus::{Off, On, Unconfirmed};
+    let vf = |trusted| {
+        Model::builder(Profile::Cx6dx)
+            .vf(true)
+            .trusted(trusted)
+            .build()
+    };
+    for (model, status, arrives) in [
+        (model(Profile::Cx3), On, true),
+        (model(Profile::Cx6dx), On, true),
+        (vf(true), Unconfirmed, true),
+        (vf(false), Unconfirmed, false),
+    ] {
+        let statuses = |rig: &Rig| {
+            [
+                rig.port.promiscuous_status(),
+                rig.port.all_multicast_status(),
+            ]
+        };
+        let mut rig = Rig::open(model, &config(16), &CardOptions::default()).unwrap();
+        assert_eq!(statuses(&rig), [status, Off]);
+        assert_eq!(rig.takes(unicast(1), None), arrives);
+
+        rig.port.set_promiscuous(false).unwrap();
+        rig.port.set_all_multicast(true).unwrap();
+        assert_eq!(statuses(&rig), [Off, status]);
+        assert_eq!(rig.takes(group(1), None), arrives);
+
+        rig.port.set_all_multicast(false).unwrap();
+        rig.port.set_promiscuous(true).unwrap();
+        assert_eq!(statuses(&rig), [status, Off]);
+        rig.stop_port();
+        assert_eq!(statuses(&rig), [Off; 2]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn an_untrusted_virtual_function_receives_for_the_addresses_that_it_lists() {
+    let model = Model::builder(Profile::Cx6dx).vf(true).trusted(false);
+    let mut rig = Rig::open(model.build(), &choosy(), &CardOptions::default()).unwrap();
+    rig.port.set_mac(unicast(1)).unwrap();
+    rig.port.add_mac(unicast(2)).unwrap();
+    rig.port.add_multicast(group(1)).unwrap();
+    let taken = [unicast(1), unicast(2), group(1), group(2)].map(|to| rig.takes(to, None));
+    assert_eq!(taken, [true, true, true, false]);
+    rig.finish();
+}
+
+#[test]
 fn the_vlan_filter_passes_listed_and_untagged_frames_unless_the_port_is_promiscuous() {
     for profile in [Profile::Cx4, Profile::Cx7] {
         let mut rig = Rig::new(profile, &choosy());

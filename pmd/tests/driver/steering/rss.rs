@@ -1,5 +1,6 @@
 //! Receive-side scaling.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use etherparse::PacketBuilder;
@@ -128,18 +129,148 @@ fn both_directions_of_a_flow_share_a_queue_under_the_symmetric_preset() {
     }
 }
 
+type Ends = [SocketAddr; 2];
+
+/// The flows that `ends` gives for the numbers 1 to 254.
+fn family(ends: fn(u16) -> String) -> Vec<Ends> {
+    let parse = |text: String| {
+        let (from, to) = text.split_once(' ').unwrap();
+        [from, to].map(|end| end.parse().unwrap())
+    };
+    (1..=254).map(ends).map(parse).collect()
+}
+
+/// Families in which one end changes.
+fn lopsided_families() -> [Vec<Ends>; 5] {
+    [
+        family(|n| format!("10.0.0.{n}:1024 192.0.2.1:80")),
+        family(|n| format!("10.0.{n}.1:1024 192.0.2.255:80")),
+        family(|n| format!("10.0.0.1:{} 192.0.2.1:443", 32768 + 2 * n)),
+        family(|n| format!("[2001:db8::{n:x}]:1024 [fd00::1]:53")),
+        family(|n| format!("[2001:db8::1]:{} [fd00::1]:53", 40000 + n)),
+    ]
+}
+
+/// Families in which both ends change in step, so that their XOR stays the same.
+fn lockstep_families() -> [Vec<Ends>; 3] {
+    [
+        family(|n| format!("16.0.0.{n}:1024 48.0.0.{n}:80")),
+        family(|n| format!("10.0.0.1:{0} 10.0.0.2:{0}", 5000 + n)),
+        family(|n| format!("[2001:db8::{n:x}]:1024 [fd00::{n:x}]:80")),
+    ]
+}
+
+/// Asserts that both directions of each flow arrive as `rss` predicts, and that each of eight
+/// queues gets from half to twice its share.
+fn assert_symmetric_and_spread(rig: &mut Rig, rss: &Rss, flows: &[Ends], by_rule: bool) {
+    let mut counts = [0; 8];
+    for (nth, &[a, b]) in flows.iter().enumerate() {
+        let ((flow, there), (_, back)) = (packet(nth % 2 == 0, a, b), packet(nth % 2 == 0, b, a));
+        let (arrival, hash) = (rig.arrival(&there).unwrap(), rss.hash(&flow).unwrap());
+        assert_eq!(rig.arrival(&back).as_ref(), Some(&arrival), "{a} {b}");
+        assert_eq!(arrival.queue, hash as usize % 8, "{a} {b}");
+        let reported = rig.card.capabilities().rx_hash;
+        assert_eq!(arrival.hash, reported.then_some(hash), "{a} {b}");
+        if !by_rule {
+            assert_eq!(rig.port.queue_for(&flow).unwrap(), arrival.queue);
+        }
+        counts[arrival.queue] += 1;
+    }
+    let fair = counts.iter().all(|count| (16..=64).contains(count));
+    assert!(fair, "{:?} and so on give {counts:?}", flows[0]);
+}
+
+#[test]
+fn symmetric_rss_spreads_every_family_at_start_after_a_change_and_in_a_rule() {
+    let rss = Rss::symmetric();
+    let check = |mut rig: Rig, by_rule| {
+        for flows in lopsided_families().iter().chain(&lockstep_families()) {
+            assert_symmetric_and_spread(&mut rig, &rss, flows, by_rule);
+        }
+        rig.finish();
+    };
+    for profile in [Profile::Cx4, Profile::Cx7] {
+        let mut config = steered(profile, 8);
+        config.rss = rss.clone();
+        check(Rig::new(profile, &config), false);
+
+        let mut changed = rig(profile, 8);
+        changed.port.set_rss(&rss).unwrap();
+        check(changed, false);
+
+        let mut ruled = rig(profile, 8);
+        let everything = Rule::new([Item::new(Header::Ethernet)], [Action::Rss(rss.clone())]);
+        ruled.port.create_rule(&everything).unwrap();
+        check(ruled, true);
+    }
+}
+
+#[test]
+fn symmetric_rss_on_connectx_3_spreads_flows_in_which_one_end_changes() {
+    let mut with_default_key = Rss::default();
+    with_default_key.symmetric = true;
+    for rss in [Rss::symmetric(), with_default_key] {
+        let mut config = steered(Profile::Cx3, 8);
+        config.rss = rss;
+        let mut rig = Rig::new(Profile::Cx3, &config);
+        let in_force = rig.port.rss().unwrap();
+        assert_eq!(
+            (in_force.key, in_force.symmetric),
+            (Rss::symmetric().key, false)
+        );
+        for flows in &lopsided_families() {
+            assert_symmetric_and_spread(&mut rig, &in_force, flows, false);
+        }
+        rig.finish();
+    }
+}
+
+#[test]
+fn the_symmetric_hash_is_the_plain_hash_of_the_or_and_the_xor() {
+    let flow =
+        |from: &str, to: &str| Flow::udp(from.parse().unwrap(), to.parse().unwrap()).unwrap();
+    assert_eq!(
+        Rss::symmetric().hash(&flow("16.0.5.3:12", "48.0.1.6:10")),
+        Rss::default().hash(&flow("48.0.5.7:14", "32.0.4.5:6"))
+    );
+}
+
+#[test]
+fn the_symmetric_key_alone_gives_consecutive_addresses_or_ports_a_queue_each() {
+    let mut rss = Rss::default();
+    rss.key = Rss::symmetric().key;
+    let counters: [fn(u32) -> String; 3] = [
+        |n| format!("10.0.0.{n}:1024"),
+        |n| format!("10.0.{n}.1:1024"),
+        |n| format!("10.0.0.1:{}", 1024 + n),
+    ];
+    let server = "192.0.2.1:80".parse().unwrap();
+    for client in counters {
+        for queues in [2, 4, 8, 16, 32, 64, 128] {
+            let queue = |n| {
+                let flow = Flow::tcp(client(n).parse().unwrap(), server).unwrap();
+                assert_eq!(rss.hash(&flow), rss.hash(&flow.reversed()));
+                rss.hash(&flow).unwrap() % queues
+            };
+            let used = BTreeSet::from_iter((0..queues).map(queue));
+            assert_eq!(used.len(), queues as usize, "from {}", client(0));
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 16, ..Default::default() })]
 
     #[test]
     fn any_fields_key_and_table_set_while_running_spread_as_predicted(
         profile in select(&ETHERNET[1..]),
-        settings in vec((subsequence(&KINDS[..], 0..=6), vec(any::<u8>(), 40), vec(0..5usize, 0..9)), 4),
+        settings in vec((subsequence(&KINDS[..], 0..=6), vec(any::<u8>(), 40), vec(0..5usize, 0..9), any::<bool>()), 4),
         frames in vec(frames::plain(), 40),
     ) {
         let mut rig = rig(profile, 5);
-        for (kinds, key, table) in settings {
+        for (kinds, key, table, symmetric) in settings {
             let mut rss = over(&table);
+            rss.symmetric = symmetric;
             rss.fields = kinds.into_iter().fold(RssFields::NONE, |all, one| all | one);
             rss.set_key(&key).unwrap();
             rig.port.set_rss(&rss).unwrap();

@@ -12,7 +12,7 @@ use crate::session::Session;
 pub(super) const COMMANDS: &[Command] = &[
     Command("port config <port>|all rss <type>", "Chooses which packets are hashed", set_types),
     Command("port config <port> rss-hash-key <type> <key>", "The same, and sets the key of 80 hexadecimal digits", set_key),
-    Command("port config <port> rss-hash-algo default|toeplitz|symmetric_toeplitz", "Sets the default key, or one that treats both directions alike", set_algorithm),
+    Command("port config <port> rss-hash-algo default|toeplitz|symmetric_toeplitz", "Resets the key, and says whether both directions of a flow hash alike", set_algorithm),
     Command("port config <port> rss reta <entries>", "Changes the redirection table, as in (0,1),(1,0)", set_table),
     Command("show port <port> rss-hash [key]", "Shows what is hashed, and the key", show_hash),
     Command("show port <port> rss reta [<n>] [<masks>]", "Shows the table's first n entries, or those in masks of 64 bits each", show_table),
@@ -66,7 +66,8 @@ fn set_algorithm(session: &mut Session, args: &Args) -> Result<()> {
         false => Rss::default(),
     };
     edit(session, args, 0, |settings| {
-        settings.port.rss.key = like.key
+        settings.port.rss.key = like.key;
+        settings.port.rss.symmetric = like.symmetric;
     })
 }
 
@@ -106,6 +107,9 @@ fn show_hash(session: &mut Session, args: &Args) -> Result<()> {
         fields => format!("RSS functions:\n{}", type_names(fields)),
     })?;
     if args.has(1) {
+        // Symmetric RSS can put another key in the card than the one in the settings.
+        let port = port(session, args, 0)?;
+        let rss = if port.is_started() { port.rss()? } else { rss };
         let key = rss.key.map(|byte| format!("{byte:02X}")).concat();
         session.say(format!("RSS key:\n{key}"))?;
     }

@@ -185,9 +185,7 @@ fn rss(cursor: &mut Cursor, written: &mut Written) -> Option<Rss> {
             }
             "func" => {
                 let name = cursor.one_of(["default", "toeplitz", "symmetric_toeplitz"])?;
-                if name == "symmetric_toeplitz" {
-                    rss.key = Rss::symmetric().key;
-                }
+                rss.symmetric = name == "symmetric_toeplitz";
             }
             _ if integer::<u32>(cursor)? < 2 => {}
             _ => written.lacking = Some("RSS by inner headers"),

@@ -16,11 +16,16 @@ struct Segment {
 
 impl Segment {
     fn of(frame: &[u8], ip: &Ip) -> Option<Self> {
-        let header_len = ip.l4_len(frame).filter(|_| !ip.routed)?;
-        let bytes = ip.payload.clone()?;
+        let header_len = ip.l4_len(frame).filter(|_| !ip.readdressed)?;
+        let mut bytes = ip.payload.clone()?;
+        // A UDP datagram may end before its IP packet does.
+        let udp_len = word(frame, bytes.start + 4)?.into();
+        if ip.protocol == UDP && (header_len..bytes.len()).contains(&udp_len) {
+            bytes.end = bytes.start + udp_len;
+        }
         let field = bytes.start + if ip.protocol == TCP { 16 } else { 6 };
-        // Over IPv4, UDP may do without.
-        let absent = ip.protocol == UDP && !ip.v6 && word(frame, field) == Some(0);
+        // UDP may do without a checksum, in tunnels over IPv6 too (RFC 6935).
+        let absent = ip.protocol == UDP && word(frame, field) == Some(0);
         (!absent).then_some(Self {
             bytes,
             header_len,
@@ -66,7 +71,9 @@ pub fn renew(packet: &mut Packet, sending: &Sending) -> Offloads {
         let cuttable = simple && tcp && l4.bytes.end == packet.len();
         offloads.segment_size = (sending.tso).filter(|&size| cuttable && data > size.into());
         let asked = if tcp { sending.tcp } else { sending.udp };
-        offloads.l4_checksum = simple && asked || offloads.segment_size.is_some();
+        // A card would sum to the end of the IP packet.
+        let fills_packet = ip.payload.as_ref() == Some(&l4.bytes);
+        offloads.l4_checksum = simple && fills_packet && asked || offloads.segment_size.is_some();
         set_word(packet, l4.field, 0);
         if !offloads.l4_checksum {
             let sum = match l4.sum(packet, ip) {

@@ -25,8 +25,9 @@ pub struct Ip {
     /// With options or extension headers.
     pub header: Range<usize>,
     pub extended: bool,
-    /// Whether a routing header hides the final destination.
-    pub routed: bool,
+    /// Whether the pseudo-header of TCP or UDP has other addresses than the IP header, because of a
+    /// source route or a home address.
+    pub readdressed: bool,
     pub fragment: bool,
     pub protocol: u8,
     /// As the header has it, so without the frame's padding. `None` if the frame is shorter.
@@ -79,11 +80,12 @@ impl Ip {
         let fixed = frame.get(start..start + 20)?;
         let len = usize::from(fixed[0] & 0xf) * 4;
         let end = start + usize::from(word(fixed, 2)?);
-        (fixed[0] >> 4 == 4 && len >= 20 && start + len <= frame.len()).then_some(Self {
+        let options = frame.get(start + 20..start + len)?;
+        (fixed[0] >> 4 == 4).then_some(Self {
             v6: false,
             header: start..start + len,
             extended: len > 20,
-            routed: false,
+            readdressed: has_hops_left(options),
             fragment: word(fixed, 6)? & 0x3fff != 0,
             protocol: fixed[9],
             payload: frame.get(start + len..end).map(|_| start + len..end),
@@ -94,21 +96,29 @@ impl Ip {
         const HOP_BY_HOP: u8 = 0;
         const ROUTING: u8 = 43;
         const FRAGMENT: u8 = 44;
+        const ESP: u8 = 50;
+        const AH: u8 = 51;
         const DESTINATION: u8 = 60;
         let fixed = frame.get(start..start + 40)?;
-        let (mut protocol, mut at, mut routed) = (fixed[6], start + 40, false);
+        let (mut protocol, mut at) = (fixed[6], start + 40);
+        let (mut readdressed, mut fragment) = (false, false);
         let end = at + usize::from(word(fixed, 4)?);
-        while let HOP_BY_HOP | ROUTING | DESTINATION = protocol {
-            let extension = frame.get(at..at + 8)?;
-            routed |= protocol == ROUTING && extension[3] > 0;
-            (protocol, at) = (extension[0], at + 8 + 8 * usize::from(extension[1]));
+        // What follows a fragment header may be the middle of a packet.
+        while !fragment && matches!(protocol, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION) {
+            fragment = protocol == FRAGMENT;
+            let units = if fragment { 0 } else { *frame.get(at + 1)? };
+            let extension = frame.get(at..at + 8 + 8 * usize::from(units))?;
+            readdressed |= protocol == ROUTING && extension[3] > 0
+                || protocol == DESTINATION && has_home_address(&extension[2..]);
+            (protocol, at) = (extension[0], at + extension.len());
         }
-        (fixed[0] >> 4 == 6 && at <= frame.len()).then_some(Self {
+        (fixed[0] >> 4 == 6).then_some(Self {
             v6: true,
             header: start..at,
-            extended: at > start + 40 || protocol == FRAGMENT,
-            routed,
-            fragment: protocol == FRAGMENT,
+            // DPDK counts the IPsec headers as extensions, but not into the header's length.
+            extended: at > start + 40 || matches!(protocol, ESP | AH),
+            readdressed,
+            fragment,
             protocol,
             payload: frame.get(at..end).map(|_| at..end),
         })
@@ -132,5 +142,36 @@ impl Ip {
             _ => return None,
         };
         (len <= payload.len()).then_some(len)
+    }
+}
+
+/// Whether IPv4 options hold a source route that has not reached its end (RFC 791).
+fn has_hops_left(mut options: &[u8]) -> bool {
+    const NO_OPERATION: u8 = 1;
+    const LOOSE_ROUTE: u8 = 131;
+    const STRICT_ROUTE: u8 = 137;
+    loop {
+        let len = match *options {
+            [NO_OPERATION, ..] => 1,
+            [LOOSE_ROUTE | STRICT_ROUTE, len, pointer, ..] => return pointer <= len,
+            [2..=255, len @ 2..=255, ..] => len.into(),
+            _ => return false,
+        };
+        options = options.get(len..).unwrap_or_default();
+    }
+}
+
+/// Whether IPv6 destination options hold the home address of a mobile node (RFC 6275).
+fn has_home_address(mut options: &[u8]) -> bool {
+    const PAD1: u8 = 0;
+    const HOME_ADDRESS: u8 = 201;
+    loop {
+        let len = match *options {
+            [PAD1, ..] => 1,
+            [HOME_ADDRESS, ..] => return true,
+            [_, len, ..] => 2 + usize::from(len),
+            _ => return false,
+        };
+        options = options.get(len..).unwrap_or_default();
     }
 }

@@ -1,7 +1,7 @@
 //! `show port info` and `show port summary`.
 
 use anyhow::Result;
-use mlx_pmd::{Host, Rss, RssFields};
+use mlx_pmd::{Host, Rss, RssFields, RxModeStatus};
 
 use super::{on_off, speed};
 use crate::command::rss::type_names;
@@ -24,7 +24,12 @@ pub fn port(testbed: &Testbed, config: &Config, number: usize) -> Result<String>
         port.link()?,
     );
     let settings = &config.ports[&number].port;
-    let enabled = |on| if on { "enabled" } else { "disabled" };
+    // A stopped port shows the setting that its next start will have.
+    let promiscuous = match (settings.promiscuous, info.virtual_function) {
+        (false, _) => RxModeStatus::Off,
+        (true, false) => RxModeStatus::On,
+        (true, true) => RxModeStatus::Unconfirmed,
+    };
     let device = (info.name.parse().ok()).and_then(|address| Host::local().device(address).ok());
     let socket = device.and_then(|device| device.numa_node()).unwrap_or(0);
     let autoneg = match has.speeds.then(|| port.speeds()).transpose()? {
@@ -45,8 +50,8 @@ pub fn port(testbed: &Testbed, config: &Config, number: usize) -> Result<String>
         "Link duplex: full-duplex".into(),
         format!("Autoneg status: {autoneg}"),
         format!("MTU: {}", settings.mtu),
-        format!("Promiscuous mode: {}", enabled(settings.promiscuous)),
-        format!("Allmulticast mode: {}", enabled(port.all_multicast())),
+        format!("Promiscuous mode: {promiscuous}"),
+        format!("Allmulticast mode: {}", port.all_multicast_status()),
         format!("Maximum number of MAC addresses: {}", has.max_macs + 1),
         "Maximum number of MAC addresses of hash filtering: 0".into(),
         format!(

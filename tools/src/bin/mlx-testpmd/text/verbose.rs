@@ -6,6 +6,8 @@ use mlx_pmd::{Checksum, MacAddress, Network, Packet, Transport};
 
 use crate::mode::headers::{Headers, Ip, SCTP, TCP, UDP, word};
 
+const SCTP_HEADER_LEN: usize = 12;
+
 pub fn received(port: usize, queue: usize, packets: &[Packet]) -> String {
     burst(port, queue, packets, true)
 }
@@ -60,6 +62,10 @@ fn fields(packet: &Packet, headers: &Headers, queue: usize, received: bool) -> V
             let name = if ip.protocol == TCP { "TCP" } else { "UDP" };
             let port = word(packet, ip.header.end + 2).unwrap_or(0);
             fields.push(format!("l4_len={len} - Destination {name} port={port}"));
+        } else if ip.fragment {
+            fields.push("l4_len=0".into());
+        } else if ip.protocol == SCTP {
+            fields.push(format!("l4_len={SCTP_HEADER_LEN}"));
         }
     }
     let side = if received { "Receive" } else { "Send" };
