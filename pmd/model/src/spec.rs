@@ -147,10 +147,14 @@ impl Spec {
                         true => CaptureInput::repeating(path),
                         false => CaptureInput::open(path),
                     };
-                    let input = input.as_ref().map(open).transpose()?;
+                    let input = input.as_ref().map(open).transpose();
+                    let input = input.map_err(|error| error.of_key(&spec.name(), "rx_pcap"))?;
                     Box::new(Capture::new(input, outputs.remove(&spec.index)))
                 }
-                (WireSpec::Tap(name), _) => Box::new(Tap::open(name).map_err(SpecError::Tap)?),
+                (WireSpec::Tap(name), _) => Box::new(Tap::open(name).map_err(|error| {
+                    let problem = format!("{}: iface={name}: {error}", spec.name());
+                    SpecError::Tap(io::Error::new(error.kind(), problem))
+                })?),
                 (WireSpec::Default | WireSpec::Cable(_), _) => {
                     Box::new(Loopback::shaped(spec.shape))
                 }
@@ -212,7 +216,8 @@ impl Spec {
         model
     }
 
-    fn captures(&self) -> (Option<&Path>, Option<&Path>) {
+    /// The files of `rx_pcap=` and `tx_pcap=`.
+    pub fn captures(&self) -> (Option<&Path>, Option<&Path>) {
         match &self.wire {
             WireSpec::Capture { input, output, .. } => (input.as_deref(), output.as_deref()),
             _ => (None, None),
@@ -306,7 +311,8 @@ fn prepare_outputs(specs: &[Spec]) -> Result<HashMap<u8, CaptureOutput>, SpecErr
         let (_, Some(path)) = spec.captures() else {
             continue;
         };
-        let output = CaptureOutput::new(path)?;
+        let output = CaptureOutput::new(path);
+        let output = output.map_err(|error| error.of_key(&spec.name(), "tx_pcap"))?;
         for other in specs {
             let (input, their_output) = other.captures();
             let their_output = their_output.filter(|_| other.index != spec.index);

@@ -167,7 +167,7 @@ impl FromStr for Spec {
         if trusted.is_some() && !vf {
             return Err(keys.refuse("trust= needs vf=1"));
         }
-        let profile = profile.map_err(|error| keys.refuse(error))?;
+        let profile = profile.map_err(|error| keys.refuse(format!("card=: {error}")))?;
         let port_of = keys.model("port_of")?;
         if port_of.is_some() && vf {
             return Err(keys.refuse("port_of= and vf=1 conflict: a second port is a physical one"));

@@ -2,6 +2,7 @@
 
 mod cable;
 mod capture;
+mod file;
 mod shape;
 mod tap;
 
@@ -10,6 +11,7 @@ use std::time::Instant;
 
 pub use cable::{CABLE_FRAMES, Cable, Loopback, SHAPED_FRAMES, cable, shaped_cable};
 pub use capture::{Capture, CaptureError, CaptureInput, CaptureOutput};
+pub use file::{OutputFile, OutputPath};
 pub use shape::{BUFFER_TIME, Shape, Stall};
 pub use tap::Tap;
 

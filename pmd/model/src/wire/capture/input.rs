@@ -2,25 +2,25 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use byteorder::{BigEndian, LittleEndian};
 use pcap_file::pcap::PcapReader;
-use pcap_file::pcapng::blocks::{ENHANCED_PACKET_BLOCK, PACKET_BLOCK, SIMPLE_PACKET_BLOCK};
-use pcap_file::pcapng::{Block, PcapNgReader};
-use pcap_file::{DataLink, Endianness, PcapError};
+use pcap_file::{DataLink, PcapError};
 
-use super::{CaptureError, Problem};
+use super::pcapng::PcapNg;
+use super::{CaptureError, Problem, Record};
 
 const PCAP_HEADER_LEN: u64 = 24;
 
-/// The readers fill as much of an 8 MB buffer as one read gives them. Short reads keep the rest
+/// The pcap reader fills as much of an 8 MB buffer as one read gives it. Short reads keep the rest
 /// untouched, so a long capture takes no more memory than a short one.
 const READ_LEN: usize = 64 * 1024;
 
 /// A capture to replay. Timestamps are ignored: frames arrive as fast as the port takes them.
+///
+/// If the file says that its frames end in a frame check sequence (FCS), that is taken off.
 pub struct CaptureInput {
     path: PathBuf,
     reader: Reader,
@@ -126,13 +126,7 @@ impl Read for Source {
 
 enum Format {
     Pcap(PcapReader<Source>),
-    PcapNg(PcapNgReader<Source>),
-}
-
-/// What a file says about a frame, besides its bytes.
-struct Record {
-    link: DataLink,
-    original_len: u32,
+    PcapNg(PcapNg<BufReader<Source>>),
 }
 
 struct Reader {
@@ -164,13 +158,13 @@ impl Reader {
                 PcapReader::new(source(PCAP_HEADER_LEN)).map(Format::Pcap)
             }
             // A pcapng file followed by itself is a valid file of more sections.
-            0x0a0d_0d0a => PcapNgReader::new(source(0)).map(Format::PcapNg),
+            0x0a0d_0d0a => Ok(Format::PcapNg(PcapNg::new(BufReader::new(source(0))))),
             0x1f8b_0800..=0x1f8b_08ff => return Err(Problem::Compressed),
             _ => return Err(Problem::NotACapture),
         };
         let format = format.map_err(|error| explain(error, 0))?;
         if let Format::Pcap(reader) = &format {
-            require_ethernet(reader.header().datalink)?;
+            require_ethernet(link_and_fcs_len(reader.header().datalink).0)?;
         }
         Ok(Self {
             format,
@@ -185,14 +179,17 @@ impl Reader {
         self.frame.clear();
         let record = match &mut self.format {
             Format::Pcap(reader) => next_pcap(reader, &mut self.frame),
-            Format::PcapNg(reader) => next_pcapng(reader, &mut self.frame),
+            Format::PcapNg(reader) => reader.next_packet(&mut self.frame),
         };
         let Some(record) = record.map_err(|error| explain(error, self.frames))? else {
             return Ok(false);
         };
         require_ethernet(record.link)?;
         self.frames += 1;
-        self.cut += u64::from(self.frame.len() < record.original_len as usize);
+        // A snap length may have cut off the FCS already, or a part of it.
+        let len = (record.original_len.max(self.frame.len())).saturating_sub(record.fcs_len);
+        self.frame.truncate(len);
+        self.cut += u64::from(self.frame.len() < len);
         Ok(true)
     }
 }
@@ -201,7 +198,7 @@ fn next_pcap(
     reader: &mut PcapReader<Source>,
     frame: &mut Vec<u8>,
 ) -> Result<Option<Record>, PcapError> {
-    let link = reader.header().datalink;
+    let (link, fcs_len) = link_and_fcs_len(reader.header().datalink);
     // The checked call would refuse every frame that was longer than the file's snap length.
     let Some(packet) = reader.next_raw_packet().transpose()? else {
         return Ok(None);
@@ -209,47 +206,22 @@ fn next_pcap(
     frame.extend_from_slice(&packet.data);
     Ok(Some(Record {
         link,
-        original_len: packet.orig_len,
+        original_len: packet.orig_len as usize,
+        fcs_len,
     }))
 }
 
-fn next_pcapng(
-    reader: &mut PcapNgReader<Source>,
-    frame: &mut Vec<u8>,
-) -> Result<Option<Record>, PcapError> {
-    loop {
-        let endianness = reader.section().endianness;
-        let Some(raw) = reader.next_raw_block().transpose()? else {
-            return Ok(None);
-        };
-        if ![ENHANCED_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK].contains(&raw.type_) {
-            continue;
-        }
-        let block = match endianness {
-            Endianness::Big => raw.try_into_block::<BigEndian>()?,
-            Endianness::Little => raw.try_into_block::<LittleEndian>()?,
-        };
-        let (id, original_len, data, padded) = match block {
-            Block::EnhancedPacket(b) => (b.interface_id, b.original_len, b.data, false),
-            Block::Packet(b) => (b.interface_id.into(), b.original_len, b.data, false),
-            Block::SimplePacket(b) => (0, b.original_len, b.data, true),
-            _ => continue,
-        };
-        frame.extend_from_slice(&data);
-        let interface = reader.interfaces().get(id as usize);
-        let interface = interface.ok_or(PcapError::InvalidInterfaceId(id))?;
-        if padded {
-            // A simple block does not say where the frame ends and the padding begins.
-            frame.truncate(original_len as usize);
-            if interface.snaplen != 0 {
-                frame.truncate(interface.snaplen as usize);
-            }
-        }
-        return Ok(Some(Record {
-            link: interface.linktype,
-            original_len,
-        }));
-    }
+/// Splits the last word of a pcap header into the link type and the bytes of each frame's FCS.
+fn link_and_fcs_len(word: DataLink) -> (DataLink, usize) {
+    // If bit 26 is set, the top four bits count the FCS in 16-bit words. Bit 27 is unused.
+    const FCS_PRESENT: u32 = 1 << 26;
+    let word = u32::from(word);
+    let fcs_words = if word & FCS_PRESENT != 0 {
+        word >> 28
+    } else {
+        0
+    };
+    ((word & (FCS_PRESENT - 1)).into(), 2 * fcs_words as usize)
 }
 
 fn require_ethernet(link: DataLink) -> Result<(), Problem> {

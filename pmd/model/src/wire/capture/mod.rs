@@ -2,6 +2,7 @@
 
 mod input;
 mod output;
+mod pcapng;
 #[cfg(test)]
 mod tests;
 
@@ -15,10 +16,27 @@ use super::Wire;
 
 /// Why a capture cannot be read or written. It displays as one line that names the file.
 #[derive(Debug, thiserror::Error)]
-#[error("capture {path:?}: {problem}")]
+#[error("{label}{path:?}: {problem}")]
 pub struct CaptureError {
+    label: String,
     path: PathBuf,
     problem: Problem,
+}
+
+impl CaptureError {
+    /// Has the message name the key of a model that gave the file, such as `rx_pcap`.
+    pub(crate) fn of_key(mut self, model: &str, key: &str) -> Self {
+        self.label = format!("{model}: {key}=");
+        self
+    }
+}
+
+/// What a file says about a frame, besides its bytes.
+struct Record {
+    link: pcap_file::DataLink,
+    /// The length on the wire, which includes the `fcs_len` bytes of the frame check sequence.
+    original_len: usize,
+    fcs_len: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +66,7 @@ enum Problem {
 impl Problem {
     fn at(self, path: &Path) -> CaptureError {
         CaptureError {
+            label: "capture ".into(),
             path: path.to_owned(),
             problem: self,
         }
