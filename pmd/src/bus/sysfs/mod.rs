@@ -1,6 +1,8 @@
 //! What the kernel says about PCI functions. Nothing here changes anything.
 
 mod group;
+mod namespaces;
+mod netlink;
 mod network;
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,12 @@
-//! The kernel interfaces of a function, and whether the host routes through them.
+//! The kernel interfaces of a function, and whether the host uses them.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use super::{Host, PciDevice, names_in};
+use super::{Host, PciDevice, names_in, namespaces, netlink};
+use crate::error::{During, Result};
 
 impl PciDevice {
     /// Its network interfaces in this network namespace.
@@ -11,24 +14,93 @@ impl PciDevice {
         names_in(&self.path("net"))
     }
 
-    /// Those of its interfaces, and of the bonds, bridges and VLANs on top of them, that carry a
-    /// route: any in IPv4's main table, or one for IPv6 that is neither link-local nor multicast.
-    pub fn routed_interfaces(&self) -> Vec<String> {
+    /// Its interfaces and all upper devices on top of them, such as VLANs, macvlans, bonds and
+    /// bridges, however deeply they are stacked.
+    fn interface_stack(&self) -> BTreeSet<String> {
         let (mut stack, mut pending) = (BTreeSet::new(), self.interfaces());
         while let Some(name) = pending.pop() {
-            let files = names_in(&self.host.path("sys/class/net").join(&name));
+            let files = names_in(&self.host.interface(&name));
             if stack.insert(name) {
                 let uppers = files.iter().filter_map(|file| file.strip_prefix("upper_"));
                 pending.extend(uppers.map(String::from));
             }
         }
-        let routed = self.host.routed_interfaces();
-        stack.intersection(&routed).cloned().collect()
+        stack
+    }
+
+    /// Those of its interfaces, and of the upper devices on top of them, that carry a route in any
+    /// table. IPv6's link-local and multicast routes do not count.
+    pub fn routed_interfaces(&self) -> Vec<String> {
+        let mut stack = self.interface_stack();
+        if !stack.is_empty() {
+            let (names, indices) = (self.host.routed_names(), self.host.routed_indices());
+            let index = |name: &str| self.host.index_if_up(name);
+            stack.retain(|name| {
+                names.contains(name) || index(name).is_some_and(|index| indices.contains(&index))
+            });
+        }
+        stack.into_iter().collect()
+    }
+
+    /// Those of its interfaces, and of the upper devices on top of them, that pass frames on without
+    /// needing a route: the members of a bridge, bond, switch or VRF, and the macvtap and ipvtap
+    /// devices of virtual machines.
+    pub fn attached_interfaces(&self) -> Vec<String> {
+        let is_attached = |name: &String| {
+            let folders = [self.path("net").join(name), self.host.interface(name)];
+            let mut files = folders.iter().flat_map(|folder| names_in(folder));
+            files.any(|file| ["master", "macvtap", "ipvtap"].contains(&file.as_str()))
+        };
+        self.interface_stack()
+            .into_iter()
+            .filter(is_attached)
+            .collect()
+    }
+
+    /// Those of its interfaces, and of the upper devices on top of them, that have an upper device
+    /// in another network namespace, such as a container's macvlan. Only root sees them all.
+    pub fn interfaces_used_by_namespaces(&self) -> Result<Vec<String>> {
+        let mut stack = self.interface_stack();
+        if stack.is_empty() || !self.host.is_our_network() {
+            return Ok(Vec::new());
+        }
+        let lowers = namespaces::lower_interfaces(&self.host);
+        let lowers = lowers.during("look into the other network namespaces")?;
+        stack.retain(|name| {
+            self.host
+                .index(name)
+                .is_some_and(|index| lowers.contains(&index))
+        });
+        Ok(stack.into_iter().collect())
     }
 }
 
 impl Host {
-    fn routed_interfaces(&self) -> BTreeSet<String> {
+    fn interface(&self, name: &str) -> PathBuf {
+        self.path("sys/class/net").join(name)
+    }
+
+    fn index(&self, name: &str) -> Option<u32> {
+        let text = fs::read_to_string(self.interface(name).join("ifindex")).ok()?;
+        text.trim().parse().ok()
+    }
+
+    /// An interface that is down keeps the local route of its IPv4 address, but carries nothing.
+    fn index_if_up(&self, name: &str) -> Option<u32> {
+        let text = fs::read_to_string(self.interface(name).join("flags")).ok()?;
+        let flags = i32::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()?;
+        self.index(name).filter(|_| flags & libc::IFF_UP != 0)
+    }
+
+    /// Whether these folders show this process's network namespace, for which netlink answers, and
+    /// are not a copy. Each namespace's files in `/proc/net` have inodes of their own.
+    fn is_our_network(&self) -> bool {
+        let inode = |host: &Host| Some(fs::metadata(host.path("proc/net/route")).ok()?.ino());
+        inode(self).is_some_and(|ours| Some(ours) == inode(&Host::local()))
+    }
+
+    /// The interfaces in IPv4's main table and in all of IPv6's tables.
+    fn routed_names(&self) -> BTreeSet<String> {
         // A table is absent where the kernel runs without its protocol.
         let table = |name| fs::read(self.path("proc/net").join(name)).unwrap_or_default();
         let (ipv4, ipv6) = (table("route"), table("ipv6_route"));
@@ -42,5 +114,16 @@ impl Host {
             .filter(|line| !line.starts_with("fe80") && !line.starts_with("ff"))
             .filter_map(|line| line.split_whitespace().last());
         ipv4.chain(ipv6).map(String::from).collect()
+    }
+
+    /// The interfaces in the routes that `/proc` does not show.
+    fn routed_indices(&self) -> BTreeSet<u32> {
+        if !self.is_our_network() {
+            return BTreeSet::new();
+        }
+        netlink::routed_interfaces().unwrap_or_else(|error| {
+            log::warn!("cannot list the routes outside IPv4's main table: {error}");
+            BTreeSet::new()
+        })
     }
 }
