@@ -20,7 +20,7 @@ pub struct Args {
     size: usize,
 
     /// Receive and send queues, shared out among the polling cores
-    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = traffic::parse_queues)]
     queues: usize,
 
     /// Send every frame back, not only the probes of mlx-bench. Never on a shared network

@@ -1,14 +1,21 @@
 //! How every tool meets its user: errors, exit status, output and signals.
 
 use std::fmt;
+use std::fs;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use anyhow::{Result, anyhow};
+use mlx_pmd_model::wire::OutputPath;
+
+use crate::console::print_to_stderr;
+pub use crate::console::{Console, reserve_if_stdout};
+pub use crate::signals::Interrupt;
+
+/// A name for the file that standard input comes from, which no output may overwrite.
+pub const STDIN: &str = "/proc/self/fd/0";
 
 /// A wrong command line. A tool that ends with it exits with status 2.
 #[derive(Debug)]
@@ -25,6 +32,15 @@ impl std::error::Error for Usage {}
 /// Makes a [`Usage`] error.
 pub fn usage(problem: impl fmt::Display) -> anyhow::Error {
     Usage(problem.to_string()).into()
+}
+
+/// Puts the option that caused `error` before its message. A [`Usage`] error stays one.
+pub fn of_option(option: impl fmt::Display, error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    match error.is::<Usage>() {
+        true => usage(format!("{option}: {error}")),
+        false => anyhow!("{option}: {error}"),
+    }
 }
 
 /// Turns clap's complaint into one line. If clap has help or a version to show, shows it and exits.
@@ -64,70 +80,18 @@ pub fn run(tool: &'static str, main: impl FnOnce() -> Result<()>) -> ExitCode {
     };
     // The library's errors are complete lines, so their sources would only repeat them. And with
     // standard error gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{tool}: {error}");
+    let _ = print_to_stderr(&format!("{tool}: {error}\n"));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 
-/// Where a tool prints. With `--json`, text moves to standard error to make way for the document.
-#[derive(Clone, Copy, Debug)]
-pub struct Console {
-    json: bool,
-}
-
-impl Console {
-    /// Makes the console of a run. `json` is whether `--json` was given.
-    pub fn new(json: bool) -> Self {
-        Self { json }
+/// Writes a whole file. If that fails, what was at `path` stays as it was.
+pub fn write_result(path: &Path, content: &[u8]) -> io::Result<()> {
+    let is_new = !OutputPath::is_stdout(path) && fs::symlink_metadata(path).is_err();
+    let mut file = OutputPath::new(path)?.create()?;
+    let written = file.write_all(content).and_then(|()| file.flush());
+    if written.is_err() && is_new {
+        // Half a result could be taken for a whole one.
+        let _ = fs::remove_file(path);
     }
-
-    /// Prints text for a person, and ends the line.
-    pub fn text(self, text: impl fmt::Display) -> Result<()> {
-        match self.json {
-            true => print(io::stderr().lock(), text),
-            false => print(io::stdout().lock(), text),
-        }
-    }
-
-    /// Prints text at once, and leaves the line open, as for a prompt.
-    pub fn begin_line(self, text: &str) -> Result<()> {
-        let out: &mut dyn Write = match self.json {
-            true => &mut io::stderr(),
-            false => &mut io::stdout(),
-        };
-        let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-        written.map_err(|error| anyhow::anyhow!("cannot print: {error}"))
-    }
-
-    /// Prints the run's one document, if `--json` was given.
-    pub fn document(self, document: &serde_json::Value) -> Result<()> {
-        match self.json {
-            true => print(io::stdout().lock(), format_args!("{document:#}")),
-            false => Ok(()),
-        }
-    }
-}
-
-fn print(mut out: impl Write, text: impl fmt::Display) -> Result<()> {
-    writeln!(out, "{text}").map_err(|error| anyhow::anyhow!("cannot print: {error}"))
-}
-
-/// Notes Ctrl-C and SIGTERM, so that a tool can stop its cards before it ends.
-#[derive(Debug)]
-pub struct Interrupt(Arc<AtomicBool>);
-
-impl Interrupt {
-    /// From now on neither signal ends the process.
-    pub fn catch() -> Result<Self> {
-        let flag = Arc::default();
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&flag))
-                .context("cannot catch signals")?;
-        }
-        Ok(Self(flag))
-    }
-
-    /// Whether one of the signals has arrived.
-    pub fn arrived(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
+    written
 }

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::process;
 
 use anyhow::Result;
-use clap::{Arg, Command, Parser, value_parser};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Arg, Command, FromArgMatches, Parser, value_parser};
 use clap_complete::Shell;
 
 use crate::cli::{Console, parse_error};
@@ -16,9 +17,76 @@ pub fn parse<T: Parser>() -> Result<T> {
     let command = with_completions(T::command());
     let words: Vec<_> = std::env::args_os().collect();
     serve_completions(&command, &words)?;
-    let matches = command.try_get_matches_from(words);
+    parse_words(&command, words).map_err(|error| parse_error(&error))
+}
+
+/// Parses `words`, with errors that name the option as the user may have typed it.
+pub fn parse_words<T: FromArgMatches>(
+    command: &Command,
+    words: impl IntoIterator<Item = OsString>,
+) -> Result<T, clap::Error> {
+    let words = join_negative_values(words);
+    let matches = command.clone().try_get_matches_from(&words);
     let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
-    parsed.map_err(|error| parse_error(&error))
+    parsed.map_err(|error| match error.kind() {
+        ErrorKind::InvalidUtf8 => name_non_utf8_value(command, &words).unwrap_or(error),
+        _ => add_short_name(command, error),
+    })
+}
+
+/// Turns `--rate -5k` into `--rate=-5k`. Clap would report an unknown option `-5`.
+fn join_negative_values(words: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut joined: Vec<OsString> = Vec::new();
+    for word in words {
+        let negative = matches!(word.as_encoded_bytes(), [b'-', b'0'..=b'9' | b'.', ..]);
+        match joined
+            .last_mut()
+            .filter(|last| negative && is_bare_option(last))
+        {
+            Some(option) => option.extend(["=".into(), word]),
+            None => joined.push(word),
+        }
+    }
+    joined
+}
+
+fn is_bare_option(word: &OsString) -> bool {
+    let word = word.to_string_lossy();
+    word.starts_with('-') && word != "-" && word != "--" && !word.contains('=')
+}
+
+/// Clap does not say which value it was. It is the first that draws the same error, since a file
+/// name before it may be in any encoding.
+fn name_non_utf8_value(command: &Command, words: &[OsString]) -> Option<clap::Error> {
+    let at = (0..words.len()).find(|&at| {
+        let matches = command.clone().try_get_matches_from(&words[..=at]);
+        matches.is_err_and(|error| error.kind() == ErrorKind::InvalidUtf8)
+    })?;
+    let option = words[..at].last().filter(|word| is_bare_option(word));
+    let option = option.map_or(String::new(), |option| format!("{} ", option.display()));
+    let message = format!("{option}{}: this is not UTF-8", words[at].display());
+    Some(clap::Error::raw(ErrorKind::InvalidUtf8, message))
+}
+
+/// Clap gives only an option's long name, even if the user typed the short one.
+fn add_short_name(command: &Command, mut error: clap::Error) -> clap::Error {
+    let Some(ContextValue::String(shown)) = error.get(ContextKind::InvalidArg) else {
+        return error;
+    };
+    let long = shown
+        .split(' ')
+        .next()
+        .and_then(|name| name.strip_prefix("--"));
+    let commands = [command].into_iter().chain(command.get_subcommands());
+    let mut options = commands.flat_map(Command::get_arguments);
+    let option = options.find(|option| long.is_some() && option.get_long() == long);
+    if let Some(short) = option.and_then(Arg::get_short)
+        && error.kind() != ErrorKind::UnknownArgument
+    {
+        let both = ContextValue::String(format!("-{short}/{shown}"));
+        error.insert(ContextKind::InvalidArg, both);
+    }
+    error
 }
 
 /// Adds the option `--completions SHELL`, which [`serve_completions`] acts on.

@@ -2,7 +2,9 @@
 //! applications depend on `mlx-pmd`.
 
 pub mod cli;
+mod console;
 pub mod cores;
 pub mod devices;
 pub mod heap;
 pub mod help;
+mod signals;

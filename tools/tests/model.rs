@@ -51,6 +51,17 @@ impl Server {
         Client::new(&self.folder.path().join(socket)).unwrap()
     }
 
+    fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
     /// Waits for the end, and returns the document.
     #[track_caller]
     fn ends_with(&mut self, status: i32) -> Value {
@@ -218,17 +229,18 @@ fn a_signal_ends_it_and_spares_a_file_that_replaced_the_socket() {
         ["a", "b", "out.pcap"].map(|name| server.folder.path().join(name));
     fs::write(&other, "mine").unwrap();
     fs::rename(&other, &socket).unwrap();
-    let kill = format!("kill {}", server.child.id());
-    assert!(
-        Command::new("sh")
-            .args(["-c", &kill])
-            .status()
-            .unwrap()
-            .success()
-    );
+    server.signal("TERM");
     server.ends_with(0);
     assert_eq!(fs::read(socket).unwrap(), b"mine");
     assert!(!output.exists());
+}
+
+#[test]
+fn a_hangup_ends_it_with_its_report_and_removes_the_socket() {
+    let mut server = Server::start("--socket a --vdev model0");
+    server.signal("HUP");
+    server.ends_with(0);
+    assert!(!server.folder.path().join("a").exists());
 }
 
 #[test]
@@ -262,6 +274,13 @@ fn bad_input_gets_one_line_and_changes_no_file() {
         ("--socket no/a --vdev model0", 1, "folder does not exist"),
         ("--socket a --vdev model0,rx_pcap=absent", 1, "absent"),
         (&long, 1, "107 bytes"),
+        (&long, 1, "--socket"),
+        ("--socket a --vdev model0,delay=5", 2, "--vdev"),
+        (
+            "--socket a --vdev model0,tx_pcap=- --json",
+            2,
+            "standard output",
+        ),
     ] {
         let output = command(&folder, line).output().unwrap();
         let text = String::from_utf8(output.stderr).unwrap();

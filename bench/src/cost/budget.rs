@@ -10,7 +10,7 @@ use super::Row;
 const TOLERANCE: f64 = 1.05;
 
 pub fn read(path: &Path) -> Result<Vec<Row>> {
-    let problem = |cause: &dyn std::fmt::Display| anyhow!("baseline {}: {cause}", path.display());
+    let problem = |cause: &dyn std::fmt::Display| anyhow!("--baseline {}: {cause}", path.display());
     let text = std::fs::read_to_string(path).map_err(|error| problem(&error))?;
     let document: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| problem(&error))?;

@@ -1,11 +1,13 @@
 //! The files of a run. They are checked before it, and written only once there is a result.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use mlx_pmd_tools::cli::usage;
+use mlx_pmd::model::Spec;
+use mlx_pmd::model::wire::OutputPath;
+use mlx_pmd_tools::cli::{of_option, reserve_if_stdout, usage, write_result};
+use mlx_pmd_tools::devices::check_input;
 
 use super::hgrm;
 use super::plot::Curve;
@@ -35,27 +37,13 @@ pub struct FileArgs {
     overlay: Vec<PathBuf>,
 }
 
-fn cannot_write(path: &Path, error: std::io::Error) -> anyhow::Error {
-    anyhow!("cannot write {}: {error}", path.display())
+fn cannot_write(option: &str, path: &Path, error: io::Error) -> anyhow::Error {
+    anyhow!("{option}: cannot write {}: {error}", path.display())
 }
 
-pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
-    fs::write(path, content).map_err(|error| cannot_write(path, error))
-}
-
-/// What tells an ordinary file from all others, whichever name leads to it.
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    let facts = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    Some((facts.dev(), facts.ino()))
-}
-
-/// A file that was made only to see whether it can be.
-struct Trial(PathBuf);
-
-impl Drop for Trial {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
-    }
+/// Writes the file of `option`. If that fails, an earlier file stays as it was.
+pub fn write(option: &str, path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    write_result(path, content.as_ref()).map_err(|error| cannot_write(option, path, error))
 }
 
 impl FileArgs {
@@ -74,7 +62,8 @@ impl FileArgs {
     pub fn read_overlays(&self) -> Result<Vec<Curve>> {
         crate::traffic::check_length("--overlay", &self.overlay)?;
         let read = |path: &PathBuf| {
-            let (rows, caveats) = hgrm::read(path)?;
+            let (rows, caveats) =
+                hgrm::read(path).map_err(|error| of_option("--overlay", error))?;
             let mut label = path.display().to_string();
             if !caveats.is_empty() {
                 label += &format!(" ({})", caveats.join(", "));
@@ -84,8 +73,30 @@ impl FileArgs {
         self.overlay.iter().map(read).collect()
     }
 
-    /// Fails unless every output can be written and is a file of its own. It changes none.
-    pub fn check<'a>(&self, tags: impl Iterator<Item = Option<&'a str>>) -> Result<()> {
+    /// Fails unless every output can be written and is a file of its own, which neither an overlay
+    /// nor a capture of `models` is. It changes none.
+    pub fn check<'a>(
+        &self,
+        tags: impl Iterator<Item = Option<&'a str>>,
+        models: &[Spec],
+    ) -> Result<()> {
+        let mut in_use = Vec::new();
+        for path in &self.overlay {
+            check_input(models, path, "the file of --overlay")?;
+            in_use.push(("--overlay", path.clone()));
+        }
+        for (input, output) in models.iter().map(Spec::captures) {
+            in_use.extend(input.map(|path| ("rx_pcap", path.to_owned())));
+            in_use.extend(output.map(|path| ("tx_pcap", path.to_owned())));
+        }
+        let mut tags = tags.peekable();
+        if matches!(tags.peek(), Some(Some(_)))
+            && self.hgrm.as_deref().is_some_and(OutputPath::is_stdout)
+        {
+            return Err(usage(
+                "--hgrm: a sweep writes a file for each run, so it cannot use standard output",
+            ));
+        }
         let percentiles = tags.filter_map(|tag| Some(("--hgrm", self.hgrm(tag)?)));
         let others = [
             ("--interval-log", &self.interval_log),
@@ -94,30 +105,21 @@ impl FileArgs {
         let others = others
             .into_iter()
             .filter_map(|(flag, path)| Some((flag, path.clone()?)));
-        let overlays = self
-            .overlay
-            .iter()
-            .map(|path| ("--overlay", identity(path)));
-        let (mut seen, mut trials): (Vec<_>, _) = (overlays.collect(), Vec::new());
         for (flag, path) in percentiles.chain(others) {
-            let existed = path.exists();
-            let opened = File::options().append(true).create(true).open(&path);
-            opened.map_err(|error| cannot_write(&path, error))?;
-            if !existed {
-                trials.push(Trial(fs::canonicalize(&path)?));
-            }
-            let own = identity(&path);
+            reserve_if_stdout(flag, &path)?;
+            let output =
+                OutputPath::new(&path).map_err(|error| cannot_write(flag, &path, error))?;
             // A run may replace the one that it is compared with, which has been read by now.
-            let clash = |&&(other, file): &&(&str, _)| {
-                own.is_some() && file == own && (flag, other) != ("--hgrm", "--overlay")
+            let clash = |(other, file): &&(&str, PathBuf)| {
+                output.overwrites(file) && (flag, *other) != ("--hgrm", "--overlay")
             };
-            if let Some((other, _)) = seen.iter().find(clash) {
+            if let Some((other, _)) = in_use.iter().find(clash) {
                 return Err(usage(format!(
                     "{flag} {} would overwrite the file of {other}",
                     path.display()
                 )));
             }
-            seen.push((flag, own));
+            in_use.push((flag, path));
         }
         Ok(())
     }

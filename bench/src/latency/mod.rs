@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use anyhow::{Result, bail};
 use mlx_pmd::model::units::parse_amount;
 use mlx_pmd::{MacAddress, Queues};
-use mlx_pmd_tools::cli::Console;
+use mlx_pmd_tools::cli::{Console, of_option};
 use serde_json::Value;
 
 use crate::traffic::{
@@ -262,7 +262,7 @@ impl Results {
         }
         if let Some(path) = args.files.hgrm(case.tag.as_deref()) {
             let comment = format!("{subject}, in microseconds: {label}");
-            self.note(files::write(&path, hgrm::write(times, &comment)));
+            self.note(files::write("--hgrm", &path, hgrm::write(times, &comment)));
         }
         let rows = hgrm::rows(times);
         self.curves.push(Curve { label, rows });
@@ -289,12 +289,13 @@ impl Results {
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let cases = args.cases()?;
     let overlays = args.files.read_overlays()?;
-    args.files
-        .check(cases.iter().map(|case| case.tag.as_deref()))?;
+    let tags = cases.iter().map(|case| case.tag.as_deref());
+    args.files.check(tags, &args.rig.devices.specs()?)?;
 
     let mut config = probe::port_config(args.size.iter().copied().fold(0, usize::max));
     let mut rig = Rig::open(&args.rig, 2, &config)?;
-    let clocks = Clocks::choose(&rig.cards(), args.timestamps)?;
+    let clocks = Clocks::choose(&rig.cards(), args.timestamps);
+    let clocks = clocks.map_err(|error| of_option("--timestamps", error))?;
     config.timestamps = clocks.as_ref().ok().map(Clocks::format);
     let queues = rig.start(&config)?;
     console.text(rig.conditions())?;
@@ -329,12 +330,12 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     results.note(swept);
     if !results.runs.is_empty() {
         if let Some((path, log)) = args.files.interval_log.as_ref().zip(session.log.as_ref()) {
-            results.note(files::write(path, &log.text));
+            results.note(files::write("--interval-log", path, &log.text));
         }
         if let Some(path) = &args.files.plot {
             results.curves.extend(overlays);
             let svg = plot::draw(&subject, &results.curves);
-            results.note(svg.and_then(|svg| files::write(path, svg)));
+            results.note(svg.and_then(|svg| files::write("--plot", path, svg)));
         }
     }
     drop(session);

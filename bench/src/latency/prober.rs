@@ -8,7 +8,7 @@ use super::intervals::Recorder;
 use super::ledger::{Ledger, Tally};
 use super::stamps::WireClock;
 use crate::traffic::probe::Probes;
-use crate::traffic::{SECOND, Surroundings};
+use crate::traffic::{SECOND, Surroundings, WAIT_AFTER_STOP};
 
 const BURST: usize = 32;
 
@@ -144,6 +144,17 @@ impl<'a> Prober<'a> {
         Ok(replies)
     }
 
+    /// How long the last replies are waited for. After a signal that is only as long as the round
+    /// trips so far give reason to.
+    fn last_wait(&self, world: &impl Surroundings) -> u64 {
+        if !world.stopped() {
+            return self.plan.timeout;
+        }
+        let times = &self.ledger.tally.round_trips;
+        let slowest = times.histogram.max();
+        self.plan.timeout.min(WAIT_AFTER_STOP.max(2 * slowest))
+    }
+
     /// `progress` follows the number of probes sent.
     pub fn run(
         mut self,
@@ -198,7 +209,7 @@ impl<'a> Prober<'a> {
             // `now` is older than the poll, so a thread that lost its core misses nothing here.
             if replies != 0 {
                 silent_since = None;
-            } else if !sending && (answered >= sent || now - last_send > plan.timeout) {
+            } else if !sending && (answered >= sent || now - last_send > self.last_wait(world)) {
                 break (now, false);
             } else if silent_since.is_some_and(|since| now - since > patience) {
                 break (now, true);

@@ -34,7 +34,7 @@ pub struct Args {
     burst: Vec<usize>,
 
     /// Queues each way, shared out among the polling cores; a list is a sweep
-    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "1")]
+    #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "1", value_parser = traffic::parse_queues)]
     queues: Vec<usize>,
 
     /// Length of each trial. RFC 2544 asks for 60 [default: 2; on a model 0.25]
@@ -110,8 +110,7 @@ impl Args {
                 Burst::MAX
             )));
         }
-        let mut configs = self.queues.iter().map(|&queues| self.config(queues));
-        configs.try_for_each(|config| config.validate().map_err(usage))
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use mlx_pmd::{Burst, Packet, Pool, QueueError, RxQueue, TxQueue};
 
 use crate::traffic::probe::Probes;
-use crate::traffic::{SECOND, Surroundings};
+use crate::traffic::{SECOND, Surroundings, WAIT_AFTER_STOP};
 
 /// How far a sender may be behind and still catch up. Beyond that its schedule slips, because
 /// a burst to catch up would lose frames at a rate that the path can carry.
@@ -258,7 +258,8 @@ impl Worker<'_> {
                 return Ok(());
             } else if received != 0 || !(all_sent || world.stopped()) {
                 heard = now;
-            } else if now - heard > plan.timeout {
+            } else if now - heard > plan.timeout || world.stopped() && now - heard > WAIT_AFTER_STOP
+            {
                 return Ok(());
             }
         }

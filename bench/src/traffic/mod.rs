@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use mlx_pmd::PortConfig;
 use mlx_pmd::model::{Model, units};
 use mlx_pmd_tools::cli::{self, Console};
 use serde_json::{Value, json};
@@ -21,6 +22,8 @@ pub use cpu_clock::CpuClock;
 pub use rig::{Rig, RigArgs};
 
 pub const SECOND: u64 = 1_000_000_000;
+/// How long a run that was told to stop still waits for frames, however long `--timeout` is.
+pub const WAIT_AFTER_STOP: u64 = SECOND / 2;
 /// A week, which keeps every sum of nanoseconds far inside 64 bits.
 const LONGEST_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 const LONGEST_LIST: usize = 64;
@@ -65,6 +68,14 @@ pub fn parse_rate(text: &str) -> Result<u64, &'static str> {
     units::parse_amount(text)
         .filter(|rate| (1..=HIGHEST_RATE).contains(rate))
         .ok_or("expected packets per second from 1 to 1G, such as 5000, 100k or 1.5M")
+}
+
+/// A number of queue pairs that the library allows.
+pub fn parse_queues(text: &str) -> Result<usize> {
+    let (queues, mut config) = (text.parse()?, PortConfig::default());
+    (config.rx_queues, config.tx_queues) = (queues, queues);
+    config.validate()?;
+    Ok(queues)
 }
 
 pub fn check_length<T>(flag: &str, values: &[T]) -> Result<()> {

@@ -11,7 +11,7 @@ use mlx_pmd::{
     Burst, Card, Event, Host, Link, MacAddress, Pool, PoolConfig, Port, PortConfig, Queues,
     RxQueue, TxQueue,
 };
-use mlx_pmd_tools::cli::{Interrupt, usage};
+use mlx_pmd_tools::cli::{Interrupt, of_option, usage};
 use mlx_pmd_tools::cores::{self, CoreList};
 use mlx_pmd_tools::devices::{DeviceArgs, OpenPort, objections};
 
@@ -30,7 +30,7 @@ pub struct RigArgs {
     cores: Option<CoreList>,
 
     #[command(flatten)]
-    devices: DeviceArgs,
+    pub devices: DeviceArgs,
 }
 
 /// One port that sends and receives, or one that sends and one that receives.
@@ -52,7 +52,6 @@ pub struct Rig {
 impl Rig {
     /// Opens up to `most` ports, with a pool for ports as large as `config`.
     pub fn open(args: &RigArgs, most: usize, config: &PortConfig) -> Result<Rig> {
-        config.validate().map_err(usage)?;
         let selection = args.devices.select()?.with_ports()?;
         let count = selection.specs().len();
         if count > most {
@@ -61,7 +60,8 @@ impl Rig {
                  and on a ConnectX-3 with -a ADDRESS,port=0"
             )));
         }
-        args.cores.iter().try_for_each(CoreList::claim)?;
+        let claimed = args.cores.iter().try_for_each(CoreList::claim);
+        claimed.map_err(|error| of_option("-l/--cores", error))?;
         let interrupt = Interrupt::catch()?;
         let models = selection.build_models()?;
         let mut pool = PoolConfig::for_ports(config, count);
@@ -91,6 +91,7 @@ impl Rig {
         let mut ends: Option<Queues> = None;
         for OpenPort { card, index, .. } in &self.open {
             let mut port = card.port(*index)?;
+            check_limits(&port, &card.info().name, config)?;
             let Queues { rx, tx } = port.start(config, &self.pool)?;
             let tx = ends.map_or(tx, |first| first.tx);
             ends = Some(Queues { rx, tx });
@@ -276,6 +277,24 @@ impl Rig {
             .next()
             .map_or(Ok(()), Err)
     }
+}
+
+/// Refuses what is too much for this port in the terms of the options, which the library cannot.
+fn check_limits(port: &Port, name: &str, config: &PortConfig) -> Result<()> {
+    let limits = port.limits()?;
+    ensure!(
+        config.mtu <= limits.max_mtu,
+        "--size: {name} takes an MTU of at most {}, and these frames need {}",
+        limits.max_mtu,
+        config.mtu
+    );
+    let most = limits.max_rx_queues.min(limits.max_tx_queues);
+    ensure!(
+        config.rx_queues <= most,
+        "--queues: {name} has at most {most}, not {}",
+        config.rx_queues
+    );
+    Ok(())
 }
 
 fn finish_wire(model: &Model) -> Result<()> {

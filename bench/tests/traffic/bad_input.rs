@@ -41,3 +41,34 @@ fn each_mistake_is_named_before_anything_is_written() {
     assert_eq!(scratch.names(), ["bad", "good"]);
     assert_eq!(scratch.read("good"), "1 1 1\n");
 }
+
+#[test]
+fn a_bad_value_is_reported_with_the_option_that_gave_it() {
+    let (scratch, mut unnamed) = (Scratch::new(), Vec::new());
+    for line in [
+        "latency --count -1",
+        "latency --rate -5k",
+        "latency --size 16018",
+        "latency -l 1023",
+        "latency -l x",
+        "latency --hgrm no/dir",
+        "latency --plot no/dir",
+        "latency --interval-log no/dir",
+        "latency --overlay gone --plot new",
+        "latency --timestamps free-running",
+        "throughput --queues 0",
+        "throughput --queues 256",
+        "reflect --queues 257",
+        "reflect --size 16018",
+        "register --pages -1",
+        "rules --rules -1",
+    ] {
+        let output = scratch.run(&format!("{line} --vdev model0,card=cx3"));
+        let text = String::from_utf8(output.stderr).unwrap();
+        let option = line.split(' ').nth(1).unwrap();
+        if !text.split([' ', '\'', '/', ':']).any(|word| word == option) {
+            unnamed.push(format!("{line}: {text}"));
+        }
+    }
+    assert_eq!(unnamed, [""; 0]);
+}

@@ -4,6 +4,7 @@
 mod bad_input;
 mod latency;
 mod limits;
+mod outputs;
 mod reflect;
 mod rules;
 mod support;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Output, Stdio};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -79,12 +81,23 @@ pub struct Running(Option<Child>);
 
 impl Running {
     /// Presses Ctrl-C, and returns the document.
+    pub fn interrupt(self) -> Value {
+        document(self.end_with(libc::SIGINT), 0)
+    }
+
+    /// Sends a signal, and waits for the end. A run that hangs is killed, which its status shows.
     #[allow(unsafe_code)]
-    pub fn interrupt(mut self) -> Value {
-        let child = self.0.take().unwrap();
+    pub fn end_with(mut self, signal: libc::c_int) -> Output {
+        let mut child = self.0.take().unwrap();
         // SAFETY: the call takes no pointer, and the child has not been waited for.
-        assert_eq!(unsafe { libc::kill(child.id() as i32, libc::SIGINT) }, 0);
-        document(child.wait_with_output().unwrap(), 0)
+        assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
+        for _ in 0..1000 {
+            if child.try_wait().unwrap().is_none() {
+                thread::sleep(Duration::from_millis(20));
+            }
+        }
+        child.kill().unwrap();
+        child.wait_with_output().unwrap()
     }
 }
 

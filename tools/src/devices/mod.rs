@@ -2,13 +2,19 @@
 
 mod selection;
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
-use mlx_pmd::model::{Spec, SpecError};
+use mlx_pmd::model::wire::OutputPath;
+use mlx_pmd::model::{Model, Spec, SpecError};
 use mlx_pmd::{CardOptions, Hugepages, PciAddress};
 use selection::Real;
 pub use selection::{OpenPort, Selection, Target, objections};
 
-use crate::cli::usage;
+use crate::cli::{of_option, reserve_if_stdout, usage};
+
+const ALLOW: &str = "-a/--allow";
+const VDEV: &str = "--vdev";
 
 /// The options that choose devices, spelled as DPDK spells them.
 #[derive(clap::Args, Debug)]
@@ -54,6 +60,14 @@ struct Ignored {
 }
 
 impl DeviceArgs {
+    /// The software cards, as `--vdev` describes them.
+    pub fn specs(&self) -> Result<Vec<Spec>> {
+        self.vdev
+            .iter()
+            .map(|text| Ok(parse_vdev(text)?.0))
+            .collect()
+    }
+
     /// Checks the options and finds the devices, without opening any.
     pub fn select(&self) -> Result<Selection> {
         let modelled = self.vdev.iter().map(|text| parse_vdev(text));
@@ -62,9 +76,9 @@ impl DeviceArgs {
         let modelled: Vec<_> = specs.into_iter().zip(options).collect();
         let mut real: Vec<Real> = Vec::new();
         for text in &self.allow {
-            let card = parse_allow(text)?;
+            let card = parse_allow(text).map_err(|error| of_option(ALLOW, error))?;
             if real.iter().any(|earlier| earlier.address == card.address) {
-                return Err(usage(format!("{}: named twice", card.address)));
+                return Err(usage(format!("{ALLOW}: {}: named twice", card.address)));
             }
             real.push(card);
         }
@@ -103,7 +117,9 @@ impl DeviceArgs {
 
 fn spec_error(error: SpecError) -> anyhow::Error {
     match error {
-        SpecError::UnknownKey { .. } => usage(format!("{error}, {}", CardOptions::KEYS.join(", "))),
+        SpecError::UnknownKey { .. } => {
+            usage(format!("{VDEV}: {error}, {}", CardOptions::KEYS.join(", ")))
+        }
         _ => model_error(error),
     }
 }
@@ -111,14 +127,44 @@ fn spec_error(error: SpecError) -> anyhow::Error {
 /// Tells a wrong description of a model, which is a usage error, from a wire that failed.
 pub fn model_error(error: SpecError) -> anyhow::Error {
     match error {
-        SpecError::UnknownKey { .. } | SpecError::Invalid(_) => usage(error),
-        _ => error.into(),
+        SpecError::UnknownKey { .. } | SpecError::Invalid(_) => of_option(VDEV, usage(error)),
+        _ => of_option(VDEV, error),
     }
+}
+
+/// Refuses a `tx_pcap` that would overwrite `input`. `what` says what the run reads from that file.
+pub fn check_input<'a>(
+    specs: impl IntoIterator<Item = &'a Spec>,
+    input: &Path,
+    what: &str,
+) -> Result<()> {
+    for spec in specs {
+        // An output that cannot be written is reported when its model is built.
+        if let (_, Some(output)) = spec.captures()
+            && OutputPath::new(output).is_ok_and(|output| output.overwrites(input))
+        {
+            let name = spec.name();
+            return Err(usage(format!(
+                "{VDEV}: {name}: its tx_pcap would overwrite {what}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Builds the models and their wires. This reads every input, and writes nothing.
+pub fn build_models(specs: &[Spec]) -> Result<Vec<Model>> {
+    for spec in specs {
+        if let (_, Some(output)) = spec.captures() {
+            reserve_if_stdout(&format!("the tx_pcap of {}", spec.name()), output)?;
+        }
+    }
+    Spec::build_all(specs).map_err(model_error)
 }
 
 /// Parses the value of a `--vdev` option.
 pub fn parse_vdev(text: &str) -> Result<(Spec, CardOptions)> {
-    let (rest, options) = take_driver_options(text)?;
+    let (rest, options) = take_driver_options(text).map_err(|error| of_option(VDEV, error))?;
     Ok((rest.join(",").parse().map_err(spec_error)?, options))
 }
 

@@ -8,7 +8,16 @@ use mlx_pmd::{
     Card, CardOptions, Device, Domain, Host, Hugepages, PciAddress, Pool, PoolConfig, PortConfig,
 };
 
-use super::spec_error;
+use super::{ALLOW, build_models};
+use crate::cli::of_option;
+
+/// Names the option if the address that it gave leads nowhere.
+fn address_error(error: mlx_pmd::Error) -> Error {
+    match error {
+        mlx_pmd::Error::NoSuchDevice { .. } => of_option(ALLOW, error),
+        _ => error.into(),
+    }
+}
 
 /// A real card, and those of its ports that the user named.
 pub(super) struct Real {
@@ -55,7 +64,9 @@ impl Target {
         let domain = Domain::new(self.hugepages);
         let device = match &self.model {
             Some(model) => domain.attach_model(model)?,
-            None => domain.attach(self.address.expect("a target is real or modelled"))?,
+            None => domain
+                .attach(self.address.expect("a target is real or modelled"))
+                .map_err(address_error)?,
         };
         Ok((domain, device))
     }
@@ -84,7 +95,10 @@ impl Selection {
     /// two is opened for a moment to ask. One with none is left out unless it was named.
     pub fn with_ports(mut self) -> Result<Selection> {
         for real in self.real.iter_mut().filter(|real| real.ports.is_empty()) {
-            let most = Host::local().device(real.address)?.max_ports()?;
+            let most = Host::local()
+                .device(real.address)
+                .map_err(address_error)?
+                .max_ports()?;
             if most > 1 {
                 let domain = Domain::new(self.hugepages);
                 let device = domain.attach(real.address)?;
@@ -153,7 +167,7 @@ impl Selection {
     /// Builds the models and their wires. This reads every input, and writes nothing.
     pub fn build_models(&self) -> Result<Vec<Model>> {
         let specs: Vec<Spec> = self.specs().into_iter().flatten().cloned().collect();
-        Spec::build_all(&specs).map_err(spec_error)
+        build_models(&specs)
     }
 
     /// Opens every card in one DMA domain, with a pool that they share. The pool comes first, so
@@ -166,7 +180,10 @@ impl Selection {
         let (mut devices, mut ports) = (Vec::new(), Vec::new());
         for real in &self.real {
             ports.extend(real.ports.iter().map(|&index| (devices.len(), index, None)));
-            devices.push((domain.attach(real.address)?, &real.options));
+            devices.push((
+                domain.attach(real.address).map_err(address_error)?,
+                &real.options,
+            ));
         }
         let modelled = || models.iter().zip(&self.modelled);
         let cards = || modelled().filter(|(_, (spec, _))| spec.is_function());

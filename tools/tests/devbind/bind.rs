@@ -1,5 +1,6 @@
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use serde_json::json;
 
@@ -145,6 +146,28 @@ fn a_device_in_use_is_refused_unless_forced() {
 }
 
 #[test]
+fn every_upper_device_is_followed_to_its_user() {
+    // Each stack rises from eth0. Its top has no route that this namespace's main table shows.
+    for (stack, mark) in [
+        (&["eth0.5"][..], "master"),
+        (&["eth0.5", "eth0.5.7"], "master"),
+        (&["eth0.5", "macvlan0"], "master"),
+        (&["macvtap0"], "macvtap"),
+        (&["eth0.5", "ipvtap0"], "ipvtap"),
+    ] {
+        let (tree, mut top) = (Tree::new("mlx5_core"), "eth0");
+        tree.add_interface(CARD, top);
+        for upper in stack {
+            tree.write(&format!("sys/class/net/{top}/upper_{upper}"), "");
+            top = upper;
+        }
+        assert_eq!(tree.run(BIND).0.status, 0);
+        tree.write(&format!("sys/class/net/{top}/{mark}/name"), "");
+        tree.assert_refused(BIND, 1, &format!("has {top} in a bridge"));
+    }
+}
+
+#[test]
 fn a_group_is_bound_whole_or_not_at_all() {
     let tree = Tree::new("mlx5_core");
     tree.add(OTHER, "mlx5_core");
@@ -203,4 +226,10 @@ fn wrong_command_lines() {
     tree.assert_refused("--bind igb_uio 3b:00.0", 2, "vfio-pci");
     tree.assert_refused("--restore ../x", 2, "neither a PCI address");
     tree.assert_refused("--bind vfio-pci 3c:00.0", 1, "no such device");
+    let run = Run::of(
+        Command::new(DEVBIND)
+            .args(["--status", "--root"])
+            .arg(tree.path("gone")),
+    );
+    assert!(run.err.contains("--root"), "{}", run.err);
 }

@@ -2,4 +2,5 @@
 
 mod bind;
 mod doctor;
+mod network;
 mod tree;

@@ -1,6 +1,8 @@
 //! Bad input gets one line that names the cause, and costs the user nothing.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
@@ -115,6 +117,71 @@ fn what_the_machine_or_the_card_cannot_give() {
         ("-l 1023", "core 1023"),
     ];
     assert_all_refused(&Scratch::new(), FAILED, &cases);
+}
+
+#[test]
+fn a_bad_value_is_reported_with_the_option_that_gave_it() {
+    let (scratch, mut unnamed) = (Scratch::new(), Vec::new());
+    let mut check = |mut command: Command, name: &str| {
+        let text = String::from_utf8(command.output().unwrap().stderr).unwrap();
+        let mut words = text.split([' ', '\'', '/', ':', ',', '=']);
+        if !words.any(|word| word == name) {
+            unnamed.push(format!("{name}: {text}"));
+        }
+    };
+    let run = |words: &str| scratch.command(&format!("--duration 0.01 --vdev model9{words}"));
+    for words in [
+        "--rxq=0",
+        "--rxq=257",
+        "--txq=0",
+        "--rxd=1000",
+        "--txd=8",
+        "--txpkts=41",
+        "--mbuf-size=99999",
+        "--total-num-mbufs=99999999",
+        "--max-pkt-len=16018",
+        "--cmdline-file=gone",
+        "--tx-rate -5k",
+        "--capture=0,gone/out",
+        "--tx-first --rxq=4 --txq=4 --burst=512",
+    ] {
+        check(
+            run(&format!(" -- {words}")),
+            words.split(['=', ' ']).next().unwrap(),
+        );
+    }
+    for words in [
+        "-l 1023",
+        "-l -1",
+        "-n -1",
+        "-a eth0",
+        "-a ffff:ff:1f.7",
+        "-a ffff:ff:1f.7,port=2",
+        "-a ffff:ff:1f.7,steering=x",
+        "-b eth0",
+        "--vdev net_ring0",
+        "--vdev model9",
+        "--vdev model0,nothing=1",
+    ] {
+        check(run(&format!(" {words}")), words.split(' ').next().unwrap());
+    }
+    for key in mlx_pmd_model::Spec::KEYS
+        .iter()
+        .chain(mlx_pmd::CardOptions::KEYS)
+    {
+        for name in ["--vdev", key] {
+            check(run(&format!(",{key}=gone/x")), name);
+        }
+    }
+    check(
+        run(",card=cx3 -- --enable-hw-vlan-strip"),
+        "--enable-hw-vlan-strip",
+    );
+    check(run(",card=cx3 -- --rxq=256 --rxd=16"), "--rxq");
+    let mut latin1 = run(" -- --eth-peer");
+    latin1.arg(OsStr::from_bytes(b"\xe9"));
+    check(latin1, "--eth-peer");
+    assert_eq!(unnamed, [""; 0]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::*;
 fn a_signal_stops_the_run_and_every_received_frame_leaves() {
     let scratch = Scratch::new();
     scratch.write("in", mixed(300));
-    for signal in [libc::SIGINT, libc::SIGTERM] {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         let mut running = scratch.spawn("--vdev model0,rx_pcap=in,infinite_rx=1,tx_pcap=out --");
         running.wait_for(0, 1);
         let run = running.stop(signal);

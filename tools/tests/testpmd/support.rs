@@ -64,6 +64,14 @@ impl Scratch {
         command
     }
 
+    /// The same, started by a shell that has run `setup` first.
+    pub fn command_after(&self, setup: &str, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!(r#"{setup}; exec "$0" "$@""#), TESTPMD]);
+        command.current_dir(&self.0).args(line.split_whitespace());
+        command
+    }
+
     pub fn run(&self, line: &str) -> Output {
         self.command(line).output().unwrap()
     }
@@ -159,10 +167,8 @@ impl Running {
         figure(&status.unwrap(), "VmHWM:").unwrap()
     }
 
-    #[allow(unsafe_code)]
     pub fn stop(mut self, signal: libc::c_int) -> Value {
-        // SAFETY: `kill` takes no pointer, and the id is our child's until we have waited for it.
-        assert_eq!(unsafe { libc::kill(self.child.id() as i32, signal) }, 0);
+        send(&self.child, signal);
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         self.text.read_to_end(&mut stderr).unwrap();
         let pipe = self.child.stdout.as_mut().unwrap();
@@ -181,6 +187,13 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// Sends a signal to a child that has not been waited for.
+#[allow(unsafe_code)]
+pub fn send(child: &Child, signal: libc::c_int) {
+    // SAFETY: `kill` takes no pointer, and the id is our child's until we have waited for it.
+    assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
 }
 
 /// The number after the first `label` in `text`.

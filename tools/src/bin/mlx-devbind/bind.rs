@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use mlx_pmd::{Host, PciDevice};
-use mlx_pmd_tools::cli::Console;
+use mlx_pmd_tools::cli::{Console, write_result};
 
 pub const VFIO: &str = "vfio-pci";
 
@@ -67,11 +67,16 @@ fn check_unused(device: &PciDevice) -> Result<()> {
     );
     let routed = device.routed_interfaces().join(" and ");
     ensure!(routed.is_empty(), "{address} carries a route on {routed}");
-    // Under Open vSwitch or in a VRF, the routes are where they cannot be seen from here.
-    let has_master = |name: &&String| device.path(&format!("net/{name}/master")).is_symlink();
-    if let Some(name) = interfaces.iter().find(has_master) {
-        bail!("{address} has {name} in a bridge, bond, switch or VRF");
-    }
+    let attached = device.attached_interfaces().join(" and ");
+    ensure!(
+        attached.is_empty(),
+        "{address} has {attached} in a bridge, bond, switch, VRF or virtual machine"
+    );
+    let shared = device.interfaces_used_by_namespaces()?.join(" and ");
+    ensure!(
+        shared.is_empty(),
+        "{address} has an upper device of {shared} in another network namespace"
+    );
     ensure!(
         !(device.path("net").exists() && interfaces.is_empty()),
         "{address} has its interface in another network namespace, where it may carry a route"
@@ -179,7 +184,7 @@ impl Binding {
     fn note(&self, path: &Path) -> Result<()> {
         let driver = self.driver.as_deref().unwrap_or("");
         fs::create_dir_all(path.parent().expect("a note is in a folder"))
-            .and_then(|()| fs::write(path, format!("{driver}\n{}\n", self.forced)))
+            .and_then(|()| write_result(path, format!("{driver}\n{}\n", self.forced).as_bytes()))
             .map_err(|cause| failure("write", path, cause))
     }
 

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Parser};
 use mlx_pmd::{Host, PciDevice};
-use mlx_pmd_tools::cli::{self, Console, usage};
+use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
 use mlx_pmd_tools::help;
 
 const USAGE: &str = "mlx-devbind --status | --bind vfio-pci DEVICE… | --restore DEVICE… | \
@@ -71,9 +71,14 @@ fn main() -> ExitCode {
         let args: Args = help::parse()?;
         let (host, console) = (Host::at(&args.root), Console::new(args.json));
         if !host.path("sys").is_dir() {
-            bail!("there is no folder {}", host.path("sys").display());
+            bail!("--root: there is no folder {}", host.path("sys").display());
         }
         let devices = choose(&host, &args.devices)?;
+        if args.restore || args.bind.is_some() {
+            // A signal between the unbind and the bind would leave a card without any driver, so
+            // the work goes on to its end.
+            Interrupt::catch()?;
+        }
         if args.doctor {
             return doctor::run(&host, &devices, console);
         } else if args.restore {

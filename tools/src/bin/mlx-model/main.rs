@@ -18,8 +18,8 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::Parser;
 use mlx_pmd_model::Spec;
-use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
-use mlx_pmd_tools::devices::model_error;
+use mlx_pmd_tools::cli::{self, Console, Interrupt, STDIN, usage};
+use mlx_pmd_tools::devices::{build_models, check_input, model_error};
 use mlx_pmd_tools::heap::Heap;
 use mlx_pmd_tools::help;
 
@@ -80,15 +80,18 @@ fn model() -> Result<()> {
     }
     for (at, path) in line.socket.iter().enumerate() {
         if line.socket[..at].contains(path) {
-            return Err(usage(format!("{}: named twice", path.display())));
+            return Err(usage(format!("--socket {}: named twice", path.display())));
         }
+    }
+    if line.control {
+        check_input(&specs, STDIN.as_ref(), "the commands of --control")?;
     }
 
     let interrupt = Interrupt::catch()?;
     // The sockets exist first, so that an output capture cannot take the place of one.
     let sockets = line.socket.iter().map(|path| Socket::bind(path));
     let sockets = sockets.collect::<Result<Vec<_>>>()?;
-    let mut models = Spec::build_all(&specs).map_err(model_error)?;
+    let mut models = build_models(&specs)?;
     if line.control {
         control::listen(models.clone())?;
     }

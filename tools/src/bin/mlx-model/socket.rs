@@ -24,7 +24,7 @@ impl Socket {
                 ErrorKind::InvalidInput => "a socket's path has at most 107 bytes".to_owned(),
                 _ => error.to_string(),
             };
-            anyhow!("cannot listen on {}: {cause}", path.display())
+            anyhow!("--socket: cannot listen on {}: {cause}", path.display())
         })?;
         Ok(Socket {
             listener,

@@ -280,8 +280,7 @@ fn parse_side<T: FromArgMatches>(
     other: &Command,
     place: &str,
 ) -> Result<T> {
-    let matches = side.try_get_matches_from(words);
-    let parsed = matches.and_then(|matches| T::from_arg_matches(&matches));
+    let parsed = help::parse_words(&side, words);
     parsed.map_err(|error| match error.get(ContextKind::InvalidArg) {
         Some(word) if error.kind() == ErrorKind::UnknownArgument && has(other, word) => {
             usage(format!("{word} belongs {place} `--`"))

@@ -1,15 +1,17 @@
 //! The settings, first from the command line and then from commands, checked as a whole.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use mlx_pmd::model::wire::{CABLE_FRAMES, CaptureOutput};
+use anyhow::{Error, Result, bail, ensure};
+use mlx_pmd::model::wire::CABLE_FRAMES;
 use mlx_pmd::model::{Spec, WireSpec};
 use mlx_pmd::{Burst, MacAddress, PciAddress, PoolConfig, PortConfig, RssFields};
-use mlx_pmd_tools::cli::usage;
+use mlx_pmd_tools::cli::{of_option, usage};
 use mlx_pmd_tools::cores::CoreList;
+use mlx_pmd_tools::devices::check_input;
 
 use crate::args::{After, CommandLine, MOST_THREADS, Topology, tx_offload};
 use crate::bonds::Members;
@@ -24,6 +26,37 @@ const DPDK_HEADROOM: usize = 128;
 /// A stop waits for the bursts of `tx_first`.
 const MOST_FIRST_BURSTS: usize = 65_536;
 const MOST_COMMAND_FILES: usize = 64;
+
+/// A refused setting that both an option and a command can give. It displays without the option,
+/// since a command is answered on the spot.
+#[derive(Debug)]
+pub struct BadSetting {
+    option: String,
+    problem: String,
+}
+
+impl BadSetting {
+    pub fn of(option: impl Into<String>, problem: impl fmt::Display) -> Error {
+        let (option, problem) = (option.into(), problem.to_string());
+        Error::new(Self { option, problem })
+    }
+
+    /// Adds the option to `error`, for settings that came from the command line.
+    pub fn name_option(error: Error) -> Error {
+        match error.downcast_ref::<Self>() {
+            Some(setting) => of_option(setting.option.clone(), error),
+            None => error,
+        }
+    }
+}
+
+impl fmt::Display for BadSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.problem)
+    }
+}
+
+impl std::error::Error for BadSetting {}
 
 #[derive(Clone)]
 pub struct Config {
@@ -92,7 +125,7 @@ pub struct Route {
 impl Config {
     /// `devices` has an entry for each port: its description, if it is modelled.
     pub fn new(line: &CommandLine, devices: &[Option<&Spec>]) -> Result<Self> {
-        Self::checked(line, devices).map_err(usage)
+        Self::checked(line, devices).map_err(|error| usage(BadSetting::name_option(error)))
     }
 
     fn checked(line: &CommandLine, devices: &[Option<&Spec>]) -> Result<Self> {
@@ -141,8 +174,8 @@ impl Config {
         };
         config.check()?;
         config.check_cables()?;
-        config.check_first_bursts(args.tx_first.into())?;
-        config.check_command_files()?;
+        let first_bursts = config.check_first_bursts(args.tx_first.into());
+        first_bursts.map_err(|error| of_option("--tx-first", error))?;
         Ok(config)
     }
 
@@ -163,9 +196,14 @@ impl Config {
             let (len, longest) = (self.generated_len, port.mtu + ETHERNET_HEADER);
             ensure!(
                 (GENERATED_HEADERS..=longest).contains(&len),
-                "txpkts is {len}, not between {GENERATED_HEADERS} and {longest} bytes, \
-                 the most that an MTU of {} allows",
-                port.mtu
+                BadSetting::of(
+                    "--txpkts",
+                    format!(
+                        "txpkts is {len}, not between {GENERATED_HEADERS} and {longest} bytes, \
+                         the most that an MTU of {} allows",
+                        port.mtu
+                    )
+                )
             );
         }
         let (threads, cores) = (self.threads, self.cores.as_ref());
@@ -206,8 +244,26 @@ impl Config {
             );
             config.buffer_size = size - DPDK_HEADROOM;
         }
-        config.validate()?;
+        let checked = config.validate();
+        checked.map_err(|error| BadSetting::of(self.pool_options(), error))?;
         Ok(config)
+    }
+
+    /// The options that make the pool differ from the default one.
+    fn pool_options(&self) -> String {
+        let (port, default) = (self.largest(), PortConfig::default());
+        let (counted, sized) = (self.buffers.is_some(), self.buffer_size.is_some());
+        let options = [
+            ("--total-num-mbufs", counted),
+            ("--mbuf-size", sized),
+            ("--max-pkt-len", !sized && port.mtu != default.mtu),
+            ("--rxq", !counted && port.rx_queues != default.rx_queues),
+            ("--txq", !counted && port.tx_queues != default.tx_queues),
+            ("--rxd", !counted && port.rx_ring != default.rx_ring),
+            ("--txd", !counted && port.tx_ring != default.tx_ring),
+        ];
+        let given = options.into_iter().filter(|&(_, given)| given);
+        Vec::from_iter(given.map(|(option, _)| option)).join(", ")
     }
 
     /// One for each port in use, in rising order.
@@ -259,13 +315,13 @@ impl Config {
         finite
     }
 
-    /// The files that the command line names, apart from those of `--capture`.
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+    /// The files of every `rx_pcap` and `tx_pcap`.
+    pub fn wire_files(&self) -> impl Iterator<Item = &PathBuf> {
         let wires = self.models().flat_map(|(_, spec)| match &spec.wire {
             WireSpec::Capture { input, output, .. } => [input.as_ref(), output.as_ref()],
             _ => [None; 2],
         });
-        wires.flatten().chain(&self.command_files)
+        wires.flatten()
     }
 
     /// Passes the number of a port that is in use.
@@ -286,26 +342,10 @@ impl Config {
         devices.filter_map(|(port, spec)| Some((port, spec.as_ref()?)))
     }
 
-    /// Refuses a `tx_pcap` that is a command file.
-    fn check_command_files(&self) -> Result<()> {
-        for (_, spec) in self.models() {
-            let WireSpec::Capture {
-                output: Some(path), ..
-            } = &spec.wire
-            else {
-                continue;
-            };
-            // One that cannot be written is reported when its model is built.
-            let output = CaptureOutput::new(path);
-            for file in &self.command_files {
-                ensure!(
-                    !output.as_ref().is_ok_and(|output| output.overwrites(file)),
-                    "{}: its tx_pcap would overwrite the command file {file:?}",
-                    spec.name()
-                );
-            }
-        }
-        Ok(())
+    /// Refuses a command file that is also a `tx_pcap`.
+    pub fn check_command_file(&self, file: &Path) -> Result<()> {
+        let specs = self.devices.iter().flatten();
+        check_input(specs, file, &format!("the command file {file:?}"))
     }
 
     /// Cables lose nothing, so one with an end that nobody reads would jam for good.
@@ -352,21 +392,29 @@ pub fn default_peer(port: usize) -> MacAddress {
 fn port_settings(args: &After, number: usize) -> Result<PortSettings> {
     let mut port = PortConfig::default();
     port.promiscuous = true;
-    port.rx_queues = args.rxq.unwrap_or(1);
-    port.tx_queues = args.txq.unwrap_or(1);
-    port.rx_ring = args.rxd.unwrap_or(port.rx_ring);
-    port.tx_ring = args.txd.unwrap_or(port.tx_ring);
     port.rx_checksum = args.enable_rx_cksum;
     port.vlan_strip = args.enable_hw_vlan_strip;
     port.rss.fields = match args.rss_udp {
         true => RssFields::ALL,
         false => RssFields::IP,
     };
-    port.validate()?;
-    if let Some(len) = args.max_pkt_len {
-        port.mtu = len.saturating_sub(FRAME_OVERHEAD);
-        let checked = port.validate();
-        checked.map_err(|error| usage(format!("--max-pkt-len={len}: {error}")))?;
+    // Each value is checked as it is set, so that an error belongs to one option.
+    type Setter = fn(&mut PortConfig, usize);
+    let options: [(&str, Option<usize>, Setter); 5] = [
+        ("--rxq", args.rxq, |port, count| port.rx_queues = count),
+        ("--txq", args.txq, |port, count| port.tx_queues = count),
+        ("--rxd", args.rxd, |port, size| port.rx_ring = size),
+        ("--txd", args.txd, |port, size| port.tx_ring = size),
+        ("--max-pkt-len", args.max_pkt_len, |port, len| {
+            port.mtu = len.saturating_sub(FRAME_OVERHEAD);
+        }),
+    ];
+    for (option, value, set) in options {
+        if let Some(value) = value {
+            set(&mut port, value);
+            let checked = port.validate();
+            checked.map_err(|error| of_option(format!("{option}={value}"), error))?;
+        }
     }
     let given = args.eth_peer.iter().rfind(|(port, _)| *port == number);
     Ok(PortSettings {

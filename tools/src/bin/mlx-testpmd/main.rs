@@ -23,11 +23,11 @@ mod workers;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use mlx_pmd_tools::cli::{self, Console, Interrupt, usage};
+use mlx_pmd_tools::cli::{self, Console, Interrupt, STDIN, of_option, usage};
 use mlx_pmd_tools::heap::Heap;
 
 use crate::args::{After, CommandLine};
-use crate::config::Config;
+use crate::config::{BadSetting, Config};
 use crate::forwarding::Recorders;
 use crate::input::Script;
 use crate::session::{Session, Stop};
@@ -51,24 +51,29 @@ fn testpmd() -> Result<()> {
     let mut config = Config::new(&line, &selection.specs())?;
     config.addresses = selection.addresses();
     let scripts = config.command_files.iter().map(|path| Script::read(path));
-    let scripts = scripts.collect::<Result<Vec<_>>>()?;
+    let scripts = scripts.collect::<Result<Vec<_>>>();
+    let scripts = scripts.map_err(|error| of_option("--cmdline-file", error))?;
+    let mut command_files: Vec<_> = scripts.iter().flat_map(Script::files).collect();
+    command_files.extend(line.after.interactive.then(|| STDIN.into()));
+    (command_files.iter()).try_for_each(|file| config.check_command_file(file))?;
     let mut recorders = Recorders::new();
     for request in &line.after.capture {
-        let recorder = Recorder::new(request.clone(), &config, &recorders, &[]);
+        let recorder = Recorder::new(request.clone(), &config, &recorders, &command_files);
         let recorder = recorder.map_err(|error| usage(format!("--capture: {error}")))?;
         recorders.insert(request.port, recorder);
     }
     if let Some(cores) = &config.cores {
-        cores.claim()?;
+        cores.claim().map_err(|error| of_option("-l", error))?;
     }
     let models = selection.build_models()?;
 
     let interrupt = Interrupt::catch()?;
-    let testbed = Testbed::open(&selection, models, &config)?;
+    let testbed = Testbed::open(&selection, models, &config).map_err(BadSetting::name_option)?;
     // The introduction tells what the links have come to so far.
     testbed.poll()?;
     console.text(text::introduction(&testbed, &config)?)?;
     let mut session = Session::new(testbed, config, recorders, interrupt);
+    session.scripts = command_files;
     if let Err(error) = conduct(&mut session, &line.after, &scripts) {
         session.fail(error);
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, ensure};
 use mlx_pmd::Cause;
 use mlx_pmd::model::Model;
+use mlx_pmd::model::wire::OutputPath;
 use mlx_pmd_tools::cli::{Console, Interrupt};
 
 use crate::config::Config;
@@ -60,7 +61,7 @@ pub struct Session {
     pub recorders: Recorders,
     pub console: Console,
     pub meter: Meter,
-    /// The command files that have been run, and how many of them are still running.
+    /// The command files that no output may overwrite, and how many are running now.
     pub scripts: Vec<PathBuf>,
     pub depth: usize,
     /// When the `start` that is in force was given.
@@ -146,12 +147,31 @@ impl Session {
             // The model keeps the error, which ends the session at the next look.
             let _ = model.finish_wire();
         }
-        self.say(text::stopped(self.stop, started.elapsed()))?;
-        self.show_forward_stats()?;
+        // The files come first, because printing fails once the terminal has gone.
+        let mut reports = Vec::new();
         for recorder in self.recorders.clone().values() {
             match recorder.flush() {
-                Ok(holds) => self.say(holds)?,
+                Ok(holds) => reports.push(holds),
                 Err(error) => self.fail(error),
+            }
+        }
+        self.say(text::stopped(self.stop, started.elapsed()))?;
+        self.show_forward_stats()?;
+        reports.iter().try_for_each(|holds| self.say(holds))
+    }
+
+    /// Fails if one of `files` is an output of this run. Otherwise no later capture may be one.
+    pub fn protect_command_files(&mut self, files: Vec<PathBuf>) -> Result<()> {
+        for file in files {
+            self.config.check_command_file(&file)?;
+            for (port, recorder) in &self.recorders {
+                ensure!(
+                    !OutputPath::new(&recorder.request.path)?.overwrites(&file),
+                    "the capture of port {port} would overwrite the command file {file:?}"
+                );
+            }
+            if !self.scripts.contains(&file) {
+                self.scripts.push(file);
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use mlx_pmd::{
 use mlx_pmd_tools::devices::{OpenPort, Selection, objections};
 
 use crate::bonds::Outlet;
-use crate::config::{Config, PortSettings};
+use crate::config::{BadSetting, Config, PortSettings};
 use crate::summary::{PortSummary, both_wires};
 
 /// The fields are in the order in which they have to be dropped.
@@ -174,27 +174,52 @@ impl Testbed {
         for (number, PortSettings { port, sending, .. }) in &config.ports {
             let has = self.card(*number).capabilities();
             let checksums = sending.ip || sending.udp || sending.tcp;
-            for (what, wanted, there) in [
-                ("checksum offload", checksums, has.tx_checksum),
-                ("TSO", sending.tso.is_some(), has.tso),
-                ("VLAN insertion", sending.vlan.is_some(), has.vlan_insert),
-                ("VLAN stripping", port.vlan_strip, has.vlan_strip),
-                ("checking checksums", port.rx_checksum, has.rx_checksum),
-            ] {
-                ensure!(there || !wanted, "{what} is not supported by port {number}");
-            }
-            let limits = self.ports[number].port.limits()?;
-            for (what, wanted, most) in [
-                ("the MTU", port.mtu, limits.max_mtu),
-                ("rxq", port.rx_queues, limits.max_rx_queues),
-                ("txq", port.tx_queues, limits.max_tx_queues),
-                ("the receive ring size", port.rx_ring, limits.max_ring),
-                ("the send ring size", port.tx_ring, limits.max_ring),
+            let offloads = "--tx-offloads";
+            for (option, what, wanted, there) in [
+                (offloads, "checksum offload", checksums, has.tx_checksum),
+                (offloads, "TSO", sending.tso.is_some(), has.tso),
+                (
+                    offloads,
+                    "VLAN insertion",
+                    sending.vlan.is_some(),
+                    has.vlan_insert,
+                ),
+                (
+                    "--enable-hw-vlan-strip",
+                    "VLAN stripping",
+                    port.vlan_strip,
+                    has.vlan_strip,
+                ),
+                (
+                    "--enable-rx-cksum",
+                    "checking checksums",
+                    port.rx_checksum,
+                    has.rx_checksum,
+                ),
             ] {
                 ensure!(
-                    wanted <= most,
-                    "{what} can be at most {most} on port {number}, not {wanted}"
+                    there || !wanted,
+                    BadSetting::of(option, format!("{what} is not supported by port {number}"))
                 );
+            }
+            let limits = self.ports[number].port.limits()?;
+            for (option, what, wanted, most) in [
+                ("--max-pkt-len", "the MTU", port.mtu, limits.max_mtu),
+                ("--rxq", "rxq", port.rx_queues, limits.max_rx_queues),
+                ("--txq", "txq", port.tx_queues, limits.max_tx_queues),
+                (
+                    "--rxd",
+                    "the receive ring size",
+                    port.rx_ring,
+                    limits.max_ring,
+                ),
+                ("--txd", "the send ring size", port.tx_ring, limits.max_ring),
+            ] {
+                if wanted > most {
+                    let problem =
+                        format!("{what} can be at most {most} on port {number}, not {wanted}");
+                    return Err(BadSetting::of(option, problem));
+                }
             }
         }
         Ok(())

@@ -53,6 +53,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// The file, if this is a `load`.
+    pub fn loaded_file(&self) -> Option<std::path::PathBuf> {
+        (self.command.0 == running::LOAD).then(|| self.args.word(0).into())
+    }
+
     pub fn run(&self, session: &mut Session) -> Result<()> {
         (self.command.2)(session, &self.args)
     }

@@ -12,6 +12,8 @@ use crate::mode::Mode;
 use crate::session::{Session, Stop};
 use crate::stream::{Recorder, Request};
 
+pub(super) const LOAD: &str = "load <file>";
+
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command("start", "Starts forwarding", |session, _| session.start(0)),
@@ -20,7 +22,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command("wait", "Waits until every rx_pcap has been forwarded to its end", wait),
     Command("sleep <seconds>", "Waits while forwarding goes on", sleep),
     Command("quit|exit", "Stops forwarding and closes the cards", quit),
-    Command("load <file>", "Runs a command file", load),
+    Command(LOAD, "Runs a command file", load),
     Command("help|? [<word>]", "Lists the commands: all, a section's, or those with a word", help),
     Command("set fwd io|mac|macswap|rxonly|txonly|csum|icmpecho|flowgen", "Chooses the mode", set_mode),
     Command("set verbose <level>", "Shows each packet: 0 none, 1 received, 2 sent, 3 both", set_verbose),
@@ -70,7 +72,13 @@ fn quit(session: &mut Session, _: &Args) -> Result<()> {
 }
 
 fn load(session: &mut Session, args: &Args) -> Result<()> {
-    Script::read(Path::new(&args.word(0)))?.run(session)
+    let script = Script::read(Path::new(&args.word(0)))?;
+    if let Err(error) = session.protect_command_files(script.files()) {
+        // Even at the prompt this ends the run, or the next `start` would overwrite the file.
+        session.fail(error);
+        return Ok(());
+    }
+    script.run(session)
 }
 
 fn help(session: &mut Session, args: &Args) -> Result<()> {

@@ -20,8 +20,9 @@ pub enum Input {
 /// Runs the commands of standard input until the session ends. One that fails is reported, no more.
 pub fn converse(session: &mut Session) -> Result<()> {
     let typed = io::stdin().is_terminal();
-    // The editor draws on standard output, which has to be the terminal and not hold a document.
-    let edited = typed && io::stdout().is_terminal() && !session.config.json;
+    // The editor draws on standard output, which has to be the terminal and not hold a document
+    // or a capture.
+    let edited = typed && io::stdout().is_terminal() && session.console.uses_stdout();
     let _settings = edited.then(Settings::save);
     let mut terminal = edited.then(Terminal::open).transpose()?;
     let (ask, asked) = mpsc::channel();
@@ -42,6 +43,8 @@ pub fn converse(session: &mut Session) -> Result<()> {
         ask.send(())?;
         let input = loop {
             match answers.recv_timeout(TICK) {
+                // A hangup also fails the read that it interrupts, which is no error of the run.
+                Ok(Err(_)) if !session.goes_on() => return Ok(()),
                 Ok(input) => break input?,
                 Err(RecvTimeoutError::Timeout) if session.goes_on() => {}
                 Err(RecvTimeoutError::Timeout) => return session.say(""),

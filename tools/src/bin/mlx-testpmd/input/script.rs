@@ -1,5 +1,6 @@
 //! Command files.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -47,13 +48,36 @@ impl Script {
         })
     }
 
+    /// Its own file and each that it loads, directly or through others. Knowing them before the
+    /// first line runs keeps an output from overwriting one that is loaded later.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut files = BTreeSet::from([self.path.clone()]);
+        let mut pending = self.loaded_files();
+        while let Some(path) = pending.pop() {
+            // Reading a pipe would use it up. A faulty file is reported when its turn comes.
+            if files.insert(path.clone())
+                && path.is_file()
+                && let Ok(script) = Self::read(&path)
+            {
+                pending.extend(script.loaded_files());
+            }
+        }
+        files.into_iter().collect()
+    }
+
+    fn loaded_files(&self) -> Vec<PathBuf> {
+        let calls = self.calls.iter();
+        calls
+            .filter_map(|(_, _, call)| call.loaded_file())
+            .collect()
+    }
+
     /// Runs the commands until one fails or the session ends.
     pub fn run(&self, session: &mut Session) -> Result<()> {
         ensure!(
             session.depth < DEEPEST,
             "command files load each other more than {DEEPEST} deep"
         );
-        session.scripts.push(self.path.clone());
         session.depth += 1;
         let result = self.calls.iter().try_for_each(|(number, line, call)| {
             if session.goes_on() {

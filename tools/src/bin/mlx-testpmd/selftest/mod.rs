@@ -20,8 +20,9 @@ pub fn run(selection: &Selection, console: Console) -> Result<()> {
             let subject = Subject {
                 target: &target,
                 index,
+                interrupt,
             };
-            cards.push(test_port(subject, console, &interrupt, &mut failures)?);
+            cards.push(test_port(subject, console, &mut failures)?);
         }
     }
     console.document(&json!({"ok": failures.is_empty(), "cards": cards}))?;
@@ -34,12 +35,7 @@ pub fn run(selection: &Selection, console: Console) -> Result<()> {
     console.text("Self-test passed")
 }
 
-fn test_port(
-    subject: Subject,
-    console: Console,
-    interrupt: &Interrupt,
-    failures: &mut Vec<String>,
-) -> Result<Value> {
+fn test_port(subject: Subject, console: Console, failures: &mut Vec<String>) -> Result<Value> {
     let facts = session::survey(subject)?;
     let CardInfo {
         name,
@@ -60,7 +56,7 @@ fn test_port(
     ))?;
     let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for check in CHECKS {
-        if interrupt.arrived() {
+        if subject.interrupt.arrived() {
             bail!("the self-test was interrupted");
         }
         let (result, detail) = match check.run(subject, &facts) {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use etherparse::PacketBuilder;
 use mlx_pmd::*;
+use mlx_pmd_tools::cli::Interrupt;
 use mlx_pmd_tools::devices::{Target, objections};
 
 use crate::mode::GENERATED_HEADERS;
@@ -20,6 +21,7 @@ const SILENCE: Duration = Duration::from_secs(3);
 pub struct Subject<'a> {
     pub target: &'a Target,
     pub index: usize,
+    pub interrupt: Interrupt,
 }
 
 /// What is known of a card before the checks.
@@ -46,11 +48,16 @@ pub struct Session<'a> {
     pool: Pool,
     config: PortConfig,
     target: &'a Target,
+    interrupt: Interrupt,
 }
 
 impl<'a> Session<'a> {
     pub fn open(
-        Subject { target, index }: Subject<'a>,
+        Subject {
+            target,
+            index,
+            interrupt,
+        }: Subject<'a>,
         options: &CardOptions,
         mut config: PortConfig,
     ) -> Result<Self> {
@@ -66,12 +73,14 @@ impl<'a> Session<'a> {
             pool,
             config,
             target,
+            interrupt,
         })
     }
 
     pub fn wait_for_link(&self) -> Result<bool> {
         let deadline = Instant::now() + LINK_WAIT;
         while !self.port.link()?.up {
+            ensure!(!self.interrupt.arrived(), "the self-test was interrupted");
             if Instant::now() > deadline {
                 return Ok(false);
             }

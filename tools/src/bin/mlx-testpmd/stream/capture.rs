@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Result, bail, ensure};
 use mlx_pmd::Packet;
 use mlx_pmd::model::wire::{Capture, CaptureOutput, Wire};
+use mlx_pmd_tools::cli::reserve_if_stdout;
 
 use crate::config::Config;
 use crate::forwarding::Recorders;
@@ -53,10 +54,11 @@ impl Recorder {
         );
         let output = CaptureOutput::new(&request.path)?;
         let captures = others.values().map(|other| &other.request.path);
-        let mut in_use = config.files().chain(captures).chain(scripts);
+        let mut in_use = config.wire_files().chain(captures).chain(scripts);
         if let Some(path) = in_use.find(|path| output.overwrites(path)) {
             bail!("the capture would overwrite {path:?}, which this run uses");
         }
+        reserve_if_stdout(&format!("the capture of port {port}"), &request.path)?;
         Ok(Arc::new(Self {
             request,
             file: Mutex::new((Capture::new(None, Some(output)), 0)),
