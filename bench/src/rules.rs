@@ -31,6 +31,10 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=60_000))]
     firmware_rules: u32,
 
+    /// The priority of every rule
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    priority: u32,
+
     /// Use IPv6 five-tuples instead of IPv4 ones
     #[arg(long)]
     ipv6: bool,
@@ -158,7 +162,8 @@ fn probe(client: &Client, model: &Model, port: &Port, rx: &mut [RxQueue]) -> Res
     Ok(())
 }
 
-fn measure(target: &Target, card: &Card, rules: u32, ipv6: bool) -> Result<Outcome> {
+fn measure(target: &Target, card: &Card, rules: u32, args: &Args) -> Result<Outcome> {
+    let Args { ipv6, priority, .. } = *args;
     ensure!(
         card.capabilities().flow_rules,
         "this card has no flow rules"
@@ -175,7 +180,8 @@ fn measure(target: &Target, card: &Card, rules: u32, ipv6: bool) -> Result<Outco
     let (before, mut insertion) = (commands(), Meter::start());
     for first in (0..rules).step_by(BATCH) {
         let numbers = (first..rules).take(BATCH);
-        let batch = Vec::from_iter(numbers.map(|number| Client::new(number, ipv6).rule()));
+        let rule = |number| Client::new(number, ipv6).rule().with_priority(priority);
+        let batch = Vec::from_iter(numbers.map(rule));
         let create = |rule| port.create_rule(rule).map(|id| ids.push(id));
         insertion.time(|| batch.iter().try_for_each(create))?;
     }
@@ -236,7 +242,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
             }
             opened => opened?,
         };
-        let outcome = measure(target, &card, rules, args.ipv6)?;
+        let outcome = measure(target, &card, rules, args)?;
         card.close()?;
         console.text(outcome.line(name))?;
         results.push(outcome.document(name));
@@ -249,6 +255,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         "modelled": info.modelled,
         "product": info.product,
         "ipv6": args.ipv6,
+        "priority": args.priority,
         "results": results,
     }))
 }

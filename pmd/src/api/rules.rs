@@ -24,10 +24,13 @@ impl Port {
             .ok_or_else(no_queues_yet)
     }
 
-    /// The rules in force, oldest first.
+    /// The rules in force, oldest first. From a stop until the next start these are the rules that
+    /// ended with the stop, so that they can be created again. No other call takes their ids.
     pub fn rules(&self) -> Vec<(RuleId, Rule)> {
-        let listed = self.with_rules(|rules| Ok(rules.list()));
-        listed.ok().flatten().unwrap_or_default()
+        match &mut lock(&self.state).driver {
+            Either::Mlx5(port) => port.rules(),
+            Either::Mlx4(_) => Vec::new(),
+        }
     }
 
     /// Asks the card what a rule with [`Action::Count`](crate::Action::Count) has matched since

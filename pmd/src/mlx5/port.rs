@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::counters::Counters;
 use super::lag::{Lag, Mirror};
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
-use super::steering::Filter;
+use super::steering::{Filter, RuleList};
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
 use crate::ether::{
-    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Readings, Stat,
+    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Readings, Rule, RuleId, Stat,
 };
 use crate::queue::Setup;
 
@@ -18,6 +18,8 @@ pub(crate) struct Port {
     counters: Counters,
     /// What drop rules took before the last stop. `None` once they have taken frames uncounted.
     earlier_rule_drops: Option<u64>,
+    /// The rules that ended with the last stop, until the next start.
+    ended_rules: Option<Box<dyn RuleList>>,
     /// The card's counter: the port of a bond for the next context, or queue without one.
     turn: usize,
     lag: Option<Lag>,
@@ -64,6 +66,7 @@ impl Port {
             running: None,
             counters: Counters::default(),
             earlier_rule_drops: Some(0),
+            ended_rules: None,
             turn: 0,
             lag: None,
             card,
@@ -179,6 +182,7 @@ impl Port {
         filter.connect()?;
         self.raise_links()?;
         self.turn = turns.end % ports;
+        self.ended_rules = None;
         self.running = Some(Running {
             filter,
             mirror,
@@ -252,7 +256,7 @@ impl Port {
         // The link goes first, so that no frame meets a half-dismantled table.
         let (down, drops) = (self.lower_links(), self.rule_drops());
         self.earlier_rule_drops = drops.as_ref().map_or(None, |&drops| drops);
-        self.running = None;
+        self.ended_rules = (self.running.take()).map(|running| running.filter.into_rule_list());
         down.and(drops.map(drop))
     }
 
@@ -262,6 +266,15 @@ impl Port {
         Ok(now
             .zip(self.earlier_rule_drops)
             .map(|(now, earlier)| now.saturating_add(earlier)))
+    }
+
+    /// The rules in force, or on a stopped port those that were.
+    pub fn rules(&mut self) -> Vec<(RuleId, Rule)> {
+        match (&mut self.running, &self.ended_rules) {
+            (Some(running), _) => running.filter.rules().list(),
+            (None, Some(ended)) => ended.to_vec(),
+            (None, None) => Vec::new(),
+        }
     }
 
     /// The steering of a running port.

@@ -1,6 +1,7 @@
 //! The receive flow tables, and a frame's walk through them.
 
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
 use super::matching::{Key, agrees, deep_fields, header_fields};
 use super::objects::Slab;
@@ -16,9 +17,10 @@ pub struct Table {
     pub miss: Option<u32>,
     /// Its first steering entry, if software owns it. Then it has no groups.
     pub icm_root: Option<u64>,
-    pub groups: Vec<Group>,
+    /// By id.
+    pub groups: BTreeMap<u32, Group>,
     /// By rising index, which is falling priority.
-    pub entries: Vec<Entry>,
+    pub entries: BTreeMap<u32, Entry>,
 }
 
 pub struct Group {
@@ -129,7 +131,7 @@ impl Steering {
                     && (!entry.deep
                         || (1..3).all(|part| agrees(&deep[part - 1], &mask[part], &value[part])))
             };
-            let entry = table.entries.iter().find(matches);
+            let entry = table.entries.values().find(matches);
             verdict.missed = entry.is_none();
             next = entry.map_or(table.miss, |entry| entry.next_table);
             if let Some(entry) = entry {

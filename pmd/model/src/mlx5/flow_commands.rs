@@ -1,5 +1,7 @@
 //! The commands that build flow tables.
 
+use std::collections::BTreeMap;
+
 use super::Mlx5;
 use super::command::{Call, Outcome, Status, declined, ensure, not_modelled, violation};
 use super::flow::{Entry, Group, Table};
@@ -172,8 +174,8 @@ impl Mlx5 {
             size: 1 << log_size,
             miss,
             icm_root,
-            groups: Vec::new(),
-            entries: Vec::new(),
+            groups: BTreeMap::new(),
+            entries: BTreeMap::new(),
         };
         self.live.steering.tables.insert(id, table);
         self.report_icm_address(call, icm_root.map_or(Target::Table(id), Target::entry));
@@ -258,25 +260,18 @@ impl Mlx5 {
         );
         let taken = table
             .groups
-            .iter()
+            .values()
             .any(|group| first <= *group.indices.end() && *group.indices.start() <= last);
         ensure!(!taken, BadIndex, "{first}..={last} overlaps another group");
         let id = self.create(call, Kind::FlowGroup, &[(Kind::FlowTable, table_id)])?;
-        self.table(call)?.1.groups.push(Group {
-            id,
-            indices: first..=last,
-            mask,
-        });
+        let indices = first..=last;
+        let group = Group { id, indices, mask };
+        self.table(call)?.1.groups.insert(id, group);
         Ok(())
     }
 
     fn group(&mut self, call: &Call, id: u32) -> Outcome<&Group> {
-        let group = self
-            .table(call)?
-            .1
-            .groups
-            .iter()
-            .find(|group| group.id == id);
+        let group = self.table(call)?.1.groups.get(&id);
         group.ok_or_else(|| {
             violation(
                 Status::BadResource,
@@ -290,7 +285,7 @@ impl Mlx5 {
             .group(call, destroy_flow_group_in::group_id.get(call.input))?
             .id;
         self.live.registry.destroy((Kind::FlowGroup, id))?;
-        self.table(call)?.1.groups.retain(|group| group.id != id);
+        self.table(call)?.1.groups.remove(&id);
         Ok(())
     }
 
@@ -371,9 +366,7 @@ impl Mlx5 {
         let mut entry = self.read_entry(call)?;
         let index = entry.index;
         let modifiable = self.table_can(flow_table::flow_modify_en);
-        let entries = &self.table(call)?.1.entries;
-        let at = entries.partition_point(|other| other.index < index);
-        let Some(mut old) = entries.get(at).filter(|old| old.index == index).cloned() else {
+        let Some(mut old) = self.table(call)?.1.entries.get(&index).cloned() else {
             ensure!(
                 call.op_mod == 0,
                 BadIndex,
@@ -384,7 +377,7 @@ impl Mlx5 {
                 .live
                 .registry
                 .create(Kind::FlowEntry, &entry.uses(), u64::MAX)?;
-            self.table(call)?.1.entries.insert(at, entry);
+            self.table(call)?.1.entries.insert(index, entry);
             return Ok(());
         };
         ensure!(call.op_mod == 1, BadIndex, "entry {index} is taken");
@@ -406,20 +399,15 @@ impl Mlx5 {
         self.live
             .registry
             .relink((Kind::FlowEntry, old.id), &old.uses())?;
-        self.table(call)?.1.entries[at] = old;
+        self.table(call)?.1.entries.insert(index, old);
         Ok(())
     }
 
     pub(super) fn delete_flow_table_entry(&mut self, call: &mut Call) -> Outcome {
         let index = delete_fte_in::flow_index.get(call.input);
-        let entries = &mut self.table(call)?.1.entries;
-        let at = entries.binary_search_by_key(&index, |entry| entry.index);
-        let id = entries
-            .remove(
-                at.map_err(|_| violation(Status::BadIndex, format!("there is no entry {index}")))?,
-            )
-            .id;
-        self.live.registry.destroy((Kind::FlowEntry, id))
+        let entry = (self.table(call)?.1.entries.remove(&index))
+            .ok_or_else(|| violation(Status::BadIndex, format!("there is no entry {index}")))?;
+        self.live.registry.destroy((Kind::FlowEntry, entry.id))
     }
 
     pub(super) fn alloc_flow_counter(&mut self, call: &mut Call) -> Outcome {

@@ -87,6 +87,8 @@ impl fmt::Display for Field {
 
 /// A value or a mask, made from a number or an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// The alignment of `u128` would nearly double its size, and that of every listed rule.
+#[repr(Rust, packed)]
 pub struct FieldValue {
     pub(super) bits: u128,
     /// An address fits only the fields of its own header.
@@ -135,24 +137,52 @@ pub(super) enum Mask {
     Prefix(u32),
 }
 
+pub(super) type Test = (Field, FieldValue, Mask);
+
 /// One header of a pattern, and what its fields must hold. Mistakes are reported when the rule is
 /// validated or created.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Item {
-    header: Header,
-    pub(super) tests: Vec<(Field, FieldValue, Mask)>,
+#[derive(Clone, PartialEq, Eq)]
+pub struct Item(Storage);
+
+/// A port can list a million five-tuples, so their items take 40 bytes and no allocation. An item
+/// is `Inline` whenever it can be, which makes equal items compare equal.
+#[derive(Clone, PartialEq, Eq)]
+enum Storage {
+    /// Up to two fields, each compared whole.
+    Inline(Header, [Option<(Field, FieldValue)>; 2]),
+    Heap(Header, Vec<Test>),
+}
+
+impl fmt::Debug for Item {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Item")
+            .field("header", &self.header())
+            .field("tests", &Vec::from_iter(self.tests()))
+            .finish()
+    }
 }
 
 impl Item {
     /// Matches any header of this kind.
     pub fn new(header: Header) -> Item {
-        let tests = Vec::new();
-        Item { header, tests }
+        Item(Storage::Inline(header, [None; 2]))
     }
 
     /// The kind of header.
     pub fn header(&self) -> Header {
-        self.header
+        let (Storage::Inline(header, _) | Storage::Heap(header, _)) = self.0;
+        header
+    }
+
+    #[inline]
+    pub(super) fn tests(&self) -> impl Iterator<Item = Test> {
+        (0..).map_while(|nth: usize| match &self.0 {
+            Storage::Inline(_, fields) => {
+                let (field, value) = (*fields.get(nth)?)?;
+                Some((field, value, Mask::Whole))
+            }
+            Storage::Heap(_, tests) => tests.get(nth).copied(),
+        })
     }
 
     /// Also requires `field` to equal `value`.
@@ -176,7 +206,16 @@ impl Item {
     }
 
     fn test(mut self, field: Field, value: FieldValue, mask: Mask) -> Item {
-        self.tests.push((field, value, mask));
+        match (&mut self.0, mask) {
+            (Storage::Inline(_, [free @ None, _] | [_, free @ None]), Mask::Whole) => {
+                *free = Some((field, value));
+            }
+            (Storage::Inline(..), _) => {
+                let tests = self.tests().chain([(field, value, mask)]).collect();
+                self.0 = Storage::Heap(self.header(), tests);
+            }
+            (Storage::Heap(_, tests), _) => tests.push((field, value, mask)),
+        }
         self
     }
 }

@@ -1,8 +1,10 @@
 //! A pattern, reduced to the bits that a card's parser finds in a frame.
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
 
-use super::item::{Field, FieldValue, Header, Item, Mask};
+use super::item::{Field, FieldValue, Header, Item, Mask, Test};
 use crate::error::{Error, Result};
 
 pub(crate) const IPV4: u16 = 0x0800;
@@ -96,8 +98,8 @@ fn locate(header: Header, field: Field) -> Option<(Part, u32, u32)> {
 }
 
 #[inline(always)]
-fn resolve(header: Header, test: &(Field, FieldValue, Mask)) -> Result<(Part, Bits)> {
-    let &(field, value, mask) = test;
+fn resolve(header: Header, test: Test) -> Result<(Part, Bits)> {
+    let (field, value, mask) = test;
     let Some((part, width, shift)) = locate(header, field) else {
         return Err(invalid(format_args!(
             "the {header} item has no {field} field"
@@ -108,7 +110,8 @@ fn resolve(header: Header, test: &(Field, FieldValue, Mask)) -> Result<(Part, Bi
         matches!(field, Field::Source | Field::Destination),
     );
     let fits = |one: FieldValue| {
-        one.bits <= all && one.address_of.is_none_or(|of| of == header && is_address)
+        let FieldValue { bits, address_of } = one;
+        bits <= all && address_of.is_none_or(|of| of == header && is_address)
     };
     let mask = match mask {
         Mask::Whole => all,
@@ -223,7 +226,7 @@ impl Match {
                 need(Part::Fragment, Bits::whole(false, 1))?;
             }
         }
-        for test in &item.tests {
+        for test in item.tests() {
             let (part, bits) = resolve(header, test)?;
             if bits.mask == 0 {
                 continue;
@@ -281,9 +284,39 @@ impl Match {
         self.compared.len()
     }
 
+    pub fn mask(&self) -> MatchMask {
+        let parts = self.compared.iter();
+        let mut parts = Vec::from_iter(parts.map(|&(depth, part, bits)| (depth, part, bits.mask)));
+        parts.sort_unstable();
+        MatchMask(parts.into())
+    }
+
     /// False only if no frame can match both.
     pub fn overlaps(&self, other: &Match) -> bool {
         let mut parts = self.compared.iter();
         parts.all(|&(depth, part, bits)| bits.agrees_with(other.get(depth, part)))
+    }
+}
+
+/// The bits that a [`Match`] compares, without their values. The parts are sorted and none has a
+/// mask of zero, so equal masks compare equal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MatchMask(Arc<[(Depth, Part, u128)]>);
+
+impl MatchMask {
+    /// Those of its bits that `other` compares too.
+    pub fn compared_by(&self, other: &Match) -> MatchMask {
+        let common = (self.0.iter())
+            .map(|&(depth, part, mask)| (depth, part, mask & other.get(depth, part).mask));
+        MatchMask(common.filter(|&(_, _, mask)| mask != 0).collect())
+    }
+
+    /// A hash of the values that `matches` requires of these bits.
+    pub fn hash_of(&self, matches: &Match) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for &(depth, part, mask) in self.0.iter() {
+            hasher.write_u128(matches.get(depth, part).value & mask);
+        }
+        hasher.finish()
     }
 }

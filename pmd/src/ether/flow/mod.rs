@@ -6,7 +6,7 @@ mod matching;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use item::{Field, FieldValue, Header, Item};
-pub(crate) use matching::{Bits, Depth, IPV4, IPV6, Match, Part, TCP, UDP};
+pub(crate) use matching::{Bits, Depth, IPV4, IPV6, Match, MatchMask, Part, TCP, UDP};
 
 use super::Rss;
 use crate::error::{Error, Result};
@@ -138,7 +138,7 @@ impl Rule {
         let tests = self
             .pattern
             .iter()
-            .map(|item| item.tests.len())
+            .map(|item| item.tests().count())
             .fold(0, usize::max);
         Error::check_range(
             "the number of an item's conditions",

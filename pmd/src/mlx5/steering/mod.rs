@@ -14,6 +14,7 @@
 mod criteria;
 mod fate;
 mod gate;
+mod matchers;
 mod order;
 mod rss;
 mod rules;
@@ -93,9 +94,17 @@ pub(crate) trait Rules: Send {
     fn newest(&self) -> Option<RuleId>;
     /// The oldest first.
     fn list(&self) -> Vec<(RuleId, Rule)>;
+    /// Removes the rules from the card, and keeps the driver's record of them.
+    fn into_list(self: Box<Self>) -> Box<dyn RuleList>;
     fn query(&self, id: RuleId) -> Result<RuleStats>;
     /// The frames that drop rules took. `None` once a card without counters has had such a rule.
     fn drops(&self) -> Result<Option<u64>>;
+}
+
+/// The driver's record of a port's rules. It holds no object of the card's, so it can outlive a stop.
+pub(crate) trait RuleList: Send {
+    /// The oldest first.
+    fn to_vec(&self) -> Vec<(RuleId, Rule)>;
 }
 
 /// Zero says that a packet has no mark.
@@ -169,6 +178,12 @@ impl Filter {
 
     pub fn rules(&mut self) -> &mut dyn Rules {
         &mut *self.rules
+    }
+
+    /// Takes the tables down, the root first, and returns the rules that they held.
+    pub fn into_rule_list(self) -> Box<dyn RuleList> {
+        drop(self.gate);
+        self.rules.into_list()
     }
 
     /// The frames that drop rules have taken since the start. `None` if some went uncounted.

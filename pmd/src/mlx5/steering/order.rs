@@ -1,37 +1,249 @@
-//! Finding a slot for a new group of rules, between the groups that must precede and follow it.
+//! Where in the flow table a new flow group goes, and which groups have to move for it.
+//!
+//! The table is cut into equal slots, one for each flow group, and the groups lie in the order of
+//! their priorities. Firmware cannot renumber a group, so moving one means writing all its FTEs
+//! again. When no slot is free at the right place, the neighbours therefore move far enough to make
+//! room for later groups too, as in an adaptive packed-memory array:
+//!
+//! ```text
+//! before   . . . . . . . . . . . . A B C D      E has to follow D
+//! after    A B . C D E . . . . . . . . . .      most free slots are where groups have been arriving
+//! ```
+
+use std::ops::Range;
 
 /// Priorities below this start out with a share of the slots each, so that they seldom meet.
 const SHARES: u32 = 16;
 
+/// After so many steps in one direction, priorities are taken to be rising or falling.
+const STEADY: i32 = 2;
+
+/// What placement needs to know of a flow group.
+#[derive(Clone, Copy)]
+struct Placed {
+    slot: u32,
+    priority: u32,
+    /// Newer groups have higher numbers.
+    serial: u64,
+    /// The length of the streak that ends with this group, in which each group was created next to
+    /// the one before. Zero once a newer group has continued it.
+    streak: u32,
+    /// For how many steps the streak has gone up the table, or down if negative.
+    trend: i32,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Vacancy {
     pub slot: u32,
-    /// The groups that have to make way first, in this order: each one's place in the list of
-    /// groups, and its new slot. That slot is free by then and next to its old one, so no move
-    /// changes the order of the groups.
-    pub moves: Vec<(usize, u32)>,
+    /// The groups that have to make way first, in this order, each from one slot to another. The
+    /// new slot is free by then, and no move changes the order of the groups.
+    pub moves: Vec<(u32, u32)>,
 }
 
-/// `taken` lists the groups' slots in rising order, and the new group goes before its `at`th.
-/// `None` if all `slots` are taken.
-pub(super) fn vacancy(taken: &[u32], slots: u32, at: usize, priority: u32) -> Option<Vacancy> {
-    let gap = |at: usize| {
-        let start = at.checked_sub(1).map_or(0, |before| taken[before] + 1);
-        start..taken.get(at).copied().unwrap_or(slots)
-    };
-    let gaps = (0..=taken.len()).filter(|&at| !gap(at).is_empty());
-    let nearest = gaps.min_by_key(|nearest| nearest.abs_diff(at))?;
-    let (slot, moves) = if nearest < at {
-        let down = (nearest..at).map(|group| (group, taken[group] - 1));
-        (taken[at - 1], down.collect())
-    } else if nearest > at {
-        let up = (at..nearest).rev().map(|group| (group, taken[group] + 1));
-        (taken[at], up.collect())
-    } else {
-        let home = priority.min(SHARES - 1) * slots / SHARES;
-        (home.clamp(gap(at).start, gap(at).end - 1), Vec::new())
-    };
-    Some(Vacancy { slot, moves })
+/// The slots of a flow table, and the groups in them.
+pub(super) struct Slots {
+    /// By rising slot. Gap `n` is the run of free slots before group `n`, and may be empty.
+    groups: Vec<Placed>,
+    capacity: u32,
+    next_serial: u64,
+}
+
+impl Slots {
+    pub fn new(capacity: u32) -> Slots {
+        Slots {
+            groups: Vec::new(),
+            capacity,
+            next_serial: 0,
+        }
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.groups.len() == self.capacity as usize
+    }
+
+    /// How many groups lie before `slot`.
+    fn position(&self, slot: u32) -> usize {
+        self.groups.partition_point(|group| group.slot < slot)
+    }
+
+    fn gap(&self, at: usize) -> Range<u32> {
+        let start = self.below(at).map_or(0, |below| below.slot + 1);
+        start..(self.groups.get(at)).map_or(self.capacity, |above| above.slot)
+    }
+
+    fn below(&self, gap: usize) -> Option<&Placed> {
+        self.groups[..gap].last()
+    }
+
+    /// The newer of the groups beside a gap, whose streak a new group there would continue.
+    fn newer_neighbour(&self, gap: usize) -> Option<usize> {
+        let neighbours = gap.saturating_sub(1)..self.groups.len().min(gap + 1);
+        neighbours.max_by_key(|&at| self.groups[at].serial)
+    }
+
+    /// How many more groups to expect in a gap: as many as the streaks that may go on there have
+    /// had. A streak has ended once more groups than it has were created elsewhere.
+    fn demand(&self, gap: usize) -> u64 {
+        let below = self.below(gap).filter(|it| it.trend > -STEADY);
+        let above = self.groups.get(gap).filter(|it| it.trend < STEADY);
+        let is_live = |it: &&Placed| self.next_serial - it.serial <= u64::from(it.streak);
+        let live = below.into_iter().chain(above).filter(is_live);
+        live.map(|it| u64::from(it.streak)).sum()
+    }
+
+    pub fn insert(&mut self, slot: u32, priority: u32) {
+        let at = self.position(slot);
+        let (mut streak, mut trend) = (1, 0);
+        if let Some(neighbour) = self.newer_neighbour(at) {
+            let before = &mut self.groups[neighbour];
+            streak += std::mem::take(&mut before.streak).min(self.capacity);
+            trend = match neighbour < at {
+                true => before.trend.clamp(0, STEADY) + 1,
+                false => before.trend.clamp(-STEADY, 0) - 1,
+            };
+        }
+        let group = Placed {
+            slot,
+            priority,
+            serial: self.next_serial,
+            streak,
+            trend,
+        };
+        self.groups.insert(at, group);
+        self.next_serial += 1;
+    }
+
+    pub fn remove(&mut self, slot: u32) {
+        self.groups.remove(self.position(slot));
+    }
+
+    /// Records one of a [`Vacancy`]'s moves.
+    pub fn relocate(&mut self, from: u32, to: u32) {
+        let at = self.position(from);
+        self.groups[at].slot = to;
+    }
+
+    /// Finds a slot, in a table that is not full, for a group that has to follow those of lower
+    /// priorities and the one in slot `after`. It may lie before other groups of its own priority,
+    /// so rules that do not overlap fill the table without a move. `cost` tells how many commands it
+    /// takes to move the group in a slot.
+    pub fn vacancy(&self, priority: u32, after: Option<u32>, cost: impl Fn(u32) -> u32) -> Vacancy {
+        let start = self.groups.partition_point(|it| it.priority < priority);
+        let last = self.groups.partition_point(|it| it.priority <= priority);
+        let first = after.map_or(start, |slot| self.position(slot) + 1);
+        let is_open = |&gap: &usize| !self.gap(gap).is_empty();
+        let lower = (first..last).rev().find(is_open);
+        // The table's last slots are left for later priorities, such as that of a default rule.
+        let spare = |lower: usize| {
+            let left = self.gap(last).len();
+            last == self.groups.len()
+                && left <= (self.capacity / SHARES / 2) as usize
+                && left < self.gap(lower).len()
+        };
+        let slot = match lower {
+            Some(gap) if !is_open(&last) || spare(gap) => self.gap(gap).end - 1,
+            _ if !is_open(&last) => return self.make_room(last, cost),
+            _ if start < last => self.gap(last).start,
+            _ => self.first_slot(priority, last),
+        };
+        let moves = Vec::new();
+        Vacancy { slot, moves }
+    }
+
+    /// The slot in an open gap for the first group of a priority. Beside the newest group it stays
+    /// near home, so that a trend which is only starting does not lose half of the gap.
+    fn first_slot(&self, priority: u32, at: usize) -> u32 {
+        let gap = self.gap(at);
+        let home = priority.min(SHARES - 1) * self.capacity / SHARES;
+        let is_at_an_end = at == 0 || at == self.groups.len();
+        let is_newest = |at: usize| self.groups[at].serial + 1 == self.next_serial;
+        if priority < SHARES && gap.contains(&home) {
+            home
+        } else if let Some(slot) = self.next_in_trend(at, &gap) {
+            slot
+        } else if is_at_an_end || self.newer_neighbour(at).is_some_and(is_newest) {
+            home.clamp(gap.start, gap.end - 1)
+        } else {
+            gap.start.midpoint(gap.end - 1)
+        }
+    }
+
+    /// If groups arrive in gap `at` in rising or falling order, the one of its `free` slots that
+    /// leaves the others to the groups to come.
+    fn next_in_trend(&self, at: usize, free: &Range<u32>) -> Option<u32> {
+        let neighbour = self.newer_neighbour(at)?;
+        let trend = self.groups[neighbour].trend;
+        match neighbour < at {
+            true => (trend >= STEADY).then_some(free.start),
+            false => (trend <= -STEADY).then_some(free.end - 1),
+        }
+    }
+
+    /// The groups around the empty gap `at` that are to move, and the number of free slots among and
+    /// beside them. The window grows on its cheaper side. The more it costs, the nearer it must come
+    /// to its share of all free slots, so that a costly move is not needed again soon.
+    fn window(&self, at: usize, cost: impl Fn(u32) -> u32) -> (Range<usize>, u32) {
+        let costs = Vec::from_iter(self.groups.iter().map(|it| f64::from(cost(it.slot))));
+        let all_cost: f64 = costs.iter().sum();
+        let all_free = f64::from(self.capacity) - self.groups.len() as f64;
+        let (mut window, mut free, mut spent) = (at..at, 0, [0.0; 2]);
+        loop {
+            let down = (window.start.checked_sub(1)).map(|group| spent[0] + costs[group]);
+            let up = costs.get(window.end).map(|cost| spent[1] + cost);
+            match (down, up) {
+                (Some(down), up) if up.is_none_or(|up| down <= up) => {
+                    (spent[0], window.start) = (down, window.start - 1);
+                    free += self.gap(window.start).len() as u32;
+                }
+                (_, Some(up)) => {
+                    (spent[1], window.end) = (up, window.end + 1);
+                    free += self.gap(window.end).len() as u32;
+                }
+                _ => return (window, free),
+            }
+            let spent = spent[0] + spent[1];
+            let share = all_free * spent / all_cost;
+            if free > 0 && f64::from(free) >= share * (spent.ln() / all_cost.ln()).powi(2) {
+                return (window, free);
+            }
+        }
+    }
+
+    /// Spreads out the groups around the empty gap `at`, with the new group among them.
+    fn make_room(&self, at: usize, cost: impl Fn(u32) -> u32) -> Vacancy {
+        let (window, free) = self.window(at, cost);
+        // Streaks of up to three arise by chance, and get no more room than any other gap.
+        let weight = |gap: usize| 1 + self.demand(gap).pow(2) / 16;
+        let all_weight: u64 = (window.start..=window.end).map(weight).sum();
+        let (mut next, mut weighed, mut given) = (self.gap(window.start).start, 0, 0);
+        let (mut slot, mut down, mut up) = (0, Vec::new(), Vec::new());
+        for gap in window.start..=window.end {
+            weighed += weight(gap);
+            let due = ((u64::from(free - 1) * weighed + all_weight / 2) / all_weight) as u32;
+            let len = due - std::mem::replace(&mut given, due);
+            if gap == at {
+                let free = next..next + len + 1;
+                slot = self.next_in_trend(at, &free).unwrap_or(next + len / 2);
+                next += 1;
+            }
+            next += len;
+            if gap < window.end {
+                let from = self.groups[gap].slot;
+                if next < from {
+                    down.push((from, next));
+                } else if next > from {
+                    up.push((from, next));
+                }
+                next += 1;
+            }
+        }
+        let moves = down.into_iter().chain(up.into_iter().rev()).collect();
+        Vacancy { slot, moves }
+    }
 }
 
 #[cfg(test)]
@@ -40,19 +252,21 @@ mod tests {
 
     #[test]
     fn every_insertion_into_every_filling_keeps_the_order_at_each_step() {
-        const SLOTS: u32 = 7;
+        const SLOTS: u32 = 8;
         let is_sound =
             |taken: &[u32]| taken.is_sorted_by(|a, b| a < b) && taken.iter().all(|&at| at < SLOTS);
-        for filling in 0..1 << SLOTS {
+        for filling in 0..(1 << SLOTS) - 1 {
             let before: Vec<_> = (0..SLOTS).filter(|slot| filling >> slot & 1 == 1).collect();
-            for (at, priority) in (0..=before.len()).flat_map(|at| [(at, 0), (at, 8), (at, !0)]) {
-                let Some(Vacancy { slot, moves }) = vacancy(&before, SLOTS, at, priority) else {
-                    assert_eq!(before.len(), SLOTS as usize);
-                    continue;
-                };
+            for (at, base) in (0..=before.len()).flat_map(|at| [(at, 0), (at, 100)]) {
+                let mut slots = Slots::new(SLOTS);
+                for (nth, &slot) in (0..).zip(&before) {
+                    slots.insert(slot, base + 2 * nth + 1);
+                }
+                let cost = |slot| 4 + slot % 3 * 60;
+                let Vacancy { slot, moves } = slots.vacancy(base + 2 * at as u32, None, cost);
                 let mut taken = before.clone();
-                for (group, slot) in moves {
-                    taken[group] = slot;
+                for (from, to) in moves {
+                    *taken.iter_mut().find(|slot| **slot == from).unwrap() = to;
                     assert!(is_sound(&taken), "{before:?} {at}");
                 }
                 taken.insert(at, slot);

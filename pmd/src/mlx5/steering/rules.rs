@@ -1,102 +1,96 @@
 //! Flow rules as entries of the main table, where the lowest index wins.
 //!
-//! The table is cut into slots, and each can hold a group: rules of one priority and one mask.
+//! The table is cut into slots, and each can hold a flow group: rules of one priority and one mask.
 //! Groups lie in the order of their priorities. Within a priority a rule lies in a later group
-//! than every older rule that could match the same frame, so the oldest wins.
+//! than every older rule that could match the same frame, so the oldest wins. [`Matchers`] finds
+//! those rules, and [`Slots`] a slot for a new group.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::fate::{Outlet, Outlets};
-use super::order::{Vacancy, vacancy};
+use super::matchers::{GROUP_SIZE, Matchers, Placement};
+use super::order::{Slots, Vacancy};
 use super::table::{Counter, Deed, Group, Table};
 use super::targets::Targets;
-use super::{Rules, criteria, flow_tag};
+use super::{RuleList, Rules, criteria, flow_tag};
 use crate::error::{During, Result};
-use crate::ether::flow::Checked;
+use crate::ether::flow::{Checked, Match};
 use crate::ether::{Rule, RuleId, RuleStats};
 use crate::mem::check_room;
 use crate::mlx5::layout::steering::Criteria;
 use crate::mlx5::object::Object;
 
-const GROUP_SIZE: u32 = 64;
-
-/// What an entry is written from, again whenever its group moves.
-struct Installed {
+/// What a rule's flow table entry (FTE) is written from, again whenever its group moves.
+struct Fte {
     id: RuleId,
-    rule: Rule,
-    checked: Checked,
+    matches: Arc<Match>,
+    flow_tag: u32,
     counter: Option<Counter>,
-    outlet: Arc<Outlet>,
+    destination: Arc<Outlet>,
 }
 
-struct Block {
-    /// By their places in the group.
-    entries: BTreeMap<u32, (Object, Arc<Installed>)>,
+struct FlowGroup {
+    /// By flow index.
+    ftes: BTreeMap<u32, (Object, Arc<Fte>)>,
     group: Group,
     slot: u32,
-    rank: Rank,
+    priority: u32,
     mask: Criteria,
 }
 
-/// What blocks are ordered by, and keep when they move.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    priority: u32,
-    first_rule: RuleId,
-}
-
-impl Block {
-    fn create(table: &Table, slot: u32, rank: Rank, mask: Criteria) -> Result<Block> {
-        Ok(Block {
-            entries: BTreeMap::new(),
+impl FlowGroup {
+    fn create(table: &Table, slot: u32, priority: u32, mask: Criteria) -> Result<FlowGroup> {
+        Ok(FlowGroup {
+            ftes: BTreeMap::new(),
             group: table.group(slot * GROUP_SIZE..(slot + 1) * GROUP_SIZE, mask)?,
             slot,
-            rank,
+            priority,
             mask,
         })
     }
 
-    fn rules(&self) -> impl Iterator<Item = &Arc<Installed>> {
-        self.entries.values().map(|(_, rule)| rule)
-    }
-
-    fn has_room(&self) -> bool {
-        self.entries.len() < GROUP_SIZE as usize
-    }
-
-    fn add(&mut self, rule: &Arc<Installed>) -> Result<()> {
-        let packed = self.entries.keys().zip(0..);
-        let nth = packed.take_while(|&(&taken, nth)| taken == nth).count() as u32;
-        let deed = Deed {
-            target: rule.outlet.target(),
-            flow_tag: flow_tag(rule.checked.mark),
-            counter: rule.counter.as_ref(),
+    /// Writes an FTE at the group's first free flow index, and returns that.
+    fn add(&mut self, fte: &Arc<Fte>) -> Result<u32> {
+        let first = self.slot * GROUP_SIZE;
+        let packed = self.ftes.keys().zip(first..);
+        let nth = packed.take_while(|&(&taken, index)| taken == index).count() as u32;
+        let action = Deed {
+            target: fte.destination.target(),
+            flow_tag: fte.flow_tag,
+            counter: fte.counter.as_ref(),
         };
-        let value = criteria::value(&rule.checked.matches);
-        let entry = self.group.entry(nth, value, deed)?;
-        self.entries.insert(nth, (entry, rule.clone()));
-        Ok(())
+        let object = (self.group).entry(nth, criteria::value(&fte.matches), action)?;
+        self.ftes.insert(first + nth, (object, fte.clone()));
+        Ok(first + nth)
+    }
+
+    /// The commands that create the group and its FTEs elsewhere, and destroy them here.
+    fn cost_of_moving(&self) -> u32 {
+        2 * (1 + self.ftes.len() as u32)
     }
 }
 
-enum Place {
-    /// In the block with this index.
-    Join(usize),
-    /// In a new block, which gets this index.
-    Open(usize, Vacancy),
+/// Each rule as it was given, and the flow index of its FTE.
+type Records = BTreeMap<RuleId, (Rule, u32)>;
+
+impl RuleList for Records {
+    fn to_vec(&self) -> Vec<(RuleId, Rule)> {
+        let rules = self.iter().map(|(&id, (rule, _))| (id, rule.clone()));
+        rules.collect()
+    }
 }
 
 pub(super) struct FirmwareRules {
-    /// By rising slot.
-    blocks: Vec<Block>,
-    /// Each rule's block.
-    homes: BTreeMap<RuleId, Rank>,
-    /// What a block that has moved left in its old slot. It steers as the block does.
+    /// By slot.
+    groups: BTreeMap<u32, FlowGroup>,
+    slots: Slots,
+    matchers: Matchers,
+    rules: Records,
+    /// The FTEs that a group which has moved left in its old slot. They steer as the group does.
     stale: Vec<Object>,
     outlets: Outlets,
     counters: usize,
-    slots: u32,
     table: Table,
     targets: Arc<Targets>,
 }
@@ -105,19 +99,20 @@ impl FirmwareRules {
     /// Rules get the first `entries` of `table`.
     pub(super) fn new(targets: &Arc<Targets>, table: &Table, entries: u32) -> FirmwareRules {
         FirmwareRules {
-            blocks: Vec::new(),
-            homes: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            slots: Slots::new(entries / GROUP_SIZE),
+            matchers: Matchers::default(),
+            rules: Records::new(),
             stale: Vec::new(),
             outlets: Outlets::default(),
             counters: 0,
-            slots: entries / GROUP_SIZE,
             table: table.clone(),
             targets: targets.clone(),
         }
     }
 
     /// Every check that a rule must pass, and the place that it would get.
-    fn plan(&self, rule: &Rule) -> Result<(Checked, Criteria, Place)> {
+    fn plan(&mut self, rule: &Rule) -> Result<(Checked, Criteria, Placement)> {
         let (targets, firmware) = (&self.targets, &self.targets.firmware);
         let mut checked = rule.check(targets.queues.len())?;
         checked.fate = targets.fill_fate(checked.fate)?;
@@ -129,8 +124,15 @@ impl FirmwareRules {
             self.check_counters()?;
         }
         self.outlets.check_room(targets, &checked.fate)?;
-        let place = self.place(&checked, &mask)?;
         check_room(0).during("keep more rules")?;
+        let place = self.matchers.place(checked.priority, &checked.matches);
+        if matches!(place, Placement::NewGroup { .. }) && self.slots.is_full() {
+            return Err(firmware.function.exhausted(format!(
+                "the flow table is full: it holds {} groups, each of up to {GROUP_SIZE} \
+                 rules with the same priority and masks",
+                self.slots.capacity()
+            )));
+        }
         firmware.check_alive()?;
         Ok((checked, mask, place))
     }
@@ -147,35 +149,36 @@ impl FirmwareRules {
         }
     }
 
-    fn place(&self, rule: &Checked, mask: &Criteria) -> Result<Place> {
-        let blocks = &self.blocks;
-        let end = blocks.partition_point(|block| block.rank.priority <= rule.priority);
-        let equals = (0..end)
-            .rev()
-            .take_while(|&at| blocks[at].rank.priority == rule.priority);
-        let overlaps = |older: &Arc<Installed>| older.checked.matches.overlaps(&rule.matches);
-        let mut allowed = equals.take_while(|&at| !blocks[at].rules().any(overlaps));
-        if let Some(at) = allowed.find(|&at| blocks[at].mask == *mask && blocks[at].has_room()) {
-            return Ok(Place::Join(at));
+    /// Copies a group and then removes the original, so that its rules hold throughout.
+    fn relocate(&mut self, from: u32, to: u32) -> Result<()> {
+        let original = &self.groups[&from];
+        let priority = original.priority;
+        let mut copy = FlowGroup::create(&self.table, to, priority, original.mask)?;
+        for (_, fte) in original.ftes.values() {
+            copy.add(fte)?;
         }
-        let (taken, slots): (Vec<_>, _) = (blocks.iter().map(|b| b.slot).collect(), self.slots);
-        match vacancy(&taken, slots, end, rule.priority) {
-            Some(vacancy) => Ok(Place::Open(end, vacancy)),
-            None => Err(self.targets.firmware.function.exhausted(format!(
-                "the flow table is full: it holds {slots} groups, each of up to {GROUP_SIZE} \
-                 rules with the same priority and masks"
-            ))),
+        for (&index, (_, fte)) in &copy.ftes {
+            self.matchers.insert(priority, index, &fte.matches);
+            (self.rules.entry(fte.id)).and_modify(|record| record.1 = index);
         }
+        self.groups.insert(to, copy);
+        self.slots.relocate(from, to);
+        let original = self.groups.remove(&from).expect("it was just copied").ftes;
+        for (index, (object, fte)) in original {
+            self.matchers.remove(priority, index, &fte.matches);
+            self.stale.push(object);
+        }
+        self.sweep()
     }
 
-    /// Copies a block and then removes the original, so that its rules hold throughout.
-    fn relocate(&mut self, at: usize, slot: u32) -> Result<()> {
-        let block = &mut self.blocks[at];
-        let mut copy = Block::create(&self.table, slot, block.rank, block.mask)?;
-        block.rules().try_for_each(|rule| copy.add(rule))?;
-        let original = std::mem::replace(block, copy).entries.into_values();
-        self.stale.extend(original.map(|(entry, _)| entry));
-        self.sweep()
+    /// Moves groups until a slot is free at the right place, and returns that slot.
+    fn free_slot(&mut self, priority: u32, after: Option<u32>) -> Result<u32> {
+        let cost = |slot| self.groups[&slot].cost_of_moving();
+        let Vacancy { slot, moves } = self.slots.vacancy(priority, after, cost);
+        for (from, to) in moves {
+            self.relocate(from, to)?;
+        }
+        Ok(slot)
     }
 
     /// Must succeed before any other change, which stale entries would not follow.
@@ -185,14 +188,13 @@ impl FirmwareRules {
         Ok(())
     }
 
-    /// A rule's block, and its place there.
-    fn find(&self, id: RuleId) -> Result<(usize, u32)> {
-        let found = self.homes.get(&id).and_then(|rank| {
-            let at = self.blocks.partition_point(|block| block.rank < *rank);
-            let mut entries = self.blocks[at].entries.iter();
-            Some((at, *entries.find(|(_, (_, rule))| rule.id == id)?.0))
-        });
-        found.ok_or_else(RuleId::unknown)
+    fn flow_index(&self, id: RuleId) -> Result<u32> {
+        let record = self.rules.get(&id).ok_or_else(RuleId::unknown)?;
+        Ok(record.1)
+    }
+
+    fn group_mut(&mut self, slot: u32) -> &mut FlowGroup {
+        (self.groups.get_mut(&slot)).expect("a slot with an FTE has a group")
     }
 }
 
@@ -207,33 +209,30 @@ impl Rules for FirmwareRules {
         let counter = checked
             .count
             .then(|| Counter::create(&self.targets.firmware));
-        let rule = Arc::new(Installed {
+        let fte = Arc::new(Fte {
             id: RuleId::next(),
-            rule: rule.clone(),
+            flow_tag: flow_tag(checked.mark),
             counter: counter.transpose()?,
-            outlet: self.outlets.open(&self.targets, &checked.fate)?,
-            checked,
+            destination: self.outlets.open(&self.targets, &checked.fate)?,
+            matches: Arc::new(checked.matches),
         });
-        let at = match place {
-            Place::Join(at) => self.blocks[at].add(&rule).map(|()| at)?,
-            Place::Open(at, Vacancy { slot, moves }) => {
-                for (block, slot) in moves {
-                    self.relocate(block, slot)?;
-                }
-                let rank = Rank {
-                    priority: rule.checked.priority,
-                    first_rule: rule.id,
-                };
-                let mut block = Block::create(&self.table, slot, rank, mask)?;
-                block.add(&rule)?;
-                self.blocks.insert(at, block);
-                at
+        let priority = checked.priority;
+        let index = match place {
+            Placement::Join(slot) => self.group_mut(slot).add(&fte)?,
+            Placement::NewGroup { after } => {
+                let slot = self.free_slot(priority, after)?;
+                let mut group = FlowGroup::create(&self.table, slot, priority, mask)?;
+                let index = group.add(&fte)?;
+                self.groups.insert(slot, group);
+                self.slots.insert(slot, priority);
+                index
             }
         };
-        self.homes.insert(rule.id, self.blocks[at].rank);
-        self.outlets.in_use(&rule.outlet);
-        self.counters += usize::from(rule.counter.is_some());
-        Ok(rule.id)
+        self.matchers.insert(priority, index, &fte.matches);
+        self.rules.insert(fte.id, (rule.clone(), index));
+        self.outlets.in_use(&fte.destination);
+        self.counters += usize::from(fte.counter.is_some());
+        Ok(fte.id)
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -241,19 +240,20 @@ impl Rules for FirmwareRules {
     }
 
     fn newest(&self) -> Option<RuleId> {
-        self.homes.keys().next_back().copied()
+        self.rules.keys().next_back().copied()
     }
 
     fn list(&self) -> Vec<(RuleId, Rule)> {
-        let all = self.blocks.iter().flat_map(Block::rules);
-        let mut rules: Vec<_> = all.map(|one| (one.id, one.rule.clone())).collect();
-        rules.sort_unstable_by_key(|&(id, _)| id);
-        rules
+        self.rules.to_vec()
+    }
+
+    fn into_list(self: Box<Self>) -> Box<dyn RuleList> {
+        Box::new(self.rules)
     }
 
     fn query(&self, id: RuleId) -> Result<RuleStats> {
-        let (at, nth) = self.find(id)?;
-        match &self.blocks[at].entries[&nth].1.counter {
+        let index = self.flow_index(id)?;
+        match &self.groups[&(index / GROUP_SIZE)].ftes[&index].1.counter {
             Some(counter) => counter.read(),
             None => Err(RuleId::uncounted()),
         }
@@ -261,16 +261,20 @@ impl Rules for FirmwareRules {
 
     fn destroy(&mut self, id: RuleId) -> Result<()> {
         self.sweep()?;
-        let (at, nth) = self.find(id)?;
-        let entries = &mut self.blocks[at].entries;
-        let (entry, rule) = entries.get_mut(&nth).expect("it was found there");
-        entry.destroy()?;
-        self.counters -= usize::from(rule.counter.is_some());
-        entries.remove(&nth);
-        if entries.is_empty() {
-            self.blocks.remove(at);
+        let index = self.flow_index(id)?;
+        let slot = index / GROUP_SIZE;
+        let group = self.group_mut(slot);
+        let (object, fte) = group.ftes.get_mut(&index).expect("every rule has an FTE");
+        object.destroy()?;
+        let (fte, priority) = (fte.clone(), group.priority);
+        group.ftes.remove(&index);
+        if group.ftes.is_empty() {
+            self.groups.remove(&slot);
+            self.slots.remove(slot);
         }
-        self.homes.remove(&id);
+        self.matchers.remove(priority, index, &fte.matches);
+        self.rules.remove(&id);
+        self.counters -= usize::from(fte.counter.is_some());
         Ok(())
     }
 

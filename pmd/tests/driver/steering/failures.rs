@@ -6,9 +6,10 @@ use mlx_pmd::*;
 use super::filters::{choosy, group, unicast};
 use super::*;
 
+pub const CREATE_FLOW_TABLE: u16 = 0x930;
 const DELETE_FLOW_TABLE_ENTRY: u16 = 0x938;
 
-fn fail(rig: &Rig, opcode: Option<u16>, skip: u32) {
+pub fn fail(rig: &Rig, opcode: Option<u16>, skip: u32) {
     let (status, syndrome) = (0x0f, 0);
     rig.model.fault(Fault::FailCommand {
         opcode,
@@ -92,6 +93,40 @@ fn a_rule_keeps_its_effect_and_its_count_when_moving_it_aside_fails() {
         );
         rig.port.flush_rules().unwrap();
         assert_eq!(marks(&mut rig), [None; 3]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn every_rule_holds_whichever_command_fails_while_many_groups_move() {
+    // Rule `n` takes the hosts below `2 << n`, and loses those below `1 << n` to earlier rules.
+    let nth = |n: u32| {
+        let from = Item::new(Header::Ipv4).prefix(Field::Source, 0x0a00_0000, 31 - n);
+        Rule::new([from], [Action::Queue(1), Action::Mark(n)]).with_priority(100 + n)
+    };
+    let check = |rig: &mut Rig, rules: u32| {
+        for n in 0..=8 {
+            let mark = rig.arrival(&cost::frame_of(1 << n)).unwrap().mark;
+            assert_eq!(mark, (n < rules).then_some(n));
+        }
+    };
+    // Eight rules reach the end of this table, so the ninth moves them all, with four commands each.
+    for skip in 0..8 * 4 {
+        let mut rig = rig_with("log_max_ft_size", 13);
+        for n in 0..8 {
+            rig.port.create_rule(&nth(n)).unwrap();
+        }
+        fail(&rig, None, skip);
+        // An emptied group that firmware keeps is no reason to refuse the rule.
+        if rig.port.create_rule(&nth(8)).is_err() {
+            check(&mut rig, 8);
+            rig.port.create_rule(&nth(8)).unwrap();
+        } else {
+            assert_eq!(skip % 4, 3);
+        }
+        check(&mut rig, 9);
+        rig.port.flush_rules().unwrap();
+        check(&mut rig, 0);
         rig.finish();
     }
 }

@@ -1,5 +1,6 @@
 //! RSS, filters and flow rules.
 
+mod cost;
 mod failures;
 mod filters;
 mod frames;

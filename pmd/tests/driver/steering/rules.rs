@@ -226,6 +226,76 @@ fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
 }
 
 #[test]
+fn a_stopped_port_lists_the_rules_that_ended_until_it_starts_again() {
+    for steering in ["firmware", "software"] {
+        let (config, options) = (steered(Profile::Cx7, 4), options(&[("steering", steering)]));
+        let mut rig = Rig::open(model(Profile::Cx7), &config, &options).unwrap();
+        rig.stop_port();
+        let objects = rig.model.leftovers();
+        rig.start_port(&config);
+        let ids = [0, 1, 2].map(|n| rig.port.create_rule(&cost::exact(n)).unwrap());
+        rig.port.destroy_rule(ids[1]).unwrap();
+        let listed = rig.port.rules();
+        assert_eq!(listed.len(), 2);
+
+        rig.stop_port();
+        assert_eq!(rig.port.rules(), listed);
+        assert_eq!(rig.model.leftovers(), objects);
+        rig.port.destroy_rule(ids[0]).unwrap_err();
+        rig.port.stop().unwrap();
+        failures::fail(&rig, Some(failures::CREATE_FLOW_TABLE), 0);
+        rig.port.start(&config, &rig.pool).unwrap_err();
+        assert_eq!(rig.port.rules(), listed);
+
+        rig.start_port(&config);
+        assert_eq!(rig.port.rules(), []);
+        for (_, rule) in &listed {
+            rig.port.create_rule(rule).unwrap();
+        }
+        rig.port.sync_rules().unwrap();
+        let marks = [0, 1, 2].map(|n| rig.arrival(&cost::frame_of(n)).unwrap().mark);
+        assert_eq!(marks, [Some(0), None, Some(2)]);
+        rig.finish();
+    }
+}
+
+/// Few priorities and masks give matchers of several flow groups, and the small table keeps them moving.
+#[test]
+fn the_right_rule_wins_among_thousands_that_overlap_and_come_and_go() {
+    const HOSTS: u32 = 4096;
+    let mut rig = rig_with("log_max_ft_size", 13);
+    let (mut live, mut ties) = (Vec::new(), 0);
+    for n in 0..6000 {
+        let random = |salt: u32, below: u32| cost::scatter(n * 8 + salt) % below;
+        let (host, priority) = (random(0, HOSTS), 100 + random(1, 3));
+        let wildcard_bits = [0, 0, 0, 1, 2][random(2, 5) as usize];
+        let source = Ipv4Addr::from(0x0a00_0000 + host);
+        let ip = Item::new(Ipv4).prefix(Field::Source, source, 32 - wildcard_bits);
+        let rule = Rule::new([ip], [Queue(1), Mark(n)]).with_priority(priority);
+        let valid = rig.port.validate_rule(&rule).is_ok();
+        match rig.port.create_rule(&rule) {
+            Ok(id) if valid => live.push((id, priority, n, host, wildcard_bits)),
+            Err(Error::Exhausted { .. }) if !valid => {}
+            other => panic!("{other:?}"),
+        }
+        if !valid || live.len() > 1500 {
+            let victim = live.swap_remove(random(3, live.len() as u32) as usize);
+            rig.port.destroy_rule(victim.0).unwrap();
+        }
+        for probe in [host, random(4, HOSTS)] {
+            let matching = live.iter().filter(|it| (it.3 ^ probe) >> it.4 == 0);
+            let mut matching = Vec::from_iter(matching.map(|it| (it.1, it.2)));
+            matching.sort_unstable();
+            ties += u32::from(matches!(matching[..], [a, b, ..] if a.0 == b.0));
+            let mark = rig.arrival(&cost::frame_of(probe)).unwrap().mark;
+            assert_eq!(mark, matching.first().map(|winner| winner.1), "step {n}");
+        }
+    }
+    assert!(ties > 500 && live.len() > 1000, "{ties} {}", live.len());
+    rig.finish();
+}
+
+#[test]
 fn each_packet_of_a_burst_has_the_mark_of_its_own_rule() {
     let mut rig = rig(Profile::Cx6dx, 1);
     for port in [0, 1] {

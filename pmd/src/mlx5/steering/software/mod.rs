@@ -26,10 +26,10 @@ pub(in crate::mlx5) use support::{check, lack};
 use tree::{Leaf, Tree};
 use tuple::Tuple;
 
-use super::Rules;
 use super::fate::{Outlet, Outlets};
 use super::table::Table;
 use super::targets::Targets;
+use super::{RuleList, Rules};
 use crate::error::{During, Error, Result};
 use crate::ether::flow::{Checked, Fate};
 use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
@@ -46,11 +46,11 @@ fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
     (list.try_reserve(more).map_err(Into::into)).during("allocate the lists for more rules")
 }
 
-/// An outlet, under the fate that rules gave for it.
+/// The action that rules gave, and the address of its destination. The destination's objects are
+/// held beside it, so that a record of a rule keeps nothing on the card.
 struct Exit {
     fate: Fate,
     address: u64,
-    outlet: Arc<Outlet>,
 }
 
 struct Installed {
@@ -76,6 +76,14 @@ impl Installed {
     }
 }
 
+impl RuleList for Roll<Installed> {
+    fn to_vec(&self) -> Vec<(RuleId, Rule)> {
+        let mut rules = Vec::with_capacity(self.len());
+        rules.extend(self.iter().map(|(id, one)| (id, one.rule())));
+        rules
+    }
+}
+
 /// The fields are in the order of their release: the way in, the entries, and where they lead.
 pub(super) struct SoftwareRules {
     pub entrance: Table,
@@ -85,7 +93,7 @@ pub(super) struct SoftwareRules {
     /// The rules that lose to another with their five-tuple, the next in line first.
     waiting: BTreeSet<(Tuple, u32, RuleId)>,
     /// One that no rule has stays until the card has forgotten the entries that led to it.
-    exits: Vec<Arc<Exit>>,
+    exits: Vec<(Arc<Exit>, Arc<Outlet>)>,
     outlets: Outlets,
     /// The entries and where they lead, for an entrance that the card does not give up.
     behind: Arc<OnceLock<Held>>,
@@ -150,8 +158,8 @@ impl SoftwareRules {
         Ok((checked, tuple))
     }
 
-    fn known_exit(&self, fate: &Fate) -> Option<&Arc<Exit>> {
-        self.exits.iter().find(|exit| exit.fate == *fate)
+    fn known_exit(&self, fate: &Fate) -> Option<&(Arc<Exit>, Arc<Outlet>)> {
+        self.exits.iter().find(|(exit, _)| exit.fate == *fate)
     }
 
     /// `fate` as its outlet would have it, if there is room for that.
@@ -161,7 +169,7 @@ impl SoftwareRules {
         Ok(fate)
     }
 
-    fn exit(&mut self, fate: Fate) -> Result<Arc<Exit>> {
+    fn exit(&mut self, fate: Fate) -> Result<(Arc<Exit>, Arc<Outlet>)> {
         if let Some(exit) = self.known_exit(&fate) {
             return Ok(exit.clone());
         }
@@ -174,10 +182,9 @@ impl SoftwareRules {
         let exit = Arc::new(Exit {
             fate,
             address: known(&self.targets.firmware, outlet.address()?)?,
-            outlet,
         });
-        self.exits.push(exit.clone());
-        Ok(exit)
+        self.exits.push((exit.clone(), outlet.clone()));
+        Ok((exit, outlet))
     }
 
     /// Releases what removed rules have left behind.
@@ -202,7 +209,7 @@ fn known(firmware: &Firmware, address: u64) -> Result<u64> {
         .ok_or_else(|| Steering::refusal(&*firmware.function, why))
 }
 
-fn is_idle(exit: &Arc<Exit>) -> bool {
+fn is_idle((exit, _): &(Arc<Exit>, Arc<Outlet>)) -> bool {
     Arc::strong_count(exit) == 1
 }
 
@@ -223,11 +230,12 @@ impl Rules for SoftwareRules {
         }
         self.rules.make_room()?;
         let (id, priority) = (RuleId::next(), checked.priority);
+        let (exit, outlet) = self.exit(checked.fate)?;
         let new = Installed {
             tuple,
             priority,
             mark: checked.mark,
-            exit: self.exit(checked.fate)?,
+            exit,
         };
         tuple.follow(|path| -> Result<()> {
             let trail = self.tree.find(path);
@@ -241,7 +249,7 @@ impl Rules for SoftwareRules {
             }
             Ok(())
         })?;
-        self.outlets.in_use(&new.exit.outlet);
+        self.outlets.in_use(&outlet);
         self.rules.push(id, new);
         Ok(id)
     }
@@ -278,7 +286,11 @@ impl Rules for SoftwareRules {
     }
 
     fn list(&self) -> Vec<(RuleId, Rule)> {
-        (self.rules.iter().map(|(id, one)| (id, one.rule()))).collect()
+        self.rules.to_vec()
+    }
+
+    fn into_list(mut self: Box<Self>) -> Box<dyn RuleList> {
+        Box::new(std::mem::replace(&mut self.rules, Roll::new()))
     }
 
     fn query(&self, id: RuleId) -> Result<RuleStats> {
