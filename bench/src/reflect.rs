@@ -1,8 +1,9 @@
 //! The far end of a measurement: sends probes back to where they came from.
 
 use anyhow::Result;
-use mlx_pmd::{Burst, MacAddress, QueueError, RxQueue, TxQueue};
+use mlx_pmd::{Burst, MacAddress, RxQueue, TxQueue};
 use mlx_pmd_tools::cli::Console;
+use mlx_pmd_tools::recovery;
 use serde_json::json;
 
 use crate::traffic::{self, Rig, RigArgs, Surroundings, parse_duration, probe};
@@ -35,7 +36,7 @@ pub struct Args {
 struct Counts {
     reflected: u64,
     ignored: u64,
-    /// Replies for which the send ring had no room.
+    /// Replies that still waited for room in the send ring at the end.
     dropped: u64,
 }
 
@@ -50,22 +51,24 @@ impl Reflector {
         &self,
         world: &impl Surroundings,
         queues: &mut [(RxQueue, TxQueue)],
-        burst: &mut Burst,
-    ) -> Result<Counts, QueueError> {
+        bursts: &mut [Burst],
+    ) -> Result<Counts> {
         let mut counts = Counts::default();
         while world.now() < self.end && !world.stopped() {
-            for (rx, tx) in &mut *queues {
-                let received = rx.receive(burst)?;
-                if received != 0 {
+            for ((rx, tx), burst) in queues.iter_mut().zip(&mut *bursts) {
+                // Replies that met a full send ring go first, and new frames wait in the receive ring.
+                if burst.is_empty() {
+                    let received = recovery::receive(rx, burst)?;
                     burst.retain(|frame| probe::reflect(frame, self.own) || self.other(frame));
                     counts.ignored += (received - burst.len()) as u64;
-                    counts.reflected += tx.send(burst)? as u64;
-                    counts.dropped += burst.len() as u64;
-                    burst.clear();
+                }
+                if !burst.is_empty() {
+                    counts.reflected += recovery::send(tx, burst)? as u64;
                 }
             }
             world.step(None);
         }
+        counts.dropped = bursts.iter().map(|burst| burst.len() as u64).sum();
         Ok(counts)
     }
 
@@ -94,7 +97,11 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     };
     let jobs = rig.deal(queues).into_iter().map(|mut queues| {
         let (reflector, rig) = (&reflector, &rig);
-        move || Ok(reflector.serve(rig, &mut queues, &mut Burst::new(BURST)?)?)
+        move || {
+            let bursts = queues.iter().map(|_| Burst::new(BURST));
+            let mut bursts = bursts.collect::<Result<Vec<_>, _>>()?;
+            reflector.serve(rig, &mut queues, &mut bursts)
+        }
     });
     let counts = rig.run(jobs, || {})?;
     let sum = |field: fn(&Counts) -> u64| counts.iter().map(field).sum::<u64>();
@@ -121,6 +128,50 @@ mod tests {
     use crate::traffic::testing::{Bench, without_allocating};
 
     #[test]
+    fn reflecting_goes_on_after_a_completion_queue_has_failed() {
+        let (bench, mut queues) = Bench::new("model0", 1);
+        let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
+        let own = MacAddress(bench.model.mac());
+        bench.model.fault(mlx_pmd::model::Fault::CompletionOverrun);
+        for (end, reflected) in [(100_000, 0), (200_000, 1)] {
+            bench.model.inject(&[2; 60]);
+            let reflector = Reflector {
+                own,
+                all: true,
+                end,
+            };
+            let counts = reflector.serve(&bench, &mut pair, &mut [Burst::new(BURST).unwrap()]);
+            assert_eq!(counts.unwrap().reflected, reflected);
+        }
+    }
+
+    #[test]
+    fn replies_wait_for_room_in_a_full_send_ring() {
+        let (bench, mut queues) = Bench::new("model0", 1);
+        let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
+        let (own, mut burst) = (MacAddress(bench.model.mac()), [Burst::new(BURST).unwrap()]);
+        bench.model.inject(&[2; 60]);
+        bench.model.settle();
+        // Frames from the port itself are never answered, so these only fill the ring.
+        while !pair[0]
+            .1
+            .send(&mut burst[0])
+            .is_ok_and(|_| !burst[0].is_empty())
+        {
+            bench.pool.fill(&mut burst[0], 60);
+            (burst[0].iter_mut()).for_each(|frame| frame[6..12].copy_from_slice(&own.0));
+        }
+        burst[0].clear();
+        let reflector = Reflector {
+            own,
+            all: true,
+            end: 100_000,
+        };
+        let counts = reflector.serve(&bench, &mut pair, &mut burst).unwrap();
+        assert_eq!((counts.reflected, counts.dropped), (1, 0));
+    }
+
+    #[test]
     fn only_probes_are_answered_unless_all_are_asked_for() {
         for (all, reflected) in [(false, 1), (true, 2)] {
             let (bench, mut queues) = Bench::new("model0", 1);
@@ -130,7 +181,8 @@ mod tests {
             bench.model.inject(&[2; 60]);
             let (own, end) = (MacAddress(bench.model.mac()), 100_000);
             let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
-            let (reflector, mut burst) = (Reflector { own, all, end }, Burst::new(BURST).unwrap());
+            let (reflector, mut burst) =
+                (Reflector { own, all, end }, [Burst::new(BURST).unwrap()]);
             let counts =
                 without_allocating(|| reflector.serve(&bench, &mut pair, &mut burst)).unwrap();
             // The plug returns each reply, which must not go round again.

@@ -14,8 +14,7 @@ use anyhow::{Context, Result, ensure};
 use common::traffic;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::{
-    Burst, Card, CardOptions, Device, Domain, Pool, PoolConfig, PortConfig, Queues, RxQueue,
-    TxQueue,
+    Burst, Card, CardOptions, Device, Domain, Pool, PoolConfig, Queues, RxQueue, TxQueue,
 };
 
 const THREADS: usize = 2;
@@ -24,20 +23,17 @@ const THREADS: usize = 2;
 fn forward(mut rx: RxQueue, mut tx: TxQueue, stop: &AtomicBool) -> Result<u64> {
     let mut burst = Burst::new(32)?;
     while !stop.load(Relaxed) {
-        // What did not fit the send ring last time is still in the burst, and is ready to go.
-        let waiting = burst.len();
-        rx.receive(&mut burst)?;
-        for packet in &mut burst[waiting..] {
+        for packet in rx.receive_new(&mut burst)? {
             packet[..12].rotate_left(6); // swaps the two MAC addresses
         }
-        tx.send(&mut burst)?;
+        tx.send(&mut burst)?; // what does not fit stays in `burst`, already swapped
     }
     Ok(tx.stats().packets)
 }
 
 fn run(domain: &Domain, device: Device, stop: &AtomicBool) -> Result<Vec<u64>> {
     // With more than one receive queue, RSS is on.
-    let mut config = PortConfig::default();
+    let mut config = common::port_config();
     (config.rx_queues, config.tx_queues) = (THREADS, THREADS);
     let pool = Pool::new(domain, &PoolConfig::for_ports(&config, 1))?;
     let card = Card::open(device, &CardOptions::default())?;

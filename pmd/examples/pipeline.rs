@@ -22,8 +22,7 @@ use common::traffic;
 use etherparse::{EtherType, Ipv4Header};
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::{
-    Burst, Card, CardOptions, Device, Domain, Pool, PoolConfig, PortConfig, PortStats, Queues,
-    RxQueue, TxQueue,
+    Burst, Card, CardOptions, Device, Domain, Pool, PoolConfig, PortStats, Queues, RxQueue, TxQueue,
 };
 
 const BURSTS: usize = 16;
@@ -72,7 +71,7 @@ fn send(tx: &mut TxQueue, burst: &mut Burst, stop: &AtomicBool) -> Result<bool> 
 }
 
 fn run(domain: &Domain, device: Device, stop: &AtomicBool) -> Result<PortStats> {
-    let config = PortConfig::default();
+    let config = common::port_config();
     let mut buffers = PoolConfig::for_ports(&config, 1);
     buffers.buffers += BURSTS * BURST_SIZE; // the packets between the stages
     let pool = Pool::new(domain, &buffers)?;

@@ -12,9 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Result;
 use common::traffic;
 use mlx_pmd::model::{Model, Profile};
-use mlx_pmd::{
-    Burst, Card, CardOptions, Device, Domain, Event, Pool, PoolConfig, Port, PortConfig, Queues,
-};
+use mlx_pmd::{Burst, Card, CardOptions, Device, Domain, Event, Pool, PoolConfig, Port, Queues};
 
 /// Sends frames back, and carries on when the card stops a queue.
 struct Reflector {
@@ -28,7 +26,7 @@ struct Reflector {
 
 impl Reflector {
     fn new(domain: &Domain, device: Device) -> mlx_pmd::Result<Reflector> {
-        let config = PortConfig::default();
+        let config = common::port_config();
         let pool = Pool::new(domain, &PoolConfig::for_ports(&config, 1))?;
         let card = Card::open(device, &CardOptions::default())?;
         let mut port = card.port(0)?;
@@ -45,11 +43,11 @@ impl Reflector {
     /// One round of the packet loop.
     fn reflect(&mut self) -> mlx_pmd::Result<()> {
         let (rx, tx) = (&mut self.queues.rx[0], &mut self.queues.tx[0]);
-        let waiting = self.burst.len();
-        let received = rx.receive(&mut self.burst);
-        for packet in &mut self.burst[waiting..] {
-            packet[..12].rotate_left(6);
-        }
+        let received = rx.receive_new(&mut self.burst).map(|packets| {
+            for packet in packets {
+                packet[..12].rotate_left(6);
+            }
+        });
         if received.and(tx.send(&mut self.burst)).is_err() {
             self.recoveries += 1;
             rx.recover()?;
@@ -126,6 +124,15 @@ mod tests {
             let answer = [&PEER[..], &model.mac(), &[0x88; 48]].concat();
             assert_eq!(exchange(model, app, model.mac()), [answer]);
             assert!(exchange(model, app, [2, 0, 0, 0, 0, 77]).is_empty());
+        });
+    }
+
+    #[test]
+    fn a_full_send_ring_delays_answers_and_spoils_none() {
+        with_model(|model, app| {
+            (1..64).for_each(|_| model.inject(&[&model.mac()[..], &PEER, &[0x88; 48]].concat()));
+            let answer = [&PEER[..], &model.mac(), &[0x88; 48]].concat();
+            assert_eq!(exchange(model, app, model.mac()), vec![answer; 64]);
         });
     }
 

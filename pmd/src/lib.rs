@@ -41,8 +41,8 @@ mod sync;
 mod trace;
 
 pub use api::{
-    Bond, Card, CardInfo, Clock, DirectFunction, Port, Queues, Region, RxQueue, SendContext,
-    TxQueue, bound_cards,
+    Bond, Card, CardInfo, Clock, DirectFunction, Port, PortMut, Queues, Region, RxQueue,
+    SendContext, TxQueue, bound_cards,
 };
 pub use bus::PciAddress;
 /// For this project's tools. They are not part of the API, and may change in any release.

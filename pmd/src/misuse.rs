@@ -66,6 +66,14 @@ misuse! {
         { let bytes = region.bytes(); region.set_access(Access::REMOTE_WRITE); drop(bytes); }
     but { let bytes = region.bytes(); drop(bytes); region.set_access(Access::REMOTE_WRITE); }
 
+    a_bond_is_not_parted_from_its_port(mut bond: Bond, mut port: Port)
+        { std::mem::swap(&mut *bond, &mut port); }
+    but { std::mem::swap(&mut &*bond, &mut &port); }
+
+    a_bond_is_not_parted_from_a_port_that_it_lends(mut bond: Bond, mut port: Port)
+        { std::mem::swap(&mut *bond.port_mut(), &mut port); }
+    but { std::mem::swap(&mut bond.port_mut(), &mut port.port_mut()); }
+
     a_device_is_not_opened_twice(device: Device, options: CardOptions)
         { Card::open(device, &options); Card::open(device, &options); }
     but { Card::open(device, &options); }

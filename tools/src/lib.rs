@@ -7,4 +7,5 @@ pub mod cores;
 pub mod devices;
 pub mod heap;
 pub mod help;
+pub mod recovery;
 mod signals;

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use mlx_pmd::{Burst, Packet, Pool, QueueError, RxQueue, TxQueue};
+use anyhow::Result;
+use mlx_pmd::{Burst, Packet, Pool, RxQueue, TxQueue};
+use mlx_pmd_tools::recovery;
 
 use super::intervals::Recorder;
 use super::ledger::{Ledger, Tally};
@@ -126,8 +128,8 @@ impl<'a> Prober<'a> {
     }
 
     /// Returns how many frames were the first replies to their probes.
-    fn receive(&mut self, world: &impl Surroundings, rx: &mut RxQueue) -> Result<u64, QueueError> {
-        if rx.receive(&mut self.incoming)? == 0 {
+    fn receive(&mut self, world: &impl Surroundings, rx: &mut RxQueue) -> Result<u64> {
+        if recovery::receive(rx, &mut self.incoming)? == 0 {
             return Ok(0);
         }
         let (now, mut replies) = (world.now(), 0);
@@ -161,14 +163,14 @@ impl<'a> Prober<'a> {
         world: &impl Surroundings,
         (rx, tx): (&mut RxQueue, &mut TxQueue),
         progress: &AtomicU64,
-    ) -> Result<Outcome, QueueError> {
+    ) -> Result<Outcome> {
         let plan = self.plan;
         let (total, cutoff, patience) = (
             plan.total().unwrap_or(u64::MAX),
             plan.cutoff(),
             plan.patience(),
         );
-        let earlier_packets = tx.stats().packets;
+        let earlier_packets = tx.stats().packets + tx.stats().errors;
         let (mut sent, mut answered) = (0, 0);
         let (mut sending, mut interrupted, mut silent_since) = (true, false, None);
         self.prepare();
@@ -186,7 +188,7 @@ impl<'a> Prober<'a> {
                 self.issue(start, now, total);
                 if !self.outgoing.is_empty() {
                     silent_since.get_or_insert(now);
-                    let taken = tx.send(&mut self.outgoing)? as u64;
+                    let taken = recovery::send(tx, &mut self.outgoing)? as u64;
                     if taken != 0 {
                         (sent, last_send) = (sent + taken, now);
                         progress.store(sent, Relaxed);

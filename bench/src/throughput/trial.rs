@@ -3,7 +3,9 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 
-use mlx_pmd::{Burst, Packet, Pool, QueueError, RxQueue, TxQueue};
+use anyhow::Result;
+use mlx_pmd::{Burst, Packet, Pool, RxQueue, TxQueue};
+use mlx_pmd_tools::recovery;
 
 use crate::traffic::probe::Probes;
 use crate::traffic::{SECOND, Surroundings, WAIT_AFTER_STOP};
@@ -142,7 +144,7 @@ impl<'a> Trial<'a> {
 
 impl Worker<'_> {
     /// Offers up to `due` new frames on one lane, after those that it still holds.
-    fn send(&mut self, lane: usize, due: u64) -> Result<(), QueueError> {
+    fn send(&mut self, lane: usize, due: u64) -> Result<()> {
         let Trial { probes, pool, .. } = self.trial;
         let Lane { tx, outgoing, .. } = &mut self.lanes[lane];
         for _ in 0..due.min((outgoing.capacity() - outgoing.len()) as u64) {
@@ -158,15 +160,15 @@ impl Worker<'_> {
             drop(outgoing.push(packet));
         }
         if !outgoing.is_empty() {
-            self.counts.sent += tx.send(outgoing)? as u64;
+            self.counts.sent += recovery::send(tx, outgoing)? as u64;
         }
         Ok(())
     }
 
     /// Returns how many of the trial's frames came.
-    fn receive(&mut self, lane: usize) -> Result<u64, QueueError> {
+    fn receive(&mut self, lane: usize) -> Result<u64> {
         let (before, counts) = (self.counts.received, &mut self.counts);
-        self.lanes[lane].rx.receive(&mut self.incoming)?;
+        recovery::receive(self.lanes[lane].rx, &mut self.incoming)?;
         for packet in &self.incoming {
             match self.trial.probes.number(packet) {
                 Some(number) => {
@@ -176,8 +178,9 @@ impl Worker<'_> {
                 None => counts.foreign += 1,
             }
         }
-        // Sending these again spares two turns at the pool's lock, which the threads share.
-        let fits = |packet: &Packet| packet.len() == self.trial.probes.frame_len();
+        // Sending these again spares two turns at the pool's lock, which the threads share, and
+        // zeroing them. A foreign frame is never reused, since its payload would leave again.
+        let fits = |packet: &Packet| self.trial.probes.number(packet).is_some();
         while self.blank.len() < self.blank.capacity() && self.incoming.last().is_some_and(fits) {
             drop(self.incoming.pop().map(|packet| self.blank.push(packet)));
         }
@@ -185,7 +188,7 @@ impl Worker<'_> {
         Ok(counts.received - before)
     }
 
-    pub fn run(mut self, world: &impl Surroundings) -> Result<Counts, QueueError> {
+    pub fn run(mut self, world: &impl Surroundings) -> Result<Counts> {
         let offered = self.offer(world);
         self.counts.timely = self.counts.received;
         // Frames that no ring took were never sent.
@@ -204,7 +207,7 @@ impl Worker<'_> {
             .map(|()| self.counts)
     }
 
-    fn offer(&mut self, world: &impl Surroundings) -> Result<(), QueueError> {
+    fn offer(&mut self, world: &impl Surroundings) -> Result<()> {
         let plan = self.trial.plan;
         let period = plan
             .rate
@@ -237,7 +240,7 @@ impl Worker<'_> {
     }
 
     /// Receives until every thread's frames are back, or none has come for the timeout.
-    fn drain(&mut self, world: &impl Surroundings) -> Result<(), QueueError> {
+    fn drain(&mut self, world: &impl Surroundings) -> Result<()> {
         let Trial {
             plan,
             sending,

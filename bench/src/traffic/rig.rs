@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow, bail, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use mlx_pmd::model::{Model, WireSpec};
 use mlx_pmd::{
-    Burst, Card, Event, Host, Link, MacAddress, Pool, PoolConfig, Port, PortConfig, Queues,
-    RxQueue, TxQueue,
+    Burst, Card, Host, Link, MacAddress, Pool, PoolConfig, Port, PortConfig, Queues, RxQueue,
+    TxQueue,
 };
 use mlx_pmd_tools::cli::{Interrupt, of_option, usage};
 use mlx_pmd_tools::cores::{self, CoreList};
@@ -128,10 +128,7 @@ impl Rig {
         for OpenPort { card, .. } in &self.open {
             let name = card.info().name.as_str();
             while let Some(event) = card.poll()? {
-                match event {
-                    Event::CompletionQueueFailed => bail!("{name}: a completion queue failed"),
-                    _ => log::info!("{name}: {event:?}"),
-                }
+                log::info!("{name}: {event:?}");
             }
         }
         if let Some(model) = self.models.iter().find(|model| model.wire_failed()) {

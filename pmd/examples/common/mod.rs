@@ -10,10 +10,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use mlx_pmd::model::{Model, Runner};
-use mlx_pmd::{Card, Device, Domain, PciAddress};
+use mlx_pmd::{Card, Device, Domain, PciAddress, PortConfig};
 
 /// It is given a card that is attached but not open, and runs until the flag is set.
 pub type Application<T> = fn(&Domain, Device, &AtomicBool) -> Result<T>;
+
+/// The default settings. Tests get a send ring that is shorter than a burst, so that it fills up.
+pub fn port_config() -> PortConfig {
+    let mut config = PortConfig::default();
+    if cfg!(test) {
+        config.tx_ring = 16;
+    }
+    config
+}
 
 /// The card that the command line names, if any.
 pub fn card_argument() -> Result<Option<PciAddress>> {

@@ -16,9 +16,7 @@ use std::thread;
 
 use anyhow::Result;
 use mlx_pmd::model::Profile;
-use mlx_pmd::{
-    Card, CardOptions, Device, Domain, Pool, PoolConfig, PortConfig, Queues, SmoltcpDevice,
-};
+use mlx_pmd::{Card, CardOptions, Device, Domain, Pool, PoolConfig, Queues, SmoltcpDevice};
 use smoltcp::iface::{Config, Interface, SocketSet};
 use smoltcp::socket::tcp::{Socket, SocketBuffer};
 use smoltcp::time::{Duration, Instant};
@@ -32,7 +30,7 @@ const SOCKETS: usize = 8;
 /// Starts the card's port, and puts a stack with this address on it.
 fn open(domain: &Domain, device: Device, ip: Ipv4Addr) -> Result<(Card, SmoltcpDevice, Interface)> {
     let card = Card::open(device, &CardOptions::default())?;
-    let mut config = PortConfig::default();
+    let mut config = common::port_config();
     config.rx_checksum = card.capabilities().rx_checksum;
     let pool = Pool::new(domain, &PoolConfig::for_ports(&config, 1))?;
     let mut port = card.port(0)?;

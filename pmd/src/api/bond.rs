@@ -1,13 +1,14 @@
 //! The two ports of a card as one.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::family::{Either, Family};
-use super::port::PortState;
-use super::{Card, Port, TxQueue};
+use super::port::{Parent, PortState};
+use super::port_mut::forward_to_port;
+use super::{Card, Port, PortMut, TxQueue};
 use crate::error::{Error, Result};
 use crate::ether::{Event, Link, Module};
 use crate::mlx5::{self, Placement};
@@ -15,7 +16,7 @@ use crate::sync::lock;
 
 /// The two ports of a card, joined by its firmware. It is a static bond, which speaks no LACP.
 ///
-/// It dereferences to a [`Port`], which receives from both wires and counts both. That has the
+/// It has every call of a [`Port`], and receives from both wires and counts both. It has the
 /// first port's address, and a link while either has one. Link settings are written to both ports
 /// and read from the first.
 ///
@@ -24,8 +25,6 @@ use crate::sync::lock;
 /// The bond ends when it and all its queues are dropped. The cards' own ports can then be taken again.
 pub struct Bond {
     port: Port,
-    /// That of `port`, which the application could replace with another.
-    state: Arc<Mutex<PortState>>,
     cards: [Arc<mlx5::Card>; 2],
 }
 
@@ -52,11 +51,7 @@ impl Bond {
         let driver = Either::Mlx5(mlx5::Port::bonded(cards.each_ref())?);
         let mut port = Port::with_driver(&first.family, driver, &first.options, taken)?;
         port.second = Some(cards[1].clone());
-        Ok(Bond {
-            state: port.state.clone(),
-            port,
-            cards,
-        })
+        Ok(Bond { port, cards })
     }
 
     /// Does the work of [`Card::poll`] for both cards. [`Event::LinkChanged`] names port 0 or 1.
@@ -76,7 +71,7 @@ impl Bond {
 
     /// Asks the card for the link of each port. That of a second function that has died is down.
     pub fn links(&self) -> Result<[Link; 2]> {
-        let links = driver(&mut lock(&self.state).driver).links()?;
+        let links = driver(&mut lock(&self.port.state).driver).links()?;
         Ok([links[0], links[1]])
     }
 
@@ -84,7 +79,7 @@ impl Bond {
     /// pulled. The next start brings it up too.
     pub fn set_link(&mut self, port: usize, up: bool) -> Result<()> {
         Error::check_range("the bond's port", port, 0..=1)?;
-        driver(&mut lock(&self.state).driver).set_link(port, up)
+        driver(&mut lock(&self.port.state).driver).set_link(port, up)
     }
 
     /// As [`Port::module`], for each port.
@@ -95,21 +90,31 @@ impl Bond {
     /// A new context. It starts at the port that the card's counter names, and advances that.
     pub fn context(&self) -> SendContext {
         SendContext {
-            turn: driver(&mut lock(&self.state).driver).take_turn().into(),
-            bond: Arc::downgrade(&self.state),
+            turn: driver(&mut lock(&self.port.state).driver)
+                .take_turn()
+                .into(),
+            bond: Arc::downgrade(&self.port.state),
         }
     }
 
     /// Opens one more send queue on a started bond, with no context: its home is the port that the
     /// card's counter names, which advances. The queues of [`Port::start`] get theirs in this way too.
     pub fn open_tx_queue(&self) -> Result<TxQueue> {
-        open(&self.state, &mut lock(&self.state), Placement::InTurn)
+        open(
+            &self.port.state,
+            &mut lock(&self.port.state),
+            Placement::InTurn,
+        )
     }
 
     /// Opens one whose home is `port`, 0 or 1. No counter advances.
     pub fn open_tx_queue_on(&self, port: usize) -> Result<TxQueue> {
         Error::check_range("the bond's port", port, 0..=1)?;
-        open(&self.state, &mut lock(&self.state), Placement::On(port))
+        open(
+            &self.port.state,
+            &mut lock(&self.port.state),
+            Placement::On(port),
+        )
     }
 }
 
@@ -146,7 +151,8 @@ fn driver<Mlx4>(driver: &mut Either<mlx5::Port, Mlx4>) -> &mut mlx5::Port {
 /// `state` is what `bond` holds.
 fn open(bond: &Arc<Mutex<PortState>>, state: &mut PortState, at: Placement) -> Result<TxQueue> {
     let sender = driver(&mut state.driver).open_sender(at, state.books.open_senders())?;
-    let queue = TxQueue::new(sender.into(), bond);
+    let card = Family::Mlx5(driver(&mut state.driver).card().clone());
+    let queue = TxQueue::new(sender.into(), Parent::new(bond, state, &card), state);
     state.books.add_sender(queue.counters().clone());
     Ok(queue)
 }
@@ -159,10 +165,14 @@ impl Deref for Bond {
     }
 }
 
-impl DerefMut for Bond {
-    fn deref_mut(&mut self) -> &mut Port {
-        &mut self.port
+/// The calls of a [`Port`] that change it.
+impl Bond {
+    /// The bond, for code that also works on a [`Port`].
+    pub fn port_mut(&mut self) -> PortMut<'_> {
+        self.port.port_mut()
     }
+
+    forward_to_port!();
 }
 
 impl fmt::Debug for Bond {

@@ -6,7 +6,7 @@ use crate::bus::{Function, Identity};
 use crate::error::{Error, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Steering};
 use crate::mem::{Domain, Pool, Span};
-use crate::reg::{Access, Method, RegionConfig, Registration};
+use crate::reg::{Access, DeferredRegions, Method, RegionConfig, Registration};
 use crate::{mlx4, mlx5, mthca};
 
 /// A value of one of the two Ethernet families.
@@ -138,11 +138,27 @@ impl Family {
 
     pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
         self.check_domain("the memory or pool", span.dma().domain())?;
+        self.release_idle_regions();
         match self {
             Family::Mlx5(card) => card.keys.register(span, config),
             _ if config.data_direct => Err(self.no_data_direct()),
             Family::Mlx4(card) => card.keys.register(span, config),
             Family::Mthca(card) => card.keys.register(span, config),
+        }
+    }
+
+    /// `None` on a card without send queues.
+    pub fn deferred_regions(&self) -> Option<&DeferredRegions> {
+        match self {
+            Family::Mlx5(card) => Some(&card.deferred_regions),
+            Family::Mlx4(card) => Some(&card.deferred_regions),
+            Family::Mthca(_) => None,
+        }
+    }
+
+    pub fn release_idle_regions(&self) {
+        if let Some(deferred) = self.deferred_regions() {
+            deferred.release_idle();
         }
     }
 

@@ -9,17 +9,21 @@ mod family;
 mod filters;
 mod link;
 mod port;
-mod queue;
+mod port_mut;
 mod region;
 mod rss;
 mod rules;
+mod rx_queue;
 #[cfg(all(test, feature = "model"))]
 mod tests;
+mod tx_queue;
 
 pub use bond::{Bond, SendContext};
 pub use card::{Card, CardInfo, bound_cards};
 pub use clock::Clock;
 pub use direct::DirectFunction;
 pub use port::{Port, Queues};
-pub use queue::{RxQueue, TxQueue};
+pub use port_mut::PortMut;
 pub use region::Region;
+pub use rx_queue::RxQueue;
+pub use tx_queue::TxQueue;

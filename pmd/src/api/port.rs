@@ -2,15 +2,19 @@
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
 use crate::error::{Error, Result};
 use crate::ether::{Admission, Books, CardOptions, Filters, Limits, MacAddress, PortConfig};
 use crate::mem::Pool;
-use crate::queue::Setup;
+use crate::queue::{Setup, StopSignal};
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
+
+/// How long a stop, or the drop of a send queue, waits for frames to leave.
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The queues of a started port. Move each to the thread that will use it.
 #[derive(Debug)]
@@ -36,6 +40,10 @@ pub(super) struct PortState {
     pub(super) driver: Either<mlx5::Port, mlx4::Port>,
     pub(super) books: Books,
     pub(super) filters: Filters,
+    /// How often the port has been stopped, by which a queue tells whether it is of this start.
+    pub(super) stops: u64,
+    /// One for each send queue of this start.
+    stop_signals: Vec<StopSignal>,
     /// Last, so that the port can be taken again only once the driver has let go of it.
     _taken: Vec<Arc<()>>,
 }
@@ -50,10 +58,74 @@ impl PortState {
         either!(&mut self.driver, port => port.admit(edit))
     }
 
+    /// Has the next stop raise `signal`.
+    pub(super) fn signal_at_stop(&mut self, signal: StopSignal) {
+        self.stop_signals.retain(StopSignal::is_connected);
+        self.stop_signals.push(signal);
+    }
+
+    /// Closes the send queues to further packets, and waits for those that they hold.
+    ///
+    /// The queues may be on other threads, so it is the card's counters that tell when all has left.
+    fn drain_send_queues(&mut self, card: &Family, counters_see_all: bool) -> Result<()> {
+        self.stops += 1;
+        self.stop_signals.drain(..).for_each(StopSignal::raise);
+        let drained = card.function().wait("sending", DRAIN_TIMEOUT, || {
+            Ok(match self.update_books() {
+                Ok(()) if self.books.unsent() > 0 => None,
+                outcome => Some(outcome),
+            })
+        });
+        drained.unwrap_or_else(|_timeout| {
+            if counters_see_all {
+                let (name, frames) = (card.name(), self.books.unsent());
+                log::warn!("{name}: {frames} frames had not left when the port stopped");
+                self.books.write_off_unsent();
+            }
+            Ok(())
+        })
+    }
+
     pub(super) fn update_books(&mut self) -> Result<()> {
         let driver = &mut self.driver;
         self.books
             .update(|| either!(driver, port => port.counters()))
+    }
+
+    /// Reads the counters before new frames can be mistaken for those that a recovery lost.
+    pub(super) fn note_losses(&mut self) {
+        if let Err(error) = self.update_books() {
+            log::warn!("cannot count what a recovery lost yet: {error}");
+        }
+    }
+}
+
+/// The port that a queue belongs to, which the queue keeps running.
+#[derive(Clone)]
+pub(super) struct Parent {
+    pub state: Arc<Mutex<PortState>>,
+    pub card: Family,
+    stops: u64,
+}
+
+impl Parent {
+    /// `locked` is what `state` holds.
+    pub fn new(state: &Arc<Mutex<PortState>>, locked: &PortState, card: &Family) -> Parent {
+        Parent {
+            state: state.clone(),
+            card: card.clone(),
+            stops: locked.stops,
+        }
+    }
+
+    /// Whether the port has been stopped since the queue was made.
+    pub fn has_stopped(&self, locked: &PortState) -> bool {
+        locked.stops != self.stops
+    }
+
+    /// Whether this is a forked child's copy, which must touch neither the card nor a lock.
+    pub fn is_inherited(&self) -> bool {
+        self.card.domain().process.is_other()
     }
 }
 
@@ -95,6 +167,8 @@ impl Port {
             books: Books::open(either!(&mut driver, port => port.counters())?),
             driver,
             filters: Filters::default(),
+            stops: 0,
+            stop_signals: Vec::new(),
             _taken: taken,
         };
         Ok(Port {
@@ -113,7 +187,7 @@ impl Port {
     /// The send queues take packets of `pool` only. Give two ports one pool to forward between them.
     pub fn start(&mut self, config: &PortConfig, pool: &Pool) -> Result<Queues> {
         config.validate()?;
-        config.check_pool(pool)?;
+        let cache_size = config.check_pool(pool)?;
         if let Some(format) = config.timestamps {
             Clock::new(&self.card, format)?;
         }
@@ -125,18 +199,25 @@ impl Port {
         let setup = Setup {
             key: Arc::new(self.card.register_pool(pool, &self.options)?),
             pool: pool.clone(),
+            cache_size,
             config: config.clone(),
             options: self.options.clone(),
         };
         let filters = state.filters.clone();
-        let port = &self.state;
-        let queues = either!(&mut state.driver, driver => {
+        let (rx, tx): (Vec<_>, Vec<_>) = either!(&mut state.driver, driver => {
             let (rx, tx) = driver.start(&setup, self.mac, &filters)?;
-            Queues {
-                rx: rx.into_iter().map(|rx| RxQueue::new(rx.into(), port)).collect(),
-                tx: tx.into_iter().map(|tx| TxQueue::new(tx.into(), port)).collect(),
-            }
+            (rx.into_iter().map(Into::into).collect(), tx.into_iter().map(Into::into).collect())
         });
+        let parent = Parent::new(&self.state, &state, &self.card);
+        let receiver = |(number, rx)| {
+            let buffers = pool.reserve(config.rx_ring + cache_size - 1);
+            RxQueue::new(rx, number, buffers, parent.clone())
+        };
+        let sender = |tx| TxQueue::new(tx, parent.clone(), &mut state);
+        let queues = Queues {
+            rx: rx.into_iter().enumerate().map(receiver).collect(),
+            tx: tx.into_iter().map(sender).collect(),
+        };
         state.books.start(
             queues.rx.iter().map(|rx| rx.counters().clone()).collect(),
             queues.tx.iter().map(|tx| tx.counters().clone()).collect(),
@@ -145,13 +226,21 @@ impl Port {
         Ok(queues)
     }
 
-    /// Takes the link down and stops receiving. The port can then be started with any other settings
-    /// and pool. Its queues still give out the frames that they hold, and keep their buffers until
-    /// they are dropped.
+    /// Waits up to a second for the frames in the send queues to leave, then takes the link down
+    /// and stops receiving. The port can then be started with any other settings and pool.
+    ///
+    /// Its send queues take no more packets. Its receive queues still give out the frames that they
+    /// hold, and keep their buffers until they are dropped.
     pub fn stop(&mut self) -> Result<()> {
         let mut state = lock(&self.state);
-        // A card need not keep its counters while the port is closed.
-        let counted = state.update_books();
+        // ConnectX-3 counts only at the wire, which a frame that is looped back never reaches.
+        let loops_back = self.config.as_ref().is_some_and(|config| config.loopback);
+        let counters_see_all = !(loops_back && matches!(self.card, Family::Mlx4(_)));
+        // This also reads the counters, which a card need not keep while the port is closed.
+        let counted = match state.is_running() {
+            true => state.drain_send_queues(&self.card, counters_see_all),
+            false => Ok(()),
+        };
         either!(&mut state.driver, port => port.stop()).and(counted)
     }
 

@@ -11,14 +11,29 @@ use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 
 /// [`Memory`] that one card can reach under a key.
 ///
-/// Dropping it deregisters and frees the memory. If frames are still being sent from it, that falls
-/// to the send queue, whose call then waits for firmware.
+/// Dropping it deregisters and frees the memory. If frames are still being sent from it, that is left
+/// to the first [`Card::poll`](crate::Card::poll) or registration after they have been seen to leave.
 pub struct Region {
-    /// Send queues hold clones while they have its frames.
-    pub(super) registration: Arc<Registration>,
+    pub(super) key: RegionKey,
     memory: Memory,
     config: RegionConfig,
+}
+
+/// The part of a region that has a destructor, so that the memory can be moved out of the rest.
+pub(super) struct RegionKey {
+    /// Send queues hold clones while they have its frames.
+    pub registration: Arc<Registration>,
     card: Family,
+}
+
+impl Drop for RegionKey {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.registration) > 1
+            && let Some(deferred) = self.card.deferred_regions()
+        {
+            deferred.push(self.registration.clone());
+        }
+    }
 }
 
 #[allow(clippy::len_without_is_empty, reason = "no region is empty")]
@@ -32,10 +47,12 @@ impl Region {
             card.register(span, &config)
         }) {
             Ok(registration) => Ok(Region {
-                registration: Arc::new(registration),
+                key: RegionKey {
+                    registration: Arc::new(registration),
+                    card,
+                },
                 memory,
                 config,
-                card,
             }),
             Err(error) => Err(Refused::new(error, memory)),
         }
@@ -43,32 +60,32 @@ impl Region {
 
     /// The key by which the card's own queues name the region.
     pub fn lkey(&self) -> u32 {
-        self.registration.lkey
+        self.key.registration.lkey
     }
 
     /// The key by which a peer names it. On these cards the two are equal.
     pub fn rkey(&self) -> u32 {
-        self.registration.lkey
+        self.key.registration.lkey
     }
 
     /// The address of its first byte, for the card as for the processor.
     pub fn address(&self) -> u64 {
-        self.registration.span.address()
+        self.key.registration.span.address()
     }
 
     /// Its length in bytes.
     pub fn len(&self) -> usize {
-        self.registration.span.len()
+        self.key.registration.span.len()
     }
 
     /// What it was granted, and how.
     pub fn info(&self) -> &RegionInfo {
-        &self.registration.info
+        &self.key.registration.info
     }
 
     /// Whether a send queue has frames of it that have not been seen to leave.
     pub fn is_in_flight(&self) -> bool {
-        Arc::strong_count(&self.registration) > 1
+        Arc::strong_count(&self.key.registration) > 1
     }
 
     /// Its bytes, unless a peer may write them.
@@ -78,7 +95,7 @@ impl Region {
 
     /// Its bytes, unless a peer may reach them or the region is in flight.
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
-        let access = Arc::get_mut(&mut self.registration)?.info.access;
+        let access = Arc::get_mut(&mut self.key.registration)?.info.access;
         (!access.is_remote()).then(|| &mut self.memory[..])
     }
 
@@ -100,7 +117,7 @@ impl Region {
     }
 
     fn at(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        self.registration.span.at(offset, len).ok_or_else(|| {
+        self.key.registration.span.at(offset, len).ok_or_else(|| {
             let size = self.len();
             Error::Invalid(format!(
                 "{len} bytes at {offset} are outside a region of {size}"
@@ -111,7 +128,7 @@ impl Region {
     /// Revokes the key and returns the memory. If the region is in flight, or the card does not
     /// confirm, the error holds the region, which the card may still reach.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
-        let idle = idle(&mut self.registration, &self.card);
+        let idle = idle(&mut self.key.registration, &self.key.card);
         match idle.and_then(|registration| registration.key.revoke()) {
             Ok(()) => Ok(self.memory),
             Err(error) => Err(Refused::new(error, self)),
@@ -127,9 +144,9 @@ impl Region {
             access,
             ..self.config.clone()
         };
-        let registration = idle(&mut self.registration, &self.card)?;
+        let registration = idle(&mut self.key.registration, &self.key.card)?;
         if !(registration.key).set_access(access.completed(), &mut registration.info)? {
-            let (card, span) = (&self.card, self.memory.span());
+            let (card, span) = (&self.key.card, self.memory.span());
             expose(card, span, access, |span| {
                 replace(registration, card, span, &config)
             })?;
@@ -149,8 +166,8 @@ impl Region {
         memory: Memory,
         config: impl Into<RegionConfig>,
     ) -> Result<Memory, Refused<Memory>> {
-        let (config, span, card) = (config.into(), memory.span(), &self.card);
-        let outcome = idle(&mut self.registration, card).and_then(|registration| {
+        let (config, span, card) = (config.into(), memory.span(), &self.key.card);
+        let outcome = idle(&mut self.key.registration, card).and_then(|registration| {
             card.check_domain("the memory", span.dma().domain())?;
             expose(card, span, config.access, |span| {
                 match registration.key.refill(span, &config)? {

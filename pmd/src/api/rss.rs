@@ -11,11 +11,10 @@ const RSS_HINT: &str = "until then its RSS is `rss` in its configuration";
 
 /// Receive-side scaling. It starts as [`PortConfig::rss`](crate::PortConfig::rss) says.
 impl Port {
-    /// The RSS in force on a started port, with the card's key and whole table.
+    /// The RSS in force on a started port, with the card's key and whole table. That leaves out
+    /// the receive queues that have been dropped.
     pub fn rss(&self) -> Result<Rss> {
-        let driver = &mut lock(&self.state).driver;
-        either!(driver, port => port.filter().map(|filter| filter.rss().clone()))
-            .ok_or_else(|| not_started(RSS_HINT))
+        either!(&lock(&self.state).driver, port => port.rss()).ok_or_else(|| not_started(RSS_HINT))
     }
 
     /// Changes the RSS of a started port until it stops. No frame is lost meanwhile.
@@ -32,8 +31,6 @@ impl Port {
 
     /// The receive queue on which `flow` arrives, unless a rule takes it.
     pub fn queue_for(&self, flow: &Flow) -> Result<usize> {
-        let driver = &mut lock(&self.state).driver;
-        either!(driver, port => port.filter().map(|filter| filter.rss().queue_for(flow)))
-            .ok_or_else(|| not_started(RSS_HINT))
+        Ok(self.rss()?.queue_for(flow))
     }
 }

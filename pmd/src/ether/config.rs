@@ -128,20 +128,33 @@ impl PortConfig {
         Ok(())
     }
 
-    pub(crate) fn check_pool(&self, pool: &Pool) -> Result<()> {
+    /// Checks that `pool` can fill the receive rings and still has a buffer for each send queue.
+    /// Returns how many free buffers each queue may then keep to itself.
+    pub(crate) fn check_pool(&self, pool: &Pool) -> Result<usize> {
         let (mtu, frame, size) = (self.mtu, self.longest_frame(), pool.buffer_size());
         if size < frame {
             return Err(Error::Invalid(format!(
                 "an MTU of {mtu} needs buffers of {frame} bytes, but the pool's hold {size}"
             )));
         }
-        let (needed, capacity) = (self.rx_queues * self.rx_ring, pool.capacity());
+        let (rings, others) = (self.rx_queues * self.rx_ring, pool.reserved());
+        let (needed, capacity) = (others + rings + self.tx_queues, pool.capacity());
         if capacity < needed {
+            let shared = match others {
+                0 => String::new(),
+                _ => format!(", and {others} are in receive queues that are still open"),
+            };
+            let ample = others + PoolConfig::for_ports(self, 1).buffers;
             return Err(Error::Invalid(format!(
-                "the receive rings need {needed} buffers, but the pool has {capacity}"
+                "the pool has {capacity} buffers, but needs at least {needed}: the receive rings \
+                 need {rings} buffers, each send queue needs one{shared}; {ample} are enough to fill every \
+                 ring, as `PoolConfig::for_ports` works out"
             )));
         }
-        Ok(())
+        // A send queue keeps up to twice its cache, with the buffers that await a completion. So
+        // the queues together leave at least half of the free buffers to the application.
+        let share = (capacity - others - rings) / (4 * (self.rx_queues + self.tx_queues));
+        Ok(share.clamp(1, Holding::MAX_SPARE))
     }
 }
 

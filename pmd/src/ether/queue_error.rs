@@ -21,10 +21,14 @@ pub enum QueueError {
     #[error("the card wrote an impossible completion, so the queue was stopped")]
     BadCompletion,
 
-    /// The card writes no more completions for the queue, until that is recovered. See
-    /// [`Event::CompletionQueueFailed`](crate::Event::CompletionQueueFailed).
+    /// The card has reported that it writes no more completions for the queue. The queue repeats
+    /// this until it is recovered.
     #[error("the queue's completion queue has failed; recover the queue")]
     CompletionQueueFailed,
+
+    /// The send queue's port has been stopped, so the queue takes no more packets.
+    #[error("the queue's port was stopped; send on the queues that its next start returns")]
+    PortStopped,
 
     /// The packet now at the front of the burst is not from the port's pool. The queue is well.
     #[error("a packet is not from the pool that the port was started with")]
@@ -54,6 +58,12 @@ pub enum QueueError {
 }
 
 impl QueueError {
+    /// Whether the queue repeats this error until `recover` is called on it.
+    pub fn needs_recovery(self) -> bool {
+        use QueueError::*;
+        matches!(self, Stopped { .. } | BadCompletion | CompletionQueueFailed)
+    }
+
     /// After an operation error, a protection error or a flush, a queue delivers nothing more.
     pub(crate) fn stops_receiving(self) -> bool {
         matches!(

@@ -323,3 +323,22 @@ fn toeplitz(key: &[u8; Rss::KEY_LEN], input: &[u8]) -> u32 {
     }
     hash
 }
+
+/// An RSS table whose entries for closed queues have been dealt out in turn to the table's open
+/// ones, or else to all of the port's. The other entries stay, so that their flows keep their order.
+pub(crate) fn without_closed_queues(table: &[usize], open: &[bool]) -> Vec<usize> {
+    if !open.contains(&false) {
+        return table.to_vec();
+    }
+    let all_open = || (0..open.len()).filter(|&queue| open[queue]);
+    let mut heirs: Vec<_> = all_open().filter(|queue| table.contains(queue)).collect();
+    if heirs.is_empty() {
+        heirs.extend(all_open());
+    }
+    let mut heirs = heirs.into_iter().cycle();
+    let entry = |&queue: &usize| match open[queue] {
+        true => queue,
+        false => heirs.next().unwrap_or(queue),
+    };
+    table.iter().map(entry).collect()
+}

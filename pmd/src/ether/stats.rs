@@ -6,42 +6,63 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueStats {
-    /// Packets given to the application, or to the card.
+    /// Packets given to the application, or to the card. Those that a send queue still held when
+    /// it was recovered move from here to `errors`.
     pub packets: u64,
     /// Their bytes, without check sequences.
     pub bytes: u64,
-    /// Packets dropped for a bad length or an error completion. Those that a send queue held when
-    /// the card stopped it count here as well as in `packets`.
+    /// Packets dropped for a bad length or an error completion, or lost in a send queue.
     pub errors: u64,
     /// Times that a receive queue found the pool short of buffers.
     pub no_buffer: u64,
     /// Frames whose completions came compressed. A real card compresses only under load.
     pub compressed: u64,
-    /// Those of `errors` that are in `packets` too.
-    pub(crate) lost: u64,
-    /// The most frames that can have been lost when the queue was recovered or dropped.
-    pub(crate) orphaned: u64,
 }
 
-impl QueueStats {
-    fn combine(self, other: QueueStats, with: fn(u64, u64) -> u64) -> QueueStats {
-        QueueStats {
+/// A reading of [`QueueCounters`]. Unlike those of [`QueueStats`], its counts only ever rise.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct QueueCounts {
+    pub packets: u64,
+    pub bytes: u64,
+    pub errors: u64,
+    pub no_buffer: u64,
+    pub compressed: u64,
+    pub lost: u64,
+    pub lost_bytes: u64,
+    pub orphaned: u64,
+}
+
+impl QueueCounts {
+    fn combine(self, other: QueueCounts, with: fn(u64, u64) -> u64) -> QueueCounts {
+        QueueCounts {
             packets: with(self.packets, other.packets),
             bytes: with(self.bytes, other.bytes),
             errors: with(self.errors, other.errors),
             no_buffer: with(self.no_buffer, other.no_buffer),
             compressed: with(self.compressed, other.compressed),
             lost: with(self.lost, other.lost),
+            lost_bytes: with(self.lost_bytes, other.lost_bytes),
             orphaned: with(self.orphaned, other.orphaned),
         }
     }
 
-    pub(crate) fn plus(self, other: QueueStats) -> QueueStats {
+    pub fn plus(self, other: QueueCounts) -> QueueCounts {
         self.combine(other, u64::wrapping_add)
     }
 
-    pub(crate) fn minus(self, other: QueueStats) -> QueueStats {
+    pub fn minus(self, other: QueueCounts) -> QueueCounts {
         self.combine(other, u64::wrapping_sub)
+    }
+
+    pub fn stats(self) -> QueueStats {
+        QueueStats {
+            // A frame can be lost after a reset of the counters that it was posted before.
+            packets: self.packets.saturating_sub(self.lost),
+            bytes: self.bytes.saturating_sub(self.lost_bytes),
+            errors: self.errors + self.lost,
+            no_buffer: self.no_buffer,
+            compressed: self.compressed,
+        }
     }
 }
 
@@ -59,11 +80,12 @@ pub struct PortStats {
     pub rx_errors: u64,
     /// Times that a receive queue found the pool short of buffers.
     pub rx_no_buffer: u64,
-    /// Packets given to the card.
+    /// Packets given to the card. Those that had not left when their queue was recovered or
+    /// dropped, or the port stopped, move from here to `tx_errors`.
     pub tx_packets: u64,
     /// Their bytes, without check sequences.
     pub tx_bytes: u64,
-    /// Packets that a send queue dropped.
+    /// Packets that a send queue dropped or lost.
     pub tx_errors: u64,
 }
 
@@ -99,8 +121,9 @@ pub(crate) struct QueueCounters {
     pub errors: Counter,
     pub no_buffer: Counter,
     pub compressed: Counter,
-    /// Packets that a send queue held when it was recovered.
+    /// Those of `packets` that had not left a send queue when it was recovered or dropped.
     pub lost: Counter,
+    pub lost_bytes: Counter,
     /// The most frames that a queue can have held when it was recovered or dropped.
     pub orphaned: Counter,
 }
@@ -112,14 +135,15 @@ impl QueueCounters {
         self.bytes.add(bytes);
     }
 
-    pub fn read(&self) -> QueueStats {
-        QueueStats {
+    pub fn read(&self) -> QueueCounts {
+        QueueCounts {
             packets: self.packets.0.load(Relaxed),
             bytes: self.bytes.0.load(Relaxed),
             errors: self.errors.0.load(Relaxed),
             no_buffer: self.no_buffer.0.load(Relaxed),
             compressed: self.compressed.0.load(Relaxed),
             lost: self.lost.0.load(Relaxed),
+            lost_bytes: self.lost_bytes.0.load(Relaxed),
             orphaned: self.orphaned.0.load(Relaxed),
         }
     }

@@ -97,8 +97,9 @@ pub enum Event {
         /// The port's index on its card, or from [`Bond::poll`](crate::Bond::poll) in the bond.
         port: usize,
     },
-    /// The card could not write a completion, as after an overrun, so a queue has stalled without
-    /// an error from `receive` or `send`. Call `recover` on each of the card's queues.
+    /// The card could not write a completion. The queue concerned gives
+    /// [`QueueError::CompletionQueueFailed`](crate::QueueError::CompletionQueueFailed) until it is
+    /// recovered.
     CompletionQueueFailed,
     /// Firmware refused to move a [`Bond`](crate::Bond)'s send queues after a link changed. Each
     /// poll tries again, without repeating this, until it succeeds.

@@ -27,7 +27,8 @@ impl fmt::Display for ClockFormat {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Departure {
-    /// How many packets the queue gave the card before this one.
+    /// How many packets the queue had taken before this one: the sum of the counts that its
+    /// sending calls returned. A packet that was taken and dropped has a number, and no departure.
     pub packet: u64,
     /// When the card completed its request.
     pub time: Timestamp,

@@ -22,21 +22,20 @@ impl Holding {
     pub const MAX_SPARE: usize = 128;
 
     /// An empty list for a ring of `len` and its free buffers. The first will have the index `start`.
-    pub fn new(pool: &Pool, len: usize, start: u32) -> Holding {
+    pub fn new(pool: &Pool, len: usize, start: u32, cache_size: usize) -> Holding {
         let slots = (len + Holding::MAX_SPARE).next_power_of_two();
         Holding {
             slots: Circle::new(slots, Buffer::NONE),
             first: start,
             end: start,
-            // One queue must not hoard a small pool.
-            batch: (pool.capacity() / 8).clamp(1, Holding::MAX_SPARE),
+            batch: cache_size.clamp(1, Holding::MAX_SPARE),
             pool: pool.clone(),
         }
     }
 
     /// Moves everything out, for keeping after the queue has gone.
     pub fn take(&mut self) -> Holding {
-        std::mem::replace(self, Holding::new(&self.pool, 0, 0))
+        std::mem::replace(self, Holding::new(&self.pool, 0, 0, self.batch))
     }
 
     pub fn pool(&self) -> &Pool {

@@ -30,6 +30,7 @@ pub use packet::Packet;
 pub(crate) use pages::HUGEPAGE;
 pub use pages::Hugepages;
 pub use peer::Peer;
+pub(crate) use pool::Reservation;
 pub use pool::{Pool, PoolConfig};
 pub(crate) use prefetch::prefetch;
 pub(crate) use ring::{Entry, Ring};

@@ -188,9 +188,21 @@ impl Packet {
         (room as usize).min(u16::MAX.into())
     }
 
-    /// Shortens or lengthens the frame. Added bytes hold whatever the buffer held.
+    /// Shortens the frame, or lengthens it with zeroes.
     #[inline]
     pub fn set_len(&mut self, len: usize) -> Result<()> {
+        let before = self.len();
+        self.set_len_unzeroed(len)?;
+        if let Some(added) = self.get_mut(before..) {
+            added.fill(0);
+        }
+        Ok(())
+    }
+
+    /// As [`set_len`](Packet::set_len), for a caller that writes every added byte. Until then those
+    /// show whatever the buffer held, which may be part of another frame.
+    #[inline]
+    pub fn set_len_unzeroed(&mut self, len: usize) -> Result<()> {
         if len > self.capacity() {
             return Err(too_long(len, self.capacity()));
         }
@@ -205,9 +217,18 @@ impl Packet {
         before.min(usize::from(u16::MAX) - self.len())
     }
 
-    /// Lengthens the frame at its front, and returns the new bytes, which hold whatever was there.
+    /// Lengthens the frame at its front with zeroes, and returns the new bytes.
     #[inline]
     pub fn prepend(&mut self, count: usize) -> Result<&mut [u8]> {
+        let added = self.prepend_unzeroed(count)?;
+        added.fill(0);
+        Ok(added)
+    }
+
+    /// As [`prepend`](Packet::prepend), for a caller that writes every new byte. Until then those
+    /// show whatever the buffer held, which may be part of another frame.
+    #[inline]
+    pub fn prepend_unzeroed(&mut self, count: usize) -> Result<&mut [u8]> {
         Error::check_range("the number of bytes to prepend", count, 0..=self.headroom())?;
         // SAFETY: the new start is inside the headroom.
         unsafe { self.place(-(count as isize)) };

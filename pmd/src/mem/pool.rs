@@ -4,6 +4,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Buffer, Burst, Dma, Domain, Memory, Packet, PoolId, Span};
 use crate::error::{Error, Refused, Result};
@@ -68,6 +69,20 @@ struct Handle {
     id: PoolId,
     config: PoolConfig,
     memory: Span,
+    /// How many buffers the receive queues that use the pool keep posted or cached.
+    reserved: AtomicUsize,
+}
+
+/// A receive queue's share of a pool, which no further port can count on while this lives.
+pub(crate) struct Reservation {
+    pool: Pool,
+    buffers: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.pool.0.reserved.fetch_sub(self.buffers, Relaxed);
+    }
 }
 
 impl Drop for Handle {
@@ -105,7 +120,13 @@ impl Pool {
             config.buffer_size,
         )?;
         let config = config.clone();
-        Ok(Pool(Arc::new(Handle { id, config, memory })))
+        let reserved = AtomicUsize::new(0);
+        Ok(Pool(Arc::new(Handle {
+            id,
+            config,
+            memory,
+            reserved,
+        })))
     }
 
     /// How many buffers the pool has in all.
@@ -128,9 +149,16 @@ impl Pool {
         self.0.memory.dma().is_huge()
     }
 
-    /// A packet of `len` bytes, which hold whatever the buffer held. `None` if the pool is empty
-    /// or its buffers are shorter.
+    /// A packet of `len` zero bytes. `None` if the pool is empty or its buffers are shorter.
     pub fn alloc(&self, len: usize) -> Option<Packet> {
+        let mut packet = self.alloc_unzeroed(len)?;
+        packet.fill(0);
+        Some(packet)
+    }
+
+    /// As [`alloc`](Pool::alloc), for a caller that writes every byte. Until then the packet shows
+    /// whatever frame its buffer held last.
+    pub fn alloc_unzeroed(&self, len: usize) -> Option<Packet> {
         let mut packet = None;
         self.take(1, len, |new| packet = Some(new));
         packet
@@ -139,7 +167,7 @@ impl Pool {
     /// A packet with the bytes of `packet`, for sending both. It has none of its details or offloads.
     /// `None` as for [`alloc`](Pool::alloc).
     pub fn copy(&self, packet: &Packet) -> Option<Packet> {
-        let mut copy = self.alloc(packet.len())?;
+        let mut copy = self.alloc_unzeroed(packet.len())?;
         copy.copy_from_slice(packet);
         Some(copy)
     }
@@ -147,6 +175,14 @@ impl Pool {
     /// Tops `burst` up with packets as [`alloc`](Pool::alloc) gives them, under one lock, and
     /// returns how many it added.
     pub fn fill(&self, burst: &mut Burst, len: usize) -> usize {
+        let before = burst.len();
+        let added = self.fill_unzeroed(burst, len);
+        burst[before..].iter_mut().for_each(|packet| packet.fill(0));
+        added
+    }
+
+    /// As [`fill`](Pool::fill), with packets as [`alloc_unzeroed`](Pool::alloc_unzeroed) gives them.
+    pub fn fill_unzeroed(&self, burst: &mut Burst, len: usize) -> usize {
         let before = burst.len();
         self.take(burst.capacity() - before, len, |packet| {
             // Dropping a packet here would take the lock again. None is left over in any case.
@@ -166,6 +202,16 @@ impl Pool {
                 }
             });
         }
+    }
+
+    pub(crate) fn reserve(&self, buffers: usize) -> Reservation {
+        self.0.reserved.fetch_add(buffers, Relaxed);
+        let pool = self.clone();
+        Reservation { pool, buffers }
+    }
+
+    pub(crate) fn reserved(&self) -> usize {
+        self.0.reserved.load(Relaxed)
     }
 
     pub(crate) fn id(&self) -> PoolId {

@@ -16,6 +16,7 @@ use crate::icm::{
 use crate::layout::Layout;
 use crate::mem::Domain;
 use crate::object::{Commander, Keeper, Needs};
+use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
 /// The queue pairs of the management agents, which Ethernet does not use.
@@ -25,6 +26,7 @@ const DEFAULT_FAST_QPS: usize = 256;
 
 pub(crate) struct Card {
     _keeper: Keeper,
+    pub deferred_regions: DeferredRegions,
     pub(super) events: Mutex<EventQueue>,
     pub keys: Keys,
     pub version: String,
@@ -120,6 +122,7 @@ impl Card {
         };
         Ok(Card {
             _keeper: hca.remnants().keeper(),
+            deferred_regions: DeferredRegions::default(),
             events: Mutex::new(events),
             keys: Keys::new(&hca, translations, facts),
             version: firmware.version(),
@@ -155,6 +158,7 @@ impl Card {
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {
+        self.deferred_regions.release_idle();
         self.hca.check_health()?;
         Ok(lock(&self.events).next(&*self.hca.function, self.ports()))
     }

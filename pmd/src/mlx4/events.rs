@@ -12,7 +12,7 @@ use crate::icm::{Command, Hca, Object, Translations};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{Commander, Needs};
-use crate::queue::{Alarm, Alarms};
+use crate::queue::{Alarm, Alarms, EqeFormat};
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 const ENTRIES: usize = 2048;
@@ -45,10 +45,16 @@ impl EventQueue {
         let map = Command::new(MAP_EQ).immediate(1 << EVENT_CQ_ERROR | 1 << EVENT_PORT_CHANGE);
         let mapped = hca.run(&map.clone().modifier(eqn));
         let mapped = mapped.map(|()| (eqn, map.modifier(eqn | UNMAP_EVENTS)));
+        let format = EqeFormat {
+            owner: Eqe::owner,
+            kind: Eqe::kind,
+            cqn: Eqe::cqn,
+            cq_error: EVENT_CQ_ERROR,
+        };
         Ok(EventQueue {
+            alarms: Alarms::new(&ring, format),
             ring,
             consumed: 0,
-            alarms: Alarms::default(),
             news: News::default(),
             subscription: Object::new(hca, mapped, Needs::default().parent(queue))?,
         })
@@ -97,6 +103,7 @@ impl EventQueue {
                 }
                 _ => log::debug!("{}: ignoring event {kind:#x}", function.name()),
             }
+            self.alarms.set_consumer_index(self.consumed);
         }
     }
 }

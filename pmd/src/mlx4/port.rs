@@ -10,7 +10,7 @@ use super::steering::Filter;
 use super::{Card, Receiver, Sender};
 use crate::error::Result;
 use crate::ether::{
-    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Readings,
+    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Readings, Rss,
 };
 use crate::icm::{Command, Object};
 use crate::object::{Commander, Needs};
@@ -165,8 +165,18 @@ impl Port {
             .map_or(Ok(()), |mut running| running.link.destroy())
     }
 
+    /// Leads the frames of one of a running port's receive queues to the others.
+    pub fn close_rx_queue(&mut self, number: usize) -> Result<()> {
+        self.filter().map_or(Ok(()), |it| it.close_queue(number))
+    }
+
+    /// The RSS in force on a running port.
+    pub fn rss(&self) -> Option<Rss> {
+        Some(self.running.as_ref()?.filter.rss().clone())
+    }
+
     /// The steering of a running port.
-    pub fn filter(&mut self) -> Option<&mut Filter> {
+    fn filter(&mut self) -> Option<&mut Filter> {
         self.running.as_mut().map(|running| &mut running.filter)
     }
 

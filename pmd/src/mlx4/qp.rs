@@ -91,6 +91,11 @@ impl QueuePair {
 
     /// Likewise with the CQ that it has.
     pub fn start(&self) -> Result<()> {
+        self.start_with(self.rss.as_ref())
+    }
+
+    /// Likewise with other RSS settings than those that it was made with.
+    pub fn start_with(&self, rss: Option<&RssContext>) -> Result<()> {
         let cqn = lock(&self.cq).number;
         for (transition, state) in [
             (RST2INIT_QP, STATE_INIT),
@@ -105,7 +110,7 @@ impl QueuePair {
                 ..self.context
             }
             .encode(&mut bytes[CONTEXT_OFFSET..]);
-            if let Some(rss) = &self.rss {
+            if let Some(rss) = rss {
                 rss.encode(&mut bytes[CONTEXT_OFFSET + RSS_OFFSET..]);
             }
             self.hca.run(

@@ -16,7 +16,7 @@ use crate::mem::{Circle, Network, Packet, PacketType, Ring, Transport};
 use crate::object::{Commander, Held, Needs};
 use crate::queue::layout::SEGMENT;
 use crate::queue::{
-    self, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
+    self, Alarm, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
 };
 
 pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
@@ -222,8 +222,14 @@ unsafe impl Completions for ReceiveQueue {
         self.qp.halt()
     }
 
-    fn has_failed(&self) -> bool {
-        self.cq.has_failed()
+    #[inline(always)]
+    fn alarm(&self) -> &Alarm {
+        &self.cq.alarm
+    }
+
+    #[inline(always)]
+    fn poll_alarm(&mut self) -> bool {
+        self.cq.watch_events()
     }
 
     /// A queue pair is told its CQ each time that it starts, so it keeps its number.

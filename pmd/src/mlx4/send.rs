@@ -19,7 +19,8 @@ use crate::icm::layout::{PAGE, UAR_BAR};
 use crate::layout::{Layout, Value};
 use crate::mem::{Burst, Entry, Packet, Ring};
 use crate::object::Needs;
-use crate::queue::{Outbox, Record, Setup, data_segment};
+use crate::queue::layout::DataSegment;
+use crate::queue::{Alarm, Outbox, Record, Setup, Unsent, data_segment};
 use crate::reg::Registration;
 
 pub(crate) struct Sender {
@@ -54,10 +55,7 @@ fn point(block: &Entry<BLOCK>, address: u64, len: u32, lkey: u32) {
 /// Tells whether there was room, which a trimmed packet may lack.
 #[cold]
 fn lengthen(packet: &mut Packet) -> bool {
-    let len = packet.len();
-    let fits = packet.capacity() >= SHORTEST_FRAME && packet.set_len(SHORTEST_FRAME).is_ok();
-    packet[len..].fill(0);
-    fits
+    packet.capacity() >= SHORTEST_FRAME && packet.set_len(SHORTEST_FRAME).is_ok()
 }
 
 impl Sender {
@@ -132,27 +130,54 @@ impl Sender {
         (&self.setup, self.card.capabilities())
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.cq.has_failed()
-    }
-
     #[inline(always)]
-    pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        if burst.is_empty() && self.cq.is_quiet() {
-            return Ok(0);
-        }
-        self.work(burst)
+    pub fn alarm(&self) -> &Alarm {
+        &self.cq.alarm
     }
 
-    fn work(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
+    /// Fails if the CQ has. This is for calls that would otherwise report no progress for ever.
+    #[inline(always)]
+    fn check_cq(&mut self) -> Result<(), QueueError> {
+        match self.cq.alarm.poll() {
+            true => Err(QueueError::CompletionQueueFailed),
+            false => Ok(()),
+        }
+    }
+
+    /// What the card has not confirmed sending. An error completion confirms the WQEs before its own.
+    pub fn unsent(&mut self) -> Unsent {
+        let (outcome, tail) = (self.reap(), self.out.tail);
+        let (mut sent, in_flight) = (0, self.out.head.wrapping_sub(tail));
+        if let Err(QueueError::Stopped { .. }) = outcome {
+            let failed = self.cq.ring.at(self.cq.next).field(Cqe::wqe_index);
+            let before = self.blocks.position(failed.wrapping_sub(tail)) as u32;
+            sent = if before < in_flight { before } else { 0 };
+        }
+        let len = |nth: u32| {
+            let wqe = self.blocks.at(tail.wrapping_add(nth)).to_array();
+            let tag = if Control::decode(&wqe).ins_vlan { 4 } else { 0 };
+            DataSegment::decode(&wqe[Control::SIZE..]).byte_count as usize + tag
+        };
+        Unsent {
+            frames: (in_flight - sent) as usize,
+            bytes: (sent..in_flight).map(len).sum(),
+        }
+    }
+
+    /// Takes packets from the front of `burst`. It fails only if it has taken none.
+    #[inline(never)]
+    pub fn send(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
         self.reap()?;
+        if burst.is_empty() {
+            return self.check_cq();
+        }
         let (start, taken) = (self.out.head, self.post(burst));
         if taken < burst.len() {
             return self.send_rest(burst, start, taken);
         }
         burst.forget_all();
         self.hand_over(start);
-        Ok(taken)
+        Ok(())
     }
 
     /// Goes on after the packets that were `taken` into the blocks from `start`.
@@ -162,7 +187,7 @@ impl Sender {
         burst: &mut Burst,
         start: u32,
         mut taken: usize,
-    ) -> Result<usize, QueueError> {
+    ) -> Result<(), QueueError> {
         let mut outcome = Ok(());
         while let rest @ [first, ..] = &burst[taken..]
             && self.out.room() > 0
@@ -195,7 +220,11 @@ impl Sender {
         }
         burst.forget_first(taken);
         self.hand_over(start);
-        outcome.map(|()| taken)
+        // A refused packet is at the front for the next call, so that this one's count is not lost.
+        match taken {
+            0 => outcome.and(self.check_cq()),
+            _ => Ok(()),
+        }
     }
 
     /// Writes requests for the first packets, up to one that is out of bounds, and returns how
@@ -293,9 +322,10 @@ impl Sender {
             }
             self.out.head = self.out.head.wrapping_add(1);
         }
-        if !frames.is_empty() {
-            self.out.pin(region, frames);
+        if frames.is_empty() {
+            return self.check_cq().map(|()| 0);
         }
+        self.out.pin(region, frames);
         self.hand_over(start);
         Ok(frames.len())
     }
@@ -303,6 +333,7 @@ impl Sender {
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         self.reap()?;
         self.out.return_spare();
+        self.check_cq()?;
         Ok(self.out.pending())
     }
 
@@ -354,7 +385,10 @@ impl Sender {
 
     #[inline(always)]
     fn reap(&mut self) -> Result<(), QueueError> {
-        if self.out.fault.is_none() && !self.cq.is_quiet() {
+        // After a fault the queue is never quiet again.
+        if self.cq.is_quiet() {
+            return Ok(());
+        } else if self.out.fault.is_none() {
             self.take_completions();
         }
         self.out.fault.map_or(Ok(()), Err)
@@ -363,7 +397,6 @@ impl Sender {
     #[inline(always)]
     fn take_completions(&mut self) {
         let mut newest = None;
-        // After a fault the queue is never quiet again.
         self.cq.alert();
         while let Some((slot, last)) = self.cq.peek() {
             if Cqe::opcode.of(last) == CQE_ERROR.into() {

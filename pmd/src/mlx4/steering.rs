@@ -20,6 +20,8 @@ use crate::queue::Record;
 pub(crate) struct Filter {
     admission: Admission,
     rss: Rss,
+    /// Whether the application still has each receive queue.
+    open: Vec<bool>,
     gate: Gate,
 }
 
@@ -139,12 +141,48 @@ impl Filter {
         Ok(Filter {
             admission,
             rss,
+            open: vec![true; queues.len()],
             gate,
         })
     }
 
     pub fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
         (self.admission).change(edit, |admission| self.gate.enforce(admission))
+    }
+
+    /// Stops leading frames to a receive queue, unless it is the last.
+    ///
+    /// This card has no RSS table. It hashes over a range of QPs whose length is a power of two and
+    /// whose start is a multiple of that, so RSS moves to the longest such range of open queues.
+    pub fn close_queue(&mut self, number: usize) -> Result<()> {
+        self.open[number] = false;
+        let (qp, queues) = (&self.gate.target, self.open.len());
+        let mut lengths = (0..queues.ilog2()).rev().map(|log| 1 << log);
+        let range = lengths.find_map(|len| {
+            let nth = self.open.chunks(len).position(|it| !it.contains(&false))?;
+            Some((nth * len, len))
+        });
+        let (Some(all), Some((first, len))) = (qp.rss, range) else {
+            return Ok(());
+        };
+        if !self.rss.table.contains(&number) {
+            return Ok(());
+        }
+        let base_qpn = all.base_qpn + first as u32;
+        let narrowed = RssContext {
+            log_queues: len.ilog2() as u8,
+            base_qpn,
+            default_qpn: base_qpn,
+            base_qpn_udp: if all.base_qpn_udp == 0 { 0 } else { base_qpn },
+            ..all
+        };
+        // A QP takes its RSS context only on the way out of reset. It keeps its steering rules.
+        qp.halt()?;
+        qp.start_with(Some(&narrowed))?;
+        for (slot, queue) in self.rss.table.iter_mut().enumerate() {
+            *queue = first + slot % len;
+        }
+        Ok(())
     }
 
     pub fn rss(&self) -> &Rss {

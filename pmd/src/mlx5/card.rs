@@ -15,10 +15,12 @@ use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, Steering};
 use crate::mem::Domain;
 use crate::object::{Commander, Keeper};
+use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
 pub(crate) struct Card {
     _keeper: Keeper,
+    pub deferred_regions: DeferredRegions,
     pub keys: Arc<Keys>,
     pub(super) pd: Arc<Object>,
     pub(super) transport_domain: Arc<Object>,
@@ -55,6 +57,7 @@ impl Card {
         let pd = allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
         Ok(Card {
             _keeper: firmware.remnants().keeper(),
+            deferred_regions: DeferredRegions::default(),
             keys: Arc::new(Keys::new(&firmware, &pd, options)?),
             pd,
             pcam: super::registers::features(&firmware)?,
@@ -127,6 +130,7 @@ impl Card {
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {
+        self.deferred_regions.release_idle();
         match &*lock(&self.failover) {
             Some(failover) => failover.poll(&self.firmware),
             None => self.firmware.poll(),

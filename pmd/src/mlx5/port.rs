@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::counters::Counters;
 use super::lag::{Lag, Mirror};
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
+use super::rqt::RqSet;
 use super::steering::{Filter, RuleList};
 use super::{Card, registers, vport};
 use crate::error::{Error, Result};
 use crate::ether::{
-    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Readings, Rule, RuleId, Stat,
+    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Readings, Rss, Rule, RuleId,
+    Stat,
 };
 use crate::queue::Setup;
 
@@ -36,6 +38,7 @@ pub(crate) enum Placement {
 struct Running {
     filter: Filter,
     mirror: Option<Mirror>,
+    rqs: Arc<RqSet>,
     /// In a bond, one for each home port.
     send_setups: Vec<SendSetup>,
 }
@@ -77,6 +80,11 @@ impl Port {
         let mut port = Port::new(cards[0].clone());
         port.lag = Some(Lag::create(cards)?);
         Ok(port)
+    }
+
+    /// The function that has the port's queues.
+    pub fn card(&self) -> &Arc<Card> {
+        &self.card
     }
 
     /// The functions whose wires are this port's.
@@ -159,8 +167,9 @@ impl Port {
         vport::set_local_loopback(firmware, config.loopback)?;
 
         let counter = self.counters.for_queues(firmware)?;
+        let rqs = Arc::<RqSet>::default();
         let receivers = (0..config.rx_queues)
-            .map(|_| ReceiveQueue::create(card, setup, counter.as_ref()))
+            .map(|_| ReceiveQueue::create(card, setup, counter.as_ref(), &rqs))
             .collect::<Result<Vec<_>>>()?;
         let ports = self.cards().len();
         let home = |port| (self.lag.as_ref()).map(|lag| (port, lag.failover.clone()));
@@ -172,8 +181,7 @@ impl Port {
             .map(|turn| Sender::create(&send_setups[turn % ports], Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
-        let queues: Vec<_> = receivers.iter().map(|rx| rx.card.inlet.clone()).collect();
-        let filter = Filter::create(card, &queues, config, address, filters)?;
+        let filter = Filter::create(card, &rqs, config, address, filters)?;
         let mirror = (self.cards().get(1))
             .map(|second| {
                 Mirror::create(&second.firmware, Admission::new(config, address, filters))
@@ -186,6 +194,7 @@ impl Port {
         self.running = Some(Running {
             filter,
             mirror,
+            rqs,
             send_setups,
         });
         Ok((receivers, senders))
@@ -275,6 +284,20 @@ impl Port {
             (None, Some(ended)) => ended.to_vec(),
             (None, None) => Vec::new(),
         }
+    }
+
+    /// Leads the frames of one of a running port's receive queues to the others.
+    pub fn close_rx_queue(&mut self, number: usize) -> Result<()> {
+        let running = self.running.as_ref();
+        running.map_or(Ok(()), |it| it.rqs.close(&self.card.firmware, number))
+    }
+
+    /// The RSS in force on a running port.
+    pub fn rss(&self) -> Option<Rss> {
+        let running = self.running.as_ref()?;
+        let mut rss = running.filter.rss().clone();
+        rss.table = running.rqs.effective_table(&rss.table);
+        Some(rss)
     }
 
     /// The steering of a running port.

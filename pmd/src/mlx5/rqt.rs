@@ -1,7 +1,8 @@
 //! Tables of receive queues (RQTs).
 //!
 //! An RQ cannot change its CQ, and a TIR cannot change its RQ. So, as in Linux, every TIR leads
-//! through an RQT, in which a new RQ can take the place of one whose CQ has failed.
+//! through an RQT. In that, a new RQ can take the place of one whose CQ has failed, and the port's
+//! other RQs the place of one that the application has dropped.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -10,71 +11,116 @@ use super::layout::opcode;
 use super::layout::steering::{CreateRqtIn, ModifyRqtIn, RqtEntry};
 use super::object::{Needs, Object};
 use crate::error::Result;
+use crate::ether::without_closed_queues;
 use crate::layout::Layout;
 use crate::sync::lock;
 
-/// A receive queue as steering knows it, whichever RQ serves it.
-///
-/// Its tables are created and redirected only under the port's lock.
-pub(super) struct Inlet {
-    /// The last one serves it. A table may still name an earlier one, after a failed command.
-    rqs: Mutex<Vec<Arc<Object>>>,
-    tables: Mutex<Vec<Weak<Rqt>>>,
+/// The RQs of one start of a port, by queue number, and the RQTs that name them.
+#[derive(Default)]
+pub(crate) struct RqSet(Mutex<Members>);
+
+#[derive(Default)]
+struct Members {
+    /// The last RQ of each list serves its queue. An RQT may still name an earlier one, after a
+    /// failed command.
+    rqs: Vec<Vec<Arc<Object>>>,
+    /// Whether the application still has each queue.
+    open: Vec<bool>,
+    rqts: Vec<Weak<Rqt>>,
 }
 
-impl Inlet {
-    pub fn new(rq: Arc<Object>) -> Inlet {
-        Inlet {
-            rqs: Mutex::new(vec![rq]),
-            tables: Mutex::default(),
-        }
+impl RqSet {
+    /// Adds the RQ of the next queue, and returns that queue's number.
+    pub(super) fn push(&self, rq: Arc<Object>) -> usize {
+        let mut members = lock(&self.0);
+        members.rqs.push(vec![rq]);
+        members.open.push(true);
+        members.open.len() - 1
     }
 
-    fn entry(&self) -> RqtEntry {
-        let rq_num = lock(&self.rqs).last().expect("an inlet has an RQ").number;
-        RqtEntry { rq_num }
+    pub fn queues(&self) -> usize {
+        lock(&self.0).open.len()
     }
 
-    /// Leads its frames to `rq`, and lets go of the RQs before it.
-    pub fn redirect(&self, firmware: &Firmware, rq: Arc<Object>) -> Result<()> {
-        lock(&self.rqs).push(rq.clone());
-        for table in lock(&self.tables).iter().filter_map(Weak::upgrade) {
-            table.rewrite(firmware)?;
-        }
-        *lock(&self.rqs) = vec![rq];
+    /// What the card does for an RSS table, now that some queues may be closed.
+    pub fn effective_table(&self, table: &[usize]) -> Vec<usize> {
+        without_closed_queues(table, &lock(&self.0).open)
+    }
+
+    /// Leads the frames of `queue` to `rq`, and lets go of the RQs that served it before.
+    pub(super) fn replace(&self, firmware: &Firmware, queue: usize, rq: Arc<Object>) -> Result<()> {
+        let rqts = self.rqts_naming(queue);
+        lock(&self.0).rqs[queue].push(rq.clone());
+        rqts.iter().try_for_each(|rqt| rqt.rewrite(firmware))?;
+        let earlier = std::mem::replace(&mut lock(&self.0).rqs[queue], vec![rq]);
+        drop(earlier);
         Ok(())
+    }
+
+    /// Leads the frames of `queue` to the other queues, if any is left.
+    pub(super) fn close(&self, firmware: &Firmware, queue: usize) -> Result<()> {
+        let rqts = self.rqts_naming(queue);
+        let mut members = lock(&self.0);
+        members.open[queue] = false;
+        if !members.open.contains(&true) {
+            return Ok(());
+        }
+        drop(members);
+        rqts.iter().try_for_each(|rqt| rqt.rewrite(firmware))
+    }
+
+    /// Also those with entries for closed queues, since `queue` may stand in for those.
+    fn rqts_naming(&self, queue: usize) -> Vec<Arc<Rqt>> {
+        let members = lock(&self.0);
+        let rqts: Vec<_> = members.rqts.iter().filter_map(Weak::upgrade).collect();
+        let open = members.open.clone();
+        drop(members);
+        let concerns = |rqt: &Arc<Rqt>| rqt.table.iter().any(|&it| it == queue || !open[it]);
+        rqts.into_iter().filter(concerns).collect()
+    }
+
+    /// Appends the RQ numbers for the first `len` entries of `table` to a command.
+    fn append_entries(&self, command: Command, table: &[usize], len: usize) -> Command {
+        let members = lock(&self.0);
+        let table = without_closed_queues(table, &members.open);
+        table[..len].iter().fold(command, |command, &queue| {
+            let rq_num = members.rqs[queue].last().expect("a queue has an RQ").number;
+            command.append(&RqtEntry { rq_num }.to_bytes())
+        })
     }
 }
 
 pub(super) struct Rqt {
     pub object: Object,
-    slots: Vec<Arc<Inlet>>,
-}
-
-fn with_entries(command: Command, slots: &[Arc<Inlet>]) -> Command {
-    let append = |command: Command, inlet: &Arc<Inlet>| command.append(&inlet.entry().to_bytes());
-    slots.iter().fold(command, append)
+    /// The queue numbers that were asked for, of which the RQT has the first `len`.
+    table: Vec<usize>,
+    len: usize,
+    rqs: Arc<RqSet>,
 }
 
 impl Rqt {
-    /// The number of `slots` is a power of two.
-    pub fn create(firmware: &Arc<Firmware>, slots: Vec<Arc<Inlet>>) -> Result<Arc<Rqt>> {
+    /// An RQT for the first `len` entries of `table`, which is a power of two.
+    pub fn create(
+        firmware: &Arc<Firmware>,
+        rqs: &Arc<RqSet>,
+        table: &[usize],
+        len: usize,
+    ) -> Result<Arc<Rqt>> {
         let input = CreateRqtIn {
-            max_size: slots.len() as u16,
-            actual_size: slots.len() as u16,
+            max_size: len as u16,
+            actual_size: len as u16,
         };
-        let create = with_entries(Command::new(opcode::CREATE_RQT, &input), &slots);
-        let needs = Needs::default().parent(slots.clone());
-        let object = Object::create(firmware, &create, opcode::DESTROY_RQT, needs)?;
-        let rqt = Arc::new(Rqt { object, slots });
-        let weak = Arc::downgrade(&rqt);
-        for inlet in &rqt.slots {
-            let mut tables = lock(&inlet.tables);
-            if !tables.last().is_some_and(|last| last.ptr_eq(&weak)) {
-                tables.retain(|table| table.strong_count() > 0);
-                tables.push(weak.clone());
-            }
-        }
+        let create = rqs.append_entries(Command::new(opcode::CREATE_RQT, &input), table, len);
+        let needs = Needs::objects([rqs]);
+        let rqt = Arc::new(Rqt {
+            object: Object::create(firmware, &create, opcode::DESTROY_RQT, needs)?,
+            table: table.to_vec(),
+            len,
+            rqs: rqs.clone(),
+        });
+        let rqts = &mut lock(&rqs.0).rqts;
+        rqts.retain(|rqt| rqt.strong_count() > 0);
+        rqts.push(Arc::downgrade(&rqt));
         Ok(rqt)
     }
 
@@ -82,9 +128,9 @@ impl Rqt {
         let input = ModifyRqtIn {
             rqtn: self.object.number,
             rqn_list: true,
-            actual_size: self.slots.len() as u16,
+            actual_size: self.len as u16,
         };
         let modify = Command::new(opcode::MODIFY_RQT, &input);
-        firmware.run(&with_entries(modify, &self.slots))
+        firmware.run(&self.rqs.append_entries(modify, &self.table, self.len))
     }
 }

@@ -9,13 +9,18 @@ use super::{Alarm, Record};
 use crate::bus::barrier;
 use crate::mem::{Entry, Ring};
 
-/// What no byte equals.
-const ALERT: u32 = 0x100;
+/// Stored in place of what was last seen, to force the next poll down the slow path. It has more
+/// than 32 bits, so the idle check can never match it.
+const FORCE_POLL: u64 = 1 << 32;
 
-/// The last byte of a slot in a ring, and what it was when the queue found nothing to do.
+/// The last byte of the next CQE, and what it was when the queue last found nothing to do.
 pub(crate) struct Watch {
     byte: NonNull<u8>,
-    seen: u32,
+    /// That byte XOR `eqe_word`.
+    seen: u64,
+    /// For a receive queue the owner word of the next EQE, so that one comparison covers both rings.
+    /// For a send queue it is zero.
+    eqe_word: u32,
 }
 
 // SAFETY: it is part of the queue that owns the ring, and moves to the other thread with it.
@@ -23,17 +28,27 @@ unsafe impl Send for Watch {}
 
 impl Watch {
     #[inline(always)]
-    fn on<const N: usize>(slot: &Entry<N>, seen: u32) -> Watch {
+    fn last_byte<const N: usize>(slot: &Entry<N>) -> NonNull<u8> {
         // SAFETY: the last byte is inside the slot.
-        let byte = unsafe { NonNull::from(slot).cast::<u8>().add(N - 1) };
-        Watch { byte, seen }
+        unsafe { NonNull::from(slot).cast::<u8>().add(N - 1) }
     }
 
-    /// Whether nothing has happened since. This is all that an idle poll does.
     #[inline(always)]
-    pub fn is_quiet(&self) -> bool {
+    fn move_to(&mut self, byte: NonNull<u8>, seen: u8) {
+        (self.byte, self.seen) = (byte, (u32::from(seen) ^ self.eqe_word).into());
+    }
+
+    #[inline(always)]
+    fn read(&self) -> u32 {
         // SAFETY: a watch is only ever lent out by the queue that keeps its ring mapped.
-        u32::from(unsafe { self.byte.read_volatile() }) == self.seen
+        unsafe { self.byte.read_volatile() }.into()
+    }
+
+    /// Whether neither a CQE nor an EQE has come since. This is all that an idle poll does. The
+    /// EQE's owner bit is in another byte than the CQE's, so their changes cannot cancel out.
+    #[inline(always)]
+    pub fn is_idle(&self, alarm: &Alarm) -> bool {
+        u64::from(self.read() ^ alarm.next_eqe_word()) == self.seen
     }
 }
 
@@ -42,18 +57,22 @@ impl Watch {
 #[repr(C)]
 pub(crate) struct CompletionQueue<const N: usize, Object> {
     watch: Watch,
+    pub alarm: Alarm,
     pub ring: Ring<N>,
     /// The index of the next completion.
     pub next: u32,
     record: Record,
     pub object: Arc<Object>,
-    alarm: Alarm,
 }
 
 impl<const N: usize, Object> CompletionQueue<N, Object> {
     pub fn new(ring: Ring<N>, record: Record, object: Object, alarm: Alarm) -> Self {
         CompletionQueue {
-            watch: Watch::on(ring.at(0), ALERT),
+            watch: Watch {
+                byte: Watch::last_byte(ring.at(0)),
+                seen: FORCE_POLL,
+                eqe_word: 0,
+            },
             ring,
             next: 0,
             record,
@@ -62,25 +81,32 @@ impl<const N: usize, Object> CompletionQueue<N, Object> {
         }
     }
 
-    /// Whether the card has reported that it writes no more to this queue.
-    pub fn has_failed(&self) -> bool {
-        self.alarm.is_raised()
-    }
-
     #[inline(always)]
     pub fn watch(&self) -> &Watch {
         &self.watch
     }
 
+    /// For a send queue: whether the next CQE is unchanged.
     #[inline(always)]
     pub fn is_quiet(&self) -> bool {
-        self.watch.is_quiet()
+        u64::from(self.watch.read()) == self.watch.seen
+    }
+
+    /// For a receive queue: whether the CQ has failed. If not, the watch moves on to the next EQE.
+    #[inline(always)]
+    pub fn watch_events(&mut self) -> bool {
+        let failed = self.alarm.poll();
+        let eqe_word = self.alarm.eqe_word_seen();
+        if failed || std::mem::replace(&mut self.watch.eqe_word, eqe_word) != eqe_word {
+            self.alert();
+        }
+        failed
     }
 
     /// Notes that the next slot, whose last byte was just read as `last`, has not been written.
     #[inline(always)]
     pub fn rest(&mut self, last: u8) {
-        self.watch = Watch::on(self.ring.at(self.next), last.into());
+        (self.watch).move_to(Watch::last_byte(self.ring.at(self.next)), last);
     }
 
     /// Passes the next slot and rests behind it, if `judge` finds something in it. `judge` gets the
@@ -97,14 +123,15 @@ impl<const N: usize, Object> CompletionQueue<N, Object> {
         };
         let last: u8 = behind.load(N - 1);
         let found = judge(slot, self.ring.odd_lap(next), last)?;
-        (self.next, self.watch) = (next.wrapping_add(1), Watch::on(behind, last.into()));
+        self.next = next.wrapping_add(1);
+        self.watch.move_to(Watch::last_byte(behind), last);
         Some(found)
     }
 
     /// Ends the quiet, whatever the card does.
     #[inline(always)]
     pub fn alert(&mut self) {
-        self.watch.seen = ALERT;
+        self.watch.seen = FORCE_POLL;
     }
 
     #[inline(always)]

@@ -12,11 +12,11 @@ mod receive;
 
 use std::sync::Arc;
 
-pub(crate) use alarm::{Alarm, Alarms};
+pub(crate) use alarm::{Alarm, Alarms, EqeFormat, StopSignal};
 pub(crate) use cq::{CompletionQueue, Watch};
 pub(crate) use details::Details;
 pub(crate) use kernels::{Bounds, Kernels, Length, SLOT_LENGTH, Tally, data_segment};
-pub(crate) use outbox::Outbox;
+pub(crate) use outbox::{Outbox, Unsent};
 pub(crate) use receive::{Completions, Receiver, Target};
 
 use crate::error::Result;
@@ -31,6 +31,8 @@ pub(crate) struct Setup {
     /// Covers `pool`.
     pub key: Arc<Registration>,
     pub pool: Pool,
+    /// The most free buffers that a queue may keep to itself.
+    pub cache_size: usize,
     pub config: PortConfig,
     pub options: CardOptions,
 }

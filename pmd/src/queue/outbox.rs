@@ -29,6 +29,13 @@ struct Pin {
     region: Arc<Registration>,
 }
 
+/// The frames of a send queue that the card has not confirmed sending.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unsent {
+    pub frames: usize,
+    pub bytes: usize,
+}
+
 pub(crate) struct Outbox {
     /// Free buffers, and from `lent_from` on those that the card may still read.
     held: Holding,
@@ -63,9 +70,11 @@ impl Outbox {
     ) -> Outbox {
         let ring = setup.config.tx_ring;
         // A timestamp needs a completion.
-        let batch = (setup.config.timestamps).map_or(batch_for(ring) as u32, |_| 0);
+        // Otherwise the queue keeps a batch of sent buffers, which a small pool may not have to spare.
+        let batch = batch_for(ring).min(setup.cache_size) as u32;
+        let batch = (setup.config.timestamps).map_or(batch, |_| 0);
         Outbox {
-            held: Holding::new(&setup.pool, ring, 0),
+            held: Holding::new(&setup.pool, ring, 0, setup.cache_size),
             lent_from: 0,
             ring: ring as u32,
             loans_limit: ring as u32,

@@ -13,7 +13,9 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::layout::{QueueRecord, SEGMENT};
-use super::{Bounds, Details, Kernels, Length, Record, Setup, Tally, Watch, batch_for, before};
+use super::{
+    Alarm, Bounds, Details, Kernels, Length, Record, Setup, Tally, Watch, batch_for, before,
+};
 use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
@@ -75,8 +77,10 @@ pub(crate) unsafe trait Completions {
 
     fn halt(&self) -> Result<()>;
 
-    /// Whether the card has reported that it writes no more completions.
-    fn has_failed(&self) -> bool;
+    fn alarm(&self) -> &Alarm;
+
+    /// Whether the CQ has failed, which is cheap to ask while the card posts no event.
+    fn poll_alarm(&mut self) -> bool;
 
     /// Gives a halted queue a new completion queue.
     fn renew(&mut self, requests: &Ring<SEGMENT>, record: &Record) -> Result<()>;
@@ -123,7 +127,7 @@ impl<C: Completions> Receiver<C> {
         let longest = pool.buffer_size().min(setup.config.longest_frame());
         let mut receiver = Receiver {
             card,
-            held: Holding::new(pool, len, 0),
+            held: Holding::new(pool, len, 0, setup.cache_size),
             head: 0,
             refill_at: 0,
             lone_end: 0,
@@ -152,7 +156,7 @@ impl<C: Completions> Receiver<C> {
     }
 
     pub fn needs_recovery(&self) -> bool {
-        self.fault.is_some() || self.card.has_failed()
+        self.fault.is_some() || self.card.alarm().cq_has_failed()
     }
 
     /// Only for a queue that needs it. After a failure it still does.
@@ -161,7 +165,7 @@ impl<C: Completions> Receiver<C> {
         self.write_off();
         self.fault.get_or_insert(QueueError::CompletionQueueFailed);
         self.empty();
-        if self.card.has_failed() {
+        if self.card.alarm().cq_has_failed() {
             self.card.renew(&self.requests, &self.record)?;
             self.empty();
         }
@@ -181,7 +185,7 @@ impl<C: Completions> Receiver<C> {
             }
         }
         // Any of the other buffers may hold a frame whose completion was never written.
-        let unknown = self.posted() * usize::from(self.card.has_failed());
+        let unknown = self.posted() * usize::from(self.card.alarm().cq_has_failed());
         self.counters.orphaned.add(frames + unknown);
     }
 
@@ -189,11 +193,11 @@ impl<C: Completions> Receiver<C> {
     fn empty(&mut self) {
         self.card.alert();
         let next = self.card.next();
-        self.held = Holding::new(self.held.pool(), self.lengths.len(), next);
+        self.held = Holding::new(self.held.pool(), self.lengths.len(), next, self.held.batch);
         (self.origin, self.head, self.lone_end) = (next, next, next);
     }
 
-    /// The caller may skip this while the card's watch is quiet.
+    /// The caller may skip this while the queue [is idle](Watch::is_idle).
     #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         if self.take_lone(burst) {
@@ -206,8 +210,12 @@ impl<C: Completions> Receiver<C> {
     }
 
     /// The fault, once every packet before it has been delivered.
-    #[inline(always)]
-    fn stopped(&self) -> Option<QueueError> {
+    #[inline(never)]
+    fn stopped(&mut self) -> Option<QueueError> {
+        if self.card.poll_alarm() {
+            self.fault.get_or_insert(QueueError::CompletionQueueFailed);
+            self.lone_end = self.held.first();
+        }
         self.fault.filter(|_| self.completed() == 0)
     }
 

@@ -7,6 +7,7 @@
 mod access;
 mod chunker;
 mod config;
+mod deferred;
 mod pages;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ pub use access::Access;
 pub(crate) use access::Relaxed;
 pub(crate) use chunker::{Chunk, Filled, Sink, stream};
 pub use config::{Method, RegionConfig};
+pub(crate) use deferred::DeferredRegions;
 pub(crate) use pages::PageList;
 
 use crate::bus::Function;

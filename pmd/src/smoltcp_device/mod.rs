@@ -170,7 +170,7 @@ impl Receiver {
 impl Sender {
     /// Tells whether there is a blank buffer.
     fn stock_up(&mut self) -> bool {
-        !self.blank.is_empty() || self.pool.fill(&mut self.blank, self.longest_frame) != 0
+        !self.blank.is_empty() || self.pool.fill(&mut self.blank, 0) != 0
     }
 
     fn send(&mut self) -> Result<(), QueueError> {

@@ -177,6 +177,7 @@ fn an_offload_that_the_card_lacks_stops_the_burst() {
         assert!(!rig.card.capabilities().tso);
         let mut burst = rig.burst_of(&vec![tcp(false, 0, &[0; 99]).0; 3]);
         burst[1].set_offloads(segmenting(10));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(1));
         assert_eq!(rig.tx[0].send(&mut burst), Err(QueueError::Unsupported));
         assert_eq!((burst.len(), rig.sent().len()), (2, 1));
         burst.clear();

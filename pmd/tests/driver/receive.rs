@@ -75,7 +75,7 @@ fn a_starved_queue_counts_it_and_resumes_by_itself() {
     let (model, domain) = (model(Profile::Cx6dx), Domain::default());
     let device = domain.attach_model(&model).unwrap();
     let mut small = PoolConfig::default();
-    small.buffers = 64;
+    small.buffers = 65;
     let pool = Pool::new(&domain, &small).unwrap();
     let options = CardOptions::default();
     let mut rig = Rig::start(model, domain, device, pool, &config(64), &options).unwrap();
@@ -83,6 +83,7 @@ fn a_starved_queue_counts_it_and_resumes_by_itself() {
     let frames: Vec<_> = (0..100).map(|number| frame(number, 64)).collect();
     rig.inject(&frames);
     let mut held = Burst::new(100).unwrap();
+    held.push(rig.pool.alloc(64).unwrap()).unwrap();
     assert_eq!(rig.rx[0].receive(&mut held), Ok(64));
     rig.model.settle();
     assert_eq!(rig.rx[0].receive(&mut held), Ok(0));

@@ -60,6 +60,28 @@ fn what_does_not_fit_stays_in_the_burst() {
 }
 
 #[test]
+fn a_loop_over_the_new_packets_changes_each_once_when_the_send_ring_is_full() {
+    for profile in ETHERNET {
+        let mut config = config(64);
+        config.tx_ring = 16;
+        let (mut rig, mut burst) = (Rig::new(profile, &config), Burst::new(32).unwrap());
+        let (mut expected, mut held_back) = (frames(64), 0);
+        expected.iter().for_each(|frame| rig.model.inject(frame));
+        while rig.model.step() {
+            for packet in rig.rx[0].receive_new(&mut burst).unwrap() {
+                packet[..12].rotate_left(6);
+            }
+            rig.tx[0].send(&mut burst).unwrap();
+            held_back += burst.len();
+        }
+        expected.iter_mut().for_each(|it| it[..12].rotate_left(6));
+        assert_eq!(rig.sent(), expected);
+        assert!(held_back >= 16);
+        rig.finish();
+    }
+}
+
+#[test]
 fn short_frames_are_padded_and_impossible_ones_dropped() {
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let mut rig = Rig::new(profile, &config(16));
@@ -82,6 +104,7 @@ fn a_packet_of_another_pool_never_reaches_the_card() {
         );
         let mut burst = rig.burst_of(&frames(8));
         burst[5] = other.pool.alloc(64).unwrap();
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
         assert_eq!(rig.tx[0].send(&mut burst), Err(QueueError::ForeignPacket));
         assert_eq!((burst.len(), rig.sent()), (3, frames(5)));
         burst.clear();

@@ -117,6 +117,25 @@ fn departures_keep_their_numbers_when_older_ones_are_lost() {
 }
 
 #[test]
+fn a_dropped_packet_has_a_number_and_no_departure() {
+    let mut rig = stamped(model(Profile::Cx7), RealTime).unwrap();
+    for round in 0..20 {
+        let mut burst = rig.burst_of(&[60, 1600, 60, 60, 5, 5].map(|len| frame(0, len)));
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(6));
+        rig.model.settle();
+        assert_eq!(departed(&mut rig), [0, 2, 3].map(|nth| 6 * round + nth));
+    }
+    let (syndrome, vendor) = (4, 0);
+    rig.model.fault(Fault::SendError { syndrome, vendor });
+    send(&mut rig, 1);
+    assert!(rig.tx[0].flush().is_err());
+    rig.tx[0].recover().unwrap();
+    send(&mut rig, 1);
+    assert_eq!(departed(&mut rig), [121]);
+    rig.finish();
+}
+
+#[test]
 fn without_the_setting_nothing_is_stamped() {
     let (mut rig, mut burst) = (Rig::new(Profile::Cx7, &config(16)), Burst::new(1).unwrap());
     rig.inject(&[frame(0, 64)]);

@@ -85,10 +85,29 @@ fn a_region_dropped_in_flight_lasts_until_its_frames_have_left_or_its_queue_has_
             region.lkey()
         };
         let key = send(&mut rig);
+        rig.card.poll().unwrap();
         assert_eq!(rig.sent(), frames);
+        rig.card.poll().unwrap();
         let keys = rig.model.keys();
         assert!(keys.iter().all(|held| held.key != key || held.free));
         send(&mut rig);
+        rig.finish();
+    }
+}
+
+#[test]
+fn the_packet_path_does_not_wait_for_the_card_to_deregister_a_dropped_region() {
+    for profile in ETHERNET {
+        let mut rig = Rig::new(profile, &config(16));
+        let (region, ranges) = region_of(&rig, &[frame(1, 200)]);
+        rig.tx[0].send_from(&region, &ranges).unwrap();
+        rig.model.fault(Fault::HangUmr);
+        drop(region);
+        let firmware_work = |rig: &Rig| (rig.model.counters().commands, rig.model.waited());
+        let before = firmware_work(&rig);
+        assert_eq!(rig.sent().len(), 1);
+        rig.assert_forwards();
+        assert_eq!(firmware_work(&rig), before, "{profile}");
         rig.finish();
     }
 }

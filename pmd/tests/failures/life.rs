@@ -3,7 +3,6 @@
 //! Each function returns `None` where the application gives up, which drops all that it has.
 
 use std::collections::LinkedList;
-use std::ops::DerefMut;
 
 use etherparse::PacketBuilder;
 use mlx_pmd::model::Model;
@@ -35,7 +34,7 @@ pub fn live(trial: &Trial) -> Option<()> {
     trial.enter(Phase::Configure);
     if let [first, second] = &cards[..] {
         let mut bond = trial.step("Bond::new", || Bond::new(first, second))?;
-        run_port(trial, card, &mut bond, |bond| {
+        run_port(trial, card, &mut bond, Bond::port_mut, |bond| {
             let mut queue = trial.step("open_tx_queue", || bond.open_tx_queue().map(Some))?;
             trial.step("set_link", || bond.set_link(1, false))?;
             trial.step("Bond::poll", || {
@@ -49,7 +48,7 @@ pub fn live(trial: &Trial) -> Option<()> {
         trial.release("drop the bond", bond);
     } else if card.info().ports > 0 {
         let mut port = trial.step("Card::port", || card.port(0))?;
-        run_port(trial, card, &mut &mut port, |_| Some(()))?;
+        run_port(trial, card, &mut port, Port::port_mut, |_| Some(()))?;
         trial.release("drop the port", port);
     }
     close(trial, cards);
@@ -143,13 +142,15 @@ fn register(trial: &Trial, card: &Card, method: Method, data_direct: bool) -> Op
 }
 
 /// Starts a port, does `more` with it and all that its card can, and stops it with frames on the move.
-fn run_port<P: DerefMut<Target = Port>>(
+fn run_port<P>(
     trial: &Trial,
     card: &Card,
-    port: &mut P,
+    owner: &mut P,
+    port_mut: fn(&mut P) -> PortMut,
     more: impl FnOnce(&mut P) -> Option<()>,
 ) -> Option<()> {
     let (setup, able) = (trial.setup, card.capabilities());
+    let port = &mut port_mut(owner);
     let pool = trial.step("Pool::new", || Pool::new(card.domain(), &setup.pool()))?;
     let mut queues = trial.step("start", || {
         let started = port.start(&setup.port(), &pool);
@@ -160,7 +161,8 @@ fn run_port<P: DerefMut<Target = Port>>(
     trial.check("the port forwards", || forwards(trial, &mut queues, mac));
     set_filters(trial, port, able, &mut queues)?;
     set_link(trial, port, able)?;
-    more(port)?;
+    more(owner)?;
+    let port = &mut port_mut(owner);
     if able.flow_rules {
         trial.enter(Phase::Rules);
         set_rules(trial, port, able, &mut queues)?;
@@ -187,7 +189,7 @@ fn run_port<P: DerefMut<Target = Port>>(
 
 fn set_filters(
     trial: &Trial,
-    port: &mut Port,
+    port: &mut PortMut,
     able: Capabilities,
     queues: &mut Queues,
 ) -> Option<()> {
@@ -222,7 +224,7 @@ fn set_filters(
     Some(())
 }
 
-fn set_link(trial: &Trial, port: &mut Port, able: Capabilities) -> Option<()> {
+fn set_link(trial: &Trial, port: &mut PortMut, able: Capabilities) -> Option<()> {
     if able.pause {
         let (rx, tx) = (true, false);
         trial.step("set_pause", || port.set_pause(Pause { rx, tx }))?;
@@ -244,7 +246,7 @@ fn set_link(trial: &Trial, port: &mut Port, able: Capabilities) -> Option<()> {
 /// Rules with each fate, the last of which goes between the others. One stays until the stop.
 fn set_rules(
     trial: &Trial,
-    port: &mut Port,
+    port: &mut PortMut,
     able: Capabilities,
     queues: &mut Queues,
 ) -> Option<()> {

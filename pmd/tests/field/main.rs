@@ -170,16 +170,17 @@ fn an_rss_key_has_40_bytes_in_the_order_given() {
 }
 
 #[test]
-fn on_any_card_a_pool_as_large_as_the_ring_starves_and_recovers_and_a_smaller_is_refused() {
+fn on_any_card_a_pool_as_large_as_the_ring_is_refused_and_one_just_larger_starves_and_recovers() {
     let frames = Vec::from_iter((0..96).map(|number| frame(number, 64)));
     for profile in ETHERNET {
-        let error = with_buffers(profile, 63, 64).err().unwrap().to_string();
+        let error = with_buffers(profile, 64, 64).err().unwrap().to_string();
         assert!(error.contains("need 64 buffers"), "{error}");
 
         let (mut rig, mut held) = (
-            with_buffers(profile, 64, 64).unwrap(),
+            with_buffers(profile, 65, 64).unwrap(),
             Burst::new(100).unwrap(),
         );
+        held.push(rig.pool.alloc(64).unwrap()).unwrap();
         rig.inject(&frames);
         assert_eq!(rig.rx[0].receive(&mut held), Ok(64));
         rig.model.settle();

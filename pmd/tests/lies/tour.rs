@@ -196,13 +196,13 @@ impl Tour {
             if let Some(second) = self.out.ok(Card::open(device, &self.setup.options()))
                 && let Some(mut bond) = self.out.ok(Bond::new(card, &second))
             {
-                self.use_port(card, &mut bond, region.as_ref());
+                self.use_port(card, &mut bond.port_mut(), region.as_ref());
                 self.out.ok(bond.links());
             }
         } else if card.info().ports > 0
             && let Some(mut port) = self.out.ok(card.port(0))
         {
-            self.use_port(card, &mut port, region.as_ref());
+            self.use_port(card, &mut port.port_mut(), region.as_ref());
         }
         self.out.ok(card.poll());
         region.map(|region| self.out.ok(region.deregister()));
@@ -236,7 +236,7 @@ impl Tour {
         Some(region)
     }
 
-    fn use_port(&mut self, card: &Card, port: &mut Port, region: Option<&Region>) {
+    fn use_port(&mut self, card: &Card, port: &mut PortMut, region: Option<&Region>) {
         if let Some(mut queues) = self.out.ok(port.start(&self.setup.config(), &self.pool)) {
             if card.capabilities().flow_rules {
                 self.steer(card, port);
@@ -255,7 +255,7 @@ impl Tour {
         }
     }
 
-    fn steer(&mut self, card: &Card, port: &mut Port) {
+    fn steer(&mut self, card: &Card, port: &mut PortMut) {
         let mut plans = vec![
             vec![Action::Mark(7), Action::Queue(1)],
             vec![Action::Drop],
@@ -318,7 +318,7 @@ impl Tour {
         self.out.received += 1;
     }
 
-    fn count(&mut self, port: &mut Port) {
+    fn count(&mut self, port: &mut PortMut) {
         self.out.ok(port.xstats());
         if let Some(account) = self.out.ok(port.account()) {
             let dropped = [account.receive.dropped(), account.send.dropped()];
@@ -327,7 +327,7 @@ impl Tour {
         self.out.ok(port.reset_xstats());
     }
 
-    fn filter(&mut self, card: &Card, port: &mut Port) {
+    fn filter(&mut self, card: &Card, port: &mut PortMut) {
         self.out.ok(port.add_mac(MacAddress([2; 6])));
         self.out.ok(port.add_multicast(MacAddress([3; 6])));
         self.out.ok(port.set_promiscuous(false));
@@ -352,7 +352,7 @@ impl Tour {
         }
     }
 
-    fn ask(&mut self, card: &Card, port: &mut Port) {
+    fn ask(&mut self, card: &Card, port: &mut PortMut) {
         let (has, out) = (card.capabilities(), &mut self.out);
         out.ok(port.limits());
         out.ok(port.link());

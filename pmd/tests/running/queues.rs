@@ -8,6 +8,8 @@ use mlx_pmd::*;
 use crate::rig::*;
 use crate::{events, hold, numbered, send_held};
 
+const CQ_FAILED: Result<usize, QueueError> = Err(QueueError::CompletionQueueFailed);
+
 fn started(profile: Profile, rx_queues: usize, options: &CardOptions) -> Rig {
     let mut config = config(16);
     config.rx_queues = rx_queues;
@@ -77,7 +79,10 @@ fn after_an_overrun_one_call_recovers_a_receive_queue() {
         for _ in 0..3 {
             rig.inject(&numbered(2));
             overrun_by(&rig, &numbered(4));
-            assert_eq!(rig.receive_all(0), numbered(2));
+            let mut burst = Burst::new(8).unwrap();
+            assert_eq!(rig.rx[0].receive(&mut burst), Ok(2));
+            assert!(burst.iter().map(|it| it.to_vec()).eq(numbered(2)));
+            assert_eq!(rig.rx[0].receive(&mut burst), CQ_FAILED);
             rig.rx[0].recover().unwrap();
             rig.assert_forwards();
         }
@@ -107,6 +112,38 @@ fn after_an_overrun_one_call_recovers_a_send_queue() {
         assert_eq!(rig.sent(), numbered(2));
         assert_eq!(in_queues(&rig.port.account().unwrap().send), [0, 0]);
         send_held(&mut rig, held);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_queue_tells_of_its_failed_cq_without_any_poll_of_the_card() {
+    for profile in ETHERNET {
+        let mut rig = started(profile, 2, &CardOptions::default());
+        let (reaching, mut burst) = (spread(&mut rig), Burst::new(32).unwrap());
+        rig.model.fault(Fault::CompletionOverrun);
+        rig.inject(&reaching[1][..1]);
+        assert_eq!(rig.rx[0].receive(&mut burst), Ok(0));
+        assert_eq!(rig.rx[1].receive(&mut burst), CQ_FAILED);
+        assert_eq!(rig.rx[1].receive(&mut burst), CQ_FAILED);
+        rig.rx[1].recover().unwrap();
+        assert_eq!(spread(&mut rig), reaching);
+
+        // A send queue tells when it has nothing to send, or at the latest when its ring is full.
+        for count in [0, 8] {
+            rig.model.fault(Fault::CompletionOverrun);
+            let mut outcomes = [8, count, count, count].map(|count| {
+                rig.pool.fill(&mut burst, 64);
+                burst.truncate(count);
+                let outcome = rig.tx[0].send(&mut burst);
+                rig.model.settle();
+                outcome
+            });
+            outcomes.reverse();
+            assert_eq!(outcomes[0], CQ_FAILED, "{profile}");
+            rig.tx[0].recover().unwrap();
+        }
+        burst.clear();
         rig.finish();
     }
 }

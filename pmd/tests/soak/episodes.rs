@@ -131,7 +131,7 @@ impl Session<'_> {
 
     fn restart(&mut self) -> Losses {
         self.trickle();
-        self.port.stop().unwrap();
+        self.port.port_mut().stop().unwrap();
         self.drop_queues();
         self.start();
         self.soak.note("port stopped and started");
@@ -144,10 +144,15 @@ impl Session<'_> {
         let queue = self.soak.dice.below(self.rx.len());
         self.rx[queue].queue = None;
         self.soak.note("receive queue dropped");
+        self.remove_rules();
         self.drain();
+        self.write_off();
+        self.audit(&[NotReceived]);
         self.calm();
         self.drain();
-        self.audit(&[NotReceived, NoBuffer]);
+        // The other queues take its flows. Without any, those find no buffer.
+        let alone = self.rx.len() == 1;
+        self.audit(if alone { &[NotReceived, NoBuffer] } else { &[] });
         self.restart();
         &[NotReceived, NoBuffer]
     }

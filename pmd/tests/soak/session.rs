@@ -1,7 +1,7 @@
 //! A card from its open to its close.
 
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use mlx_pmd::model::{Fault, Model};
 use mlx_pmd::*;
@@ -28,11 +28,11 @@ impl Deref for AnyPort {
     }
 }
 
-impl DerefMut for AnyPort {
-    fn deref_mut(&mut self) -> &mut Port {
+impl AnyPort {
+    pub fn port_mut(&mut self) -> PortMut<'_> {
         match self {
-            AnyPort::Alone(port) => port,
-            AnyPort::Bonded(bond) => bond,
+            AnyPort::Alone(port) => port.port_mut(),
+            AnyPort::Bonded(bond) => bond.port_mut(),
         }
     }
 }
@@ -77,7 +77,7 @@ impl<'a> Session<'a> {
             [first, second] => AnyPort::Bonded(Bond::new(first, second).unwrap()),
             _ => AnyPort::Alone(cards[0].port(0).unwrap()),
         };
-        port.set_mac(OWN).unwrap();
+        port.port_mut().set_mac(OWN).unwrap();
         let mut session = Session {
             soak,
             setup,
@@ -110,7 +110,11 @@ impl<'a> Session<'a> {
         (config.promiscuous, config.rx_checksum) = (dice.one_in(4), dice.one_in(4));
         let tables = self.cards[0].capabilities().rss_table_len > 0;
         config.rss = random_rss(dice, tables.then_some(config.rx_queues));
-        let Queues { rx, tx } = self.port.start(&config, &self.soak.pool).unwrap();
+        let Queues { rx, tx } = self
+            .port
+            .port_mut()
+            .start(&config, &self.soak.pool)
+            .unwrap();
         self.rx = rx.into_iter().map(Lane::new).collect();
         self.tx = tx.into_iter().map(Lane::new).collect();
         self.rx_ring = config.rx_ring;

@@ -83,7 +83,11 @@ impl Session<'_> {
     }
 
     pub fn change_filter(&mut self) {
-        let (dice, port, told) = (&mut self.soak.dice, &mut *self.port, &mut self.forecast);
+        let (dice, port, told) = (
+            &mut self.soak.dice,
+            &mut self.port.port_mut(),
+            &mut self.forecast,
+        );
         let has_vlans = self.cards[0].capabilities().vlan_filter;
         let (address, vlan) = (other_address(dice.below(8)), dice.pick(&VLANS));
         let outcome = match dice.below(8) {
@@ -109,7 +113,7 @@ impl Session<'_> {
     pub fn change_rss(&mut self) {
         if self.cards[0].capabilities().rss_update {
             let rss = random_rss(&mut self.soak.dice, Some(self.rx.len()));
-            self.port.set_rss(&rss).unwrap();
+            self.port.port_mut().set_rss(&rss).unwrap();
             self.soak.note("RSS changed");
             self.predict();
         }
@@ -122,7 +126,7 @@ impl Session<'_> {
         for _ in 0..self.soak.dice.within(1..=8) {
             let flow = self.soak.dice.below(FLOWS);
             match self.forecast.rules.remove(&flow) {
-                Some((id, _)) => self.port.destroy_rule(id).unwrap(),
+                Some((id, _)) => self.port.port_mut().destroy_rule(id).unwrap(),
                 None => self.add_rule(flow),
             }
             self.soak.note(match self.setup.steering {
@@ -130,7 +134,15 @@ impl Session<'_> {
                 _ => "rule added or removed by firmware",
             });
         }
-        self.port.sync_rules().unwrap();
+        self.port.port_mut().sync_rules().unwrap();
+        self.predict();
+    }
+
+    pub fn remove_rules(&mut self) {
+        if !std::mem::take(&mut self.forecast.rules).is_empty() {
+            let mut port = self.port.port_mut();
+            port.flush_rules().and_then(|()| port.sync_rules()).unwrap();
+        }
         self.predict();
     }
 
@@ -156,7 +168,7 @@ impl Session<'_> {
             .is(Field::Source, stream.source.port())
             .is(Field::Destination, stream.destination.port());
         let rule = Rule::new([ip, udp], [action]).with_priority(dice.below(4) as u32);
-        let id = self.port.create_rule(&rule).unwrap();
+        let id = self.port.port_mut().create_rule(&rule).unwrap();
         self.forecast.rules.insert(flow, (id, fate));
     }
 }

@@ -163,12 +163,12 @@ impl Set {
             if let Kind::Bond = self.kind {
                 let second = Card::open(second()?, &options)?;
                 let mut bond = Bond::new(&card, &second)?;
-                self.start(&mut bond, &pool, &region)?;
+                self.start(bond.port_mut(), &pool, &region)?;
                 self.add(bond);
                 self.add(second);
             } else {
                 let mut port = card.port(0)?;
-                self.start(&mut port, &pool, &region)?;
+                self.start(port.port_mut(), &pool, &region)?;
                 self.add(port);
             }
             self.add(pool);
@@ -178,7 +178,7 @@ impl Set {
         Ok(())
     }
 
-    fn start(&mut self, port: &mut Port, pool: &Pool, region: &Region) -> Result<()> {
+    fn start(&mut self, mut port: PortMut, pool: &Pool, region: &Region) -> Result<()> {
         let Queues { mut rx, mut tx, .. } = port.start(&config(64), pool)?;
         let (mut rx, mut tx, mut burst) = (rx.remove(0), tx.remove(0), Burst::new(4).unwrap());
         if let Kind::SoftwareSteering = self.kind {

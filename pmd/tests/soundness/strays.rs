@@ -33,6 +33,9 @@ fn a_foreign_packet_swapped_into_any_place_is_refused_and_goes_home() {
             let (mut ours, mut theirs) = (rig.burst_of(&frames), other.burst_of(&frames));
             std::mem::swap(&mut ours[place], &mut theirs[0]);
             disguise(&mut ours[place]);
+            if place > 0 {
+                assert_eq!(rig.tx[0].send(&mut ours), Ok(place));
+            }
             assert_eq!(rig.tx[0].send(&mut ours), Err(QueueError::ForeignPacket));
             assert_eq!(ours.len(), frames.len() - place);
             assert_eq!(rig.sent(), frames[..place]);

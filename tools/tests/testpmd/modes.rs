@@ -119,7 +119,7 @@ fn icmpecho_answers_requests_on_the_port_that_they_came_to() {
 #[test]
 fn flowgen_takes_its_flows_in_turn() {
     let scratch = Scratch::new();
-    let line = "--vdev model0,tx_pcap=out -- --forward-mode=flowgen --flowgen-flows=300";
+    let line = "--vdev model0,tx_pcap=out -- --forward-mode=flowgen --flowgen-flows=300 --txd=16";
     let mut running = scratch.spawn(line);
     running.wait_until(0, "TX-packets:", 1000);
     running.stop(libc::SIGINT);
@@ -185,4 +185,28 @@ fn a_capture_has_what_a_port_received_or_sent() {
     let full = scratch.run(&format!("{THROUGH} -- --capture=0,/dev/full"));
     assert_eq!(full.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&full.stderr).contains("No space"));
+}
+
+#[test]
+fn a_send_ring_shorter_than_a_burst_changes_nothing_in_what_a_mode_sends() {
+    let ping = |sequence| {
+        let ip = PacketBuilder::ethernet2([6; 6], [8; 6]).ipv4([10, 0, 0, 1], [10, 0, 0, 2], 64);
+        let mut frame = Vec::new();
+        ip.icmpv4_echo_request(1, sequence)
+            .write(&mut frame, &[5; 30])
+            .unwrap();
+        frame
+    };
+    let scratch = Scratch::new();
+    scratch.write("in", (0..500).map(ping));
+    for card in ["cx3", "cx4", "cx6dx"] {
+        for mode in ["io", "mac", "macswap", "csum", "icmpecho"] {
+            let [roomy, full] = [1024, 16].map(|ring| {
+                let options = format!("--forward-mode={mode} --burst=64 --txd={ring}");
+                scratch.json(&format!("{THROUGH},card={card} -- {options}"));
+                Vec::from_iter(scratch.read("out"))
+            });
+            assert!(roomy.len() == 500 && full == roomy, "{mode} on {card}");
+        }
+    }
 }

@@ -5,7 +5,7 @@
 
 use super::Stat::{self, *};
 use super::{Readings, Totals};
-use crate::ether::{Basis, Cause, Edge, Entry, Ledger};
+use crate::ether::{Basis, Cause, Edge, Entry, FCS_LEN, Ledger};
 
 const INTO_FUNCTION: &[Stat] = &[RxUnicast, RxMulticast, RxBroadcast];
 const OUT_OF_FUNCTION: &[Stat] = &[TxUnicast, TxMulticast, TxBroadcast];
@@ -39,6 +39,15 @@ pub(super) fn unsent(now: &Totals, run: &Readings) -> u64 {
         .map(|out| out + errors)
         .or(run.sum(&[Departed, TxPhyDiscards, TxPhyErrors]));
     gone.map_or(0, |gone| tx.packets.saturating_sub(gone))
+}
+
+/// The bytes of those frames. The card's padding of short frames makes this a little too small.
+pub(super) fn unsent_bytes(now: &Totals, run: &Readings) -> u64 {
+    let at_function = run.sum(&[TxUnicastBytes, TxMulticastBytes, TxBroadcastBytes]);
+    let frames = run.sum(OUT_OF_FUNCTION).or(run.get(TxPhy)).unwrap_or(0);
+    let gone = at_function.or(run.get(TxPhyBytes)).unwrap_or(0);
+    let gone = gone.saturating_sub(frames.saturating_mul(FCS_LEN as u64));
+    now.tx.current.stats().bytes.saturating_sub(gone)
 }
 
 /// A ledger that is being written in the order of the path.
@@ -150,7 +159,7 @@ pub(super) fn receive(period: &Totals, carried: u64, waiting: u64) -> Ledger {
 /// As [`receive`], for the other direction.
 pub(super) fn send(period: &Totals, carried: u64, waiting: u64) -> Ledger {
     let (card, queues) = (&period.card, period.tx.sum());
-    let rejected = queues.errors.saturating_sub(queues.lost);
+    let rejected = queues.errors;
     let (function, wire) = (card.sum(OUT_OF_FUNCTION), card.get(Departed));
     let at_port = card.sum(&[Departed, TxPhyDiscards, TxPhyErrors]);
     let (to, delivered) = match wire {

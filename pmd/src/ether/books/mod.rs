@@ -107,6 +107,22 @@ impl Books {
         self.tx.add(counters);
     }
 
+    /// How many frames the open send queues have given to the card, and it has not sent.
+    pub fn unsent(&self) -> u64 {
+        self.backlogs[1].waiting
+    }
+
+    /// Counts those frames as lost.
+    pub fn write_off_unsent(&mut self) {
+        if let frames @ 1.. = self.unsent() {
+            let run = self.now.card.since(&self.at_start);
+            let lost = &mut self.tx.lost_at_stops;
+            lost.lost = lost.lost.wrapping_add(frames);
+            lost.lost_bytes =
+                (lost.lost_bytes).wrapping_add(balance::unsent_bytes(&self.now, &run));
+        }
+    }
+
     pub fn reset_stats(&mut self) {
         self.at_stats_reset = self.now.clone();
     }
@@ -123,7 +139,7 @@ impl Books {
 
     pub fn stats(&self) -> PortStats {
         let Totals { card, rx, tx } = self.now.since(&self.at_stats_reset);
-        let (rx, tx) = (rx.sum(), tx.sum());
+        let (rx, tx) = (rx.sum().stats(), tx.sum().stats());
         let refused = card.sum(&[Stat::Damaged, Stat::TooLong, Stat::RxVportErrors]);
         PortStats {
             rx_packets: rx.packets,
@@ -156,7 +172,7 @@ impl Books {
             all.push((format!("rx_q{number}_bytes"), queue.bytes));
             all.push((format!("rx_q{number}_errors"), queue.errors));
         }
-        for (number, queue) in tx.each().iter().enumerate() {
+        for (number, queue) in tx.each().iter().map(|it| it.stats()).enumerate() {
             all.push((format!("tx_q{number}_packets"), queue.packets));
             all.push((format!("tx_q{number}_bytes"), queue.bytes));
         }

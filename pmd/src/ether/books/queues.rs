@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::ether::{QueueCounters, QueueStats};
+use crate::ether::{QueueCounters, QueueCounts};
 
 #[derive(Default)]
 pub(super) struct QueueBook {
@@ -11,16 +11,19 @@ pub(super) struct QueueBook {
     /// Those of earlier starts that the application still has, each with its number.
     earlier: Vec<(usize, Arc<QueueCounters>)>,
     /// What queues that are gone have counted, by their number.
-    closed: Vec<QueueStats>,
+    closed: Vec<QueueCounts>,
     /// The sum of those of the last start whose numbers have been given out again.
-    replaced: QueueStats,
+    replaced: QueueCounts,
+    /// What was still in the send queues at the port's stops. Only the card's counters tell of
+    /// that, and they do not name the queue.
+    pub lost_at_stops: QueueCounts,
 }
 
 impl QueueBook {
     pub fn start(&mut self, queues: Vec<Arc<QueueCounters>>) {
         let numbers = self.closed.len().max(queues.len());
-        self.closed.resize(numbers, QueueStats::default());
-        self.replaced = QueueStats::default();
+        self.closed.resize(numbers, QueueCounts::default());
+        self.replaced = QueueCounts::default();
         let replaced = std::mem::replace(&mut self.current, queues);
         self.earlier.extend(replaced.into_iter().enumerate());
         self.earlier.retain_mut(|(number, counters)| {
@@ -46,7 +49,7 @@ impl QueueBook {
         }
         self.current.push(queue);
         if self.closed.len() < self.current.len() {
-            self.closed.push(QueueStats::default());
+            self.closed.push(QueueCounts::default());
         }
     }
 
@@ -56,6 +59,7 @@ impl QueueBook {
             count: self.current.len(),
             current: self.replaced,
             alive: self.open() > 0,
+            lost_at_stops: self.lost_at_stops,
         };
         for (number, counters) in &self.earlier {
             totals.by_number[*number] = totals.by_number[*number].plus(counters.read());
@@ -70,11 +74,12 @@ impl QueueBook {
 
 #[derive(Clone, Default)]
 pub(super) struct QueueTotals {
-    by_number: Vec<QueueStats>,
+    by_number: Vec<QueueCounts>,
     /// How many queues the last start made, their sum, and whether the application still has one.
     count: usize,
-    pub current: QueueStats,
+    pub current: QueueCounts,
     pub alive: bool,
+    lost_at_stops: QueueCounts,
 }
 
 impl QueueTotals {
@@ -83,16 +88,17 @@ impl QueueTotals {
         for (now, before) in rise.by_number.iter_mut().zip(&before.by_number) {
             *now = now.minus(*before);
         }
+        rise.lost_at_stops = self.lost_at_stops.minus(before.lost_at_stops);
         rise
     }
 
-    pub fn sum(&self) -> QueueStats {
+    pub fn sum(&self) -> QueueCounts {
         let all = self.by_number.iter().copied();
-        all.fold(QueueStats::default(), QueueStats::plus)
+        all.fold(self.lost_at_stops, QueueCounts::plus)
     }
 
     /// The totals under the numbers that the last start gave out.
-    pub fn each(&self) -> &[QueueStats] {
+    pub fn each(&self) -> &[QueueCounts] {
         &self.by_number[..self.count]
     }
 }

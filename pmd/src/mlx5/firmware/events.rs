@@ -9,7 +9,7 @@ use crate::mlx5::layout::caps::GeneralCaps;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::setup::{CreateEqIn, event_mask};
 use crate::mlx5::layout::{PAGE, opcode};
-use crate::queue::Alarms;
+use crate::queue::{Alarms, EqeFormat};
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 pub(super) const ENTRIES: usize = 1024;
@@ -33,10 +33,16 @@ impl EventQueue {
         for entry in ring.run(0, ENTRIES) {
             entry.store(OWNER, 1u8);
         }
+        let format = EqeFormat {
+            owner: Eqe::owner,
+            kind: Eqe::kind,
+            cqn: Eqe::cqn,
+            cq_error: EVENT_CQ_ERROR,
+        };
         Ok(EventQueue {
+            alarms: Alarms::new(&ring, format),
             ring,
             consumed: 0,
-            alarms: Alarms::default(),
             created: None,
             closing: false,
         })
@@ -62,7 +68,11 @@ impl EventQueue {
         }
         barrier::from_device();
         let event = Eqe::decode(&entry.to_array());
+        if event.kind == EVENT_CQ_ERROR {
+            self.alarms.raise(event.cqn);
+        }
         self.consumed = self.consumed.wrapping_add(1);
+        self.alarms.set_consumer_index(self.consumed);
         if self.closing {
             return Some(event);
         }

@@ -177,7 +177,6 @@ impl Session {
                 EVENT_CQ_ERROR => {
                     let (device, cqn, syndrome) = (function.name(), event.cqn, event.cq_syndrome);
                     log::error!("{device}: completion queue {cqn:#x} failed: {syndrome:#x}");
-                    self.alive()?.events.alarms.raise(cqn);
                     self.news.tell(Event::CompletionQueueFailed);
                 }
                 kind => log::debug!("{}: ignoring event {kind:#x}", function.name()),

@@ -1,12 +1,14 @@
 //! The packet path. Nothing here allocates, logs or trusts the card, once a queue exists.
 
 mod cq;
+mod departures;
 mod findings;
 mod offload;
 mod receive;
 mod request;
 mod send;
 mod send_setup;
+mod unsent;
 
 pub(super) use cq::{CompletionQueue, decode_error};
 pub(super) use receive::ReceiveQueue;

@@ -18,10 +18,10 @@ use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::mlx5::object::{Needs, Object};
-use crate::mlx5::rqt::Inlet;
+use crate::mlx5::rqt::RqSet;
 use crate::object::{Commander, Held};
 use crate::queue::{
-    self, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
+    self, Alarm, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
 };
 use crate::reg::Registration;
 
@@ -35,7 +35,9 @@ pub(crate) struct ReceiveQueue {
     title: Option<Findings>,
     counters: Arc<QueueCounters>,
     object: Arc<Object>,
-    pub(in crate::mlx5) inlet: Arc<Inlet>,
+    rqs: Arc<RqSet>,
+    /// Its number among the port's receive queues.
+    number: usize,
     plan: Box<Plan>,
 }
 
@@ -74,6 +76,7 @@ impl ReceiveQueue {
         card: &Card,
         setup: &Setup,
         counter: Option<&Arc<Object>>,
+        rqs: &Arc<RqSet>,
     ) -> Result<Receiver> {
         let (general, len) = (&card.firmware.facts.general, setup.config.rx_ring);
         let details = Details::of(&setup.config);
@@ -107,7 +110,8 @@ impl ReceiveQueue {
         let (cq, object) = plan.build(&wqes, &record)?;
         let counters = Arc::<QueueCounters>::default();
         let queue = ReceiveQueue {
-            inlet: Arc::new(Inlet::new(object.clone())),
+            rqs: rqs.clone(),
+            number: rqs.push(object.clone()),
             object,
             cq,
             details,
@@ -325,13 +329,20 @@ unsafe impl Completions for ReceiveQueue {
         }
     }
 
-    fn has_failed(&self) -> bool {
-        self.cq.has_failed()
+    #[inline(always)]
+    fn alarm(&self) -> &Alarm {
+        &self.cq.alarm
+    }
+
+    #[inline(always)]
+    fn poll_alarm(&mut self) -> bool {
+        self.cq.watch_events()
     }
 
     fn renew(&mut self, requests: &Ring<SEGMENT>, record: &Record) -> Result<()> {
         let (cq, object) = self.plan.build(requests, record)?;
-        self.inlet.redirect(&self.plan.firmware, object.clone())?;
+        self.rqs
+            .replace(&self.plan.firmware, self.number, object.clone())?;
         (self.cq, self.object) = (cq, object);
         Ok(())
     }

@@ -1,19 +1,19 @@
 //! A send queue.
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::cq;
+use super::departures::Departures;
 use super::offload::Refusal;
 use super::request::{Writer, blocks_for, free_blocks, segments_for};
 use super::send_setup::{MAX_INLINE, SendSetup};
 use crate::error::Result;
 use crate::ether::{Affinity, Departure, HEADER_LEN, QueueCounters, QueueError};
-use crate::mem::{Burst, Packet, Timestamp};
+use crate::mem::{Burst, Packet};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::{Kernels, Outbox};
+use crate::queue::{Alarm, Kernels, Outbox, Unsent};
 use crate::reg::Registration;
 
 pub(crate) struct Sender {
@@ -24,29 +24,6 @@ pub(crate) struct Sender {
     setup: SendSetup,
 }
 
-/// The newest timestamps. Each frame has a request and a completion of its own then.
-struct Departures {
-    times: VecDeque<Timestamp>,
-    limit: usize,
-    /// The number of the frame that left at the first of `times`.
-    first: u64,
-}
-
-impl Departures {
-    fn push(&mut self, time: Timestamp) {
-        if self.times.len() == self.limit {
-            self.pop();
-        }
-        self.times.push_back(time);
-    }
-
-    fn pop(&mut self) -> Option<Departure> {
-        let (time, packet) = (self.times.pop_front()?, self.first);
-        self.first += 1;
-        Some(Departure { packet, time })
-    }
-}
-
 impl Sender {
     pub(in crate::mlx5) fn create(
         setup: &SendSetup,
@@ -55,11 +32,8 @@ impl Sender {
         let common = &setup.common;
         Ok(Sender {
             writer: Writer::new(setup.queue()?, setup),
-            departures: common.config.timestamps.map(|_| Departures {
-                times: VecDeque::with_capacity(common.config.tx_ring),
-                limit: common.config.tx_ring,
-                first: 0,
-            }),
+            departures: (common.config.timestamps)
+                .map(|_| Departures::new(common.config.tx_ring, setup.blocks())),
             out: Outbox::new(common, setup.blocks(), HEADER_LEN, counters),
             kernels: Kernels::choose(common.options.vector_send),
             setup: setup.clone(),
@@ -70,8 +44,8 @@ impl Sender {
     pub fn replacement(&self) -> Result<Sender> {
         let mut next = Sender::create(&self.setup, self.out.counters.clone())?;
         if let Some((old, new)) = self.departures.as_ref().zip(next.departures.as_mut()) {
-            let lost = self.out.marked().wrapping_sub(self.writer.sq.cq.next);
-            new.first = old.first + old.times.len() as u64 + u64::from(lost);
+            let in_flight = self.out.marked().wrapping_sub(self.writer.sq.cq.next);
+            new.continue_after(old, in_flight);
         }
         Ok(next)
     }
@@ -81,72 +55,112 @@ impl Sender {
         (&self.setup.common, self.setup.card.capabilities())
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.writer.sq.cq.has_failed()
+    #[inline(always)]
+    pub fn alarm(&self) -> &Alarm {
+        &self.writer.sq.cq.alarm
+    }
+
+    /// Fails if the CQ has. This is for calls that would otherwise report no progress for ever.
+    #[inline(always)]
+    fn check_cq(&mut self) -> Result<(), QueueError> {
+        match self.writer.sq.cq.alarm.poll() {
+            true => Err(QueueError::CompletionQueueFailed),
+            false => Ok(()),
+        }
+    }
+
+    /// What the card has not confirmed sending. An error completion confirms the WQEs before its own.
+    pub fn unsent(&mut self) -> Unsent {
+        let (outcome, out) = (self.reap(), &self.out);
+        let mut first = out.tail;
+        if let Err(QueueError::Stopped { .. }) = outcome {
+            let failed = self.writer.sq.cq.slot().field(Cqe::wqe_counter);
+            let done = u32::from(failed.wrapping_sub(first) as u16);
+            if done < out.head.wrapping_sub(first) {
+                first = first.wrapping_add(done);
+            }
+        }
+        super::unsent::count(&self.writer.sq.blocks, first, out.head)
     }
 
     pub fn affinity(&self) -> Option<Affinity> {
         self.setup.affinity()
     }
 
+    /// Takes packets from the front of `burst`. It fails only if it has taken none.
     #[inline(always)]
-    pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        self.reap()?;
-        let (len, whole) = match &burst[..] {
-            [] => return Ok(0),
-            [packet] => (1, self.post_lone(packet)),
-            packets => (packets.len(), self.post_pointers(packets, true)),
+    pub fn send(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
+        let in_one_wqe = match &burst[..] {
+            // At low rates most packets go alone, and this has no loop to set up.
+            single @ [_] if self.writer.sq.cq.is_quiet() => {
+                let kernels = Kernels::choose(false);
+                (self
+                    .writer
+                    .post_pointers(&mut self.out, single, true, kernels))
+                .is_some()
+            }
+            packets => {
+                packets.len().wrapping_sub(1) < self.writer.max_pointers
+                    && self.reap_and_post(packets)
+            }
         };
-        if !whole {
-            return self.send_parts(burst).ok_or_else(|| self.refusal(burst));
+        if !in_one_wqe {
+            return self.send_parts(burst);
         }
         burst.forget_all();
-        Ok(len)
+        Ok(())
     }
 
-    /// At low rates most packets go alone, and this has no loop to set up.
     #[inline(always)]
-    fn post_lone(&mut self, packet: &Packet) -> bool {
-        let (packets, kernels) = (std::slice::from_ref(packet), Kernels::choose(false));
-        (self
-            .writer
-            .post_pointers(&mut self.out, packets, true, kernels))
-        .is_some()
+    fn reap_and_post(&mut self, packets: &[Packet]) -> bool {
+        self.kernels.specialise(
+            packets,
+            #[inline(always)]
+            move |packets, kernels| {
+                (self.writer.sq.cq.is_quiet() || self.take_completions())
+                    && (self
+                        .writer
+                        .post_pointers(&mut self.out, packets, true, kernels))
+                    .is_some()
+            },
+        )
     }
 
     #[inline(never)]
-    fn post_pointers(&mut self, packets: &[Packet], ring: bool) -> bool {
+    fn post_pointers(&mut self, packets: &[Packet]) -> bool {
         self.kernels.specialise(
             packets,
             #[inline(always)]
             move |packets, kernels| {
                 (self
                     .writer
-                    .post_pointers(&mut self.out, packets, ring, kernels))
+                    .post_pointers(&mut self.out, packets, false, kernels))
                 .is_some()
             },
         )
     }
 
-    /// For a burst that is more than one request of pointers. `None` if a packet is refused.
+    /// For a burst that is more than one request of pointers. It stops before a packet that is
+    /// refused, and fails only if that is the first, so that no count is lost.
     #[inline(never)]
-    fn send_parts(&mut self, burst: &mut Burst) -> Option<usize> {
-        let (start, mut taken, mut outcome) = (self.out.head, 0, Some(()));
+    fn send_parts(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
+        self.reap()?;
+        let (start, mut taken) = (self.out.head, 0);
         while let rest @ [_, ..] = &burst[taken..] {
             match self.post_some(rest) {
-                Some(0) => break,
-                Some(count) => taken += count,
-                None => {
-                    outcome = None;
-                    break;
-                }
+                Some(count @ 1..) => taken += count,
+                None if taken == 0 => return Err(self.refusal(burst)),
+                _ => break,
             }
+        }
+        if taken == 0 {
+            return self.check_cq();
         }
         burst.forget_first(taken);
         if self.out.head != start {
             self.writer.ring_doorbell(&self.out);
         }
-        outcome.map(|()| taken)
+        Ok(())
     }
 
     /// Posts or drops some of the first packets. Returns 0 if the queue is full.
@@ -155,7 +169,7 @@ impl Sender {
         let (first, bounds) = (&packets[0], self.out.bounds);
         if self.writer.max_pointers > 0
             && let count @ 1.. = self.writer.pointer_room(&mut self.out).min(packets.len())
-            && self.post_pointers(&packets[..count], false)
+            && self.post_pointers(&packets[..count])
         {
             Some(count)
         } else if first.pool() != bounds.pool() {
@@ -173,6 +187,9 @@ impl Sender {
                 Err(Refusal::Malformed) => {
                     // SAFETY: the packet is of this pool, and the burst forgets it.
                     unsafe { self.out.discard(first.buffer()) };
+                    if let Some(departures) = &mut self.departures {
+                        departures.skip_before(self.out.marked());
+                    }
                     Some(1)
                 }
             }
@@ -221,7 +238,7 @@ impl Sender {
             }
         }
         if taken == 0 {
-            return error.map_or(Ok(0), Err);
+            return error.map_or(self.check_cq(), Err).map(|()| 0);
         }
         burst.forget_first(taken);
         if out.uncovered() > 0 {
@@ -249,16 +266,18 @@ impl Sender {
             let segments = writer.write_frame(out, head, (address, frame.len(), region.lkey));
             writer.close(out, WQE_SEND, segments, nth + 1 == frames.len());
         }
-        if !frames.is_empty() {
-            out.pin(region, frames);
-            writer.ring_doorbell(out);
+        if frames.is_empty() {
+            return self.check_cq().map(|()| 0);
         }
+        out.pin(region, frames);
+        writer.ring_doorbell(out);
         Ok(frames.len())
     }
 
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         self.reap()?;
         self.out.return_spare();
+        self.check_cq()?;
         // Other requests leave a block free for this one.
         if self.out.uncovered() > 0 {
             self.writer.close(&mut self.out, WQE_NOP, 1, true);
@@ -268,7 +287,7 @@ impl Sender {
     }
 
     pub fn departure(&mut self) -> Option<Departure> {
-        if self.departures.as_ref()?.times.is_empty() {
+        if self.departures.as_ref()?.is_empty() {
             // The next `send` or `flush` reports a fault.
             let _ = self.reap();
         }
@@ -284,7 +303,7 @@ impl Sender {
     }
 
     /// Tells whether the queue is well.
-    #[inline(never)]
+    #[inline(always)]
     fn take_completions(&mut self) -> bool {
         let (cq, out) = (&mut self.writer.sq.cq, &mut self.out);
         if out.fault.is_some() {
@@ -321,7 +340,7 @@ impl Sender {
         while let Some(departures) = &mut self.departures
             && first != cq.next
         {
-            departures.push(cq::timestamp(cq.ring.at(first)));
+            departures.push(first, cq::timestamp(cq.ring.at(first)));
             first = first.wrapping_add(1);
         }
         if !well {

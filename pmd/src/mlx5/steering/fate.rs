@@ -30,7 +30,7 @@ impl Outlet {
     fn create(targets: &Targets, fate: &Fate) -> Result<Outlet> {
         let firmware = &targets.firmware;
         Ok(match fate {
-            &Fate::Queue(queue) => Outlet::Queue(targets.direct(queue)?),
+            &Fate::Queue(queue) => Outlet::Queue(targets.direct(&[queue])?),
             Fate::Spread(rss) => {
                 let table = Table::create(firmware, Level::Fate, Spreader::ENTRIES)?;
                 let _entries = Spreader::create(targets, &table, 0, rss)?;

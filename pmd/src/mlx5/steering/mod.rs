@@ -33,7 +33,7 @@ use targets::Targets;
 
 use super::Card;
 use super::firmware::Facts;
-use super::rqt::Inlet;
+use super::rqt::RqSet;
 use crate::error::Result;
 use crate::ether::{
     Admission, Filters, MacAddress, PortConfig, Rss, Rule, RuleId, RuleStats, Steering,
@@ -124,7 +124,7 @@ impl Filter {
     /// Nothing flows before [`connect`](Filter::connect).
     pub(super) fn create(
         card: &Arc<Card>,
-        queues: &[Arc<Inlet>],
+        queues: &Arc<RqSet>,
         config: &PortConfig,
         address: MacAddress,
         filters: &Filters,

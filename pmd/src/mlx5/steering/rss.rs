@@ -71,7 +71,7 @@ impl Spreader {
             }
             first = end;
         }
-        let (any, rest) = (Headers::ZERO, targets.direct(rss.table[0])?);
+        let (any, rest) = (Headers::ZERO, targets.direct(&rss.table)?);
         let last = table.lone_entry(first, any, any, Target::Tir(&rest))?;
         spreader.0.push(last);
         Ok(spreader)

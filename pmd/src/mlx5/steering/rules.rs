@@ -114,7 +114,7 @@ impl FirmwareRules {
     /// Every check that a rule must pass, and the place that it would get.
     fn plan(&mut self, rule: &Rule) -> Result<(Checked, Criteria, Placement)> {
         let (targets, firmware) = (&self.targets, &self.targets.firmware);
-        let mut checked = rule.check(targets.queues.len())?;
+        let mut checked = rule.check(targets.queues)?;
         checked.fate = targets.fill_fate(checked.fate)?;
         let mask = criteria::mask(&checked.matches);
         if let Some(lack) = criteria::lack(&mask, &firmware.facts.flow_table) {

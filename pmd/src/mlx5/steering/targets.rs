@@ -13,7 +13,7 @@ use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::steering::*;
 use crate::mlx5::object::{Needs, Object};
-use crate::mlx5::rqt::{Inlet, Rqt};
+use crate::mlx5::rqt::{RqSet, Rqt};
 
 pub(super) struct Tir {
     pub object: Arc<Object>,
@@ -22,7 +22,9 @@ pub(super) struct Tir {
 }
 
 pub(super) struct Targets {
-    pub queues: Vec<Arc<Inlet>>,
+    /// How many receive queues the port was started with.
+    pub queues: usize,
+    rqs: Arc<RqSet>,
     pub limits: Limits,
     /// What every TIR has.
     common: TirContext,
@@ -31,9 +33,10 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub fn new(card: &Card, queues: &[Arc<Inlet>], config: &PortConfig) -> Targets {
+    pub fn new(card: &Card, rqs: &Arc<RqSet>, config: &PortConfig) -> Targets {
         Targets {
-            queues: queues.to_vec(),
+            queues: rqs.queues(),
+            rqs: rqs.clone(),
             limits: Limits::of(&card.firmware.facts),
             common: TirContext {
                 disp_type: DISPATCH_INDIRECT,
@@ -51,7 +54,7 @@ impl Targets {
 
     /// Checks `rss` against the port and the card, and writes its table out.
     pub fn fill(&self, rss: &Rss) -> Result<Rss> {
-        let (queues, limit) = (self.queues.len(), self.limits.rss_table);
+        let (queues, limit) = (self.queues, self.limits.rss_table);
         rss.validate(queues)?;
         let len = match rss.table.len() {
             0 => queues,
@@ -72,9 +75,9 @@ impl Targets {
         }
     }
 
-    /// A TIR for one queue.
-    pub fn direct(&self, queue: usize) -> Result<Tir> {
-        let rqt = self.indirection(&[queue])?;
+    /// A TIR for the first queue of `table`.
+    pub fn direct(&self, table: &[usize]) -> Result<Tir> {
+        let rqt = Rqt::create(&self.firmware, &self.rqs, table, 1)?;
         let context = TirContext {
             indirect_table: rqt.object.number,
             // Of no field, as in Linux.
@@ -85,15 +88,8 @@ impl Targets {
     }
 
     /// An RQT for a table whose length is a power of two.
-    pub fn indirection(&self, mut table: &[usize]) -> Result<Arc<Rqt>> {
-        // A table that repeats itself works the same at half the size.
-        while let (first, second) = table.split_at(table.len() / 2)
-            && first == second
-        {
-            table = first;
-        }
-        let slots = table.iter().map(|&queue| self.queues[queue].clone());
-        Rqt::create(&self.firmware, slots.collect())
+    pub fn indirection(&self, table: &[usize]) -> Result<Arc<Rqt>> {
+        Rqt::create(&self.firmware, &self.rqs, table, table.len())
     }
 
     /// A TIR that picks from `rqt` by the hash of one kind of packet.

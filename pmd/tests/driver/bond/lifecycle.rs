@@ -181,7 +181,6 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
         let held = [Cause::Abandoned, Cause::Waiting].map(|cause| sent.frames(cause));
         (sent.delivered, held)
     };
-    // This one never learns that its frames have left.
     let mut late = bond.open_tx_queue().unwrap();
     post(&mut late, 3);
     pair.settle();
@@ -189,6 +188,8 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
     assert_eq!(fates(), (3, [0, 0]));
 
     let mut late = bond.open_tx_queue().unwrap();
+    let (syndrome, vendor) = (4, 0);
+    pair.models[0].fault(Fault::SendError { syndrome, vendor });
     post(&mut late, 5);
     drop(late);
     pair.settle();

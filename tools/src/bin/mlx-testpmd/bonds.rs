@@ -3,10 +3,10 @@
 //! A bond is numbered after the last port. It is in use while it has two members, and they are not.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use anyhow::{Context, Result, bail, ensure};
-use mlx_pmd::{Bond, Error, Link, MacAddress, Port};
+use mlx_pmd::{Bond, Error, Link, MacAddress, Port, PortMut};
 
 use crate::config::{Config, PortSettings, default_peer};
 use crate::summary::{BondQueue, BondSummary};
@@ -33,11 +33,11 @@ impl Deref for Outlet {
     }
 }
 
-impl DerefMut for Outlet {
-    fn deref_mut(&mut self) -> &mut Port {
+impl Outlet {
+    pub fn port_mut(&mut self) -> PortMut<'_> {
         match self {
-            Outlet::Single(port) => port,
-            Outlet::Bonded(bond, _) => bond,
+            Outlet::Single(port) => port.port_mut(),
+            Outlet::Bonded(bond, _) => bond.port_mut(),
         }
     }
 }

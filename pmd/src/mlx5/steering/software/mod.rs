@@ -137,7 +137,7 @@ impl SoftwareRules {
 
     fn plan(&self, rule: &Rule) -> Result<(Checked, Tuple)> {
         let function = &*self.targets.firmware.function;
-        let checked = rule.check(self.targets.queues.len())?;
+        let checked = rule.check(self.targets.queues)?;
         let Some(tuple) = Tuple::of(&checked.matches) else {
             let why = "matches a whole five-tuple and nothing else: both IP addresses, TCP or UDP, \
                        and both ports";

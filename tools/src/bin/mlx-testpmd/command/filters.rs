@@ -25,7 +25,7 @@ fn set_promiscuous(session: &mut Session, args: &Args) -> Result<()> {
 
 fn set_all_multicast(session: &mut Session, args: &Args) -> Result<()> {
     for number in chosen(session, args, 0)? {
-        (session.testbed.slot(number).port).set_all_multicast(args.on(1))?;
+        (session.testbed.slot(number).port.port_mut()).set_all_multicast(args.on(1))?;
     }
     Ok(())
 }
@@ -34,7 +34,7 @@ fn unicast(session: &mut Session, args: &Args) -> Result<()> {
     let mac = args.mac(2);
     // Streams hold the port's address.
     session.paused(|session| {
-        let port = port(session, args, 1)?;
+        let mut port = port(session, args, 1)?;
         Ok(match args.word(0).as_str() {
             "set" => port.set_mac(mac),
             "add" => port.add_mac(mac),
@@ -50,7 +50,7 @@ fn unicast(session: &mut Session, args: &Args) -> Result<()> {
 }
 
 fn multicast(session: &mut Session, args: &Args) -> Result<()> {
-    let (port, group) = (port(session, args, 1)?, args.mac(2));
+    let (mut port, group) = (port(session, args, 1)?, args.mac(2));
     if args.is(0, "add") {
         return Ok(port.add_multicast(group)?);
     }
@@ -88,7 +88,7 @@ fn set_vlan_filter(session: &mut Session, args: &Args) -> Result<()> {
 }
 
 fn vlan(session: &mut Session, args: &Args) -> Result<()> {
-    let (port, id) = (port(session, args, 2)?, args.number(1) as u16);
+    let (mut port, id) = (port(session, args, 2)?, args.number(1) as u16);
     Ok(match args.is(0, "add") {
         true => port.add_vlan(id),
         false => port.remove_vlan(id),

@@ -43,7 +43,7 @@ fn validate(session: &mut Session, args: &Args) -> Result<()> {
 fn create(session: &mut Session, args: &Args) -> Result<()> {
     let (rule, outline) = (rule(session, args)?, args.rule(1).outline);
     let slot = slot(session, args)?;
-    let id = slot.port.create_rule(&rule)?;
+    let id = slot.port.port_mut().create_rule(&rule)?;
     let number = slot.rules.keys().last().map_or(0, |last| last + 1);
     slot.rules.insert(number, Installed { id, rule, outline });
     session.say(format!("Flow rule #{number} created"))
@@ -90,7 +90,7 @@ fn flush(session: &mut Session, args: &Args) -> Result<()> {
 
 fn remove(slot: &mut Slot, number: usize) -> Result<()> {
     let id = id(slot, number)?;
-    slot.port.destroy_rule(id)?;
+    slot.port.port_mut().destroy_rule(id)?;
     slot.rules.remove(&number);
     Ok(())
 }

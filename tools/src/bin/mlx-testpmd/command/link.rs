@@ -37,7 +37,12 @@ fn force_speed(session: &mut Session, args: &Args) -> Result<()> {
 
 fn apply_speed(session: &mut Session, args: &Args, speed: Speed) -> Result<()> {
     for number in chosen(session, args, 0)? {
-        session.testbed.slot(number).port.set_speed(speed)?;
+        session
+            .testbed
+            .slot(number)
+            .port
+            .port_mut()
+            .set_speed(speed)?;
     }
     Ok(())
 }
@@ -72,7 +77,7 @@ fn fec_capabilities(session: &mut Session, args: &Args) -> Result<()> {
 }
 
 fn set_one_pause(session: &mut Session, args: &Args) -> Result<()> {
-    let port = port(session, args, 2)?;
+    let mut port = port(session, args, 2)?;
     let mut pause = port.pause()?;
     match args.is(0, "rx") {
         true => pause.rx = args.on(1),
@@ -82,7 +87,7 @@ fn set_one_pause(session: &mut Session, args: &Args) -> Result<()> {
 }
 
 fn set_both_pauses(session: &mut Session, args: &Args) -> Result<()> {
-    let port = port(session, args, args.0.len() - 1)?;
+    let mut port = port(session, args, args.0.len() - 1)?;
     let mut pause = port.pause()?;
     (pause.rx, pause.tx) = (args.on(0), args.on(1));
     Ok(port.set_pause(pause)?)

@@ -1,7 +1,7 @@
 //! Starting, stopping and sizing ports.
 
 use anyhow::{Result, ensure};
-use mlx_pmd::Port;
+use mlx_pmd::PortMut;
 
 use super::{Args, Command};
 use crate::config::{FRAME_OVERHEAD, PortSettings};
@@ -25,9 +25,9 @@ pub fn chosen(session: &Session, args: &Args, index: usize) -> Result<Vec<usize>
     })
 }
 
-pub fn port<'a>(session: &'a mut Session, args: &Args, index: usize) -> Result<&'a mut Port> {
+pub fn port<'a>(session: &'a mut Session, args: &Args, index: usize) -> Result<PortMut<'a>> {
     let number = session.config.port(args.number(index))?;
-    Ok(&mut session.testbed.slot(number).port)
+    Ok(session.testbed.slot(number).port.port_mut())
 }
 
 /// Changes the settings of the [`chosen`] ports.

@@ -50,7 +50,7 @@ impl Generator {
 
     /// Fills an empty burst, as far as the pool allows.
     pub fn fill(&mut self, burst: &mut Burst) {
-        self.pool.fill(burst, self.frame.len());
+        self.pool.fill_unzeroed(burst, self.frame.len());
         for packet in burst.iter_mut() {
             packet.copy_from_slice(&self.frame);
             if self.flows > 1 {

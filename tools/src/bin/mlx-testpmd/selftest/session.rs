@@ -110,7 +110,7 @@ impl<'a> Session<'a> {
         for (round, frames) in frames.chunks(burst).enumerate() {
             let mut out = Burst::new(burst)?;
             for frame in frames {
-                let packet = self.pool.alloc(frame.len());
+                let packet = self.pool.alloc_unzeroed(frame.len());
                 let mut packet = packet.ok_or_else(|| anyhow!("buffers do not come back"))?;
                 packet.copy_from_slice(frame);
                 out.push(packet).expect("a chunk fits its burst");

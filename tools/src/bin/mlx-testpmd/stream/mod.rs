@@ -2,12 +2,15 @@
 
 mod capture;
 mod pacer;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use mlx_pmd::{Burst, MacAddress, Offloads, Packet, Pool, RxQueue, TxQueue};
 use mlx_pmd_tools::cli::Console;
+use mlx_pmd_tools::recovery;
 
 pub use self::capture::{Recorder, Request};
 pub use self::pacer::{Pacer, Rate};
@@ -293,7 +296,7 @@ impl Stream {
         let Some(tx) = &mut self.tx else {
             return Ok(0);
         };
-        let in_flight = tx.flush().map_err(|error| self.tx_error(error))?;
+        let in_flight = recovery::flush(tx).map_err(|error| self.tx_error(error))?;
         let owed = self.first_bursts * self.waiting.capacity();
         Ok(owed + self.waiting.len() + self.outgoing.len() + in_flight)
     }
@@ -311,7 +314,7 @@ impl Stream {
         let rx = self.rx.queues.iter().map(|(_, rx)| rx.stats().packets);
         StreamStats {
             rx_packets: rx.sum::<u64>() - self.stats.rx_packets,
-            tx_packets: tx.packets - self.stats.tx_packets,
+            tx_packets: tx.packets.saturating_sub(self.stats.tx_packets),
             tx_errors: tx.errors - self.stats.tx_errors,
             ..self.stats
         }
@@ -332,15 +335,15 @@ impl Stream {
         if ready > 0
             && let Some(tx) = &mut self.tx
         {
-            let sent = tx.send(&mut self.outgoing);
+            let sent = recovery::send(tx, &mut self.outgoing);
             sent.map_err(|error| self.tx_error(error))?;
         }
         Ok(self.outgoing.len() < ready)
     }
 
-    fn tx_error(&self, error: mlx_pmd::QueueError) -> anyhow::Error {
+    fn tx_error(&self, error: anyhow::Error) -> anyhow::Error {
         let StreamStats { route, queue, .. } = self.stats;
-        anyhow!("port {}, send queue {queue}: {error}", route.to)
+        anyhow!("port {}, send queue {queue}: {error:#}", route.to)
     }
 }
 
@@ -351,8 +354,8 @@ impl Receivers {
         for _ in 0..self.queues.len() {
             let next = self.turn + 1;
             self.turn = if next < self.queues.len() { next } else { 0 };
-            let received = self.queues[self.turn].1.receive(burst);
-            if received.map_err(|error| anyhow!("port {}, receiving: {error}", self.port))? > 0 {
+            let received = recovery::receive(&mut self.queues[self.turn].1, burst);
+            if received.map_err(|error| anyhow!("port {}, receiving: {error:#}", self.port))? > 0 {
                 return Ok(true);
             }
         }

@@ -1,0 +1,124 @@
+//! The frames that a send queue holds when it is dropped or its port stops.
+
+use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::*;
+
+use crate::rig::*;
+
+const SEND_ERROR: Fault = Fault::SendError {
+    syndrome: 4,
+    vendor: 0,
+};
+
+/// The two ways in which a send queue's work ends.
+const ENDINGS: [fn(&mut Rig); 2] = [|rig| rig.tx.clear(), |rig| rig.port.stop().unwrap()];
+
+fn send(rig: &mut Rig, frames: &[Vec<u8>]) {
+    let mut burst = rig.burst_of(frames);
+    assert_eq!(rig.tx[0].send(&mut burst), Ok(frames.len()));
+}
+
+fn frames(count: usize) -> Vec<Vec<u8>> {
+    (0..count).map(|number| frame(number, 100)).collect()
+}
+
+fn tx_counts(rig: &Rig) -> [u64; 3] {
+    let stats = rig.port.stats().unwrap();
+    [stats.tx_packets, stats.tx_bytes, stats.tx_errors]
+}
+
+#[test]
+fn what_send_accepted_leaves_before_the_queue_is_dropped_or_the_port_stops() {
+    for profile in ETHERNET {
+        // The last three frames have not asked for a completion.
+        for (end, count) in ENDINGS.into_iter().flat_map(|end| [(end, 32), (end, 3)]) {
+            let mut rig = Rig::new(profile, &config(1024));
+            send(&mut rig, &frames(count));
+            end(&mut rig);
+            assert_eq!(rig.model.take_sent(), frames(count), "{profile}");
+            assert_eq!(tx_counts(&rig), [count as u64, 100 * count as u64, 0]);
+            rig.finish();
+        }
+    }
+}
+
+#[test]
+fn frames_that_cannot_leave_count_as_errors_and_those_before_them_as_sent() {
+    for profile in ETHERNET {
+        for end in ENDINGS {
+            let mut rig = Rig::new(profile, &config(1024));
+            send(&mut rig, &frames(3));
+            rig.model.settle();
+            rig.model.fault(SEND_ERROR);
+            send(&mut rig, &frames(5));
+            let before = rig.model.waited();
+            end(&mut rig);
+            assert!((rig.model.waited() - before).as_secs() < 2);
+            assert_eq!(rig.model.take_sent(), frames(3));
+            assert_eq!(tx_counts(&rig), [3, 300, 5], "{profile}");
+            rig.tx.clear();
+            assert_eq!(tx_counts(&rig), [3, 300, 5], "{profile}");
+            let account = rig.port.account().unwrap().send;
+            assert_eq!((account.delivered, account.dropped()), (3, 5));
+            rig.finish();
+        }
+    }
+}
+
+#[test]
+fn lost_frames_of_every_kind_of_wqe_leave_the_counts_whole() {
+    let mut tcp = Vec::new();
+    let headers = etherparse::PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([1; 4], [2; 4], 64);
+    headers.tcp(1, 2, 3, 4).write(&mut tcp, &[7; 1000]).unwrap();
+    for profile in ETHERNET {
+        for inline in ["0", "128"] {
+            let options = options(&[("txq_inline_max", inline)]);
+            let mut rig = Rig::open(model(profile), &config(64), &options).unwrap();
+            rig.model.fault(SEND_ERROR);
+            let mut burst = rig.burst_of(&[64, 1000, 61, 200].map(|len| frame(0, len)));
+            let mut packet = rig.pool.alloc(tcp.len()).unwrap();
+            packet.copy_from_slice(&tcp);
+            let (mut offloads, tso) = (Offloads::default(), rig.card.capabilities().tso);
+            (offloads.vlan, offloads.segment_size) = (Some(5), tso.then_some(300));
+            packet.set_offloads(offloads);
+            burst[3] = packet;
+            assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
+            rig.tx.clear();
+            assert_eq!(tx_counts(&rig), [0, 0, if tso { 7 } else { 4 }]);
+            rig.finish();
+        }
+    }
+}
+
+#[test]
+fn dropping_a_queue_of_a_card_that_has_gone_waits_only_for_a_while() {
+    let mut rig = Rig::new(Profile::Cx6dx, &config(64));
+    send(&mut rig, &frames(4));
+    rig.model.fault(Fault::AllOnes);
+    let before = rig.model.waited();
+    rig.tx.clear();
+    assert_eq!((rig.model.waited() - before).as_secs_f64().round(), 1.0);
+}
+
+#[test]
+fn a_send_queue_of_an_earlier_start_takes_no_packet() {
+    for profile in ETHERNET {
+        let mut jumbo = config(16);
+        jumbo.mtu = 9000;
+        let mut rig = Rig::new(profile, &jumbo);
+        rig.port.stop().unwrap();
+        let queues = rig.port.start(&config(16), &rig.pool).unwrap();
+        let mut burst = rig.burst_of(&[frame(0, 60), frame(1, 4000)]);
+        for _ in 0..2 {
+            assert_eq!(rig.tx[0].send(&mut burst), Err(QueueError::PortStopped));
+            rig.tx[0].recover().unwrap();
+        }
+        assert_eq!((burst.len(), rig.sent().len()), (2, 0));
+        assert_eq!(tx_counts(&rig), [0; 3]);
+        burst.clear();
+        assert_eq!(rig.tx[0].send(&mut burst), Ok(0));
+        (rig.rx, rig.tx) = (queues.rx, queues.tx);
+        rig.assert_forwards();
+        rig.finish();
+    }
+}
