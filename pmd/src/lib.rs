@@ -20,6 +20,7 @@ use logging::{debug, error, info, warning as warn};
 mod api;
 mod buddy;
 mod bus;
+mod datapath;
 mod error;
 mod ether;
 mod fork;
@@ -33,10 +34,10 @@ mod mlx4;
 mod mlx5;
 mod mthca;
 mod object;
-mod queue;
 mod reg;
 #[cfg(feature = "smoltcp")]
 mod smoltcp_device;
+mod stats;
 mod sync;
 mod trace;
 
@@ -50,16 +51,13 @@ pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
 pub use ether::{
-    Account, Affinity, Basis, Cause, Edge, Entry, Fec, FecStatus, Ledger, Limits, Module,
-    ModulePage, Pause, Speed, Speeds,
-};
-pub use ether::{
     Action, Field, FieldValue, Flow, Header, Item, Rss, RssFields, Rule, RuleId, RuleStats,
     RxModeStatus, Steering,
 };
+pub use ether::{Affinity, Fec, FecStatus, Limits, Module, ModulePage, Pause, Speed, Speeds};
 pub use ether::{
-    Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PauseFrames,
-    PortConfig, PortStats, QueueError, QueueStats,
+    Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PortConfig,
+    QueueError,
 };
 pub use mem::{
     Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Network, Offloads, Packet,
@@ -70,6 +68,8 @@ pub use mlx_pmd_model as model;
 pub use reg::{Access, Method, RegionConfig, RegionInfo};
 #[cfg(feature = "smoltcp")]
 pub use smoltcp_device::SmoltcpDevice;
+pub use stats::{Account, Basis, Cause, Edge, Entry, Ledger};
+pub use stats::{PauseFrames, PortStats, QueueStats};
 
 /// Runs the manual's examples as tests.
 #[cfg(all(doctest, feature = "model"))]

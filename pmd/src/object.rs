@@ -71,59 +71,59 @@ impl Drop for Keeper {
 
 /// What must outlive an object.
 #[derive(Default)]
-pub(crate) struct Needs {
+pub(crate) struct Dependencies {
     parents: Vec<Held>,
     memory: Vec<Held>,
 }
 
-impl Needs {
+impl Dependencies {
     pub fn objects<'a, T: Send + Sync + 'static>(
         parents: impl IntoIterator<Item = &'a Arc<T>>,
-    ) -> Needs {
+    ) -> Dependencies {
         parents
             .into_iter()
             .cloned()
-            .fold(Needs::default(), Needs::parent)
+            .fold(Dependencies::default(), Dependencies::parent)
     }
 
     /// Something that goes after the object or, if the card does not confirm, when that closes.
-    pub fn parent(mut self, parent: impl Send + Sync + 'static) -> Needs {
+    pub fn parent(mut self, parent: impl Send + Sync + 'static) -> Dependencies {
         self.parents.push(Box::new(parent));
         self
     }
 
     /// Something that goes only once the card has let go. It must not keep the card alive.
-    pub fn memory(mut self, memory: impl Send + Sync + 'static) -> Needs {
+    pub fn memory(mut self, memory: impl Send + Sync + 'static) -> Dependencies {
         self.memory.push(Box::new(memory));
         self
     }
 }
 
-pub(crate) struct Object<C: Commander> {
+pub(crate) struct Object<C: Commander + ?Sized> {
     pub number: u32,
     destroy: Option<C::Command>,
-    needs: Needs,
+    dependencies: Dependencies,
     commander: Arc<C>,
 }
 
-impl<C: Commander> Object<C> {
+impl<C: Commander + ?Sized> Object<C> {
     /// Takes the outcome of creating an object: its number, and the command that removes it.
     pub fn new(
         commander: &Arc<C>,
         created: Result<(u32, C::Command)>,
-        needs: Needs,
+        dependencies: Dependencies,
     ) -> Result<Object<C>> {
         match created {
             Ok((number, destroy)) => Ok(Object {
                 number,
                 destroy: Some(destroy),
-                needs,
+                dependencies,
                 commander: commander.clone(),
             }),
             Err(error) => {
                 // Unless firmware said no, it may yet create the object.
                 if matches!(error, Error::Timeout { .. } | Error::Dead { .. }) {
-                    commander.abandon(needs.memory, &error);
+                    commander.abandon(dependencies.memory, &error);
                 }
                 Err(error)
             }
@@ -131,9 +131,9 @@ impl<C: Commander> Object<C> {
     }
 
     /// Keeps more until the object is gone.
-    pub fn keep(&mut self, needs: Needs) {
-        self.needs.parents.extend(needs.parents);
-        self.needs.memory.extend(needs.memory);
+    pub fn keep(&mut self, dependencies: Dependencies) {
+        self.dependencies.parents.extend(dependencies.parents);
+        self.dependencies.memory.extend(dependencies.memory);
     }
 
     /// Whether the card closes with objects left on it, which may need this one.
@@ -152,7 +152,7 @@ impl<C: Commander> Object<C> {
     }
 }
 
-impl<C: Commander> Drop for Object<C> {
+impl<C: Commander + ?Sized> Drop for Object<C> {
     fn drop(&mut self) {
         if self.destroy.is_none() || self.commander.remnants().1.is_other() {
             return;
@@ -165,7 +165,7 @@ impl<C: Commander> Drop for Object<C> {
             Some(error.into())
         });
         if let Some(error) = failure {
-            let Needs { parents, memory } = &mut self.needs;
+            let Dependencies { parents, memory } = &mut self.dependencies;
             self.commander.abandon(std::mem::take(memory), &error);
             self.commander.remnants().add(parents, error);
         }

@@ -134,7 +134,7 @@ impl SendContext {
 fn bondable(card: &Card) -> Result<Arc<mlx5::Card>> {
     match &card.family {
         Family::Mlx5(card) => Ok(card.clone()),
-        other => Err(other.function().unsupported(format!(
+        other => Err(other.nic().unsupported(format!(
             "cannot be bonded: {} lacks the capability lag_master, which came with later cards",
             card.info().product
         ))),
@@ -177,7 +177,7 @@ impl Bond {
 
 impl fmt::Debug for Bond {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.cards.each_ref().map(|card| card.function().name());
+        let names = self.cards.each_ref().map(|card| card.nic().name());
         f.debug_tuple("Bond").field(&names).finish()
     }
 }

@@ -115,7 +115,7 @@ impl Card {
     /// Takes a port, counted from 0. It can be taken again once it and its queues are dropped.
     pub fn port(&self, index: usize) -> Result<Port> {
         let Some(last) = self.info.ports.checked_sub(1) else {
-            return Err(self.family.function().unsupported(format!(
+            return Err(self.family.nic().unsupported(format!(
                 "{} is an InfiniBand card without Ethernet, so it has no port here; it can only register memory",
                 self.info.product
             )));

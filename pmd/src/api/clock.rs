@@ -26,7 +26,7 @@ impl Clock {
                 format,
                 card: card.clone(),
             }),
-            _ => Err(family.function().unsupported(format!(
+            _ => Err(family.nic().unsupported(format!(
                 "frames cannot be stamped by a {format} clock on this card"
             ))),
         }

@@ -5,7 +5,7 @@ use std::sync::MutexGuard;
 use super::Port;
 use super::port::PortState;
 use crate::error::Result;
-use crate::ether::{Account, PauseFrames, PortStats};
+use crate::stats::{Account, PauseFrames, PortStats};
 use crate::sync::lock;
 
 /// Counters run from when the port was taken or they were reset, through stops and starts. Each of

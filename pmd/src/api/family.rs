@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::bus::{Function, Identity};
+use crate::bus::{Function, Identity, Nic};
 use crate::error::{Error, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Steering};
-use crate::mem::{Domain, Pool, Span};
+use crate::mem::{DmaRegion, Domain, Pool};
 use crate::reg::{Access, DeferredRegions, Method, RegionConfig, Registration};
 use crate::{mlx4, mlx5, mthca};
 
@@ -69,16 +69,16 @@ impl Family {
         })
     }
 
-    pub fn function(&self) -> &(dyn Function + 'static) {
+    pub fn nic(&self) -> &dyn Nic {
         match self {
-            Family::Mlx5(card) => card.function(),
+            Family::Mlx5(card) => card.nic(),
             Family::Mlx4(card) => &*card.hca.function,
             Family::Mthca(card) => &*card.hca.function,
         }
     }
 
     pub fn name(&self) -> &str {
-        self.function().name()
+        self.nic().name()
     }
 
     pub fn domain(&self) -> &Domain {
@@ -136,7 +136,7 @@ impl Family {
         self.register(pool.span(), &config)
     }
 
-    pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
+    pub fn register(&self, span: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
         self.check_domain("the memory or pool", span.dma().domain())?;
         self.release_idle_regions();
         match self {
@@ -163,7 +163,7 @@ impl Family {
     }
 
     pub fn no_data_direct(&self) -> Error {
-        self.function().unsupported("this card has no Data-Direct")
+        self.nic().unsupported("this card has no Data-Direct")
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {

@@ -135,7 +135,7 @@ impl Port {
         ] {
             if list.len() > limit {
                 let what = format!("at most {limit} {kind} addresses can be added to a port");
-                return Err(self.card.function().exhausted(what));
+                return Err(self.card.nic().exhausted(what));
             }
         }
         state.admit(|admission| admission.filters = filters.clone())?;

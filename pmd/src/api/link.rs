@@ -29,7 +29,7 @@ impl Port {
             Family::Mlx5(_) => format!("this card's firmware cannot {what}"),
             _ => format!("the driver cannot {what} on ConnectX-3"),
         };
-        Err(self.card.function().unsupported(refusal))
+        Err(self.card.nic().unsupported(refusal))
     }
 
     /// Changes a setting of `first`, and of the other port too in a bond. If that one refuses,

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
+use crate::datapath::{Setup, StopSignal};
 use crate::error::{Error, Result};
-use crate::ether::{Admission, Books, CardOptions, Filters, Limits, MacAddress, PortConfig};
+use crate::ether::{Admission, CardOptions, Filters, Limits, MacAddress, PortConfig};
 use crate::mem::Pool;
-use crate::queue::{Setup, StopSignal};
+use crate::stats::Books;
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
@@ -70,7 +71,7 @@ impl PortState {
     fn drain_send_queues(&mut self, card: &Family, counters_see_all: bool) -> Result<()> {
         self.stops += 1;
         self.stop_signals.drain(..).for_each(StopSignal::raise);
-        let drained = card.function().wait("sending", DRAIN_TIMEOUT, || {
+        let drained = card.nic().wait("sending", DRAIN_TIMEOUT, || {
             Ok(match self.update_books() {
                 Ok(()) if self.books.unsent() > 0 => None,
                 outcome => Some(outcome),
@@ -136,7 +137,7 @@ pub(super) fn not_started(hint: &str) -> Error {
 impl Port {
     pub(super) fn lacks(&self, ability: &str) -> Error {
         let what = format!("the driver cannot {ability} on this card");
-        self.card.function().unsupported(what)
+        self.card.nic().unsupported(what)
     }
 
     pub(super) fn new(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::family::Family;
 use crate::error::{Error, Refused, Result};
-use crate::mem::{Memory, Span};
+use crate::mem::{DmaRegion, Memory};
 use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 
 /// [`Memory`] that one card can reach under a key.
@@ -197,9 +197,9 @@ fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut 
 /// the span behind, to keep the memory.
 fn expose<T>(
     card: &Family,
-    span: &Span,
+    span: &DmaRegion,
     access: Access,
-    work: impl FnOnce(&Span) -> Result<T>,
+    work: impl FnOnce(&DmaRegion) -> Result<T>,
 ) -> Result<T> {
     let (span, trace) = span.traced();
     work(&span).inspect_err(|error| {
@@ -213,7 +213,7 @@ fn expose<T>(
 fn replace(
     old: &mut Registration,
     card: &Family,
-    span: &Span,
+    span: &DmaRegion,
     config: &RegionConfig,
 ) -> Result<()> {
     let new = card.register(span, config)?;

@@ -6,10 +6,11 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::family::{Either, either};
 use super::port::Parent;
+use crate::datapath::Completions;
 use crate::error::Result;
-use crate::ether::{QueueCounters, QueueError, QueueStats};
+use crate::ether::QueueError;
 use crate::mem::{Burst, Packet, Reservation};
-use crate::queue::Completions;
+use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use super::Region;
 use super::family::{Either, either};
 use super::port::{DRAIN_TIMEOUT, Parent, PortState};
+use crate::datapath::{Alarm, Unsent};
 use crate::error::Result;
-use crate::ether::{Affinity, Departure, QueueCounters, QueueError, QueueStats};
+use crate::ether::{Affinity, Departure, QueueError};
 use crate::mem::Burst;
-use crate::queue::{Alarm, Unsent};
+use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
@@ -186,7 +187,7 @@ impl TxQueue {
 
     /// What it was made with, and what its card can do.
     #[cfg(feature = "smoltcp")]
-    pub(crate) fn origin(&self) -> (&crate::queue::Setup, crate::ether::Capabilities) {
+    pub(crate) fn origin(&self) -> (&crate::datapath::Setup, crate::ether::Capabilities) {
         either!(&self.driver, queue => queue.origin())
     }
 }
@@ -199,7 +200,7 @@ impl Drop for TxQueue {
         let (card, stopped) = (self.port.card.clone(), self.alarm().port_has_stopped());
         // After an error nothing more leaves, and a stop has done the waiting already.
         let settled = || Ok((stopped || !matches!(self.flush(), Ok(1..))).then_some(()));
-        let waited = card.function().wait("sending", DRAIN_TIMEOUT, settled);
+        let waited = card.nic().wait("sending", DRAIN_TIMEOUT, settled);
         let unsent = either!(&mut self.driver, queue => queue.unsent());
         if waited.is_err() {
             let (name, frames) = (card.name(), unsent.frames);

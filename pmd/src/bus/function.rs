@@ -1,11 +1,12 @@
 //! What a driver needs of a PCI function.
 #![allow(unsafe_code)]
 
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::error::{Error, Result};
+use super::Nic;
+use crate::error::Result;
 
 const PCI_COMMAND: usize = 0x04;
 const PCI_COMMAND_MEMORY: u16 = 1 << 1;
@@ -37,9 +38,7 @@ pub(crate) struct Attached {
 ///
 /// A range that [`mapped`](Function::mapped) returns takes volatile stores for as long as the
 /// function lives.
-pub(crate) unsafe trait Function: Send + Sync {
-    fn name(&self) -> &str;
-
+pub(crate) unsafe trait Function: Nic {
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()>;
 
     fn config_write(&self, offset: usize, data: &[u8]) -> Result<()>;
@@ -58,12 +57,14 @@ pub(crate) unsafe trait Function: Send + Sync {
 
     /// Resets the function. `false` means that the platform has no way to.
     fn reset(&self) -> Result<bool>;
+}
 
-    /// Time since some fixed moment, on the clock that [`pause`](Function::pause) follows.
-    fn now(&self) -> Duration;
+impl Deref for dyn Function {
+    type Target = dyn Nic;
 
-    /// Lets the card work for about `time`.
-    fn pause(&self, time: Duration);
+    fn deref(&self) -> &Self::Target {
+        self
+    }
 }
 
 impl dyn Function {
@@ -75,11 +76,6 @@ impl dyn Function {
     /// once it has seen them turned off, which is how a card that reset itself reads back.
     pub fn set_command(&self, command: u16) -> Result<()> {
         self.config_write(PCI_COMMAND, &(command | PCI_COMMAND_MEMORY).to_le_bytes())
-    }
-
-    /// Differs between all functions that are alive.
-    pub fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
     }
 
     /// Turns on the BARs alone.
@@ -100,51 +96,5 @@ impl dyn Function {
             self.command()
         };
         stop().is_ok_and(|command| command & PCI_COMMAND_MASTER == 0)
-    }
-
-    /// Polls until `ready` has a value, or fails naming `step` once `limit` has passed.
-    pub fn wait<T>(
-        &self,
-        step: &'static str,
-        limit: Duration,
-        mut ready: impl FnMut() -> Result<Option<T>>,
-    ) -> Result<T> {
-        let start = self.now();
-        loop {
-            // Read before the poll, so that a descheduled thread gets one last look.
-            let waited = self.now() - start;
-            if let Some(value) = ready()? {
-                return Ok(value);
-            }
-            if waited >= limit {
-                return Err(Error::Timeout {
-                    device: self.name().into(),
-                    step,
-                    after: limit,
-                });
-            }
-            self.pause((waited / 8).clamp(Duration::from_micros(1), Duration::from_millis(20)));
-        }
-    }
-
-    pub fn unsupported(&self, what: impl Into<String>) -> Error {
-        Error::Unsupported {
-            device: self.name().into(),
-            what: what.into(),
-        }
-    }
-
-    pub fn exhausted(&self, what: impl Into<String>) -> Error {
-        Error::Exhausted {
-            device: self.name().into(),
-            what: what.into(),
-        }
-    }
-
-    pub fn protocol_error(&self, what: impl Into<String>) -> Error {
-        Error::Protocol {
-            device: self.name().into(),
-            what: what.into(),
-        }
     }
 }

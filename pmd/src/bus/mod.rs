@@ -8,6 +8,7 @@ mod function;
 mod iommu;
 #[cfg(feature = "model")]
 mod model;
+mod nic;
 pub(crate) mod sysfs;
 mod vfio;
 mod window;
@@ -16,4 +17,5 @@ pub use address::PciAddress;
 pub(crate) use doorbell::Doorbell;
 pub(crate) use function::{Attached, Function, Identity};
 pub(crate) use iommu::{Iommus, Iova};
+pub(crate) use nic::Nic;
 pub(crate) use window::Window;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use mlx_pmd_model::Model;
 
+use super::Nic;
 use super::iommu::{Claim, Iommu};
 use super::{Attached, Function, Identity, Iova};
 use crate::error::{During, Error, Result};
@@ -65,10 +66,6 @@ impl ModelFunction {
 
 // SAFETY: doorbell words and a BAR's memory live as long as any handle to the model, and `self.model` is one.
 unsafe impl Function for ModelFunction {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.model.config_read(offset, data);
         Ok(())
@@ -107,6 +104,12 @@ unsafe impl Function for ModelFunction {
     fn reset(&self) -> Result<bool> {
         self.model.reset();
         Ok(true)
+    }
+}
+
+impl Nic for ModelFunction {
+    fn name(&self) -> &str {
+        &self.name
     }
 
     fn now(&self) -> Duration {

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::{ClockFormat, Rss};
-use crate::bus::Function;
+use crate::bus::Nic;
 use crate::error::{Error, Result};
 use crate::mem::{Burst, Holding, Pool, PoolConfig};
 
@@ -105,14 +105,9 @@ impl PortConfig {
     }
 
     /// Checks a card's own limits. Its longest frame includes the check sequence.
-    pub(crate) fn check_card(
-        &self,
-        function: &(dyn Function + 'static),
-        max_ring: usize,
-        max_frame: u16,
-    ) -> Result<()> {
+    pub(crate) fn check_card(&self, nic: &dyn Nic, max_ring: usize, max_frame: u16) -> Result<()> {
         if let Some((ring, size)) = self.rings().into_iter().find(|&(_, size)| size > max_ring) {
-            return Err(function.unsupported(format!(
+            return Err(nic.unsupported(format!(
                 "the {ring} ring size can be at most {max_ring} on this card, not {size}"
             )));
         }
@@ -121,7 +116,7 @@ impl PortConfig {
             usize::from(max_frame).saturating_sub(FRAME_OVERHEAD + FCS_LEN),
         );
         if mtu > limit {
-            return Err(function.unsupported(format!(
+            return Err(nic.unsupported(format!(
                 "the MTU can be at most {limit} on this card, not {mtu}"
             )));
         }
@@ -146,8 +141,8 @@ impl PortConfig {
             };
             let ample = others + PoolConfig::for_ports(self, 1).buffers;
             return Err(Error::Invalid(format!(
-                "the pool has {capacity} buffers, but needs at least {needed}: the receive rings \
-                 need {rings} buffers, each send queue needs one{shared}; {ample} are enough to fill every \
+                "the pool has {capacity} buffers, but dependencies at least {needed}: the receive rings \
+                 need {rings} buffers, each send queue dependencies one{shared}; {ample} are enough to fill every \
                  ring, as `PoolConfig::for_ports` works out"
             )));
         }

@@ -1,8 +1,6 @@
 //! The vocabulary that every Ethernet card shares.
 
-mod account;
 mod address;
-mod books;
 mod config;
 mod filter;
 pub(crate) mod flow;
@@ -12,13 +10,10 @@ mod module;
 mod options;
 mod queue_error;
 mod rss;
-mod stats;
 mod status;
 mod time;
 
-pub use account::{Account, Basis, Cause, Edge, Entry, Ledger};
 pub use address::MacAddress;
-pub(crate) use books::{Books, Readings, Stat, Tally};
 pub use config::PortConfig;
 pub(crate) use config::{FCS_LEN, HEADER_LEN};
 pub use filter::RxModeStatus;
@@ -31,8 +26,6 @@ pub use options::{CardOptions, Steering};
 pub use queue_error::QueueError;
 pub(crate) use rss::without_closed_queues;
 pub use rss::{Flow, Rss, RssFields};
-pub use stats::{PauseFrames, PortStats, QueueStats};
-pub(crate) use stats::{QueueCounters, QueueCounts};
 pub(crate) use status::News;
 pub use status::{Affinity, Capabilities, Event, Link};
 pub use time::{ClockFormat, Departure};

@@ -1,6 +1,6 @@
 //! Driver options.
 
-use crate::bus::Function;
+use crate::bus::Nic;
 use crate::error::{Error, Result};
 
 /// Who writes flow rules into the card.
@@ -15,8 +15,8 @@ pub enum Steering {
 }
 
 impl Steering {
-    pub(crate) fn refusal(function: &(dyn Function + 'static), why: &str) -> Error {
-        function.unsupported(format!(
+    pub(crate) fn refusal(nic: &dyn Nic, why: &str) -> Error {
+        nic.unsupported(format!(
             "software steering {why}; use firmware steering (steering=firmware)"
         ))
     }

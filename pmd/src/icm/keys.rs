@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::layout::{HW2SW_MPT, Mpt, NO_OUTPUT, SW2HW_MPT};
 use super::{Allocator, Command, Hca, Object, TableId, Translations};
 use crate::error::Result;
-use crate::mem::Span;
+use crate::mem::DmaRegion;
 use crate::object::Commander;
 use crate::reg::{Method, RegionConfig, Registration, Request};
 
@@ -54,7 +54,7 @@ impl Keys {
         }
     }
 
-    pub fn register(&self, span: &Span, config: &RegionConfig) -> Result<Registration> {
+    pub fn register(&self, span: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
         let (hca, facts) = (&self.hca, &self.facts);
         let request = Request::new(&*hca.function, self.methods(), span, config)?;
         let no_key = || {
@@ -80,8 +80,15 @@ impl Keys {
         let enable = Command::new(SW2HW_MPT).modifier(number).with(&context);
         let enable = (facts.describe)(enable, request.pages.page_size().ilog2(), entries.address);
         let disable = Command::new(HW2SW_MPT).modifier(number).op_mod(NO_OUTPUT);
-        let needs = entries.needs.parent(lease).memory((index, span.clone()));
-        let object = Object::new(hca, hca.run(&enable).map(|()| (number, disable)), needs)?;
+        let dependencies = entries
+            .dependencies
+            .parent(lease)
+            .memory((index, span.clone()));
+        let object = Object::new(
+            hca,
+            hca.run(&enable).map(|()| (number, disable)),
+            dependencies,
+        )?;
         Ok(request.granted(key.rotate_left(facts.rotation), object, entries.filled))
     }
 }

@@ -8,8 +8,8 @@ use super::{Allocator, Command, Hca, TableId};
 use crate::bus::{Window, barrier};
 use crate::error::Result;
 use crate::layout::{Layout, Value};
-use crate::mem::{Dma, Span};
-use crate::object::{Commander, Needs};
+use crate::mem::{Dma, DmaRegion};
+use crate::object::{Commander, Dependencies};
 use crate::reg::{self, Chunk, Filled, Method, PageList, Sink};
 
 const ENTRY: usize = 8;
@@ -105,7 +105,7 @@ pub(crate) struct Entries {
     pub address: u64,
     pub filled: Filled,
     /// Keeps them, for the object that will use them.
-    pub needs: Needs,
+    pub dependencies: Dependencies,
 }
 
 impl Translations {
@@ -132,10 +132,10 @@ impl Translations {
     }
 
     /// Describes a queue's memory in 4 KiB pages, and returns the address of the first entry.
-    pub fn describe_ring(&self, memory: Arc<Dma>) -> Result<(u64, Needs)> {
-        let span = Span::whole(memory);
+    pub fn describe_ring(&self, memory: Arc<Dma>) -> Result<(u64, Dependencies)> {
+        let span = DmaRegion::whole(memory);
         let entries = self.write(&PageList::new(&span, Some(PAGE))?, Method::Direct)?;
-        Ok((entries.address, entries.needs.memory(span)))
+        Ok((entries.address, entries.dependencies.memory(span)))
     }
 
     pub fn write(&self, pages: &PageList, method: Method) -> Result<Entries> {
@@ -174,7 +174,7 @@ impl Translations {
         Ok(Entries {
             address,
             filled,
-            needs: Needs::default().parent(lease).memory(block),
+            dependencies: Dependencies::default().parent(lease).memory(block),
         })
     }
 }

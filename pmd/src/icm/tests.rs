@@ -10,6 +10,7 @@ use mlx_pmd_model::{Model, Profile};
 use super::layout::*;
 use super::{Command, Dialect, Hca};
 use crate::bus::Function;
+use crate::bus::Nic;
 use crate::error::{Error, Result};
 use crate::ether::CardOptions;
 use crate::mem::Domain;
@@ -72,10 +73,6 @@ impl Seen {
 
 // SAFETY: `mapped` returns no range.
 unsafe impl Function for Seen {
-    fn name(&self) -> &str {
-        self.card.name()
-    }
-
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.card.config_read(offset, data)?;
         if offset == HEADER_TYPE && self.quirks.lock().unwrap().multi_function {
@@ -129,6 +126,12 @@ unsafe impl Function for Seen {
 
     fn reset(&self) -> Result<bool> {
         Ok(false)
+    }
+}
+
+impl Nic for Seen {
+    fn name(&self) -> &str {
+        self.card.name()
     }
 
     fn now(&self) -> Duration {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::dma::{Backing, HeapBytes};
 use super::pages::host_page;
-use super::{Dma, Domain, LARGEST_PAGE, Span};
+use super::{Dma, DmaRegion, Domain, LARGEST_PAGE};
 use crate::error::{Error, Refused, Result};
 
 /// The shape of a [`Memory`].
@@ -61,7 +61,7 @@ impl MemoryConfig {
 ///
 /// A card uses them only once they are [registered](crate::Card::register) with it. Mapping pins
 /// the pages and is slow, so keep the memory and register it as often as needed.
-pub struct Memory(pub(super) Span);
+pub struct Memory(pub(super) DmaRegion);
 
 impl Memory {
     /// `len` zeroed bytes.
@@ -77,7 +77,11 @@ impl Memory {
         let align = size.next_power_of_two().min(LARGEST_PAGE);
         let mut dma = Dma::allocate(&domain.on_node(config.numa_node), size, align)?;
         dma.map(&config.pieces)?;
-        Ok(Memory(Span::new(Arc::new(dma), config.offset, config.len)))
+        Ok(Memory(DmaRegion::new(
+            Arc::new(dma),
+            config.offset,
+            config.len,
+        )))
     }
 
     /// Maps bytes that the application already has, without a copy.
@@ -91,7 +95,7 @@ impl Memory {
         let (address, len) = (bytes.as_ptr().addr(), bytes.len());
         let mut dma = Dma::holding(domain, Backing::Heap(HeapBytes::new(bytes)));
         let mapped = dma.map(&[]);
-        let memory = Memory(Span::new(Arc::new(dma), address % host_page(), len));
+        let memory = Memory(DmaRegion::new(Arc::new(dma), address % host_page(), len));
         match mapped {
             Ok(()) => Ok(memory),
             Err(error) => Err(Refused::new(error, memory.into_bytes())),
@@ -119,7 +123,7 @@ impl Memory {
         self.0.dma.is_huge()
     }
 
-    pub(crate) fn span(&self) -> &Span {
+    pub(crate) fn span(&self) -> &DmaRegion {
         &self.0
     }
 }

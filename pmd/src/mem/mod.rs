@@ -3,6 +3,7 @@
 mod burst;
 mod circle;
 mod dma;
+mod dma_region;
 mod domain;
 mod holding;
 mod iova;
@@ -16,12 +17,12 @@ mod prefetch;
 mod ring;
 mod room;
 mod shelf;
-mod span;
 mod status;
 
 pub use burst::Burst;
 pub(crate) use circle::Circle;
 pub(crate) use dma::{Dma, Extent, LARGEST_PAGE};
+pub(crate) use dma_region::DmaRegion;
 pub use domain::{Device, Domain};
 pub(crate) use holding::Holding;
 pub use memory::{Memory, MemoryConfig};
@@ -36,6 +37,5 @@ pub(crate) use prefetch::prefetch;
 pub(crate) use ring::{Entry, Ring};
 pub(crate) use room::check_room;
 pub(crate) use shelf::{Buffer, PoolId};
-pub(crate) use span::Span;
 pub(crate) use status::Status;
 pub use status::{Checksum, Network, PacketType, Timestamp, Transport};

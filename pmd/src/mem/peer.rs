@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::dma::Backing;
 use super::pages::host_page;
-use super::{Device, Dma, Domain, Memory, Span};
+use super::{Device, Dma, DmaRegion, Domain, Memory};
 use crate::bus::Function;
 use crate::error::Result;
 
@@ -64,7 +64,7 @@ impl Peer {
         let _mapping = self.function.clone();
         let mut dma = Dma::holding(&self.domain, Backing::Bar(BarPages { pages, _mapping }));
         dma.map(&[])?;
-        let span = Span::new(Arc::new(dma), range.start - first, range.len());
+        let span = DmaRegion::new(Arc::new(dma), range.start - first, range.len());
         Ok(Memory(span))
     }
 }

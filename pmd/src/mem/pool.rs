@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::{Buffer, Burst, Dma, Domain, Memory, Packet, PoolId, Span};
+use super::{Buffer, Burst, Dma, DmaRegion, Domain, Memory, Packet, PoolId};
 use crate::error::{Error, Refused, Result};
 
 const CACHE_LINE: usize = 64;
@@ -68,7 +68,7 @@ pub struct Pool(Arc<Handle>);
 struct Handle {
     id: PoolId,
     config: PoolConfig,
-    memory: Span,
+    memory: DmaRegion,
     /// How many buffers the receive queues that use the pool keep posted or cached.
     reserved: AtomicUsize,
 }
@@ -99,7 +99,7 @@ impl Pool {
         if !memory.is_huge() {
             log::info!("the packet pool is on ordinary pages, not hugepages");
         }
-        Pool::over(Span::whole(Arc::new(memory)), config)
+        Pool::over(DmaRegion::whole(Arc::new(memory)), config)
     }
 
     /// Lays the buffers out in `memory`, which may be a [peer's](crate::Peer), from its start. It
@@ -112,7 +112,7 @@ impl Pool {
             .map_err(|error| Refused::new(error, memory))
     }
 
-    fn over(memory: Span, config: &PoolConfig) -> Result<Pool> {
+    fn over(memory: DmaRegion, config: &PoolConfig) -> Result<Pool> {
         let id = PoolId::open(
             memory.clone(),
             config.buffers,
@@ -218,7 +218,7 @@ impl Pool {
         self.0.id
     }
 
-    pub(crate) fn span(&self) -> &Span {
+    pub(crate) fn span(&self) -> &DmaRegion {
         &self.0.memory
     }
 

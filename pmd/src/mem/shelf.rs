@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once};
 
-use super::{Packet, Span};
+use super::{DmaRegion, Packet};
 use crate::error::{During, Error, Result};
 use crate::fork;
 use crate::sync::lock;
@@ -51,7 +51,7 @@ struct Stock {
     free: Vec<Buffer>,
     total: usize,
     closed: bool,
-    _memory: Span,
+    _memory: DmaRegion,
 }
 
 /// Aligned so that pools on different cores share no cache line.
@@ -98,7 +98,12 @@ pub(crate) struct PoolId(pub u16);
 
 impl PoolId {
     /// Cuts `memory` into buffers and shelves them.
-    pub(super) fn open(memory: Span, count: usize, stride: usize, size: usize) -> Result<PoolId> {
+    pub(super) fn open(
+        memory: DmaRegion,
+        count: usize,
+        stride: usize,
+        size: usize,
+    ) -> Result<PoolId> {
         assert!(Buffer::PREFIX + size <= stride && count * stride <= memory.len());
         hold_across_fork();
         let start = memory.bytes().cast::<u8>();

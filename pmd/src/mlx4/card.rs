@@ -15,7 +15,7 @@ use crate::icm::{
 };
 use crate::layout::Layout;
 use crate::mem::Domain;
-use crate::object::{Commander, Keeper, Needs};
+use crate::object::{Commander, Dependencies, Keeper};
 use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
@@ -173,9 +173,16 @@ impl Card {
     }
 
     /// Backs the contexts of an object for as long as `needs` lives.
-    pub(super) fn back(&self, tables: &[TableId], number: usize, needs: Needs) -> Result<Needs> {
-        tables.iter().try_fold(needs, |needs, &table| {
-            Ok(needs.parent(self.hca.lease(table, number..number + 1)?))
-        })
+    pub(super) fn back(
+        &self,
+        tables: &[TableId],
+        number: usize,
+        dependencies: Dependencies,
+    ) -> Result<Dependencies> {
+        tables
+            .iter()
+            .try_fold(dependencies, |dependencies, &table| {
+                Ok(dependencies.parent(self.hca.lease(table, number..number + 1)?))
+            })
     }
 }

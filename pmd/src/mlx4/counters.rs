@@ -4,9 +4,9 @@ use super::Card;
 use super::layout::counters::*;
 use super::layout::opcode::DUMP_ETH_STATS;
 use crate::error::Result;
-use crate::ether::{Readings, Stat};
 use crate::icm::Command;
 use crate::layout::Value;
+use crate::stats::{Readings, Stat};
 
 pub(super) struct Counters {
     seen: Statistics,

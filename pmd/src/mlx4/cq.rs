@@ -4,6 +4,7 @@ use super::Card;
 use super::layout::opcode::{HW2SW_CQ, SW2HW_CQ};
 use super::layout::queues::{CqContext, Cqe, ErrorCqe};
 use crate::bus::barrier;
+use crate::datapath::{self, DoorbellRecord};
 use crate::error::Result;
 use crate::ether::QueueError;
 use crate::icm::layout::NO_OUTPUT;
@@ -11,12 +12,11 @@ use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring};
 use crate::object::Commander;
-use crate::queue::{self, Record};
 use crate::sync::lock;
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
 
-pub(super) type CompletionQueue = queue::CompletionQueue<{ Cqe::SIZE }, Object>;
+pub(super) type CompletionQueue = datapath::CompletionQueue<{ Cqe::SIZE }, Object>;
 
 /// The byte with a completion's owner and opcode, which the card writes last.
 #[inline(always)]
@@ -35,14 +35,17 @@ pub(super) fn decode_error(slot: &Slot) -> QueueError {
 impl CompletionQueue {
     pub(super) fn create(card: &Card, len: usize) -> Result<CompletionQueue> {
         let hca = &card.hca;
-        let (ring, record) = (Ring::new(&hca.domain, len)?, Record::new(&hca.domain)?);
+        let (ring, record) = (
+            Ring::new(&hca.domain, len)?,
+            DoorbellRecord::new(&hca.domain)?,
+        );
         // The card writes zero owner bits in its first lap.
         for slot in ring.run(0, len) {
             slot.store(Cqe::owner.offset, Cqe::owner.with(1).to_be());
         }
         let number = card.take(&card.cqs, 1, "completion queues")?;
-        let (mtt_addr, needs) = card.keys.translations.describe_ring(ring.memory())?;
-        let needs = card.back(&card.tables.cq, number.start, needs)?;
+        let (mtt_addr, dependencies) = card.keys.translations.describe_ring(ring.memory())?;
+        let dependencies = card.back(&card.tables.cq, number.start, dependencies)?;
         let context = CqContext {
             log_size: len.ilog2() as u8,
             uar: card.uar,
@@ -53,8 +56,8 @@ impl CompletionQueue {
         let cqn = number.start as u32;
         let created = hca.run(&Command::new(SW2HW_CQ).modifier(cqn).with(&context));
         let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
-        let needs = needs.memory((number, record.memory()));
-        let object = Object::new(hca, created.map(|()| (cqn, destroy)), needs)?;
+        let dependencies = dependencies.memory((number, record.memory()));
+        let object = Object::new(hca, created.map(|()| (cqn, destroy)), dependencies)?;
         let alarm = lock(&card.events).alarm_for(&*hca.function, card.ports(), cqn);
         Ok(CompletionQueue::new(ring, record, object, alarm))
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::layout::opcode::{HW2SW_EQ, MAP_EQ, SW2HW_EQ};
 use super::layout::setup::*;
 use crate::bus::{Function, barrier};
+use crate::datapath::{Alarm, Alarms, EqeFormat};
 use crate::error::Result;
 use crate::ether::{Event, News};
 use crate::icm::layout::{NO_OUTPUT, UAR_BAR};
 use crate::icm::{Command, Hca, Object, Translations};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
-use crate::object::{Commander, Needs};
-use crate::queue::{Alarm, Alarms, EqeFormat};
+use crate::object::{Commander, Dependencies};
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 const ENTRIES: usize = 2048;
@@ -32,7 +32,7 @@ impl EventQueue {
         for entry in ring.run(0, ENTRIES) {
             entry.store(Eqe::owner.offset, Eqe::owner.with(1).to_be());
         }
-        let (mtt_addr, needs) = translations.describe_ring(ring.memory())?;
+        let (mtt_addr, dependencies) = translations.describe_ring(ring.memory())?;
         let context = EqContext {
             state: EQ_FIRED,
             log_size: ENTRIES.ilog2() as u8,
@@ -40,7 +40,7 @@ impl EventQueue {
         };
         let created = hca.run(&Command::new(SW2HW_EQ).modifier(eqn).with(&context));
         let destroy = Command::new(HW2SW_EQ).modifier(eqn).op_mod(NO_OUTPUT);
-        let queue = Object::new(hca, created.map(|()| (eqn, destroy)), needs)?;
+        let queue = Object::new(hca, created.map(|()| (eqn, destroy)), dependencies)?;
 
         let map = Command::new(MAP_EQ).immediate(1 << EVENT_CQ_ERROR | 1 << EVENT_PORT_CHANGE);
         let mapped = hca.run(&map.clone().modifier(eqn));
@@ -56,7 +56,7 @@ impl EventQueue {
             ring,
             consumed: 0,
             news: News::default(),
-            subscription: Object::new(hca, mapped, Needs::default().parent(queue))?,
+            subscription: Object::new(hca, mapped, Dependencies::default().parent(queue))?,
         })
     }
 

@@ -19,12 +19,12 @@ mod card;
 mod counters;
 mod cq;
 mod events;
+mod flow;
 mod layout;
 mod port;
 mod qp;
 mod receive;
 mod send;
-mod steering;
 mod tables;
 
 pub(crate) use card::Card;

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use super::counters::Counters;
+use super::flow::Filter;
 use super::layout::opcode::*;
 use super::layout::port::*;
 use super::receive::ReceiveQueue;
-use super::steering::Filter;
 use super::{Card, Receiver, Sender};
+use crate::datapath::Setup;
 use crate::error::Result;
-use crate::ether::{
-    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Readings, Rss,
-};
+use crate::ether::{Admission, FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Rss};
 use crate::icm::{Command, Object};
-use crate::object::{Commander, Needs};
-use crate::queue::Setup;
+use crate::object::{Commander, Dependencies};
+use crate::stats::Readings;
 
 pub(crate) struct Port {
     running: Option<Running>,
@@ -138,7 +137,7 @@ impl Port {
         let opened = card.hca.run(&self.command(INIT_PORT));
         let opened = opened.map(|()| (port.into(), self.command(CLOSE_PORT)));
         // As in Linux, the port is up as Ethernet before it gets queues and rules.
-        let link = Object::new(&card.hca, opened, Needs::default())?;
+        let link = Object::new(&card.hca, opened, Dependencies::default())?;
 
         let numbers = Arc::new(card.take(&card.qps, config.rx_queues, "queue pairs")?);
         let receivers = (0..config.rx_queues)

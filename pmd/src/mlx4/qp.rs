@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 use super::Card;
 use super::layout::opcode::*;
 use super::layout::queues::*;
+use crate::datapath::DoorbellRecord;
 use crate::error::Result;
 use crate::icm::{Block, Command, Hca, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Dma;
-use crate::object::{Commander, Needs};
-use crate::queue::Record;
+use crate::object::{Commander, Dependencies};
 use crate::sync::lock;
 
 /// Where a queue pair belongs.
@@ -34,15 +34,20 @@ pub(super) struct QueuePair {
 
 impl QueuePair {
     /// A queue pair in the reset state, with a send ring of one block and no receive ring.
-    pub fn new(card: &Card, place: Place, ring: Arc<Dma>, record: &Record) -> Result<QueuePair> {
+    pub fn new(
+        card: &Card,
+        place: Place,
+        ring: Arc<Dma>,
+        record: &DoorbellRecord,
+    ) -> Result<QueuePair> {
         let number = place.numbers.start + place.nth;
         let (qpn, hca) = (number as u32, card.hca.clone());
-        let (mtt_addr, needs) = card.keys.translations.describe_ring(ring)?;
+        let (mtt_addr, dependencies) = card.keys.translations.describe_ring(ring)?;
         let cq = Arc::new(Mutex::new(place.cq.clone()));
-        let needs = needs
+        let dependencies = dependencies
             .parent(cq.clone())
             .memory((place.numbers.clone(), record.memory()));
-        let needs = card.back(&card.tables.qp, number, needs)?;
+        let dependencies = card.back(&card.tables.qp, number, dependencies)?;
         let counters = if card.caps.counters {
             card.caps.max_counters
         } else {
@@ -67,7 +72,7 @@ impl QueuePair {
             ..QpContext::ZERO
         };
         Ok(QueuePair {
-            object: Object::new(&hca, Ok((qpn, reset(qpn))), needs)?,
+            object: Object::new(&hca, Ok((qpn, reset(qpn))), dependencies)?,
             context,
             rss: None,
             hca,
@@ -79,8 +84,8 @@ impl QueuePair {
         self.object.number
     }
 
-    pub fn keep(&mut self, needs: Needs) {
-        self.object.keep(needs);
+    pub fn keep(&mut self, dependencies: Dependencies) {
+        self.object.keep(dependencies);
     }
 
     /// Takes it from the reset state to ready, with another CQ.

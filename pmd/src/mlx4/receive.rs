@@ -8,18 +8,18 @@ use super::cq::{self, CompletionQueue};
 use super::layout::queues::{CQE_ERROR, Cqe};
 use super::qp::{Place, QueuePair, idle_send_ring};
 use crate::bus::barrier;
+use crate::datapath::layout::SEGMENT;
+use crate::datapath::{
+    self, Alarm, Bounds, Completions, Details, DoorbellRecord, Length, Setup, Tally, Target, Watch,
+};
 use crate::error::{Error, Result};
 use crate::ether::QueueError;
 use crate::icm::{Block, Object};
 use crate::layout::Field;
 use crate::mem::{Circle, Network, Packet, PacketType, Ring, Transport};
-use crate::object::{Commander, Held, Needs};
-use crate::queue::layout::SEGMENT;
-use crate::queue::{
-    self, Alarm, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
-};
+use crate::object::{Commander, Dependencies, Held};
 
-pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
+pub(crate) type Receiver = datapath::Receiver<ReceiveQueue>;
 
 #[repr(C)]
 pub(crate) struct ReceiveQueue {
@@ -44,7 +44,7 @@ impl ReceiveQueue {
         // Of a queue pair's two rings, the one with the larger entries comes first.
         let (requests, record) = (
             Ring::after(domain, &idle_send_ring(), len)?,
-            Record::new(domain)?,
+            DoorbellRecord::new(domain)?,
         );
         let place = Place {
             port,
@@ -54,7 +54,7 @@ impl ReceiveQueue {
         };
         let mut qp = QueuePair::new(card, place, requests.memory(), &record)?;
         qp.context.log_rq_size = len.ilog2() as u8;
-        qp.keep(Needs::objects([&setup.key]));
+        qp.keep(Dependencies::objects([&setup.key]));
         let queue = ReceiveQueue {
             cq,
             details,
@@ -233,7 +233,7 @@ unsafe impl Completions for ReceiveQueue {
     }
 
     /// A queue pair is told its CQ each time that it starts, so it keeps its number.
-    fn renew(&mut self, requests: &Ring<SEGMENT>, _: &Record) -> Result<()> {
+    fn renew(&mut self, requests: &Ring<SEGMENT>, _: &DoorbellRecord) -> Result<()> {
         self.cq = CompletionQueue::create(&self.card, requests.len() as usize)?;
         Ok(())
     }

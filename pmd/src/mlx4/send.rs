@@ -13,15 +13,16 @@ use super::cq::{self, CompletionQueue};
 use super::layout::queues::*;
 use super::qp::{Place, QueuePair};
 use crate::bus::{Doorbell, barrier};
+use crate::datapath::layout::DataSegment;
+use crate::datapath::{Alarm, DoorbellRecord, Outbox, Setup, Unsent, data_segment};
 use crate::error::Result;
-use crate::ether::{HEADER_LEN, QueueCounters, QueueError};
+use crate::ether::{HEADER_LEN, QueueError};
 use crate::icm::layout::{PAGE, UAR_BAR};
 use crate::layout::{Layout, Value};
 use crate::mem::{Burst, Entry, Packet, Ring};
-use crate::object::Needs;
-use crate::queue::layout::DataSegment;
-use crate::queue::{Alarm, Outbox, Record, Setup, Unsent, data_segment};
+use crate::object::Dependencies;
 use crate::reg::Registration;
+use crate::stats::QueueCounters;
 
 pub(crate) struct Sender {
     blocks: Ring<BLOCK>,
@@ -94,9 +95,9 @@ impl Sender {
             nth: 0,
             cq: &cq.object,
         };
-        let mut qp = QueuePair::new(card, place, blocks.memory(), &Record::new(domain)?)?;
+        let mut qp = QueuePair::new(card, place, blocks.memory(), &DoorbellRecord::new(domain)?)?;
         (qp.context.log_sq_size, qp.context.usr_page) = (len.ilog2() as u8, uar.start as u32);
-        qp.keep(Needs::objects([&setup.key]).memory(uar));
+        qp.keep(Dependencies::objects([&setup.key]).memory(uar));
         qp.start()?;
         Ok(Sender {
             blocks,

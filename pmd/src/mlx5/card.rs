@@ -3,18 +3,18 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use super::firmware::{Command, Firmware};
-use super::keys::Keys;
+use super::backend::Object;
+use super::backend::{Backend, Vfio, allocate};
+use super::flow::Limits;
 use super::lag::{self, Failover};
-use super::layout::opcode::{self, Opcode};
+use super::layout::opcode;
 use super::layout::port::Pcam;
-use super::object::{Needs, Object};
-use super::steering::Limits;
-use crate::bus::Function;
+use super::mkey::Keys;
+use crate::bus::{Function, Nic};
 use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, Steering};
 use crate::mem::Domain;
-use crate::object::{Commander, Keeper};
+use crate::object::Keeper;
 use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
@@ -24,7 +24,7 @@ pub(crate) struct Card {
     pub keys: Arc<Keys>,
     pub(super) pd: Arc<Object>,
     pub(super) transport_domain: Arc<Object>,
-    pub(super) firmware: Arc<Firmware>,
+    pub(super) backend: Arc<dyn Backend>,
     pub(super) options: CardOptions,
     /// Whether the link has yet to go down and up for its new settings.
     pub(super) retrain_owed: AtomicBool,
@@ -35,38 +35,29 @@ pub(crate) struct Card {
     pub(super) failover: Mutex<Option<Arc<Failover>>>,
 }
 
-/// Allocates an object that has no settings.
-pub(super) fn allocate(
-    firmware: &Arc<Firmware>,
-    alloc: Opcode,
-    free: Opcode,
-) -> Result<Arc<Object>> {
-    Object::create(firmware, &Command::bare(alloc), free, Needs::default()).map(Arc::new)
-}
-
 impl Card {
     pub fn open(
         function: Arc<dyn Function>,
         domain: Domain,
         options: &CardOptions,
     ) -> Result<Card> {
-        let firmware = Arc::new(Firmware::start(function, domain)?);
+        let backend: Arc<dyn Backend> = Arc::new(Vfio::open(function, domain)?);
         if options.steering == Steering::Software {
-            super::steering::software::check(&firmware)?;
+            super::flow::software::check(&backend)?;
         }
-        let pd = allocate(&firmware, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
+        let pd = allocate(&backend, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
         Ok(Card {
-            _keeper: firmware.remnants().keeper(),
+            _keeper: backend.remnants().keeper(),
             deferred_regions: DeferredRegions::default(),
-            keys: Arc::new(Keys::new(&firmware, &pd, options)?),
+            keys: Arc::new(Keys::new(&backend, &pd, options)?),
             pd,
-            pcam: super::registers::features(&firmware)?,
+            pcam: super::registers::features(&backend)?,
             transport_domain: allocate(
-                &firmware,
+                &backend,
                 opcode::ALLOC_TRANSPORT_DOMAIN,
                 opcode::DEALLOC_TRANSPORT_DOMAIN,
             )?,
-            firmware,
+            backend,
             options: options.clone(),
             retrain_owed: false.into(),
             steering_claims: Arc::default(),
@@ -75,27 +66,27 @@ impl Card {
     }
 
     pub fn firmware_version(&self) -> &str {
-        &self.firmware.facts.version
+        &self.backend.caps().version
     }
 
     /// Whether the function manages the physical port, which a virtual function does not.
     pub fn owns_port(&self) -> bool {
-        self.firmware.facts.general.vport_group_manager
+        self.backend.caps().general.vport_group_manager
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        let facts = &self.firmware.facts;
-        let steering = Limits::of(facts);
+        let caps = &self.backend.caps();
+        let steering = Limits::of(caps);
         Capabilities {
-            multi_packet_send: facts.ethernet.enhanced_multi_pkt_send_wqe,
-            compressed_completions: facts.general.cqe_compression,
-            rx_checksum: facts.ethernet.csum_cap,
+            multi_packet_send: caps.ethernet.enhanced_multi_pkt_send_wqe,
+            compressed_completions: caps.general.cqe_compression,
+            rx_checksum: caps.ethernet.csum_cap,
             rx_packet_type: true,
             rx_hash: true,
             rx_mark: true,
-            vlan_strip: facts.ethernet.vlan_cap,
-            tx_checksum: facts.ethernet.csum_cap,
-            tso: facts.ethernet.csum_cap && facts.ethernet.max_lso_cap != 0,
+            vlan_strip: caps.ethernet.vlan_cap,
+            tx_checksum: caps.ethernet.csum_cap,
+            tso: caps.ethernet.csum_cap && caps.ethernet.max_lso_cap != 0,
             vlan_insert: true,
             joined_send: true,
             relaxed_ordering: self.keys.relaxed.any(),
@@ -107,7 +98,7 @@ impl Card {
             vlan_filter: true,
             flow_rules: true,
             rule_counters: steering.counters > 0,
-            software_steering: super::steering::software::lack(facts).is_none(),
+            software_steering: super::flow::software::lack(caps).is_none(),
             free_running_clock: self.has_clock(ClockFormat::FreeRunning),
             real_time_clock: self.has_clock(ClockFormat::RealTime),
             speeds: true,
@@ -121,25 +112,25 @@ impl Card {
         }
     }
 
-    pub fn function(&self) -> &(dyn Function + 'static) {
-        &*self.firmware.function
+    pub fn nic(&self) -> &dyn Nic {
+        self.backend.nic()
     }
 
     pub fn domain(&self) -> &Domain {
-        &self.firmware.domain
+        self.backend.domain()
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {
         self.deferred_regions.release_idle();
         match &*lock(&self.failover) {
-            Some(failover) => failover.poll(&self.firmware),
-            None => self.firmware.poll(),
+            Some(failover) => failover.poll(&self.backend),
+            None => self.backend.poll(),
         }
     }
 
     pub fn close(self) -> Result<()> {
-        let firmware = self.firmware.clone();
+        let backend = self.backend.clone();
         drop(self);
-        firmware.shut_down()
+        backend.shut_down()
     }
 }

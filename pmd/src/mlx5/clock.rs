@@ -1,8 +1,6 @@
 //! The card's two clocks.
 
 use super::Card;
-use super::firmware::read_register;
-use super::layout::interface::InitSegment;
 use super::layout::queues::*;
 use crate::ether::ClockFormat;
 
@@ -18,7 +16,7 @@ pub(super) fn timestamp_format(clock: Option<ClockFormat>, capability: u8) -> u8
 impl Card {
     /// The frequency of the free-running clock. Old firmware gives only MHz.
     pub fn clock_khz(&self) -> u64 {
-        let general = &self.firmware.facts.general;
+        let general = &self.backend.caps().general;
         match general.device_frequency_khz {
             0 => u64::from(general.device_frequency_mhz) * 1000,
             khz => khz.into(),
@@ -27,7 +25,7 @@ impl Card {
 
     /// Whether both kinds of queue can have this clock.
     pub fn has_clock(&self, format: ClockFormat) -> bool {
-        let general = &self.firmware.facts.general;
+        let general = &self.backend.caps().general;
         let only = match format {
             ClockFormat::FreeRunning if self.clock_khz() == 0 => return false,
             ClockFormat::FreeRunning => OFFERS_FREE_RUNNING,
@@ -40,14 +38,6 @@ impl Card {
     }
 
     pub fn read_clock(&self, format: ClockFormat) -> u64 {
-        let (high, low) = match format {
-            ClockFormat::FreeRunning => {
-                (InitSegment::internal_timer_h, InitSegment::internal_timer_l)
-            }
-            ClockFormat::RealTime => (InitSegment::real_time_h, InitSegment::real_time_l),
-        };
-        let read = |field| u64::from(read_register(self.function(), field));
-        let (before, lower, upper) = (read(high), read(low), read(high));
-        upper << 32 | if upper == before { lower } else { read(low) }
+        self.backend.read_clock(format)
     }
 }

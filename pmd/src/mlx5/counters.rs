@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::Card;
-use super::card::allocate;
-use super::firmware::{Command, Firmware};
+use super::backend::Object;
+use super::backend::allocate;
+use super::backend::{Backend, Command};
 use super::layout::counters::*;
 use super::layout::opcode::{self, LIMITS_EXCEEDED, NO_RESOURCES};
 use super::layout::port::{LOCAL_PORT, QueryVportCounterIn, QueryVportCounterOut};
 use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
-use super::object::Object;
 use super::registers;
 use crate::error::{Error, Result};
-use crate::ether::{Readings, Stat};
 use crate::layout::Value;
+use crate::stats::{Readings, Stat};
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -33,9 +33,9 @@ impl Card {
 
 impl Counters {
     /// The counter for new receive queues to name, on a card that has any.
-    pub fn for_queues(&mut self, firmware: &Arc<Firmware>) -> Result<Option<Arc<Object>>> {
-        if self.queues.is_none() && self.counts_missed(firmware) {
-            match allocate(firmware, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER) {
+    pub fn for_queues(&mut self, backend: &Arc<dyn Backend>) -> Result<Option<Arc<Object>>> {
+        if self.queues.is_none() && self.counts_missed(backend) {
+            match allocate(backend, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER) {
                 // They are few, and Linux and DPDK carry on without one too.
                 Err(
                     error @ Error::Command {
@@ -52,20 +52,20 @@ impl Counters {
         Ok(self.queues.clone())
     }
 
-    fn counts_missed(&self, firmware: &Firmware) -> bool {
-        firmware.facts.general.max_qp_cnt > 0 && !self.refused
+    fn counts_missed(&self, backend: &Arc<dyn Backend>) -> bool {
+        backend.caps().general.max_qp_cnt > 0 && !self.refused
     }
 
     /// Reads from the queues outward, so that an arriving frame is never seen only further in.
     pub fn read(&mut self, card: &Card, readings: &mut Readings) -> Result<()> {
-        let (firmware, general) = (&card.firmware, &card.firmware.facts.general);
+        let (backend, general) = (&card.backend, &card.backend.caps().general);
         if let Some(counter) = &self.queues {
             let counter_set_id = counter.number as u8;
             let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
-            let now = firmware.query::<QueryQCounterOut>(&query)?.out_of_buffer;
+            let now = backend.query::<QueryQCounterOut>(&query)?.out_of_buffer;
             self.missed += u64::from(now.wrapping_sub(self.missed as u32));
         }
-        if self.counts_missed(firmware) {
+        if self.counts_missed(backend) {
             readings.extend([(Stat::OutOfBuffer, self.missed)]);
         }
         let (misses, down) = (
@@ -73,24 +73,24 @@ impl Counters {
             general.receive_discard_vport_down,
         );
         if misses || down {
-            let reply: QueryVnicEnvOut = firmware.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
+            let reply: QueryVnicEnvOut = backend.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
             readings.extend(misses.then_some((Stat::SteeringMisses, reply.steering_misses)));
             readings.extend(down.then_some((Stat::VportDown, reply.vport_down)));
         }
         if general.vport_counters {
-            read_vport(firmware, readings)?;
+            read_vport(backend, readings)?;
         }
         if card.sees_wire() {
-            read_port(firmware, readings)?;
+            read_port(backend, readings)?;
         }
         Ok(())
     }
 }
 
-fn read_vport(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
+fn read_vport(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()> {
     use Stat::*;
     let query = Command::new(opcode::QUERY_VPORT_COUNTER, &QueryVportCounterIn::ZERO);
-    let vport: QueryVportCounterOut = firmware.query(&query)?;
+    let vport: QueryVportCounterOut = backend.query(&query)?;
     for (packets, bytes, traffic) in [
         (RxUnicast, RxUnicastBytes, vport.received_eth_unicast),
         (RxMulticast, RxMulticastBytes, vport.received_eth_multicast),
@@ -116,7 +116,7 @@ fn read_vport(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
     Ok(())
 }
 
-fn read_port(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
+fn read_port(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()> {
     use Stat::*;
     let group = |grp| {
         let ppcnt = Ppcnt {
@@ -124,7 +124,7 @@ fn read_port(firmware: &Firmware, readings: &mut Readings) -> Result<()> {
             grp,
             ..Ppcnt::ZERO
         };
-        registers::read(firmware, &ppcnt)
+        registers::read(backend, &ppcnt)
     };
     let (interface, ieee) = (group(GROUP_INTERFACE)?.interface, group(GROUP_IEEE)?.ieee);
     readings.extend([

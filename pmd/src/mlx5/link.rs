@@ -67,17 +67,17 @@ fn list(items: &[impl ToString]) -> String {
 
 impl Card {
     pub fn link(&self) -> Result<Link> {
-        let up = vport::is_up(&self.firmware)?;
+        let up = vport::is_up(&self.backend)?;
         let speed_mbps = if up { self.speed_mbps()? } else { None };
         Ok(Link { up, speed_mbps })
     }
 
     fn speed_mbps(&self) -> Result<Option<u32>> {
-        Ok(read(&self.firmware, &PTYS)?.in_use().speeds().pop())
+        Ok(read(&self.backend, &PTYS)?.in_use().speeds().pop())
     }
 
     pub fn speeds(&self) -> Result<Speeds> {
-        let ptys = read(&self.firmware, &PTYS)?;
+        let ptys = read(&self.backend, &PTYS)?;
         Ok(Speeds {
             supported: ptys.supported().speeds(),
             enabled: ptys.enabled().speeds(),
@@ -87,8 +87,8 @@ impl Card {
     }
 
     pub fn set_speed(&self, speed: Speed) -> Result<()> {
-        let now = read(&self.firmware, &PTYS)?;
-        let refuse = |what: String| Err(self.function().unsupported(what));
+        let now = read(&self.backend, &PTYS)?;
+        let refuse = |what: String| Err(self.backend.unsupported(what));
         let (supported, forced) = (now.supported(), matches!(speed, Speed::Forced(_)));
         let mut modes = supported;
         if let Speed::Negotiated(mbps) | Speed::Forced(mbps) = speed {
@@ -112,27 +112,27 @@ impl Card {
             false => ptys.eth_proto_admin = modes.mask,
         }
         self.owe_retrain()?;
-        write(&self.firmware, &ptys)?;
+        write(&self.backend, &ptys)?;
         self.retrain()
     }
 
     /// New link settings take effect when an enabled port has gone down and up.
     fn owe_retrain(&self) -> Result<()> {
-        (self.retrain_owed).fetch_or(registers::is_enabled(&self.firmware)?, Relaxed);
+        (self.retrain_owed).fetch_or(registers::is_enabled(&self.backend)?, Relaxed);
         Ok(())
     }
 
     /// After a failure it is still owed, so asking for the same settings again finishes the job.
     fn retrain(&self) -> Result<()> {
         if self.retrain_owed.load(Relaxed) {
-            registers::set_enabled(&self.firmware, false)?;
+            registers::set_enabled(&self.backend, false)?;
             self.set_enabled(true)?;
         }
         Ok(())
     }
 
     pub(super) fn set_enabled(&self, enabled: bool) -> Result<()> {
-        registers::set_enabled(&self.firmware, enabled)?;
+        registers::set_enabled(&self.backend, enabled)?;
         self.retrain_owed.store(false, Relaxed);
         Ok(())
     }
@@ -162,7 +162,7 @@ impl Card {
     }
 
     pub fn fec(&self) -> Result<FecStatus> {
-        let pplm = registers::read_bytes(&self.firmware, &PPLM)?;
+        let pplm = registers::read_bytes(&self.backend, &PPLM)?;
         let chosen = |mode: FecMode| fec_of(u32::get(&pplm, mode.chosen));
         Ok(FecStatus {
             configured: self.fec_modes().find_map(chosen).unwrap_or(Fec::Auto),
@@ -173,11 +173,11 @@ impl Card {
 
     /// As in Linux, link modes that lack `fec` are left to firmware's choice.
     pub fn set_fec(&self, fec: Fec) -> Result<()> {
-        let now = registers::read_bytes(&self.firmware, &PPLM)?;
+        let now = registers::read_bytes(&self.backend, &PPLM)?;
         let supported = self.supported_fec(&now);
         if !supported.contains(&fec) {
             let what = format!("the port's FEC modes are {}, not {fec}", list(&supported));
-            return Err(self.function().unsupported(what));
+            return Err(self.backend.unsupported(what));
         }
         let mut pplm = now.clone();
         for mode in self.fec_modes() {
@@ -188,18 +188,18 @@ impl Card {
         }
         LOCAL_PORT.put(&mut pplm, Pplm::local_port);
         self.owe_retrain()?;
-        registers::write_bytes::<Pplm>(&self.firmware, &pplm)?;
+        registers::write_bytes::<Pplm>(&self.backend, &pplm)?;
         self.retrain()
     }
 
     pub fn pause(&self) -> Result<Pause> {
-        let Pfcc { pprx, pptx, .. } = read(&self.firmware, &PFCC)?;
+        let Pfcc { pprx, pptx, .. } = read(&self.backend, &PFCC)?;
         Ok(Pause { rx: pprx, tx: pptx })
     }
 
     pub fn set_pause(&self, pause: Pause) -> Result<()> {
         let (pprx, pptx) = (pause.rx, pause.tx);
-        write(&self.firmware, &Pfcc { pprx, pptx, ..PFCC })
+        write(&self.backend, &Pfcc { pprx, pptx, ..PFCC })
     }
 
     pub fn module(&self) -> Result<Option<Module>> {
@@ -207,7 +207,7 @@ impl Card {
             local_port: LOCAL_PORT,
             ..Pmlp::ZERO
         };
-        let module = read(&self.firmware, &pmlp)?.module;
+        let module = read(&self.backend, &pmlp)?.module;
         let mut first = true;
         Module::read(|address, page, range| {
             match (self.module_bytes(module, address, page, range)?, first) {
@@ -218,7 +218,7 @@ impl Card {
                 // Modules leave out pages that their standard makes optional.
                 (Err(MODULE_SILENT | MODULE_ABSENT), _) | (Err(_), false) => Ok(None),
                 (Err(status), true) => Err(Error::Command {
-                    device: self.function().name().into(),
+                    device: self.backend.name().into(),
                     command: "MCIA",
                     status,
                     status_name: "the module cannot be read",
@@ -250,7 +250,7 @@ impl Card {
                 size: size as u16,
                 ..Mcia::ZERO
             };
-            let reply = read(&self.firmware, &request)?;
+            let reply = read(&self.backend, &request)?;
             if reply.status != MODULE_GOOD {
                 return Ok(Err(reply.status));
             }

@@ -26,28 +26,27 @@
 //! Everything else is a firmware command. Objects are destroyed when dropped, before the objects
 //! they depend on, and their memory outlives the card's confirmation.
 
+mod backend;
 mod card;
 mod clock;
 mod counters;
-mod firmware;
-mod keys;
+mod flow;
 mod lag;
 mod layout;
 mod link;
-mod object;
+mod mkey;
 mod path;
 mod port;
 mod products;
 mod qp;
 mod registers;
 mod rqt;
-mod steering;
 mod vport;
 
 pub(crate) use card::Card;
-pub(crate) use keys::SecondFunction;
+pub(crate) use flow::Rules;
 pub(crate) use lag::check_pair;
+pub(crate) use mkey::SecondFunction;
 pub(crate) use path::{Receiver, Sender};
 pub(crate) use port::{Placement, Port};
 pub(crate) use products::product;
-pub(crate) use steering::Rules;

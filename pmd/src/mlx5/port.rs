@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::counters::Counters;
+use super::flow::{Filter, RuleList};
 use super::lag::{Lag, Mirror};
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::rqt::RqSet;
-use super::steering::{Filter, RuleList};
 use super::{Card, registers, vport};
+use crate::datapath::Setup;
 use crate::error::{Error, Result};
 use crate::ether::{
-    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Readings, Rss, Rule, RuleId,
-    Stat,
+    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Rss, Rule, RuleId,
 };
-use crate::queue::Setup;
+use crate::stats::{Readings, Stat};
 
 pub(crate) struct Port {
     running: Option<Running>,
@@ -45,9 +45,9 @@ struct Running {
 
 fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
     if card.owns_port() {
-        registers::set_max_frame(&card.firmware, max_frame)?;
+        registers::set_max_frame(&card.backend, max_frame)?;
     }
-    match vport::set_max_frame(&card.firmware, max_frame) {
+    match vport::set_max_frame(&card.backend, max_frame) {
         // The host decides what a virtual function gets, and Linux carries on too.
         Err(error @ Error::Command { .. }) if !card.owns_port() => log::warn!("{error}"),
         other => other?,
@@ -58,7 +58,7 @@ fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
 fn set_link(card: &Card, up: bool) -> Result<()> {
     if card.owns_port() {
         card.set_enabled(up)?;
-        vport::set_uplink(&card.firmware, up)?;
+        vport::set_uplink(&card.backend, up)?;
     }
     Ok(())
 }
@@ -97,14 +97,14 @@ impl Port {
     fn living_cards(&self) -> &[Arc<Card>] {
         let told = (self.lag.as_ref()).is_some_and(|lag| lag.failover.has_reported_death());
         match self.cards() {
-            [_, second] if told && second.firmware.check_alive().is_err() => &self.cards()[..1],
+            [_, second] if told && second.backend.check_alive().is_err() => &self.cards()[..1],
             cards => cards,
         }
     }
 
     /// All zeroes on a virtual function that was given no address.
     pub fn permanent_address(&self) -> Result<MacAddress> {
-        let context = vport::context(&self.card.firmware)?;
+        let context = vport::context(&self.card.backend)?;
         Ok(MacAddress(context.permanent_address.mac))
     }
 
@@ -133,19 +133,19 @@ impl Port {
     }
 
     fn max_ring(&self) -> usize {
-        let general = &self.card.firmware.facts.general;
+        let general = &self.card.backend.caps().general;
         1 << general.log_max_wq_sz.min(general.log_max_cq_sz)
     }
 
     pub fn limits(&self) -> Result<Limits> {
-        let firmware = &self.card.firmware;
-        let (general, ethernet) = (&firmware.facts.general, &firmware.facts.ethernet);
+        let backend = &self.card.backend;
+        let (general, ethernet) = (&backend.caps().general, &backend.caps().ethernet);
         // Each receive queue needs an entry in the RSS table.
         let queues = 1 << general.log_max_rqt_size.min(ethernet.rss_ind_tbl_cap);
         Ok(Limits::new(
             queues,
             self.max_ring(),
-            registers::max_frame(firmware)?,
+            registers::max_frame(backend)?,
         ))
     }
 
@@ -156,17 +156,17 @@ impl Port {
         filters: &Filters,
     ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
         let config = &setup.config;
-        let (card, firmware) = (&self.card, &self.card.firmware);
+        let (card, backend) = (&self.card, &self.card.backend);
         config.check_card(
-            &*firmware.function,
+            backend.nic(),
             self.max_ring(),
-            registers::max_frame(firmware)?,
+            registers::max_frame(backend)?,
         )?;
         let max_frame = (config.longest_frame() + FCS_LEN) as u16;
         (self.cards().iter()).try_for_each(|card| set_max_frame(card, max_frame))?;
-        vport::set_local_loopback(firmware, config.loopback)?;
+        vport::set_local_loopback(backend, config.loopback)?;
 
-        let counter = self.counters.for_queues(firmware)?;
+        let counter = self.counters.for_queues(backend)?;
         let rqs = Arc::<RqSet>::default();
         let receivers = (0..config.rx_queues)
             .map(|_| ReceiveQueue::create(card, setup, counter.as_ref(), &rqs))
@@ -183,9 +183,7 @@ impl Port {
 
         let filter = Filter::create(card, &rqs, config, address, filters)?;
         let mirror = (self.cards().get(1))
-            .map(|second| {
-                Mirror::create(&second.firmware, Admission::new(config, address, filters))
-            })
+            .map(|second| Mirror::create(&second.backend, Admission::new(config, address, filters)))
             .transpose()?;
         filter.connect()?;
         self.raise_links()?;
@@ -245,7 +243,7 @@ impl Port {
         let most = *PortConfig::QUEUES.end();
         if open >= most {
             let what = format!("a bond has at most {most} send queues");
-            return Err(self.card.function().exhausted(what));
+            return Err(self.card.backend.exhausted(what));
         }
         let create = |port: usize| Sender::create(&running.send_setups[port], Arc::default());
         match placement {
@@ -289,7 +287,7 @@ impl Port {
     /// Leads the frames of one of a running port's receive queues to the others.
     pub fn close_rx_queue(&mut self, number: usize) -> Result<()> {
         let running = self.running.as_ref();
-        running.map_or(Ok(()), |it| it.rqs.close(&self.card.firmware, number))
+        running.map_or(Ok(()), |it| it.rqs.close(&self.card.backend, number))
     }
 
     /// The RSS in force on a running port.

@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::card::allocate;
-use super::firmware::{BAR, Command, Firmware};
+use super::backend::allocate;
+use super::backend::{Backend, Command};
+use super::backend::{Dependencies, Object, QueueMemory};
 use super::layout::descriptors::*;
 use super::layout::interface::{FAST_PATH_REGISTER, UAR_SEND};
+use super::layout::opcode;
 use super::layout::qp::*;
 use super::layout::queues::default_timestamp_format;
-use super::layout::{PAGE, opcode};
-use super::object::{Needs, Object};
 use super::path::{CompletionQueue, decode_error};
 use crate::bus::{Doorbell, barrier};
+use crate::datapath::DoorbellRecord;
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
-use crate::queue::Record;
 
 /// The most requests that are pending at once.
 const ROOM: usize = 32;
@@ -75,7 +75,7 @@ impl Purpose {
 /// After any failure it is good only for destroying, which ends its pending requests.
 pub(super) struct QueuePair {
     segments: Ring<SEGMENT>,
-    record: Record,
+    record: DoorbellRecord,
     doorbell: Doorbell<u64>,
     cq: CompletionQueue,
     /// The next block, and the start of the last request.
@@ -88,19 +88,19 @@ pub(super) struct QueuePair {
     signalled: VecDeque<(u16, u64)>,
     purpose: Purpose,
     pub object: Object,
-    firmware: Arc<Firmware>,
+    backend: Arc<dyn Backend>,
 }
 
 impl QueuePair {
     /// One that is ready for requests, and keeps `needs` until the card has let go of it.
     pub fn create(
-        firmware: &Arc<Firmware>,
+        backend: &Arc<dyn Backend>,
         pd: &Arc<Object>,
         purpose: Purpose,
-        needs: Needs,
+        dependencies: Dependencies,
     ) -> Result<QueuePair> {
-        let (general, blocks) = (&firmware.facts.general, ROOM * REQUEST_BLOCKS);
-        let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
+        let (general, blocks) = (&backend.caps().general, ROOM * REQUEST_BLOCKS);
+        let uar = allocate(backend, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
         let umr = purpose == Purpose::Umr;
         let latency_sensitive = umr && !general.qp_latency_sensitive_disable;
         let register = if latency_sensitive {
@@ -108,12 +108,11 @@ impl QueuePair {
         } else {
             0
         };
-        let offset =
-            general.uar_offset(uar.number) + UAR_SEND + (register << general.log_bf_reg_size);
-        let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
-        let cq = CompletionQueue::create(firmware, 2 * ROOM, false)?;
-        let segments = Ring::new(&firmware.domain, blocks * BLOCK_SEGMENTS as usize)?;
-        let record = Record::new(&firmware.domain)?;
+        let offset = UAR_SEND + (register << general.log_bf_reg_size);
+        let doorbell = backend.doorbell(uar.number, offset)?;
+        let cq = CompletionQueue::create(backend, 2 * ROOM, false)?;
+        let segments = Ring::new(backend.domain(), blocks * BLOCK_SEGMENTS as usize)?;
+        let record = DoorbellRecord::new(backend.domain())?;
         let qpc = QpContext {
             st: if umr { SERVICE_UMR } else { SERVICE_RELIABLE },
             pm_state: PATH_MIGRATED,
@@ -124,23 +123,21 @@ impl QueuePair {
             latency_sensitive,
             pd: pd.number,
             log_sq_size: blocks.ilog2() as u8,
-            ts_format: default_timestamp_format(firmware.facts.roce.qp_ts_format),
+            ts_format: default_timestamp_format(backend.caps().roce.qp_ts_format),
             rlky: true,
             uar_page: uar.number,
             fre: true,
-            dbr_addr: record.address(),
             rq_type: NO_RECEIVE_QUEUE,
             ..QpContext::ZERO
         };
-        let create =
-            Command::new(opcode::CREATE_QP, &CreateQpIn { qpc }).addresses(segments.pages(PAGE));
-        let needs = (needs.parent((cq.object.clone(), uar, pd.clone())))
+        let created = backend.create_qp(qpc, &QueueMemory::new(&segments, &record));
+        let dependencies = (dependencies.parent((cq.object.clone(), uar, pd.clone())))
             .memory((segments.memory(), record.memory()));
-        let object = Object::create(firmware, &create, opcode::DESTROY_QP, needs)?;
+        let object = Object::adopt(backend, created, opcode::DESTROY_QP, dependencies)?;
         let qpn = object.number;
         let steps = [opcode::RST2INIT_QP, opcode::INIT2RTR_QP, opcode::RTR2RTS_QP];
         for (step, qpc) in steps.into_iter().zip(purpose.states(qpn, &qpc)) {
-            firmware.run(&Command::new(step, &ModifyQpIn { qpn, qpc }))?;
+            backend.run(&Command::new(step, &ModifyQpIn { qpn, qpc }))?;
         }
         Ok(QueuePair {
             segments,
@@ -154,7 +151,7 @@ impl QueuePair {
             signalled: VecDeque::with_capacity(ROOM),
             purpose,
             object,
-            firmware: firmware.clone(),
+            backend: backend.clone(),
         })
     }
 
@@ -214,7 +211,7 @@ impl QueuePair {
     }
 
     fn take_completion(&mut self) -> Result<()> {
-        let (cq, function) = (&mut self.cq, &self.firmware.function);
+        let (cq, function) = (&mut self.cq, self.backend.nic());
         let request = self.purpose.request();
         let op_own = match cq.peek() {
             Some(op_own) => op_own,

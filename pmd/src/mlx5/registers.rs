@@ -1,35 +1,37 @@
 //! The physical port, through its registers.
 
-use super::firmware::{Command, Firmware};
+use std::sync::Arc;
+
+use super::backend::{Backend, Command};
 use super::layout::port::*;
 use crate::error::Result;
 use crate::layout::Value;
 
 /// A register as the card gives it, with the fields that have no name here.
-pub(super) fn read_bytes<R: Register>(firmware: &Firmware, request: &R) -> Result<Vec<u8>> {
+pub(super) fn read_bytes<R: Register>(backend: &Arc<dyn Backend>, request: &R) -> Result<Vec<u8>> {
     let command = Command::register(REGISTER_READ, request);
-    let reply = firmware.execute(&command, command.bytes.len())?;
+    let reply = backend.execute(&command, command.bytes.len())?;
     Ok(reply[AccessRegisterIn::SIZE..][..R::SIZE].to_vec())
 }
 
-pub(super) fn write_bytes<R: Register>(firmware: &Firmware, bytes: &[u8]) -> Result<()> {
+pub(super) fn write_bytes<R: Register>(backend: &Arc<dyn Backend>, bytes: &[u8]) -> Result<()> {
     let mut command = Command::register(REGISTER_WRITE, &R::ZERO);
     command.bytes[AccessRegisterIn::SIZE..].copy_from_slice(bytes);
-    firmware.execute(&command, command.bytes.len()).map(drop)
+    backend.execute(&command, command.bytes.len()).map(drop)
 }
 
-pub(super) fn read<R: Register>(firmware: &Firmware, request: &R) -> Result<R> {
-    Ok(R::decode(&read_bytes(firmware, request)?))
+pub(super) fn read<R: Register>(backend: &Arc<dyn Backend>, request: &R) -> Result<R> {
+    Ok(R::decode(&read_bytes(backend, request)?))
 }
 
-pub(super) fn write<R: Register>(firmware: &Firmware, register: &R) -> Result<()> {
-    write_bytes::<R>(firmware, &register.to_bytes())
+pub(super) fn write<R: Register>(backend: &Arc<dyn Backend>, register: &R) -> Result<()> {
+    write_bytes::<R>(backend, &register.to_bytes())
 }
 
 /// The registers and features that the function may use.
-pub(super) fn features(firmware: &Firmware) -> Result<Pcam> {
-    match firmware.facts.general.pcam_reg {
-        true => read(firmware, &Pcam::ZERO),
+pub(super) fn features(backend: &Arc<dyn Backend>) -> Result<Pcam> {
+    match backend.caps().general.pcam_reg {
+        true => read(backend, &Pcam::ZERO),
         // Firmware that is older than the list has the counters.
         false => Ok(Pcam {
             ppcnt: true,
@@ -43,18 +45,18 @@ const PAOS: Paos = Paos {
     ..Paos::ZERO
 };
 
-pub(super) fn set_enabled(firmware: &Firmware, enabled: bool) -> Result<()> {
+pub(super) fn set_enabled(backend: &Arc<dyn Backend>, enabled: bool) -> Result<()> {
     let mut paos = PAOS;
     (paos.admin_status, paos.ase) = (if enabled { PORT_UP } else { PORT_DOWN }, true);
     // A port that several hosts share may refuse the write, so it is made only if needed.
-    if read(firmware, &PAOS)?.admin_status == paos.admin_status {
+    if read(backend, &PAOS)?.admin_status == paos.admin_status {
         return Ok(());
     }
-    write(firmware, &paos)
+    write(backend, &paos)
 }
 
-pub(super) fn is_enabled(firmware: &Firmware) -> Result<bool> {
-    Ok(read(firmware, &PAOS)?.admin_status == PORT_UP)
+pub(super) fn is_enabled(backend: &Arc<dyn Backend>) -> Result<bool> {
+    Ok(read(backend, &PAOS)?.admin_status == PORT_UP)
 }
 
 const PMTU: Pmtu = Pmtu {
@@ -63,10 +65,10 @@ const PMTU: Pmtu = Pmtu {
 };
 
 /// The longest frame that the port can take, with its check sequence.
-pub(super) fn max_frame(firmware: &Firmware) -> Result<u16> {
-    Ok(read(firmware, &PMTU)?.max_mtu)
+pub(super) fn max_frame(backend: &Arc<dyn Backend>) -> Result<u16> {
+    Ok(read(backend, &PMTU)?.max_mtu)
 }
 
-pub(super) fn set_max_frame(firmware: &Firmware, admin_mtu: u16) -> Result<()> {
-    write(firmware, &Pmtu { admin_mtu, ..PMTU })
+pub(super) fn set_max_frame(backend: &Arc<dyn Backend>, admin_mtu: u16) -> Result<()> {
+    write(backend, &Pmtu { admin_mtu, ..PMTU })
 }

@@ -6,10 +6,10 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use super::firmware::{Command, Firmware};
+use super::backend::{Backend, Command};
+use super::backend::{Dependencies, Object};
 use super::layout::opcode;
 use super::layout::steering::{CreateRqtIn, ModifyRqtIn, RqtEntry};
-use super::object::{Needs, Object};
 use crate::error::Result;
 use crate::ether::without_closed_queues;
 use crate::layout::Layout;
@@ -48,17 +48,22 @@ impl RqSet {
     }
 
     /// Leads the frames of `queue` to `rq`, and lets go of the RQs that served it before.
-    pub(super) fn replace(&self, firmware: &Firmware, queue: usize, rq: Arc<Object>) -> Result<()> {
+    pub(super) fn replace(
+        &self,
+        backend: &Arc<dyn Backend>,
+        queue: usize,
+        rq: Arc<Object>,
+    ) -> Result<()> {
         let rqts = self.rqts_naming(queue);
         lock(&self.0).rqs[queue].push(rq.clone());
-        rqts.iter().try_for_each(|rqt| rqt.rewrite(firmware))?;
+        rqts.iter().try_for_each(|rqt| rqt.rewrite(backend))?;
         let earlier = std::mem::replace(&mut lock(&self.0).rqs[queue], vec![rq]);
         drop(earlier);
         Ok(())
     }
 
     /// Leads the frames of `queue` to the other queues, if any is left.
-    pub(super) fn close(&self, firmware: &Firmware, queue: usize) -> Result<()> {
+    pub(super) fn close(&self, backend: &Arc<dyn Backend>, queue: usize) -> Result<()> {
         let rqts = self.rqts_naming(queue);
         let mut members = lock(&self.0);
         members.open[queue] = false;
@@ -66,7 +71,7 @@ impl RqSet {
             return Ok(());
         }
         drop(members);
-        rqts.iter().try_for_each(|rqt| rqt.rewrite(firmware))
+        rqts.iter().try_for_each(|rqt| rqt.rewrite(backend))
     }
 
     /// Also those with entries for closed queues, since `queue` may stand in for those.
@@ -101,7 +106,7 @@ pub(super) struct Rqt {
 impl Rqt {
     /// An RQT for the first `len` entries of `table`, which is a power of two.
     pub fn create(
-        firmware: &Arc<Firmware>,
+        backend: &Arc<dyn Backend>,
         rqs: &Arc<RqSet>,
         table: &[usize],
         len: usize,
@@ -111,9 +116,9 @@ impl Rqt {
             actual_size: len as u16,
         };
         let create = rqs.append_entries(Command::new(opcode::CREATE_RQT, &input), table, len);
-        let needs = Needs::objects([rqs]);
+        let dependencies = Dependencies::objects([rqs]);
         let rqt = Arc::new(Rqt {
-            object: Object::create(firmware, &create, opcode::DESTROY_RQT, needs)?,
+            object: Object::create(backend, &create, opcode::DESTROY_RQT, dependencies)?,
             table: table.to_vec(),
             len,
             rqs: rqs.clone(),
@@ -124,13 +129,13 @@ impl Rqt {
         Ok(rqt)
     }
 
-    fn rewrite(&self, firmware: &Firmware) -> Result<()> {
+    fn rewrite(&self, backend: &Arc<dyn Backend>) -> Result<()> {
         let input = ModifyRqtIn {
             rqtn: self.object.number,
             rqn_list: true,
             actual_size: self.len as u16,
         };
         let modify = Command::new(opcode::MODIFY_RQT, &input);
-        firmware.run(&self.rqs.append_entries(modify, &self.table, self.len))
+        backend.run(&self.rqs.append_entries(modify, &self.table, self.len))
     }
 }

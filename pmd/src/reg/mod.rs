@@ -1,7 +1,7 @@
 //! Registration: giving a card the page addresses (MTT entries) of some memory, under a key.
 //!
 //! ```text
-//! Span -> PageList -> chunker -> Sink (one for each way into a card's table) -> key
+//! DmaRegion -> PageList -> chunker -> Sink (one for each way into a card's table) -> key
 //! ```
 
 mod access;
@@ -19,9 +19,9 @@ pub use config::{Method, RegionConfig};
 pub(crate) use deferred::DeferredRegions;
 pub(crate) use pages::PageList;
 
-use crate::bus::Function;
+use crate::bus::Nic;
 use crate::error::Result;
-use crate::mem::Span;
+use crate::mem::DmaRegion;
 use crate::object::{Commander, Object};
 
 /// A key on a card. Dropping it revokes it, and keeps the memory if the card does not confirm.
@@ -36,12 +36,12 @@ pub(crate) trait Key: Send + Sync {
 
     /// Moves the key into a registration of other memory. `None` if this key cannot. After an error
     /// it may be revoked.
-    fn refill(&mut self, _: &Span, _: &RegionConfig) -> Result<Option<Registration>> {
+    fn refill(&mut self, _: &DmaRegion, _: &RegionConfig) -> Result<Option<Registration>> {
         Ok(None)
     }
 }
 
-impl<C: Commander> Key for Object<C> {
+impl<C: Commander + ?Sized> Key for Object<C> {
     fn revoke(&mut self) -> Result<()> {
         self.destroy()
     }
@@ -87,27 +87,27 @@ impl RegionInfo {
 
 /// A checked wish to register some memory.
 pub(crate) struct Request<'a> {
-    pub span: &'a Span,
+    pub span: &'a DmaRegion,
     pub pages: PageList<'a>,
     pub access: Access,
     /// None, unless the card's driver grants it.
     pub relaxed: Relaxed,
     pub method: Method,
-    function: &'a (dyn Function + 'static),
+    nic: &'a dyn Nic,
 }
 
 impl<'a> Request<'a> {
     /// `methods` are those of the card, with its default first.
     pub fn new(
-        function: &'a (dyn Function + 'static),
+        nic: &'a dyn Nic,
         methods: &[Method],
-        span: &'a Span,
+        span: &'a DmaRegion,
         config: &RegionConfig,
     ) -> Result<Request<'a>> {
         let method = config.method.unwrap_or(methods[0]);
         if !methods.contains(&method) {
             let others: Vec<_> = methods.iter().map(Method::to_string).collect();
-            return Err(function.unsupported(format!(
+            return Err(nic.unsupported(format!(
                 "this card cannot register memory by the method {method}, only by {}",
                 others.join(" or ")
             )));
@@ -118,7 +118,7 @@ impl<'a> Request<'a> {
             access: config.access.completed(),
             relaxed: Relaxed::default(),
             method,
-            function,
+            nic,
         })
     }
 
@@ -138,7 +138,7 @@ impl<'a> Request<'a> {
             },
             key: Box::new(key),
             span: self.span.clone(),
-            card: self.function.id(),
+            card: self.nic.id(),
         }
     }
 }
@@ -148,7 +148,7 @@ pub(crate) struct Registration {
     pub lkey: u32,
     pub info: RegionInfo,
     pub key: Box<dyn Key>,
-    pub span: Span,
-    /// The [`id`](Function::id) of the function that has the key.
+    pub span: DmaRegion,
+    /// The [`id`](Nic::id) of the function that has the key.
     pub card: usize,
 }

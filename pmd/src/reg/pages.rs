@@ -1,7 +1,7 @@
 //! Memory seen as pages of one size.
 
 use crate::error::{Error, Result};
-use crate::mem::{Extent, LARGEST_PAGE, Span};
+use crate::mem::{DmaRegion, Extent, LARGEST_PAGE};
 
 const SMALLEST_PAGE: usize = 4096;
 
@@ -14,13 +14,13 @@ pub(super) struct Run {
 
 /// The pages of a span. They are worked out as needed, and never listed.
 pub(crate) struct PageList<'a> {
-    span: &'a Span,
+    span: &'a DmaRegion,
     page_size: usize,
 }
 
 /// The largest page within which the processor's and the card's offsets agree, and at whose edges
 /// the extents meet.
-fn largest_fit(span: &Span) -> usize {
+fn largest_fit(span: &DmaRegion) -> usize {
     let (mut address, mut mask) = (span.address(), LARGEST_PAGE as u64);
     for (nth, Extent { iova, len }) in span.extents().enumerate() {
         mask |= address ^ iova.0;
@@ -31,7 +31,7 @@ fn largest_fit(span: &Span) -> usize {
 }
 
 impl<'a> PageList<'a> {
-    pub fn new(span: &'a Span, page_size: Option<usize>) -> Result<PageList<'a>> {
+    pub fn new(span: &'a DmaRegion, page_size: Option<usize>) -> Result<PageList<'a>> {
         if span.len() == 0 {
             return Err(Error::Invalid(
                 "an empty region cannot be registered".into(),

@@ -11,6 +11,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use vfio_bindings::bindings::vfio as sys;
 
 use super::ioctl;
+use crate::bus::Nic;
 use crate::bus::iommu::Claim;
 use crate::bus::{Function, barrier};
 use crate::error::{During, Result};
@@ -62,10 +63,6 @@ fn map_bar(device: &File, index: u32) -> std::io::Result<Option<Withheld<MmapRaw
 
 // SAFETY: `mapped` returns only ranges inside `self.bars`, which are unmapped when `self` drops.
 unsafe impl Function for VfioFunction {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.file
             .read_exact_at(data, self.config_offset + offset as u64)
@@ -111,6 +108,12 @@ unsafe impl Function for VfioFunction {
             ioctl::reset(&self.file).during(format_args!("reset {}", self.name))?;
         }
         Ok(self.resettable)
+    }
+}
+
+impl Nic for VfioFunction {
+    fn name(&self) -> &str {
+        &self.name
     }
 
     fn now(&self) -> Duration {

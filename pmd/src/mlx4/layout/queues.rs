@@ -118,7 +118,8 @@ layout! {
     }
 }
 
-const _: () = assert!(Cqe::byte_cnt.offset == Cqe::ip_ok.offset + 4 * crate::queue::Length::WORD);
+const _: () =
+    assert!(Cqe::byte_cnt.offset == Cqe::ip_ok.offset + 4 * crate::datapath::Length::WORD);
 
 /// The schedule queue that Linux's Ethernet driver uses, for a port counted from 1.
 pub(crate) fn schedule_queue(port: u8) -> u8 {

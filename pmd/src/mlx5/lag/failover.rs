@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
 use crate::ether::Event;
-use crate::mlx5::firmware::{Command, Firmware};
+use crate::mlx5::backend::{Backend, Command};
 use crate::mlx5::layout::lag::*;
 use crate::mlx5::layout::opcode;
 use crate::mlx5::vport;
@@ -15,7 +15,7 @@ use crate::sync::lock;
 type Remap = [usize; 2];
 
 pub(in crate::mlx5) struct Failover {
-    functions: [Arc<Firmware>; 2],
+    functions: [Arc<dyn Backend>; 2],
     /// What firmware last accepted. It is written under the lock of `owed`.
     remap: [AtomicUsize; 2],
     owed: Mutex<Owed>,
@@ -31,8 +31,8 @@ enum Owed {
 }
 
 /// As in Linux, every queue is at home while both links are down.
-fn wanted(functions: &[Arc<Firmware>; 2]) -> Result<Remap> {
-    let is_up = |firmware| match vport::is_up(firmware) {
+fn wanted(functions: &[Arc<dyn Backend>; 2]) -> Result<Remap> {
+    let is_up = |backend| match vport::is_up(backend) {
         Err(Error::Dead { .. }) => Ok(false),
         other => other,
     };
@@ -52,7 +52,7 @@ fn context(remap: Remap) -> LagContext {
 }
 
 impl Failover {
-    pub(super) fn new(functions: [Arc<Firmware>; 2]) -> Result<Failover> {
+    pub(super) fn new(functions: [Arc<dyn Backend>; 2]) -> Result<Failover> {
         Ok(Failover {
             remap: wanted(&functions)?.map(AtomicUsize::new),
             functions,
@@ -108,8 +108,8 @@ impl Failover {
     }
 
     /// Polls one of the two functions, and acts on what it says before passing that on.
-    pub fn poll(&self, firmware: &Firmware) -> Result<Option<Event>> {
-        let news = firmware.poll();
+    pub fn poll(&self, backend: &Arc<dyn Backend>) -> Result<Option<Event>> {
+        let news = backend.poll();
         let changed = match news {
             Ok(event) => matches!(event, Some(Event::LinkChanged { .. })),
             Err(_) => !self.reported_death.swap(true, Relaxed),

@@ -8,24 +8,24 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::ether::{Admission, MacAddress};
-use crate::mlx5::firmware::Firmware;
+use crate::mlx5::backend::Backend;
+use crate::mlx5::backend::Object;
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
-use crate::mlx5::object::Object;
 use crate::mlx5::vport;
 
 pub(in crate::mlx5) struct Mirror {
     admission: Admission,
     /// By their places in the port's address table.
     claims: BTreeMap<u32, (MacAddress, Option<Object>)>,
-    firmware: Arc<Firmware>,
+    backend: Arc<dyn Backend>,
 }
 
 impl Mirror {
-    pub fn create(firmware: &Arc<Firmware>, admission: Admission) -> Result<Mirror> {
+    pub fn create(backend: &Arc<dyn Backend>, admission: Admission) -> Result<Mirror> {
         let mut mirror = Mirror {
             admission: admission.clone(),
             claims: BTreeMap::new(),
-            firmware: firmware.clone(),
+            backend: backend.clone(),
         };
         mirror.enforce(&admission).map(|()| mirror)
     }
@@ -50,19 +50,19 @@ impl Mirror {
 
     /// Adds before it removes, so that no frame for an address that stays is lost.
     fn enforce(&mut self, admission: &Admission) -> Result<()> {
-        let (firmware, unicast) = (&self.firmware, admission.unicast());
+        let (backend, unicast) = (&self.backend, admission.unicast());
         for &address in &unicast {
             if !self.claims.values().any(|claim| claim.0 == address) {
                 let taken = self.claims.keys().zip(0..);
                 let place = taken.take_while(|&(&place, nth)| place == nth).count() as u32;
-                let claim = vport::claim_address(firmware, place, address)?;
+                let claim = vport::claim_address(backend, place, address)?;
                 self.claims.insert(place, (address, claim));
             }
         }
-        vport::set_addresses(firmware, LIST_UNICAST, &unicast)?;
-        vport::set_addresses(firmware, LIST_MULTICAST, &admission.multicast())?;
+        vport::set_addresses(backend, LIST_UNICAST, &unicast)?;
+        vport::set_addresses(backend, LIST_MULTICAST, &admission.multicast())?;
         let all_multicast = admission.filters.all_multicast;
-        vport::set_promiscuous(firmware, admission.promiscuous, all_multicast)?;
+        vport::set_promiscuous(backend, admission.promiscuous, all_multicast)?;
         let unwanted = (self.claims).extract_if(.., |_, (address, _)| !unicast.contains(address));
         let mut claims = unwanted.filter_map(|(_, (_, claim))| claim);
         claims.try_for_each(|mut claim| claim.destroy())

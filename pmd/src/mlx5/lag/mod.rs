@@ -20,13 +20,13 @@ pub(crate) use pairing::check_pair;
 pub(super) use pairing::lacks;
 
 use super::Card;
+use super::backend::Command;
+use super::backend::{Dependencies, Object};
 use super::counters::Counters;
-use super::firmware::Command;
 use super::layout::lag::CreateLagIn;
 use super::layout::opcode;
-use super::object::{Needs, Object};
 use crate::error::{Error, Result};
-use crate::ether::{Readings, Tally};
+use crate::stats::{Readings, Tally};
 use crate::sync::lock;
 
 /// The fields are in the order in which they have to be dropped.
@@ -42,19 +42,19 @@ pub(super) struct Lag {
 impl Lag {
     /// The functions have passed [`check_pair`], and nobody else has the port of either.
     pub fn create(cards: [&Arc<Card>; 2]) -> Result<Lag> {
-        let failover = Arc::new(Failover::new(cards.map(|card| card.firmware.clone()))?);
-        let create = |command: &Command, destroy, needs| {
+        let failover = Arc::new(Failover::new(cards.map(|card| card.backend.clone()))?);
+        let create = |command: &Command, destroy, dependencies| {
             let destroy = |_| Command::bare(destroy);
-            Object::create_with(&cards[0].firmware, command, needs, destroy)
+            Object::create_with(&cards[0].backend, command, dependencies, destroy)
         };
         let ctx = failover.context();
         let aggregate = Command::new(opcode::CREATE_LAG, &CreateLagIn { ctx });
-        let aggregation = create(&aggregate, opcode::DESTROY_LAG, Needs::default())?;
+        let aggregation = create(&aggregate, opcode::DESTROY_LAG, Dependencies::default())?;
         // Linux adds a table that hands the second wire's frames back to the second function.
         // Without one they stay with the first.
         let merge = Command::bare(opcode::CREATE_VPORT_LAG);
-        let needs = Needs::default().parent(aggregation);
-        let merged_receive = create(&merge, opcode::DESTROY_VPORT_LAG, needs)?;
+        let dependencies = Dependencies::default().parent(aggregation);
+        let merged_receive = create(&merge, opcode::DESTROY_VPORT_LAG, dependencies)?;
         for card in cards {
             *lock(&card.failover) = Some(failover.clone());
         }

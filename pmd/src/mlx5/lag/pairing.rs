@@ -8,7 +8,7 @@ use crate::mlx5::{Card, vport};
 
 /// Why the function can be in no bond.
 pub(in crate::mlx5) fn lacks(card: &Card) -> Option<String> {
-    let general = &card.firmware.facts.general;
+    let general = &card.backend.caps().general;
     Some(match general.num_lag_ports {
         _ if !general.vport_group_manager => "it lacks the capability vport_group_manager, as \
             every virtual function does; bond the physical functions"
@@ -21,8 +21,8 @@ pub(in crate::mlx5) fn lacks(card: &Card) -> Option<String> {
 
 /// Its port's place on the card, from 0. Older firmware leaves that to the PCI function's number.
 fn place(card: &Card) -> Option<u8> {
-    let address = card.function().name().parse::<PciAddress>().ok();
-    let native = card.firmware.facts.general.native_port_num;
+    let address = card.backend.name().parse::<PciAddress>().ok();
+    let native = card.backend.caps().general.native_port_num;
     (native.checked_sub(1)).or(address.map(|address| address.function()))
 }
 
@@ -30,10 +30,10 @@ pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
     for card in cards {
         if let Some(reason) = lacks(card) {
             let what = format!("cannot be bonded: {reason}");
-            return Err(card.function().unsupported(what));
+            return Err(card.backend.unsupported(what));
         }
     }
-    let [first, second] = cards.map(|card| card.function().name());
+    let [first, second] = cards.map(|card| card.backend.name());
     let refuse = |why| {
         Err(Error::Invalid(format!(
             "cannot bond {first} and {second}: {why}"
@@ -42,7 +42,7 @@ pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
     if Arc::ptr_eq(cards[0], cards[1]) {
         return refuse("that is one function twice; open the card's other one".into());
     }
-    let guid = |card: &Card| vport::context(&card.firmware).map(|it| it.system_image_guid);
+    let guid = |card: &Card| vport::context(&card.backend).map(|it| it.system_image_guid);
     match (guid(cards[0])?, guid(cards[1])?) {
         (0, 0) => return refuse("firmware gives no GUID to show that they are of one card".into()),
         (one, other) if one != other => {
@@ -52,7 +52,7 @@ pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
         }
         _ => {}
     }
-    let roce = cards.map(|card| card.firmware.facts.general.roce);
+    let roce = cards.map(|card| card.backend.caps().general.roce);
     match cards.map(|card| place(card)) {
         [Some(1), Some(0)] => refuse(format!(
             "{second} has the card's first port, so give it first"

@@ -1,7 +1,7 @@
 //! Work requests, completions and records.
 
+pub(crate) use crate::datapath::layout::{QueueRecord, SEGMENT};
 use crate::layout::layout;
-pub(crate) use crate::queue::layout::{QueueRecord, SEGMENT};
 
 /// A send queue counts in blocks of this many segments.
 pub(crate) const BLOCK_SEGMENTS: u32 = 4;
@@ -87,8 +87,8 @@ layout! {
     }
 }
 
-const _: () = assert!(MiniCqe::byte_cnt.offset == 4 * crate::queue::Length::WORD);
-const _: () = assert!(Cqe::byte_cnt.offset == crate::queue::SLOT_LENGTH);
+const _: () = assert!(MiniCqe::byte_cnt.offset == 4 * crate::datapath::Length::WORD);
+const _: () = assert!(Cqe::byte_cnt.offset == crate::datapath::SLOT_LENGTH);
 
 impl ControlSegment {
     /// The segment as two words in the card's byte order, of which the doorbell takes the first.

@@ -17,7 +17,7 @@ fn headers() -> Assertions {
 fn linux_headers_agree_with_every_layout() {
     let mut assertions = headers();
     for layouts in [
-        crate::queue::layout::DECLARED,
+        crate::datapath::layout::DECLARED,
         caps::DECLARED,
         counters::DECLARED,
         descriptors::DECLARED,

@@ -3,46 +3,43 @@
 use std::sync::Arc;
 
 use crate::bus::barrier;
+use crate::datapath::{self, DoorbellRecord};
 use crate::error::Result;
 use crate::ether::QueueError;
 use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring, Timestamp};
-use crate::mlx5::firmware::{Command, Firmware};
+use crate::mlx5::backend::Backend;
+use crate::mlx5::backend::{Dependencies, Object, QueueMemory};
 use crate::mlx5::layout::descriptors::{CQE_INVALID, Cqe, ErrorCqe, OpOwn};
-use crate::mlx5::layout::queues::{ArmRecord, CqContext, CreateCqIn, NEVER_ARMED};
-use crate::mlx5::layout::{PAGE, opcode};
-use crate::mlx5::object::{Needs, Object};
-use crate::queue::{self, Record};
+use crate::mlx5::layout::opcode;
+use crate::mlx5::layout::queues::{ArmRecord, CqContext, NEVER_ARMED};
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
 
-pub(in crate::mlx5) type CompletionQueue = queue::CompletionQueue<{ Cqe::SIZE }, Object>;
+pub(in crate::mlx5) type CompletionQueue = datapath::CompletionQueue<{ Cqe::SIZE }, Object>;
 
 impl CompletionQueue {
     pub(in crate::mlx5) fn create(
-        firmware: &Arc<Firmware>,
+        backend: &Arc<dyn Backend>,
         len: usize,
         compressed: bool,
     ) -> Result<CompletionQueue> {
         let (ring, record) = (
-            Ring::new(&firmware.domain, len)?,
-            Record::new(&firmware.domain)?,
+            Ring::new(backend.domain(), len)?,
+            DoorbellRecord::new(backend.domain())?,
         );
         ring.run(0, len).iter().for_each(|slot| vacate(slot, true));
         record.publish(ArmRecord::sequence, NEVER_ARMED);
-        let facts = &firmware.facts;
-        let cq_context = CqContext {
+        let context = CqContext {
             cqe_comp_en: compressed,
             log_cq_size: len.ilog2() as u8,
-            uar_page: facts.uar,
-            eqn: facts.eqn.into(),
-            dbr_addr: record.address(),
+            ..CqContext::ZERO
         };
-        let create =
-            Command::new(opcode::CREATE_CQ, &CreateCqIn { cq_context }).addresses(ring.pages(PAGE));
-        let needs = Needs::default().memory((ring.memory(), record.memory()));
-        let object = Object::create(firmware, &create, opcode::DESTROY_CQ, needs)?;
-        let alarm = firmware.alarm_for(object.number)?;
+        let memory = QueueMemory::new(&ring, &record);
+        let created = backend.create_cq(context, &memory);
+        let dependencies = Dependencies::default().memory(memory);
+        let object = Object::adopt(backend, created, opcode::DESTROY_CQ, dependencies)?;
+        let alarm = backend.cq_alarm(object.number)?;
         Ok(CompletionQueue::new(ring, record, object, alarm))
     }
 

@@ -1,8 +1,8 @@
 //! From a completion to what a packet carries.
 
+use crate::datapath::Details;
 use crate::mem::{Network, Packet, PacketType, Status, Transport};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::Details;
 
 /// Writes the notes that were asked for, and returns the status that goes with them.
 #[inline(always)]

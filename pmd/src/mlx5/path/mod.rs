@@ -16,11 +16,19 @@ pub(crate) use receive::Receiver;
 pub(crate) use send::Sender;
 pub(super) use send_setup::SendSetup;
 
-use super::firmware::{Command, Firmware};
+use std::sync::Arc;
+
+use super::backend::{Backend, Command};
 use super::layout::opcode::Opcode;
 use super::layout::queues::ModifyQueueIn;
 use crate::error::Result;
 
-fn change_state(firmware: &Firmware, opcode: Opcode, number: u32, from: u8, to: u8) -> Result<()> {
-    firmware.run(&Command::new(opcode, &ModifyQueueIn { from, number, to }))
+fn change_state(
+    backend: &Arc<dyn Backend>,
+    opcode: Opcode,
+    number: u32,
+    from: u8,
+    to: u8,
+) -> Result<()> {
+    backend.run(&Command::new(opcode, &ModifyQueueIn { from, number, to }))
 }

@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use super::request::{INLINE_START, Writer, blocks_for, free_segments, segments_for};
+use crate::datapath::{Outbox, data_segment};
 use crate::ether::HEADER_LEN;
 use crate::layout::{Layout, Value};
 use crate::mem::{Offloads, Packet};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::{Outbox, data_segment};
 use crate::reg::Registration;
 
 /// The most header bytes of a segmented packet, with an inserted tag, as in DPDK.

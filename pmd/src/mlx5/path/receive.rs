@@ -6,26 +6,27 @@ use std::sync::Arc;
 use super::cq::{self, CompletionQueue};
 use super::{change_state, findings};
 use crate::bus::barrier;
+use crate::datapath::{
+    self, Alarm, Bounds, Completions, Details, DoorbellRecord, Length, Setup, Tally, Target, Watch,
+};
 use crate::error::{Error, Result};
-use crate::ether::{QueueCounters, QueueError};
+use crate::ether::QueueError;
 use crate::layout::{Layout, Value};
 use crate::mem::{Circle, Packet, Ring, Status};
 use crate::mlx5::Card;
+use crate::mlx5::backend::{Backend, Command};
+use crate::mlx5::backend::{Dependencies, Object, QueueMemory};
 use crate::mlx5::clock::timestamp_format;
-use crate::mlx5::firmware::{Command, Firmware};
 use crate::mlx5::layout::descriptors::*;
+use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
-use crate::mlx5::layout::{PAGE, opcode};
-use crate::mlx5::object::{Needs, Object};
 use crate::mlx5::rqt::RqSet;
-use crate::object::{Commander, Held};
-use crate::queue::{
-    self, Alarm, Bounds, Completions, Details, Length, Record, Setup, Tally, Target, Watch,
-};
+use crate::object::Held;
 use crate::reg::Registration;
+use crate::stats::QueueCounters;
 
-pub(crate) type Receiver = queue::Receiver<ReceiveQueue>;
+pub(crate) type Receiver = datapath::Receiver<ReceiveQueue>;
 
 #[repr(C)]
 pub(crate) struct ReceiveQueue {
@@ -48,7 +49,7 @@ struct Plan {
     compressed: bool,
     parents: Vec<Arc<Object>>,
     key: Arc<Registration>,
-    firmware: Arc<Firmware>,
+    backend: Arc<dyn Backend>,
 }
 
 impl Plan {
@@ -56,17 +57,16 @@ impl Plan {
     fn build(
         &self,
         wqes: &Ring<SEGMENT>,
-        record: &Record,
+        record: &DoorbellRecord,
     ) -> Result<(CompletionQueue, Arc<Object>)> {
-        let cq = CompletionQueue::create(&self.firmware, wqes.len() as usize, self.compressed)?;
+        let cq = CompletionQueue::create(&self.backend, wqes.len() as usize, self.compressed)?;
         let mut ctx = self.context;
-        (ctx.cqn, ctx.wq.dbr_addr) = (cq.object.number, record.address());
-        let create =
-            Command::new(opcode::CREATE_RQ, &CreateRqIn { ctx }).addresses(wqes.pages(PAGE));
-        let needs = Needs::objects([&cq.object].into_iter().chain(&self.parents))
+        ctx.cqn = cq.object.number;
+        let created = self.backend.create_rq(ctx, &QueueMemory::new(wqes, record));
+        let dependencies = Dependencies::objects([&cq.object].into_iter().chain(&self.parents))
             .parent(self.key.clone())
             .memory((wqes.memory(), record.memory()));
-        let rq = Object::create(&self.firmware, &create, opcode::DESTROY_RQ, needs)?;
+        let rq = Object::adopt(&self.backend, created, opcode::DESTROY_RQ, dependencies)?;
         Ok((cq, Arc::new(rq)))
     }
 }
@@ -78,14 +78,17 @@ impl ReceiveQueue {
         counter: Option<&Arc<Object>>,
         rqs: &Arc<RqSet>,
     ) -> Result<Receiver> {
-        let (general, len) = (&card.firmware.facts.general, setup.config.rx_ring);
+        let (general, len) = (&card.backend.caps().general, setup.config.rx_ring);
         let details = Details::of(&setup.config);
-        details.check(card.function(), card.capabilities())?;
+        details.check(card.nic(), card.capabilities())?;
         let clock = setup.config.timestamps;
         // The completions of a compressed session would share one timestamp.
         let compressed =
             general.cqe_compression && card.options.compress_completions && clock.is_none();
-        let (wqes, record) = (Ring::new(card.domain(), len)?, Record::new(card.domain())?);
+        let (wqes, record) = (
+            Ring::new(card.domain(), len)?,
+            DoorbellRecord::new(card.domain())?,
+        );
         let context = RqContext {
             keep_vlan: !details.vlan,
             flush_in_error_en: true,
@@ -105,7 +108,7 @@ impl ReceiveQueue {
             compressed,
             parents: [&card.pd].into_iter().chain(counter).cloned().collect(),
             key: setup.key.clone(),
-            firmware: card.firmware.clone(),
+            backend: card.backend.clone(),
         });
         let (cq, object) = plan.build(&wqes, &record)?;
         let counters = Arc::<QueueCounters>::default();
@@ -124,7 +127,7 @@ impl ReceiveQueue {
 
     fn change_state(&self, from: u8, to: u8) -> Result<()> {
         change_state(
-            &self.plan.firmware,
+            &self.plan.backend,
             opcode::MODIFY_RQ,
             self.object.number,
             from,
@@ -323,7 +326,7 @@ unsafe impl Completions for ReceiveQueue {
     fn halt(&self) -> Result<()> {
         let number = self.object.number;
         let query = Command::new(opcode::QUERY_RQ, &Number { number });
-        match self.plan.firmware.query::<QueryRqOut>(&query)?.state {
+        match self.plan.backend.query::<QueryRqOut>(&query)?.state {
             STATE_RESET => Ok(()),
             state => self.change_state(state, STATE_RESET),
         }
@@ -339,15 +342,15 @@ unsafe impl Completions for ReceiveQueue {
         self.cq.watch_events()
     }
 
-    fn renew(&mut self, requests: &Ring<SEGMENT>, record: &Record) -> Result<()> {
+    fn renew(&mut self, requests: &Ring<SEGMENT>, record: &DoorbellRecord) -> Result<()> {
         let (cq, object) = self.plan.build(requests, record)?;
         self.rqs
-            .replace(&self.plan.firmware, self.number, object.clone())?;
+            .replace(&self.plan.backend, self.number, object.clone())?;
         (self.cq, self.object) = (cq, object);
         Ok(())
     }
 
     fn abandon(&self, buffers: Held, cause: &Error) {
-        self.plan.firmware.abandon(vec![buffers], cause);
+        self.plan.backend.abandon(vec![buffers], cause);
     }
 }

@@ -7,10 +7,10 @@ use std::ops::RangeInclusive;
 
 use super::offload::{Limits, checksums};
 use super::send_setup::{L2_INLINE, SendQueue, SendSetup};
+use crate::datapath::{Kernels, Outbox, data_segment};
 use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Packet};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::{Kernels, Outbox, data_segment};
 
 /// The control and the Ethernet segment.
 const HEADER_SEGMENTS: usize = 2;

@@ -9,12 +9,13 @@ use super::departures::Departures;
 use super::offload::Refusal;
 use super::request::{Writer, blocks_for, free_blocks, segments_for};
 use super::send_setup::{MAX_INLINE, SendSetup};
+use crate::datapath::{Alarm, Kernels, Outbox, Unsent};
 use crate::error::Result;
-use crate::ether::{Affinity, Departure, HEADER_LEN, QueueCounters, QueueError};
+use crate::ether::{Affinity, Departure, HEADER_LEN, QueueError};
 use crate::mem::{Burst, Packet};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::{Alarm, Kernels, Outbox, Unsent};
 use crate::reg::Registration;
+use crate::stats::QueueCounters;
 
 pub(crate) struct Sender {
     writer: Writer,
@@ -51,7 +52,7 @@ impl Sender {
     }
 
     #[cfg(feature = "smoltcp")]
-    pub fn origin(&self) -> (&crate::queue::Setup, crate::ether::Capabilities) {
+    pub fn origin(&self) -> (&crate::datapath::Setup, crate::ether::Capabilities) {
         (&self.setup.common, self.setup.card.capabilities())
     }
 

@@ -7,22 +7,22 @@ use super::cq::CompletionQueue;
 use super::offload::Limits;
 use super::request::{blocks_for, longest_inline, segments_for};
 use crate::bus::{Doorbell, barrier};
+use crate::datapath::{DoorbellRecord, Setup};
 use crate::error::Result;
 use crate::ether::Affinity;
 use crate::mem::Ring;
-use crate::mlx5::card::allocate;
+use crate::mlx5::backend::Command;
+use crate::mlx5::backend::allocate;
+use crate::mlx5::backend::{Dependencies, Object, QueueMemory};
 use crate::mlx5::clock::timestamp_format;
-use crate::mlx5::firmware::{BAR, Command};
 use crate::mlx5::lag::Failover;
 use crate::mlx5::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
 use crate::mlx5::layout::descriptors::{BLOCK, MAX_SEGMENTS, QueueRecord, SEGMENT};
 use crate::mlx5::layout::interface::UAR_SEND;
+use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
 use crate::mlx5::layout::queues::*;
-use crate::mlx5::layout::{PAGE, opcode};
-use crate::mlx5::object::{Needs, Object};
 use crate::mlx5::{Card, vport};
-use crate::queue::{Record, Setup};
 
 /// An Ethernet header with one tag.
 pub(super) const L2_INLINE: usize = 18;
@@ -48,7 +48,7 @@ struct Tis {
 /// A ready SQ.
 pub(super) struct SendQueue {
     pub blocks: Ring<BLOCK>,
-    pub record: Record,
+    pub record: DoorbellRecord,
     pub doorbell: Doorbell<u64>,
     pub cq: CompletionQueue,
     pub object: Object,
@@ -66,20 +66,20 @@ impl SendQueue {
 }
 
 fn max_segments(card: &Card) -> usize {
-    (usize::from(card.firmware.facts.general.max_wqe_sz_sq) / SEGMENT).clamp(3, MAX_SEGMENTS)
+    (usize::from(card.backend.caps().general.max_wqe_sz_sq) / SEGMENT).clamp(3, MAX_SEGMENTS)
 }
 
 impl SendSetup {
     pub fn create(card: &Arc<Card>, common: Setup, home: Option<Home>) -> Result<SendSetup> {
-        let inline_mode = match card.firmware.facts.ethernet.wqe_inline_mode {
+        let inline_mode = match card.backend.caps().ethernet.wqe_inline_mode {
             INLINE_NOT_REQUIRED => INLINE_NONE,
-            INLINE_BY_VPORT => vport::context(&card.firmware)?.min_wqe_inline_mode,
+            INLINE_BY_VPORT => vport::context(&card.backend)?.min_wqe_inline_mode,
             _ => INLINE_L2,
         };
         let (wanted, most) = (card.options.inline_max, longest_inline(max_segments(card)));
         if wanted > most {
             let what = format!("txq_inline_max can be at most {most} on this card, not {wanted}");
-            return Err(card.function().unsupported(what));
+            return Err(card.backend.unsupported(what));
         }
         let input = CreateTisIn {
             // It is not strict, so that firmware's remap applies to it.
@@ -87,8 +87,9 @@ impl SendSetup {
             transport_domain: card.transport_domain.number,
         };
         let create = Command::new(opcode::CREATE_TIS, &input);
-        let needs = Needs::objects([&card.transport_domain]);
-        let object = Object::create(&card.firmware, &create, opcode::DESTROY_TIS, needs)?.into();
+        let dependencies = Dependencies::objects([&card.transport_domain]);
+        let object =
+            Object::create(&card.backend, &create, opcode::DESTROY_TIS, dependencies)?.into();
         Ok(SendSetup {
             tis: Arc::new(Tis { object, home }),
             inline_mode,
@@ -117,24 +118,24 @@ impl SendSetup {
     /// The segments of a multi-packet request, if the queue may post one.
     pub(super) fn multi_packet_segments(&self) -> Option<usize> {
         let card = &self.card;
-        let offered = card.firmware.facts.ethernet.enhanced_multi_pkt_send_wqe;
+        let offered = card.backend.caps().ethernet.enhanced_multi_pkt_send_wqe;
         // A request has one completion, and so one timestamp.
         let allowed = card.options.multi_packet_send && self.common.config.timestamps.is_none();
         (offered && allowed && self.inline_bytes() == 0).then(|| max_segments(card))
     }
 
     pub(super) fn limits(&self) -> Limits {
-        let (has, facts) = (self.card.capabilities(), &self.card.firmware.facts);
+        let (has, caps) = (self.card.capabilities(), &self.card.backend.caps());
         Limits {
             checksums: has.tx_checksum,
-            segmented: has.tso.then(|| 1 << facts.ethernet.max_lso_cap),
+            segmented: has.tso.then(|| 1 << caps.ethernet.max_lso_cap),
         }
     }
 
     /// The ring's length, which makes room for inlined frames as far as the card allows.
     pub(super) fn blocks(&self) -> usize {
         let (general, inline) = (
-            &self.card.firmware.facts.general,
+            &self.card.backend.caps().general,
             self.card.options.inline_max,
         );
         let per_frame = blocks_for(segments_for(inline, inline));
@@ -144,20 +145,19 @@ impl SendSetup {
 
     pub(super) fn queue(&self) -> Result<SendQueue> {
         let (card, ring) = (&self.card, self.blocks());
-        let (firmware, facts) = (&card.firmware, &card.firmware.facts);
+        let (backend, caps) = (&card.backend, &card.backend.caps());
         // A UAR for each queue, so that threads never share a doorbell.
-        let uar = allocate(firmware, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
-        let offset = facts.general.uar_offset(uar.number) + UAR_SEND;
-        let doorbell = Doorbell::new(&firmware.function, BAR, offset)?;
+        let uar = allocate(backend, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
+        let doorbell = backend.doorbell(uar.number, UAR_SEND)?;
         // After an error the card completes every request, signalled or not.
-        let cq = CompletionQueue::create(firmware, ring, false)?;
+        let cq = CompletionQueue::create(backend, ring, false)?;
         let blocks = Ring::new(card.domain(), ring)?;
-        let record = Record::new(card.domain())?;
-        let by_vport = facts.ethernet.wqe_inline_mode == INLINE_BY_VPORT;
+        let record = DoorbellRecord::new(card.domain())?;
+        let by_vport = caps.ethernet.wqe_inline_mode == INLINE_BY_VPORT;
         let ctx = SqContext {
             flush_in_error_en: true,
             min_wqe_inline_mode: if by_vport { self.inline_mode } else { 0 },
-            ts_format: timestamp_format(self.common.config.timestamps, facts.general.sq_ts_format),
+            ts_format: timestamp_format(self.common.config.timestamps, caps.general.sq_ts_format),
             cqn: cq.object.number,
             tis_lst_sz: 1,
             tis_num_0: self.tis.object.number,
@@ -165,19 +165,18 @@ impl SendSetup {
                 wq_type: WQ_CYCLIC,
                 pd: card.pd.number,
                 uar_page: uar.number,
-                dbr_addr: record.address(),
+                dbr_addr: 0,
                 log_wq_stride: BLOCK.ilog2() as u8,
                 log_wq_sz: ring.ilog2() as u8,
             },
         };
-        let create =
-            Command::new(opcode::CREATE_SQ, &CreateSqIn { ctx }).addresses(blocks.pages(PAGE));
-        let needs = Needs::objects([&cq.object, &uar, &self.tis.object, &card.pd])
+        let created = backend.create_sq(ctx, &QueueMemory::new(&blocks, &record));
+        let dependencies = Dependencies::objects([&cq.object, &uar, &self.tis.object, &card.pd])
             .parent(self.common.key.clone())
             .memory((blocks.memory(), record.memory()));
-        let object = Object::create(firmware, &create, opcode::DESTROY_SQ, needs)?;
+        let object = Object::adopt(backend, created, opcode::DESTROY_SQ, dependencies)?;
         change_state(
-            firmware,
+            backend,
             opcode::MODIFY_SQ,
             object.number,
             STATE_RESET,

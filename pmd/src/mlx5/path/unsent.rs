@@ -3,10 +3,10 @@
 //! The counts are read back from the ring, so that sending does not have to record them.
 
 use super::request::{INLINE_START, blocks_for};
+use crate::datapath::Unsent;
 use crate::layout::Layout;
 use crate::mem::{Entry, Ring};
 use crate::mlx5::layout::descriptors::*;
-use crate::queue::Unsent;
 
 /// The frames of the WQEs that start at the WQEBBs from `first` up to `end`.
 pub(super) fn count(ring: &Ring<BLOCK>, mut first: u32, end: u32) -> Unsent {

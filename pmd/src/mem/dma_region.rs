@@ -1,0 +1,108 @@
+//! A range of bytes within DMA memory.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
+
+use super::{Dma, Extent};
+
+/// It keeps the memory mapped, and says nothing of who may touch the bytes.
+#[derive(Clone)]
+pub(crate) struct DmaRegion {
+    pub(super) dma: Arc<Dma>,
+    offset: usize,
+    len: usize,
+    _tracer: Option<Arc<()>>,
+}
+
+impl DmaRegion {
+    pub fn new(dma: Arc<Dma>, offset: usize, len: usize) -> DmaRegion {
+        assert!(offset + len <= dma.len());
+        DmaRegion {
+            dma,
+            offset,
+            len,
+            _tracer: None,
+        }
+    }
+
+    pub fn whole(dma: Arc<Dma>) -> DmaRegion {
+        let len = dma.len();
+        DmaRegion::new(dma, 0, len)
+    }
+
+    pub fn dma(&self) -> &Dma {
+        &self.dma
+    }
+
+    /// A clone, and a reference that lives for as long as it or any clone of it does.
+    pub fn traced(&self) -> (DmaRegion, Weak<()>) {
+        let tracer = Arc::new(());
+        let trace = Arc::downgrade(&tracer);
+        let _tracer = Some(tracer);
+        (
+            DmaRegion {
+                _tracer,
+                ..self.clone()
+            },
+            trace,
+        )
+    }
+
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        // Not by `add`: the first page of adopted bytes starts outside their allocation.
+        let start = (self.dma.start()).map_addr(|page| page.saturating_add(self.offset));
+        NonNull::slice_from_raw_parts(start, self.len)
+    }
+
+    /// The address of the first byte, by which keys know it.
+    pub fn address(&self) -> u64 {
+        self.bytes().addr().get() as u64
+    }
+
+    /// The largest power of two that divides its address.
+    pub fn alignment(&self) -> usize {
+        1 << self.address().trailing_zeros()
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Where its bytes lie for cards, in order.
+    pub fn extents(&self) -> impl Iterator<Item = Extent> + Clone + '_ {
+        let placed = self.dma.extents().iter().scan(0, |end, extent| {
+            *end += extent.len;
+            Some((*end - extent.len, extent))
+        });
+        placed.filter_map(|(start, extent)| {
+            let first = start.max(self.offset);
+            let end = (start + extent.len).min(self.offset + self.len);
+            (first < end).then(|| Extent {
+                iova: extent.iova + (first - start),
+                len: end - first,
+            })
+        })
+    }
+
+    /// The address of `len` bytes from `offset` on, if they are all inside.
+    pub fn at(&self, offset: usize, len: usize) -> Option<*mut u8> {
+        let inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        inside.then(|| self.bytes().cast::<u8>().as_ptr().wrapping_add(offset))
+    }
+
+    /// Copies out the bytes from `offset` on. It panics if they are not all inside.
+    ///
+    /// # Safety
+    ///
+    /// No other thread writes them meanwhile.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub unsafe fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let source = self
+            .at(offset, bytes.len())
+            .expect("the caller checked the range");
+        // SAFETY: `at` has checked the range, and the caller says the rest.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+    }
+}

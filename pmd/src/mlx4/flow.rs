@@ -1,0 +1,288 @@
+//! Which frames a port receives, and on which queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::layout::opcode::*;
+use super::layout::port::*;
+use super::layout::queues::{HASH_TOEPLITZ, RssContext};
+use super::qp::{Place, QueuePair, idle_send_ring};
+use super::{Card, Receiver};
+use crate::datapath::DoorbellRecord;
+use crate::error::Result;
+use crate::ether::{Admission, Filters, MacAddress, PortConfig, Rss, RssFields};
+use crate::icm::{Command, Object};
+use crate::layout::{Layout, Value};
+use crate::mem::Ring;
+use crate::object::{Commander, Dependencies};
+
+/// The steering of a running port.
+pub(crate) struct Filter {
+    admission: Admission,
+    rss: Rss,
+    /// Whether the application still has each receive queue.
+    open: Vec<bool>,
+    gate: Gate,
+}
+
+/// What one rule lets through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Address(MacAddress),
+    AllMulticast,
+    Everything,
+    /// Last, as in Linux.
+    Broadcast,
+}
+
+struct Gate {
+    rules: BTreeMap<Pass, Object>,
+    /// What the port's table of addresses holds, and what empties it.
+    listed: Option<(Vec<MacAddress>, Object)>,
+    max_listed: usize,
+    target: Arc<QueuePair>,
+    port: u8,
+    loopback: bool,
+}
+
+/// What the card will do for `wanted`, with the table written out.
+fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
+    let refuse = |what| Err(card.hca.function.unsupported(what));
+    let mut rss = wanted.without_or_xor().filled(queues, Rss::MAX_TABLE_LEN);
+    if (0..)
+        .zip(&rss.table)
+        .any(|(slot, &queue)| queue != slot % queues)
+    {
+        return refuse("this card has no RSS table; it spreads evenly over all receive queues");
+    }
+    // Without the addresses the card would hash the ports alone.
+    for (addresses, tcp, udp) in [
+        (RssFields::IPV4, RssFields::IPV4_TCP, RssFields::IPV4_UDP),
+        (RssFields::IPV6, RssFields::IPV6_TCP, RssFields::IPV6_UDP),
+    ] {
+        let has = |kind| rss.fields.contains(kind);
+        if (has(tcp) || has(udp)) && !has(addresses) {
+            return refuse("this card hashes TCP or UDP only together with all other IP packets");
+        }
+    }
+    if !card.caps.udp_rss {
+        rss.fields = rss.fields.without(RssFields::UDP);
+    }
+    Ok(rss)
+}
+
+/// A queue pair that hashes packets over `queues`, whose numbers are in a row.
+fn spreader(card: &Card, port: u8, queues: &[Receiver], rss: &Rss) -> Result<Arc<QueuePair>> {
+    let first = &queues[0].card;
+    if queues.len() == 1 {
+        return Ok(first.qp.clone());
+    }
+    let domain = &card.hca.domain;
+    let numbers = &Arc::new(card.take(&card.qps, 1, "queue pairs")?);
+    let place = Place {
+        port,
+        numbers,
+        nth: 0,
+        cq: first.cq(),
+    };
+    let ring = Ring::<16>::after(domain, &idle_send_ring(), 1)?;
+    let mut qp = QueuePair::new(card, place, ring.memory(), &DoorbellRecord::new(domain)?)?;
+    let (base_qpn, has) = (first.qp.number(), |kind| rss.fields.contains(kind));
+    let udp = has(RssFields::IPV4_UDP) || has(RssFields::IPV6_UDP);
+    qp.context.rss = true;
+    qp.rss = Some(RssContext {
+        log_queues: queues.len().ilog2() as u8,
+        base_qpn,
+        default_qpn: base_qpn,
+        hash_fn: HASH_TOEPLITZ,
+        ipv4: has(RssFields::IPV4),
+        tcp_ipv4: has(RssFields::IPV4_TCP),
+        udp_ipv4: has(RssFields::IPV4_UDP),
+        ipv6: has(RssFields::IPV6),
+        tcp_ipv6: has(RssFields::IPV6_TCP),
+        udp_ipv6: has(RssFields::IPV6_UDP),
+        rss_key: rss.key,
+        base_qpn_udp: if udp { base_qpn } else { 0 },
+    });
+    qp.keep(Dependencies::objects(
+        queues.iter().map(|queue| &queue.card.qp),
+    ));
+    qp.start().map(|()| Arc::new(qp))
+}
+
+impl Filter {
+    /// Passes broadcasts, and frames for `address` and for `filters`, to `queues`.
+    pub fn create(
+        card: &Card,
+        port: u8,
+        queues: &[Receiver],
+        config: &PortConfig,
+        address: MacAddress,
+        filters: &Filters,
+    ) -> Result<Filter> {
+        let rss = check_rss(card, &config.rss, queues.len())?;
+        let facts: QueryPortOut = card
+            .hca
+            .query(&Command::new(QUERY_PORT).modifier(port.into()))?;
+        let mut gate = Gate {
+            rules: BTreeMap::new(),
+            listed: None,
+            max_listed: 1 << facts.log_macs,
+            target: spreader(card, port, queues, &rss)?,
+            port,
+            loopback: config.loopback,
+        };
+        // The rules alone decide about multicast.
+        card.hca.run(
+            &Command::new(SET_MCAST_FLTR)
+                .modifier(port.into())
+                .op_mod(FILTER_OFF),
+        )?;
+        let admission = Admission::new(config, address, filters);
+        gate.enforce(&admission)?;
+        Ok(Filter {
+            admission,
+            rss,
+            open: vec![true; queues.len()],
+            gate,
+        })
+    }
+
+    pub fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
+        (self.admission).change(edit, |admission| self.gate.enforce(admission))
+    }
+
+    /// Stops leading frames to a receive queue, unless it is the last.
+    ///
+    /// This card has no RSS table. It hashes over a range of QPs whose length is a power of two and
+    /// whose start is a multiple of that, so RSS moves to the longest such range of open queues.
+    pub fn close_queue(&mut self, number: usize) -> Result<()> {
+        self.open[number] = false;
+        let (qp, queues) = (&self.gate.target, self.open.len());
+        let mut lengths = (0..queues.ilog2()).rev().map(|log| 1 << log);
+        let range = lengths.find_map(|len| {
+            let nth = self.open.chunks(len).position(|it| !it.contains(&false))?;
+            Some((nth * len, len))
+        });
+        let (Some(all), Some((first, len))) = (qp.rss, range) else {
+            return Ok(());
+        };
+        if !self.rss.table.contains(&number) {
+            return Ok(());
+        }
+        let base_qpn = all.base_qpn + first as u32;
+        let narrowed = RssContext {
+            log_queues: len.ilog2() as u8,
+            base_qpn,
+            default_qpn: base_qpn,
+            base_qpn_udp: if all.base_qpn_udp == 0 { 0 } else { base_qpn },
+            ..all
+        };
+        // A QP takes its RSS context only on the way out of reset. It keeps its steering rules.
+        qp.halt()?;
+        qp.start_with(Some(&narrowed))?;
+        for (slot, queue) in self.rss.table.iter_mut().enumerate() {
+            *queue = first + slot % len;
+        }
+        Ok(())
+    }
+
+    pub fn rss(&self) -> &Rss {
+        &self.rss
+    }
+}
+
+impl Gate {
+    /// Sends the commands that are still needed, so it also repairs what a failed call left.
+    fn enforce(&mut self, admission: &Admission) -> Result<()> {
+        let addresses = admission.unicast().into_iter().chain(admission.multicast());
+        let pass = |address| match address {
+            MacAddress::BROADCAST => Pass::Broadcast,
+            _ => Pass::Address(address),
+        };
+        let mut wanted: BTreeSet<_> = addresses.map(pass).collect();
+        wanted.extend(admission.promiscuous.then_some(Pass::Everything));
+        wanted.extend(
+            admission
+                .filters
+                .all_multicast
+                .then_some(Pass::AllMulticast),
+        );
+        self.list(admission.unicast())?;
+        for &pass in &wanted {
+            if !self.rules.contains_key(&pass) {
+                self.rules.insert(pass, self.rule(pass)?);
+            }
+        }
+        let mut unwanted = self.rules.keys().copied().collect::<Vec<_>>();
+        unwanted.retain(|pass| !wanted.contains(pass));
+        for pass in unwanted {
+            self.rules.get_mut(&pass).map(Object::destroy).transpose()?;
+            self.rules.remove(&pass);
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, addresses: Vec<MacAddress>) -> Result<()> {
+        if self
+            .listed
+            .as_ref()
+            .is_some_and(|listed| listed.0 == addresses)
+        {
+            return Ok(());
+        }
+        let (hca, limit) = (&self.target.hca, self.max_listed);
+        if addresses.len() > limit {
+            let what = format!("the port has room for {limit} unicast addresses, its own included");
+            return Err(hca.function.exhausted(what));
+        }
+        let table = |addresses: &[MacAddress]| {
+            let entry = |&MacAddress(mac)| MacEntry { valid: true, mac }.to_bytes();
+            Command::new(SET_PORT)
+                .op_mod(ETHERNET)
+                .modifier(setting(MAC_TABLE, self.port))
+                .bytes(addresses.iter().flat_map(entry).collect())
+        };
+        hca.run(&table(&addresses))?;
+        let clears = match self.listed.take() {
+            Some((_, clears)) => clears,
+            None => Object::new(hca, Ok((0, table(&[]))), Dependencies::default())?,
+        };
+        self.listed = Some((addresses, clears));
+        Ok(())
+    }
+
+    fn rule(&self, pass: Pass) -> Result<Object> {
+        let (kind, destination) = match pass {
+            Pass::Address(address) => (RULE_REGULAR, Some(address)),
+            Pass::Broadcast => (RULE_REGULAR, Some(MacAddress::BROADCAST)),
+            Pass::AllMulticast => (RULE_MULTICAST_DEFAULT, None),
+            Pass::Everything => (RULE_ALL_DEFAULT, None),
+        };
+        let rule = Rule {
+            prio: destination.map_or(0, |_| PRIORITY_NIC),
+            kind,
+            allow_loopback: self.loopback,
+            port: self.port,
+            qpn: self.target.number(),
+        };
+        let mut bytes = rule.to_bytes();
+        if let Some(MacAddress(dst_mac)) = destination {
+            let size = (EthernetMatch::SIZE / 4) as u8;
+            bytes.extend(
+                EthernetMatch {
+                    size,
+                    id: MATCH_ETHERNET,
+                    dst_mac,
+                    dst_mac_msk: [0xff; 6],
+                }
+                .to_bytes(),
+            );
+        }
+        let hca = &self.target.hca;
+        let attach = Command::new(QP_FLOW_STEERING_ATTACH).modifier((bytes.len() / 4) as u32);
+        let id = hca.ask(&attach.bytes(bytes));
+        let attached = id.map(|id| (0, Command::new(QP_FLOW_STEERING_DETACH).immediate(id)));
+        Object::new(hca, attached, Dependencies::objects([&self.target]))
+    }
+}

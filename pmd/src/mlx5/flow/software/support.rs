@@ -1,0 +1,51 @@
+//! Whether a card can be steered by software.
+
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::layout::Layout;
+use crate::mlx5::backend::{Backend, HcaCaps};
+use crate::mlx5::layout::caps::QUERY_DEVICE_MEMORY;
+use crate::mlx5::layout::software::*;
+use crate::mlx5::vport;
+
+/// What the capabilities of bring-up show to be missing, if anything.
+pub(in crate::mlx5) fn lack(caps: &HcaCaps) -> Option<&'static str> {
+    let format = caps.general.steering_format_version;
+    if !matches!(format, FORMAT_CONNECTX_6DX | FORMAT_CONNECTX_7) {
+        Some("is for ConnectX-6 Dx and 7")
+    } else if !caps.flow_table.sw_owner_v2 {
+        Some("needs the capability sw_owner_v2")
+    } else if caps.general.general_obj_types & 1 << OBJECT_ICM == 0 {
+        Some("needs the general object SW_ICM")
+    } else {
+        None
+    }
+}
+
+/// The card's window for steering entries.
+pub(in crate::mlx5) fn check(backend: &Arc<dyn Backend>) -> Result<DeviceMemoryCaps> {
+    let refuse = |why| -> Error { crate::ether::Steering::refusal(backend.nic(), why) };
+    let HcaCaps { general, roce, .. } = &backend.caps();
+    if let Some(why) = lack(&backend.caps()) {
+        return Err(refuse(why));
+    }
+    // Otherwise the queue pair would need an address, which only the kernel's RDMA stack sets up.
+    if general.roce && vport::context(backend)?.roce_en {
+        if !roce.fl_rc_qp_when_roce_enabled {
+            return Err(refuse("needs the capability fl_rc_qp_when_roce_enabled"));
+        }
+    } else if !(general.fl_rc_qp_when_roce_disabled || roce.fl_rc_qp_when_roce_disabled) {
+        return Err(refuse("needs the capability fl_rc_qp_when_roce_disabled"));
+    }
+    let caps = DeviceMemoryCaps::decode(&backend.query_capabilities(QUERY_DEVICE_MEMORY)?);
+    let size = 1u64.checked_shl(caps.log_steering_sw_icm_size.into());
+    match caps.steering_sw_icm_start_address {
+        0 => Err(refuse("needs the capability steering_sw_icm_start_address")),
+        start if size.and_then(|size| start.checked_add(size)).is_none() => {
+            Err((backend)
+                .protocol_error("its memory for steering entries runs past the last address"))
+        }
+        _ => Ok(caps),
+    }
+}
