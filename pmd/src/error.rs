@@ -193,22 +193,6 @@ pub enum Error {
     },
 }
 
-/// For `mlx-devbind --doctor`, which foretells these errors in the driver's own words.
-#[doc(hidden)]
-impl Error {
-    pub fn not_bound(device: String, driver: Option<String>) -> Error {
-        Error::NotBound { device, driver }
-    }
-
-    pub fn permission(path: String) -> Error {
-        Error::Permission { path }
-    }
-
-    pub fn memory_lock(needed: u64, allowed: u64) -> Error {
-        Error::MemoryLock { needed, allowed }
-    }
-}
-
 impl Error {
     pub(crate) fn check_range(
         what: &str,

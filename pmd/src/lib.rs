@@ -46,8 +46,6 @@ pub use api::{
     SendContext, TxQueue, bound_cards,
 };
 pub use bus::PciAddress;
-/// For this project's tools. They are not part of the API, and may change in any release.
-#[doc(hidden)]
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Refused, Result};
 pub use ether::{

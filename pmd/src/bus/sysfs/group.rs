@@ -1,25 +1,47 @@
-//! Whether VFIO can use a function's IOMMU group.
+//! Checks whether VFIO can use a function: its driver, its IOMMU group and the group's device node.
+
+use std::io;
+
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::PciDevice;
-use crate::error::{Error, Result};
+use crate::error::{During, Error, Result};
 
 /// Drivers that leave DMA to VFIO, so that their devices may share a group with ours.
 const HARMLESS_DRIVERS: [&str; 2] = ["pci-stub", "pcieport"];
 
 impl PciDevice {
-    /// The name of its IOMMU group. One that VFIO made up for no-IOMMU mode does not count.
+    /// Checks that the function is bound to vfio-pci or one of its variants.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotBound`] if it has another driver, or none.
+    pub fn check_bound_to_vfio(&self) -> Result<()> {
+        if self.is_on_vfio() {
+            return Ok(());
+        }
+        let (device, driver) = (self.address.to_string(), self.driver());
+        Err(Error::NotBound { device, driver })
+    }
+
+    /// The name of the function's IOMMU group.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoIommu`] if it has none, or only the stand-in group of VFIO's no-IOMMU mode.
     pub fn iommu_group(&self) -> Result<String> {
-        let made_up = self.attribute("iommu_group/name");
-        self.link("iommu_group")
-            .filter(|_| !made_up.is_ok_and(|name| name == "vfio-noiommu"))
+        let name = self.attribute("iommu_group/name");
+        self.link_target("iommu_group")
+            .filter(|_| !name.is_ok_and(|name| name == "vfio-noiommu"))
             .filter(|group| !self.host.vfio_node(&format!("noiommu-{group}")).exists())
             .ok_or_else(|| Error::NoIommu {
                 device: self.address.to_string(),
             })
     }
 
-    /// The other members of its IOMMU group that kernel drivers hold, which keeps VFIO from the
-    /// whole group.
+    /// The other members of the function's IOMMU group that are bound to kernel drivers. VFIO
+    /// refuses the whole group while there is one.
     pub fn blocking_siblings(&self) -> Vec<PciDevice> {
         let mut members = self.host.devices_in(&self.path("iommu_group/devices"));
         members.retain(|member| {
@@ -31,7 +53,11 @@ impl PciDevice {
         members
     }
 
-    /// Fails if there are [`blocking_siblings`](PciDevice::blocking_siblings), and names them.
+    /// Checks that there are no [`blocking_siblings`](PciDevice::blocking_siblings).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SharedGroup`], which names each of them and its driver.
     pub fn check_siblings(&self) -> Result<()> {
         let describe = |sibling: &PciDevice| {
             let warning = match &sibling.routed_interfaces()[..] {
@@ -49,7 +75,11 @@ impl PciDevice {
         Err(Error::SharedGroup { device, siblings })
     }
 
-    /// Fails if the platform firmware wants some range mapped one to one for the group.
+    /// Checks that the platform firmware demands no identity mapping (RMRR) for the group.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ReservedRegion`], which lists the ranges.
     pub fn check_reserved_regions(&self) -> Result<()> {
         let listing = self.attribute("iommu_group/reserved_regions");
         let regions: Vec<_> = (listing.iter().flat_map(|listing| listing.lines()))
@@ -63,12 +93,28 @@ impl PciDevice {
         Err(Error::ReservedRegion { device, regions })
     }
 
+    /// Checks that this process may open the VFIO container and the function's group. The nodes
+    /// are not opened, because opening a group claims it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Permission`] if access to a node is denied, [`Error::System`] if one is missing,
+    /// and those of [`iommu_group`](PciDevice::iommu_group).
+    pub fn check_permissions(&self) -> Result<()> {
+        for name in ["vfio", &self.iommu_group()?] {
+            let node = self.host.vfio_node(name);
+            let path = node.display().to_string();
+            match access(&node, Access::READ_OK | Access::WRITE_OK) {
+                Err(Errno::ACCESS | Errno::PERM) => return Err(Error::Permission { path }),
+                other => (other.map_err(io::Error::from)).during(format_args!("use {path}"))?,
+            }
+        }
+        Ok(())
+    }
+
     /// The name of the function's VFIO group, or the reason why it has no usable one.
     pub(crate) fn vfio_group(&self) -> Result<String> {
-        if !self.is_on_vfio() {
-            let (device, driver) = (self.address.to_string(), self.driver());
-            return Err(Error::NotBound { device, driver });
-        }
+        self.check_bound_to_vfio()?;
         let group = self.iommu_group()?;
         self.check_siblings().map(|()| group)
     }

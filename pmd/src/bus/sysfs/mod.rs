@@ -1,6 +1,10 @@
-//! What the kernel says about PCI functions. Nothing here changes anything.
+//! Reads what sysfs and `/proc` say about the machine's PCI functions. Nothing here writes.
+//!
+//! The VFIO code uses this to find a function's IOMMU group and to explain why it cannot be opened.
+//! Applications and `mlx-devbind` use it to list cards and to check the set-up before they open one.
 
 mod group;
+mod memlock;
 mod namespaces;
 mod netlink;
 mod network;
@@ -13,7 +17,19 @@ use std::path::{Path, PathBuf};
 use super::{Identity, PciAddress};
 use crate::error::{During, Error, Result};
 
-/// A machine, seen through the `sys`, `proc` and `dev` folders under its root.
+/// A machine, as its `/sys`, `/proc` and `/dev` describe it. It lists the PCI functions without
+/// opening them, so it needs no privileges.
+///
+/// ```
+/// use mlx_pmd::Host;
+///
+/// for device in Host::local().devices() {
+///     if let Some(product) = device.product()? {
+///         println!("{} is a {product} on NUMA node {:?}", device.address(), device.numa_node());
+///     }
+/// }
+/// # Ok::<(), mlx_pmd::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Host {
     root: PathBuf,
@@ -30,7 +46,7 @@ impl Host {
         Host { root: root.into() }
     }
 
-    /// Where a path such as `sys/bus/pci` lies.
+    /// Joins a relative path, such as `sys/bus/pci`, to the machine's root.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.root.join(relative)
     }
@@ -40,11 +56,15 @@ impl Host {
         self.path("dev/vfio").join(name)
     }
 
-    fn bus(&self) -> PathBuf {
+    fn devices_folder(&self) -> PathBuf {
         self.path("sys/bus/pci/devices")
     }
 
-    /// The function at `address`, if there is one.
+    /// The function at `address`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchDevice`] if the PCI bus has nothing at that address.
     pub fn device(&self, address: PciAddress) -> Result<PciDevice> {
         let device = PciDevice {
             host: self.clone(),
@@ -60,7 +80,7 @@ impl Host {
 
     /// Every PCI function, in address order. A machine without a PCI bus has none.
     pub fn devices(&self) -> Vec<PciDevice> {
-        self.devices_in(&self.bus())
+        self.devices_in(&self.devices_folder())
     }
 
     fn devices_in(&self, folder: &Path) -> Vec<PciDevice> {
@@ -78,7 +98,10 @@ fn names_in(folder: &Path) -> Vec<String> {
     names
 }
 
-/// A PCI function's folder in sysfs.
+/// A PCI function as sysfs describes it, whichever driver it is bound to. [`Host`] lists them.
+///
+/// Each `check_` method returns the error that [`Domain::attach`](crate::Domain::attach) would give
+/// for the same fault, without claiming the function.
 #[derive(Clone, Debug)]
 pub struct PciDevice {
     pub(crate) host: Host,
@@ -86,24 +109,31 @@ pub struct PciDevice {
 }
 
 impl PciDevice {
-    /// Its address.
+    /// The function's PCI address.
     pub fn address(&self) -> PciAddress {
         self.address
     }
 
-    /// Where a file of its folder lies.
+    /// The path of a file in the function's sysfs folder.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.host.bus().join(self.address.to_string()).join(name)
+        self.host
+            .devices_folder()
+            .join(self.address.to_string())
+            .join(name)
     }
 
-    /// The text of a file of its folder, without the line's end.
+    /// Reads a sysfs attribute, such as `current_link_speed`, without its trailing newline.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::System`] if the attribute is missing or cannot be read.
     pub fn attribute(&self, name: &str) -> Result<String> {
         let path = self.path(name);
         let text = fs::read_to_string(&path).during(format_args!("read {}", path.display()))?;
         Ok(text.trim().into())
     }
 
-    fn link(&self, name: &str) -> Option<String> {
+    fn link_target(&self, name: &str) -> Option<String> {
         let target = fs::read_link(self.path(name)).ok()?;
         Some(target.file_name()?.to_string_lossy().into_owned())
     }
@@ -121,9 +151,9 @@ impl PciDevice {
         })
     }
 
-    /// The driver that it is bound to.
+    /// The kernel driver that the function is bound to, if any.
     pub fn driver(&self) -> Option<String> {
-        self.link("driver")
+        self.link_target("driver")
     }
 
     /// Whether vfio-pci, or one of its variants such as mlx5_vfio_pci, drives the function.
@@ -132,7 +162,7 @@ impl PciDevice {
             .is_some_and(|driver| driver.replace('_', "-").ends_with("vfio-pci"))
     }
 
-    /// The NUMA node that it is plugged into, where the platform says.
+    /// The NUMA node of the function's slot, if the platform reports one.
     pub fn numa_node(&self) -> Option<u32> {
         // The kernel writes -1 for none.
         self.attribute("numa_node").ok()?.parse().ok()

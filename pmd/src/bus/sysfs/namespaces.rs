@@ -1,4 +1,5 @@
-//! Upper devices in other network namespaces, such as a container's macvlan. Sysfs hides them.
+//! Finds upper devices in other network namespaces, such as a container's macvlan. Sysfs does not
+//! show them, so each namespace is entered and asked over netlink.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -32,7 +33,7 @@ pub fn lower_interfaces(host: &Host) -> io::Result<BTreeSet<u32>> {
         }
         Ok(lowers)
     };
-    // A thread that ends here does the moving, so the caller's thread stays in its namespace.
+    // A temporary thread calls `setns`, so that the caller's thread stays in its namespace.
     thread::scope(|scope| {
         let searcher = thread::Builder::new().spawn_scoped(scope, search)?;
         searcher.join().expect("the search does not panic")

@@ -1,4 +1,5 @@
-//! The kernel interfaces of a function, and whether the host uses them.
+//! Finds a function's kernel network interfaces, and whether the host uses them. Unbinding the
+//! function would cut off whatever does.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,7 +10,7 @@ use super::{Host, PciDevice, names_in, namespaces, netlink};
 use crate::error::{During, Result};
 
 impl PciDevice {
-    /// Its network interfaces in this network namespace.
+    /// The names of the function's network interfaces in this network namespace.
     pub fn interfaces(&self) -> Vec<String> {
         names_in(&self.path("net"))
     }
@@ -59,9 +60,13 @@ impl PciDevice {
 
     /// Those of its interfaces, and of the upper devices on top of them, that have an upper device
     /// in another network namespace, such as a container's macvlan. Only root sees them all.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::System`](crate::Error::System) if the other namespaces cannot be searched.
     pub fn interfaces_used_by_namespaces(&self) -> Result<Vec<String>> {
         let mut stack = self.interface_stack();
-        if stack.is_empty() || !self.host.is_our_network() {
+        if stack.is_empty() || !self.host.is_current_namespace() {
             return Ok(Vec::new());
         }
         let lowers = namespaces::lower_interfaces(&self.host);
@@ -85,16 +90,17 @@ impl Host {
         text.trim().parse().ok()
     }
 
-    /// An interface that is down keeps the local route of its IPv4 address, but carries nothing.
+    /// The interface's index, if it is up. One that is down keeps the local route of its IPv4
+    /// address, but carries no traffic.
     fn index_if_up(&self, name: &str) -> Option<u32> {
         let text = fs::read_to_string(self.interface(name).join("flags")).ok()?;
         let flags = i32::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()?;
         self.index(name).filter(|_| flags & libc::IFF_UP != 0)
     }
 
-    /// Whether these folders show this process's network namespace, for which netlink answers, and
-    /// are not a copy. Each namespace's files in `/proc/net` have inodes of their own.
-    fn is_our_network(&self) -> bool {
+    /// Whether this host's folders show the process's own network namespace and are not a copy.
+    /// Netlink answers only for that namespace. Each namespace's files in `/proc/net` have inodes of their own.
+    fn is_current_namespace(&self) -> bool {
         let inode = |host: &Host| Some(fs::metadata(host.path("proc/net/route")).ok()?.ino());
         inode(self).is_some_and(|ours| Some(ours) == inode(&Host::local()))
     }
@@ -118,7 +124,7 @@ impl Host {
 
     /// The interfaces in the routes that `/proc` does not show.
     fn routed_indices(&self) -> BTreeSet<u32> {
-        if !self.is_our_network() {
+        if !self.is_current_namespace() {
             return BTreeSet::new();
         }
         netlink::routed_interfaces().unwrap_or_else(|error| {

@@ -1,4 +1,4 @@
-//! What attaching a card says on hosts that are set up wrongly.
+//! Tests the errors from attaching a card on a misconfigured host, using made-up sysfs trees.
 
 use std::os::unix::fs::symlink;
 use std::{fs, io};
@@ -9,12 +9,12 @@ use crate::bus::vfio::{explain_mapping, explain_refusal};
 
 const CARD: &str = "0000:3b:00.1";
 
-struct Tree(tempfile::TempDir);
+struct SysfsTree(tempfile::TempDir);
 
-impl Tree {
+impl SysfsTree {
     /// A card on vfio-pci, alone in group 7.
-    fn new() -> Tree {
-        let tree = Tree(tempfile::tempdir().unwrap());
+    fn new() -> SysfsTree {
+        let tree = SysfsTree(tempfile::tempdir().unwrap());
         tree.add(CARD, "vfio-pci");
         tree
     }
@@ -32,29 +32,31 @@ impl Tree {
     fn add(&self, address: &str, driver: &str) {
         self.write(&format!("sys/kernel/iommu_groups/7/devices/{address}"), "");
         self.write(&format!("sys/bus/pci/devices/{address}/vendor"), "0x15b3\n");
-        let folder = self.host().bus().join(address);
+        let folder = self.host().devices_folder().join(address);
         symlink(format!("../../drivers/{driver}"), folder.join("driver")).unwrap();
         let group = "../../../../kernel/iommu_groups/7";
         symlink(group, folder.join("iommu_group")).unwrap();
     }
 
-    fn refusal(&self) -> Error {
+    fn attach_error(&self) -> Error {
         let attached = Iommus::default().attach(&self.host(), CARD.parse().unwrap());
         attached.err().unwrap()
     }
 }
 
 #[test]
-fn each_form_of_a_missing_iommu_is_named_with_its_cure() {
-    let forms: [fn(&Tree); 3] = [
+fn each_form_of_a_missing_iommu_is_named_with_its_remedy() {
+    let forms: [fn(&SysfsTree); 3] = [
         |tree| tree.write("dev/vfio/noiommu-7", ""),
         |tree| tree.write("sys/kernel/iommu_groups/7/name", "vfio-noiommu\n"),
-        |tree| fs::remove_file(tree.host().bus().join(CARD).join("iommu_group")).unwrap(),
+        |tree| {
+            fs::remove_file(tree.host().devices_folder().join(CARD).join("iommu_group")).unwrap()
+        },
     ];
     for form in forms {
-        let tree = Tree::new();
+        let tree = SysfsTree::new();
         form(&tree);
-        let error = tree.refusal();
+        let error = tree.attach_error();
         assert!(matches!(error, Error::NoIommu { .. }), "{error}");
         assert!(error.to_string().contains("intel_iommu=on"));
     }
@@ -62,13 +64,13 @@ fn each_form_of_a_missing_iommu_is_named_with_its_cure() {
 
 #[test]
 fn a_sibling_is_named_with_its_driver_and_route_and_the_bridge_is_not() {
-    let tree = Tree::new();
+    let tree = SysfsTree::new();
     tree.add("0000:3a:00.0", "pcieport");
     tree.add("0000:3b:00.0", "mlx5_core");
     tree.add("0000:3b:00.2", "mlx5_vfio_pci");
     tree.add("0000:3b:00.3", "xe-vfio-pci");
     tree.write("sys/bus/pci/devices/0000:3b:00.0/net/eth0/type", "1\n");
-    let siblings = || match tree.refusal() {
+    let siblings = || match tree.attach_error() {
         Error::SharedGroup { siblings, .. } => siblings,
         other => panic!("{other}"),
     };
@@ -82,7 +84,7 @@ fn a_sibling_is_named_with_its_driver_and_route_and_the_bridge_is_not() {
 
 #[test]
 fn einval_is_explained_by_a_direct_region_and_by_no_other_kind() {
-    let tree = Tree::new();
+    let tree = SysfsTree::new();
     let explained = |regions: &str| {
         tree.write("sys/kernel/iommu_groups/7/reserved_regions", regions);
         let device = tree.host().device(CARD.parse().unwrap()).unwrap();
@@ -103,7 +105,7 @@ fn einval_is_explained_by_a_direct_region_and_by_no_other_kind() {
 
 #[test]
 fn a_group_that_cannot_join_others_is_pointed_to_a_domain_of_its_own() {
-    let tree = Tree::new();
+    let tree = SysfsTree::new();
     let device = tree.host().device(CARD.parse().unwrap()).unwrap();
     for occupied in [false, true] {
         let cause = io::Error::from_raw_os_error(libc::EINVAL);
@@ -114,7 +116,7 @@ fn a_group_that_cannot_join_others_is_pointed_to_a_domain_of_its_own() {
 
 #[test]
 fn a_refused_mapping_is_explained_by_all_that_the_process_has_locked() {
-    let tree = Tree::new();
+    let tree = SysfsTree::new();
     let explained = |locked_kib: u64, len, allowed, errno| {
         let status = format!("VmSize:\t  999999 kB\nVmLck:\t{locked_kib:8} kB\n");
         tree.write("proc/self/status", &status);

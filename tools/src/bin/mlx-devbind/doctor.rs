@@ -1,14 +1,13 @@
 //! `--doctor`: what keeps the driver from a card, or slows it, and the cure. It only reads.
 
-use std::io::ErrorKind;
+use std::fs;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use mlx_pmd::{Error, Host, PciDevice};
 use mlx_pmd_tools::cli::Console;
 use mlx_pmd_tools::cores::CoreList;
 use serde_json::json;
 
-use crate::process::{may_open, memlock_limit, own, read};
 use crate::status::NO_CARD;
 
 /// A ConnectX-4's firmware takes 50 MiB, and one port's default pool and rings 8 MiB.
@@ -74,6 +73,22 @@ fn judge(verdict: Result<String, Error>) -> Result<Finding> {
     Ok(verdict.map_or_else(|error| Problem(error.to_string()), Fine))
 }
 
+fn read(host: &Host, path: &str) -> Result<String> {
+    let path = host.path(path);
+    let text = fs::read_to_string(&path);
+    let text = text.map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+    Ok(text.trim().into())
+}
+
+/// The CPUs that this process may run on, as a list such as `0-3,8`.
+fn allowed_cpus(host: &Host) -> Result<String> {
+    const LABEL: &str = "Cpus_allowed_list:";
+    let status = read(host, "proc/self/status")?;
+    let list = status.lines().find_map(|line| line.strip_prefix(LABEL));
+    list.map(|list| list.trim().into())
+        .ok_or_else(|| anyhow!("/proc/self/status has no {LABEL:?}"))
+}
+
 fn group_of(device: &PciDevice) -> Result<String> {
     device
         .iommu_group()
@@ -84,11 +99,10 @@ fn driver(_: &Host, device: &PciDevice) -> Result<Finding> {
     if device.product()?.is_none() {
         return Ok(Problem("this is not a supported card".into()));
     }
-    let (address, driver) = (device.address().to_string(), device.driver());
-    if device.is_on_vfio() {
-        return Ok(Fine(driver.unwrap_or_default()));
-    }
-    let mut text = Error::not_bound(address.clone(), driver).to_string();
+    let Err(not_bound) = device.check_bound_to_vfio() else {
+        return Ok(Fine(device.driver().unwrap_or_default()));
+    };
+    let (address, mut text) = (device.address(), not_bound.to_string());
     if let routed @ [_, ..] = &device.routed_interfaces()[..] {
         text += &format!("; that takes away the route on {}", routed.join(" and "));
     }
@@ -124,34 +138,26 @@ fn reserved_regions(_: &Host, device: &PciDevice) -> Result<Finding> {
     judge(device.check_reserved_regions().map(|()| fine.into()))
 }
 
-fn permissions(host: &Host, device: &PciDevice) -> Result<Finding> {
+fn permissions(_: &Host, device: &PciDevice) -> Result<Finding> {
     if !device.is_on_vfio() {
         bail!("the device nodes appear when the card is bound");
     }
-    for node in ["vfio".into(), group_of(device)?].map(|name| host.vfio_node(&name)) {
-        let path = node.display().to_string();
-        match may_open(&node) {
-            Ok(()) => {}
-            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
-                return judge(Err(Error::permission(path)));
-            }
-            Err(cause) => {
-                let cure = "in a container, pass /dev/vfio through";
-                return Ok(Problem(format!("cannot use {path}: {cause}; {cure}")));
-            }
-        }
-    }
-    Ok(Fine("this user may open the group".into()))
+    group_of(device)?;
+    Ok(match device.check_permissions() {
+        Ok(()) => Fine("this user may open the group".into()),
+        Err(denied @ Error::Permission { .. }) => Problem(denied.to_string()),
+        Err(missing) => Problem(format!("{missing}; in a container, pass /dev/vfio through")),
+    })
 }
 
 fn memlock(host: &Host, _: &PciDevice) -> Result<Finding> {
-    let needed = LOCKED_PER_CARD;
-    judge(match memlock_limit(host)? {
-        None => Ok("no limit".into()),
-        Some(allowed) if allowed < needed => Err(Error::memory_lock(needed, allowed)),
-        Some(allowed) => Ok(format!(
-            "{allowed} bytes; a card with a small pool takes up to {needed}"
+    Ok(match host.check_memlock(LOCKED_PER_CARD) {
+        Ok(None) => Fine("no limit".into()),
+        Ok(Some(allowed)) => Fine(format!(
+            "{allowed} bytes; a card with a small pool takes up to {LOCKED_PER_CARD}"
         )),
+        Err(too_low @ Error::MemoryLock { .. }) => Problem(too_low.to_string()),
+        Err(unreadable) => return Err(unreadable.into()),
     })
 }
 
@@ -190,7 +196,7 @@ fn numa(host: &Host, device: &PciDevice) -> Result<Finding> {
         )));
     };
     let local = device.attribute("local_cpulist")?;
-    let allowed = own(host, "status", "Cpus_allowed_list:")?;
+    let allowed = allowed_cpus(host)?;
     let cores = |list: &str| list.parse::<CoreList>().map_err(anyhow::Error::msg);
     let state = format!("the card is on node {node}, with cores {local}");
     Ok(if cores(&local)?.covers(&cores(&allowed)?) {

@@ -2,7 +2,6 @@
 
 mod bind;
 mod doctor;
-mod process;
 mod status;
 
 use std::path::PathBuf;
