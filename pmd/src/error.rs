@@ -91,7 +91,7 @@ pub enum Error {
 
     /// DMA memory would exceed `RLIMIT_MEMLOCK`.
     #[error(
-        "DMA memory dependencies at least {needed} bytes locked, but the memlock limit allows \
+        "DMA memory needs at least {needed} bytes locked, but the memlock limit allows \
          {allowed} bytes; raise it with `ulimit -l`, `memlock` in limits.conf or `LimitMEMLOCK=`"
     )]
     #[non_exhaustive]

@@ -150,10 +150,10 @@ fn driver<Mlx4>(driver: &mut Either<mlx5::Port, Mlx4>) -> &mut mlx5::Port {
 
 /// `state` is what `bond` holds.
 fn open(bond: &Arc<Mutex<PortState>>, state: &mut PortState, at: Placement) -> Result<TxQueue> {
-    let sender = driver(&mut state.driver).open_sender(at, state.books.open_senders())?;
+    let sender = driver(&mut state.driver).open_sender(at, state.statistics.open_tx_queues())?;
     let card = Family::Mlx5(driver(&mut state.driver).card().clone());
     let queue = TxQueue::new(sender.into(), Parent::new(bond, state, &card), state);
-    state.books.add_sender(queue.counters().clone());
+    state.statistics.add_tx_queue(queue.counters().clone());
     Ok(queue)
 }
 

@@ -16,40 +16,42 @@ use crate::sync::lock;
 impl Port {
     fn counted(&self) -> Result<MutexGuard<'_, PortState>> {
         let mut state = lock(&self.state);
-        state.update_books()?;
+        state.update_statistics()?;
         Ok(state)
     }
 
     /// The basic counters.
     pub fn stats(&self) -> Result<PortStats> {
-        Ok(self.counted()?.books.stats())
+        Ok(self.counted()?.statistics.stats())
     }
 
     /// Every counter that this port has, under DPDK's names: the basic ones, each queue's, and the
     /// card's.
     pub fn xstats(&self) -> Result<Vec<(String, u64)>> {
-        Ok(self.counted()?.books.xstats())
+        Ok(self.counted()?.statistics.xstats())
     }
 
     /// The pause frames in each direction. `None` without
     /// [`pause_counters`](crate::Capabilities::pause_counters).
     pub fn pause_frames(&self) -> Result<Option<PauseFrames>> {
-        Ok(self.counted()?.books.pause_frames())
+        Ok(self.counted()?.statistics.pause_frames())
     }
 
     /// Where every frame went. Its remainders are exact while no frame is on the move.
     pub fn account(&self) -> Result<Account> {
-        Ok(self.counted()?.books.account())
+        Ok(self.counted()?.statistics.account())
     }
 
     /// Counts from zero in [`stats`](Port::stats), and in the basic and per-queue counters of
     /// [`xstats`](Port::xstats).
     pub fn reset_stats(&self) -> Result<()> {
-        self.counted().map(|mut state| state.books.reset_stats())
+        self.counted()
+            .map(|mut state| state.statistics.reset_stats())
     }
 
     /// Counts from zero in all of the port's counters and in its account. A queue's own `stats` go on.
     pub fn reset_xstats(&self) -> Result<()> {
-        self.counted().map(|mut state| state.books.reset_xstats())
+        self.counted()
+            .map(|mut state| state.statistics.reset_xstats())
     }
 }

@@ -138,7 +138,7 @@ impl Port {
                 return Err(self.card.nic().exhausted(what));
             }
         }
-        state.admit(|admission| admission.filters = filters.clone())?;
+        state.change_rx_mode(|rx_mode| rx_mode.filters = filters.clone())?;
         state.filters = filters;
         Ok(())
     }

@@ -8,9 +8,9 @@ use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
 use crate::datapath::{Setup, StopSignal};
 use crate::error::{Error, Result};
-use crate::ether::{Admission, CardOptions, Filters, Limits, MacAddress, PortConfig};
+use crate::ether::{CardOptions, Filters, Limits, MacAddress, PortConfig, RxMode};
 use crate::mem::Pool;
-use crate::stats::Books;
+use crate::stats::Statistics;
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
@@ -39,7 +39,7 @@ pub struct Port {
 
 pub(super) struct PortState {
     pub(super) driver: Either<mlx5::Port, mlx4::Port>,
-    pub(super) books: Books,
+    pub(super) statistics: Statistics,
     pub(super) filters: Filters,
     /// How often the port has been stopped, by which a queue tells whether it is of this start.
     pub(super) stops: u64,
@@ -55,8 +55,8 @@ impl PortState {
     }
 
     /// Changes what the port takes, if it runs. After an error it takes what it did before.
-    pub(super) fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
-        either!(&mut self.driver, port => port.admit(edit))
+    pub(super) fn change_rx_mode(&mut self, edit: impl Fn(&mut RxMode)) -> Result<()> {
+        either!(&mut self.driver, port => port.change_rx_mode(edit))
     }
 
     /// Has the next stop raise `signal`.
@@ -72,30 +72,30 @@ impl PortState {
         self.stops += 1;
         self.stop_signals.drain(..).for_each(StopSignal::raise);
         let drained = card.nic().wait("sending", DRAIN_TIMEOUT, || {
-            Ok(match self.update_books() {
-                Ok(()) if self.books.unsent() > 0 => None,
+            Ok(match self.update_statistics() {
+                Ok(()) if self.statistics.unsent() > 0 => None,
                 outcome => Some(outcome),
             })
         });
         drained.unwrap_or_else(|_timeout| {
             if counters_see_all {
-                let (name, frames) = (card.name(), self.books.unsent());
+                let (name, frames) = (card.name(), self.statistics.unsent());
                 log::warn!("{name}: {frames} frames had not left when the port stopped");
-                self.books.write_off_unsent();
+                self.statistics.count_unsent_as_lost();
             }
             Ok(())
         })
     }
 
-    pub(super) fn update_books(&mut self) -> Result<()> {
+    pub(super) fn update_statistics(&mut self) -> Result<()> {
         let driver = &mut self.driver;
-        self.books
+        self.statistics
             .update(|| either!(driver, port => port.counters()))
     }
 
     /// Reads the counters before new frames can be mistaken for those that a recovery lost.
     pub(super) fn note_losses(&mut self) {
-        if let Err(error) = self.update_books() {
+        if let Err(error) = self.update_statistics() {
             log::warn!("cannot count what a recovery lost yet: {error}");
         }
     }
@@ -165,7 +165,7 @@ impl Port {
         let mac = Some(either!(&driver, port => port.permanent_address())?)
             .filter(|mac| mac.is_unicast());
         let state = PortState {
-            books: Books::open(either!(&mut driver, port => port.counters())?),
+            statistics: Statistics::open(either!(&mut driver, port => port.counters())?),
             driver,
             filters: Filters::default(),
             stops: 0,
@@ -196,7 +196,7 @@ impl Port {
         if state.is_running() {
             return Err(Error::Invalid("the port is already started".into()));
         }
-        state.update_books()?;
+        state.update_statistics()?;
         let setup = Setup {
             key: Arc::new(self.card.register_pool(pool, &self.options)?),
             pool: pool.clone(),
@@ -219,7 +219,7 @@ impl Port {
             rx: rx.into_iter().enumerate().map(receiver).collect(),
             tx: tx.into_iter().map(sender).collect(),
         };
-        state.books.start(
+        state.statistics.start(
             queues.rx.iter().map(|rx| rx.counters().clone()).collect(),
             queues.tx.iter().map(|tx| tx.counters().clone()).collect(),
         );
@@ -270,7 +270,7 @@ impl Port {
         if !mac.is_unicast() {
             return Err(Error::Invalid(format!("{mac} is not a unicast address")));
         }
-        lock(&self.state).admit(|admission| admission.address = mac)?;
+        lock(&self.state).change_rx_mode(|rx_mode| rx_mode.address = mac)?;
         self.mac = mac;
         Ok(())
     }
@@ -283,7 +283,7 @@ impl Port {
         if !state.is_running() {
             return Err(not_started("set `promiscuous` in its configuration"));
         }
-        state.admit(|admission| admission.promiscuous = on)?;
+        state.change_rx_mode(|rx_mode| rx_mode.promiscuous = on)?;
         if let Some(config) = &mut self.config {
             config.promiscuous = on;
         }

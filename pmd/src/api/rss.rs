@@ -20,7 +20,7 @@ impl Port {
     /// Changes the RSS of a started port until it stops. No frame is lost meanwhile.
     pub fn set_rss(&mut self, rss: &Rss) -> Result<()> {
         match &mut lock(&self.state).driver {
-            Either::Mlx5(port) => (port.filter())
+            Either::Mlx5(port) => (port.steering())
                 .ok_or_else(|| not_started(RSS_HINT))?
                 .set_rss(rss),
             Either::Mlx4(_) => Err(self.lacks(

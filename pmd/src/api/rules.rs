@@ -64,7 +64,7 @@ impl Port {
     /// `None` on a stopped port.
     fn with_rules<T>(&self, work: impl FnOnce(&mut dyn Rules) -> Result<T>) -> Result<Option<T>> {
         match &mut lock(&self.state).driver {
-            Either::Mlx5(port) => port.filter().map(|live| work(live.rules())).transpose(),
+            Either::Mlx5(port) => port.steering().map(|live| work(live.rules())).transpose(),
             Either::Mlx4(_) => Err(self.lacks("steer by flow rules")),
         }
     }

@@ -168,7 +168,7 @@ impl TxQueue {
 
     fn write_off(&self, unsent: Unsent, port: &PortState) {
         let counters = self.counters();
-        counters.orphaned.add(unsent.frames);
+        counters.maybe_lost.add(unsent.frames);
         // A stop has already counted what had not left by then.
         if !self.port.has_stopped(port) {
             counters.lost.add(unsent.frames);

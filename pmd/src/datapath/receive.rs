@@ -187,7 +187,7 @@ impl<C: Completions> Receiver<C> {
         }
         // Any of the other buffers may hold a frame whose completion was never written.
         let unknown = self.posted() * usize::from(self.card.alarm().cq_has_failed());
-        self.counters.orphaned.add(frames + unknown);
+        self.counters.maybe_lost.add(frames + unknown);
     }
 
     /// Frees the buffers of a halted queue.

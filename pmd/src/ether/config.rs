@@ -141,8 +141,8 @@ impl PortConfig {
             };
             let ample = others + PoolConfig::for_ports(self, 1).buffers;
             return Err(Error::Invalid(format!(
-                "the pool has {capacity} buffers, but dependencies at least {needed}: the receive rings \
-                 need {rings} buffers, each send queue dependencies one{shared}; {ample} are enough to fill every \
+                "the pool has {capacity} buffers, but needs at least {needed}: the receive rings \
+                 need {rings} buffers, each send queue needs one{shared}; {ample} are enough to fill every \
                  ring, as `PoolConfig::for_ports` works out"
             )));
         }

@@ -64,15 +64,15 @@ impl Filters {
 
 /// Everything that decides whether a running port takes a frame.
 #[derive(Clone)]
-pub(crate) struct Admission {
+pub(crate) struct RxMode {
     pub address: MacAddress,
     pub promiscuous: bool,
     pub filters: Filters,
 }
 
-impl Admission {
-    pub fn new(config: &PortConfig, address: MacAddress, filters: &Filters) -> Admission {
-        Admission {
+impl RxMode {
+    pub fn new(config: &PortConfig, address: MacAddress, filters: &Filters) -> RxMode {
+        RxMode {
             address,
             promiscuous: config.promiscuous,
             filters: filters.clone(),
@@ -93,8 +93,8 @@ impl Admission {
     /// that fails, the card is brought back.
     pub fn change<E>(
         &mut self,
-        edit: impl FnOnce(&mut Admission),
-        mut enforce: impl FnMut(&Admission) -> Result<(), E>,
+        edit: impl FnOnce(&mut RxMode),
+        mut enforce: impl FnMut(&RxMode) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut edited = self.clone();
         edit(&mut edited);

@@ -108,16 +108,16 @@ pub enum Event {
 
 /// Events that wait for the application. Repeats are merged, so unread ones do not pile up.
 #[derive(Default)]
-pub(crate) struct News(Vec<Event>);
+pub(crate) struct PendingEvents(Vec<Event>);
 
-impl News {
-    pub fn tell(&mut self, event: Event) {
+impl PendingEvents {
+    pub fn push(&mut self, event: Event) {
         if !self.0.contains(&event) {
             self.0.push(event);
         }
     }
 
-    pub fn take_oldest(&mut self) -> Option<Event> {
+    pub fn pop(&mut self) -> Option<Event> {
         (!self.0.is_empty()).then(|| self.0.remove(0))
     }
 }

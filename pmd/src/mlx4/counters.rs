@@ -6,23 +6,23 @@ use super::layout::opcode::DUMP_ETH_STATS;
 use crate::error::Result;
 use crate::icm::Command;
 use crate::layout::Value;
-use crate::stats::{Readings, Stat};
+use crate::stats::{HwCounters, Stat};
 
 pub(super) struct Counters {
     seen: Statistics,
     /// Those that the card keeps in 32 bits, in 64.
-    widened: Readings,
+    widened: HwCounters,
 }
 
 impl Counters {
     pub fn new() -> Counters {
         Counters {
             seen: Statistics::ZERO,
-            widened: Readings::default(),
+            widened: HwCounters::default(),
         }
     }
 
-    pub fn read(&mut self, card: &Card, port: u8) -> Result<Readings> {
+    pub fn read(&mut self, card: &Card, port: u8) -> Result<HwCounters> {
         let dump = |flags: u32| Command::new(DUMP_ETH_STATS).modifier(flags | u32::from(port));
         let now = Statistics::summed(&card.hca.query_bytes(&dump(0), Statistics::SIZE)?);
         let seen = std::mem::replace(&mut self.seen, now);
@@ -42,7 +42,7 @@ impl Counters {
         // No source says whether one of each pair includes the other.
         let missed = narrow(|it| it.dropped).max(narrow(|it| it.overflow));
         let too_long = narrow(|it| it.too_long).max(wide(|it| it.giants));
-        let mut rise = Readings::default();
+        let mut rise = HwCounters::default();
         rise.extend([
             (Stat::Damaged, damaged),
             (Stat::OutOfBuffer, missed),
@@ -52,8 +52,8 @@ impl Counters {
         ]);
         self.widened.add(&rise);
 
-        let mut readings = self.widened;
-        readings.extend([
+        let mut hw_counters = self.widened;
+        hw_counters.extend([
             (Stat::Arrived, now.received),
             (Stat::Departed, now.sent),
             (Stat::RxPhy, now.received),
@@ -67,8 +67,8 @@ impl Counters {
         ]);
         if card.caps.pause_counters {
             let FlowControl { received, sent } = card.hca.query(&dump(FLOW_CONTROL))?;
-            readings.extend([(Stat::PausesReceived, received), (Stat::PausesSent, sent)]);
+            hw_counters.extend([(Stat::PausesReceived, received), (Stat::PausesSent, sent)]);
         }
-        Ok(readings)
+        Ok(hw_counters)
     }
 }

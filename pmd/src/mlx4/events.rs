@@ -7,7 +7,7 @@ use super::layout::setup::*;
 use crate::bus::{Function, barrier};
 use crate::datapath::{Alarm, Alarms, EqeFormat};
 use crate::error::Result;
-use crate::ether::{Event, News};
+use crate::ether::{Event, PendingEvents};
 use crate::icm::layout::{NO_OUTPUT, UAR_BAR};
 use crate::icm::{Command, Hca, Object, Translations};
 use crate::layout::{Layout, Value};
@@ -21,7 +21,7 @@ pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
     consumed: u32,
     alarms: Alarms,
-    news: News,
+    pending_events: PendingEvents,
     subscription: Object,
 }
 
@@ -55,7 +55,7 @@ impl EventQueue {
             alarms: Alarms::new(&ring, format),
             ring,
             consumed: 0,
-            news: News::default(),
+            pending_events: PendingEvents::default(),
             subscription: Object::new(hca, mapped, Dependencies::default().parent(queue))?,
         })
     }
@@ -63,7 +63,7 @@ impl EventQueue {
     /// Takes the next event that means something to an application.
     pub fn next(&mut self, function: &dyn Function, ports: usize) -> Option<Event> {
         self.serve(function, ports);
-        self.news.take_oldest()
+        self.pending_events.pop()
     }
 
     /// Any failure that is still unread is that of an earlier queue with this number.
@@ -94,12 +94,13 @@ impl EventQueue {
             );
             match (kind, usize::from(port)) {
                 (EVENT_PORT_CHANGE, port @ 1..) if port <= ports => {
-                    self.news.tell(Event::LinkChanged { port: port - 1 });
+                    self.pending_events
+                        .push(Event::LinkChanged { port: port - 1 });
                 }
                 (EVENT_CQ_ERROR, _) => {
                     log::error!("{}: completion queue {cqn:#x} failed", function.name());
                     self.alarms.raise(cqn);
-                    self.news.tell(Event::CompletionQueueFailed);
+                    self.pending_events.push(Event::CompletionQueueFailed);
                 }
                 _ => log::debug!("{}: ignoring event {kind:#x}", function.name()),
             }

@@ -10,15 +10,15 @@ use super::qp::{Place, QueuePair, idle_send_ring};
 use super::{Card, Receiver};
 use crate::datapath::DoorbellRecord;
 use crate::error::Result;
-use crate::ether::{Admission, Filters, MacAddress, PortConfig, Rss, RssFields};
+use crate::ether::{Filters, MacAddress, PortConfig, Rss, RssFields, RxMode};
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{Commander, Dependencies};
 
 /// The steering of a running port.
-pub(crate) struct Filter {
-    admission: Admission,
+pub(crate) struct FlowSteering {
+    rx_mode: RxMode,
     rss: Rss,
     /// Whether the application still has each receive queue.
     open: Vec<bool>,
@@ -110,7 +110,7 @@ fn spreader(card: &Card, port: u8, queues: &[Receiver], rss: &Rss) -> Result<Arc
     qp.start().map(|()| Arc::new(qp))
 }
 
-impl Filter {
+impl FlowSteering {
     /// Passes broadcasts, and frames for `address` and for `filters`, to `queues`.
     pub fn create(
         card: &Card,
@@ -119,7 +119,7 @@ impl Filter {
         config: &PortConfig,
         address: MacAddress,
         filters: &Filters,
-    ) -> Result<Filter> {
+    ) -> Result<FlowSteering> {
         let rss = check_rss(card, &config.rss, queues.len())?;
         let facts: QueryPortOut = card
             .hca
@@ -138,18 +138,18 @@ impl Filter {
                 .modifier(port.into())
                 .op_mod(FILTER_OFF),
         )?;
-        let admission = Admission::new(config, address, filters);
-        gate.enforce(&admission)?;
-        Ok(Filter {
-            admission,
+        let rx_mode = RxMode::new(config, address, filters);
+        gate.enforce(&rx_mode)?;
+        Ok(FlowSteering {
+            rx_mode,
             rss,
             open: vec![true; queues.len()],
             gate,
         })
     }
 
-    pub fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
-        (self.admission).change(edit, |admission| self.gate.enforce(admission))
+    pub fn change_rx_mode(&mut self, edit: impl FnOnce(&mut RxMode)) -> Result<()> {
+        (self.rx_mode).change(edit, |rx_mode| self.gate.enforce(rx_mode))
     }
 
     /// Stops leading frames to a receive queue, unless it is the last.
@@ -194,21 +194,16 @@ impl Filter {
 
 impl Gate {
     /// Sends the commands that are still needed, so it also repairs what a failed call left.
-    fn enforce(&mut self, admission: &Admission) -> Result<()> {
-        let addresses = admission.unicast().into_iter().chain(admission.multicast());
+    fn enforce(&mut self, rx_mode: &RxMode) -> Result<()> {
+        let addresses = rx_mode.unicast().into_iter().chain(rx_mode.multicast());
         let pass = |address| match address {
             MacAddress::BROADCAST => Pass::Broadcast,
             _ => Pass::Address(address),
         };
         let mut wanted: BTreeSet<_> = addresses.map(pass).collect();
-        wanted.extend(admission.promiscuous.then_some(Pass::Everything));
-        wanted.extend(
-            admission
-                .filters
-                .all_multicast
-                .then_some(Pass::AllMulticast),
-        );
-        self.list(admission.unicast())?;
+        wanted.extend(rx_mode.promiscuous.then_some(Pass::Everything));
+        wanted.extend(rx_mode.filters.all_multicast.then_some(Pass::AllMulticast));
+        self.list(rx_mode.unicast())?;
         for &pass in &wanted {
             if !self.rules.contains_key(&pass) {
                 self.rules.insert(pass, self.rule(pass)?);

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use super::counters::Counters;
-use super::flow::Filter;
+use super::flow::FlowSteering;
 use super::layout::opcode::*;
 use super::layout::port::*;
 use super::receive::ReceiveQueue;
 use super::{Card, Receiver, Sender};
 use crate::datapath::Setup;
 use crate::error::Result;
-use crate::ether::{Admission, FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Rss};
+use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Rss, RxMode};
 use crate::icm::{Command, Object};
 use crate::object::{Commander, Dependencies};
-use crate::stats::Readings;
+use crate::stats::HwCounters;
 
 pub(crate) struct Port {
     running: Option<Running>,
@@ -28,7 +28,7 @@ pub(crate) struct Port {
 struct Running {
     /// Closes the port, before the filter goes.
     link: Object,
-    filter: Filter,
+    steering: FlowSteering,
     max_frame: u16,
 }
 
@@ -147,7 +147,7 @@ impl Port {
             .map(|_| Sender::create(card, setup, port, Arc::default()))
             .collect::<Result<Vec<_>>>()?;
         self.running = Some(Running {
-            filter: Filter::create(card, port, &receivers, config, address, filters)?,
+            steering: FlowSteering::create(card, port, &receivers, config, address, filters)?,
             link,
             max_frame,
         });
@@ -166,25 +166,26 @@ impl Port {
 
     /// Leads the frames of one of a running port's receive queues to the others.
     pub fn close_rx_queue(&mut self, number: usize) -> Result<()> {
-        self.filter().map_or(Ok(()), |it| it.close_queue(number))
+        self.steering().map_or(Ok(()), |it| it.close_queue(number))
     }
 
     /// The RSS in force on a running port.
     pub fn rss(&self) -> Option<Rss> {
-        Some(self.running.as_ref()?.filter.rss().clone())
+        Some(self.running.as_ref()?.steering.rss().clone())
     }
 
     /// The steering of a running port.
-    fn filter(&mut self) -> Option<&mut Filter> {
-        self.running.as_mut().map(|running| &mut running.filter)
+    fn steering(&mut self) -> Option<&mut FlowSteering> {
+        self.running.as_mut().map(|running| &mut running.steering)
     }
 
     /// Changes what a running port takes.
-    pub fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
-        self.filter().map_or(Ok(()), |filter| filter.admit(edit))
+    pub fn change_rx_mode(&mut self, edit: impl Fn(&mut RxMode)) -> Result<()> {
+        self.steering()
+            .map_or(Ok(()), |steering| steering.change_rx_mode(edit))
     }
 
-    pub fn counters(&mut self) -> Result<Readings> {
+    pub fn counters(&mut self) -> Result<HwCounters> {
         self.counters.read(&self.card, self.number)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::backend::Object;
 use super::backend::{Backend, Vfio, allocate};
-use super::flow::Limits;
+use super::flow::FlowLimits;
 use super::lag::{self, Failover};
 use super::layout::opcode;
 use super::layout::port::Pcam;
@@ -76,7 +76,7 @@ impl Card {
 
     pub fn capabilities(&self) -> Capabilities {
         let caps = &self.backend.caps();
-        let steering = Limits::of(caps);
+        let steering = FlowLimits::of(caps);
         Capabilities {
             multi_packet_send: caps.ethernet.enhanced_multi_pkt_send_wqe,
             compressed_completions: caps.general.cqe_compression,

@@ -13,7 +13,7 @@ use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
 use super::registers;
 use crate::error::{Error, Result};
 use crate::layout::Value;
-use crate::stats::{Readings, Stat};
+use crate::stats::{HwCounters, Stat};
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -57,7 +57,7 @@ impl Counters {
     }
 
     /// Reads from the queues outward, so that an arriving frame is never seen only further in.
-    pub fn read(&mut self, card: &Card, readings: &mut Readings) -> Result<()> {
+    pub fn read(&mut self, card: &Card, hw_counters: &mut HwCounters) -> Result<()> {
         let (backend, general) = (&card.backend, &card.backend.caps().general);
         if let Some(counter) = &self.queues {
             let counter_set_id = counter.number as u8;
@@ -66,7 +66,7 @@ impl Counters {
             self.missed += u64::from(now.wrapping_sub(self.missed as u32));
         }
         if self.counts_missed(backend) {
-            readings.extend([(Stat::OutOfBuffer, self.missed)]);
+            hw_counters.extend([(Stat::OutOfBuffer, self.missed)]);
         }
         let (misses, down) = (
             general.nic_receive_steering_discard,
@@ -74,20 +74,20 @@ impl Counters {
         );
         if misses || down {
             let reply: QueryVnicEnvOut = backend.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
-            readings.extend(misses.then_some((Stat::SteeringMisses, reply.steering_misses)));
-            readings.extend(down.then_some((Stat::VportDown, reply.vport_down)));
+            hw_counters.extend(misses.then_some((Stat::SteeringMisses, reply.steering_misses)));
+            hw_counters.extend(down.then_some((Stat::VportDown, reply.vport_down)));
         }
         if general.vport_counters {
-            read_vport(backend, readings)?;
+            read_vport(backend, hw_counters)?;
         }
         if card.sees_wire() {
-            read_port(backend, readings)?;
+            read_port(backend, hw_counters)?;
         }
         Ok(())
     }
 }
 
-fn read_vport(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()> {
+fn read_vport(backend: &Arc<dyn Backend>, hw_counters: &mut HwCounters) -> Result<()> {
     use Stat::*;
     let query = Command::new(opcode::QUERY_VPORT_COUNTER, &QueryVportCounterIn::ZERO);
     let vport: QueryVportCounterOut = backend.query(&query)?;
@@ -107,16 +107,16 @@ fn read_vport(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()>
             vport.transmitted_eth_broadcast,
         ),
     ] {
-        readings.extend([(packets, traffic.packets), (bytes, traffic.octets)]);
+        hw_counters.extend([(packets, traffic.packets), (bytes, traffic.octets)]);
     }
-    readings.extend([
+    hw_counters.extend([
         (RxVportErrors, vport.received_errors),
         (TxVportErrors, vport.transmit_errors.packets),
     ]);
     Ok(())
 }
 
-fn read_port(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()> {
+fn read_port(backend: &Arc<dyn Backend>, hw_counters: &mut HwCounters) -> Result<()> {
     use Stat::*;
     let group = |grp| {
         let ppcnt = Ppcnt {
@@ -127,7 +127,7 @@ fn read_port(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()> 
         registers::read(backend, &ppcnt)
     };
     let (interface, ieee) = (group(GROUP_INTERFACE)?.interface, group(GROUP_IEEE)?.ieee);
-    readings.extend([
+    hw_counters.extend([
         (RxPhy, ieee.received),
         (TxPhy, ieee.sent),
         (RxPhyBytes, ieee.bytes_received),
@@ -147,10 +147,10 @@ fn read_port(backend: &Arc<dyn Backend>, readings: &mut Readings) -> Result<()> 
     let faults = [CrcErrors, InRangeLengthErrors, OutOfRangeLengthErrors];
     let damaged = ieee
         .misaligned
-        .wrapping_add(readings.sum(&faults).unwrap_or(0));
-    let arrived = damaged.wrapping_add(readings.sum(&[RxPhy, TooLong]).unwrap_or(0));
+        .wrapping_add(hw_counters.sum(&faults).unwrap_or(0));
+    let arrived = damaged.wrapping_add(hw_counters.sum(&[RxPhy, TooLong]).unwrap_or(0));
     // IEEE 802.3 counts pause frames among the good ones, but they are nobody's traffic.
-    readings.extend([
+    hw_counters.extend([
         (Damaged, damaged),
         (Arrived, arrived.saturating_sub(ieee.pauses_received)),
         (Departed, ieee.sent.saturating_sub(ieee.pauses_sent)),

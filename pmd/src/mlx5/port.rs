@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::counters::Counters;
-use super::flow::{Filter, RuleList};
+use super::flow::{FlowSteering, RuleList};
 use super::lag::{Lag, Mirror};
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::rqt::RqSet;
@@ -11,9 +11,9 @@ use super::{Card, registers, vport};
 use crate::datapath::Setup;
 use crate::error::{Error, Result};
 use crate::ether::{
-    Admission, FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Rss, Rule, RuleId,
+    FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Rss, Rule, RuleId, RxMode,
 };
-use crate::stats::{Readings, Stat};
+use crate::stats::{HwCounters, Stat};
 
 pub(crate) struct Port {
     running: Option<Running>,
@@ -36,7 +36,7 @@ pub(crate) enum Placement {
 }
 
 struct Running {
-    filter: Filter,
+    steering: FlowSteering,
     mirror: Option<Mirror>,
     rqs: Arc<RqSet>,
     /// In a bond, one for each home port.
@@ -181,16 +181,16 @@ impl Port {
             .map(|turn| Sender::create(&send_setups[turn % ports], Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
-        let filter = Filter::create(card, &rqs, config, address, filters)?;
+        let steering = FlowSteering::create(card, &rqs, config, address, filters)?;
         let mirror = (self.cards().get(1))
-            .map(|second| Mirror::create(&second.backend, Admission::new(config, address, filters)))
+            .map(|second| Mirror::create(&second.backend, RxMode::new(config, address, filters)))
             .transpose()?;
-        filter.connect()?;
+        steering.connect()?;
         self.raise_links()?;
         self.turn = turns.end % ports;
         self.ended_rules = None;
         self.running = Some(Running {
-            filter,
+            steering,
             mirror,
             rqs,
             send_setups,
@@ -263,13 +263,13 @@ impl Port {
         // The link goes first, so that no frame meets a half-dismantled table.
         let (down, drops) = (self.lower_links(), self.rule_drops());
         self.earlier_rule_drops = drops.as_ref().map_or(None, |&drops| drops);
-        self.ended_rules = (self.running.take()).map(|running| running.filter.into_rule_list());
+        self.ended_rules = (self.running.take()).map(|running| running.steering.into_rule_list());
         down.and(drops.map(drop))
     }
 
     fn rule_drops(&self) -> Result<Option<u64>> {
         let running = self.running.as_ref();
-        let now = running.map_or(Ok(Some(0)), |running| running.filter.rule_drops())?;
+        let now = running.map_or(Ok(Some(0)), |running| running.steering.rule_drops())?;
         Ok(now
             .zip(self.earlier_rule_drops)
             .map(|(now, earlier)| now.saturating_add(earlier)))
@@ -278,7 +278,7 @@ impl Port {
     /// The rules in force, or on a stopped port those that were.
     pub fn rules(&mut self) -> Vec<(RuleId, Rule)> {
         match (&mut self.running, &self.ended_rules) {
-            (Some(running), _) => running.filter.rules().list(),
+            (Some(running), _) => running.steering.rules().list(),
             (None, Some(ended)) => ended.to_vec(),
             (None, None) => Vec::new(),
         }
@@ -293,33 +293,36 @@ impl Port {
     /// The RSS in force on a running port.
     pub fn rss(&self) -> Option<Rss> {
         let running = self.running.as_ref()?;
-        let mut rss = running.filter.rss().clone();
+        let mut rss = running.steering.rss().clone();
         rss.table = running.rqs.effective_table(&rss.table);
         Some(rss)
     }
 
     /// The steering of a running port.
-    pub fn filter(&mut self) -> Option<&mut Filter> {
-        self.running.as_mut().map(|running| &mut running.filter)
+    pub fn steering(&mut self) -> Option<&mut FlowSteering> {
+        self.running.as_mut().map(|running| &mut running.steering)
     }
 
     /// Changes what a running port takes, on both wires of a bond.
-    pub fn admit(&mut self, edit: impl Fn(&mut Admission)) -> Result<()> {
+    pub fn change_rx_mode(&mut self, edit: impl Fn(&mut RxMode)) -> Result<()> {
         let both = self.living_cards().len() > 1;
-        let Some(Running { filter, mirror, .. }) = &mut self.running else {
+        let Some(Running {
+            steering, mirror, ..
+        }) = &mut self.running
+        else {
             return Ok(());
         };
         match mirror.as_mut().filter(|_| both) {
-            Some(mirror) => mirror.change(&edit, || filter.admit(&edit)),
-            None => filter.admit(edit),
+            Some(mirror) => mirror.change(&edit, || steering.change_rx_mode(&edit)),
+            None => steering.change_rx_mode(edit),
         }
     }
 
-    pub fn counters(&mut self) -> Result<Readings> {
-        let mut readings = Readings::default();
-        readings.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
-        self.counters.read(&self.card, &mut readings)?;
-        (self.lag.as_mut()).map_or(Ok(readings), |lag| lag.with_second(readings))
+    pub fn counters(&mut self) -> Result<HwCounters> {
+        let mut hw_counters = HwCounters::default();
+        hw_counters.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
+        self.counters.read(&self.card, &mut hw_counters)?;
+        (self.lag.as_mut()).map_or(Ok(hw_counters), |lag| lag.with_second(hw_counters))
     }
 }
 

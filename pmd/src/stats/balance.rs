@@ -3,9 +3,9 @@
 //! Frames are counted at up to three places: the physical port, the function's vport and the
 //! queues. Between two of them, what no drop counter explains is a remainder.
 
-use super::Readings;
+use super::HwCounters;
 use super::Stat::{self, *};
-use super::books::Totals;
+use super::statistics::Totals;
 use crate::ether::FCS_LEN;
 use crate::stats::{Basis, Cause, Edge, Entry, Ledger};
 
@@ -19,14 +19,14 @@ const STEERING: [(Cause, Stat); 3] = [
 ];
 
 /// The first drop between the function and its queues that the card has no counter for.
-fn uncounted(card: &Readings) -> Option<Cause> {
+fn uncounted(card: &HwCounters) -> Option<Cause> {
     let mut steps = STEERING.into_iter();
     steps.find_map(|(cause, stat)| card.get(stat).is_none().then_some(cause))
 }
 
 /// The frames that entered the receive queues of the last start, open or dropped, and have not come
 /// out, given what the card has counted since then. Zero if it cannot tell.
-pub(super) fn unreceived(now: &Totals, run: &Readings) -> u64 {
+pub(super) fn unreceived(now: &Totals, run: &HwCounters) -> u64 {
     let (rx, sum) = (now.rx.current, |stats| run.sum(stats).unwrap_or(0));
     match uncounted(run) {
         None => sum(INTO_FUNCTION).saturating_sub(sum(BEFORE_QUEUES) + rx.packets + rx.errors),
@@ -35,7 +35,7 @@ pub(super) fn unreceived(now: &Totals, run: &Readings) -> u64 {
 }
 
 /// Likewise, the frames that the send queues took and the card has not sent.
-pub(super) fn unsent(now: &Totals, run: &Readings) -> u64 {
+pub(super) fn unsent(now: &Totals, run: &HwCounters) -> u64 {
     let (tx, errors) = (now.tx.current, run.get(TxVportErrors).unwrap_or(0));
     let gone = (run.sum(OUT_OF_FUNCTION))
         .map(|out| out + errors)
@@ -44,7 +44,7 @@ pub(super) fn unsent(now: &Totals, run: &Readings) -> u64 {
 }
 
 /// The bytes of those frames. The card's padding of short frames makes this a little too small.
-pub(super) fn unsent_bytes(now: &Totals, run: &Readings) -> u64 {
+pub(super) fn unsent_bytes(now: &Totals, run: &HwCounters) -> u64 {
     let at_function = run.sum(&[TxUnicastBytes, TxMulticastBytes, TxBroadcastBytes]);
     let frames = run.sum(OUT_OF_FUNCTION).or(run.get(TxPhy)).unwrap_or(0);
     let gone = at_function.or(run.get(TxPhyBytes)).unwrap_or(0);

@@ -29,7 +29,7 @@ pub(crate) struct QueueCounts {
     pub compressed: u64,
     pub lost: u64,
     pub lost_bytes: u64,
-    pub orphaned: u64,
+    pub maybe_lost: u64,
 }
 
 impl QueueCounts {
@@ -42,7 +42,7 @@ impl QueueCounts {
             compressed: with(self.compressed, other.compressed),
             lost: with(self.lost, other.lost),
             lost_bytes: with(self.lost_bytes, other.lost_bytes),
-            orphaned: with(self.orphaned, other.orphaned),
+            maybe_lost: with(self.maybe_lost, other.maybe_lost),
         }
     }
 
@@ -125,7 +125,7 @@ pub(crate) struct QueueCounters {
     pub lost: Counter,
     pub lost_bytes: Counter,
     /// The most frames that a queue can have held when it was recovered or dropped.
-    pub orphaned: Counter,
+    pub maybe_lost: Counter,
 }
 
 impl QueueCounters {
@@ -144,7 +144,7 @@ impl QueueCounters {
             compressed: self.compressed.0.load(Relaxed),
             lost: self.lost.0.load(Relaxed),
             lost_bytes: self.lost_bytes.0.load(Relaxed),
-            orphaned: self.orphaned.0.load(Relaxed),
+            maybe_lost: self.maybe_lost.0.load(Relaxed),
         }
     }
 }

@@ -2,13 +2,13 @@
 
 mod account;
 mod balance;
-mod books;
 mod counters;
+mod hw_counters;
 mod queues;
-mod readings;
+mod statistics;
 
 pub use account::{Account, Basis, Cause, Edge, Entry, Ledger};
-pub(crate) use books::Books;
 pub use counters::{PauseFrames, PortStats, QueueStats};
 pub(crate) use counters::{QueueCounters, QueueCounts};
-pub(crate) use readings::{Readings, Stat, Tally};
+pub(crate) use hw_counters::{HwCounters, MonotonicCounters, Stat};
+pub(crate) use statistics::Statistics;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Level;
 use super::table::{Group, Table, Target};
 use crate::error::Result;
-use crate::ether::{Admission, Filters, MacAddress, RxModeStatus};
+use crate::ether::{Filters, MacAddress, RxMode, RxModeStatus};
 use crate::layout::Value;
 use crate::mlx5::backend::Backend;
 use crate::mlx5::backend::Object;
@@ -67,11 +67,11 @@ fn tagged(first_vid: u16) -> Headers {
     }
 }
 
-fn passes(admission: &Admission) -> BTreeSet<Pass> {
-    let filters = &admission.filters;
-    let addresses = admission.unicast().into_iter().chain(admission.multicast());
+fn passes(rx_mode: &RxMode) -> BTreeSet<Pass> {
+    let filters = &rx_mode.filters;
+    let addresses = rx_mode.unicast().into_iter().chain(rx_mode.multicast());
     let mut passes: BTreeSet<_> = addresses.map(Pass::Address).collect();
-    passes.extend(admission.promiscuous.then_some(Pass::Everything));
+    passes.extend(rx_mode.promiscuous.then_some(Pass::Everything));
     passes.extend(filters.all_multicast.then_some(Pass::AllMulticast));
     if filters.vlan_filter {
         passes.insert(Pass::Untagged);
@@ -104,15 +104,15 @@ impl Gate {
     }
 
     /// Sends the commands that are still needed, so it also repairs what a failed call left.
-    pub fn enforce(&mut self, admission: &Admission) -> Result<()> {
-        let wanted = passes(admission);
+    pub fn enforce(&mut self, rx_mode: &RxMode) -> Result<()> {
+        let wanted = passes(rx_mode);
         for &pass in &wanted {
             if !self.open.contains_key(&pass) {
                 let opening = self.opening(pass)?;
                 self.open.insert(pass, opening);
             }
         }
-        self.tell_vport(admission)?;
+        self.tell_vport(rx_mode)?;
         let open = self.open.keys().copied();
         let unwanted: Vec<_> = open.filter(|pass| !wanted.contains(pass)).collect();
         unwanted.into_iter().try_for_each(|pass| self.close(pass))
@@ -182,17 +182,17 @@ impl Gate {
         closed.try_for_each(|mut object| object.destroy())
     }
 
-    fn tell_vport(&mut self, admission: &Admission) -> Result<()> {
+    fn tell_vport(&mut self, rx_mode: &RxMode) -> Result<()> {
         for (list, addresses) in [
-            (LIST_UNICAST, admission.unicast()),
-            (LIST_MULTICAST, admission.multicast()),
+            (LIST_UNICAST, rx_mode.unicast()),
+            (LIST_MULTICAST, rx_mode.multicast()),
         ] {
             if self.lists.get(&list) != Some(&addresses) {
                 vport::set_addresses(&self.backend, list, &addresses)?;
                 self.lists.insert(list, addresses);
             }
         }
-        let modes = (admission.promiscuous, admission.filters.all_multicast);
+        let modes = (rx_mode.promiscuous, rx_mode.filters.all_multicast);
         if self.modes != Some(modes) {
             vport::set_promiscuous(&self.backend, modes.0, modes.1)?;
             let before = self.modes.replace(modes).unwrap_or_default();

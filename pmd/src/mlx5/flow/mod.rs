@@ -36,7 +36,7 @@ use super::backend::HcaCaps;
 use super::rqt::RqSet;
 use crate::error::Result;
 use crate::ether::{
-    Admission, Filters, MacAddress, PortConfig, Rss, Rule, RuleId, RuleStats, Steering,
+    Filters, MacAddress, PortConfig, Rss, Rule, RuleId, RuleStats, RxMode, Steering,
 };
 
 /// The tables' levels, in the order in which a frame meets them.
@@ -49,7 +49,7 @@ enum Level {
 }
 
 /// What a card's steering has room for.
-pub(super) struct Limits {
+pub(super) struct FlowLimits {
     pub unicast: usize,
     pub multicast: usize,
     pub rss_table: usize,
@@ -60,8 +60,8 @@ pub(super) struct Limits {
     entries: u32,
 }
 
-impl Limits {
-    pub fn of(caps: &HcaCaps) -> Limits {
+impl FlowLimits {
+    pub fn of(caps: &HcaCaps) -> FlowLimits {
         let (general, tables) = (&caps.general, &caps.flow_table);
         let room = |log: u8, taken: usize| (1usize << log.min(16)).saturating_sub(taken);
         let log_rqt = (general.log_max_rqt_size).min(caps.ethernet.rss_ind_tbl_cap);
@@ -72,7 +72,7 @@ impl Limits {
             true => room(general.log_max_l2_table, 2).min(Filters::MAX_UNICAST),
             false => Filters::MAX_UNICAST,
         };
-        Limits {
+        FlowLimits {
             // The lists also hold the port's own address, and the broadcast address.
             unicast: room(general.log_max_current_uc_list, 1).min(claimable),
             multicast: room(general.log_max_current_mc_list, 1).min(Filters::MAX_MULTICAST),
@@ -113,22 +113,22 @@ fn flow_tag(mark: Option<u32>) -> u32 {
 }
 
 /// The steering of a running port.
-pub(crate) struct Filter {
-    admission: Admission,
+pub(crate) struct FlowSteering {
+    rx_mode: RxMode,
     gate: Gate,
     rules: Box<dyn Rules>,
     rss: PortRss,
 }
 
-impl Filter {
-    /// Nothing flows before [`connect`](Filter::connect).
+impl FlowSteering {
+    /// Nothing flows before [`connect`](FlowSteering::connect).
     pub(super) fn create(
         card: &Arc<Card>,
         queues: &Arc<RqSet>,
         config: &PortConfig,
         address: MacAddress,
         filters: &Filters,
-    ) -> Result<Filter> {
+    ) -> Result<FlowSteering> {
         let targets = Arc::new(Targets::new(card, queues, config));
         let entries = match card.options.steering {
             Steering::Firmware => targets.limits.entries,
@@ -137,7 +137,7 @@ impl Filter {
         let main = Table::create(&card.backend, Level::Main, entries)?;
         let for_rules = entries.saturating_sub(PortRss::ENTRIES);
         let rss = PortRss::create(&targets, &main, for_rules, &config.rss)?;
-        let admission = Admission::new(config, address, filters);
+        let rx_mode = RxMode::new(config, address, filters);
         let rules: Box<dyn Rules>;
         let mut gate = match card.options.steering {
             Steering::Firmware => {
@@ -151,9 +151,9 @@ impl Filter {
                 Gate::create(&card.backend, entrance)?
             }
         };
-        gate.enforce(&admission)?;
-        Ok(Filter {
-            admission,
+        gate.enforce(&rx_mode)?;
+        Ok(FlowSteering {
+            rx_mode,
             gate,
             rules,
             rss,
@@ -164,8 +164,8 @@ impl Filter {
         self.gate.connect()
     }
 
-    pub fn admit(&mut self, edit: impl FnOnce(&mut Admission)) -> Result<()> {
-        (self.admission).change(edit, |admission| self.gate.enforce(admission))
+    pub fn change_rx_mode(&mut self, edit: impl FnOnce(&mut RxMode)) -> Result<()> {
+        (self.rx_mode).change(edit, |rx_mode| self.gate.enforce(rx_mode))
     }
 
     pub fn rss(&self) -> &Rss {

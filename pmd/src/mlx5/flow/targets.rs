@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Limits;
+use super::FlowLimits;
 use crate::error::Result;
 use crate::ether::flow::Fate;
 use crate::ether::{PortConfig, Rss};
@@ -25,7 +25,7 @@ pub(super) struct Targets {
     /// How many receive queues the port was started with.
     pub queues: usize,
     rqs: Arc<RqSet>,
-    pub limits: Limits,
+    pub limits: FlowLimits,
     /// What every TIR has.
     common: TirContext,
     transport_domain: Arc<Object>,
@@ -37,7 +37,7 @@ impl Targets {
         Targets {
             queues: rqs.queues(),
             rqs: rqs.clone(),
-            limits: Limits::of(&card.backend.caps()),
+            limits: FlowLimits::of(&card.backend.caps()),
             common: TirContext {
                 disp_type: DISPATCH_INDIRECT,
                 transport_domain: card.transport_domain.number,

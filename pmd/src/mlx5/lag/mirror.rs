@@ -7,50 +7,50 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::ether::{Admission, MacAddress};
+use crate::ether::{MacAddress, RxMode};
 use crate::mlx5::backend::Backend;
 use crate::mlx5::backend::Object;
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
 use crate::mlx5::vport;
 
 pub(in crate::mlx5) struct Mirror {
-    admission: Admission,
+    rx_mode: RxMode,
     /// By their places in the port's address table.
     claims: BTreeMap<u32, (MacAddress, Option<Object>)>,
     backend: Arc<dyn Backend>,
 }
 
 impl Mirror {
-    pub fn create(backend: &Arc<dyn Backend>, admission: Admission) -> Result<Mirror> {
+    pub fn create(backend: &Arc<dyn Backend>, rx_mode: RxMode) -> Result<Mirror> {
         let mut mirror = Mirror {
-            admission: admission.clone(),
+            rx_mode: rx_mode.clone(),
             claims: BTreeMap::new(),
             backend: backend.clone(),
         };
-        mirror.enforce(&admission).map(|()| mirror)
+        mirror.enforce(&rx_mode).map(|()| mirror)
     }
 
     /// Makes a change here and then, by `on_first`, on the first port. If either fails, this port
     /// goes back to what it admitted before.
     pub fn change(
         &mut self,
-        edit: impl FnOnce(&mut Admission),
+        edit: impl FnOnce(&mut RxMode),
         on_first: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let mut wanted = self.admission.clone();
+        let mut wanted = self.rx_mode.clone();
         edit(&mut wanted);
         let outcome = self.enforce(&wanted).and_then(|()| on_first());
         if outcome.is_ok() {
-            self.admission = wanted;
-        } else if let Err(error) = self.enforce(&self.admission.clone()) {
+            self.rx_mode = wanted;
+        } else if let Err(error) = self.enforce(&self.rx_mode.clone()) {
             log::warn!("cannot restore the filters of the bond's second port: {error}");
         }
         outcome
     }
 
     /// Adds before it removes, so that no frame for an address that stays is lost.
-    fn enforce(&mut self, admission: &Admission) -> Result<()> {
-        let (backend, unicast) = (&self.backend, admission.unicast());
+    fn enforce(&mut self, rx_mode: &RxMode) -> Result<()> {
+        let (backend, unicast) = (&self.backend, rx_mode.unicast());
         for &address in &unicast {
             if !self.claims.values().any(|claim| claim.0 == address) {
                 let taken = self.claims.keys().zip(0..);
@@ -60,9 +60,9 @@ impl Mirror {
             }
         }
         vport::set_addresses(backend, LIST_UNICAST, &unicast)?;
-        vport::set_addresses(backend, LIST_MULTICAST, &admission.multicast())?;
-        let all_multicast = admission.filters.all_multicast;
-        vport::set_promiscuous(backend, admission.promiscuous, all_multicast)?;
+        vport::set_addresses(backend, LIST_MULTICAST, &rx_mode.multicast())?;
+        let all_multicast = rx_mode.filters.all_multicast;
+        vport::set_promiscuous(backend, rx_mode.promiscuous, all_multicast)?;
         let unwanted = (self.claims).extract_if(.., |_, (address, _)| !unicast.contains(address));
         let mut claims = unwanted.filter_map(|(_, (_, claim))| claim);
         claims.try_for_each(|mut claim| claim.destroy())

@@ -26,7 +26,7 @@ use super::counters::Counters;
 use super::layout::lag::CreateLagIn;
 use super::layout::opcode;
 use crate::error::{Error, Result};
-use crate::stats::{Readings, Tally};
+use crate::stats::{HwCounters, MonotonicCounters};
 use crate::sync::lock;
 
 /// The fields are in the order in which they have to be dropped.
@@ -35,7 +35,7 @@ pub(super) struct Lag {
     _merged_receive: Object,
     pub failover: Arc<Failover>,
     second_counters: Counters,
-    tallies: [Tally; 2],
+    counters: [MonotonicCounters; 2],
     pub cards: [Arc<Card>; 2],
 }
 
@@ -64,16 +64,16 @@ impl Lag {
             _merged_receive: merged_receive,
             failover,
             second_counters: Counters::default(),
-            tallies: Default::default(),
+            counters: Default::default(),
             cards: cards.map(Arc::clone),
         })
     }
 
     /// The counters of both functions together, given those of the first. Those of a second
     /// function that has died stay as they were last read.
-    pub fn with_second(&mut self, first: Readings) -> Result<Readings> {
-        let mut second = Readings::default();
-        let [of_first, of_second] = &mut self.tallies;
+    pub fn with_second(&mut self, first: HwCounters) -> Result<HwCounters> {
+        let mut second = HwCounters::default();
+        let [of_first, of_second] = &mut self.counters;
         let second = match self.second_counters.read(&self.cards[1], &mut second) {
             Ok(()) => of_second.update(second),
             Err(Error::Dead { .. } | Error::Timeout { .. }) => of_second.total(),

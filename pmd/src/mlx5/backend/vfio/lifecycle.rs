@@ -100,7 +100,7 @@ impl Session {
             death: None,
             unconfirmed: None,
             heartbeat: Default::default(),
-            news: Default::default(),
+            pending_events: Default::default(),
         })
     }
 

@@ -11,7 +11,7 @@ use super::queue::{CommandQueue, Lane};
 use crate::bus::{Function, Iova};
 use crate::datapath::Alarm;
 use crate::error::{Error, Result};
-use crate::ether::{Event, News};
+use crate::ether::{Event, PendingEvents};
 use crate::layout::{Layout, Value};
 use crate::mem::Domain;
 use crate::mlx5::backend::Command;
@@ -51,7 +51,7 @@ pub(super) struct Session {
     /// The first destruction that the card did not confirm.
     pub unconfirmed: Option<String>,
     pub heartbeat: Heartbeat,
-    pub news: News,
+    pub pending_events: PendingEvents,
 }
 
 /// Turns a reply's status into an error.
@@ -142,7 +142,7 @@ impl Session {
         let sign = sign.or_else(|| self.heartbeat.check(&*self.function));
         self.survive(sign)?;
         self.serve_events(MAX_EVENTS_SERVED)?;
-        Ok(self.news.take_oldest())
+        Ok(self.pending_events.pop())
     }
 
     /// Any failure that is still unread is that of an earlier queue with this number.
@@ -173,11 +173,11 @@ impl Session {
                         log::warn!("cannot serve firmware's page request: {error}");
                     }
                 }
-                EVENT_PORT_CHANGE => self.news.tell(Event::LinkChanged { port: 0 }),
+                EVENT_PORT_CHANGE => self.pending_events.push(Event::LinkChanged { port: 0 }),
                 EVENT_CQ_ERROR => {
                     let (device, cqn, syndrome) = (function.name(), event.cqn, event.cq_syndrome);
                     log::error!("{device}: completion queue {cqn:#x} failed: {syndrome:#x}");
-                    self.news.tell(Event::CompletionQueueFailed);
+                    self.pending_events.push(Event::CompletionQueueFailed);
                 }
                 kind => log::debug!("{}: ignoring event {kind:#x}", function.name()),
             }

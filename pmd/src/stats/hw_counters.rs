@@ -58,15 +58,15 @@ const MOST_FRAMES: u64 = 1 << 58;
 
 /// A value for each counter that a card has.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Readings([Option<u64>; NAMES.len()]);
+pub(crate) struct HwCounters([Option<u64>; NAMES.len()]);
 
-impl Default for Readings {
+impl Default for HwCounters {
     fn default() -> Self {
-        Readings([None; NAMES.len()])
+        HwCounters([None; NAMES.len()])
     }
 }
 
-impl Extend<(Stat, u64)> for Readings {
+impl Extend<(Stat, u64)> for HwCounters {
     fn extend<I: IntoIterator<Item = (Stat, u64)>>(&mut self, values: I) {
         for (stat, value) in values {
             self.0[stat as usize] = Some(value);
@@ -77,29 +77,29 @@ impl Extend<(Stat, u64)> for Readings {
 /// One function's counters, made to go on rising when someone else clears them. In a sum of two
 /// functions that could no longer be seen.
 #[derive(Default)]
-pub(crate) struct Tally {
-    seen: Readings,
-    total: Readings,
+pub(crate) struct MonotonicCounters {
+    seen: HwCounters,
+    total: HwCounters,
 }
 
-impl Tally {
-    pub fn starting_at(seen: Readings) -> Tally {
-        let total = Readings::default();
-        Tally { seen, total }
+impl MonotonicCounters {
+    pub fn starting_at(seen: HwCounters) -> MonotonicCounters {
+        let total = HwCounters::default();
+        MonotonicCounters { seen, total }
     }
 
-    pub fn update(&mut self, seen: Readings) -> Readings {
+    pub fn update(&mut self, seen: HwCounters) -> HwCounters {
         self.total.add(&seen.since(&self.seen));
         self.seen = seen;
         self.total
     }
 
-    pub fn total(&self) -> Readings {
+    pub fn total(&self) -> HwCounters {
         self.total
     }
 }
 
-impl Readings {
+impl HwCounters {
     pub fn get(&self, stat: Stat) -> Option<u64> {
         self.0[stat as usize]
     }
@@ -111,7 +111,7 @@ impl Readings {
     }
 
     /// How far each has risen. One that fell was cleared by someone else, and counts from zero.
-    pub(super) fn since(mut self, before: &Readings) -> Readings {
+    pub(super) fn since(mut self, before: &HwCounters) -> HwCounters {
         for (now, before) in self.0.iter_mut().zip(before.0) {
             *now = now.map(|now| now.checked_sub(before.unwrap_or(0)).unwrap_or(now));
         }
@@ -119,7 +119,7 @@ impl Readings {
     }
 
     /// A counter that `rise` lacks is no longer known.
-    pub fn add(&mut self, rise: &Readings) {
+    pub fn add(&mut self, rise: &HwCounters) {
         for ((total, rise), name) in self.0.iter_mut().zip(rise.0).zip(NAMES) {
             let before = total.unwrap_or(0);
             *total = rise.map(|rise| match name.ends_with("_bytes") {
@@ -130,7 +130,7 @@ impl Readings {
     }
 
     /// With another function's added to those counters that this one has.
-    pub fn plus(mut self, other: &Readings) -> Readings {
+    pub fn plus(mut self, other: &HwCounters) -> HwCounters {
         for (sum, other) in self.0.iter_mut().zip(other.0) {
             *sum = sum.map(|sum| sum.wrapping_add(other.unwrap_or(0)));
         }

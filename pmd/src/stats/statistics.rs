@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use super::balance;
+use super::hw_counters::{HwCounters, MonotonicCounters, Stat};
 use super::queues::{QueueBook, QueueTotals};
-use super::readings::{Readings, Stat, Tally};
 use super::{Account, PauseFrames, PortStats, QueueCounters};
 use crate::error::Result;
 
 /// Every counter at one moment.
 #[derive(Clone, Default)]
 pub(super) struct Totals {
-    pub card: Readings,
+    pub card: HwCounters,
     pub rx: QueueTotals,
     pub tx: QueueTotals,
 }
@@ -41,22 +41,22 @@ struct Backlog {
 
 impl Backlog {
     fn update(&mut self, queues: &QueueTotals, missing: u64) {
-        let orphaned = queues.current.orphaned;
-        self.spared = self.spared.max(orphaned.saturating_sub(missing));
+        let maybe_lost = queues.current.maybe_lost;
+        self.spared = self.spared.max(maybe_lost.saturating_sub(missing));
         self.waiting = match queues.alive {
-            true => missing - (orphaned - self.spared),
+            true => missing - (maybe_lost - self.spared),
             false => 0,
         };
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Books {
+pub(crate) struct Statistics {
     rx: QueueBook,
     tx: QueueBook,
-    card: Tally,
+    card: MonotonicCounters,
     now: Totals,
-    at_start: Readings,
+    at_start: HwCounters,
     /// To be received and to be sent.
     backlogs: [Backlog; 2],
     at_stats_reset: Totals,
@@ -65,17 +65,17 @@ pub(crate) struct Books {
     carried: [u64; 2],
 }
 
-impl Books {
+impl Statistics {
     /// Counts from where the card's counters stand.
-    pub fn open(seen: Readings) -> Books {
-        Books {
-            card: Tally::starting_at(seen),
-            ..Books::default()
+    pub fn open(seen: HwCounters) -> Statistics {
+        Statistics {
+            card: MonotonicCounters::starting_at(seen),
+            ..Statistics::default()
         }
     }
 
     /// Takes in the card's counters, and the queues'. All other calls go by the last update.
-    pub fn update(&mut self, read: impl FnOnce() -> Result<Readings>) -> Result<()> {
+    pub fn update(&mut self, read: impl FnOnce() -> Result<HwCounters>) -> Result<()> {
         // A frame on its way must not be seen at a later stage without the earlier one.
         let rx = self.rx.read();
         let seen = read()?;
@@ -95,12 +95,12 @@ impl Books {
     }
 
     /// How many send queues of the last start the application still has.
-    pub fn open_senders(&self) -> usize {
+    pub fn open_tx_queues(&self) -> usize {
         self.tx.open()
     }
 
     /// Counts a send queue that was opened after the start.
-    pub fn add_sender(&mut self, counters: Arc<QueueCounters>) {
+    pub fn add_tx_queue(&mut self, counters: Arc<QueueCounters>) {
         self.tx.add(counters);
     }
 
@@ -110,7 +110,7 @@ impl Books {
     }
 
     /// Counts those frames as lost.
-    pub fn write_off_unsent(&mut self) {
+    pub fn count_unsent_as_lost(&mut self) {
         if let frames @ 1.. = self.unsent() {
             let run = self.now.card.since(&self.at_start);
             let lost = &mut self.tx.lost_at_stops;
@@ -203,14 +203,14 @@ mod tests {
     #[test]
     fn a_counter_that_someone_else_clears_goes_on_rising() {
         let reading = |value| {
-            let mut readings = Readings::default();
-            readings.extend([(Stat::PausesReceived, value), (Stat::PausesSent, 9)]);
-            readings
+            let mut hw_counters = HwCounters::default();
+            hw_counters.extend([(Stat::PausesReceived, value), (Stat::PausesSent, 9)]);
+            hw_counters
         };
-        let mut books = Books::open(reading(1000));
+        let mut statistics = Statistics::open(reading(1000));
         for (value, expected) in [(1000, 0), (1005, 5), (2, 7), (3, 8)] {
-            books.update(|| Ok(reading(value))).unwrap();
-            let frames = books.pause_frames().unwrap();
+            statistics.update(|| Ok(reading(value))).unwrap();
+            let frames = statistics.pause_frames().unwrap();
             assert_eq!((frames.received, frames.sent), (expected, 0));
         }
     }
