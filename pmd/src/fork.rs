@@ -59,9 +59,10 @@ impl Process {
     }
 }
 
-/// Whether this is a forked child that has created no domain of its own.
-pub(crate) fn has_only_inherited() -> bool {
-    ONLY_INHERITED.load(Relaxed)
+/// False in a forked child until it creates a domain of its own. A thread that does not exist in the
+/// child may have held the logger's lock at the fork.
+pub(crate) fn may_log() -> bool {
+    !ONLY_INHERITED.load(Relaxed)
 }
 
 /// Has every `fork` call `before`, and then `in_parent` or `in_child`, on the forking thread.

@@ -12,10 +12,9 @@
 //!
 //! The driver has not yet run on a physical card.
 
-// `log::warn!` and its like are the macros of `logging`, which says why.
-extern crate log as facade;
-extern crate self as log;
-use logging::{debug, error, info, warning as warn};
+// First, so that every other module has its macros.
+#[macro_use]
+mod logging;
 
 mod api;
 mod buddy;
@@ -26,7 +25,6 @@ mod ether;
 mod fork;
 mod icm;
 mod layout;
-mod logging;
 mod mem;
 #[cfg(doctest)]
 mod misuse;

@@ -1,47 +1,42 @@
-//! The `log` macros as this crate has them.
+//! The macros by which this crate logs: `log_error!`, `log_warn!`, `log_info!` and `log_debug!`.
 //!
-//! A logger is the application's code, and is called in the middle of commands and of teardown. If
-//! its panic unwound from there, it would free memory that a card still has. So the crate root gives
-//! these macros the name `log`, and the real ones are out of reach by accident.
+//! A logger is the application's code, and it is called in the middle of firmware commands and of
+//! teardown. A panic that unwound from there would free memory that a card can still reach. These
+//! macros catch such a panic, so use them instead of the `log` crate's. `ci/imports` checks that.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// The panic hook has reported a panic by the time that it is caught.
+/// Calls the logger and discards its panic, which the panic hook has already reported.
 #[cold]
-pub(crate) fn contained(log: &dyn Fn()) {
-    // A thread that a forked child lacks may hold the logger's lock.
-    if !crate::fork::has_only_inherited()
+pub(crate) fn call_logger(log: &dyn Fn()) {
+    if crate::fork::may_log()
         && let Err(panic) = catch_unwind(AssertUnwindSafe(log))
     {
-        // Its destructor could panic too.
+        // The payload's destructor could panic too.
         std::mem::forget(panic);
     }
 }
 
-macro_rules! at_level {
+macro_rules! log_at {
     ($level:ident, $($message:tt)+) => {
-        if $crate::facade::Level::$level <= $crate::facade::max_level() {
-            $crate::logging::contained(&|| {
-                $crate::facade::log!($crate::facade::Level::$level, $($message)+)
-            })
+        if log::Level::$level <= log::max_level() {
+            $crate::logging::call_logger(&|| log::log!(log::Level::$level, $($message)+))
         }
     };
 }
 
-macro_rules! error {
-    ($($message:tt)+) => { $crate::logging::at_level!(Error, $($message)+) };
+macro_rules! log_error {
+    ($($message:tt)+) => { log_at!(Error, $($message)+) };
 }
 
-macro_rules! warning {
-    ($($message:tt)+) => { $crate::logging::at_level!(Warn, $($message)+) };
+macro_rules! log_warn {
+    ($($message:tt)+) => { log_at!(Warn, $($message)+) };
 }
 
-macro_rules! info {
-    ($($message:tt)+) => { $crate::logging::at_level!(Info, $($message)+) };
+macro_rules! log_info {
+    ($($message:tt)+) => { log_at!(Info, $($message)+) };
 }
 
-macro_rules! debug {
-    ($($message:tt)+) => { $crate::logging::at_level!(Debug, $($message)+) };
+macro_rules! log_debug {
+    ($($message:tt)+) => { log_at!(Debug, $($message)+) };
 }
-
-pub(crate) use {at_level, debug, error, info, warning};

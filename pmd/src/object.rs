@@ -7,43 +7,43 @@ use crate::fork::Process;
 use crate::sync::lock;
 
 /// Anything that is kept only to be dropped later.
-pub(crate) type Held = Box<dyn Send + Sync>;
+pub(crate) type Resource = Box<dyn Send + Sync>;
 
 /// What creates and destroys objects.
-pub(crate) trait Commander: Send + Sync + 'static {
+pub(crate) trait CommandInterface: Send + Sync + 'static {
     type Command: Send + Sync;
 
     fn run(&self, command: &Self::Command) -> Result<()>;
 
     /// Keeps memory that the card did not confirm letting go of, until its DMA has been cut.
-    fn abandon(&self, memory: Vec<Held>, cause: &Error);
+    fn free_when_dma_stops(&self, memory: Vec<Resource>, cause: &Error);
 
-    fn remnants(&self) -> &Arc<Remnants>;
+    fn leaked_objects(&self) -> &Arc<LeakedObjects>;
 }
 
 /// What is needed by objects that the card did not destroy, and so must not be destroyed either.
 #[derive(Default)]
-pub(crate) struct Remnants(Mutex<Left>, Process);
+pub(crate) struct LeakedObjects(Mutex<Left>, Process);
 
 #[derive(Default)]
 struct Left {
     first_failure: Option<Arc<Error>>,
-    /// `None` without a [`Keeper`].
-    parents: Option<Vec<Held>>,
+    /// `None` without a [`LeakGuard`].
+    parents: Option<Vec<Resource>>,
 }
 
 /// Remnants keep their commander alive, so it cannot be the one to end them. The card's first field
 /// is. Once that has gone, any failure leaves all further objects to the reset that follows.
-pub(crate) struct Keeper(Arc<Remnants>);
+pub(crate) struct LeakGuard(Arc<LeakedObjects>);
 
-impl Remnants {
-    pub fn keeper(self: &Arc<Self>) -> Keeper {
+impl LeakedObjects {
+    pub fn guard(self: &Arc<Self>) -> LeakGuard {
         lock(&self.0).parents = Some(Vec::new());
-        Keeper(self.clone())
+        LeakGuard(self.clone())
     }
 
     /// Without a keeper, `parents` stay with the caller.
-    fn add(&self, parents: &mut Vec<Held>, cause: Arc<Error>) {
+    fn add(&self, parents: &mut Vec<Resource>, cause: Arc<Error>) {
         let mut left = lock(&self.0);
         left.first_failure.get_or_insert(cause);
         if let Some(kept) = &mut left.parents {
@@ -58,7 +58,7 @@ impl Remnants {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for LeakGuard {
     fn drop(&mut self) {
         if self.0.1.is_other() {
             return;
@@ -72,8 +72,8 @@ impl Drop for Keeper {
 /// What must outlive an object.
 #[derive(Default)]
 pub(crate) struct Dependencies {
-    parents: Vec<Held>,
-    memory: Vec<Held>,
+    parents: Vec<Resource>,
+    memory: Vec<Resource>,
 }
 
 impl Dependencies {
@@ -83,30 +83,30 @@ impl Dependencies {
         parents
             .into_iter()
             .cloned()
-            .fold(Dependencies::default(), Dependencies::parent)
+            .fold(Dependencies::default(), Dependencies::with_object)
     }
 
     /// Something that goes after the object or, if the card does not confirm, when that closes.
-    pub fn parent(mut self, parent: impl Send + Sync + 'static) -> Dependencies {
+    pub fn with_object(mut self, parent: impl Send + Sync + 'static) -> Dependencies {
         self.parents.push(Box::new(parent));
         self
     }
 
     /// Something that goes only once the card has let go. It must not keep the card alive.
-    pub fn memory(mut self, memory: impl Send + Sync + 'static) -> Dependencies {
+    pub fn with_memory(mut self, memory: impl Send + Sync + 'static) -> Dependencies {
         self.memory.push(Box::new(memory));
         self
     }
 }
 
-pub(crate) struct Object<C: Commander + ?Sized> {
+pub(crate) struct Object<C: CommandInterface + ?Sized> {
     pub number: u32,
     destroy: Option<C::Command>,
     dependencies: Dependencies,
     commander: Arc<C>,
 }
 
-impl<C: Commander + ?Sized> Object<C> {
+impl<C: CommandInterface + ?Sized> Object<C> {
     /// Takes the outcome of creating an object: its number, and the command that removes it.
     pub fn new(
         commander: &Arc<C>,
@@ -123,7 +123,7 @@ impl<C: Commander + ?Sized> Object<C> {
             Err(error) => {
                 // Unless firmware said no, it may yet create the object.
                 if matches!(error, Error::Timeout { .. } | Error::Dead { .. }) {
-                    commander.abandon(dependencies.memory, &error);
+                    commander.free_when_dma_stops(dependencies.memory, &error);
                 }
                 Err(error)
             }
@@ -131,15 +131,15 @@ impl<C: Commander + ?Sized> Object<C> {
     }
 
     /// Keeps more until the object is gone.
-    pub fn keep(&mut self, dependencies: Dependencies) {
+    pub fn add_dependencies(&mut self, dependencies: Dependencies) {
         self.dependencies.parents.extend(dependencies.parents);
         self.dependencies.memory.extend(dependencies.memory);
     }
 
     /// Whether the card closes with objects left on it, which may need this one.
     pub fn awaits_reset(&self) -> bool {
-        let remnants = self.commander.remnants();
-        remnants.1.is_other() || remnants.reset_is_due().is_some()
+        let leaked_objects = self.commander.leaked_objects();
+        leaked_objects.1.is_other() || leaked_objects.reset_is_due().is_some()
     }
 
     /// Destroys the object now. After a failure it still exists.
@@ -152,22 +152,23 @@ impl<C: Commander + ?Sized> Object<C> {
     }
 }
 
-impl<C: Commander + ?Sized> Drop for Object<C> {
+impl<C: CommandInterface + ?Sized> Drop for Object<C> {
     fn drop(&mut self) {
-        if self.destroy.is_none() || self.commander.remnants().1.is_other() {
+        if self.destroy.is_none() || self.commander.leaked_objects().1.is_other() {
             return;
         }
-        let failure = self.commander.remnants().reset_is_due().or_else(|| {
+        let failure = self.commander.leaked_objects().reset_is_due().or_else(|| {
             let error = self.destroy().err()?;
             if !matches!(error, Error::Dead { .. }) {
-                log::warn!("an object stays on the card until that closes: {error}");
+                log_warn!("an object stays on the card until that closes: {error}");
             }
             Some(error.into())
         });
         if let Some(error) = failure {
             let Dependencies { parents, memory } = &mut self.dependencies;
-            self.commander.abandon(std::mem::take(memory), &error);
-            self.commander.remnants().add(parents, error);
+            self.commander
+                .free_when_dma_stops(std::mem::take(memory), &error);
+            self.commander.leaked_objects().add(parents, error);
         }
     }
 }

@@ -163,7 +163,7 @@ impl Card {
                 .check_domain("a Data-Direct function", &second.domain);
             same.map(|()| second.function.clone())
         });
-        card.keys.pair(&checked.collect::<Result<Vec<_>>>()?)
+        card.mkeys.pair(&checked.collect::<Result<Vec<_>>>()?)
     }
 
     /// One of the card's clocks, if its [`capabilities`](Card::capabilities) have it.

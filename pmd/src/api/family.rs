@@ -61,7 +61,10 @@ impl Family {
             return Err(Steering::refusal(&*function, "is for ConnectX-6 Dx and 7"));
         }
         Ok(match kind {
-            Kind::Mlx5 => Family::Mlx5(mlx5::Card::open(function, domain, options)?.into()),
+            Kind::Mlx5 => {
+                let backend = Arc::new(mlx5::Vfio::open(function, domain)?);
+                Family::Mlx5(mlx5::Card::open(backend, options)?.into())
+            }
             Kind::Mlx4 => Family::Mlx4(mlx4::Card::open(function, domain, options)?.into()),
             Kind::Mthca(mode) => {
                 Family::Mthca(mthca::Card::open(function, domain, mode, options)?.into())
@@ -92,7 +95,7 @@ impl Family {
     /// The firmware's version, the number of Ethernet ports, and whether it is a virtual function.
     pub fn facts(&self) -> (&str, usize, bool) {
         match self {
-            Family::Mlx5(card) => (card.firmware_version(), 1, !card.owns_port()),
+            Family::Mlx5(card) => (card.firmware_version(), 1, !card.is_physical_function()),
             Family::Mlx4(card) => (&card.version, card.ports(), false),
             Family::Mthca(card) => (&card.version, 0, false),
         }
@@ -108,9 +111,9 @@ impl Family {
 
     pub fn methods(&self) -> &'static [Method] {
         match self {
-            Family::Mlx5(card) => card.keys.methods(),
-            Family::Mlx4(card) => card.keys.methods(),
-            Family::Mthca(card) => card.keys.methods(),
+            Family::Mlx5(card) => card.mkeys.methods(),
+            Family::Mlx4(card) => card.mr_table.methods(),
+            Family::Mthca(card) => card.mr_table.methods(),
         }
     }
 
@@ -133,17 +136,17 @@ impl Family {
         if matches!(self, Family::Mlx5(_)) && !config.data_direct {
             config.method = Some(Method::Command);
         }
-        self.register(pool.span(), &config)
+        self.register(pool.dma_region(), &config)
     }
 
     pub fn register(&self, span: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
         self.check_domain("the memory or pool", span.dma().domain())?;
         self.release_idle_regions();
         match self {
-            Family::Mlx5(card) => card.keys.register(span, config),
+            Family::Mlx5(card) => card.mkeys.register(span, config),
             _ if config.data_direct => Err(self.no_data_direct()),
-            Family::Mlx4(card) => card.keys.register(span, config),
-            Family::Mthca(card) => card.keys.register(span, config),
+            Family::Mlx4(card) => card.mr_table.register(span, config),
+            Family::Mthca(card) => card.mr_table.register(span, config),
         }
     }
 
@@ -177,12 +180,12 @@ impl Family {
     /// Declares the card dead, and turns its DMA off.
     pub fn cut_off(&self, reason: String) {
         let stopped = match self {
-            Family::Mlx5(card) => card.keys.cut_off(reason),
+            Family::Mlx5(card) => card.mkeys.cut_off(reason),
             Family::Mlx4(card) => card.hca.cut_off(reason),
             Family::Mthca(card) => card.hca.cut_off(reason),
         };
         if !stopped {
-            log::error!("{}: cannot stop its DMA", self.name());
+            log_error!("{}: cannot stop its DMA", self.name());
         }
     }
 

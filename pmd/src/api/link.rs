@@ -23,7 +23,7 @@ impl Port {
     fn able_to(&self, what: &str, has: fn(Capabilities) -> bool) -> Result<&mlx5::Card> {
         let refusal = match &self.card {
             Family::Mlx5(card) if has(card.capabilities()) => return Ok(card),
-            Family::Mlx5(card) if !card.owns_port() => {
+            Family::Mlx5(card) if !card.is_physical_function() => {
                 format!("a virtual function cannot {what}; use ethtool on its physical function")
             }
             Family::Mlx5(_) => format!("this card's firmware cannot {what}"),
@@ -48,7 +48,7 @@ impl Port {
         write(first, value)?;
         write(second, value).inspect_err(|_| {
             if let Err(error) = write(first, before) {
-                log::warn!("cannot restore the setting of the bond's first port: {error}");
+                log_warn!("cannot restore the setting of the bond's first port: {error}");
             }
         })
     }

@@ -80,7 +80,7 @@ impl PortState {
         drained.unwrap_or_else(|_timeout| {
             if counters_see_all {
                 let (name, frames) = (card.name(), self.statistics.unsent());
-                log::warn!("{name}: {frames} frames had not left when the port stopped");
+                log_warn!("{name}: {frames} frames had not left when the port stopped");
                 self.statistics.count_unsent_as_lost();
             }
             Ok(())
@@ -96,7 +96,7 @@ impl PortState {
     /// Reads the counters before new frames can be mistaken for those that a recovery lost.
     pub(super) fn note_losses(&mut self) {
         if let Err(error) = self.update_statistics() {
-            log::warn!("cannot count what a recovery lost yet: {error}");
+            log_warn!("cannot count what a recovery lost yet: {error}");
         }
     }
 }

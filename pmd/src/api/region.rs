@@ -43,7 +43,7 @@ impl Region {
         memory: Memory,
         config: RegionConfig,
     ) -> Result<Region, Refused<Memory>> {
-        match expose(&card, memory.span(), config.access, |span| {
+        match expose(&card, memory.dma_region(), config.access, |span| {
             card.register(span, &config)
         }) {
             Ok(registration) => Ok(Region {
@@ -70,12 +70,12 @@ impl Region {
 
     /// The address of its first byte, for the card as for the processor.
     pub fn address(&self) -> u64 {
-        self.key.registration.span.address()
+        self.key.registration.dma_region.address()
     }
 
     /// Its length in bytes.
     pub fn len(&self) -> usize {
-        self.key.registration.span.len()
+        self.key.registration.dma_region.len()
     }
 
     /// What it was granted, and how.
@@ -117,12 +117,16 @@ impl Region {
     }
 
     fn at(&self, offset: usize, len: usize) -> Result<*mut u8> {
-        self.key.registration.span.at(offset, len).ok_or_else(|| {
-            let size = self.len();
-            Error::Invalid(format!(
-                "{len} bytes at {offset} are outside a region of {size}"
-            ))
-        })
+        self.key
+            .registration
+            .dma_region
+            .at(offset, len)
+            .ok_or_else(|| {
+                let size = self.len();
+                Error::Invalid(format!(
+                    "{len} bytes at {offset} are outside a region of {size}"
+                ))
+            })
     }
 
     /// Revokes the key and returns the memory. If the region is in flight, or the card does not
@@ -146,7 +150,7 @@ impl Region {
         };
         let registration = idle(&mut self.key.registration, &self.key.card)?;
         if !(registration.key).set_access(access.completed(), &mut registration.info)? {
-            let (card, span) = (&self.key.card, self.memory.span());
+            let (card, span) = (&self.key.card, self.memory.dma_region());
             expose(card, span, access, |span| {
                 replace(registration, card, span, &config)
             })?;
@@ -166,7 +170,7 @@ impl Region {
         memory: Memory,
         config: impl Into<RegionConfig>,
     ) -> Result<Memory, Refused<Memory>> {
-        let (config, span, card) = (config.into(), memory.span(), &self.key.card);
+        let (config, span, card) = (config.into(), memory.dma_region(), &self.key.card);
         let outcome = idle(&mut self.key.registration, card).and_then(|registration| {
             card.check_domain("the memory", span.dma().domain())?;
             expose(card, span, config.access, |span| {

@@ -120,7 +120,7 @@ impl Drop for RxQueue {
             && let Err(error) = either!(&mut port.driver, port => port.close_rx_queue(self.number))
         {
             let number = self.number;
-            log::warn!("cannot lead the flows of receive queue {number} to the others: {error}");
+            log_warn!("cannot lead the flows of receive queue {number} to the others: {error}");
         }
     }
 }

@@ -16,7 +16,7 @@ fn the_last_key_of_an_older_card_is_followed_by_a_refusal() {
         let device = domain.attach_model(&model).unwrap();
         let card = Card::open(device, &CardOptions::default()).unwrap();
         let memory = Memory::new(&domain, 1).unwrap();
-        let register = || (card.family).register(memory.span(), &RegionConfig::default());
+        let register = || (card.family).register(memory.dma_region(), &RegionConfig::default());
         let mut all = Vec::from_iter(std::iter::from_fn(|| register().ok()));
         assert!((keys - keys / 64..keys).contains(&all.len()), "{profile}");
 

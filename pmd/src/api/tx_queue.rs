@@ -204,7 +204,7 @@ impl Drop for TxQueue {
         let unsent = either!(&mut self.driver, queue => queue.unsent());
         if waited.is_err() {
             let (name, frames) = (card.name(), unsent.frames);
-            log::warn!("{name}: {frames} frames had not left when their send queue was dropped");
+            log_warn!("{name}: {frames} frames had not left when their send queue was dropped");
         }
         self.write_off(unsent, &lock(&self.port.state));
     }

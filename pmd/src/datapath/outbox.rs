@@ -256,8 +256,9 @@ impl Outbox {
         frames: &'a [Range<usize>],
         limit: usize,
     ) -> Result<&'a [Range<usize>], QueueError> {
-        let fits =
-            |frame: &&Range<usize>| frame.end <= region.span.len() && self.bounds.fits(frame.len());
+        let fits = |frame: &&Range<usize>| {
+            frame.end <= region.dma_region.len() && self.bounds.fits(frame.len())
+        };
         self.check_region(region)?;
         if frames.first().is_some_and(|first| !fits(&first)) {
             return Err(QueueError::BadRange);
@@ -283,11 +284,13 @@ impl Outbox {
 
     /// Moves out all that has to outlive the card's queue.
     pub fn take(&mut self) -> Dependencies {
-        let dependencies = Dependencies::default().memory(self.held.take());
+        let dependencies = Dependencies::default().with_memory(self.held.take());
         self.pins
             .drain(..)
             .fold(dependencies, |dependencies, Pin { region, .. }| {
-                dependencies.memory(region.span.clone()).parent(region)
+                dependencies
+                    .with_memory(region.dma_region.clone())
+                    .with_object(region)
             })
     }
 }

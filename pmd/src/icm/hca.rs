@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::ether::CardOptions;
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Dma, Domain};
-use crate::object::{Commander, Held, Remnants};
+use crate::object::{CommandInterface, LeakedObjects, Resource};
 use crate::sync::lock;
 
 pub(crate) type Object = crate::object::Object<Hca>;
@@ -33,7 +33,7 @@ struct State {
     /// `None` once the card has been shut down.
     icm: Option<Icm>,
     /// Other memory that the card may reach until its DMA is cut.
-    exposed: Vec<Held>,
+    exposed: Vec<Resource>,
     undo: Vec<Undo>,
     /// The first destruction that the card did not confirm. From then on no table is given back.
     unconfirmed: Option<String>,
@@ -45,7 +45,7 @@ pub(crate) struct Hca {
     pub domain: Domain,
     dialect: Dialect,
     state: Mutex<State>,
-    remnants: Arc<Remnants>,
+    leaked_objects: Arc<LeakedObjects>,
 }
 
 /// A table in ICM whose first entries, which are firmware's, are mapped.
@@ -100,7 +100,7 @@ impl Hca {
             domain,
             dialect,
             state: Mutex::new(state),
-            remnants: Arc::default(),
+            leaked_objects: Arc::default(),
         }))
     }
 
@@ -126,7 +126,7 @@ impl Hca {
     }
 
     /// Runs a command whose output is a number.
-    pub fn ask(&self, command: &Command) -> Result<u64> {
+    pub fn query_immediate(&self, command: &Command) -> Result<u64> {
         self.state()?.hcr.execute(command, &mut [])
     }
 
@@ -198,7 +198,7 @@ impl Hca {
     /// Checks that tables of `size` bytes in all fit, and gives firmware the memory to track them.
     pub fn open_icm(&self, size: u64, limits: &Limits) -> Result<()> {
         self.check_room(size, limits.max_icm_size)?;
-        let pages = self.ask(&Command::new(SET_ICM_SIZE).immediate(size))?;
+        let pages = self.query_immediate(&Command::new(SET_ICM_SIZE).immediate(size))?;
         self.give_area(MAP_ICM_AUX, UNMAP_ICM_AUX, pages)?;
         lock(&self.state).undo.push(Undo::Tables);
         Ok(())
@@ -223,7 +223,7 @@ impl Hca {
         if acquired.is_err()
             && let Err(error) = icm.trim(hcr)
         {
-            log::warn!("{error}");
+            log_warn!("{error}");
         }
         acquired
     }
@@ -283,7 +283,7 @@ impl Hca {
         }
         let memory = (icm, std::mem::take(&mut state.exposed));
         if !(self.function.stop_dma() || was_reset) {
-            log::error!(
+            log_error!(
                 "{}: cannot stop its DMA; leaking its memory",
                 self.function.name()
             );
@@ -293,18 +293,18 @@ impl Hca {
     }
 }
 
-impl Commander for Hca {
+impl CommandInterface for Hca {
     type Command = Command;
 
     fn run(&self, command: &Command) -> Result<()> {
         self.state()?.hcr.run(command)
     }
 
-    fn remnants(&self) -> &Arc<Remnants> {
-        &self.remnants
+    fn leaked_objects(&self) -> &Arc<LeakedObjects> {
+        &self.leaked_objects
     }
 
-    fn abandon(&self, memory: Vec<Held>, cause: &Error) {
+    fn free_when_dma_stops(&self, memory: Vec<Resource>, cause: &Error) {
         let Ok(mut state) = self.state() else {
             return std::mem::forget(memory);
         };
@@ -319,7 +319,7 @@ impl Commander for Hca {
 impl Drop for Hca {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
-            log::warn!("closed by force: {error}");
+            log_warn!("closed by force: {error}");
         }
     }
 }
@@ -333,7 +333,7 @@ impl Drop for Lease {
         if let (Some(icm), None) = (&mut state.icm, &state.unconfirmed) {
             icm.release(&self.table, &self.entries);
             if let Err(error) = icm.trim(&mut state.hcr) {
-                log::warn!("cannot give back a table's memory: {error}");
+                log_warn!("cannot give back a table's memory: {error}");
             }
         }
     }

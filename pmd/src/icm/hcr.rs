@@ -166,7 +166,7 @@ impl CommandRegister {
         self.alive()?;
         self.wait("the previous command", IDLE_TIMEOUT)?;
         let bytes = mailbox.as_deref().unwrap_or_default();
-        log::debug!(
+        log_debug!(
             "{device}: {name} {modifier:#x}/{op_mod} {immediate:#x} {}",
             Words(bytes)
         );
@@ -205,7 +205,7 @@ impl CommandRegister {
         self.mailboxes.at(OUTBOX).read(0, reply);
         let [high, low] = [0, 4].map(|half| u64::from(self.word(Hcr::output.offset + half)));
         let value = high << 32 | low;
-        log::debug!(
+        log_debug!(
             "{device}: {name} reply {status:#x} {value:#x} {}",
             Words(reply)
         );

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::layout::{HW2SW_MPT, Mpt, NO_OUTPUT, SW2HW_MPT};
-use super::{Allocator, Command, Hca, Object, TableId, Translations};
+use super::{Allocator, Command, Hca, MttTable, Object, TableId};
 use crate::error::Result;
 use crate::mem::DmaRegion;
-use crate::object::Commander;
+use crate::object::CommandInterface;
 use crate::reg::{Method, RegionConfig, Registration, Request};
 
 /// How a family's keys differ.
-pub(crate) struct KeyFacts {
+pub(crate) struct MptConfig {
     /// How many there are, and how many of them are firmware's.
     pub count: usize,
     pub reserved: usize,
@@ -26,19 +26,19 @@ pub(crate) struct KeyFacts {
     pub describe: fn(Command, u32, u64) -> Command,
 }
 
-pub(crate) struct Keys {
-    pub translations: Translations,
+pub(crate) struct MrTable {
+    pub mtt: MttTable,
     hca: Arc<Hca>,
-    facts: KeyFacts,
+    facts: MptConfig,
     indices: Allocator,
     /// Goes into the bits above a key's index, so that a stale key does not match its successor.
     generation: AtomicU32,
 }
 
-impl Keys {
-    pub fn new(hca: &Arc<Hca>, translations: Translations, facts: KeyFacts) -> Keys {
-        Keys {
-            translations,
+impl MrTable {
+    pub fn new(hca: &Arc<Hca>, translations: MttTable, facts: MptConfig) -> MrTable {
+        MrTable {
+            mtt: translations,
             hca: hca.clone(),
             indices: Allocator::new(facts.reserved..facts.count),
             facts,
@@ -47,7 +47,7 @@ impl Keys {
     }
 
     pub fn methods(&self) -> &'static [Method] {
-        match (self.translations.is_mapped(), self.facts.write_mtt) {
+        match (self.mtt.is_mapped(), self.facts.write_mtt) {
             (true, true) => &[Method::Direct, Method::Command],
             (true, false) => &[Method::Direct],
             (false, _) => &[Method::Command],
@@ -66,7 +66,7 @@ impl Keys {
             .table
             .map(|table| hca.lease(table, index.start..index.start + 1));
         let lease = lease.transpose()?;
-        let entries = self.translations.write(&request.pages, request.method)?;
+        let entries = self.mtt.write(&request.pages, request.method)?;
 
         let number = index.start as u32;
         let key = number | self.generation.fetch_add(facts.count as u32, Relaxed);
@@ -82,8 +82,8 @@ impl Keys {
         let disable = Command::new(HW2SW_MPT).modifier(number).op_mod(NO_OUTPUT);
         let dependencies = entries
             .dependencies
-            .parent(lease)
-            .memory((index, span.clone()));
+            .with_object(lease)
+            .with_memory((index, span.clone()));
         let object = Object::new(
             hca,
             hca.run(&enable).map(|()| (number, disable)),

@@ -190,7 +190,7 @@ impl Firmware {
 impl Limits {
     /// How many segments of a table in ICM hold firmware's own entries.
     pub fn reserved_segments(&self) -> usize {
-        (8usize << self.reserved_mtts).div_ceil(super::Translations::SEGMENT)
+        (8usize << self.reserved_mtts).div_ceil(super::MttTable::SEGMENT)
     }
 
     pub fn uars(&self) -> usize {

@@ -23,6 +23,6 @@ mod tests;
 pub(crate) use crate::buddy::{Allocator, Block};
 pub(crate) use hca::{Hca, Object, TableId};
 pub(crate) use hcr::{Command, Dialect};
-pub(crate) use keys::{KeyFacts, Keys};
-pub(crate) use mtt::{Storage, Translations};
+pub(crate) use keys::{MptConfig, MrTable};
+pub(crate) use mtt::{MttTable, Storage};
 pub(crate) use table::{TableSpec, check_entry_sizes, lay_out};

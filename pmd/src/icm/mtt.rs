@@ -9,7 +9,7 @@ use crate::bus::{Window, barrier};
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::{Dma, DmaRegion};
-use crate::object::{Commander, Dependencies};
+use crate::object::{CommandInterface, Dependencies};
 use crate::reg::{self, Chunk, Filled, Method, PageList, Sink};
 
 const ENTRY: usize = 8;
@@ -91,7 +91,7 @@ impl Sink for CommandSink<'_> {
     }
 }
 
-pub(crate) struct Translations {
+pub(crate) struct MttTable {
     hca: Arc<Hca>,
     storage: Storage,
     segments: Allocator,
@@ -108,7 +108,7 @@ pub(crate) struct Entries {
     pub dependencies: Dependencies,
 }
 
-impl Translations {
+impl MttTable {
     /// The unit of allocation, in bytes: Linux's default, which is also a cache line.
     pub const SEGMENT: usize = 64;
 
@@ -118,8 +118,8 @@ impl Translations {
         storage: Storage,
         segments: std::ops::Range<usize>,
         base: u64,
-    ) -> Translations {
-        Translations {
+    ) -> MttTable {
+        MttTable {
             hca: hca.clone(),
             storage,
             segments: Allocator::new(segments),
@@ -132,10 +132,10 @@ impl Translations {
     }
 
     /// Describes a queue's memory in 4 KiB pages, and returns the address of the first entry.
-    pub fn describe_ring(&self, memory: Arc<Dma>) -> Result<(u64, Dependencies)> {
+    pub fn write_ring_mtts(&self, memory: Arc<Dma>) -> Result<(u64, Dependencies)> {
         let span = DmaRegion::whole(memory);
         let entries = self.write(&PageList::new(&span, Some(PAGE))?, Method::Direct)?;
-        Ok((entries.address, entries.dependencies.memory(span)))
+        Ok((entries.address, entries.dependencies.with_memory(span)))
     }
 
     pub fn write(&self, pages: &PageList, method: Method) -> Result<Entries> {
@@ -174,7 +174,9 @@ impl Translations {
         Ok(Entries {
             address,
             filled,
-            dependencies: Dependencies::default().parent(lease).memory(block),
+            dependencies: Dependencies::default()
+                .with_object(lease)
+                .with_memory(block),
         })
     }
 }
@@ -209,7 +211,7 @@ mod tests {
             ..MemoryConfig::default()
         };
         let memory = Memory::with_config(&domain, &config).unwrap();
-        let extents = memory.span().extents();
+        let extents = memory.dma_region().extents();
         let all: Vec<_> = extents
             .flat_map(|piece| (piece.iova.0..).step_by(PAGE).take(piece.len / PAGE))
             .collect();
@@ -219,7 +221,11 @@ mod tests {
             (511, [(0, 1), (1, 512), (513, 512)]),
         ] {
             let mut sink = Recorder(start * ENTRY as u64, Vec::new(), Vec::new());
-            reg::stream(&PageList::new(memory.span(), None).unwrap(), &mut sink).unwrap();
+            reg::stream(
+                &PageList::new(memory.dma_region(), None).unwrap(),
+                &mut sink,
+            )
+            .unwrap();
             assert_eq!((&sink.1[..], &sink.2), (&chunks[..], &all));
         }
     }

@@ -14,7 +14,7 @@ use crate::bus::Nic;
 use crate::error::{Error, Result};
 use crate::ether::CardOptions;
 use crate::mem::Domain;
-use crate::object::Commander;
+use crate::object::CommandInterface;
 
 const COMMAND: usize = 0x04;
 const HEADER_TYPE: usize = 0x0e;

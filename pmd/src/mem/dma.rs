@@ -160,7 +160,7 @@ impl Dma {
         if let Err(error) =
             (self.extents.iter()).try_for_each(|piece| space.iommus.unmap(piece.iova))
         {
-            log::error!(
+            log_error!(
                 "leaking {} bytes that may be mapped: {error}",
                 backing.memory().len()
             );

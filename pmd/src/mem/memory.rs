@@ -123,7 +123,7 @@ impl Memory {
         self.0.dma.is_huge()
     }
 
-    pub(crate) fn span(&self) -> &DmaRegion {
+    pub(crate) fn dma_region(&self) -> &DmaRegion {
         &self.0
     }
 }

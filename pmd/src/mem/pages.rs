@@ -94,6 +94,6 @@ fn prefer_node(map: &MmapRaw, node: u32) {
     // SAFETY: the call reads `nodes` and changes only where our own mapping gets its pages.
     if unsafe { libc::syscall(libc::SYS_mbind, start, len, policy, nodes.as_ptr(), bits, 0) } != 0 {
         let cause = io::Error::last_os_error();
-        log::warn!("cannot place DMA memory on NUMA node {node}: {cause}");
+        log_warn!("cannot place DMA memory on NUMA node {node}: {cause}");
     }
 }

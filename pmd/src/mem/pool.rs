@@ -97,7 +97,7 @@ impl Pool {
         config.validate()?;
         let memory = Dma::new(&domain.on_node(config.numa_node), config.bytes())?;
         if !memory.is_huge() {
-            log::info!("the packet pool is on ordinary pages, not hugepages");
+            log_info!("the packet pool is on ordinary pages, not hugepages");
         }
         Pool::over(DmaRegion::whole(Arc::new(memory)), config)
     }
@@ -105,7 +105,7 @@ impl Pool {
     /// Lays the buffers out in `memory`, which may be a [peer's](crate::Peer), from its start. It
     /// needs [`PoolConfig::bytes`].
     pub fn in_memory(memory: Memory, config: &PoolConfig) -> Result<Pool, Refused<Memory>> {
-        let (span, needed) = (memory.span().clone(), config.bytes());
+        let (span, needed) = (memory.dma_region().clone(), config.bytes());
         (config.validate())
             .and_then(|()| Error::check_range("the pool's size in bytes", needed, 1..=span.len()))
             .and_then(|()| Pool::over(span, config))
@@ -218,7 +218,7 @@ impl Pool {
         self.0.id
     }
 
-    pub(crate) fn span(&self) -> &DmaRegion {
+    pub(crate) fn dma_region(&self) -> &DmaRegion {
         &self.0.memory
     }
 

@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Filters};
 use crate::icm::layout::*;
 use crate::icm::{
-    Allocator, Block, Command, Dialect, Hca, KeyFacts, Keys, Storage, TableId, Translations,
+    Allocator, Block, Command, Dialect, Hca, MptConfig, MrTable, MttTable, Storage, TableId,
 };
 use crate::layout::Layout;
 use crate::mem::Domain;
-use crate::object::{Commander, Dependencies, Keeper};
+use crate::object::{CommandInterface, Dependencies, LeakGuard};
 use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
@@ -25,10 +25,10 @@ const SPECIAL_QPS: usize = 8;
 const DEFAULT_FAST_QPS: usize = 256;
 
 pub(crate) struct Card {
-    _keeper: Keeper,
+    _leak_guard: LeakGuard,
     pub deferred_regions: DeferredRegions,
     pub(super) events: Mutex<EventQueue>,
-    pub keys: Keys,
+    pub mr_table: MrTable,
     pub version: String,
     pub hca: Arc<Hca>,
     pub(super) limits: Limits,
@@ -50,12 +50,12 @@ fn start_firmware(hca: &Hca) -> Result<Firmware> {
             firmware.interface
         )));
     }
-    log::info!("{}: firmware {}", hca.function.name(), firmware.version());
+    log_info!("{}: firmware {}", hca.function.name(), firmware.version());
     hca.watch(2 * firmware.error_bar, firmware.error_buffer, 1);
     hca.run_firmware(&firmware)?;
     // As in Linux, a refusal is no error: the card's limits then tell whether its pages will do.
     match hca.run(&Command::new(MOD_STAT_CFG).with(&ModStatCfgIn { set_page_size: 1 })) {
-        Err(error @ Error::Command { .. }) => log::warn!("{error}"),
+        Err(error @ Error::Command { .. }) => log_warn!("{error}"),
         outcome => outcome?,
     }
     Ok(firmware)
@@ -91,7 +91,7 @@ impl Card {
         hca.undo_by(Command::new(CLOSE_HCA));
 
         let segments = limits.reserved_segments()..tables.mtt.0.count;
-        let translations = Translations::new(&hca, Storage::Host(tables.mtt), segments, 0);
+        let translations = MttTable::new(&hca, Storage::Host(tables.mtt), segments, 0);
         let eqn = match caps.system_eqs {
             0 => (1 << caps.log_reserved_eqs).max(4 * u32::from(limits.reserved_uars)),
             _ => hca
@@ -104,7 +104,7 @@ impl Card {
         hca.run(&Command::new(CONF_SPECIAL_QP).modifier(special as u32))?;
         hca.undo_by(Command::new(CONF_SPECIAL_QP));
 
-        let facts = KeyFacts {
+        let facts = MptConfig {
             count: tables.mpt.0.count,
             reserved: 1 << limits.reserved_mpts,
             table: Some(tables.mpt),
@@ -121,10 +121,10 @@ impl Card {
             },
         };
         Ok(Card {
-            _keeper: hca.remnants().keeper(),
+            _leak_guard: hca.leaked_objects().guard(),
             deferred_regions: DeferredRegions::default(),
             events: Mutex::new(events),
-            keys: Keys::new(&hca, translations, facts),
+            mr_table: MrTable::new(&hca, translations, facts),
             version: firmware.version(),
             qps: Allocator::new(special + SPECIAL_QPS..tables.qp[0].0.count / 2),
             cqs: Allocator::new(1 << limits.reserved_cqs..tables.cq[0].0.count),
@@ -164,7 +164,12 @@ impl Card {
     }
 
     /// `count` numbers of `what` in a row.
-    pub(super) fn take(&self, from: &Allocator, count: usize, what: &str) -> Result<Block> {
+    pub(super) fn allocate_numbers(
+        &self,
+        from: &Allocator,
+        count: usize,
+        what: &str,
+    ) -> Result<Block> {
         from.take(count).ok_or_else(|| {
             self.hca
                 .function
@@ -173,7 +178,7 @@ impl Card {
     }
 
     /// Backs the contexts of an object for as long as `needs` lives.
-    pub(super) fn back(
+    pub(super) fn map_contexts(
         &self,
         tables: &[TableId],
         number: usize,
@@ -182,7 +187,7 @@ impl Card {
         tables
             .iter()
             .try_fold(dependencies, |dependencies, &table| {
-                Ok(dependencies.parent(self.hca.lease(table, number..number + 1)?))
+                Ok(dependencies.with_object(self.hca.lease(table, number..number + 1)?))
             })
     }
 }

@@ -11,7 +11,7 @@ use crate::icm::layout::NO_OUTPUT;
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::{Entry, Ring};
-use crate::object::Commander;
+use crate::object::CommandInterface;
 use crate::sync::lock;
 
 pub(super) type Slot = Entry<{ Cqe::SIZE }>;
@@ -43,9 +43,9 @@ impl CompletionQueue {
         for slot in ring.run(0, len) {
             slot.store(Cqe::owner.offset, Cqe::owner.with(1).to_be());
         }
-        let number = card.take(&card.cqs, 1, "completion queues")?;
-        let (mtt_addr, dependencies) = card.keys.translations.describe_ring(ring.memory())?;
-        let dependencies = card.back(&card.tables.cq, number.start, dependencies)?;
+        let number = card.allocate_numbers(&card.cqs, 1, "completion queues")?;
+        let (mtt_addr, dependencies) = card.mr_table.mtt.write_ring_mtts(ring.memory())?;
+        let dependencies = card.map_contexts(&card.tables.cq, number.start, dependencies)?;
         let context = CqContext {
             log_size: len.ilog2() as u8,
             uar: card.uar,
@@ -56,7 +56,7 @@ impl CompletionQueue {
         let cqn = number.start as u32;
         let created = hca.run(&Command::new(SW2HW_CQ).modifier(cqn).with(&context));
         let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
-        let dependencies = dependencies.memory((number, record.memory()));
+        let dependencies = dependencies.with_memory((number, record.memory()));
         let object = Object::new(hca, created.map(|()| (cqn, destroy)), dependencies)?;
         let alarm = lock(&card.events).alarm_for(&*hca.function, card.ports(), cqn);
         Ok(CompletionQueue::new(ring, record, object, alarm))

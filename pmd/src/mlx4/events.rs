@@ -9,10 +9,10 @@ use crate::datapath::{Alarm, Alarms, EqeFormat};
 use crate::error::Result;
 use crate::ether::{Event, PendingEvents};
 use crate::icm::layout::{NO_OUTPUT, UAR_BAR};
-use crate::icm::{Command, Hca, Object, Translations};
+use crate::icm::{Command, Hca, MttTable, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
-use crate::object::{Commander, Dependencies};
+use crate::object::{CommandInterface, Dependencies};
 
 /// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
 const ENTRIES: usize = 2048;
@@ -26,13 +26,13 @@ pub(super) struct EventQueue {
 }
 
 impl EventQueue {
-    pub fn create(hca: &Arc<Hca>, translations: &Translations, eqn: u32) -> Result<EventQueue> {
+    pub fn create(hca: &Arc<Hca>, translations: &MttTable, eqn: u32) -> Result<EventQueue> {
         let ring = Ring::new(&hca.domain, ENTRIES)?;
         // The card writes zero owner bits in its first lap.
         for entry in ring.run(0, ENTRIES) {
             entry.store(Eqe::owner.offset, Eqe::owner.with(1).to_be());
         }
-        let (mtt_addr, dependencies) = translations.describe_ring(ring.memory())?;
+        let (mtt_addr, dependencies) = translations.write_ring_mtts(ring.memory())?;
         let context = EqContext {
             state: EQ_FIRED,
             log_size: ENTRIES.ilog2() as u8,
@@ -56,7 +56,7 @@ impl EventQueue {
             ring,
             consumed: 0,
             pending_events: PendingEvents::default(),
-            subscription: Object::new(hca, mapped, Dependencies::default().parent(queue))?,
+            subscription: Object::new(hca, mapped, Dependencies::default().with_object(queue))?,
         })
     }
 
@@ -98,11 +98,11 @@ impl EventQueue {
                         .push(Event::LinkChanged { port: port - 1 });
                 }
                 (EVENT_CQ_ERROR, _) => {
-                    log::error!("{}: completion queue {cqn:#x} failed", function.name());
+                    log_error!("{}: completion queue {cqn:#x} failed", function.name());
                     self.alarms.raise(cqn);
                     self.pending_events.push(Event::CompletionQueueFailed);
                 }
-                _ => log::debug!("{}: ignoring event {kind:#x}", function.name()),
+                _ => log_debug!("{}: ignoring event {kind:#x}", function.name()),
             }
             self.alarms.set_consumer_index(self.consumed);
         }

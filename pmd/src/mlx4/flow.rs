@@ -14,7 +14,7 @@ use crate::ether::{Filters, MacAddress, PortConfig, Rss, RssFields, RxMode};
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
-use crate::object::{Commander, Dependencies};
+use crate::object::{CommandInterface, Dependencies};
 
 /// The steering of a running port.
 pub(crate) struct FlowSteering {
@@ -78,7 +78,7 @@ fn spreader(card: &Card, port: u8, queues: &[Receiver], rss: &Rss) -> Result<Arc
         return Ok(first.qp.clone());
     }
     let domain = &card.hca.domain;
-    let numbers = &Arc::new(card.take(&card.qps, 1, "queue pairs")?);
+    let numbers = &Arc::new(card.allocate_numbers(&card.qps, 1, "queue pairs")?);
     let place = Place {
         port,
         numbers,
@@ -276,7 +276,7 @@ impl Gate {
         }
         let hca = &self.target.hca;
         let attach = Command::new(QP_FLOW_STEERING_ATTACH).modifier((bytes.len() / 4) as u32);
-        let id = hca.ask(&attach.bytes(bytes));
+        let id = hca.query_immediate(&attach.bytes(bytes));
         let attached = id.map(|id| (0, Command::new(QP_FLOW_STEERING_DETACH).immediate(id)));
         Object::new(hca, attached, Dependencies::objects([&self.target]))
     }

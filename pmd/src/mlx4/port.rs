@@ -12,7 +12,7 @@ use crate::datapath::Setup;
 use crate::error::Result;
 use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Rss, RxMode};
 use crate::icm::{Command, Object};
-use crate::object::{Commander, Dependencies};
+use crate::object::{CommandInterface, Dependencies};
 use crate::stats::HwCounters;
 
 pub(crate) struct Port {
@@ -139,7 +139,8 @@ impl Port {
         // As in Linux, the port is up as Ethernet before it gets queues and rules.
         let link = Object::new(&card.hca, opened, Dependencies::default())?;
 
-        let numbers = Arc::new(card.take(&card.qps, config.rx_queues, "queue pairs")?);
+        let numbers =
+            Arc::new(card.allocate_numbers(&card.qps, config.rx_queues, "queue pairs")?);
         let receivers = (0..config.rx_queues)
             .map(|nth| ReceiveQueue::create(card, setup, port, &numbers, nth))
             .collect::<Result<Vec<_>>>()?;

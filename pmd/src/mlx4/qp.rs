@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::icm::{Block, Command, Hca, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Dma;
-use crate::object::{Commander, Dependencies};
+use crate::object::{CommandInterface, Dependencies};
 use crate::sync::lock;
 
 /// Where a queue pair belongs.
@@ -42,12 +42,12 @@ impl QueuePair {
     ) -> Result<QueuePair> {
         let number = place.numbers.start + place.nth;
         let (qpn, hca) = (number as u32, card.hca.clone());
-        let (mtt_addr, dependencies) = card.keys.translations.describe_ring(ring)?;
+        let (mtt_addr, dependencies) = card.mr_table.mtt.write_ring_mtts(ring)?;
         let cq = Arc::new(Mutex::new(place.cq.clone()));
         let dependencies = dependencies
-            .parent(cq.clone())
-            .memory((place.numbers.clone(), record.memory()));
-        let dependencies = card.back(&card.tables.qp, number, dependencies)?;
+            .with_object(cq.clone())
+            .with_memory((place.numbers.clone(), record.memory()));
+        let dependencies = card.map_contexts(&card.tables.qp, number, dependencies)?;
         let counters = if card.caps.counters {
             card.caps.max_counters
         } else {
@@ -85,7 +85,7 @@ impl QueuePair {
     }
 
     pub fn keep(&mut self, dependencies: Dependencies) {
-        self.object.keep(dependencies);
+        self.object.add_dependencies(dependencies);
     }
 
     /// Takes it from the reset state to ready, with another CQ.

@@ -82,13 +82,13 @@ impl Sender {
             block.store(0, stamp(true));
         }
         // A UAR for each queue, so that threads never share a doorbell.
-        let uar = card.take(&card.uars, 1, "doorbell pages")?;
+        let uar = card.allocate_numbers(&card.uars, 1, "doorbell pages")?;
         let doorbell = Doorbell::new(
             &card.hca.function,
             UAR_BAR,
             (uar.start * PAGE) as u64 + SEND_DOORBELL,
         )?;
-        let numbers = &Arc::new(card.take(&card.qps, 1, "queue pairs")?);
+        let numbers = &Arc::new(card.allocate_numbers(&card.qps, 1, "queue pairs")?);
         let place = Place {
             port,
             numbers,
@@ -97,7 +97,7 @@ impl Sender {
         };
         let mut qp = QueuePair::new(card, place, blocks.memory(), &DoorbellRecord::new(domain)?)?;
         (qp.context.log_sq_size, qp.context.usr_page) = (len.ilog2() as u8, uar.start as u32);
-        qp.keep(Dependencies::objects([&setup.key]).memory(uar));
+        qp.keep(Dependencies::objects([&setup.key]).with_memory(uar));
         qp.start()?;
         Ok(Sender {
             blocks,
@@ -308,7 +308,7 @@ impl Sender {
             self.out.sendable(region, frames, self.out.room())?,
         );
         for frame in frames {
-            let address = region.span.address() + frame.start as u64;
+            let address = region.dma_region.address() + frame.start as u64;
             point(
                 self.blocks.at(self.out.head),
                 address,
@@ -318,7 +318,7 @@ impl Sender {
             if self.setup.config.loopback {
                 let mut destination = [0; 6];
                 // SAFETY: the caller's borrow of the region keeps other threads from writing it.
-                unsafe { region.span.read(frame.start, &mut destination) };
+                unsafe { region.dma_region.read(frame.start, &mut destination) };
                 self.name_destination(self.out.head, &destination);
             }
             self.out.head = self.out.head.wrapping_add(1);

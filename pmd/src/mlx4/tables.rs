@@ -3,7 +3,7 @@
 use super::layout::setup::{Caps, InitHcaRest, STEER_UDP_AND_TCP};
 use crate::error::Result;
 use crate::icm::layout::{INIT_HCA, InitHca, Limits, Placed};
-use crate::icm::{Command, Hca, TableId, TableSpec, Translations, check_entry_sizes, lay_out};
+use crate::icm::{Command, Hca, MttTable, TableId, TableSpec, check_entry_sizes, lay_out};
 
 const QPS: usize = 1 << 18;
 const LOG_RESPONDERS_PER_QP: u8 = 4;
@@ -49,7 +49,7 @@ pub(super) fn create(hca: &Hca, limits: &Limits, caps: &Caps) -> Result<(Tables,
     let mut eq = TableSpec::new(limits.eqc_entry, eqs.next_power_of_two());
     let mut mpt = TableSpec::new(limits.mpt_entry, 1 << 19);
     let mut control = TableSpec::new(limits.last_entry, 4 * CONTROL_PART);
-    let mut mtt = TableSpec::new(Translations::SEGMENT, MTT_SEGMENTS);
+    let mut mtt = TableSpec::new(MttTable::SEGMENT, MTT_SEGMENTS);
     let mut steering = TableSpec::new(steering_entry(caps), 1 << 17);
     let all = &mut [
         &mut qp,

@@ -1,77 +1,54 @@
-//! An open function and the objects that all its queues share.
+//! An open ConnectX-4 or later, as the public API sees it.
+//!
+//! A [`Card`] adds the link's state and the bond to an [`Hca`], and reports what the layers below
+//! it can do. Queues, mkeys and flow tables take the `Hca` and know nothing of this type.
 
+use std::ops::Deref;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use super::backend::Object;
-use super::backend::{Backend, Vfio, allocate};
+use super::backend::Backend;
 use super::flow::FlowLimits;
+use super::hca::Hca;
 use super::lag::{self, Failover};
-use super::layout::opcode;
-use super::layout::port::Pcam;
-use super::mkey::Keys;
-use crate::bus::{Function, Nic};
 use crate::error::Result;
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, Steering};
-use crate::mem::Domain;
-use crate::object::Keeper;
+use crate::object::LeakGuard;
 use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
+/// The fields are dropped in this order.
 pub(crate) struct Card {
-    _keeper: Keeper,
+    _leak_guard: LeakGuard,
     pub deferred_regions: DeferredRegions,
-    pub keys: Arc<Keys>,
-    pub(super) pd: Arc<Object>,
-    pub(super) transport_domain: Arc<Object>,
-    pub(super) backend: Arc<dyn Backend>,
-    pub(super) options: CardOptions,
+    pub(super) hca: Arc<Hca>,
     /// Whether the link has yet to go down and up for its new settings.
     pub(super) retrain_owed: AtomicBool,
-    pub(super) pcam: Pcam,
-    /// Each claim on the memory for software steering has a clone, until the card gives it up.
-    pub(super) steering_claims: Arc<()>,
     /// Set while the function is in a bond.
     pub(super) failover: Mutex<Option<Arc<Failover>>>,
 }
 
+impl Deref for Card {
+    type Target = Hca;
+
+    fn deref(&self) -> &Hca {
+        &self.hca
+    }
+}
+
 impl Card {
-    pub fn open(
-        function: Arc<dyn Function>,
-        domain: Domain,
-        options: &CardOptions,
-    ) -> Result<Card> {
-        let backend: Arc<dyn Backend> = Arc::new(Vfio::open(function, domain)?);
+    pub fn open(backend: Arc<dyn Backend>, options: &CardOptions) -> Result<Card> {
         if options.steering == Steering::Software {
             super::flow::software::check(&backend)?;
         }
-        let pd = allocate(&backend, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
+        let hca = Arc::new(Hca::new(backend, options)?);
         Ok(Card {
-            _keeper: backend.remnants().keeper(),
+            _leak_guard: hca.backend.leaked_objects().guard(),
             deferred_regions: DeferredRegions::default(),
-            keys: Arc::new(Keys::new(&backend, &pd, options)?),
-            pd,
-            pcam: super::registers::features(&backend)?,
-            transport_domain: allocate(
-                &backend,
-                opcode::ALLOC_TRANSPORT_DOMAIN,
-                opcode::DEALLOC_TRANSPORT_DOMAIN,
-            )?,
-            backend,
-            options: options.clone(),
+            hca,
             retrain_owed: false.into(),
-            steering_claims: Arc::default(),
             failover: Mutex::default(),
         })
-    }
-
-    pub fn firmware_version(&self) -> &str {
-        &self.backend.caps().version
-    }
-
-    /// Whether the function manages the physical port, which a virtual function does not.
-    pub fn owns_port(&self) -> bool {
-        self.backend.caps().general.vport_group_manager
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -89,8 +66,8 @@ impl Card {
             tso: caps.ethernet.csum_cap && caps.ethernet.max_lso_cap != 0,
             vlan_insert: true,
             joined_send: true,
-            relaxed_ordering: self.keys.relaxed.any(),
-            data_direct: self.keys.has_data_direct(),
+            relaxed_ordering: self.mkeys.relaxed.any(),
+            data_direct: self.mkeys.has_data_direct(),
             rss_table_len: steering.rss_table,
             rss_update: true,
             max_macs: steering.unicast,
@@ -102,22 +79,14 @@ impl Card {
             free_running_clock: self.has_clock(ClockFormat::FreeRunning),
             real_time_clock: self.has_clock(ClockFormat::RealTime),
             speeds: true,
-            set_speed: self.owns_port(),
-            fec: self.owns_port() && self.pcam.pplm,
-            pause: self.owns_port(),
-            module: self.owns_port(),
-            wire_counters: self.sees_wire(),
-            pause_counters: self.sees_wire(),
+            set_speed: self.is_physical_function(),
+            fec: self.is_physical_function() && self.pcam.pplm,
+            pause: self.is_physical_function(),
+            module: self.is_physical_function(),
+            wire_counters: self.has_port_counters(),
+            pause_counters: self.has_port_counters(),
             bond: lag::lacks(self).is_none(),
         }
-    }
-
-    pub fn nic(&self) -> &dyn Nic {
-        self.backend.nic()
-    }
-
-    pub fn domain(&self) -> &Domain {
-        self.backend.domain()
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {

@@ -26,14 +26,14 @@ pub(super) struct Counters {
 
 impl Card {
     /// Whether the function may read the physical port's counters.
-    pub(super) fn sees_wire(&self) -> bool {
-        self.owns_port() && self.pcam.ppcnt
+    pub(super) fn has_port_counters(&self) -> bool {
+        self.is_physical_function() && self.pcam.ppcnt
     }
 }
 
 impl Counters {
     /// The counter for new receive queues to name, on a card that has any.
-    pub fn for_queues(&mut self, backend: &Arc<dyn Backend>) -> Result<Option<Arc<Object>>> {
+    pub fn q_counter(&mut self, backend: &Arc<dyn Backend>) -> Result<Option<Arc<Object>>> {
         if self.queues.is_none() && self.counts_missed(backend) {
             match allocate(backend, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER) {
                 // They are few, and Linux and DPDK carry on without one too.
@@ -43,7 +43,7 @@ impl Counters {
                         ..
                     },
                 ) => {
-                    log::warn!("frames that find no buffer will go uncounted: {error}");
+                    log_warn!("frames that find no buffer will go uncounted: {error}");
                     self.refused = true;
                 }
                 counter => self.queues = Some(counter?),
@@ -80,7 +80,7 @@ impl Counters {
         if general.vport_counters {
             read_vport(backend, hw_counters)?;
         }
-        if card.sees_wire() {
+        if card.has_port_counters() {
             read_port(backend, hw_counters)?;
         }
         Ok(())

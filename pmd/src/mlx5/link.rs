@@ -82,7 +82,7 @@ impl Card {
             supported: ptys.supported().speeds(),
             enabled: ptys.enabled().speeds(),
             autonegotiation: !ptys.an_disable_admin,
-            can_force: ptys.an_disable_cap && self.owns_port(),
+            can_force: ptys.an_disable_cap && self.is_physical_function(),
         })
     }
 
@@ -126,12 +126,12 @@ impl Card {
     fn retrain(&self) -> Result<()> {
         if self.retrain_owed.load(Relaxed) {
             registers::set_enabled(&self.backend, false)?;
-            self.set_enabled(true)?;
+            self.set_admin_status(true)?;
         }
         Ok(())
     }
 
-    pub(super) fn set_enabled(&self, enabled: bool) -> Result<()> {
+    pub(super) fn set_admin_status(&self, enabled: bool) -> Result<()> {
         registers::set_enabled(&self.backend, enabled)?;
         self.retrain_owed.store(false, Relaxed);
         Ok(())

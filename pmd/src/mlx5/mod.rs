@@ -27,10 +27,12 @@
 //! they depend on, and their memory outlives the card's confirmation.
 
 mod backend;
+mod bond;
 mod card;
 mod clock;
 mod counters;
 mod flow;
+mod hca;
 mod lag;
 mod layout;
 mod link;
@@ -43,6 +45,7 @@ mod registers;
 mod rqt;
 mod vport;
 
+pub(crate) use backend::Vfio;
 pub(crate) use card::Card;
 pub(crate) use flow::Rules;
 pub(crate) use lag::check_pair;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::bond::Bond;
 use super::counters::Counters;
 use super::flow::{FlowSteering, RuleList};
-use super::lag::{Lag, Mirror};
+use super::lag::SecondPortFilter;
 use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::rqt::RqSet;
 use super::{Card, registers, vport};
@@ -24,7 +25,7 @@ pub(crate) struct Port {
     ended_rules: Option<Box<dyn RuleList>>,
     /// The card's counter: the port of a bond for the next context, or queue without one.
     turn: usize,
-    lag: Option<Lag>,
+    lag: Option<Bond>,
     card: Arc<Card>,
 }
 
@@ -37,27 +38,27 @@ pub(crate) enum Placement {
 
 struct Running {
     steering: FlowSteering,
-    mirror: Option<Mirror>,
+    mirror: Option<SecondPortFilter>,
     rqs: Arc<RqSet>,
     /// In a bond, one for each home port.
     send_setups: Vec<SendSetup>,
 }
 
 fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
-    if card.owns_port() {
+    if card.is_physical_function() {
         registers::set_max_frame(&card.backend, max_frame)?;
     }
     match vport::set_max_frame(&card.backend, max_frame) {
         // The host decides what a virtual function gets, and Linux carries on too.
-        Err(error @ Error::Command { .. }) if !card.owns_port() => log::warn!("{error}"),
+        Err(error @ Error::Command { .. }) if !card.is_physical_function() => log_warn!("{error}"),
         other => other?,
     }
     Ok(())
 }
 
 fn set_link(card: &Card, up: bool) -> Result<()> {
-    if card.owns_port() {
-        card.set_enabled(up)?;
+    if card.is_physical_function() {
+        card.set_admin_status(up)?;
         vport::set_uplink(&card.backend, up)?;
     }
     Ok(())
@@ -78,7 +79,7 @@ impl Port {
 
     pub fn bonded(cards: [&Arc<Card>; 2]) -> Result<Port> {
         let mut port = Port::new(cards[0].clone());
-        port.lag = Some(Lag::create(cards)?);
+        port.lag = Some(Bond::create(cards)?);
         Ok(port)
     }
 
@@ -166,7 +167,7 @@ impl Port {
         (self.cards().iter()).try_for_each(|card| set_max_frame(card, max_frame))?;
         vport::set_local_loopback(backend, config.loopback)?;
 
-        let counter = self.counters.for_queues(backend)?;
+        let counter = self.counters.q_counter(backend)?;
         let rqs = Arc::<RqSet>::default();
         let receivers = (0..config.rx_queues)
             .map(|_| ReceiveQueue::create(card, setup, counter.as_ref(), &rqs))
@@ -181,9 +182,11 @@ impl Port {
             .map(|turn| Sender::create(&send_setups[turn % ports], Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
-        let steering = FlowSteering::create(card, &rqs, config, address, filters)?;
+        let steering = FlowSteering::create(&card.hca, &rqs, config, address, filters)?;
         let mirror = (self.cards().get(1))
-            .map(|second| Mirror::create(&second.backend, RxMode::new(config, address, filters)))
+            .map(|second| {
+                SecondPortFilter::create(&second.backend, RxMode::new(config, address, filters))
+            })
             .transpose()?;
         steering.connect()?;
         self.raise_links()?;
@@ -205,7 +208,7 @@ impl Port {
             if raised.is_err()
                 && let Err(error) = self.lower_links()
             {
-                log::warn!("cannot take the bond's links down again: {error}");
+                log_warn!("cannot take the bond's links down again: {error}");
             }
             lag.failover.follow_links();
         }
@@ -322,14 +325,16 @@ impl Port {
         let mut hw_counters = HwCounters::default();
         hw_counters.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
         self.counters.read(&self.card, &mut hw_counters)?;
-        (self.lag.as_mut()).map_or(Ok(hw_counters), |lag| lag.with_second(hw_counters))
+        (self.lag.as_mut()).map_or(Ok(hw_counters), |lag| {
+            lag.add_second_port_counters(hw_counters)
+        })
     }
 }
 
 impl Drop for Port {
     fn drop(&mut self) {
         if let Err(error) = self.stop() {
-            log::warn!("cannot take the link down: {error}");
+            log_warn!("cannot take the link down: {error}");
         }
     }
 }

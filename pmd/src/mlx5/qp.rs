@@ -131,8 +131,8 @@ impl QueuePair {
             ..QpContext::ZERO
         };
         let created = backend.create_qp(qpc, &QueueMemory::new(&segments, &record));
-        let dependencies = (dependencies.parent((cq.object.clone(), uar, pd.clone())))
-            .memory((segments.memory(), record.memory()));
+        let dependencies = (dependencies.with_object((cq.object.clone(), uar, pd.clone())))
+            .with_memory((segments.memory(), record.memory()));
         let object = Object::adopt(backend, created, opcode::DESTROY_QP, dependencies)?;
         let qpn = object.number;
         let steps = [opcode::RST2INIT_QP, opcode::INIT2RTR_QP, opcode::RTR2RTS_QP];

@@ -16,9 +16,9 @@ use crate::bus::{Function, Identity, Window};
 use crate::error::{Error, Result};
 use crate::ether::CardOptions;
 use crate::icm::layout::*;
-use crate::icm::{Command, Dialect, Hca, KeyFacts, Keys, Storage, TableId, Translations};
+use crate::icm::{Command, Dialect, Hca, MptConfig, MrTable, MttTable, Storage, TableId};
 use crate::mem::Domain;
-use crate::object::{Commander, Keeper};
+use crate::object::{CommandInterface, LeakGuard};
 
 const TOPSPIN: u16 = 0x1867;
 /// More of the error buffer than any card has.
@@ -45,8 +45,8 @@ pub(crate) fn product(identity: Identity) -> Option<(&'static str, Mode)> {
 }
 
 pub(crate) struct Card {
-    _keeper: Keeper,
-    pub keys: Keys,
+    _leak_guard: LeakGuard,
+    pub mr_table: MrTable,
     pub version: String,
     pub hca: Arc<Hca>,
 }
@@ -93,8 +93,8 @@ impl Card {
         hca.undo_by(Command::new(CLOSE_HCA));
 
         let segments = reserved_segments..tables.mtt.count;
-        let translations = Translations::new(&hca, mtt, segments, tables.mtt.base);
-        let facts = KeyFacts {
+        let translations = MttTable::new(&hca, mtt, segments, tables.mtt.base);
+        let facts = MptConfig {
             count: tables.mpt.count,
             reserved: 1 << limits.reserved_mpts,
             table: mpt,
@@ -107,8 +107,8 @@ impl Card {
             },
         };
         Ok(Card {
-            _keeper: hca.remnants().keeper(),
-            keys: Keys::new(&hca, translations, facts),
+            _leak_guard: hca.leaked_objects().guard(),
+            mr_table: MrTable::new(&hca, translations, facts),
             version: firmware.version(),
             hca,
         })
@@ -126,7 +126,7 @@ fn start_tavor(hca: &Hca, firmware: &Firmware) -> Result<Started> {
     let (tables, size) = Tables::new(&limits, Mode::Tavor, memory.start);
     hca.check_room(size, firmware.start.saturating_sub(memory.start))?;
     let offset = offset_in_bar(hca, MEMORY_BAR, tables.mtt.base);
-    let words = tables.mtt.count * Translations::SEGMENT / 8;
+    let words = tables.mtt.count * MttTable::SEGMENT / 8;
     let window = Window::new(&hca.function, MEMORY_BAR, offset, words);
     Ok(Started {
         tables,

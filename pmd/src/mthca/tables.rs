@@ -4,7 +4,7 @@ use super::Mode;
 use super::layout::InitHcaRest;
 use crate::error::Result;
 use crate::icm::layout::{INIT_HCA, InitHca, Limits, PAGE, Placed};
-use crate::icm::{Command, Hca, TableSpec, Translations, check_entry_sizes, lay_out};
+use crate::icm::{Command, Hca, MttTable, TableSpec, check_entry_sizes, lay_out};
 
 const QPS: usize = 1 << 16;
 const TAVOR_MPT_ENTRY: u16 = 0x40;
@@ -50,7 +50,7 @@ impl Tables {
                 },
                 1 << 17,
             ),
-            mtt: TableSpec::new(Translations::SEGMENT, 1 << 20),
+            mtt: TableSpec::new(MttTable::SEGMENT, 1 << 20),
         };
         let all = &mut [
             &mut t.qp,

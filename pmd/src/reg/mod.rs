@@ -22,7 +22,7 @@ pub(crate) use pages::PageList;
 use crate::bus::Nic;
 use crate::error::Result;
 use crate::mem::DmaRegion;
-use crate::object::{Commander, Object};
+use crate::object::{CommandInterface, Object};
 
 /// A key on a card. Dropping it revokes it, and keeps the memory if the card does not confirm.
 pub(crate) trait Key: Send + Sync {
@@ -41,7 +41,7 @@ pub(crate) trait Key: Send + Sync {
     }
 }
 
-impl<C: Commander + ?Sized> Key for Object<C> {
+impl<C: CommandInterface + ?Sized> Key for Object<C> {
     fn revoke(&mut self) -> Result<()> {
         self.destroy()
     }
@@ -137,7 +137,7 @@ impl<'a> Request<'a> {
                 fill_time: filled.time,
             },
             key: Box::new(key),
-            span: self.span.clone(),
+            dma_region: self.span.clone(),
             card: self.nic.id(),
         }
     }
@@ -148,7 +148,7 @@ pub(crate) struct Registration {
     pub lkey: u32,
     pub info: RegionInfo,
     pub key: Box<dyn Key>,
-    pub span: DmaRegion,
+    pub dma_region: DmaRegion,
     /// The [`id`](Nic::id) of the function that has the key.
     pub card: usize,
 }

@@ -128,7 +128,7 @@ impl Host {
             return BTreeSet::new();
         }
         netlink::routed_interfaces().unwrap_or_else(|error| {
-            log::warn!("cannot list the routes outside IPv4's main table: {error}");
+            log_warn!("cannot list the routes outside IPv4's main table: {error}");
             BTreeSet::new()
         })
     }

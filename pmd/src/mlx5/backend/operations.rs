@@ -12,7 +12,7 @@ use crate::layout::Layout;
 use crate::mem::{Dma, Domain, Ring};
 use crate::mlx5::layout::qp::QpContext;
 use crate::mlx5::layout::queues::{CqContext, RqContext, SqContext};
-use crate::object::Commander;
+use crate::object::CommandInterface;
 
 /// The ring of a queue, and its doorbell record.
 #[derive(Clone)]
@@ -35,7 +35,7 @@ impl QueueMemory {
 
 /// An open function. Its `create` operations return the new object's number, which the caller wraps
 /// in an [`Object`](super::Object). They fill in every field of a context that names memory.
-pub(crate) trait Backend: Nic + Commander<Command = Command> {
+pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
     fn caps(&self) -> &HcaCaps;
 
     fn domain(&self) -> &Domain;

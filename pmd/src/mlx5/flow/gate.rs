@@ -207,7 +207,7 @@ impl Gate {
         let status = RxModeStatus::new(turned_on, virtual_function);
         if status == RxModeStatus::Unconfirmed {
             let name = self.backend.name();
-            log::warn!("{name}: {mode} mode is {status}");
+            log_warn!("{name}: {mode} mode is {status}");
         }
     }
 }

@@ -31,8 +31,8 @@ use software::SoftwareRules;
 use table::Table;
 use targets::Targets;
 
-use super::Card;
 use super::backend::HcaCaps;
+use super::hca::Hca;
 use super::rqt::RqSet;
 use crate::error::Result;
 use crate::ether::{
@@ -123,32 +123,32 @@ pub(crate) struct FlowSteering {
 impl FlowSteering {
     /// Nothing flows before [`connect`](FlowSteering::connect).
     pub(super) fn create(
-        card: &Arc<Card>,
+        hca: &Arc<Hca>,
         queues: &Arc<RqSet>,
         config: &PortConfig,
         address: MacAddress,
         filters: &Filters,
     ) -> Result<FlowSteering> {
-        let targets = Arc::new(Targets::new(card, queues, config));
-        let entries = match card.options.steering {
+        let targets = Arc::new(Targets::new(hca, queues, config));
+        let entries = match hca.options.steering {
             Steering::Firmware => targets.limits.entries,
             Steering::Software => PortRss::ENTRIES,
         };
-        let main = Table::create(&card.backend, Level::Main, entries)?;
+        let main = Table::create(&hca.backend, Level::Main, entries)?;
         let for_rules = entries.saturating_sub(PortRss::ENTRIES);
         let rss = PortRss::create(&targets, &main, for_rules, &config.rss)?;
         let rx_mode = RxMode::new(config, address, filters);
         let rules: Box<dyn Rules>;
-        let mut gate = match card.options.steering {
+        let mut gate = match hca.options.steering {
             Steering::Firmware => {
                 rules = Box::new(FirmwareRules::new(&targets, &main, for_rules));
-                Gate::create(&card.backend, main)?
+                Gate::create(&hca.backend, main)?
             }
             Steering::Software => {
-                let software = SoftwareRules::create(card, &targets, &main)?;
+                let software = SoftwareRules::create(hca, &targets, &main)?;
                 let entrance = software.entrance.clone();
                 rules = Box::new(software);
-                Gate::create(&card.backend, entrance)?
+                Gate::create(&hca.backend, entrance)?
             }
         };
         gate.enforce(&rx_mode)?;

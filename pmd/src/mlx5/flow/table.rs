@@ -44,7 +44,7 @@ impl Drop for Claim {
             && let Err(error) = object.destroy()
         {
             if !matches!(error, Error::Dead { .. }) {
-                log::warn!("a flow group stays until its place is needed: {error}");
+                log_warn!("a flow group stays until its place is needed: {error}");
             }
             lock(&self.table.stuck).push((self.indices.clone(), object));
         }
@@ -237,7 +237,7 @@ impl Group {
             };
             (create, dependencies) = (
                 create.append(&listed.to_bytes()),
-                dependencies.parent(object.clone()),
+                dependencies.with_object(object.clone()),
             );
         }
         if let Some(Counter { object, .. }) = deed.counter {
@@ -246,7 +246,7 @@ impl Group {
             };
             (create, dependencies) = (
                 create.append(&listed.to_bytes()),
-                dependencies.parent(object.clone()),
+                dependencies.with_object(object.clone()),
             );
         }
         Object::create_with(&table.backend, &create, dependencies, |_| {

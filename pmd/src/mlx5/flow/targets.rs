@@ -7,9 +7,9 @@ use crate::error::Result;
 use crate::ether::flow::Fate;
 use crate::ether::{PortConfig, Rss};
 use crate::layout::Value;
-use crate::mlx5::Card;
 use crate::mlx5::backend::{Backend, Command};
 use crate::mlx5::backend::{Dependencies, Object};
+use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::steering::*;
@@ -33,22 +33,22 @@ pub(super) struct Targets {
 }
 
 impl Targets {
-    pub fn new(card: &Card, rqs: &Arc<RqSet>, config: &PortConfig) -> Targets {
+    pub fn new(hca: &Hca, rqs: &Arc<RqSet>, config: &PortConfig) -> Targets {
         Targets {
             queues: rqs.queues(),
             rqs: rqs.clone(),
-            limits: FlowLimits::of(&card.backend.caps()),
+            limits: FlowLimits::of(&hca.backend.caps()),
             common: TirContext {
                 disp_type: DISPATCH_INDIRECT,
-                transport_domain: card.transport_domain.number,
+                transport_domain: hca.transport_domain.number,
                 self_lb_block: match config.loopback {
                     true => TirContext::ADMIT_OWN_UNICAST,
                     false => 0,
                 },
                 ..TirContext::ZERO
             },
-            transport_domain: card.transport_domain.clone(),
-            backend: card.backend.clone(),
+            transport_domain: hca.transport_domain.clone(),
+            backend: hca.backend.clone(),
         }
     }
 
@@ -107,7 +107,7 @@ impl Targets {
 
     fn tir(&self, ctx: TirContext, rqt: &Arc<Rqt>) -> Result<Tir> {
         let create = Command::new(opcode::CREATE_TIR, &CreateTirIn { ctx });
-        let dependencies = Dependencies::objects([rqt]).parent(self.transport_domain.clone());
+        let dependencies = Dependencies::objects([rqt]).with_object(self.transport_domain.clone());
         let reply = self.backend.query::<CreateTirOut>(&create);
         let address = reply.as_ref().map_or(0, CreateTirOut::icm_address);
         let created = reply.map(|CreateTirOut { tirn: number, .. }| {

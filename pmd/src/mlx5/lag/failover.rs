@@ -52,7 +52,7 @@ fn context(remap: Remap) -> LagContext {
 }
 
 impl Failover {
-    pub(super) fn new(functions: [Arc<dyn Backend>; 2]) -> Result<Failover> {
+    pub fn new(functions: [Arc<dyn Backend>; 2]) -> Result<Failover> {
         Ok(Failover {
             remap: wanted(&functions)?.map(AtomicUsize::new),
             functions,
@@ -75,7 +75,7 @@ impl Failover {
         [0, 1].map(|home| self.port_for(home))
     }
 
-    pub(super) fn context(&self) -> LagContext {
+    pub fn context(&self) -> LagContext {
         context(self.in_force())
     }
 
@@ -85,7 +85,7 @@ impl Failover {
         match self.try_remap() {
             Ok(()) => *owed = Owed::Nothing,
             Err(error) if *owed == Owed::Nothing => {
-                log::warn!("cannot move the bond's send queues yet: {error}");
+                log_warn!("cannot move the bond's send queues yet: {error}");
                 *owed = Owed::ReportAndRetry;
             }
             Err(_) => {}

@@ -13,16 +13,16 @@ use crate::mlx5::backend::Object;
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
 use crate::mlx5::vport;
 
-pub(in crate::mlx5) struct Mirror {
+pub(in crate::mlx5) struct SecondPortFilter {
     rx_mode: RxMode,
     /// By their places in the port's address table.
     claims: BTreeMap<u32, (MacAddress, Option<Object>)>,
     backend: Arc<dyn Backend>,
 }
 
-impl Mirror {
-    pub fn create(backend: &Arc<dyn Backend>, rx_mode: RxMode) -> Result<Mirror> {
-        let mut mirror = Mirror {
+impl SecondPortFilter {
+    pub fn create(backend: &Arc<dyn Backend>, rx_mode: RxMode) -> Result<SecondPortFilter> {
+        let mut mirror = SecondPortFilter {
             rx_mode: rx_mode.clone(),
             claims: BTreeMap::new(),
             backend: backend.clone(),
@@ -43,7 +43,7 @@ impl Mirror {
         if outcome.is_ok() {
             self.rx_mode = wanted;
         } else if let Err(error) = self.enforce(&self.rx_mode.clone()) {
-            log::warn!("cannot restore the filters of the bond's second port: {error}");
+            log_warn!("cannot restore the filters of the bond's second port: {error}");
         }
         outcome
     }

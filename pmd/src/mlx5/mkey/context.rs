@@ -81,7 +81,7 @@ impl Mkey {
         input.translations_octword_actual_size = octwords;
         let mut create = Command::new(opcode::CREATE_MKEY, &input);
         let filled = reg::stream(&request.pages, &mut create)?;
-        let dependencies = Dependencies::objects([pd]).memory(request.span.clone());
+        let dependencies = Dependencies::objects([pd]).with_memory(request.span.clone());
         let object = Object::create(backend, &create, opcode::DESTROY_MKEY, dependencies)?;
         Ok((Mkey { object, variant }, filled))
     }

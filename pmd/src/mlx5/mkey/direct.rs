@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::Keys;
+use super::Mkeys;
 use super::context::Mkey;
 use super::pooled::PooledKey;
 use super::umr::Entries;
@@ -78,7 +78,7 @@ impl Key for DirectKey {
     }
 }
 
-impl Keys {
+impl Mkeys {
     /// The id of the card's second function, if it has one.
     fn second_id(&self) -> Result<Option<Vec<u8>>> {
         let (backend, general) = (&self.backend, &self.backend.caps().general);
@@ -143,7 +143,7 @@ impl Keys {
                 data_direct: true,
                 ..context.creating(MODE_PHYSICAL, self.next_variant())
             };
-            let dependencies = Dependencies::objects([&pd]).memory(second.clone());
+            let dependencies = Dependencies::objects([&pd]).with_memory(second.clone());
             Mkey::create(backend, &input, dependencies)
         };
         let plain = create(Relaxed::default())?;
@@ -153,7 +153,7 @@ impl Keys {
         };
         let twin = match relaxed.any().then(|| create(relaxed)).transpose() {
             Err(error @ Error::Command { .. }) => {
-                log::warn!("Data-Direct goes on without relaxed ordering: {error}");
+                log_warn!("Data-Direct goes on without relaxed ordering: {error}");
                 None
             }
             twin => twin?.map(|twin| (twin, relaxed)),
@@ -204,7 +204,7 @@ impl Keys {
         };
         let input = context.creating(MODE_CROSSING, self.next_variant());
         let pages = Arc::new(Mutex::new(pages));
-        let dependencies = Dependencies::objects([&self.pd]).parent((pages.clone(), path));
+        let dependencies = Dependencies::objects([&self.pd]).with_object((pages.clone(), path));
         let crossing = Mkey::create(&self.backend, &input, dependencies)?;
         let lkey = crossing.key();
         let key = DirectKey { pages, crossing };

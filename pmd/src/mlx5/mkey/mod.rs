@@ -27,7 +27,7 @@ use crate::sync::lock;
 const SHORTAGES: [u8; 2] = [0x08, 0x0f];
 
 /// The fields are in the order of their release.
-pub(crate) struct Keys {
+pub(crate) struct Mkeys {
     pool: Mutex<Pool>,
     /// Created when first needed.
     umr: Mutex<Option<Umr>>,
@@ -40,19 +40,19 @@ pub(crate) struct Keys {
     backend: Arc<dyn Backend>,
 }
 
-impl Keys {
+impl Mkeys {
     pub(super) fn new(
         backend: &Arc<dyn Backend>,
         pd: &Arc<Object>,
         options: &CardOptions,
-    ) -> Result<Keys> {
+    ) -> Result<Mkeys> {
         let general = &backend.caps().general;
         let relaxed = Relaxed {
             reads: general.relaxed_ordering_read
                 || general.relaxed_ordering_read_pci_enabled && backend.may_relax_ordering()?,
             writes: general.relaxed_ordering_write,
         };
-        Ok(Keys {
+        Ok(Mkeys {
             pool: Mutex::new(Pool::new(options.idle_table_mib.saturating_mul(1 << 20))),
             umr: Mutex::default(),
             direct: Mutex::default(),
@@ -116,7 +116,7 @@ impl Keys {
     }
 
     /// A key for RDMA to the steering memory that `owner` has claimed.
-    pub(super) fn over_icm(&self, start_addr: u64, len: u64, owner: Object) -> Result<Mkey> {
+    pub(super) fn create_icm_mkey(&self, start_addr: u64, len: u64, owner: Object) -> Result<Mkey> {
         let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_READ;
         let context = MkeyContext {
             start_addr,
@@ -127,7 +127,7 @@ impl Keys {
         Mkey::create(
             &self.backend,
             &input,
-            Dependencies::objects([&self.pd]).parent(owner),
+            Dependencies::objects([&self.pd]).with_object(owner),
         )
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Keys;
+use super::Mkeys;
 use super::context::Mkey;
 use super::pool::{Class, Slot};
 use super::umr::{Change, Entries, Umr};
@@ -20,7 +20,7 @@ pub(super) struct PooledKey {
     /// `None` once the card has let go of the memory.
     slot: Option<Slot>,
     span: DmaRegion,
-    keys: Arc<Keys>,
+    keys: Arc<Mkeys>,
 }
 
 fn destroy_failed(kept: &mut Option<Umr>) -> Result<()> {
@@ -31,7 +31,7 @@ fn destroy_failed(kept: &mut Option<Umr>) -> Result<()> {
     Ok(())
 }
 
-impl Keys {
+impl Mkeys {
     /// Runs `work` on the queue pair. One that has failed is destroyed, with all its requests, and
     /// until the card confirms that, no key is changed: a late request could undo the change.
     fn with_umr<T>(&self, work: impl FnOnce(&mut Umr) -> Result<T>) -> Result<T> {
@@ -45,7 +45,7 @@ impl Keys {
         let outcome = work(umr);
         umr.failed = outcome.is_err();
         if let Err(error) = destroy_failed(&mut kept) {
-            log::warn!("the failed UMR queue pair is still there: {error}");
+            log_warn!("the failed UMR queue pair is still there: {error}");
         }
         outcome
     }
@@ -132,7 +132,9 @@ impl Keys {
             }
             // The card may have enabled the key, so it is destroyed rather than put back.
             Err(error) => {
-                slot.mkey.object.keep(Dependencies::default().memory(span));
+                slot.mkey
+                    .object
+                    .add_dependencies(Dependencies::default().with_memory(span));
                 Err(error)
             }
         }
@@ -156,7 +158,7 @@ impl PooledKey {
         match (self.keys).with_umr(|umr| umr.change(&Change { key, mask, context }, 0)) {
             Ok(()) => Ok(self.slot.take()),
             Err(error) => {
-                log::warn!("destroying key {key:#x}, which UMR did not revoke: {error}");
+                log_warn!("destroying key {key:#x}, which UMR did not revoke: {error}");
                 slot.mkey.object.destroy()?;
                 self.slot = None;
                 Ok(None)
@@ -219,8 +221,8 @@ impl Drop for PooledKey {
         if self.revoke().is_err()
             && let Some(slot) = &mut self.slot
         {
-            let memory = Dependencies::default().memory(self.span.clone());
-            slot.mkey.object.keep(memory);
+            let memory = Dependencies::default().with_memory(self.span.clone());
+            slot.mkey.object.add_dependencies(memory);
         }
     }
 }

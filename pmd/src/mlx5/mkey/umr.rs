@@ -75,7 +75,7 @@ impl Umr {
         let request = Request::new(backend.nic(), &[Method::Command], &span, &config)?;
         let (key, _) = Mkey::with_pages(backend, pd, &request, variant)?;
         let (address, lkey) = (span.address(), key.key());
-        let dependencies = Dependencies::default().parent(key).memory(span);
+        let dependencies = Dependencies::default().with_object(key).with_memory(span);
         Ok(Umr {
             qp: QueuePair::create(backend, pd, Purpose::Umr, dependencies)?,
             staging,

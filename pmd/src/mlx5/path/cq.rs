@@ -37,7 +37,7 @@ impl CompletionQueue {
         };
         let memory = QueueMemory::new(&ring, &record);
         let created = backend.create_cq(context, &memory);
-        let dependencies = Dependencies::default().memory(memory);
+        let dependencies = Dependencies::default().with_memory(memory);
         let object = Object::adopt(backend, created, opcode::DESTROY_CQ, dependencies)?;
         let alarm = backend.cq_alarm(object.number)?;
         Ok(CompletionQueue::new(ring, record, object, alarm))

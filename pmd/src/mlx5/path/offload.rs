@@ -118,7 +118,7 @@ impl Writer {
         let far = payload.map_or((0, 0, 0), |(region, range)| {
             let start = range.start + head_len - own;
             (
-                region.span.address() + start as u64,
+                region.dma_region.address() + start as u64,
                 range.end - start,
                 region.lkey,
             )
@@ -134,7 +134,7 @@ impl Writer {
         head[tag..][..own].copy_from_slice(&packet[..own]);
         if let Some((region, range)) = payload {
             // SAFETY: the caller's borrow of the region keeps other threads from writing it.
-            unsafe { region.span.read(range.start, &mut head[tag + own..]) };
+            unsafe { region.dma_region.read(range.start, &mut head[tag + own..]) };
         }
         if let Some(control) = offloads.vlan {
             head.copy_within(TAG..TAG + ADDRESSES, 0);

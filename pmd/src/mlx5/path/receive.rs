@@ -22,7 +22,7 @@ use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::rqt::RqSet;
-use crate::object::Held;
+use crate::object::Resource;
 use crate::reg::Registration;
 use crate::stats::QueueCounters;
 
@@ -64,8 +64,8 @@ impl Plan {
         ctx.cqn = cq.object.number;
         let created = self.backend.create_rq(ctx, &QueueMemory::new(wqes, record));
         let dependencies = Dependencies::objects([&cq.object].into_iter().chain(&self.parents))
-            .parent(self.key.clone())
-            .memory((wqes.memory(), record.memory()));
+            .with_object(self.key.clone())
+            .with_memory((wqes.memory(), record.memory()));
         let rq = Object::adopt(&self.backend, created, opcode::DESTROY_RQ, dependencies)?;
         Ok((cq, Arc::new(rq)))
     }
@@ -350,7 +350,7 @@ unsafe impl Completions for ReceiveQueue {
         Ok(())
     }
 
-    fn abandon(&self, buffers: Held, cause: &Error) {
-        self.plan.backend.abandon(vec![buffers], cause);
+    fn abandon(&self, buffers: Resource, cause: &Error) {
+        self.plan.backend.free_when_dma_stops(vec![buffers], cause);
     }
 }

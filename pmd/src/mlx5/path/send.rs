@@ -219,7 +219,7 @@ impl Sender {
         for (packet, range) in burst.iter().zip(payloads) {
             let posted = if packet.pool() != out.bounds.pool() {
                 Err(Some(QueueError::ForeignPacket))
-            } else if range.start > range.end || range.end > region.span.len() {
+            } else if range.start > range.end || range.end > region.dma_region.len() {
                 Err(Some(QueueError::BadRange))
             } else {
                 let posted =
@@ -262,8 +262,8 @@ impl Sender {
         for (nth, frame) in frames.iter().enumerate() {
             let head = &mut [0; MAX_INLINE][..writer.head_len.min(frame.len())];
             // SAFETY: the caller's borrow of the region keeps other threads from writing it.
-            unsafe { region.span.read(frame.start, head) };
-            let address = region.span.address() + frame.start as u64;
+            unsafe { region.dma_region.read(frame.start, head) };
+            let address = region.dma_region.address() + frame.start as u64;
             let segments = writer.write_frame(out, head, (address, frame.len(), region.lkey));
             writer.close(out, WQE_SEND, segments, nth + 1 == frames.len());
         }
@@ -356,6 +356,6 @@ impl Sender {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.writer.sq.object.keep(self.out.take());
+        self.writer.sq.object.add_dependencies(self.out.take());
     }
 }

@@ -172,8 +172,8 @@ impl SendSetup {
         };
         let created = backend.create_sq(ctx, &QueueMemory::new(&blocks, &record));
         let dependencies = Dependencies::objects([&cq.object, &uar, &self.tis.object, &card.pd])
-            .parent(self.common.key.clone())
-            .memory((blocks.memory(), record.memory()));
+            .with_object(self.common.key.clone())
+            .with_memory((blocks.memory(), record.memory()));
         let object = Object::adopt(backend, created, opcode::DESTROY_SQ, dependencies)?;
         change_state(
             backend,

@@ -17,7 +17,7 @@ use crate::mlx5::layout::qp::{CreateQpIn, QpContext};
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
-use crate::object::{Commander, Held, Remnants};
+use crate::object::{CommandInterface, LeakedObjects, Resource};
 use crate::sync::lock;
 
 /// A running function, shared by everything that was created on it.
@@ -29,7 +29,7 @@ pub(crate) struct Vfio {
     uar: u32,
     eqn: u8,
     session: Mutex<Session>,
-    remnants: Arc<Remnants>,
+    leaked_objects: Arc<LeakedObjects>,
 }
 
 impl Vfio {
@@ -46,7 +46,7 @@ impl Vfio {
             uar,
             eqn,
             session: Mutex::new(session),
-            remnants: Arc::default(),
+            leaked_objects: Arc::default(),
         })
     }
 
@@ -172,20 +172,20 @@ impl Nic for Vfio {
     }
 }
 
-impl Commander for Vfio {
+impl CommandInterface for Vfio {
     type Command = Command;
 
     fn run(&self, command: &Command) -> Result<()> {
         self.session()?.run(command)
     }
 
-    fn remnants(&self) -> &Arc<Remnants> {
-        &self.remnants
+    fn leaked_objects(&self) -> &Arc<LeakedObjects> {
+        &self.leaked_objects
     }
 
-    fn abandon(&self, memory: Vec<Held>, cause: &Error) {
+    fn free_when_dma_stops(&self, memory: Vec<Resource>, cause: &Error) {
         match self.session() {
-            Ok(mut session) => session.abandon(memory, cause),
+            Ok(mut session) => session.free_when_dma_stops(memory, cause),
             Err(_) => std::mem::forget(memory),
         }
     }

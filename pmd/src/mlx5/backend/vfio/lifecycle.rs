@@ -118,7 +118,7 @@ impl Session {
             read(InitSegment::fw_rev_minor),
         );
         let version = format!("{major}.{minor}.{}", read(InitSegment::fw_rev_subminor));
-        log::info!("{}: firmware {version}", self.function.name());
+        log_info!("{}: firmware {version}", self.function.name());
 
         self.run(&Command::bare(opcode::ENABLE_HCA))?;
         self.stage.enabled = true;
@@ -204,7 +204,7 @@ impl Session {
         let mut input = SetDriverVersionIn::ZERO;
         input.driver_version[..TEXT.len()].copy_from_slice(TEXT.as_bytes());
         match self.run(&Command::new(opcode::SET_DRIVER_VERSION, &input)) {
-            Err(error @ Error::Command { .. }) => log::warn!("{error}"),
+            Err(error @ Error::Command { .. }) => log_warn!("{error}"),
             other => other?,
         }
         Ok(())
@@ -305,7 +305,7 @@ impl Session {
         let reset = orderly.is_err() && self.function.reset().unwrap_or(false);
         let exposed = self.exposed.take();
         if !(stopped || reset) {
-            log::error!(
+            log_error!(
                 "{}: cannot stop its DMA; leaking its memory",
                 self.function.name()
             );
@@ -320,7 +320,7 @@ impl Drop for Session {
         if !self.domain.process.is_other()
             && let Err(error) = self.shut_down()
         {
-            log::warn!("closed by force: {error}");
+            log_warn!("closed by force: {error}");
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::mlx5::backend::Command;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
 use crate::mlx5::layout::setup::*;
-use crate::object::Held;
+use crate::object::Resource;
 use crate::trace::Words;
 
 /// A request for more than 16 GiB is refused rather than tried.
@@ -33,7 +33,7 @@ pub(super) struct Exposed {
     pub queue: CommandQueue,
     pub events: EventQueue,
     pub pages: Pages,
-    pub abandoned: Vec<Held>,
+    pub abandoned: Vec<Resource>,
 }
 
 pub(super) struct Session {
@@ -94,7 +94,7 @@ impl Session {
             _ => Lane::Regular,
         };
         let queue = &mut self.alive()?.queue;
-        log::debug!("{device}: {name} {}", Words(&command.bytes));
+        log_debug!("{device}: {name} {}", Words(&command.bytes));
         queue.post(&*function, lane, &command.bytes, reply_len)?;
 
         let mut polls = 0u32;
@@ -124,7 +124,7 @@ impl Session {
             ))
         })?;
         self.heartbeat.answered();
-        log::debug!("{device}: {name} reply {}", Words(&reply));
+        log_debug!("{device}: {name} reply {}", Words(&reply));
         check_status(device, name, &reply).map(|()| reply)
     }
 
@@ -151,7 +151,7 @@ impl Session {
         Ok(self.alive()?.events.alarms.add(cqn))
     }
 
-    pub fn abandon(&mut self, memory: Vec<Held>, cause: &Error) {
+    pub fn free_when_dma_stops(&mut self, memory: Vec<Resource>, cause: &Error) {
         self.unconfirmed.get_or_insert_with(|| cause.to_string());
         match &mut self.exposed {
             Some(exposed) => exposed.abandoned.extend(memory),
@@ -170,16 +170,16 @@ impl Session {
                 EVENT_PAGE_REQUEST => {
                     if let Err(error) = self.serve_pages(event.function_id, event.num_pages) {
                         self.alive()?;
-                        log::warn!("cannot serve firmware's page request: {error}");
+                        log_warn!("cannot serve firmware's page request: {error}");
                     }
                 }
                 EVENT_PORT_CHANGE => self.pending_events.push(Event::LinkChanged { port: 0 }),
                 EVENT_CQ_ERROR => {
                     let (device, cqn, syndrome) = (function.name(), event.cqn, event.cq_syndrome);
-                    log::error!("{device}: completion queue {cqn:#x} failed: {syndrome:#x}");
+                    log_error!("{device}: completion queue {cqn:#x} failed: {syndrome:#x}");
                     self.pending_events.push(Event::CompletionQueueFailed);
                 }
-                kind => log::debug!("{}: ignoring event {kind:#x}", function.name()),
+                kind => log_debug!("{}: ignoring event {kind:#x}", function.name()),
             }
         }
         Ok(())
@@ -195,7 +195,7 @@ impl Session {
                 if !matches!(error, Error::Command { .. })
                     && let Err(error) = self.run(&manage_pages(CANNOT_GIVE, function_id, 0))
                 {
-                    log::debug!("cannot refuse a page request: {error}");
+                    log_debug!("cannot refuse a page request: {error}");
                 }
             });
         }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use crate::buddy::Buddy;
 use crate::error::Result;
 use crate::layout::Value;
-use crate::mlx5::Card;
 use crate::mlx5::backend::Command;
 use crate::mlx5::backend::{Dependencies, Object};
+use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::qp::RemoteAddress;
 use crate::mlx5::layout::software::*;
@@ -60,8 +60,8 @@ pub(super) struct Areas {
 }
 
 /// Makes a part of the window usable, until the key to it is dropped.
-pub(super) fn claim(card: &Card, start: u64, log_size: u8) -> Result<Mkey> {
-    let (backend, obj_type) = (&card.backend, OBJECT_ICM);
+pub(super) fn claim(hca: &Hca, start: u64, log_size: u8) -> Result<Mkey> {
+    let (backend, obj_type) = (&hca.backend, OBJECT_ICM);
     let input = CreateIcmIn {
         obj_type,
         log_size,
@@ -75,9 +75,9 @@ pub(super) fn claim(card: &Card, start: u64, log_size: u8) -> Result<Mkey> {
             Command::new(opcode::DESTROY_GENERAL_OBJECT, &object),
         )
     });
-    let dependencies = Dependencies::default().memory(card.steering_claims.clone());
+    let dependencies = Dependencies::default().with_memory(hca.sw_icm_users.clone());
     let object = Object::new(backend, created, dependencies)?;
-    card.keys.over_icm(start, 1 << log_size, object)
+    hca.mkeys.create_icm_mkey(start, 1 << log_size, object)
 }
 
 impl Areas {
@@ -130,24 +130,24 @@ impl Areas {
 
     /// The first entry of a free run, from a new area if need be. The very first is entry 0.
     #[inline]
-    pub fn take(&mut self, card: &Card, order: u8) -> Result<u32> {
+    pub fn take(&mut self, hca: &Hca, order: u8) -> Result<u32> {
         if order > 0 {
-            return self.take_block(card, order);
+            return self.take_block(hca, order);
         }
         if self.singles.is_empty() {
             let order = self.free.least_order().unwrap_or(0).min(SINGLES_ORDER);
-            let first = self.take_block(card, order as u8)?;
+            let first = self.take_block(hca, order as u8)?;
             self.singles = first..first + (1 << order);
         }
         self.singles.start += 1;
         Ok(self.singles.start - 1)
     }
 
-    fn take_block(&mut self, card: &Card, order: u8) -> Result<u32> {
+    fn take_block(&mut self, hca: &Hca, order: u8) -> Result<u32> {
         loop {
             match self.free.take(order.into()) {
                 Some(first) => return Ok(first as u32),
-                None => self.extend(card, order)?,
+                None => self.extend(hca, order)?,
             }
         }
     }
@@ -181,19 +181,19 @@ impl Areas {
 
     /// Claims an area that can hold a run of `order`.
     #[cold]
-    fn extend(&mut self, card: &Card, order: u8) -> Result<()> {
+    fn extend(&mut self, hca: &Hca, order: u8) -> Result<()> {
         let least = order.max(self.smallest);
         let quarter = (self.claimed / 4).checked_ilog2().unwrap_or(0) as u8;
         let mut orders = (least..=quarter.max(least).min(self.largest)).rev();
         let Some(run) = orders.find_map(|order| self.vacancy(order)) else {
-            return Err(card.backend.exhausted(format!(
+            return Err(hca.backend.exhausted(format!(
                 "the card's {} KiB for steering entries have no room for {} more in a row",
                 self.end >> (10 - LOG_ENTRY),
                 1u32 << order,
             )));
         };
         let (first, order) = (run.first as usize, usize::from(run.order));
-        let key = claim(card, self.address(run.first), run.order + LOG_ENTRY);
+        let key = claim(hca, self.address(run.first), run.order + LOG_ENTRY);
         let key = key
             .inspect_err(|_| self.unclaimed.put(first, order))?
             .into();

@@ -7,8 +7,8 @@ use super::reserve;
 use super::ring::{POST, SendRing};
 use crate::error::{Error, Result};
 use crate::layout::Value;
-use crate::mlx5::Card;
 use crate::mlx5::backend::Command;
+use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::software::*;
 use crate::mlx5::mkey::Mkey;
@@ -23,25 +23,25 @@ pub(super) struct Icm {
     taken: Vec<Run>,
     /// Why the ring stopped. From then on nothing is known about the card's entries.
     broken: Option<String>,
-    card: Arc<Card>,
+    hca: Arc<Hca>,
 }
 
 impl Icm {
     /// Entry 0 is taken from the start.
-    pub fn create(card: &Arc<Card>, caps: &DeviceMemoryCaps) -> Result<Icm> {
-        if Arc::strong_count(&card.steering_claims) > 1 {
-            return Err(card.backend.protocol_error(
+    pub fn create(hca: &Arc<Hca>, caps: &DeviceMemoryCaps) -> Result<Icm> {
+        if Arc::strong_count(&hca.sw_icm_users) > 1 {
+            return Err(hca.backend.protocol_error(
                 "firmware has kept the steering memory of the last start; open the card again",
             ));
         }
         let mut icm = Icm {
-            ring: SendRing::create(card)?,
+            ring: SendRing::create(hca)?,
             areas: Areas::new(caps),
             quarantine: Vec::new(),
             quarantined: 0,
             taken: Vec::new(),
             broken: None,
-            card: card.clone(),
+            hca: hca.clone(),
         };
         icm.take(1)?;
         Ok(icm)
@@ -61,7 +61,7 @@ impl Icm {
     pub fn take(&mut self, count: usize) -> Result<u32> {
         let order = count.ilog2() as u8;
         reserve(&mut self.taken, 1)?;
-        let first = self.areas.take(&self.card, order)?;
+        let first = self.areas.take(&self.hca, order)?;
         self.taken.push(Run { first, order });
         Ok(first)
     }
@@ -70,7 +70,7 @@ impl Icm {
     pub fn retire(&mut self, first: u32, count: usize) {
         let order = count.ilog2() as u8;
         if let Err(error) = reserve(&mut self.quarantine, 1) {
-            log::warn!("{count} steering entries stay unused until the port stops: {error}");
+            log_warn!("{count} steering entries stay unused until the port stops: {error}");
             return;
         }
         self.quarantine.push(Run { first, order });
@@ -92,7 +92,7 @@ impl Icm {
     pub fn check(&self) -> Result<()> {
         match &self.broken {
             None => Ok(()),
-            Some(cause) => Err(self.card.backend.protocol_error(format!(
+            Some(cause) => Err(self.hca.backend.protocol_error(format!(
                 "software steering has stopped, until the port is restarted: {cause}"
             ))),
         }
@@ -141,7 +141,7 @@ impl Icm {
     }
 
     fn forget(&self) -> Result<()> {
-        self.card
+        self.hca
             .backend
             .run(&Command::new(opcode::SYNC_STEERING, &SyncSteeringIn {}))
     }
@@ -149,11 +149,11 @@ impl Icm {
 
 impl Drop for Icm {
     fn drop(&mut self) {
-        if self.areas.claimed() == 0 || self.card.domain().process.is_other() {
+        if self.areas.claimed() == 0 || self.hca.domain().process.is_other() {
             return;
         }
         if let Err(error) = self.drain().and(self.forget()) {
-            log::warn!("cannot wind up software steering: {error}");
+            log_warn!("cannot wind up software steering: {error}");
         }
     }
 }

@@ -34,9 +34,9 @@ use crate::error::{During, Error, Result};
 use crate::ether::flow::{Checked, Fate};
 use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
 use crate::mem::check_room;
-use crate::mlx5::Card;
 use crate::mlx5::backend::Backend;
-use crate::object::{Dependencies, Held};
+use crate::mlx5::hca::Hca;
+use crate::object::{Dependencies, Resource};
 
 const MAX_RULES: usize = 1 << 20;
 
@@ -96,7 +96,7 @@ pub(super) struct SoftwareRules {
     exits: Vec<(Arc<Exit>, Arc<Outlet>)>,
     outlets: Outlets,
     /// The entries and where they lead, for an entrance that the card does not give up.
-    behind: Arc<OnceLock<Held>>,
+    behind: Arc<OnceLock<Resource>>,
     rest: Table,
     targets: Arc<Targets>,
 }
@@ -110,9 +110,9 @@ impl Drop for SoftwareRules {
 
 impl SoftwareRules {
     /// Frames that match no rule go on to `rest`.
-    pub fn create(card: &Arc<Card>, targets: &Arc<Targets>, rest: &Table) -> Result<SoftwareRules> {
-        let backend = &card.backend;
-        let mut icm = Icm::create(card, &check(backend)?)?;
+    pub fn create(hca: &Arc<Hca>, targets: &Arc<Targets>, rest: &Table) -> Result<SoftwareRules> {
+        let backend = &hca.backend;
+        let mut icm = Icm::create(hca, &check(backend)?)?;
         let tree = Tree::create(
             &mut icm,
             backend.caps().general.vhca_id,

@@ -12,8 +12,8 @@ use crate::datapath::data_segment;
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::{Dma, DmaRegion, Ring};
-use crate::mlx5::Card;
 use crate::mlx5::backend::Dependencies;
+use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::descriptors::SIGNALLED;
 use crate::mlx5::layout::qp::{RemoteAddress, WQE_RDMA_READ, WQE_RDMA_WRITE};
 use crate::mlx5::layout::software::Ste;
@@ -38,7 +38,7 @@ struct Local {
 impl Local {
     fn start_of(registration: &Registration) -> Local {
         Local {
-            address: registration.span.address(),
+            address: registration.dma_region.address(),
             lkey: registration.lkey,
         }
     }
@@ -54,27 +54,27 @@ pub(super) struct SendRing {
     turn: usize,
 }
 
-fn register(card: &Card, span: &DmaRegion, access: Access) -> Result<Registration> {
+fn register(hca: &Hca, span: &DmaRegion, access: Access) -> Result<Registration> {
     let mut config = RegionConfig::from(access);
     config.method = Some(Method::Command);
-    card.keys.register(span, &config)
+    hca.mkeys.register(span, &config)
 }
 
 impl SendRing {
-    pub fn create(card: &Card) -> Result<SendRing> {
-        let staging = Ring::new(card.domain(), SLOTS * POST)?;
+    pub fn create(hca: &Hca) -> Result<SendRing> {
+        let staging = Ring::new(hca.domain(), SLOTS * POST)?;
         let spans = [
             DmaRegion::whole(staging.memory()),
-            DmaRegion::whole(Dma::new(card.domain(), POST * Ste::SIZE)?.into()),
+            DmaRegion::whole(Dma::new(hca.domain(), POST * Ste::SIZE)?.into()),
         ];
         let keys = [
-            register(card, &spans[0], Access::default())?,
-            register(card, &spans[1], Access::LOCAL_WRITE)?,
+            register(hca, &spans[0], Access::default())?,
+            register(hca, &spans[1], Access::LOCAL_WRITE)?,
         ];
         let [first_slot, landing] = keys.each_ref().map(Local::start_of);
-        let dependencies = Dependencies::default().parent(keys).memory(spans);
+        let dependencies = Dependencies::default().with_object(keys).with_memory(spans);
         Ok(SendRing {
-            qp: QueuePair::create(&card.backend, &card.pd, Purpose::Steering, dependencies)?,
+            qp: QueuePair::create(&hca.backend, &hca.pd, Purpose::Steering, dependencies)?,
             staging,
             first_slot,
             landing,

@@ -7,6 +7,7 @@ use mlx_pmd_model::{Model, Profile};
 use super::*;
 use crate::ether::CardOptions;
 use crate::mem::Domain;
+use crate::mlx5::Card;
 use crate::mlx5::flow::software::{areas, check};
 
 const POSTS: usize = 13;
@@ -20,7 +21,8 @@ fn entry(nth: usize) -> [u8; Ste::SIZE] {
 fn card_memory_after_an_unpaired_write(landing: fn(Local, Local) -> Local) -> Vec<Vec<u8>> {
     let (model, domain) = (Model::builder(Profile::Cx6dx).build(), Domain::default());
     let function = (domain.attach_model(&model).unwrap().attached.open)().unwrap();
-    let card = Arc::new(Card::open(function, domain, &CardOptions::default()).unwrap());
+    let backend = Arc::new(crate::mlx5::Vfio::open(function, domain).unwrap());
+    let card = Card::open(backend, &CardOptions::default()).unwrap().hca;
     let start = check(&card.backend).unwrap().steering_sw_icm_start_address;
     let area = areas::claim(&card, start, 20).unwrap();
     let target = |nth: usize| RemoteAddress {

@@ -1,0 +1,64 @@
+//! The HCA: an open function, with the objects that all its queues, mkeys and flow tables share.
+//!
+//! Those are built on an [`Hca`]. The `Card` above them adds the port's link and the bond.
+
+use std::sync::Arc;
+
+use super::backend::{Backend, Object, allocate};
+use super::layout::opcode;
+use super::layout::port::Pcam;
+use super::mkey::Mkeys;
+use super::registers;
+use crate::bus::Nic;
+use crate::error::Result;
+use crate::ether::CardOptions;
+use crate::mem::Domain;
+
+/// The fields are dropped in this order.
+pub(crate) struct Hca {
+    pub mkeys: Arc<Mkeys>,
+    pub(super) pd: Arc<Object>,
+    pub(super) transport_domain: Arc<Object>,
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) options: CardOptions,
+    /// The port registers and features that the function may use.
+    pub(super) pcam: Pcam,
+    /// Every allocation of ICM for software steering holds a clone until firmware has freed it.
+    pub(super) sw_icm_users: Arc<()>,
+}
+
+impl Hca {
+    pub(super) fn new(backend: Arc<dyn Backend>, options: &CardOptions) -> Result<Hca> {
+        let pd = allocate(&backend, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
+        Ok(Hca {
+            mkeys: Arc::new(Mkeys::new(&backend, &pd, options)?),
+            pd,
+            pcam: registers::features(&backend)?,
+            transport_domain: allocate(
+                &backend,
+                opcode::ALLOC_TRANSPORT_DOMAIN,
+                opcode::DEALLOC_TRANSPORT_DOMAIN,
+            )?,
+            backend,
+            options: options.clone(),
+            sw_icm_users: Arc::default(),
+        })
+    }
+
+    pub fn nic(&self) -> &dyn Nic {
+        self.backend.nic()
+    }
+
+    pub fn domain(&self) -> &Domain {
+        self.backend.domain()
+    }
+
+    pub fn firmware_version(&self) -> &str {
+        &self.backend.caps().version
+    }
+
+    /// Only a physical function manages the physical port.
+    pub fn is_physical_function(&self) -> bool {
+        self.backend.caps().general.vport_group_manager
+    }
+}
