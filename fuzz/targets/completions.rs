@@ -1,8 +1,8 @@
-//! Receive, send, UMR and steering completions of a card that lies.
+//! Corrupts the CQEs of receive, send, UMR and steering queues.
 #![no_main]
 
-mod lies;
+use mlx_pmd_testing::corruption::{Scope, script};
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| {
-    lies::script::play(lies::tour::Extent::Traffic, script);
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    script::run(Scope::Completions, bytes);
 });

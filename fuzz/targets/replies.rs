@@ -1,8 +1,8 @@
-//! Command replies, capabilities, events and registers of a card that lies.
+//! Corrupts command replies, capabilities, events and registers.
 #![no_main]
 
-mod lies;
+use mlx_pmd_testing::corruption::{Scope, script};
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| {
-    lies::script::play(lies::tour::Extent::Whole, script);
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    script::run(Scope::Everything, bytes);
 });

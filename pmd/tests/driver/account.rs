@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 const RING: usize = 16;
 /// A completion error that does not stop the queue.
@@ -14,17 +13,11 @@ const LENGTH_ERROR: Fault = Fault::ReceiveError {
 
 fn open(profile: Profile, vf: bool) -> Rig {
     let model = Model::builder(profile).vf(vf).build();
-    Rig::open(model, &filtering(), &CardOptions::default()).unwrap()
-}
-
-fn filtering() -> PortConfig {
-    let mut config = config(RING);
-    config.promiscuous = false;
-    config
+    Rig::open(model, &filtering(RING), &CardOptions::default()).unwrap()
 }
 
 fn ours(rig: &Rig, len: usize) -> Vec<u8> {
-    [&rig.port.mac().0, &frame(0, len)[6..]].concat()
+    frame_to(rig.port.mac(), len)
 }
 
 fn offer(rig: &Rig, frame: &[u8], count: usize) {
@@ -127,7 +120,7 @@ fn assert_overload_adds_up(profile: Profile, vf: bool, oversized: bool) {
             stats.rx_packets + stats.rx_missed + stats.rx_errors,
             tally.offered - tally.foreign
         );
-        rig.restart(&filtering());
+        rig.restart(&filtering(RING));
     }
     rig.finish();
 }
@@ -171,7 +164,7 @@ fn frames_in_a_ring_wait_until_their_queue_is_gone() {
     take(&mut rig.rx[0], 3);
     check(&rig, 20, 3, [0, 13]);
 
-    let queues = rig.port.start(&filtering(), &rig.pool).unwrap();
+    let queues = rig.port.start(&filtering(RING), &rig.pool).unwrap();
     let mut old = std::mem::replace(&mut rig.rx, queues.rx);
     rig.tx = queues.tx;
     offer(&rig, &ours(&rig, 64), 5);
@@ -181,7 +174,7 @@ fn frames_in_a_ring_wait_until_their_queue_is_gone() {
     check(&rig, 25, 5, [11, 5]);
     rig.rx.clear();
     check(&rig, 25, 5, [16, 0]);
-    rig.restart(&filtering());
+    rig.restart(&filtering(RING));
     check(&rig, 25, 5, [16, 0]);
     rig.finish();
 }
@@ -222,7 +215,7 @@ fn every_packet_that_send_takes_leaves_or_has_a_cause() {
             received: 7,
             sent: 9,
         });
-        rig.restart(&filtering());
+        rig.restart(&filtering(RING));
         rig.model.fault(Fault::Link(false));
         rig.model.settle();
         assert_eq!(send(&mut rig, &[64; 4]), 0);
@@ -241,10 +234,7 @@ fn every_packet_that_send_takes_leaves_or_has_a_cause() {
 /// A port whose send queue has stopped with four packets in it.
 fn stuck() -> Rig {
     let mut rig = open(Profile::Cx6dx, false);
-    rig.model.fault(Fault::SendError {
-        syndrome: 4,
-        vendor: 0,
-    });
+    rig.model.fault(SEND_ERROR);
     let mut burst = rig.burst_of(&vec![frame(0, 64); 4]);
     assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
     rig.model.settle();
@@ -260,7 +250,7 @@ fn stuck() -> Rig {
 #[test]
 fn packets_in_a_failed_send_queue_are_abandoned_with_it() {
     let mut rig = stuck();
-    rig.restart(&filtering());
+    rig.restart(&filtering(RING));
     assert_ledger(
         &rig.port.account().unwrap().send,
         4,
@@ -286,7 +276,7 @@ fn packets_that_a_recovery_frees_count_once() {
 
 #[test]
 fn frames_that_are_looped_back_are_internal_one_way_and_extra_the_other() {
-    let mut config = filtering();
+    let mut config = filtering(RING);
     config.loopback = true;
     let mut rig = Rig::new(Profile::Cx6dx, &config);
     let mut burst = rig.burst_of(&vec![ours(&rig, 64); 3]);
@@ -391,8 +381,7 @@ fn what_rules_and_the_vlan_filter_drop_has_its_own_entries() {
         rig.port.set_vlan_filter(true).unwrap();
         let mut udp = udp_frame([1; 4], [2; 4], (1, 2));
         udp[..6].copy_from_slice(&rig.port.mac().0);
-        let mut tagged = ours(&rig, 64);
-        tagged.splice(12..12, [0x81, 0, 0, 7]);
+        let tagged = with_vlan(&ours(&rig, 64), 7);
         for run in 1..=2 {
             let rule = Rule::new([Item::new(Header::Ipv4)], [Action::Drop]);
             let rule = rig.port.create_rule(&rule).unwrap();
@@ -404,7 +393,7 @@ fn what_rules_and_the_vlan_filter_drop_has_its_own_entries() {
             if run == 2 {
                 rig.port.destroy_rule(rule).unwrap();
             }
-            rig.restart(&filtering());
+            rig.restart(&filtering(RING));
             let counted = if rig.card.capabilities().rule_counters {
                 5
             } else {

@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 #[test]
 fn the_two_ports_are_independent_and_forward_to_each_other() {
@@ -15,7 +14,7 @@ fn the_two_ports_are_independent_and_forward_to_each_other() {
     assert!(rig.card.port(1).is_err() && rig.card.port(2).is_err());
     let Queues { rx, mut tx } = port.start(&config, &rig.pool).unwrap();
 
-    let frames: Vec<_> = (0..20).map(|number| frame(number, 100)).collect();
+    let frames = numbered_frames(20, 100);
     rig.inject(&frames);
     let mut burst = Burst::new(32).unwrap();
     assert_eq!(rig.rx[0].receive(&mut burst), Ok(20));

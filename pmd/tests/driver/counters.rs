@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 /// The counters that are not zero.
 fn moved(port: &Port) -> BTreeMap<String, u64> {

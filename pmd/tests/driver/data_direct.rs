@@ -5,11 +5,10 @@ use std::ops::Range;
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
 use crate::registrar::{Bench, PAGE, remote};
 use crate::relaxed::{asking, assert_granted, bits, every_card};
-use crate::rig::*;
-use crate::umr::fail;
 
 const CREATE_MKEY: u16 = 0x200;
 /// An InfiniHost stands in for the peer: this BAR is its memory.
@@ -42,7 +41,7 @@ fn entries_name_the_twin_only_if_it_was_asked_for_and_exists() {
         let model = Model::builder(Profile::Cx8).relaxed_ordering(caps).build();
         let bench = Bench::open(model, &CardOptions::default());
         if twin_fails {
-            bench.model.fault(fail(Some(CREATE_MKEY), 1));
+            bench.model.fault(fail_command(Some(CREATE_MKEY), 1));
         }
         pair(&bench).unwrap();
         bench.model.clear_faults();

@@ -3,15 +3,9 @@
 use etherparse::{Ipv4Header, PacketBuilder, VlanId};
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 use Checksum::{Bad, Good, Unknown};
-
-fn damaged(mut frame: Vec<u8>, at: usize) -> Vec<u8> {
-    frame[at] ^= 1;
-    frame
-}
 
 fn received(profile: Profile, config: &PortConfig, frames: &[Vec<u8>]) -> (Vec<Packet>, u64) {
     let (mut rig, mut burst, mut packets) = (
@@ -41,9 +35,9 @@ fn verdicts_and_types_are_right_in_plain_and_compressed_completions() {
     (fragment[18], fragment[20]) = (fragment[20] - 0x20, 0x20);
     let kinds = [
         (udp.clone(), Good, Good, Some(Ipv4), Some(Udp)),
-        (damaged(udp.clone(), 50), Good, Bad, Some(Ipv4), Some(Udp)),
+        (damaged(&udp, 50), Good, Bad, Some(Ipv4), Some(Udp)),
         (tcp.clone(), Good, Good, Some(Ipv6), Some(Tcp)),
-        (damaged(tcp, 75), Good, Bad, Some(Ipv6), Some(Tcp)),
+        (damaged(&tcp, 75), Good, Bad, Some(Ipv6), Some(Tcp)),
         (fragment, Good, Unknown, Some(Ipv4), Some(Fragment)),
         (frame(0, 64), Unknown, Unknown, None, None),
     ];
@@ -51,7 +45,7 @@ fn verdicts_and_types_are_right_in_plain_and_compressed_completions() {
         .into_iter()
         .flat_map(|run| kinds.iter().flat_map(move |kind| vec![kind; run]));
     let mut frames = Vec::from_iter(runs.clone().map(|kind| kind.0.clone()));
-    frames.push(damaged(udp, 22));
+    frames.push(damaged(&udp, 22));
     let mut config = config(16);
     (config.rx_checksum, config.rx_packet_type) = (true, true);
     for profile in ETHERNET {
@@ -95,7 +89,6 @@ fn a_checksum_is_bad_only_if_it_is_wrong_and_ipv6_is_reported_as_by_dpdk() {
     use {Network::*, Transport::*};
     let (v4, v6) = (udp_frame([1; 4], [2; 4], (1, 2)), udp_in_ipv6(17, &[]));
     let unsummed = |frame: &[u8], at: usize| [&frame[..at], &[0, 0], &frame[at + 2..]].concat();
-    let tagged = |frame: &[u8]| [&frame[..12], &[0x81, 0, 0, 7], &frame[12..]].concat();
     // On its way, a routed packet has the next hop in place of the destination that was summed.
     let mut routed = udp_in_ipv6(43, &[&[17, 2, 2, 1, 0, 0, 0, 0][..], &[2; 16]].concat());
     routed[38..54].fill(3);
@@ -109,8 +102,8 @@ fn a_checksum_is_bad_only_if_it_is_wrong_and_ipv6_is_reported_as_by_dpdk() {
     let surplus = with_ipv4(&[&v4[..], &[9; 4]].concat(), |_| ());
     let cases = [
         ("plain", v6.clone(), Good, Ipv6, Udp),
-        ("wrong", damaged(v6.clone(), 70), Bad, Ipv6, Udp),
-        ("tagged", tagged(&damaged(v6.clone(), 70)), Bad, Ipv6, Udp),
+        ("wrong", damaged(&v6, 70), Bad, Ipv6, Udp),
+        ("tagged", with_vlan(&damaged(&v6, 70), 7), Bad, Ipv6, Udp),
         ("routing header", routed, Unknown, Ipv6, Udp),
         ("hop by hop", udp_in_ipv6(0, &padding), Good, Ipv6, Udp),
         ("destination", udp_in_ipv6(60, &padding), Good, Ipv6, Udp),

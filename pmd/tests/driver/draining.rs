@@ -2,25 +2,10 @@
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
-
-const SEND_ERROR: Fault = Fault::SendError {
-    syndrome: 4,
-    vendor: 0,
-};
+use mlx_pmd_testing::*;
 
 /// The two ways in which a send queue's work ends.
 const ENDINGS: [fn(&mut Rig); 2] = [|rig| rig.tx.clear(), |rig| rig.port.stop().unwrap()];
-
-fn send(rig: &mut Rig, frames: &[Vec<u8>]) {
-    let mut burst = rig.burst_of(frames);
-    assert_eq!(rig.tx[0].send(&mut burst), Ok(frames.len()));
-}
-
-fn frames(count: usize) -> Vec<Vec<u8>> {
-    (0..count).map(|number| frame(number, 100)).collect()
-}
 
 fn tx_counts(rig: &Rig) -> [u64; 3] {
     let stats = rig.port.stats().unwrap();
@@ -33,9 +18,13 @@ fn what_send_accepted_leaves_before_the_queue_is_dropped_or_the_port_stops() {
         // The last three frames have not asked for a completion.
         for (end, count) in ENDINGS.into_iter().flat_map(|end| [(end, 32), (end, 3)]) {
             let mut rig = Rig::new(profile, &config(1024));
-            send(&mut rig, &frames(count));
+            rig.send(&numbered_frames(count, 100));
             end(&mut rig);
-            assert_eq!(rig.model.take_sent(), frames(count), "{profile}");
+            assert_eq!(
+                rig.model.take_sent(),
+                numbered_frames(count, 100),
+                "{profile}"
+            );
             assert_eq!(tx_counts(&rig), [count as u64, 100 * count as u64, 0]);
             rig.finish();
         }
@@ -47,14 +36,14 @@ fn frames_that_cannot_leave_count_as_errors_and_those_before_them_as_sent() {
     for profile in ETHERNET {
         for end in ENDINGS {
             let mut rig = Rig::new(profile, &config(1024));
-            send(&mut rig, &frames(3));
+            rig.send(&numbered_frames(3, 100));
             rig.model.settle();
             rig.model.fault(SEND_ERROR);
-            send(&mut rig, &frames(5));
+            rig.send(&numbered_frames(5, 100));
             let before = rig.model.waited();
             end(&mut rig);
             assert!((rig.model.waited() - before).as_secs() < 2);
-            assert_eq!(rig.model.take_sent(), frames(3));
+            assert_eq!(rig.model.take_sent(), numbered_frames(3, 100));
             assert_eq!(tx_counts(&rig), [3, 300, 5], "{profile}");
             rig.tx.clear();
             assert_eq!(tx_counts(&rig), [3, 300, 5], "{profile}");
@@ -93,7 +82,7 @@ fn lost_frames_of_every_kind_of_wqe_leave_the_counts_whole() {
 #[test]
 fn dropping_a_queue_of_a_card_that_has_gone_waits_only_for_a_while() {
     let mut rig = Rig::new(Profile::Cx6dx, &config(64));
-    send(&mut rig, &frames(4));
+    rig.send(&numbered_frames(4, 100));
     rig.model.fault(Fault::AllOnes);
     let before = rig.model.waited();
     rig.tx.clear();

@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 const FLOWS: u16 = 400;
 

@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 const MANAGE_PAGES: u16 = 0x108;
 const DESTROY_SQ: u16 = 0x906;
@@ -34,8 +33,7 @@ fn buffers_that_the_card_did_not_give_up_stay_out_of_the_pool_until_it_is_reset(
     rig.rx.clear();
     let mut burst = rig.burst_of(&[frame(0, 64)]);
     // The frame cannot leave, so the queue still has its buffer when it is dropped.
-    let (syndrome, vendor) = (4, 0);
-    rig.model.fault(Fault::SendError { syndrome, vendor });
+    rig.model.fault(SEND_ERROR);
     assert_eq!(rig.tx[0].send(&mut burst), Ok(1));
     let (opcode, skip, status, syndrome) = (Some(DESTROY_SQ), 0, 0x01, 0);
     rig.model.fault(Fault::FailCommand {

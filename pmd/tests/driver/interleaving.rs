@@ -1,10 +1,9 @@
 //! Lone packets and bursts take different ways through a queue. Any mix of them has to work.
 
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-
-use crate::rig::*;
 
 #[derive(Clone, Debug)]
 struct Turn {

@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 #[test]
 fn every_card_forwards_as_a_physical_and_as_a_virtual_function() {

@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 fn speed(rig: &Rig) -> Option<u32> {
     rig.model.settle();
@@ -12,9 +11,7 @@ fn speed(rig: &Rig) -> Option<u32> {
 
 /// Whether the link has changed since the last call.
 fn flapped(rig: &Rig) -> bool {
-    rig.model.settle();
-    let events: Vec<_> = std::iter::from_fn(|| rig.card.poll().unwrap()).collect();
-    events.contains(&Event::LinkChanged { port: 0 })
+    rig.events().contains(&Event::LinkChanged { port: 0 })
 }
 
 fn refusal<T: std::fmt::Debug>(result: Result<T>) -> String {
@@ -238,7 +235,7 @@ fn a_feature_works_exactly_where_its_capability_is_set() {
 fn asking_again_finishes_a_change_of_speed_whichever_command_failed() {
     for skip in 0.. {
         let mut rig = Rig::new(Profile::Cx7, &config(16));
-        rig.model.fault(crate::umr::fail(None, skip));
+        rig.model.fault(fail_command(None, skip));
         let failed = rig.port.set_speed(Speed::Forced(10_000)).is_err();
         rig.model.clear_faults();
         rig.port.set_speed(Speed::Forced(10_000)).unwrap();

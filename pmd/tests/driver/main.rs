@@ -20,7 +20,6 @@ mod regions;
 mod registrar;
 mod relaxed;
 mod restart;
-mod rig;
 mod send;
 mod smoltcp_device;
 mod steering;

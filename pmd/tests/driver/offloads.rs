@@ -3,10 +3,9 @@
 use etherparse::PacketBuilder;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-
-use crate::rig::*;
 
 /// A sound TCP frame, and the length of its headers.
 fn tcp(v6: bool, sequence: u32, data: &[u8]) -> (Vec<u8>, usize) {
@@ -24,9 +23,8 @@ fn tcp(v6: bool, sequence: u32, data: &[u8]) -> (Vec<u8>, usize) {
     (frame, headers)
 }
 
-fn tagged(frame: &[u8], tag: Option<u16>) -> Vec<u8> {
-    let tag = tag.map_or(Vec::new(), |tag| [[0x81, 0], tag.to_be_bytes()].concat());
-    [&frame[..12], &tag, &frame[12..]].concat()
+fn tagged(frame: &[u8], tci: Option<u16>) -> Vec<u8> {
+    tci.map_or(frame.to_vec(), |tci| with_vlan(frame, tci))
 }
 
 fn segmenting(size: u16) -> Offloads {

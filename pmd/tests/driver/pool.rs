@@ -2,26 +2,18 @@
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
-
-use crate::rig::*;
-
-fn start(profile: Profile, config: &PortConfig, buffers: usize) -> Result<Rig> {
-    let (model, domain, mut sizes) = (model(profile), Domain::default(), PoolConfig::default());
-    sizes.buffers = buffers;
-    let (device, pool) = (domain.attach_model(&model)?, Pool::new(&domain, &sizes)?);
-    Rig::start(model, domain, device, pool, config, &CardOptions::default())
-}
+use mlx_pmd_testing::*;
 
 #[test]
 fn a_pool_is_refused_with_the_size_needed_and_from_that_size_on_packets_can_be_originated() {
     let mut config = config(1024);
     (config.rx_queues, config.tx_queues) = (4, 4);
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
-        let refusal = start(profile, &config, PoolConfig::default().buffers).err();
+        let refusal = Rig::with_buffers(profile, &config, PoolConfig::default().buffers).err();
         let refusal = refusal.expect("the rings take every buffer").to_string();
         assert!(refusal.contains("needs at least 4100"), "{refusal}");
         for buffers in [4100, 4200, 4500] {
-            let mut rig = start(profile, &config, buffers).unwrap();
+            let mut rig = Rig::with_buffers(profile, &config, buffers).unwrap();
             // Receiving fills the queues' caches, and no send queue is ever flushed.
             for round in 0..2000 {
                 rig.inject(&[udp_frame([1; 4], [2; 4], (round, 7))]);
@@ -42,7 +34,7 @@ fn a_pool_is_refused_with_the_size_needed_and_from_that_size_on_packets_can_be_o
 
 #[test]
 fn the_rings_of_another_port_count_against_a_pool_until_they_are_dropped() {
-    let mut rig = start(Profile::Cx3, &config(1024), 2048).unwrap();
+    let mut rig = Rig::with_buffers(Profile::Cx3, &config(1024), 2048).unwrap();
     let mut second = rig.card.port(1).unwrap();
     let refusal = second.start(&config(1024), &rig.pool).unwrap_err();
     assert!(refusal.to_string().contains("still open"), "{refusal}");

@@ -2,8 +2,7 @@
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 /// Which of `targets` a frame reaches the application for.
 fn accepted(rig: &mut Rig, targets: &[MacAddress]) -> Vec<bool> {
@@ -110,10 +109,7 @@ fn a_stopped_port_can_start_with_other_settings() {
         assert!(rig.port.start(&config(64), &rig.pool).is_err());
         rig.port.stop().unwrap();
         assert!(!rig.port.link().unwrap().up);
-        Queues {
-            rx: rig.rx,
-            tx: rig.tx,
-        } = rig.port.start(&config(16), &rig.pool).unwrap();
+        rig.start_port(&config(16));
         rig.assert_forwards();
         rig.finish();
     }

@@ -2,10 +2,9 @@
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-
-use crate::rig::*;
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 96, ..Default::default() })]
@@ -72,15 +71,8 @@ fn a_mini_completion_never_passes_for_a_completion_in_the_next_lap() {
 
 #[test]
 fn a_starved_queue_counts_it_and_resumes_by_itself() {
-    let (model, domain) = (model(Profile::Cx6dx), Domain::default());
-    let device = domain.attach_model(&model).unwrap();
-    let mut small = PoolConfig::default();
-    small.buffers = 65;
-    let pool = Pool::new(&domain, &small).unwrap();
-    let options = CardOptions::default();
-    let mut rig = Rig::start(model, domain, device, pool, &config(64), &options).unwrap();
-
-    let frames: Vec<_> = (0..100).map(|number| frame(number, 64)).collect();
+    let mut rig = Rig::with_buffers(Profile::Cx6dx, &config(64), 65).unwrap();
+    let frames = numbered_frames(100, 64);
     rig.inject(&frames);
     let mut held = Burst::new(100).unwrap();
     held.push(rig.pool.alloc(64).unwrap()).unwrap();
@@ -99,7 +91,7 @@ fn an_impossible_length_drops_only_its_packet() {
         for vector in ["0", "1"] {
             let options = options(&[("rxq_cqe_comp_en", "0"), ("rx_vec_en", vector)]);
             let mut rig = Rig::open(model(profile), &config(64), &options).unwrap();
-            let frames: Vec<_> = (0..9).map(|number| frame(number, 64)).collect();
+            let frames = numbered_frames(9, 64);
             for len in [0, 13, 1519, 0x1_0040, u32::MAX] {
                 rig.inject(&frames[..2]);
                 rig.model.fault(Fault::ReceiveLength(len));

@@ -2,9 +2,9 @@
 
 use mlx_pmd::model::{KeyInfo, Model, Profile, RelaxedOrdering};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
 use crate::registrar::{Bench, PAGE, remote};
-use crate::rig::*;
 
 /// The five capabilities and the PCIe control bit, in every combination.
 pub fn every_card() -> impl Iterator<Item = RelaxedOrdering> {

@@ -2,34 +2,21 @@
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
-use crate::rig::*;
+/// Injects `frame`, and returns the packet that it becomes in any queue.
+fn receive_one(rig: &mut Rig, frame: &[u8]) -> Option<Packet> {
+    rig.inject(&[frame.to_vec()]);
+    next_packet(rig)
+}
 
-impl Rig {
-    /// Stops the port, drops its queues, and starts it with a new pool that suits `config`.
-    pub fn restart(&mut self, config: &PortConfig) {
-        self.port.stop().unwrap();
-        self.rx.clear();
-        self.tx.clear();
-        assert_eq!(self.pool.available(), self.pool.capacity());
-        self.pool = Pool::new(&self.domain, &PoolConfig::for_ports(config, 1)).unwrap();
-        let queues = self.port.start(config, &self.pool).unwrap();
-        (self.rx, self.tx) = (queues.rx, queues.tx);
+/// Polls each receive queue once, for at most one packet in all.
+fn next_packet(rig: &mut Rig) -> Option<Packet> {
+    let mut burst = Burst::new(1).unwrap();
+    for queue in &mut rig.rx {
+        queue.receive(&mut burst).unwrap();
     }
-
-    /// The packet that `frame` becomes, in whichever queue.
-    fn pass(&mut self, frame: &[u8]) -> Option<Packet> {
-        self.inject(&[frame.to_vec()]);
-        self.next_packet()
-    }
-
-    fn next_packet(&mut self) -> Option<Packet> {
-        let mut burst = Burst::new(1).unwrap();
-        for queue in &mut self.rx {
-            queue.receive(&mut burst).unwrap();
-        }
-        burst.drain().next()
-    }
+    burst.drain().next()
 }
 
 #[test]
@@ -105,13 +92,13 @@ fn each_switch_can_go_on_and_off_again() {
         fn(&mut Rig) -> bool,
     );
     fn udp(rig: &mut Rig) -> Packet {
-        rig.pass(&udp_frame([1; 4], [2; 4], (1, 2))).unwrap()
+        receive_one(rig, &udp_frame([1; 4], [2; 4], (1, 2))).unwrap()
     }
     let switches: [Switch; 9] = [
         (
             "promiscuous",
             |config, on| config.promiscuous = on,
-            |rig| rig.pass(&frame(0, 64)).is_some(),
+            |rig| receive_one(rig, &frame(0, 64)).is_some(),
         ),
         (
             "timestamps",
@@ -151,7 +138,7 @@ fn each_switch_can_go_on_and_off_again() {
                 config.rss = if on { Rss::symmetric() } else { Rss::default() };
             },
             |rig| {
-                let reply = rig.pass(&udp_frame([2; 4], [1; 4], (2, 1))).unwrap();
+                let reply = receive_one(rig, &udp_frame([2; 4], [1; 4], (2, 1))).unwrap();
                 udp(rig).rss_hash() == reply.rss_hash()
             },
         ),
@@ -159,19 +146,18 @@ fn each_switch_can_go_on_and_off_again() {
             "vlan_strip",
             |config, on| config.vlan_strip = on,
             |rig| {
-                let mut tagged = frame(0, 64);
-                tagged.splice(12..12, [0x81, 0, 0, 7]);
-                rig.pass(&tagged).unwrap().len() == 64
+                let tagged = with_vlan(&frame(0, 64), 7);
+                receive_one(rig, &tagged).unwrap().len() == 64
             },
         ),
         (
             "loopback",
             |config, on| config.loopback = on,
             |rig| {
-                let mut burst = rig.burst_of(&[[&rig.port.mac().0, &frame(0, 64)[6..]].concat()]);
+                let mut burst = rig.burst_of(&[frame_to(rig.port.mac(), 64)]);
                 rig.tx[0].send(&mut burst).unwrap();
                 rig.sent();
-                rig.next_packet().is_some()
+                next_packet(rig).is_some()
             },
         ),
     ];

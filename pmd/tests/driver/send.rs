@@ -2,12 +2,7 @@
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
-
-fn frames(count: usize) -> Vec<Vec<u8>> {
-    (0..count).map(|number| frame(number, 64)).collect()
-}
+use mlx_pmd_testing::*;
 
 #[test]
 fn a_burst_takes_one_doorbell_one_completion_and_the_fewest_requests_the_card_allows() {
@@ -23,9 +18,9 @@ fn a_burst_takes_one_doorbell_one_completion_and_the_fewest_requests_the_card_al
         (without("enhanced_multi_pkt_send_wqe"), 32),
     ] {
         let mut rig = Rig::open(model, &config(256), &CardOptions::default()).unwrap();
-        let mut burst = rig.burst_of(&frames(32));
+        let mut burst = rig.burst_of(&numbered_frames(32, 64));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(32));
-        assert_eq!(rig.sent(), frames(32));
+        assert_eq!(rig.sent(), numbered_frames(32, 64));
         let counters = rig.model.counters();
         assert_eq!((counters.doorbells, counters.send_completions), (1, 1));
         assert_eq!(counters.send_requests, requests);
@@ -36,7 +31,7 @@ fn a_burst_takes_one_doorbell_one_completion_and_the_fewest_requests_the_card_al
 #[test]
 fn single_packets_share_completions() {
     let mut rig = Rig::new(Profile::Cx6dx, &config(256));
-    for frame in frames(96) {
+    for frame in numbered_frames(96, 64) {
         let mut burst = rig.burst_of(&[frame]);
         assert_eq!(rig.tx[0].send(&mut burst), Ok(1));
         rig.model.settle();
@@ -49,12 +44,12 @@ fn single_packets_share_completions() {
 fn what_does_not_fit_stays_in_the_burst() {
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let mut rig = Rig::new(profile, &config(16));
-        let mut burst = rig.burst_of(&frames(100));
+        let mut burst = rig.burst_of(&numbered_frames(100, 64));
         let taken = rig.tx[0].send(&mut burst).unwrap();
         assert!((15..=16).contains(&taken));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(0));
         assert_eq!(*burst[0], frame(taken, 64));
-        assert_eq!(rig.forward(&mut burst), frames(100));
+        assert_eq!(rig.forward(&mut burst), numbered_frames(100, 64));
         rig.finish();
     }
 }
@@ -65,7 +60,7 @@ fn a_loop_over_the_new_packets_changes_each_once_when_the_send_ring_is_full() {
         let mut config = config(64);
         config.tx_ring = 16;
         let (mut rig, mut burst) = (Rig::new(profile, &config), Burst::new(32).unwrap());
-        let (mut expected, mut held_back) = (frames(64), 0);
+        let (mut expected, mut held_back) = (numbered_frames(64, 64), 0);
         expected.iter().for_each(|frame| rig.model.inject(frame));
         while rig.model.step() {
             for packet in rig.rx[0].receive_new(&mut burst).unwrap() {
@@ -102,11 +97,11 @@ fn a_packet_of_another_pool_never_reaches_the_card() {
             Rig::new(profile, &config(64)),
             Rig::new(profile, &config(64)),
         );
-        let mut burst = rig.burst_of(&frames(8));
+        let mut burst = rig.burst_of(&numbered_frames(8, 64));
         burst[5] = other.pool.alloc(64).unwrap();
         assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
         assert_eq!(rig.tx[0].send(&mut burst), Err(QueueError::ForeignPacket));
-        assert_eq!((burst.len(), rig.sent()), (3, frames(5)));
+        assert_eq!((burst.len(), rig.sent()), (3, numbered_frames(5, 64)));
         burst.clear();
         rig.assert_forwards();
         rig.finish();
@@ -122,7 +117,7 @@ fn the_first_error_is_kept_and_recovery_frees_the_buffers() {
         let available = rig.pool.available();
         rig.model.fault(Fault::SendError { syndrome, vendor });
         for _ in 0..3 {
-            let mut burst = rig.burst_of(&frames(4));
+            let mut burst = rig.burst_of(&numbered_frames(4, 64));
             assert_eq!(rig.tx[0].send(&mut burst), Ok(4));
         }
         rig.model.settle();

@@ -11,7 +11,7 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer};
 use smoltcp::time::Instant;
 use smoltcp::wire::{EthernetAddress, IpAddress, IpCidr};
 
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 const NOW: Instant = Instant::ZERO;
 
@@ -157,7 +157,7 @@ fn a_full_send_ring_withholds_both_tokens_and_loses_no_frame() {
 fn the_last_buffers_of_a_pool_are_used_again_and_again() {
     let mut station = Station::new(model(Profile::Cx6dx), &config(1024));
     let hoard = Vec::from_iter(std::iter::from_fn(|| station.pool.alloc(64)));
-    let frames = Vec::from_iter((0..500).map(|number| frame(number, 64)));
+    let frames = numbered_frames(500, 64);
     let mut refusals = 0;
     for frame in &frames {
         if !station.write(frame) {
@@ -175,7 +175,7 @@ fn the_last_buffers_of_a_pool_are_used_again_and_again() {
 #[test]
 fn frames_are_read_in_order_and_in_the_pools_own_buffers() {
     let mut station = Station::new(model(Profile::Cx6dx), &config(16));
-    let (frames, mut places) = (Vec::from_iter((0..100).map(|n| frame(n, 99))), Vec::new());
+    let (frames, mut places) = (numbered_frames(100, 99), Vec::new());
     frames.iter().for_each(|frame| station.model.inject(frame));
     for frame in &frames {
         station.model.settle();
@@ -213,14 +213,9 @@ fn segments() -> [Vec<u8>; 3] {
 
 #[test]
 fn a_checksum_that_smoltcp_skips_is_never_wrong() {
-    let flipped = |frame: &Vec<u8>, at: usize| {
-        let mut frame = frame.clone();
-        frame[at] ^= 1;
-        frame
-    };
     let good = segments();
-    let mut bad = Vec::from_iter(good.iter().map(|frame| flipped(frame, frame.len() - 1)));
-    bad.push(flipped(&good[0], 22));
+    let mut bad = Vec::from_iter(good.iter().map(|frame| damaged(frame, frame.len() - 1)));
+    bad.push(damaged(&good[0], 22));
     let mut fragment = good[0].clone();
     let mut header = smoltcp::wire::Ipv4Packet::new_unchecked(&mut fragment[14..]);
     header.set_more_frags(true);

@@ -1,9 +1,8 @@
 //! Hardware timestamps, and the clocks that they come from.
 
-use mlx_pmd::model::{Fault, Model, Profile};
+use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 use ClockFormat::{FreeRunning, RealTime};
 
@@ -105,8 +104,7 @@ fn departures_keep_their_numbers_when_older_ones_are_lost() {
     assert_eq!(rig.tx[0].flush(), Ok(0));
     assert_eq!(departed(&mut rig), Vec::from_iter(14..30));
 
-    let (syndrome, vendor) = (4, 0);
-    rig.model.fault(Fault::SendError { syndrome, vendor });
+    rig.model.fault(SEND_ERROR);
     send(&mut rig, 2);
     assert_eq!(departed(&mut rig), []);
     assert!(rig.tx[0].flush().is_err());
@@ -125,8 +123,7 @@ fn a_dropped_packet_has_a_number_and_no_departure() {
         rig.model.settle();
         assert_eq!(departed(&mut rig), [0, 2, 3].map(|nth| 6 * round + nth));
     }
-    let (syndrome, vendor) = (4, 0);
-    rig.model.fault(Fault::SendError { syndrome, vendor });
+    rig.model.fault(SEND_ERROR);
     send(&mut rig, 1);
     assert!(rig.tx[0].flush().is_err());
     rig.tx[0].recover().unwrap();

@@ -2,25 +2,13 @@
 
 use mlx_pmd::model::{Fault, KeyInfo, Model, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
 use crate::registrar::{Bench, PAGE, remote};
-use crate::rig::{model, options};
 
 const DESTROY_MKEY: u16 = 0x202;
 const DESTROY_QP: u16 = 0x501;
-const UMR_ERROR: Fault = Fault::SendError {
-    syndrome: 4,
-    vendor: 0,
-};
-
-pub fn fail(opcode: Option<u16>, skip: u32) -> Fault {
-    Fault::FailCommand {
-        opcode,
-        skip,
-        status: 1,
-        syndrome: 0,
-    }
-}
+const UMR_ERROR: Fault = SEND_ERROR;
 
 impl Bench {
     pub fn key(&self, key: u32) -> KeyInfo {
@@ -151,7 +139,7 @@ fn memory_is_returned_only_once_the_card_confirms_one_way_or_another() {
     let (key, address) = (region.rkey(), region.address());
     bench.model.fault(UMR_ERROR);
     // The first key to be destroyed is that of the staging pages.
-    bench.model.fault(fail(Some(DESTROY_MKEY), 1));
+    bench.model.fault(fail_command(Some(DESTROY_MKEY), 1));
     let mut region = region.deregister().unwrap_err().into_inner();
     bench.assert_translates(&mut region);
 
@@ -173,7 +161,7 @@ fn a_region_whose_change_failed_stays_safe_and_can_be_mended() {
     bench.assert_translates(&mut region);
 
     bench.model.fault(UMR_ERROR);
-    bench.model.fault(fail(Some(0x200), 0));
+    bench.model.fault(fail_command(Some(0x200), 0));
     let refused = region.set_memory(bench.memory(0, 5, &[]), remote());
     assert_eq!(
         (refused.unwrap_err().into_inner().len(), region.len()),
@@ -205,10 +193,10 @@ fn no_key_is_reused_while_a_hung_request_may_still_run() {
     let bench = Bench::new(Profile::Cx7);
     let mut region = bench.pages(1);
     bench.model.fault(Fault::HangUmr);
-    bench.model.fault(fail(Some(DESTROY_QP), 0));
+    bench.model.fault(fail_command(Some(DESTROY_QP), 0));
     assert!(region.set_access(Access::REMOTE_READ).is_err());
     bench.model.clear_faults();
-    bench.model.fault(fail(Some(DESTROY_QP), 0));
+    bench.model.fault(fail_command(Some(DESTROY_QP), 0));
     drop(region.deregister().unwrap());
     assert_eq!(bench.free_keys(), 0);
     bench.assert_translates(&mut bench.pages(1));

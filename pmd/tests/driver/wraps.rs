@@ -5,8 +5,7 @@ use std::io;
 use mlx_pmd::model::wire::Wire;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 const NUMBER: std::ops::Range<usize> = 14..18;
 

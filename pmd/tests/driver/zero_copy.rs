@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 /// A scattered region that holds `frames` back to back, and where each lies.
 fn region_of(rig: &Rig, frames: &[Vec<u8>]) -> (Region, Vec<Range<usize>>) {
@@ -33,7 +32,7 @@ fn frames_of_a_region_and_of_the_pool_leave_in_order_over_many_laps() {
         let mut next = 0;
         while next < frames.len() {
             next += rig.tx[0]
-                .send(&mut burst_of(&rig.pool, &frames[next]))
+                .send(&mut burst_of(&rig.pool, &frames[next..=next]))
                 .unwrap();
             next += rig.tx[0].send_from(&region, &ranges[next..]).unwrap();
             rig.model.settle();
@@ -43,13 +42,6 @@ fn frames_of_a_region_and_of_the_pool_leave_in_order_over_many_laps() {
         region.deregister().unwrap();
         rig.finish();
     }
-}
-
-fn burst_of(pool: &Pool, frame: &[u8]) -> Burst {
-    let mut burst = Burst::new(1).unwrap();
-    pool.fill(&mut burst, frame.len());
-    burst[0].copy_from_slice(frame);
-    burst
 }
 
 #[test]
@@ -117,10 +109,7 @@ fn recovery_frees_a_region_that_a_stopped_queue_held() {
     for profile in ETHERNET {
         let mut rig = Rig::new(profile, &config(16));
         let (region, ranges) = region_of(&rig, &[frame(1, 64), frame(2, 64)]);
-        rig.model.fault(Fault::SendError {
-            syndrome: 4,
-            vendor: 0,
-        });
+        rig.model.fault(SEND_ERROR);
         rig.tx[0].send_from(&region, &ranges).unwrap();
         rig.model.settle();
         assert!(rig.tx[0].flush().is_err() && region.is_in_flight());

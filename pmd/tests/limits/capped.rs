@@ -1,33 +1,17 @@
 //! Under a cap on memory. Each test runs itself again in a process of its own, which sets the cap.
 #![allow(unsafe_code)]
 
-use std::net::Ipv4Addr;
-use std::process::Command;
-use std::{env, fs, thread};
+use std::fs;
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
+use mlx_pmd_testing::child::in_own_process;
+use mlx_pmd_testing::*;
 
-use crate::rig::*;
-use crate::{assert_says, stated, with};
+use crate::{stated, with};
 
 const MIB: usize = 1 << 20;
-const CHILD: &str = "MLX_PMD_TEST_CAPPED";
 const CURE: &str = "raise `ulimit -v`";
-
-fn alone(test: impl FnOnce()) {
-    if env::var_os(CHILD).is_some() {
-        return test();
-    }
-    let mut child = Command::new(env::current_exe().unwrap());
-    // A thread's own arena would hold 64 MiB of addresses from before the cap.
-    child.env(CHILD, "1").env("MALLOC_ARENA_MAX", "1");
-    let output = child.args(["--exact", thread::current().name().unwrap()]);
-    let output = output.output().unwrap();
-    let text = [output.stdout, output.stderr].concat();
-    let text = String::from_utf8_lossy(&text);
-    assert!(text.contains(" 1 passed"), "{}: {text}", output.status);
-}
 
 /// Lets the process grow by `bytes` from now on.
 fn leave(bytes: usize) {
@@ -52,7 +36,7 @@ fn leave_of(resource: libc::__rlimit_resource_t, figure: &str, bytes: usize) {
 
 #[test]
 fn values_past_their_limits_are_refused_alike() {
-    alone(|| {
+    in_own_process(|| {
         leave(256 * MIB);
         stated::a_ports_settings();
         stated::a_cards_options();
@@ -64,26 +48,26 @@ fn values_past_their_limits_are_refused_alike() {
 
 #[test]
 fn a_cap_on_data_is_named_as_such() {
-    alone(|| {
+    in_own_process(|| {
         let rig = Rig::new(Profile::Cx5, &config(16));
         leave_of(libc::RLIMIT_DATA, "VmData:", 64 * MIB);
-        assert_says(Memory::new(&rig.domain, 128 * MIB), "raise `ulimit -d`");
+        assert_error_says(Memory::new(&rig.domain, 128 * MIB), "raise `ulimit -d`");
         Memory::new(&rig.domain, MIB).unwrap();
     });
 }
 
 #[test]
 fn a_pool_of_any_size_fits_with_its_list_or_is_refused() {
-    alone(|| {
+    in_own_process(|| {
         let rig = Rig::new(Profile::Cx5, &config(16));
         leave(128 * MIB);
-        assert_says(Memory::new(&rig.domain, 1 << 40), CURE);
+        assert_error_says(Memory::new(&rig.domain, 1 << 40), CURE);
         // The list of free buffers is largest against the smallest buffers.
         for buffers in (1..=500).rev().map(|thousands| thousands * 1000) {
             let size = with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (buffers, 64));
             match Pool::new(&rig.domain, &size) {
                 Ok(_) => return assert!((96 * MIB..128 * MIB).contains(&size.bytes())),
-                refused => assert_says(refused, CURE),
+                refused => assert_error_says(refused, CURE),
             }
         }
         panic!("no pool fits");
@@ -92,7 +76,7 @@ fn a_pool_of_any_size_fits_with_its_list_or_is_refused() {
 
 #[test]
 fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
-    alone(|| {
+    in_own_process(|| {
         for profile in [Profile::Cx3, Profile::Cx7] {
             leave(256 * MIB);
             let mut rig = Rig::new(profile, &config(16));
@@ -102,12 +86,9 @@ fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
             (long.tx_queues, long.tx_ring) = (256, rig.port.limits().unwrap().max_ring);
             for quarters in 1..=100 {
                 leave(quarters * MIB / 4);
-                assert_says(rig.port.start(&long, &rig.pool), CURE);
+                assert_error_says(rig.port.start(&long, &rig.pool), CURE);
             }
-            Queues {
-                rx: rig.rx,
-                tx: rig.tx,
-            } = rig.port.start(&config(16), &rig.pool).unwrap();
+            rig.start_port(&config(16));
             rig.assert_forwards();
             rig.finish();
         }
@@ -116,7 +97,7 @@ fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
 
 #[test]
 fn a_card_opens_or_is_refused_wherever_the_cap_falls() {
-    alone(|| {
+    in_own_process(|| {
         for profile in [Profile::Arbel, Profile::Cx3, Profile::Cx4] {
             leave(256 * MIB);
             let (model, options) = (model(profile), CardOptions::default());
@@ -125,7 +106,7 @@ fn a_card_opens_or_is_refused_wherever_the_cap_falls() {
                 leave(step * 3 * MIB);
                 match Card::open(device, &options) {
                     Ok(card) => return card.close().is_ok(),
-                    refused => assert_says(refused, CURE),
+                    refused => assert_error_says(refused, CURE),
                 }
                 model.assert_clean();
                 false
@@ -137,7 +118,7 @@ fn a_card_opens_or_is_refused_wherever_the_cap_falls() {
 
 #[test]
 fn a_list_of_pages_that_does_not_fit_returns_the_memory() {
-    alone(|| {
+    in_own_process(|| {
         let rig = Rig::new(Profile::Cx5, &config(16));
         // The memory is never touched, so it costs only addresses.
         let memory = Memory::new(&rig.domain, 2 << 30).unwrap();
@@ -154,13 +135,10 @@ fn a_list_of_pages_that_does_not_fit_returns_the_memory() {
 #[test]
 fn rules_are_refused_before_the_heap_runs_out() {
     let rule = |number: u32| {
-        let addresses = Item::new(Header::Ipv4)
-            .is(Field::Source, Ipv4Addr::from(number))
-            .is(Field::Destination, Ipv4Addr::LOCALHOST);
-        let ports = Item::new(Header::Udp).is(Field::Source, 1);
-        Rule::new([addresses, ports.is(Field::Destination, 2)], [Action::Drop])
+        let pattern = udp_pattern(number.to_be_bytes(), [127, 0, 0, 1], (1, 2));
+        Rule::new(pattern, [Action::Drop])
     };
-    alone(|| {
+    in_own_process(|| {
         for steering in ["firmware", "software"] {
             leave(256 * MIB);
             let options = options(&[("steering", steering)]);
@@ -168,7 +146,7 @@ fn rules_are_refused_before_the_heap_runs_out() {
             rig.port.create_rule(&rule(0)).unwrap();
             leave(2 * MIB);
             let all = (1..).try_for_each(|number| rig.port.create_rule(&rule(number)).map(drop));
-            assert_says(all, CURE);
+            assert_error_says(all, CURE);
             leave(256 * MIB);
             rig.port.create_rule(&rule(u32::MAX)).unwrap();
             rig.finish();

@@ -3,8 +3,7 @@
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::*;
+use mlx_pmd_testing::*;
 
 const KEYS: usize = 32;
 

@@ -2,9 +2,9 @@
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
-use crate::rig::*;
-use crate::{assert_says, with};
+use crate::with;
 
 /// How to set a value, its limit, and what the refusal says of that.
 type Case<T> = (fn(&mut T, usize), usize, &'static str);
@@ -13,7 +13,7 @@ type Case<T> = (fn(&mut T, usize), usize, &'static str);
 fn assert_limits<T: Default, U>(cases: &[Case<T>], mut attempt: impl FnMut(&T) -> Result<U>) {
     for &(set, limit, cause) in cases {
         for value in [limit + 1, 2 * limit, usize::MAX] {
-            assert_says(attempt(&with(|config| set(config, value))), cause);
+            assert_error_says(attempt(&with(|config| set(config, value))), cause);
         }
     }
 }
@@ -76,7 +76,7 @@ pub fn pools_memory_and_regions() {
     ];
     assert_limits(&pools, |config| Pool::new(&rig.domain, config));
     let widest = with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (1 << 24, 65_535));
-    assert_says(Pool::new(&rig.domain, &widest), "1 to 68719476736");
+    assert_error_says(Pool::new(&rig.domain, &widest), "1 to 68719476736");
 
     let memories: [Case<MemoryConfig>; 4] = [
         (|it, n| it.len = n, 1 << 40, "0 to 1099511627776"),
@@ -167,8 +167,8 @@ fn a_copy_to_or_from_a_region() {
     let memory = Memory::new(&rig.domain, 64).unwrap();
     let mut region = rig.card.register(memory, Access::LOCAL_READ).unwrap();
     for offset in [63, 64, usize::MAX] {
-        assert_says(region.write(offset, &[1, 2]), "outside a region of 64");
-        assert_says(region.read(offset, &mut [0; 2]), "outside a region of 64");
+        assert_error_says(region.write(offset, &[1, 2]), "outside a region of 64");
+        assert_error_says(region.read(offset, &mut [0; 2]), "outside a region of 64");
     }
     region.write(62, &[1, 2]).unwrap();
     assert_eq!(region.bytes().unwrap()[61..], [0, 1, 2]);
@@ -179,7 +179,7 @@ fn a_copy_to_or_from_a_region() {
 #[test]
 fn a_burst() {
     for capacity in [0, 513, usize::MAX] {
-        assert_says(Burst::new(capacity), "from 1 to 512");
+        assert_error_says(Burst::new(capacity), "from 1 to 512");
     }
     assert_eq!(Burst::new(512).unwrap().capacity(), 512);
 }

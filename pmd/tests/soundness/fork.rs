@@ -1,7 +1,6 @@
 //! A forked child. It has its own copy of each model, which shows what it would have done to a card.
 #![allow(unsafe_code)]
 
-use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -10,30 +9,10 @@ use std::thread;
 
 use mlx_pmd::model::{Model, Profile, Runner};
 use mlx_pmd::*;
+use mlx_pmd_testing::child::in_forked_child;
+use mlx_pmd_testing::{Rig, config, model};
 
-use crate::rig::{Rig, config, model};
 use crate::set::{KINDS, Kind, Set};
-
-/// Runs `work` in a child, and fails if that panics, crashes or hangs.
-pub fn in_child(work: impl FnOnce()) {
-    // SAFETY: the child ends here, and takes no lock of the test harness but its own output's.
-    let status = unsafe {
-        let child = libc::fork();
-        assert!(child >= 0);
-        if child == 0 {
-            libc::alarm(300);
-            let panic = catch_unwind(AssertUnwindSafe(work)).err();
-            if let Some(text) = panic.as_ref().and_then(|it| it.downcast_ref::<String>()) {
-                let _ = writeln!(std::io::stderr(), "in the child: {text}");
-            }
-            libc::_exit(panic.is_some().into());
-        }
-        let mut status = -1;
-        libc::waitpid(child, &mut status, 0);
-        status
-    };
-    assert_eq!(status, 0, "the child's wait status");
-}
 
 fn state(models: &[Model]) -> String {
     let each = |it: &Model| {
@@ -63,7 +42,7 @@ fn a_child_that_drops_everything_leaves_the_card_alone() {
         let mut set = Set::new(kind);
         let before = state(&set.models);
         for first in 0..set.values.len() {
-            in_child(|| {
+            in_forked_child(|| {
                 set.values.rotate_left(first);
                 set.values.clear();
                 set.packets = None;
@@ -94,7 +73,7 @@ fn a_child_that_uses_everything_gets_errors_and_zeroes() {
             Memory::new(&domain, 4096).unwrap(),
         ));
         let before = state(&set.models);
-        in_child(|| {
+        in_forked_child(|| {
             let ((device, mut memory), card) =
                 (unused.take().unwrap(), set.take::<Card>().unwrap());
             memory.fill(1);
@@ -150,7 +129,9 @@ fn a_child_drops_its_values_whatever_locks_other_threads_held() {
             });
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 for _ in 0..5 {
-                    in_child(|| drop((set.values.split_off(0), set.packets.take(), runner.take())));
+                    in_forked_child(|| {
+                        drop((set.values.split_off(0), set.packets.take(), runner.take()))
+                    });
                 }
             }));
             stop.store(true, Relaxed);
@@ -165,7 +146,7 @@ fn a_child_drops_its_values_whatever_locks_other_threads_held() {
 #[test]
 fn a_child_runs_a_card_of_its_own_beside_inherited_values() {
     let mut set = Set::new(Kind::Plain(Profile::Cx6dx));
-    in_child(|| {
+    in_forked_child(|| {
         let mut rig = Rig::new(Profile::Cx5, &config(64));
         let mut inherited = set.packets.take().unwrap();
         assert_eq!(

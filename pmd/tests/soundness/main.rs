@@ -3,8 +3,5 @@
 mod fork;
 mod orders;
 mod panics;
-#[allow(dead_code)]
-#[path = "../driver/rig.rs"]
-mod rig;
 mod set;
 mod strays;

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use mlx_pmd::model::Profile;
+use mlx_pmd_testing::child::in_forked_child;
 
-use crate::fork::in_child;
 use crate::set::{KINDS, Kind, Set};
 
 fn order_count(len: usize) -> usize {
@@ -75,7 +75,7 @@ fn some_drop_orders_are_clean_with_bonds_data_direct_and_software_steering() {
 fn forgetting_any_choice_of_values_only_leaks() {
     for kind in KINDS {
         // What is forgotten keeps its pool's number, and a process has only 256.
-        in_child(|| {
+        in_forked_child(|| {
             let len = Set::new(kind).values.len();
             for forgotten in 1..1 << len {
                 let case = format!("{kind:?}, forgetting {forgotten:#b}");

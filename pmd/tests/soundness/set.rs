@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::io;
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -10,8 +9,7 @@ use std::time::Instant;
 use mlx_pmd::model::wire::Wire;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::{config, frame};
+use mlx_pmd_testing::{config, frame, model, udp_pattern};
 
 const LEN: usize = 100;
 const PAINT: u8 = 0x5a;
@@ -105,7 +103,7 @@ impl Set {
         let gate = Arc::<Gate>::default();
         let wired = |profile| Model::builder(profile).wire(Box::new(GateWire(gate.clone())));
         let mut models = vec![match kind {
-            Kind::Plain(profile @ (Profile::Tavor | Profile::Arbel)) => crate::rig::model(profile),
+            Kind::Plain(profile @ (Profile::Tavor | Profile::Arbel)) => model(profile),
             Kind::Plain(profile) => wired(profile).build(),
             Kind::DataDirect => wired(Profile::Cx8).build(),
             Kind::SoftwareSteering | Kind::Bond => wired(Profile::Cx6dx).build(),
@@ -182,15 +180,7 @@ impl Set {
         let Queues { mut rx, mut tx, .. } = port.start(&config(64), pool)?;
         let (mut rx, mut tx, mut burst) = (rx.remove(0), tx.remove(0), Burst::new(4).unwrap());
         if let Kind::SoftwareSteering = self.kind {
-            let host = Ipv4Addr::new(10, 0, 0, 1);
-            let tuple = [
-                Item::new(Header::Ipv4)
-                    .is(Field::Source, host)
-                    .is(Field::Destination, host),
-                Item::new(Header::Udp)
-                    .is(Field::Source, 7)
-                    .is(Field::Destination, 7),
-            ];
+            let tuple = udp_pattern([10, 0, 0, 1], [10, 0, 0, 1], (7, 7));
             port.create_rule(&Rule::new(tuple, [Action::Drop]))?;
         }
         (0..8).for_each(|_| self.models[0].inject(&frame(0, LEN)));

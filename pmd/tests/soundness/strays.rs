@@ -6,9 +6,9 @@ use std::thread;
 
 use mlx_pmd::model::{Iommu, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::child::in_forked_child;
+use mlx_pmd_testing::{Rig, config, frame, model};
 
-use crate::fork::in_child;
-use crate::rig::{Rig, config, frame, model};
 use crate::set::{KINDS, Kind, Set};
 
 const FAMILIES: [Profile; 3] = [Profile::Cx3, Profile::Cx4, Profile::Cx6dx];
@@ -48,7 +48,7 @@ fn a_foreign_packet_swapped_into_any_place_is_refused_and_goes_home() {
 #[test]
 fn a_pools_number_is_reused_only_once_its_last_packet_has_gone() {
     // Alone in a process, so that each new pool gets the lowest free number.
-    in_child(|| {
+    in_forked_child(|| {
         for profile in FAMILIES {
             let old = Rig::new(profile, &config(64));
             let mut survivor = old.burst_of(&[frame(1, 100)]);

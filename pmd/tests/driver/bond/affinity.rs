@@ -135,7 +135,7 @@ fn the_cards_counter_serves_contexts_and_queues_without_one_but_not_named_ports(
     ]
     .map(Result::unwrap);
     assert_eq!(pair.wires_of(&mut more), [0, 0, 1, 1, 1, 0, 0]);
-    assert_says(bond.open_tx_queue_on(2), "from 0 to 1, not 2");
+    assert_error_says(bond.open_tx_queue_on(2), "from 0 to 1, not 2");
     drop((bond, queues, more));
     pair.finish();
 }
@@ -148,8 +148,8 @@ fn a_queue_that_fails_to_open_costs_no_turn() {
     let opens: [&dyn Fn() -> Result<TxQueue>; 2] =
         [&|| context.open_tx_queue(), &|| bond.open_tx_queue()];
     for (open, home) in opens.into_iter().zip([1, 0]) {
-        pair.models[0].fault(fail(Some(CREATE_SQ), 0));
-        assert_says(open(), "CREATE_SQ failed");
+        pair.models[0].fault(fail_command(Some(CREATE_SQ), 0));
+        assert_error_says(open(), "CREATE_SQ failed");
         assert_eq!(homes(&[open().unwrap()]), [home]);
     }
     drop((bond, queues));
@@ -160,8 +160,7 @@ fn a_queue_that_fails_to_open_costs_no_turn() {
 fn a_recovered_queue_keeps_its_port() {
     let pair = Pair::new();
     let (bond, mut queues) = pair.start_senders(2);
-    let (syndrome, vendor) = (4, 0);
-    pair.models[0].fault(Fault::SendError { syndrome, vendor });
+    pair.models[0].fault(SEND_ERROR);
     let mut burst = Burst::new(1).unwrap();
     burst.push(pair.pool.alloc(64).unwrap()).unwrap();
     queues.tx[1].send(&mut burst).unwrap();
@@ -188,7 +187,7 @@ fn later_queues_are_counted_and_limited_and_reuse_numbers() {
     assert_eq!((sent.offered, sent.delivered, sent.dropped()), (5, 5, 0));
 
     let mut most = Vec::from_iter((1..256).map(|_| bond.open_tx_queue().unwrap()));
-    assert_says(bond.open_tx_queue(), "at most 256 send queues");
+    assert_error_says(bond.open_tx_queue(), "at most 256 send queues");
     most.pop();
     bond.open_tx_queue().unwrap();
     drop((bond, queues, most));

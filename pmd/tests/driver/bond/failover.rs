@@ -105,7 +105,7 @@ fn a_refused_remap_is_reported_once_and_tried_until_it_succeeds() {
     let mut events = Vec::new();
     for _ in 0..4 {
         pair.models[0].clear_faults();
-        (0..2).for_each(|_| pair.models[0].fault(fail(Some(MODIFY_LAG), 0)));
+        (0..2).for_each(|_| pair.models[0].fault(fail_command(Some(MODIFY_LAG), 0)));
         events.extend(pair.cards[1].poll().unwrap());
         assert_eq!(queues.tx[1].affinity().unwrap().current, 1);
     }
@@ -136,9 +136,9 @@ fn a_link_can_be_taken_down_until_the_next_start() {
     bond.set_link(0, false).unwrap();
     assert_eq!(pair.events(&bond), [changed(0)]);
     assert_eq!(pair.wires_of(&mut queues.tx), [1, 1]);
-    assert_says(bond.set_link(2, false), "from 0 to 1");
+    assert_error_says(bond.set_link(2, false), "from 0 to 1");
     bond.stop().unwrap();
-    assert_says(bond.set_link(0, true), "not started");
+    assert_error_says(bond.set_link(0, true), "not started");
     queues = bond.start(&config(64), &pair.pool).unwrap();
     assert_eq!(pair.wires_of(&mut queues.tx), [0]);
     drop((bond, queues));

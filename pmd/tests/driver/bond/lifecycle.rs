@@ -35,8 +35,8 @@ fn a_card_that_cannot_bond_names_the_capability_that_it_lacks() {
             let able = pair.cards.each_ref().map(|card| card.capabilities().bond);
             assert_eq!(able, [lacking != 0, lacking != 1]);
             assert!(matches!(pair.bond(), Err(Error::Unsupported { .. })));
-            assert_says(pair.bond(), &format!("model{lacking}: cannot be bonded"));
-            assert_says(pair.bond(), capability);
+            assert_error_says(pair.bond(), &format!("model{lacking}: cannot be bonded"));
+            assert_error_says(pair.bond(), capability);
             pair.finish();
         }
     }
@@ -55,7 +55,7 @@ fn a_card_that_cannot_bond_names_the_capability_that_it_lacks() {
     ] {
         let pair = Pair::of(models);
         assert!(!pair.cards[0].capabilities().bond);
-        assert_says(pair.bond(), words);
+        assert_error_says(pair.bond(), words);
         pair.finish();
     }
 }
@@ -63,12 +63,12 @@ fn a_card_that_cannot_bond_names_the_capability_that_it_lacks() {
 #[test]
 fn only_the_first_and_second_function_of_one_card_are_bonded() {
     let strangers = Pair::of([0, 1].map(|nth| Model::builder(Profile::Cx6dx).index(nth).build()));
-    assert_says(strangers.bond(), "not functions of one card");
+    assert_error_says(strangers.bond(), "not functions of one card");
     strangers.finish();
     let pair = Pair::new();
     let [first, second] = &pair.cards;
-    assert_says(Bond::new(first, first), "one function twice");
-    assert_says(Bond::new(second, first), "model0 has the card's first port");
+    assert_error_says(Bond::new(first, first), "one function twice");
+    assert_error_says(Bond::new(second, first), "model0 has the card's first port");
     pair.finish();
 }
 
@@ -80,8 +80,8 @@ fn a_port_and_a_bond_exclude_each_other() {
         assert!(matches!(pair.bond(), Err(Error::InUse { .. })));
         drop(port);
         let _bond = pair.bond().unwrap();
-        assert_says(card.port(0), "in a bond");
-        assert_says(pair.bond(), "in use");
+        assert_error_says(card.port(0), "in a bond");
+        assert_error_says(pair.bond(), "in use");
     }
     assert_apart(&pair);
     pair.finish();
@@ -107,7 +107,7 @@ fn everything_can_be_dropped_in_any_order() {
             order /= len;
         }
         pair.models.iter().for_each(Model::assert_clean);
-        assert_says(context.open_tx_queue(), "has ended");
+        assert_error_says(context.open_tx_queue(), "has ended");
     }
 }
 
@@ -117,7 +117,7 @@ fn a_bond_stops_and_starts_with_its_contexts_and_counters() {
     let mut bond = pair.bond().unwrap();
     let context = bond.context();
     for home in [0, 1, 0] {
-        assert_says(context.open_tx_queue(), "not started");
+        assert_error_says(context.open_tx_queue(), "not started");
         let mut queues = bond.start(&config(64), &pair.pool).unwrap();
         assert_eq!(
             pair.wires_of([&mut context.open_tx_queue().unwrap()]),
@@ -168,12 +168,7 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
     let pair = Pair::new();
     let (bond, mut queues) = pair.start_senders(1);
     let post = |queue: &mut TxQueue, count| {
-        let mut burst = Burst::new(count).unwrap();
-        for number in 0..count {
-            let mut packet = pair.pool.alloc(64).unwrap();
-            packet.copy_from_slice(&frame(number, 64));
-            burst.push(packet).unwrap();
-        }
+        let mut burst = burst_of(&pair.pool, &numbered_frames(count, 64));
         assert_eq!(queue.send(&mut burst), Ok(count));
     };
     let fates = || {
@@ -188,8 +183,7 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
     assert_eq!(fates(), (3, [0, 0]));
 
     let mut late = bond.open_tx_queue().unwrap();
-    let (syndrome, vendor) = (4, 0);
-    pair.models[0].fault(Fault::SendError { syndrome, vendor });
+    pair.models[0].fault(SEND_ERROR);
     post(&mut late, 5);
     drop(late);
     pair.settle();
@@ -221,8 +215,8 @@ fn a_link_setting_that_the_second_port_refuses_leaves_the_first_as_it_was() {
         },
     ];
     for change in changes {
-        pair.models[1].fault(fail(None, 0));
-        assert_says(change(&mut bond), "ACCESS_REG");
+        pair.models[1].fault(fail_command(None, 0));
+        assert_error_says(change(&mut bond), "ACCESS_REG");
         assert_eq!(settings(&bond), before);
     }
     drop((bond, queues));

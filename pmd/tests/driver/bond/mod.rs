@@ -7,25 +7,9 @@ mod receive;
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-
-use crate::rig::{config, frame, model};
+use mlx_pmd_testing::*;
 
 const MODIFY_LAG: u16 = 0x841;
-
-fn fail(opcode: Option<u16>, skip: u32) -> Fault {
-    Fault::FailCommand {
-        opcode,
-        skip,
-        status: 1,
-        syndrome: 7,
-    }
-}
-
-fn two_functions(profile: Profile) -> [Model; 2] {
-    let first = model(profile);
-    let second = Model::builder(profile).second_function_of(&first).build();
-    [first, second]
-}
 
 /// Two open cards, and a pool for rings of 64 and an MTU of up to 4,000.
 struct Pair {
@@ -87,12 +71,7 @@ impl Pair {
     }
 
     fn send(&self, queue: &mut TxQueue, frame: &[u8]) {
-        let (mut burst, mut packet) = (
-            Burst::new(1).unwrap(),
-            self.pool.alloc(frame.len()).unwrap(),
-        );
-        packet.copy_from_slice(frame);
-        burst.push(packet).unwrap();
+        let mut burst = burst_of(&self.pool, &[frame.to_vec()]);
         assert_eq!(queue.send(&mut burst), Ok(1));
         queue.flush().unwrap();
         self.settle();
@@ -136,10 +115,4 @@ impl Pair {
 fn homes(queues: &[TxQueue]) -> Vec<usize> {
     let home = |queue: &TxQueue| queue.affinity().unwrap().home;
     queues.iter().map(home).collect()
-}
-
-#[track_caller]
-fn assert_says<T: std::fmt::Debug>(outcome: Result<T>, words: &str) {
-    let error = outcome.unwrap_err().to_string();
-    assert!(error.contains(words), "{error}");
 }

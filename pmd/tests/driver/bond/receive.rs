@@ -1,11 +1,6 @@
 //! Both wires under one set of filters, RSS, rules and counters.
 
 use super::*;
-use crate::rig::udp_frame;
-
-fn addressed(to: MacAddress, len: usize) -> Vec<u8> {
-    [&to.0, &frame(0, len)[6..]].concat()
-}
 
 /// Whether `frame` arrives from each wire.
 fn arrives(pair: &Pair, queue: &mut RxQueue, frame: &[u8]) -> [bool; 2] {
@@ -54,7 +49,7 @@ fn addresses_and_the_mtu_hold_on_both_wires() {
     bond.add_mac(early).unwrap();
     let mut queues = bond.start(&config, &pair.pool).unwrap();
     let mut expect = |to, len, passes| {
-        let arrived = arrives(&pair, &mut queues.rx[0], &addressed(to, len));
+        let arrived = arrives(&pair, &mut queues.rx[0], &frame_to(to, len));
         assert_eq!(arrived, [passes; 2], "{to}, {len} bytes");
     };
     let own = bond.mac();
@@ -99,12 +94,12 @@ fn a_filter_that_either_function_refuses_changes_neither_wire() {
     let (own, other) = (bond.mac(), MacAddress([2, 0, 0, 0, 9, 9]));
     for model in &pair.models {
         for skip in 0.. {
-            model.fault(fail(None, skip));
+            model.fault(fail_command(None, skip));
             let added = bond.add_mac(other).is_ok();
             model.clear_faults();
             for (to, passes) in [(own, true), (other, added)] {
                 assert_eq!(
-                    arrives(&pair, &mut queues.rx[0], &addressed(to, 64)),
+                    arrives(&pair, &mut queues.rx[0], &frame_to(to, 64)),
                     [passes; 2]
                 );
             }
@@ -159,7 +154,6 @@ fn overload_from_both_wires_is_counted() {
 
 #[test]
 fn software_steering_sees_the_frames_of_both_wires() {
-    use crate::rig::{options, udp_frame};
     let models = two_functions(Profile::Cx7);
     let pair = Pair::with_options(models, &options(&[("steering", "software")]));
     let mut config = config(64);

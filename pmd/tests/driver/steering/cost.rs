@@ -1,17 +1,11 @@
 //! How many firmware commands flow rules take. The model counts them exactly.
 
-use std::net::Ipv4Addr;
-
 use super::*;
 
 /// A five-tuple, which overlaps no other.
 pub fn exact(n: u32) -> Rule {
-    let ip = Item::new(Header::Ipv4)
-        .is(Field::Source, Ipv4Addr::from(0x0a00_0000 + n))
-        .is(Field::Destination, Ipv4Addr::new(10, 0, 0, 2));
-    let udp = Item::new(Header::Udp).is(Field::Source, 1000);
-    let actions = [Action::Queue(1), Action::Mark(n)];
-    Rule::new([ip, udp.is(Field::Destination, 7)], actions)
+    let pattern = udp_pattern((0x0a00_0000 + n).to_be_bytes(), [10, 0, 0, 2], (1000, 7));
+    Rule::new(pattern, [Action::Queue(1), Action::Mark(n)])
 }
 
 /// The frame that `exact(n)` matches.

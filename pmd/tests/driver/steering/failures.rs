@@ -3,7 +3,7 @@
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
 
-use super::filters::{choosy, group, unicast};
+use super::filters::{group, unicast};
 use super::*;
 
 pub const CREATE_FLOW_TABLE: u16 = 0x930;
@@ -176,16 +176,16 @@ fn halfway_through_a_change_of_rss_a_frame_goes_by_the_old_or_the_new_settings()
 #[test]
 fn a_filter_stays_as_it_was_if_firmware_refuses_the_change() {
     for profile in [Profile::Cx3, Profile::Cx5] {
-        let mut rig = Rig::new(profile, &choosy());
+        let mut rig = Rig::new(profile, &filtering(16));
         let (mac, joined) = (unicast(1), group(1));
-        let lacks_mac = |rig: &mut Rig| !rig.takes(mac, None) && rig.port.macs().is_empty();
+        let lacks_mac = |rig: &mut Rig| !rig.accepts(mac, None) && rig.port.macs().is_empty();
         assert!(fail_each(&mut rig, 9, |port| port.add_mac(mac), lacks_mac) >= 2);
-        let has_mac = |rig: &mut Rig| rig.takes(mac, None) && rig.port.macs() == [mac];
+        let has_mac = |rig: &mut Rig| rig.accepts(mac, None) && rig.port.macs() == [mac];
         assert_eq!(
             fail_each(&mut rig, 2, |port| port.remove_mac(mac), has_mac),
             2
         );
-        let lacks_group = |rig: &mut Rig| !rig.takes(joined, None) && !rig.port.all_multicast();
+        let lacks_group = |rig: &mut Rig| !rig.accepts(joined, None) && !rig.port.all_multicast();
         assert!(
             fail_each(
                 &mut rig,

@@ -13,21 +13,6 @@ pub fn group(number: usize) -> MacAddress {
     MacAddress([1, 0, 0x5e, 0, (number >> 8) as u8, number as u8])
 }
 
-pub fn choosy() -> PortConfig {
-    let mut config = config(16);
-    config.promiscuous = false;
-    config
-}
-
-impl Rig {
-    pub(super) fn takes(&mut self, destination: MacAddress, tag: Option<[u16; 2]>) -> bool {
-        let mut frame = frame(0, 64);
-        frame[..6].copy_from_slice(&destination.0);
-        frame.splice(12..12, tag.into_iter().flatten().flat_map(u16::to_be_bytes));
-        self.arrival(&frame).is_some()
-    }
-}
-
 #[test]
 fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
     let vf = Model::builder(Profile::Cx6dx)
@@ -35,11 +20,11 @@ fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
         .trusted(true)
         .build();
     for model in ETHERNET.map(model).into_iter().chain([vf]) {
-        let mut rig = Rig::open(model, &choosy(), &CardOptions::default()).unwrap();
+        let mut rig = Rig::open(model, &filtering(16), &CardOptions::default()).unwrap();
         let own = rig.port.mac();
         let taken = |rig: &mut Rig| {
-            assert!(rig.takes(own, None) && rig.takes(MacAddress::BROADCAST, None));
-            [unicast(1), unicast(2), group(1), group(2)].map(|to| rig.takes(to, None))
+            assert!(rig.accepts(own, None) && rig.accepts(MacAddress::BROADCAST, None));
+            [unicast(1), unicast(2), group(1), group(2)].map(|to| rig.accepts(to, None))
         };
         assert_eq!(taken(&mut rig), [false; 4]);
         for mac in [unicast(1), unicast(1), own] {
@@ -58,7 +43,7 @@ fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
         rig.stop_port();
         rig.port.add_mac(unicast(2)).unwrap();
         rig.port.set_all_multicast(true).unwrap();
-        rig.start_port(&choosy());
+        rig.start_port(&filtering(16));
         assert!(rig.port.all_multicast());
         assert_eq!(taken(&mut rig), [true; 4]);
         rig.port.remove_mac(unicast(1)).unwrap();
@@ -93,12 +78,12 @@ fn a_mode_is_reported_as_on_only_where_its_frames_are_sure_to_arrive() {
         };
         let mut rig = Rig::open(model, &config(16), &CardOptions::default()).unwrap();
         assert_eq!(statuses(&rig), [status, Off]);
-        assert_eq!(rig.takes(unicast(1), None), arrives);
+        assert_eq!(rig.accepts(unicast(1), None), arrives);
 
         rig.port.set_promiscuous(false).unwrap();
         rig.port.set_all_multicast(true).unwrap();
         assert_eq!(statuses(&rig), [Off, status]);
-        assert_eq!(rig.takes(group(1), None), arrives);
+        assert_eq!(rig.accepts(group(1), None), arrives);
 
         rig.port.set_all_multicast(false).unwrap();
         rig.port.set_promiscuous(true).unwrap();
@@ -112,11 +97,11 @@ fn a_mode_is_reported_as_on_only_where_its_frames_are_sure_to_arrive() {
 #[test]
 fn an_untrusted_virtual_function_receives_for_the_addresses_that_it_lists() {
     let model = Model::builder(Profile::Cx6dx).vf(true).trusted(false);
-    let mut rig = Rig::open(model.build(), &choosy(), &CardOptions::default()).unwrap();
+    let mut rig = Rig::open(model.build(), &filtering(16), &CardOptions::default()).unwrap();
     rig.port.set_mac(unicast(1)).unwrap();
     rig.port.add_mac(unicast(2)).unwrap();
     rig.port.add_multicast(group(1)).unwrap();
-    let taken = [unicast(1), unicast(2), group(1), group(2)].map(|to| rig.takes(to, None));
+    let taken = [unicast(1), unicast(2), group(1), group(2)].map(|to| rig.accepts(to, None));
     assert_eq!(taken, [true, true, true, false]);
     rig.finish();
 }
@@ -124,21 +109,21 @@ fn an_untrusted_virtual_function_receives_for_the_addresses_that_it_lists() {
 #[test]
 fn the_vlan_filter_passes_listed_and_untagged_frames_unless_the_port_is_promiscuous() {
     for profile in [Profile::Cx4, Profile::Cx7] {
-        let mut rig = Rig::new(profile, &choosy());
+        let mut rig = Rig::new(profile, &filtering(16));
         let own = rig.port.mac();
         let taken = |rig: &mut Rig| {
-            assert!(rig.takes(own, None));
+            assert!(rig.accepts(own, None));
             let tags = [[0x8100, 0xa005], [0x8100, 4095], [0x8100, 0], [0x88a8, 5]];
-            tags.map(|tag| rig.takes(own, Some(tag)))
+            tags.map(|tag| rig.accepts(own, Some(tag)))
         };
         rig.port.add_vlan(5).unwrap();
         assert_eq!(taken(&mut rig), [true; 4]);
         rig.port.set_vlan_filter(true).unwrap();
         assert_eq!(taken(&mut rig), [true, false, false, false]);
-        assert!(!rig.takes(unicast(1), Some([0x8100, 5])));
+        assert!(!rig.accepts(unicast(1), Some([0x8100, 5])));
         rig.stop_port();
         rig.port.add_vlan(4095).unwrap();
-        rig.start_port(&choosy());
+        rig.start_port(&filtering(16));
         assert_eq!(
             (rig.port.vlan_filter(), rig.port.vlans()),
             (true, vec![5, 4095])
@@ -158,14 +143,14 @@ fn the_vlan_filter_passes_listed_and_untagged_frames_unless_the_port_is_promiscu
 #[test]
 fn the_lists_fill_to_their_stated_limits_and_the_ports_address_can_still_change() {
     for profile in [Profile::Cx3, Profile::Cx5] {
-        let mut rig = Rig::new(profile, &choosy());
+        let mut rig = Rig::new(profile, &filtering(16));
         let limits = rig.card.capabilities();
         let (macs, groups) = (limits.max_macs, limits.max_multicast);
         assert_eq!((macs, groups), (127, 1024));
         (0..macs).for_each(|nth| rig.port.add_mac(unicast(nth)).unwrap());
         rig.stop_port();
         (0..groups).for_each(|nth| rig.port.add_multicast(group(nth)).unwrap());
-        rig.start_port(&choosy());
+        rig.start_port(&filtering(16));
         for refused in [
             rig.port.add_mac(unicast(macs)),
             rig.port.add_multicast(group(groups)),
@@ -174,16 +159,16 @@ fn the_lists_fill_to_their_stated_limits_and_the_ports_address_can_still_change(
         }
         rig.port.set_mac(unicast(999)).unwrap();
         for last in [unicast(999), unicast(macs - 1), group(groups - 1)] {
-            assert!(rig.takes(last, None));
+            assert!(rig.accepts(last, None));
         }
-        assert!(!rig.takes(unicast(macs), None) && !rig.takes(group(groups), None));
+        assert!(!rig.accepts(unicast(macs), None) && !rig.accepts(group(groups), None));
         rig.finish();
     }
 }
 
 #[test]
 fn wrong_addresses_and_vlans_are_refused() {
-    let mut rig = Rig::new(Profile::Cx3, &choosy());
+    let mut rig = Rig::new(Profile::Cx3, &filtering(16));
     let port = &mut rig.port;
     for refused in [
         port.add_mac(group(1)),

@@ -1,12 +1,12 @@
-//! From arbitrary bytes to a card and its lies. The property tests and the fuzz targets share it.
+//! Turns arbitrary bytes into a card and a list of corruptions, for property tests and fuzzers.
 
 use std::sync::LazyLock;
 
 use mlx_pmd::model::{Profile, Statement};
 
 use super::fields::{self, Field};
-use super::lie::{Change, Lie, Place};
-use super::tour::{Extent, Outcome, Setup};
+use super::inject::{Change, Corruption, Location};
+use super::scenario::{Outcome, Scope, Setup};
 
 const PROFILES: [Profile; 8] = [
     Profile::Cx3,
@@ -19,12 +19,12 @@ const PROFILES: [Profile; 8] = [
     Profile::Arbel,
 ];
 
-/// The bytes of one lie.
-pub const LIE: usize = 8;
+/// How many bytes of a script describe one corruption.
+pub const CORRUPTION_LEN: usize = 8;
 
-/// What a card says while it moves data, as against its firmware's answers.
+/// Whether the field is in a CQE or a mini CQE.
 pub fn is_completion(field: &Field) -> bool {
-    let statement = field.place.statement;
+    let statement = field.location.statement;
     matches!(statement, Statement::Completion | Statement::Lengths)
 }
 
@@ -32,21 +32,23 @@ pub fn is_completion(field: &Field) -> bool {
 static FIELDS: LazyLock<[(Vec<Field>, Vec<Field>); 8]> =
     LazyLock::new(|| PROFILES.map(|it| fields::of(it).into_iter().partition(is_completion)));
 
-fn lie(fields: &[Field], bytes: &[u8; LIE]) -> Lie {
+/// Decodes one corruption. Most hit one of `fields`, and the rest a byte nearby or PCI
+/// configuration space.
+fn corruption(fields: &[Field], bytes: &[u8; CORRUPTION_LEN]) -> Corruption {
     let [which @ .., aim, how, skip, times, high, low] = *bytes;
-    let mut place = fields[usize::from(u16::from_le_bytes(which)) % fields.len()].place;
+    let mut location = fields[usize::from(u16::from_le_bytes(which)) % fields.len()].location;
     if aim >= 0xc0 {
         // A byte near the field, whether or not the driver has a name for it.
-        place = Place {
-            offset: place.offset & !63 | usize::from(aim) & 60,
+        location = Location {
+            offset: location.offset & !63 | usize::from(aim) & 60,
             low: 8 * u32::from(aim & 3),
             width: 8,
-            ..place
+            ..location
         };
     } else if aim >= 0xb8 {
-        // Configuration space.
+        // A byte of PCI configuration space.
         let offset = usize::from(which[0] & !1);
-        place = Place {
+        location = Location {
             statement: Statement::Configuration { offset },
             offset: 0,
             low: 8 * u32::from(aim & 1),
@@ -54,8 +56,8 @@ fn lie(fields: &[Field], bytes: &[u8; LIE]) -> Lie {
         };
     }
     let number = u64::from(u16::from_be_bytes([high, low]));
-    Lie {
-        place,
+    Corruption {
+        location,
         change: match how % 8 {
             0 => Change::Set((low % 4).into()),
             1 => Change::Set(!u64::from(low % 2)),
@@ -66,22 +68,29 @@ fn lie(fields: &[Field], bytes: &[u8; LIE]) -> Lie {
             6 => Change::Add(low as i8),
             _ => Change::Add([-1, 1][usize::from(low % 2)]),
         },
-        // Most replies come only once or twice.
+        // Most replies come only once or twice, so small values are favoured.
         skip: usize::from(skip) >> (how / 8 % 4 * 2 + aim % 2 * 8),
         times: [1, 2, 9, usize::MAX][usize::from(times % 4)],
     }
 }
 
-/// Two bytes choose the card and its settings, and each [`LIE`] further ones a lie.
-pub fn play(extent: Extent, script: &[u8]) -> Option<Outcome> {
+/// Runs the scenario that `script` describes, or returns `None` if the script is too short.
+///
+/// Two bytes choose the card and its settings. Each [`CORRUPTION_LEN`] further bytes are one
+/// corruption.
+pub fn run(scope: Scope, script: &[u8]) -> Option<Outcome> {
     let ([card, settings], rest) = script.split_first_chunk()?;
-    let card = usize::from(*card) % if extent == Extent::Whole { 8 } else { 6 };
+    let card = usize::from(*card) % if scope == Scope::Everything { 8 } else { 6 };
     let (completions, replies) = &FIELDS[card];
-    let fields = match extent {
-        Extent::Whole => replies,
-        Extent::Traffic => completions,
+    let fields = match scope {
+        Scope::Everything => replies,
+        Scope::Completions => completions,
     };
-    let lies = rest.as_chunks().0.iter().map(|bytes| lie(fields, bytes));
+    let corruptions = rest
+        .as_chunks()
+        .0
+        .iter()
+        .map(|bytes| corruption(fields, bytes));
     let setup = Setup::new(PROFILES[card], *settings);
-    Some(setup.tour(extent, &lies.collect::<Vec<_>>()))
+    Some(setup.run(scope, &corruptions.collect::<Vec<_>>()))
 }

@@ -2,9 +2,9 @@
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
-use crate::rig::*;
-use crate::{hold, numbered, send_held};
+use crate::{hold, send_held};
 
 const DEATHS: [Fault; 2] = [Fault::DeadFirmware, Fault::AllOnes];
 
@@ -34,10 +34,10 @@ fn a_dead_card_opens_again_with_the_same_domain_pool_and_packets() {
         .flat_map(|it| DEATHS.map(|to| (it, to)))
     {
         let mut rig = Rig::new(profile, &config(16));
-        let (held, mut unsent) = (hold(&mut rig), rig.burst_of(&numbered(4)));
+        let (held, mut unsent) = (hold(&mut rig), rig.burst_of(&numbered_frames(4, 64)));
         let memory = Memory::new(&rig.domain, 4096).unwrap();
         let region = rig.card.register(memory, Access::LOCAL_WRITE).unwrap();
-        rig.inject(&numbered(5));
+        rig.inject(&numbered_frames(5, 64));
         assert_eq!(rig.tx[0].send(&mut unsent), Ok(4));
         rig.model.fault(fault);
 

@@ -1,12 +1,8 @@
 //! Habits of Linux's mlx5 driver that real firmware may depend on.
 
-#[allow(dead_code)]
-#[path = "../driver/rig.rs"]
-mod rig;
-
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-use rig::*;
+use mlx_pmd_testing::*;
 
 const ENABLE_HCA: u16 = 0x104;
 const DISABLE_HCA: u16 = 0x105;

@@ -1,12 +1,10 @@
 //! Faults that a queue recovers from.
 
-use std::net::Ipv4Addr;
-
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
+use mlx_pmd_testing::*;
 
-use crate::rig::*;
-use crate::{events, hold, numbered, send_held};
+use crate::{hold, send_held};
 
 const CQ_FAILED: Result<usize, QueueError> = Err(QueueError::CompletionQueueFailed);
 
@@ -14,14 +12,14 @@ fn started(profile: Profile, rx_queues: usize, options: &CardOptions) -> Rig {
     let mut config = config(16);
     config.rx_queues = rx_queues;
     let rig = Rig::open(model(profile), &config, options).unwrap();
-    events(&rig);
+    rig.events();
     rig
 }
 
 fn overrun_by(rig: &Rig, frames: &[Vec<u8>]) {
     rig.model.fault(Fault::CompletionOverrun);
     rig.inject(frames);
-    assert_eq!(events(rig), [Event::CompletionQueueFailed]);
+    assert_eq!(rig.events(), [Event::CompletionQueueFailed]);
 }
 
 fn in_queues(ledger: &Ledger) -> [u64; 2] {
@@ -33,11 +31,10 @@ fn datagram(port: u16) -> Vec<u8> {
 }
 
 fn rule_for(port: u16, action: Action) -> Rule {
-    let ip = Item::new(Header::Ipv4)
-        .is(Field::Source, Ipv4Addr::new(10, 0, 0, 1))
-        .is(Field::Destination, Ipv4Addr::new(10, 0, 0, 2));
-    let udp = Item::new(Header::Udp).is(Field::Source, port);
-    Rule::new([ip, udp.is(Field::Destination, 7)], [action])
+    Rule::new(
+        udp_pattern([10, 0, 0, 1], [10, 0, 0, 2], (port, 7)),
+        [action],
+    )
 }
 
 /// For each queue, the datagrams that reach it.
@@ -54,12 +51,12 @@ fn after_an_error_completion_one_call_recovers_a_queue() {
         let mut rig = started(profile, 1, &CardOptions::default());
         let held = hold(&mut rig);
         rig.model.fault(Fault::ReceiveError { syndrome, vendor });
-        rig.inject(&numbered(1));
+        rig.inject(&numbered_frames(1, 64));
         assert_eq!(rig.rx[0].receive(&mut Burst::new(4).unwrap()), stopped);
         rig.rx[0].recover().unwrap();
 
         rig.model.fault(Fault::SendError { syndrome, vendor });
-        let mut burst = rig.burst_of(&numbered(5));
+        let mut burst = rig.burst_of(&numbered_frames(5, 64));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
         rig.model.settle();
         assert_eq!(rig.tx[0].flush(), stopped);
@@ -77,11 +74,16 @@ fn after_an_overrun_one_call_recovers_a_receive_queue() {
         let mut rig = started(profile, 1, &CardOptions::default());
         let held = hold(&mut rig);
         for _ in 0..3 {
-            rig.inject(&numbered(2));
-            overrun_by(&rig, &numbered(4));
+            rig.inject(&numbered_frames(2, 64));
+            overrun_by(&rig, &numbered_frames(4, 64));
             let mut burst = Burst::new(8).unwrap();
             assert_eq!(rig.rx[0].receive(&mut burst), Ok(2));
-            assert!(burst.iter().map(|it| it.to_vec()).eq(numbered(2)));
+            assert!(
+                burst
+                    .iter()
+                    .map(|it| it.to_vec())
+                    .eq(numbered_frames(2, 64))
+            );
             assert_eq!(rig.rx[0].receive(&mut burst), CQ_FAILED);
             rig.rx[0].recover().unwrap();
             rig.assert_forwards();
@@ -98,18 +100,18 @@ fn after_an_overrun_one_call_recovers_a_receive_queue() {
 fn after_an_overrun_one_call_recovers_a_send_queue() {
     for profile in ETHERNET {
         let mut rig = started(profile, 1, &CardOptions::default());
-        let (held, mut burst) = (hold(&mut rig), rig.burst_of(&numbered(5)));
+        let (held, mut burst) = (hold(&mut rig), rig.burst_of(&numbered_frames(5, 64)));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
         assert_eq!(rig.tx[0].flush(), Ok(5));
         overrun_by(&rig, &[]);
         assert_eq!(rig.tx[0].flush(), Err(QueueError::CompletionQueueFailed));
         rig.tx[0].recover().unwrap();
-        assert_eq!(rig.model.take_sent(), numbered(5));
+        assert_eq!(rig.model.take_sent(), numbered_frames(5, 64));
 
         // They all left, so none of those that wait next is taken for lost.
-        burst = rig.burst_of(&numbered(2));
+        burst = rig.burst_of(&numbered_frames(2, 64));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(2));
-        assert_eq!(rig.sent(), numbered(2));
+        assert_eq!(rig.sent(), numbered_frames(2, 64));
         assert_eq!(in_queues(&rig.port.account().unwrap().send), [0, 0]);
         send_held(&mut rig, held);
         rig.finish();
@@ -202,12 +204,7 @@ fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
     let is_mlx4 = rig.model.profile() == Profile::Cx3;
     let trap = if is_mlx4 { MLX4 } else { MLX5 }.get(nth);
     if let Some(&(opcode, skip)) = trap {
-        rig.model.fault(Fault::FailCommand {
-            opcode: Some(opcode),
-            skip,
-            status: 1,
-            syndrome: 0,
-        });
+        rig.model.fault(fail_command(Some(opcode), skip));
     }
     let outcome = rig.rx[queue].recover();
     assert_eq!(outcome.is_err(), trap.is_some(), "{trap:x?}");
@@ -223,14 +220,10 @@ fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
 fn a_queue_of_an_earlier_start_recovers_without_taking_the_new_ones_frames() {
     for profile in ETHERNET {
         let mut rig = started(profile, 1, &CardOptions::default());
-        overrun_by(&rig, &numbered(1));
+        overrun_by(&rig, &numbered_frames(1, 64));
         let mut old = rig.rx.remove(0);
         rig.port.stop().unwrap();
-        Queues {
-            rx: rig.rx,
-            tx: rig.tx,
-            ..
-        } = rig.port.start(&config(16), &rig.pool).unwrap();
+        rig.start_port(&config(16));
         old.recover().unwrap();
         rig.assert_forwards();
         drop(old);
@@ -243,18 +236,14 @@ fn an_unread_overrun_of_an_earlier_start_does_not_fail_the_queue_that_gets_its_n
     for profile in ETHERNET {
         let mut rig = started(profile, 1, &CardOptions::default());
         rig.model.fault(Fault::CompletionOverrun);
-        rig.inject(&numbered(1));
+        rig.inject(&numbered_frames(1, 64));
         (rig.rx, rig.tx) = (Vec::new(), Vec::new());
         rig.port.stop().unwrap();
-        Queues {
-            rx: rig.rx,
-            tx: rig.tx,
-            ..
-        } = rig.port.start(&config(16), &rig.pool).unwrap();
-        assert!(events(&rig).contains(&Event::CompletionQueueFailed));
-        rig.inject(&numbered(3));
+        rig.start_port(&config(16));
+        assert!(rig.events().contains(&Event::CompletionQueueFailed));
+        rig.inject(&numbered_frames(3, 64));
         rig.rx[0].recover().unwrap();
-        assert_eq!(rig.receive_all(0), numbered(3), "{profile}");
+        assert_eq!(rig.receive_all(0), numbered_frames(3, 64), "{profile}");
         rig.finish();
     }
 }
@@ -263,16 +252,11 @@ fn an_unread_overrun_of_an_earlier_start_does_not_fail_the_queue_that_gets_its_n
 fn a_recovered_queue_that_will_not_stop_keeps_its_new_completion_queue() {
     for profile in ETHERNET {
         let mut rig = started(profile, 1, &CardOptions::default());
-        overrun_by(&rig, &numbered(1));
+        overrun_by(&rig, &numbered_frames(1, 64));
         rig.rx[0].recover().unwrap();
-        rig.model.fault(Fault::FailCommand {
-            opcode: None,
-            skip: 0,
-            status: 1,
-            syndrome: 0,
-        });
+        rig.model.fault(fail_command(None, 0));
         rig.rx.clear();
-        rig.inject(&numbered(1));
+        rig.inject(&numbered_frames(1, 64));
         let model = rig.model.clone();
         drop(rig);
         model.assert_clean();
@@ -306,13 +290,9 @@ fn an_overrun_of_a_queue_that_the_driver_keeps_for_itself_is_an_error_that_a_sta
     rig.model.fault(Fault::CompletionOverrun);
     let created = rig.port.create_rule(&rule_for(1, Action::Drop));
     created.and_then(|_| rig.port.sync_rules()).unwrap_err();
-    assert_eq!(events(&rig), [Event::CompletionQueueFailed]);
+    assert_eq!(rig.events(), [Event::CompletionQueueFailed]);
     rig.port.stop().unwrap();
-    Queues {
-        rx: rig.rx,
-        tx: rig.tx,
-        ..
-    } = rig.port.start(&config(16), &rig.pool).unwrap();
+    rig.start_port(&config(16));
     rig.port.create_rule(&rule_for(1, Action::Drop)).unwrap();
     rig.port.sync_rules().unwrap();
     assert_eq!(spread(&mut rig)[0].len(), 11);
@@ -327,7 +307,7 @@ fn registration_goes_on_after_an_overrun_of_its_own_queue() {
     let register = || (rig.card).register(Memory::new(&rig.domain, 8192).unwrap(), config.clone());
     rig.model.fault(Fault::CompletionOverrun);
     register().unwrap_err();
-    assert_eq!(events(&rig), [Event::CompletionQueueFailed]);
+    assert_eq!(rig.events(), [Event::CompletionQueueFailed]);
     register().unwrap().deregister().unwrap();
     rig.finish();
 }
@@ -340,7 +320,7 @@ fn a_link_that_flaps_is_reported_each_time_and_needs_no_recovery() {
         // More changes than an event queue holds.
         for up in [false, true].repeat(1100) {
             rig.model.fault(Fault::Link(up));
-            assert_eq!(events(&rig), [Event::LinkChanged { port: 0 }]);
+            assert_eq!(rig.events(), [Event::LinkChanged { port: 0 }]);
         }
         rig.assert_forwards();
         send_held(&mut rig, held);
@@ -356,11 +336,14 @@ fn pages_come_and_go_while_frames_wait() {
         for change in [700, -300, -400] {
             let before = rig.model.counters().firmware_pages as i64;
             rig.model.fault(Fault::RequestPages(change));
-            rig.inject(&numbered(8));
-            assert_eq!(events(&rig), []);
+            rig.inject(&numbered_frames(8, 64));
+            assert_eq!(rig.events(), []);
             let after = rig.model.counters().firmware_pages as i64;
             assert_eq!(after - before, change.into());
-            assert_eq!(rig.forward(&mut Burst::new(8).unwrap()), numbered(8));
+            assert_eq!(
+                rig.forward(&mut Burst::new(8).unwrap()),
+                numbered_frames(8, 64)
+            );
         }
         send_held(&mut rig, held);
         rig.finish();

@@ -1,24 +1,28 @@
-//! Where to lie: every field that the driver declares in what a card says.
+//! The fields that can be corrupted: all that the driver declares in what a card reports.
 //!
-//! The fields come from the source of the driver's layouts, so a new one is lied about at once.
+//! They are parsed from the source of the driver's `layout!` blocks, so a field that is added to a
+//! layout is tested without any change here.
 
 use std::fs;
 use std::path::Path;
 
 use mlx_pmd::model::{Profile, Statement};
 
-use super::lie::Place;
+use super::inject::Location;
 
+/// One field of a layout, and where it is in a report.
 #[derive(Clone, Debug)]
 pub struct Field {
     /// Such as `GeneralCaps.log_max_wq_sz`.
     pub name: String,
-    pub place: Place,
+    /// Where its bits are.
+    pub location: Location,
 }
 
 const ACCESS_REG: u16 = 0x805;
 
-/// The opcode and subject of a reply, a layout in it and where that starts.
+/// A command's opcode, its `op_mod` or register ID, the name of a layout in its reply, and the
+/// offset at which that starts.
 type Reply = (u16, u16, &'static str, usize);
 
 const MLX5: &[Reply] = &[
@@ -69,6 +73,7 @@ const MLX5: &[Reply] = &[
     (ACCESS_REG, 0x9014, "Mcia", 0x10),
     (ACCESS_REG, 0xc00e, "Dtor", 0x10),
 ];
+/// The replies that ConnectX-3 and InfiniHost have in common.
 const OLDER: &[Reply] = &[(0x03, 0, "Limits", 0), (0x04, 0, "Firmware", 0)];
 const CONNECTX_3: &[Reply] = &[
     (0x03, 0, "Caps", 0),
@@ -78,10 +83,10 @@ const CONNECTX_3: &[Reply] = &[
 ];
 const TAVOR: &[Reply] = &[(0x05, 0, "CardMemory", 0)];
 
-/// Where the older cards have their command register.
+/// The offset in BAR 0 of the host command register of ConnectX-3 and InfiniHost.
 const HCR: u64 = 0x8_0680;
 
-/// The text of these files and folders of the driver.
+/// Concatenates the text of these files and folders of the driver's source.
 fn source(paths: &[&str]) -> String {
     fn read(path: &Path) -> String {
         let Ok(entries) = fs::read_dir(path) else {
@@ -89,7 +94,7 @@ fn source(paths: &[&str]) -> String {
         };
         entries.map(|entry| read(&entry.unwrap().path())).collect()
     }
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../pmd/src");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../src");
     paths.iter().map(|path| read(&root.join(path))).collect()
 }
 
@@ -117,7 +122,7 @@ fn declared(source: &str, layout: &str, statement: Statement, base: usize) -> Ve
         };
         fields.push(Field {
             name: format!("{layout}.{}", name.trim()),
-            place: Place {
+            location: Location {
                 statement,
                 offset,
                 low,
@@ -128,25 +133,27 @@ fn declared(source: &str, layout: &str, statement: Statement, base: usize) -> Ve
     fields
 }
 
-/// Fields of BAR 0, each of which is a statement of its own.
+/// The fields of a layout at `base` in BAR 0. The driver reads a word at a time, so a 64-bit field
+/// becomes two.
 fn registers(source: &str, layout: &str, base: u64) -> Vec<Field> {
     let mut halves = Vec::new();
-    for Field { name, place } in declared(source, layout, Statement::Event, 0) {
-        for word in 0..u64::from(place.width.div_ceil(32)) {
-            let offset = base + place.offset as u64 + 4 * word;
-            let place = Place {
+    for Field { name, location } in declared(source, layout, Statement::Event, 0) {
+        for word in 0..u64::from(location.width.div_ceil(32)) {
+            let offset = base + location.offset as u64 + 4 * word;
+            let location = Location {
                 statement: Statement::Register { bar: 0, offset },
                 offset: 0,
-                width: place.width.min(32),
-                ..place
+                width: location.width.min(32),
+                ..location
             };
             let name = name.clone();
-            halves.push(Field { name, place });
+            halves.push(Field { name, location });
         }
     }
     halves
 }
 
+/// Every field that a card of this profile can report.
 pub fn of(profile: Profile) -> Vec<Field> {
     let (paths, replies): (&[_], _) = match profile {
         Profile::Cx3 => (&["icm/layout.rs", "mlx4/layout"], [OLDER, CONNECTX_3]),

@@ -1,4 +1,4 @@
-//! A card's whole life, by an application that shrugs off every error.
+//! Uses a card from open to close, as an application that carries on after every error.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -7,40 +7,50 @@ use std::sync::atomic::Ordering::Relaxed;
 use mlx_pmd::model::{Fault, Model, Profile, Statement};
 use mlx_pmd::*;
 
-use super::lie::{self, Lie};
+use super::inject::{Corruption, inject};
+use crate::frames::udp_pattern;
 
 const RING: usize = 32;
 const LONGEST_FRAME: usize = 1518;
 
+/// How much of the driver a scenario uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
-    Whole,
-    /// Only what has completions.
-    Traffic,
+pub enum Scope {
+    /// Queues, registration, filters, rules, counters, events and link settings.
+    Everything,
+    /// Mainly the operations that read CQEs, which makes a run much shorter.
+    Completions,
 }
 
+/// A card, and the features that the scenario turns on.
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
+    /// Which card it is.
     pub profile: Profile,
-    software: bool,
-    details: bool,
+    software_steering: bool,
+    rx_metadata: bool,
     timestamps: bool,
-    portable: bool,
+    /// Whether the SIMD receive and send paths are off.
+    scalar: bool,
     inline: bool,
     /// A virtual function, or a Tavor that hides its memory.
-    limited: bool,
+    restricted: bool,
     bonded: bool,
 }
 
+/// What happened in a scenario.
 #[derive(Debug, Default)]
 pub struct Outcome {
-    /// How many statements were lied about.
-    pub lies: usize,
+    /// How many changes were made to the card's reports.
+    pub corrupted: usize,
+    /// The message of each error that the driver returned.
     pub errors: Vec<String>,
+    /// How many packets were received.
     pub received: usize,
 }
 
 impl Outcome {
+    /// Returns the value of `result`, or records its error.
     fn ok<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
         let note = |error| self.errors.push(format!("{error}"));
         result.map_err(note).ok()
@@ -58,20 +68,15 @@ fn frame(number: usize) -> Vec<u8> {
     frame
 }
 
+/// A five-tuple rule for one of the flows of [`frame`].
 fn rule(flow: u16, actions: &[Action]) -> Rule {
-    let ends = |header, source: u128, destination: u128| {
-        let item = Item::new(header).is(Field::Source, source);
-        item.is(Field::Destination, destination)
-    };
-    let pattern = [
-        ends(Header::Ipv4, 0x0a00_0001, 0x0a00_0002),
-        ends(Header::Udp, flow.into(), 80),
-    ];
+    let pattern = udp_pattern([10, 0, 0, 1], [10, 0, 0, 2], (flow, 80));
     Rule::new(pattern, actions.to_vec())
 }
 
-/// The buffers of `held` and the pool's free ones, of which none may come twice.
-fn census(pool: &Pool, held: &[Packet]) -> BTreeSet<usize> {
+/// The addresses of the buffers of `held` and of the pool's free buffers. Panics if one occurs
+/// twice.
+fn distinct_buffers(pool: &Pool, held: &[Packet]) -> BTreeSet<usize> {
     let free = std::iter::from_fn(|| pool.alloc(1)).take(pool.capacity() + 1);
     let free: Vec<_> = free.collect();
     let addresses = free.iter().chain(held).map(|it| it.as_ptr().addr());
@@ -82,6 +87,7 @@ fn census(pool: &Pool, held: &[Packet]) -> BTreeSet<usize> {
 }
 
 impl Setup {
+    /// The bit of the settings that selects software steering.
     pub const SOFTWARE: u8 = 1;
 
     /// Each bit of `settings` switches something on, where the card has it.
@@ -90,34 +96,35 @@ impl Setup {
             |bit: u8| settings >> bit & 1 != 0,
             Profile::MLX5.contains(&profile),
         );
-        let limited = on(5) && on(6) && (mlx5 || profile == Profile::Tavor);
-        let software = settings & Setup::SOFTWARE != 0 && !limited;
-        let software = software && [Profile::Cx6dx, Profile::Cx7].contains(&profile);
+        let restricted = on(5) && on(6) && (mlx5 || profile == Profile::Tavor);
+        let software_steering = settings & Setup::SOFTWARE != 0 && !restricted;
+        let software_steering =
+            software_steering && [Profile::Cx6dx, Profile::Cx7].contains(&profile);
         Setup {
             profile,
-            software,
-            details: on(1),
+            software_steering,
+            rx_metadata: on(1),
             timestamps: on(2) && on(7) && mlx5,
-            portable: on(3),
+            scalar: on(3),
             inline: on(4),
-            limited,
-            bonded: on(5) && !on(6) && mlx5 && profile != Profile::Cx4 && !software,
+            restricted,
+            bonded: on(5) && !on(6) && mlx5 && profile != Profile::Cx4 && !software_steering,
         }
     }
 
     fn model(&self) -> Model {
         let builder = Model::builder(self.profile);
         match self.profile {
-            Profile::Tavor => builder.hidden_ddr(self.limited).build(),
-            _ => builder.vf(self.limited).build(),
+            Profile::Tavor => builder.hidden_ddr(self.restricted).build(),
+            _ => builder.vf(self.restricted).build(),
         }
     }
 
     fn options(&self) -> CardOptions {
         let mut options = CardOptions::default();
-        (options.vector_receive, options.vector_send) = (!self.portable, !self.portable);
+        (options.vector_receive, options.vector_send) = (!self.scalar, !self.scalar);
         options.inline_max = if self.inline { 96 } else { 0 };
-        if self.software {
+        if self.software_steering {
             options.steering = Steering::Software;
         }
         options
@@ -126,67 +133,77 @@ impl Setup {
     fn config(&self) -> PortConfig {
         let mut config = PortConfig::default();
         (config.rx_ring, config.tx_ring, config.promiscuous) = (RING, RING, true);
-        (config.rx_checksum, config.rx_packet_type) = (self.details, self.details);
-        let more = self.details && self.profile != Profile::Cx3;
+        (config.rx_checksum, config.rx_packet_type) = (self.rx_metadata, self.rx_metadata);
+        let more = self.rx_metadata && self.profile != Profile::Cx3;
         (config.rx_hash, config.rx_mark, config.vlan_strip) = (more, more, more);
         config.timestamps = self.timestamps.then_some(ClockFormat::FreeRunning);
         config.rx_queues = 2;
         config
     }
 
-    /// Panics if the driver does, or loses track of a buffer.
-    pub fn tour(&self, extent: Extent, lies: &[Lie]) -> Outcome {
+    /// Runs the scenario on a new model that applies `corruptions`.
+    ///
+    /// Panics if the driver panics, does not stop polling, or loses track of a buffer.
+    pub fn run(&self, scope: Scope, corruptions: &[Corruption]) -> Outcome {
         let (model, domain) = (self.model(), Domain::new(Hugepages::Never));
         #[allow(unsafe_code)]
-        // SAFETY: the tour alone steps the model, and borrows a packet's bytes only between calls.
-        let told = unsafe { lie::tell(&model, lies) };
+        // SAFETY: only the scenario steps the model, and borrows a packet's bytes only between calls.
+        let corrupted = unsafe { inject(&model, corruptions) };
         let device = domain.attach_model(&model).unwrap();
         let mut size = PoolConfig::default();
         size.buffers = 8 * RING;
         let pool = Pool::new(&domain, &size).unwrap();
-        let mut tour = Tour {
+        let mut scenario = Scenario {
             setup: *self,
-            buffers: census(&pool, &[]),
+            buffers: distinct_buffers(&pool, &[]),
             out: Outcome::default(),
             held: Vec::new(),
-            extent,
+            scope,
             model,
             domain,
             pool,
         };
-        if let Some(card) = tour.out.ok(Card::open(device, &self.options())) {
-            tour.visit(&card);
-            tour.out.ok(card.close());
+        if let Some(card) = scenario.out.ok(Card::open(device, &self.options())) {
+            scenario.use_card(&card);
+            scenario.out.ok(card.close());
         }
-        // The driver leaks, rightly, what a card might reach that denies having stopped its DMA.
-        let denies = |it: &Lie| matches!(it.place.statement, Statement::Configuration { .. });
-        let found = census(&tour.pool, &tour.held);
-        assert!(found.is_subset(&tour.buffers), "a buffer is not the pool's");
-        let whole = found == tour.buffers || lies.iter().any(denies);
-        assert!(whole, "a buffer is lost");
-        if lies.is_empty() {
-            tour.model.assert_clean();
+        // If configuration space says that bus mastering is still on, the driver is right to leak
+        // the buffers that the card might reach.
+        let hits_config_space =
+            |it: &Corruption| matches!(it.location.statement, Statement::Configuration { .. });
+        let found = distinct_buffers(&scenario.pool, &scenario.held);
+        assert!(
+            found.is_subset(&scenario.buffers),
+            "a buffer is not the pool's"
+        );
+        let none_lost = found == scenario.buffers || corruptions.iter().any(hits_config_space);
+        assert!(none_lost, "a buffer is lost");
+        if corruptions.is_empty() {
+            scenario.model.assert_clean();
         }
-        tour.out.lies = told.load(Relaxed);
-        tour.out
+        scenario.out.corrupted = corrupted.load(Relaxed);
+        scenario.out
     }
 }
 
-struct Tour {
+/// The state of one run.
+struct Scenario {
     setup: Setup,
-    extent: Extent,
+    scope: Scope,
     out: Outcome,
     /// Packets that the application keeps until the card has closed.
     held: Vec<Packet>,
+    /// The address of each buffer of the pool.
     buffers: BTreeSet<usize>,
     pool: Pool,
     domain: Domain,
     model: Model,
 }
 
-impl Tour {
-    fn visit(&mut self, card: &Card) {
-        if self.extent == Extent::Whole {
+impl Scenario {
+    /// Does everything between open and close.
+    fn use_card(&mut self, card: &Card) {
+        if self.scope == Scope::Everything {
             self.data_direct(card);
         }
         let region = self.register(card);
@@ -208,6 +225,7 @@ impl Tour {
         region.map(|region| self.out.ok(region.deregister()));
     }
 
+    /// Pairs the card with its Data-Direct function, if it has one, and registers through it.
     fn data_direct(&mut self, card: &Card) {
         if let Some(second) = self.model.direct_function() {
             let second = DirectFunction::open(self.domain.attach_model(&second).unwrap());
@@ -222,6 +240,7 @@ impl Tour {
         Memory::new(&self.domain, pages << 12).unwrap()
     }
 
+    /// Registers memory by each method, and changes the last region.
     fn register(&mut self, card: &Card) -> Option<Region> {
         let mut config = RegionConfig::from(Access::RELAXED_ORDERING);
         config.page_size = Some(4096);
@@ -236,36 +255,38 @@ impl Tour {
         Some(region)
     }
 
+    /// Starts the port or bond, and uses every feature within the scope.
     fn use_port(&mut self, card: &Card, port: &mut PortMut, region: Option<&Region>) {
         if let Some(mut queues) = self.out.ok(port.start(&self.setup.config(), &self.pool)) {
             if card.capabilities().flow_rules {
                 self.steer(card, port);
             }
             self.traffic(card, &mut queues, region);
-            if self.extent == Extent::Whole {
-                self.count(port);
+            if self.scope == Scope::Everything {
+                self.read_counters(port);
                 self.filter(card, port);
                 self.events(card);
             }
         }
-        if self.extent == Extent::Whole {
-            self.ask(card, port);
+        if self.scope == Scope::Everything {
+            self.query_link(card, port);
             self.out.ok(port.stop());
-            self.count(port);
+            self.read_counters(port);
         }
     }
 
+    /// Creates a flow rule with each kind of action, and destroys the last.
     fn steer(&mut self, card: &Card, port: &mut PortMut) {
-        let mut plans = vec![
+        let mut action_lists = vec![
             vec![Action::Mark(7), Action::Queue(1)],
             vec![Action::Drop],
             vec![Action::Rss(Rss::default())],
             vec![Action::Queue(0)],
         ];
-        let counted = card.capabilities().rule_counters && !self.setup.software;
-        plans[3].extend(counted.then_some(Action::Count));
+        let counted = card.capabilities().rule_counters && !self.setup.software_steering;
+        action_lists[3].extend(counted.then_some(Action::Count));
         let mut last = None;
-        for (flow, actions) in (2..).zip(plans) {
+        for (flow, actions) in (2..).zip(action_lists) {
             last = self.out.ok(port.create_rule(&rule(flow, &actions)));
         }
         self.out.ok(port.sync_rules());
@@ -275,7 +296,8 @@ impl Tour {
         }
     }
 
-    /// Lone packets and sessions of several arrays, for some laps of the rings.
+    /// Forwards single packets, and bursts long enough for compressed sessions of several mini CQE
+    /// arrays, until the rings have wrapped a few times.
     fn traffic(&mut self, card: &Card, queues: &mut Queues, region: Option<&Region>) {
         let clock = (self.setup.timestamps).then(|| card.clock(ClockFormat::FreeRunning));
         let clock = clock.and_then(|clock| self.out.ok(clock));
@@ -290,7 +312,7 @@ impl Tour {
                     if self.out.ok(rx.receive(&mut burst)).is_none() {
                         self.out.ok(rx.recover());
                     }
-                    burst.iter().for_each(|packet| self.examine(packet));
+                    burst.iter().for_each(|packet| self.check_packet(packet));
                     self.held.extend(burst.pop());
                     if self.out.ok(tx.send(&mut burst)).is_none() {
                         self.out.ok(tx.recover());
@@ -306,19 +328,21 @@ impl Tour {
                 clock.nanoseconds(departure.time);
             }
             if round % 4 == 2 {
-                census(&self.pool, &self.held);
+                distinct_buffers(&self.pool, &self.held);
             }
         }
     }
 
-    fn examine(&mut self, packet: &Packet) {
+    /// Checks that a packet has a possible length and one of the pool's buffers, and reads its
+    /// metadata.
+    fn check_packet(&mut self, packet: &Packet) {
         assert!((14..=LONGEST_FRAME).contains(&packet.len()));
         assert!(self.buffers.contains(&packet.as_ptr().addr()));
         std::hint::black_box((packet.packet_type(), packet.mark(), packet.last()));
         self.out.received += 1;
     }
 
-    fn count(&mut self, port: &mut PortMut) {
+    fn read_counters(&mut self, port: &mut PortMut) {
         self.out.ok(port.xstats());
         if let Some(account) = self.out.ok(port.account()) {
             let dropped = [account.receive.dropped(), account.send.dropped()];
@@ -338,6 +362,7 @@ impl Tour {
         }
     }
 
+    /// Makes the card raise link and page events, and polls for them.
     fn events(&mut self, card: &Card) {
         let faults = [
             Fault::Link(false),
@@ -352,7 +377,8 @@ impl Tour {
         }
     }
 
-    fn ask(&mut self, card: &Card, port: &mut PortMut) {
+    /// Reads and sets the link's properties, and reads the clock and the module.
+    fn query_link(&mut self, card: &Card, port: &mut PortMut) {
         let (has, out) = (card.capabilities(), &mut self.out);
         out.ok(port.limits());
         out.ok(port.link());

@@ -1,25 +1,13 @@
 //! Faults that users of other drivers have reported, on every card that could have them.
 
-#[allow(dead_code, reason = "shared with the other tests")]
-#[path = "../driver/rig.rs"]
-mod rig;
-
 use std::collections::BTreeSet;
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
-use rig::*;
+use mlx_pmd_testing::*;
 
 fn open(model: &Model) -> Result<Rig> {
     Rig::open(model.clone(), &config(16), &CardOptions::default())
-}
-
-fn with_buffers(profile: Profile, buffers: usize, ring: usize) -> Result<Rig> {
-    let (model, domain, mut size) = (model(profile), Domain::default(), PoolConfig::default());
-    let device = domain.attach_model(&model)?;
-    size.buffers = buffers;
-    let (pool, options) = (Pool::new(&domain, &size)?, CardOptions::default());
-    Rig::start(model, domain, device, pool, &config(ring), &options)
 }
 
 #[test]
@@ -171,13 +159,16 @@ fn an_rss_key_has_40_bytes_in_the_order_given() {
 
 #[test]
 fn on_any_card_a_pool_as_large_as_the_ring_is_refused_and_one_just_larger_starves_and_recovers() {
-    let frames = Vec::from_iter((0..96).map(|number| frame(number, 64)));
+    let frames = numbered_frames(96, 64);
     for profile in ETHERNET {
-        let error = with_buffers(profile, 64, 64).err().unwrap().to_string();
+        let error = Rig::with_buffers(profile, &config(64), 64)
+            .err()
+            .unwrap()
+            .to_string();
         assert!(error.contains("need 64 buffers"), "{error}");
 
         let (mut rig, mut held) = (
-            with_buffers(profile, 65, 64).unwrap(),
+            Rig::with_buffers(profile, &config(64), 65).unwrap(),
             Burst::new(100).unwrap(),
         );
         held.push(rig.pool.alloc(64).unwrap()).unwrap();

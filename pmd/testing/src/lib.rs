@@ -1,0 +1,17 @@
+//! Set-up that the integration tests in `pmd/tests` and the fuzz targets share.
+//!
+//! Most tests start a port on a software card with [`Rig::new`], put [`frame`]s through it, and end
+//! with [`Rig::finish`], which checks that the card saw no violation and that nothing has leaked.
+
+pub mod child;
+pub mod corruption;
+mod faults;
+mod frames;
+pub mod heap;
+mod rig;
+mod setup;
+
+pub use faults::*;
+pub use frames::*;
+pub use rig::*;
+pub use setup::*;

@@ -1,0 +1,201 @@
+//! A started port on a software card.
+
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::*;
+
+use crate::frames::{burst_of, frame, frame_to};
+use crate::setup::model;
+
+/// Where a frame was received, and the metadata that came with it.
+#[derive(Debug, PartialEq)]
+pub struct Arrival {
+    /// The index in [`Rig::rx`].
+    pub queue: usize,
+    /// The mark that a flow rule gave it.
+    pub mark: Option<u32>,
+    /// Its RSS hash.
+    pub hash: Option<u32>,
+}
+
+/// A started port with its queues, and everything beneath them.
+///
+/// The model does nothing until it is stepped. The fields are dropped in the order of teardown.
+#[allow(missing_docs, reason = "each field is named after its type")]
+pub struct Rig {
+    pub rx: Vec<RxQueue>,
+    pub tx: Vec<TxQueue>,
+    pub port: Port,
+    pub card: Card,
+    pub pool: Pool,
+    pub domain: Domain,
+    pub model: Model,
+}
+
+impl Rig {
+    /// Starts the first port of a new model of `profile`, with default card options.
+    pub fn new(profile: Profile, config: &PortConfig) -> Rig {
+        Rig::open(model(profile), config, &CardOptions::default()).unwrap()
+    }
+
+    /// Starts the first port of `model` in a new DMA domain, with a pool that suits `config`.
+    pub fn open(model: Model, config: &PortConfig, options: &CardOptions) -> Result<Rig> {
+        let domain = Domain::default();
+        let device = domain.attach_model(&model)?;
+        let pool = Pool::new(&domain, &PoolConfig::for_ports(config, 1))?;
+        Rig::start(model, domain, device, pool, config, options)
+    }
+
+    /// Like [`Rig::new`], with a pool of exactly `buffers` buffers.
+    pub fn with_buffers(profile: Profile, config: &PortConfig, buffers: usize) -> Result<Rig> {
+        let (model, domain, mut size) = (model(profile), Domain::default(), PoolConfig::default());
+        size.buffers = buffers;
+        let (device, pool) = (domain.attach_model(&model)?, Pool::new(&domain, &size)?);
+        Rig::start(model, domain, device, pool, config, &CardOptions::default())
+    }
+
+    /// Opens `device`, which is `model` attached to `domain`, and starts its first port.
+    pub fn start(
+        model: Model,
+        domain: Domain,
+        device: Device,
+        pool: Pool,
+        config: &PortConfig,
+        options: &CardOptions,
+    ) -> Result<Rig> {
+        let card = Card::open(device, options)?;
+        let mut port = card.port(0)?;
+        let Queues { rx, tx } = port.start(config, &pool)?;
+        Ok(Rig {
+            rx,
+            tx,
+            port,
+            card,
+            pool,
+            domain,
+            model,
+        })
+    }
+
+    /// Stops the port and drops its queues.
+    pub fn stop_port(&mut self) {
+        self.port.stop().unwrap();
+        self.rx.clear();
+        self.tx.clear();
+    }
+
+    /// Starts the stopped port on the same pool. Its new queues replace any old ones.
+    pub fn start_port(&mut self, config: &PortConfig) {
+        let queues = self.port.start(config, &self.pool).unwrap();
+        (self.rx, self.tx) = (queues.rx, queues.tx);
+    }
+
+    /// Stops the port, checks that every buffer is back, and starts it with a new pool that suits
+    /// `config`.
+    pub fn restart(&mut self, config: &PortConfig) {
+        self.stop_port();
+        assert_eq!(self.pool.available(), self.pool.capacity());
+        self.pool = Pool::new(&self.domain, &PoolConfig::for_ports(config, 1)).unwrap();
+        self.start_port(config);
+    }
+
+    /// Runs the card until it is idle, and returns the events that have not been polled yet.
+    pub fn events(&self) -> Vec<Event> {
+        self.model.settle();
+        std::iter::from_fn(|| self.card.poll().unwrap()).collect()
+    }
+
+    /// Puts `frames` on the wire and runs the card until it is idle. Frames that find no receive
+    /// buffer wait on the wire.
+    pub fn inject(&self, frames: &[Vec<u8>]) {
+        frames.iter().for_each(|frame| self.model.inject(frame));
+        self.model.settle();
+    }
+
+    /// Polls a receive queue until the card is idle, and returns the frames.
+    pub fn receive_all(&mut self, queue: usize) -> Vec<Vec<u8>> {
+        let (mut burst, mut frames) = (Burst::new(32).unwrap(), Vec::new());
+        loop {
+            self.model.settle();
+            if self.rx[queue].receive(&mut burst).unwrap() == 0 && !self.model.step() {
+                return frames;
+            }
+            frames.extend(burst.drain().map(|packet| packet.to_vec()));
+        }
+    }
+
+    /// Injects one frame and returns where it was received, if anywhere. It must arrive unchanged,
+    /// and at most once.
+    pub fn arrival(&mut self, frame: &[u8]) -> Option<Arrival> {
+        self.inject(&[frame.to_vec()]);
+        let (mut burst, mut arrivals) = (Burst::new(4).unwrap(), Vec::new());
+        for (queue, rx) in self.rx.iter_mut().enumerate() {
+            rx.receive(&mut burst).unwrap();
+            for packet in burst.drain() {
+                assert_eq!(*packet, *frame);
+                let (mark, hash) = (packet.mark(), packet.rss_hash());
+                arrivals.push(Arrival { queue, mark, hash });
+            }
+        }
+        assert!(arrivals.len() <= 1, "{arrivals:?}");
+        arrivals.pop()
+    }
+
+    /// Injects one frame and returns the queue that received it, if any did.
+    pub fn queue_of(&mut self, frame: &[u8]) -> Option<usize> {
+        self.arrival(frame).map(|arrival| arrival.queue)
+    }
+
+    /// Whether the filters pass a frame for `destination`. A VLAN tag is its TPID and its TCI.
+    pub fn accepts(&mut self, destination: MacAddress, tag: Option<[u16; 2]>) -> bool {
+        let mut frame = frame_to(destination, 64);
+        frame.splice(12..12, tag.into_iter().flatten().flat_map(u16::to_be_bytes));
+        self.arrival(&frame).is_some()
+    }
+
+    /// Copies `frames` into packets of the rig's pool.
+    pub fn burst_of(&self, frames: &[Vec<u8>]) -> Burst {
+        burst_of(&self.pool, frames)
+    }
+
+    /// Hands `frames` to the first send queue, which has to take them all.
+    #[track_caller]
+    pub fn send(&mut self, frames: &[Vec<u8>]) {
+        let mut burst = self.burst_of(frames);
+        assert_eq!(self.tx[0].send(&mut burst), Ok(frames.len()));
+    }
+
+    /// Waits until the first send queue is empty, and returns the frames that reached the wire.
+    pub fn sent(&mut self) -> Vec<Vec<u8>> {
+        self.tx[0].flush().unwrap();
+        self.model.settle();
+        assert_eq!(self.tx[0].flush(), Ok(0));
+        self.model.take_sent()
+    }
+
+    /// Forwards from the first receive queue to the first send queue until nothing moves.
+    pub fn forward(&mut self, burst: &mut Burst) -> Vec<Vec<u8>> {
+        loop {
+            let busy = self.model.step();
+            let received = self.rx[0].receive(burst).unwrap();
+            if self.tx[0].send(burst).unwrap() + received == 0 && !busy && !self.model.step() {
+                return self.sent();
+            }
+        }
+    }
+
+    /// Checks that traffic still passes in both directions.
+    pub fn assert_forwards(&mut self) {
+        let frames: Vec<_> = (0..200).map(|number| frame(number, 64 + number)).collect();
+        self.inject(&frames);
+        assert_eq!(self.forward(&mut Burst::new(32).unwrap()), frames);
+    }
+
+    /// Closes everything. Checks that the card saw no violation, and that no object or buffer has
+    /// leaked.
+    pub fn finish(self) {
+        drop((self.rx, self.tx, self.port));
+        self.card.close().unwrap();
+        assert_eq!(self.pool.available(), self.pool.capacity());
+        self.model.assert_clean();
+    }
+}

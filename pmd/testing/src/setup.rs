@@ -1,0 +1,49 @@
+//! Models, port settings and card options.
+
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::{CardOptions, PortConfig};
+
+/// Every card that has Ethernet ports, oldest first.
+pub const ETHERNET: [Profile; 6] = [
+    Profile::Cx3,
+    Profile::Cx4,
+    Profile::Cx5,
+    Profile::Cx6dx,
+    Profile::Cx7,
+    Profile::Cx8,
+];
+
+/// A software card with the defaults of its profile.
+pub fn model(profile: Profile) -> Model {
+    Model::builder(profile).build()
+}
+
+/// The two physical functions of one card, which can be bonded.
+pub fn two_functions(profile: Profile) -> [Model; 2] {
+    let first = model(profile);
+    let second = Model::builder(profile).second_function_of(&first).build();
+    [first, second]
+}
+
+/// A promiscuous port with rings of `ring` entries.
+pub fn config(ring: usize) -> PortConfig {
+    let mut config = PortConfig::default();
+    (config.rx_ring, config.tx_ring, config.promiscuous) = (ring, ring, true);
+    config
+}
+
+/// A port that applies its address filters, with rings of `ring` entries.
+pub fn filtering(ring: usize) -> PortConfig {
+    let mut config = config(ring);
+    config.promiscuous = false;
+    config
+}
+
+/// Card options from the keys and values of device arguments, such as `("txq_inline_max", "128")`.
+pub fn options(settings: &[(&str, &str)]) -> CardOptions {
+    let mut options = CardOptions::default();
+    for (key, value) in settings {
+        options.set(key, value).unwrap();
+    }
+    options
+}
