@@ -53,7 +53,7 @@ impl Process {
         if self.is_other() {
             let what = "a domain and its cards stay with the process that created the domain; \
                         create it after `fork`";
-            return Err(Error::Invalid(what.into()));
+            return Err(Error::invalid(what));
         }
         Ok(())
     }

@@ -45,7 +45,7 @@ pub use api::{
 };
 pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
-pub use error::{Error, Refused, Result};
+pub use error::{Error, Feature, Holder, Invalid, Parameter, Refused, Resource, Result};
 pub use ether::{
     Action, Field, FieldValue, Flow, Header, Item, Rss, RssFields, Rule, RuleId, RuleStats,
     RxModeStatus, Steering,

@@ -48,6 +48,31 @@ fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 #[test]
+fn errors_of_the_packet_path_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
+    let (model, domain) = (model(Profile::Cx7), Domain::default());
+    let card = Card::open(domain.attach_model(&model)?, &CardOptions::default())?;
+    let pool = Pool::new(&domain, &PoolConfig::default())?;
+    let mut region = card.register(Memory::new(&domain, 4096)?, Access::LOCAL_WRITE)?;
+    let mut packet = pool.alloc(60).ok_or("the pool is empty")?;
+
+    let before = heap::allocations();
+    let outcomes = [
+        packet.set_len(100_000),
+        packet.set_len_unzeroed(100_000),
+        packet.prepend(100_000).map(drop),
+        packet.prepend_unzeroed(100_000).map(drop),
+        packet.trim(61),
+        region.read(4090, &mut [0; 7]),
+        region.write(usize::MAX, &[0; 7]),
+    ];
+    assert_eq!(heap::allocations(), before);
+    for outcome in outcomes {
+        assert!(matches!(outcome, Err(Error::Invalid(_))), "{outcome:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn registering_needs_no_list_as_long_as_the_region() -> Result<(), Box<dyn std::error::Error>> {
     for profile in [Profile::Cx3, Profile::Tavor, Profile::Arbel] {
         let model = model(profile);

@@ -9,7 +9,7 @@ use super::family::{Either, Family};
 use super::port::{Parent, PortState};
 use super::port_mut::forward_to_port;
 use super::{Card, Port, PortMut, TxQueue};
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::ether::{Event, Link, Module};
 use crate::mlx5::{self, Placement};
 use crate::sync::lock;
@@ -121,7 +121,7 @@ impl Bond {
 impl SendContext {
     /// Opens one more send queue on the started bond, at home on this context's next port.
     pub fn open_tx_queue(&self) -> Result<TxQueue> {
-        let ended = || Error::Invalid("the context's bond has ended".into());
+        let ended = || Error::invalid("the context's bond has ended");
         let bond = self.bond.upgrade().ok_or_else(ended)?;
         let mut state = lock(&bond);
         let port = self.turn.load(Relaxed);
@@ -134,10 +134,13 @@ impl SendContext {
 fn bondable(card: &Card) -> Result<Arc<mlx5::Card>> {
     match &card.family {
         Family::Mlx5(card) => Ok(card.clone()),
-        other => Err(other.nic().unsupported(format!(
-            "cannot be bonded: {} lacks the capability lag_master, which came with later cards",
-            card.info().product
-        ))),
+        other => Err(other.nic().unsupported(
+            Feature::Bond,
+            format!(
+                "cannot be bonded: {} lacks the capability lag_master, which came with later cards",
+                card.info().product
+            ),
+        )),
     }
 }
 

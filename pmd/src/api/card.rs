@@ -7,7 +7,7 @@ use super::family::{Family, Kind, identify};
 use super::{Clock, DirectFunction, Port, Region};
 use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
-use crate::error::{Error, Refused, Result};
+use crate::error::{Error, Feature, Holder, Refused, Result};
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
 use crate::mem::{Device, Domain, Memory};
 use crate::reg::{Method, RegionConfig};
@@ -79,6 +79,7 @@ impl Card {
         let Device { domain, attached } = device;
         let identity = attached.identity;
         let (product, kind) = identify(identity).ok_or_else(|| Error::Unsupported {
+            feature: Feature::Device,
             device: attached.name.clone(),
             what: format!(
                 "PCI id {:04x}:{:04x} is not a supported card",
@@ -115,7 +116,7 @@ impl Card {
     /// Takes a port, counted from 0. It can be taken again once it and its queues are dropped.
     pub fn port(&self, index: usize) -> Result<Port> {
         let Some(last) = self.info.ports.checked_sub(1) else {
-            return Err(self.family.nic().unsupported(format!(
+            return Err(self.family.nic().unsupported(Feature::Ethernet, format!(
                 "{} is an InfiniBand card without Ethernet, so it has no port here; it can only register memory",
                 self.info.product
             )));
@@ -129,6 +130,7 @@ impl Card {
         let taken = &mut lock(&self.taken)[index];
         if taken.strong_count() > 0 {
             return Err(Error::InUse {
+                holder: Holder::Handles,
                 device: self.info.name.clone(),
                 reason: format!(
                     "port {index} or one of its queues is still alive, alone or in a bond"
@@ -195,6 +197,7 @@ impl Card {
     /// It fails if a port, queue, region or clock is still alive. The card then closes with the last of them.
     pub fn close(self) -> Result<()> {
         self.family.close().unwrap_or(Err(Error::InUse {
+            holder: Holder::Handles,
             device: self.info.name,
             reason: "drop its ports, queues, regions and clocks before closing it".into(),
         }))

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::family::Family;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::ClockFormat;
 use crate::mem::Timestamp;
 use crate::mlx5;
@@ -26,9 +26,10 @@ impl Clock {
                 format,
                 card: card.clone(),
             }),
-            _ => Err(family.nic().unsupported(format!(
-                "frames cannot be stamped by a {format} clock on this card"
-            ))),
+            _ => Err(family.nic().unsupported(
+                Feature::Timestamps,
+                format!("frames cannot be stamped by a {format} clock on this card"),
+            )),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::bus::Identity;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::mem::{Device, Domain};
 use crate::mlx5::SecondFunction;
 
@@ -26,6 +26,7 @@ impl DirectFunction {
         let Identity { vendor, device } = attached.identity;
         if !DirectFunction::has(attached.identity) {
             return Err(Error::Unsupported {
+                feature: Feature::DataDirect,
                 device: attached.name,
                 what: format!("PCI id {vendor:04x}:{device:04x} is not a Data-Direct function"),
             });

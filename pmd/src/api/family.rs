@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::bus::{Function, Identity, Nic};
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Steering};
 use crate::mem::{DmaRegion, Domain, Pool};
 use crate::reg::{Access, DeferredRegions, Method, RegionConfig, Registration};
@@ -121,7 +121,7 @@ impl Family {
         self.domain().process.check()?;
         if !domain.is_same(self.domain()) {
             let what = format!("{what} belongs to another DMA domain than the card");
-            return Err(Error::Invalid(what));
+            return Err(Error::invalid(what));
         }
         Ok(())
     }
@@ -166,7 +166,8 @@ impl Family {
     }
 
     pub fn no_data_direct(&self) -> Error {
-        self.nic().unsupported("this card has no Data-Direct")
+        self.nic()
+            .unsupported(Feature::DataDirect, "this card has no Data-Direct")
     }
 
     pub fn poll(&self) -> Result<Option<Event>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Port;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Resource, Result};
 use crate::ether::{Filters, MacAddress, RxModeStatus};
 use crate::sync::lock;
 
@@ -13,7 +13,7 @@ impl Port {
     /// Also receives frames for a unicast address.
     pub fn add_mac(&mut self, mac: MacAddress) -> Result<()> {
         if !mac.is_unicast() {
-            return Err(Error::Invalid(format!("{mac} is not a unicast address")));
+            return Err(Error::invalid(format!("{mac} is not a unicast address")));
         }
         self.edit_filters(|filters| filters.unicast.insert(mac))
     }
@@ -32,7 +32,7 @@ impl Port {
     pub fn add_multicast(&mut self, group: MacAddress) -> Result<()> {
         if !group.is_multicast() {
             let what = format!("{group} is not a multicast address");
-            return Err(Error::Invalid(what));
+            return Err(Error::invalid(what));
         }
         self.edit_filters(|filters| filters.multicast.insert(group))
     }
@@ -127,15 +127,25 @@ impl Port {
         edit(&mut filters);
         let card = self.card.capabilities();
         if !card.vlan_filter && (filters.vlan_filter || !filters.vlans.is_empty()) {
-            return Err(self.lacks("filter by VLAN"));
+            return Err(self.lacks(Feature::VlanFilter, "filter by VLAN"));
         }
-        for (list, limit, kind) in [
-            (&filters.unicast, card.max_macs, "unicast"),
-            (&filters.multicast, card.max_multicast, "multicast"),
+        for (list, limit, kind, resource) in [
+            (
+                &filters.unicast,
+                card.max_macs,
+                "unicast",
+                Resource::UnicastAddresses,
+            ),
+            (
+                &filters.multicast,
+                card.max_multicast,
+                "multicast",
+                Resource::MulticastAddresses,
+            ),
         ] {
             if list.len() > limit {
                 let what = format!("at most {limit} {kind} addresses can be added to a port");
-                return Err(self.card.nic().exhausted(what));
+                return Err(self.card.nic().exhausted(resource, what));
             }
         }
         state.change_rx_mode(|rx_mode| rx_mode.filters = filters.clone())?;

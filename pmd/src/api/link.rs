@@ -2,7 +2,7 @@
 
 use super::Port;
 use super::family::{Either, Family, either};
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::{Capabilities, Fec, FecStatus, Link, Module, Pause, Speed, Speeds};
 use crate::mlx5;
 use crate::sync::lock;
@@ -20,7 +20,12 @@ fn chosen_speed(card: &mlx5::Card) -> Result<Speed> {
 /// Link settings can be changed on a started or a stopped port, and last through stops and starts.
 impl Port {
     /// The card, if it `has` what it takes to do `what`.
-    fn able_to(&self, what: &str, has: fn(Capabilities) -> bool) -> Result<&mlx5::Card> {
+    fn able_to(
+        &self,
+        feature: Feature,
+        what: &str,
+        has: fn(Capabilities) -> bool,
+    ) -> Result<&mlx5::Card> {
         let refusal = match &self.card {
             Family::Mlx5(card) if has(card.capabilities()) => return Ok(card),
             Family::Mlx5(card) if !card.is_physical_function() => {
@@ -29,7 +34,7 @@ impl Port {
             Family::Mlx5(_) => format!("this card's firmware cannot {what}"),
             _ => format!("the driver cannot {what} on ConnectX-3"),
         };
-        Err(self.card.nic().unsupported(refusal))
+        Err(self.card.nic().unsupported(feature, refusal))
     }
 
     /// Changes a setting of `first`, and of the other port too in a bond. If that one refuses,
@@ -60,24 +65,26 @@ impl Port {
 
     /// The speeds that the port has, and those that it may use.
     pub fn speeds(&self) -> Result<Speeds> {
-        self.able_to("list speeds", |has| has.speeds)?.speeds()
+        self.able_to(Feature::Speed, "list speeds", |has| has.speeds)?
+            .speeds()
     }
 
     /// Chooses the speed. If that is a change, the link goes down and trains again.
     pub fn set_speed(&mut self, speed: Speed) -> Result<()> {
-        let card = self.able_to("set the speed", |has| has.set_speed)?;
+        let card = self.able_to(Feature::Speed, "set the speed", |has| has.set_speed)?;
         self.set(card, speed, chosen_speed, mlx5::Card::set_speed)
     }
 
     /// The port's forward error correction.
     pub fn fec(&self) -> Result<FecStatus> {
-        self.able_to("report FEC", |has| has.fec)?.fec()
+        self.able_to(Feature::Fec, "report FEC", |has| has.fec)?
+            .fec()
     }
 
     /// Chooses the error correction for every speed that has it; the others choose by themselves.
     /// If that is a change, the link goes down and trains again.
     pub fn set_fec(&mut self, fec: Fec) -> Result<()> {
-        let card = self.able_to("set FEC", |has| has.fec)?;
+        let card = self.able_to(Feature::Fec, "set FEC", |has| has.fec)?;
         let chosen = |card: &mlx5::Card| Ok(card.fec()?.configured);
         self.set(card, fec, chosen, mlx5::Card::set_fec)
     }
@@ -87,7 +94,7 @@ impl Port {
         match &lock(&self.state).driver {
             Either::Mlx4(port) => Ok(port.pause()),
             Either::Mlx5(_) => self
-                .able_to("report flow control", |has| has.pause)?
+                .able_to(Feature::Pause, "report flow control", |has| has.pause)?
                 .pause(),
         }
     }
@@ -97,7 +104,7 @@ impl Port {
         match &mut lock(&self.state).driver {
             Either::Mlx4(port) => port.set_pause(pause),
             Either::Mlx5(_) => {
-                let card = self.able_to("set flow control", |has| has.pause)?;
+                let card = self.able_to(Feature::Pause, "set flow control", |has| has.pause)?;
                 self.set(card, pause, mlx5::Card::pause, mlx5::Card::set_pause)
             }
         }
@@ -105,6 +112,7 @@ impl Port {
 
     /// Reads the transceiver or cable, over a slow bus. `None` if there is none that answers.
     pub fn module(&self) -> Result<Option<Module>> {
-        self.able_to("read the module", |has| has.module)?.module()
+        self.able_to(Feature::Module, "read the module", |has| has.module)?
+            .module()
     }
 }

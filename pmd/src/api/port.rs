@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::family::{Either, Family, either};
 use super::{Clock, RxQueue, TxQueue};
 use crate::datapath::{Setup, StopSignal};
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Invalid, Result};
 use crate::ether::{CardOptions, Filters, Limits, MacAddress, PortConfig, RxMode};
 use crate::mem::Pool;
 use crate::stats::Statistics;
@@ -130,14 +130,14 @@ impl Parent {
     }
 }
 
-pub(super) fn not_started(hint: &str) -> Error {
-    Error::Invalid(format!("the port is not started; {hint}"))
+pub(super) fn not_started(hint: &'static str) -> Error {
+    Error::Invalid(Invalid::NotStarted { hint })
 }
 
 impl Port {
-    pub(super) fn lacks(&self, ability: &str) -> Error {
+    pub(super) fn lacks(&self, feature: Feature, ability: &str) -> Error {
         let what = format!("the driver cannot {ability} on this card");
-        self.card.nic().unsupported(what)
+        self.card.nic().unsupported(feature, what)
     }
 
     pub(super) fn new(
@@ -194,7 +194,7 @@ impl Port {
         }
         let mut state = lock(&self.state);
         if state.is_running() {
-            return Err(Error::Invalid("the port is already started".into()));
+            return Err(Error::Invalid(Invalid::AlreadyStarted));
         }
         state.update_statistics()?;
         let setup = Setup {
@@ -268,7 +268,7 @@ impl Port {
     /// Receives for another address from now on. The card's own address is not rewritten.
     pub fn set_mac(&mut self, mac: MacAddress) -> Result<()> {
         if !mac.is_unicast() {
-            return Err(Error::Invalid(format!("{mac} is not a unicast address")));
+            return Err(Error::invalid(format!("{mac} is not a unicast address")));
         }
         lock(&self.state).change_rx_mode(|rx_mode| rx_mode.address = mac)?;
         self.mac = mac;

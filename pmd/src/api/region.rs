@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::family::Family;
-use crate::error::{Error, Refused, Result};
+use crate::error::{Error, Holder, Invalid, Refused, Result};
 use crate::mem::{DmaRegion, Memory};
 use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 
@@ -123,9 +123,7 @@ impl Region {
             .at(offset, len)
             .ok_or_else(|| {
                 let size = self.len();
-                Error::Invalid(format!(
-                    "{len} bytes at {offset} are outside a region of {size}"
-                ))
+                Error::Invalid(Invalid::OutsideRegion { offset, len, size })
             })
     }
 
@@ -191,6 +189,7 @@ impl Region {
 
 fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut Registration> {
     Arc::get_mut(shared).ok_or_else(|| Error::InUse {
+        holder: Holder::SendQueue,
         device: format!("a region of {}", card.name()),
         reason: "frames of it are in flight; flush the send queue until it returns 0".into(),
     })

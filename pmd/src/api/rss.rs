@@ -3,7 +3,7 @@
 use super::Port;
 use super::family::{Either, either};
 use super::port::not_started;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::{Flow, Rss};
 use crate::sync::lock;
 
@@ -24,6 +24,7 @@ impl Port {
                 .ok_or_else(|| not_started(RSS_HINT))?
                 .set_rss(rss),
             Either::Mlx4(_) => Err(self.lacks(
+                Feature::Rss,
                 "change RSS while it runs; stop the port and start it with the new settings",
             )),
         }

@@ -3,7 +3,7 @@
 use super::Port;
 use super::family::Either;
 use super::port::not_started;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::ether::{Rule, RuleId, RuleStats};
 use crate::mlx5::Rules;
 use crate::sync::lock;
@@ -65,7 +65,7 @@ impl Port {
     fn with_rules<T>(&self, work: impl FnOnce(&mut dyn Rules) -> Result<T>) -> Result<Option<T>> {
         match &mut lock(&self.state).driver {
             Either::Mlx5(port) => port.steering().map(|live| work(live.rules())).transpose(),
-            Either::Mlx4(_) => Err(self.lacks("steer by flow rules")),
+            Either::Mlx4(_) => Err(self.lacks(Feature::FlowRules, "steer by flow rules")),
         }
     }
 }

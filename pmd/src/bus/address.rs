@@ -38,7 +38,7 @@ impl FromStr for PciAddress {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         PciAddress::parse(text.trim()).ok_or_else(|| {
-            Error::Invalid(format!(
+            Error::invalid(format!(
                 "{text:?} is not a PCI address; one looks like 0000:3b:00.0"
             ))
         })

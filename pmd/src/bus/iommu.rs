@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use super::sysfs::Host;
 use super::vfio::Container;
 use super::{Attached, PciAddress};
-use crate::error::{Error, Result};
+use crate::error::{Error, Holder, Result};
 
 /// An address as a card uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +64,7 @@ impl Iommus {
         let mut held = self.claims.iter().filter_map(Weak::upgrade);
         if held.any(|claim| *claim == name) {
             return Err(Error::InUse {
+                holder: Holder::Handles,
                 device: name,
                 reason: "it is already attached, until its card and every port, bond, queue, \
                          region and clock of that are dropped"

@@ -12,7 +12,7 @@ use mlx_pmd_model::Model;
 use super::Nic;
 use super::iommu::{Claim, Iommu};
 use super::{Attached, Function, Identity, Iova};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, Holder, Result};
 
 pub(super) fn attach(
     model: &Model,
@@ -25,6 +25,7 @@ pub(super) fn attach(
         u16::from_le_bytes(id)
     };
     let _claim = model.claim(iommu).ok_or_else(|| Error::InUse {
+        holder: Holder::OtherDomain,
         device: model.name(),
         reason: "its function is already attached to a domain".into(),
     })?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Resource, Result};
 
 pub(crate) trait Nic: Send + Sync + 'static {
     /// Its PCI address, or its model's name.
@@ -46,15 +46,17 @@ impl dyn Nic {
         }
     }
 
-    pub fn unsupported(&self, what: impl Into<String>) -> Error {
+    pub fn unsupported(&self, feature: Feature, what: impl Into<String>) -> Error {
         Error::Unsupported {
+            feature,
             device: self.name().into(),
             what: what.into(),
         }
     }
 
-    pub fn exhausted(&self, what: impl Into<String>) -> Error {
+    pub fn exhausted(&self, resource: Resource, what: impl Into<String>) -> Error {
         Error::Exhausted {
+            resource,
             device: self.name().into(),
             what: what.into(),
         }

@@ -2,7 +2,7 @@
 
 use super::checksum;
 use crate::bus::Nic;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::{Capabilities, PortConfig};
 use crate::mem::{Checksum, PacketType, Status};
 
@@ -52,7 +52,9 @@ impl Details {
             .into_iter()
             .find(|&(wanted, offered, _)| wanted && !offered)
         {
-            Some((.., what)) => Err(nic.unsupported(format!("{what} on this card"))),
+            Some((.., what)) => {
+                Err(nic.unsupported(Feature::RxOffload, format!("{what} on this card")))
+            }
             None => Ok(()),
         }
     }

@@ -39,7 +39,7 @@ impl FromStr for MacAddress {
         let octets: Option<Vec<u8>> = octets.map(|hex| u8::from_str_radix(hex, 16).ok()).collect();
         let address = octets.and_then(|octets| octets.try_into().ok());
         address.map(MacAddress).ok_or_else(|| {
-            Error::Invalid(format!(
+            Error::invalid(format!(
                 "{text:?} is not an Ethernet address; one looks like 02:00:00:00:00:01"
             ))
         })

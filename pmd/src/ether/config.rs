@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::{ClockFormat, Rss};
 use crate::bus::Nic;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Invalid, Parameter, Result};
 use crate::mem::{Burst, Holding, Pool, PoolConfig};
 
 /// The length of an Ethernet header, and so of the shortest frame.
@@ -81,19 +81,12 @@ impl PortConfig {
 
     /// Checks the limits that hold on every card. A card may have lower ones.
     pub fn validate(&self) -> Result<()> {
-        Error::check_range("the number of receive queues", self.rx_queues, Self::QUEUES)?;
-        Error::check_range("the number of send queues", self.tx_queues, Self::QUEUES)?;
-        Error::check_range("the MTU", self.mtu, Self::MTUS)?;
+        Error::check_range(Parameter::RxQueues, self.rx_queues, Self::QUEUES)?;
+        Error::check_range(Parameter::TxQueues, self.tx_queues, Self::QUEUES)?;
+        Error::check_range(Parameter::Mtu, self.mtu, Self::MTUS)?;
         self.rss.validate(self.rx_queues)?;
-        for (ring, size) in self.rings() {
-            if !size.is_power_of_two() || !Self::RINGS.contains(&size) {
-                let (low, high) = Self::RINGS.into_inner();
-                return Err(Error::Invalid(format!(
-                    "the {ring} ring size must be a power of two from {low} to {high}, not {size}"
-                )));
-            }
-        }
-        Ok(())
+        Error::check_power_of_two(Parameter::RxRing, self.rx_ring, Self::RINGS)?;
+        Error::check_power_of_two(Parameter::TxRing, self.tx_ring, Self::RINGS)
     }
 
     fn rings(&self) -> [(&'static str, usize); 2] {
@@ -107,18 +100,20 @@ impl PortConfig {
     /// Checks a card's own limits. Its longest frame includes the check sequence.
     pub(crate) fn check_card(&self, nic: &dyn Nic, max_ring: usize, max_frame: u16) -> Result<()> {
         if let Some((ring, size)) = self.rings().into_iter().find(|&(_, size)| size > max_ring) {
-            return Err(nic.unsupported(format!(
-                "the {ring} ring size can be at most {max_ring} on this card, not {size}"
-            )));
+            return Err(nic.unsupported(
+                Feature::RingSize { max: max_ring },
+                format!("the {ring} ring size can be at most {max_ring} on this card, not {size}"),
+            ));
         }
         let (mtu, limit) = (
             self.mtu,
             usize::from(max_frame).saturating_sub(FRAME_OVERHEAD + FCS_LEN),
         );
         if mtu > limit {
-            return Err(nic.unsupported(format!(
-                "the MTU can be at most {limit} on this card, not {mtu}"
-            )));
+            return Err(nic.unsupported(
+                Feature::Mtu { max: limit },
+                format!("the MTU can be at most {limit} on this card, not {mtu}"),
+            ));
         }
         Ok(())
     }
@@ -126,25 +121,24 @@ impl PortConfig {
     /// Checks that `pool` can fill the receive rings and still has a buffer for each send queue.
     /// Returns how many free buffers each queue may then keep to itself.
     pub(crate) fn check_pool(&self, pool: &Pool) -> Result<usize> {
-        let (mtu, frame, size) = (self.mtu, self.longest_frame(), pool.buffer_size());
-        if size < frame {
-            return Err(Error::Invalid(format!(
-                "an MTU of {mtu} needs buffers of {frame} bytes, but the pool's hold {size}"
-            )));
+        let (mtu, needed, buffer_size) = (self.mtu, self.longest_frame(), pool.buffer_size());
+        if buffer_size < needed {
+            return Err(Error::Invalid(Invalid::BuffersTooSmall {
+                mtu,
+                needed,
+                buffer_size,
+            }));
         }
         let (rings, others) = (self.rx_queues * self.rx_ring, pool.reserved());
         let (needed, capacity) = (others + rings + self.tx_queues, pool.capacity());
         if capacity < needed {
-            let shared = match others {
-                0 => String::new(),
-                _ => format!(", and {others} are in receive queues that are still open"),
-            };
-            let ample = others + PoolConfig::for_ports(self, 1).buffers;
-            return Err(Error::Invalid(format!(
-                "the pool has {capacity} buffers, but needs at least {needed}: the receive rings \
-                 need {rings} buffers, each send queue needs one{shared}; {ample} are enough to fill every \
-                 ring, as `PoolConfig::for_ports` works out"
-            )));
+            return Err(Error::Invalid(Invalid::PoolTooSmall {
+                capacity,
+                needed,
+                recommended: others + PoolConfig::for_ports(self, 1).buffers,
+                rx_rings: rings,
+                reserved: others,
+            }));
         }
         // A send queue keeps up to twice its cache, with the buffers that await a completion. So
         // the queues together leave at least half of the free buffers to the application.

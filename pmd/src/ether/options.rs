@@ -1,7 +1,7 @@
 //! Driver options.
 
 use crate::bus::Nic;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 
 /// Who writes flow rules into the card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,9 +16,10 @@ pub enum Steering {
 
 impl Steering {
     pub(crate) fn refusal(nic: &dyn Nic, why: &str) -> Error {
-        nic.unsupported(format!(
-            "software steering {why}; use firmware steering (steering=firmware)"
-        ))
+        nic.unsupported(
+            Feature::SoftwareSteering,
+            format!("software steering {why}; use firmware steering (steering=firmware)"),
+        )
     }
 }
 
@@ -92,7 +93,7 @@ impl CardOptions {
         let number = |most: usize| {
             let number = value.parse().ok().filter(|&number| number <= most);
             let invalid = || format!("{key} is a number up to {most}, not {value:?}");
-            number.ok_or_else(|| Error::Invalid(invalid()))
+            number.ok_or_else(|| Error::invalid(invalid()))
         };
         let switch = match key {
             "rxq_cqe_comp_en" => &mut self.compress_completions,
@@ -111,7 +112,7 @@ impl CardOptions {
                     "firmware" => Steering::Firmware,
                     "software" => Steering::Software,
                     _ => {
-                        return Err(Error::Invalid(format!(
+                        return Err(Error::invalid(format!(
                             "{key} is firmware or software, not {value:?}"
                         )));
                     }
@@ -120,7 +121,7 @@ impl CardOptions {
             }
             _ => {
                 let known = Self::KEYS.join(", ");
-                return Err(Error::Invalid(format!(
+                return Err(Error::invalid(format!(
                     "unknown driver option {key:?}; the options are {known}"
                 )));
             }
@@ -128,7 +129,7 @@ impl CardOptions {
         *switch = match value {
             "0" => false,
             "1" => true,
-            _ => return Err(Error::Invalid(format!("{key} is 0 or 1, not {value:?}"))),
+            _ => return Err(Error::invalid(format!("{key} is 0 or 1, not {value:?}"))),
         };
         Ok(())
     }

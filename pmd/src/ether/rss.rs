@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::ops::BitOr;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Parameter, Result};
 
 /// The key of Microsoft's RSS verification suite, which most drivers default to.
 const DEFAULT_KEY: [u8; Rss::KEY_LEN] = [
@@ -121,7 +121,7 @@ impl Flow {
     ) -> Result<Flow> {
         if source.is_ipv6() != destination.is_ipv6() {
             let (source, destination) = (source.ip(), destination.ip());
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "{source} and {destination} belong to different versions of IP"
             )));
         }
@@ -238,7 +238,7 @@ impl Rss {
                 true => "; the first 40 bytes of a longer key give the same hashes",
                 false => "",
             };
-            Error::Invalid(format!("an RSS key has {needed} bytes, not {len}{hint}"))
+            Error::invalid(format!("an RSS key has {needed} bytes, not {len}{hint}"))
         })?;
         Ok(())
     }
@@ -280,10 +280,10 @@ impl Rss {
     /// Checks the table for a port with `queues` receive queues.
     pub(crate) fn validate(&self, queues: usize) -> Result<()> {
         let lengths = 0..=Rss::MAX_TABLE_LEN;
-        Error::check_range("the length of the RSS table", self.table.len(), lengths)?;
-        self.table.iter().try_for_each(|&queue| {
-            Error::check_range("a queue in the RSS table", queue, 0..=queues - 1)
-        })
+        Error::check_range(Parameter::RssTableLen, self.table.len(), lengths)?;
+        self.table
+            .iter()
+            .try_for_each(|&queue| Error::check_range(Parameter::RssQueue, queue, 0..=queues - 1))
     }
 
     /// The same, with the key in force and the table written out to `len` entries.

@@ -9,7 +9,7 @@ use super::layout::*;
 use super::reset::reset;
 use super::table::{Icm, TableSpec, map_commands};
 use crate::bus::Function;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Holder, Result};
 use crate::ether::CardOptions;
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Dma, Domain};
@@ -65,6 +65,7 @@ fn claim(function: &dyn Function) -> Result<()> {
     function.config_read(MULTI_FUNCTION.0, &mut header)?;
     if function.read(CONTROL_BAR, OWNERSHIP) != 0 && header[0] & MULTI_FUNCTION.1 != 0 {
         return Err(Error::InUse {
+            holder: Holder::OtherFunction,
             device: function.name().into(),
             reason: "another function of the card owns it".into(),
         });
@@ -163,7 +164,9 @@ impl Hca {
         let reply = self.query_bytes(&Command::new(QUERY_DEV_CAP), Limits::SIZE)?;
         let limits = Limits::decode(&reply);
         if u32::from(limits.min_page_size) > PAGE.ilog2() {
-            return Err(self.function.unsupported("it cannot use pages of 4 KiB"));
+            return Err(self
+                .function
+                .unsupported(Feature::Device, "it cannot use pages of 4 KiB"));
         }
         Ok((limits, reply))
     }
@@ -206,9 +209,10 @@ impl Hca {
 
     pub fn check_room(&self, size: u64, room: u64) -> Result<()> {
         if size > room {
-            return Err(self.function.unsupported(format!(
-                "its tables need {size} bytes, but it has room for {room}"
-            )));
+            return Err(self.function.unsupported(
+                Feature::Device,
+                format!("its tables need {size} bytes, but it has room for {room}"),
+            ));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::layout::{CONTROL_BAR, HCR, Hcr, PAGE, POLLED_TOKEN, UAR_BAR, status_name};
 use crate::bus::{Function, barrier};
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Dma, Domain, Ring};
 use crate::trace::Words;
@@ -85,9 +85,12 @@ impl CommandRegister {
     pub fn new(function: &Arc<dyn Function>, domain: &Domain, dialect: Dialect) -> Result<Self> {
         for bar in [CONTROL_BAR, UAR_BAR] {
             if function.bar_size(bar) < SMALLEST_BAR {
-                return Err(function.unsupported(format!(
-                    "its BAR {bar} is missing or cannot be mapped; see `lspci -v` and dmesg"
-                )));
+                return Err(function.unsupported(
+                    Feature::Device,
+                    format!(
+                        "its BAR {bar} is missing or cannot be mapped; see `lspci -v` and dmesg"
+                    ),
+                ));
             }
         }
         Ok(CommandRegister {

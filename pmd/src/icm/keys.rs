@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::layout::{HW2SW_MPT, Mpt, NO_OUTPUT, SW2HW_MPT};
 use super::{Allocator, Command, Hca, MttTable, Object, TableId};
-use crate::error::Result;
+use crate::error::{Resource, Result};
 use crate::mem::DmaRegion;
 use crate::object::CommandInterface;
 use crate::reg::{Method, RegionConfig, Registration, Request};
@@ -58,8 +58,10 @@ impl MrTable {
         let (hca, facts) = (&self.hca, &self.facts);
         let request = Request::new(&*hca.function, self.methods(), span, config)?;
         let no_key = || {
-            hca.function
-                .exhausted(format!("all {} keys are in use", facts.count))
+            hca.function.exhausted(
+                Resource::Keys,
+                format!("all {} keys are in use", facts.count),
+            )
         };
         let index = self.indices.take(1).ok_or_else(no_key)?;
         let lease = facts

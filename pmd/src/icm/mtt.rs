@@ -6,7 +6,7 @@ use super::layout::{MTT_PRESENT, PAGE, WRITE_MTT, WriteMttIn};
 use super::table::Icm;
 use super::{Allocator, Command, Hca, TableId};
 use crate::bus::{Window, barrier};
-use crate::error::Result;
+use crate::error::{Resource, Result};
 use crate::layout::{Layout, Value};
 use crate::mem::{Dma, DmaRegion};
 use crate::object::{CommandInterface, Dependencies};
@@ -141,7 +141,7 @@ impl MttTable {
     pub fn write(&self, pages: &PageList, method: Method) -> Result<Entries> {
         let count = (pages.count() * ENTRY).div_ceil(Self::SEGMENT);
         let block = self.segments.take(count).ok_or_else(|| {
-            self.hca.function.exhausted(format!(
+            self.hca.function.exhausted(Resource::Translations, format!(
                 "the translation table has no room for {} pages; deregister memory, or use larger pages",
                 pages.count()
             ))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::layout::{CONTROL_BAR, OWNERSHIP, RESET, SEMAPHORE};
 use crate::bus::Function;
 use crate::bus::config::{DEVICE_CONTROL, PCI_EXPRESS, PCI_X};
-use crate::error::Result;
+use crate::error::{Feature, Result};
 
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The card must be left alone for this long.
@@ -59,7 +59,10 @@ pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) ->
     function.stop_dma();
     if function.config_word(DEVICE_ID)? == BEHIND_A_BRIDGE {
         if !function.reset()? {
-            return Err(function.unsupported("VFIO cannot reset it, and its bridge is in the way"));
+            return Err(function.unsupported(
+                Feature::Device,
+                "VFIO cannot reset it, and its bridge is in the way",
+            ));
         }
         function.pause(SILENCE);
         return function.enable_bars();

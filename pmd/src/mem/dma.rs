@@ -114,7 +114,7 @@ impl Dma {
         let (start, len) = (self.start(), self.len());
         let mut space = self.domain.space();
         let ranges = space.iommus.ranges()?.ok_or_else(|| {
-            Error::Invalid("attach a device to the domain before allocating from it".into())
+            Error::invalid("attach a device to the domain before allocating from it")
         })?;
         // Where the two addresses agree in their low bits, few and large pages describe the memory.
         let address = start.addr().get();

@@ -41,7 +41,7 @@ impl MemoryConfig {
         )?;
         let page = host_page();
         if let Some(size) = (self.pieces.iter()).find(|&&size| size == 0 || size % page != 0) {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "a piece of memory must be a positive multiple of {page} bytes, not {size}"
             )));
         }
@@ -49,7 +49,7 @@ impl MemoryConfig {
         let reach = sizes.fold(0, |sum: usize, &size| sum.saturating_add(size));
         if !self.pieces.is_empty() && reach < self.offset + self.len {
             let limit = Self::MAX_PIECES;
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "memory can be in at most {limit} pieces"
             )));
         }

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
 use super::{Buffer, Checksum, Offloads, PacketType, PoolId, Status, Timestamp};
-use crate::error::{Error, Result};
+use crate::error::{Error, Invalid, Result};
 
 /// The offloads that a packet asks for, in the upper byte of its pool's number.
 const IP_CHECKSUM: u16 = 1 << 8;
@@ -258,9 +258,7 @@ impl Packet {
 
 #[cold]
 fn too_long(len: usize, capacity: usize) -> Error {
-    Error::Invalid(format!(
-        "a frame of {len} bytes does not fit a buffer of {capacity}"
-    ))
+    Error::Invalid(Invalid::FrameTooLong { len, capacity })
 }
 
 impl Deref for Packet {

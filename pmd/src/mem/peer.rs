@@ -10,7 +10,7 @@ use super::dma::Backing;
 use super::pages::host_page;
 use super::{Device, Dma, DmaRegion, Domain, Memory};
 use crate::bus::Function;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 
 /// Whole pages of a BAR.
 pub(super) struct BarPages {
@@ -56,7 +56,7 @@ impl Peer {
             .and_then(|len| Some((self.function.mapped(bar, first as u64, len)?, len)))
             .map(|(start, len)| NonNull::slice_from_raw_parts(start, len));
         let pages = pages.ok_or_else(|| {
-            self.function.unsupported(format!(
+            self.function.unsupported(Feature::PeerMemory, format!(
                 "{range:?} is not a range of BAR {bar}, which has {size} bytes that can be mapped; \
                  peer memory has to lie in a BAR, as VFIO cannot map buffers that a GPU driver exports"
             ))

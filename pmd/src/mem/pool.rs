@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Buffer, Burst, Dma, DmaRegion, Domain, Memory, Packet, PoolId};
-use crate::error::{Error, Refused, Result};
+use crate::error::{Error, Parameter, Refused, Result};
 
 const CACHE_LINE: usize = 64;
 
@@ -54,8 +54,8 @@ impl PoolConfig {
 
     /// Checks the limits, without allocating anything.
     pub fn validate(&self) -> Result<()> {
-        Error::check_range("the number of buffers", self.buffers, Self::BUFFERS)?;
-        Error::check_range("the buffer size", self.buffer_size, Self::BUFFER_SIZES)?;
+        Error::check_range(Parameter::Buffers, self.buffers, Self::BUFFERS)?;
+        Error::check_range(Parameter::BufferSize, self.buffer_size, Self::BUFFER_SIZES)?;
         Domain::check_node(self.numa_node)?;
         Error::check_range("a pool's size in bytes", self.bytes(), 1..=Self::MAX_BYTES)
     }

@@ -116,7 +116,7 @@ impl PoolId {
         free.extend((0..count).map(buffer));
         let mut shelves = (0..).zip(SHELVES.iter().map(|shelf| (shelf, lock(&shelf.stock))));
         let (id, (shelf, mut stock)) = (shelves.find(|(_, (_, stock))| stock.is_none()))
-            .ok_or_else(|| Error::Invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
+            .ok_or_else(|| Error::invalid(format!("at most {MAX_POOLS} pools can be alive")))?;
         shelf.buffer_size.store(size, Relaxed);
         *stock = Some(Stock {
             free,

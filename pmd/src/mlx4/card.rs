@@ -7,7 +7,7 @@ use super::layout::opcode::*;
 use super::layout::setup::*;
 use super::tables::{self, Tables};
 use crate::bus::Function;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Resource, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Filters};
 use crate::icm::layout::*;
 use crate::icm::{
@@ -45,10 +45,13 @@ pub(crate) struct Card {
 fn start_firmware(hca: &Hca) -> Result<Firmware> {
     let firmware: Firmware = hca.query(&Command::new(QUERY_FW))?;
     if firmware.interface != COMMAND_INTERFACE {
-        return Err(hca.function.unsupported(format!(
-            "firmware speaks command interface {}, not {COMMAND_INTERFACE}",
-            firmware.interface
-        )));
+        return Err(hca.function.unsupported(
+            Feature::Device,
+            format!(
+                "firmware speaks command interface {}, not {COMMAND_INTERFACE}",
+                firmware.interface
+            ),
+        ));
     }
     log_info!("{}: firmware {}", hca.function.name(), firmware.version());
     hca.watch(2 * firmware.error_bar, firmware.error_buffer, 1);
@@ -83,8 +86,10 @@ impl Card {
         let (limits, reply) = hca.limits()?;
         let caps = Caps::decode(&reply);
         if !caps.flow_steering {
-            return Err((hca.function)
-                .unsupported("its firmware has no device-managed flow steering; update it"));
+            return Err((hca.function).unsupported(
+                Feature::Device,
+                "its firmware has no device-managed flow steering; update it",
+            ));
         }
         let (tables, init) = tables::create(&hca, &limits, &caps)?;
         hca.run(&init)?;
@@ -173,7 +178,7 @@ impl Card {
         from.take(count).ok_or_else(|| {
             self.hca
                 .function
-                .exhausted(format!("it has no more {what}"))
+                .exhausted(Resource::Queues, format!("it has no more {what}"))
         })
     }
 

@@ -9,7 +9,7 @@ use super::layout::queues::{HASH_TOEPLITZ, RssContext};
 use super::qp::{Place, QueuePair, idle_send_ring};
 use super::{Card, Receiver};
 use crate::datapath::DoorbellRecord;
-use crate::error::Result;
+use crate::error::{Feature, Resource, Result};
 use crate::ether::{Filters, MacAddress, PortConfig, Rss, RssFields, RxMode};
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
@@ -47,7 +47,7 @@ struct Gate {
 
 /// What the card will do for `wanted`, with the table written out.
 fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
-    let refuse = |what| Err(card.hca.function.unsupported(what));
+    let refuse = |what| Err(card.hca.function.unsupported(Feature::Rss, what));
     let mut rss = wanted.without_or_xor().filled(queues, Rss::MAX_TABLE_LEN);
     if (0..)
         .zip(&rss.table)
@@ -229,7 +229,7 @@ impl Gate {
         let (hca, limit) = (&self.target.hca, self.max_listed);
         if addresses.len() > limit {
             let what = format!("the port has room for {limit} unicast addresses, its own included");
-            return Err(hca.function.exhausted(what));
+            return Err(hca.function.exhausted(Resource::UnicastAddresses, what));
         }
         let table = |addresses: &[MacAddress]| {
             let entry = |&MacAddress(mac)| MacEntry { valid: true, mac }.to_bytes();

@@ -9,7 +9,7 @@ use super::layout::port::*;
 use super::receive::ReceiveQueue;
 use super::{Card, Receiver, Sender};
 use crate::datapath::Setup;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Rss, RxMode};
 use crate::icm::{Command, Object};
 use crate::object::{CommandInterface, Dependencies};
@@ -43,11 +43,14 @@ impl Port {
             card,
         };
         if !port.query()?.ethernet {
-            return Err(port.card.hca.function.unsupported(format!(
-                "port {index} is in InfiniBand mode; switch it to Ethernet with \
+            return Err(port.card.hca.function.unsupported(
+                Feature::Ethernet,
+                format!(
+                    "port {index} is in InfiniBand mode; switch it to Ethernet with \
                  `mstconfig -d ADDRESS set LINK_TYPE_P{}=ETH` and reboot",
-                port.number
-            )));
+                    port.number
+                ),
+            ));
         }
         Ok(port)
     }
@@ -90,7 +93,7 @@ impl Port {
         config.check_card(&*hca.function, limits.max_ring, max_frame)?;
         let (queues, most) = (config.rx_queues, limits.max_rx_queues);
         if !queues.is_power_of_two() || queues > most {
-            return Err(hca.function.unsupported(format!(
+            return Err(hca.function.unsupported(Feature::RxQueues { max: most }, format!(
                 "the number of receive queues must be a power of two up to {most} on this card, not {queues}"
             )));
         }

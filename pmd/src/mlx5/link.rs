@@ -7,7 +7,7 @@ use super::layout::link::*;
 use super::layout::port::{LOCAL_PORT, PROTOCOL_ETHERNET};
 use super::registers::{self, read, write};
 use super::{Card, vport};
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::ether::{Fec, FecStatus, Link, Module, Pause, Speed, Speeds};
 use crate::layout::{Field, Layout, Value};
 
@@ -88,7 +88,7 @@ impl Card {
 
     pub fn set_speed(&self, speed: Speed) -> Result<()> {
         let now = read(&self.backend, &PTYS)?;
-        let refuse = |what: String| Err(self.backend.unsupported(what));
+        let refuse = |what: String| Err(self.backend.unsupported(Feature::Speed, what));
         let (supported, forced) = (now.supported(), matches!(speed, Speed::Forced(_)));
         let mut modes = supported;
         if let Speed::Negotiated(mbps) | Speed::Forced(mbps) = speed {
@@ -177,7 +177,7 @@ impl Card {
         let supported = self.supported_fec(&now);
         if !supported.contains(&fec) {
             let what = format!("the port's FEC modes are {}, not {fec}", list(&supported));
-            return Err(self.backend.unsupported(what));
+            return Err(self.backend.unsupported(Feature::Fec, what));
         }
         let mut pplm = now.clone();
         for mode in self.fec_modes() {

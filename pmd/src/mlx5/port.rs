@@ -10,7 +10,7 @@ use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
 use super::rqt::RqSet;
 use super::{Card, registers, vport};
 use crate::datapath::Setup;
-use crate::error::{Error, Result};
+use crate::error::{Error, Resource, Result};
 use crate::ether::{
     FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Rss, Rule, RuleId, RxMode,
 };
@@ -225,7 +225,7 @@ impl Port {
     pub fn set_link(&self, port: usize, up: bool) -> Result<()> {
         if !self.is_running() {
             let what = "the bond is not started, so both its links are down";
-            return Err(Error::Invalid(what.into()));
+            return Err(Error::invalid(what));
         }
         set_link(&self.cards()[port], up)
     }
@@ -241,12 +241,12 @@ impl Port {
     pub fn open_sender(&mut self, placement: Placement, open: usize) -> Result<Sender> {
         let Some(running) = &self.running else {
             let what = "the bond is not started; further send queues take its pool and settings";
-            return Err(Error::Invalid(what.into()));
+            return Err(Error::invalid(what));
         };
         let most = *PortConfig::QUEUES.end();
         if open >= most {
             let what = format!("a bond has at most {most} send queues");
-            return Err(self.card.backend.exhausted(what));
+            return Err(self.card.backend.exhausted(Resource::Queues, what));
         }
         let create = |port: usize| Sender::create(&running.send_setups[port], Arc::default());
         match placement {

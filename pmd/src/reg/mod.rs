@@ -20,7 +20,7 @@ pub(crate) use deferred::DeferredRegions;
 pub(crate) use pages::PageList;
 
 use crate::bus::Nic;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::mem::DmaRegion;
 use crate::object::{CommandInterface, Object};
 
@@ -107,10 +107,13 @@ impl<'a> Request<'a> {
         let method = config.method.unwrap_or(methods[0]);
         if !methods.contains(&method) {
             let others: Vec<_> = methods.iter().map(Method::to_string).collect();
-            return Err(nic.unsupported(format!(
-                "this card cannot register memory by the method {method}, only by {}",
-                others.join(" or ")
-            )));
+            return Err(nic.unsupported(
+                Feature::RegistrationMethod,
+                format!(
+                    "this card cannot register memory by the method {method}, only by {}",
+                    others.join(" or ")
+                ),
+            ));
         }
         Ok(Request {
             span,

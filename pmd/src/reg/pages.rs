@@ -1,6 +1,6 @@
 //! Memory seen as pages of one size.
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Parameter, Result};
 use crate::mem::{DmaRegion, Extent, LARGEST_PAGE};
 
 const SMALLEST_PAGE: usize = 4096;
@@ -33,21 +33,15 @@ fn largest_fit(span: &DmaRegion) -> usize {
 impl<'a> PageList<'a> {
     pub fn new(span: &'a DmaRegion, page_size: Option<usize>) -> Result<PageList<'a>> {
         if span.len() == 0 {
-            return Err(Error::Invalid(
-                "an empty region cannot be registered".into(),
-            ));
+            return Err(Error::invalid("an empty region cannot be registered"));
         }
         let fit = largest_fit(span);
         let (first, last) = (span.address(), span.address() + span.len() as u64 - 1);
         let enough = ((first ^ last) as usize + 1).next_power_of_two();
         let page_size = page_size.unwrap_or(fit.min(enough.max(SMALLEST_PAGE)));
-        if !page_size.is_power_of_two() || !(SMALLEST_PAGE..=LARGEST_PAGE).contains(&page_size) {
-            return Err(Error::Invalid(format!(
-                "the page size must be a power of two from {SMALLEST_PAGE} to {LARGEST_PAGE}, not {page_size}"
-            )));
-        }
+        Error::check_power_of_two(Parameter::PageSize, page_size, SMALLEST_PAGE..=LARGEST_PAGE)?;
         if page_size > fit {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "pages of {page_size} bytes cannot describe this memory; the largest that can have {fit}"
             )));
         }

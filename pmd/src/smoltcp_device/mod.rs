@@ -73,7 +73,7 @@ impl SmoltcpDevice {
         if !sender.stock_up() {
             let what =
                 "the pool has no buffer left for sending; size it with PoolConfig::for_ports";
-            return Err(Error::Invalid(what.into()));
+            return Err(Error::invalid(what));
         }
         let receiver = Receiver {
             queue: rx,

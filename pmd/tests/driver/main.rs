@@ -8,6 +8,7 @@ mod data_direct;
 mod details;
 mod draining;
 mod dropped_rx_queue;
+mod errors;
 mod faults;
 mod interleaving;
 mod lifecycle;

@@ -17,7 +17,7 @@ use super::ioctl;
 use crate::bus::iommu::{Claim, Iommu};
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::bus::{Attached, Iova};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, Feature, Holder, Result};
 use crate::fork::Withheld;
 
 pub(in crate::bus) struct Container {
@@ -32,6 +32,7 @@ fn open_node(path: &Path) -> Result<Withheld<File>> {
     match opened.as_ref().map_err(io::Error::kind) {
         Err(io::ErrorKind::PermissionDenied) => Err(Error::Permission { path }),
         Err(io::ErrorKind::ResourceBusy) => Err(Error::InUse {
+            holder: Holder::OtherDomain,
             device: path,
             reason: "another process or DMA domain has this IOMMU group open".into(),
         }),
@@ -96,6 +97,7 @@ pub(in crate::bus) fn explain_refusal(
     match (cause.raw_os_error(), reserved) {
         (Some(libc::EINVAL | libc::EPERM), Err(reserved)) => reserved,
         (Some(libc::EPERM), _) => Error::Unsupported {
+            feature: Feature::Device,
             device,
             what: "the kernel refuses its IOMMU group; interrupt remapping must be on, and no \
                    kernel driver may hold a member of the group (see dmesg)"

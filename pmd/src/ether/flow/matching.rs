@@ -133,13 +133,13 @@ fn resolve(header: Header, test: Test) -> Result<(Part, Bits)> {
 
 #[cold]
 fn invalid(what: fmt::Arguments) -> Error {
-    Error::Invalid(what.to_string())
+    Error::invalid(what.to_string())
 }
 
 #[cold]
 fn misfit(header: Header, field: Field, width: u32, value: FieldValue) -> Error {
     let FieldValue { bits, address_of } = value;
-    Error::Invalid(match address_of {
+    Error::invalid(match address_of {
         Some(other) => format!("the {header} {field} cannot be an {other} address"),
         None => format!("the {header} {field} has {width} bits, too few for {bits:#x}"),
     })
@@ -165,12 +165,12 @@ fn check_order(previous: Option<Header>, header: Header) -> Result<()> {
         Vxlan => (previous == Some(Udp), "after UDP"),
     };
     fits.then_some(())
-        .ok_or_else(|| Error::Invalid(format!("the {header} item must come {place}")))
+        .ok_or_else(|| Error::invalid(format!("the {header} item must come {place}")))
 }
 
 #[cold]
 fn contradiction(header: Header, part: Part) -> Error {
-    Error::Invalid(match (header, part) {
+    Error::invalid(match (header, part) {
         (Header::Vxlan, Part::UdpDestination) => {
             format!("VXLAN is recognised only on UDP port {VXLAN_PORT}")
         }
@@ -219,7 +219,7 @@ impl Match {
             Header::Udp => need(Part::Protocol, Bits::whole(UDP, 8))?,
             Header::Vxlan if depth == Depth::Inner => {
                 let what = "a pattern can have only one VXLAN item";
-                return Err(Error::Invalid(what.into()));
+                return Err(Error::invalid(what));
             }
             Header::Vxlan => {
                 need(Part::UdpDestination, Bits::whole(VXLAN_PORT, 16))?;
@@ -236,7 +236,7 @@ impl Match {
             match (header, part) {
                 (Header::Vlan, _) if customer || service => {
                     let what = "a pattern cannot ask for a second VLAN tag";
-                    return Err(Error::Invalid(what.into()));
+                    return Err(Error::invalid(what));
                 }
                 // A parser skips tags, but this field means the type right after the addresses.
                 (Header::Ethernet, Part::EtherType) => {

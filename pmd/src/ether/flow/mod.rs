@@ -9,7 +9,7 @@ pub use item::{Field, FieldValue, Header, Item};
 pub(crate) use matching::{Bits, Depth, IPV4, IPV6, Match, MatchMask, Part, TCP, UDP};
 
 use super::Rss;
-use crate::error::{Error, Result};
+use crate::error::{Error, Invalid, Parameter, Result};
 
 /// What a rule does. It needs exactly one of `Queue`, `Rss` and `Drop`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,11 +56,11 @@ impl RuleId {
     }
 
     pub(crate) fn unknown() -> Error {
-        Error::Invalid("the port has no such rule; rules end when a port stops".into())
+        Error::Invalid(Invalid::NoSuchRule)
     }
 
     pub(crate) fn uncounted() -> Error {
-        Error::Invalid("the rule has no count action".into())
+        Error::invalid("the rule has no count action")
     }
 }
 
@@ -150,7 +150,7 @@ impl Rule {
         for action in &self.actions {
             match action {
                 &Action::Queue(queue) => {
-                    Error::check_range("a rule's queue", queue, 0..=queues - 1)?;
+                    Error::check_range(Parameter::RuleQueue, queue, 0..=queues - 1)?;
                     once(&mut fate, Fate::Queue(queue), FATES)
                 }
                 Action::Rss(rss) => {
@@ -159,15 +159,19 @@ impl Rule {
                 }
                 Action::Drop => once(&mut fate, Fate::Drop, FATES),
                 &Action::Mark(value) => {
-                    Error::check_range("a mark", value as usize, 0..=Action::MAX_MARK as usize)?;
+                    Error::check_range(
+                        Parameter::Mark,
+                        value as usize,
+                        0..=Action::MAX_MARK as usize,
+                    )?;
                     once(&mut mark, value, "mark")
                 }
                 Action::Count => once(&mut count, (), "count"),
             }?;
         }
-        let fate = fate.ok_or_else(|| Error::Invalid(format!("a rule needs one {FATES}")))?;
+        let fate = fate.ok_or_else(|| Error::invalid(format!("a rule needs one {FATES}")))?;
         if fate == Fate::Drop && mark.is_some() {
-            return Err(Error::Invalid("a rule cannot both mark and drop".into()));
+            return Err(Error::invalid("a rule cannot both mark and drop"));
         }
         Ok(Checked {
             priority: self.priority,
@@ -182,6 +186,6 @@ impl Rule {
 fn once<T>(place: &mut Option<T>, value: T, what: &str) -> Result<()> {
     match place.replace(value) {
         None => Ok(()),
-        Some(_) => Err(Error::Invalid(format!("a rule can have only one {what}"))),
+        Some(_) => Err(Error::invalid(format!("a rule can have only one {what}"))),
     }
 }

@@ -6,7 +6,7 @@ use super::Level;
 use super::rss::Spreader;
 use super::table::{Counter, Deed, Table, Target};
 use super::targets::{Targets, Tir};
-use crate::error::Result;
+use crate::error::{Resource, Result};
 use crate::ether::flow::Fate;
 use crate::layout::Value;
 use crate::mlx5::backend::Object;
@@ -96,7 +96,7 @@ impl Outlets {
         );
         if is_spread(fate) && spreads.count() >= limit && self.find(fate).is_none() {
             let what = format!("a port's rules can have at most {limit} different RSS actions");
-            return Err(targets.backend.exhausted(what));
+            return Err(targets.backend.exhausted(Resource::RssActions, what));
         }
         Ok(())
     }

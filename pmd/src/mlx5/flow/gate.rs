@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Level;
 use super::table::{Group, Table, Target};
-use crate::error::Result;
+use crate::error::{Resource, Result};
 use crate::ether::{Filters, MacAddress, RxMode, RxModeStatus};
 use crate::layout::Value;
 use crate::mlx5::backend::Backend;
@@ -158,7 +158,12 @@ impl Gate {
         let mut places = if unicast { UNICAST } else { MULTICAST };
         let Some(nth) = places.find(|nth| !taken.contains(nth)) else {
             let what = "the table of addresses is full";
-            return Err(self.backend.exhausted(what));
+            let resource = if unicast {
+                Resource::UnicastAddresses
+            } else {
+                Resource::MulticastAddresses
+            };
+            return Err(self.backend.exhausted(resource, what));
         };
         let next = Target::Table(&self.next);
         let mut objects = vec![self.exact.entry(nth, to(address.0), next)?];

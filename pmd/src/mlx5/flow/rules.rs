@@ -14,7 +14,7 @@ use super::order::{Slots, Vacancy};
 use super::table::{Counter, Deed, Group, Table};
 use super::targets::Targets;
 use super::{RuleList, Rules, criteria, flow_tag};
-use crate::error::{During, Result};
+use crate::error::{During, Feature, Resource, Result};
 use crate::ether::flow::{Checked, Match};
 use crate::ether::{Rule, RuleId, RuleStats};
 use crate::mem::check_room;
@@ -118,7 +118,7 @@ impl FirmwareRules {
         checked.fate = targets.fill_fate(checked.fate)?;
         let mask = criteria::mask(&checked.matches);
         if let Some(lack) = criteria::lack(&mask, &backend.caps().flow_table) {
-            return Err(backend.unsupported(lack));
+            return Err(backend.unsupported(Feature::FlowMatch, lack));
         }
         if checked.count {
             self.check_counters()?;
@@ -127,11 +127,14 @@ impl FirmwareRules {
         check_room(0).during("keep more rules")?;
         let place = self.matchers.place(checked.priority, &checked.matches);
         if matches!(place, Placement::NewGroup { .. }) && self.slots.is_full() {
-            return Err(backend.exhausted(format!(
-                "the flow table is full: it holds {} groups, each of up to {GROUP_SIZE} \
+            return Err(backend.exhausted(
+                Resource::Rules,
+                format!(
+                    "the flow table is full: it holds {} groups, each of up to {GROUP_SIZE} \
                  rules with the same priority and masks",
-                self.slots.capacity()
-            )));
+                    self.slots.capacity()
+                ),
+            ));
         }
         backend.check_alive()?;
         Ok((checked, mask, place))
@@ -141,10 +144,14 @@ impl FirmwareRules {
         let function = self.targets.backend.nic();
         // One is for the sum of all drop rules.
         match self.targets.limits.counters.checked_sub(1) {
-            None => Err(function.unsupported("this card cannot count a rule's frames")),
-            Some(limit) if self.counters >= limit => {
-                Err(function.exhausted(format!("at most {limit} rules can count on this card")))
-            }
+            None => Err(function.unsupported(
+                Feature::RuleCounters,
+                "this card cannot count a rule's frames",
+            )),
+            Some(limit) if self.counters >= limit => Err(function.exhausted(
+                Resource::RuleCounters,
+                format!("at most {limit} rules can count on this card"),
+            )),
             Some(_) => Ok(()),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::FlowLimits;
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::flow::Fate;
 use crate::ether::{PortConfig, Rss};
 use crate::layout::Value;
@@ -61,9 +61,10 @@ impl Targets {
             given => given,
         };
         if len > limit {
-            return Err(self.backend.unsupported(format!(
-                "the card's RSS table names at most {limit} receive queues, not {len}"
-            )));
+            return Err(self.backend.unsupported(
+                Feature::RssTableLen { max: limit },
+                format!("the card's RSS table names at most {limit} receive queues, not {len}"),
+            ));
         }
         Ok(rss.filled(queues, limit))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::bus::PciAddress;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::mlx5::{Card, vport};
 
 /// Why the function can be in no bond.
@@ -30,12 +30,12 @@ pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
     for card in cards {
         if let Some(reason) = lacks(card) {
             let what = format!("cannot be bonded: {reason}");
-            return Err(card.backend.unsupported(what));
+            return Err(card.backend.unsupported(Feature::Bond, what));
         }
     }
     let [first, second] = cards.map(|card| card.backend.name());
     let refuse = |why| {
-        Err(Error::Invalid(format!(
+        Err(Error::invalid(format!(
             "cannot bond {first} and {second}: {why}"
         )))
     };

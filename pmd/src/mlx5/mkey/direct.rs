@@ -11,7 +11,7 @@ use super::context::Mkey;
 use super::pooled::PooledKey;
 use super::umr::Entries;
 use crate::bus::Function;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::fork::Process;
 use crate::layout::Value;
 use crate::mem::DmaRegion;
@@ -35,7 +35,9 @@ impl SecondFunction {
 
     pub fn new(function: Arc<dyn Function>) -> Result<SecondFunction> {
         let id = function.product_data(*b"VU")?;
-        let id = id.ok_or_else(|| function.unsupported("its product data has no unique id"))?;
+        let id = id.ok_or_else(|| {
+            function.unsupported(Feature::DataDirect, "its product data has no unique id")
+        })?;
         let id = until_nul(&id).to_vec();
         Ok(SecondFunction {
             id,
@@ -112,13 +114,15 @@ impl Mkeys {
     pub fn pair(&self, candidates: &[Arc<SecondFunction>]) -> Result<usize> {
         let (function, mut path) = (self.backend.nic(), lock(&self.direct));
         if path.is_some() {
-            return Err(Error::Invalid("the card is already paired".into()));
+            return Err(Error::invalid("the card is already paired"));
         }
         let id = self.second_id()?;
-        let id = id.ok_or_else(|| function.unsupported("this card has no Data-Direct"))?;
+        let id = id.ok_or_else(|| {
+            function.unsupported(Feature::DataDirect, "this card has no Data-Direct")
+        })?;
         let place = candidates.iter().position(|second| second.id == id);
         let place = place.ok_or_else(|| {
-            Error::Invalid(format!(
+            Error::invalid(format!(
                 "none of the given functions is the Data-Direct function of {}, whose id is {}",
                 function.name(),
                 id.escape_ascii()
@@ -174,20 +178,26 @@ impl Mkeys {
     ) -> Result<Registration> {
         let function = self.backend.nic();
         let path = lock(&self.direct).clone().ok_or_else(|| {
-            function.unsupported(match self.has_data_direct() {
-                true => "Data-Direct needs the card's second function; call `Card::pair` first",
-                false => "this card has no Data-Direct",
-            })
+            function.unsupported(
+                Feature::DataDirect,
+                match self.has_data_direct() {
+                    true => "Data-Direct needs the card's second function; call `Card::pair` first",
+                    false => "this card has no Data-Direct",
+                },
+            )
         })?;
         // A KSM key starts at the edge of one of its pages.
         let (mut request, edge) = (self.request(span, config)?, span.alignment());
         let least = config.page_size.unwrap_or(self.page_sizes(true).0);
         if edge < least {
-            return Err(Error::Invalid(format!(
+            return Err(Error::invalid(format!(
                 "a Data-Direct region must start at a multiple of its page size, {least}"
             )));
         } else if request.method != Method::Umr {
-            return Err(function.unsupported("Data-Direct regions are registered by UMR only"));
+            return Err(function.unsupported(
+                Feature::RegistrationMethod,
+                "Data-Direct regions are registered by UMR only",
+            ));
         }
         request.pages.limit_page_size(edge);
         let twin =

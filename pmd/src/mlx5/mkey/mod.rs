@@ -17,7 +17,7 @@ use umr::{Entries, Umr};
 use super::backend::Backend;
 use super::backend::{Dependencies, Object};
 use super::layout::keys::{MODE_ICM, MkeyContext, SHORT_OFFSET_PAGES};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, Feature, Result};
 use crate::ether::CardOptions;
 use crate::mem::{DmaRegion, check_room};
 use crate::reg::{Access, Method, RegionConfig, Registration, Relaxed, Request};
@@ -139,15 +139,22 @@ impl Mkeys {
         request.pages.limit_page_size(most);
         let size = (config.page_size).unwrap_or_else(|| request.pages.raise_page_size(least));
         if !(least..=most).contains(&size) {
-            return Err(function.unsupported(format!(
-                "this card takes pages of {least} to {most} bytes, not of {size}"
-            )));
+            return Err(function.unsupported(
+                Feature::PageSize {
+                    min: least,
+                    max: most,
+                },
+                format!("this card takes pages of {least} to {most} bytes, not of {size}"),
+            ));
         }
         if !general.umr_extended_translation_offset && request.pages.count() >= SHORT_OFFSET_PAGES {
             if config.method == Some(Method::Umr) {
-                return Err(function.unsupported(format!(
-                    "this card takes fewer than {SHORT_OFFSET_PAGES} pages by the method umr"
-                )));
+                return Err(function.unsupported(
+                    Feature::RegistrationMethod,
+                    format!(
+                        "this card takes fewer than {SHORT_OFFSET_PAGES} pages by the method umr"
+                    ),
+                ));
             }
             request.method = Method::Command;
         }

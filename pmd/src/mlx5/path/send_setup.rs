@@ -8,7 +8,7 @@ use super::offload::Limits;
 use super::request::{blocks_for, longest_inline, segments_for};
 use crate::bus::{Doorbell, barrier};
 use crate::datapath::{DoorbellRecord, Setup};
-use crate::error::Result;
+use crate::error::{Feature, Result};
 use crate::ether::Affinity;
 use crate::mem::Ring;
 use crate::mlx5::backend::Command;
@@ -79,7 +79,9 @@ impl SendSetup {
         let (wanted, most) = (card.options.inline_max, longest_inline(max_segments(card)));
         if wanted > most {
             let what = format!("txq_inline_max can be at most {most} on this card, not {wanted}");
-            return Err(card.backend.unsupported(what));
+            return Err(card
+                .backend
+                .unsupported(Feature::InlineSize { max: most }, what));
         }
         let input = CreateTisIn {
             // It is not strict, so that firmware's remap applies to it.

@@ -9,7 +9,7 @@ use super::queue::CommandQueue;
 use super::session::{Exposed, Session};
 use super::{health, registers};
 use crate::bus::Function;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::layout::{Layout, Value};
 use crate::mem::Domain;
 use crate::mlx5::backend::{Command, HcaCaps};
@@ -67,6 +67,7 @@ impl Session {
     pub fn connect(function: Arc<dyn Function>, domain: Domain) -> Result<Session> {
         if !function.reset()? {
             return Err(function.unsupported(
+                Feature::Device,
                 "VFIO cannot reset it, so queues of its last user could still write to memory; \
                  `reset_method` in its sysfs folder should list flr",
             ));
@@ -75,12 +76,18 @@ impl Session {
         wait_for_firmware(&function, "firmware start-up", BOOT_TIMEOUT)?;
         let revision = registers::read(&*function, InitSegment::cmd_interface_rev);
         if revision != u32::from(COMMAND_INTERFACE_REVISION) {
-            return Err(function.unsupported(format!(
-                "firmware speaks command interface {revision}, not {COMMAND_INTERFACE_REVISION}"
-            )));
+            return Err(function.unsupported(
+                Feature::Device,
+                format!(
+                    "firmware speaks command interface {revision}, not {COMMAND_INTERFACE_REVISION}"
+                ),
+            ));
         }
         if registers::read(&*function, InitSegment::embedded_cpu) != 0 {
-            return Err(function.unsupported("a BlueField is supported only from its host"));
+            return Err(function.unsupported(
+                Feature::Device,
+                "a BlueField is supported only from its host",
+            ));
         }
         let exposed = Exposed {
             queue: CommandQueue::new(&*function, &domain)?,
@@ -169,7 +176,9 @@ impl Session {
     fn choose_interface_step(&mut self) -> Result<()> {
         let steps: QueryIssiOut = self.query(&Command::bare(opcode::QUERY_ISSI))?;
         if !steps.supports(1) {
-            return Err(self.function.unsupported("firmware is too old; update it"));
+            return Err(self
+                .function
+                .unsupported(Feature::Device, "firmware is too old; update it"));
         }
         self.run(&Command::new(
             opcode::SET_ISSI,
@@ -222,6 +231,7 @@ impl Session {
         let general = GeneralCaps::decode(&page);
         if general.port_type != PORT_TYPE_ETHERNET {
             return Err(self.function.unsupported(
+                Feature::Ethernet,
                 "the port is in InfiniBand mode; switch it to Ethernet with \
                  `mstconfig -d ADDRESS set LINK_TYPE_P1=ETH` (P2 for the second port) and reboot",
             ));
@@ -260,7 +270,7 @@ impl Session {
             "ft_support"
         };
         let what = format!("the function cannot carry Ethernet: it lacks the capability {missing}");
-        Err(self.function.unsupported(what))
+        Err(self.function.unsupported(Feature::Ethernet, what))
     }
 
     fn tear_down(&mut self) -> Result<()> {

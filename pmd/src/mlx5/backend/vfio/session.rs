@@ -10,7 +10,7 @@ use super::pages::Pages;
 use super::queue::{CommandQueue, Lane};
 use crate::bus::{Function, Iova};
 use crate::datapath::Alarm;
-use crate::error::{Error, Result};
+use crate::error::{Error, Feature, Result};
 use crate::ether::{Event, PendingEvents};
 use crate::layout::{Layout, Value};
 use crate::mem::Domain;
@@ -211,7 +211,7 @@ impl Session {
     pub fn give_pages(&mut self, function_id: u16, count: usize) -> Result<()> {
         if ![0, self.function_id].contains(&function_id) {
             let what = "firmware asks for pages for a virtual function; disable SR-IOV";
-            return Err(self.function.unsupported(what));
+            return Err(self.function.unsupported(Feature::Device, what));
         }
         if self.alive()?.pages.given() + count > MAX_PAGES_GIVEN {
             let what = format!("firmware asks for {count} more pages");

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::buddy::Buddy;
-use crate::error::Result;
+use crate::error::{Resource, Result};
 use crate::layout::Value;
 use crate::mlx5::backend::Command;
 use crate::mlx5::backend::{Dependencies, Object};
@@ -186,11 +186,14 @@ impl Areas {
         let quarter = (self.claimed / 4).checked_ilog2().unwrap_or(0) as u8;
         let mut orders = (least..=quarter.max(least).min(self.largest)).rev();
         let Some(run) = orders.find_map(|order| self.vacancy(order)) else {
-            return Err(hca.backend.exhausted(format!(
-                "the card's {} KiB for steering entries have no room for {} more in a row",
-                self.end >> (10 - LOG_ENTRY),
-                1u32 << order,
-            )));
+            return Err(hca.backend.exhausted(
+                Resource::Rules,
+                format!(
+                    "the card's {} KiB for steering entries have no room for {} more in a row",
+                    self.end >> (10 - LOG_ENTRY),
+                    1u32 << order,
+                ),
+            ));
         };
         let (first, order) = (run.first as usize, usize::from(run.order));
         let key = claim(hca, self.address(run.first), run.order + LOG_ENTRY);

@@ -30,13 +30,13 @@ use super::fate::{Outlet, Outlets};
 use super::table::Table;
 use super::targets::Targets;
 use super::{RuleList, Rules};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, Resource, Result};
 use crate::ether::flow::{Checked, Fate};
 use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
 use crate::mem::check_room;
 use crate::mlx5::backend::Backend;
 use crate::mlx5::hca::Hca;
-use crate::object::{Dependencies, Resource};
+use crate::object::Dependencies;
 
 const MAX_RULES: usize = 1 << 20;
 
@@ -96,7 +96,7 @@ pub(super) struct SoftwareRules {
     exits: Vec<(Arc<Exit>, Arc<Outlet>)>,
     outlets: Outlets,
     /// The entries and where they lead, for an entrance that the card does not give up.
-    behind: Arc<OnceLock<Resource>>,
+    behind: Arc<OnceLock<Box<dyn Send + Sync>>>,
     rest: Table,
     targets: Arc<Targets>,
 }
@@ -148,7 +148,10 @@ impl SoftwareRules {
             return Err(Steering::refusal(function, "cannot count a rule's frames"));
         }
         if self.rules.len() >= MAX_RULES {
-            return Err(function.exhausted(format!("a port can have at most {MAX_RULES} rules")));
+            return Err(function.exhausted(
+                Resource::Rules,
+                format!("a port can have at most {MAX_RULES} rules"),
+            ));
         }
         if self.rules.len() % 1024 == 1023 {
             // Enough for every list to double.

@@ -1,19 +1,43 @@
-//! Errors of the control path.
+//! The errors of every call but those that move packets, which return a
+//! [`QueueError`](crate::QueueError).
+
+mod causes;
+mod invalid;
 
 use std::io;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// The result of a control-path call.
+pub use causes::{Feature, Holder, Resource};
+pub use invalid::{Invalid, Parameter};
+
+/// The result of a call that can fail with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a control-path call failed. Each prints as one line, with the remedy where there is one.
+/// Why a call failed. Each error prints as one line, with the remedy where there is one.
+///
+/// The text is for people. A program matches the variant, and then the cause inside it:
+///
+/// ```
+/// use mlx_pmd::{Error, Invalid, Parameter, PortConfig};
+///
+/// let mut config = PortConfig::default();
+/// config.mtu = 100_000;
+/// match config.validate() {
+///     Err(Error::Invalid(Invalid::OutOfRange { parameter: Parameter::Mtu, max, .. })) => {
+///         config.mtu = max;
+///     }
+///     other => other?,
+/// }
+/// assert_eq!(config.mtu, 16_000);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A value from the caller is malformed or out of range.
+    /// A value from the caller is malformed or out of range, or the call is made at the wrong time.
     #[error("{0}")]
-    Invalid(String),
+    Invalid(Invalid),
 
     /// Nothing sits at a PCI address.
     #[error("no such device: {device} is not on the PCI bus; `lspci -D -d 15b3:` lists the cards")]
@@ -108,7 +132,9 @@ pub enum Error {
     InUse {
         /// Its PCI address, or its model's name.
         device: String,
-        /// What stands in the way.
+        /// Who holds it.
+        holder: Holder,
+        /// The details, in words.
         reason: String,
     },
 
@@ -128,6 +154,8 @@ pub enum Error {
     Unsupported {
         /// Its PCI address, or its model's name.
         device: String,
+        /// What it lacks.
+        feature: Feature,
         /// The details, in words.
         what: String,
     },
@@ -138,6 +166,8 @@ pub enum Error {
     Exhausted {
         /// Its PCI address, or its model's name.
         device: String,
+        /// What has run out.
+        resource: Resource,
         /// The details, in words.
         what: String,
     },
@@ -172,7 +202,8 @@ pub enum Error {
         after: Duration,
     },
 
-    /// The card broke its own protocol.
+    /// The card gave an answer that its programming interface does not allow. This is a fault of
+    /// the card or its firmware, and nothing in the call can avoid it.
     #[error("{device}: {what}")]
     #[non_exhaustive]
     Protocol {
@@ -194,18 +225,46 @@ pub enum Error {
 }
 
 impl Error {
+    /// A mistake of the caller's that has no variant of its own in [`Invalid`].
+    pub(crate) fn invalid(message: impl Into<String>) -> Error {
+        Error::Invalid(Invalid::Other(message.into()))
+    }
+
+    /// Checks that `value` is in `range`. It never allocates, so the packet path may call it.
+    #[inline]
     pub(crate) fn check_range(
-        what: &str,
+        parameter: impl Into<Parameter>,
         value: usize,
         range: RangeInclusive<usize>,
     ) -> Result<()> {
         if range.contains(&value) {
             return Ok(());
         }
-        let (low, high) = range.into_inner();
-        Err(Error::Invalid(format!(
-            "{what} must be from {low} to {high}, not {value}"
-        )))
+        let (min, max) = range.into_inner();
+        Err(Error::Invalid(Invalid::OutOfRange {
+            parameter: parameter.into(),
+            value,
+            min,
+            max,
+        }))
+    }
+
+    /// Checks that `value` is a power of two in `range`.
+    pub(crate) fn check_power_of_two(
+        parameter: Parameter,
+        value: usize,
+        range: RangeInclusive<usize>,
+    ) -> Result<()> {
+        if value.is_power_of_two() && range.contains(&value) {
+            return Ok(());
+        }
+        let (min, max) = range.into_inner();
+        Err(Error::Invalid(Invalid::NotPowerOfTwo {
+            parameter,
+            value,
+            min,
+            max,
+        }))
     }
 }
 

@@ -1,0 +1,113 @@
+//! The causes of `Error::Unsupported`, `Error::Exhausted` and `Error::InUse`.
+
+/// What a card lacks, in [`Error::Unsupported`](crate::Error::Unsupported). A variant for a size
+/// carries the card's limit, so that a program can try again within it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feature {
+    /// The driver cannot run this device at all, with its present firmware and host set-up.
+    Device,
+    /// The port is not an Ethernet port.
+    Ethernet,
+    /// The number of receive queues.
+    RxQueues {
+        /// The most that the card takes. On ConnectX-3 the number must also be a power of two.
+        max: usize,
+    },
+    /// The size of a receive or send ring.
+    RingSize {
+        /// The largest that the card takes.
+        max: usize,
+    },
+    /// The MTU.
+    Mtu {
+        /// The largest that the card takes.
+        max: usize,
+    },
+    /// [`CardOptions::inline_max`](crate::CardOptions::inline_max).
+    InlineSize {
+        /// The largest that the card takes.
+        max: usize,
+    },
+    /// The length of the RSS table.
+    RssTableLen {
+        /// The longest that the card takes.
+        max: usize,
+    },
+    /// The page size of a region.
+    PageSize {
+        /// The smallest that the card takes.
+        min: usize,
+        /// The largest that the card takes.
+        max: usize,
+    },
+    /// A receive offload of [`PortConfig`](crate::PortConfig).
+    /// [`Capabilities`](crate::Capabilities) has a field of the same name for each.
+    RxOffload,
+    /// Timestamps from the clock that was asked for.
+    Timestamps,
+    /// These RSS settings, or a change of RSS while the port runs.
+    Rss,
+    /// Filtering by VLAN.
+    VlanFilter,
+    /// Flow rules of any kind.
+    FlowRules,
+    /// A header or field that a rule matches.
+    FlowMatch,
+    /// [`Action::Count`](crate::Action::Count).
+    RuleCounters,
+    /// Software steering, or this rule under it. Firmware steering may serve instead.
+    SoftwareSteering,
+    /// Listing or setting speeds, or the speed that was asked for.
+    Speed,
+    /// Forward error correction, or the mode that was asked for.
+    Fec,
+    /// Flow control.
+    Pause,
+    /// Reading the transceiver module.
+    Module,
+    /// Bonding.
+    Bond,
+    /// Data-Direct.
+    DataDirect,
+    /// The [`Method`](crate::Method) of registration that was asked for.
+    RegistrationMethod,
+    /// The range of peer memory that was asked for.
+    PeerMemory,
+}
+
+/// What has run out, in [`Error::Exhausted`](crate::Error::Exhausted).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Resource {
+    /// A port's unicast addresses.
+    UnicastAddresses,
+    /// A port's multicast groups.
+    MulticastAddresses,
+    /// Room for flow rules. Destroying rules frees it.
+    Rules,
+    /// The counters of rules with [`Action::Count`](crate::Action::Count).
+    RuleCounters,
+    /// Different [`Action::Rss`](crate::Action::Rss) settings among a port's rules.
+    RssActions,
+    /// Queues, or the card's objects that a queue needs.
+    Queues,
+    /// Memory keys. Deregistering any region frees one.
+    Keys,
+    /// Entries of the memory translation table (MTT). Larger pages need fewer.
+    Translations,
+}
+
+/// Who holds a device or a region, in [`Error::InUse`](crate::Error::InUse).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Holder {
+    /// Another process, or another [`Domain`](crate::Domain) of this one.
+    OtherDomain,
+    /// Another PCI function of the same card.
+    OtherFunction,
+    /// Values that this program has made from it, such as ports, queues and regions. Drop them.
+    Handles,
+    /// A send queue that has frames of the region in flight. Flush it.
+    SendQueue,
+}
