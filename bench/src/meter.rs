@@ -68,7 +68,7 @@ pub struct Meter {
 
 impl Meter {
     pub fn start() -> Meter {
-        mlx_pmd::model::watch_work(|working| {
+        mlx_pmd::model::set_work_hook(|working| {
             if let Some(since) = IN_MODEL.replace(working.then(Instant::now)) {
                 MODEL_TIME.set(MODEL_TIME.get() + since.elapsed());
             }

@@ -129,7 +129,7 @@ fn no_completion_queue_looks_as_if_it_had_asked_for_an_event() {
     assert_eq!(queues.len(), 2);
     for queue in queues {
         // SAFETY: the record has two words and lives as long as the rig, whose model is at rest.
-        let arm = unsafe { queue.completions.record.cast::<u32>().add(1).read() };
+        let arm = unsafe { queue.cq.doorbell_record.cast::<u32>().add(1).read() };
         assert_eq!(u32::from_be(arm), 2 << 28);
     }
     rig.finish();

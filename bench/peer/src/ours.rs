@@ -20,13 +20,13 @@ pub struct Ours {
 fn queue(info: &QueueInfo) -> player::Queue {
     let ring = |ring: RingInfo| player::Ring {
         start: ring.start.as_ptr(),
-        record: ring.record.as_ptr(),
+        record: ring.doorbell_record.as_ptr(),
         entries: ring.entries,
         stride: ring.stride as u32,
     };
     player::Queue {
-        requests: ring(info.requests),
-        completions: ring(info.completions),
+        requests: ring(info.wq),
+        completions: ring(info.cq),
         number: info.number,
     }
 }

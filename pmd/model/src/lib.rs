@@ -14,9 +14,6 @@
 //! assert_eq!(u16::from_le_bytes(vendor), 0x15b3);
 //! model.assert_clean();
 //! ```
-//!
-//! Items that are hidden from this documentation serve the project's own tools and tests, and may
-//! change in any release.
 
 mod builder;
 mod device;
@@ -42,7 +39,6 @@ mod report;
 mod runner;
 mod spec;
 mod tunnel;
-#[doc(hidden)]
 pub mod units;
 mod vpd;
 mod watch;
@@ -55,10 +51,8 @@ pub use lie::Statement;
 pub use model::{Claim, Model};
 pub use peer::{KeyInfo, ProtectionError};
 pub use profile::{Profile, UnknownProfile};
-#[doc(hidden)]
 pub use queues::{QueueInfo, RingInfo};
 pub use report::{Counters, Violation};
 pub use runner::Runner;
 pub use spec::{Spec, SpecError, WireSpec};
-#[doc(hidden)]
-pub use watch::watch_work;
+pub use watch::set_work_hook;

@@ -123,7 +123,6 @@ impl Model {
 
     /// The receive queues of an mlx5 card, then its send queues, without those that are scattered
     /// in host memory. Whoever serves a queue in the place of the model must not step it meanwhile.
-    #[doc(hidden)]
     pub fn queues(&self) -> Vec<QueueInfo> {
         self.0
             .run(self.0.lock(), |device, host, _, _| device.queues(host.dma))

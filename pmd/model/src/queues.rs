@@ -15,7 +15,7 @@ pub struct RingInfo {
     /// The size of an entry in bytes.
     pub stride: usize,
     /// The two words of the doorbell record.
-    pub record: NonNull<u8>,
+    pub doorbell_record: NonNull<u8>,
 }
 
 /// An mlx5 receive or send queue with its completion queue.
@@ -25,9 +25,9 @@ pub struct QueueInfo {
     /// The queue's number.
     pub number: u32,
     /// Its work requests.
-    pub requests: RingInfo,
+    pub wq: RingInfo,
     /// Its completions.
-    pub completions: RingInfo,
+    pub cq: RingInfo,
     /// Whether the completion queue takes compressed sessions in the basic layout.
     pub basic_compression: bool,
     /// For a send queue, the offset in BAR 0 of its first [doorbell](crate::Model::doorbell).

@@ -34,7 +34,7 @@ impl Runner {
             while !stopped.load(Ordering::Relaxed) {
                 let mut busy = false;
                 for model in &models {
-                    model.give_way();
+                    model.yield_to_waiters();
                     busy |= model.step();
                 }
                 if busy {

@@ -8,7 +8,7 @@ thread_local! {
 
 /// Calls `watcher` with `true` whenever a model starts to work on this thread, and with `false`
 /// when it stops. A benchmark uses it to leave out time and memory that would be a card's.
-pub fn watch_work(watcher: fn(bool)) {
+pub fn set_work_hook(watcher: fn(bool)) {
     WATCHER.set(Some(watcher));
 }
 

@@ -49,7 +49,7 @@ unsafe impl GlobalAlloc for CountingAllocator {
 
 /// From now on, this thread's counts leave out what models allocate while they do a card's work.
 pub fn exclude_models() {
-    mlx_pmd::model::watch_work(|working| PAUSED.set(working));
+    mlx_pmd::model::set_work_hook(|working| PAUSED.set(working));
 }
 
 /// How many allocations this thread has made.

@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
 use std::thread::LocalKey;
 
-use mlx_pmd::model::{Iommu, watch_work};
+use mlx_pmd::model::{Iommu, set_work_hook};
 
 /// A larger allocation on the heap must be one that can fail.
 pub const SMALL: usize = 1 << 20;
@@ -69,7 +69,7 @@ pub fn begin() {
     for supply in [&HEAP, &PAGES] {
         supply.with(|supply| (supply.asked.take(), supply.refused.take()));
     }
-    watch_work(|model_works| DRIVER_RUNS.set(!model_works));
+    set_work_hook(|model_works| DRIVER_RUNS.set(!model_works));
     DRIVER_RUNS.set(true);
 }
 
@@ -80,7 +80,7 @@ pub fn guard(iommu: Option<Iommu>) {
 
 /// Stops counting, and tells whether a page was freed against the [`guard`].
 pub fn end() -> bool {
-    watch_work(|_| ());
+    set_work_hook(|_| ());
     DRIVER_RUNS.set(false);
     guard(None);
     FREED_WHILE_MAPPED.take()

@@ -19,7 +19,7 @@ fn locate(dma: Dma, ring: &Ring, record: Record) -> Option<RingInfo> {
         start,
         entries: ring.entries(),
         stride,
-        record: dma.host(record.0)?,
+        doorbell_record: dma.host(record.0)?,
     })
 }
 
@@ -29,8 +29,8 @@ impl Mlx5 {
             let cq = self.live.cqs.get(queue.cqn)?;
             Some(QueueInfo {
                 number,
-                requests: locate(dma, &queue.ring, queue.record)?,
-                completions: locate(dma, &cq.ring, cq.record)?,
+                wq: locate(dma, &queue.ring, queue.record)?,
+                cq: locate(dma, &cq.ring, cq.record)?,
                 basic_compression: cq.longest_session > 1 && !cq.enhanced,
                 doorbell,
             })

@@ -140,7 +140,6 @@ impl Model {
     /// # Safety
     ///
     /// The card's tables lie in it, so each write to it counts as a [`bar_write`](Model::bar_write).
-    #[doc(hidden)]
     pub unsafe fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
         let state = self.0.lock();
         let memory = state.device.memory(bar);

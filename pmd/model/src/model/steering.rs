@@ -9,20 +9,17 @@ impl Model {
     /// and one [step](Model::step) completes at most one signalled request of each queue pair. A
     /// write's source is fetched only in that write's turn. So a read that a completion did not
     /// cover can still overwrite what the driver stages after seeing that completion.
-    #[doc(hidden)]
     pub fn set_late_reads(&self, late: bool) {
         self.0.lock().device.set_late_reads(late);
     }
 
     /// Steers these frames, in place of any given before, after each write of steering entries. It is
     /// a violation if one then goes another way than now. None is delivered or counted.
-    #[doc(hidden)]
     pub fn watch_steering(&self, frames: Vec<Vec<u8>>) {
         self.0.lock().device.watch_steering(frames);
     }
 
     /// The bytes of software ICM at an address of the card. What was never written is zero.
-    #[doc(hidden)]
     pub fn steering_memory(&self, address: u64, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         let state = self.0.lock();

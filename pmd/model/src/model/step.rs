@@ -116,8 +116,7 @@ impl Model {
     /// Lets callers that wait for the lock go first. The lock alone is not fair.
     ///
     /// A thread that steps in a loop calls this before each step.
-    #[doc(hidden)]
-    pub fn give_way(&self) {
+    pub fn yield_to_waiters(&self) {
         let sibling = self.0.sibling();
         let is_wanted = |function: &Shared| function.waiting.load(Ordering::Relaxed) != 0;
         for _ in 0..COURTESY {

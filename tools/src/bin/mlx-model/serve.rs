@@ -53,7 +53,7 @@ pub fn serve(models: &[Model], sockets: &[Socket], interrupt: &Interrupt) -> Res
     while !interrupt.arrived() && !deserted(&functions) {
         let mut busy = false;
         for function in &mut functions {
-            function.model.give_way();
+            function.model.yield_to_waiters();
             busy |= function.model.step();
             function.reap();
         }
