@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use crate::fork::Process;
 use crate::sync::lock;
 
 /// The starts of the free blocks, by the logarithm of their size.
@@ -54,14 +53,13 @@ impl Buddy {
 }
 
 /// Hands out blocks whose size is a power of two, each aligned to its size.
-pub(crate) struct Allocator(Arc<Mutex<Buddy>>, Process);
+pub(crate) struct Allocator(Arc<Mutex<Buddy>>);
 
 /// Numbers that are taken until it is dropped.
 pub(crate) struct Block {
     pub start: usize,
     order: usize,
     buddy: Arc<Mutex<Buddy>>,
-    process: Process,
 }
 
 impl Allocator {
@@ -69,7 +67,7 @@ impl Allocator {
         let max_order = usize::BITS as usize - 1;
         let mut buddy = Buddy::new(max_order);
         buddy.put_all(numbers, max_order);
-        Allocator(Arc::new(Mutex::new(buddy)), Process::default())
+        Allocator(Arc::new(Mutex::new(buddy)))
     }
 
     /// At least `count` numbers in a row.
@@ -79,16 +77,13 @@ impl Allocator {
             start: lock(&self.0).take(order)?,
             order,
             buddy: self.0.clone(),
-            process: self.1,
         })
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if !self.process.is_other() {
-            lock(&self.buddy).put(self.start, self.order);
-        }
+        lock(&self.buddy).put(self.start, self.order);
     }
 }
 

@@ -1,18 +1,22 @@
-//! Keeping a forked child away from its parent's cards.
+//! Keeps a forked child away from its parent's cards.
 //!
-//! A child has a copy of every value, and descriptors that still lead to the same devices. Before
-//! `fork` returns to it, each [`Withheld`] descriptor is replaced by one that leads nowhere, and
-//! each withheld mapping by zeroes of its own. Whatever the child then does stays in the child.
+//! A child inherits a copy of every value, descriptors that still lead to the same devices, and
+//! every lock, which may be held by a thread that the child does not have. Two wrappers deal with that:
 //!
-//! It also has a copy of every lock, held perhaps by a thread that it lacks. So commands and
-//! destructors ask their [`Process`] before they take one.
+//! - [`NotInherited`] wraps a VFIO descriptor, a BAR or DMA memory. Before `fork` returns in the
+//!   child, the descriptor is replaced by an unused eventfd and the mapping by private zeroes, so
+//!   nothing that the child does can reach a card.
+//! - [`ProcessLocal`] wraps driver state. A child leaks the value instead of dropping it, and
+//!   [`ProcessLocal::checked`] gives it an error. Every public type keeps its driver state in one, so
+//!   no destructor below the API has to know about `fork`.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
-use std::ops::Deref;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once};
@@ -22,40 +26,88 @@ use memmap2::{Advice, MmapRaw};
 use crate::error::{Error, Result};
 use crate::sync::lock;
 
-/// How many forks lie between the first process and this one.
+/// How many forks lie between the first process and this one. Unlike a process id, it can be read
+/// without a system call.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// Set in a child until it creates a [`ProcessLocal`] of its own.
 static ONLY_INHERITED: AtomicBool = AtomicBool::new(false);
-static WITHHELD: Mutex<BTreeSet<Resource>> = Mutex::new(BTreeSet::new());
+/// What every live [`NotInherited`] wraps.
+static NOT_INHERITED: Mutex<BTreeSet<Handle>> = Mutex::new(BTreeSet::new());
 
 thread_local! {
-    static FORKING: Cell<Option<MutexGuard<'static, BTreeSet<Resource>>>> = const { Cell::new(None) };
+    /// The forking thread holds the lock of `NOT_INHERITED` across the fork.
+    static FORKING: Cell<Option<MutexGuard<'static, BTreeSet<Handle>>>> = const { Cell::new(None) };
 }
 
-/// The process that created a value. By default, this one.
-#[derive(Clone, Copy)]
-pub(crate) struct Process(u32);
+/// A value that belongs to the process that created it. A forked child never runs its destructor.
+#[derive(Clone)]
+pub(crate) struct ProcessLocal<T> {
+    value: ManuallyDrop<T>,
+    generation: u32,
+}
 
-impl Default for Process {
-    fn default() -> Process {
-        watch();
+impl<T> ProcessLocal<T> {
+    pub fn new(value: T) -> ProcessLocal<T> {
+        install_handlers();
         ONLY_INHERITED.store(false, Relaxed);
-        Process(GENERATION.load(Relaxed))
+        ProcessLocal {
+            value: ManuallyDrop::new(value),
+            generation: GENERATION.load(Relaxed),
+        }
+    }
+
+    /// Whether this is a forked child's copy.
+    pub fn is_inherited(&self) -> bool {
+        self.generation != GENERATION.load(Relaxed)
+    }
+
+    /// The value, or an error in a forked child.
+    pub fn checked(&self) -> Result<&T> {
+        if self.is_inherited() {
+            return Err(Error::invalid(
+                "a domain and its cards stay with the process that created the domain; \
+                 create it after `fork`",
+            ));
+        }
+        Ok(&self.value)
+    }
+
+    /// Unwraps the value. A forked child gets an error, and leaks the value.
+    pub fn into_inner(self) -> Result<T> {
+        self.checked()?;
+        // SAFETY: `self` is not dropped, so the value is taken only once.
+        Ok(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).value) })
     }
 }
 
-impl Process {
-    /// Whether the value has come from an ancestor.
-    pub fn is_other(self) -> bool {
-        self.0 != GENERATION.load(Relaxed)
+impl<T: Default> Default for ProcessLocal<T> {
+    fn default() -> ProcessLocal<T> {
+        ProcessLocal::new(T::default())
     }
+}
 
-    pub fn check(self) -> Result<()> {
-        if self.is_other() {
-            let what = "a domain and its cards stay with the process that created the domain; \
-                        create it after `fork`";
-            return Err(Error::invalid(what));
+impl<T> Deref for ProcessLocal<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for ProcessLocal<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T> Drop for ProcessLocal<T> {
+    fn drop(&mut self) {
+        if !self.is_inherited() {
+            // SAFETY: nothing uses the value after this destructor.
+            unsafe { ManuallyDrop::drop(&mut self.value) };
         }
-        Ok(())
     }
 }
 
@@ -65,18 +117,19 @@ pub(crate) fn may_log() -> bool {
     !ONLY_INHERITED.load(Relaxed)
 }
 
-/// Has every `fork` call `before`, and then `in_parent` or `in_child`, on the forking thread.
+/// Registers handlers that every `fork` runs on the forking thread: first `before`, and then
+/// `in_parent` or `in_child`.
 pub(crate) fn around(before: Hook, in_parent: Hook, in_child: Hook) {
-    // SAFETY: the call only notes three functions, which take no argument.
+    // SAFETY: the call only registers three functions, which take no argument.
     let status = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     assert!(status == 0, "out of memory for a fork handler");
 }
 
 type Hook = extern "C" fn();
 
-fn watch() {
+fn install_handlers() {
     extern "C" fn before() {
-        let _ = FORKING.try_with(|forking| forking.set(Some(lock(&WITHHELD))));
+        let _ = FORKING.try_with(|forking| forking.set(Some(lock(&NOT_INHERITED))));
     }
     extern "C" fn in_parent() {
         let _ = FORKING.try_with(Cell::take);
@@ -84,78 +137,80 @@ fn watch() {
     extern "C" fn in_child() {
         GENERATION.fetch_add(1, Relaxed);
         ONLY_INHERITED.store(true, Relaxed);
-        if let Ok(Some(withheld)) = FORKING.try_with(Cell::take) {
-            withheld.iter().for_each(Resource::replace);
+        if let Ok(Some(handles)) = FORKING.try_with(Cell::take) {
+            handles.iter().for_each(Handle::replace);
         }
     }
-    static WATCHING: Once = Once::new();
-    WATCHING.call_once(|| around(before, in_parent, in_child));
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| around(before, in_parent, in_child));
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Resource {
+enum Handle {
     Descriptor(RawFd),
     Mapping { address: usize, len: usize },
 }
 
-impl Resource {
-    /// Puts a stand-in at its number or address, which nothing else can then come to have.
+impl Handle {
+    /// Replaces the descriptor or mapping with a harmless one. If it were only closed, the child could
+    /// reuse the number or address, and the inherited wrapper would then refer to something else.
     fn replace(&self) {
         match *self {
-            // SAFETY: a `Withheld` owns the descriptor, which is open again before the child's only
+            // SAFETY: a `NotInherited` owns the descriptor, which is open again before the child's only
             // thread goes on. It is closed first so that a number is free at any limit.
-            Resource::Descriptor(fd) => unsafe {
+            Handle::Descriptor(fd) => unsafe {
                 libc::close(fd);
-                let nowhere = libc::eventfd(0, libc::EFD_CLOEXEC);
-                if nowhere != fd {
-                    libc::dup3(nowhere, fd, libc::O_CLOEXEC);
-                    libc::close(nowhere);
+                let eventfd = libc::eventfd(0, libc::EFD_CLOEXEC);
+                if eventfd != fd {
+                    libc::dup3(eventfd, fd, libc::O_CLOEXEC);
+                    libc::close(eventfd);
                 }
             },
             // SAFETY: this only fills addresses at which nothing is mapped.
-            Resource::Mapping { address, len } => unsafe {
+            Handle::Mapping { address, len } => unsafe {
                 let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-                let (rights, flags) = (
+                let (protection, flags) = (
                     libc::PROT_READ | libc::PROT_WRITE,
                     private | libc::MAP_FIXED_NOREPLACE,
                 );
-                libc::mmap(address as *mut _, len, rights, flags, -1, 0);
+                libc::mmap(address as *mut _, len, protection, flags, -1, 0);
             },
         }
     }
 }
 
 /// A descriptor or a mapping that a forked child does not get.
-pub(crate) struct Withheld<T> {
+pub(crate) struct NotInherited<T> {
     value: T,
-    resource: Resource,
+    handle: Handle,
 }
 
-impl<T> Withheld<T> {
-    fn new(value: T, resource: Resource) -> Withheld<T> {
-        watch();
-        lock(&WITHHELD).insert(resource);
-        Withheld { value, resource }
+impl<T> NotInherited<T> {
+    fn new(value: T, handle: Handle) -> NotInherited<T> {
+        install_handlers();
+        lock(&NOT_INHERITED).insert(handle);
+        NotInherited { value, handle }
     }
 }
 
-impl Withheld<File> {
-    pub fn file(file: File) -> Withheld<File> {
-        let resource = Resource::Descriptor(file.as_raw_fd());
-        Withheld::new(file, resource)
+impl NotInherited<File> {
+    pub fn file(file: File) -> NotInherited<File> {
+        let handle = Handle::Descriptor(file.as_raw_fd());
+        NotInherited::new(file, handle)
     }
 }
 
-impl Withheld<MmapRaw> {
-    /// Nor does a fork make its pages copy-on-write, which would part them from the pinned ones.
-    pub fn mapping(map: MmapRaw) -> io::Result<Withheld<MmapRaw>> {
+impl NotInherited<MmapRaw> {
+    /// `MADV_DONTFORK` also keeps the parent's pages from becoming copy-on-write, after which it could
+    /// be writing to other pages than those pinned for DMA.
+    pub fn mapping(map: MmapRaw) -> io::Result<NotInherited<MmapRaw>> {
         map.advise(Advice::DontFork)?;
         let (address, len) = (map.as_ptr().addr(), map.len());
-        Ok(Withheld::new(map, Resource::Mapping { address, len }))
+        Ok(NotInherited::new(map, Handle::Mapping { address, len }))
     }
 }
 
-impl<T> Deref for Withheld<T> {
+impl<T> Deref for NotInherited<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -163,9 +218,9 @@ impl<T> Deref for Withheld<T> {
     }
 }
 
-impl<T> Drop for Withheld<T> {
+impl<T> Drop for NotInherited<T> {
     fn drop(&mut self) {
-        lock(&WITHHELD).remove(&self.resource);
+        lock(&NOT_INHERITED).remove(&self.handle);
     }
 }
 
@@ -180,15 +235,15 @@ mod tests {
     fn a_child_reaches_a_device_neither_by_descriptor_nor_by_mapping() {
         let (device, other) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
         device.write_all_at(&[7; 4096], 0).unwrap();
-        let bar = Withheld::mapping(MmapRaw::map_raw(&device).unwrap()).unwrap();
-        let device = Withheld::file(device);
+        let bar = NotInherited::mapping(MmapRaw::map_raw(&device).unwrap()).unwrap();
+        let device = NotInherited::file(device);
         // SAFETY: the child makes only system calls and a store to the stand-in, and ends by `_exit`.
         let status = unsafe {
             let child = libc::fork();
             if child == 0 {
                 bar.as_mut_ptr().write_volatile(1);
-                let cut = device.write_at(&[2], 1).is_err() && other.write_at(&[3], 0).is_ok();
-                libc::_exit((!cut).into());
+                let cut_off = device.write_at(&[2], 1).is_err() && other.write_at(&[3], 0).is_ok();
+                libc::_exit((!cut_off).into());
             }
             let mut status = -1;
             libc::waitpid(child, &mut status, 0);

@@ -1,98 +1,107 @@
-//! Objects on a card that are destroyed when dropped.
+//! Firmware objects, such as queues and mkeys, that are destroyed when they are dropped.
+//!
+//! An [`Object`] owns its [`Dependencies`]: the objects that it refers to, and the memory that the
+//! card reaches through it. They are released only after firmware has confirmed the destroy command.
+//!
+//! ```text
+//! destroy succeeds -> the dependencies are dropped
+//! destroy fails    -> objects: kept in LeakedObjects until the card closes
+//!                     memory:  kept by the CommandInterface until the card's DMA has stopped
+//! ```
 
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
-use crate::fork::Process;
 use crate::sync::lock;
 
-/// Anything that is kept only to be dropped later.
-pub(crate) type Resource = Box<dyn Send + Sync>;
+/// A value that is kept only so that its destructor runs later.
+pub(crate) type Dependency = Box<dyn Send + Sync>;
 
-/// What creates and destroys objects.
+/// The way in which a card family runs firmware commands.
 pub(crate) trait CommandInterface: Send + Sync + 'static {
     type Command: Send + Sync;
 
     fn run(&self, command: &Self::Command) -> Result<()>;
 
-    /// Keeps memory that the card did not confirm letting go of, until its DMA has been cut.
-    fn free_when_dma_stops(&self, memory: Vec<Resource>, cause: &Error);
+    /// Keeps `memory` until the card's DMA has been stopped, because `cause` left it unknown whether
+    /// the card still uses it.
+    fn free_when_dma_stops(&self, memory: Vec<Dependency>, cause: &Error);
 
     fn leaked_objects(&self) -> &Arc<LeakedObjects>;
 }
 
-/// What is needed by objects that the card did not destroy, and so must not be destroyed either.
+/// Tracks the objects that firmware failed to destroy. The objects that they refer to are still in
+/// use, and must not be destroyed either.
 #[derive(Default)]
-pub(crate) struct LeakedObjects(Mutex<Left>, Process);
+pub(crate) struct LeakedObjects(Mutex<LeakState>);
 
 #[derive(Default)]
-struct Left {
+struct LeakState {
     first_failure: Option<Arc<Error>>,
-    /// `None` without a [`LeakGuard`].
-    parents: Option<Vec<Resource>>,
+    /// The objects that leaked ones refer to. It is `None` while there is no [`LeakGuard`].
+    referenced: Option<Vec<Dependency>>,
 }
 
-/// Remnants keep their commander alive, so it cannot be the one to end them. The card's first field
-/// is. Once that has gone, any failure leaves all further objects to the reset that follows.
+/// Empties [`LeakedObjects`] when the card closes.
+///
+/// Objects hold their command interface, which owns the list, so it would otherwise be a reference
+/// cycle. The guard is the card's first field. Once it has been dropped, one failure stops all further
+/// destroy commands, and the reset at the end removes the objects instead.
 pub(crate) struct LeakGuard(Arc<LeakedObjects>);
 
 impl LeakedObjects {
     pub fn guard(self: &Arc<Self>) -> LeakGuard {
-        lock(&self.0).parents = Some(Vec::new());
+        lock(&self.0).referenced = Some(Vec::new());
         LeakGuard(self.clone())
     }
 
-    /// Without a keeper, `parents` stay with the caller.
-    fn add(&self, parents: &mut Vec<Resource>, cause: Arc<Error>) {
-        let mut left = lock(&self.0);
-        left.first_failure.get_or_insert(cause);
-        if let Some(kept) = &mut left.parents {
-            kept.append(parents);
+    /// Records a failed destroy command. Takes `referenced` from the caller unless the card is closing.
+    fn add(&self, referenced: &mut Vec<Dependency>, cause: Arc<Error>) {
+        let mut state = lock(&self.0);
+        state.first_failure.get_or_insert(cause);
+        if let Some(kept) = &mut state.referenced {
+            kept.append(referenced);
         }
     }
 
-    /// Why nothing is destroyed any more, if that is so.
-    fn reset_is_due(&self) -> Option<Arc<Error>> {
-        let left = lock(&self.0);
-        (left.first_failure.clone()).filter(|_| left.parents.is_none())
+    /// The failure because of which a closing card runs no more destroy commands, if there was one.
+    fn reset_cause(&self) -> Option<Arc<Error>> {
+        let state = lock(&self.0);
+        (state.first_failure.clone()).filter(|_| state.referenced.is_none())
     }
 }
 
 impl Drop for LeakGuard {
     fn drop(&mut self) {
-        if self.0.1.is_other() {
-            return;
-        }
-        let parents = lock(&self.0.0).parents.take();
-        // They take the lock as they go.
-        drop(parents);
+        let referenced = lock(&self.0.0).referenced.take();
+        // Their destructors take the lock, so they run after it has been released.
+        drop(referenced);
     }
 }
 
 /// What must outlive an object.
 #[derive(Default)]
 pub(crate) struct Dependencies {
-    parents: Vec<Resource>,
-    memory: Vec<Resource>,
+    objects: Vec<Dependency>,
+    memory: Vec<Dependency>,
 }
 
 impl Dependencies {
     pub fn objects<'a, T: Send + Sync + 'static>(
-        parents: impl IntoIterator<Item = &'a Arc<T>>,
+        objects: impl IntoIterator<Item = &'a Arc<T>>,
     ) -> Dependencies {
-        parents
-            .into_iter()
-            .cloned()
-            .fold(Dependencies::default(), Dependencies::with_object)
+        let objects = objects.into_iter().cloned();
+        objects.fold(Dependencies::default(), Dependencies::with_object)
     }
 
-    /// Something that goes after the object or, if the card does not confirm, when that closes.
-    pub fn with_object(mut self, parent: impl Send + Sync + 'static) -> Dependencies {
-        self.parents.push(Box::new(parent));
+    /// Adds an object that is dropped after this one or, if this one leaks, when the card closes.
+    pub fn with_object(mut self, object: impl Send + Sync + 'static) -> Dependencies {
+        self.objects.push(Box::new(object));
         self
     }
 
-    /// Something that goes only once the card has let go. It must not keep the card alive.
+    /// Adds memory that is freed only once the card can no longer reach it. The command interface may
+    /// come to own it, so it must not hold a reference to the card.
     pub fn with_memory(mut self, memory: impl Send + Sync + 'static) -> Dependencies {
         self.memory.push(Box::new(memory));
         self
@@ -100,16 +109,18 @@ impl Dependencies {
 }
 
 pub(crate) struct Object<C: CommandInterface + ?Sized> {
+    /// The number by which commands name it, such as a CQN or an mkey index.
     pub number: u32,
+    /// The command that destroys it, or `None` once that has succeeded.
     destroy: Option<C::Command>,
     dependencies: Dependencies,
-    commander: Arc<C>,
+    interface: Arc<C>,
 }
 
 impl<C: CommandInterface + ?Sized> Object<C> {
-    /// Takes the outcome of creating an object: its number, and the command that removes it.
+    /// Takes the result of a create command: the object's number, and the command that destroys it.
     pub fn new(
-        commander: &Arc<C>,
+        interface: &Arc<C>,
         created: Result<(u32, C::Command)>,
         dependencies: Dependencies,
     ) -> Result<Object<C>> {
@@ -118,34 +129,33 @@ impl<C: CommandInterface + ?Sized> Object<C> {
                 number,
                 destroy: Some(destroy),
                 dependencies,
-                commander: commander.clone(),
+                interface: interface.clone(),
             }),
             Err(error) => {
-                // Unless firmware said no, it may yet create the object.
+                // Firmware that has not answered may still create the object, and use its memory.
                 if matches!(error, Error::Timeout { .. } | Error::Dead { .. }) {
-                    commander.free_when_dma_stops(dependencies.memory, &error);
+                    interface.free_when_dma_stops(dependencies.memory, &error);
                 }
                 Err(error)
             }
         }
     }
 
-    /// Keeps more until the object is gone.
     pub fn add_dependencies(&mut self, dependencies: Dependencies) {
-        self.dependencies.parents.extend(dependencies.parents);
+        self.dependencies.objects.extend(dependencies.objects);
         self.dependencies.memory.extend(dependencies.memory);
     }
 
-    /// Whether the card closes with objects left on it, which may need this one.
+    /// Whether the card is closing with leaked objects. They may refer to this one, so it is left to
+    /// the reset too.
     pub fn awaits_reset(&self) -> bool {
-        let leaked_objects = self.commander.leaked_objects();
-        leaked_objects.1.is_other() || leaked_objects.reset_is_due().is_some()
+        self.interface.leaked_objects().reset_cause().is_some()
     }
 
-    /// Destroys the object now. After a failure it still exists.
+    /// Destroys the object now. After an error it still exists.
     pub fn destroy(&mut self) -> Result<()> {
         if let Some(destroy) = &self.destroy {
-            self.commander.run(destroy)?;
+            self.interface.run(destroy)?;
             self.destroy = None;
         }
         Ok(())
@@ -154,10 +164,10 @@ impl<C: CommandInterface + ?Sized> Object<C> {
 
 impl<C: CommandInterface + ?Sized> Drop for Object<C> {
     fn drop(&mut self) {
-        if self.destroy.is_none() || self.commander.leaked_objects().1.is_other() {
+        if self.destroy.is_none() {
             return;
         }
-        let failure = self.commander.leaked_objects().reset_is_due().or_else(|| {
+        let failure = self.interface.leaked_objects().reset_cause().or_else(|| {
             let error = self.destroy().err()?;
             if !matches!(error, Error::Dead { .. }) {
                 log_warn!("an object stays on the card until that closes: {error}");
@@ -165,10 +175,9 @@ impl<C: CommandInterface + ?Sized> Drop for Object<C> {
             Some(error.into())
         });
         if let Some(error) = failure {
-            let Dependencies { parents, memory } = &mut self.dependencies;
-            self.commander
-                .free_when_dma_stops(std::mem::take(memory), &error);
-            self.commander.leaked_objects().add(parents, error);
+            let Dependencies { objects, memory } = &mut self.dependencies;
+            (self.interface).free_when_dma_stops(std::mem::take(memory), &error);
+            self.interface.leaked_objects().add(objects, error);
         }
     }
 }

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::family::{Either, Family};
-use super::port::{Parent, PortState};
+use super::port::{Parent, PortState, SharedPortState};
 use super::port_mut::forward_to_port;
 use super::{Card, Port, PortMut, TxQueue};
 use crate::error::{Error, Feature, Result};
 use crate::ether::{Event, Link, Module};
+use crate::fork::ProcessLocal;
 use crate::mlx5::{self, Placement};
 use crate::sync::lock;
 
@@ -36,7 +37,7 @@ pub struct Bond {
 pub struct SendContext {
     /// Used only under the bond's lock.
     turn: AtomicUsize,
-    bond: Weak<Mutex<PortState>>,
+    bond: Weak<ProcessLocal<Mutex<PortState>>>,
 }
 
 impl Bond {
@@ -132,7 +133,7 @@ impl SendContext {
 }
 
 fn bondable(card: &Card) -> Result<Arc<mlx5::Card>> {
-    match &card.family {
+    match &*card.family {
         Family::Mlx5(card) => Ok(card.clone()),
         other => Err(other.nic().unsupported(
             Feature::Bond,
@@ -152,7 +153,7 @@ fn driver<Mlx4>(driver: &mut Either<mlx5::Port, Mlx4>) -> &mut mlx5::Port {
 }
 
 /// `state` is what `bond` holds.
-fn open(bond: &Arc<Mutex<PortState>>, state: &mut PortState, at: Placement) -> Result<TxQueue> {
+fn open(bond: &SharedPortState, state: &mut PortState, at: Placement) -> Result<TxQueue> {
     let sender = driver(&mut state.driver).open_sender(at, state.statistics.open_tx_queues())?;
     let card = Family::Mlx5(driver(&mut state.driver).card().clone());
     let queue = TxQueue::new(sender.into(), Parent::new(bond, state, &card), state);

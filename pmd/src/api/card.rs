@@ -9,6 +9,7 @@ use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::error::{Error, Feature, Holder, Refused, Result};
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
+use crate::fork::ProcessLocal;
 use crate::mem::{Device, Domain, Memory};
 use crate::reg::{Method, RegionConfig};
 use crate::sync::lock;
@@ -66,7 +67,7 @@ pub struct CardInfo {
 ///
 /// It is taken down when it, its ports, their queues, its regions and its clocks have all been dropped.
 pub struct Card {
-    pub(super) family: Family,
+    pub(super) family: ProcessLocal<Family>,
     pub(super) options: CardOptions,
     info: CardInfo,
     taken: Mutex<Vec<Weak<()>>>,
@@ -76,28 +77,30 @@ impl Card {
     /// Resets the device and starts its firmware.
     pub fn open(device: Device, options: &CardOptions) -> Result<Card> {
         options.validate()?;
-        let Device { domain, attached } = device;
-        let identity = attached.identity;
+        let attached = &device.attached;
+        let (name, identity, modelled) =
+            (attached.name.clone(), attached.identity, attached.modelled);
         let (product, kind) = identify(identity).ok_or_else(|| Error::Unsupported {
             feature: Feature::Device,
-            device: attached.name.clone(),
+            device: name.clone(),
             what: format!(
                 "PCI id {:04x}:{:04x} is not a supported card",
                 identity.vendor, identity.device
             ),
         })?;
-        let family = Family::open(kind, (attached.open)()?, domain, options)?;
+        let (function, domain) = device.open()?;
+        let family = Family::open(kind, function, domain, options)?;
         let (firmware, ports, virtual_function) = family.facts();
         Ok(Card {
             info: CardInfo {
-                name: attached.name,
+                name,
                 product: product.into(),
                 firmware: firmware.into(),
-                modelled: attached.modelled,
+                modelled,
                 virtual_function,
                 ports,
             },
-            family,
+            family: ProcessLocal::new(family),
             options: options.clone(),
             taken: Mutex::new((0..ports).map(|_| Weak::new()).collect()),
         })
@@ -150,20 +153,20 @@ impl Card {
         memory: Memory,
         config: impl Into<RegionConfig>,
     ) -> Result<Region, Refused<Memory>> {
-        Region::new(self.family.clone(), memory, config.into())
+        Region::new(Family::clone(&self.family), memory, config.into())
     }
 
     /// Finds the card's own among `functions` by its unique id, and opens the Data-Direct path
     /// through it until the card closes. Returns its place in the list.
     pub fn pair(&self, functions: &[DirectFunction]) -> Result<usize> {
-        let Family::Mlx5(card) = &self.family else {
+        let Family::Mlx5(card) = &*self.family else {
             return Err(self.family.no_data_direct());
         };
         let checked = functions.iter().map(|second| {
             let same = self
                 .family
                 .check_domain("a Data-Direct function", &second.domain);
-            same.map(|()| second.function.clone())
+            same.map(|()| Arc::clone(&second.function))
         });
         card.mkeys.pair(&checked.collect::<Result<Vec<_>>>()?)
     }
@@ -196,11 +199,14 @@ impl Card {
     ///
     /// It fails if a port, queue, region or clock is still alive. The card then closes with the last of them.
     pub fn close(self) -> Result<()> {
-        self.family.close().unwrap_or(Err(Error::InUse {
-            holder: Holder::Handles,
-            device: self.info.name,
-            reason: "drop its ports, queues, regions and clocks before closing it".into(),
-        }))
+        self.family
+            .into_inner()?
+            .close()
+            .unwrap_or(Err(Error::InUse {
+                holder: Holder::Handles,
+                device: self.info.name,
+                reason: "drop its ports, queues, regions and clocks before closing it".into(),
+            }))
     }
 }
 

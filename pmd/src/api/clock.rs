@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::family::Family;
 use crate::error::{Feature, Result};
 use crate::ether::ClockFormat;
+use crate::fork::ProcessLocal;
 use crate::mem::Timestamp;
 use crate::mlx5;
 
@@ -16,7 +17,7 @@ const TICK_BITS: u32 = 41;
 #[derive(Clone)]
 pub struct Clock {
     format: ClockFormat,
-    card: Arc<mlx5::Card>,
+    card: ProcessLocal<Arc<mlx5::Card>>,
 }
 
 impl Clock {
@@ -24,7 +25,7 @@ impl Clock {
         match family {
             Family::Mlx5(card) if card.has_clock(format) => Ok(Clock {
                 format,
-                card: card.clone(),
+                card: ProcessLocal::new(card.clone()),
             }),
             _ => Err(family.nic().unsupported(
                 Feature::Timestamps,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use crate::bus::Identity;
 use crate::error::{Error, Feature, Result};
+use crate::fork::ProcessLocal;
 use crate::mem::{Device, Domain};
 use crate::mlx5::SecondFunction;
 
 /// A ConnectX-8's Data-Direct function (PCI id 15b3:2100), ready for [`Card::pair`](crate::Card::pair).
 #[derive(Clone)]
 pub struct DirectFunction {
-    pub(super) function: Arc<SecondFunction>,
+    pub(super) function: ProcessLocal<Arc<SecondFunction>>,
     pub(super) domain: Domain,
 }
 
@@ -22,17 +23,23 @@ impl DirectFunction {
 
     /// Opens the function and reads its id.
     pub fn open(device: Device) -> Result<DirectFunction> {
-        let Device { domain, attached } = device;
-        let Identity { vendor, device } = attached.identity;
-        if !DirectFunction::has(attached.identity) {
+        let identity = device.attached.identity;
+        if !DirectFunction::has(identity) {
             return Err(Error::Unsupported {
                 feature: Feature::DataDirect,
-                device: attached.name,
-                what: format!("PCI id {vendor:04x}:{device:04x} is not a Data-Direct function"),
+                device: device.attached.name,
+                what: format!(
+                    "PCI id {:04x}:{:04x} is not a Data-Direct function",
+                    identity.vendor, identity.device
+                ),
             });
         }
-        let function = Arc::new(SecondFunction::new((attached.open)()?)?);
-        Ok(DirectFunction { function, domain })
+        let (function, domain) = device.open()?;
+        let function = Arc::new(SecondFunction::new(function)?);
+        Ok(DirectFunction {
+            function: ProcessLocal::new(function),
+            domain,
+        })
     }
 
     /// The unique id by which its card knows it.

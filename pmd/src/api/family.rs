@@ -118,7 +118,7 @@ impl Family {
     }
 
     pub fn check_domain(&self, what: &str, domain: &Domain) -> Result<()> {
-        self.domain().process.check()?;
+        self.domain().check_process()?;
         if !domain.is_same(self.domain()) {
             let what = format!("{what} belongs to another DMA domain than the card");
             return Err(Error::invalid(what));

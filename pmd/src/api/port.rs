@@ -9,6 +9,7 @@ use super::{Clock, RxQueue, TxQueue};
 use crate::datapath::{Setup, StopSignal};
 use crate::error::{Error, Feature, Invalid, Result};
 use crate::ether::{CardOptions, Filters, Limits, MacAddress, PortConfig, RxMode};
+use crate::fork::ProcessLocal;
 use crate::mem::Pool;
 use crate::stats::Statistics;
 use crate::sync::lock;
@@ -28,7 +29,7 @@ pub struct Queues {
 
 /// An Ethernet port. It runs until it is stopped, or it and all its queues are dropped.
 pub struct Port {
-    pub(super) state: Arc<Mutex<PortState>>,
+    pub(super) state: SharedPortState,
     pub(super) mac: MacAddress,
     options: CardOptions,
     config: Option<PortConfig>,
@@ -36,6 +37,9 @@ pub struct Port {
     /// The second function of a bond.
     pub(super) second: Option<Arc<mlx5::Card>>,
 }
+
+/// The driver inside holds the card, so a forked child that leaks this also leaves the card open.
+pub(super) type SharedPortState = Arc<ProcessLocal<Mutex<PortState>>>;
 
 pub(super) struct PortState {
     pub(super) driver: Either<mlx5::Port, mlx4::Port>,
@@ -104,14 +108,14 @@ impl PortState {
 /// The port that a queue belongs to, which the queue keeps running.
 #[derive(Clone)]
 pub(super) struct Parent {
-    pub state: Arc<Mutex<PortState>>,
+    pub state: SharedPortState,
     pub card: Family,
     stops: u64,
 }
 
 impl Parent {
     /// `locked` is what `state` holds.
-    pub fn new(state: &Arc<Mutex<PortState>>, locked: &PortState, card: &Family) -> Parent {
+    pub fn new(state: &SharedPortState, locked: &PortState, card: &Family) -> Parent {
         Parent {
             state: state.clone(),
             card: card.clone(),
@@ -126,7 +130,7 @@ impl Parent {
 
     /// Whether this is a forked child's copy, which must touch neither the card nor a lock.
     pub fn is_inherited(&self) -> bool {
-        self.card.domain().process.is_other()
+        self.state.is_inherited()
     }
 }
 
@@ -173,7 +177,7 @@ impl Port {
             _taken: taken,
         };
         Ok(Port {
-            state: Arc::new(Mutex::new(state)),
+            state: Arc::new(ProcessLocal::new(Mutex::new(state))),
             mac: mac.unwrap_or_else(MacAddress::random),
             options: options.clone(),
             config: None,

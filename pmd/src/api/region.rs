@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::family::Family;
 use crate::error::{Error, Holder, Invalid, Refused, Result};
+use crate::fork::ProcessLocal;
 use crate::mem::{DmaRegion, Memory};
 use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 
@@ -14,7 +15,7 @@ use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 /// Dropping it deregisters and frees the memory. If frames are still being sent from it, that is left
 /// to the first [`Card::poll`](crate::Card::poll) or registration after they have been seen to leave.
 pub struct Region {
-    pub(super) key: RegionKey,
+    pub(super) key: ProcessLocal<RegionKey>,
     memory: Memory,
     config: RegionConfig,
 }
@@ -47,10 +48,10 @@ impl Region {
             card.register(span, &config)
         }) {
             Ok(registration) => Ok(Region {
-                key: RegionKey {
+                key: ProcessLocal::new(RegionKey {
                     registration: Arc::new(registration),
                     card,
-                },
+                }),
                 memory,
                 config,
             }),
@@ -130,7 +131,8 @@ impl Region {
     /// Revokes the key and returns the memory. If the region is in flight, or the card does not
     /// confirm, the error holds the region, which the card may still reach.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
-        let idle = idle(&mut self.key.registration, &self.key.card);
+        let RegionKey { registration, card } = &mut *self.key;
+        let idle = idle(registration, card);
         match idle.and_then(|registration| registration.key.revoke()) {
             Ok(()) => Ok(self.memory),
             Err(error) => Err(Refused::new(error, self)),
@@ -146,9 +148,10 @@ impl Region {
             access,
             ..self.config.clone()
         };
-        let registration = idle(&mut self.key.registration, &self.key.card)?;
-        if !(registration.key).set_access(access.completed(), &mut registration.info)? {
-            let (card, span) = (&self.key.card, self.memory.dma_region());
+        let RegionKey { registration, card } = &mut *self.key;
+        let registration = idle(registration, card)?;
+        if !(registration.key).set_access(access.with_implied(), &mut registration.info)? {
+            let span = self.memory.dma_region();
             expose(card, span, access, |span| {
                 replace(registration, card, span, &config)
             })?;
@@ -168,8 +171,9 @@ impl Region {
         memory: Memory,
         config: impl Into<RegionConfig>,
     ) -> Result<Memory, Refused<Memory>> {
-        let (config, span, card) = (config.into(), memory.dma_region(), &self.key.card);
-        let outcome = idle(&mut self.key.registration, card).and_then(|registration| {
+        let (config, span) = (config.into(), memory.dma_region());
+        let RegionKey { registration, card } = &mut *self.key;
+        let outcome = idle(registration, card).and_then(|registration| {
             card.check_domain("the memory", span.dma().domain())?;
             expose(card, span, config.access, |span| {
                 match registration.key.refill(span, &config)? {

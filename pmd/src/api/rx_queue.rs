@@ -9,6 +9,7 @@ use super::port::Parent;
 use crate::datapath::Completions;
 use crate::error::Result;
 use crate::ether::QueueError;
+use crate::fork::ProcessLocal;
 use crate::mem::{Burst, Packet, Reservation};
 use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
@@ -32,7 +33,7 @@ impl From<mlx4::Receiver> for Receiver {
 ///
 /// Dropping it leads its flows to the port's other receive queues, and frees its buffers.
 pub struct RxQueue {
-    driver: Receiver,
+    driver: ProcessLocal<Receiver>,
     number: usize,
     _buffers: Reservation,
     port: Parent,
@@ -46,7 +47,7 @@ impl RxQueue {
         port: Parent,
     ) -> RxQueue {
         RxQueue {
-            driver,
+            driver: ProcessLocal::new(driver),
             number,
             _buffers: buffers,
             port,
@@ -74,14 +75,14 @@ impl RxQueue {
     #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         // Both are at the same offsets in every family's queue, so these matches cost nothing.
-        let watch = either!(&self.driver, queue => queue.card.watch());
-        let alarm = either!(&self.driver, queue => queue.card.alarm());
+        let watch = either!(&*self.driver, queue => queue.card.watch());
+        let alarm = either!(&*self.driver, queue => queue.card.alarm());
         if watch.is_idle(alarm) {
             return Ok(0);
         }
         // This emits no instruction. It keeps the load of the family's tag out of the idle poll.
         compiler_fence(Ordering::SeqCst);
-        either!(&mut self.driver, queue => queue.receive(burst))
+        either!(&mut *self.driver, queue => queue.receive(burst))
     }
 
     /// Restarts the queue after an error that [needs it](QueueError::needs_recovery), and discards
@@ -90,12 +91,12 @@ impl RxQueue {
     ///
     /// For a queue that is well it does nothing, and does not ask the card.
     pub fn recover(&mut self) -> Result<()> {
-        if !either!(&self.driver, queue => queue.needs_recovery()) {
+        if !either!(&*self.driver, queue => queue.needs_recovery()) {
             return Ok(());
         }
         // Steering must not change while the queue gets a new place in it.
         let mut port = lock(&self.port.state);
-        either!(&mut self.driver, queue => queue.recover())?;
+        either!(&mut *self.driver, queue => queue.recover())?;
         port.note_losses();
         Ok(())
     }
@@ -106,7 +107,7 @@ impl RxQueue {
     }
 
     pub(super) fn counters(&self) -> &Arc<QueueCounters> {
-        either!(&self.driver, queue => &queue.counters)
+        either!(&*self.driver, queue => &queue.counters)
     }
 }
 

@@ -10,6 +10,7 @@ use super::port::{DRAIN_TIMEOUT, Parent, PortState};
 use crate::datapath::{Alarm, Unsent};
 use crate::error::Result;
 use crate::ether::{Affinity, Departure, QueueError};
+use crate::fork::ProcessLocal;
 use crate::mem::Burst;
 use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
@@ -33,20 +34,23 @@ impl From<mlx4::Sender> for Sender {
 ///
 /// Dropping it waits up to a second for its frames to leave. Any that remain count as errors.
 pub struct TxQueue {
-    driver: Sender,
+    driver: ProcessLocal<Sender>,
     port: Parent,
 }
 
 impl TxQueue {
     /// `state` is that of `port`.
     pub(super) fn new(driver: Sender, port: Parent, state: &mut PortState) -> TxQueue {
-        let queue = TxQueue { driver, port };
+        let queue = TxQueue {
+            driver: ProcessLocal::new(driver),
+            port,
+        };
         state.signal_at_stop(queue.alarm().stop_signal());
         queue
     }
 
     fn alarm(&self) -> &Alarm {
-        either!(&self.driver, queue => queue.alarm())
+        either!(&*self.driver, queue => queue.alarm())
     }
 
     /// Takes packets from the front of `burst`, as far as the ring has room, and returns how many.
@@ -60,7 +64,7 @@ impl TxQueue {
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         let offered = burst.len();
-        either!(&mut self.driver, queue => match queue.alarm().is_raised() {
+        either!(&mut *self.driver, queue => match queue.alarm().is_raised() {
             false => queue.send(burst)?,
             true => self.refuse(offered)?,
         });
@@ -92,7 +96,7 @@ impl TxQueue {
         if self.alarm().is_raised() {
             return self.refuse(frames.len()).map(|()| 0);
         }
-        either!(&mut self.driver, queue => queue.send_from(&region.key.registration, frames))
+        either!(&mut *self.driver, queue => queue.send_from(&region.key.registration, frames))
     }
 
     /// Sends packets from the front of `burst`, each followed by its range of a region, without a
@@ -107,7 +111,7 @@ impl TxQueue {
         if self.alarm().is_raised() {
             return self.refuse(burst.len().min(payloads.len())).map(|()| 0);
         }
-        match &mut self.driver {
+        match &mut *self.driver {
             Either::Mlx5(queue) => queue.send_joined(burst, &region.key.registration, payloads),
             Either::Mlx4(_) => Err(QueueError::Unsupported),
         }
@@ -119,7 +123,7 @@ impl TxQueue {
     /// to know that the last packet has left. On a card that has died it never does, so
     /// [`poll`](crate::Card::poll) meanwhile.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
-        either!(&mut self.driver, queue => queue.flush())
+        either!(&mut *self.driver, queue => queue.flush())
     }
 
     /// The oldest send timestamp that has not been taken. It needs
@@ -127,7 +131,7 @@ impl TxQueue {
     ///
     /// The queue keeps a ring's worth, and forgets older ones and those from before a recovery.
     pub fn departure(&mut self) -> Option<Departure> {
-        match &mut self.driver {
+        match &mut *self.driver {
             Either::Mlx5(queue) => queue.departure(),
             Either::Mlx4(_) => None,
         }
@@ -135,7 +139,7 @@ impl TxQueue {
 
     /// The queue's ports in a [`Bond`](crate::Bond), and otherwise `None`. It does not ask the card.
     pub fn affinity(&self) -> Option<Affinity> {
-        match &self.driver {
+        match &*self.driver {
             Either::Mlx5(queue) => queue.affinity(),
             Either::Mlx4(_) => None,
         }
@@ -147,12 +151,12 @@ impl TxQueue {
     ///
     /// For a queue that is well it does nothing, and does not ask the card.
     pub fn recover(&mut self) -> Result<()> {
-        let stopped = either!(&self.driver, queue => queue.out.fault.is_some());
+        let stopped = either!(&*self.driver, queue => queue.out.fault.is_some());
         if !stopped && !self.alarm().cq_has_failed() {
             return Ok(());
         }
         let mut port = lock(&self.port.state);
-        let unsent = either!(&mut self.driver, queue => {
+        let unsent = either!(&mut *self.driver, queue => {
             let unsent = queue.unsent();
             *queue = queue.replacement()?;
             unsent
@@ -182,13 +186,13 @@ impl TxQueue {
     }
 
     pub(super) fn counters(&self) -> &Arc<QueueCounters> {
-        either!(&self.driver, queue => &queue.out.counters)
+        either!(&*self.driver, queue => &queue.out.counters)
     }
 
     /// What it was made with, and what its card can do.
     #[cfg(feature = "smoltcp")]
     pub(crate) fn origin(&self) -> (&crate::datapath::Setup, crate::ether::Capabilities) {
-        either!(&self.driver, queue => queue.origin())
+        either!(&*self.driver, queue => queue.origin())
     }
 }
 
@@ -201,7 +205,7 @@ impl Drop for TxQueue {
         // After an error nothing more leaves, and a stop has done the waiting already.
         let settled = || Ok((stopped || !matches!(self.flush(), Ok(1..))).then_some(()));
         let waited = card.nic().wait("sending", DRAIN_TIMEOUT, settled);
-        let unsent = either!(&mut self.driver, queue => queue.unsent());
+        let unsent = either!(&mut *self.driver, queue => queue.unsent());
         if waited.is_err() {
             let (name, frames) = (card.name(), unsent.frames);
             log_warn!("{name}: {frames} frames had not left when their send queue was dropped");

@@ -20,7 +20,7 @@ use crate::bus::barrier;
 use crate::error::{Error, Result};
 use crate::ether::{HEADER_LEN, QueueError};
 use crate::mem::{Buffer, Burst, Circle, Holding, Packet, Ring};
-use crate::object::Resource;
+use crate::object::Dependency;
 use crate::stats::QueueCounters;
 
 /// Where completions can become packets at once.
@@ -86,7 +86,7 @@ pub(crate) unsafe trait Completions {
     /// Gives a halted queue a new completion queue.
     fn renew(&mut self, requests: &Ring<SEGMENT>, record: &DoorbellRecord) -> Result<()>;
 
-    fn abandon(&self, buffers: Resource, cause: &Error);
+    fn abandon(&self, buffers: Dependency, cause: &Error);
 }
 
 #[repr(C)]

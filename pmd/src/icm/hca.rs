@@ -13,7 +13,7 @@ use crate::error::{Error, Feature, Holder, Result};
 use crate::ether::CardOptions;
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Dma, Domain};
-use crate::object::{CommandInterface, LeakedObjects, Resource};
+use crate::object::{CommandInterface, Dependency, LeakedObjects};
 use crate::sync::lock;
 
 pub(crate) type Object = crate::object::Object<Hca>;
@@ -33,7 +33,7 @@ struct State {
     /// `None` once the card has been shut down.
     icm: Option<Icm>,
     /// Other memory that the card may reach until its DMA is cut.
-    exposed: Vec<Resource>,
+    exposed: Vec<Dependency>,
     undo: Vec<Undo>,
     /// The first destruction that the card did not confirm. From then on no table is given back.
     unconfirmed: Option<String>,
@@ -106,7 +106,7 @@ impl Hca {
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>> {
-        self.domain.process.check().map(|()| lock(&self.state))
+        self.domain.check_process().map(|()| lock(&self.state))
     }
 
     /// Ends any pending command by a reset, as Linux's mlx4 does, and fails all further ones.
@@ -308,7 +308,7 @@ impl CommandInterface for Hca {
         &self.leaked_objects
     }
 
-    fn free_when_dma_stops(&self, memory: Vec<Resource>, cause: &Error) {
+    fn free_when_dma_stops(&self, memory: Vec<Dependency>, cause: &Error) {
         let Ok(mut state) = self.state() else {
             return std::mem::forget(memory);
         };

@@ -3,9 +3,9 @@
 
 use std::ptr::NonNull;
 
+use super::backing::Backing;
 use super::pages::{Pages, host_page};
-use super::peer::BarPages;
-use super::{Domain, check_room};
+use super::{Domain, check_headroom};
 use crate::bus::Iova;
 use crate::error::{During, Error, Result};
 
@@ -17,54 +17,6 @@ pub(crate) const LARGEST_PAGE: usize = 1 << 31;
 pub(crate) struct Extent {
     pub iova: Iova,
     pub len: usize,
-}
-
-/// What owns the memory.
-pub(super) enum Backing {
-    Pages(Pages),
-    Heap(HeapBytes),
-    Bar(BarPages),
-}
-
-/// A boxed slice, held by its address because cards may write to it.
-pub(super) struct HeapBytes(pub NonNull<[u8]>);
-
-// SAFETY: it owns its bytes as a box does.
-unsafe impl Send for HeapBytes {}
-// SAFETY: a shared value gives out only the address.
-unsafe impl Sync for HeapBytes {}
-
-impl HeapBytes {
-    pub fn new(bytes: Box<[u8]>) -> HeapBytes {
-        HeapBytes(NonNull::from(Box::leak(bytes)))
-    }
-
-    pub fn into_box(self) -> Box<[u8]> {
-        // SAFETY: the pointer came from a box, and `self` is not dropped.
-        unsafe { Box::from_raw(std::mem::ManuallyDrop::new(self).0.as_ptr()) }
-    }
-}
-
-impl Drop for HeapBytes {
-    fn drop(&mut self) {
-        drop(HeapBytes(self.0).into_box());
-    }
-}
-
-impl Backing {
-    /// The whole pages that hold it.
-    fn memory(&self) -> NonNull<[u8]> {
-        match self {
-            Backing::Pages(pages) => pages.memory(),
-            Backing::Bar(bar) => bar.pages,
-            Backing::Heap(HeapBytes(bytes)) => {
-                let before = bytes.addr().get() % host_page();
-                let start = NonNull::new(bytes.cast::<u8>().as_ptr().wrapping_sub(before));
-                let len = (before + bytes.len()).next_multiple_of(host_page());
-                NonNull::slice_from_raw_parts(start.expect("the heap is not at zero"), len)
-            }
-        }
-    }
 }
 
 /// Whole pages that are contiguous for the processor, and that cards can reach.
@@ -89,10 +41,9 @@ impl Dma {
 
     /// Zeroed memory that is not mapped yet.
     pub(super) fn allocate(domain: &Domain, len: usize, align: usize) -> Result<Dma> {
-        domain.process.check()?;
-        let node = domain.numa_node.or(domain.space().numa_node);
+        let node = domain.numa_node.or(domain.space()?.numa_node);
         // A pool's list of its buffers takes up to a fortieth as much again.
-        let pages = check_room(len + align + len / 32)
+        let pages = check_headroom(len + align + len / 32)
             .and_then(|()| Pages::new(len, align, domain.hugepages, node))
             .during(format_args!("allocate {len} bytes of DMA memory"))?;
         Ok(Dma::holding(domain, Backing::Pages(pages)))
@@ -110,9 +61,8 @@ impl Dma {
     /// Maps the memory in pieces of these sizes, repeated, of which no two are adjacent for cards
     /// as they are for the processor. With no sizes it is one piece.
     pub(super) fn map(&mut self, pieces: &[usize]) -> Result<()> {
-        self.domain.process.check()?;
         let (start, len) = (self.start(), self.len());
-        let mut space = self.domain.space();
+        let mut space = self.domain.space()?;
         let ranges = space.iommus.ranges()?.ok_or_else(|| {
             Error::invalid("attach a device to the domain before allocating from it")
         })?;
@@ -152,11 +102,10 @@ impl Dma {
     /// is another process's.
     pub(super) fn release(&mut self) -> Option<Backing> {
         let backing = self.backing.take()?;
-        if self.domain.process.is_other() {
+        let Ok(mut space) = self.domain.space() else {
             std::mem::forget(backing);
             return None;
-        }
-        let mut space = self.domain.space();
+        };
         if let Err(error) =
             (self.extents.iter()).try_for_each(|piece| space.iommus.unmap(piece.iova))
         {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::Hugepages;
 use super::iova::IovaSpace;
 use crate::bus::sysfs::Host;
-use crate::bus::{Attached, Iommus, PciAddress};
+use crate::bus::{Attached, Function, Iommus, PciAddress};
 use crate::error::{Error, Result};
-use crate::fork::Process;
+use crate::fork::ProcessLocal;
 use crate::sync::lock;
 
 /// An address space that cards share. Cards in one domain can use the same [`Pool`], and so
@@ -20,11 +20,10 @@ use crate::sync::lock;
 /// [`Pool`]: crate::Pool
 #[derive(Clone, Default)]
 pub struct Domain {
-    space: Arc<Mutex<Space>>,
+    space: Arc<ProcessLocal<Mutex<Space>>>,
     pub(super) hugepages: Hugepages,
     /// The node that memory comes from, where it is not that of the first device.
     pub(super) numa_node: Option<u32>,
-    pub(crate) process: Process,
 }
 
 #[derive(Default)]
@@ -46,28 +45,24 @@ impl Domain {
 
     /// Adds a card that is bound to vfio-pci. The card itself is not touched yet.
     pub fn attach(&self, address: PciAddress) -> Result<Device> {
-        self.process.check()?;
-        let attached = self.space().iommus.attach(&Host::local(), address)?;
-        Ok(self.device(attached))
+        let attached = self.space()?.iommus.attach(&Host::local(), address)?;
+        self.device(attached)
     }
 
     /// Adds a software card.
     #[cfg(feature = "model")]
     pub fn attach_model(&self, model: &mlx_pmd_model::Model) -> Result<Device> {
-        self.process.check()?;
-        let attached = self.space().iommus.attach_model(model)?;
-        Ok(self.device(attached))
+        let attached = self.space()?.iommus.attach_model(model)?;
+        self.device(attached)
     }
 
-    fn device(&self, mut attached: Attached) -> Device {
-        let (process, open) = (self.process, attached.open);
-        attached.open = Box::new(move || process.check().and_then(|()| open()));
-        let mut space = self.space();
+    fn device(&self, attached: Attached) -> Result<Device> {
+        let mut space = self.space()?;
         space.numa_node = space.numa_node.or(attached.numa_node);
-        Device {
+        Ok(Device {
             domain: self.on_node(attached.numa_node),
             attached,
-        }
+        })
     }
 
     pub(super) fn check_node(node: Option<u32>) -> Result<()> {
@@ -82,8 +77,13 @@ impl Domain {
         }
     }
 
-    pub(super) fn space(&self) -> MutexGuard<'_, Space> {
-        lock(&self.space)
+    pub(super) fn space(&self) -> Result<MutexGuard<'_, Space>> {
+        self.space.checked().map(lock)
+    }
+
+    /// Fails in a forked child that has inherited the domain.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.space.checked().map(drop)
     }
 
     pub(crate) fn is_same(&self, other: &Domain) -> bool {
@@ -107,6 +107,12 @@ impl Device {
     /// The NUMA node that the card is plugged into, where the platform says.
     pub fn numa_node(&self) -> Option<u32> {
         self.attached.numa_node
+    }
+
+    /// Opens the PCI function and maps its BARs.
+    pub(crate) fn open(self) -> Result<(Arc<dyn Function>, Domain)> {
+        self.domain.check_process()?;
+        Ok(((self.attached.open)()?, self.domain))
     }
 }
 

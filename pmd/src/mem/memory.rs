@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::dma::{Backing, HeapBytes};
+use super::backing::{Backing, HeapBytes};
 use super::pages::host_page;
 use super::{Dma, DmaRegion, Domain, LARGEST_PAGE};
 use crate::error::{Error, Refused, Result};

@@ -1,10 +1,12 @@
 //! Memory that cards can reach: DMA domains, rings, packet pools and packets.
 
+mod backing;
 mod burst;
 mod circle;
 mod dma;
 mod dma_region;
 mod domain;
+mod headroom;
 mod holding;
 mod iova;
 mod memory;
@@ -15,7 +17,6 @@ mod peer;
 mod pool;
 mod prefetch;
 mod ring;
-mod room;
 mod shelf;
 mod status;
 
@@ -24,6 +25,7 @@ pub(crate) use circle::Circle;
 pub(crate) use dma::{Dma, Extent, LARGEST_PAGE};
 pub(crate) use dma_region::DmaRegion;
 pub use domain::{Device, Domain};
+pub(crate) use headroom::check_headroom;
 pub(crate) use holding::Holding;
 pub use memory::{Memory, MemoryConfig};
 pub use offloads::Offloads;
@@ -35,7 +37,6 @@ pub(crate) use pool::Reservation;
 pub use pool::{Pool, PoolConfig};
 pub(crate) use prefetch::prefetch;
 pub(crate) use ring::{Entry, Ring};
-pub(crate) use room::check_room;
 pub(crate) use shelf::{Buffer, PoolId};
 pub(crate) use status::Status;
 pub use status::{Checksum, Network, PacketType, Timestamp, Transport};

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::fork::Withheld;
+use crate::fork::NotInherited;
 
 pub(crate) const HUGEPAGE: usize = 2 << 20;
 
@@ -22,13 +22,12 @@ pub enum Hugepages {
 }
 
 pub(super) fn host_page() -> usize {
-    // SAFETY: `sysconf` only returns a number.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    rustix::param::page_size()
 }
 
 /// An anonymous mapping. From half a hugepage up it is whole, aligned hugepage frames.
 pub(super) struct Pages {
-    map: Withheld<MmapRaw>,
+    map: NotInherited<MmapRaw>,
     skip: usize,
     len: usize,
     /// What its address and length are multiples of.
@@ -61,7 +60,7 @@ impl Pages {
                 false,
             ),
         };
-        let map = Withheld::mapping(map.into())?;
+        let map = NotInherited::mapping(map.into())?;
         if let Some(node) = numa_node {
             prefer_node(&map, node);
         }

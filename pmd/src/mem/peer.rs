@@ -6,22 +6,11 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::dma::Backing;
+use super::backing::{Backing, BarPages};
 use super::pages::host_page;
 use super::{Device, Dma, DmaRegion, Domain, Memory};
 use crate::bus::Function;
 use crate::error::{Feature, Result};
-
-/// Whole pages of a BAR.
-pub(super) struct BarPages {
-    pub pages: NonNull<[u8]>,
-    _mapping: Arc<dyn Function>,
-}
-
-// SAFETY: it gives out only the address, which is the same for every thread.
-unsafe impl Send for BarPages {}
-// SAFETY: as above.
-unsafe impl Sync for BarPages {}
 
 /// Any PCI device on vfio-pci, opened so that cards in its domain can reach its memory.
 pub struct Peer {
@@ -32,7 +21,7 @@ pub struct Peer {
 impl Peer {
     /// Opens the device and turns on its BARs. The kernel may reset it first.
     pub fn open(device: Device) -> Result<Peer> {
-        let (function, domain) = ((device.attached.open)()?, device.domain);
+        let (function, domain) = device.open()?;
         function.enable_bars().map(|()| Peer { function, domain })
     }
 

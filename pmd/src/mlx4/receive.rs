@@ -17,7 +17,7 @@ use crate::ether::QueueError;
 use crate::icm::{Block, Object};
 use crate::layout::Field;
 use crate::mem::{Circle, Network, Packet, PacketType, Ring, Transport};
-use crate::object::{CommandInterface, Dependencies, Resource};
+use crate::object::{CommandInterface, Dependencies, Dependency};
 
 pub(crate) type Receiver = datapath::Receiver<ReceiveQueue>;
 
@@ -238,7 +238,7 @@ unsafe impl Completions for ReceiveQueue {
         Ok(())
     }
 
-    fn abandon(&self, buffers: Resource, cause: &Error) {
+    fn abandon(&self, buffers: Dependency, cause: &Error) {
         self.qp.hca.free_when_dma_stops(vec![buffers], cause);
     }
 }

@@ -69,9 +69,6 @@ impl Bond {
 
 impl Drop for Bond {
     fn drop(&mut self) {
-        if self.cards[0].domain().process.is_other() {
-            return;
-        }
         // This waits for a poll on another thread, so no remap follows DESTROY_LAG.
         for card in &self.cards {
             *lock(&card.failover) = None;

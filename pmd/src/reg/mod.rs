@@ -13,7 +13,7 @@ mod pages;
 use std::time::Duration;
 
 pub use access::Access;
-pub(crate) use access::Relaxed;
+pub(crate) use access::RelaxedOrdering;
 pub(crate) use chunker::{Chunk, Filled, Sink, stream};
 pub use config::{Method, RegionConfig};
 pub(crate) use deferred::DeferredRegions;
@@ -72,15 +72,15 @@ pub struct RegionInfo {
 }
 
 impl RegionInfo {
-    pub(crate) fn relaxed(&self) -> Relaxed {
-        Relaxed {
+    pub(crate) fn relaxed(&self) -> RelaxedOrdering {
+        RelaxedOrdering {
             reads: self.relaxed_reads,
             writes: self.relaxed_writes,
         }
     }
 
-    pub(crate) fn grant(&mut self, access: Access, relaxed: Relaxed) {
-        self.access = relaxed.reflect(access);
+    pub(crate) fn grant(&mut self, access: Access, relaxed: RelaxedOrdering) {
+        self.access = access.with_relaxed_ordering(relaxed);
         (self.relaxed_reads, self.relaxed_writes) = (relaxed.reads, relaxed.writes);
     }
 }
@@ -91,7 +91,7 @@ pub(crate) struct Request<'a> {
     pub pages: PageList<'a>,
     pub access: Access,
     /// None, unless the card's driver grants it.
-    pub relaxed: Relaxed,
+    pub relaxed: RelaxedOrdering,
     pub method: Method,
     nic: &'a dyn Nic,
 }
@@ -118,8 +118,8 @@ impl<'a> Request<'a> {
         Ok(Request {
             span,
             pages: PageList::new(span, config.page_size)?,
-            access: config.access.completed(),
-            relaxed: Relaxed::default(),
+            access: config.access.with_implied(),
+            relaxed: RelaxedOrdering::default(),
             method,
             nic,
         })
@@ -129,7 +129,7 @@ impl<'a> Request<'a> {
         Registration {
             lkey,
             info: RegionInfo {
-                access: self.relaxed.reflect(self.access),
+                access: self.access.with_relaxed_ordering(self.relaxed),
                 relaxed_reads: self.relaxed.reads,
                 relaxed_writes: self.relaxed.writes,
                 data_direct: false,

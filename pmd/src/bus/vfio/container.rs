@@ -10,6 +10,7 @@ use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use rustix::process::{Resource, getrlimit};
 use vfio_bindings::bindings::vfio as sys;
 
 use super::device::VfioFunction;
@@ -18,15 +19,15 @@ use crate::bus::iommu::{Claim, Iommu};
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::bus::{Attached, Iova};
 use crate::error::{During, Error, Feature, Holder, Result};
-use crate::fork::Withheld;
+use crate::fork::NotInherited;
 
 pub(in crate::bus) struct Container {
-    file: Withheld<File>,
+    file: NotInherited<File>,
     /// Groups stay until the container goes: it would lose its mappings with the last of them.
-    groups: BTreeMap<String, Arc<Withheld<File>>>,
+    groups: BTreeMap<String, Arc<NotInherited<File>>>,
 }
 
-fn open_node(path: &Path) -> Result<Withheld<File>> {
+fn open_node(path: &Path) -> Result<NotInherited<File>> {
     let opened = File::options().read(true).write(true).open(path);
     let path = path.display().to_string();
     match opened.as_ref().map_err(io::Error::kind) {
@@ -37,7 +38,7 @@ fn open_node(path: &Path) -> Result<Withheld<File>> {
             reason: "another process or DMA domain has this IOMMU group open".into(),
         }),
         _ => opened
-            .map(Withheld::file)
+            .map(NotInherited::file)
             .during(format_args!("open {path}")),
     }
 }
@@ -178,7 +179,9 @@ impl Iommu for Container {
         // SAFETY: the caller gives the memory over to DMA.
         let mapped = unsafe { ioctl::map(&self.file, iova.0, memory) };
         mapped.map_err(|cause| {
-            explain_mapping(&Host::local(), memory.len(), ioctl::memlock_limit(), cause)
+            // The type1 IOMMU charges mapped memory to this limit.
+            let allowed = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
+            explain_mapping(&Host::local(), memory.len(), allowed, cause)
         })
     }
 

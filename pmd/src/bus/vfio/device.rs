@@ -15,11 +15,11 @@ use crate::bus::Nic;
 use crate::bus::iommu::Claim;
 use crate::bus::{Function, barrier};
 use crate::error::{During, Result};
-use crate::fork::Withheld;
+use crate::fork::NotInherited;
 
 pub(super) struct VfioFunction {
-    bars: Vec<Option<Withheld<MmapRaw>>>,
-    file: Withheld<File>,
+    bars: Vec<Option<NotInherited<MmapRaw>>>,
+    file: NotInherited<File>,
     config_offset: u64,
     resettable: bool,
     epoch: Instant,
@@ -29,7 +29,7 @@ pub(super) struct VfioFunction {
 impl VfioFunction {
     pub fn open(group: &File, name: Claim) -> Result<VfioFunction> {
         let open = || {
-            let file = Withheld::file(ioctl::open_device(group, &CString::new(&*name)?)?);
+            let file = NotInherited::file(ioctl::open_device(group, &CString::new(&*name)?)?);
             let bars = (sys::VFIO_PCI_BAR0_REGION_INDEX..=sys::VFIO_PCI_BAR5_REGION_INDEX)
                 .map(|index| map_bar(&file, index))
                 .collect::<std::io::Result<_>>()?;
@@ -51,14 +51,14 @@ impl VfioFunction {
     }
 }
 
-fn map_bar(device: &File, index: u32) -> std::io::Result<Option<Withheld<MmapRaw>>> {
+fn map_bar(device: &File, index: u32) -> std::io::Result<Option<NotInherited<MmapRaw>>> {
     let region = ioctl::region_info(device, index)?;
     if region.size == 0 || region.flags & sys::VFIO_REGION_INFO_FLAG_MMAP == 0 {
         return Ok(None);
     }
     let mut options = MmapOptions::new();
     let bar = options.offset(region.offset).len(region.size as usize);
-    Withheld::mapping(bar.map_raw(device)?).map(Some)
+    NotInherited::mapping(bar.map_raw(device)?).map(Some)
 }
 
 // SAFETY: `mapped` returns only ranges inside `self.bars`, which are unmapped when `self` drops.

@@ -138,14 +138,3 @@ pub(super) fn unmap(container: &File, iova: u64, size: u64) -> io::Result<u64> {
     unsafe { ioctl(container, Request::IommuUnmapDma, argument) }?;
     Ok(unmap.size)
 }
-
-/// The soft `RLIMIT_MEMLOCK` in bytes, which type1 charges for mapped memory.
-pub(super) fn memlock_limit() -> u64 {
-    let mut limit = libc::rlimit {
-        rlim_cur: libc::RLIM_INFINITY,
-        rlim_max: libc::RLIM_INFINITY,
-    };
-    // SAFETY: the call writes one `rlimit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    limit.rlim_cur
-}

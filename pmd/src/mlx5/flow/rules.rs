@@ -17,7 +17,7 @@ use super::{RuleList, Rules, criteria, flow_tag};
 use crate::error::{During, Feature, Resource, Result};
 use crate::ether::flow::{Checked, Match};
 use crate::ether::{Rule, RuleId, RuleStats};
-use crate::mem::check_room;
+use crate::mem::check_headroom;
 use crate::mlx5::backend::Object;
 use crate::mlx5::layout::steering::Criteria;
 
@@ -124,7 +124,7 @@ impl FirmwareRules {
             self.check_counters()?;
         }
         self.outlets.check_room(targets, &checked.fate)?;
-        check_room(0).during("keep more rules")?;
+        check_headroom(0).during("keep more rules")?;
         let place = self.matchers.place(checked.priority, &checked.matches);
         if matches!(place, Placement::NewGroup { .. }) && self.slots.is_full() {
             return Err(backend.exhausted(

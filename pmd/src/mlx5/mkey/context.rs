@@ -8,11 +8,11 @@ use crate::mlx5::backend::{Backend, Command};
 use crate::mlx5::backend::{Dependencies, Object};
 use crate::mlx5::layout::keys::*;
 use crate::mlx5::layout::opcode;
-use crate::reg::{self, Access, Chunk, Filled, Relaxed, Request, Sink};
+use crate::reg::{self, Access, Chunk, Filled, RelaxedOrdering, Request, Sink};
 
 impl MkeyContext {
     /// One that has rights and nothing else.
-    pub(super) fn granting(pd: &Object, access: Access, relaxed: Relaxed) -> MkeyContext {
+    pub(super) fn granting(pd: &Object, access: Access, relaxed: RelaxedOrdering) -> MkeyContext {
         MkeyContext {
             remote_write: access.contains(Access::REMOTE_WRITE),
             remote_read: access.contains(Access::REMOTE_READ),

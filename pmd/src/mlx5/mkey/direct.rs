@@ -12,7 +12,6 @@ use super::pooled::PooledKey;
 use super::umr::Entries;
 use crate::bus::Function;
 use crate::error::{Error, Feature, Result};
-use crate::fork::Process;
 use crate::layout::Value;
 use crate::mem::DmaRegion;
 use crate::mlx5::backend::Command;
@@ -20,14 +19,13 @@ use crate::mlx5::backend::Dependencies;
 use crate::mlx5::backend::allocate;
 use crate::mlx5::layout::keys::*;
 use crate::mlx5::layout::opcode;
-use crate::reg::{Access, Key, Method, RegionConfig, Registration, Relaxed};
+use crate::reg::{Access, Key, Method, RegionConfig, Registration, RelaxedOrdering};
 use crate::sync::lock;
 
 /// A second function. It can do DMA from its first pairing until it is dropped or cut off.
 pub(crate) struct SecondFunction {
     pub id: Vec<u8>,
     function: Arc<dyn Function>,
-    process: Process,
 }
 
 impl SecondFunction {
@@ -39,19 +37,13 @@ impl SecondFunction {
             function.unsupported(Feature::DataDirect, "its product data has no unique id")
         })?;
         let id = until_nul(&id).to_vec();
-        Ok(SecondFunction {
-            id,
-            function,
-            process: Process::default(),
-        })
+        Ok(SecondFunction { id, function })
     }
 }
 
 impl Drop for SecondFunction {
     fn drop(&mut self) {
-        if !self.process.is_other() {
-            self.function.stop_dma();
-        }
+        self.function.stop_dma();
     }
 }
 
@@ -61,7 +53,7 @@ fn until_nul(text: &[u8]) -> &[u8] {
 
 /// The keys that reach memory by the second function's addresses, newest first.
 pub(super) struct Path {
-    twin: Option<(Mkey, Relaxed)>,
+    twin: Option<(Mkey, RelaxedOrdering)>,
     plain: Mkey,
     pd: u32,
     second: Arc<SecondFunction>,
@@ -150,8 +142,8 @@ impl Mkeys {
             let dependencies = Dependencies::objects([&pd]).with_memory(second.clone());
             Mkey::create(backend, &input, dependencies)
         };
-        let plain = create(Relaxed::default())?;
-        let relaxed = Relaxed {
+        let plain = create(RelaxedOrdering::default())?;
+        let relaxed = RelaxedOrdering {
             reads: backend.caps().general.relaxed_ordering_read,
             writes: backend.caps().general.relaxed_ordering_write,
         };
@@ -202,7 +194,7 @@ impl Mkeys {
         request.pages.limit_page_size(edge);
         let twin =
             (path.twin.as_ref()).filter(|_| config.access.contains(Access::RELAXED_ORDERING));
-        request.relaxed = twin.map_or(Relaxed::default(), |&(_, relaxed)| relaxed);
+        request.relaxed = twin.map_or(RelaxedOrdering::default(), |&(_, relaxed)| relaxed);
         let (key, pd) = (twin.map_or(&path.plain, |(twin, _)| twin).key(), path.pd);
 
         let (crossed, pages, filled) = self.fill_pooled(&request, Entries::Ksm { key, pd })?;

@@ -19,8 +19,8 @@ use super::backend::{Dependencies, Object};
 use super::layout::keys::{MODE_ICM, MkeyContext, SHORT_OFFSET_PAGES};
 use crate::error::{During, Error, Feature, Result};
 use crate::ether::CardOptions;
-use crate::mem::{DmaRegion, check_room};
-use crate::reg::{Access, Method, RegionConfig, Registration, Relaxed, Request};
+use crate::mem::{DmaRegion, check_headroom};
+use crate::reg::{Access, Method, RegionConfig, Registration, RelaxedOrdering, Request};
 use crate::sync::lock;
 
 /// The statuses "limits exceeded" and "no resources".
@@ -33,8 +33,8 @@ pub(crate) struct Mkeys {
     umr: Mutex<Option<Umr>>,
     direct: Mutex<Option<Arc<direct::Path>>>,
     /// The bits that a key may have, and those of them that UMR may change.
-    pub relaxed: Relaxed,
-    relaxed_by_umr: Relaxed,
+    pub relaxed: RelaxedOrdering,
+    relaxed_by_umr: RelaxedOrdering,
     variant: AtomicU8,
     pd: Arc<Object>,
     backend: Arc<dyn Backend>,
@@ -47,7 +47,7 @@ impl Mkeys {
         options: &CardOptions,
     ) -> Result<Mkeys> {
         let general = &backend.caps().general;
-        let relaxed = Relaxed {
+        let relaxed = RelaxedOrdering {
             reads: general.relaxed_ordering_read
                 || general.relaxed_ordering_read_pci_enabled && backend.may_relax_ordering()?,
             writes: general.relaxed_ordering_write,
@@ -57,7 +57,7 @@ impl Mkeys {
             umr: Mutex::default(),
             direct: Mutex::default(),
             relaxed,
-            relaxed_by_umr: Relaxed {
+            relaxed_by_umr: RelaxedOrdering {
                 reads: relaxed.reads && general.relaxed_ordering_read_umr,
                 writes: relaxed.writes && general.relaxed_ordering_write_umr,
             },
@@ -109,7 +109,7 @@ impl Mkeys {
         }
         let pages = request.pages.count();
         // The list, which doubles as it grows, and its copy in mailboxes.
-        check_room(pages * 32).during(format_args!("list {pages} pages"))?;
+        check_headroom(pages * 32).during(format_args!("list {pages} pages"))?;
         let variant = self.next_variant();
         let (mkey, filled) = Mkey::with_pages(&self.backend, &self.pd, &request, variant)?;
         Ok(request.granted(mkey.key(), mkey.object, filled))
@@ -121,7 +121,7 @@ impl Mkeys {
         let context = MkeyContext {
             start_addr,
             len,
-            ..MkeyContext::granting(&self.pd, access, Relaxed::default())
+            ..MkeyContext::granting(&self.pd, access, RelaxedOrdering::default())
         };
         let input = context.creating(MODE_ICM, self.next_variant());
         Mkey::create(

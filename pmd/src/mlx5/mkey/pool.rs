@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::context::Mkey;
-use crate::reg::Relaxed;
+use crate::reg::RelaxedOrdering;
 
 const MAX_KEYS: usize = 64;
 
@@ -13,7 +13,7 @@ pub(super) struct Class {
     /// The size of its table in bytes: a power of two.
     pub table: usize,
     pub mode: u8,
-    pub relaxed: Relaxed,
+    pub relaxed: RelaxedOrdering,
 }
 
 /// A key that UMR may fill.

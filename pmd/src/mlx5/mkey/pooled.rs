@@ -13,7 +13,7 @@ use crate::mlx5::backend::Dependencies;
 use crate::mlx5::layout::PAGE;
 use crate::mlx5::layout::keys::*;
 use crate::reg::{Access, Filled, Key, Method, RegionConfig, RegionInfo, Registration};
-use crate::reg::{Relaxed, Request};
+use crate::reg::{RelaxedOrdering, Request};
 use crate::sync::lock;
 
 pub(super) struct PooledKey {
@@ -51,15 +51,15 @@ impl Mkeys {
     }
 
     /// The bits of `relaxed` that a key has to get at its creation.
-    fn fixed(&self, relaxed: Relaxed) -> Relaxed {
-        Relaxed {
+    fn fixed(&self, relaxed: RelaxedOrdering) -> RelaxedOrdering {
+        RelaxedOrdering {
             reads: relaxed.reads && !self.relaxed_by_umr.reads,
             writes: relaxed.writes && !self.relaxed_by_umr.writes,
         }
     }
 
     fn access_mask(&self) -> u64 {
-        let Relaxed { reads, writes } = self.relaxed_by_umr;
+        let RelaxedOrdering { reads, writes } = self.relaxed_by_umr;
         SET_PD
             | SET_RIGHTS
             | if reads { SET_RELAXED_READ } else { 0 }

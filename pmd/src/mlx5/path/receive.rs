@@ -22,7 +22,7 @@ use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::rqt::RqSet;
-use crate::object::Resource;
+use crate::object::Dependency;
 use crate::reg::Registration;
 use crate::stats::QueueCounters;
 
@@ -350,7 +350,7 @@ unsafe impl Completions for ReceiveQueue {
         Ok(())
     }
 
-    fn abandon(&self, buffers: Resource, cause: &Error) {
+    fn abandon(&self, buffers: Dependency, cause: &Error) {
         self.plan.backend.free_when_dma_stops(vec![buffers], cause);
     }
 }

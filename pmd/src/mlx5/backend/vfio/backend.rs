@@ -9,6 +9,7 @@ use crate::bus::{Doorbell, Function, Nic};
 use crate::datapath::Alarm;
 use crate::error::{Error, Result};
 use crate::ether::{ClockFormat, Event};
+use crate::fork::ProcessLocal;
 use crate::layout::{Layout, Opcode};
 use crate::mem::Domain;
 use crate::mlx5::backend::{Backend, Command, HcaCaps, QueueMemory};
@@ -17,7 +18,7 @@ use crate::mlx5::layout::qp::{CreateQpIn, QpContext};
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
-use crate::object::{CommandInterface, LeakedObjects, Resource};
+use crate::object::{CommandInterface, Dependency, LeakedObjects};
 use crate::sync::lock;
 
 /// A running function, shared by everything that was created on it.
@@ -28,7 +29,7 @@ pub(crate) struct Vfio {
     /// The UAR and the EQ that every CQ names.
     uar: u32,
     eqn: u8,
-    session: Mutex<Session>,
+    session: ProcessLocal<Mutex<Session>>,
     leaked_objects: Arc<LeakedObjects>,
 }
 
@@ -45,13 +46,13 @@ impl Vfio {
             caps,
             uar,
             eqn,
-            session: Mutex::new(session),
+            session: ProcessLocal::new(Mutex::new(session)),
             leaked_objects: Arc::default(),
         })
     }
 
     fn session(&self) -> Result<MutexGuard<'_, Session>> {
-        self.domain.process.check().map(|()| lock(&self.session))
+        self.session.checked().map(lock)
     }
 
     /// Runs a command that the bus addresses of a ring's pages follow.
@@ -183,7 +184,7 @@ impl CommandInterface for Vfio {
         &self.leaked_objects
     }
 
-    fn free_when_dma_stops(&self, memory: Vec<Resource>, cause: &Error) {
+    fn free_when_dma_stops(&self, memory: Vec<Dependency>, cause: &Error) {
         match self.session() {
             Ok(mut session) => session.free_when_dma_stops(memory, cause),
             Err(_) => std::mem::forget(memory),

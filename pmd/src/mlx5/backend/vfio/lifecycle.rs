@@ -327,9 +327,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.domain.process.is_other()
-            && let Err(error) = self.shut_down()
-        {
+        if let Err(error) = self.shut_down() {
             log_warn!("closed by force: {error}");
         }
     }

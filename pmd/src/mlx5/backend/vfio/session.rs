@@ -18,7 +18,7 @@ use crate::mlx5::backend::Command;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
 use crate::mlx5::layout::setup::*;
-use crate::object::Resource;
+use crate::object::Dependency;
 use crate::trace::Words;
 
 /// A request for more than 16 GiB is refused rather than tried.
@@ -33,7 +33,7 @@ pub(super) struct Exposed {
     pub queue: CommandQueue,
     pub events: EventQueue,
     pub pages: Pages,
-    pub abandoned: Vec<Resource>,
+    pub abandoned: Vec<Dependency>,
 }
 
 pub(super) struct Session {
@@ -151,7 +151,7 @@ impl Session {
         Ok(self.alive()?.events.alarms.add(cqn))
     }
 
-    pub fn free_when_dma_stops(&mut self, memory: Vec<Resource>, cause: &Error) {
+    pub fn free_when_dma_stops(&mut self, memory: Vec<Dependency>, cause: &Error) {
         self.unconfirmed.get_or_insert_with(|| cause.to_string());
         match &mut self.exposed {
             Some(exposed) => exposed.abandoned.extend(memory),

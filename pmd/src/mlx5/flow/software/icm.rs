@@ -149,7 +149,7 @@ impl Icm {
 
 impl Drop for Icm {
     fn drop(&mut self) {
-        if self.areas.claimed() == 0 || self.hca.domain().process.is_other() {
+        if self.areas.claimed() == 0 || self.hca.backend.check_alive().is_err() {
             return;
         }
         if let Err(error) = self.drain().and(self.forget()) {

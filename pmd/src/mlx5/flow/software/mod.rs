@@ -33,7 +33,7 @@ use super::{RuleList, Rules};
 use crate::error::{During, Error, Resource, Result};
 use crate::ether::flow::{Checked, Fate};
 use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
-use crate::mem::check_room;
+use crate::mem::check_headroom;
 use crate::mlx5::backend::Backend;
 use crate::mlx5::hca::Hca;
 use crate::object::Dependencies;
@@ -155,7 +155,7 @@ impl SoftwareRules {
         }
         if self.rules.len() % 1024 == 1023 {
             // Enough for every list to double.
-            check_room(self.rules.len() * 256).during("keep more rules")?;
+            check_headroom(self.rules.len() * 256).during("keep more rules")?;
         }
         self.icm.check()?;
         Ok((checked, tuple))
