@@ -1,4 +1,5 @@
-//! Faults that users of other drivers have reported, on every card that could have them.
+//! Each fault that users of other drivers have reported gets its own error or remedy here, on every
+//! card that could have it.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,7 @@ fn open(model: &Model) -> Result<Rig> {
 }
 
 #[test]
-fn an_infiniband_port_of_any_card_is_named_with_its_cure() {
+fn an_infiniband_port_of_any_card_is_refused_with_the_remedy() {
     for profile in ETHERNET {
         let model = Model::builder(profile).infiniband(true).build();
         let error = open(&model).err().unwrap().to_string();
@@ -26,7 +27,7 @@ fn an_infiniband_port_of_any_card_is_named_with_its_cure() {
 fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
     let (model, mut named) = (model(Profile::Cx4), BTreeSet::new());
     let rig = open(&model).unwrap();
-    let (commands, mut borne) = (model.counters().commands as u32, 0);
+    let (commands, mut tolerated) = (model.counters().commands as u32, 0);
     rig.finish();
     for skip in 0..commands {
         model.fault(Fault::FailCommand {
@@ -35,11 +36,12 @@ fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
             status: 0x08,
             syndrome: 0x62_bbc6,
         });
-        // One card takes every failure, so whatever one leaves behind meets the next open.
+        // The same model meets every failure, so anything that one leaves behind breaks the next
+        // open.
         let error = match open(&model) {
             Err(error) => error.to_string(),
             Ok(rig) => {
-                borne += 1;
+                tolerated += 1;
                 rig.finish();
                 continue;
             }
@@ -50,7 +52,7 @@ fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
         model.assert_clean();
     }
     assert_eq!(
-        borne, 1,
+        tolerated, 1,
         "a port does without its queue counter, and nothing else"
     );
     for command in ["ENABLE_HCA", "MANAGE_PAGES", "ALLOC_UAR", "CREATE_CQ"] {
@@ -206,7 +208,7 @@ fn the_derived_pool_feeds_the_ring_behind_a_full_send_ring_and_a_full_burst() {
 }
 
 #[test]
-fn stamps_on_either_side_of_a_second_are_200_ns_apart_and_each_clock_tells_its_kind() {
+fn timestamps_on_either_side_of_a_second_are_200_ns_apart_and_each_clock_tells_its_format() {
     for profile in [Profile::Cx6dx, Profile::Cx7, Profile::Cx8] {
         let card = Rig::new(profile, &config(16)).card;
         let [time, ticks] = [ClockFormat::RealTime, ClockFormat::FreeRunning].map(|format| {

@@ -9,6 +9,7 @@ use mlx_pmd_testing::*;
 #[global_allocator]
 static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;
 
+/// The `n`th of many rules with different source addresses.
 fn five_tuple(n: u32, ipv6: bool) -> Rule {
     let client = n.wrapping_mul(0x9e37_79b9);
     let ip = match ipv6 {
@@ -24,7 +25,8 @@ fn five_tuple(n: u32, ipv6: bool) -> Rule {
     Rule::new([ip, udp.is(Field::Destination, 7)], actions)
 }
 
-fn check(steering: &str, rules: u32, ipv6: bool) {
+/// Creates that many rules, and measures the heap while they are listed and while the port stops.
+fn assert_listing_is_small(steering: &str, rules: u32, ipv6: bool) {
     heap::exclude_models();
     let options = options(&[("steering", steering)]);
     let mut rig = Rig::open(model(Profile::Cx7), &config(16), &options).unwrap();
@@ -47,15 +49,15 @@ fn check(steering: &str, rules: u32, ipv6: bool) {
 
 #[test]
 fn listing_a_full_software_table_takes_no_more_memory_than_the_table() {
-    check("software", 1 << 20, false);
+    assert_listing_is_small("software", 1 << 20, false);
 }
 
 #[test]
 fn listing_ipv6_rules_takes_no_more_memory_than_their_table() {
-    check("software", 100_000, true);
+    assert_listing_is_small("software", 100_000, true);
 }
 
 #[test]
 fn listing_firmware_rules_takes_no_more_memory_than_their_table() {
-    check("firmware", 10_000, false);
+    assert_listing_is_small("firmware", 10_000, false);
 }

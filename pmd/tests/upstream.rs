@@ -1,4 +1,4 @@
-//! Habits of Linux's mlx5 driver that real firmware may depend on.
+//! The driver follows habits of Linux's mlx5 driver that real firmware may depend on.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
@@ -14,16 +14,19 @@ fn open(model: &Model) -> Result<Rig> {
     Rig::open(model.clone(), &config(16), &CardOptions::default())
 }
 
-fn with(capability: &str, value: u64) -> Model {
+/// A ConnectX-5 with one capability changed.
+fn with_capability(capability: &str, value: u64) -> Model {
     let builder = Model::builder(Profile::Cx5);
     builder.capability(capability, value).build()
 }
 
+/// Makes the next command with this opcode hang.
 fn hang(model: &Model, opcode: u16) {
     let opcode = Some(opcode);
     model.fault(Fault::HangCommand { opcode, skip: 0 });
 }
 
+/// Makes the next command with this opcode fail with `status`.
 fn fail(model: &Model, opcode: u16, status: u8) {
     model.fault(Fault::FailCommand {
         opcode: Some(opcode),
@@ -50,9 +53,9 @@ fn an_interface_that_reads_as_disabled_gets_all_its_time_to_be_enabled_or_disabl
 }
 
 #[test]
-fn capabilities_that_change_the_start_up_are_heeded() {
+fn capabilities_that_change_the_start_up_are_honoured() {
     for capability in ["page_request_disable", "cache_line_128byte"] {
-        let mut rig = open(&with(capability, 1)).unwrap();
+        let mut rig = open(&with_capability(capability, 1)).unwrap();
         rig.assert_forwards();
         rig.finish();
     }
@@ -64,11 +67,14 @@ fn firmware_that_asks_is_told_the_drivers_version_and_may_refuse_it() {
         open(&model).unwrap().finish();
         model.counters().commands
     };
-    let (untold, refusing) = (with("driver_version", 0), with("driver_version", 1));
+    let (not_asking, refusing) = (
+        with_capability("driver_version", 0),
+        with_capability("driver_version", 1),
+    );
     fail(&refusing, SET_DRIVER_VERSION, 0x03);
-    let told = commands(untold) + 1;
-    assert_eq!(commands(with("driver_version", 1)), told);
-    assert_eq!(commands(refusing), told);
+    let with_version = commands(not_asking) + 1;
+    assert_eq!(commands(with_capability("driver_version", 1)), with_version);
+    assert_eq!(commands(refusing), with_version);
 }
 
 #[test]
@@ -111,7 +117,7 @@ fn a_port_runs_without_a_queue_counter_where_firmware_has_none_left() {
 
 #[test]
 fn a_small_address_table_limits_the_addresses_and_leaves_room_to_change_the_own() {
-    let mut rig = open(&with("log_max_l2_table", 3)).unwrap();
+    let mut rig = open(&with_capability("log_max_l2_table", 3)).unwrap();
     assert_eq!(rig.card.capabilities().max_macs, 6);
     let address = |nth| MacAddress([2, 0, 0, 0, 1, nth]);
     (0..6).for_each(|nth| rig.port.add_mac(address(nth)).unwrap());
@@ -123,7 +129,7 @@ fn a_small_address_table_limits_the_addresses_and_leaves_room_to_change_the_own(
 
 #[test]
 #[allow(unsafe_code)]
-fn no_completion_queue_looks_as_if_it_had_asked_for_an_event() {
+fn no_cq_doorbell_record_looks_armed() {
     let rig = open(&model(Profile::Cx5)).unwrap();
     let queues = rig.model.queues();
     assert_eq!(queues.len(), 2);

@@ -1,4 +1,5 @@
-//! The account of where frames went, against what the test offered and what the model saw.
+//! The port's account gives every frame a cause, and agrees with what the test offered and what the
+//! model saw.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
@@ -16,16 +17,18 @@ fn open(profile: Profile, vf: bool) -> Rig {
     Rig::open(model, &filtering(RING), &CardOptions::default()).unwrap()
 }
 
-fn ours(rig: &Rig, len: usize) -> Vec<u8> {
+fn frame_for_port(rig: &Rig, len: usize) -> Vec<u8> {
     frame_to(rig.port.mac(), len)
 }
 
+/// Puts `count` copies of `frame` on the wire. Those that find no receive buffer are dropped.
 fn offer(rig: &Rig, frame: &[u8], count: usize) {
     (0..count).for_each(|_| rig.model.offer(frame));
     rig.model.settle();
 }
 
-/// Checks a ledger's ends and every entry that is not zero. Nothing may be extra.
+/// Checks the frames offered and delivered, and every entry that is not zero. No frame may be
+/// extra.
 #[track_caller]
 fn assert_ledger(ledger: &Ledger, offered: u64, delivered: u64, expected: &[(Cause, u64)]) {
     let entries = ledger.entries.iter().map(|it| (it.cause, it.frames));
@@ -51,7 +54,7 @@ fn assert_ledger(ledger: &Ledger, offered: u64, delivered: u64, expected: &[(Cau
 
 /// What a test put on the wire and took from the queue.
 #[derive(Default)]
-struct Tally {
+struct Counts {
     offered: u64,
     foreign: u64,
     oversized: u64,
@@ -59,66 +62,73 @@ struct Tally {
     delivered: u64,
 }
 
-/// Rounds of up to three rings' worth of frames, of which the application takes a few.
-fn overload(rig: &mut Rig, tally: &mut Tally, oversized: bool) {
+/// Offers rounds of up to three rings' worth of frames, of which the application receives only a
+/// few.
+fn overload(rig: &mut Rig, counts: &mut Counts, oversized: bool) {
     let mut burst = Burst::new(5).unwrap();
     for round in 0..40 {
         if round % 8 == 0 {
-            // With room in the ring, the fault is sure to find its frame.
-            tally.delivered += rig.receive_all(0).len() as u64;
+            // The ring is emptied first, so that the fault is sure to hit a frame.
+            counts.delivered += rig.receive_all(0).len() as u64;
             rig.model
                 .fault([LENGTH_ERROR, Fault::ReceiveLength(9)][round / 8 % 2]);
-            tally.errors += 1;
+            counts.errors += 1;
         }
         for nth in 0..1 + round * 13 % (3 * RING) {
             let frame = match nth % 7 {
                 3 => {
-                    tally.foreign += 1;
+                    counts.foreign += 1;
                     frame(nth, 64)
                 }
                 5 if oversized => {
-                    tally.oversized += 1;
-                    ours(rig, 1519 + nth)
+                    counts.oversized += 1;
+                    frame_for_port(rig, 1519 + nth)
                 }
-                _ => ours(rig, 60 + nth * 30),
+                _ => frame_for_port(rig, 60 + nth * 30),
             };
             rig.model.offer(&frame);
-            tally.offered += 1;
+            counts.offered += 1;
         }
         rig.model.settle();
-        tally.delivered += rig.rx[0].receive(&mut burst).unwrap() as u64;
+        counts.delivered += rig.rx[0].receive(&mut burst).unwrap() as u64;
         burst.clear();
     }
-    tally.delivered += rig.receive_all(0).len() as u64;
+    counts.delivered += rig.receive_all(0).len() as u64;
 }
 
+/// Overloads a port twice, with a restart between, and checks its account and statistics each time.
 fn assert_overload_adds_up(profile: Profile, vf: bool, oversized: bool) {
-    let (mut rig, mut tally) = (open(profile, vf), Tally::default());
+    let (mut rig, mut counts) = (open(profile, vf), Counts::default());
     for _ in 0..2 {
-        overload(&mut rig, &mut tally, oversized);
+        overload(&mut rig, &mut counts, oversized);
         let missed = rig.model.counters().dropped_no_buffer;
-        assert!(missed > tally.delivered / 2);
-        // The switch in the card keeps frames for others from a virtual function.
-        let unseen = if vf { tally.foreign } else { 0 };
-        let (mut too_long, mut errors) = (tally.oversized, tally.errors);
+        assert!(missed > counts.delivered / 2);
+        // The card's eSwitch does not pass frames for other addresses to a virtual function.
+        let unseen = if vf { counts.foreign } else { 0 };
+        let (mut too_long, mut errors) = (counts.oversized, counts.errors);
         if vf {
             // The port has the host's MTU, so oversized frames compete for buffers.
-            (too_long, errors) = (0, tally.offered - unseen - tally.delivered - missed);
-            assert!((tally.errors + 1..tally.oversized).contains(&errors));
+            (too_long, errors) = (0, counts.offered - unseen - counts.delivered - missed);
+            assert!((counts.errors + 1..counts.oversized).contains(&errors));
         }
         let ledger = rig.port.account().unwrap().receive;
         let expected = [
             (Cause::TooLong, too_long),
-            (Cause::Filtered, tally.foreign - unseen),
+            (Cause::Filtered, counts.foreign - unseen),
             (Cause::NoBuffer, missed),
             (Cause::QueueError, errors),
         ];
-        assert_ledger(&ledger, tally.offered - unseen, tally.delivered, &expected);
+        assert_ledger(
+            &ledger,
+            counts.offered - unseen,
+            counts.delivered,
+            &expected,
+        );
         assert_eq!(ledger.offered, ledger.delivered + ledger.dropped());
         let stats = rig.port.stats().unwrap();
         assert_eq!(
             stats.rx_packets + stats.rx_missed + stats.rx_errors,
-            tally.offered - tally.foreign
+            counts.offered - counts.foreign
         );
         rig.restart(&filtering(RING));
     }
@@ -158,7 +168,7 @@ fn frames_in_a_ring_wait_until_their_queue_is_gone() {
     let take = |queue: &mut RxQueue, count| {
         assert_eq!(queue.receive(&mut Burst::new(count).unwrap()), Ok(count))
     };
-    offer(&rig, &ours(&rig, 64), 20);
+    offer(&rig, &frame_for_port(&rig, 64), 20);
     check(&rig, 20, 0, [0, 16]);
     rig.port.stop().unwrap();
     take(&mut rig.rx[0], 3);
@@ -167,7 +177,7 @@ fn frames_in_a_ring_wait_until_their_queue_is_gone() {
     let queues = rig.port.start(&filtering(RING), &rig.pool).unwrap();
     let mut old = std::mem::replace(&mut rig.rx, queues.rx);
     rig.tx = queues.tx;
-    offer(&rig, &ours(&rig, 64), 5);
+    offer(&rig, &frame_for_port(&rig, 64), 5);
     check(&rig, 25, 3, [13, 5]);
     take(&mut old[0], 2);
     drop(old);
@@ -182,7 +192,7 @@ fn frames_in_a_ring_wait_until_their_queue_is_gone() {
 #[test]
 fn frames_that_wait_at_a_reset_are_carried_over() {
     let mut rig = open(Profile::Cx6dx, false);
-    offer(&rig, &ours(&rig, 64), 20);
+    offer(&rig, &frame_for_port(&rig, 64), 20);
     let mut burst = rig.burst_of(&vec![frame(0, 64); 3]);
     rig.port.reset_xstats().unwrap();
     assert_ledger(
@@ -232,7 +242,7 @@ fn every_packet_that_send_takes_leaves_or_has_a_cause() {
 }
 
 /// A port whose send queue has stopped with four packets in it.
-fn stuck() -> Rig {
+fn with_stopped_tx_queue() -> Rig {
     let mut rig = open(Profile::Cx6dx, false);
     rig.model.fault(SEND_ERROR);
     let mut burst = rig.burst_of(&vec![frame(0, 64); 4]);
@@ -249,7 +259,7 @@ fn stuck() -> Rig {
 
 #[test]
 fn packets_in_a_failed_send_queue_are_abandoned_with_it() {
-    let mut rig = stuck();
+    let mut rig = with_stopped_tx_queue();
     rig.restart(&filtering(RING));
     assert_ledger(
         &rig.port.account().unwrap().send,
@@ -262,7 +272,7 @@ fn packets_in_a_failed_send_queue_are_abandoned_with_it() {
 
 #[test]
 fn packets_that_a_recovery_frees_count_once() {
-    let mut rig = stuck();
+    let mut rig = with_stopped_tx_queue();
     assert!(rig.tx[0].flush().is_err());
     rig.tx[0].recover().unwrap();
     assert_ledger(
@@ -279,7 +289,7 @@ fn frames_that_are_looped_back_are_internal_one_way_and_extra_the_other() {
     let mut config = filtering(RING);
     config.loopback = true;
     let mut rig = Rig::new(Profile::Cx6dx, &config);
-    let mut burst = rig.burst_of(&vec![ours(&rig, 64); 3]);
+    let mut burst = rig.burst_of(&vec![frame_for_port(&rig, 64); 3]);
     rig.tx[0].send(&mut burst).unwrap();
     assert_eq!((rig.sent().len(), rig.receive_all(0).len()), (0, 3));
     let Account { receive, send, .. } = rig.port.account().unwrap();
@@ -339,18 +349,18 @@ fn an_account_says_what_its_card_cannot_see() {
         ),
     ] {
         let rig = open(profile, vf);
-        offer(&rig, &ours(&rig, 64), 3);
+        offer(&rig, &frame_for_port(&rig, 64), 3);
         let Account { receive, send, .. } = rig.port.account().unwrap();
         assert_eq!((receive.from, send.to), (edge, edge));
         assert_eq!(
             causes.map(|cause| receive.entry(cause).unwrap().basis),
             bases
         );
-        let holder = match bases[5] {
+        let counted_under = match bases[5] {
             Within(cause) => cause,
             _ => Waiting,
         };
-        assert_ledger(&receive, 3, 0, &[(holder, 3)]);
+        assert_ledger(&receive, 3, 0, &[(counted_under, 3)]);
         rig.finish();
     }
 }
@@ -358,8 +368,8 @@ fn an_account_says_what_its_card_cannot_see() {
 #[test]
 fn the_manual_shows_an_account_as_it_prints() {
     let mut rig = open(Profile::Cx6dx, false);
-    offer(&rig, &ours(&rig, 64), 100);
-    offer(&rig, &ours(&rig, 2000), 2);
+    offer(&rig, &frame_for_port(&rig, 64), 100);
+    offer(&rig, &frame_for_port(&rig, 2000), 2);
     offer(&rig, &frame(0, 64), 7);
     rig.rx[0].receive(&mut Burst::new(10).unwrap()).unwrap();
     let printed = rig.port.account().unwrap().receive.to_string();
@@ -381,15 +391,15 @@ fn what_rules_and_the_vlan_filter_drop_has_its_own_entries() {
         rig.port.set_vlan_filter(true).unwrap();
         let mut udp = udp_frame([1; 4], [2; 4], (1, 2));
         udp[..6].copy_from_slice(&rig.port.mac().0);
-        let tagged = with_vlan(&ours(&rig, 64), 7);
+        let tagged = with_vlan(&frame_for_port(&rig, 64), 7);
         for run in 1..=2 {
             let rule = Rule::new([Item::new(Header::Ipv4)], [Action::Drop]);
             let rule = rig.port.create_rule(&rule).unwrap();
             offer(&rig, &udp, 5);
             offer(&rig, &tagged, 3);
-            offer(&rig, &ours(&rig, 64), 20);
+            offer(&rig, &frame_for_port(&rig, 64), 20);
             assert_eq!(rig.receive_all(0).len(), RING);
-            // Neither the end of the rule nor that of the run loses its count.
+            // The count has to survive both the rule's destruction and the port's restart.
             if run == 2 {
                 rig.port.destroy_rule(rule).unwrap();
             }

@@ -1,4 +1,4 @@
-//! What is particular to ConnectX-3.
+//! ConnectX-3 has two ports on one function, and checksum reports and limits of its own.
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;

@@ -1,4 +1,4 @@
-//! Counters by name, and resetting them.
+//! Extended statistics have DPDK's names and the right values, across restarts and resets.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
 /// The counters that are not zero.
-fn moved(port: &Port) -> BTreeMap<String, u64> {
+fn nonzero_xstats(port: &Port) -> BTreeMap<String, u64> {
     let mut xstats = port.xstats().unwrap();
     xstats.retain(|&(_, value)| value != 0);
     xstats.into_iter().collect()
@@ -19,7 +19,7 @@ fn named(values: &[(&str, u64)]) -> BTreeMap<String, u64> {
 }
 
 /// Offers 20 frames of 100 bytes to a ring of 16, and one that is too long, and forwards.
-fn overrun(rig: &mut Rig) {
+fn overload(rig: &mut Rig) {
     (0..20).for_each(|number| rig.model.offer(&frame(number, 100)));
     rig.model.offer(&frame(0, 2000));
     rig.model.settle();
@@ -29,9 +29,9 @@ fn overrun(rig: &mut Rig) {
 #[test]
 fn counters_have_the_names_that_dpdk_gives_them() {
     let mut rig = Rig::new(Profile::Cx5, &config(16));
-    assert_eq!(moved(&rig.port), named(&[]));
-    overrun(&mut rig);
-    // The card's own counts of bytes include the check sequence.
+    assert_eq!(nonzero_xstats(&rig.port), named(&[]));
+    overload(&mut rig);
+    // The card's own byte counts include the FCS.
     let expected = named(&[
         ("rx_good_packets", 16),
         ("rx_good_bytes", 1600),
@@ -54,7 +54,7 @@ fn counters_have_the_names_that_dpdk_gives_them() {
         ("tx_phy_packets", 16),
         ("tx_phy_bytes", 1664),
     ]);
-    assert_eq!(moved(&rig.port), expected);
+    assert_eq!(nonzero_xstats(&rig.port), expected);
     let all = rig.port.xstats().unwrap();
     let distinct: BTreeMap<_, _> = all.iter().cloned().collect();
     assert_eq!(distinct.len(), all.len());
@@ -66,26 +66,26 @@ fn counters_have_the_names_that_dpdk_gives_them() {
 fn counters_outlast_a_restart_and_end_with_a_reset() {
     for profile in [Profile::Cx3, Profile::Cx7] {
         let mut rig = Rig::new(profile, &config(16));
-        overrun(&mut rig);
-        let once = moved(&rig.port);
+        overload(&mut rig);
+        let once = nonzero_xstats(&rig.port);
         assert_eq!((once["rx_q0_packets"], once["tx_phy_bytes"]), (16, 1664));
         rig.restart(&config(16));
-        assert_eq!(moved(&rig.port), once);
-        overrun(&mut rig);
+        assert_eq!(nonzero_xstats(&rig.port), once);
+        overload(&mut rig);
         let twice = once.iter().map(|(name, value)| (name.clone(), 2 * value));
-        assert_eq!(moved(&rig.port), twice.collect());
+        assert_eq!(nonzero_xstats(&rig.port), twice.collect());
 
         rig.port.reset_stats().unwrap();
         assert_eq!(rig.port.stats().unwrap(), PortStats::default());
-        let left = moved(&rig.port);
+        let left = nonzero_xstats(&rig.port);
         assert_eq!(
             (left.get("rx_q0_packets"), left["rx_out_of_buffer"]),
             (None, 8)
         );
         rig.port.reset_xstats().unwrap();
-        assert_eq!(moved(&rig.port), named(&[]));
-        overrun(&mut rig);
-        assert_eq!(moved(&rig.port), once);
+        assert_eq!(nonzero_xstats(&rig.port), named(&[]));
+        overload(&mut rig);
+        assert_eq!(nonzero_xstats(&rig.port), once);
         rig.finish();
     }
 }
@@ -100,7 +100,7 @@ fn each_queue_has_counters_under_its_number() {
     let counts = [0, 1, 2, 3].map(|queue| rig.receive_all(queue).len() as u64);
     let mut burst = rig.burst_of(&[frame(0, 64)]);
     rig.tx[1].send(&mut burst).unwrap();
-    let xstats = moved(&rig.port);
+    let xstats = nonzero_xstats(&rig.port);
     assert_eq!(
         [0, 1, 2, 3].map(|queue| xstats[&format!("rx_q{queue}_packets")]),
         counts
@@ -113,7 +113,7 @@ fn each_queue_has_counters_under_its_number() {
     // A queue that is gone leaves the list, but not the total.
     config.rx_queues = 1;
     rig.restart(&config);
-    let xstats = moved(&rig.port);
+    let xstats = nonzero_xstats(&rig.port);
     assert_eq!(
         (xstats.get("rx_q3_packets"), xstats["rx_good_packets"]),
         (None, 50)
@@ -146,7 +146,7 @@ fn pause_frames_from_before_a_run_do_not_count() {
     assert_eq!(seen(&port), [0, 0]);
     for (received, sent) in [(12, 5), (3, 40)] {
         pauses(received, sent);
-        let (expected, xstats) = ([received, sent].map(u64::from), moved(&port));
+        let (expected, xstats) = ([received, sent].map(u64::from), nonzero_xstats(&port));
         assert_eq!(seen(&port), expected);
         assert_eq!(
             [

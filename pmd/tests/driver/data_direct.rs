@@ -1,4 +1,5 @@
-//! Data-Direct, and the memory of another device.
+//! Data-Direct regions are reached through the card's second PCI function, and packets can live in
+//! another device's memory.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -7,77 +8,94 @@ use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
-use crate::registrar::{Bench, PAGE, remote};
-use crate::relaxed::{asking, assert_granted, bits, every_card};
+use crate::registration_rig::{PAGE, RegistrationRig, remote_access};
+use crate::relaxed_ordering::{
+    access_with_relaxed, assert_granted, every_capability_set, relaxed_bits,
+};
 
 const CREATE_MKEY: u16 = 0x200;
-/// An InfiniHost stands in for the peer: this BAR is its memory.
+/// An InfiniHost stands in for a GPU. This BAR is its on-board memory.
 const MEMORY_BAR: u8 = 4;
 
-fn second(domain: &Domain, model: &Model) -> DirectFunction {
+fn open_direct_function(domain: &Domain, model: &Model) -> DirectFunction {
     let device = domain.attach_model(&model.direct_function().unwrap());
     DirectFunction::open(device.unwrap()).unwrap()
 }
 
-pub fn pair(bench: &Bench) -> Result<usize> {
-    (bench.card).pair(&[second(bench.card.domain(), &bench.model)])
+/// Pairs the card with its own Data-Direct function.
+pub fn pair(rig: &RegistrationRig) -> Result<usize> {
+    (rig.card).pair(&[open_direct_function(rig.card.domain(), &rig.model)])
 }
 
+/// The settings of a Data-Direct region.
 fn direct(access: Access) -> RegionConfig {
     let mut config = RegionConfig::from(access);
     config.data_direct = true;
     config
 }
 
-fn carried(model: &Model) -> (u64, u64) {
+/// How many bytes have been read and written through the Data-Direct function.
+fn direct_bytes(model: &Model) -> (u64, u64) {
     let counters = model.counters();
     (counters.direct_read_bytes, counters.direct_written_bytes)
 }
 
 #[test]
-fn entries_name_the_twin_only_if_it_was_asked_for_and_exists() {
-    for (caps, twin_fails) in every_card().flat_map(|caps| [(caps, false), (caps, true)]) {
-        let case = format!("{caps:?}, twin fails: {twin_fails}");
+fn entries_name_the_relaxed_key_only_if_it_was_asked_for_and_exists() {
+    for (caps, relaxed_key_fails) in
+        every_capability_set().flat_map(|caps| [(caps, false), (caps, true)])
+    {
+        let case = format!("{caps:?}, relaxed key fails: {relaxed_key_fails}");
         let model = Model::builder(Profile::Cx8).relaxed_ordering(caps).build();
-        let bench = Bench::open(model, &CardOptions::default());
-        if twin_fails {
-            bench.model.fault(fail_command(Some(CREATE_MKEY), 1));
+        let rig = RegistrationRig::open(model, &CardOptions::default());
+        if relaxed_key_fails {
+            rig.model.fault(fail_command(Some(CREATE_MKEY), 1));
         }
-        pair(&bench).unwrap();
-        bench.model.clear_faults();
-        let twin = (caps.read || caps.write) && !twin_fails;
-        assert_eq!(bench.model.keys().len(), 1 + usize::from(twin), "{case}");
+        pair(&rig).unwrap();
+        rig.model.clear_faults();
+        let relaxed_key = (caps.read || caps.write) && !relaxed_key_fails;
+        assert_eq!(
+            rig.model.keys().len(),
+            1 + usize::from(relaxed_key),
+            "{case}"
+        );
 
         let check = |region: &mut Region, flag: bool| {
-            let expected = (flag && twin && caps.read, flag && twin && caps.write);
-            assert_granted(&bench, region, expected, &case);
-            let pages = bench.key(bench.key(region.lkey()).crossed.unwrap());
+            let expected = (
+                flag && relaxed_key && caps.read,
+                flag && relaxed_key && caps.write,
+            );
+            assert_granted(&rig, region, expected, &case);
+            let pages = rig.key(rig.key(region.lkey()).crossed.unwrap());
             let [physical] = pages.entry_keys[..] else {
                 panic!("{case}: {pages:?}")
             };
-            let physical = bench.key(physical);
+            let physical = rig.key(physical);
             assert!(physical.data_direct && region.info().data_direct);
             assert_eq!(
-                (bits(&pages), bits(&physical)),
+                (relaxed_bits(&pages), relaxed_bits(&physical)),
                 (expected, expected),
                 "{case}"
             );
         };
         for flag in [true, false] {
-            let memory = bench.memory(0, 3 * PAGE, &[PAGE]);
-            let mut region = bench.card.register(memory, direct(asking(flag))).unwrap();
+            let memory = rig.memory(0, 3 * PAGE, &[PAGE]);
+            let mut region = rig
+                .card
+                .register(memory, direct(access_with_relaxed(flag)))
+                .unwrap();
             check(&mut region, flag);
-            region.set_access(asking(!flag)).unwrap();
+            region.set_access(access_with_relaxed(!flag)).unwrap();
             check(&mut region, !flag);
         }
-        bench.finish();
+        rig.finish();
     }
 }
 
 #[test]
 fn every_byte_goes_through_the_second_function_to_its_place() {
-    let bench = Bench::new(Profile::Cx8);
-    pair(&bench).unwrap();
+    let rig = RegistrationRig::new(Profile::Cx8);
+    pair(&rig).unwrap();
     for (offset, len, pieces, chunks) in [
         (0, 1, &[][..], 1),
         (PAGE, 255 * PAGE + 1, &[], 1),
@@ -85,49 +103,55 @@ fn every_byte_goes_through_the_second_function_to_its_place() {
         (8 * PAGE, 4500 * PAGE, &[3 * PAGE, PAGE], 18),
         (2 << 20, 8 << 20, &[], 1),
     ] {
-        let (memory, before) = (bench.memory(offset, len, pieces), carried(&bench.model));
-        let mut region = bench.card.register(memory, direct(remote())).unwrap();
+        let (memory, before) = (rig.memory(offset, len, pieces), direct_bytes(&rig.model));
+        let mut region = rig.card.register(memory, direct(remote_access())).unwrap();
         assert_eq!(region.info().chunks, chunks);
-        bench.assert_translates(&mut region);
+        rig.assert_translates(&mut region);
         let len = len as u64;
-        assert_eq!(carried(&bench.model), (before.0 + len, before.1 + len));
+        assert_eq!(direct_bytes(&rig.model), (before.0 + len, before.1 + len));
         let (key, start) = (region.rkey(), region.address());
         for outside in [start - 1, start + len] {
-            assert!(bench.model.peer_write(key, outside, &[1]).is_err());
+            assert!(rig.model.peer_write(key, outside, &[1]).is_err());
         }
         let _memory = region.deregister().unwrap();
-        assert!(bench.model.peer_write(key, start, &[1]).is_err());
+        assert!(rig.model.peer_write(key, start, &[1]).is_err());
     }
-    bench.finish();
+    rig.finish();
 }
 
 #[test]
 fn a_card_pairs_with_its_own_function_and_refusals_name_their_cause() {
-    let (bench, other) = (Bench::new(Profile::Cx8), Bench::new(Profile::Cx7));
-    let refusal = |bench: &Bench, offset| {
-        let memory = bench.memory(offset, PAGE, &[]);
-        let outcome = bench.card.register(memory, direct(remote()));
+    let (rig, other) = (
+        RegistrationRig::new(Profile::Cx8),
+        RegistrationRig::new(Profile::Cx7),
+    );
+    let refusal = |rig: &RegistrationRig, offset| {
+        let memory = rig.memory(offset, PAGE, &[]);
+        let outcome = rig.card.register(memory, direct(remote_access()));
         outcome.unwrap_err().to_string()
     };
-    assert!(refusal(&bench, 0).contains("Card::pair"));
+    assert!(refusal(&rig, 0).contains("Card::pair"));
     assert!(refusal(&other, 0).contains("no Data-Direct"));
-    assert!(refusal(&Bench::new(Profile::Cx3), 0).contains("no Data-Direct"));
+    assert!(refusal(&RegistrationRig::new(Profile::Cx3), 0).contains("no Data-Direct"));
 
     let (domain, neighbour) = (
-        bench.card.domain(),
+        rig.card.domain(),
         Model::builder(Profile::Cx8).index(1).build(),
     );
-    let both = [second(domain, &neighbour), second(domain, &bench.model)];
+    let both = [
+        open_direct_function(domain, &neighbour),
+        open_direct_function(domain, &rig.model),
+    ];
     let text = |outcome: Result<usize>| outcome.unwrap_err().to_string();
-    assert!(text(bench.card.pair(&both[..1])).contains(&both[1].id()));
+    assert!(text(rig.card.pair(&both[..1])).contains(&both[1].id()));
     assert!(text(other.card.pair(&both)).contains("another DMA domain"));
     assert!(text(other.card.pair(&[])).contains("no Data-Direct"));
-    assert_eq!(bench.card.pair(&both).unwrap(), 1);
-    assert!(text(bench.card.pair(&both)).contains("already paired"));
-    assert!(refusal(&bench, 64).contains("multiple of its page size"));
+    assert_eq!(rig.card.pair(&both).unwrap(), 1);
+    assert!(text(rig.card.pair(&both)).contains("already paired"));
+    assert!(refusal(&rig, 64).contains("multiple of its page size"));
     let not_one = DirectFunction::open(domain.attach_model(&neighbour).unwrap());
     assert!(not_one.unwrap_err().to_string().contains("15b3:1023"));
-    bench.finish();
+    rig.finish();
 }
 
 fn peer_memory(peer: &Peer, range: Range<usize>) -> Result<Memory> {
@@ -152,7 +176,7 @@ fn packets_are_received_into_and_sent_from_peer_memory() {
         );
         let (card, mut shape) = (card.unwrap(), PoolConfig::for_ports(&config, 1));
         if data_direct {
-            card.pair(&[second(&domain, &model)]).unwrap();
+            card.pair(&[open_direct_function(&domain, &model)]).unwrap();
         }
         shape.data_direct = data_direct;
         let buffers = peer_memory(&peer, PAGE..PAGE + shape.bytes()).unwrap();
@@ -189,7 +213,7 @@ fn packets_are_received_into_and_sent_from_peer_memory() {
         assert_eq!(rig.tx[0].send_from(&region.unwrap(), frames), Ok(1));
         assert_eq!(rig.sent(), outward);
         let expected = if data_direct { (500, 300) } else { (0, 0) };
-        assert_eq!(carried(&rig.model), expected, "{profile}");
+        assert_eq!(direct_bytes(&rig.model), expected, "{profile}");
         rig.assert_forwards();
         rig.finish();
     }

@@ -1,4 +1,4 @@
-//! The frames that a send queue holds when it is dropped or its port stops.
+//! When a send queue is dropped or its port stops, the frames in it are sent or counted as errors.
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
@@ -7,6 +7,7 @@ use mlx_pmd_testing::*;
 /// The two ways in which a send queue's work ends.
 const ENDINGS: [fn(&mut Rig); 2] = [|rig| rig.tx.clear(), |rig| rig.port.stop().unwrap()];
 
+/// The port's counts of packets sent, bytes sent and send errors.
 fn tx_counts(rig: &Rig) -> [u64; 3] {
     let stats = rig.port.stats().unwrap();
     [stats.tx_packets, stats.tx_bytes, stats.tx_errors]
@@ -15,7 +16,7 @@ fn tx_counts(rig: &Rig) -> [u64; 3] {
 #[test]
 fn what_send_accepted_leaves_before_the_queue_is_dropped_or_the_port_stops() {
     for profile in ETHERNET {
-        // The last three frames have not asked for a completion.
+        // With only three frames, no WQE is signalled.
         for (end, count) in ENDINGS.into_iter().flat_map(|end| [(end, 32), (end, 3)]) {
             let mut rig = Rig::new(profile, &config(1024));
             rig.send(&numbered_frames(count, 100));

@@ -1,4 +1,4 @@
-//! Where the flows of a receive queue go once it has been dropped.
+//! The flows of a receive queue that is dropped go to the remaining queues.
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
@@ -25,6 +25,7 @@ fn arrivals(rig: &mut Rig, numbers: &[usize]) -> Vec<usize> {
         .collect()
 }
 
+/// The queue that the port predicts for each frame of [`arrivals`].
 fn predicted(rig: &Rig) -> Vec<usize> {
     let flow = |port| Flow::udp(([10, 0, 0, 1], port).into(), ([10, 0, 0, 2], 7).into());
     let queues = (0..FLOWS).map(|port| rig.port.queue_for(&flow(port).unwrap()).unwrap());

@@ -1,4 +1,4 @@
-//! Firmware that fails.
+//! When firmware hangs, refuses to destroy a queue or dies, no memory is reused under the card.
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;

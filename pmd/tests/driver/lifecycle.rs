@@ -1,4 +1,5 @@
-//! Opening, closing and dropping.
+//! Cards, ports, queues and pools can be opened, shared and dropped without a leak or a dangling
+//! buffer.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
@@ -183,7 +184,7 @@ fn a_card_cannot_be_attached_twice() {
 }
 
 #[test]
-fn an_infiniband_port_is_named_with_its_cure() {
+fn an_infiniband_port_is_refused_with_the_remedy() {
     let model = Model::builder(Profile::Cx5).infiniband(true).build();
     let error = Rig::open(model.clone(), &config(64), &CardOptions::default());
     let error = error.err().unwrap().to_string();
@@ -195,7 +196,7 @@ fn an_infiniband_port_is_named_with_its_cure() {
 }
 
 #[test]
-fn what_threads_need_can_cross_them() {
+fn the_public_types_are_send_and_sync_where_threads_need_it() {
     fn send<T: Send>() {}
     fn share<T: Send + Sync>() {}
     send::<(RxQueue, TxQueue, Device)>();

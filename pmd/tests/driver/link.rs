@@ -1,4 +1,5 @@
-//! Speed, error correction, flow control and the module.
+//! Speed, FEC and pause settings take effect, and the module's EEPROM is decoded, where the card
+//! has them.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
@@ -14,6 +15,7 @@ fn flapped(rig: &Rig) -> bool {
     rig.events().contains(&Event::LinkChanged { port: 0 })
 }
 
+/// The reason in an `Unsupported` error. Any other result fails the test.
 fn refusal<T: std::fmt::Debug>(result: Result<T>) -> String {
     match result {
         Err(Error::Unsupported { what, .. }) => what,
@@ -23,7 +25,7 @@ fn refusal<T: std::fmt::Debug>(result: Result<T>) -> String {
 
 #[test]
 fn the_speed_can_be_narrowed_forced_and_freed() {
-    // The first has only the old link modes, and the second the extended ones.
+    // ConnectX-4 has only the legacy link modes, and ConnectX-7 the extended ones.
     for profile in [Profile::Cx4, Profile::Cx7] {
         let mut rig = Rig::new(profile, &config(16));
         let all = rig.port.speeds().unwrap();
@@ -122,7 +124,7 @@ fn each_direction_of_flow_control_has_its_own_switch() {
 
 #[test]
 fn a_module_is_decoded_and_its_pages_are_whole() {
-    // Each range is followed by its sum.
+    // Each of the last ranges is followed by its checksum byte.
     for (profile, kind, part, pages, summed) in [
         (
             Profile::Cx4,
@@ -170,7 +172,8 @@ fn a_module_is_decoded_and_its_pages_are_whole() {
 #[test]
 fn a_feature_works_exactly_where_its_capability_is_set() {
     let cx5 = || Model::builder(Profile::Cx5);
-    // Speeds, setting one, FEC, pause, the module, and the wire's counters.
+    // The flags are for reading speeds, setting one, FEC, pause, the module and the physical port's
+    // counters.
     for (model, expected, why) in [
         (cx5().build(), [true; 6], ""),
         (

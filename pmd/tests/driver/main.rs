@@ -1,16 +1,20 @@
-//! The shipped driver against the software cards. Every test steps its model by hand.
+//! Each feature of the public API works on the software cards.
+//!
+//! No model runs on a thread of its own. Each test steps its model, so the order of events is
+//! fixed.
 
 mod account;
 mod bond;
 mod connectx3;
+mod counter_wrap;
 mod counters;
 mod data_direct;
-mod details;
 mod draining;
 mod dropped_rx_queue;
 mod errors;
 mod faults;
 mod interleaving;
+mod leftover_keys;
 mod lifecycle;
 mod link;
 mod offloads;
@@ -18,14 +22,13 @@ mod pool;
 mod port;
 mod receive;
 mod regions;
-mod registrar;
-mod relaxed;
+mod registration_rig;
+mod relaxed_ordering;
 mod restart;
+mod rx_metadata;
 mod send;
 mod smoltcp_device;
 mod steering;
-mod stray_keys;
 mod timestamps;
 mod umr;
-mod wraps;
 mod zero_copy;

@@ -1,4 +1,5 @@
-//! Checksums, segments and tags that are made while sending; moved starts; joined packets.
+//! Send offloads (checksums, TSO and VLAN insertion), headroom changes and header-plus-payload
+//! sends put the right bytes on the wire.
 
 use etherparse::PacketBuilder;
 use mlx_pmd::model::{Model, Profile};
@@ -7,7 +8,7 @@ use mlx_pmd_testing::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// A sound TCP frame, and the length of its headers.
+/// A TCP frame with right checksums, and the length of its headers.
 fn tcp(v6: bool, sequence: u32, data: &[u8]) -> (Vec<u8>, usize) {
     let (mut frame, link) = (Vec::new(), PacketBuilder::ethernet2([2; 6], [4; 6]));
     let network = match v6 {
@@ -27,12 +28,14 @@ fn tagged(frame: &[u8], tci: Option<u16>) -> Vec<u8> {
     tci.map_or(frame.to_vec(), |tci| with_vlan(frame, tci))
 }
 
+/// Offloads that ask for TSO with this MSS.
 fn segmenting(size: u16) -> Offloads {
     let mut offloads = Offloads::default();
     offloads.segment_size = Some(size);
     offloads
 }
 
+/// Registers a copy of `bytes`.
 fn region_of(rig: &Rig, bytes: &[u8]) -> Region {
     let mut memory = Memory::new(&rig.domain, bytes.len()).unwrap();
     memory.copy_from_slice(bytes);
@@ -42,7 +45,8 @@ fn region_of(rig: &Rig, bytes: &[u8]) -> Region {
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
 
-    /// Each packet asks for its own offloads, so plain ones reuse the blocks of others.
+    /// Each packet asks for its own offloads, so plain packets reuse WQEBBs that held offload
+    /// settings.
     #[test]
     fn every_packet_gets_what_it_asks_for_and_nothing_else(
         profile in prop::sample::select(&ETHERNET[..4]),
@@ -88,7 +92,7 @@ proptest! {
 }
 
 #[test]
-fn a_large_packet_leaves_as_sound_segments_from_a_buffer_or_a_region() {
+fn a_large_packet_leaves_as_valid_segments_from_a_buffer_or_a_region() {
     for profile in Profile::MLX5 {
         let mut rig = Rig::new(profile, &config(16));
         for (v6, vlan, len, own) in [
@@ -128,7 +132,7 @@ fn a_large_packet_leaves_as_sound_segments_from_a_buffer_or_a_region() {
 }
 
 #[test]
-fn long_requests_never_jam_a_short_ring() {
+fn long_wqes_never_jam_a_short_ring() {
     let mut rig = Rig::new(Profile::Cx5, &config(16));
     let many_tags = (0..30).fold(tcp(false, 0, &[0; 200]).0, |frame, _| {
         tagged(&frame, Some(1))

@@ -1,4 +1,4 @@
-//! The size of pool that a port needs, and the bytes of new packets.
+//! A port states the size of pool that it needs, and new packets show no bytes of old ones.
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
@@ -50,12 +50,12 @@ fn no_byte_of_an_earlier_frame_shows_in_a_new_or_lengthened_packet() {
     let (domain, model) = (Domain::default(), model(Profile::Cx5));
     let _device = domain.attach_model(&model).unwrap();
     let pool = Pool::new(&domain, &sizes).unwrap();
-    let soil = || {
+    let dirty_the_buffer = || {
         let mut packet = pool.alloc(2048).unwrap();
         packet.prepend(Packet::HEADROOM).unwrap();
         packet.fill(0xee);
     };
-    soil();
+    dirty_the_buffer();
     let mut packet = pool.alloc(64).unwrap();
     assert_eq!(*packet, [0; 64]);
     packet.fill(1);
@@ -63,13 +63,13 @@ fn no_byte_of_an_earlier_frame_shows_in_a_new_or_lengthened_packet() {
     packet.prepend(20).unwrap();
     assert_eq!(*packet, [&[0; 20][..], &[1; 64], &[0; 36]].concat());
     drop(packet);
-    soil();
+    dirty_the_buffer();
     let mut burst = Burst::new(1).unwrap();
     pool.fill(&mut burst, 1500);
     assert_eq!(*burst[0], [0; 1500]);
     burst.clear();
 
-    soil();
+    dirty_the_buffer();
     let mut packet = pool.alloc_unzeroed(64).unwrap();
     packet.set_len_unzeroed(100).unwrap();
     packet.prepend_unzeroed(20).unwrap();

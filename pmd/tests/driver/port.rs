@@ -1,10 +1,10 @@
-//! Addresses, the link, the MTU and limits.
+//! A port applies its address and MTU, reports link changes, and refuses impossible settings.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
-/// Which of `targets` a frame reaches the application for.
+/// For each of `targets`, whether a frame with that destination is received.
 fn accepted(rig: &mut Rig, targets: &[MacAddress]) -> Vec<bool> {
     let passes = |target: &MacAddress| {
         let mut frame = frame(0, 64);

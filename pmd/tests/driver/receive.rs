@@ -1,4 +1,5 @@
-//! Receive queues.
+//! Receive queues deliver every frame whole and in order, with or without CQE compression, and
+//! survive bad CQEs and an empty pool.
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
@@ -9,7 +10,7 @@ use proptest::test_runner::RngSeed;
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 96, ..Default::default() })]
 
-    /// Sessions of any length start anywhere in the ring, and bursts cut them anywhere.
+    /// Compressed sessions of any length start anywhere in the CQ, and bursts end anywhere in them.
     #[test]
     fn any_traffic_is_forwarded_whole_and_in_order(
         profile in prop::sample::select(&ETHERNET[..]),
@@ -55,8 +56,9 @@ fn completions_are_compressed_unless_turned_off() {
 }
 
 #[test]
-fn a_mini_completion_never_passes_for_a_completion_in_the_next_lap() {
-    // The last byte of an array is the low byte of its eighth length: here, a valid opcode and owner.
+fn a_mini_cqe_array_is_not_taken_for_a_cqe_after_the_ring_wraps() {
+    // The last byte of a mini CQE array is the low byte of its eighth length. These lengths make it
+    // look like a valid `op_own`.
     for len in [0x120, 0x121] {
         let mut rig = Rig::new(Profile::Cx5, &config(16));
         rig.inject(&vec![frame(0, len); 16]);

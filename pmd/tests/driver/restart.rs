@@ -1,4 +1,4 @@
-//! Stopping a port, and starting it with other settings.
+//! A stopped port can start again with any other settings.
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
@@ -86,6 +86,7 @@ fn queues_and_rings_can_grow_and_shrink() {
 
 #[test]
 fn each_switch_can_go_on_and_off_again() {
+    /// A setting's name, a function that sets it, and one that tests whether it is in effect.
     type Switch = (
         &'static str,
         fn(&mut PortConfig, bool),

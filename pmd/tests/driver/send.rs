@@ -1,17 +1,17 @@
-//! Send queues.
+//! Send queues use few doorbells, WQEs and CQEs, keep what does not fit, and recover from errors.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
 #[test]
-fn a_burst_takes_one_doorbell_one_completion_and_the_fewest_requests_the_card_allows() {
+fn a_burst_takes_one_doorbell_one_cqe_and_the_fewest_wqes_the_card_allows() {
     let without = |capability| {
         Model::builder(Profile::Cx7)
             .capability(capability, 0)
             .build()
     };
-    for (model, requests) in [
+    for (model, wqes) in [
         (model(Profile::Cx4), 32),
         (model(Profile::Cx5), 1),
         (model(Profile::Cx7), 1),
@@ -23,7 +23,7 @@ fn a_burst_takes_one_doorbell_one_completion_and_the_fewest_requests_the_card_al
         assert_eq!(rig.sent(), numbered_frames(32, 64));
         let counters = rig.model.counters();
         assert_eq!((counters.doorbells, counters.send_completions), (1, 1));
-        assert_eq!(counters.send_requests, requests);
+        assert_eq!(counters.send_requests, wqes);
         rig.finish();
     }
 }
@@ -140,10 +140,10 @@ fn the_first_error_is_kept_and_recovery_frees_the_buffers() {
 }
 
 #[test]
-fn frames_up_to_the_inline_limit_travel_inside_their_request() {
+fn frames_up_to_the_inline_limit_travel_inside_their_wqe() {
     let options = options(&[("txq_inline_max", "128")]);
     let frames = [64, 128, 129, 1500, 60].map(|len| frame(len, len));
-    for (profile, requests, inline) in [(Profile::Cx4, 5, 0), (Profile::Cx6dx, 1, 3)] {
+    for (profile, wqes, inline) in [(Profile::Cx4, 5, 0), (Profile::Cx6dx, 1, 3)] {
         let mut rig = Rig::open(model(profile), &config(16), &options).unwrap();
         let mut burst = rig.burst_of(&frames);
         assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
@@ -151,13 +151,13 @@ fn frames_up_to_the_inline_limit_travel_inside_their_request() {
         let counters = rig.model.counters();
         assert_eq!(rig.sent(), frames);
         assert_eq!(counters.multi_packet_inline_frames, inline);
-        assert_eq!(counters.send_requests, requests);
+        assert_eq!(counters.send_requests, wqes);
         rig.finish();
     }
 }
 
 #[test]
-fn an_inline_limit_that_no_request_can_hold_is_refused() {
+fn an_inline_limit_that_no_wqe_can_hold_is_refused() {
     let error = CardOptions::default().set("txq_inline_max", "925");
     assert!(error.unwrap_err().to_string().contains("up to 924"));
     let small = Model::builder(Profile::Cx5).capability("max_wqe_sz_sq", 512);

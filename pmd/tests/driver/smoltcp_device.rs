@@ -1,4 +1,7 @@
-//! The device for smoltcp. Its clock stands still here, so nothing is ever sent a second time.
+//! `SmoltcpDevice` carries TCP without losing a frame, and shares the work on checksums correctly
+//! with smoltcp.
+//!
+//! The stack's clock stands still here, so no retransmission can hide a loss.
 
 use etherparse::{
     IpHeaders, IpNumber, Ipv6Extensions, Ipv6Header, Ipv6RawExtHeader, PacketBuilder,
@@ -15,15 +18,16 @@ use mlx_pmd_testing::*;
 
 const NOW: Instant = Instant::ZERO;
 
-struct Station {
+/// A `SmoltcpDevice` on a started port.
+struct Host {
     device: SmoltcpDevice,
     card: Card,
     pool: Pool,
     model: Model,
 }
 
-impl Station {
-    fn new(model: Model, config: &PortConfig) -> Station {
+impl Host {
+    fn new(model: Model, config: &PortConfig) -> Host {
         let rig = Rig::open(model, config, &CardOptions::default());
         let Rig {
             mut rx,
@@ -34,7 +38,7 @@ impl Station {
             ..
         } = rig.unwrap();
         let device = SmoltcpDevice::new(rx.remove(0), tx.remove(0)).unwrap();
-        Station {
+        Host {
             device,
             card,
             pool,
@@ -51,6 +55,7 @@ impl Station {
             .is_some()
     }
 
+    /// Reads a frame, if there is a token for one.
     fn read(&mut self) -> Option<Vec<u8>> {
         let (token, _) = self.device.receive(NOW)?;
         Some(token.consume(<[u8]>::to_vec))
@@ -61,6 +66,7 @@ impl Station {
         self.model.settle();
     }
 
+    /// Waits until the send queue is empty, and returns the frames that reached the wire.
     fn sent(&mut self) -> Vec<Vec<u8>> {
         while self.device.flush().unwrap() != 0 {
             assert!(self.model.step());
@@ -77,6 +83,7 @@ impl Station {
     }
 }
 
+/// A port that has the card verify checksums.
 fn verifying(ring: usize) -> PortConfig {
     let mut config = config(ring);
     config.rx_checksum = true;
@@ -96,9 +103,9 @@ fn tcp_crosses_a_cable_through_rings_far_shorter_than_its_window() {
                 |(index, wire, mut config)| {
                     config.mtu = mtu;
                     let model = Model::builder(profile).index(index).wire(Box::new(wire));
-                    let mut station = Station::new(model.build(), &config);
-                    let settings = Config::new(EthernetAddress(station.model.mac()).into());
-                    let mut interface = Interface::new(settings, &mut station.device, NOW);
+                    let mut host = Host::new(model.build(), &config);
+                    let settings = Config::new(EthernetAddress(host.model.mac()).into());
+                    let mut interface = Interface::new(settings, &mut host.device, NOW);
                     let own = IpCidr::new(addresses[usize::from(index)], 24);
                     interface.update_ip_addrs(|list| list.extend([own]));
                     let buffer = || SocketBuffer::new(vec![0; 1 << 20]);
@@ -112,27 +119,27 @@ fn tcp_crosses_a_cable_through_rings_far_shorter_than_its_window() {
                     }
                     let mut sockets = SocketSet::new(Vec::new());
                     let handle = sockets.add(socket);
-                    (station, interface, sockets, handle, &message[..])
+                    (host, interface, sockets, handle, &message[..])
                 },
             );
             let mut held_back = false;
             for _ in 0..1000 {
-                for (station, interface, sockets, handle, unsent) in &mut ends {
+                for (host, interface, sockets, handle, unsent) in &mut ends {
                     let taken = sockets.get_mut::<Socket>(*handle).send_slice(unsent);
                     *unsent = &unsent[taken.unwrap_or(0)..];
-                    interface.poll(NOW, &mut station.device, sockets);
-                    held_back |= station.device.flush().unwrap() == 32;
-                    station.model.settle();
+                    interface.poll(NOW, &mut host.device, sockets);
+                    held_back |= host.device.flush().unwrap() == 32;
+                    host.model.settle();
                 }
             }
             assert!(held_back);
-            for (station, _, mut sockets, handle, _) in ends {
+            for (host, _, mut sockets, handle, _) in ends {
                 let mut received = vec![0; 1 << 20];
                 let len = sockets.get_mut::<Socket>(handle).recv_slice(&mut received);
                 assert_eq!(len, Ok(message.len()), "{profile}, MTU {mtu}");
                 assert!(received.starts_with(&message));
-                assert_eq!(station.device.rejected(), 0);
-                station.finish();
+                assert_eq!(host.device.rejected(), 0);
+                host.finish();
             }
         }
     }
@@ -141,52 +148,52 @@ fn tcp_crosses_a_cable_through_rings_far_shorter_than_its_window() {
 #[test]
 fn a_full_send_ring_withholds_both_tokens_and_loses_no_frame() {
     for profile in ETHERNET {
-        let mut station = Station::new(model(profile), &config(16));
-        station.inject(&frame(0, 64));
+        let mut host = Host::new(model(profile), &config(16));
+        host.inject(&frame(0, 64));
         let frames = (0..1000).map(|number| frame(number, 60 + number));
-        let written = Vec::from_iter(frames.take_while(|frame| station.write(frame)));
+        let written = Vec::from_iter(frames.take_while(|frame| host.write(frame)));
         assert!((33..=48).contains(&written.len()), "{}", written.len());
-        assert_eq!(station.read(), None);
-        assert_eq!(station.sent(), written);
-        assert_eq!(station.read(), Some(frame(0, 64)));
-        station.finish();
+        assert_eq!(host.read(), None);
+        assert_eq!(host.sent(), written);
+        assert_eq!(host.read(), Some(frame(0, 64)));
+        host.finish();
     }
 }
 
 #[test]
 fn the_last_buffers_of_a_pool_are_used_again_and_again() {
-    let mut station = Station::new(model(Profile::Cx6dx), &config(1024));
-    let hoard = Vec::from_iter(std::iter::from_fn(|| station.pool.alloc(64)));
+    let mut host = Host::new(model(Profile::Cx6dx), &config(1024));
+    let all_buffers = Vec::from_iter(std::iter::from_fn(|| host.pool.alloc(64)));
     let frames = numbered_frames(500, 64);
     let mut refusals = 0;
     for frame in &frames {
-        if !station.write(frame) {
+        if !host.write(frame) {
             refusals += 1;
-            station.model.settle();
-            assert!(station.write(frame));
+            host.model.settle();
+            assert!(host.write(frame));
         }
     }
     assert!(refusals > 0);
-    assert_eq!(station.sent(), frames);
-    drop(hoard);
-    station.finish();
+    assert_eq!(host.sent(), frames);
+    drop(all_buffers);
+    host.finish();
 }
 
 #[test]
 fn frames_are_read_in_order_and_in_the_pools_own_buffers() {
-    let mut station = Station::new(model(Profile::Cx6dx), &config(16));
+    let mut host = Host::new(model(Profile::Cx6dx), &config(16));
     let (frames, mut places) = (numbered_frames(100, 99), Vec::new());
-    frames.iter().for_each(|frame| station.model.inject(frame));
+    frames.iter().for_each(|frame| host.model.inject(frame));
     for frame in &frames {
-        station.model.settle();
-        let (token, _) = station.device.receive(NOW).unwrap();
+        host.model.settle();
+        let (token, _) = host.device.receive(NOW).unwrap();
         token.consume(|bytes| {
             assert_eq!(bytes, frame);
             places.push(bytes.as_ptr());
         });
     }
-    drop(station.device);
-    let buffers = Vec::from_iter(std::iter::from_fn(|| station.pool.alloc(99)));
+    drop(host.device);
+    let buffers = Vec::from_iter(std::iter::from_fn(|| host.pool.alloc(99)));
     for place in places {
         assert!(buffers.iter().any(|buffer| buffer.as_ptr() == place));
     }
@@ -224,17 +231,17 @@ fn a_checksum_that_smoltcp_skips_is_never_wrong() {
     for profile in ETHERNET {
         for verifies in [true, false] {
             let config = if verifies { verifying(64) } else { config(64) };
-            let mut station = Station::new(model(profile), &config);
-            let left = station.device.capabilities().checksum;
+            let mut host = Host::new(model(profile), &config);
+            let left = host.device.capabilities().checksum;
             assert_eq!([left.ipv4.rx(), left.tcp.rx()], [!verifies; 2]);
             assert!(left.udp.rx());
             let all = [&bad[..], &good].concat();
-            all.iter().for_each(|frame| station.inject(frame));
-            let read = Vec::from_iter(std::iter::from_fn(|| station.read()));
+            all.iter().for_each(|frame| host.inject(frame));
+            let read = Vec::from_iter(std::iter::from_fn(|| host.read()));
             let rejected = if verifies { bad.len() } else { 0 };
             assert_eq!(read, all[rejected..], "{profile}");
-            assert_eq!(station.device.rejected(), rejected as u64);
-            station.finish();
+            assert_eq!(host.device.rejected(), rejected as u64);
+            host.finish();
         }
     }
 }
@@ -242,17 +249,17 @@ fn a_checksum_that_smoltcp_skips_is_never_wrong() {
 #[test]
 fn the_card_fills_in_the_checksum_that_smoltcp_leaves_out() {
     for profile in ETHERNET {
-        let mut station = Station::new(model(profile), &config(64));
-        let left = station.device.capabilities().checksum;
+        let mut host = Host::new(model(profile), &config(64));
+        let left = host.device.capabilities().checksum;
         assert!(!left.tcp.tx() && left.udp.tx() && left.ipv4.tx());
         let [v4, v6, _] = segments();
         for mut frame in [v4.clone(), v6.clone()] {
             let checksum = frame.len() - 33 - 4;
             frame[checksum..][..2].fill(0);
-            assert!(station.write(&frame));
+            assert!(host.write(&frame));
         }
-        assert_eq!(station.sent(), [v4, v6], "{profile}");
-        station.finish();
+        assert_eq!(host.sent(), [v4, v6], "{profile}");
+        host.finish();
     }
 }
 
@@ -261,32 +268,32 @@ fn an_error_of_either_queue_comes_out_of_flush_until_it_is_recovered() {
     let (syndrome, vendor) = (4, 7);
     let receive = Fault::ReceiveError { syndrome, vendor };
     for fault in [receive, Fault::SendError { syndrome, vendor }] {
-        let mut station = Station::new(model(Profile::Cx6dx), &config(64));
-        station.model.fault(fault);
-        let round = |station: &mut Station| {
-            station.inject(&frame(1, 64));
-            let read = station.read();
-            station.write(&frame(2, 64));
-            let flushed = station.device.flush();
-            station.model.settle();
-            flushed.map(|_| (read, station.model.take_sent().pop()))
+        let mut host = Host::new(model(Profile::Cx6dx), &config(64));
+        host.model.fault(fault);
+        let round = |host: &mut Host| {
+            host.inject(&frame(1, 64));
+            let read = host.read();
+            host.write(&frame(2, 64));
+            let flushed = host.device.flush();
+            host.model.settle();
+            flushed.map(|_| (read, host.model.take_sent().pop()))
         };
-        let results = [(); 3].map(|()| round(&mut station).err());
+        let results = [(); 3].map(|()| round(&mut host).err());
         assert_eq!(
             results[1..],
             [Some(QueueError::Stopped { syndrome, vendor }); 2]
         );
-        station.device.recover().unwrap();
+        host.device.recover().unwrap();
         let expected = (Some(frame(1, 64)), Some(frame(2, 64)));
-        assert_eq!(round(&mut station), Ok(expected));
-        station.finish();
+        assert_eq!(round(&mut host), Ok(expected));
+        host.finish();
     }
 }
 
 #[test]
 fn an_empty_pool_is_refused() {
     let mut rig = Rig::new(Profile::Cx5, &config(16));
-    let _hoard = Vec::from_iter(std::iter::from_fn(|| rig.pool.alloc(64)));
+    let _all_buffers = Vec::from_iter(std::iter::from_fn(|| rig.pool.alloc(64)));
     let error = SmoltcpDevice::new(rig.rx.remove(0), rig.tx.remove(0)).unwrap_err();
     assert!(error.to_string().contains("no buffer left"), "{error}");
 }

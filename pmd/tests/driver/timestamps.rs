@@ -1,4 +1,4 @@
-//! Hardware timestamps, and the clocks that they come from.
+//! Received and sent frames get hardware timestamps, which their clocks convert to nanoseconds.
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
@@ -6,18 +6,20 @@ use mlx_pmd_testing::*;
 
 use ClockFormat::{FreeRunning, RealTime};
 
-fn stamped(model: Model, format: ClockFormat) -> Result<Rig> {
+fn open_with_timestamps(model: Model, format: ClockFormat) -> Result<Rig> {
     let mut config = config(16);
     config.timestamps = Some(format);
     Rig::open(model, &config, &CardOptions::default())
 }
 
+/// Sends `count` frames, and runs the card until it is idle.
 fn send(rig: &mut Rig, count: usize) {
     let mut burst = rig.burst_of(&vec![frame(0, 64); count]);
     assert_eq!(rig.tx[0].send(&mut burst), Ok(count));
     rig.model.settle();
 }
 
+/// The numbers of the packets whose send timestamps are ready.
 fn departed(rig: &mut Rig) -> Vec<u64> {
     std::iter::from_fn(|| Some(rig.tx[0].departure()?.packet)).collect()
 }
@@ -26,7 +28,7 @@ fn departed(rig: &mut Rig) -> Vec<u64> {
 fn every_frame_is_stamped_between_two_readings_of_its_clock() {
     let cards = Profile::MLX5.map(|profile| (profile, FreeRunning));
     for (profile, format) in cards.into_iter().chain([(Profile::Cx6dx, RealTime)]) {
-        let mut rig = stamped(model(profile), format).unwrap();
+        let mut rig = open_with_timestamps(model(profile), format).unwrap();
         let (clock, mut burst, mut sent) =
             (rig.card.clock(format).unwrap(), Burst::new(8).unwrap(), 0);
         for count in [1, 8, 3, 8, 1, 1] {
@@ -61,7 +63,8 @@ fn every_frame_is_stamped_between_two_readings_of_its_clock() {
 #[test]
 fn ticks_and_seconds_become_nanoseconds() {
     let clock = |profile, format| Rig::new(profile, &config(16)).card.clock(format).unwrap();
-    // These run at 275 MHz, given only in MHz, and at 156.25 MHz.
+    // The ConnectX-4 model's clock runs at 275 MHz, which it gives only in MHz. The ConnectX-5's
+    // runs at 156.25 MHz.
     assert_eq!(
         clock(Profile::Cx4, FreeRunning).nanoseconds(Timestamp(275)),
         1000
@@ -92,14 +95,17 @@ fn a_clock_that_the_card_lacks_is_refused_by_name() {
         (model(Profile::Cx5), RealTime),
         (only_real_time.build(), FreeRunning),
     ] {
-        let text = stamped(model, format).err().unwrap().to_string();
+        let text = open_with_timestamps(model, format)
+            .err()
+            .unwrap()
+            .to_string();
         assert!(text.contains(&format!("by a {format} clock")), "{text}");
     }
 }
 
 #[test]
 fn departures_keep_their_numbers_when_older_ones_are_lost() {
-    let mut rig = stamped(model(Profile::Cx7), RealTime).unwrap();
+    let mut rig = open_with_timestamps(model(Profile::Cx7), RealTime).unwrap();
     (0..3).for_each(|_| send(&mut rig, 10));
     assert_eq!(rig.tx[0].flush(), Ok(0));
     assert_eq!(departed(&mut rig), Vec::from_iter(14..30));
@@ -116,7 +122,7 @@ fn departures_keep_their_numbers_when_older_ones_are_lost() {
 
 #[test]
 fn a_dropped_packet_has_a_number_and_no_departure() {
-    let mut rig = stamped(model(Profile::Cx7), RealTime).unwrap();
+    let mut rig = open_with_timestamps(model(Profile::Cx7), RealTime).unwrap();
     for round in 0..20 {
         let mut burst = rig.burst_of(&[60, 1600, 60, 60, 5, 5].map(|len| frame(0, len)));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(6));

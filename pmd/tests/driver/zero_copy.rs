@@ -1,4 +1,5 @@
-//! Sending from an application's own region.
+//! Frames are sent from an application's region without a copy, and the region lasts until they
+//! have left.
 
 use std::ops::Range;
 
@@ -24,7 +25,7 @@ fn region_of(rig: &Rig, frames: &[Vec<u8>]) -> (Region, Vec<Range<usize>>) {
 }
 
 #[test]
-fn frames_of_a_region_and_of_the_pool_leave_in_order_over_many_laps() {
+fn frames_of_a_region_and_of_the_pool_leave_in_order_as_the_ring_wraps() {
     for profile in ETHERNET {
         let mut rig = Rig::new(profile, &config(16));
         let frames: Vec<_> = (0..400).map(|n| frame(n, 60 + n * 37 % 1400)).collect();
@@ -57,7 +58,8 @@ fn a_region_in_flight_is_read_in_place_and_cannot_be_deregistered() {
         let mut region = refused.into_inner();
         assert_eq!(rig.tx[0].flush(), Ok(1));
 
-        // The card has not looked yet, so a change shows that nothing was copied.
+        // The card has not read the frame yet, so a change that reaches the wire shows that nothing
+        // was copied.
         frames[0][150] ^= 0xff;
         region.write(150, &frames[0][150..151]).unwrap();
         assert_eq!(rig.sent(), frames);

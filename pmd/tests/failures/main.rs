@@ -1,17 +1,20 @@
-//! Fails each firmware command, DMA mapping and allocation of a card's life, one at a time.
+//! Whichever firmware command, DMA mapping or allocation fails between open and close, the error
+//! names it, nothing leaks, nothing is freed under the card, and the next open works.
 //!
-//! A life without failure counts the requests. Each then gets a life of its own, in which it is
-//! refused; a command also hangs, completes late, and completes just in time. `trial` has what is
-//! checked. CI sweeps a few cards, and this sweeps all, or those whose names contain `$SWEEP`:
+//! A run of the scenario without a failure counts the requests. The scenario then runs once for
+//! each request, with that one refused. A command is also made to hang, to complete late, and to
+//! complete just in time. `trial` makes the checks.
+//!
+//! CI sweeps a few cards. This sweeps all, or those whose names contain `$SWEEP`:
 //!
 //! ```text
 //! cargo test -p mlx-pmd --test failures -- --ignored --nocapture
 //! ```
 
-mod host;
-mod journal;
-mod life;
+mod driver_log;
+mod host_memory;
 mod point;
+mod scenario;
 mod setup;
 mod trial;
 
@@ -20,90 +23,101 @@ use std::sync::Mutex;
 
 use mlx_pmd::model::Profile;
 
-use point::{Fate, Point, Request};
-use setup::{Setup, Twist};
-use trial::{Census, Phase, Reaction};
+use point::{Failure, FailurePoint, Request};
+use setup::{Setup, Variant};
+use trial::{Phase, Reaction, RequestCounts};
 
-fn points(setup: Setup, census: &Census) -> Vec<Point> {
+/// Lists every way in which each of the counted requests can fail.
+fn points(setup: Setup, request_counts: &RequestCounts) -> Vec<FailurePoint> {
     let mut points = Vec::new();
     for (column, request) in Request::ALL.into_iter().enumerate() {
-        let count: u64 = census.iter().map(|phase| phase[column]).sum();
-        if request == Request::Heap || !matches!(setup.1, Twist::Large | Twist::ManyRules) {
-            for &fate in request.fates() {
-                points.extend((0..count).map(|nth| Point { request, nth, fate }));
+        let count: u64 = request_counts.iter().map(|phase| phase[column]).sum();
+        if request == Request::Heap || !matches!(setup.1, Variant::Large | Variant::ManyRules) {
+            for &failure in request.failures() {
+                points.extend((0..count).map(|nth| FailurePoint {
+                    request,
+                    nth,
+                    failure,
+                }));
             }
         }
     }
     points
 }
 
-/// Tries the points for which `reactions` has any, and returns their number and what went wrong.
-fn sweep(setup: Setup, reactions: fn(Fate) -> &'static [Reaction]) -> (usize, Vec<String>) {
-    journal::install();
-    let (census, findings) = trial::run(setup, None, Reaction::DropAll);
-    assert!(findings.is_empty(), "{}: {findings:#?}", setup.name());
-    let [commands, _, mappings, memory, _] = census[Phase::Open as usize];
-    assert!(commands > 0 && mappings > 0 && memory > 0, "{census:?}");
+/// Tries each failure point with each of its `reactions`. Returns the number of points, and the
+/// problems that were found.
+fn sweep(setup: Setup, reactions: fn(Failure) -> &'static [Reaction]) -> (usize, Vec<String>) {
+    driver_log::install();
+    let (request_counts, problems) = trial::run(setup, None, Reaction::DropAll);
+    assert!(problems.is_empty(), "{}: {problems:#?}", setup.name());
+    let [commands, _, mappings, memory, _] = request_counts[Phase::Open as usize];
+    assert!(
+        commands > 0 && mappings > 0 && memory > 0,
+        "{request_counts:?}"
+    );
 
-    let mut points = points(setup, &census);
-    points.retain(|point| !reactions(point.fate).is_empty());
+    let mut points = points(setup, &request_counts);
+    points.retain(|point| !reactions(point.failure).is_empty());
     let mut first_points = BTreeMap::new();
     for &point in &points {
-        for &reaction in reactions(point.fate) {
-            for finding in trial::run(setup, Some(point), reaction).1 {
-                first_points.entry(finding).or_insert((point, reaction));
+        for &reaction in reactions(point.failure) {
+            for problem in trial::run(setup, Some(point), reaction).1 {
+                first_points.entry(problem).or_insert((point, reaction));
             }
         }
     }
     let phases = Phase::ALL.map(|phase| {
-        let [first, second, mappings, memory, heap] = census[phase as usize];
+        let [first, second, mappings, memory, heap] = request_counts[phase as usize];
         format!("{phase:?} {}/{mappings}/{memory}/{heap}", first + second)
     });
     let failures = points
         .iter()
-        .filter(|point| !matches!(point.fate, Fate::Slow));
+        .filter(|point| !matches!(point.failure, Failure::Slow));
     let (name, count) = (setup.name(), failures.count());
     println!("{name}: {count} points; {}", phases.join(", "));
     let describe =
-        |(finding, (point, reaction))| format!("{name}: {finding} ({point:?}, {reaction:?})");
+        |(problem, (point, reaction))| format!("{name}: {problem} ({point:?}, {reaction:?})");
     (count, first_points.into_iter().map(describe).collect())
 }
 
-fn sweep_all(setups: &[Setup], reactions: fn(Fate) -> &'static [Reaction]) {
-    // The driver has a list for the whole process, so bytes of the heap would move between threads.
-    static ALONE: Mutex<()> = Mutex::new(());
-    let _alone = ALONE.lock();
+/// Sweeps each setup, prints a summary, and fails if any problem was found.
+fn sweep_all(setups: &[Setup], reactions: fn(Failure) -> &'static [Reaction]) {
+    // The driver keeps a process-wide list. With two sweeps at once, one thread would free what the
+    // other has allocated, and the leak check counts by thread.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _guard = ONE_AT_A_TIME.lock();
     println!("commands/DMA mappings/DMA allocations/large heap allocations, on the model:");
-    let (mut total, mut findings) = (0, Vec::new());
+    let (mut total, mut problems) = (0, Vec::new());
     for &setup in setups {
         let (count, found) = sweep(setup, reactions);
-        found.iter().for_each(|finding| println!("  {finding}"));
+        found.iter().for_each(|problem| println!("  {problem}"));
         total += count;
-        findings.extend(found);
+        problems.extend(found);
     }
     println!("{total} failure points tried on {} set-ups", setups.len());
     assert!(
-        total > 0 && findings.is_empty(),
-        "{} findings",
-        findings.len()
+        total > 0 && problems.is_empty(),
+        "{} problems",
+        problems.len()
     );
 }
 
-/// Each request is refused and made again, and each command hangs and completes late.
-fn quick(fate: Fate) -> &'static [Reaction] {
-    match fate {
-        Fate::Refused => &[Reaction::TryAgain],
-        Fate::Late | Fate::Hangs => &[Reaction::DropAll],
-        Fate::Slow => &[],
+/// The reactions that CI tries: a retry after a refusal, and dropping everything after a timeout.
+fn quick(failure: Failure) -> &'static [Reaction] {
+    match failure {
+        Failure::Refused => &[Reaction::TryAgain],
+        Failure::Late | Failure::Hangs => &[Reaction::DropAll],
+        Failure::Slow => &[],
     }
 }
 
 #[test]
 fn every_point_of_the_older_families() {
     let setups = [
-        Setup(Profile::Cx3, Twist::Plain),
-        Setup(Profile::Tavor, Twist::Plain),
-        Setup(Profile::Arbel, Twist::Plain),
+        Setup(Profile::Cx3, Variant::Plain),
+        Setup(Profile::Tavor, Variant::Plain),
+        Setup(Profile::Arbel, Variant::Plain),
     ];
     sweep_all(&setups, quick);
 }
@@ -111,9 +125,9 @@ fn every_point_of_the_older_families() {
 #[test]
 fn every_point_of_mlx5() {
     let setups = [
-        Setup(Profile::Cx8, Twist::DataDirect),
-        Setup(Profile::Cx7, Twist::Large),
-        Setup(Profile::Cx7, Twist::ManyRules),
+        Setup(Profile::Cx8, Variant::DataDirect),
+        Setup(Profile::Cx7, Variant::Large),
+        Setup(Profile::Cx7, Variant::ManyRules),
     ];
     sweep_all(&setups, quick);
 }
@@ -123,8 +137,8 @@ fn every_point_of_mlx5() {
 fn every_point_of_every_card() {
     let (mut setups, wanted) = (Setup::all(), std::env::var("SWEEP").unwrap_or_default());
     setups.retain(|setup| setup.name().contains(&wanted));
-    sweep_all(&setups, |fate| match fate {
-        Fate::Refused => &[Reaction::TryAgain, Reaction::DropAll],
+    sweep_all(&setups, |failure| match failure {
+        Failure::Refused => &[Reaction::TryAgain, Reaction::DropAll],
         _ => &[Reaction::DropAll],
     });
 }

@@ -1,10 +1,10 @@
-//! What can go wrong, and where.
+//! The points at which a failure can be injected.
 
 use std::time::Duration;
 
 use mlx_pmd::model::{Fault, Model};
 
-use crate::host::{HEAP, PAGES, Supply};
+use crate::host_memory::{HEAP, PAGES, Source};
 
 /// How long the driver waits for a command.
 pub const DEADLINE: Duration = Duration::from_secs(60);
@@ -14,7 +14,7 @@ pub const MARGIN: Duration = Duration::from_secs(10);
 /// Something that the driver asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
-    /// Of the first or the second function.
+    /// A firmware command to the PCI function with this index.
     Command(usize),
     Mapping,
     DmaMemory,
@@ -30,28 +30,35 @@ impl Request {
         Request::Heap,
     ];
 
-    /// How many there have been. Commands are counted by the card.
+    /// How many requests of this kind have been made. The model counts commands and mappings.
     pub fn count(self, models: &[Model]) -> u64 {
         match self {
             Request::Command(nth) => models.get(nth).map_or(0, |it| it.counters().commands),
             Request::Mapping => models[0].counters().mappings,
-            Request::DmaMemory => PAGES.with(Supply::asked),
-            Request::Heap => HEAP.with(Supply::asked),
+            Request::DmaMemory => PAGES.with(Source::asked),
+            Request::Heap => HEAP.with(Source::asked),
         }
     }
 
-    pub fn fates(self) -> &'static [Fate] {
+    /// The ways in which a request of this kind can fail.
+    pub fn failures(self) -> &'static [Failure] {
         match self {
-            Request::Command(_) => &[Fate::Refused, Fate::Hangs, Fate::Late, Fate::Slow],
-            _ => &[Fate::Refused],
+            Request::Command(_) => &[
+                Failure::Refused,
+                Failure::Hangs,
+                Failure::Late,
+                Failure::Slow,
+            ],
+            _ => &[Failure::Refused],
         }
     }
 }
 
+/// How a request fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Failure {
     Refused,
-    /// Until the card is reset.
+    /// It does not complete until the card is reset.
     Hangs,
     /// It takes effect after the driver has given up.
     Late,
@@ -59,33 +66,34 @@ pub enum Fate {
     Slow,
 }
 
-/// The fate of the `nth` request of its kind.
+/// One failure of the `nth` request of its kind.
 #[derive(Clone, Copy, Debug)]
-pub struct Point {
+pub struct FailurePoint {
     pub request: Request,
     pub nth: u64,
-    pub fate: Fate,
+    pub failure: Failure,
 }
 
-impl Point {
+impl FailurePoint {
+    /// Sets up the models or the allocator to inject this failure.
     pub fn arm(self, models: &[Model]) {
         let (opcode, skip) = (None, self.nth as u32);
         let slow = |time| Fault::SlowCommand { skip, time };
         match self.request {
-            Request::Command(function) => models[function].fault(match self.fate {
-                Fate::Refused => Fault::FailCommand {
+            Request::Command(function) => models[function].fault(match self.failure {
+                Failure::Refused => Fault::FailCommand {
                     opcode,
                     skip,
                     status: 1,
                     syndrome: 0x62_bbc6,
                 },
-                Fate::Hangs => Fault::HangCommand { opcode, skip },
-                Fate::Late => slow(DEADLINE + MARGIN),
-                Fate::Slow => slow(DEADLINE - MARGIN),
+                Failure::Hangs => Fault::HangCommand { opcode, skip },
+                Failure::Late => slow(DEADLINE + MARGIN),
+                Failure::Slow => slow(DEADLINE - MARGIN),
             }),
             Request::Mapping => models[0].fault(Fault::FailMapping { skip }),
-            Request::DmaMemory => PAGES.with(|supply| supply.refuse(self.nth)),
-            Request::Heap => HEAP.with(|supply| supply.refuse(self.nth)),
+            Request::DmaMemory => PAGES.with(|source| source.refuse(self.nth)),
+            Request::Heap => HEAP.with(|source| source.refuse(self.nth)),
         }
     }
 }

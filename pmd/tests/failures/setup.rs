@@ -3,10 +3,12 @@
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
+/// How a card is configured and used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Twist {
+pub enum Variant {
     Plain,
     VirtualFunction,
+    /// A Tavor whose own memory the host cannot access.
     HiddenMemory,
     SoftwareSteering,
     Bonded,
@@ -20,12 +22,12 @@ pub enum Twist {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Setup(pub Profile, pub Twist);
+pub struct Setup(pub Profile, pub Variant);
 
 impl Setup {
     pub fn all() -> Vec<Setup> {
-        use {Profile::*, Twist::*};
-        let twists: [(_, &[_]); _] = [
+        use {Profile::*, Variant::*};
+        let variants: [(_, &[_]); _] = [
             (Plain, &Profile::ALL),
             (VirtualFunction, &[Cx4, Cx7]),
             (HiddenMemory, &[Tavor]),
@@ -37,8 +39,8 @@ impl Setup {
             (ManyRules, &[Cx6dx, Cx7]),
         ];
         let mut all = Vec::new();
-        for (twist, profiles) in twists {
-            all.extend(profiles.iter().map(|&profile| Setup(profile, twist)));
+        for (variant, profiles) in variants {
+            all.extend(profiles.iter().map(|&profile| Setup(profile, variant)));
         }
         all
     }
@@ -47,17 +49,17 @@ impl Setup {
         format!("{} {:?}", self.0, self.1)
     }
 
-    pub fn is(self, twist: Twist) -> bool {
-        self.1 == twist
+    pub fn is(self, variant: Variant) -> bool {
+        self.1 == variant
     }
 
-    /// The card's functions that have firmware.
+    /// A model for each of the card's PCI functions that has firmware.
     pub fn models(self) -> Vec<Model> {
         let first = Model::builder(self.0)
-            .vf(self.is(Twist::VirtualFunction))
-            .hidden_ddr(self.is(Twist::HiddenMemory))
+            .vf(self.is(Variant::VirtualFunction))
+            .hidden_ddr(self.is(Variant::HiddenMemory))
             .build();
-        let second = (self.is(Twist::Bonded))
+        let second = (self.is(Variant::Bonded))
             .then(|| Model::builder(self.0).second_function_of(&first).build());
         [first].into_iter().chain(second).collect()
     }
@@ -65,8 +67,8 @@ impl Setup {
     pub fn options(self) -> CardOptions {
         let mut options = CardOptions::default();
         match self.1 {
-            Twist::SoftwareSteering | Twist::ManyRules => options.steering = Steering::Software,
-            Twist::NoIdleTables => options.idle_table_mib = 0,
+            Variant::SoftwareSteering | Variant::ManyRules => options.steering = Steering::Software,
+            Variant::NoIdleTables => options.idle_table_mib = 0,
             _ => {}
         }
         options
@@ -74,8 +76,8 @@ impl Setup {
 
     pub fn port(self) -> PortConfig {
         let ring = match self {
-            Setup(Profile::Cx3, Twist::Large) => 8192,
-            Setup(_, Twist::Large) => 32_768,
+            Setup(Profile::Cx3, Variant::Large) => 8192,
+            Setup(_, Variant::Large) => 32_768,
             _ => 16,
         };
         let mut config = PortConfig::default();
@@ -85,26 +87,31 @@ impl Setup {
 
     pub fn pool(self) -> PoolConfig {
         let mut config = PoolConfig::default();
-        config.buffers = if self.is(Twist::Large) { 200_000 } else { 256 };
-        config.data_direct = self.is(Twist::DataDirect);
+        config.buffers = if self.is(Variant::Large) {
+            200_000
+        } else {
+            256
+        };
+        config.data_direct = self.is(Variant::DataDirect);
         config
     }
 
-    /// Beyond the few that every life has. The larger number takes a table to a million buckets.
-    pub fn further_rules(self) -> u32 {
+    /// How many rules to create beyond the scenario's usual three. The larger number grows a hash
+    /// table to a million buckets.
+    pub fn extra_rules(self) -> u32 {
         match self {
-            Setup(Profile::Cx6dx, Twist::ManyRules) => 263_000,
-            Setup(_, Twist::ManyRules) => 17_000,
+            Setup(Profile::Cx6dx, Variant::ManyRules) => 263_000,
+            Setup(_, Variant::ManyRules) => 17_000,
             _ => 0,
         }
     }
 
-    /// The pages of a region: more than one chunk takes, by any method.
+    /// The number of pages in a region, which is more than one MTT chunk holds with any method.
     pub fn region_pages(self) -> usize {
         match self.1 {
-            Twist::Large => 200_000,
+            Variant::Large => 200_000,
             // More than the part of the table that is always mapped.
-            Twist::NoIdleTables if self.0 != Profile::Cx5 => 40_000,
+            Variant::NoIdleTables if self.0 != Profile::Cx5 => 40_000,
             _ => 600,
         }
     }

@@ -1,4 +1,5 @@
-//! One life of a card with at most one failure in it, and the judging of what follows.
+//! One run of the scenario with at most one injected failure, and the checks of how the driver
+//! handles it.
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
@@ -7,16 +8,16 @@ use std::time::Duration;
 use mlx_pmd::model::Model;
 use mlx_pmd::*;
 
-use crate::journal::JOURNAL;
-use crate::point::{DEADLINE, Fate, MARGIN, Point, Request};
-use crate::setup::{Setup, Twist};
-use crate::{host, life};
+use crate::driver_log::DRIVER_LOG;
+use crate::point::{DEADLINE, Failure, FailurePoint, MARGIN, Request};
+use crate::setup::{Setup, Variant};
+use crate::{host_memory, scenario};
 
-/// The pauses around the resets of an older card.
+/// The time allowed for the pauses around the resets of a ConnectX-3 or InfiniHost.
 const RESETS: Duration = Duration::from_secs(4);
 
-/// The names of commands that give something back. If one fails while a value is dropped, the card
-/// keeps the object, and is reset when it closes.
+/// Parts of the names of commands that release an object. If one fails while a value is dropped,
+/// the card keeps the object, and is reset when it closes.
 const RELEASES: [&str; 9] = [
     "DESTROY_",
     "DEALLOC_",
@@ -29,6 +30,7 @@ const RELEASES: [&str; 9] = [
     "SYNC_STEERING",
 ];
 
+/// The parts of the scenario, by which requests are counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]
@@ -56,36 +58,42 @@ pub enum Reaction {
     DropAll,
 }
 
-/// For each phase, how many it made of each of [`Request::ALL`].
-pub type Census = [[u64; Request::ALL.len()]; Phase::ALL.len()];
+/// For each phase, how many requests of each of [`Request::ALL`] it made.
+pub type RequestCounts = [[u64; Request::ALL.len()]; Phase::ALL.len()];
 
-/// Where the failure struck.
+/// Where the failure was injected.
 #[derive(Clone)]
-struct Blow {
+struct Injection {
     step: &'static str,
     phase: Phase,
-    /// The words by which a message names what failed.
+    /// The words that an error message must contain to name what failed.
     cause: String,
 }
 
+/// The state of one run.
 pub struct Trial {
     pub setup: Setup,
     pub models: Vec<Model>,
     pub opens: Cell<u64>,
     domain: Domain,
-    point: Option<Point>,
+    point: Option<FailurePoint>,
     reaction: Reaction,
     phase: Cell<Phase>,
-    census: RefCell<Census>,
-    blow: RefCell<Option<Blow>>,
+    request_counts: RefCell<RequestCounts>,
+    injection: RefCell<Option<Injection>>,
     /// Whether an error has named the failure.
     reported: Cell<bool>,
-    findings: RefCell<Vec<String>>,
+    problems: RefCell<Vec<String>>,
 }
 
-/// Returns the requests that were made, and the promises that were broken.
-pub fn run(setup: Setup, point: Option<Point>, reaction: Reaction) -> (Census, Vec<String>) {
-    let before = host::held();
+/// Runs the scenario with a failure at `point`. Returns the requests that were made, and the
+/// problems that were found.
+pub fn run(
+    setup: Setup,
+    point: Option<FailurePoint>,
+    reaction: Reaction,
+) -> (RequestCounts, Vec<String>) {
+    let before = host_memory::held();
     let trial = Trial {
         setup,
         models: setup.models(),
@@ -94,29 +102,30 @@ pub fn run(setup: Setup, point: Option<Point>, reaction: Reaction) -> (Census, V
         point,
         reaction,
         phase: Cell::default(),
-        census: RefCell::default(),
-        blow: RefCell::default(),
+        request_counts: RefCell::default(),
+        injection: RefCell::default(),
         reported: Cell::default(),
-        findings: RefCell::default(),
+        problems: RefCell::default(),
     };
-    host::begin();
+    host_memory::begin();
     point.inspect(|point| point.arm(&trial.models));
-    life::live(&trial);
-    trial.judge_the_end();
-    let (census, mut findings) = (trial.census.take(), trial.findings.take());
-    drop((trial, JOURNAL.take()));
-    let [heap, pages] = [0, 1].map(|supply| host::held()[supply] - before[supply]);
-    // The first life on a thread fills what the standard library keeps for it.
-    if findings.is_empty() && point.is_some() && (heap, pages) != (0, 0) {
-        findings.push(format!("leaked {heap} bytes of heap and {pages} of pages"));
+    scenario::run(&trial);
+    trial.check_cleanup();
+    let (request_counts, mut problems) = (trial.request_counts.take(), trial.problems.take());
+    drop((trial, DRIVER_LOG.take()));
+    let [heap, pages] = [0, 1].map(|source| host_memory::held()[source] - before[source]);
+    // The run without a failure comes first, and allocates what the standard library keeps for the
+    // thread. So only later runs are checked for leaks.
+    if problems.is_empty() && point.is_some() && (heap, pages) != (0, 0) {
+        problems.push(format!("leaked {heap} bytes of heap and {pages} of pages"));
     }
-    (census, findings)
+    (request_counts, problems)
 }
 
 impl Trial {
     pub fn attach(&self, model: &Model) -> Result<Device> {
         let device = self.domain.attach_model(model);
-        host::guard(model.iommu());
+        host_memory::watch_mappings(model.iommu());
         device
     }
 
@@ -124,17 +133,19 @@ impl Trial {
         self.phase.set(phase);
     }
 
-    /// Makes a call, and makes it again if the application would. That has to work.
+    /// Makes a call. If the injected failure hits it and the application would retry, makes it
+    /// again, which has to succeed.
     pub fn step<T, E: Display>(
         &self,
         name: &'static str,
         mut call: impl FnMut() -> Result<T, E>,
     ) -> Option<T> {
-        let unharmed = self.blow.borrow().is_none();
-        let again = unharmed && self.reaction == Reaction::TryAgain && !self.kills();
+        let no_failure_yet = self.injection.borrow().is_none();
+        let again = no_failure_yet && self.reaction == Reaction::TryAgain && !self.stops_firmware();
         (self.once(name, &mut call)).or_else(|| again.then(|| self.once(name, call))?)
     }
 
+    /// Drops `value` as a step.
     pub fn release<T>(&self, name: &'static str, value: T) {
         self.once(name, || {
             drop(value);
@@ -142,6 +153,7 @@ impl Trial {
         });
     }
 
+    /// Makes a call, counts its requests, and checks its duration and its result.
     pub fn once<T, E: Display>(
         &self,
         name: &'static str,
@@ -153,23 +165,26 @@ impl Trial {
         let outcome = call();
         let (after, time) = (counts(), clock() - start);
         for (nth, sum) in
-            (self.census.borrow_mut()[self.phase.get() as usize].iter_mut()).enumerate()
+            (self.request_counts.borrow_mut()[self.phase.get() as usize].iter_mut()).enumerate()
         {
             *sum += after[nth] - before[nth];
         }
 
-        let struck = self.notice_blow(name);
-        let waits = struck && self.point.is_some_and(|point| point.fate != Fate::Refused);
+        let injected = self.detect_injection(name);
+        let waits = injected
+            && self
+                .point
+                .is_some_and(|point| point.failure != Failure::Refused);
         if time > RESETS + if waits { DEADLINE } else { Duration::ZERO } {
-            self.find(format!("{name} took {time:?}"));
+            self.report(format!("{name} took {time:?}"));
         }
         match &outcome {
-            Ok(_) if struck && !self.may_pass() => self.find("the call did not fail"),
+            Ok(_) if injected && !self.may_succeed() => self.report("the call did not fail"),
             Ok(_) => {}
-            Err(error) => self.judge_error(name, &error.to_string(), struck),
+            Err(error) => self.check_error(name, &error.to_string(), injected),
         }
-        if struck && self.kills() {
-            // A late command now finds the memory as the failed call has left it.
+        if injected && self.stops_firmware() {
+            // Let a late command complete now, against memory as the failed call has left it.
             self.models.iter().for_each(|model| model.wait(2 * MARGIN));
         }
         outcome.ok()
@@ -177,137 +192,164 @@ impl Trial {
 
     /// Checks the effect of earlier steps, unless firmware has stopped.
     pub fn check(&self, promise: &str, holds: impl FnOnce() -> bool) {
-        let dead = self.kills() && self.past_point().is_some();
+        let dead = self.stops_firmware() && self.reached_point().is_some();
         if !dead && !holds() {
-            self.find(format!("it is not so that {promise}"));
+            self.report(format!("this does not hold: {promise}"));
         }
     }
 
-    /// Whether a request has been refused in this phase, and the application goes on.
-    pub fn goes_on_after_refusal(&self) -> bool {
-        let phase = self.blow.borrow().as_ref().map(|blow| blow.phase);
+    /// Whether a request was refused in this phase, and the application carried on.
+    pub fn retried_in_this_phase(&self) -> bool {
+        let phase = self
+            .injection
+            .borrow()
+            .as_ref()
+            .map(|injection| injection.phase);
         phase == Some(self.phase.get()) && self.reaction == Reaction::TryAgain
     }
 
-    fn find(&self, what: impl Display) {
-        let finding = match &*self.blow.borrow() {
-            Some(Blow { step, cause, .. }) => format!("{cause} in {step}: {what}"),
+    /// Records a problem, with the failure that led to it.
+    fn report(&self, what: impl Display) {
+        let problem = match &*self.injection.borrow() {
+            Some(Injection { step, cause, .. }) => format!("{cause} in {step}: {what}"),
             None => what.to_string(),
         };
-        self.findings.borrow_mut().push(finding);
+        self.problems.borrow_mut().push(problem);
     }
 
     /// Whether the failure leaves firmware unusable.
-    fn kills(&self) -> bool {
-        (self.point).is_some_and(|point| matches!(point.fate, Fate::Hangs | Fate::Late))
+    fn stops_firmware(&self) -> bool {
+        (self.point).is_some_and(|point| matches!(point.failure, Failure::Hangs | Failure::Late))
     }
 
+    /// Whether every call has to succeed in this run.
     fn is_harmless(&self) -> bool {
-        self.point.is_none_or(|point| point.fate == Fate::Slow)
+        self.point
+            .is_none_or(|point| point.failure == Failure::Slow)
     }
 
-    fn past_point(&self) -> Option<Point> {
+    /// The failure point, if its request has been made.
+    fn reached_point(&self) -> Option<FailurePoint> {
         (self.point).filter(|point| point.request.count(&self.models) > point.nth)
     }
 
-    /// Whether the failure has struck since the last call.
-    fn notice_blow(&self, step: &'static str) -> bool {
-        let Some(point) = self.past_point().filter(|_| self.blow.borrow().is_none()) else {
+    /// Whether the failure has been injected since the last call. If so, records it under `step`.
+    fn detect_injection(&self, step: &'static str) -> bool {
+        let Some(point) = self
+            .reached_point()
+            .filter(|_| self.injection.borrow().is_none())
+        else {
             return false;
         };
         let cause = match point.request {
-            Request::Command(function) => JOURNAL
+            Request::Command(function) => DRIVER_LOG
                 .with_borrow(|it| it.command(&self.models[function].name(), point.nth as usize))
                 .expect("the driver traces every command"),
             Request::Mapping => "cannot map".into(),
             Request::DmaMemory | Request::Heap => "cannot allocate".into(),
         };
         let phase = self.phase.get();
-        self.blow.replace(Some(Blow { step, phase, cause }));
+        self.injection
+            .replace(Some(Injection { step, phase, cause }));
         true
     }
 
     /// Whether the card may have kept something, so that only a reset takes it down.
     fn needs_reset(&self) -> bool {
-        let releases = |blow: &Blow| {
-            blow.phase == Phase::Close || RELEASES.iter().any(|it| blow.cause.contains(it))
+        let releases = |injection: &Injection| {
+            injection.phase == Phase::Close
+                || RELEASES.iter().any(|it| injection.cause.contains(it))
         };
-        !self.is_harmless() && (self.kills() || self.blow.borrow().as_ref().is_some_and(releases))
+        !self.is_harmless()
+            && (self.stops_firmware() || self.injection.borrow().as_ref().is_some_and(releases))
     }
 
-    /// Whether the call that was struck may succeed all the same.
-    fn may_pass(&self) -> bool {
-        let Blow { step, cause, .. } = self.blow.borrow().clone().unwrap();
-        let Point { request, fate, .. } = self.point.unwrap();
-        let refused = fate == Fate::Refused;
+    /// Whether the call that met the failure may succeed all the same.
+    fn may_succeed(&self) -> bool {
+        let Injection { step, cause, .. } = self.injection.borrow().clone().unwrap();
+        let FailurePoint {
+            request, failure, ..
+        } = self.point.unwrap();
+        let refused = failure == Failure::Refused;
         let optional = match (step, &*cause) {
-            // As under Linux.
+            // Linux ignores the failure of these two as well.
             ("Card::open", "MOD_STAT_CFG") => refused,
             ("start", "MODIFY_NIC_VPORT_CONTEXT") => {
-                refused && self.setup.is(Twist::VirtualFunction)
+                refused && self.setup.is(Variant::VirtualFunction)
             }
-            // The twin key, for relaxed ordering.
+            // The second key, for relaxed ordering, is optional.
             ("pair", "CREATE_MKEY") => refused,
             // Each poll tries again to move a bond's queues.
             ("Bond::new" | "start" | "Bond::poll", "QUERY_VPORT_STATE" | "MODIFY_LAG") => true,
-            // Freed steering entries that cannot be noted stay unused.
+            // Freed steering entries that do not fit on the free list stay unused.
             ("destroy_rule", "cannot allocate") => true,
-            // The MAC table is cleared.
+            // This only clears the MAC table.
             ("stop", "SET_PORT") => true,
             // A bond outlives the firmware of its second function.
-            ("Bond::new" | "link" | "stats", _) => self.kills() && request == Request::Command(1),
+            ("Bond::new" | "link" | "stats", _) => {
+                self.stops_firmware() && request == Request::Command(1)
+            }
             _ => false,
         };
         let releases = RELEASES.iter().any(|it| cause.contains(it)) && step != "Card::close";
         self.is_harmless() || optional || releases || step.starts_with("drop")
     }
 
-    fn judge_error(&self, step: &str, error: &str, struck: bool) {
-        let blow = self.blow.borrow().clone();
-        let expected = struck || self.kills() || step == "Card::close" && self.needs_reset();
-        let words = match self.point.map(|point| (point.request, point.fate)) {
-            Some((Request::Command(_), Fate::Refused)) => {
+    /// Checks that an error was to be expected, and that it names the injected failure.
+    fn check_error(&self, step: &str, error: &str, injected: bool) {
+        let injection = self.injection.borrow().clone();
+        let expected =
+            injected || self.stops_firmware() || step == "Card::close" && self.needs_reset();
+        let words = match self.point.map(|point| (point.request, point.failure)) {
+            Some((Request::Command(_), Failure::Refused)) => {
                 " failed: internal error (status 0x1, syn"
             }
             _ => "",
         };
-        match blow.filter(|_| expected && !self.is_harmless()) {
-            Some(blow) if error.contains(&(blow.cause.clone() + words)) => self.reported.set(true),
-            Some(_) => self.find(format!("{step} does not name the cause: {error}")),
-            None => self.find(format!("{step} failed: {error}")),
+        match injection.filter(|_| expected && !self.is_harmless()) {
+            Some(injection) if error.contains(&(injection.cause.clone() + words)) => {
+                self.reported.set(true)
+            }
+            Some(_) => self.report(format!("{step} does not name the cause: {error}")),
+            None => self.report(format!("{step} failed: {error}")),
         }
     }
 
-    /// Everything has been dropped by now.
-    fn judge_the_end(&self) {
-        let blow = self.blow.borrow().clone();
+    /// After everything has been dropped, checks that the failure was reported, that nothing is
+    /// left on the card, and that it opens again.
+    fn check_cleanup(&self) {
+        let injection = self.injection.borrow().clone();
         let logged = |cause: &str| {
-            JOURNAL.with_borrow(|journal| journal.warnings.iter().any(|it| it.contains(cause)))
+            DRIVER_LOG
+                .with_borrow(|driver_log| driver_log.warnings.iter().any(|it| it.contains(cause)))
         };
-        match blow {
-            None if self.point.is_some() => self.find("the point was not reached"),
-            Some(blow) if !(self.is_harmless() || self.reported.get() || logged(&blow.cause)) => {
-                self.find("neither an error nor a warning told of it");
+        match injection {
+            None if self.point.is_some() => self.report("the point was not reached"),
+            Some(injection)
+                if !(self.is_harmless() || self.reported.get() || logged(&injection.cause)) =>
+            {
+                self.report("neither an error nor a warning told of it");
             }
             _ => {}
         }
         let resets: u64 = self.models.iter().map(|it| it.counters().resets).sum();
         if resets > self.opens.get() && !self.needs_reset() {
-            self.find("the card was taken down by force");
+            self.report("the card was taken down by force");
         }
-        if self.judge_the_card() {
-            match life::reopen(self) {
-                Ok(()) => _ = self.judge_the_card(),
-                Err(error) => self.find(format!("the next open failed: {error}")),
+        if self.check_models() {
+            match scenario::reopen(self) {
+                Ok(()) => _ = self.check_models(),
+                Err(error) => self.report(format!("the next open failed: {error}")),
             }
         }
-        if host::end() {
-            self.find("memory was freed while it was mapped");
+        if host_memory::end() {
+            self.report("memory was freed while it was mapped");
         }
     }
 
-    /// Whether all is well so far. Unmapping what the card still holds is among its violations.
-    fn judge_the_card(&self) -> bool {
+    /// Reports the models' violations and leftovers, and returns whether the run is free of
+    /// problems. Unmapping memory that the card still holds is a violation.
+    fn check_models(&self) -> bool {
         for model in &self.models {
             model.settle();
             let violations = model.violations().into_iter().map(|it| it.to_string());
@@ -315,11 +357,11 @@ impl Trial {
                 .chain(model.unknown_commands())
                 .chain(model.leftovers());
             all.next()
-                .inspect(|first| self.find(format!("the card says: {first}")));
+                .inspect(|first| self.report(format!("the model reports: {first}")));
         }
         if let Some(bytes @ 1..) = self.models[0].iommu().map(|iommu| iommu.mapped_bytes()) {
-            self.find(format!("{bytes} bytes are still mapped"));
+            self.report(format!("{bytes} bytes are still mapped"));
         }
-        self.findings.borrow().is_empty()
+        self.problems.borrow().is_empty()
     }
 }

@@ -1,4 +1,7 @@
-//! Under a cap on memory. Each test runs itself again in a process of its own, which sets the cap.
+//! Under a resource limit on memory, calls fail with an error that names the remedy, and never
+//! abort.
+//!
+//! Each test runs in a process of its own, which sets the limit.
 #![allow(unsafe_code)]
 
 use std::fs;
@@ -8,17 +11,19 @@ use mlx_pmd::*;
 use mlx_pmd_testing::child::in_own_process;
 use mlx_pmd_testing::*;
 
-use crate::{stated, with};
+use crate::{default_with, documented};
 
 const MIB: usize = 1 << 20;
-const CURE: &str = "raise `ulimit -v`";
+const REMEDY: &str = "raise `ulimit -v`";
 
-/// Lets the process grow by `bytes` from now on.
-fn leave(bytes: usize) {
-    leave_of(libc::RLIMIT_AS, "VmSize:", bytes);
+/// Limits the address space so that it can grow by `bytes` from now on.
+fn allow_growth(bytes: usize) {
+    limit_growth(libc::RLIMIT_AS, "VmSize:", bytes);
 }
 
-fn leave_of(resource: libc::__rlimit_resource_t, figure: &str, bytes: usize) {
+/// Sets a resource limit to `bytes` more than the present use, which `figure` gives in
+/// `/proc/self/status`.
+fn limit_growth(resource: libc::__rlimit_resource_t, figure: &str, bytes: usize) {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let mut words = status.split_once(figure).unwrap().1.split_whitespace();
     let used = words.next().unwrap().parse::<u64>().unwrap() << 10;
@@ -37,12 +42,12 @@ fn leave_of(resource: libc::__rlimit_resource_t, figure: &str, bytes: usize) {
 #[test]
 fn values_past_their_limits_are_refused_alike() {
     in_own_process(|| {
-        leave(256 * MIB);
-        stated::a_ports_settings();
-        stated::a_cards_options();
-        stated::pools_memory_and_regions();
-        stated::the_lists_of_a_rule();
-        stated::a_list_of_frames_is_read_only_as_far_as_the_ring_has_room();
+        allow_growth(256 * MIB);
+        documented::port_settings_past_their_limits_are_refused();
+        documented::card_options_past_their_limits_are_refused();
+        documented::pools_memory_and_regions_past_their_limits_are_refused();
+        documented::the_lists_of_a_rule_are_refused_past_their_limits();
+        documented::a_list_of_frames_is_read_only_as_far_as_the_ring_has_room();
     });
 }
 
@@ -50,7 +55,7 @@ fn values_past_their_limits_are_refused_alike() {
 fn a_cap_on_data_is_named_as_such() {
     in_own_process(|| {
         let rig = Rig::new(Profile::Cx5, &config(16));
-        leave_of(libc::RLIMIT_DATA, "VmData:", 64 * MIB);
+        limit_growth(libc::RLIMIT_DATA, "VmData:", 64 * MIB);
         assert_error_says(Memory::new(&rig.domain, 128 * MIB), "raise `ulimit -d`");
         Memory::new(&rig.domain, MIB).unwrap();
     });
@@ -60,14 +65,15 @@ fn a_cap_on_data_is_named_as_such() {
 fn a_pool_of_any_size_fits_with_its_list_or_is_refused() {
     in_own_process(|| {
         let rig = Rig::new(Profile::Cx5, &config(16));
-        leave(128 * MIB);
-        assert_error_says(Memory::new(&rig.domain, 1 << 40), CURE);
-        // The list of free buffers is largest against the smallest buffers.
+        allow_growth(128 * MIB);
+        assert_error_says(Memory::new(&rig.domain, 1 << 40), REMEDY);
+        // The free list is largest in proportion when the buffers are smallest.
         for buffers in (1..=500).rev().map(|thousands| thousands * 1000) {
-            let size = with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (buffers, 64));
+            let size =
+                default_with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (buffers, 64));
             match Pool::new(&rig.domain, &size) {
                 Ok(_) => return assert!((96 * MIB..128 * MIB).contains(&size.bytes())),
-                refused => assert_error_says(refused, CURE),
+                refused => assert_error_says(refused, REMEDY),
             }
         }
         panic!("no pool fits");
@@ -78,15 +84,15 @@ fn a_pool_of_any_size_fits_with_its_list_or_is_refused() {
 fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
     in_own_process(|| {
         for profile in [Profile::Cx3, Profile::Cx7] {
-            leave(256 * MIB);
+            allow_growth(256 * MIB);
             let mut rig = Rig::new(profile, &config(16));
             (rig.rx, rig.tx) = (Vec::new(), Vec::new());
             rig.port.stop().unwrap();
             let mut long = config(16);
             (long.tx_queues, long.tx_ring) = (256, rig.port.limits().unwrap().max_ring);
             for quarters in 1..=100 {
-                leave(quarters * MIB / 4);
-                assert_error_says(rig.port.start(&long, &rig.pool), CURE);
+                allow_growth(quarters * MIB / 4);
+                assert_error_says(rig.port.start(&long, &rig.pool), REMEDY);
             }
             rig.start_port(&config(16));
             rig.assert_forwards();
@@ -99,14 +105,14 @@ fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
 fn a_card_opens_or_is_refused_wherever_the_cap_falls() {
     in_own_process(|| {
         for profile in [Profile::Arbel, Profile::Cx3, Profile::Cx4] {
-            leave(256 * MIB);
+            allow_growth(256 * MIB);
             let (model, options) = (model(profile), CardOptions::default());
             let opened = (1..100).position(|step| {
                 let device = Domain::default().attach_model(&model).unwrap();
-                leave(step * 3 * MIB);
+                allow_growth(step * 3 * MIB);
                 match Card::open(device, &options) {
                     Ok(card) => return card.close().is_ok(),
-                    refused => assert_error_says(refused, CURE),
+                    refused => assert_error_says(refused, REMEDY),
                 }
                 model.assert_clean();
                 false
@@ -124,9 +130,9 @@ fn a_list_of_pages_that_does_not_fit_returns_the_memory() {
         let memory = Memory::new(&rig.domain, 2 << 30).unwrap();
         let mut listed = RegionConfig::from(Access::LOCAL_READ);
         (listed.page_size, listed.method) = (Some(4096), Some(Method::Command));
-        leave(2 * MIB);
+        allow_growth(2 * MIB);
         let refused = rig.card.register(memory, listed).unwrap_err();
-        assert!(refused.to_string().contains(CURE), "{refused}");
+        assert!(refused.to_string().contains(REMEDY), "{refused}");
         assert_eq!(refused.into_inner().len(), 2 << 30);
         rig.finish();
     });
@@ -140,14 +146,14 @@ fn rules_are_refused_before_the_heap_runs_out() {
     };
     in_own_process(|| {
         for steering in ["firmware", "software"] {
-            leave(256 * MIB);
+            allow_growth(256 * MIB);
             let options = options(&[("steering", steering)]);
             let mut rig = Rig::open(model(Profile::Cx7), &config(16), &options).unwrap();
             rig.port.create_rule(&rule(0)).unwrap();
-            leave(2 * MIB);
+            allow_growth(2 * MIB);
             let all = (1..).try_for_each(|number| rig.port.create_rule(&rule(number)).map(drop));
-            assert_error_says(all, CURE);
-            leave(256 * MIB);
+            assert_error_says(all, REMEDY);
+            allow_growth(256 * MIB);
             rig.port.create_rule(&rule(u32::MAX)).unwrap();
             rig.finish();
         }

@@ -1,5 +1,7 @@
-//! Running out of keys on ConnectX-4 and later. The older cards have more keys than a domain has
-//! mappings, so their test is inside the crate.
+//! Running out of mkeys on ConnectX-4 and later is an error that returns the memory.
+//!
+//! The older cards have more keys than a domain has mappings, so their test is a unit test of the
+//! library.
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
@@ -7,6 +9,7 @@ use mlx_pmd_testing::*;
 
 const KEYS: usize = 32;
 
+/// A card that has only [`KEYS`] mkeys.
 fn open(profile: Profile) -> Rig {
     let model = Model::builder(profile).capability("log_max_mkey", KEYS.ilog2().into());
     Rig::open(model.build(), &config(16), &CardOptions::default()).unwrap()
@@ -50,7 +53,7 @@ fn the_last_key_is_followed_by_a_refusal_that_returns_the_memory() {
 }
 
 #[test]
-fn idle_keys_of_the_pool_make_way_for_keys_of_another_kind() {
+fn cached_mkeys_make_way_for_mkeys_of_another_kind() {
     for profile in Profile::MLX5 {
         let rig = open(profile);
         let most = fill(&rig, Method::Umr, 1).0.len();

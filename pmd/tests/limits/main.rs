@@ -1,11 +1,12 @@
-//! Every count and size has a limit, and memory that cannot be had is an error.
+//! Every count and size has a limit that its error names, and running out of memory is an error
+//! too.
 
 mod capped;
+mod documented;
 mod keys;
-mod stated;
 
-/// The default, changed.
-fn with<T: Default>(change: impl FnOnce(&mut T)) -> T {
+/// The default value, after `change`.
+fn default_with<T: Default>(change: impl FnOnce(&mut T)) -> T {
     let mut value = T::default();
     change(&mut value);
     value

@@ -1,14 +1,15 @@
-//! Faults that a queue recovers from.
+//! Queues recover from error CQEs and CQ overruns, and link and page events do not disturb them.
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
-use crate::{hold, send_held};
+use crate::{receive_and_hold, send_held};
 
 const CQ_FAILED: Result<usize, QueueError> = Err(QueueError::CompletionQueueFailed);
 
-fn started(profile: Profile, rx_queues: usize, options: &CardOptions) -> Rig {
+/// Starts a port, and discards the events that starting it raises.
+fn start(profile: Profile, rx_queues: usize, options: &CardOptions) -> Rig {
     let mut config = config(16);
     config.rx_queues = rx_queues;
     let rig = Rig::open(model(profile), &config, options).unwrap();
@@ -16,12 +17,14 @@ fn started(profile: Profile, rx_queues: usize, options: &CardOptions) -> Rig {
     rig
 }
 
+/// Makes the next CQE overrun its CQ, injects `frames`, and checks that the event is reported.
 fn overrun_by(rig: &Rig, frames: &[Vec<u8>]) {
     rig.model.fault(Fault::CompletionOverrun);
     rig.inject(frames);
     assert_eq!(rig.events(), [Event::CompletionQueueFailed]);
 }
 
+/// The frames that were abandoned with a queue, and those that still wait in one.
 fn in_queues(ledger: &Ledger) -> [u64; 2] {
     [Cause::Abandoned, Cause::Waiting].map(|cause| ledger.frames(cause))
 }
@@ -30,6 +33,7 @@ fn datagram(port: u16) -> Vec<u8> {
     udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (port, 7))
 }
 
+/// A rule that matches `datagram(port)`.
 fn rule_for(port: u16, action: Action) -> Rule {
     Rule::new(
         udp_pattern([10, 0, 0, 1], [10, 0, 0, 2], (port, 7)),
@@ -37,8 +41,8 @@ fn rule_for(port: u16, action: Action) -> Rule {
     )
 }
 
-/// For each queue, the datagrams that reach it.
-fn spread(rig: &mut Rig) -> Vec<Vec<Vec<u8>>> {
+/// Injects twelve flows, and returns the frames that each queue receives.
+fn frames_by_queue(rig: &mut Rig) -> Vec<Vec<Vec<u8>>> {
     rig.inject(&Vec::from_iter((1..=12).map(datagram)));
     (0..rig.rx.len()).map(|it| rig.receive_all(it)).collect()
 }
@@ -48,8 +52,8 @@ fn after_an_error_completion_one_call_recovers_a_queue() {
     let (syndrome, vendor) = (0x04, 0x33);
     let stopped = Err(QueueError::Stopped { syndrome, vendor });
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
-        let held = hold(&mut rig);
+        let mut rig = start(profile, 1, &CardOptions::default());
+        let held = receive_and_hold(&mut rig);
         rig.model.fault(Fault::ReceiveError { syndrome, vendor });
         rig.inject(&numbered_frames(1, 64));
         assert_eq!(rig.rx[0].receive(&mut Burst::new(4).unwrap()), stopped);
@@ -71,8 +75,8 @@ fn after_an_error_completion_one_call_recovers_a_queue() {
 #[test]
 fn after_an_overrun_one_call_recovers_a_receive_queue() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
-        let held = hold(&mut rig);
+        let mut rig = start(profile, 1, &CardOptions::default());
+        let held = receive_and_hold(&mut rig);
         for _ in 0..3 {
             rig.inject(&numbered_frames(2, 64));
             overrun_by(&rig, &numbered_frames(4, 64));
@@ -99,8 +103,11 @@ fn after_an_overrun_one_call_recovers_a_receive_queue() {
 #[test]
 fn after_an_overrun_one_call_recovers_a_send_queue() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
-        let (held, mut burst) = (hold(&mut rig), rig.burst_of(&numbered_frames(5, 64)));
+        let mut rig = start(profile, 1, &CardOptions::default());
+        let (held, mut burst) = (
+            receive_and_hold(&mut rig),
+            rig.burst_of(&numbered_frames(5, 64)),
+        );
         assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
         assert_eq!(rig.tx[0].flush(), Ok(5));
         overrun_by(&rig, &[]);
@@ -108,7 +115,7 @@ fn after_an_overrun_one_call_recovers_a_send_queue() {
         rig.tx[0].recover().unwrap();
         assert_eq!(rig.model.take_sent(), numbered_frames(5, 64));
 
-        // They all left, so none of those that wait next is taken for lost.
+        // All five were sent, so the account must not count any of the next frames as lost.
         burst = rig.burst_of(&numbered_frames(2, 64));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(2));
         assert_eq!(rig.sent(), numbered_frames(2, 64));
@@ -119,19 +126,20 @@ fn after_an_overrun_one_call_recovers_a_send_queue() {
 }
 
 #[test]
-fn a_queue_tells_of_its_failed_cq_without_any_poll_of_the_card() {
+fn a_queue_reports_its_failed_cq_without_any_poll_of_the_card() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 2, &CardOptions::default());
-        let (reaching, mut burst) = (spread(&mut rig), Burst::new(32).unwrap());
+        let mut rig = start(profile, 2, &CardOptions::default());
+        let (by_queue, mut burst) = (frames_by_queue(&mut rig), Burst::new(32).unwrap());
         rig.model.fault(Fault::CompletionOverrun);
-        rig.inject(&reaching[1][..1]);
+        rig.inject(&by_queue[1][..1]);
         assert_eq!(rig.rx[0].receive(&mut burst), Ok(0));
         assert_eq!(rig.rx[1].receive(&mut burst), CQ_FAILED);
         assert_eq!(rig.rx[1].receive(&mut burst), CQ_FAILED);
         rig.rx[1].recover().unwrap();
-        assert_eq!(spread(&mut rig), reaching);
+        assert_eq!(frames_by_queue(&mut rig), by_queue);
 
-        // A send queue tells when it has nothing to send, or at the latest when its ring is full.
+        // A send queue reports the failure when it has nothing to send, or at the latest when its
+        // ring is full.
         for count in [0, 8] {
             rig.model.fault(Fault::CompletionOverrun);
             let mut outcomes = [8, count, count, count].map(|count| {
@@ -155,7 +163,7 @@ fn a_recovered_queue_keeps_its_place_in_rss_and_rules_whichever_command_fails_fi
     let by_software = (Profile::Cx7, options(&[("steering", "software")]));
     let by_firmware = ETHERNET.map(|profile| (profile, CardOptions::default()));
     for (profile, options) in by_firmware.into_iter().chain([by_software]) {
-        let mut rig = started(profile, 2, &options);
+        let mut rig = start(profile, 2, &options);
         if rig.card.capabilities().flow_rules {
             let actions = [
                 Action::Queue(0),
@@ -167,7 +175,7 @@ fn a_recovered_queue_keeps_its_place_in_rss_and_rules_whichever_command_fails_fi
             }
             rig.port.sync_rules().unwrap();
         }
-        let (before, rules) = (spread(&mut rig), rig.port.rules());
+        let (before, rules) = (frames_by_queue(&mut rig), rig.port.rules());
         for queue in 0..2 {
             let mut failures = 0;
             loop {
@@ -175,7 +183,7 @@ fn a_recovered_queue_keeps_its_place_in_rss_and_rules_whichever_command_fails_fi
                 rig.inject(&before[1 - queue]);
                 let outcome = recover_despite(&mut rig, queue, failures);
                 assert_eq!(rig.receive_all(1 - queue), before[1 - queue]);
-                assert_eq!(spread(&mut rig), before, "{profile}, {outcome:?}");
+                assert_eq!(frames_by_queue(&mut rig), before, "{profile}, {outcome:?}");
                 if outcome.is_ok() {
                     break;
                 }
@@ -188,7 +196,8 @@ fn a_recovered_queue_keeps_its_place_in_rss_and_rules_whichever_command_fails_fi
     }
 }
 
-/// Fails the `nth` of the commands that build a queue, and recovers again if that stops it.
+/// Recovers a receive queue while the `nth` command of the recovery fails, and then again without a
+/// fault. Returns the first outcome.
 fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
     const MLX5: &[(u16, u32)] = &[
         (0x90b, 0), // QUERY_RQ
@@ -199,15 +208,15 @@ fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
         (0x917, 1),
         (0x909, 1), // MODIFY_RQ, to start
     ];
-    // To the reset state, SW2HW_CQ, and the three steps to ready.
+    // 2RST_QP, SW2HW_CQ, RST2INIT_QP, INIT2RTR_QP and RTR2RTS_QP.
     const MLX4: &[(u16, u32)] = &[(0x21, 0), (0x16, 0), (0x19, 0), (0x1a, 0), (0x1b, 0)];
     let is_mlx4 = rig.model.profile() == Profile::Cx3;
-    let trap = if is_mlx4 { MLX4 } else { MLX5 }.get(nth);
-    if let Some(&(opcode, skip)) = trap {
+    let failing = if is_mlx4 { MLX4 } else { MLX5 }.get(nth);
+    if let Some(&(opcode, skip)) = failing {
         rig.model.fault(fail_command(Some(opcode), skip));
     }
     let outcome = rig.rx[queue].recover();
-    assert_eq!(outcome.is_err(), trap.is_some(), "{trap:x?}");
+    assert_eq!(outcome.is_err(), failing.is_some(), "{failing:x?}");
     if nth > 1 && outcome.is_err() {
         let stalled = rig.rx[queue].receive(&mut Burst::new(1).unwrap());
         assert_eq!(stalled, Err(QueueError::CompletionQueueFailed));
@@ -219,7 +228,7 @@ fn recover_despite(rig: &mut Rig, queue: usize, nth: usize) -> Result<()> {
 #[test]
 fn a_queue_of_an_earlier_start_recovers_without_taking_the_new_ones_frames() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
+        let mut rig = start(profile, 1, &CardOptions::default());
         overrun_by(&rig, &numbered_frames(1, 64));
         let mut old = rig.rx.remove(0);
         rig.port.stop().unwrap();
@@ -234,7 +243,7 @@ fn a_queue_of_an_earlier_start_recovers_without_taking_the_new_ones_frames() {
 #[test]
 fn an_unread_overrun_of_an_earlier_start_does_not_fail_the_queue_that_gets_its_number() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
+        let mut rig = start(profile, 1, &CardOptions::default());
         rig.model.fault(Fault::CompletionOverrun);
         rig.inject(&numbered_frames(1, 64));
         (rig.rx, rig.tx) = (Vec::new(), Vec::new());
@@ -251,7 +260,7 @@ fn an_unread_overrun_of_an_earlier_start_does_not_fail_the_queue_that_gets_its_n
 #[test]
 fn a_recovered_queue_that_will_not_stop_keeps_its_new_completion_queue() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
+        let mut rig = start(profile, 1, &CardOptions::default());
         overrun_by(&rig, &numbered_frames(1, 64));
         rig.rx[0].recover().unwrap();
         rig.model.fault(fail_command(None, 0));
@@ -266,9 +275,9 @@ fn a_recovered_queue_that_will_not_stop_keeps_its_new_completion_queue() {
 #[test]
 fn frames_of_a_dropped_or_recovered_receive_queue_are_abandoned_while_others_wait() {
     for profile in [Profile::Cx5, Profile::Cx6dx, Profile::Cx7, Profile::Cx8] {
-        let mut rig = started(profile, 2, &CardOptions::default());
-        let reaching = spread(&mut rig);
-        let for_queue = |queue: usize, count| vec![reaching[queue][0].clone(); count];
+        let mut rig = start(profile, 2, &CardOptions::default());
+        let by_queue = frames_by_queue(&mut rig);
+        let for_queue = |queue: usize, count| vec![by_queue[queue][0].clone(); count];
         let counted = |rig: &Rig| in_queues(&rig.port.account().unwrap().receive);
 
         overrun_by(&rig, &for_queue(1, 2));
@@ -286,7 +295,7 @@ fn frames_of_a_dropped_or_recovered_receive_queue_are_abandoned_while_others_wai
 
 #[test]
 fn an_overrun_of_a_queue_that_the_driver_keeps_for_itself_is_an_error_that_a_start_ends() {
-    let mut rig = started(Profile::Cx7, 1, &options(&[("steering", "software")]));
+    let mut rig = start(Profile::Cx7, 1, &options(&[("steering", "software")]));
     rig.model.fault(Fault::CompletionOverrun);
     let created = rig.port.create_rule(&rule_for(1, Action::Drop));
     created.and_then(|_| rig.port.sync_rules()).unwrap_err();
@@ -295,13 +304,13 @@ fn an_overrun_of_a_queue_that_the_driver_keeps_for_itself_is_an_error_that_a_sta
     rig.start_port(&config(16));
     rig.port.create_rule(&rule_for(1, Action::Drop)).unwrap();
     rig.port.sync_rules().unwrap();
-    assert_eq!(spread(&mut rig)[0].len(), 11);
+    assert_eq!(frames_by_queue(&mut rig)[0].len(), 11);
     rig.finish();
 }
 
 #[test]
 fn registration_goes_on_after_an_overrun_of_its_own_queue() {
-    let rig = started(Profile::Cx6dx, 1, &CardOptions::default());
+    let rig = start(Profile::Cx6dx, 1, &CardOptions::default());
     let mut config = RegionConfig::from(Access::LOCAL_WRITE);
     config.method = Some(Method::Umr);
     let register = || (rig.card).register(Memory::new(&rig.domain, 8192).unwrap(), config.clone());
@@ -315,8 +324,8 @@ fn registration_goes_on_after_an_overrun_of_its_own_queue() {
 #[test]
 fn a_link_that_flaps_is_reported_each_time_and_needs_no_recovery() {
     for profile in ETHERNET {
-        let mut rig = started(profile, 1, &CardOptions::default());
-        let held = hold(&mut rig);
+        let mut rig = start(profile, 1, &CardOptions::default());
+        let held = receive_and_hold(&mut rig);
         // More changes than an event queue holds.
         for up in [false, true].repeat(1100) {
             rig.model.fault(Fault::Link(up));
@@ -331,8 +340,8 @@ fn a_link_that_flaps_is_reported_each_time_and_needs_no_recovery() {
 #[test]
 fn pages_come_and_go_while_frames_wait() {
     for profile in Profile::MLX5 {
-        let mut rig = started(profile, 1, &CardOptions::default());
-        let held = hold(&mut rig);
+        let mut rig = start(profile, 1, &CardOptions::default());
+        let held = receive_and_hold(&mut rig);
         for change in [700, -300, -400] {
             let before = rig.model.counters().firmware_pages as i64;
             rig.model.fault(Fault::RequestPages(change));

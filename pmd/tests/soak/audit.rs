@@ -1,12 +1,12 @@
-//! Three counts of the same frames, which have to agree exactly: the soak's own, the model's and
-//! the driver's account.
+//! Compares three counts of the same frames, which have to agree exactly: the soak's own, the
+//! model's and the driver's account.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use mlx_pmd::model::{Counters, Model};
 use mlx_pmd::{Basis, Cause};
 
-use crate::frames::Ticket;
+use crate::frames::FrameSpec;
 use crate::session::Session;
 
 /// How a frame can go missing from a queue.
@@ -17,10 +17,11 @@ pub enum Loss {
     /// It was in a receive queue that was recovered or dropped.
     NotReceived,
     LinkDown,
-    /// Likewise in a send queue.
+    /// It was in a send queue that was recovered or dropped.
     NotSent,
 }
 
+/// Each kind of loss, and its name in the report.
 const LOSSES: [(Loss, &str); 5] = [
     (Loss::NoBuffer, "in: no buffer"),
     (Loss::BadCompletion, "in: completed in error"),
@@ -29,71 +30,82 @@ const LOSSES: [(Loss, &str); 5] = [
     (Loss::NotSent, "out: abandoned with a queue"),
 ];
 
-/// The soak's own count for one session.
+/// The soak's own counts of frames in one session.
 #[derive(Default)]
-pub struct Book {
+pub struct Counts {
+    /// Put on a wire, whether or not its cable was plugged in.
     pub offered: u64,
     pub unplugged: u64,
     pub too_long: u64,
     pub filtered: u64,
+    /// Dropped by a flow rule.
     pub dropped: u64,
     pub received: u64,
+    /// Expected from a receive queue, and never seen.
     pub not_received: u64,
-    pub false_lengths: u64,
-    /// The frames in the burst.
-    pub in_hand: VecDeque<Ticket>,
-    pub taken: u64,
-    pub left: u64,
+    /// Written by the card with an impossible length in the CQE.
+    pub bad_lengths: u64,
+    /// The frames that the session's burst holds now.
+    pub in_burst: VecDeque<FrameSpec>,
+    /// Accepted by a send queue.
+    pub accepted: u64,
+    /// Seen on a wire afterwards.
+    pub sent: u64,
+    /// Accepted by a send queue, and never seen.
     pub not_sent: u64,
-    /// As of the last audit.
+    /// The count for each of [`LOSSES`] at the last audit.
     losses: [u64; LOSSES.len()],
+    /// Each model's counters when the session began.
     at_open: Vec<Counters>,
 }
 
-impl Book {
-    pub fn new(models: &[Model]) -> Book {
-        Book {
+impl Counts {
+    pub fn new(models: &[Model]) -> Counts {
+        Counts {
             at_open: models.iter().map(Model::counters).collect(),
-            ..Book::default()
+            ..Counts::default()
         }
     }
 
-    pub fn add_to(&self, fates: &mut BTreeMap<&'static str, u64>) {
-        let foreseen = [
+    /// Adds these counts to the totals of the report.
+    pub fn add_to(&self, outcomes: &mut BTreeMap<&'static str, u64>) {
+        let predicted = [
             ("in: received", self.received),
             ("in: cable pulled", self.unplugged),
             ("in: too long", self.too_long),
             ("in: filtered", self.filtered),
             ("in: dropped by a rule", self.dropped),
-            ("out: sent", self.left),
+            ("out: sent", self.sent),
         ];
         let lost = LOSSES.map(|(_, name)| name).into_iter().zip(self.losses);
-        for (name, count) in foreseen.into_iter().chain(lost) {
-            *fates.entry(name).or_default() += count;
+        for (name, count) in predicted.into_iter().chain(lost) {
+            *outcomes.entry(name).or_default() += count;
         }
     }
 }
 
 impl Session<'_> {
-    /// While no frame is on the move. Since the last audit, only `allowed` losses may have occurred.
+    /// Compares all three counts, while no frame is in flight. Since the last audit, only `allowed`
+    /// losses may have occurred.
     pub fn audit(&mut self, allowed: &[Loss]) {
         self.audit_model(allowed);
         self.audit_driver();
     }
 
+    /// Compares the soak's counts with the model's, and sorts the missing frames by kind of loss.
     pub fn audit_model(&mut self, allowed: &[Loss]) {
-        self.write_off();
-        let (book, name) = (&mut self.book, &self.setup.name);
+        self.count_missing();
+        let (counts, name) = (&mut self.counts, &self.setup.name);
         let now: Vec<_> = self.setup.models.iter().map(Model::counters).collect();
         let rise = |of: fn(&Counters) -> u64| {
-            now.iter().map(of).sum::<u64>() - book.at_open.iter().map(of).sum::<u64>()
+            now.iter().map(of).sum::<u64>() - counts.at_open.iter().map(of).sum::<u64>()
         };
         let less = |all: u64, part| all.checked_sub(part).expect("more came out than went in");
         let no_buffer = rise(|it| it.dropped_no_buffer);
-        let errors = rise(|it| it.dropped_error) + book.false_lengths;
+        let errors = rise(|it| it.dropped_error) + counts.bad_lengths;
         let written = rise(|it| it.frames_received);
-        let not_received = less(written, book.received + book.false_lengths);
-        let link_down = less(rise(|it| it.dropped_link_down), book.unplugged);
+        let not_received = less(written, counts.received + counts.bad_lengths);
+        let link_down = less(rise(|it| it.dropped_link_down), counts.unplugged);
         let by_model = [
             rise(|it| it.violations),
             rise(|it| it.dropped_oversize),
@@ -103,18 +115,18 @@ impl Session<'_> {
         ];
         let own = [
             0,
-            book.too_long,
-            book.filtered + book.dropped,
-            book.not_received,
-            book.left,
+            counts.too_long,
+            counts.filtered + counts.dropped,
+            counts.not_received,
+            counts.sent,
         ];
         let violations = || self.setup.models.iter().map(Model::violations);
         assert_eq!(by_model, own, "{name}: {:?}", Vec::from_iter(violations()));
-        assert_eq!(book.taken, book.left + book.not_sent, "{name}");
+        assert_eq!(counts.accepted, counts.sent + counts.not_sent, "{name}");
 
-        let not_sent = less(book.not_sent, link_down);
+        let not_sent = less(counts.not_sent, link_down);
         let losses = [no_buffer, errors, not_received, link_down, not_sent];
-        for (((loss, _), now), before) in LOSSES.iter().zip(losses).zip(book.losses) {
+        for (((loss, _), now), before) in LOSSES.iter().zip(losses).zip(counts.losses) {
             let expected = now == before || allowed.contains(loss) && now > before;
             assert!(
                 expected,
@@ -122,15 +134,17 @@ impl Session<'_> {
                 self.soak.last_event
             );
         }
-        book.losses = losses;
+        counts.losses = losses;
     }
 
+    /// Compares the soak's counts with the driver's account.
     fn audit_driver(&self) {
-        let (book, name) = (&self.book, &self.setup.name);
-        let [no_buffer, errors, not_received, link_down, not_sent] = book.losses;
+        let (counts, name) = (&self.counts, &self.setup.name);
+        let [no_buffer, errors, not_received, link_down, not_sent] = counts.losses;
         let account = self.port.account().unwrap();
         let (rx, tx) = (&account.receive, &account.send);
-        // The forecast does not say which of a card's filters turns a frame away.
+        // The soak does not predict which of a card's filters drops a frame, so causes that the
+        // card cannot tell apart are compared as a sum.
         let counted_under = |cause| match rx.entry(cause).unwrap().basis {
             Basis::Within(other) => other,
             _ => cause,
@@ -140,9 +154,9 @@ impl Session<'_> {
             other => other,
         };
         let expected = [
-            (Cause::TooLong, book.too_long),
-            (Cause::Filtered, book.filtered),
-            (Cause::DropRule, book.dropped),
+            (Cause::TooLong, counts.too_long),
+            (Cause::Filtered, counts.filtered),
+            (Cause::DropRule, counts.dropped),
             (Cause::NoBuffer, no_buffer),
             (Cause::Abandoned, not_received),
             (Cause::QueueError, errors),
@@ -157,7 +171,7 @@ impl Session<'_> {
         }
         assert_eq!(
             [rx.offered, rx.extra, rx.delivered],
-            [book.offered - book.unplugged, 0, book.received],
+            [counts.offered - counts.unplugged, 0, counts.received],
             "{name}\n{account}"
         );
         assert_eq!(
@@ -167,7 +181,7 @@ impl Session<'_> {
                 tx.delivered,
                 tx.frames(Cause::LinkDown)
             ],
-            [book.taken, 0, book.left, link_down],
+            [counts.accepted, 0, counts.sent, link_down],
             "{name}\n{account}"
         );
         assert_eq!(tx.frames(Cause::Abandoned), not_sent, "{name}\n{account}");

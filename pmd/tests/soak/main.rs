@@ -1,16 +1,19 @@
-//! Long runs of traffic with random faults and changes, on every Ethernet model.
+//! Under long traffic with random faults and changes, on every Ethernet model, every frame is
+//! accounted for and the process does not grow.
 //!
-//! As a test it is small. `ci/soak` runs it at full size.
+//! The test runs a small size, and `ci/soak` the full one. `SOAK_PACKETS`, `SOAK_OPENS` and
+//! `SOAK_SEED` set the size and the seed.
 //!
-//! A *session* lasts from an open to a close, and all of them share one domain, one pool and the
-//! packets that the application holds. It is a row of *episodes*: traffic with one fault or change,
-//! then an audit. Half of the packets go through many short sessions, which show what a close
-//! leaks, and half through one long session for each setup, which shows what an open card does.
+//! A session lasts from a card's open to its close. All sessions share one DMA domain, one pool and
+//! the packets that the application holds. A session is a series of rounds: traffic with one fault
+//! or change, and then a comparison of all counts. Half of the packets go through many short
+//! sessions, which shows what a close leaks. The other half go through one long session for each
+//! setup, which shows what an open card leaks.
 
 mod audit;
-mod dice;
-mod episodes;
 mod frames;
+mod random;
+mod rounds;
 mod session;
 mod steering;
 mod traffic;
@@ -19,23 +22,26 @@ mod usage;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
+use fastrand::Rng;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
-use dice::Dice;
 use frames::Frames;
 use session::Session;
 use usage::Usage;
 
 /// How many packets the application keeps at a time.
 const HELD: usize = 64;
-/// How often a long session measures the process, and the fewest closes that show a trend.
+/// How many times a long session measures the process.
 const SAMPLES: u64 = 64;
+/// The fewest short sessions that can show a trend.
 const FEWEST_CLOSES: usize = 32;
 /// The packets and opens of the test, which are enough for every kind of fault and change.
 const SMALL: (u64, u64) = (400_000, 60);
+/// How many different events are passed to [`Soak::record`].
 const KINDS_OF_EVENT: usize = 17;
 
+/// A card or bond, and the steering mode that it is opened with.
 struct Setup {
     name: String,
     /// One, or the two functions of a bond.
@@ -43,6 +49,7 @@ struct Setup {
     steering: Steering,
 }
 
+/// Every Ethernet card, then those with software steering, then some bonds.
 fn setups() -> Vec<Setup> {
     use Profile::*;
     use Steering::*;
@@ -54,9 +61,10 @@ fn setups() -> Vec<Setup> {
             models.push(second.build());
             name += " bond";
         }
-        // A model keeps the buffers of offered frames for reuse. They reach their full size now.
+        // A model keeps the buffers of offered frames for reuse. They are brought to their full
+        // size now, so that they do not look like a leak later.
         for model in &models {
-            (0..3 * session::largest().rx_ring).for_each(|_| model.offer(&[0; 1600]));
+            (0..3 * session::largest_config().rx_ring).for_each(|_| model.offer(&[0; 1600]));
             model.settle();
             assert!(model.input_exhausted());
         }
@@ -81,18 +89,19 @@ fn setups() -> Vec<Setup> {
     all.map(setup).collect()
 }
 
-/// What outlives a session.
+/// The state that all sessions share.
 struct Soak {
-    dice: Dice,
+    rng: Rng,
     frames: Frames,
     domain: Domain,
     pool: Pool,
-    /// Each with a copy of its bytes.
+    /// The packets that the application holds, each with a copy of its bytes.
     held: VecDeque<(Packet, Vec<u8>)>,
     /// How many frames have been offered on a wire.
     offered: u64,
-    /// What became of frames, and how often each thing happened.
-    fates: BTreeMap<&'static str, u64>,
+    /// How many frames met each outcome, such as "in: filtered".
+    outcomes: BTreeMap<&'static str, u64>,
+    /// How often each fault or change occurred.
     events: BTreeMap<&'static str, u64>,
     last_event: &'static str,
 }
@@ -101,31 +110,37 @@ impl Soak {
     fn new(seed: u64, model: &Model) -> Soak {
         let domain = Domain::default();
         let _device = domain.attach_model(model).unwrap();
-        let pool = Pool::new(&domain, &PoolConfig::for_ports(&session::largest(), 1)).unwrap();
+        let pool = Pool::new(
+            &domain,
+            &PoolConfig::for_ports(&session::largest_config(), 1),
+        )
+        .unwrap();
         // Buffers that are first used late would look like growth.
         for mut packet in std::iter::from_fn(|| pool.alloc(pool.buffer_size())).collect::<Vec<_>>()
         {
             packet.fill(0xee);
         }
-        let mut dice = Dice(seed);
+        let mut rng = Rng::with_seed(seed);
         Soak {
-            frames: Frames::new(&mut dice),
-            dice,
+            frames: Frames::new(&mut rng),
+            rng,
             domain,
             pool,
             held: VecDeque::new(),
             offered: 0,
-            fates: BTreeMap::new(),
+            outcomes: BTreeMap::new(),
             events: BTreeMap::new(),
             last_event: "the start",
         }
     }
 
-    fn note(&mut self, event: &'static str) {
+    /// Counts a fault or change.
+    fn record(&mut self, event: &'static str) {
         *self.events.entry(event).or_default() += 1;
         self.last_event = event;
     }
 
+    /// Keeps `packet` in place of the oldest one held, which must not have changed.
     fn hold(&mut self, packet: Packet) {
         if self.held.len() == HELD {
             let (oldest, bytes) = self.held.pop_front().unwrap();
@@ -135,7 +150,7 @@ impl Soak {
         self.held.push_back((packet, bytes));
     }
 
-    /// While no card is open.
+    /// Checks that each buffer is free, or held and unchanged. No card may be open.
     fn check_buffers(&self) {
         for (packet, bytes) in &self.held {
             assert_eq!(**packet, *bytes, "a held packet changed");
@@ -153,13 +168,14 @@ impl Soak {
             session.end();
             samples.push(Usage::now());
         }
-        judge(
+        assert_no_growth(
             &format!("after each of {opens} closes"),
             &samples,
             FEWEST_CLOSES,
         );
     }
 
+    /// Keeps one card open until `until` frames have been offered in all.
     fn run_long(&mut self, setup: &Setup, until: u64) {
         let (start, mut samples) = (self.offered, Vec::with_capacity(SAMPLES as usize));
         let mut session = Session::open(self, setup);
@@ -169,7 +185,7 @@ impl Soak {
             }
         }
         session.end();
-        judge(
+        assert_no_growth(
             &format!("while {} is open", setup.name),
             &samples,
             SAMPLES as usize,
@@ -177,7 +193,8 @@ impl Soak {
     }
 }
 
-fn judge(when: &str, samples: &[Usage], fewest: usize) {
+/// Asserts that the late samples are no larger than the early ones, if there are at least `fewest`.
+fn assert_no_growth(when: &str, samples: &[Usage], fewest: usize) {
     if samples.len() < fewest {
         return println!("{when}: too short to show a trend");
     }
@@ -189,7 +206,8 @@ fn judge(when: &str, samples: &[Usage], fewest: usize) {
     assert!(late.is_within(&early), "the process grew {when}");
 }
 
-fn setting(name: &str, small: u64) -> u64 {
+/// The value of an environment variable, or `small` if it is not set.
+fn env_number(name: &str, small: u64) -> u64 {
     std::env::var(name).map_or(small, |text| {
         (text.parse()).unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}"))
     })
@@ -199,10 +217,10 @@ fn setting(name: &str, small: u64) -> u64 {
 #[test]
 fn every_packet_is_accounted_for_and_the_process_does_not_grow() {
     let (packets, opens) = (
-        setting("SOAK_PACKETS", SMALL.0),
-        setting("SOAK_OPENS", SMALL.1),
+        env_number("SOAK_PACKETS", SMALL.0),
+        env_number("SOAK_OPENS", SMALL.1),
     );
-    let (seed, setups, began) = (setting("SOAK_SEED", 1), setups(), Instant::now());
+    let (seed, setups, began) = (env_number("SOAK_SEED", 1), setups(), Instant::now());
     let long = setups.len() as u64;
     assert!(opens > long, "the soak needs more than {long} opens");
     usage::assert_sees_leaks();
@@ -214,11 +232,11 @@ fn every_packet_is_accounted_for_and_the_process_does_not_grow() {
         soak.run_long(setup, packets - packets / 2 / long * later);
     }
 
-    for (name, count) in soak.events.iter().chain(&soak.fates) {
+    for (name, count) in soak.events.iter().chain(&soak.outcomes) {
         println!("{count:>12}  {name}");
     }
     let arrivals = soak
-        .fates
+        .outcomes
         .iter()
         .filter(|(name, _)| name.starts_with("in:"));
     assert_eq!(arrivals.map(|(_, count)| count).sum::<u64>(), soak.offered);

@@ -1,4 +1,4 @@
-//! A card from its open to its close.
+//! One card or bond, from its open to its close.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -6,14 +6,16 @@ use std::ops::Deref;
 use mlx_pmd::model::{Fault, Model};
 use mlx_pmd::*;
 
-use crate::audit::{Book, Loss};
-use crate::frames::OWN;
-use crate::steering::{Forecast, random_rss};
-use crate::traffic::Lane;
+use crate::audit::{Counts, Loss};
+use crate::frames::OWN_MAC;
+use crate::random::Choose;
+use crate::steering::{SteeringState, random_rss};
+use crate::traffic::TrackedQueue;
 use crate::{Setup, Soak};
 
+/// A port or a bond, which the soak treats alike.
 pub enum AnyPort {
-    Alone(Port),
+    Single(Port),
     Bonded(Bond),
 }
 
@@ -22,7 +24,7 @@ impl Deref for AnyPort {
 
     fn deref(&self) -> &Port {
         match self {
-            AnyPort::Alone(port) => port,
+            AnyPort::Single(port) => port,
             AnyPort::Bonded(bond) => bond,
         }
     }
@@ -31,31 +33,33 @@ impl Deref for AnyPort {
 impl AnyPort {
     pub fn port_mut(&mut self) -> PortMut<'_> {
         match self {
-            AnyPort::Alone(port) => port.port_mut(),
+            AnyPort::Single(port) => port.port_mut(),
             AnyPort::Bonded(bond) => bond.port_mut(),
         }
     }
 }
 
+/// An open card or bond with a started port, and what the soak expects of it.
 pub struct Session<'a> {
     pub soak: &'a mut Soak,
     pub setup: &'a Setup,
-    pub rx: Vec<Lane<RxQueue>>,
-    pub tx: Vec<Lane<TxQueue>>,
+    pub rx: Vec<TrackedQueue<RxQueue>>,
+    pub tx: Vec<TrackedQueue<TxQueue>>,
     pub regions: VecDeque<Region>,
     pub port: AnyPort,
     pub cards: Vec<Card>,
     pub rx_ring: usize,
-    pub forecast: Forecast,
-    pub book: Book,
+    pub steering: SteeringState,
+    pub counts: Counts,
     pub burst: Burst,
+    /// For each wire, whether its cable is pulled.
     pub unplugged: [bool; 2],
     /// How many pages firmware has asked for since the open, and not offered back.
     pub extra_pages: i32,
 }
 
-/// No start asks for more, with the queues that a bond opens later.
-pub fn largest() -> PortConfig {
+/// An upper bound on every start, including the send queues that a bond opens later.
+pub fn largest_config() -> PortConfig {
     let mut config = PortConfig::default();
     (config.rx_queues, config.tx_queues) = (4, 6);
     (config.rx_ring, config.tx_ring) = (512, 512);
@@ -63,21 +67,22 @@ pub fn largest() -> PortConfig {
 }
 
 impl<'a> Session<'a> {
+    /// Opens the cards with random options, and starts the port.
     pub fn open(soak: &'a mut Soak, setup: &'a Setup) -> Session<'a> {
         let mut options = CardOptions::default();
         options.steering = setup.steering;
         for key in ["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"] {
-            options.set(key, soak.dice.pick(&["0", "1", "1"])).unwrap();
+            options.set(key, soak.rng.pick(&["0", "1", "1"])).unwrap();
         }
-        let inline = soak.dice.pick(&["0", "0", "100"]);
+        let inline = soak.rng.pick(&["0", "0", "100"]);
         options.set("txq_inline_max", inline).unwrap();
         let open = |model| Card::open(soak.domain.attach_model(model)?, &options);
         let cards: Vec<_> = setup.models.iter().map(|it| open(it).unwrap()).collect();
         let mut port = match &cards[..] {
             [first, second] => AnyPort::Bonded(Bond::new(first, second).unwrap()),
-            _ => AnyPort::Alone(cards[0].port(0).unwrap()),
+            _ => AnyPort::Single(cards[0].port(0).unwrap()),
         };
-        port.port_mut().set_mac(OWN).unwrap();
+        port.port_mut().set_mac(OWN_MAC).unwrap();
         let mut session = Session {
             soak,
             setup,
@@ -87,8 +92,8 @@ impl<'a> Session<'a> {
             port,
             cards,
             rx_ring: 0,
-            forecast: Forecast::default(),
-            book: Book::new(&setup.models),
+            steering: SteeringState::default(),
+            counts: Counts::new(&setup.models),
             burst: Burst::new(64).unwrap(),
             unplugged: [false; 2],
             extra_pages: 0,
@@ -97,56 +102,59 @@ impl<'a> Session<'a> {
         session
     }
 
-    /// The function that has the queues.
+    /// The model of the PCI function that has the queues.
     pub fn model(&self) -> &'a Model {
         &self.setup.models[0]
     }
 
+    /// Starts the port with random queue counts, ring sizes and RSS settings.
     pub fn start(&mut self) {
-        let (dice, mut config) = (&mut self.soak.dice, PortConfig::default());
+        let (rng, mut config) = (&mut self.soak.rng, PortConfig::default());
         const RINGS: [usize; 5] = [16, 64, 256, 512, 512];
-        (config.rx_queues, config.tx_queues) = (dice.pick(&[1, 2, 4]), dice.within(1..=3));
-        (config.rx_ring, config.tx_ring) = (dice.pick(&RINGS), dice.pick(&RINGS));
-        (config.promiscuous, config.rx_checksum) = (dice.one_in(4), dice.one_in(4));
+        (config.rx_queues, config.tx_queues) = (rng.pick(&[1, 2, 4]), rng.usize(1..=3));
+        (config.rx_ring, config.tx_ring) = (rng.pick(&RINGS), rng.pick(&RINGS));
+        (config.promiscuous, config.rx_checksum) = (rng.one_in(4), rng.one_in(4));
         let tables = self.cards[0].capabilities().rss_table_len > 0;
-        config.rss = random_rss(dice, tables.then_some(config.rx_queues));
+        config.rss = random_rss(rng, tables.then_some(config.rx_queues));
         let Queues { rx, tx } = self
             .port
             .port_mut()
             .start(&config, &self.soak.pool)
             .unwrap();
-        self.rx = rx.into_iter().map(Lane::new).collect();
-        self.tx = tx.into_iter().map(Lane::new).collect();
+        self.rx = rx.into_iter().map(TrackedQueue::new).collect();
+        self.tx = tx.into_iter().map(TrackedQueue::new).collect();
         self.rx_ring = config.rx_ring;
-        self.forecast.start(config.promiscuous);
-        self.predict();
+        self.steering.start(config.promiscuous);
+        self.update_verdicts();
         self.settle();
-        self.serve_card();
+        self.handle_events();
     }
 
-    /// Whatever they still hold is missing.
+    /// Drops all queues, and counts the frames that they held as missing.
     pub fn drop_queues(&mut self) {
-        self.rx.iter_mut().for_each(|lane| lane.queue = None);
-        self.tx.iter_mut().for_each(|lane| lane.queue = None);
+        self.rx.iter_mut().for_each(|tracked| tracked.queue = None);
+        self.tx.iter_mut().for_each(|tracked| tracked.queue = None);
         self.settle();
-        self.write_off();
+        self.count_missing();
     }
 
-    /// Tells whether it took any episode to get to that many frames.
+    /// Runs rounds until the soak has offered that many frames. Returns whether any round was
+    /// needed.
     pub fn run_until(&mut self, offered: u64) -> bool {
         let behind = self.soak.offered < offered;
         while self.soak.offered < offered {
-            self.episode();
+            self.run_round();
         }
         behind
     }
 
-    /// Closes the cards, of which one may die first, in mid-traffic.
+    /// Closes the cards and checks for leaks. One time in three, a function dies first, during
+    /// traffic.
     pub fn end(mut self) {
-        let dead = self.soak.dice.one_in(3).then(|| self.kill());
+        let dead = self.soak.rng.one_in(3).then(|| self.kill_function());
         self.drop_queues();
         self.audit_model(dead.map_or(&[], |_| &[Loss::NotReceived, Loss::NotSent]));
-        self.book.add_to(&mut self.soak.fates);
+        self.counts.add_to(&mut self.soak.outcomes);
         drop((self.regions, self.port));
         for (function, card) in self.cards.into_iter().enumerate() {
             let closed = card.close();
@@ -159,22 +167,22 @@ impl<'a> Session<'a> {
         self.soak.check_buffers();
     }
 
-    /// Returns the function that died.
-    fn kill(&mut self) -> usize {
-        let function = self.soak.dice.below(self.cards.len());
-        let (fault, event) = self.soak.dice.pick(&[
+    /// Makes one PCI function fail for good, and returns its index.
+    fn kill_function(&mut self) -> usize {
+        let function = self.soak.rng.usize(..self.cards.len());
+        let (fault, event) = self.soak.rng.pick(&[
             (Fault::DeadFirmware, "dead firmware"),
             (Fault::AllOnes, "card reads all ones"),
         ]);
-        self.soak.note(event);
+        self.soak.record(event);
         self.offer(self.rx_ring / 2);
         self.setup.models[function].fault(fault);
         for queue in 0..self.rx.len() {
-            self.take(queue).unwrap();
+            self.receive(queue).unwrap();
             self.send_once(queue % self.tx.len()).unwrap();
             self.burst.clear();
         }
-        // A command finds silent firmware at once on the model, where a poll would take seconds.
+        // On the model a command detects dead firmware at once, whereas a poll would take seconds.
         assert_eq!(self.port.stats().is_err(), function == 0);
         let error = std::iter::repeat_with(|| self.cards[function].poll()).take(8);
         let error = error.filter_map(Result::err).next();

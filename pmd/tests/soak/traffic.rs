@@ -1,38 +1,40 @@
-//! Forwarding as an application would, and following each frame from wire to wire.
+//! Forwards as an application would, and follows each frame from wire to wire.
 
 use std::collections::VecDeque;
 
 use mlx_pmd::*;
 
-use crate::frames::{LONGEST, Ticket, sent_by, serial_of};
+use crate::frames::{FrameSpec, MAX_FRAME, sequence_of, tx_queue_mac};
+use crate::random::Choose;
 use crate::session::Session;
-use crate::steering::Fate;
+use crate::steering::Verdict;
 
-/// A queue that takes this many turns without getting anywhere is stuck.
-const PATIENCE: usize = 100;
+/// A queue that makes no progress in this many attempts is stuck.
+const MAX_ATTEMPTS: usize = 100;
 
 /// A queue, and the frames that have yet to come out of it, in order.
-pub struct Lane<Queue> {
+pub struct TrackedQueue<Queue> {
     pub queue: Option<Queue>,
-    pub due: VecDeque<Ticket>,
+    pub expected: VecDeque<FrameSpec>,
 }
 
-impl<Queue> Lane<Queue> {
-    pub fn new(queue: Queue) -> Lane<Queue> {
-        Lane {
+impl<Queue> TrackedQueue<Queue> {
+    pub fn new(queue: Queue) -> TrackedQueue<Queue> {
+        TrackedQueue {
             queue: Some(queue),
-            due: VecDeque::new(),
+            expected: VecDeque::new(),
         }
     }
 
-    /// The ticket of a frame that came out. Those before it are `missing`.
-    fn redeem(&mut self, frame: &[u8], missing: &mut u64) -> Ticket {
-        let serial = serial_of(frame);
+    /// Finds the description of a frame that came out. Expected frames before it are added to
+    /// `missing`.
+    fn pop_expected(&mut self, frame: &[u8], missing: &mut u64) -> FrameSpec {
+        let sequence = sequence_of(frame);
         loop {
-            match self.due.pop_front() {
-                Some(ticket) if ticket.serial == serial => return ticket,
+            match self.expected.pop_front() {
+                Some(spec) if spec.sequence == sequence => return spec,
                 Some(_) => *missing += 1,
-                None => panic!("frame {serial} came twice, out of order or by the wrong queue"),
+                None => panic!("frame {sequence} came twice, out of order or by the wrong queue"),
             }
         }
     }
@@ -44,75 +46,77 @@ impl Session<'_> {
         self.model().settle();
         for frame in self.setup.models.iter().flat_map(|it| it.take_sent()) {
             let queue = usize::from(frame[5]);
-            let ticket = self.tx[queue].redeem(&frame, &mut self.book.not_sent);
-            self.soak.frames.check(ticket, sent_by(queue), &frame);
-            self.book.left += 1;
+            let spec = self.tx[queue].pop_expected(&frame, &mut self.counts.not_sent);
+            self.soak.frames.check(spec, tx_queue_mac(queue), &frame);
+            self.counts.sent += 1;
         }
     }
 
-    /// Frames arrive on one wire, and do not wait for a buffer.
+    /// Puts frames on one wire. Those that find no receive buffer are dropped.
     pub fn offer(&mut self, count: usize) {
-        let (soak, book, mut frame) = (&mut *self.soak, &mut self.book, Vec::new());
-        let wire = soak.dice.below(self.setup.models.len());
+        let (soak, counts, mut frame) = (&mut *self.soak, &mut self.counts, Vec::new());
+        let wire = soak.rng.usize(..self.setup.models.len());
         for _ in 0..count {
-            let mut ticket = soak.frames.next(&mut soak.dice);
-            if soak.dice.one_in(1000) {
-                ticket.len = LONGEST + 50;
+            let mut spec = soak.frames.next(&mut soak.rng);
+            if soak.rng.one_in(1000) {
+                spec.len = MAX_FRAME + 50;
             }
-            match self.forecast.fates[ticket.flow] {
-                _ if self.unplugged[wire] => book.unplugged += 1,
-                _ if ticket.len > LONGEST => book.too_long += 1,
-                Fate::Filtered => book.filtered += 1,
-                Fate::Dropped => book.dropped += 1,
-                Fate::Queue(queue) => self.rx[queue].due.push_back(ticket),
+            match self.steering.verdicts[spec.flow] {
+                _ if self.unplugged[wire] => counts.unplugged += 1,
+                _ if spec.len > MAX_FRAME => counts.too_long += 1,
+                Verdict::Filtered => counts.filtered += 1,
+                Verdict::Dropped => counts.dropped += 1,
+                Verdict::Queue(queue) => self.rx[queue].expected.push_back(spec),
             }
-            soak.frames.write(ticket, &mut frame);
+            soak.frames.write(spec, &mut frame);
             self.setup.models[wire].offer(&frame);
         }
         soak.offered += count as u64;
-        book.offered += count as u64;
+        counts.offered += count as u64;
         self.settle();
     }
 
     /// Receives into the empty burst, and returns how many came. The application keeps a few.
-    pub fn take(&mut self, queue: usize) -> Result<usize, QueueError> {
-        let (lane, soak) = (&mut self.rx[queue], &mut *self.soak);
-        let rx = lane.queue.as_mut();
+    pub fn receive(&mut self, queue: usize) -> Result<usize, QueueError> {
+        let (tracked, soak) = (&mut self.rx[queue], &mut *self.soak);
+        let rx = tracked.queue.as_mut();
         let count = rx.map_or(Ok(0), |rx| rx.receive(&mut self.burst))?;
-        self.book.in_hand.clear();
+        self.counts.in_burst.clear();
         for packet in self.burst.iter() {
-            let ticket = lane.redeem(packet, &mut self.book.not_received);
-            let to = soak.frames.streams[ticket.flow].to;
-            soak.frames.check(ticket, to.0, packet);
-            self.book.in_hand.push_back(ticket);
+            let spec = tracked.pop_expected(packet, &mut self.counts.not_received);
+            let to = soak.frames.flows[spec.flow].to;
+            soak.frames.check(spec, to.0, packet);
+            self.counts.in_burst.push_back(spec);
         }
-        self.book.received += count as u64;
-        if count > 0 && soak.dice.one_in(16) {
-            self.book.in_hand.pop_back();
+        self.counts.received += count as u64;
+        if count > 0 && soak.rng.one_in(16) {
+            self.counts.in_burst.pop_back();
             soak.hold(self.burst.pop().unwrap());
         }
         Ok(count)
     }
 
+    /// Offers the burst to a send queue once, and returns how many packets it accepted.
     pub fn send_once(&mut self, queue: usize) -> Result<usize, QueueError> {
         for packet in &mut self.burst {
-            packet[..6].copy_from_slice(&sent_by(queue));
+            packet[..6].copy_from_slice(&tx_queue_mac(queue));
         }
-        let lane = &mut self.tx[queue];
-        let count = lane.queue.as_mut().unwrap().send(&mut self.burst)?;
-        lane.due.extend(self.book.in_hand.drain(..count));
-        self.book.taken += count as u64;
+        let tracked = &mut self.tx[queue];
+        let count = tracked.queue.as_mut().unwrap().send(&mut self.burst)?;
+        tracked.expected.extend(self.counts.in_burst.drain(..count));
+        self.counts.accepted += count as u64;
         Ok(count)
     }
 
+    /// Sends the whole burst, and recovers the queue if necessary.
     fn send(&mut self, queue: usize) {
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_ATTEMPTS {
             let outcome = self.send_once(queue);
             if outcome.is_ok() && self.burst.is_empty() {
                 return;
             }
             self.settle();
-            self.serve_card();
+            self.handle_events();
             self.flush(queue);
         }
         panic!("send queue {queue} is stuck");
@@ -124,7 +128,7 @@ impl Session<'_> {
         let pending = tx.flush();
         if pending.is_err() {
             tx.recover().unwrap();
-            self.soak.note("send queue recovered from an error");
+            self.soak.record("send queue recovered from an error");
         }
         pending == Ok(0)
     }
@@ -133,41 +137,41 @@ impl Session<'_> {
     pub fn forward(&mut self) {
         for queue in 0..self.rx.len() {
             loop {
-                match self.take(queue) {
+                match self.receive(queue) {
                     Ok(0) => break,
                     Ok(_) => {
-                        let by = self.soak.dice.below(self.tx.len());
+                        let by = self.soak.rng.usize(..self.tx.len());
                         self.send(by);
                     }
                     Err(_) => {
                         self.rx[queue].queue.as_mut().unwrap().recover().unwrap();
-                        self.soak.note("receive queue recovered from an error");
+                        self.soak.record("receive queue recovered from an error");
                     }
                 }
             }
         }
     }
 
-    /// Polls, and does what the events ask for.
-    pub fn serve_card(&mut self) {
+    /// Polls the cards, and recovers the queues if a CQ has failed.
+    pub fn handle_events(&mut self) {
         let events = (self.cards.iter()).flat_map(|it| std::iter::from_fn(|| it.poll().unwrap()));
         let events: Vec<_> = events.collect();
         if events.contains(&Event::CompletionQueueFailed) {
             let (rx, tx) = (self.rx.iter_mut(), self.tx.iter_mut());
             (rx.flat_map(|it| &mut it.queue)).for_each(|it| it.recover().unwrap());
             (tx.flat_map(|it| &mut it.queue)).for_each(|it| it.recover().unwrap());
-            self.soak.note("completion queue overran");
+            self.soak.record("completion queue overran");
         }
     }
 
-    /// Goes on until no frame is on the move.
+    /// Forwards until no frame is in flight.
     pub fn drain(&mut self) {
-        self.serve_card();
+        self.handle_events();
         self.forward();
         for queue in 0..self.tx.len() {
-            let emptied = (0..PATIENCE).any(|_| {
+            let emptied = (0..MAX_ATTEMPTS).any(|_| {
                 self.settle();
-                self.serve_card();
+                self.handle_events();
                 self.flush(queue)
             });
             assert!(emptied, "send queue {queue} is stuck");
@@ -175,10 +179,18 @@ impl Session<'_> {
         self.settle();
     }
 
-    /// Frames that have not come out by now are missing.
-    pub fn write_off(&mut self) {
-        let count = |due: &mut VecDeque<Ticket>| due.drain(..).count() as u64;
-        self.book.not_received += self.rx.iter_mut().map(|it| count(&mut it.due)).sum::<u64>();
-        self.book.not_sent += self.tx.iter_mut().map(|it| count(&mut it.due)).sum::<u64>();
+    /// Counts every frame that is still expected from a queue as missing.
+    pub fn count_missing(&mut self) {
+        let count = |expected: &mut VecDeque<FrameSpec>| expected.drain(..).count() as u64;
+        self.counts.not_received += self
+            .rx
+            .iter_mut()
+            .map(|it| count(&mut it.expected))
+            .sum::<u64>();
+        self.counts.not_sent += self
+            .tx
+            .iter_mut()
+            .map(|it| count(&mut it.expected))
+            .sum::<u64>();
     }
 }

@@ -1,4 +1,4 @@
-//! What the process uses.
+//! Measures the memory, mappings and file descriptors of the process.
 
 use std::{fmt, fs};
 
@@ -44,6 +44,7 @@ impl Usage {
         }
     }
 
+    /// Whether no figure exceeds that of `before` by more than [`SLACK`].
     pub fn is_within(&self, before: &Usage) -> bool {
         self.resident_kib <= before.resident_kib + SLACK.resident_kib
             && self.mapped_kib <= before.mapped_kib + SLACK.mapped_kib
@@ -52,7 +53,8 @@ impl Usage {
     }
 }
 
-fn each(samples: &[Usage], choose: fn(&[usize]) -> usize) -> Usage {
+/// Applies `choose` to the sorted values of each figure.
+fn combine(samples: &[Usage], choose: fn(&[usize]) -> usize) -> Usage {
     let of = |part: fn(&Usage) -> usize| {
         let mut values: Vec<_> = samples.iter().map(part).collect();
         values.sort_unstable();
@@ -73,8 +75,8 @@ pub fn trend(samples: &[Usage]) -> (Usage, Usage) {
         &samples[samples.len() * 3 / 4..],
     );
     (
-        each(early, |sorted| sorted[sorted.len() - 1]),
-        each(late, |sorted| sorted[sorted.len() / 2]),
+        combine(early, |sorted| sorted[sorted.len() - 1]),
+        combine(late, |sorted| sorted[sorted.len() / 2]),
     )
 }
 

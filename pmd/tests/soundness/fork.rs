@@ -1,4 +1,6 @@
-//! A forked child. It has its own copy of each model, which shows what it would have done to a card.
+//! A forked child cannot disturb its parent's card.
+//!
+//! The child has its own copy of each model, which shows what it would have done to a real card.
 #![allow(unsafe_code)]
 
 use std::os::unix::process::CommandExt;
@@ -12,8 +14,9 @@ use mlx_pmd::*;
 use mlx_pmd_testing::child::in_forked_child;
 use mlx_pmd_testing::{Rig, config, model};
 
-use crate::set::{KINDS, Kind, Set};
+use crate::busy_card::{BusyCard, KINDS, Kind};
 
+/// Everything about the models that an access by the driver would change, as text.
 fn state(models: &[Model]) -> String {
     let each = |it: &Model| {
         let mut command = [0; 2];
@@ -24,35 +27,37 @@ fn state(models: &[Model]) -> String {
     models.iter().map(each).collect()
 }
 
-fn assert_still_works(mut set: Set) {
-    let (key, address) = set.target;
-    set.models[0].peer_write(key, address, &[1]).unwrap();
-    set.gate.open.store(true, Relaxed);
-    set.provoke("the parent");
-    if let Some(rx) = set.get::<RxQueue>() {
+/// Checks that the parent can still receive, send and serve a peer.
+fn assert_still_works(mut busy: BusyCard) {
+    let (key, address) = busy.peer_target;
+    busy.models[0].peer_write(key, address, &[1]).unwrap();
+    busy.wire_state.open.store(true, Relaxed);
+    busy.assert_dma_is_safe("the parent");
+    if let Some(rx) = busy.get::<RxQueue>() {
         assert_eq!(rx.receive(&mut Burst::new(4).unwrap()), Ok(1));
-        assert_eq!(set.gate.passed.load(Relaxed), 6);
+        assert_eq!(busy.wire_state.frames_sent.load(Relaxed), 6);
     }
-    set.finish();
+    busy.finish();
 }
 
 #[test]
 fn a_child_that_drops_everything_leaves_the_card_alone() {
     for kind in KINDS {
-        let mut set = Set::new(kind);
-        let before = state(&set.models);
-        for first in 0..set.values.len() {
+        let mut busy = BusyCard::new(kind);
+        let before = state(&busy.models);
+        for first in 0..busy.values.len() {
             in_forked_child(|| {
-                set.values.rotate_left(first);
-                set.values.clear();
-                set.packets = None;
-                assert_eq!(state(&set.models), before, "{kind:?}");
+                busy.values.rotate_left(first);
+                busy.values.clear();
+                busy.packets = None;
+                assert_eq!(state(&busy.models), before, "{kind:?}");
             });
         }
-        assert_still_works(set);
+        assert_still_works(busy);
     }
 }
 
+/// Asserts that `outcome` is an error that names the fork.
 #[track_caller]
 fn assert_refused<T, E: ToString>(outcome: Result<T, E>) {
     let error = outcome.err().map(|error| error.to_string());
@@ -65,53 +70,57 @@ fn assert_refused<T, E: ToString>(outcome: Result<T, E>) {
 #[test]
 fn a_child_that_uses_everything_gets_errors_and_zeroes() {
     for kind in KINDS {
-        let mut set = Set::new(kind);
-        let domain = set.get::<Card>().unwrap().domain().clone();
+        let mut busy = BusyCard::new(kind);
+        let domain = busy.get::<Card>().unwrap().domain().clone();
         let spare = Model::builder(Profile::Cx5).name("spare").build();
         let mut unused = Some((
             domain.attach_model(&spare).unwrap(),
             Memory::new(&domain, 4096).unwrap(),
         ));
-        let before = state(&set.models);
+        let before = state(&busy.models);
         in_forked_child(|| {
             let ((device, mut memory), card) =
-                (unused.take().unwrap(), set.take::<Card>().unwrap());
+                (unused.take().unwrap(), busy.take::<Card>().unwrap());
             memory.fill(1);
             assert_refused(card.poll());
             assert_refused(card.register(memory, Access::LOCAL_READ));
             assert_refused(Card::open(device, &CardOptions::default()));
             assert_refused(domain.attach_model(&model(Profile::Cx4)));
             assert_refused(Pool::new(&domain, &PoolConfig::default()));
-            let mut burst = set.packets.take().unwrap_or_else(|| Burst::new(1).unwrap());
+            let mut burst = busy
+                .packets
+                .take()
+                .unwrap_or_else(|| Burst::new(1).unwrap());
             assert!(burst.iter().all(|it| it.iter().all(|&byte| byte == 0)));
-            if let Some(mut tx) = set.take::<TxQueue>() {
-                // They work on private zeroes, so any outcome but a crash will do.
+            if let Some(mut tx) = busy.take::<TxQueue>() {
+                // In the child the rings are private zeroed pages, so any outcome but a crash will
+                // do.
                 let _ = (tx.send(&mut burst), tx.flush(), tx.recover());
-                let rx = set.get::<RxQueue>().unwrap();
+                let rx = busy.get::<RxQueue>().unwrap();
                 assert_eq!(rx.receive(&mut Burst::new(4).unwrap()).unwrap_or(0), 0);
             }
-            if let Some(port) = set.get::<Port>() {
+            if let Some(port) = busy.get::<Port>() {
                 assert_refused(port.stop());
             }
-            let mut region = set.take::<Region>().unwrap();
+            let mut region = busy.take::<Region>().unwrap();
             region.write(0, &[1]).unwrap();
             assert!(region.deregister().is_err());
-            set.values.clear();
+            busy.values.clear();
             assert!(card.close().is_err());
-            assert_eq!(state(&set.models), before, "{kind:?}");
+            assert_eq!(state(&busy.models), before, "{kind:?}");
         });
         drop(unused);
-        assert_still_works(set);
+        assert_still_works(busy);
     }
 }
 
 #[test]
 fn a_child_drops_its_values_whatever_locks_other_threads_held() {
     for kind in KINDS {
-        let mut set = Set::new(kind);
-        let (card, pool) = (set.take::<Card>().unwrap(), set.take::<Pool>());
+        let mut busy = BusyCard::new(kind);
+        let (card, pool) = (busy.take::<Card>().unwrap(), busy.take::<Pool>());
         let (mut runner, stop) = (
-            Some(Runner::spawn(set.models.clone())),
+            Some(Runner::spawn(busy.models.clone())),
             AtomicBool::new(false),
         );
         let outcome = thread::scope(|threads| {
@@ -130,7 +139,7 @@ fn a_child_drops_its_values_whatever_locks_other_threads_held() {
             let outcome = catch_unwind(AssertUnwindSafe(|| {
                 for _ in 0..5 {
                     in_forked_child(|| {
-                        drop((set.values.split_off(0), set.packets.take(), runner.take()))
+                        drop((busy.values.split_off(0), busy.packets.take(), runner.take()))
                     });
                 }
             }));
@@ -139,31 +148,31 @@ fn a_child_drops_its_values_whatever_locks_other_threads_held() {
         });
         assert!(outcome.is_ok(), "{kind:?}");
         drop((runner, card));
-        set.finish();
+        busy.finish();
     }
 }
 
 #[test]
 fn a_child_runs_a_card_of_its_own_beside_inherited_values() {
-    let mut set = Set::new(Kind::Plain(Profile::Cx6dx));
+    let mut busy = BusyCard::new(Kind::Plain(Profile::Cx6dx));
     in_forked_child(|| {
         let mut rig = Rig::new(Profile::Cx5, &config(64));
-        let mut inherited = set.packets.take().unwrap();
+        let mut inherited = busy.packets.take().unwrap();
         assert_eq!(
             rig.tx[0].send(&mut inherited),
             Err(QueueError::ForeignPacket)
         );
-        drop((inherited, set.values.split_off(0)));
+        drop((inherited, busy.values.split_off(0)));
         rig.assert_forwards();
         rig.finish();
     });
-    assert_still_works(set);
+    assert_still_works(busy);
 }
 
 #[test]
 fn programs_can_be_started_beside_a_running_card() {
     for kind in KINDS {
-        let (set, mut command) = (Set::new(kind), Command::new("echo"));
+        let (busy, mut command) = (BusyCard::new(kind), Command::new("echo"));
         assert_eq!(
             command.arg("spawned").output().unwrap().stdout,
             b"spawned\n"
@@ -171,6 +180,6 @@ fn programs_can_be_started_beside_a_running_card() {
         // SAFETY: the closure does nothing. It only makes the standard library use `fork`.
         unsafe { command.pre_exec(|| Ok(())) };
         assert_eq!(command.output().unwrap().stdout, b"spawned\n");
-        assert_still_works(set);
+        assert_still_works(busy);
     }
 }

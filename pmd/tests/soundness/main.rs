@@ -1,7 +1,7 @@
 //! Whatever safe code does with the library's values, no card touches memory that is not its own.
 
+mod busy_card;
+mod drop_orders;
 mod fork;
-mod orders;
+mod misplaced;
 mod panics;
-mod set;
-mod strays;

@@ -1,4 +1,4 @@
-//! Which port a send queue gets.
+//! A bond spreads the send queues of each context evenly over its two ports.
 
 use std::sync::Barrier;
 use std::thread;
@@ -10,11 +10,11 @@ use super::*;
 
 const CREATE_SQ: u16 = 0x904;
 
-fn spread(ports: &[usize]) -> [usize; 2] {
+fn queues_per_port(ports: &[usize]) -> [usize; 2] {
     [0, 1].map(|port| ports.iter().filter(|&&it| it == port).count())
 }
 
-/// Two new contexts open queues, each when `order` names it.
+/// Creates two contexts. Each item of `order` names the one that opens the next queue.
 fn open_in(bond: &Bond, order: impl IntoIterator<Item = usize>) -> [Vec<TxQueue>; 2] {
     let (contexts, mut queues) = ([bond.context(), bond.context()], [vec![], vec![]]);
     for who in order {
@@ -23,8 +23,9 @@ fn open_in(bond: &Bond, order: impl IntoIterator<Item = usize>) -> [Vec<TxQueue>
     queues
 }
 
-/// An interleaving is a path through the grid of how many queues each context has opened. This
-/// reaches every point of the grid by both of its steps, and the ports depend on nothing but the point.
+/// Picture a grid of how many queues each context has opened: an interleaving is a path through it.
+/// This test reaches every point of the grid from both directions, which covers all paths because
+/// the ports depend only on the point.
 #[test]
 fn two_contexts_get_five_queues_on_each_port_through_every_step_of_every_interleaving() {
     let pair = Pair::new();
@@ -48,10 +49,10 @@ fn each_contexts_frames_are_seen_evenly_on_both_wires_in_any_order() {
     let (bond, queues) = pair.start_senders(1);
     let check = |order: Vec<usize>| {
         for mut queues in open_in(&bond, order) {
-            assert_eq!(spread(&pair.wires_of(&mut queues)), [5, 5]);
+            assert_eq!(queues_per_port(&pair.wires_of(&mut queues)), [5, 5]);
         }
     };
-    // With one counter for all, strict turns would put each context on a single port.
+    // With one round-robin counter for all contexts, strict turns would put each on a single port.
     let in_turns = [0, 1].repeat(10);
     check(in_turns.clone());
     let config = Config {
@@ -95,9 +96,12 @@ fn threads_that_race_each_get_five_queues_on_each_wire() {
             ]
             .map(|thread| thread.join().unwrap())
         });
-        assert_eq!(spread(&pair.wires_of(&mut a)), [5, 5]);
-        assert_eq!(spread(&pair.wires_of(&mut b)), [5, 5]);
-        assert_eq!(spread(&pair.wires_of(c.iter_mut().chain(&mut d))), [10, 10]);
+        assert_eq!(queues_per_port(&pair.wires_of(&mut a)), [5, 5]);
+        assert_eq!(queues_per_port(&pair.wires_of(&mut b)), [5, 5]);
+        assert_eq!(
+            queues_per_port(&pair.wires_of(c.iter_mut().chain(&mut d))),
+            [10, 10]
+        );
     }
     drop((bond, queues));
     pair.finish();
@@ -113,7 +117,7 @@ fn many_contexts_with_one_queue_each_spread_evenly() {
             .map(|()| scope.spawn(open))
             .map(|it| it.join().unwrap())
     });
-    assert_eq!(spread(&pair.wires_of(&mut own)), [20, 20]);
+    assert_eq!(queues_per_port(&pair.wires_of(&mut own)), [20, 20]);
     drop((bond, queues, own));
     pair.finish();
 }

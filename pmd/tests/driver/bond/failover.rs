@@ -1,4 +1,4 @@
-//! Links that fail and return.
+//! A bond's send queues move off a link that fails, and move back when it returns.
 
 use super::*;
 
@@ -30,7 +30,7 @@ fn a_link_cut_in_mid_traffic_loses_only_counted_frames_and_gets_its_queues_back(
                 _ => expected[number % 2].push(frame(number, 64)),
             }
         }
-        assert_eq!(pair.wires(), expected);
+        assert_eq!(pair.take_sent(), expected);
         assert_eq!(pair.wires_of(&mut queues.tx), [0, 1, 0, 1]);
         let sent = bond.account().unwrap().send;
         assert_eq!((sent.offered, sent.extra, sent.delivered), (404, 0, 384));
@@ -45,7 +45,7 @@ fn polling_the_cards_moves_the_queues_too() {
     let pair = Pair::new();
     let (bond, mut queues) = pair.start_senders(2);
     queues.tx.push(bond.open_tx_queue_on(1).unwrap());
-    // Its queues keep it going.
+    // The queues keep the LAG alive without the `Bond`.
     drop(bond);
     for (plugged, wires) in [(false, [0, 0, 0]), (true, [0, 1, 1])] {
         pair.set_cable(1, plugged);
@@ -86,7 +86,7 @@ fn with_both_links_down_every_frame_is_counted_and_the_first_to_return_takes_all
     assert_eq!(pair.events(&bond), [changed(0), changed(1)]);
     assert_eq!(link(), (false, None));
     (queues.tx.iter_mut()).for_each(|queue| pair.send(queue, &frame(0, 64)));
-    assert!(pair.wires().iter().all(Vec::is_empty));
+    assert!(pair.take_sent().iter().all(Vec::is_empty));
     assert_eq!(bond.account().unwrap().send.frames(Cause::LinkDown), 2);
 
     pair.set_cable(1, true);
@@ -118,7 +118,7 @@ fn a_refused_remap_is_reported_once_and_tried_until_it_succeeds() {
 }
 
 #[test]
-fn a_poll_without_news_sends_no_command() {
+fn a_poll_without_events_sends_no_command() {
     let pair = Pair::new();
     let (bond, queues) = pair.start_senders(2);
     let commands = || pair.models.each_ref().map(|it| it.counters().commands);

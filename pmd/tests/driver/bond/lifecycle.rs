@@ -1,9 +1,10 @@
-//! Making, refusing, restarting and ending a bond.
+//! Bonds are created, restarted and dropped cleanly, and refused with the reason where they cannot
+//! work.
 
 use super::*;
 
-/// Each card's own port sends and receives on its own wire.
-fn assert_apart(pair: &Pair) {
+/// Asserts that each card's own port sends and receives on its own wire.
+fn assert_not_bonded(pair: &Pair) {
     for (nth, card) in pair.cards.iter().enumerate() {
         let mut queues = card
             .port(0)
@@ -12,7 +13,7 @@ fn assert_apart(pair: &Pair) {
             .unwrap();
         assert_eq!(queues.tx[0].affinity(), None);
         pair.send(&mut queues.tx[0], &frame(nth, 64));
-        assert_eq!(pair.wires()[nth], [frame(nth, 64)]);
+        assert_eq!(pair.take_sent()[nth], [frame(nth, 64)]);
         pair.models[nth].inject(&frame(nth, 80));
         assert_eq!(pair.received(&mut queues.rx[0]), [frame(nth, 80)]);
     }
@@ -62,9 +63,9 @@ fn a_card_that_cannot_bond_names_the_capability_that_it_lacks() {
 
 #[test]
 fn only_the_first_and_second_function_of_one_card_are_bonded() {
-    let strangers = Pair::of([0, 1].map(|nth| Model::builder(Profile::Cx6dx).index(nth).build()));
-    assert_error_says(strangers.bond(), "not functions of one card");
-    strangers.finish();
+    let two_cards = Pair::of([0, 1].map(|nth| Model::builder(Profile::Cx6dx).index(nth).build()));
+    assert_error_says(two_cards.bond(), "not functions of one card");
+    two_cards.finish();
     let pair = Pair::new();
     let [first, second] = &pair.cards;
     assert_error_says(Bond::new(first, first), "one function twice");
@@ -83,7 +84,7 @@ fn a_port_and_a_bond_exclude_each_other() {
         assert_error_says(card.port(0), "in a bond");
         assert_error_says(pair.bond(), "in use");
     }
-    assert_apart(&pair);
+    assert_not_bonded(&pair);
     pair.finish();
 }
 
@@ -131,7 +132,7 @@ fn a_bond_stops_and_starts_with_its_contexts_and_counters() {
     let stats = bond.stats().unwrap();
     assert_eq!((stats.rx_packets, stats.tx_packets), (3, 3));
     drop(bond);
-    assert_apart(&pair);
+    assert_not_bonded(&pair);
     pair.finish();
 }
 
@@ -171,7 +172,7 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
         let mut burst = burst_of(&pair.pool, &numbered_frames(count, 64));
         assert_eq!(queue.send(&mut burst), Ok(count));
     };
-    let fates = || {
+    let sent_and_unsent = || {
         let sent = bond.account().unwrap().send;
         let held = [Cause::Abandoned, Cause::Waiting].map(|cause| sent.frames(cause));
         (sent.delivered, held)
@@ -180,18 +181,18 @@ fn frames_in_a_dropped_queue_count_as_lost_while_other_queues_go_on() {
     post(&mut late, 3);
     pair.settle();
     drop(late);
-    assert_eq!(fates(), (3, [0, 0]));
+    assert_eq!(sent_and_unsent(), (3, [0, 0]));
 
     let mut late = bond.open_tx_queue().unwrap();
     pair.models[0].fault(SEND_ERROR);
     post(&mut late, 5);
     drop(late);
     pair.settle();
-    let (delivered, held) = fates();
+    let (delivered, held) = sent_and_unsent();
     assert_eq!((delivered, held), (3, [5, 0]));
     post(&mut queues.tx[0], 2);
     pair.settle();
-    assert_eq!(fates(), (5, [5, 0]));
+    assert_eq!(sent_and_unsent(), (5, [5, 0]));
     drop((bond, queues));
     pair.finish();
 }

@@ -1,4 +1,5 @@
-//! Bonds, on two models that are the functions of one card.
+//! A bond (LAG) makes one port of a card's two PCI functions. This file has the set-up that its
+//! tests share.
 
 mod affinity;
 mod failover;
@@ -43,6 +44,7 @@ impl Pair {
         Bond::new(&self.cards[0], &self.cards[1])
     }
 
+    /// Bonds the cards, starts the bond, and discards the events that this raises.
     fn start(&self, config: &PortConfig) -> (Bond, Queues) {
         let mut bond = self.bond().unwrap();
         let queues = bond.start(config, &self.pool).unwrap();
@@ -50,12 +52,14 @@ impl Pair {
         (bond, queues)
     }
 
+    /// Starts a bond with `count` send queues.
     fn start_senders(&self, count: usize) -> (Bond, Queues) {
         let mut config = config(64);
         config.tx_queues = count;
         self.start(&config)
     }
 
+    /// Runs both models until they are idle.
     fn settle(&self) {
         while self.models[0].step() | self.models[1].step() {}
     }
@@ -70,6 +74,7 @@ impl Pair {
         self.settle();
     }
 
+    /// Sends one frame, and waits for its completion.
     fn send(&self, queue: &mut TxQueue, frame: &[u8]) {
         let mut burst = burst_of(&self.pool, &[frame.to_vec()]);
         assert_eq!(queue.send(&mut burst), Ok(1));
@@ -78,22 +83,25 @@ impl Pair {
         assert_eq!(queue.flush(), Ok(0));
     }
 
-    fn wires(&self) -> [Vec<Vec<u8>>; 2] {
+    /// The frames that have reached each wire since the last call.
+    fn take_sent(&self) -> [Vec<Vec<u8>>; 2] {
         self.models.each_ref().map(Model::take_sent)
     }
 
-    /// The wire on which each queue's frames are seen, which has to be the one that it names.
+    /// Sends a frame on each queue, and returns the wire on which it was seen. That has to be the
+    /// one that the queue's affinity names.
     fn wires_of<'a>(&self, queues: impl IntoIterator<Item = &'a mut TxQueue>) -> Vec<usize> {
         let wire_of = |(number, queue): (usize, &mut TxQueue)| {
             self.send(queue, &frame(number, 64));
-            let (wires, named) = (self.wires(), queue.affinity().unwrap().current);
-            assert_eq!(wires[named], [frame(number, 64)]);
-            assert!(wires[1 - named].is_empty());
+            let (take_sent, named) = (self.take_sent(), queue.affinity().unwrap().current);
+            assert_eq!(take_sent[named], [frame(number, 64)]);
+            assert!(take_sent[1 - named].is_empty());
             named
         };
         queues.into_iter().enumerate().map(wire_of).collect()
     }
 
+    /// Polls `queue` until the card is idle, and returns the frames.
     fn received(&self, queue: &mut RxQueue) -> Vec<Vec<u8>> {
         let (mut burst, mut frames) = (Burst::new(32).unwrap(), Vec::new());
         loop {
@@ -112,6 +120,7 @@ impl Pair {
     }
 }
 
+/// The port that each queue uses while both links are up.
 fn homes(queues: &[TxQueue]) -> Vec<usize> {
     let home = |queue: &TxQueue| queue.affinity().unwrap().home;
     queues.iter().map(home).collect()

@@ -1,8 +1,8 @@
-//! Both wires under one set of filters, RSS, rules and counters.
+//! One set of filters, RSS settings, rules and counters covers both wires of a bond.
 
 use super::*;
 
-/// Whether `frame` arrives from each wire.
+/// Offers `frame` on each wire, and returns whether it was received from there.
 fn arrives(pair: &Pair, queue: &mut RxQueue, frame: &[u8]) -> [bool; 2] {
     pair.models.each_ref().map(|model| {
         model.offer(frame);

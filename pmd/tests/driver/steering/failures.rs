@@ -1,4 +1,5 @@
-//! Firmware that refuses one command of a change.
+//! If firmware refuses any one command of a change to rules, RSS or filters, the old settings stay
+//! in force.
 
 use mlx_pmd::model::{Fault, Profile};
 use mlx_pmd::*;
@@ -9,6 +10,7 @@ use super::*;
 pub const CREATE_FLOW_TABLE: u16 = 0x930;
 const DELETE_FLOW_TABLE_ENTRY: u16 = 0x938;
 
+/// Makes a command fail with the status "no resources", after `skip` others have passed.
 pub fn fail(rig: &Rig, opcode: Option<u16>, skip: u32) {
     let (status, syndrome) = (0x0f, 0);
     rig.model.fault(Fault::FailCommand {
@@ -47,10 +49,10 @@ fn fail_each<T>(
 
 #[test]
 fn a_rule_that_firmware_refuses_leaves_nothing_behind() {
-    for fate in [Action::Queue(1), Action::Rss(over(&[1])), Action::Drop] {
+    for action in [Action::Queue(1), Action::Rss(rss_over(&[1])), Action::Drop] {
         let mut rig = rig(Profile::Cx5, 2);
-        rig.port.set_rss(&over(&[0])).unwrap();
-        let rule = udp_rule(7, [fate, Action::Count]);
+        rig.port.set_rss(&rss_over(&[0])).unwrap();
+        let rule = udp_rule(7, [action, Action::Count]);
         let unchanged =
             |rig: &mut Rig| rig.queue_of(&udp_to(7)) == Some(0) && rig.port.rules().is_empty();
         assert!(fail_each(&mut rig, 99, |port| port.create_rule(&rule), unchanged) >= 4);
@@ -67,7 +69,8 @@ fn a_rule_that_firmware_refuses_leaves_nothing_behind() {
 
 #[test]
 fn a_rule_keeps_its_effect_and_its_count_when_moving_it_aside_fails() {
-    // A counter; a group and an entry in the new slot; and the old entry's removal.
+    // The four commands create a counter, a group and an entry in the new place, and delete the old
+    // entry.
     for skip in 0..4 {
         let mut rig = rig(Profile::Cx5, 2);
         let ids = [20, 22].map(|port| {
@@ -134,14 +137,14 @@ fn every_rule_holds_whichever_command_fails_while_many_groups_move() {
 #[test]
 fn rss_stays_as_it_was_if_firmware_refuses_the_new_one() {
     let mut rig = rig(Profile::Cx4, 4);
-    rig.port.set_rss(&over(&[0])).unwrap();
+    rig.port.set_rss(&rss_over(&[0])).unwrap();
     for queue in [1, 2] {
         let unchanged = |rig: &mut Rig| {
             let queues = [rig.queue_of(&udp_to(7)), rig.queue_of(&frame(0, 64))];
             queues == [Some(queue - 1); 2] && rig.port.rss().unwrap().table[0] == queue - 1
         };
-        // A table of queues, three groups, and seven entries with a TIR each.
-        let change = |port: &mut Port| port.set_rss(&over(&[queue]));
+        // The change creates an RQT, three groups, and seven entries with a TIR each.
+        let change = |port: &mut Port| port.set_rss(&rss_over(&[queue]));
         assert_eq!(fail_each(&mut rig, 18, change, unchanged), 18);
     }
     rig.finish();
@@ -149,7 +152,7 @@ fn rss_stays_as_it_was_if_firmware_refuses_the_new_one() {
 
 #[test]
 fn halfway_through_a_change_of_rss_a_frame_goes_by_the_old_or_the_new_settings() {
-    let mut by_address = over(&[2, 3]);
+    let mut by_address = rss_over(&[2, 3]);
     by_address.fields = RssFields::IP;
     let settings = [Rss::default(), by_address];
     let frames = Vec::from_iter((0..16).map(udp_to));

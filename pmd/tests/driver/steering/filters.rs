@@ -1,4 +1,4 @@
-//! Address and VLAN filters.
+//! The address and VLAN filters pass exactly the frames that they list.
 
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
@@ -9,6 +9,7 @@ pub fn unicast(number: usize) -> MacAddress {
     MacAddress([2, 7, 0, 0, (number >> 8) as u8, number as u8])
 }
 
+/// The multicast address with this number.
 pub fn group(number: usize) -> MacAddress {
     MacAddress([1, 0, 0x5e, 0, (number >> 8) as u8, number as u8])
 }

@@ -1,4 +1,4 @@
-//! Random frames, as the values of their headers and as bytes.
+//! Random frames for the property tests, both as header values and as bytes.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -13,9 +13,9 @@ pub const VXLAN_PORT: u16 = 4789;
 
 #[derive(Clone, Debug)]
 pub struct Frame {
-    /// The source and the destination, here and below.
+    /// The source and the destination. Addresses and ports below are in the same order.
     pub macs: [u64; 2],
-    /// The tag's type and its control information.
+    /// The VLAN tag's TPID and TCI.
     pub tag: Option<(u16, u16)>,
     pub ip: Option<Ip>,
 }
@@ -34,7 +34,7 @@ pub struct Ip {
     pub tunnel: Option<(u32, Box<Frame>)>,
 }
 
-/// Few values for each field, so that rules and frames often agree.
+/// Each field takes few values, so that rules and frames often agree.
 fn ip() -> impl Strategy<Value = Ip> {
     let address = || {
         select(
@@ -69,6 +69,7 @@ fn ip() -> impl Strategy<Value = Ip> {
     )
 }
 
+/// Frames without a tunnel.
 pub fn plain() -> impl Strategy<Value = Frame> {
     let mac = || select(&[0x0200_0000_00aa, 0x0200_0100_00ab, 0x0100_5e00_0001][..]);
     let tag = (
@@ -82,6 +83,7 @@ pub fn plain() -> impl Strategy<Value = Frame> {
     })
 }
 
+/// Frames of which about half are VXLAN.
 pub fn any_frame() -> impl Strategy<Value = Frame> {
     let tunnel = (select(&[0, 7, 0x80_0107][..]), plain().prop_map(Box::new));
     (plain(), weighted(0.5, tunnel)).prop_map(|(mut frame, tunnel)| {
@@ -93,7 +95,7 @@ pub fn any_frame() -> impl Strategy<Value = Frame> {
 }
 
 impl Frame {
-    /// The type after the tag.
+    /// The EtherType after any VLAN tag.
     pub fn ether_type(&self) -> u16 {
         (self.ip.as_ref()).map_or(0x88b5, |ip| if ip.v6 { 0x86dd } else { 0x0800 })
     }
@@ -108,6 +110,7 @@ impl Frame {
         bytes
     }
 
+    /// What RSS hashes of this frame, if it is IP.
     pub fn flow(&self) -> Option<Flow> {
         let ip = self.ip.as_ref()?;
         let [source, destination] = ip.addresses.map(|bits| match ip.v6 {
@@ -167,7 +170,7 @@ impl Ip {
 }
 
 /// The queue that the default hash picks from `table`.
-pub fn spread(table: &[usize], frame: &Frame) -> usize {
+pub fn rss_queue(table: &[usize], frame: &Frame) -> usize {
     let hash = frame.flow().and_then(|flow| Rss::default().hash(&flow));
     table[hash.unwrap_or(0) as usize % 512 % table.len()]
 }

@@ -1,4 +1,5 @@
-//! RSS, filters and flow rules.
+//! RSS, filters and flow rules send each frame to the right queue. This file has the set-up that
+//! their tests share.
 
 mod cost;
 mod failures;
@@ -14,21 +15,22 @@ use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
 /// A promiscuous port that reports marks and hashes, if the card can.
-fn steered(profile: Profile, queues: usize) -> PortConfig {
+fn steering_config(profile: Profile, queues: usize) -> PortConfig {
     let mut config = config(16);
     config.rx_queues = queues;
     (config.rx_mark, config.rx_hash) = (profile != Profile::Cx3, profile != Profile::Cx3);
     config
 }
 
+/// A started port with this many receive queues.
 fn rig(profile: Profile, queues: usize) -> Rig {
-    Rig::new(profile, &steered(profile, queues))
+    Rig::new(profile, &steering_config(profile, queues))
 }
 
 /// A ConnectX-6 Dx with one capability changed.
 fn rig_with(capability: &str, value: u64) -> Rig {
     let model = Model::builder(Profile::Cx6dx).capability(capability, value);
-    let config = steered(Profile::Cx6dx, 4);
+    let config = steering_config(Profile::Cx6dx, 4);
     Rig::open(model.build(), &config, &CardOptions::default()).unwrap()
 }
 
@@ -36,12 +38,14 @@ fn udp_to(port: u16) -> Vec<u8> {
     udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (1000, port))
 }
 
+/// A rule that matches [`udp_to`] the same port.
 fn udp_rule(port: u16, actions: impl IntoIterator<Item = Action>) -> Rule {
     let udp = Item::new(Header::Udp).is(Field::Destination, port);
     Rule::new([Item::new(Header::Ipv4), udp], actions)
 }
 
-fn over(queues: &[usize]) -> Rss {
+/// The default RSS settings with this indirection table.
+fn rss_over(queues: &[usize]) -> Rss {
     let mut rss = Rss::default();
     rss.table = queues.to_vec();
     rss

@@ -1,4 +1,5 @@
-//! Random rules against a plain matcher, which knows nothing of tables, groups or cards.
+//! Random rules steer random frames exactly as a reference matcher does, which knows nothing of
+//! tables, groups or cards.
 
 use std::cell::Cell;
 
@@ -10,7 +11,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use super::frames::*;
-use super::{over, rig};
+use super::{rig, rss_over};
 
 const QUEUES: usize = 8;
 
@@ -63,20 +64,21 @@ fn layers(frame: &Frame) -> Vec<Vec<Layer>> {
     [vec![own], layers(inner)].concat()
 }
 
-/// A header at a depth, with each compared field's value and mask.
+/// One item of a pattern: its tunnel depth, its header, and each compared field's value and mask.
 #[derive(Clone, Debug)]
-struct Wanted(usize, Header, Vec<(Field, u128, u128)>);
+struct ItemSpec(usize, Header, Vec<(Field, u128, u128)>);
 
+/// A rule in a form that the reference matcher can read.
 #[derive(Clone, Debug)]
-struct Plan {
+struct RuleSpec {
     priority: u32,
-    pattern: Vec<Wanted>,
-    fate: Action,
+    pattern: Vec<ItemSpec>,
+    action: Action,
     mark: Option<u32>,
     count: bool,
 }
 
-impl Plan {
+impl RuleSpec {
     fn matches(&self, frame: &Frame) -> bool {
         let layers = layers(frame);
         let field = |depth: usize, header, name: Option<Field>| {
@@ -87,7 +89,7 @@ impl Plan {
                 .find(|field| field.0 == name)
                 .map(|field| field.2)
         };
-        self.pattern.iter().all(|Wanted(depth, header, tests)| {
+        self.pattern.iter().all(|ItemSpec(depth, header, tests)| {
             // An item without fields asks for nothing that a tunnel's frame could lack.
             let present = *header == Header::Ethernet || field(*depth, *header, None).is_some();
             let is_service =
@@ -100,15 +102,16 @@ impl Plan {
         })
     }
 
+    /// Whether the pattern compares the EtherType of the Ethernet header at this depth.
     fn names_type(&self, at: usize) -> bool {
-        self.pattern.iter().any(|Wanted(depth, header, tests)| {
+        self.pattern.iter().any(|ItemSpec(depth, header, tests)| {
             (*depth, *header) == (at, Header::Ethernet)
                 && tests.iter().any(|test| test.0 == Field::EtherType)
         })
     }
 
     fn rule(&self) -> Rule {
-        let pattern = self.pattern.iter().map(|Wanted(_, header, tests)| {
+        let pattern = self.pattern.iter().map(|ItemSpec(_, header, tests)| {
             let masked = |item: Item, &(field, value, mask)| item.masked(field, value, mask);
             tests.iter().fold(Item::new(*header), masked)
         });
@@ -116,125 +119,131 @@ impl Plan {
             self.mark.map(Action::Mark),
             self.count.then_some(Action::Count),
         ];
-        let actions = extras.into_iter().flatten().chain([self.fate.clone()]);
+        let actions = extras.into_iter().flatten().chain([self.action.clone()]);
         Rule::new(pattern, actions).with_priority(self.priority)
     }
 }
 
 /// The first `len` headers of a frame, with the masks of its fields taken from `masks` in turn.
-fn pattern_of(frame: &Frame, len: usize, masks: Vec<u128>) -> Vec<Wanted> {
+fn pattern_of(frame: &Frame, len: usize, masks: Vec<u128>) -> Vec<ItemSpec> {
     let (mut masks, mut pattern) = (masks.into_iter().cycle(), Vec::new());
     for (depth, layers) in layers(frame).into_iter().enumerate() {
         for (header, fields) in layers {
             let tests = fields.into_iter().zip(masks.by_ref());
             let tests = tests.filter_map(|((field, width, value), mask)| {
-                // Only the whole type selects a tag.
+                // The EtherType selects a kind of VLAN tag only if all its bits are compared.
                 let whole = (header, field) == (Header::Ethernet, Field::EtherType);
                 let mask = if whole && mask != 0 { !0 } else { mask } >> (128 - width);
                 (mask != 0).then_some((field, value, mask))
             });
-            pattern.push(Wanted(depth, header, tests.collect()));
+            pattern.push(ItemSpec(depth, header, tests.collect()));
         }
     }
     pattern.truncate(len);
     pattern
 }
 
-/// A rule, and the frame that it was cut from.
-fn plan() -> impl Strategy<Value = (Plan, Frame)> {
+/// A random rule, and the frame that it was derived from.
+fn spec() -> impl Strategy<Value = (RuleSpec, Frame)> {
     let mask = prop_oneof![9 => Just(0), 1 => Just(!0u128), 1 => any::<u128>()];
-    let fate = prop_oneof![
+    let action = prop_oneof![
         4 => (0..QUEUES).prop_map(Action::Queue),
-        1 => vec(0..QUEUES, 1..4).prop_map(|queues| Action::Rss(over(&queues))),
+        1 => vec(0..QUEUES, 1..4).prop_map(|queues| Action::Rss(rss_over(&queues))),
         1 => Just(Action::Drop),
     ];
     let mark = prop::option::weighted(0.7, prop_oneof![0..=Action::MAX_MARK, 0..2u32]);
-    // Those from 16 on have no share of the table, so they push each other aside.
+    // Priorities from 16 on have no range of the table reserved, so their rules have to be moved.
     let priority = select(&[0, 0, 1, 20, 21, 21, 22, u32::MAX][..]);
     let pattern = (any_frame(), 2..14usize, vec(mask, 40));
-    (pattern, priority, fate, mark, any::<bool>()).prop_map(
-        |((frame, len, masks), priority, fate, mark, count)| {
-            let plan = Plan {
+    (pattern, priority, action, mark, any::<bool>()).prop_map(
+        |((frame, len, masks), priority, action, mark, count)| {
+            let spec = RuleSpec {
                 priority,
                 pattern: pattern_of(&frame, len, masks),
-                mark: mark.filter(|_| fate != Action::Drop),
-                fate,
+                mark: mark.filter(|_| action != Action::Drop),
+                action,
                 count,
             };
-            (plan, frame)
+            (spec, frame)
         },
     )
 }
 
-/// How often the cases that matter came up.
+/// How often each of the cases that matter has occurred.
 #[derive(Default)]
-struct Seen {
+struct Coverage {
     misses: Cell<u32>,
     inner_hits: Cell<u32>,
     ties: Cell<u32>,
-    overtakings: Cell<u32>,
+    newer_rule_wins: Cell<u32>,
 }
 
-struct Live {
+/// A rule on the card, and the packets and bytes that it should have counted.
+struct InstalledRule {
     id: RuleId,
-    plan: Plan,
+    spec: RuleSpec,
     matched: (u64, u64),
 }
 
 /// The rule that takes `frame`. The rules are in the order of their creation.
-fn winner<'a>(rules: &'a mut [Live], frame: &Frame, seen: &Seen) -> Option<&'a mut Live> {
+fn winner<'a>(
+    rules: &'a mut [InstalledRule],
+    frame: &Frame,
+    seen: &Coverage,
+) -> Option<&'a mut InstalledRule> {
     let note = |counter: &Cell<u32>, came_up: bool| counter.set(counter.get() + u32::from(came_up));
     let matching: Vec<_> = rules
         .iter_mut()
-        .filter(|rule| rule.plan.matches(frame))
+        .filter(|rule| rule.spec.matches(frame))
         .collect();
-    let priorities: Vec<_> = matching.iter().map(|rule| rule.plan.priority).collect();
+    let priorities: Vec<_> = matching.iter().map(|rule| rule.spec.priority).collect();
     note(&seen.misses, matching.is_empty());
-    let best = matching.into_iter().min_by_key(|rule| rule.plan.priority)?;
+    let best = matching.into_iter().min_by_key(|rule| rule.spec.priority)?;
     let equals = priorities
         .iter()
-        .filter(|&&other| other == best.plan.priority);
+        .filter(|&&other| other == best.spec.priority);
     note(&seen.ties, equals.count() > 1);
-    note(&seen.overtakings, priorities[0] != best.plan.priority);
-    let is_inner_test = |Wanted(depth, _, tests): &Wanted| *depth == 1 && !tests.is_empty();
+    note(&seen.newer_rule_wins, priorities[0] != best.spec.priority);
+    let is_inner_test = |ItemSpec(depth, _, tests): &ItemSpec| *depth == 1 && !tests.is_empty();
     note(
         &seen.inner_hits,
-        best.plan.pattern.iter().any(is_inner_test),
+        best.spec.pattern.iter().any(is_inner_test),
     );
     Some(best)
 }
 
 /// Rules to create, rules to destroy, and further frames to send.
-type Round = (Vec<(Plan, Frame)>, Vec<Index>, Vec<Frame>);
+type Round = (Vec<(RuleSpec, Frame)>, Vec<Index>, Vec<Frame>);
 
-fn run(profile: Profile, rounds: Vec<Round>, seen: &Seen) {
+/// Applies `rounds` to a new port, and compares every frame's queue and mark, and every counter.
+fn run(profile: Profile, rounds: Vec<Round>, seen: &Coverage) {
     let (mut rig, mut rules, mut frames) = (rig(profile, QUEUES), Vec::new(), Vec::new());
     let (modern, mut dropped) = (profile != Profile::Cx4, 0);
-    for (plans, victims, strangers) in rounds {
-        for (mut plan, frame) in plans {
-            plan.count &= modern;
-            for Wanted(_, _, tests) in &mut plan.pattern {
+    for (specs, removals, other_frames) in rounds {
+        for (mut spec, frame) in specs {
+            spec.count &= modern;
+            for ItemSpec(_, _, tests) in &mut spec.pattern {
                 tests.retain(|test| modern || test.0 != Field::HopLimit);
             }
-            rig.port.validate_rule(&plan.rule()).unwrap();
-            let (id, matched) = (rig.port.create_rule(&plan.rule()).unwrap(), (0, 0));
-            rules.push(Live { id, plan, matched });
+            rig.port.validate_rule(&spec.rule()).unwrap();
+            let (id, matched) = (rig.port.create_rule(&spec.rule()).unwrap(), (0, 0));
+            rules.push(InstalledRule { id, spec, matched });
             frames.push(frame);
         }
-        for victim in victims {
-            let rule = rules.remove(victim.index(rules.len()));
+        for removal in removals {
+            let rule = rules.remove(removal.index(rules.len()));
             rig.port.destroy_rule(rule.id).unwrap();
         }
-        for frame in frames.iter().chain(&strangers) {
+        for frame in frames.iter().chain(&other_frames) {
             let bytes = frame.bytes();
             let expected = match winner(&mut rules, frame, seen) {
-                None => Some((spread(&Vec::from_iter(0..QUEUES), frame), None)),
-                Some(Live { plan, matched, .. }) => {
-                    // A card counts the check sequence too.
+                None => Some((rss_queue(&Vec::from_iter(0..QUEUES), frame), None)),
+                Some(InstalledRule { spec, matched, .. }) => {
+                    // A card counts the FCS too.
                     *matched = (matched.0 + 1, matched.1 + bytes.len() as u64 + 4);
-                    match &plan.fate {
-                        Action::Queue(queue) => Some((*queue, plan.mark)),
-                        Action::Rss(rss) => Some((spread(&rss.table, frame), plan.mark)),
+                    match &spec.action {
+                        Action::Queue(queue) => Some((*queue, spec.mark)),
+                        Action::Rss(rss) => Some((rss_queue(&rss.table, frame), spec.mark)),
                         _ => None,
                     }
                 }
@@ -243,13 +252,13 @@ fn run(profile: Profile, rounds: Vec<Round>, seen: &Seen) {
             let arrival = rig.arrival(&bytes).map(|got| (got.queue, got.mark));
             assert_eq!(arrival, expected, "{frame:x?}");
         }
-        for rule in rules.iter().filter(|rule| rule.plan.count) {
+        for rule in rules.iter().filter(|rule| rule.spec.count) {
             let stats = rig.port.query_rule(rule.id).unwrap();
             assert_eq!((stats.packets, stats.bytes), rule.matched);
         }
         let expected: Vec<_> = rules
             .iter()
-            .map(|live| (live.id, live.plan.rule()))
+            .map(|live| (live.id, live.spec.rule()))
             .collect();
         assert_eq!(rig.port.rules(), expected);
     }
@@ -273,16 +282,22 @@ fn random_rules_steer_random_frames_as_a_plain_matcher_does() {
     });
     let profiles = select(&[Profile::Cx4, Profile::Cx5, Profile::Cx6dx, Profile::Cx8][..]);
     let round = (
-        vec(plan(), 4..16),
+        vec(spec(), 4..16),
         vec(any::<Index>(), 0..4),
         vec(any_frame(), 20),
     );
-    let seen = Seen::default();
+    let seen = Coverage::default();
     let outcome = runner.run(&(profiles, vec(round, 1..4)), |(profile, rounds)| {
         run(profile, rounds, &seen);
         Ok(())
     });
     outcome.unwrap();
-    let counts = [seen.misses, seen.inner_hits, seen.ties, seen.overtakings].map(Cell::into_inner);
+    let counts = [
+        seen.misses,
+        seen.inner_hits,
+        seen.ties,
+        seen.newer_rule_wins,
+    ]
+    .map(Cell::into_inner);
     assert!(counts.iter().all(|&count| count >= 100), "{counts:?}");
 }

@@ -1,4 +1,5 @@
-//! Receive-side scaling.
+//! RSS gives the standard Toeplitz hashes and spreads flows as the port predicts. Symmetric RSS
+//! keeps both directions on one queue.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -13,7 +14,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// Microsoft's verification suite: the ends, and the hashes without and with the ports.
+/// From Microsoft's verification suite: the source, the destination, and the hashes without and
+/// with the ports.
 const VECTORS: [(&str, &str, u32, u32); 3] = [
     (
         "66.9.149.187:2794",
@@ -44,6 +46,7 @@ const KINDS: [RssFields; 6] = [
     RssFields::IPV6_UDP,
 ];
 
+/// A TCP or UDP flow, and one of its frames.
 fn packet(tcp: bool, from: SocketAddr, to: SocketAddr) -> (Flow, Vec<u8>) {
     let (ethernet, mut frame) = (PacketBuilder::ethernet2([2; 6], [4; 6]), Vec::new());
     let ip = match (from, to) {
@@ -75,7 +78,7 @@ fn packet(tcp: bool, from: SocketAddr, to: SocketAddr) -> (Flow, Vec<u8>) {
 fn the_prediction_and_the_card_both_give_microsofts_hashes() {
     for (profile, queues) in [(Profile::Cx3, 16), (Profile::Cx4, 7), (Profile::Cx6dx, 16)] {
         for fields in [RssFields::IP, RssFields::ALL] {
-            let mut config = steered(profile, queues);
+            let mut config = steering_config(profile, queues);
             config.rss.fields = fields;
             let mut rig = Rig::new(profile, &config);
             for (tcp, (from, to, short, long)) in
@@ -98,7 +101,7 @@ fn the_prediction_and_the_card_both_give_microsofts_hashes() {
 #[test]
 fn both_directions_of_a_flow_share_a_queue_under_the_symmetric_preset() {
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx7] {
-        let mut config = steered(profile, 8);
+        let mut config = steering_config(profile, 8);
         config.rss = Rss::symmetric();
         let (mut rig, mut used, mut split) = (Rig::new(profile, &config), [false; 8], 0);
         for n in 0..100u16 {
@@ -141,7 +144,7 @@ fn family(ends: fn(u16) -> String) -> Vec<Ends> {
 }
 
 /// Families in which one end changes.
-fn lopsided_families() -> [Vec<Ends>; 5] {
+fn one_end_varies() -> [Vec<Ends>; 5] {
     [
         family(|n| format!("10.0.0.{n}:1024 192.0.2.1:80")),
         family(|n| format!("10.0.{n}.1:1024 192.0.2.255:80")),
@@ -152,7 +155,7 @@ fn lopsided_families() -> [Vec<Ends>; 5] {
 }
 
 /// Families in which both ends change in step, so that their XOR stays the same.
-fn lockstep_families() -> [Vec<Ends>; 3] {
+fn both_ends_vary() -> [Vec<Ends>; 3] {
     [
         family(|n| format!("16.0.0.{n}:1024 48.0.0.{n}:80")),
         family(|n| format!("10.0.0.1:{0} 10.0.0.2:{0}", 5000 + n)),
@@ -184,13 +187,13 @@ fn assert_symmetric_and_spread(rig: &mut Rig, rss: &Rss, flows: &[Ends], by_rule
 fn symmetric_rss_spreads_every_family_at_start_after_a_change_and_in_a_rule() {
     let rss = Rss::symmetric();
     let check = |mut rig: Rig, by_rule| {
-        for flows in lopsided_families().iter().chain(&lockstep_families()) {
+        for flows in one_end_varies().iter().chain(&both_ends_vary()) {
             assert_symmetric_and_spread(&mut rig, &rss, flows, by_rule);
         }
         rig.finish();
     };
     for profile in [Profile::Cx4, Profile::Cx7] {
-        let mut config = steered(profile, 8);
+        let mut config = steering_config(profile, 8);
         config.rss = rss.clone();
         check(Rig::new(profile, &config), false);
 
@@ -210,7 +213,7 @@ fn symmetric_rss_on_connectx_3_spreads_flows_in_which_one_end_changes() {
     let mut with_default_key = Rss::default();
     with_default_key.symmetric = true;
     for rss in [Rss::symmetric(), with_default_key] {
-        let mut config = steered(Profile::Cx3, 8);
+        let mut config = steering_config(Profile::Cx3, 8);
         config.rss = rss;
         let mut rig = Rig::new(Profile::Cx3, &config);
         let in_force = rig.port.rss().unwrap();
@@ -218,7 +221,7 @@ fn symmetric_rss_on_connectx_3_spreads_flows_in_which_one_end_changes() {
             (in_force.key, in_force.symmetric),
             (Rss::symmetric().key, false)
         );
-        for flows in &lopsided_families() {
+        for flows in &one_end_varies() {
             assert_symmetric_and_spread(&mut rig, &in_force, flows, false);
         }
         rig.finish();
@@ -269,7 +272,7 @@ proptest! {
     ) {
         let mut rig = rig(profile, 5);
         for (kinds, key, table, symmetric) in settings {
-            let mut rss = over(&table);
+            let mut rss = rss_over(&table);
             rss.symmetric = symmetric;
             rss.fields = kinds.into_iter().fold(RssFields::NONE, |all, one| all | one);
             rss.set_key(&key).unwrap();
@@ -309,7 +312,7 @@ fn bad_settings_are_refused_by_name_and_change_nothing() {
         (vec![0; 513], "from 0 to 512, not 513"),
         (vec![0; 65], "at most 64 receive queues, not 65"),
     ] {
-        let error = rig.port.set_rss(&over(&table)).unwrap_err().to_string();
+        let error = rig.port.set_rss(&rss_over(&table)).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
     assert_eq!(rig.port.rss().unwrap(), before);
@@ -321,12 +324,12 @@ fn bad_settings_are_refused_by_name_and_change_nothing() {
 #[test]
 fn connectx_3_refuses_what_it_cannot_spread() {
     let mut rig = rig(Profile::Cx3, 4);
-    let mut config = steered(Profile::Cx3, 4);
+    let mut config = steering_config(Profile::Cx3, 4);
     config.rss = rig.port.rss().unwrap();
     let refused = rig.port.set_rss(&Rss::symmetric());
     assert!(matches!(refused, Err(Error::Unsupported { .. })));
     rig.stop_port();
-    for rss in [over(&[1, 0]), RssFields::TCP.into()] {
+    for rss in [rss_over(&[1, 0]), RssFields::TCP.into()] {
         let mut config = config.clone();
         config.rss = rss;
         let refused = rig.port.start(&config, &rig.pool);

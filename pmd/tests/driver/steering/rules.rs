@@ -1,4 +1,4 @@
-//! Flow rules: their checks, limits and lifetime.
+//! Flow rules are validated, limited, ordered by priority and age, and removed as documented.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -67,7 +67,7 @@ fn a_rule_that_makes_no_sense_is_refused_by_name() {
         (vec![Count], "needs one of the actions"),
         (vec![Queue(0), Drop], "only one of the actions"),
         (vec![Queue(4)], "from 0 to 3, not 4"),
-        (vec![Rss(over(&[0, 9]))], "from 0 to 3, not 9"),
+        (vec![Rss(rss_over(&[0, 9]))], "from 0 to 3, not 9"),
         (vec![Queue(0), Mark(1), Mark(2)], "only one mark"),
         (vec![Queue(0), Mark(0xff_fff0)], "not 16777200"),
         (vec![Drop, Mark(1)], "both mark and drop"),
@@ -130,7 +130,7 @@ fn validation_knows_when_the_card_is_full_and_when_it_has_room_again() {
         (
             "log_max_ft_num",
             3,
-            |n| udp_rule(n, [Rss(over(&[vec![0; n.into()], vec![1]].concat()))]),
+            |n| udp_rule(n, [Rss(rss_over(&[vec![0; n.into()], vec![1]].concat()))]),
             4,
             "4 different RSS",
         ),
@@ -152,7 +152,7 @@ fn validation_knows_when_the_card_is_full_and_when_it_has_room_again() {
 #[test]
 fn among_equals_the_oldest_rule_wins_however_long_rules_come_and_go() {
     let mut rig = rig_with("log_max_ft_size", 13);
-    // A neighbour on each side, which the others run into.
+    // One rule comes before and one after, so that the rules between them run out of room.
     rig.port.create_rule(&udp_rule(1, [Queue(1)])).unwrap();
     let last = Rule::new([], [Queue(2)]).with_priority(2);
     rig.port.create_rule(&last).unwrap();
@@ -195,7 +195,7 @@ fn rules_see_only_what_the_filters_pass() {
 fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
     let mut rig = rig(Profile::Cx6dx, 4);
     let (usual, objects) = (rig.queue_of(&udp_to(7)), rig.model.leftovers());
-    let rule = udp_rule(7, [Rss(over(&[3, 2])), Mark(Action::MAX_MARK), Count]);
+    let rule = udp_rule(7, [Rss(rss_over(&[3, 2])), Mark(Action::MAX_MARK), Count]);
     let first = rig.port.create_rule(&rule).unwrap();
     assert_eq!(
         rig.arrival(&udp_to(7)).unwrap().mark,
@@ -212,7 +212,7 @@ fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
     assert_eq!(error, "the rule has no count action");
     rig.stop_port();
     refusal(&mut rig, &rule, "the port is not started");
-    rig.start_port(&steered(Profile::Cx6dx, 4));
+    rig.start_port(&steering_config(Profile::Cx6dx, 4));
     assert_eq!(
         (rig.queue_of(&udp_to(7)), rig.port.rules()),
         (usual, vec![])
@@ -228,12 +228,15 @@ fn rules_end_with_a_flush_or_a_stop_and_their_names_are_not_reused() {
 #[test]
 fn a_stopped_port_lists_the_rules_that_ended_until_it_starts_again() {
     for steering in ["firmware", "software"] {
-        let (config, options) = (steered(Profile::Cx7, 4), options(&[("steering", steering)]));
+        let (config, options) = (
+            steering_config(Profile::Cx7, 4),
+            options(&[("steering", steering)]),
+        );
         let mut rig = Rig::open(model(Profile::Cx7), &config, &options).unwrap();
         rig.stop_port();
         let objects = rig.model.leftovers();
         rig.start_port(&config);
-        let ids = [0, 1, 2].map(|n| rig.port.create_rule(&cost::exact(n)).unwrap());
+        let ids = [0, 1, 2].map(|n| rig.port.create_rule(&cost::five_tuple(n)).unwrap());
         rig.port.destroy_rule(ids[1]).unwrap();
         let listed = rig.port.rules();
         assert_eq!(listed.len(), 2);
@@ -264,11 +267,11 @@ fn a_stopped_port_lists_the_rules_that_ended_until_it_starts_again() {
 fn the_right_rule_wins_among_thousands_that_overlap_and_come_and_go() {
     const HOSTS: u32 = 4096;
     let mut rig = rig_with("log_max_ft_size", 13);
+    let mut rng = fastrand::Rng::with_seed(1);
     let (mut live, mut ties) = (Vec::new(), 0);
     for n in 0..6000 {
-        let random = |salt: u32, below: u32| cost::scatter(n * 8 + salt) % below;
-        let (host, priority) = (random(0, HOSTS), 100 + random(1, 3));
-        let wildcard_bits = [0, 0, 0, 1, 2][random(2, 5) as usize];
+        let (host, priority) = (rng.u32(..HOSTS), 100 + rng.u32(..3));
+        let wildcard_bits = [0, 0, 0, 1, 2][rng.u32(..5) as usize];
         let source = Ipv4Addr::from(0x0a00_0000 + host);
         let ip = Item::new(Ipv4).prefix(Field::Source, source, 32 - wildcard_bits);
         let rule = Rule::new([ip], [Queue(1), Mark(n)]).with_priority(priority);
@@ -279,10 +282,10 @@ fn the_right_rule_wins_among_thousands_that_overlap_and_come_and_go() {
             other => panic!("{other:?}"),
         }
         if !valid || live.len() > 1500 {
-            let victim = live.swap_remove(random(3, live.len() as u32) as usize);
-            rig.port.destroy_rule(victim.0).unwrap();
+            let removal = live.swap_remove(rng.u32(..live.len() as u32) as usize);
+            rig.port.destroy_rule(removal.0).unwrap();
         }
-        for probe in [host, random(4, HOSTS)] {
+        for probe in [host, rng.u32(..HOSTS)] {
             let matching = live.iter().filter(|it| (it.3 ^ probe) >> it.4 == 0);
             let mut matching = Vec::from_iter(matching.map(|it| (it.1, it.2)));
             matching.sort_unstable();

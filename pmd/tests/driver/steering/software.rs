@@ -1,4 +1,5 @@
-//! Software steering, against firmware steering and a plain matcher.
+//! Software steering gives the same verdicts as firmware steering and a reference matcher, also in
+//! the middle of a change.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -13,11 +14,11 @@ use super::frames::*;
 use super::*;
 
 const QUEUES: usize = 4;
-/// The flows of the property test.
+/// How many flows the property test uses.
 const FLOWS: u32 = 256;
 
 fn try_open(model: Model) -> Result<Rig> {
-    let config = steered(model.profile(), QUEUES);
+    let config = steering_config(model.profile(), QUEUES);
     Rig::open(model, &config, &options(&[("steering", "software")]))
 }
 
@@ -46,6 +47,7 @@ fn flow(number: u32) -> Frame {
     }
 }
 
+/// The five-tuple of `frame`.
 fn pattern(frame: &Frame) -> [Item; 2] {
     let ip = frame.ip.as_ref().unwrap();
     let ends = |header, [source, destination]: [u128; 2]| {
@@ -61,7 +63,7 @@ fn pattern(frame: &Frame) -> [Item; 2] {
 }
 
 /// A rule that marks a flow with its number.
-fn marking(number: u32) -> Rule {
+fn marking_rule(number: u32) -> Rule {
     let actions = [
         Action::Mark(number),
         Action::Queue(number as usize % QUEUES),
@@ -69,6 +71,7 @@ fn marking(number: u32) -> Rule {
     Rule::new(pattern(&flow(number)), actions)
 }
 
+/// Injects a frame of this flow, and returns its mark.
 fn mark_of(rig: &mut Rig, number: u32) -> Option<u32> {
     let arrival = rig.arrival(&flow(number).bytes()).unwrap();
     assert!(arrival.mark.is_none() || arrival.queue == number as usize % QUEUES);
@@ -76,20 +79,20 @@ fn mark_of(rig: &mut Rig, number: u32) -> Option<u32> {
 }
 
 #[derive(Clone, Debug)]
-struct Plan {
+struct RuleSpec {
     flow: u32,
     priority: u32,
-    fate: Action,
+    action: Action,
     mark: Option<u32>,
 }
 
-impl Plan {
+impl RuleSpec {
     fn rule(&self) -> Rule {
         let actions = self
             .mark
             .map(Action::Mark)
             .into_iter()
-            .chain([self.fate.clone()]);
+            .chain([self.action.clone()]);
         Rule::new(pattern(&flow(self.flow)), actions).with_priority(self.priority)
     }
 
@@ -101,7 +104,7 @@ impl Plan {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Insert(Plan),
+    Insert(RuleSpec),
     Delete(Index),
     Sync,
     Send(Frame),
@@ -109,23 +112,23 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let number = || prop_oneof![0..8u32, 0..FLOWS];
-    let fate = prop_oneof![
+    let action = prop_oneof![
         4 => (0..QUEUES).prop_map(Action::Queue),
-        1 => vec(0..QUEUES, 1..3).prop_map(|queues| Action::Rss(over(&queues))),
+        1 => vec(0..QUEUES, 1..3).prop_map(|queues| Action::Rss(rss_over(&queues))),
         1 => Just(Action::Drop),
     ];
     let mark = prop::option::weighted(0.8, prop_oneof![0..=Action::MAX_MARK, 0..2u32]);
-    let plan = (number(), select(&[0, 0, 1, u32::MAX][..]), fate, mark).prop_map(
-        |(flow, priority, fate, mark)| Plan {
+    let spec = (number(), select(&[0, 0, 1, u32::MAX][..]), action, mark).prop_map(
+        |(flow, priority, action, mark)| RuleSpec {
             flow,
             priority,
-            mark: mark.filter(|_| fate != Action::Drop),
-            fate,
+            mark: mark.filter(|_| action != Action::Drop),
+            action,
         },
     );
-    let near_miss = (number(), 0..8, plain()).prop_map(|(number, twist, other)| {
+    let near_miss = (number(), 0..8, plain()).prop_map(|(number, variation, other)| {
         let (mut frame, mut ip) = (flow(number), flow(number).ip.unwrap());
-        match twist {
+        match variation {
             0 => ip.fragment = true,
             1 => ip.protocol = 1,
             2 => ip.ports[1] ^= 0x100,
@@ -136,7 +139,7 @@ fn step() -> impl Strategy<Value = Step> {
         frame
     });
     prop_oneof![
-        30 => plan.prop_map(Step::Insert),
+        30 => spec.prop_map(Step::Insert),
         14 => any::<Index>().prop_map(Step::Delete),
         1 => Just(Step::Sync),
         30 => near_miss.prop_map(Step::Send),
@@ -144,23 +147,25 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-/// The queue and the mark, by rules in the order of their creation.
+/// The reference matcher: the queue and mark that `frame` gets, or `None` for a drop. The rules are
+/// in the order of their creation.
 fn verdict<'a>(
-    rules: impl Iterator<Item = &'a Plan>,
+    rules: impl Iterator<Item = &'a RuleSpec>,
     frame: &Frame,
 ) -> Option<(usize, Option<u32>)> {
-    let matching = rules.filter(|plan| plan.matches(frame));
-    let Some(plan) = matching.min_by_key(|plan| plan.priority) else {
-        return Some((spread(&Vec::from_iter(0..QUEUES), frame), None));
+    let matching = rules.filter(|spec| spec.matches(frame));
+    let Some(spec) = matching.min_by_key(|spec| spec.priority) else {
+        return Some((rss_queue(&Vec::from_iter(0..QUEUES), frame), None));
     };
-    match &plan.fate {
-        Action::Queue(queue) => Some((*queue, plan.mark)),
-        Action::Rss(rss) => Some((spread(&rss.table, frame), plan.mark)),
+    match &spec.action {
+        Action::Queue(queue) => Some((*queue, spec.mark)),
+        Action::Rss(rss) => Some((rss_queue(&rss.table, frame), spec.mark)),
         _ => None,
     }
 }
 
-/// From now on, no single write may change the way of a flow but `changing`, with a rule or without.
+/// Has the model check after every steering write that no flow but `changing` is steered
+/// differently, whether or not it has a rule.
 fn watch_all_but(rig: &Rig, changing: u32) {
     let others = (0..FLOWS).filter(|&number| number != changing);
     (rig.model).watch_steering(others.map(|number| flow(number).bytes()).collect());
@@ -173,24 +178,25 @@ fn assert_each_write_was_flushed(rig: &Rig) {
     assert_eq!(counters.flushed_steering_writes, counters.steering_writes);
 }
 
-/// Returns how many frames a rule took.
-fn play(profile: Profile, steps: Vec<Step>) -> u32 {
+/// Applies `steps` under both kinds of steering, and compares each verdict. Returns how many frames
+/// matched a rule.
+fn run_steps(profile: Profile, steps: Vec<Step>) -> u32 {
     let mut rigs = [rig(profile, QUEUES), software(profile)];
-    let (mut rules, mut hits) = (Vec::<(Plan, [RuleId; 2])>::new(), 0);
+    let (mut rules, mut hits) = (Vec::<(RuleSpec, [RuleId; 2])>::new(), 0);
     for step in steps {
         let frame = match step {
-            Step::Insert(plan) => {
-                watch_all_but(&rigs[1], plan.flow);
-                let ids = (rigs.each_mut()).map(|rig| rig.port.create_rule(&plan.rule()).unwrap());
-                rules.push((plan.clone(), ids));
-                flow(plan.flow)
+            Step::Insert(spec) => {
+                watch_all_but(&rigs[1], spec.flow);
+                let ids = (rigs.each_mut()).map(|rig| rig.port.create_rule(&spec.rule()).unwrap());
+                rules.push((spec.clone(), ids));
+                flow(spec.flow)
             }
             Step::Delete(_) if rules.is_empty() => continue,
-            Step::Delete(victim) => {
-                let (plan, ids) = rules.remove(victim.index(rules.len()));
-                watch_all_but(&rigs[1], plan.flow);
+            Step::Delete(removal) => {
+                let (spec, ids) = rules.remove(removal.index(rules.len()));
+                watch_all_but(&rigs[1], spec.flow);
                 (rigs.iter_mut().zip(ids)).for_each(|(rig, id)| rig.port.destroy_rule(id).unwrap());
-                flow(plan.flow)
+                flow(spec.flow)
             }
             Step::Sync => {
                 rigs[1].port.sync_rules().unwrap();
@@ -226,7 +232,7 @@ fn firmware_software_and_a_plain_matcher_give_the_same_verdicts() {
     });
     let (profiles, hits) = (select(&[Profile::Cx6dx, Profile::Cx7][..]), Cell::new(0));
     let outcome = runner.run(&(profiles, vec(step(), 1..600)), |(profile, steps)| {
-        hits.set(hits.get() + play(profile, steps));
+        hits.set(hits.get() + run_steps(profile, steps));
         Ok(())
     });
     outcome.unwrap();
@@ -234,30 +240,30 @@ fn firmware_software_and_a_plain_matcher_give_the_same_verdicts() {
 }
 
 #[test]
-fn the_watch_sees_a_flow_change_its_way() {
+fn the_model_notices_when_a_watched_flow_is_steered_differently() {
     let mut rig = software(Profile::Cx7);
     watch_all_but(&rig, 0);
-    rig.port.create_rule(&marking(1)).unwrap();
+    rig.port.create_rule(&marking_rule(1)).unwrap();
     rig.model.settle();
     let violations = rig.model.violations();
     assert!(violations[0].to_string().contains("watched frame 0"));
 }
 
-/// With late reads, writes lag behind the calls. So real frames meet changes that are half done,
-/// and the watch covers the points between them.
+/// With late reads, the card applies writes some time after the calls. So real frames meet changes
+/// that are half done, and `watch_steering` covers the points between those frames.
 #[test]
 fn untouched_rules_hold_at_every_point_of_a_change() {
     const KEPT: u32 = 48;
     let mut rig = software(Profile::Cx7);
     for number in 0..KEPT {
-        rig.port.create_rule(&marking(7 * number)).unwrap();
+        rig.port.create_rule(&marking_rule(7 * number)).unwrap();
     }
     rig.port.sync_rules().unwrap();
     rig.model.set_late_reads(true);
     let frames: Vec<_> = (0..KEPT).map(|number| flow(7 * number).bytes()).collect();
     rig.model.watch_steering(frames.clone());
     let (mut live, mut burst, mut seen) = (Vec::new(), Burst::new(64).unwrap(), 0);
-    let mut look = |rig: &mut Rig| {
+    let mut check_arrivals = |rig: &mut Rig| {
         for (queue, rx) in rig.rx.iter_mut().enumerate() {
             seen += rx.receive(&mut burst).unwrap();
             for packet in burst.drain() {
@@ -277,31 +283,31 @@ fn untouched_rules_hold_at_every_point_of_a_change() {
             let id = live.swap_remove(number as usize % live.len());
             rig.port.destroy_rule(id).unwrap();
         } else if number % 7 != 0 {
-            live.push(rig.port.create_rule(&marking(number)).unwrap());
+            live.push(rig.port.create_rule(&marking_rule(number)).unwrap());
         }
         rig.model.step();
-        look(&mut rig);
+        check_arrivals(&mut rig);
         if turn % 3 == 0 {
             rig.model.settle();
-            look(&mut rig);
+            check_arrivals(&mut rig);
         }
     }
     rig.port.sync_rules().unwrap();
     rig.model.settle();
-    look(&mut rig);
+    check_arrivals(&mut rig);
     assert_eq!(seen, 2000 * frames.len());
     rig.finish();
 }
 
 #[test]
-fn many_rules_take_few_commands_and_their_memory_comes_round_again() {
+fn many_rules_take_few_commands_and_their_memory_is_reused() {
     const RULES: u32 = 20_000;
     let mut rig = software(Profile::Cx6dx);
     let mut objects = Vec::new();
     for _ in 0..4 {
         let before = rig.model.counters().commands;
         let ids: BTreeMap<_, _> = (0..RULES)
-            .map(|number| (number, rig.port.create_rule(&marking(number)).unwrap()))
+            .map(|number| (number, rig.port.create_rule(&marking_rule(number)).unwrap()))
             .collect();
         assert!(rig.model.counters().commands - before < 50);
         let gone = |number: u32| number % 3 == 1;
@@ -330,7 +336,7 @@ fn full_steering_memory_refuses_a_rule_and_loses_none() {
     let mut rig = try_open(model.build()).unwrap();
     for _ in 0..2 {
         let (count, error) = (0..)
-            .find_map(|number| Some((number, rig.port.create_rule(&marking(number)).err()?)))
+            .find_map(|number| Some((number, rig.port.create_rule(&marking_rule(number)).err()?)))
             .unwrap();
         assert!(count > 20_000, "{count}");
         assert!(matches!(error, Error::Exhausted { .. }), "{error}");
@@ -349,13 +355,13 @@ fn rules_are_listed_in_a_form_that_creates_them_again() {
     let mut rig = software(Profile::Cx6dx);
     let ids = [0, 3].map(|number| {
         rig.port
-            .create_rule(&marking(number).with_priority(9))
+            .create_rule(&marking_rule(number).with_priority(9))
             .unwrap()
     });
     let listed = rig.port.rules();
     assert_eq!(Vec::from_iter(listed.iter().map(|rule| rule.0)), ids);
     rig.stop_port();
-    rig.start_port(&steered(Profile::Cx6dx, QUEUES));
+    rig.start_port(&steering_config(Profile::Cx6dx, QUEUES));
     assert_eq!(mark_of(&mut rig, 3), None);
     for (_, rule) in listed {
         assert_eq!(rule.priority, 9);
@@ -371,8 +377,8 @@ fn rules_are_listed_in_a_form_that_creates_them_again() {
 #[test]
 fn filters_and_rss_work_as_with_firmware_steering() {
     let mut rig = software(Profile::Cx7);
-    rig.port.create_rule(&marking(1)).unwrap();
-    rig.port.set_rss(&over(&[2])).unwrap();
+    rig.port.create_rule(&marking_rule(1)).unwrap();
+    rig.port.set_rss(&rss_over(&[2])).unwrap();
     assert_eq!(rig.queue_of(&flow(0).bytes()), Some(2));
     assert_eq!(mark_of(&mut rig, 1), Some(1));
     rig.port.set_promiscuous(false).unwrap();
@@ -463,7 +469,7 @@ fn a_refused_command_loses_no_rule_and_the_next_try_works() {
                 status,
                 syndrome,
             });
-            let outcome = rig.port.create_rule(&marking(number));
+            let outcome = rig.port.create_rule(&marking_rule(number));
             rig.model.clear_faults();
             let Err(error) = outcome else { break };
             assert!(matches!(error, Error::Command { .. }), "{error}");
@@ -480,22 +486,26 @@ fn a_refused_command_loses_no_rule_and_the_next_try_works() {
 #[test]
 fn a_failed_write_stops_changes_until_the_port_restarts() {
     let mut rig = software(Profile::Cx6dx);
-    rig.port.create_rule(&marking(1)).unwrap();
+    rig.port.create_rule(&marking_rule(1)).unwrap();
     rig.port.sync_rules().unwrap();
     let (syndrome, vendor) = (4, 0x52);
     rig.model.fault(Fault::SendError { syndrome, vendor });
-    rig.port.create_rule(&marking(2)).unwrap();
+    rig.port.create_rule(&marking_rule(2)).unwrap();
     let error = rig.port.sync_rules().unwrap_err().to_string();
     assert!(
         error.contains("a write of steering entries failed"),
         "{error}"
     );
-    let error = rig.port.create_rule(&marking(3)).unwrap_err().to_string();
+    let error = rig
+        .port
+        .create_rule(&marking_rule(3))
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("until the port is restarted"), "{error}");
     assert_eq!(mark_of(&mut rig, 1), Some(1));
     rig.stop_port();
-    rig.start_port(&steered(Profile::Cx6dx, QUEUES));
-    rig.port.create_rule(&marking(3)).unwrap();
+    rig.start_port(&steering_config(Profile::Cx6dx, QUEUES));
+    rig.port.create_rule(&marking_rule(3)).unwrap();
     assert_eq!(mark_of(&mut rig, 3), Some(3));
     rig.finish();
 }

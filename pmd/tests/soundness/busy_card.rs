@@ -1,4 +1,5 @@
-//! A full set of values on a busy card, and a check that the card keeps to its own memory.
+//! One of each of the library's values on a card with DMA in flight, and a check that the card
+//! touches only its own memory.
 
 use std::any::Any;
 use std::io;
@@ -12,8 +13,10 @@ use mlx_pmd::*;
 use mlx_pmd_testing::{config, frame, model, udp_pattern};
 
 const LEN: usize = 100;
-const PAINT: u8 = 0x5a;
+/// Written into free buffers, so that a card's access to one shows.
+const POISON: u8 = 0x5a;
 
+/// A card, and the feature that is used on it.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Plain(Profile),
@@ -33,19 +36,20 @@ pub const KINDS: [Kind; 7] = [
     Kind::Bond,
 ];
 
-/// A wire that holds frames back in their queues until it is opened.
+/// The state of a wire that blocks sending until it is opened, so that frames stay in flight.
 #[derive(Default)]
-pub struct Gate {
+pub struct WireState {
     pub open: AtomicBool,
-    /// The wire panics in the step that brings this to zero.
-    pub fuse: AtomicUsize,
-    pub passed: AtomicUsize,
+    /// Each step of the model decrements this. The wire panics when it reaches zero.
+    pub panic_countdown: AtomicUsize,
+    pub frames_sent: AtomicUsize,
+    /// Whether any frame that was sent had the wrong bytes.
     damaged: AtomicBool,
 }
 
-struct GateWire(Arc<Gate>);
+struct BlockingWire(Arc<WireState>);
 
-impl Wire for GateWire {
+impl Wire for BlockingWire {
     fn peek(&mut self) -> io::Result<Option<&[u8]>> {
         Ok(None)
     }
@@ -61,7 +65,9 @@ impl Wire for GateWire {
     }
 
     fn set_time(&mut self, _: Instant) {
-        if (self.0.fuse).fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
+        if (self.0.panic_countdown).fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+            == Ok(1)
+        {
             quiet_panic();
         }
     }
@@ -71,7 +77,7 @@ impl Wire for GateWire {
     }
 
     fn send(&mut self, sent: &[u8]) -> io::Result<()> {
-        self.0.passed.fetch_add(1, Relaxed);
+        self.0.frames_sent.fetch_add(1, Relaxed);
         self.0.damaged.fetch_or(sent != frame(0, LEN), Relaxed);
         Ok(())
     }
@@ -84,24 +90,27 @@ pub fn quiet_panic() -> ! {
 
 pub type Value = Box<dyn Any + Send>;
 
-pub struct Set {
+/// An open card, with all its values in a list so that they can be dropped in any order.
+pub struct BusyCard {
+    /// The card, port, queues, pool, regions and so on. A dropped one is `None`.
     pub values: Vec<Option<Value>>,
     /// Packets that were received, and have to stay as they are.
     pub packets: Option<Burst>,
-    pub gate: Arc<Gate>,
+    pub wire_state: Arc<WireState>,
     pub models: Vec<Model>,
     /// The key and address of a region that a peer may write.
-    pub target: (u32, u64),
+    pub peer_target: (u32, u64),
     /// Whether a value was taken out, which may keep memory mapped.
-    lent: bool,
+    value_taken: bool,
     kind: Kind,
 }
 
-impl Set {
-    /// Only the models.
-    pub fn empty(kind: Kind) -> Set {
-        let gate = Arc::<Gate>::default();
-        let wired = |profile| Model::builder(profile).wire(Box::new(GateWire(gate.clone())));
+impl BusyCard {
+    /// Creates only the models. [`BusyCard::fill`] does the rest.
+    pub fn empty(kind: Kind) -> BusyCard {
+        let wire_state = Arc::<WireState>::default();
+        let wired =
+            |profile| Model::builder(profile).wire(Box::new(BlockingWire(wire_state.clone())));
         let mut models = vec![match kind {
             Kind::Plain(profile @ (Profile::Tavor | Profile::Arbel)) => model(profile),
             Kind::Plain(profile) => wired(profile).build(),
@@ -112,21 +121,21 @@ impl Set {
             Kind::Bond => Some(wired(Profile::Cx6dx).second_function_of(&models[0]).build()),
             _ => models[0].direct_function(),
         });
-        Set {
+        BusyCard {
             values: Vec::new(),
             packets: None,
-            gate,
+            wire_state,
             models,
-            target: (0, 0),
-            lent: false,
+            peer_target: (0, 0),
+            value_taken: false,
             kind,
         }
     }
 
-    pub fn new(kind: Kind) -> Set {
-        let mut set = Set::empty(kind);
-        set.fill().unwrap();
-        set
+    pub fn new(kind: Kind) -> BusyCard {
+        let mut busy = BusyCard::empty(kind);
+        busy.fill().unwrap();
+        busy
     }
 
     /// Opens the card, posts buffers, and puts packets and a region in flight.
@@ -148,7 +157,7 @@ impl Set {
         let mut memory = Memory::new(&domain, 4096)?;
         memory[..LEN].copy_from_slice(&frame(0, LEN));
         let region = card.register(memory, access)?;
-        self.target = (region.rkey(), region.address() + 2048);
+        self.peer_target = (region.rkey(), region.address() + 2048);
         if card.info().ports == 0 {
             let adopted = Memory::adopt(&domain, vec![0; 5000].into())?;
             self.add(card.register(adopted, Access::REMOTE_WRITE)?);
@@ -176,6 +185,7 @@ impl Set {
         Ok(())
     }
 
+    /// Starts the port, leaves six frames in flight, and keeps four received packets.
     fn start(&mut self, mut port: PortMut, pool: &Pool, region: &Region) -> Result<()> {
         let Queues { mut rx, mut tx, .. } = port.start(&config(64), pool)?;
         let (mut rx, mut tx, mut burst) = (rx.remove(0), tx.remove(0), Burst::new(4).unwrap());
@@ -199,34 +209,36 @@ impl Set {
         self.values.push(Some(Box::new(value)));
     }
 
+    /// Borrows the first value of this type.
     pub fn get<T: Any>(&mut self) -> Option<&mut T> {
         (self.values.iter_mut().flatten()).find_map(|value| value.downcast_mut())
     }
 
+    /// Removes the first value of this type.
     pub fn take<T: Any>(&mut self) -> Option<T> {
-        self.lent = true;
+        self.value_taken = true;
         let mut values = self.values.iter_mut();
         let value = values.find_map(|value| value.take_if(|value| value.is::<T>()))?;
         value.downcast().ok().map(|value| *value)
     }
 
-    /// Paints every free buffer, lets the card receive, send and serve a peer, and checks that
-    /// neither the paint nor a packet has changed, and that no paint was sent.
-    pub fn provoke(&mut self, case: &str) {
+    /// Poisons every free buffer, and lets the card receive, send and serve a peer. Checks that no
+    /// free buffer or held packet has changed, and that no poison was sent.
+    pub fn assert_dma_is_safe(&mut self, case: &str) {
         let mut free = Burst::new(256).unwrap();
         self.get::<Pool>().map(|pool| pool.fill(&mut free, LEN));
-        free.iter_mut().for_each(|packet| packet.fill(PAINT));
-        let (model, (key, address)) = (&self.models[0], self.target);
+        free.iter_mut().for_each(|packet| packet.fill(POISON));
+        let (model, (key, address)) = (&self.models[0], self.peer_target);
         model.offer(&frame(1, LEN));
         model.settle();
         let written = model.peer_write(key, address, &[1; 8]);
         let has_key = model.keys().iter().any(|it| it.key == key && !it.free);
         assert!(written.is_ok() || !has_key, "{case}: {written:?}");
 
-        assert!(free.iter().all(|it| it[..] == [PAINT; LEN]), "{case}");
+        assert!(free.iter().all(|it| it[..] == [POISON; LEN]), "{case}");
         let (mut held, expected) = (self.packets.iter().flatten(), frame(0, LEN));
         assert!(held.all(|packet| packet[..] == expected), "{case}");
-        assert!(!self.gate.damaged.load(Relaxed), "{case}");
+        assert!(!self.wire_state.damaged.load(Relaxed), "{case}");
     }
 
     pub fn assert_no_violation(&self, case: &str) {
@@ -236,11 +248,15 @@ impl Set {
         }
     }
 
+    /// Drops what is left, and checks that the models are clean and no memory stays mapped.
     pub fn finish(mut self) {
         self.values.clear();
         self.models.iter().for_each(Model::assert_clean);
         self.packets = None;
         let mapped = self.models[0].iommu().unwrap().mapped_bytes();
-        assert!(mapped == 0 || self.lent, "{mapped} bytes are still mapped");
+        assert!(
+            mapped == 0 || self.value_taken,
+            "{mapped} bytes are still mapped"
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! What the driver logs on this thread: the names of its commands, and its warnings.
+//! Captures what the driver logs on this thread: the names of its commands, and its warnings.
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -6,23 +6,25 @@ use std::io::Write;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 #[derive(Default)]
-pub struct Journal {
-    /// The device and the name of each.
+pub struct DriverLog {
+    /// The device and the name of each command, in order.
     commands: Vec<(String, String)>,
     pub warnings: Vec<String>,
 }
 
 thread_local! {
-    pub static JOURNAL: RefCell<Journal> = RefCell::default();
+    pub static DRIVER_LOG: RefCell<DriverLog> = RefCell::default();
 }
 
-impl Journal {
+impl DriverLog {
+    /// The name of the `nth` command that was sent to `device`.
     pub fn command(&self, device: &str, nth: usize) -> Option<String> {
         let mut own = self.commands.iter().filter(|command| command.0 == device);
         own.nth(nth).map(|command| command.1.clone())
     }
 
-    /// The trace has `device: NAME input`, and then `device: NAME reply output`.
+    /// Records a command from a line of the trace, which has `device: NAME input` and later
+    /// `device: NAME reply output`.
     fn trace(&mut self, line: &str) -> Option<()> {
         let (device, rest) = line.split_once(": ")?;
         let (name, rest) = rest.split_once(' ')?;
@@ -36,7 +38,7 @@ impl Journal {
 struct Logger;
 
 impl Log for Logger {
-    /// The model has a trace too.
+    /// The model logs a trace too, which is left out.
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.target().starts_with("mlx_pmd::")
     }
@@ -45,13 +47,13 @@ impl Log for Logger {
         if !self.enabled(record.metadata()) {
             return;
         }
-        JOURNAL.with_borrow_mut(|journal| match record.level() {
-            Level::Error | Level::Warn => journal.warnings.push(record.args().to_string()),
+        DRIVER_LOG.with_borrow_mut(|driver_log| match record.level() {
+            Level::Error | Level::Warn => driver_log.warnings.push(record.args().to_string()),
             Level::Debug => {
-                // Formatting ends, with an error, where the buffer does.
+                // Only the start of the line is needed. Formatting stops when the buffer is full.
                 let mut start = [0; 56];
                 _ = start.as_mut_slice().write_fmt(*record.args());
-                journal.trace(&String::from_utf8_lossy(&start));
+                driver_log.trace(&String::from_utf8_lossy(&start));
             }
             _ => {}
         });
@@ -60,6 +62,7 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
+/// Installs the logger, unless an earlier test has.
 pub fn install() {
     if log::set_logger(&Logger).is_ok() {
         log::set_max_level(LevelFilter::Debug);

@@ -1,19 +1,22 @@
-//! Values just past a limit and far past it.
+//! Each documented limit is enforced, for values just past it and far past it.
+//!
+//! The public tests also run under a memory limit, from `capped`.
 
 use mlx_pmd::model::Profile;
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
-use crate::with;
+use crate::default_with;
 
-/// How to set a value, its limit, and what the refusal says of that.
+/// A function that sets a value, the value's limit, and the words by which the error states it.
 type Case<T> = (fn(&mut T, usize), usize, &'static str);
 
+/// For each case, asserts that `attempt` refuses three values over the limit.
 #[track_caller]
 fn assert_limits<T: Default, U>(cases: &[Case<T>], mut attempt: impl FnMut(&T) -> Result<U>) {
     for &(set, limit, cause) in cases {
         for value in [limit + 1, 2 * limit, usize::MAX] {
-            assert_error_says(attempt(&with(|config| set(config, value))), cause);
+            assert_error_says(attempt(&default_with(|config| set(config, value))), cause);
         }
     }
 }
@@ -23,7 +26,7 @@ fn node(value: usize) -> Option<u32> {
 }
 
 #[test]
-pub fn a_ports_settings() {
+pub fn port_settings_past_their_limits_are_refused() {
     let cases: [Case<PortConfig>; 7] = [
         (|it, n| it.rx_queues = n, 256, "from 1 to 256"),
         (|it, n| it.tx_queues = n, 256, "from 1 to 256"),
@@ -53,7 +56,7 @@ pub fn a_ports_settings() {
 }
 
 #[test]
-pub fn a_cards_options() {
+pub fn card_options_past_their_limits_are_refused() {
     let cases: [Case<CardOptions>; 2] = [
         (|it, n| it.inline_max = n, 924, "0 to 924"),
         (|it, n| it.idle_table_mib = n, 65_535, "0 to 65535"),
@@ -67,7 +70,7 @@ pub fn a_cards_options() {
 }
 
 #[test]
-pub fn pools_memory_and_regions() {
+pub fn pools_memory_and_regions_past_their_limits_are_refused() {
     let rig = Rig::new(Profile::Cx7, &config(16));
     let pools: [Case<PoolConfig>; 3] = [
         (|it, n| it.buffers = n, 1 << 24, "1 to 16777216"),
@@ -75,7 +78,8 @@ pub fn pools_memory_and_regions() {
         (|it, n| it.numa_node = node(n), 1023, "0 to 1023"),
     ];
     assert_limits(&pools, |config| Pool::new(&rig.domain, config));
-    let widest = with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (1 << 24, 65_535));
+    let widest =
+        default_with(|it: &mut PoolConfig| (it.buffers, it.buffer_size) = (1 << 24, 65_535));
     assert_error_says(Pool::new(&rig.domain, &widest), "1 to 68719476736");
 
     let memories: [Case<MemoryConfig>; 4] = [
@@ -101,9 +105,11 @@ pub fn pools_memory_and_regions() {
 }
 
 #[test]
-pub fn the_lists_of_a_rule() {
+pub fn the_lists_of_a_rule_are_refused_past_their_limits() {
     fn table(len: usize) -> Action {
-        Action::Rss(with(|rss: &mut Rss| rss.table = vec![0; len.min(1 << 20)]))
+        Action::Rss(default_with(|rss: &mut Rss| {
+            rss.table = vec![0; len.min(1 << 20)]
+        }))
     }
     fn conditions(count: usize) -> Item {
         let item = Item::new(Header::Ipv4);
@@ -162,7 +168,7 @@ pub fn a_list_of_frames_is_read_only_as_far_as_the_ring_has_room() {
 }
 
 #[test]
-fn a_copy_to_or_from_a_region() {
+fn a_copy_outside_a_region_is_refused() {
     let rig = Rig::new(Profile::Cx5, &config(16));
     let memory = Memory::new(&rig.domain, 64).unwrap();
     let mut region = rig.card.register(memory, Access::LOCAL_READ).unwrap();
@@ -177,7 +183,7 @@ fn a_copy_to_or_from_a_region() {
 }
 
 #[test]
-fn a_burst() {
+fn a_burst_holds_from_1_to_512_packets() {
     for capacity in [0, 513, usize::MAX] {
         assert_error_says(Burst::new(capacity), "from 1 to 512");
     }

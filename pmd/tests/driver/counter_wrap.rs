@@ -1,4 +1,4 @@
-//! The card's counters have 16 and 24 bits.
+//! Traffic continues when the 16-bit WQE counters and the 24-bit CQ indices wrap.
 
 use std::io;
 
@@ -7,16 +7,17 @@ use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
+/// Where a frame holds its number.
 const NUMBER: std::ops::Range<usize> = 14..18;
 
-/// Offers numbered frames without end, and fails if they do not come back in order.
-struct Numbers {
+/// A wire that offers numbered frames without end, and fails if they do not come back in order.
+struct NumberedWire {
     next: Vec<u8>,
     offered: u32,
     returned: u32,
 }
 
-impl Wire for Numbers {
+impl Wire for NumberedWire {
     fn peek(&mut self) -> io::Result<Option<&[u8]>> {
         self.next[NUMBER].copy_from_slice(&self.offered.to_be_bytes());
         Ok(Some(&self.next))
@@ -38,7 +39,7 @@ impl Wire for Numbers {
 }
 
 fn rig(profile: Profile, ring: usize) -> Rig {
-    let wire = Numbers {
+    let wire = NumberedWire {
         next: frame(0, 60),
         offered: 0,
         returned: 0,
@@ -81,6 +82,6 @@ fn both_completion_counters_wrap_at_24_bits() {
 }
 
 #[test]
-fn they_do_on_connectx_3_too() {
+fn both_completion_counters_wrap_at_24_bits_on_connectx3() {
     forward(rig(Profile::Cx3, 256), 1, (1 << 24) + 1000);
 }

@@ -1,4 +1,4 @@
-//! Packets, regions and models that end up where they do not belong.
+//! Packets, regions and models are safe to use with the wrong pool, card, domain or thread.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
@@ -9,14 +9,15 @@ use mlx_pmd::*;
 use mlx_pmd_testing::child::in_forked_child;
 use mlx_pmd_testing::{Rig, config, frame, model};
 
-use crate::set::{KINDS, Kind, Set};
+use crate::busy_card::{BusyCard, KINDS, Kind};
 
 const FAMILIES: [Profile; 3] = [Profile::Cx3, Profile::Cx4, Profile::Cx6dx];
 
-/// Every place in a vector, and every way in which a packet can differ from a plain one.
+/// Tries every position in a SIMD vector, and every way in which a packet can differ from a plain
+/// one.
 #[test]
-fn a_foreign_packet_swapped_into_any_place_is_refused_and_goes_home() {
-    let disguises: [fn(&mut Packet); 4] = [
+fn a_foreign_packet_at_any_position_is_refused_and_returns_to_its_pool() {
+    let changes: [fn(&mut Packet); 4] = [
         |_| (),
         |packet| packet.trim(2).unwrap(),
         |packet| _ = packet.prepend(2).unwrap(),
@@ -29,10 +30,10 @@ fn a_foreign_packet_swapped_into_any_place_is_refused_and_goes_home() {
     let frames: Vec<_> = (0..9).map(|number| frame(number, 100)).collect();
     for profile in FAMILIES {
         let [mut rig, other] = [profile; 2].map(|profile| Rig::new(profile, &config(64)));
-        for (place, disguise) in (0..36).map(|nth| (nth / 4, disguises[nth % 4])) {
+        for (place, change) in (0..36).map(|nth| (nth / 4, changes[nth % 4])) {
             let (mut ours, mut theirs) = (rig.burst_of(&frames), other.burst_of(&frames));
             std::mem::swap(&mut ours[place], &mut theirs[0]);
-            disguise(&mut ours[place]);
+            change(&mut ours[place]);
             if place > 0 {
                 assert_eq!(rig.tx[0].send(&mut ours), Ok(place));
             }
@@ -47,7 +48,7 @@ fn a_foreign_packet_swapped_into_any_place_is_refused_and_goes_home() {
 
 #[test]
 fn a_pools_number_is_reused_only_once_its_last_packet_has_gone() {
-    // Alone in a process, so that each new pool gets the lowest free number.
+    // The child has no other thread, so each new pool gets the lowest free ID.
     in_forked_child(|| {
         for profile in FAMILIES {
             let old = Rig::new(profile, &config(64));
@@ -66,14 +67,14 @@ fn a_pools_number_is_reused_only_once_its_last_packet_has_gone() {
         let (domain, mut sizes) = (Domain::default(), PoolConfig::default());
         let _device = domain.attach_model(&model(Profile::Cx5)).unwrap();
         sizes.buffers = 1;
-        let lone = |size| {
+        let only_packet = |size| {
             let mut sizes = sizes.clone();
             sizes.buffer_size = size;
             Pool::new(&domain, &sizes).map(|pool| pool.alloc(size).unwrap())
         };
-        let mut packets: Vec<_> = (64..).map_while(|size| lone(size).ok()).collect();
+        let mut packets: Vec<_> = (64..).map_while(|size| only_packet(size).ok()).collect();
         packets.remove(0);
-        assert_eq!(lone(9000).unwrap().capacity(), 9000);
+        assert_eq!(only_packet(9000).unwrap().capacity(), 9000);
         assert!((65..).zip(&packets).all(|(size, it)| it.capacity() == size));
     });
 }
@@ -113,14 +114,14 @@ fn packets_are_dropped_on_another_thread_while_their_port_runs_and_after() {
 fn all_values_are_dropped_at_once_on_threads_of_their_own() {
     for kind in KINDS {
         for _ in 0..5 {
-            let mut set = Set::new(kind);
+            let mut busy = BusyCard::new(kind);
             thread::scope(|threads| {
-                for value in set.values.drain(..) {
+                for value in busy.values.drain(..) {
                     threads.spawn(move || drop(value));
                 }
             });
-            set.provoke(&format!("{kind:?}"));
-            set.finish();
+            busy.assert_dma_is_safe(&format!("{kind:?}"));
+            busy.finish();
         }
     }
 }
@@ -128,15 +129,15 @@ fn all_values_are_dropped_at_once_on_threads_of_their_own() {
 #[test]
 fn a_forgotten_drain_only_leaks_what_it_had_left() {
     for taken in 0..=4 {
-        let mut set = Set::new(Kind::Plain(Profile::Cx6dx));
-        let burst = set.packets.as_mut().unwrap();
+        let mut busy = BusyCard::new(Kind::Plain(Profile::Cx6dx));
+        let burst = busy.packets.as_mut().unwrap();
         let mut drain = burst.drain();
         drain.by_ref().take(taken).for_each(drop);
         std::mem::forget(drain);
         assert!(burst.is_empty());
-        set.provoke("");
-        let pool = set.take::<Pool>().unwrap();
-        set.finish();
+        busy.assert_dma_is_safe("");
+        let pool = busy.take::<Pool>().unwrap();
+        busy.finish();
         assert_eq!(pool.available(), pool.capacity() - (4 - taken));
     }
 }
@@ -144,27 +145,27 @@ fn a_forgotten_drain_only_leaks_what_it_had_left() {
 #[test]
 fn a_region_in_flight_gives_up_neither_its_bytes_nor_its_key() {
     for profile in [Profile::Cx6dx, Profile::Cx3] {
-        let (mut set, mut other) = (
-            Set::new(Kind::Plain(profile)),
+        let (mut busy, mut other) = (
+            BusyCard::new(Kind::Plain(profile)),
             Rig::new(profile, &config(64)),
         );
-        let mut region = set.take::<Region>().unwrap();
-        let memory = Memory::new(set.get::<Card>().unwrap().domain(), 4096).unwrap();
+        let mut region = busy.take::<Region>().unwrap();
+        let memory = Memory::new(busy.get::<Card>().unwrap().domain(), 4096).unwrap();
         assert!(region.bytes_mut().is_none());
         assert!(region.set_access(Access::LOCAL_READ).is_err());
         assert!(region.set_memory(memory, Access::LOCAL_READ).is_err());
         let sent = other.tx[0].send_from(&region, &[0..60, 0..60]);
         assert_eq!(sent, Err(QueueError::ForeignRegion));
         assert!(region.deregister().is_err());
-        set.gate.open.store(true, Relaxed);
-        set.provoke("");
-        assert_eq!(set.gate.passed.load(Relaxed), 6);
-        set.finish();
+        busy.wire_state.open.store(true, Relaxed);
+        busy.assert_dma_is_safe("");
+        assert_eq!(busy.wire_state.frames_sent.load(Relaxed), 6);
+        busy.finish();
         other.finish();
     }
 }
 
-/// Its queues would go on at their old addresses, in the memory of the new domain.
+/// Otherwise its queues would go on using their old addresses, in the memory of the new domain.
 #[test]
 fn a_model_that_is_attached_cannot_join_another_domain() {
     for profile in FAMILIES {

@@ -1,12 +1,12 @@
-//! Cards that die, and come back by a reset.
+//! A card whose firmware has died, or that has left the bus, is detected and can be opened again.
 
 use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
-use crate::{hold, send_held};
+use crate::{receive_and_hold, send_held};
 
-const DEATHS: [Fault; 2] = [Fault::DeadFirmware, Fault::AllOnes];
+const FATAL_FAULTS: [Fault; 2] = [Fault::DeadFirmware, Fault::AllOnes];
 
 fn open(domain: &Domain, model: &Model) -> Result<Card> {
     Card::open(domain.attach_model(model)?, &CardOptions::default())
@@ -18,7 +18,7 @@ fn assert_dead(card: &Card) {
     assert!(matches!(outcome, Err(Error::Dead { .. })), "{outcome:?}");
 }
 
-/// A card that has left the bus does not open until it is back.
+/// Opens the card after `fault`. One that has left the bus must fail to open until it is back.
 fn reopen(domain: &Domain, model: &Model, fault: Fault) -> Card {
     if fault == Fault::AllOnes {
         open(domain, model).unwrap_err();
@@ -31,10 +31,13 @@ fn reopen(domain: &Domain, model: &Model, fault: Fault) -> Card {
 fn a_dead_card_opens_again_with_the_same_domain_pool_and_packets() {
     for (profile, fault) in ETHERNET
         .into_iter()
-        .flat_map(|it| DEATHS.map(|to| (it, to)))
+        .flat_map(|it| FATAL_FAULTS.map(|to| (it, to)))
     {
         let mut rig = Rig::new(profile, &config(16));
-        let (held, mut unsent) = (hold(&mut rig), rig.burst_of(&numbered_frames(4, 64)));
+        let (held, mut unsent) = (
+            receive_and_hold(&mut rig),
+            rig.burst_of(&numbered_frames(4, 64)),
+        );
         let memory = Memory::new(&rig.domain, 4096).unwrap();
         let region = rig.card.register(memory, Access::LOCAL_WRITE).unwrap();
         rig.inject(&numbered_frames(5, 64));
@@ -57,7 +60,7 @@ fn a_dead_card_opens_again_with_the_same_domain_pool_and_packets() {
             Box::new(rig.tx),
             Box::new(region),
         ];
-        // Each is the last to go on some card.
+        // The order varies with the profile, so that each value is dropped last on some card.
         rest.rotate_left(profile as usize % 5);
         for part in rest {
             let error = open(&domain, &model).unwrap_err().to_string();
@@ -90,13 +93,13 @@ fn a_dead_card_opens_again_with_the_same_domain_pool_and_packets() {
 fn a_dead_card_of_any_family_leaves_regions_readable_and_registers_again_after_a_reset() {
     for (profile, fault) in Profile::ALL
         .into_iter()
-        .flat_map(|it| DEATHS.map(|to| (it, to)))
+        .flat_map(|it| FATAL_FAULTS.map(|to| (it, to)))
     {
         let (domain, model) = (Domain::default(), model(profile));
         let card = open(&domain, &model).unwrap();
         let [mut memory, spare] = [(); 2].map(|()| Memory::new(&domain, 8192).unwrap());
         memory.fill(7);
-        // UMR would go on without firmware.
+        // UMR needs no firmware command, so it would not notice the fault.
         let mut config = RegionConfig::from(Access::LOCAL_WRITE);
         let methods = card.registration_methods().iter();
         config.method = methods.copied().find(|&it| it != Method::Umr);
@@ -121,7 +124,10 @@ fn a_dead_card_of_any_family_leaves_regions_readable_and_registers_again_after_a
 
 #[test]
 fn a_bond_counts_on_without_its_second_function_and_is_made_again_after_either_died() {
-    for (dead, fault) in [0, 1].into_iter().flat_map(|it| DEATHS.map(|to| (it, to))) {
+    for (dead, fault) in [0, 1]
+        .into_iter()
+        .flat_map(|it| FATAL_FAULTS.map(|to| (it, to)))
+    {
         let (domain, first) = (Domain::default(), model(Profile::Cx6dx));
         let second = Model::builder(Profile::Cx6dx).second_function_of(&first);
         let models = [first, second.build()];

@@ -1,23 +1,24 @@
-//! A card's life, from open to close, as an application would lead it.
+//! Uses a card from open to close, as an application would.
 //!
-//! Each function returns `None` where the application gives up, which drops all that it has.
+//! Each function returns `None` where the application gives up, which drops all that it holds.
 
 use std::collections::LinkedList;
 
-use etherparse::PacketBuilder;
 use mlx_pmd::model::Model;
 use mlx_pmd::*;
+use mlx_pmd_testing::{udp_frame, udp_pattern};
 
-use crate::setup::Twist;
+use crate::setup::Variant;
 use crate::trial::{Phase, Trial};
 
 const PAGE: usize = 4096;
 const ADDRESSES: [[u8; 4]; 2] = [[10, 0, 0, 1], [10, 0, 0, 2]];
 
-pub fn live(trial: &Trial) -> Option<()> {
+/// Opens the card, registers memory, runs a port or bond, and closes the card.
+pub fn run(trial: &Trial) -> Option<()> {
     let (setup, cards) = (trial.setup, open(trial)?);
     let card = &cards[0];
-    if setup.is(Twist::DataDirect) {
+    if setup.is(Variant::DataDirect) {
         let function = trial.models[0].direct_function().unwrap();
         let function = DirectFunction::open(trial.attach(&function).unwrap()).unwrap();
         trial.step("pair", || card.pair(std::slice::from_ref(&function)))?;
@@ -27,7 +28,7 @@ pub fn live(trial: &Trial) -> Option<()> {
     for &method in card.registration_methods() {
         register(trial, card, method, false)?;
     }
-    if setup.is(Twist::DataDirect) {
+    if setup.is(Variant::DataDirect) {
         register(trial, card, Method::Umr, true)?;
     }
 
@@ -55,7 +56,7 @@ pub fn live(trial: &Trial) -> Option<()> {
     Some(())
 }
 
-/// What the next user of the card does.
+/// Opens and closes the card again, as its next user would.
 pub fn reopen(trial: &Trial) -> Result<()> {
     let open = |model| Card::open(trial.attach(model)?, &trial.setup.options());
     let cards = trial.models.iter().map(open).collect::<Result<Vec<_>>>()?;
@@ -83,8 +84,8 @@ fn close(trial: &Trial, cards: Vec<Card>) {
     }
 }
 
-/// A step that consumes a value, and hands it back if it fails.
-fn consume<T, U>(
+/// A step whose call consumes a value, and hands it back if it fails.
+fn consuming_step<T, U>(
     trial: &Trial,
     name: &'static str,
     value: T,
@@ -100,6 +101,7 @@ fn consume<T, U>(
     })
 }
 
+/// Registers, changes and deregisters a region, and checks after each step what a peer can reach.
 fn register(trial: &Trial, card: &Card, method: Method, data_direct: bool) -> Option<()> {
     let (pages, remote) = (
         trial.setup.region_pages(),
@@ -118,30 +120,31 @@ fn register(trial: &Trial, card: &Card, method: Method, data_direct: bool) -> Op
         outcome.is_ok() && byte == [7]
     };
 
-    let mut region = consume(trial, "register", allocate()?, |memory| {
+    let mut region = consuming_step(trial, "register", allocate()?, |memory| {
         card.register(memory, config.clone())
     })?;
     trial.check("a peer reaches the region", || reaches(&region));
     trial.step("set_access", || region.set_access(Access::REMOTE_READ))?;
     trial.check("a peer has lost its right", || !reaches(&region));
-    let spare = consume(trial, "set_memory", allocate()?, |memory| {
+    let spare = consuming_step(trial, "set_memory", allocate()?, |memory| {
         region.set_memory(memory, config.clone())
     })?;
     trial.check("a peer reaches the new memory", || reaches(&region));
     let (key, address) = (region.rkey(), region.address());
-    let _memory = consume(trial, "deregister", region, Region::deregister)?;
+    let _memory = consuming_step(trial, "deregister", region, Region::deregister)?;
     trial.check("the key is revoked", || {
         trial.models[0].peer_write(key, address, &[1]).is_err()
     });
 
-    let region = consume(trial, "register", spare, |memory| {
+    let region = consuming_step(trial, "register", spare, |memory| {
         card.register(memory, config.clone())
     })?;
     trial.release("drop a region", region);
     Some(())
 }
 
-/// Starts a port, does `more` with it and all that its card can, and stops it with frames on the move.
+/// Starts a port, uses every feature that its card has, calls `more`, and stops the port with
+/// frames in flight.
 fn run_port<P>(
     trial: &Trial,
     card: &Card,
@@ -149,7 +152,7 @@ fn run_port<P>(
     port_mut: fn(&mut P) -> PortMut,
     more: impl FnOnce(&mut P) -> Option<()>,
 ) -> Option<()> {
-    let (setup, able) = (trial.setup, card.capabilities());
+    let (setup, capabilities) = (trial.setup, card.capabilities());
     let port = &mut port_mut(owner);
     let pool = trial.step("Pool::new", || Pool::new(card.domain(), &setup.pool()))?;
     let mut queues = trial.step("start", || {
@@ -159,13 +162,13 @@ fn run_port<P>(
     })?;
     let mac = port.mac();
     trial.check("the port forwards", || forwards(trial, &mut queues, mac));
-    set_filters(trial, port, able, &mut queues)?;
-    set_link(trial, port, able)?;
+    set_filters(trial, port, capabilities, &mut queues)?;
+    set_link(trial, port, capabilities)?;
     more(owner)?;
     let port = &mut port_mut(owner);
-    if able.flow_rules {
+    if capabilities.flow_rules {
         trial.enter(Phase::Rules);
-        set_rules(trial, port, able, &mut queues)?;
+        set_rules(trial, port, capabilities, &mut queues)?;
     }
 
     trial.enter(Phase::Close);
@@ -174,9 +177,9 @@ fn run_port<P>(
     _ = queues.tx[0].send(&mut burst);
     trial.step("stop", || port.stop())?;
     trial.release("drop the queues", queues);
-    if trial.goes_on_after_refusal() {
+    if trial.retried_in_this_phase() {
         let mut queues = trial.step("restart", || match port.start(&setup.port(), &pool) {
-            // There is only one such memory, so this takes a reset.
+            // A card has only one range of steering memory, so only a reset gets it back.
             Err(error) if error.to_string().contains("kept the steering memory") => Ok(None),
             started => started.map(Some),
         })??;
@@ -187,30 +190,31 @@ fn run_port<P>(
     Some(())
 }
 
+/// Changes the address and VLAN filters and RSS, and checks the effects.
 fn set_filters(
     trial: &Trial,
     port: &mut PortMut,
-    able: Capabilities,
+    capabilities: Capabilities,
     queues: &mut Queues,
 ) -> Option<()> {
     let [own, added, group] = [2, 4, 1].map(|first| MacAddress([first, 0, 0, 0, 0, 9]));
-    let mut takes = |mac| queue_of(trial, queues, &frame(mac, 1)).is_some();
+    let mut accepts = |mac| queue_of(trial, queues, &frame(mac, 1)).is_some();
     trial.step("set_mac", || port.set_mac(own))?;
     trial.step("add_mac", || port.add_mac(added))?;
     trial.step("add_multicast", || port.add_multicast(group))?;
-    if able.vlan_filter {
+    if capabilities.vlan_filter {
         trial.step("add_vlan", || port.add_vlan(5))?;
         trial.step("set_vlan_filter", || port.set_vlan_filter(true))?;
     }
     trial.check("the filters admit", || {
-        [own, added, group].map(&mut takes) == [true; 3]
+        [own, added, group].map(&mut accepts) == [true; 3]
     });
     trial.step("remove_mac", || port.remove_mac(added))?;
-    trial.check("a removed address is refused", || !takes(added));
+    trial.check("a removed address is refused", || !accepts(added));
     trial.step("set_all_multicast", || port.set_all_multicast(true))?;
     trial.step("set_promiscuous", || port.set_promiscuous(true))?;
-    trial.check("the port is promiscuous", || takes(added));
-    if able.rss_update {
+    trial.check("the port is promiscuous", || accepts(added));
+    if capabilities.rss_update {
         let mut rss = Rss::default();
         // The second change takes the place in the table that the first has left.
         for queue in [1, 0] {
@@ -224,18 +228,19 @@ fn set_filters(
     Some(())
 }
 
-fn set_link(trial: &Trial, port: &mut PortMut, able: Capabilities) -> Option<()> {
-    if able.pause {
+/// Changes the link's settings, and reads its state.
+fn set_link(trial: &Trial, port: &mut PortMut, capabilities: Capabilities) -> Option<()> {
+    if capabilities.pause {
         let (rx, tx) = (true, false);
         trial.step("set_pause", || port.set_pause(Pause { rx, tx }))?;
     }
-    if able.fec {
+    if capabilities.fec {
         trial.step("set_fec", || port.set_fec(Fec::Off))?;
     }
-    if able.set_speed {
+    if capabilities.set_speed {
         trial.step("set_speed", || port.set_speed(Speed::Negotiated(25_000)))?;
     }
-    if able.module {
+    if capabilities.module {
         trial.step("module", || port.module())?;
     }
     let link = trial.step("link", || port.link())?;
@@ -243,49 +248,54 @@ fn set_link(trial: &Trial, port: &mut PortMut, able: Capabilities) -> Option<()>
     trial.step("stats", || port.stats()).map(drop)
 }
 
-/// Rules with each fate, the last of which goes between the others. One stays until the stop.
+/// Creates an RSS, a drop and a queue rule. The last has a priority between the others', and stays
+/// until the port stops.
 fn set_rules(
     trial: &Trial,
     port: &mut PortMut,
-    able: Capabilities,
+    capabilities: Capabilities,
     queues: &mut Queues,
 ) -> Option<()> {
     let mut rss = Rss::default();
     rss.table = vec![1];
-    let counted = able.rule_counters && trial.setup.options().steering == Steering::Firmware;
-    let fates = [
+    let counted =
+        capabilities.rule_counters && trial.setup.options().steering == Steering::Firmware;
+    let rules = [
         (20, Action::Rss(rss)),
         (22, Action::Drop),
         (21, Action::Queue(1)),
     ];
     let mut ids = Vec::new();
-    for (to, fate) in fates {
-        let actions = counted.then_some(Action::Count).into_iter().chain([fate]);
+    for (to, action) in rules {
+        let actions = counted.then_some(Action::Count).into_iter().chain([action]);
         let rule =
             Rule::new(pattern(u32::from_be_bytes(ADDRESSES[0]), to), actions).with_priority(to);
         ids.push(trial.step("create_rule", || port.create_rule(&rule))?);
     }
-    let strangers = 0..trial.setup.further_rules();
-    let further = each(trial, "create_rule", strangers, |source| {
+    let sources = 0..trial.setup.extra_rules();
+    let extra = call_for_each(trial, "create_rule", sources, |source| {
         port.create_rule(&Rule::new(pattern(source, 20), [Action::Drop]))
     })?;
     let mac = port.mac();
-    let mut fates = || [20, 21, 22].map(|to| queue_of(trial, queues, &frame(mac, to)));
+    let mut queues_hit = || [20, 21, 22].map(|to| queue_of(trial, queues, &frame(mac, to)));
     trial.step("sync_rules", || port.sync_rules())?;
-    trial.check("the rules steer", || fates() == [Some(1), Some(1), None]);
-    each(trial, "destroy_rule", further, |id| port.destroy_rule(id))?;
+    trial.check("the rules steer", || {
+        queues_hit() == [Some(1), Some(1), None]
+    });
+    call_for_each(trial, "destroy_rule", extra, |id| port.destroy_rule(id))?;
     for &id in &ids[..2] {
         trial.step("destroy_rule", || port.destroy_rule(id))?;
     }
     trial.step("sync_rules", || port.sync_rules())?;
     trial.check("one rule is left", || {
-        fates() == [Some(0), Some(1), Some(0)]
+        queues_hit() == [Some(0), Some(1), Some(0)]
     });
     Some(())
 }
 
-/// Makes a call for each item, many in one step. Its lists are a test's, and so must stay small.
-fn each<T: Copy, U>(
+/// Makes a call for each item, many in one step. The results go in a linked list, because a large
+/// allocation by the test would be taken for one of the driver's.
+fn call_for_each<T: Copy, U>(
     trial: &Trial,
     name: &'static str,
     items: impl IntoIterator<Item = T>,
@@ -305,27 +315,19 @@ fn each<T: Copy, U>(
     Some(results)
 }
 
+/// Matches UDP from port 7 of `source` to `udp_port` of the second of [`ADDRESSES`].
 fn pattern(source: u32, udp_port: u32) -> [Item; 2] {
-    let ends = |header, source: u32, destination: u32| {
-        let item = Item::new(header).is(Field::Source, source);
-        item.is(Field::Destination, destination)
-    };
-    [
-        ends(Header::Ipv4, source, u32::from_be_bytes(ADDRESSES[1])),
-        ends(Header::Udp, 7, udp_port),
-    ]
+    udp_pattern(source.to_be_bytes(), ADDRESSES[1], (7, udp_port as u16))
 }
 
+/// A datagram between the two [`ADDRESSES`].
 fn frame(to: MacAddress, udp_port: u16) -> Vec<u8> {
-    let mut frame = Vec::new();
-    PacketBuilder::ethernet2([2; 6], to.0)
-        .ipv4(ADDRESSES[0], ADDRESSES[1], 64)
-        .udp(7, udp_port)
-        .write(&mut frame, &[0; 32])
-        .unwrap();
+    let mut frame = udp_frame(ADDRESSES[0], ADDRESSES[1], (7, udp_port));
+    frame[..6].copy_from_slice(&to.0);
     frame
 }
 
+/// Offers `frame`, and returns the queue that received it, and the packet.
 fn receive(trial: &Trial, queues: &mut Queues, frame: &[u8]) -> Option<(usize, Burst)> {
     trial.models[0].offer(frame);
     trial.models[0].settle();
@@ -338,6 +340,7 @@ fn queue_of(trial: &Trial, queues: &mut Queues, frame: &[u8]) -> Option<usize> {
     receive(trial, queues, frame).map(|(queue, _)| queue)
 }
 
+/// Whether a frame for `mac` is received, and can be sent out again.
 fn forwards(trial: &Trial, queues: &mut Queues, mac: MacAddress) -> bool {
     let Some((_, mut burst)) = receive(trial, queues, &frame(mac, 1)) else {
         return false;

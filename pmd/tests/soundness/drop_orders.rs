@@ -1,17 +1,17 @@
-//! Every order of dropping, and every choice of what to forget.
+//! The library's values can be dropped in any order, and forgetting any of them only leaks.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use mlx_pmd::model::Profile;
 use mlx_pmd_testing::child::in_forked_child;
 
-use crate::set::{KINDS, Kind, Set};
+use crate::busy_card::{BusyCard, KINDS, Kind};
 
 fn order_count(len: usize) -> usize {
     (1..=len).product()
 }
 
-/// The `nth` order of `0..len`.
+/// The `nth` permutation of `0..len`.
 fn order(len: usize, mut nth: usize) -> Vec<usize> {
     let mut rest: Vec<_> = (0..len).collect();
     let next = |left| {
@@ -22,29 +22,38 @@ fn order(len: usize, mut nth: usize) -> Vec<usize> {
     (1..=len).rev().map(next).collect()
 }
 
-/// Ends the values in the `nth` order, and forgets those whose bit is set. The moments at which the
-/// held packets go and the frames in flight may leave vary with the order.
-fn end(mut set: Set, nth: usize, forgotten: usize, case: &str) -> Set {
-    let len = set.values.len();
+/// Drops the values in the `nth` order, but forgets those whose bit is set in `forgotten`. The
+/// order also decides when the held packets are dropped and when the wire opens.
+fn drop_values(mut busy: BusyCard, nth: usize, forgotten: usize, case: &str) -> BusyCard {
+    let len = busy.values.len();
     for (step, index) in order(len, nth).into_iter().enumerate() {
         if step == nth % 11 {
-            set.packets = None;
+            busy.packets = None;
         }
-        let value = set.values[index].take();
+        let value = busy.values[index].take();
         match forgotten >> index & 1 {
             0 => drop(value),
             _ => std::mem::forget(value),
         }
-        set.gate.open.fetch_or(step == nth % 13 % len, Relaxed);
-        set.provoke(case);
-        set.assert_no_violation(case);
+        busy.wire_state
+            .open
+            .fetch_or(step == nth % 13 % len, Relaxed);
+        busy.assert_dma_is_safe(case);
+        busy.assert_no_violation(case);
     }
-    set
+    busy
 }
 
+/// Tries every `stride`th order.
 fn drop_in_orders(kind: Kind, stride: usize) {
-    for nth in (0..order_count(Set::new(kind).values.len())).step_by(stride) {
-        end(Set::new(kind), nth, 0, &format!("{kind:?}, order {nth}")).finish();
+    for nth in (0..order_count(BusyCard::new(kind).values.len())).step_by(stride) {
+        drop_values(
+            BusyCard::new(kind),
+            nth,
+            0,
+            &format!("{kind:?}, order {nth}"),
+        )
+        .finish();
     }
 }
 
@@ -74,15 +83,15 @@ fn some_drop_orders_are_clean_with_bonds_data_direct_and_software_steering() {
 #[test]
 fn forgetting_any_choice_of_values_only_leaks() {
     for kind in KINDS {
-        // What is forgotten keeps its pool's number, and a process has only 256.
+        // A forgotten value keeps its pool's ID in use, and a process has only 256 of those.
         in_forked_child(|| {
-            let len = Set::new(kind).values.len();
+            let len = BusyCard::new(kind).values.len();
             for forgotten in 1..1 << len {
                 let case = format!("{kind:?}, forgetting {forgotten:#b}");
                 let nth = forgotten * 997 % order_count(len);
-                let set = end(Set::new(kind), nth, forgotten, &case);
+                let busy = drop_values(BusyCard::new(kind), nth, forgotten, &case);
                 if forgotten % 3 == 0 {
-                    std::mem::forget(set.packets);
+                    std::mem::forget(busy.packets);
                 }
             }
         });
@@ -91,14 +100,14 @@ fn forgetting_any_choice_of_values_only_leaks() {
 
 /// Without this the tests above could pass with nothing in flight.
 #[test]
-fn the_set_holds_its_frames_until_the_gate_opens() {
+fn frames_stay_in_flight_until_the_wire_opens() {
     for profile in [Profile::Cx6dx, Profile::Cx3] {
-        let mut set = Set::new(Kind::Plain(profile));
-        for (open, passed) in [(false, 0), (true, 6)] {
-            set.gate.open.store(open, Relaxed);
-            set.provoke("");
-            assert_eq!(set.gate.passed.load(Relaxed), passed);
+        let mut busy = BusyCard::new(Kind::Plain(profile));
+        for (open, frames_sent) in [(false, 0), (true, 6)] {
+            busy.wire_state.open.store(open, Relaxed);
+            busy.assert_dma_is_safe("");
+            assert_eq!(busy.wire_state.frames_sent.load(Relaxed), frames_sent);
         }
-        set.finish();
+        busy.finish();
     }
 }

@@ -1,4 +1,5 @@
-//! What received packets carry besides their bytes.
+//! Received packets carry the right checksum status, packet type, RSS hash and VLAN tag, from plain
+//! and compressed CQEs.
 
 use etherparse::{Ipv4Header, PacketBuilder, VlanId};
 use mlx_pmd::model::Profile;
@@ -7,6 +8,7 @@ use mlx_pmd_testing::*;
 
 use Checksum::{Bad, Good, Unknown};
 
+/// Receives `frames` on a new port. Returns the packets, and how many had compressed CQEs.
 fn received(profile: Profile, config: &PortConfig, frames: &[Vec<u8>]) -> (Vec<Packet>, u64) {
     let (mut rig, mut burst, mut packets) = (
         Rig::new(profile, config),
@@ -14,7 +16,8 @@ fn received(profile: Profile, config: &PortConfig, frames: &[Vec<u8>]) -> (Vec<P
         Vec::new(),
     );
     rig.inject(frames);
-    // Small bursts and a small ring cut the sessions, and reuse their first slots meanwhile.
+    // Small bursts stop in the middle of a compressed session, and with a small ring the card
+    // reuses the session's first CQ slots meanwhile.
     while rig.rx[0].receive(&mut burst).unwrap() > 0 {
         packets.extend(burst.drain());
         rig.model.settle();
@@ -30,7 +33,7 @@ fn verdicts_and_types_are_right_in_plain_and_compressed_completions() {
     let mut tcp = Vec::new();
     let builder = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv6([1; 16], [2; 16], 9);
     builder.tcp(1, 2, 3, 4).write(&mut tcp, b"data").unwrap();
-    // More fragments follow; the identification makes up for that in the checksum.
+    // Set the more-fragments flag, and change the identification so that the checksum stays right.
     let mut fragment = udp.clone();
     (fragment[18], fragment[20]) = (fragment[20] - 0x20, 0x20);
     let kinds = [
@@ -88,8 +91,10 @@ fn with_ipv4(frame: &[u8], edit: impl FnOnce(&mut Ipv4Header)) -> Vec<u8> {
 fn a_checksum_is_bad_only_if_it_is_wrong_and_ipv6_is_reported_as_by_dpdk() {
     use {Network::*, Transport::*};
     let (v4, v6) = (udp_frame([1; 4], [2; 4], (1, 2)), udp_in_ipv6(17, &[]));
-    let unsummed = |frame: &[u8], at: usize| [&frame[..at], &[0, 0], &frame[at + 2..]].concat();
-    // On its way, a routed packet has the next hop in place of the destination that was summed.
+    let zero_checksum =
+        |frame: &[u8], at: usize| [&frame[..at], &[0, 0], &frame[at + 2..]].concat();
+    // In transit, a source-routed packet has the next hop in place of the destination that its
+    // checksum covers.
     let mut routed = udp_in_ipv6(43, &[&[17, 2, 2, 1, 0, 0, 0, 0][..], &[2; 16]].concat());
     routed[38..54].fill(3);
     let source_routed = with_ipv4(&v4, |header| {
@@ -109,8 +114,8 @@ fn a_checksum_is_bad_only_if_it_is_wrong_and_ipv6_is_reported_as_by_dpdk() {
         ("destination", udp_in_ipv6(60, &padding), Good, Ipv6, Udp),
         ("first fragment", fragment(1), Unknown, Ipv6, Fragment),
         ("last fragment", fragment(8), Unknown, Ipv6, Fragment),
-        ("zero in IPv6", unsummed(&v6, 60), Unknown, Ipv6, Udp),
-        ("zero in IPv4", unsummed(&v4, 40), Good, Ipv4, Udp),
+        ("zero in IPv6", zero_checksum(&v6, 60), Unknown, Ipv6, Udp),
+        ("zero in IPv4", zero_checksum(&v4, 40), Good, Ipv4, Udp),
         ("source route", source_routed, Unknown, Ipv4, Udp),
         ("surplus", surplus, Unknown, Ipv4, Udp),
     ];
@@ -136,7 +141,7 @@ fn a_checksum_is_bad_only_if_it_is_wrong_and_ipv6_is_reported_as_by_dpdk() {
 }
 
 #[test]
-fn each_packet_of_a_session_has_its_own_hash() {
+fn each_packet_of_a_compressed_session_has_its_own_hash() {
     // From Microsoft's verification suite.
     let flows = [
         (
@@ -198,7 +203,7 @@ fn a_tag_is_stripped_and_reported_only_on_request() {
 }
 
 #[test]
-fn a_detail_that_the_card_lacks_is_refused_and_shows_in_its_capabilities() {
+fn metadata_that_the_card_lacks_is_refused_and_shows_in_its_capabilities() {
     let mut config = config(16);
     assert!(!Rig::new(Profile::Cx3, &config).card.capabilities().rx_mark);
     config.rx_mark = true;

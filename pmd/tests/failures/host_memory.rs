@@ -1,7 +1,7 @@
-//! The host's memory on this thread: counted, and refused on request.
+//! Counts this thread's heap allocations and anonymous mappings, and makes a chosen one fail.
 //!
 //! The test binary has its own allocator, and its own `mmap64` and `munmap`, which the linker
-//! prefers to the C library's. So the driver under test is the one that is shipped.
+//! prefers to the C library's. So the driver needs no test hook.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -11,30 +11,30 @@ use std::thread::LocalKey;
 
 use mlx_pmd::model::{Iommu, set_work_hook};
 
-/// A larger allocation on the heap must be one that can fail.
+/// The driver must survive the failure of any heap allocation that is larger than this.
 pub const SMALL: usize = 1 << 20;
 
-/// One source of memory.
-pub struct Supply {
+/// One source of memory: the heap, or `mmap`.
+pub struct Source {
     /// How often the driver has asked.
     asked: Cell<u64>,
     refused: Cell<Option<u64>>,
-    /// The bytes that anyone has and has not given back.
+    /// The bytes that are allocated and not yet freed, by the driver or anyone else.
     held: Cell<isize>,
 }
 
 thread_local! {
     /// Only allocations larger than `SMALL` count as requests.
-    pub static HEAP: Supply = const { Supply::new() };
-    pub static PAGES: Supply = const { Supply::new() };
+    pub static HEAP: Source = const { Source::new() };
+    pub static PAGES: Source = const { Source::new() };
     static DRIVER_RUNS: Cell<bool> = const { Cell::new(false) };
     static IOMMU: RefCell<Option<Iommu>> = const { RefCell::new(None) };
     static FREED_WHILE_MAPPED: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Supply {
-    const fn new() -> Supply {
-        Supply {
+impl Source {
+    const fn new() -> Source {
+        Source {
             asked: Cell::new(0),
             refused: Cell::new(None),
             held: Cell::new(0),
@@ -50,39 +50,40 @@ impl Supply {
         self.refused.set(Some(nth));
     }
 
+    /// Counts a request if the driver makes it, and returns whether it may succeed.
     fn grants(&self) -> bool {
         !DRIVER_RUNS.get() || Some(self.asked.replace(self.asked() + 1)) != self.refused.get()
     }
 }
 
-fn hold(supply: &'static LocalKey<Supply>, bytes: isize) {
-    supply.with(|supply| supply.held.update(|held| held + bytes));
+fn hold(source: &'static LocalKey<Source>, bytes: isize) {
+    source.with(|source| source.held.update(|held| held + bytes));
 }
 
 /// The bytes in use on the heap, and in mappings.
 pub fn held() -> [isize; 2] {
-    [&HEAP, &PAGES].map(|supply| supply.with(|supply| supply.held.get()))
+    [&HEAP, &PAGES].map(|source| source.with(|source| source.held.get()))
 }
 
-/// Counts requests from zero. Those of a model at work are a card's, and never count.
+/// Starts counting requests from zero. What a model allocates for a card's work does not count.
 pub fn begin() {
-    for supply in [&HEAP, &PAGES] {
-        supply.with(|supply| (supply.asked.take(), supply.refused.take()));
+    for source in [&HEAP, &PAGES] {
+        source.with(|source| (source.asked.take(), source.refused.take()));
     }
     set_work_hook(|model_works| DRIVER_RUNS.set(!model_works));
     DRIVER_RUNS.set(true);
 }
 
-/// From now on, no page that `iommu` leads to may be freed.
-pub fn guard(iommu: Option<Iommu>) {
+/// From now on, it is an error to free a page that is still mapped in `iommu`.
+pub fn watch_mappings(iommu: Option<Iommu>) {
     IOMMU.replace(iommu);
 }
 
-/// Stops counting, and tells whether a page was freed against the [`guard`].
+/// Stops counting, and returns whether a page was freed while it was mapped.
 pub fn end() -> bool {
     set_work_hook(|_| ());
     DRIVER_RUNS.set(false);
-    guard(None);
+    watch_mappings(None);
     FREED_WHILE_MAPPED.take()
 }
 
@@ -91,8 +92,10 @@ struct Allocator;
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
+/// Resizes a heap block from `old` to `new` bytes by calling `system`, unless this request is to
+/// fail.
 fn allocate(old: usize, new: usize, system: impl FnOnce() -> *mut u8) -> *mut u8 {
-    if new > SMALL && !HEAP.with(Supply::grants) {
+    if new > SMALL && !HEAP.with(Source::grants) {
         return std::ptr::null_mut();
     }
     hold(&HEAP, new as isize - old as isize);
@@ -133,7 +136,7 @@ unsafe extern "C" fn mmap64(
     file: c_int,
     offset: i64,
 ) -> *mut c_void {
-    if flags & libc::MAP_ANONYMOUS != 0 && !PAGES.with(Supply::grants) {
+    if flags & libc::MAP_ANONYMOUS != 0 && !PAGES.with(Source::grants) {
         // SAFETY: this is the thread's own `errno`.
         unsafe { libc::__errno_location().write(libc::ENOMEM) };
         return libc::MAP_FAILED;
