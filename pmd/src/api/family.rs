@@ -181,7 +181,7 @@ impl Family {
     /// Declares the card dead, and turns its DMA off.
     pub fn cut_off(&self, reason: String) {
         let stopped = match self {
-            Family::Mlx5(card) => card.mkeys.cut_off(reason),
+            Family::Mlx5(card) => card.mkeys.stop_dma(reason),
             Family::Mlx4(card) => card.hca.cut_off(reason),
             Family::Mthca(card) => card.hca.cut_off(reason),
         };

@@ -176,8 +176,8 @@ impl Region {
         let outcome = idle(registration, card).and_then(|registration| {
             card.check_domain("the memory", span.dma().domain())?;
             expose(card, span, config.access, |span| {
-                match registration.key.refill(span, &config)? {
-                    Some(refilled) => *registration = refilled,
+                match registration.key.set_memory(span, &config)? {
+                    Some(replaced) => *registration = replaced,
                     None => replace(registration, card, span, &config)?,
                 }
                 Ok(())

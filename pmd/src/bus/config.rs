@@ -56,19 +56,19 @@ impl dyn Function {
     }
 
     /// The value of a keyword in the read-only part of the product data.
-    pub fn product_data(&self, keyword: [u8; 2]) -> Result<Option<Vec<u8>>> {
+    pub fn vpd_keyword(&self, keyword: [u8; 2]) -> Result<Option<Vec<u8>>> {
         let Some(at) = self.capability(VPD)? else {
             return Ok(None);
         };
         let (mut data, mut start) = (Vec::new(), 0);
         loop {
-            self.read_product_data(at, &mut data, start + 3)?;
+            self.read_vpd(at, &mut data, start + 3)?;
             let (tag, len) = (data[start], [data[start + 1], data[start + 2]]);
             if tag & LARGE_TAG == 0 {
                 return Ok(None);
             }
             let end = start + 3 + usize::from(u16::from_le_bytes(len));
-            self.read_product_data(at, &mut data, end)?;
+            self.read_vpd(at, &mut data, end)?;
             if tag == READ_ONLY_TAG {
                 return Ok(find_keyword(&data[start + 3..end], keyword).map(<[u8]>::to_vec));
             }
@@ -77,7 +77,7 @@ impl dyn Function {
     }
 
     /// Reads on until `data` has at least `len` bytes.
-    fn read_product_data(&self, at: usize, data: &mut Vec<u8>, len: usize) -> Result<()> {
+    fn read_vpd(&self, at: usize, data: &mut Vec<u8>, len: usize) -> Result<()> {
         if len > VPD_FLAG.into() {
             return Err(self.protocol_error("its product data has no end"));
         }

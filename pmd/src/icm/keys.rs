@@ -54,9 +54,9 @@ impl MrTable {
         }
     }
 
-    pub fn register(&self, span: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
+    pub fn register(&self, dma_region: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
         let (hca, facts) = (&self.hca, &self.facts);
-        let request = Request::new(&*hca.function, self.methods(), span, config)?;
+        let request = Request::new(&*hca.function, self.methods(), dma_region, config)?;
         let no_key = || {
             hca.function.exhausted(
                 Resource::Keys,
@@ -75,8 +75,8 @@ impl MrTable {
         let context = Mpt::new(
             key,
             facts.pd,
-            span.address(),
-            span.len() as u64,
+            dma_region.address(),
+            dma_region.len() as u64,
             request.access,
         );
         let enable = Command::new(SW2HW_MPT).modifier(number).with(&context);
@@ -85,12 +85,12 @@ impl MrTable {
         let dependencies = entries
             .dependencies
             .with_object(lease)
-            .with_memory((index, span.clone()));
+            .with_memory((index, dma_region.clone()));
         let object = Object::new(
             hca,
             hca.run(&enable).map(|()| (number, disable)),
             dependencies,
         )?;
-        Ok(request.granted(key.rotate_left(facts.rotation), object, entries.filled))
+        Ok(request.to_registration(key.rotate_left(facts.rotation), object, entries.fill_stats))
     }
 }

@@ -10,7 +10,7 @@ use crate::error::{Resource, Result};
 use crate::layout::{Layout, Value};
 use crate::mem::{Dma, DmaRegion};
 use crate::object::{CommandInterface, Dependencies};
-use crate::reg::{self, Chunk, Filled, Method, PageList, Sink};
+use crate::reg::{self, Chunk, FillStats, Method, MttWriter, PageList};
 
 const ENTRY: usize = 8;
 
@@ -34,8 +34,8 @@ fn room_in_page(address: u64) -> usize {
     (PAGE - address as usize % PAGE) / ENTRY
 }
 
-impl Sink for HostSink<'_> {
-    fn room(&self, first: usize) -> usize {
+impl MttWriter for HostSink<'_> {
+    fn max_chunk_len(&self, first: usize) -> usize {
         room_in_page(self.address + (first * ENTRY) as u64)
     }
 
@@ -56,8 +56,8 @@ struct CardSink<'a> {
     index: usize,
 }
 
-impl Sink for CardSink<'_> {
-    fn room(&self, _: usize) -> usize {
+impl MttWriter for CardSink<'_> {
+    fn max_chunk_len(&self, _: usize) -> usize {
         usize::MAX
     }
 
@@ -74,8 +74,8 @@ struct CommandSink<'a> {
     address: u64,
 }
 
-impl Sink for CommandSink<'_> {
-    fn room(&self, _: usize) -> usize {
+impl MttWriter for CommandSink<'_> {
+    fn max_chunk_len(&self, _: usize) -> usize {
         (PAGE - WriteMttIn::SIZE) / ENTRY
     }
 
@@ -103,7 +103,7 @@ pub(crate) struct MttTable {
 pub(crate) struct Entries {
     /// As commands name the first.
     pub address: u64,
-    pub filled: Filled,
+    pub fill_stats: FillStats,
     /// Keeps them, for the object that will use them.
     pub dependencies: Dependencies,
 }
@@ -133,9 +133,12 @@ impl MttTable {
 
     /// Describes a queue's memory in 4 KiB pages, and returns the address of the first entry.
     pub fn write_ring_mtts(&self, memory: Arc<Dma>) -> Result<(u64, Dependencies)> {
-        let span = DmaRegion::whole(memory);
-        let entries = self.write(&PageList::new(&span, Some(PAGE))?, Method::Direct)?;
-        Ok((entries.address, entries.dependencies.with_memory(span)))
+        let dma_region = DmaRegion::whole(memory);
+        let entries = self.write(&PageList::new(&dma_region, Some(PAGE))?, Method::Direct)?;
+        Ok((
+            entries.address,
+            entries.dependencies.with_memory(dma_region),
+        ))
     }
 
     pub fn write(&self, pages: &PageList, method: Method) -> Result<Entries> {
@@ -152,16 +155,16 @@ impl MttTable {
             Storage::Host(table) => Some(self.hca.lease(table, block.start..block.start + count)?),
             _ => None,
         };
-        let filled = match (&self.storage, method) {
+        let fill_stats = match (&self.storage, method) {
             (Storage::Host(TableId(table)), Method::Direct) => self.hca.with_icm(|icm| {
                 let address = table.base + offset as u64;
-                reg::stream(pages, &mut HostSink { icm, address })
+                reg::write_mtts(pages, &mut HostSink { icm, address })
             }),
             (Storage::Card(window), Method::Direct) => {
                 let index = offset / ENTRY;
-                reg::stream(pages, &mut CardSink { window, index })
+                reg::write_mtts(pages, &mut CardSink { window, index })
             }
-            _ => reg::stream(
+            _ => reg::write_mtts(
                 pages,
                 &mut CommandSink {
                     hca: &self.hca,
@@ -173,7 +176,7 @@ impl MttTable {
         barrier::to_bar();
         Ok(Entries {
             address,
-            filled,
+            fill_stats,
             dependencies: Dependencies::default()
                 .with_object(lease)
                 .with_memory(block),
@@ -192,8 +195,8 @@ mod tests {
     #[test]
     fn from_any_start_chunks_stay_within_a_table_page_and_carry_every_page() {
         struct Recorder(u64, Vec<(usize, usize)>, Vec<u64>);
-        impl Sink for Recorder {
-            fn room(&self, first: usize) -> usize {
+        impl MttWriter for Recorder {
+            fn max_chunk_len(&self, first: usize) -> usize {
                 room_in_page(self.0 + (first * ENTRY) as u64)
             }
 
@@ -220,13 +223,13 @@ mod tests {
             (8, [(0, 504), (504, 512), (1016, 9)]),
             (511, [(0, 1), (1, 512), (513, 512)]),
         ] {
-            let mut sink = Recorder(start * ENTRY as u64, Vec::new(), Vec::new());
-            reg::stream(
+            let mut writer = Recorder(start * ENTRY as u64, Vec::new(), Vec::new());
+            reg::write_mtts(
                 &PageList::new(memory.dma_region(), None).unwrap(),
-                &mut sink,
+                &mut writer,
             )
             .unwrap();
-            assert_eq!((&sink.1[..], &sink.2), (&chunks[..], &all));
+            assert_eq!((&writer.1[..], &writer.2), (&chunks[..], &all));
         }
     }
 }

@@ -1,22 +1,22 @@
-//! Two cards that a LAG joins.
+//! Two cards that a LAG joins into one port, and their combined counters.
 
 use std::sync::Arc;
 
 use super::Card;
-use super::backend::Command;
-use super::backend::{Dependencies, Object};
 use super::counters::Counters;
-use super::lag::Failover;
-use super::layout::lag::CreateLagIn;
-use super::layout::opcode;
+use super::lag::{self, Failover, Lag};
 use crate::error::{Error, Result};
 use crate::stats::{HwCounters, MonotonicCounters};
 use crate::sync::lock;
 
-/// The fields are in the order in which they have to be dropped.
+/// Fails with the reason if the two functions cannot be bonded in this order.
+pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
+    lag::check_prerequisites(cards.map(|card| &*card.hca))
+}
+
+/// The fields are dropped in this order.
 pub(super) struct Bond {
-    /// It holds the aggregation itself.
-    _merged_receive: Object,
+    _lag: Lag,
     pub failover: Arc<Failover>,
     second_counters: Counters,
     counters: [MonotonicCounters; 2],
@@ -24,28 +24,18 @@ pub(super) struct Bond {
 }
 
 impl Bond {
-    /// The functions have passed [`check_pair`], and nobody else has the port of either.
+    /// The functions must have passed [`check_pair`], and the port of neither may be in use.
     pub fn create(cards: [&Arc<Card>; 2]) -> Result<Bond> {
         let failover = Arc::new(Failover::new(cards.map(|card| card.backend.clone()))?);
-        let create = |command: &Command, destroy, dependencies| {
-            let destroy = |_| Command::bare(destroy);
-            Object::create_with(&cards[0].backend, command, dependencies, destroy)
-        };
-        let ctx = failover.context();
-        let aggregate = Command::new(opcode::CREATE_LAG, &CreateLagIn { ctx });
-        let aggregation = create(&aggregate, opcode::DESTROY_LAG, Dependencies::default())?;
-        // Linux adds a table that hands the second wire's frames back to the second function.
-        // Without one they stay with the first.
-        let merge = Command::bare(opcode::CREATE_VPORT_LAG);
-        let dependencies = Dependencies::default().with_object(aggregation);
-        let merged_receive = create(&merge, opcode::DESTROY_VPORT_LAG, dependencies)?;
+        let lag = Lag::create(&cards[0].backend, failover.context())?;
         for card in cards {
             *lock(&card.failover) = Some(failover.clone());
         }
-        // An application may have taken the news of a change since the links were read.
+        // A link may have changed since it was read, and another thread may have consumed the
+        // event.
         failover.follow_links();
         Ok(Bond {
-            _merged_receive: merged_receive,
+            _lag: lag,
             failover,
             second_counters: Counters::default(),
             counters: Default::default(),
@@ -53,8 +43,8 @@ impl Bond {
         })
     }
 
-    /// The counters of both functions together, given those of the first. Those of a second
-    /// function that has died stay as they were last read.
+    /// Adds the second function's counters to `first`. If that function has died, its last values
+    /// are used.
     pub fn add_second_port_counters(&mut self, first: HwCounters) -> Result<HwCounters> {
         let mut second = HwCounters::default();
         let [of_first, of_second] = &mut self.counters;
@@ -69,7 +59,7 @@ impl Bond {
 
 impl Drop for Bond {
     fn drop(&mut self) {
-        // This waits for a poll on another thread, so no remap follows DESTROY_LAG.
+        // The lock waits for a poll on another thread, so no MODIFY_LAG can follow DESTROY_LAG.
         for card in &self.cards {
             *lock(&card.failover) = None;
         }

@@ -22,8 +22,8 @@ pub(crate) struct Card {
     _leak_guard: LeakGuard,
     pub deferred_regions: DeferredRegions,
     pub(super) hca: Arc<Hca>,
-    /// Whether the link has yet to go down and up for its new settings.
-    pub(super) retrain_owed: AtomicBool,
+    /// Whether the link still has to go down and up for new settings to take effect.
+    pub(super) link_toggle_pending: AtomicBool,
     /// Set while the function is in a bond.
     pub(super) failover: Mutex<Option<Arc<Failover>>>,
 }
@@ -46,7 +46,7 @@ impl Card {
             _leak_guard: hca.backend.leaked_objects().guard(),
             deferred_regions: DeferredRegions::default(),
             hca,
-            retrain_owed: false.into(),
+            link_toggle_pending: false.into(),
             failover: Mutex::default(),
         })
     }
@@ -66,7 +66,7 @@ impl Card {
             tso: caps.ethernet.csum_cap && caps.ethernet.max_lso_cap != 0,
             vlan_insert: true,
             joined_send: true,
-            relaxed_ordering: self.mkeys.relaxed.any(),
+            relaxed_ordering: self.mkeys.has_relaxed_ordering(),
             data_direct: self.mkeys.has_data_direct(),
             rss_table_len: steering.rss_table,
             rss_update: true,
@@ -85,7 +85,7 @@ impl Card {
             module: self.is_physical_function(),
             wire_counters: self.has_port_counters(),
             pause_counters: self.has_port_counters(),
-            bond: lag::lacks(self).is_none(),
+            bond: lag::missing_capability(self).is_none(),
         }
     }
 
@@ -97,6 +97,7 @@ impl Card {
         }
     }
 
+    /// Destroys the card's own objects, and then tears the function down.
     pub fn close(self) -> Result<()> {
         let backend = self.backend.clone();
         drop(self);

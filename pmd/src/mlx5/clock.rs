@@ -1,10 +1,11 @@
-//! The card's two clocks.
+//! The card's two clocks: a free-running counter, and on newer cards a real-time clock.
 
-use super::Card;
+use super::hca::Hca;
 use super::layout::queues::*;
 use crate::ether::ClockFormat;
 
-/// The `ts_format` of a queue, given the card's capability of that name.
+/// The `ts_format` for a queue's context. `capability` is the card's `rq_ts_format` or
+/// `sq_ts_format`.
 pub(super) fn timestamp_format(clock: Option<ClockFormat>, capability: u8) -> u8 {
     match clock {
         None => default_timestamp_format(capability),
@@ -13,7 +14,7 @@ pub(super) fn timestamp_format(clock: Option<ClockFormat>, capability: u8) -> u8
     }
 }
 
-impl Card {
+impl Hca {
     /// The frequency of the free-running clock. Old firmware gives only MHz.
     pub fn clock_khz(&self) -> u64 {
         let general = &self.backend.caps().general;
@@ -23,7 +24,7 @@ impl Card {
         }
     }
 
-    /// Whether both kinds of queue can have this clock.
+    /// Whether both RQs and SQs can take their timestamps from this clock.
     pub fn has_clock(&self, format: ClockFormat) -> bool {
         let general = &self.backend.caps().general;
         let only = match format {
@@ -31,10 +32,10 @@ impl Card {
             ClockFormat::FreeRunning => OFFERS_FREE_RUNNING,
             ClockFormat::RealTime => OFFERS_REAL_TIME,
         };
-        let offers = [general.rq_ts_format, general.sq_ts_format];
-        offers
+        let ts_formats = [general.rq_ts_format, general.sq_ts_format];
+        ts_formats
             .iter()
-            .all(|offer| [only, OFFERS_BOTH].contains(offer))
+            .all(|ts_format| [only, OFFERS_BOTH].contains(ts_format))
     }
 
     pub fn read_clock(&self, format: ClockFormat) -> u64 {

@@ -1,11 +1,12 @@
-//! Reading the card's counters.
+//! Reads the hardware counters: the RQs' Q counter, the vNIC environment, the vport and the port
+//! (PPCNT).
 
 use std::sync::Arc;
 
-use super::Card;
 use super::backend::Object;
 use super::backend::allocate;
 use super::backend::{Backend, Command};
+use super::hca::Hca;
 use super::layout::counters::*;
 use super::layout::opcode::{self, LIMITS_EXCEEDED, NO_RESOURCES};
 use super::layout::port::{LOCAL_PORT, QueryVportCounterIn, QueryVportCounterOut};
@@ -17,14 +18,16 @@ use crate::stats::{HwCounters, Stat};
 
 #[derive(Default)]
 pub(super) struct Counters {
-    /// Counts the frames that found no buffer, in 32 bits. It serves every start of the port.
-    queues: Option<Arc<Object>>,
-    missed: u64,
-    /// Firmware had no such counter left. One that came later would lack the earlier frames.
-    refused: bool,
+    /// Counts the frames that found no receive WQE. It is kept across restarts of the port.
+    q_counter: Option<Arc<Object>>,
+    /// The Q counter's 32-bit value, extended to 64 bits.
+    out_of_buffer: u64,
+    /// Firmware had no Q counter left. The driver does not ask again, because a later one would
+    /// miss the earlier frames.
+    q_counter_refused: bool,
 }
 
-impl Card {
+impl Hca {
     /// Whether the function may read the physical port's counters.
     pub(super) fn has_port_counters(&self) -> bool {
         self.is_physical_function() && self.pcam.ppcnt
@@ -32,11 +35,11 @@ impl Card {
 }
 
 impl Counters {
-    /// The counter for new receive queues to name, on a card that has any.
+    /// The Q counter to attach new RQs to, if the card has one.
     pub fn q_counter(&mut self, backend: &Arc<dyn Backend>) -> Result<Option<Arc<Object>>> {
-        if self.queues.is_none() && self.counts_missed(backend) {
+        if self.q_counter.is_none() && self.counts_out_of_buffer(backend) {
             match allocate(backend, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER) {
-                // They are few, and Linux and DPDK carry on without one too.
+                // Q counters are scarce, and Linux and DPDK also carry on without one.
                 Err(
                     error @ Error::Command {
                         status: LIMITS_EXCEEDED | NO_RESOURCES,
@@ -44,29 +47,30 @@ impl Counters {
                     },
                 ) => {
                     log_warn!("frames that find no buffer will go uncounted: {error}");
-                    self.refused = true;
+                    self.q_counter_refused = true;
                 }
-                counter => self.queues = Some(counter?),
+                counter => self.q_counter = Some(counter?),
             }
         }
-        Ok(self.queues.clone())
+        Ok(self.q_counter.clone())
     }
 
-    fn counts_missed(&self, backend: &Arc<dyn Backend>) -> bool {
-        backend.caps().general.max_qp_cnt > 0 && !self.refused
+    fn counts_out_of_buffer(&self, backend: &Arc<dyn Backend>) -> bool {
+        backend.caps().general.max_qp_cnt > 0 && !self.q_counter_refused
     }
 
-    /// Reads from the queues outward, so that an arriving frame is never seen only further in.
-    pub fn read(&mut self, card: &Card, hw_counters: &mut HwCounters) -> Result<()> {
-        let (backend, general) = (&card.backend, &card.backend.caps().general);
-        if let Some(counter) = &self.queues {
+    /// Reads from the queues outwards to the port. A frame that arrives meanwhile is then never
+    /// counted at an inner stage without being counted at the outer ones too.
+    pub fn read(&mut self, hca: &Hca, hw_counters: &mut HwCounters) -> Result<()> {
+        let (backend, general) = (&hca.backend, &hca.backend.caps().general);
+        if let Some(counter) = &self.q_counter {
             let counter_set_id = counter.number as u8;
             let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
             let now = backend.query::<QueryQCounterOut>(&query)?.out_of_buffer;
-            self.missed += u64::from(now.wrapping_sub(self.missed as u32));
+            self.out_of_buffer += u64::from(now.wrapping_sub(self.out_of_buffer as u32));
         }
-        if self.counts_missed(backend) {
-            hw_counters.extend([(Stat::OutOfBuffer, self.missed)]);
+        if self.counts_out_of_buffer(backend) {
+            hw_counters.extend([(Stat::OutOfBuffer, self.out_of_buffer)]);
         }
         let (misses, down) = (
             general.nic_receive_steering_discard,
@@ -80,7 +84,7 @@ impl Counters {
         if general.vport_counters {
             read_vport(backend, hw_counters)?;
         }
-        if card.has_port_counters() {
+        if hca.has_port_counters() {
             read_port(backend, hw_counters)?;
         }
         Ok(())
@@ -132,10 +136,10 @@ fn read_port(backend: &Arc<dyn Backend>, hw_counters: &mut HwCounters) -> Result
         (TxPhy, ieee.sent),
         (RxPhyBytes, ieee.bytes_received),
         (TxPhyBytes, ieee.bytes_sent),
-        (CrcErrors, ieee.bad_fcs),
-        (InRangeLengthErrors, ieee.wrong_length),
-        (OutOfRangeLengthErrors, ieee.impossible_length),
-        (SymbolErrors, ieee.bad_symbols),
+        (CrcErrors, ieee.fcs_errors),
+        (InRangeLengthErrors, ieee.in_range_length_errors),
+        (OutOfRangeLengthErrors, ieee.out_of_range_length),
+        (SymbolErrors, ieee.symbol_errors),
         (TooLong, ieee.too_long),
         (PausesReceived, ieee.pauses_received),
         (PausesSent, ieee.pauses_sent),
@@ -143,13 +147,13 @@ fn read_port(backend: &Arc<dyn Backend>, hw_counters: &mut HwCounters) -> Result
         (TxPhyDiscards, interface.out_discards),
         (TxPhyErrors, interface.out_errors),
     ]);
-    // As in Linux's sum of errors. A frame with a bad symbol also fails its check sequence.
-    let faults = [CrcErrors, InRangeLengthErrors, OutOfRangeLengthErrors];
+    // These make up Linux's `rx_errors`. A frame with a symbol error also has a bad FCS.
+    let error_stats = [CrcErrors, InRangeLengthErrors, OutOfRangeLengthErrors];
     let damaged = ieee
-        .misaligned
-        .wrapping_add(hw_counters.sum(&faults).unwrap_or(0));
+        .alignment_errors
+        .wrapping_add(hw_counters.sum(&error_stats).unwrap_or(0));
     let arrived = damaged.wrapping_add(hw_counters.sum(&[RxPhy, TooLong]).unwrap_or(0));
-    // IEEE 802.3 counts pause frames among the good ones, but they are nobody's traffic.
+    // IEEE 802.3 counts pause frames as good frames, but the MAC consumes or generates them itself.
     hw_counters.extend([
         (Damaged, damaged),
         (Arrived, arrived.saturating_sub(ieee.pauses_received)),

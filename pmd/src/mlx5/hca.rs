@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::backend::{Backend, Object, allocate};
+use super::backend::{Backend, Object, alloc_pd, allocate};
 use super::layout::opcode;
 use super::layout::port::Pcam;
 use super::mkey::Mkeys;
@@ -16,7 +16,7 @@ use crate::mem::Domain;
 
 /// The fields are dropped in this order.
 pub(crate) struct Hca {
-    pub mkeys: Arc<Mkeys>,
+    pub mkeys: Mkeys,
     pub(super) pd: Arc<Object>,
     pub(super) transport_domain: Arc<Object>,
     pub(super) backend: Arc<dyn Backend>,
@@ -29,11 +29,11 @@ pub(crate) struct Hca {
 
 impl Hca {
     pub(super) fn new(backend: Arc<dyn Backend>, options: &CardOptions) -> Result<Hca> {
-        let pd = allocate(&backend, opcode::ALLOC_PD, opcode::DEALLOC_PD)?;
+        let pd = alloc_pd(&backend)?;
         Ok(Hca {
-            mkeys: Arc::new(Mkeys::new(&backend, &pd, options)?),
+            mkeys: Mkeys::new(&backend, &pd, options)?,
             pd,
-            pcam: registers::features(&backend)?,
+            pcam: registers::query_pcam(&backend)?,
             transport_domain: allocate(
                 &backend,
                 opcode::ALLOC_TRANSPORT_DOMAIN,

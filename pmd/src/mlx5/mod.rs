@@ -1,42 +1,57 @@
-//! ConnectX-4 and later.
+//! ConnectX-4 and later: the cards of Linux's and DPDK's mlx5 drivers.
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | UAR | a page of BAR 0 that holds doorbells |
-//! | EQ | event queue: page requests, link changes, failed completion queues |
-//! | RQ, SQ | receive and send queue; each entry is a WQE, a work request |
-//! | CQ | completion queue; each entry is a CQE |
-//! | record | a counter in host memory that tells the card how far a queue has come |
-//! | mkey | a key through which the card reaches packet memory, described by MTT entries |
-//! | UMR | a work request that changes an mkey, posted on a queue pair (QP) |
-//! | TIR, RQT | where a flow entry sends a packet, and the table that its hash picks an RQ from |
-//! | STE, ICM | a steering entry in the card's own format, and the memory on its side that holds them |
-//! | TIS | where an SQ's packets enter the port |
+//! | HCA | host channel adapter: one PCI function of the card |
+//! | RQ, SQ | receive queue and send queue: rings of work queue entries (WQEs) |
+//! | WQEBB | the 64-byte basic block in which a send WQE's size is counted |
+//! | CQ | completion queue: a ring of CQEs, by which the card reports finished WQEs |
+//! | EQ | event queue: page requests, link changes and CQ errors |
+//! | doorbell record | a queue's producer or consumer index in host memory, which the card reads |
+//! | UAR | user access region: a page of BAR 0 that holds doorbell registers |
+//! | PD | protection domain: a queue can use only the mkeys of its own |
+//! | mkey, MTT | a memory key, and the table of page addresses behind it |
+//! | UMR | user-mode memory registration: a WQE on a queue pair (QP) that changes an mkey |
+//! | TIR, RQT | transport interface receive, a flow's destination; and the RQ table that RSS indexes |
+//! | TIS | transport interface send: where an SQ's packets enter the port |
+//! | STE, ICM | a steering table entry, and the card's context memory that holds it |
+//! | vport | the function's port on the card's embedded switch |
 //! | LAG | link aggregation: firmware's bond of a card's two functions |
-//! | vport | the function's side of the switch inside the card |
 //!
 //! ```text
-//! wire -> vport -> filters -> rules and RSS -> TIR -> RQT -> RQ -> CQ -> RxQueue
-//! wire <- vport <- TIS <- SQ <- TxQueue, and SQ -> CQ to free the buffers
+//! receive:  port -> vport -> flow tables -> TIR -> RQT -> RQ -> CQ -> RxQueue
+//! send:     port <- vport <- TIS <- SQ <- TxQueue;  SQ -> CQ frees the buffers
 //! ```
 //!
-//! A buffer goes from the pool to an RQ, becomes a packet when its CQE arrives, moves into an SQ
-//! when the packet is sent, and is free again after a later CQE of that SQ.
+//! Everything but packets and UMR goes by firmware command. Each layer uses only those below it:
 //!
-//! Everything else is a firmware command. Objects are destroyed when dropped, before the objects
-//! they depend on, and their memory outlives the card's confirmation.
+//! ```text
+//! port, bond                 starts and stops the queues
+//! card, link, fec            what the public API holds
+//! queues, flow/, lag/        objects that are built on an Hca
+//! hca, mkey/                 the PD, the transport domain and the mkeys
+//! vport, registers, l2_table single commands
+//! backend/                   how commands and doorbells reach the card
+//! layout/                    structures and constants, without I/O
+//! ```
+//!
+//! An object is destroyed when it is dropped, before the objects that it refers to. Its memory is
+//! freed only after firmware has confirmed that.
 
 mod backend;
 mod bond;
 mod card;
 mod clock;
 mod counters;
+mod fec;
 mod flow;
 mod hca;
+mod l2_table;
 mod lag;
 mod layout;
 mod link;
 mod mkey;
+mod module;
 mod path;
 mod port;
 mod products;
@@ -46,9 +61,9 @@ mod rqt;
 mod vport;
 
 pub(crate) use backend::Vfio;
+pub(crate) use bond::check_pair;
 pub(crate) use card::Card;
 pub(crate) use flow::Rules;
-pub(crate) use lag::check_pair;
 pub(crate) use mkey::SecondFunction;
 pub(crate) use path::{Receiver, Sender};
 pub(crate) use port::{Placement, Port};

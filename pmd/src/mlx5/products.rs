@@ -1,4 +1,4 @@
-//! The functions that speak the mlx5 protocol. The id picks the family and a name, nothing more.
+//! The PCI ids of the mlx5 family. An id gives only a name: features come from the capabilities.
 
 use crate::bus::Identity;
 

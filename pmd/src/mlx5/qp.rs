@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::backend::allocate;
+use super::backend::alloc_uar;
 use super::backend::{Backend, Command};
 use super::backend::{Dependencies, Object, QueueMemory};
 use super::layout::descriptors::*;
@@ -100,7 +100,7 @@ impl QueuePair {
         dependencies: Dependencies,
     ) -> Result<QueuePair> {
         let (general, blocks) = (&backend.caps().general, ROOM * REQUEST_BLOCKS);
-        let uar = allocate(backend, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
+        let uar = alloc_uar(backend)?;
         let umr = purpose == Purpose::Umr;
         let latency_sensitive = umr && !general.qp_latency_sensitive_disable;
         let register = if latency_sensitive {

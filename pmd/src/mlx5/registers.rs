@@ -1,23 +1,15 @@
-//! The physical port, through its registers.
+//! The access registers of the physical port: its features (PCAM), status (PAOS) and MTU (PMTU).
 
 use std::sync::Arc;
 
-use super::backend::{Backend, Command};
+use super::backend::Backend;
 use super::layout::port::*;
 use crate::error::Result;
 use crate::layout::Value;
 
-/// A register as the card gives it, with the fields that have no name here.
+/// Reads a register as raw bytes, which include the fields that its layout does not declare.
 pub(super) fn read_bytes<R: Register>(backend: &Arc<dyn Backend>, request: &R) -> Result<Vec<u8>> {
-    let command = Command::register(REGISTER_READ, request);
-    let reply = backend.execute(&command, command.bytes.len())?;
-    Ok(reply[AccessRegisterIn::SIZE..][..R::SIZE].to_vec())
-}
-
-pub(super) fn write_bytes<R: Register>(backend: &Arc<dyn Backend>, bytes: &[u8]) -> Result<()> {
-    let mut command = Command::register(REGISTER_WRITE, &R::ZERO);
-    command.bytes[AccessRegisterIn::SIZE..].copy_from_slice(bytes);
-    backend.execute(&command, command.bytes.len()).map(drop)
+    backend.read_register(R::ID, &request.to_bytes())
 }
 
 pub(super) fn read<R: Register>(backend: &Arc<dyn Backend>, request: &R) -> Result<R> {
@@ -25,14 +17,14 @@ pub(super) fn read<R: Register>(backend: &Arc<dyn Backend>, request: &R) -> Resu
 }
 
 pub(super) fn write<R: Register>(backend: &Arc<dyn Backend>, register: &R) -> Result<()> {
-    write_bytes::<R>(backend, &register.to_bytes())
+    backend.write_register(R::ID, &register.to_bytes())
 }
 
 /// The registers and features that the function may use.
-pub(super) fn features(backend: &Arc<dyn Backend>) -> Result<Pcam> {
+pub(super) fn query_pcam(backend: &Arc<dyn Backend>) -> Result<Pcam> {
     match backend.caps().general.pcam_reg {
         true => read(backend, &Pcam::ZERO),
-        // Firmware that is older than the list has the counters.
+        // Firmware from before PCAM always has PPCNT.
         false => Ok(Pcam {
             ppcnt: true,
             ..Pcam::ZERO
@@ -45,7 +37,7 @@ const PAOS: Paos = Paos {
     ..Paos::ZERO
 };
 
-pub(super) fn set_enabled(backend: &Arc<dyn Backend>, enabled: bool) -> Result<()> {
+pub(super) fn set_admin_status(backend: &Arc<dyn Backend>, enabled: bool) -> Result<()> {
     let mut paos = PAOS;
     (paos.admin_status, paos.ase) = (if enabled { PORT_UP } else { PORT_DOWN }, true);
     // A port that several hosts share may refuse the write, so it is made only if needed.
@@ -55,7 +47,7 @@ pub(super) fn set_enabled(backend: &Arc<dyn Backend>, enabled: bool) -> Result<(
     write(backend, &paos)
 }
 
-pub(super) fn is_enabled(backend: &Arc<dyn Backend>) -> Result<bool> {
+pub(super) fn admin_status(backend: &Arc<dyn Backend>) -> Result<bool> {
     Ok(read(backend, &PAOS)?.admin_status == PORT_UP)
 }
 
@@ -64,7 +56,7 @@ const PMTU: Pmtu = Pmtu {
     ..Pmtu::ZERO
 };
 
-/// The longest frame that the port can take, with its check sequence.
+/// The longest frame that the port supports, with its FCS.
 pub(super) fn max_frame(backend: &Arc<dyn Backend>) -> Result<u16> {
     Ok(read(backend, &PMTU)?.max_mtu)
 }

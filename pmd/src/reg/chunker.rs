@@ -1,48 +1,52 @@
-//! Streaming page addresses to a sink, in chunks of the size that it asks for.
+//! Feeds a region's page addresses to an [`MttWriter`], in chunks of the size that it asks for.
+//!
+//! A large region has millions of pages. Their addresses are computed straight into the
+//! destination, and never collected in a list first.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::PageList;
-use super::pages::Run;
+use super::pages::PageRun;
 use crate::error::Result;
 
-/// One way into a card's translation table.
-pub(crate) trait Sink {
-    /// The most entries, at least one, of the chunk that starts at the region's entry `first`.
-    fn room(&self, first: usize) -> usize;
+/// One way to write entries of a card's MTT: by stores, by commands or by UMR.
+pub(crate) trait MttWriter {
+    /// How many entries, at least one, fit the chunk that starts at the region's entry `first`.
+    fn max_chunk_len(&self, first: usize) -> usize;
 
     fn write(&mut self, chunk: Chunk) -> Result<()>;
 }
 
-/// Some of a region's page addresses. They are produced straight into their destination.
+/// Consecutive page addresses of a region.
 pub(crate) struct Chunk<'a> {
-    /// The number of its first entry in the region.
+    /// The index of its first entry within the region.
     pub first: usize,
     pub len: usize,
     page_size: u64,
-    current: &'a mut Run,
-    later: &'a mut dyn Iterator<Item = Run>,
+    current_run: &'a mut PageRun,
+    later_runs: &'a mut dyn Iterator<Item = PageRun>,
 }
 
 impl Chunk<'_> {
-    /// Calls `visit` with positions in the chunk, and the address at the first of them.
+    /// Calls `visit` for each run of contiguous pages, with its positions in the chunk and its
+    /// first address.
     #[inline(always)]
     fn runs(self, mut visit: impl FnMut(Range<usize>, u64)) {
         let mut done = 0;
         while done < self.len {
-            if self.current.count == 0 {
-                *self.current = self.later.next().expect("the runs have every page");
+            if self.current_run.count == 0 {
+                *self.current_run = self.later_runs.next().expect("the runs have every page");
             }
-            let count = self.current.count.min(self.len - done);
-            visit(done..done + count, self.current.first);
-            self.current.first += count as u64 * self.page_size;
-            self.current.count -= count;
+            let count = self.current_run.count.min(self.len - done);
+            visit(done..done + count, self.current_run.first);
+            self.current_run.first += count as u64 * self.page_size;
+            self.current_run.count -= count;
             done += count;
         }
     }
 
-    /// Puts each address into its slot.
+    /// Calls `put` with each address and the slot at the same position.
     #[inline(always)]
     pub fn store<S>(self, slots: &[S], put: impl Fn(&S, u64)) {
         let step = self.page_size;
@@ -65,7 +69,8 @@ impl Chunk<'_> {
         });
     }
 
-    /// Appends big-endian entries to a command, padded with a zero one to an even number.
+    /// Appends big-endian entries to a command. Firmware takes entries in pairs, so an odd number
+    /// is padded with a zero entry.
     pub fn append_to(self, command: &mut Vec<u8>, flags: u64) {
         let end = command.len() + 8 * self.len.next_multiple_of(2);
         command.reserve(end - command.len());
@@ -74,28 +79,29 @@ impl Chunk<'_> {
     }
 }
 
-/// What filling a table took.
-#[derive(Clone, Copy)]
-pub(crate) struct Filled {
+/// How many chunks writing a region's MTT entries took, and how long.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FillStats {
     pub chunks: usize,
     pub time: Duration,
 }
 
-pub(crate) fn stream(pages: &PageList, sink: &mut impl Sink) -> Result<Filled> {
+/// Passes every page address of `pages` to `writer`, in order.
+pub(crate) fn write_mtts(pages: &PageList, writer: &mut impl MttWriter) -> Result<FillStats> {
     let (start, count) = (Instant::now(), pages.count());
-    let (mut current, mut later) = (Run::default(), pages.runs());
+    let (mut current_run, mut later_runs) = (PageRun::default(), pages.runs());
     let (mut first, mut chunks) = (0, 0);
     while first < count {
-        let len = sink.room(first).min(count - first);
-        sink.write(Chunk {
+        let len = writer.max_chunk_len(first).min(count - first);
+        writer.write(Chunk {
             first,
             len,
             page_size: pages.page_size() as u64,
-            current: &mut current,
-            later: &mut later,
+            current_run: &mut current_run,
+            later_runs: &mut later_runs,
         })?;
         (first, chunks) = (first + len, chunks + 1);
     }
     let time = start.elapsed();
-    Ok(Filled { chunks, time })
+    Ok(FillStats { chunks, time })
 }

@@ -1,4 +1,4 @@
-//! How memory is to be registered.
+//! The settings with which memory is registered.
 
 use std::fmt;
 

@@ -11,8 +11,8 @@ mod vfio;
 
 pub(crate) use caps::HcaCaps;
 pub(crate) use command::Command;
-pub(crate) use object::{Object, allocate};
-pub(crate) use operations::{Backend, QueueMemory};
+pub(crate) use object::{Object, alloc_pd, alloc_uar, allocate};
+pub(crate) use operations::{Backend, QueueMemory, VportChange};
 pub(crate) use vfio::Vfio;
 
 pub(crate) use crate::object::Dependencies;

@@ -1,17 +1,18 @@
-//! Objects on the card, which firmware numbers.
+//! Creates mlx5 firmware objects, each paired with the command that destroys it.
 
 use std::sync::Arc;
 
 use super::{Backend, Command};
 use crate::error::Result;
 use crate::layout::Opcode;
+use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::setup::Number;
 use crate::object::Dependencies;
 
 pub(crate) type Object = crate::object::Object<dyn Backend>;
 
 impl Object {
-    /// Creates an object that `destroy` removes given only its number.
+    /// Creates an object whose `destroy` command takes only its number.
     pub(in crate::mlx5) fn create(
         backend: &Arc<dyn Backend>,
         create: &Command,
@@ -22,7 +23,7 @@ impl Object {
         Object::adopt(backend, created, destroy, dependencies)
     }
 
-    /// Likewise, given the outcome of one of the back end's `create` operations.
+    /// Wraps the result of one of the back end's `alloc` or `create` operations.
     pub(in crate::mlx5) fn adopt(
         backend: &Arc<dyn Backend>,
         created: Result<u32>,
@@ -33,7 +34,8 @@ impl Object {
         Object::new(backend, created, dependencies)
     }
 
-    /// Creates an object, given how to build the command that removes it from its number.
+    /// Creates an object whose destroy command needs more. `destroy` builds it from the object's
+    /// number.
     pub(in crate::mlx5) fn create_with(
         backend: &Arc<dyn Backend>,
         create: &Command,
@@ -45,7 +47,7 @@ impl Object {
     }
 }
 
-/// Allocates an object that has no settings.
+/// Allocates an object whose command has no input, such as a transport domain or a counter.
 pub(crate) fn allocate(
     backend: &Arc<dyn Backend>,
     alloc: Opcode,
@@ -58,4 +60,16 @@ pub(crate) fn allocate(
         Dependencies::default(),
     )
     .map(Arc::new)
+}
+
+/// Allocates a protection domain. A queue can use only the mkeys that are in its own.
+pub(crate) fn alloc_pd(backend: &Arc<dyn Backend>) -> Result<Arc<Object>> {
+    let none = Dependencies::default();
+    Object::adopt(backend, backend.alloc_pd(), opcode::DEALLOC_PD, none).map(Arc::new)
+}
+
+/// Allocates a UAR, whose doorbells [`Backend::doorbell`] then gives.
+pub(crate) fn alloc_uar(backend: &Arc<dyn Backend>) -> Result<Arc<Object>> {
+    let none = Dependencies::default();
+    Object::adopt(backend, backend.alloc_uar(), opcode::DEALLOC_UAR, none).map(Arc::new)
 }

@@ -7,12 +7,14 @@ use super::{Command, HcaCaps};
 use crate::bus::{Doorbell, Nic};
 use crate::datapath::{Alarm, DoorbellRecord};
 use crate::error::Result;
-use crate::ether::{ClockFormat, Event};
+use crate::ether::{ClockFormat, Event, MacAddress};
 use crate::layout::Layout;
 use crate::mem::{Dma, Domain, Ring};
+use crate::mlx5::layout::mkey::MkeyContext;
 use crate::mlx5::layout::qp::QpContext;
 use crate::mlx5::layout::queues::{CqContext, RqContext, SqContext};
 use crate::object::CommandInterface;
+use crate::reg::{FillStats, Method, PageList};
 
 /// The ring of a queue, and its doorbell record.
 #[derive(Clone)]
@@ -33,18 +35,54 @@ impl QueueMemory {
     }
 }
 
-/// An open function. Its `create` operations return the new object's number, which the caller wraps
-/// in an [`Object`](super::Object). They fill in every field of a context that names memory.
+/// A change to the function's vport. A card that lacks the setting ignores it.
+#[derive(Clone, Copy)]
+pub(crate) enum VportChange<'a> {
+    /// The longest frame, with its FCS.
+    Mtu(u16),
+    /// The administrative state of the e-switch's uplink.
+    Uplink {
+        up: bool,
+    },
+    /// Whether the e-switch loops the function's own frames back to it.
+    LocalLoopback(bool),
+    Promiscuous {
+        all: bool,
+        multicast: bool,
+    },
+    /// Replaces the allowed addresses of `list`, which is `LIST_UNICAST` or `LIST_MULTICAST`.
+    Addresses {
+        list: u8,
+        addresses: &'a [MacAddress],
+    },
+}
+
+/// An open function.
+///
+/// The `alloc` and `create` operations return the new object's number, which the caller wraps in an
+/// [`Object`](super::Object). They fill in every field of a context that refers to host memory. An
+/// object is destroyed by passing its usual destroy command to `run`.
 pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
     fn caps(&self) -> &HcaCaps;
 
     fn domain(&self) -> &Domain;
 
-    /// Runs a command that names no host memory, and returns the first `reply_len` bytes of its reply.
+    /// Runs a command that refers to no host memory, and returns the first `reply_len` bytes of its
+    /// reply.
     fn execute(&self, command: &Command, reply_len: usize) -> Result<Vec<u8>>;
 
     /// The current values of a capability page that [`caps`](Backend::caps) does not have.
     fn query_capabilities(&self, page: u16) -> Result<Vec<u8>>;
+
+    fn alloc_pd(&self) -> Result<u32>;
+
+    fn alloc_uar(&self) -> Result<u32>;
+
+    /// Creates an mkey that translates through `pages`. Returns the whole key, and not only its index.
+    fn create_mkey(&self, context: MkeyContext, pages: &PageList) -> Result<(u32, FillStats)>;
+
+    /// The ways to register memory, cheapest first. UMR is one only if the driver knows the IOVAs.
+    fn registration_methods(&self) -> &'static [Method];
 
     /// Also fills in the EQ and the UAR that every CQ has to name.
     fn create_cq(&self, context: CqContext, memory: &QueueMemory) -> Result<u32>;
@@ -55,27 +93,35 @@ pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
 
     fn create_qp(&self, context: QpContext, memory: &QueueMemory) -> Result<u32>;
 
-    /// What tells a queue that the card has reported an error of this CQ.
+    /// Returns the flag by which a queue learns of a CQ error event for this CQ.
     fn cq_alarm(&self, cqn: u32) -> Result<Alarm>;
 
     /// The doorbell register at `offset` in the page of a UAR.
     fn doorbell(&self, uar: u32, offset: u64) -> Result<Doorbell<u64>>;
+
+    /// Reads an access register. `request` is the register, with the fields set that select what to read.
+    fn read_register(&self, id: u16, request: &[u8]) -> Result<Vec<u8>>;
+
+    fn write_register(&self, id: u16, register: &[u8]) -> Result<()>;
+
+    fn modify_vport(&self, change: VportChange) -> Result<()>;
 
     fn read_clock(&self, format: ClockFormat) -> u64;
 
     /// Whether the host lets the function set the relaxed-ordering bit of its PCIe requests.
     fn may_relax_ordering(&self) -> Result<bool>;
 
-    /// Does what the card needs done from time to time, and returns the next event.
+    /// Checks firmware's health, serves its requests, and returns the next event for the
+    /// application.
     fn poll(&self) -> Result<Option<Event>>;
 
     /// Fails if the card is known to be dead or closed.
     fn check_alive(&self) -> Result<()>;
 
-    /// Declares the card dead and turns its DMA off. Returns whether the card confirmed that.
+    /// Marks the card as dead and turns its DMA off. Returns whether the card confirmed that.
     fn stop_dma(&self, reason: String) -> bool;
 
-    /// Resets the function, which ends all its objects. Returns whether that worked.
+    /// Resets the function, which destroys all its objects. Returns whether that worked.
     fn reset(&self) -> bool;
 
     /// Closes the function. Dropping it does the same, and logs what this would return.

@@ -13,7 +13,7 @@ use crate::mlx5::backend::Backend;
 use crate::mlx5::backend::Object;
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
 use crate::mlx5::layout::steering::Headers;
-use crate::mlx5::vport;
+use crate::mlx5::{l2_table, vport};
 
 /// Places in the group of addresses. While the port's own changes it has two.
 const UNICAST: Range<u32> = 0..Filters::MAX_UNICAST as u32 + 2;
@@ -168,7 +168,7 @@ impl Gate {
         let next = Target::Table(&self.next);
         let mut objects = vec![self.exact.entry(nth, to(address.0), next)?];
         if unicast {
-            objects.extend(vport::claim_address(&self.backend, nth, address)?);
+            objects.extend(l2_table::add_entry(&self.backend, nth, address)?);
         }
         Ok(Opening { objects, nth })
     }

@@ -1,4 +1,6 @@
-//! Keeping the send queues on ports that have a link. Firmware does not do that by itself.
+//! Moves send queues off a port that has lost its link. Firmware does not do that by itself.
+//!
+//! The driver changes the LAG's `tx_remap_affinity` by MODIFY_LAG, so no SQ or TIS has to change.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -11,27 +13,27 @@ use crate::mlx5::layout::opcode;
 use crate::mlx5::vport;
 use crate::sync::lock;
 
-/// For each home port, the port by which its frames leave.
+/// For each TIS affinity, the port through which its frames leave.
 type Remap = [usize; 2];
 
 pub(in crate::mlx5) struct Failover {
     functions: [Arc<dyn Backend>; 2],
-    /// What firmware last accepted. It is written under the lock of `owed`.
+    /// The remap that firmware last accepted. It is written only under the lock of `state`.
     remap: [AtomicUsize; 2],
-    owed: Mutex<Owed>,
+    state: Mutex<RemapState>,
     reported_death: AtomicBool,
 }
 
-/// What is left to do after an attempt to remap.
+/// How the last attempt to remap went. A failure is reported once, and retried at every poll.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Owed {
-    Nothing,
-    ReportAndRetry,
-    Retry,
+enum RemapState {
+    Done,
+    FailedUnreported,
+    FailedReported,
 }
 
-/// As in Linux, every queue is at home while both links are down.
-fn wanted(functions: &[Arc<dyn Backend>; 2]) -> Result<Remap> {
+/// The remap that suits the current links. As in Linux, nothing is remapped while both are down.
+fn remap_for_links(functions: &[Arc<dyn Backend>; 2]) -> Result<Remap> {
     let is_up = |backend| match vport::is_up(backend) {
         Err(Error::Dead { .. }) => Ok(false),
         other => other,
@@ -54,16 +56,16 @@ fn context(remap: Remap) -> LagContext {
 impl Failover {
     pub fn new(functions: [Arc<dyn Backend>; 2]) -> Result<Failover> {
         Ok(Failover {
-            remap: wanted(&functions)?.map(AtomicUsize::new),
+            remap: remap_for_links(&functions)?.map(AtomicUsize::new),
             functions,
-            owed: Mutex::new(Owed::Nothing),
+            state: Mutex::new(RemapState::Done),
             reported_death: AtomicBool::new(false),
         })
     }
 
-    /// The port by which the queues of `home` send now.
-    pub fn port_for(&self, home: usize) -> usize {
-        self.remap[home].load(Relaxed)
+    /// The port through which the SQs with this affinity send now.
+    pub fn port_for(&self, affinity: usize) -> usize {
+        self.remap[affinity].load(Relaxed)
     }
 
     /// Whether [`poll`](Self::poll) has found either function dead.
@@ -71,57 +73,58 @@ impl Failover {
         self.reported_death.load(Relaxed)
     }
 
-    fn in_force(&self) -> Remap {
-        [0, 1].map(|home| self.port_for(home))
+    fn current_remap(&self) -> Remap {
+        [0, 1].map(|affinity| self.port_for(affinity))
     }
 
     pub fn context(&self) -> LagContext {
-        context(self.in_force())
+        context(self.current_remap())
     }
 
     /// Reads the links and remaps to suit them. After a failure each [`poll`](Self::poll) tries again.
     pub fn follow_links(&self) {
-        let mut owed = lock(&self.owed);
+        let mut state = lock(&self.state);
         match self.try_remap() {
-            Ok(()) => *owed = Owed::Nothing,
-            Err(error) if *owed == Owed::Nothing => {
+            Ok(()) => *state = RemapState::Done,
+            Err(error) if *state == RemapState::Done => {
                 log_warn!("cannot move the bond's send queues yet: {error}");
-                *owed = Owed::ReportAndRetry;
+                *state = RemapState::FailedUnreported;
             }
             Err(_) => {}
         }
     }
 
     fn try_remap(&self) -> Result<()> {
-        let remap = wanted(&self.functions)?;
-        if remap != self.in_force() {
+        let remap = remap_for_links(&self.functions)?;
+        if remap != self.current_remap() {
             let input = ModifyLagIn {
                 field_select: SET_REMAP,
                 ctx: context(remap),
             };
             self.functions[0].run(&Command::new(opcode::MODIFY_LAG, &input))?;
-            for (known, port) in self.remap.iter().zip(remap) {
-                known.store(port, Relaxed);
+            for (slot, port) in self.remap.iter().zip(remap) {
+                slot.store(port, Relaxed);
             }
         }
         Ok(())
     }
 
-    /// Polls one of the two functions, and acts on what it says before passing that on.
+    /// Polls one of the two functions. It remaps before it returns a link event or the function's
+    /// death.
     pub fn poll(&self, backend: &Arc<dyn Backend>) -> Result<Option<Event>> {
-        let news = backend.poll();
-        let changed = match news {
+        let polled = backend.poll();
+        let changed = match polled {
             Ok(event) => matches!(event, Some(Event::LinkChanged { .. })),
             Err(_) => !self.reported_death.swap(true, Relaxed),
         };
-        if changed || *lock(&self.owed) != Owed::Nothing {
+        if changed || *lock(&self.state) != RemapState::Done {
             self.follow_links();
         }
-        let mut owed = lock(&self.owed);
-        if matches!(news, Ok(None)) && *owed == Owed::ReportAndRetry {
-            *owed = Owed::Retry;
+        let mut state = lock(&self.state);
+        if matches!(polled, Ok(None)) && *state == RemapState::FailedUnreported {
+            *state = RemapState::FailedReported;
             return Ok(Some(Event::RemapFailed));
         }
-        news
+        polled
     }
 }

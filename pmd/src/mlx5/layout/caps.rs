@@ -1,4 +1,4 @@
-//! Capability pages.
+//! The capability structures that QUERY_HCA_CAP returns.
 
 use crate::layout::layout;
 
@@ -10,7 +10,7 @@ pub(crate) const QUERY_FLOW_TABLE: u16 = 0x0f;
 pub(crate) const QUERY_DEVICE_MEMORY: u16 = 0x1f;
 pub(crate) const QUERY_GENERAL_2: u16 = 0x41;
 pub(crate) const SET_GENERAL: u16 = 0x00;
-pub(crate) const PAGE_BYTES: usize = 0x1000;
+pub(crate) const HCA_CAP_BYTES: usize = 0x1000;
 
 pub(crate) const PORT_TYPE_ETHERNET: u8 = 1;
 
@@ -166,7 +166,13 @@ layout! {
 }
 
 impl GeneralCaps {
-    /// Whether the function has to claim its unicast addresses in the port's table.
+    /// The offset of a UAR's page in BAR 0.
+    pub fn uar_offset(&self, uar: u32) -> u64 {
+        let shift = if self.uar_4k { 0 } else { self.log_uar_page_sz };
+        (u64::from(uar) * super::PAGE as u64) << shift.min(16)
+    }
+
+    /// Whether the function has to add its unicast addresses to the port's L2 table (MPFS).
     pub fn has_l2_table(&self) -> bool {
         self.eswitch_manager && self.log_max_l2_table != 0
     }

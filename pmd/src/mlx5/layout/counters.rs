@@ -20,21 +20,21 @@ layout! {
             = ".a_frames_transmitted_ok_high..a_frames_transmitted_ok_low",
         received: u64 @ 0x08
             = ".a_frames_received_ok_high..a_frames_received_ok_low",
-        bad_fcs: u64 @ 0x10
+        fcs_errors: u64 @ 0x10
             = ".a_frame_check_sequence_errors_high..a_frame_check_sequence_errors_low",
-        misaligned: u64 @ 0x18
+        alignment_errors: u64 @ 0x18
             = ".a_alignment_errors_high..a_alignment_errors_low",
         bytes_sent: u64 @ 0x20
             = ".a_octets_transmitted_ok_high..a_octets_transmitted_ok_low",
         bytes_received: u64 @ 0x28
             = ".a_octets_received_ok_high..a_octets_received_ok_low",
-        wrong_length: u64 @ 0x50
+        in_range_length_errors: u64 @ 0x50
             = ".a_in_range_length_errors_high..a_in_range_length_errors_low",
-        impossible_length: u64 @ 0x58
+        out_of_range_length: u64 @ 0x58
             = ".a_out_of_range_length_field_high..a_out_of_range_length_field_low",
         too_long: u64 @ 0x60
             = ".a_frame_too_long_errors_high..a_frame_too_long_errors_low",
-        bad_symbols: u64 @ 0x68
+        symbol_errors: u64 @ 0x68
             = ".a_symbol_error_during_carrier_high..a_symbol_error_during_carrier_low",
         pauses_received: u64 @ 0x88
             = ".a_pause_mac_ctrl_frames_received_high..a_pause_mac_ctrl_frames_received_low",

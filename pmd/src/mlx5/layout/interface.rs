@@ -1,4 +1,4 @@
-//! The way to firmware: the start of BAR 0, the command queue and the event queue.
+//! The interface to firmware: the initialisation segment, the command queue and the EQ.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(crate) const EVENT_PAGE_REQUEST: u8 = 0x0b;
 pub(crate) const UAR_EQ_UPDATE: u64 = 0x48;
 /// Within a UAR: the send doorbell.
 pub(crate) const UAR_SEND: u64 = 0x800;
-/// The first of the registers from there on that serves latency-sensitive queues.
+/// The first doorbell register after `UAR_SEND` that is meant for latency-sensitive queues.
 pub(crate) const FAST_PATH_REGISTER: u64 = 2;
 
 layout! {
@@ -54,7 +54,7 @@ layout! {
         real_time_l:             u32  @ 0x1044[31:0] = "!only in mlx5_init_seg",
     }
 
-    /// A deadline that firmware asks for.
+    /// A timeout that firmware asks the driver to use.
     Timeout[0x04] = "default_timeout" {
         to_multiplier: u8  @ 0x00[31:29],
         to_value:      u32 @ 0x00[19:0],
@@ -74,7 +74,7 @@ layout! {
         status_own: u8       @ 0x3c[7:0],
     }
 
-    /// A link in the chain that carries what does not fit the entry.
+    /// One block of the chain that carries the input or output beyond an entry's 16 bytes.
     Mailbox[0x240] = "struct mlx5_cmd_prot_block" {
         data:      [u8; 512] @ 0x000,
         next:      u64       @ 0x230,
@@ -107,12 +107,12 @@ layout! {
     /// What is written to [`UAR_EQ_UPDATE`].
     EqUpdate[0x04] = "!built by eq_update_ci" {
         eqn:      u8  @ 0x00[31:24],
-        consumed: u32 @ 0x00[23:0],
+        consumer_index: u32 @ 0x00[23:0],
     }
 }
 
 impl Timeout {
-    /// The field reaches 119 years, which would be no deadline at all.
+    /// The field can express 119 years, so the driver caps it to keep every wait finite.
     const LONGEST: Duration = Duration::from_secs(600);
 
     pub fn duration(register: u32) -> Duration {

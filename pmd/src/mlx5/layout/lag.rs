@@ -2,7 +2,7 @@
 
 use crate::layout::layout;
 
-/// The `port_select_mode` in which a frame leaves by the port that its TIS names.
+/// The `port_select_mode` for queue affinity: a frame leaves by the port that its TIS names.
 pub(crate) const SELECT_BY_QUEUE: u8 = 0;
 /// The `field_select` of MODIFY_LAG for both remaps, which Linux writes as a bare number.
 pub(crate) const SET_REMAP: u32 = 1;

@@ -10,12 +10,12 @@ pub(crate) const FEC_RS_544_QUAD: u32 = 4;
 pub(crate) const FEC_RS_544: u32 = 7;
 pub(crate) const FEC_LOW_LATENCY_RS: u32 = 9;
 
-/// What every firmware's MCIA can carry.
-pub(crate) const MODULE_CHUNK: usize = 48;
+/// The most bytes that every firmware reads from a module in one MCIA access.
+pub(crate) const MCIA_MAX_BYTES: usize = 48;
 /// Statuses of MCIA, from Linux's mlxsw.
-pub(crate) const MODULE_GOOD: u8 = 0;
-pub(crate) const MODULE_SILENT: u8 = 1;
-pub(crate) const MODULE_ABSENT: u8 = 3;
+pub(crate) const MCIA_GOOD: u8 = 0;
+pub(crate) const MCIA_NO_EEPROM: u8 = 1;
+pub(crate) const MCIA_NOT_CONNECTED: u8 = 3;
 
 layout! {
     Ptys[0x40] = "ptys_reg" {
@@ -92,7 +92,7 @@ layout! {
     }
 }
 
-/// For each link mode, what it offers and what it is set to, grouped by Gbit/s per lane.
+/// The capability field and the admin field of each link mode, grouped by Gbit/s per lane.
 impl Pplm {
     pub const LANES_25: &[(Field, Field)] = &[
         (
@@ -160,14 +160,14 @@ impl Pplm {
     ];
 }
 
-/// A set of link modes, in one of PTYS's two numberings.
+/// A set of link modes, in PTYS's legacy or extended numbering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Modes {
+pub(crate) struct LinkModes {
     pub extended: bool,
     pub mask: u32,
 }
 
-impl Modes {
+impl LinkModes {
     fn mbps(self, mode: u32) -> Option<u32> {
         Some(match (self.extended, mode) {
             (true, 0) | (false, 24) => 100,
@@ -188,44 +188,50 @@ impl Modes {
         })
     }
 
-    fn each(self) -> impl Iterator<Item = u32> {
+    fn mode_numbers(self) -> impl Iterator<Item = u32> {
         (0..u32::BITS).filter(move |mode| self.mask >> mode & 1 != 0)
     }
 
     /// Their speeds in Mbit/s, in rising order.
     pub fn speeds(self) -> Vec<u32> {
-        let mut speeds: Vec<_> = self.each().filter_map(|mode| self.mbps(mode)).collect();
+        let mut speeds: Vec<_> = self
+            .mode_numbers()
+            .filter_map(|mode| self.mbps(mode))
+            .collect();
         speeds.sort_unstable();
         speeds.dedup();
         speeds
     }
 
-    /// Those of one speed.
-    pub fn at(self, mbps: u32) -> Modes {
-        let modes = self.each().filter(|&mode| self.mbps(mode) == Some(mbps));
+    /// The modes of this set that run at `mbps`.
+    pub fn at(self, mbps: u32) -> LinkModes {
+        let modes = self
+            .mode_numbers()
+            .filter(|&mode| self.mbps(mode) == Some(mbps));
         let mask = modes.map(|mode| 1 << mode).sum();
-        Modes { mask, ..self }
+        LinkModes { mask, ..self }
     }
 }
 
 impl Ptys {
-    fn modes(extended: bool, new: u32, old: u32) -> Modes {
-        let mask = if extended { new } else { old };
-        Modes { extended, mask }
+    fn modes(extended: bool, ext_mask: u32, legacy_mask: u32) -> LinkModes {
+        let mask = if extended { ext_mask } else { legacy_mask };
+        LinkModes { extended, mask }
     }
 
-    pub fn supported(&self) -> Modes {
-        let new = self.ext_eth_proto_capability;
-        Ptys::modes(new != 0, new, self.eth_proto_capability)
+    pub fn supported(&self) -> LinkModes {
+        let ext_mask = self.ext_eth_proto_capability;
+        Ptys::modes(ext_mask != 0, ext_mask, self.eth_proto_capability)
     }
 
-    /// A card that knows the extended modes may have been set up with the old ones.
-    pub fn enabled(&self) -> Modes {
-        let new = self.ext_eth_proto_admin;
-        Ptys::modes(new != 0, new, self.eth_proto_admin)
+    /// The admin modes. A card that supports extended modes may still be configured with legacy
+    /// ones.
+    pub fn enabled(&self) -> LinkModes {
+        let ext_mask = self.ext_eth_proto_admin;
+        Ptys::modes(ext_mask != 0, ext_mask, self.eth_proto_admin)
     }
 
-    pub fn in_use(&self) -> Modes {
+    pub fn in_use(&self) -> LinkModes {
         let extended = self.enabled().extended;
         Ptys::modes(extended, self.ext_eth_proto_oper, self.eth_proto_oper)
     }

@@ -13,7 +13,8 @@ pub(crate) const LOCAL_PORT: u8 = 1;
 pub(crate) const PORT_UP: u8 = 1;
 pub(crate) const PORT_DOWN: u8 = 2;
 pub(crate) const VPORT_UP: u8 = 1;
-/// The modifier of MODIFY_VPORT_STATE that names the switch's side of the physical port.
+/// The `op_mod` of MODIFY_VPORT_STATE for the uplink, which is the e-switch's side of the physical
+/// port.
 pub(crate) const UPLINK: u16 = 2;
 pub(crate) const ADMIN_DOWN: u8 = 0;
 pub(crate) const ADMIN_AUTO: u8 = 2;
@@ -65,18 +66,20 @@ layout! {
         big_endian: bool @ 0x00[31],
     }
 
-    /// Further deadlines that firmware asks for, each a `Timeout`.
+    /// The default timeouts register. Each field is a `Timeout`.
     Dtor[0x40] = "dtor_reg" {
         health_poll_to:   u32 @ 0x14[31:0],
         reclaim_pages_to: u32 @ 0x30[31:0],
     }
 
+    /// The port's administrative and operational status.
     Paos[0x10] = "paos_reg" {
         local_port:   u8   @ 0x00[23:16],
         admin_status: u8   @ 0x00[11:8],
         ase:          bool @ 0x04[31],
     }
 
+    /// The port's MTU, which counts the whole frame with its FCS.
     Pmtu[0x10] = "pmtu_reg" {
         local_port: u8  @ 0x00[23:16],
         max_mtu:    u16 @ 0x04[31:16],

@@ -7,9 +7,9 @@ pub(crate) const BOOT_PAGES: u16 = 1;
 pub(crate) const INIT_PAGES: u16 = 2;
 
 /// Modifiers of MANAGE_PAGES.
-pub(crate) const CANNOT_GIVE: u16 = 0;
-pub(crate) const GIVE: u16 = 1;
-pub(crate) const TAKE: u16 = 2;
+pub(crate) const PAGES_CANT_GIVE: u16 = 0;
+pub(crate) const PAGES_GIVE: u16 = 1;
+pub(crate) const PAGES_TAKE: u16 = 2;
 
 layout! {
     QueryIssiOut[0x70] = "query_issi_out" {
@@ -44,7 +44,7 @@ layout! {
         driver_version: [u8; 64] @ 0x10,
     }
 
-    /// How most objects are named, in the reply that creates and the command that destroys them.
+    /// An object's number. Most create replies and destroy commands have it at this offset.
     Number[0x10] = "destroy_cq_in" {
         number: u32 @ 0x08[23:0] = "alloc_uar_out.uar dealloc_uar_in.uar alloc_pd_out.pd \
             dealloc_pd_in.pd alloc_transport_domain_out.transport_domain \
@@ -71,12 +71,12 @@ layout! {
 }
 
 impl QueryIssiOut {
-    pub fn supports(&self, step: u16) -> bool {
-        self.supported_issi_dw0 & (1 << step) != 0
+    pub fn supports(&self, issi: u16) -> bool {
+        self.supported_issi_dw0 & (1 << issi) != 0
     }
 }
 
-/// The `events` of a queue that takes these kinds.
+/// The `events` bitmask of an EQ that receives these event types.
 pub(crate) fn event_mask(kinds: &[u8]) -> u64 {
     kinds.iter().map(|kind| 1 << kind).sum()
 }

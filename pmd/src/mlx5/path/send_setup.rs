@@ -12,7 +12,7 @@ use crate::error::{Feature, Result};
 use crate::ether::Affinity;
 use crate::mem::Ring;
 use crate::mlx5::backend::Command;
-use crate::mlx5::backend::allocate;
+use crate::mlx5::backend::alloc_uar;
 use crate::mlx5::backend::{Dependencies, Object, QueueMemory};
 use crate::mlx5::clock::timestamp_format;
 use crate::mlx5::lag::Failover;
@@ -149,7 +149,7 @@ impl SendSetup {
         let (card, ring) = (&self.card, self.blocks());
         let (backend, caps) = (&card.backend, &card.backend.caps());
         // A UAR for each queue, so that threads never share a doorbell.
-        let uar = allocate(backend, opcode::ALLOC_UAR, opcode::DEALLOC_UAR)?;
+        let uar = alloc_uar(backend)?;
         let doorbell = backend.doorbell(uar.number, UAR_SEND)?;
         // After an error the card completes every request, signalled or not.
         let cq = CompletionQueue::create(backend, ring, false)?;

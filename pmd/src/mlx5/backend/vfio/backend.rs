@@ -1,10 +1,11 @@
-//! The back end's operations, by the function's own command queue and BAR.
+//! Carries out the back end's operations through the function's own command queue and BAR.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::registers::{self, BAR};
-use super::session::Session;
+use super::commands::{self, with_pas};
+use super::firmware::Firmware;
+use super::init_segment::{self, BAR};
 use crate::bus::{Doorbell, Function, Nic};
 use crate::datapath::Alarm;
 use crate::error::{Error, Result};
@@ -12,13 +13,16 @@ use crate::ether::{ClockFormat, Event};
 use crate::fork::ProcessLocal;
 use crate::layout::{Layout, Opcode};
 use crate::mem::Domain;
-use crate::mlx5::backend::{Backend, Command, HcaCaps, QueueMemory};
+use crate::mlx5::backend::{Backend, Command, HcaCaps, QueueMemory, VportChange};
 use crate::mlx5::layout::interface::InitSegment;
+use crate::mlx5::layout::mkey::{MkeyContext, mkey};
+use crate::mlx5::layout::port::{REGISTER_READ, REGISTER_WRITE};
 use crate::mlx5::layout::qp::{CreateQpIn, QpContext};
 use crate::mlx5::layout::queues::*;
 use crate::mlx5::layout::setup::Number;
 use crate::mlx5::layout::{PAGE, opcode};
 use crate::object::{CommandInterface, Dependency, LeakedObjects};
+use crate::reg::{FillStats, Method, PageList};
 use crate::sync::lock;
 
 /// A running function, shared by everything that was created on it.
@@ -26,19 +30,22 @@ pub(crate) struct Vfio {
     function: Arc<dyn Function>,
     domain: Domain,
     caps: HcaCaps,
-    /// The UAR and the EQ that every CQ names.
+    /// Every CQ context has to name a UAR and an EQ, and all use these.
     uar: u32,
     eqn: u8,
-    session: ProcessLocal<Mutex<Session>>,
+    firmware: ProcessLocal<Mutex<Firmware>>,
     leaked_objects: Arc<LeakedObjects>,
 }
 
 impl Vfio {
     /// Resets the function and brings it up.
     pub fn open(function: Arc<dyn Function>, domain: Domain) -> Result<Vfio> {
-        let mut session = Session::connect(function.clone(), domain.clone())?;
-        let caps = session.bring_up()?;
-        let created = session.stage.uar.zip(session.alive()?.events.created);
+        let mut firmware = Firmware::new(function.clone(), domain.clone())?;
+        let caps = firmware.init()?;
+        let created = firmware
+            .progress
+            .uar
+            .zip(firmware.live_memory()?.eq.created);
         let (uar, (eqn, _)) = created.expect("bring-up has created both");
         Ok(Vfio {
             function,
@@ -46,16 +53,16 @@ impl Vfio {
             caps,
             uar,
             eqn,
-            session: ProcessLocal::new(Mutex::new(session)),
+            firmware: ProcessLocal::new(Mutex::new(firmware)),
             leaked_objects: Arc::default(),
         })
     }
 
-    fn session(&self) -> Result<MutexGuard<'_, Session>> {
-        self.session.checked().map(lock)
+    fn firmware(&self) -> Result<MutexGuard<'_, Firmware>> {
+        self.firmware.checked().map(lock)
     }
 
-    /// Runs a command that the bus addresses of a ring's pages follow.
+    /// Runs a create command, with the IOVAs of the ring's pages appended to its input.
     fn create_queue(
         &self,
         opcode: Opcode,
@@ -63,8 +70,16 @@ impl Vfio {
         memory: &QueueMemory,
     ) -> Result<u32> {
         let pages = (0..memory.ring_bytes).step_by(PAGE);
-        let create = Command::new(opcode, input).addresses(pages.map(|at| memory.ring.iova() + at));
-        Ok(self.session()?.query::<Number>(&create)?.number)
+        let create = with_pas(
+            Command::new(opcode, input),
+            pages.map(|at| memory.ring.iova() + at),
+        );
+        self.create(&create)
+    }
+
+    /// Runs a command that creates an object, and returns the object's number.
+    fn create(&self, command: &Command) -> Result<u32> {
+        Ok(self.firmware()?.query::<Number>(command)?.number)
     }
 }
 
@@ -78,11 +93,32 @@ impl Backend for Vfio {
     }
 
     fn execute(&self, command: &Command, reply_len: usize) -> Result<Vec<u8>> {
-        self.session()?.execute(command, reply_len)
+        self.firmware()?.execute(command, reply_len)
     }
 
     fn query_capabilities(&self, page: u16) -> Result<Vec<u8>> {
-        self.session()?.capabilities(page)
+        self.firmware()?.query_hca_cap(page)
+    }
+
+    fn alloc_pd(&self) -> Result<u32> {
+        self.create(&Command::bare(opcode::ALLOC_PD))
+    }
+
+    fn alloc_uar(&self) -> Result<u32> {
+        self.create(&Command::bare(opcode::ALLOC_UAR))
+    }
+
+    fn create_mkey(&self, context: MkeyContext, pages: &PageList) -> Result<(u32, FillStats)> {
+        let (command, fill_stats) = commands::create_mkey(context, pages)?;
+        Ok((mkey(self.create(&command)?, context.mkey_7_0), fill_stats))
+    }
+
+    fn registration_methods(&self) -> &'static [Method] {
+        // The UMR that enables an mkey always sets its page size, which some firmware forbids.
+        match self.caps.general.umr_modify_entity_size_disabled {
+            true => &[Method::Command],
+            false => &[Method::Umr, Method::Command],
+        }
     }
 
     fn create_cq(&self, mut cq_context: CqContext, memory: &QueueMemory) -> Result<u32> {
@@ -107,7 +143,7 @@ impl Backend for Vfio {
     }
 
     fn cq_alarm(&self, cqn: u32) -> Result<Alarm> {
-        self.session()?.alarm_for(cqn)
+        self.firmware()?.cq_alarm(cqn)
     }
 
     fn doorbell(&self, uar: u32, offset: u64) -> Result<Doorbell<u64>> {
@@ -118,6 +154,22 @@ impl Backend for Vfio {
         )
     }
 
+    fn read_register(&self, id: u16, request: &[u8]) -> Result<Vec<u8>> {
+        self.firmware()?.access_register(REGISTER_READ, id, request)
+    }
+
+    fn write_register(&self, id: u16, register: &[u8]) -> Result<()> {
+        (self
+            .firmware()?
+            .access_register(REGISTER_WRITE, id, register))
+        .map(drop)
+    }
+
+    fn modify_vport(&self, change: VportChange) -> Result<()> {
+        commands::modify_vport(&self.caps.general, change)
+            .map_or(Ok(()), |command| self.run(&command))
+    }
+
     fn read_clock(&self, format: ClockFormat) -> u64 {
         let (high, low) = match format {
             ClockFormat::FreeRunning => {
@@ -125,8 +177,9 @@ impl Backend for Vfio {
             }
             ClockFormat::RealTime => (InitSegment::real_time_h, InitSegment::real_time_l),
         };
-        // If the high word moved meanwhile, the low one has wrapped and is read again.
-        let read = |field| u64::from(registers::read(&*self.function, field));
+        // If the high word has changed, the low word wrapped between the reads, so it is read
+        // again.
+        let read = |field| u64::from(init_segment::read(&*self.function, field));
         let (before, lower, upper) = (read(high), read(low), read(high));
         upper << 32 | if upper == before { lower } else { read(low) }
     }
@@ -136,16 +189,16 @@ impl Backend for Vfio {
     }
 
     fn poll(&self) -> Result<Option<Event>> {
-        self.session()?.poll()
+        self.firmware()?.poll()
     }
 
     fn check_alive(&self) -> Result<()> {
-        self.session()?.alive().map(drop)
+        self.firmware()?.live_memory().map(drop)
     }
 
     fn stop_dma(&self, reason: String) -> bool {
-        if let Ok(mut session) = self.session() {
-            session.death.get_or_insert(reason);
+        if let Ok(mut firmware) = self.firmware() {
+            firmware.fatal_error.get_or_insert(reason);
         }
         self.function.stop_dma()
     }
@@ -155,7 +208,7 @@ impl Backend for Vfio {
     }
 
     fn shut_down(&self) -> Result<()> {
-        self.session()?.shut_down()
+        self.firmware()?.shut_down()
     }
 }
 
@@ -177,7 +230,7 @@ impl CommandInterface for Vfio {
     type Command = Command;
 
     fn run(&self, command: &Command) -> Result<()> {
-        self.session()?.run(command)
+        self.firmware()?.run(command)
     }
 
     fn leaked_objects(&self) -> &Arc<LeakedObjects> {
@@ -185,8 +238,8 @@ impl CommandInterface for Vfio {
     }
 
     fn free_when_dma_stops(&self, memory: Vec<Dependency>, cause: &Error) {
-        match self.session() {
-            Ok(mut session) => session.free_when_dma_stops(memory, cause),
+        match self.firmware() {
+            Ok(mut firmware) => firmware.free_when_dma_stops(memory, cause),
             Err(_) => std::mem::forget(memory),
         }
     }

@@ -1,35 +1,36 @@
-//! Telling a failed card from a busy one.
+//! Detects dead firmware from the health buffer and the health counter, as Linux's `health.c` does.
 
 use std::time::Duration;
 
-use super::registers;
+use super::init_segment;
 use crate::bus::Function;
 use crate::mlx5::layout::interface::{INTERFACE_DISABLED, INTERFACE_RESET, InitSegment};
 use crate::mlx5::layout::opcode::{DISABLE_HCA, ENABLE_HCA, Opcode};
 
-/// Linux reports firmware as ill after three polls, two seconds apart unless firmware asks for more.
-const MISSES: u32 = 3;
+/// Linux reports an error when the counter has not changed in three polls. They are two seconds
+/// apart, unless firmware asks for more.
+const MAX_MISSES: u32 = 3;
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-pub(super) const ABSENT: &str = "its registers read as all ones, so it has left the bus";
+pub(super) const OFF_THE_BUS: &str = "its registers read as all ones, so it has left the bus";
 
-fn absence(function: &dyn Function) -> Option<String> {
-    (registers::read(function, InitSegment::fw_version) == u32::MAX).then(|| ABSENT.into())
+fn check_presence(function: &dyn Function) -> Option<String> {
+    (init_segment::read(function, InitSegment::fw_version) == u32::MAX).then(|| OFF_THE_BUS.into())
 }
 
-/// What ends the wait for a command. While the function is being enabled or disabled, healthy
-/// firmware may call its interface disabled, so Linux does not look then either.
-pub(super) fn fatal_sign_during(function: &dyn Function, command: Opcode) -> Option<String> {
+/// The fatal error, if any, that ends the wait for `command`. During ENABLE_HCA and DISABLE_HCA,
+/// healthy firmware may report its interface as disabled, so Linux does not check that then either.
+pub(super) fn fatal_error_during(function: &dyn Function, command: Opcode) -> Option<String> {
     match command {
-        ENABLE_HCA | DISABLE_HCA => absence(function),
-        _ => fatal_sign(function),
+        ENABLE_HCA | DISABLE_HCA => check_presence(function),
+        _ => fatal_error(function),
     }
 }
 
-/// What an enabled function itself reports as fatal.
-pub(super) fn fatal_sign(function: &dyn Function) -> Option<String> {
-    let read = |field| registers::read(function, field);
-    if let absent @ Some(_) = absence(function) {
+/// The fatal error that an enabled function shows in its initialisation segment, if any.
+pub(super) fn fatal_error(function: &dyn Function) -> Option<String> {
+    let read = |field| init_segment::read(function, field);
+    if let absent @ Some(_) = check_presence(function) {
         return absent;
     }
     match read(InitSegment::nic_interface) {
@@ -44,33 +45,35 @@ pub(super) fn fatal_sign(function: &dyn Function) -> Option<String> {
     })
 }
 
-/// Watches the counter that living firmware keeps moving.
-pub(super) struct Heartbeat {
+/// Watches the health counter, which running firmware increments all the time.
+pub(super) struct HealthCounter {
     last_change: Option<(u32, Duration)>,
     pub interval: Duration,
 }
 
-impl Default for Heartbeat {
-    fn default() -> Heartbeat {
-        Heartbeat {
+impl Default for HealthCounter {
+    fn default() -> HealthCounter {
+        HealthCounter {
             last_change: None,
             interval: POLL_INTERVAL,
         }
     }
 }
 
-impl Heartbeat {
-    /// Firmware has answered a command, so it lives whatever its counter did meanwhile.
-    pub fn answered(&mut self) {
+impl HealthCounter {
+    /// Starts the wait anew. Firmware that has just answered a command is alive, whatever its
+    /// counter did.
+    pub fn restart(&mut self) {
         self.last_change = None;
     }
 
     fn limit(&self) -> Duration {
-        MISSES * self.interval
+        MAX_MISSES * self.interval
     }
 
+    /// Returns a fatal error if the counter has stopped for too long.
     pub fn check(&mut self, function: &dyn Function) -> Option<String> {
-        let counter = registers::read(function, InitSegment::health_counter);
+        let counter = init_segment::read(function, InitSegment::health_counter);
         self.has_stopped(counter, function.now()).then(|| {
             format!(
                 "firmware's health counter stood still for {:?}",
@@ -95,9 +98,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_long_silence_is_death() {
-        let mut heartbeat = Heartbeat::default();
-        let mut stopped = |counter, at| heartbeat.has_stopped(counter, Duration::from_secs(at));
+    fn the_counter_counts_as_stopped_only_after_three_intervals() {
+        let mut health = HealthCounter::default();
+        let mut stopped = |counter, at| health.has_stopped(counter, Duration::from_secs(at));
         assert!(!stopped(7, 100));
         assert!(!stopped(7, 105));
         assert!(!stopped(8, 200));
@@ -106,13 +109,13 @@ mod tests {
     }
 
     #[test]
-    fn an_answer_ends_a_silence_and_firmware_may_ask_for_a_longer_one() {
-        let (mut heartbeat, at) = (Heartbeat::default(), Duration::from_secs);
-        assert!(!heartbeat.has_stopped(7, at(100)));
-        heartbeat.answered();
-        assert!(!heartbeat.has_stopped(7, at(110)));
-        heartbeat.interval = at(10);
-        assert!(!heartbeat.has_stopped(7, at(139)));
-        assert!(heartbeat.has_stopped(7, at(140)));
+    fn a_reply_restarts_the_wait_and_firmware_may_lengthen_the_interval() {
+        let (mut health, at) = (HealthCounter::default(), Duration::from_secs);
+        assert!(!health.has_stopped(7, at(100)));
+        health.restart();
+        assert!(!health.has_stopped(7, at(110)));
+        health.interval = at(10);
+        assert!(!health.has_stopped(7, at(139)));
+        assert!(health.has_stopped(7, at(140)));
     }
 }

@@ -1,4 +1,6 @@
-//! Host memory that firmware keeps its own state in.
+//! Firmware pages: host memory in which firmware keeps object contexts and other state.
+//!
+//! Firmware asks for 4 KiB pages at start-up and by events, and returns them through MANAGE_PAGES.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +18,7 @@ struct Chunk {
 
 /// Pages are cut from hugepage-sized chunks, and a chunk is freed with its last page.
 #[derive(Default)]
-pub(super) struct Pages {
+pub(super) struct FirmwarePages {
     chunks: BTreeMap<Iova, Chunk>,
     free: BTreeSet<Iova>,
 }
@@ -29,21 +31,21 @@ fn chunk_of(page: Iova) -> Iova {
     Iova(page.0 - page.0 % HUGEPAGE as u64)
 }
 
-impl Pages {
+impl FirmwarePages {
     /// How many pages firmware has.
     pub fn given(&self) -> usize {
         self.chunks.len() * PAGES_PER_CHUNK - self.free.len()
     }
 
-    /// Counts `count` more pages as firmware's, or none.
+    /// Allocates `count` pages and records them as firmware's. After an error nothing has changed.
     pub fn allocate(&mut self, domain: &Domain, count: usize) -> Result<Vec<Iova>> {
         let missing = count
             .saturating_sub(self.free.len())
             .div_ceil(PAGES_PER_CHUNK);
-        let added = (0..missing).rev().map(|later| {
+        let added = (0..missing).rev().map(|still_to_allocate| {
             Dma::new(domain, HUGEPAGE).map_err(|mut error| {
                 if let Error::MemoryLock { needed, .. } = &mut error {
-                    *needed += (later * HUGEPAGE) as u64;
+                    *needed += (still_to_allocate * HUGEPAGE) as u64;
                 }
                 error
             })
@@ -66,7 +68,7 @@ impl Pages {
         Ok(pages)
     }
 
-    /// Takes a page back. `false` if firmware did not have it.
+    /// Frees a page that firmware has returned. Returns `false` if firmware never had it.
     pub fn release(&mut self, page: Iova) -> bool {
         let start = chunk_of(page);
         let Some(chunk) = self.chunks.get_mut(&start) else {

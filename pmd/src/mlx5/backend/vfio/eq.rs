@@ -1,6 +1,9 @@
-//! The event queue. It is polled, never armed.
+//! The event queue (EQ), on which firmware reports page requests, link changes and CQ errors.
+//!
+//! The driver polls it and never arms it, so it needs no interrupt.
 
-use super::registers::BAR;
+use super::commands::with_pas;
+use super::init_segment::BAR;
 use crate::bus::{Function, barrier};
 use crate::datapath::{Alarms, EqeFormat};
 use crate::error::Result;
@@ -12,25 +15,27 @@ use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::setup::{CreateEqIn, event_mask};
 use crate::mlx5::layout::{PAGE, opcode};
 
-/// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
+/// Enough for an error event from every CQ, plus the 128 spare entries that Linux adds.
 pub(super) const ENTRIES: usize = 1024;
 const OWNER: usize = Eqe::owner.last_byte();
 
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
-    consumed: u32,
+    consumer_index: u32,
     pub alarms: Alarms,
     /// The queue's number and the BAR offset of its UAR, while it exists on the card.
     pub created: Option<(u8, u64)>,
-    /// Firmware has been asked to destroy it, and may have. That command can itself wait for pages,
-    /// so events are still taken, but the doorbell is left alone.
+    /// Set once DESTROY_EQ has been posted. That command can itself wait for a page request, so
+    /// events are still consumed. The EQ may already be gone, though, so its doorbell is not
+    /// written.
     pub closing: bool,
 }
 
 impl EventQueue {
     pub fn new(domain: &Domain) -> Result<EventQueue> {
         let ring = Ring::new(domain, ENTRIES)?;
-        // The card writes zero owner bits in its first lap.
+        // The card writes an owner bit of 0 on its first pass through the ring, so empty EQEs start
+        // at 1.
         for entry in ring.run(0, ENTRIES) {
             entry.store(OWNER, 1u8);
         }
@@ -43,7 +48,7 @@ impl EventQueue {
         Ok(EventQueue {
             alarms: Alarms::new(&ring, format),
             ring,
-            consumed: 0,
+            consumer_index: 0,
             created: None,
             closing: false,
         })
@@ -57,14 +62,17 @@ impl EventQueue {
             uar_page,
             events: event_mask(&kinds),
         };
-        Command::new(opcode::CREATE_EQ, &input).addresses(self.ring.pages(PAGE))
+        with_pas(
+            Command::new(opcode::CREATE_EQ, &input),
+            self.ring.pages(PAGE),
+        )
     }
 
-    /// Takes the next event, and tells the card that its slot is free.
+    /// Consumes the next EQE, and reports the new consumer index to the card.
     pub fn next(&mut self, function: &dyn Function) -> Option<Eqe> {
         let (eqn, uar) = self.created?;
-        let entry = self.ring.at(self.consumed);
-        if (entry.load::<u8>(OWNER) & 1 != 0) != self.ring.odd_lap(self.consumed) {
+        let entry = self.ring.at(self.consumer_index);
+        if (entry.load::<u8>(OWNER) & 1 != 0) != self.ring.odd_lap(self.consumer_index) {
             return None;
         }
         barrier::from_device();
@@ -72,13 +80,19 @@ impl EventQueue {
         if event.kind == EVENT_CQ_ERROR {
             self.alarms.raise(event.cqn);
         }
-        self.consumed = self.consumed.wrapping_add(1);
-        self.alarms.set_consumer_index(self.consumed);
+        self.consumer_index = self.consumer_index.wrapping_add(1);
+        self.alarms.set_consumer_index(self.consumer_index);
         if self.closing {
             return Some(event);
         }
-        let consumed = self.consumed;
-        let update = u32::from_be_bytes(EqUpdate { eqn, consumed }.to_array());
+        let consumer_index = self.consumer_index;
+        let update = u32::from_be_bytes(
+            EqUpdate {
+                eqn,
+                consumer_index,
+            }
+            .to_array(),
+        );
         barrier::release();
         function.write(BAR, uar + UAR_EQ_UPDATE, update);
         Some(event)

@@ -1,13 +1,16 @@
-//! Running commands, and serving firmware meanwhile.
+//! Runs firmware commands, and processes firmware's events.
+//!
+//! The two belong together because a command can stall until the driver has served a page request.
+//! Nothing else polls the EQ, so the wait for a command does.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::events::{self, EventQueue};
-use super::health::{self, Heartbeat};
-use super::lifecycle::Stage;
-use super::pages::Pages;
-use super::queue::{CommandQueue, Lane};
+use super::command_queue::{CommandQueue, SlotKind};
+use super::commands::{self, with_pas};
+use super::eq::{self, EventQueue};
+use super::health::{self, HealthCounter};
+use super::pages::FirmwarePages;
 use crate::bus::{Function, Iova};
 use crate::datapath::Alarm;
 use crate::error::{Error, Feature, Result};
@@ -17,40 +20,51 @@ use crate::mem::Domain;
 use crate::mlx5::backend::Command;
 use crate::mlx5::layout::interface::*;
 use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
+use crate::mlx5::layout::port::AccessRegisterIn;
 use crate::mlx5::layout::setup::*;
 use crate::object::Dependency;
 use crate::trace::Words;
 
 /// A request for more than 16 GiB is refused rather than tried.
 const MAX_PAGES_GIVEN: usize = 1 << 22;
-/// Keeps a reply to a few dozen mailboxes.
+/// Limits the reply of MANAGE_PAGES to a few dozen mailboxes.
 const MAX_PAGES_TAKEN: usize = 2048;
-/// Keeps a card that never stops posting events from holding its caller.
-const MAX_EVENTS_SERVED: usize = 64;
+/// The most events that one call processes, so that a flood of them cannot block the caller.
+const EVENT_BUDGET: usize = 64;
 
 /// Everything that firmware can reach by DMA.
-pub(super) struct Exposed {
-    pub queue: CommandQueue,
-    pub events: EventQueue,
-    pub pages: Pages,
-    pub abandoned: Vec<Dependency>,
+pub(super) struct FirmwareMemory {
+    pub command_queue: CommandQueue,
+    pub eq: EventQueue,
+    pub pages: FirmwarePages,
+    /// The memory of objects that firmware may still have, after a command failed or timed out.
+    pub unconfirmed: Vec<Dependency>,
 }
 
-pub(super) struct Session {
+/// The initialisation steps that have succeeded, which teardown has to undo.
+#[derive(Default)]
+pub(super) struct InitProgress {
+    pub enabled: bool,
+    pub initialised: bool,
+    pub uar: Option<u32>,
+}
+
+/// The driver's state for one function's firmware. One command runs at a time.
+pub(super) struct Firmware {
     pub function: Arc<dyn Function>,
     pub domain: Domain,
     /// `None` once the function has been shut down.
-    pub exposed: Option<Exposed>,
-    pub stage: Stage,
+    pub memory: Option<FirmwareMemory>,
+    pub progress: InitProgress,
     pub command_timeout: Duration,
     pub reclaim_timeout: Duration,
-    /// How firmware names this function in page requests.
+    /// The id that firmware uses for this function in page requests.
     pub function_id: u16,
-    /// Why the card takes no more commands.
-    pub death: Option<String>,
-    /// The first destruction that the card did not confirm.
-    pub unconfirmed: Option<String>,
-    pub heartbeat: Heartbeat,
+    /// Set once the card is dead. No further command is sent.
+    pub fatal_error: Option<String>,
+    /// The error of the first destroy command that failed. Teardown then resets the function.
+    pub failed_destroy: Option<String>,
+    pub health: HealthCounter,
     pub pending_events: PendingEvents,
 }
 
@@ -68,54 +82,56 @@ pub(super) fn check_status(device: &str, command: &'static str, reply: &[u8]) ->
     }
 }
 
-impl Session {
-    /// The memory of a function that still takes commands.
-    pub fn alive(&mut self) -> Result<&mut Exposed> {
-        match (&self.death, &mut self.exposed) {
-            (None, Some(exposed)) => Ok(exposed),
-            (death, _) => Err(Error::Dead {
+impl Firmware {
+    /// Gives access to firmware's memory, or fails if the function is dead or closed.
+    pub fn live_memory(&mut self) -> Result<&mut FirmwareMemory> {
+        match (&self.fatal_error, &mut self.memory) {
+            (None, Some(memory)) => Ok(memory),
+            (fatal_error, _) => Err(Error::Dead {
                 device: self.function.name().into(),
-                reason: death.as_deref().unwrap_or("it was closed").into(),
+                reason: fatal_error.as_deref().unwrap_or("it was closed").into(),
             }),
         }
     }
 
-    /// Marks the card dead if there is a reason, and fails if it is dead.
-    fn survive(&mut self, reason: Option<String>) -> Result<()> {
-        self.death = self.death.take().or(reason);
-        self.alive().map(drop)
+    /// Marks the card as dead if `reason` is given. Fails if the card is dead, for this or an
+    /// earlier reason.
+    fn fail_if(&mut self, reason: Option<String>) -> Result<()> {
+        self.fatal_error = self.fatal_error.take().or(reason);
+        self.live_memory().map(drop)
     }
 
     pub fn execute(&mut self, command: &Command, reply_len: usize) -> Result<Vec<u8>> {
         let (function, name) = (self.function.clone(), command.opcode.name);
         let device = function.name();
-        let lane = match command.opcode {
-            MANAGE_PAGES => Lane::Pages,
-            _ => Lane::Regular,
+        let kind = match command.opcode {
+            MANAGE_PAGES => SlotKind::Pages,
+            _ => SlotKind::Regular,
         };
-        let queue = &mut self.alive()?.queue;
+        let command_queue = &mut self.live_memory()?.command_queue;
         log_debug!("{device}: {name} {}", Words(&command.bytes));
-        queue.post(&*function, lane, &command.bytes, reply_len)?;
+        command_queue.post(&*function, kind, &command.bytes, reply_len)?;
 
         let mut polls = 0u32;
         let outcome = function.wait(name, self.command_timeout, || {
-            if let Some(reply) = self.alive()?.queue.collect(lane) {
+            if let Some(reply) = self.live_memory()?.command_queue.poll_reply(kind) {
                 return Ok(Some(reply));
             }
-            if lane == Lane::Regular {
-                self.serve_events(MAX_EVENTS_SERVED)?;
+            if kind == SlotKind::Regular {
+                self.process_events(EVENT_BUDGET)?;
             }
-            // The counter is left out: firmware lets it stand still during long commands.
+            // The health counter is not checked here, because firmware may stop it during a long
+            // command.
             polls += 1;
             if polls.is_multiple_of(16) {
-                let sign = health::fatal_sign_during(&*function, command.opcode);
-                self.survive(sign.map(|sign| format!("during {name}, {sign}")))?;
+                let reason = health::fatal_error_during(&*function, command.opcode);
+                self.fail_if(reason.map(|reason| format!("during {name}, {reason}")))?;
             }
             Ok(None)
         });
         // Firmware may still write to the slot and its mailboxes, so neither is used again.
         let outcome = outcome.inspect_err(|_| {
-            self.death.get_or_insert(format!("{name} timed out"));
+            self.fatal_error.get_or_insert(format!("{name} timed out"));
         });
         let reply = outcome?.map_err(|status| {
             let cause = opcode::delivery_name(status);
@@ -123,7 +139,7 @@ impl Session {
                 "firmware could not read {name}: {cause} (delivery status {status:#x})"
             ))
         })?;
-        self.heartbeat.answered();
+        self.health.restart();
         log_debug!("{device}: {name} reply {}", Words(&reply));
         check_status(device, name, &reply).map(|()| reply)
     }
@@ -136,40 +152,50 @@ impl Session {
         self.execute(command, Status::SIZE).map(drop)
     }
 
+    /// Reads or writes an access register, and returns the register as firmware's reply has it.
+    pub fn access_register(&mut self, op_mod: u16, id: u16, register: &[u8]) -> Result<Vec<u8>> {
+        let command = commands::access_reg(op_mod, id, register);
+        let mut reply = self.execute(&command, command.bytes.len())?;
+        Ok(reply.split_off(AccessRegisterIn::SIZE))
+    }
+
     pub fn poll(&mut self) -> Result<Option<Event>> {
-        self.alive()?;
-        let sign = health::fatal_sign(&*self.function);
-        let sign = sign.or_else(|| self.heartbeat.check(&*self.function));
-        self.survive(sign)?;
-        self.serve_events(MAX_EVENTS_SERVED)?;
+        self.live_memory()?;
+        let reason = health::fatal_error(&*self.function);
+        let reason = reason.or_else(|| self.health.check(&*self.function));
+        self.fail_if(reason)?;
+        self.process_events(EVENT_BUDGET)?;
         Ok(self.pending_events.pop())
     }
 
-    /// Any failure that is still unread is that of an earlier queue with this number.
-    pub fn alarm_for(&mut self, cqn: u32) -> Result<Alarm> {
-        self.serve_events(events::ENTRIES)?;
-        Ok(self.alive()?.events.alarms.add(cqn))
+    /// Creates the alarm for a new CQ. It drains the EQ first, because any error event that is
+    /// still in there belongs to an earlier CQ with the same number.
+    pub fn cq_alarm(&mut self, cqn: u32) -> Result<Alarm> {
+        self.process_events(eq::ENTRIES)?;
+        Ok(self.live_memory()?.eq.alarms.add(cqn))
     }
 
     pub fn free_when_dma_stops(&mut self, memory: Vec<Dependency>, cause: &Error) {
-        self.unconfirmed.get_or_insert_with(|| cause.to_string());
-        match &mut self.exposed {
-            Some(exposed) => exposed.abandoned.extend(memory),
+        self.failed_destroy.get_or_insert_with(|| cause.to_string());
+        match &mut self.memory {
+            Some(reachable) => reachable.unconfirmed.extend(memory),
             None => std::mem::forget(memory),
         }
     }
 
-    /// Fails only if the card has died.
-    fn serve_events(&mut self, most: usize) -> Result<()> {
+    /// Processes up to `budget` events. It fails only if the card has died.
+    fn process_events(&mut self, budget: usize) -> Result<()> {
         let function = self.function.clone();
-        for _ in 0..most {
-            let Some(event) = self.alive()?.events.next(&*function) else {
+        for _ in 0..budget {
+            let Some(event) = self.live_memory()?.eq.next(&*function) else {
                 break;
             };
             match event.kind {
                 EVENT_PAGE_REQUEST => {
-                    if let Err(error) = self.serve_pages(event.function_id, event.num_pages) {
-                        self.alive()?;
+                    if let Err(error) =
+                        self.process_page_request(event.function_id, event.num_pages)
+                    {
+                        self.live_memory()?;
                         log_warn!("cannot serve firmware's page request: {error}");
                     }
                 }
@@ -185,15 +211,15 @@ impl Session {
         Ok(())
     }
 
-    /// A positive count asks for pages, and a negative one offers them back.
-    fn serve_pages(&mut self, function_id: u16, count: i32) -> Result<()> {
+    /// Firmware asks for pages with a positive count, and offers them back with a negative one.
+    fn process_page_request(&mut self, function_id: u16, count: i32) -> Result<()> {
         let mut pages = count.unsigned_abs() as usize;
         if count > 0 {
             return self.give_pages(function_id, pages).inspect_err(|error| {
-                // Firmware would wait for ever, unless it turned the pages down itself. The first
-                // error is the one to report.
+                // Firmware waits until it is told that no pages will come, unless it refused them
+                // itself. If telling it fails too, the first error is the one to report.
                 if !matches!(error, Error::Command { .. })
-                    && let Err(error) = self.run(&manage_pages(CANNOT_GIVE, function_id, 0))
+                    && let Err(error) = self.run(&manage_pages(PAGES_CANT_GIVE, function_id, 0))
                 {
                     log_debug!("cannot refuse a page request: {error}");
                 }
@@ -213,19 +239,22 @@ impl Session {
             let what = "firmware asks for pages for a virtual function; disable SR-IOV";
             return Err(self.function.unsupported(Feature::Device, what));
         }
-        if self.alive()?.pages.given() + count > MAX_PAGES_GIVEN {
+        if self.live_memory()?.pages.given() + count > MAX_PAGES_GIVEN {
             let what = format!("firmware asks for {count} more pages");
             return Err(self.function.protocol_error(what));
         }
         let domain = self.domain.clone();
-        let pages = self.alive()?.pages.allocate(&domain, count)?;
-        let given = self.run(&manage_pages(GIVE, function_id, count).addresses(pages.clone()));
-        // A card that died meanwhile may have taken them.
+        let pages = self.live_memory()?.pages.allocate(&domain, count)?;
+        let given = self.run(&with_pas(
+            manage_pages(PAGES_GIVE, function_id, count),
+            pages.clone(),
+        ));
+        // The pages are freed only if the card is alive. A dead card may have taken them.
         if given.is_err()
-            && let Ok(exposed) = self.alive()
+            && let Ok(memory) = self.live_memory()
         {
             for page in pages {
-                exposed.pages.release(page);
+                memory.pages.release(page);
             }
         }
         given
@@ -234,14 +263,14 @@ impl Session {
     /// Asks for up to `count` pages back, and returns how many came.
     pub fn take_pages(&mut self, function_id: u16, count: usize) -> Result<usize> {
         let count = count.min(MAX_PAGES_TAKEN);
-        let command = manage_pages(TAKE, function_id, count);
+        let command = manage_pages(PAGES_TAKE, function_id, count);
         let reply = self.execute(&command, ManagePagesOut::SIZE + 8 * count)?;
         let taken = ManagePagesOut::decode(&reply).output_num_entries as usize;
         let addresses = reply[ManagePagesOut::SIZE..].as_chunks().0.get(..taken);
-        let pages = &mut self.alive()?.pages;
+        let pages = &mut self.live_memory()?.pages;
         let release = |address: &[u8; 8]| pages.release(Iova(u64::from_be_bytes(*address)));
         if !addresses.is_some_and(|addresses| addresses.iter().all(release)) {
-            self.survive(Some("firmware returned pages that it was not given".into()))?;
+            self.fail_if(Some("firmware returned pages that it was not given".into()))?;
         }
         Ok(taken)
     }

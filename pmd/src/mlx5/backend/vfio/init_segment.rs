@@ -1,12 +1,12 @@
-//! The fields of the initialisation segment, as registers.
+//! Reads and writes the initialisation segment: the registers at the start of BAR 0.
 
 use crate::bus::Function;
 use crate::layout::Field;
 
-/// The only BAR.
-pub(in crate::mlx5) const BAR: u8 = 0;
+/// The initialisation segment and the UARs are all in BAR 0.
+pub(super) const BAR: u8 = 0;
 
-pub(in crate::mlx5) fn read(function: &dyn Function, field: Field) -> u32 {
+pub(super) fn read(function: &dyn Function, field: Field) -> u32 {
     field.of(function.read(BAR, field.offset as u64))
 }
 

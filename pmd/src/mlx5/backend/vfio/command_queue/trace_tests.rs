@@ -1,5 +1,5 @@
-//! The command layer against what Linux and a real ConnectX-4 said to each other, as the Snabb
-//! project recorded it.
+//! Checks the command queue against a trace of Linux driving a real ConnectX-4, which the Snabb
+//! project recorded.
 
 use std::io::read_to_string;
 use std::path::Path;
@@ -8,7 +8,7 @@ use flate2::read::GzDecoder;
 use mlx_pmd_model::{Model, Profile};
 
 use super::*;
-use crate::mlx5::backend::vfio::session::check_status;
+use crate::mlx5::backend::vfio::firmware::check_status;
 use crate::mlx5::layout::caps::*;
 use crate::mlx5::layout::opcode::{self, Opcode};
 use crate::mlx5::layout::setup::*;
@@ -27,7 +27,7 @@ impl Dump {
 }
 
 /// Each command's dump before and after the card ran it.
-fn exchanges() -> Vec<[Dump; 2]> {
+fn traced_commands() -> Vec<[Dump; 2]> {
     let folder = std::env::var_os("MLX_PMD_REFERENCE_DATA").expect("MLX_PMD_REFERENCE_DATA is set");
     let file = std::fs::File::open(Path::new(&folder).join("trace-mlx5_core.txt.gz")).unwrap();
     let mut dumps: Vec<Dump> = Vec::new();
@@ -49,22 +49,23 @@ fn exchanges() -> Vec<[Dump; 2]> {
         }
     }
     let mut dumps = dumps.into_iter();
-    let exchanges: Vec<_> = std::iter::from_fn(|| Some([dumps.next()?, dumps.next()?])).collect();
-    assert_eq!(exchanges.len(), 42);
-    exchanges
+    let traced_commands: Vec<_> =
+        std::iter::from_fn(|| Some([dumps.next()?, dumps.next()?])).collect();
+    assert_eq!(traced_commands.len(), 42);
+    traced_commands
 }
 
 /// Posts each traced command, puts the card's traced answer in our queue and collects it.
 fn replay() -> Vec<(Header, Vec<u8>)> {
-    // The model only lends its address space and queue shape. It is never stepped.
+    // The model provides only the DMA address space and the queue's size. It is never stepped.
     let device = Domain::default()
         .attach_model(&Model::builder(Profile::Cx4).build())
         .unwrap();
     let function = (device.attached.open)().unwrap();
     let mut queue = CommandQueue::new(&*function, &device.domain).unwrap();
-    let replay_one = |[asked, answered]: [Dump; 2]| {
-        let theirs = asked.entry();
-        let blocks = asked
+    let replay_one = |[request, response]: [Dump; 2]| {
+        let theirs = request.entry();
+        let blocks = request
             .mailboxes()
             .iter()
             .flat_map(|block| Mailbox::decode(block).data);
@@ -78,9 +79,14 @@ fn replay() -> Vec<(Header, Vec<u8>)> {
         let input: Vec<u8> = input.collect();
         queue.token = theirs.token - 1;
         queue
-            .post(&*function, Lane::Regular, &input, theirs.outlen as usize)
+            .post(
+                &*function,
+                SlotKind::Regular,
+                &input,
+                theirs.outlen as usize,
+            )
             .unwrap();
-        assert_eq!(queue.collect(Lane::Regular), None);
+        assert_eq!(queue.poll_reply(SlotKind::Regular), None);
 
         // Apart from where the mailboxes lie, we must have written what Linux wrote.
         let ours = CommandEntry::decode(&queue.page.at(0).to_array());
@@ -94,9 +100,9 @@ fn replay() -> Vec<(Header, Vec<u8>)> {
             out_ptr: theirs.out_ptr,
             ..ours
         };
-        assert_eq!(signed(moved), asked.0[..CommandEntry::SIZE]);
+        assert_eq!(signed(moved), request.0[..CommandEntry::SIZE]);
         let (slot, mailboxes) = (&queue.slots[0], queue.slots[0].mailboxes.as_ref().unwrap());
-        for (index, block) in (0..slot.input_blocks).zip(asked.mailboxes()) {
+        for (index, block) in (0..slot.input_blocks).zip(request.mailboxes()) {
             let (ours, theirs) = (
                 Mailbox::decode(&mailboxes.at(index).to_array()),
                 Mailbox::decode(block),
@@ -108,26 +114,26 @@ fn replay() -> Vec<(Header, Vec<u8>)> {
             assert_eq!(ours.next != 0, index + 1 < slot.input_blocks);
         }
 
-        for (index, block) in (slot.input_blocks..).zip(answered.mailboxes()) {
+        for (index, block) in (slot.input_blocks..).zip(response.mailboxes()) {
             mailboxes.at(index).write(0, block);
         }
-        queue.page.at(0).write(0, &answered.0[..CommandEntry::SIZE]);
-        let reply = queue.collect(Lane::Regular).unwrap().unwrap();
+        queue.page.at(0).write(0, &response.0[..CommandEntry::SIZE]);
+        let reply = queue.poll_reply(SlotKind::Regular).unwrap().unwrap();
         check_status("trace", "a command", &reply).unwrap();
         (Header::decode(&input), reply)
     };
-    exchanges().into_iter().map(replay_one).collect()
+    traced_commands().into_iter().map(replay_one).collect()
 }
 
 #[test]
 #[ignore = "needs MLX_PMD_REFERENCE_DATA"]
 fn every_entry_that_linux_wrote_has_our_signature() {
-    for [asked, _] in exchanges() {
+    for [request, _] in traced_commands() {
         let unsigned = CommandEntry {
             sig: 0,
-            ..asked.entry()
+            ..request.entry()
         };
-        assert_eq!(signed(unsigned), asked.0[..CommandEntry::SIZE]);
+        assert_eq!(signed(unsigned), request.0[..CommandEntry::SIZE]);
     }
 }
 
@@ -142,14 +148,14 @@ fn the_real_cards_replies_decode() {
         };
         &replies
             .iter()
-            .find(|(asked, _)| *asked == header)
+            .find(|(request, _)| *request == header)
             .unwrap()
             .1[..]
     };
     let page = |op_mod| &reply(opcode::QUERY_HCA_CAP, op_mod)[Header::SIZE..];
 
-    let steps = QueryIssiOut::decode(reply(opcode::QUERY_ISSI, 0));
-    assert!(steps.supports(1) && !steps.supports(0));
+    let issi = QueryIssiOut::decode(reply(opcode::QUERY_ISSI, 0));
+    assert!(issi.supports(1) && !issi.supports(0));
     let pages = |phase| QueryPagesOut::decode(reply(opcode::QUERY_PAGES, phase)).num_pages;
     assert_eq!((pages(BOOT_PAGES), pages(INIT_PAGES)), (6, 12_868));
     assert_eq!(Number::decode(reply(opcode::ALLOC_UAR, 0)).number, 0x10);

@@ -1,9 +1,14 @@
-//! The command queue and its mailbox chains.
+//! The command queue, through which firmware takes commands.
+//!
+//! It is one page of entries (slots). An entry holds the first 16 bytes of the input and of the
+//! output, and points to chains of 512-byte mailboxes for the rest. The driver sets the entry's
+//! ownership bit and rings the slot's doorbell bit. Firmware clears the ownership bit when it is
+//! done.
 
 #[cfg(test)]
 mod trace_tests;
 
-use super::registers;
+use super::init_segment;
 use crate::bus::{Function, barrier};
 use crate::error::Result;
 use crate::layout::{Layout, Value};
@@ -13,15 +18,17 @@ use crate::mlx5::layout::interface::*;
 
 /// Which slot a command goes through.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lane {
+pub(super) enum SlotKind {
     Regular = 0,
-    /// The last slot, so that pages can be served while another command waits for them.
+    /// The last slot is reserved for MANAGE_PAGES, which must run while another command waits for
+    /// pages.
     Pages = 1,
 }
 
 struct Slot {
     index: usize,
-    /// The input chain, then the output chain. Replaced only while the slot is ours.
+    /// The input chain, followed by the output chain. It is replaced only while the driver owns the
+    /// slot.
     mailboxes: Option<Ring<MAILBOX_ALIGN>>,
     input_blocks: u32,
     reply_len: usize,
@@ -47,10 +54,10 @@ fn signed(entry: CommandEntry) -> [u8; CommandEntry::SIZE] {
 }
 
 impl CommandQueue {
-    /// Allocates the queue in the shape that firmware asks for.
+    /// Allocates the queue with the size and stride that the initialisation segment gives.
     pub fn new(function: &(dyn Function + 'static), domain: &Domain) -> Result<CommandQueue> {
-        let slots = 1usize << registers::read(function, InitSegment::log_cmdq_size);
-        let stride = 1usize << registers::read(function, InitSegment::log_cmdq_stride);
+        let slots = 1usize << init_segment::read(function, InitSegment::log_cmdq_size);
+        let stride = 1usize << init_segment::read(function, InitSegment::log_cmdq_stride);
         if !(2..=32).contains(&slots) || stride < CommandEntry::SIZE || slots * stride > PAGE {
             return Err(function.protocol_error(format!(
                 "firmware asks for a command queue of {slots} entries of {stride} bytes"
@@ -71,37 +78,38 @@ impl CommandQueue {
     }
 
     /// Tells firmware where the queue is. Writing the low word starts it, so that comes last.
-    pub fn announce(&self, function: &dyn Function) {
+    pub fn write_address(&self, function: &dyn Function) {
         let address = self.page.iova(0).0;
         let low = InitSegment::cmdq_phy_addr_31_12;
-        registers::write(
+        init_segment::write(
             function,
             InitSegment::cmdq_phy_addr_63_32,
             (address >> 32) as u32,
         );
-        registers::write(function, low, low.of(address as u32));
+        init_segment::write(function, low, low.of(address as u32));
     }
 
-    /// Hands a command to firmware. The lane's last command must have finished.
+    /// Hands a command to firmware. The previous command in this slot must have finished.
     pub fn post(
         &mut self,
         function: &dyn Function,
-        lane: Lane,
+        kind: SlotKind,
         input: &[u8],
         reply_len: usize,
     ) -> Result<()> {
         // Firmware takes a zero token too, but a stale mailbox could then pass for a fresh one.
         self.token = self.token.checked_add(1).unwrap_or(1);
         let token = self.token;
-        let slot = &mut self.slots[lane as usize];
+        let slot = &mut self.slots[kind as usize];
         let (input_blocks, output_blocks) = (blocks_for(input.len()), blocks_for(reply_len));
         let blocks = input_blocks + output_blocks;
         let mailboxes = match &mut slot.mailboxes {
             Some(ring) if ring.len() >= blocks => ring,
             too_small => {
-                // Closing must not need memory, so there is room for the longest list of returned pages.
-                let least = if lane == Lane::Pages { 64 } else { 16 };
-                let len = blocks.next_power_of_two().max(least);
+                // Teardown must not have to allocate, so the page slot starts out large enough for
+                // the longest list of returned pages.
+                let minimum = if kind == SlotKind::Pages { 64 } else { 16 };
+                let len = blocks.next_power_of_two().max(minimum);
                 too_small.insert(Ring::new(&self.domain, len as usize)?)
             }
         };
@@ -141,7 +149,7 @@ impl CommandQueue {
             ..CommandEntry::ZERO
         });
         self.page.at(0).write(slot.index * self.stride, &entry);
-        registers::write(
+        init_segment::write(
             function,
             InitSegment::command_doorbell_vector,
             1 << slot.index,
@@ -149,9 +157,10 @@ impl CommandQueue {
         Ok(())
     }
 
-    /// Once firmware has finished: the reply, or the status with which delivery failed.
-    pub fn collect(&self, lane: Lane) -> Option<Result<Vec<u8>, u8>> {
-        let (slot, page) = (&self.slots[lane as usize], self.page.at(0));
+    /// Returns `None` while firmware owns the slot. After that it returns the reply, or the
+    /// delivery status if firmware could not read the command.
+    pub fn poll_reply(&self, kind: SlotKind) -> Option<Result<Vec<u8>, u8>> {
+        let (slot, page) = (&self.slots[kind as usize], self.page.at(0));
         let offset = slot.index * self.stride;
         let owner: u8 = page.load(offset + CommandEntry::status_own.last_byte());
         if owner & OWNED_BY_FIRMWARE != 0 {

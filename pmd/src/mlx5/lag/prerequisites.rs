@@ -1,14 +1,13 @@
-//! Which functions can be bonded, by the conditions that Linux sets.
-
-use std::sync::Arc;
+//! Decides whether two functions can be bonded, by the conditions that Linux sets.
 
 use crate::bus::PciAddress;
 use crate::error::{Error, Feature, Result};
-use crate::mlx5::{Card, vport};
+use crate::mlx5::hca::Hca;
+use crate::mlx5::vport;
 
-/// Why the function can be in no bond.
-pub(in crate::mlx5) fn lacks(card: &Card) -> Option<String> {
-    let general = &card.backend.caps().general;
+/// Why the function cannot be in any bond, or `None` if it can.
+pub(in crate::mlx5) fn missing_capability(hca: &Hca) -> Option<String> {
+    let general = &hca.backend.caps().general;
     Some(match general.num_lag_ports {
         _ if !general.vport_group_manager => "it lacks the capability vport_group_manager, as \
             every virtual function does; bond the physical functions"
@@ -19,31 +18,33 @@ pub(in crate::mlx5) fn lacks(card: &Card) -> Option<String> {
     })
 }
 
-/// Its port's place on the card, from 0. Older firmware leaves that to the PCI function's number.
-fn place(card: &Card) -> Option<u8> {
-    let address = card.backend.name().parse::<PciAddress>().ok();
-    let native = card.backend.caps().general.native_port_num;
+/// The index of the function's port on the card, from 0. Older firmware has no `native_port_num`,
+/// and the PCI function number is the index then.
+fn port_index(hca: &Hca) -> Option<u8> {
+    let address = hca.backend.name().parse::<PciAddress>().ok();
+    let native = hca.backend.caps().general.native_port_num;
     (native.checked_sub(1)).or(address.map(|address| address.function()))
 }
 
-pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
-    for card in cards {
-        if let Some(reason) = lacks(card) {
+/// Checks that these are the first and the second function of one card, and that both support LAG.
+pub(in crate::mlx5) fn check_prerequisites(hcas: [&Hca; 2]) -> Result<()> {
+    for hca in hcas {
+        if let Some(reason) = missing_capability(hca) {
             let what = format!("cannot be bonded: {reason}");
-            return Err(card.backend.unsupported(Feature::Bond, what));
+            return Err(hca.backend.unsupported(Feature::Bond, what));
         }
     }
-    let [first, second] = cards.map(|card| card.backend.name());
+    let [first, second] = hcas.map(|hca| hca.backend.name());
     let refuse = |why| {
         Err(Error::invalid(format!(
             "cannot bond {first} and {second}: {why}"
         )))
     };
-    if Arc::ptr_eq(cards[0], cards[1]) {
+    if std::ptr::eq(hcas[0], hcas[1]) {
         return refuse("that is one function twice; open the card's other one".into());
     }
-    let guid = |card: &Card| vport::context(&card.backend).map(|it| it.system_image_guid);
-    match (guid(cards[0])?, guid(cards[1])?) {
+    let guid = |hca: &Hca| vport::context(&hca.backend).map(|it| it.system_image_guid);
+    match (guid(hcas[0])?, guid(hcas[1])?) {
         (0, 0) => return refuse("firmware gives no GUID to show that they are of one card".into()),
         (one, other) if one != other => {
             return refuse(format!(
@@ -52,8 +53,8 @@ pub(crate) fn check_pair(cards: [&Arc<Card>; 2]) -> Result<()> {
         }
         _ => {}
     }
-    let roce = cards.map(|card| card.backend.caps().general.roce);
-    match cards.map(|card| place(card)) {
+    let roce = hcas.map(|hca| hca.backend.caps().general.roce);
+    match hcas.map(port_index) {
         [Some(1), Some(0)] => refuse(format!(
             "{second} has the card's first port, so give it first"
         )),

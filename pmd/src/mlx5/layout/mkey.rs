@@ -1,39 +1,42 @@
-//! Memory keys, and the requests that change them.
+//! The mkey context, and the UMR WQE segments that change it.
 
 use crate::layout::layout;
 
-/// What a key's entries are: none, page addresses, places under other keys, the memory
-/// for steering, or one other key.
-pub(crate) const MODE_PHYSICAL: u8 = 0;
-pub(crate) const MODE_MTT: u8 = 1;
-pub(crate) const MODE_KSM: u8 = 3;
-pub(crate) const MODE_ICM: u8 = 4;
-pub(crate) const MODE_CROSSING: u8 = 6;
+/// An mkey's access mode says how it translates addresses: not at all (PA), by page addresses
+/// (MTT), by addresses under other mkeys (KSM), into steering memory (SW_ICM), or through one other
+/// mkey (crossing).
+pub(crate) const ACCESS_MODE_PA: u8 = 0;
+pub(crate) const ACCESS_MODE_MTT: u8 = 1;
+pub(crate) const ACCESS_MODE_KSM: u8 = 3;
+pub(crate) const ACCESS_MODE_SW_ICM: u8 = 4;
+pub(crate) const ACCESS_MODE_CROSSING: u8 = 6;
 
 /// The `qpn` of a key that is tied to no queue pair.
 pub(crate) const ANY_QP: u32 = 0xff_ffff;
 /// Lets the card read and write a page (`MLX5_IB_MTT_PRESENT`).
 pub(crate) const MTT_PRESENT: u64 = 3;
-/// Lists are measured in these, and padded to `LIST_ALIGNMENT`.
+/// Translation lists are measured in 16-byte octwords, and UMR pads them to `UMR_XLT_ALIGNMENT`.
 pub(crate) const OCTWORD: usize = 16;
-pub(crate) const LIST_ALIGNMENT: usize = 64;
+pub(crate) const UMR_XLT_ALIGNMENT: usize = 64;
 /// Without extended offsets, UMR loads fewer pages than this (`MLX5_MAX_UMR_PAGES`).
-pub(crate) const SHORT_OFFSET_PAGES: usize = 1 << 16;
+pub(crate) const MAX_UMR_PAGES: usize = 1 << 16;
 
-/// The `flags` of a request.
-pub(crate) const AT_OFFSET: u8 = 1 << 4;
-pub(crate) const MUST_BE_FREE: u8 = 1 << 5;
-pub(crate) const MUST_BE_IN_USE: u8 = 2 << 5;
-pub(crate) const INLINE: u8 = 1 << 7;
+/// The `flags` of a UMR control segment. Linux's names for the two checks give the state in which
+/// the WQE fails: `MLX5_UMR_CHECK_NOT_FREE` and `MLX5_UMR_CHECK_FREE`.
+pub(crate) const UMR_TRANSLATION_OFFSET_EN: u8 = 1 << 4;
+pub(crate) const UMR_FAIL_UNLESS_FREE: u8 = 1 << 5;
+pub(crate) const UMR_FAIL_IF_FREE: u8 = 2 << 5;
+pub(crate) const UMR_INLINE: u8 = 1 << 7;
 
-/// The `mkey_mask` of a request: which fields of its context count.
-pub(crate) const SET_EXTENT: u64 = 1 | 1 << 1 | 1 << 6;
-pub(crate) const SET_PD: u64 = 1 << 7;
-pub(crate) const SET_VARIANT: u64 = 1 << 13;
-pub(crate) const SET_RIGHTS: u64 = 0xf << 17;
-pub(crate) const SET_RELAXED_WRITE: u64 = 1 << 25;
-pub(crate) const SET_FREE: u64 = 1 << 29;
-pub(crate) const SET_RELAXED_READ: u64 = 1 << 47;
+/// The `mkey_mask` of a UMR WQE selects the fields of the mkey context that it changes. The first
+/// stands for length, page size and start address.
+pub(crate) const MKEY_MASK_TRANSLATION: u64 = 1 | 1 << 1 | 1 << 6;
+pub(crate) const MKEY_MASK_PD: u64 = 1 << 7;
+pub(crate) const MKEY_MASK_KEY: u64 = 1 << 13;
+pub(crate) const MKEY_MASK_ACCESS: u64 = 0xf << 17;
+pub(crate) const MKEY_MASK_RELAXED_WRITE: u64 = 1 << 25;
+pub(crate) const MKEY_MASK_FREE: u64 = 1 << 29;
+pub(crate) const MKEY_MASK_RELAXED_READ: u64 = 1 << 47;
 
 /// The length of a unique id, which follows `QueryVuidOut`.
 pub(crate) const VUID_LEN: usize = 128;
@@ -64,13 +67,14 @@ layout! {
         start_addr:                u64  @ 0x10,
         len:                       u64  @ 0x18,
         crossing_target_vhca_id:   u16  @ 0x30[31:16],
-        /// In a crossing key, the key that it leads to.
+        /// In a crossing mkey, this holds the mkey that it refers to.
         translations_octword_size: u32  @ 0x34[31:0],
         relaxed_ordering_read:     bool @ 0x38[6],
         log_page_size:             u8   @ 0x38[5:0],
     }
 
-    /// Follows the control segment. A context comes next, and then a pointer to the list.
+    /// Follows the WQE's control segment. An mkey context comes next, and then a data segment that
+    /// points to the translation list.
     UmrControl[0x30] = "struct mlx5_wqe_umr_ctrl_seg" {
         flags:            u8  @ 0x00[31:24],
         xlt_octowords:    u16 @ 0x04[31:16],
@@ -94,7 +98,12 @@ layout! {
     }
 }
 
-/// A key as descriptors carry it.
+/// The 32-bit key that WQEs carry: firmware's index, and a low byte that the driver chooses.
 pub(crate) fn mkey(index: u32, variant: u8) -> u32 {
     index << 8 | u32::from(variant)
+}
+
+/// The index within such a key, by which commands name the mkey.
+pub(crate) fn mkey_index(key: u32) -> u32 {
+    key >> 8
 }

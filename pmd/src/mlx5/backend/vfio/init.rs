@@ -1,13 +1,17 @@
-//! Bringing a function up and taking it down, in Linux's order.
+//! Initialises a function and tears it down, in the order of Linux's `mlx5_function_setup`.
+//!
+//! Start-up is reset, command queue, ENABLE_HCA, SET_ISSI, boot pages, SET_HCA_CAP, init pages,
+//! INIT_HCA, and last a UAR and the EQ. Teardown undoes these steps in reverse, and then turns bus
+//! mastering off.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use super::events::EventQueue;
-use super::queue::CommandQueue;
-use super::session::{Exposed, Session};
-use super::{health, registers};
+use super::command_queue::CommandQueue;
+use super::eq::EventQueue;
+use super::firmware::{Firmware, FirmwareMemory, InitProgress};
+use super::{health, init_segment};
 use crate::bus::Function;
 use crate::error::{Error, Feature, Result};
 use crate::layout::{Layout, Value};
@@ -15,56 +19,39 @@ use crate::mem::Domain;
 use crate::mlx5::backend::{Command, HcaCaps};
 use crate::mlx5::layout::caps::*;
 use crate::mlx5::layout::interface::{COMMAND_INTERFACE_REVISION, Header, InitSegment, Timeout};
-use crate::mlx5::layout::port::{
-    AccessRegisterIn, Dtor, HostEndianness, REGISTER_READ, REGISTER_WRITE,
-};
+use crate::mlx5::layout::opcode;
+use crate::mlx5::layout::port::{Dtor, HostEndianness, REGISTER_READ, REGISTER_WRITE, Register};
 use crate::mlx5::layout::setup::*;
-use crate::mlx5::layout::{PAGE, opcode};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
-/// These three hold unless firmware asks for more.
+/// Firmware may ask for longer values of these three.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 const RECLAIM_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// How far the function has come, and so what teardown has to undo.
-#[derive(Default)]
-pub(super) struct Stage {
-    enabled: bool,
-    initialised: bool,
-    pub uar: Option<u32>,
-}
-
-impl GeneralCaps {
-    /// Where a UAR lies in the BAR.
-    pub(in crate::mlx5) fn uar_offset(&self, uar: u32) -> u64 {
-        let shift = if self.uar_4k { 0 } else { self.log_uar_page_sz };
-        (u64::from(uar) * PAGE as u64) << shift.min(16)
-    }
-}
 
 fn wait_for_firmware(
     function: &Arc<dyn Function>,
     step: &'static str,
     limit: Duration,
 ) -> Result<()> {
-    let read = |field| registers::read(&**function, field);
+    let read = |field| init_segment::read(&**function, field);
     let ready = || Ok((read(InitSegment::initializing) == 0).then_some(()));
-    // A function reads as all ones for a while after a reset, so that counts only at the deadline.
+    // A function reads as all ones for a while after a reset. It counts as absent only if it still
+    // does at the timeout.
     function.wait(step, limit, ready).map_err(|timeout| {
         if read(InitSegment::fw_version) != u32::MAX {
             return timeout;
         }
         Error::Dead {
             device: function.name().into(),
-            reason: health::ABSENT.into(),
+            reason: health::OFF_THE_BUS.into(),
         }
     })
 }
 
-impl Session {
+impl Firmware {
     /// Resets the function and gives it a command queue.
-    pub fn connect(function: Arc<dyn Function>, domain: Domain) -> Result<Session> {
+    pub fn new(function: Arc<dyn Function>, domain: Domain) -> Result<Firmware> {
         if !function.reset()? {
             return Err(function.unsupported(
                 Feature::Device,
@@ -74,7 +61,7 @@ impl Session {
         }
         function.enable()?;
         wait_for_firmware(&function, "firmware start-up", BOOT_TIMEOUT)?;
-        let revision = registers::read(&*function, InitSegment::cmd_interface_rev);
+        let revision = init_segment::read(&*function, InitSegment::cmd_interface_rev);
         if revision != u32::from(COMMAND_INTERFACE_REVISION) {
             return Err(function.unsupported(
                 Feature::Device,
@@ -83,40 +70,41 @@ impl Session {
                 ),
             ));
         }
-        if registers::read(&*function, InitSegment::embedded_cpu) != 0 {
+        if init_segment::read(&*function, InitSegment::embedded_cpu) != 0 {
             return Err(function.unsupported(
                 Feature::Device,
                 "a BlueField is supported only from its host",
             ));
         }
-        let exposed = Exposed {
-            queue: CommandQueue::new(&*function, &domain)?,
-            events: EventQueue::new(&domain)?,
+        let memory = FirmwareMemory {
+            command_queue: CommandQueue::new(&*function, &domain)?,
+            eq: EventQueue::new(&domain)?,
             pages: Default::default(),
-            abandoned: Vec::new(),
+            unconfirmed: Vec::new(),
         };
-        exposed.queue.announce(&*function);
-        Ok(Session {
+        memory.command_queue.write_address(&*function);
+        Ok(Firmware {
             function,
             domain,
-            exposed: Some(exposed),
-            stage: Stage::default(),
+            memory: Some(memory),
+            progress: InitProgress::default(),
             command_timeout: COMMAND_TIMEOUT,
             reclaim_timeout: RECLAIM_TIMEOUT,
             function_id: 0,
-            death: None,
-            unconfirmed: None,
-            heartbeat: Default::default(),
+            fatal_error: None,
+            failed_destroy: None,
+            health: Default::default(),
             pending_events: Default::default(),
         })
     }
 
-    pub fn bring_up(&mut self) -> Result<HcaCaps> {
-        let read = |field| registers::read(&*self.function, field);
-        let asked = |field| Timeout::duration(read(field));
-        let queue_timeout = asked(InitSegment::cmd_q_init_to);
+    /// Takes the function from ENABLE_HCA to the point where queues can be created.
+    pub fn init(&mut self) -> Result<HcaCaps> {
+        let read = |field| init_segment::read(&*self.function, field);
+        let requested = |field| Timeout::duration(read(field));
+        let queue_timeout = requested(InitSegment::cmd_q_init_to);
         if !queue_timeout.is_zero() {
-            self.command_timeout = asked(InitSegment::cmd_exec_to).max(COMMAND_TIMEOUT);
+            self.command_timeout = requested(InitSegment::cmd_exec_to).max(COMMAND_TIMEOUT);
         }
         let limit = queue_timeout.max(QUEUE_TIMEOUT);
         wait_for_firmware(&self.function, "command queue set-up", limit)?;
@@ -128,28 +116,28 @@ impl Session {
         log_info!("{}: firmware {version}", self.function.name());
 
         self.run(&Command::bare(opcode::ENABLE_HCA))?;
-        self.stage.enabled = true;
-        self.choose_interface_step()?;
-        self.give_start_pages(BOOT_PAGES)?;
+        self.progress.enabled = true;
+        self.set_issi()?;
+        self.give_startup_pages(BOOT_PAGES)?;
         if !queue_timeout.is_zero() {
-            self.ask_for_further_deadlines()?;
+            self.query_timeouts()?;
         }
-        let general = self.configure()?;
-        self.give_start_pages(INIT_PAGES)?;
+        let general = self.set_hca_cap()?;
+        self.give_startup_pages(INIT_PAGES)?;
         self.run(&init_hca(&general))?;
-        self.stage.initialised = true;
+        self.progress.initialised = true;
 
-        let general = GeneralCaps::decode(&self.capabilities(QUERY_GENERAL)?);
+        let general = GeneralCaps::decode(&self.query_hca_cap(QUERY_GENERAL)?);
         if general.driver_version {
-            self.tell_version()?;
+            self.set_driver_version()?;
         }
         let (ethernet, flow_table) = self.ethernet_capabilities(&general)?;
         let general_2 = match general.hca_cap_2 {
-            true => GeneralCaps2::decode(&self.capabilities(QUERY_GENERAL_2)?),
+            true => GeneralCaps2::decode(&self.query_hca_cap(QUERY_GENERAL_2)?),
             false => GeneralCaps2::ZERO,
         };
         let roce = match general.roce {
-            true => RoceCaps::decode(&self.capabilities(QUERY_ROCE)?),
+            true => RoceCaps::decode(&self.query_hca_cap(QUERY_ROCE)?),
             false => RoceCaps {
                 qp_ts_format: general.sq_ts_format,
                 ..RoceCaps::ZERO
@@ -158,10 +146,10 @@ impl Session {
         let uar = self
             .query::<Number>(&Command::bare(opcode::ALLOC_UAR))?
             .number;
-        self.stage.uar = Some(uar);
-        let create = self.alive()?.events.create_command(uar, &general);
+        self.progress.uar = Some(uar);
+        let create = self.live_memory()?.eq.create_command(uar, &general);
         let eqn = self.query::<SmallNumber>(&create)?.number;
-        self.alive()?.events.created = Some((eqn, general.uar_offset(uar)));
+        self.live_memory()?.eq.created = Some((eqn, general.uar_offset(uar)));
         Ok(HcaCaps {
             version,
             general,
@@ -172,10 +160,11 @@ impl Session {
         })
     }
 
-    /// Ethernet objects exist from step 1 of the interface (ISSI) on.
-    fn choose_interface_step(&mut self) -> Result<()> {
-        let steps: QueryIssiOut = self.query(&Command::bare(opcode::QUERY_ISSI))?;
-        if !steps.supports(1) {
+    /// Selects interface step (ISSI) 1. Ethernet objects such as RQs and TIRs do not exist in step
+    /// 0.
+    fn set_issi(&mut self) -> Result<()> {
+        let issi: QueryIssiOut = self.query(&Command::bare(opcode::QUERY_ISSI))?;
+        if !issi.supports(1) {
             return Err(self
                 .function
                 .unsupported(Feature::Device, "firmware is too old; update it"));
@@ -186,29 +175,28 @@ impl Session {
         ))
     }
 
-    fn give_start_pages(&mut self, phase: u16) -> Result<()> {
-        let wanted: QueryPagesOut =
+    fn give_startup_pages(&mut self, phase: u16) -> Result<()> {
+        let request: QueryPagesOut =
             self.query(&Command::bare(opcode::QUERY_PAGES).modifier(phase))?;
-        self.function_id = wanted.function_id;
-        match wanted.num_pages {
-            count @ 1.. => self.give_pages(wanted.function_id, count as usize),
+        self.function_id = request.function_id;
+        match request.num_pages {
+            count @ 1.. => self.give_pages(request.function_id, count as usize),
             _ => Ok(()),
         }
     }
 
-    /// Firmware has this register if it names deadlines in the BAR.
-    fn ask_for_further_deadlines(&mut self) -> Result<()> {
-        let command = Command::register(REGISTER_READ, &Dtor::ZERO);
-        let reply = self.execute(&command, command.bytes.len())?;
-        let asked = Dtor::decode(&reply[AccessRegisterIn::SIZE..]);
-        let granted = |asked, least| Timeout::duration(asked).max(least);
-        self.reclaim_timeout = granted(asked.reclaim_pages_to, RECLAIM_TIMEOUT);
-        self.heartbeat.interval = granted(asked.health_poll_to, health::POLL_INTERVAL);
+    /// Reads the DTOR register. Firmware has it if it gives timeouts in the initialisation segment.
+    fn query_timeouts(&mut self) -> Result<()> {
+        let dtor = self.access_register(REGISTER_READ, Dtor::ID, &Dtor::ZERO.to_bytes())?;
+        let requested = Dtor::decode(&dtor);
+        let at_least = |requested, minimum| Timeout::duration(requested).max(minimum);
+        self.reclaim_timeout = at_least(requested.reclaim_pages_to, RECLAIM_TIMEOUT);
+        self.health.interval = at_least(requested.health_poll_to, health::POLL_INTERVAL);
         Ok(())
     }
 
-    /// Linux carries on if firmware refuses.
-    fn tell_version(&mut self) -> Result<()> {
+    /// Tells firmware the driver's name and version. As in Linux, a refusal is only logged.
+    fn set_driver_version(&mut self) -> Result<()> {
         const TEXT: &str = concat!("Linux,mlx-pmd,", env!("CARGO_PKG_VERSION"));
         let mut input = SetDriverVersionIn::ZERO;
         input.driver_version[..TEXT.len()].copy_from_slice(TEXT.as_bytes());
@@ -219,15 +207,15 @@ impl Session {
         Ok(())
     }
 
-    pub fn capabilities(&mut self, page: u16) -> Result<Vec<u8>> {
+    pub fn query_hca_cap(&mut self, page: u16) -> Result<Vec<u8>> {
         let command = Command::bare(opcode::QUERY_HCA_CAP).modifier(page);
-        let mut reply = self.execute(&command, Header::SIZE + PAGE_BYTES)?;
+        let mut reply = self.execute(&command, Header::SIZE + HCA_CAP_BYTES)?;
         Ok(reply.split_off(Header::SIZE))
     }
 
     /// Sets the general capabilities, starting from the current ones.
-    fn configure(&mut self) -> Result<GeneralCaps> {
-        let mut page = self.capabilities(QUERY_GENERAL)?;
+    fn set_hca_cap(&mut self) -> Result<GeneralCaps> {
+        let mut page = self.query_hca_cap(QUERY_GENERAL)?;
         let general = GeneralCaps::decode(&page);
         if general.port_type != PORT_TYPE_ETHERNET {
             return Err(self.function.unsupported(
@@ -237,10 +225,11 @@ impl Session {
             ));
         }
         if general.vport_group_manager {
-            let command = Command::register(REGISTER_WRITE, &HostEndianness::ZERO);
-            self.execute(&command, command.bytes.len())?;
+            let little_endian = HostEndianness::ZERO.to_bytes();
+            self.access_register(REGISTER_WRITE, HostEndianness::ID, &little_endian)?;
         }
-        // No mailbox signatures, and whatever the host has, lines of 64 bytes and UARs of 4 KiB.
+        // Turn mailbox checksums off. Ask for 64-byte cache lines and 4 KiB UARs, whatever the host
+        // has.
         GeneralSettings::ZERO.encode(&mut page);
         page[GeneralSettings::SIZE..].fill(0);
         self.run(
@@ -260,10 +249,10 @@ impl Session {
         } else if !general.nic_flow_table {
             "nic_flow_table"
         } else {
-            let tables = FlowTableCaps::decode(&self.capabilities(QUERY_FLOW_TABLE)?).receive;
+            let tables = FlowTableCaps::decode(&self.query_hca_cap(QUERY_FLOW_TABLE)?).receive;
             if tables.ft_support {
                 return Ok((
-                    EthernetCaps::decode(&self.capabilities(QUERY_ETHERNET)?),
+                    EthernetCaps::decode(&self.query_hca_cap(QUERY_ETHERNET)?),
                     tables,
                 ));
             }
@@ -273,59 +262,59 @@ impl Session {
         Err(self.function.unsupported(Feature::Ethernet, what))
     }
 
-    fn tear_down(&mut self) -> Result<()> {
-        self.alive()?;
-        if let Some(cause) = &self.unconfirmed {
+    fn teardown(&mut self) -> Result<()> {
+        self.live_memory()?;
+        if let Some(cause) = &self.failed_destroy {
             let what = format!("not every object could be destroyed: {cause}");
             return Err(self.function.protocol_error(what));
         }
-        if let Some((number, _)) = self.alive()?.events.created {
-            self.alive()?.events.closing = true;
+        if let Some((number, _)) = self.live_memory()?.eq.created {
+            self.live_memory()?.eq.closing = true;
             self.run(&Command::new(opcode::DESTROY_EQ, &SmallNumber { number }))?;
-            self.alive()?.events.created = None;
+            self.live_memory()?.eq.created = None;
         }
-        if let Some(number) = self.stage.uar {
+        if let Some(number) = self.progress.uar {
             self.run(&Command::new(opcode::DEALLOC_UAR, &Number { number }))?;
         }
-        if self.stage.initialised {
+        if self.progress.initialised {
             self.run(&Command::bare(opcode::TEARDOWN_HCA))?;
         }
         let function = self.function.clone();
-        while let held @ 1.. = self.alive()?.pages.given() {
+        while let remaining @ 1.. = self.live_memory()?.pages.given() {
             function.wait(
                 "the return of firmware's pages",
                 self.reclaim_timeout,
-                || Ok((self.take_pages(self.function_id, held)? > 0).then_some(())),
+                || Ok((self.take_pages(self.function_id, remaining)? > 0).then_some(())),
             )?;
         }
-        if self.stage.enabled {
+        if self.progress.enabled {
             self.run(&Command::bare(opcode::DISABLE_HCA))?;
         }
         Ok(())
     }
 
-    /// Takes the function down in order if it cooperates, and by force if not. Memory is freed
-    /// only once the function can no longer reach it.
+    /// Tears the function down, and resets it if that fails. Memory is freed only once the function
+    /// can no longer reach it.
     pub fn shut_down(&mut self) -> Result<()> {
-        if self.exposed.is_none() {
+        if self.memory.is_none() {
             return Ok(());
         }
-        let orderly = self.tear_down();
+        let orderly = self.teardown();
         let stopped = self.function.stop_dma();
         let reset = orderly.is_err() && self.function.reset().unwrap_or(false);
-        let exposed = self.exposed.take();
+        let memory = self.memory.take();
         if !(stopped || reset) {
             log_error!(
                 "{}: cannot stop its DMA; leaking its memory",
                 self.function.name()
             );
-            std::mem::forget(exposed);
+            std::mem::forget(memory);
         }
         orderly
     }
 }
 
-impl Drop for Session {
+impl Drop for Firmware {
     fn drop(&mut self) {
         if let Err(error) = self.shut_down() {
             log_warn!("closed by force: {error}");
@@ -333,7 +322,8 @@ impl Drop for Session {
     }
 }
 
-/// The owner id tells firmware which functions belong to one driver, so all of a process share it.
+/// Builds INIT_HCA. `sw_owner_id` tells firmware which functions belong to one driver, so all
+/// functions of a process get the same random id.
 fn init_hca(general: &GeneralCaps) -> Command {
     static OWNER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     let sw_owner_id = std::array::from_fn(|i| match general.sw_owner_id {
@@ -352,22 +342,22 @@ mod tests {
     #[test]
     fn every_function_of_a_process_has_the_same_owner() {
         let mut general = GeneralCaps::ZERO;
-        let nameless = init_hca(&general).bytes;
+        let without_id = init_hca(&general).bytes;
         general.sw_owner_id = true;
-        assert_ne!(init_hca(&general).bytes, nameless);
+        assert_ne!(init_hca(&general).bytes, without_id);
         assert_eq!(init_hca(&general).bytes, init_hca(&general).bytes);
     }
 
     #[test]
-    fn firmware_that_asks_for_longer_deadlines_gets_them() {
+    fn firmware_that_asks_for_longer_timeouts_gets_them() {
         for (profile, expected) in [(Profile::Cx5, [2000, 5000]), (Profile::Cx7, [2100, 6000])] {
             let model = Model::builder(profile).build();
             let device = Domain::default().attach_model(&model).unwrap();
             let function = (device.attached.open)().unwrap();
-            let mut session = Session::connect(function, device.domain).unwrap();
-            session.bring_up().unwrap();
-            let deadlines = [session.heartbeat.interval, session.reclaim_timeout];
-            assert_eq!(deadlines, expected.map(Duration::from_millis));
+            let mut firmware = Firmware::new(function, device.domain).unwrap();
+            firmware.init().unwrap();
+            let timeouts = [firmware.health.interval, firmware.reclaim_timeout];
+            assert_eq!(timeouts, expected.map(Duration::from_millis));
         }
     }
 }
