@@ -6,15 +6,16 @@ use std::sync::{Arc, Mutex};
 
 use crate::sync::lock;
 
-/// The starts of the free blocks, by the logarithm of their size.
+/// The starts of the free blocks, indexed by order. A block of order `n` has `2^n` numbers.
 pub(crate) struct Buddy(Vec<BTreeSet<usize>>);
 
 impl Buddy {
-    /// One without free blocks, that never merges any to more than `max_order`.
+    /// Creates an allocator with no free blocks. It never merges blocks beyond `max_order`.
     pub fn new(max_order: usize) -> Buddy {
         Buddy(vec![BTreeSet::new(); max_order + 1])
     }
 
+    /// Allocates a block, by splitting a larger one if necessary, and returns its start.
     pub fn take(&mut self, order: usize) -> Option<usize> {
         let mut lists = self.0.iter_mut().enumerate().skip(order);
         let (found, start) = lists.find_map(|(order, free)| Some((order, free.pop_first()?)))?;
@@ -29,6 +30,7 @@ impl Buddy {
         self.0.iter().position(|free| !free.is_empty())
     }
 
+    /// Frees a block, and merges it with its buddy for as long as that is free too.
     pub fn put(&mut self, start: usize, order: usize) {
         self.merge(start, order, self.0.len() - 1);
     }
@@ -41,7 +43,8 @@ impl Buddy {
         self.0[order].insert(start);
     }
 
-    /// Frees a range of any length, as the largest blocks that it holds. None grows past `max_order`.
+    /// Frees a range of any length, as the largest aligned blocks that it holds. None is merged
+    /// beyond `max_order`.
     pub fn put_all(&mut self, Range { mut start, end }: Range<usize>, max_order: usize) {
         while start < end {
             let order = start.trailing_zeros().min((end - start).ilog2()) as usize;
@@ -52,10 +55,10 @@ impl Buddy {
     }
 }
 
-/// Hands out blocks whose size is a power of two, each aligned to its size.
+/// A [`Buddy`] that threads share, whose blocks free themselves. Each block is aligned to its size.
 pub(crate) struct Allocator(Arc<Mutex<Buddy>>);
 
-/// Numbers that are taken until it is dropped.
+/// A range of numbers that is allocated until this is dropped.
 pub(crate) struct Block {
     pub start: usize,
     order: usize,
@@ -70,7 +73,7 @@ impl Allocator {
         Allocator(Arc::new(Mutex::new(buddy)))
     }
 
-    /// At least `count` numbers in a row.
+    /// Allocates `count` consecutive numbers, rounded up to a power of two.
     pub fn take(&self, count: usize) -> Option<Block> {
         let order = count.next_power_of_two().ilog2() as usize;
         Some(Block {
@@ -116,19 +119,19 @@ mod tests {
             steps in prop::collection::vec((1..70usize, any::<prop::sample::Index>(), any::<bool>()), 0..80),
         ) {
             let allocator = Allocator::new(reserved..512);
-            let mut held: Vec<(Block, usize)> = Vec::new();
-            for (count, victim, free) in steps {
-                if free && !held.is_empty() {
-                    held.swap_remove(victim.index(held.len()));
+            let mut blocks: Vec<(Block, usize)> = Vec::new();
+            for (count, to_free, free) in steps {
+                if free && !blocks.is_empty() {
+                    blocks.swap_remove(to_free.index(blocks.len()));
                 } else if let Some(block) = allocator.take(count) {
                     let (start, end) = (block.start, block.start + count);
                     prop_assert!(start >= reserved && end <= 512);
                     prop_assert_eq!(start % count.next_power_of_two(), 0);
-                    prop_assert!(held.iter().all(|(other, its_end)| end <= other.start || *its_end <= start));
-                    held.push((block, end));
+                    prop_assert!(blocks.iter().all(|(other, other_end)| end <= other.start || *other_end <= start));
+                    blocks.push((block, end));
                 }
             }
-            drop(held);
+            drop(blocks);
             prop_assert!(allocator.take(512).is_none());
             let all: Vec<_> = [256, 128, 64].map(|count| allocator.take(count)).into();
             prop_assert!(all.iter().all(Option::is_some));

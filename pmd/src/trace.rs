@@ -1,11 +1,11 @@
-//! Commands and replies as the debug log shows them.
+//! Formats firmware commands and their replies for the debug log.
 
 use std::fmt;
 
 /// Big-endian words in hexadecimal. Runs of zero words are skipped by giving the next offset.
-pub(crate) struct Words<'a>(pub &'a [u8]);
+pub(crate) struct HexDump<'a>(pub &'a [u8]);
 
-impl fmt::Display for Words<'_> {
+impl fmt::Display for HexDump<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{} bytes]", self.0.len())?;
         let mut skipped = true;
@@ -30,7 +30,7 @@ mod tests {
     #[test]
     fn zero_words_are_skipped_without_losing_positions() {
         let bytes = [1, 4, 0, 0, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0, 0, 6, 0, 0, 0, 0];
-        let shown = Words(&bytes).to_string();
+        let shown = HexDump(&bytes).to_string();
         assert_eq!(shown, "[20 bytes] 0x0: 01040000 00000009 0xc: 00000006");
     }
 }

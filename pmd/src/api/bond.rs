@@ -1,4 +1,4 @@
-//! The two ports of a card as one.
+//! The two ports of a card as one port, and the choice of a port for each send queue.
 
 use std::fmt;
 use std::ops::Deref;
@@ -35,8 +35,8 @@ pub struct Bond {
 /// It lasts through stops and starts, and does not keep the bond alive.
 #[derive(Debug)]
 pub struct SendContext {
-    /// Used only under the bond's lock.
-    turn: AtomicUsize,
+    /// The home port of this context's next queue. It is used only under the bond's lock.
+    next_port: AtomicUsize,
     bond: Weak<ProcessLocal<Mutex<PortState>>>,
 }
 
@@ -48,7 +48,7 @@ impl Bond {
     pub fn new(first: &Card, second: &Card) -> Result<Bond> {
         let cards = [bondable(first)?, bondable(second)?];
         mlx5::check_pair(cards.each_ref())?;
-        let taken = vec![first.take(0)?, second.take(0)?];
+        let taken = vec![first.take_port(0)?, second.take_port(0)?];
         let driver = Either::Mlx5(mlx5::Port::bonded(cards.each_ref())?);
         let mut port = Port::with_driver(&first.family, driver, &first.options, taken)?;
         port.second = Some(cards[1].clone());
@@ -91,7 +91,7 @@ impl Bond {
     /// A new context. It starts at the port that the card's counter names, and advances that.
     pub fn context(&self) -> SendContext {
         SendContext {
-            turn: driver(&mut lock(&self.port.state).driver)
+            next_port: driver(&mut lock(&self.port.state).driver)
                 .take_turn()
                 .into(),
             bond: Arc::downgrade(&self.port.state),
@@ -125,9 +125,9 @@ impl SendContext {
         let ended = || Error::invalid("the context's bond has ended");
         let bond = self.bond.upgrade().ok_or_else(ended)?;
         let mut state = lock(&bond);
-        let port = self.turn.load(Relaxed);
+        let port = self.next_port.load(Relaxed);
         let queue = open(&bond, &mut state, Placement::On(port))?;
-        self.turn.store(1 - port, Relaxed);
+        self.next_port.store(1 - port, Relaxed);
         Ok(queue)
     }
 }
@@ -152,7 +152,7 @@ fn driver<Mlx4>(driver: &mut Either<mlx5::Port, Mlx4>) -> &mut mlx5::Port {
     }
 }
 
-/// `state` is what `bond` holds.
+/// Opens a send queue. `state` is the contents of `bond`, which the caller has locked.
 fn open(bond: &SharedPortState, state: &mut PortState, at: Placement) -> Result<TxQueue> {
     let sender = driver(&mut state.driver).open_sender(at, state.statistics.open_tx_queues())?;
     let card = Family::Mlx5(driver(&mut state.driver).card().clone());

@@ -1,4 +1,4 @@
-//! Opening a card.
+//! A card as the application holds it: opening it, taking its ports, and registering memory.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
@@ -70,7 +70,7 @@ pub struct Card {
     pub(super) family: ProcessLocal<Family>,
     pub(super) options: CardOptions,
     info: CardInfo,
-    taken: Mutex<Vec<Weak<()>>>,
+    ports_taken: Mutex<Vec<Weak<()>>>,
 }
 
 impl Card {
@@ -90,19 +90,19 @@ impl Card {
         })?;
         let (function, domain) = device.open()?;
         let family = Family::open(kind, function, domain, options)?;
-        let (firmware, ports, virtual_function) = family.facts();
+        let ports = family.ethernet_ports();
         Ok(Card {
             info: CardInfo {
                 name,
                 product: product.into(),
-                firmware: firmware.into(),
+                firmware: family.firmware_version().into(),
                 modelled,
-                virtual_function,
+                virtual_function: family.is_virtual_function(),
                 ports,
             },
             family: ProcessLocal::new(family),
             options: options.clone(),
-            taken: Mutex::new((0..ports).map(|_| Weak::new()).collect()),
+            ports_taken: Mutex::new((0..ports).map(|_| Weak::new()).collect()),
         })
     }
 
@@ -125,13 +125,13 @@ impl Card {
             )));
         };
         Error::check_range("the port index", index, 0..=last)?;
-        Port::new(&self.family, index, &self.options, self.take(index)?)
+        Port::new(&self.family, index, &self.options, self.take_port(index)?)
     }
 
-    /// The port counts as taken while the result lives.
-    pub(super) fn take(&self, index: usize) -> Result<Arc<()>> {
-        let taken = &mut lock(&self.taken)[index];
-        if taken.strong_count() > 0 {
+    /// Marks a port as taken for as long as the returned token lives.
+    pub(super) fn take_port(&self, index: usize) -> Result<Arc<()>> {
+        let ports_taken = &mut lock(&self.ports_taken)[index];
+        if ports_taken.strong_count() > 0 {
             return Err(Error::InUse {
                 holder: Holder::Handles,
                 device: self.info.name.clone(),
@@ -141,7 +141,7 @@ impl Card {
             });
         }
         let token = Arc::new(());
-        *taken = Arc::downgrade(&token);
+        *ports_taken = Arc::downgrade(&token);
         Ok(token)
     }
 

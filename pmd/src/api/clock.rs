@@ -1,4 +1,4 @@
-//! A card's clock.
+//! Reads a card's clock, and converts its timestamps to nanoseconds.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::fork::ProcessLocal;
 use crate::mem::Timestamp;
 use crate::mlx5;
 
-/// Linux trusts this many bits of the free-running clock.
+/// Linux uses only this many bits of the free-running clock, so it may wrap there.
 const TICK_BITS: u32 = 41;
 
 /// One of a card's clocks, which gives meaning to its [`Timestamp`]s. It keeps the card open.

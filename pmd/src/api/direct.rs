@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::bus::Identity;
+use crate::bus::PciId;
 use crate::error::{Error, Feature, Result};
 use crate::fork::ProcessLocal;
 use crate::mem::{Device, Domain};
@@ -17,8 +17,8 @@ pub struct DirectFunction {
 }
 
 impl DirectFunction {
-    pub(super) fn has(identity: Identity) -> bool {
-        (identity.vendor, identity.device) == (Identity::MELLANOX, SecondFunction::DEVICE_ID)
+    pub(super) fn has(identity: PciId) -> bool {
+        (identity.vendor, identity.device) == (PciId::MELLANOX, SecondFunction::DEVICE_ID)
     }
 
     /// Opens the function and reads its id.

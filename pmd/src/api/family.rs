@@ -1,8 +1,8 @@
-//! Picking the driver for a card, and passing calls on to it.
+//! Picks the driver family for a card, and dispatches calls to it.
 
 use std::sync::Arc;
 
-use crate::bus::{Function, Identity, Nic};
+use crate::bus::{Function, Nic, PciId};
 use crate::error::{Error, Feature, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Steering};
 use crate::mem::{DmaRegion, Domain, Pool};
@@ -10,7 +10,8 @@ use crate::reg::{Access, DeferredRegions, Method, RegionConfig, Registration};
 use crate::{mlx4, mlx5, mthca};
 
 /// A value of one of the two Ethernet families.
-// A plain tag is cheaper to test than one that the compiler hides in a field.
+// An explicit tag is cheaper to test on the packet path than one that the compiler packs into a
+// field.
 #[repr(u8)]
 pub(super) enum Either<Mlx5, Mlx4> {
     Mlx5(Mlx5),
@@ -28,6 +29,7 @@ macro_rules! either {
 }
 pub(super) use either;
 
+/// The driver family that a PCI id belongs to.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Mlx5,
@@ -36,7 +38,7 @@ pub(super) enum Kind {
 }
 
 /// The name and the family of a supported card.
-pub(super) fn identify(identity: Identity) -> Option<(&'static str, Kind)> {
+pub(super) fn identify(identity: PciId) -> Option<(&'static str, Kind)> {
     (mlx5::product(identity).map(|name| (name, Kind::Mlx5)))
         .or(mlx4::product(identity).map(|name| (name, Kind::Mlx4)))
         .or(mthca::product(identity).map(|(name, mode)| (name, Kind::Mthca(mode))))
@@ -92,13 +94,24 @@ impl Family {
         }
     }
 
-    /// The firmware's version, the number of Ethernet ports, and whether it is a virtual function.
-    pub fn facts(&self) -> (&str, usize, bool) {
+    pub fn firmware_version(&self) -> &str {
         match self {
-            Family::Mlx5(card) => (card.firmware_version(), 1, !card.is_physical_function()),
-            Family::Mlx4(card) => (&card.version, card.ports(), false),
-            Family::Mthca(card) => (&card.version, 0, false),
+            Family::Mlx5(card) => card.firmware_version(),
+            Family::Mlx4(card) => &card.version,
+            Family::Mthca(card) => &card.version,
         }
+    }
+
+    pub fn ethernet_ports(&self) -> usize {
+        match self {
+            Family::Mlx5(_) => 1,
+            Family::Mlx4(card) => card.ports(),
+            Family::Mthca(_) => 0,
+        }
+    }
+
+    pub fn is_virtual_function(&self) -> bool {
+        matches!(self, Family::Mlx5(card) if !card.is_physical_function())
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -117,6 +130,8 @@ impl Family {
         }
     }
 
+    /// Fails unless `domain`, which `what` belongs to, is the card's own and this process created
+    /// it.
     pub fn check_domain(&self, what: &str, domain: &Domain) -> Result<()> {
         self.domain().check_process()?;
         if !domain.is_same(self.domain()) {
@@ -132,21 +147,21 @@ impl Family {
         if options.relaxed_ordering {
             config.access = config.access | Access::RELAXED_ORDERING;
         }
-        // One command costs less than setting up the queue pair for UMR.
+        // A pool is registered once, and one command costs less than creating the UMR queue.
         if matches!(self, Family::Mlx5(_)) && !config.data_direct {
             config.method = Some(Method::Command);
         }
         self.register(pool.dma_region(), &config)
     }
 
-    pub fn register(&self, span: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
-        self.check_domain("the memory or pool", span.dma().domain())?;
+    pub fn register(&self, dma_region: &DmaRegion, config: &RegionConfig) -> Result<Registration> {
+        self.check_domain("the memory or pool", dma_region.dma().domain())?;
         self.release_idle_regions();
         match self {
-            Family::Mlx5(card) => card.mkeys.register(span, config),
+            Family::Mlx5(card) => card.mkeys.register(dma_region, config),
             _ if config.data_direct => Err(self.no_data_direct()),
-            Family::Mlx4(card) => card.mr_table.register(span, config),
-            Family::Mthca(card) => card.mr_table.register(span, config),
+            Family::Mlx4(card) => card.mr_table.register(dma_region, config),
+            Family::Mthca(card) => card.mr_table.register(dma_region, config),
         }
     }
 
@@ -178,21 +193,22 @@ impl Family {
         }
     }
 
-    /// Declares the card dead, and turns its DMA off.
-    pub fn cut_off(&self, reason: String) {
+    /// Marks the card as dead, and turns its DMA off.
+    pub fn stop_dma(&self, reason: String) {
         let stopped = match self {
             Family::Mlx5(card) => card.mkeys.stop_dma(reason),
-            Family::Mlx4(card) => card.hca.cut_off(reason),
-            Family::Mthca(card) => card.hca.cut_off(reason),
+            Family::Mlx4(card) => card.hca.stop_dma(reason),
+            Family::Mthca(card) => card.hca.stop_dma(reason),
         };
         if !stopped {
             log_error!("{}: cannot stop its DMA", self.name());
         }
     }
 
-    /// `None` if something else still has the card.
+    /// Closes the card, or returns `None` if a port, region or clock still holds it.
     pub fn close(self) -> Option<Result<()>> {
-        // The card's own objects go at the end of the closure, before firmware is stopped.
+        // The card's own objects are destroyed at the end of the closure, before firmware is torn
+        // down.
         let hca = match self {
             Family::Mlx5(card) => return Arc::into_inner(card).map(mlx5::Card::close),
             Family::Mlx4(card) => Arc::into_inner(card).map(|card| card.hca.clone()),

@@ -89,7 +89,7 @@ impl Port {
     }
 
     fn rx_mode_status(&self, on: bool) -> RxModeStatus {
-        let (.., virtual_function) = self.card.facts();
+        let virtual_function = self.card.is_virtual_function();
         RxModeStatus::new(on, virtual_function)
     }
 

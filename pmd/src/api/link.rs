@@ -1,4 +1,4 @@
-//! A port's link and the module in it.
+//! The calls of a [`Port`] that concern its link and its transceiver module.
 
 use super::Port;
 use super::family::{Either, Family, either};
@@ -7,8 +7,9 @@ use crate::ether::{Capabilities, Fec, FecStatus, Link, Module, Pause, Speed, Spe
 use crate::mlx5;
 use crate::sync::lock;
 
-/// Several speeds, which only another driver can have chosen, count as all.
-fn chosen_speed(card: &mlx5::Card) -> Result<Speed> {
+/// The speed setting in force. Only another driver can have enabled some speeds but not all, and
+/// that counts as `Auto`.
+fn configured_speed(card: &mlx5::Card) -> Result<Speed> {
     let speeds = card.speeds()?;
     Ok(match speeds.enabled[..] {
         [mbps] if speeds.autonegotiation => Speed::Negotiated(mbps),
@@ -19,8 +20,9 @@ fn chosen_speed(card: &mlx5::Card) -> Result<Speed> {
 
 /// Link settings can be changed on a started or a stopped port, and last through stops and starts.
 impl Port {
-    /// The card, if it `has` what it takes to do `what`.
-    fn able_to(
+    /// Returns the card if `has` accepts its capabilities. Otherwise the error says that it cannot
+    /// do `what`.
+    fn card_supporting(
         &self,
         feature: Feature,
         what: &str,
@@ -37,9 +39,9 @@ impl Port {
         Err(self.card.nic().unsupported(feature, refusal))
     }
 
-    /// Changes a setting of `first`, and of the other port too in a bond. If that one refuses,
-    /// `first` goes back to what `read` gave.
-    fn set<T: Copy>(
+    /// Writes a setting to `first`, and in a bond to the second port too. If the second refuses it,
+    /// the first gets its previous value back.
+    fn set_on_each_port<T: Copy>(
         &self,
         first: &mlx5::Card,
         value: T,
@@ -65,28 +67,28 @@ impl Port {
 
     /// The speeds that the port has, and those that it may use.
     pub fn speeds(&self) -> Result<Speeds> {
-        self.able_to(Feature::Speed, "list speeds", |has| has.speeds)?
+        self.card_supporting(Feature::Speed, "list speeds", |has| has.speeds)?
             .speeds()
     }
 
     /// Chooses the speed. If that is a change, the link goes down and trains again.
     pub fn set_speed(&mut self, speed: Speed) -> Result<()> {
-        let card = self.able_to(Feature::Speed, "set the speed", |has| has.set_speed)?;
-        self.set(card, speed, chosen_speed, mlx5::Card::set_speed)
+        let card = self.card_supporting(Feature::Speed, "set the speed", |has| has.set_speed)?;
+        self.set_on_each_port(card, speed, configured_speed, mlx5::Card::set_speed)
     }
 
     /// The port's forward error correction.
     pub fn fec(&self) -> Result<FecStatus> {
-        self.able_to(Feature::Fec, "report FEC", |has| has.fec)?
+        self.card_supporting(Feature::Fec, "report FEC", |has| has.fec)?
             .fec()
     }
 
     /// Chooses the error correction for every speed that has it; the others choose by themselves.
     /// If that is a change, the link goes down and trains again.
     pub fn set_fec(&mut self, fec: Fec) -> Result<()> {
-        let card = self.able_to(Feature::Fec, "set FEC", |has| has.fec)?;
-        let chosen = |card: &mlx5::Card| Ok(card.fec()?.configured);
-        self.set(card, fec, chosen, mlx5::Card::set_fec)
+        let card = self.card_supporting(Feature::Fec, "set FEC", |has| has.fec)?;
+        let configured = |card: &mlx5::Card| Ok(card.fec()?.configured);
+        self.set_on_each_port(card, fec, configured, mlx5::Card::set_fec)
     }
 
     /// Which directions of flow control are on.
@@ -94,7 +96,7 @@ impl Port {
         match &lock(&self.state).driver {
             Either::Mlx4(port) => Ok(port.pause()),
             Either::Mlx5(_) => self
-                .able_to(Feature::Pause, "report flow control", |has| has.pause)?
+                .card_supporting(Feature::Pause, "report flow control", |has| has.pause)?
                 .pause(),
         }
     }
@@ -104,15 +106,16 @@ impl Port {
         match &mut lock(&self.state).driver {
             Either::Mlx4(port) => port.set_pause(pause),
             Either::Mlx5(_) => {
-                let card = self.able_to(Feature::Pause, "set flow control", |has| has.pause)?;
-                self.set(card, pause, mlx5::Card::pause, mlx5::Card::set_pause)
+                let card =
+                    self.card_supporting(Feature::Pause, "set flow control", |has| has.pause)?;
+                self.set_on_each_port(card, pause, mlx5::Card::pause, mlx5::Card::set_pause)
             }
         }
     }
 
     /// Reads the transceiver or cable, over a slow bus. `None` if there is none that answers.
     pub fn module(&self) -> Result<Option<Module>> {
-        self.able_to(Feature::Module, "read the module", |has| has.module)?
+        self.card_supporting(Feature::Module, "read the module", |has| has.module)?
             .module()
     }
 }

@@ -1,4 +1,4 @@
-//! Registered memory.
+//! A registered region as the application holds it, and the rules for touching its bytes.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -22,7 +22,7 @@ pub struct Region {
 
 /// The part of a region that has a destructor, so that the memory can be moved out of the rest.
 pub(super) struct RegionKey {
-    /// Send queues hold clones while they have its frames.
+    /// A send queue holds a clone while it has frames in flight from the region.
     pub registration: Arc<Registration>,
     card: Family,
 }
@@ -44,8 +44,8 @@ impl Region {
         memory: Memory,
         config: RegionConfig,
     ) -> Result<Region, Refused<Memory>> {
-        match expose(&card, memory.dma_region(), config.access, |span| {
-            card.register(span, &config)
+        match guard_remote_access(&card, memory.dma_region(), config.access, |dma_region| {
+            card.register(dma_region, &config)
         }) {
             Ok(registration) => Ok(Region {
                 key: ProcessLocal::new(RegionKey {
@@ -132,7 +132,7 @@ impl Region {
     /// confirm, the error holds the region, which the card may still reach.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
         let RegionKey { registration, card } = &mut *self.key;
-        let idle = idle(registration, card);
+        let idle = not_in_flight(registration, card);
         match idle.and_then(|registration| registration.key.revoke()) {
             Ok(()) => Ok(self.memory),
             Err(error) => Err(Refused::new(error, self)),
@@ -149,11 +149,11 @@ impl Region {
             ..self.config.clone()
         };
         let RegionKey { registration, card } = &mut *self.key;
-        let registration = idle(registration, card)?;
+        let registration = not_in_flight(registration, card)?;
         if !(registration.key).set_access(access.with_implied(), &mut registration.info)? {
-            let span = self.memory.dma_region();
-            expose(card, span, access, |span| {
-                replace(registration, card, span, &config)
+            let dma_region = self.memory.dma_region();
+            guard_remote_access(card, dma_region, access, |dma_region| {
+                reregister(registration, card, dma_region, &config)
             })?;
         }
         self.config = config;
@@ -171,14 +171,14 @@ impl Region {
         memory: Memory,
         config: impl Into<RegionConfig>,
     ) -> Result<Memory, Refused<Memory>> {
-        let (config, span) = (config.into(), memory.dma_region());
+        let (config, dma_region) = (config.into(), memory.dma_region());
         let RegionKey { registration, card } = &mut *self.key;
-        let outcome = idle(registration, card).and_then(|registration| {
-            card.check_domain("the memory", span.dma().domain())?;
-            expose(card, span, config.access, |span| {
-                match registration.key.set_memory(span, &config)? {
+        let outcome = not_in_flight(registration, card).and_then(|registration| {
+            card.check_domain("the memory", dma_region.dma().domain())?;
+            guard_remote_access(card, dma_region, config.access, |dma_region| {
+                match registration.key.set_memory(dma_region, &config)? {
                     Some(replaced) => *registration = replaced,
-                    None => replace(registration, card, span, &config)?,
+                    None => reregister(registration, card, dma_region, &config)?,
                 }
                 Ok(())
             })
@@ -191,7 +191,11 @@ impl Region {
     }
 }
 
-fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut Registration> {
+/// Gives exclusive access to a registration, which fails while a send queue holds a clone.
+fn not_in_flight<'a>(
+    shared: &'a mut Arc<Registration>,
+    card: &Family,
+) -> Result<&'a mut Registration> {
     Arc::get_mut(shared).ok_or_else(|| Error::InUse {
         holder: Holder::SendQueue,
         device: format!("a region of {}", card.name()),
@@ -199,31 +203,31 @@ fn idle<'a>(shared: &'a mut Arc<Registration>, card: &Family) -> Result<&'a mut 
     })
 }
 
-/// Runs `work`, which makes a key to `span`. After a failure the application has the bytes to itself
-/// again, so a card that may have kept a key for peers loses its DMA. Such a key leaves a clone of
-/// the span behind, to keep the memory.
-fn expose<T>(
+/// Runs `work`, which creates a key for `dma_region`. After a failure the application gets the
+/// bytes back, so no peer may still be able to reach them. If the card may have kept a remote key,
+/// its DMA is stopped. Such a key shows as a leftover clone of the region.
+fn guard_remote_access<T>(
     card: &Family,
-    span: &DmaRegion,
+    dma_region: &DmaRegion,
     access: Access,
     work: impl FnOnce(&DmaRegion) -> Result<T>,
 ) -> Result<T> {
-    let (span, trace) = span.traced();
-    work(&span).inspect_err(|error| {
-        if access.is_remote() && trace.strong_count() > 1 {
-            card.cut_off(format!("it may have kept a key for peers: {error}"));
+    let (dma_region, use_count) = dma_region.with_use_count();
+    work(&dma_region).inspect_err(|error| {
+        if access.is_remote() && use_count.strong_count() > 1 {
+            card.stop_dma(format!("it may have kept a key for peers: {error}"));
         }
     })
 }
 
-/// Makes a new key before it revokes the old, so that a failure leaves the old.
-fn replace(
+/// Creates the new key before it revokes the old one, so that a failure leaves the old one valid.
+fn reregister(
     old: &mut Registration,
     card: &Family,
-    span: &DmaRegion,
+    dma_region: &DmaRegion,
     config: &RegionConfig,
 ) -> Result<()> {
-    let new = card.register(span, config)?;
+    let new = card.register(dma_region, config)?;
     old.key.revoke()?;
     *old = new;
     Ok(())

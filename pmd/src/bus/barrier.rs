@@ -1,7 +1,7 @@
-//! Ordering between the processor and a card.
+//! Memory barriers between the processor and a card.
 //!
-//! x86-64 keeps these orders by itself for cached memory and uncached BARs, so only the compiler
-//! needs holding. The AArch64 instructions are those of Linux's `dma_wmb`, `dma_rmb`, `dma_mb`
+//! On x86-64 the hardware keeps these orders for cached memory and uncached BARs, so a compiler
+//! fence is enough. The AArch64 instructions are those of Linux's `dma_wmb`, `dma_rmb`, `dma_mb`
 //! and `wmb`.
 #![allow(unsafe_code)]
 
@@ -30,7 +30,7 @@ macro_rules! barriers {
 barriers! {
     /// The card sees earlier stores to memory before later ones.
     to_device = "dmb oshst";
-    /// Later accesses follow the load that showed the card to be done.
+    /// Later accesses happen after the load that saw the card's owner bit.
     from_device = "dmb oshld";
     /// Earlier loads and stores finish before a store that lets the card reuse their memory.
     release = "dmb osh";

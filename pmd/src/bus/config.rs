@@ -1,4 +1,5 @@
-//! The capabilities in a function's PCI configuration space.
+//! Reads a function's PCI configuration space: its capability list, and its vital product data
+//! (VPD).
 
 use std::time::Duration;
 
@@ -11,11 +12,12 @@ const VPD: u8 = 0x03;
 pub(crate) const PCI_X: u8 = 0x07;
 pub(crate) const PCI_EXPRESS: u8 = 0x10;
 
-/// Within the PCI Express capability.
+/// An offset within the PCI Express capability.
 pub(crate) const DEVICE_CONTROL: usize = 0x08;
 const RELAXED_ORDERING: u16 = 1 << 4;
 
-/// Within the capability of vital product data (VPD). The flag says that the data is there.
+/// Offsets within the VPD capability. The card sets the flag in the address register once the data
+/// is ready.
 const VPD_ADDRESS: usize = 2;
 const VPD_DATA: usize = 4;
 const VPD_FLAG: u16 = 1 << 15;
@@ -34,7 +36,7 @@ impl dyn Function {
     /// The offset of the capability with this id.
     pub fn capability(&self, id: u8) -> Result<Option<usize>> {
         let [mut next, _] = self.config_word(CAPABILITY_LIST)?.to_le_bytes();
-        // The list cannot be longer than this, whatever a card says.
+        // Configuration space has room for 48 capabilities, so a longer list is a loop.
         for _ in 0..48 {
             let at @ HEADER.. = usize::from(next & !3) else {
                 break;
@@ -55,7 +57,7 @@ impl dyn Function {
         })
     }
 
-    /// The value of a keyword in the read-only part of the product data.
+    /// The value of a keyword in the read-only part of the VPD.
     pub fn vpd_keyword(&self, keyword: [u8; 2]) -> Result<Option<Vec<u8>>> {
         let Some(at) = self.capability(VPD)? else {
             return Ok(None);
@@ -76,7 +78,8 @@ impl dyn Function {
         }
     }
 
-    /// Reads on until `data` has at least `len` bytes.
+    /// Appends VPD to `data` until that has at least `len` bytes. `at` is the offset of the
+    /// capability.
     fn read_vpd(&self, at: usize, data: &mut Vec<u8>, len: usize) -> Result<()> {
         if len > VPD_FLAG.into() {
             return Err(self.protocol_error("its product data has no end"));

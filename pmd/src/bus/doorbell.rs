@@ -1,4 +1,5 @@
-//! The one register that the packet path touches.
+//! Doorbells. They are the only registers that the packet path writes, so they are raw pointers and
+//! do not go through [`Function`].
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;

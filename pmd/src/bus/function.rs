@@ -1,4 +1,4 @@
-//! What a driver needs of a PCI function.
+//! A PCI function as the drivers see it: configuration space, BARs, reset and bus mastering.
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
@@ -12,21 +12,24 @@ const PCI_COMMAND: usize = 0x04;
 const PCI_COMMAND_MEMORY: u16 = 1 << 1;
 const PCI_COMMAND_MASTER: u16 = 1 << 2;
 
-/// Vendor and device id.
+/// A PCI vendor and device id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Identity {
+pub(crate) struct PciId {
     pub vendor: u16,
     pub device: u16,
 }
 
-impl Identity {
+impl PciId {
     pub const MELLANOX: u16 = 0x15b3;
 }
 
-/// A function that has joined a DMA domain and has not been touched yet.
+/// The name of an attached function. The function cannot be attached again while a clone is alive.
+pub(super) type Claim = Arc<str>;
+
+/// A function that has joined a DMA domain, but has not been opened yet.
 pub(crate) struct Attached {
     pub name: String,
-    pub identity: Identity,
+    pub identity: PciId,
     pub modelled: bool,
     pub numa_node: Option<u32>,
     pub open: Box<dyn FnOnce() -> Result<Arc<dyn Function>> + Send>,
@@ -72,13 +75,14 @@ impl dyn Function {
         self.config_word(PCI_COMMAND)
     }
 
-    /// Writes the command register with the BARs on. VFIO answers any access to a BAR with SIGBUS
-    /// once it has seen them turned off, which is how a card that reset itself reads back.
+    /// Writes the PCI command register, always with memory decoding on. A card that has reset
+    /// itself reads back with it off. If that value were written back, VFIO would answer every BAR
+    /// access with SIGBUS.
     pub fn set_command(&self, command: u16) -> Result<()> {
         self.config_write(PCI_COMMAND, &(command | PCI_COMMAND_MEMORY).to_le_bytes())
     }
 
-    /// Turns on the BARs alone.
+    /// Turns on the BARs, and leaves bus mastering as it is.
     pub fn enable_bars(&self) -> Result<()> {
         self.set_command(self.command()?)
     }

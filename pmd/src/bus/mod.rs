@@ -1,21 +1,26 @@
-//! PCI functions and the IOMMUs in front of them: kernel VFIO, or the software model.
+//! Access to PCI functions and to the IOMMU in front of them.
+//!
+//! There are two implementations of [`Function`]: `vfio` for real cards, and `model` for software
+//! ones. The layers above cannot tell them apart.
 
 mod address;
+mod bar_memory;
 pub(crate) mod barrier;
 pub(crate) mod config;
 mod doorbell;
 mod function;
 mod iommu;
+mod iommu_set;
 #[cfg(feature = "model")]
 mod model;
 mod nic;
 pub(crate) mod sysfs;
 mod vfio;
-mod window;
 
 pub use address::PciAddress;
+pub(crate) use bar_memory::BarMemory;
 pub(crate) use doorbell::Doorbell;
-pub(crate) use function::{Attached, Function, Identity};
-pub(crate) use iommu::{Iommus, Iova};
+pub(crate) use function::{Attached, Function, PciId};
+pub(crate) use iommu::Iova;
+pub(crate) use iommu_set::IommuSet;
 pub(crate) use nic::Nic;
-pub(crate) use window::Window;

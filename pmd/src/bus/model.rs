@@ -1,4 +1,4 @@
-//! A software card as a PCI function.
+//! Presents a software card as a [`Function`], and the model's IOMMU as an [`Iommu`].
 #![allow(unsafe_code)]
 
 use std::ops::RangeInclusive;
@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use mlx_pmd_model::Model;
 
 use super::Nic;
-use super::iommu::{Claim, Iommu};
-use super::{Attached, Function, Identity, Iova};
+use super::function::Claim;
+use super::iommu::Iommu;
+use super::{Attached, Function, Iova, PciId};
 use crate::error::{During, Error, Holder, Result};
 
 pub(super) fn attach(
@@ -37,7 +38,7 @@ pub(super) fn attach(
     };
     Ok(Attached {
         name: model.name(),
-        identity: Identity {
+        identity: PciId {
             vendor: id(0),
             device: id(2),
         },
@@ -55,9 +56,10 @@ struct ModelFunction {
 }
 
 impl ModelFunction {
-    /// A model at work calls the application's wire, logger and interrupt handler. Their panic
-    /// unwinds through a command and frees its memory, so the card has to let go of all first.
-    fn at_work(&self, work: impl FnOnce(&Model)) {
+    /// The model calls application code: its wire, logger and interrupt handler. A panic there
+    /// unwinds through the driver's command and frees that command's memory, so the card is reset
+    /// first.
+    fn call_model(&self, work: impl FnOnce(&Model)) {
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work(&self.model))) {
             self.model.reset();
             resume_unwind(panic);
@@ -80,14 +82,14 @@ unsafe impl Function for ModelFunction {
 
     fn read(&self, bar: u8, offset: u64) -> u32 {
         let mut value = [0; 4];
-        self.at_work(|model| model.bar_read(bar, offset, &mut value));
+        self.call_model(|model| model.bar_read(bar, offset, &mut value));
         u32::from_be_bytes(value)
     }
 
     fn write(&self, bar: u8, offset: u64, value: u32) {
         // SAFETY: the claim makes this crate the function's driver. As with a real card, it aims DMA
         // only at memory that it has taken from the application.
-        self.at_work(|model| unsafe { model.bar_write(bar, offset, &value.to_be_bytes()) });
+        self.call_model(|model| unsafe { model.bar_write(bar, offset, &value.to_be_bytes()) });
     }
 
     fn bar_size(&self, bar: u8) -> u64 {
@@ -117,9 +119,9 @@ impl Nic for ModelFunction {
         self.epoch.elapsed() + self.model.waited()
     }
 
-    /// No deadline costs real time.
+    /// Steps the model and advances its clock without sleeping, so a timeout takes no real time.
     fn pause(&self, time: Duration) {
-        self.at_work(|model| model.wait(time));
+        self.call_model(|model| model.wait(time));
     }
 }
 

@@ -1,4 +1,5 @@
-//! What every layer needs of a card, whoever drives it: a name for messages, and a clock for deadlines.
+//! What every layer needs of a card, whichever back end drives it: a name for messages, and a clock
+//! for timeouts.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ pub(crate) trait Nic: Send + Sync + 'static {
 }
 
 impl dyn Nic {
-    /// Differs between all cards that are alive.
+    /// A number that no other live card has.
     pub fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -30,7 +31,8 @@ impl dyn Nic {
     ) -> Result<T> {
         let start = self.now();
         loop {
-            // Read before the poll, so that a descheduled thread gets one last look.
+            // The time is read before the poll, so a thread that was descheduled polls once more
+            // before it times out.
             let waited = self.now() - start;
             if let Some(value) = ready()? {
                 return Ok(value);

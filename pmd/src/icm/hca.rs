@@ -1,13 +1,15 @@
-//! An open card: its command register, the memory that firmware holds, and how to undo it all.
+//! An open ConnectX-3 or InfiniHost: its command register, the memory that firmware has been given,
+//! and the commands that tear it down again.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::hcr::{Command, CommandRegister, Dialect};
+use super::Command;
+use super::hcr::{CommandRegister, Generation};
 use super::layout::*;
 use super::reset::reset;
-use super::table::{Icm, TableSpec, map_commands};
+use super::table::{Icm, TableLayout, map_commands};
 use crate::bus::Function;
 use crate::error::{Error, Feature, Holder, Result};
 use crate::ether::CardOptions;
@@ -20,10 +22,11 @@ pub(crate) type Object = crate::object::Object<Hca>;
 
 /// Firmware that asks for more than 4 GiB is refused rather than served.
 const MAX_AREA_PAGES: u64 = 1 << 20;
-/// In the header type of configuration space.
+/// The offset of the header type in configuration space, and its multi-function bit.
 const MULTI_FUNCTION: (usize, u8) = (0x0e, 0x80);
 
-enum Undo {
+/// Initialisation records these, and teardown runs them in reverse order.
+enum TeardownStep {
     Command(Command),
     Tables,
 }
@@ -32,35 +35,36 @@ struct State {
     hcr: CommandRegister,
     /// `None` once the card has been shut down.
     icm: Option<Icm>,
-    /// Other memory that the card may reach until its DMA is cut.
-    exposed: Vec<Dependency>,
-    undo: Vec<Undo>,
-    /// The first destruction that the card did not confirm. From then on no table is given back.
-    unconfirmed: Option<String>,
-    cut_off: bool,
+    /// Memory outside ICM that the card may reach until its DMA has stopped.
+    dma_memory: Vec<Dependency>,
+    teardown: Vec<TeardownStep>,
+    /// The error of the first destroy command that failed. After it, no ICM is unmapped.
+    failed_destroy: Option<String>,
+    dma_stopped: bool,
 }
 
 pub(crate) struct Hca {
     pub function: Arc<dyn Function>,
     pub domain: Domain,
-    dialect: Dialect,
+    generation: Generation,
     state: Mutex<State>,
     leaked_objects: Arc<LeakedObjects>,
 }
 
-/// A table in ICM whose first entries, which are firmware's, are mapped.
+/// A table in ICM whose first entries, which firmware reserves, are mapped.
 #[derive(Clone, Copy)]
-pub(crate) struct TableId(pub TableSpec);
+pub(crate) struct IcmTable(pub TableLayout);
 
-/// Keeps some entries of a table mapped.
-pub(crate) struct Lease {
+/// Keeps a range of a table's entries backed by host memory until it is dropped.
+pub(crate) struct MappedEntries {
     hca: Arc<Hca>,
-    table: TableSpec,
+    table: TableLayout,
     entries: Range<usize>,
 }
 
-/// A card with one function can be owned only by a user of that function who has gone.
-fn claim(function: &dyn Function) -> Result<()> {
+/// Reads the ownership register, which claims the card. If a single-function card is already owned,
+/// the owner can only be an earlier user of this same function, so that is ignored.
+fn claim_ownership(function: &dyn Function) -> Result<()> {
     let mut header = [0];
     function.config_read(MULTI_FUNCTION.0, &mut header)?;
     if function.read(CONTROL_BAR, OWNERSHIP) != 0 && header[0] & MULTI_FUNCTION.1 != 0 {
@@ -78,28 +82,28 @@ impl Hca {
     pub fn open(
         function: Arc<dyn Function>,
         domain: Domain,
-        dialect: Dialect,
+        generation: Generation,
         options: &CardOptions,
     ) -> Result<Arc<Hca>> {
-        let hcr = CommandRegister::new(&function, &domain, dialect)?;
+        let hcr = CommandRegister::new(&function, &domain, generation)?;
         function.enable_bars()?;
-        if dialect == Dialect::ConnectX {
-            claim(&*function)?;
+        if generation == Generation::ConnectX {
+            claim_ownership(&*function)?;
         }
-        reset(&*function, dialect == Dialect::ConnectX)?;
+        reset(&*function, generation == Generation::ConnectX)?;
         function.enable()?;
         let state = State {
-            exposed: vec![Box::new(hcr.memory())],
+            dma_memory: vec![Box::new(hcr.memory())],
             hcr,
             icm: Some(Icm::new(options.idle_table_mib.saturating_mul(1 << 20))),
-            undo: Vec::new(),
-            unconfirmed: None,
-            cut_off: false,
+            teardown: Vec::new(),
+            failed_destroy: None,
+            dma_stopped: false,
         };
         Ok(Arc::new(Hca {
             function,
             domain,
-            dialect,
+            generation,
             state: Mutex::new(state),
             leaked_objects: Arc::default(),
         }))
@@ -109,24 +113,24 @@ impl Hca {
         self.domain.check_process().map(|()| lock(&self.state))
     }
 
-    /// Ends any pending command by a reset, as Linux's mlx4 does, and fails all further ones.
+    /// Marks the card as dead, and ends any pending command by a reset, as Linux's mlx4 does.
     /// Returns whether the card can do no more DMA.
-    pub fn cut_off(&self, reason: String) -> bool {
+    pub fn stop_dma(&self, reason: String) -> bool {
         self.state().is_ok_and(|mut state| {
-            state.hcr.kill(reason);
-            state.cut_off = state.cut_off || self.reset_by_force() || self.function.stop_dma();
-            state.cut_off
+            state.hcr.mark_dead(reason);
+            state.dma_stopped = state.dma_stopped || self.force_reset() || self.function.stop_dma();
+            state.dma_stopped
         })
     }
 
-    /// Whether it worked. A card that does not answer cannot reset itself, but the host may reset
-    /// its bus.
-    fn reset_by_force(&self) -> bool {
-        let connectx = self.dialect == Dialect::ConnectX;
+    /// Resets the card, and returns whether that worked. A card that does not answer cannot reset
+    /// itself, but the host may be able to reset its bus.
+    fn force_reset(&self) -> bool {
+        let connectx = self.generation == Generation::ConnectX;
         reset(&*self.function, connectx).is_ok() || self.function.reset().unwrap_or(false)
     }
 
-    /// Runs a command whose output is a number.
+    /// Runs a command whose output is an immediate value.
     pub fn query_immediate(&self, command: &Command) -> Result<u64> {
         self.state()?.hcr.execute(command, &mut [])
     }
@@ -144,13 +148,15 @@ impl Hca {
         Ok(Reply::decode(&self.query_bytes(command, Reply::SIZE)?))
     }
 
-    /// Has `command` run at the end, before what was noted earlier.
-    pub fn undo_by(&self, command: Command) {
-        lock(&self.state).undo.push(Undo::Command(command));
+    /// Has teardown run `command`, before the commands that were added earlier.
+    pub fn add_teardown_command(&self, command: Command) {
+        lock(&self.state)
+            .teardown
+            .push(TeardownStep::Command(command));
     }
 
-    /// Says where firmware reports its death: a BAR, an offset and a number of words.
-    pub fn watch(&self, bar: u8, offset: u64, words: u32) {
+    /// Sets where firmware's catastrophic error buffer is. A buffer outside its BAR is ignored.
+    pub fn set_error_buffer(&self, bar: u8, offset: u64, words: u32) {
         let inside = offset.saturating_add(4 * u64::from(words)) <= self.function.bar_size(bar);
         lock(&self.state).hcr.error_buffer = inside.then_some((bar, offset, words));
     }
@@ -159,10 +165,10 @@ impl Hca {
         self.state()?.hcr.check_health()
     }
 
-    /// The card's limits, and the whole reply for the fields that only one family has.
-    pub fn limits(&self) -> Result<(Limits, Vec<u8>)> {
-        let reply = self.query_bytes(&Command::new(QUERY_DEV_CAP), Limits::SIZE)?;
-        let limits = Limits::decode(&reply);
+    /// Runs QUERY_DEV_CAP. It also returns the raw reply, for the fields that only one family has.
+    pub fn query_dev_cap(&self) -> Result<(DevCap, Vec<u8>)> {
+        let reply = self.query_bytes(&Command::new(QUERY_DEV_CAP), DevCap::SIZE)?;
+        let limits = DevCap::decode(&reply);
         if u32::from(limits.min_page_size) > PAGE.ilog2() {
             return Err(self
                 .function
@@ -171,53 +177,55 @@ impl Hca {
         Ok((limits, reply))
     }
 
-    /// Gives firmware pages for good.
-    fn give_area(&self, map: Opcode, unmap: Opcode, pages: u64) -> Result<()> {
+    /// Allocates `pages` pages and gives them to firmware by the command `map`, until teardown.
+    fn map_area(&self, map: Opcode, unmap: Opcode, pages: u64) -> Result<()> {
         if pages > MAX_AREA_PAGES {
             return Err((self.function).protocol_error(format!("firmware asks for {pages} pages")));
         }
-        // Linux gives no larger pieces, so whole ones keep the list short.
+        // As much as possible is mapped in 256 KiB pieces, the largest that Linux uses, to keep the
+        // list short.
         let len = pages as usize * PAGE;
         let memory = Dma::new(&self.domain, len.max(1))?;
         let whole = len - len % (64 * PAGE);
         let mut commands = map_commands(map, memory.iova(), whole, None);
         commands.extend(map_commands(map, memory.iova() + whole, len - whole, None));
-        lock(&self.state).exposed.push(Box::new(memory));
+        lock(&self.state).dma_memory.push(Box::new(memory));
         for (nth, command) in commands.iter().enumerate() {
             self.run(command)?;
             if nth == 0 {
-                self.undo_by(Command::new(unmap));
+                self.add_teardown_command(Command::new(unmap));
             }
         }
         Ok(())
     }
 
     /// Gives firmware the memory that it runs in, and starts it.
-    pub fn run_firmware(&self, firmware: &Firmware) -> Result<()> {
-        self.give_area(MAP_FA, UNMAP_FA, firmware.pages.into())?;
+    pub fn run_firmware(&self, firmware: &QueryFwOut) -> Result<()> {
+        self.map_area(MAP_FA, UNMAP_FA, firmware.pages.into())?;
         self.run(&Command::new(RUN_FW))
     }
 
-    /// Checks that tables of `size` bytes in all fit, and gives firmware the memory to track them.
-    pub fn open_icm(&self, size: u64, limits: &Limits) -> Result<()> {
-        self.check_room(size, limits.max_icm_size)?;
+    /// Checks that `size` bytes of ICM fit the card, and gives firmware the auxiliary memory to
+    /// manage them.
+    pub fn init_icm(&self, size: u64, limits: &DevCap) -> Result<()> {
+        self.check_table_space(size, limits.max_icm_size)?;
         let pages = self.query_immediate(&Command::new(SET_ICM_SIZE).immediate(size))?;
-        self.give_area(MAP_ICM_AUX, UNMAP_ICM_AUX, pages)?;
-        lock(&self.state).undo.push(Undo::Tables);
+        self.map_area(MAP_ICM_AUX, UNMAP_ICM_AUX, pages)?;
+        lock(&self.state).teardown.push(TeardownStep::Tables);
         Ok(())
     }
 
-    pub fn check_room(&self, size: u64, room: u64) -> Result<()> {
-        if size > room {
+    pub fn check_table_space(&self, size: u64, available: u64) -> Result<()> {
+        if size > available {
             return Err(self.function.unsupported(
                 Feature::Device,
-                format!("its tables need {size} bytes, but it has room for {room}"),
+                format!("its tables need {size} bytes, but it has room for {available}"),
             ));
         }
         Ok(())
     }
 
-    fn acquire(&self, table: &TableSpec, entries: &Range<usize>) -> Result<()> {
+    fn acquire(&self, table: &TableLayout, entries: &Range<usize>) -> Result<()> {
         if table.entry == 0 || entries.end > table.count {
             return Err((self.function).protocol_error("firmware's limits do not fit its tables"));
         }
@@ -233,25 +241,25 @@ impl Hca {
     }
 
     /// Maps a table's first `reserved` entries until the card closes.
-    pub fn add_table(&self, table: TableSpec, reserved: usize) -> Result<TableId> {
+    pub fn add_table(&self, table: TableLayout, reserved: usize) -> Result<IcmTable> {
         self.acquire(&table, &(0..reserved))
-            .map(|()| TableId(table))
+            .map(|()| IcmTable(table))
     }
 
-    pub fn lease(
+    pub fn map_entries(
         self: &Arc<Self>,
-        TableId(table): TableId,
+        IcmTable(table): IcmTable,
         entries: Range<usize>,
-    ) -> Result<Lease> {
+    ) -> Result<MappedEntries> {
         self.acquire(&table, &entries)?;
-        Ok(Lease {
+        Ok(MappedEntries {
             hca: self.clone(),
             table,
             entries,
         })
     }
 
-    /// Gives access to the mapped tables, and holds back commands meanwhile.
+    /// Gives `work` access to mapped ICM. No command runs meanwhile, so nothing is unmapped.
     pub(super) fn with_icm<T>(&self, work: impl FnOnce(&Icm) -> T) -> T {
         work(
             lock(&self.state)
@@ -261,31 +269,31 @@ impl Hca {
         )
     }
 
-    /// Takes the card down in order if it cooperates, and by force if not. Memory is freed only
-    /// once the card can no longer reach it.
+    /// Tears the card down, and resets it if that fails. Memory is freed only once the card can no
+    /// longer reach it.
     pub fn shut_down(&self) -> Result<()> {
         let state = &mut *self.state()?;
         let Some(mut icm) = state.icm.take() else {
             return Ok(());
         };
-        let orderly = match &state.unconfirmed {
+        let orderly = match &state.failed_destroy {
             Some(cause) => Err((self.function)
                 .protocol_error(format!("not every object could be destroyed: {cause}"))),
-            // The very first command may still hang.
-            None if state.undo.is_empty() => state.hcr.check_health(),
-            None => state.undo.iter().rev().try_for_each(|step| match step {
-                Undo::Command(command) => state.hcr.run(command),
-                Undo::Tables => icm.unmap_all(&mut state.hcr),
+            // There is nothing to undo, but the very first command may have hung.
+            None if state.teardown.is_empty() => state.hcr.check_health(),
+            None => state.teardown.iter().rev().try_for_each(|step| match step {
+                TeardownStep::Command(command) => state.hcr.run(command),
+                TeardownStep::Tables => icm.unmap_all(&mut state.hcr),
             }),
         };
-        state.hcr.kill("it was closed".into());
-        let was_reset = orderly.is_err() && self.reset_by_force();
-        if self.dialect == Dialect::ConnectX {
+        state.hcr.mark_dead("it was closed".into());
+        let was_reset = orderly.is_err() && self.force_reset();
+        if self.generation == Generation::ConnectX {
             self.function.write(CONTROL_BAR, OWNERSHIP, 0);
-            // As Linux does.
+            // Linux also waits for a second after it has released the ownership.
             self.function.pause(Duration::from_secs(1));
         }
-        let memory = (icm, std::mem::take(&mut state.exposed));
+        let memory = (icm, std::mem::take(&mut state.dma_memory));
         if !(self.function.stop_dma() || was_reset) {
             log_error!(
                 "{}: cannot stop its DMA; leaking its memory",
@@ -312,9 +320,11 @@ impl CommandInterface for Hca {
         let Ok(mut state) = self.state() else {
             return std::mem::forget(memory);
         };
-        state.unconfirmed.get_or_insert_with(|| cause.to_string());
+        state
+            .failed_destroy
+            .get_or_insert_with(|| cause.to_string());
         match state.icm {
-            Some(_) => state.exposed.extend(memory),
+            Some(_) => state.dma_memory.extend(memory),
             None => std::mem::forget(memory),
         }
     }
@@ -328,13 +338,13 @@ impl Drop for Hca {
     }
 }
 
-impl Drop for Lease {
+impl Drop for MappedEntries {
     fn drop(&mut self) {
         let Ok(mut state) = self.hca.state() else {
             return;
         };
         let state = &mut *state;
-        if let (Some(icm), None) = (&mut state.icm, &state.unconfirmed) {
+        if let (Some(icm), None) = (&mut state.icm, &state.failed_destroy) {
             icm.release(&self.table, &self.entries);
             if let Err(error) = icm.trim(&mut state.hcr) {
                 log_warn!("cannot give back a table's memory: {error}");

@@ -1,14 +1,18 @@
-//! Running commands through the command register, by polling.
+//! The host command register (HCR), through which firmware takes one command at a time.
+//!
+//! The driver writes the command's words, the last of which has the go bit, and polls until
+//! firmware has cleared that bit.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Command;
 use super::layout::{CONTROL_BAR, HCR, Hcr, PAGE, POLLED_TOKEN, UAR_BAR, status_name};
 use crate::bus::{Function, barrier};
 use crate::error::{Error, Feature, Result};
-use crate::layout::{Layout, Opcode, Value};
+use crate::layout::{Layout, Value};
 use crate::mem::{Dma, Domain, Ring};
-use crate::trace::Words;
+use crate::trace::HexDump;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -17,72 +21,29 @@ const INBOX: u32 = 0;
 const OUTBOX: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Dialect {
+pub(crate) enum Generation {
     InfiniHost,
-    /// Adds a toggle to the command register, and a semaphore and an ownership word.
+    /// Adds a toggle bit to the HCR, a flash semaphore and an ownership register.
     ConnectX,
-}
-
-#[derive(Clone)]
-pub(crate) struct Command {
-    opcode: Opcode,
-    modifier: u32,
-    op_mod: u8,
-    immediate: u64,
-    pub mailbox: Option<Vec<u8>>,
-}
-
-impl Command {
-    pub fn new(opcode: Opcode) -> Command {
-        Command {
-            opcode,
-            modifier: 0,
-            op_mod: 0,
-            immediate: 0,
-            mailbox: None,
-        }
-    }
-
-    /// Usually the number of an object.
-    pub fn modifier(self, modifier: u32) -> Command {
-        Command { modifier, ..self }
-    }
-
-    pub fn op_mod(self, op_mod: u8) -> Command {
-        Command { op_mod, ..self }
-    }
-
-    pub fn immediate(self, immediate: u64) -> Command {
-        Command { immediate, ..self }
-    }
-
-    pub fn bytes(self, bytes: Vec<u8>) -> Command {
-        let mailbox = Some(bytes);
-        Command { mailbox, ..self }
-    }
-
-    /// Puts a structure at the start of the mailbox, on top of what is there.
-    pub fn with<L: Layout>(mut self, input: &L) -> Command {
-        let bytes = self.mailbox.get_or_insert_default();
-        bytes.resize(bytes.len().max(L::SIZE), 0);
-        input.encode(bytes);
-        self
-    }
 }
 
 pub(super) struct CommandRegister {
     function: Arc<dyn Function>,
     mailboxes: Ring<PAGE>,
-    /// What the toggle reads as while no command is running, on a card that has one.
+    /// The value of the toggle bit while no command is running, on a card that has the bit.
     toggle: Option<bool>,
-    /// The BAR, offset and number of words of the buffer in which firmware reports its death.
+    /// The BAR, offset and number of words of firmware's catastrophic error buffer.
     pub error_buffer: Option<(u8, u64, u32)>,
-    /// Why the card takes no more commands.
-    death: Option<String>,
+    /// Set once the card is dead. No further command is sent.
+    fatal_error: Option<String>,
 }
 
 impl CommandRegister {
-    pub fn new(function: &Arc<dyn Function>, domain: &Domain, dialect: Dialect) -> Result<Self> {
+    pub fn new(
+        function: &Arc<dyn Function>,
+        domain: &Domain,
+        generation: Generation,
+    ) -> Result<Self> {
         for bar in [CONTROL_BAR, UAR_BAR] {
             if function.bar_size(bar) < SMALLEST_BAR {
                 return Err(function.unsupported(
@@ -96,9 +57,9 @@ impl CommandRegister {
         Ok(CommandRegister {
             function: function.clone(),
             mailboxes: Ring::new(domain, 2)?,
-            toggle: (dialect == Dialect::ConnectX).then_some(false),
+            toggle: (generation == Generation::ConnectX).then_some(false),
             error_buffer: None,
-            death: None,
+            fatal_error: None,
         })
     }
 
@@ -106,29 +67,31 @@ impl CommandRegister {
         self.mailboxes.memory()
     }
 
-    pub fn kill(&mut self, reason: String) {
-        self.death.get_or_insert(reason);
+    pub fn mark_dead(&mut self, reason: String) {
+        self.fatal_error.get_or_insert(reason);
     }
 
-    fn alive(&self) -> Result<()> {
-        self.death.clone().map_or(Ok(()), |reason| {
+    fn check_alive(&self) -> Result<()> {
+        self.fatal_error.clone().map_or(Ok(()), |reason| {
             let device = self.function.name().into();
             Err(Error::Dead { device, reason })
         })
     }
 
     pub fn check_health(&mut self) -> Result<()> {
-        self.alive()?;
+        self.check_alive()?;
         if let Some((bar, offset, words)) = self.error_buffer {
             let mut words =
                 (0..words.into()).map(|nth: u64| self.function.read(bar, offset + 4 * nth));
             match words.find(|&word| word != 0) {
-                Some(u32::MAX) => self.kill("it reads all ones, so it has left the bus".into()),
-                Some(word) => self.kill(format!("firmware reports the fatal error {word:#x}")),
+                Some(u32::MAX) => {
+                    self.mark_dead("it reads all ones, so it has left the bus".into())
+                }
+                Some(word) => self.mark_dead(format!("firmware reports the fatal error {word:#x}")),
                 None => {}
             }
         }
-        self.alive()
+        self.check_alive()
     }
 
     fn word(&self, offset: usize) -> u32 {
@@ -151,11 +114,11 @@ impl CommandRegister {
             Ok(None)
         });
         // Firmware may still use the mailboxes, so they are never written again.
-        outcome.inspect_err(|_| self.kill(format!("{step} timed out")))
+        outcome.inspect_err(|_| self.mark_dead(format!("{step} timed out")))
     }
 
-    /// Runs a command. Its output is `reply.len()` bytes in a mailbox or, if that is none, the
-    /// value returned.
+    /// Runs a command. If `reply` is empty, the command's output is the immediate value that is
+    /// returned. Otherwise it comes in a mailbox, and fills `reply`.
     pub fn execute(&mut self, command: &Command, reply: &mut [u8]) -> Result<u64> {
         let Command {
             opcode,
@@ -166,12 +129,12 @@ impl CommandRegister {
         } = *command;
         let (function, name) = (self.function.clone(), opcode.name);
         let device = function.name();
-        self.alive()?;
+        self.check_alive()?;
         self.wait("the previous command", IDLE_TIMEOUT)?;
         let bytes = mailbox.as_deref().unwrap_or_default();
         log_debug!(
             "{device}: {name} {modifier:#x}/{op_mod} {immediate:#x} {}",
-            Words(bytes)
+            HexDump(bytes)
         );
         let address = |index| self.mailboxes.iova(index).0;
         if mailbox.is_some() {
@@ -197,7 +160,7 @@ impl CommandRegister {
             opcode: opcode.code,
         };
         self.toggle = self.toggle.map(|toggle| !toggle);
-        // The register takes nothing narrower than a word.
+        // The HCR accepts only whole 32-bit writes.
         let words: [u8; Hcr::SIZE] = register.to_array();
         for (offset, &word) in (HCR..).step_by(4).zip(words.as_chunks().0) {
             function.write(CONTROL_BAR, offset, u32::from_be_bytes(word));
@@ -210,7 +173,7 @@ impl CommandRegister {
         let value = high << 32 | low;
         log_debug!(
             "{device}: {name} reply {status:#x} {value:#x} {}",
-            Words(reply)
+            HexDump(reply)
         );
         if status == 0 {
             return Ok(value);

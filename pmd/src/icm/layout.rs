@@ -17,6 +17,8 @@ pub(crate) const SEMAPHORE: u64 = 0xf_03fc;
 pub(crate) const OWNERSHIP: u64 = 0x8_069c;
 pub(crate) const POLLED_TOKEN: u16 = 0xffff;
 pub(crate) const MTT_PRESENT: u64 = 1;
+/// MTT entries are allocated in segments of this many bytes: Linux's default, and a cache line.
+pub(crate) const MTT_SEGMENT: usize = 64;
 
 opcodes! {
     SYS_EN = 0x1,
@@ -41,7 +43,7 @@ opcodes! {
     MAP_FA = 0xfff,
 }
 
-/// The modifier with which a command that takes an object from the card returns no context.
+/// The `op_mod` with which an HW2SW command returns no context.
 pub(crate) const NO_OUTPUT: u8 = 1;
 pub(crate) const STATUS_NO_LOCAL_MEMORY: u8 = 0x22;
 
@@ -94,7 +96,8 @@ layout! {
         address: u64 @ 0x00,
     }
 
-    Firmware[0x40] = "!QUERY_FW_*_OFFSET in fw.c" {
+    /// The reply to QUERY_FW.
+    QueryFwOut[0x40] = "!QUERY_FW_*_OFFSET in fw.c" {
         pages:        u16 @ 0x00[31:16],
         major:        u16 @ 0x00[15:0],
         subminor:     u16 @ 0x04[31:16],
@@ -109,8 +112,9 @@ layout! {
         error_bar:    u8  @ 0x3c[31:30],
     }
 
-    /// Counts are logarithms, but for those of ports, UARs and protection domains.
-    Limits[0x100] = "!QUERY_DEV_CAP_*_OFFSET in fw.c" {
+    /// The reply to QUERY_DEV_CAP. Counts are base-2 logarithms, except for those of ports, UARs
+    /// and PDs. The `entry` fields are sizes in bytes.
+    DevCap[0x100] = "!QUERY_DEV_CAP_*_OFFSET in fw.c" {
         max_qp_size:   u8  @ 0x10[23:16],
         reserved_qps:  u8  @ 0x10[11:8],
         reserved_srqs: u8  @ 0x14[31:28],
@@ -127,7 +131,7 @@ layout! {
         min_page_size: u8  @ 0x48[7:0],
         reserved_pds:  u8  @ 0x64[31:28],
         /// RDMARC on ConnectX-3, and EEC on InfiniHost.
-        first_entry:   u16 @ 0x80[31:16],
+        rdmarc_or_eec_entry:   u16 @ 0x80[31:16],
         qpc_entry:     u16 @ 0x80[15:0],
         /// AUXC on ConnectX-3, and EEEC on InfiniHost.
         aux_entry:     u16 @ 0x84[31:16],
@@ -137,13 +141,13 @@ layout! {
         cqc_entry:     u16 @ 0x88[15:0],
         srq_entry:     u16 @ 0x8c[31:16],
         /// The control MPT on ConnectX-3, and UAR scratch on InfiniHost.
-        last_entry:    u16 @ 0x8c[15:0],
+        cmpt_or_uar_scratch_entry:    u16 @ 0x8c[15:0],
         mpt_entry:     u16 @ 0x90[15:0],
         max_icm_size:  u64 @ 0xa0,
     }
 
     /// A table's address, whose low bits hold the logarithm of its number of entries.
-    Placed[0x08] = "!INIT_HCA_*_OFFSET in fw.c" {
+    TableBase[0x08] = "!INIT_HCA_*_OFFSET in fw.c" {
         base:      u64 @ 0x00,
         log_count: u8  @ 0x04[4:0],
     }
@@ -151,21 +155,21 @@ layout! {
     /// Each family adds fields of its own.
     InitHca[0x200] = "!INIT_HCA_*_OFFSET in fw.c" {
         check_port: bool   @ 0x14[0],
-        qpc:        Placed @ 0x30,
-        srqc:       Placed @ 0x48,
-        cqc:        Placed @ 0x50,
+        qpc:        TableBase @ 0x30,
+        srqc:       TableBase @ 0x48,
+        cqc:        TableBase @ 0x50,
         alt_base:   u64    @ 0x60,
         aux_base:   u64    @ 0x70,
-        eqc:        Placed @ 0x80,
-        /// The logarithm is per queue pair, and zero on InfiniHost.
-        responder:  Placed @ 0x90,
+        eqc:        TableBase @ 0x80,
+        /// RDB on InfiniHost. The logarithm counts entries per QP, and is zero there.
+        rdmarc:  TableBase @ 0x90,
         mpt_base:   u64    @ 0xf0,
         log_mpts:   u8     @ 0xf8[7:0],
         mtt_base:   u64    @ 0x100,
         log_uars:   u8     @ 0x128[15:8],
     }
 
-    /// The start of a key's context. Each family adds its page size and first entry.
+    /// The common part of an MPT entry. Each family adds the page size and the first MTT entry.
     Mpt[0x40] = "!struct mlx4_mpt_entry and struct mthca_mpt_entry" {
         software_owns: u8   @ 0x00[31:28],
         memory_io:     bool @ 0x00[17],
@@ -181,16 +185,16 @@ layout! {
     }
 }
 
-impl Firmware {
+impl QueryFwOut {
     pub fn version(&self) -> String {
         format!("{}.{}.{}", self.major, self.minor, self.subminor)
     }
 }
 
-impl Limits {
-    /// How many segments of a table in ICM hold firmware's own entries.
-    pub fn reserved_segments(&self) -> usize {
-        (8usize << self.reserved_mtts).div_ceil(super::MttTable::SEGMENT)
+impl DevCap {
+    /// How many MTT segments firmware reserves, on a card whose MTT is in ICM.
+    pub fn reserved_mtt_segments(&self) -> usize {
+        (8usize << self.reserved_mtts).div_ceil(MTT_SEGMENT)
     }
 
     pub fn uars(&self) -> usize {

@@ -1,19 +1,26 @@
-//! What ConnectX-3 and InfiniHost share.
+//! What ConnectX-3 and InfiniHost share: the command interface, context memory and memory keys.
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | HCR | the one command register; longer inputs and outputs travel in a 4 KiB mailbox |
-//! | ICM | an address space for the card's tables, which the driver backs with host memory |
-//! | MPT | the table of keys: start, length, rights and where the key's MTT entries begin |
-//! | MTT | the table of page addresses |
+//! | HCA | host channel adapter: the card |
+//! | HCR | host command register; longer inputs and outputs travel in a 4 KiB mailbox |
+//! | ICM | InfiniHost context memory: an address space for the card's tables, backed by host memory |
+//! | MPT | memory protection table: each key's start, length, access rights and first MTT entry |
+//! | MTT | memory translation table: page addresses, allocated in segments of eight |
 //!
-//! Firmware owns every table but the MTT, which the driver may write itself. Tavor has no ICM, and
-//! keeps its tables in memory on the card.
+//! ```text
+//! lkey -> MPT entry -> MTT entries -> pages of the region
+//!         '---- both in ICM ----'  -> 256 KiB chunks of host memory, mapped by MAP_ICM on demand
+//! ```
+//!
+//! Firmware writes every table but the MTT, which the driver may write itself. An InfiniHost in Tavor
+//! mode has no ICM, and keeps its tables in memory on the card.
 
+mod command;
 mod hca;
 mod hcr;
-mod keys;
 pub(crate) mod layout;
+mod mr_table;
 mod mtt;
 mod reset;
 mod table;
@@ -21,8 +28,9 @@ mod table;
 mod tests;
 
 pub(crate) use crate::buddy::{Allocator, Block};
-pub(crate) use hca::{Hca, Object, TableId};
-pub(crate) use hcr::{Command, Dialect};
-pub(crate) use keys::{MptConfig, MrTable};
-pub(crate) use mtt::{MttTable, Storage};
-pub(crate) use table::{TableSpec, check_entry_sizes, lay_out};
+pub(crate) use command::Command;
+pub(crate) use hca::{Hca, IcmTable, Object};
+pub(crate) use hcr::Generation;
+pub(crate) use mr_table::{MptConfig, MrTable};
+pub(crate) use mtt::{MttStorage, MttTable};
+pub(crate) use table::{TableLayout, assign_addresses, check_entry_sizes};

@@ -1,11 +1,12 @@
-//! The table of page addresses, and the three ways into it.
+//! The memory translation table (MTT), and the three ways to write its entries: by stores to ICM,
+//! by stores through a BAR, and by WRITE_MTT.
 
 use std::sync::Arc;
 
-use super::layout::{MTT_PRESENT, PAGE, WRITE_MTT, WriteMttIn};
+use super::layout::{MTT_PRESENT, MTT_SEGMENT, PAGE, WRITE_MTT, WriteMttIn};
 use super::table::Icm;
-use super::{Allocator, Command, Hca, TableId};
-use crate::bus::{Window, barrier};
+use super::{Allocator, Command, Hca, IcmTable};
+use crate::bus::{BarMemory, barrier};
 use crate::error::{Resource, Result};
 use crate::layout::{Layout, Value};
 use crate::mem::{Dma, DmaRegion};
@@ -14,29 +15,29 @@ use crate::reg::{self, Chunk, FillStats, Method, MttWriter, PageList};
 
 const ENTRY: usize = 8;
 
-/// Where the table lies.
-pub(crate) enum Storage {
-    /// In ICM. Its entries, as that table counts them, are segments.
-    Host(TableId),
+/// Where the MTT is stored.
+pub(crate) enum MttStorage {
+    /// In ICM. One entry of that ICM table is a whole segment.
+    Icm(IcmTable),
     /// In the card's memory, mapped through a BAR.
-    Card(Window),
-    /// In the card's memory, out of sight.
+    Bar(BarMemory),
+    /// In the card's memory, which no BAR exposes. Only WRITE_MTT reaches it.
     Hidden,
 }
 
-/// Stores into ICM. A chunk never crosses a page of the table, so the first is trimmed.
-struct HostSink<'a> {
+/// Stores into ICM. A chunk never crosses a page of the table, so the first may be shorter.
+struct IcmWriter<'a> {
     icm: &'a Icm,
     address: u64,
 }
 
-fn room_in_page(address: u64) -> usize {
+fn entries_left_in_page(address: u64) -> usize {
     (PAGE - address as usize % PAGE) / ENTRY
 }
 
-impl MttWriter for HostSink<'_> {
+impl MttWriter for IcmWriter<'_> {
     fn max_chunk_len(&self, first: usize) -> usize {
-        room_in_page(self.address + (first * ENTRY) as u64)
+        entries_left_in_page(self.address + (first * ENTRY) as u64)
     }
 
     fn write(&mut self, chunk: Chunk) -> Result<()> {
@@ -50,31 +51,34 @@ impl MttWriter for HostSink<'_> {
     }
 }
 
-/// Stores through the BAR, in one run.
-struct CardSink<'a> {
-    window: &'a Window,
+/// Stores through the BAR, all as one chunk.
+struct BarWriter<'a> {
+    bar_memory: &'a BarMemory,
     index: usize,
 }
 
-impl MttWriter for CardSink<'_> {
+impl MttWriter for BarWriter<'_> {
     fn max_chunk_len(&self, _: usize) -> usize {
         usize::MAX
     }
 
     fn write(&mut self, chunk: Chunk) -> Result<()> {
         let first = self.index + chunk.first;
-        chunk.for_each(|nth, page| self.window.store(first + nth, (page | MTT_PRESENT).to_be()));
+        chunk.for_each(|nth, page| {
+            self.bar_memory
+                .store(first + nth, (page | MTT_PRESENT).to_be())
+        });
         Ok(())
     }
 }
 
 /// Sends WRITE_MTT, with as many entries as fit a mailbox behind its header.
-struct CommandSink<'a> {
+struct CommandWriter<'a> {
     hca: &'a Hca,
     address: u64,
 }
 
-impl MttWriter for CommandSink<'_> {
+impl MttWriter for CommandWriter<'_> {
     fn max_chunk_len(&self, _: usize) -> usize {
         (PAGE - WriteMttIn::SIZE) / ENTRY
     }
@@ -93,29 +97,26 @@ impl MttWriter for CommandSink<'_> {
 
 pub(crate) struct MttTable {
     hca: Arc<Hca>,
-    storage: Storage,
+    storage: MttStorage,
     segments: Allocator,
     /// The address by which commands name the table's first entry.
     base: u64,
 }
 
-/// Entries that the card can see.
-pub(crate) struct Entries {
-    /// As commands name the first.
+/// MTT entries that have been written.
+pub(crate) struct MttRange {
+    /// The address by which contexts and commands refer to the first entry.
     pub address: u64,
     pub fill_stats: FillStats,
-    /// Keeps them, for the object that will use them.
+    /// Keeps the entries allocated. The object that uses them has to take this over.
     pub dependencies: Dependencies,
 }
 
 impl MttTable {
-    /// The unit of allocation, in bytes: Linux's default, which is also a cache line.
-    pub const SEGMENT: usize = 64;
-
-    /// A table of which the driver may use these segments.
+    /// `segments` are those that firmware has not reserved.
     pub fn new(
         hca: &Arc<Hca>,
-        storage: Storage,
+        storage: MttStorage,
         segments: std::ops::Range<usize>,
         base: u64,
     ) -> MttTable {
@@ -128,10 +129,11 @@ impl MttTable {
     }
 
     pub fn is_mapped(&self) -> bool {
-        !matches!(self.storage, Storage::Hidden)
+        !matches!(self.storage, MttStorage::Hidden)
     }
 
-    /// Describes a queue's memory in 4 KiB pages, and returns the address of the first entry.
+    /// Writes MTT entries for a queue's ring, in 4 KiB pages. Returns the first entry's address,
+    /// and what the queue must keep alive.
     pub fn write_ring_mtts(&self, memory: Arc<Dma>) -> Result<(u64, Dependencies)> {
         let dma_region = DmaRegion::whole(memory);
         let entries = self.write(&PageList::new(&dma_region, Some(PAGE))?, Method::Direct)?;
@@ -141,32 +143,36 @@ impl MttTable {
         ))
     }
 
-    pub fn write(&self, pages: &PageList, method: Method) -> Result<Entries> {
-        let count = (pages.count() * ENTRY).div_ceil(Self::SEGMENT);
+    /// Allocates entries for `pages`, and fills them.
+    pub fn write(&self, pages: &PageList, method: Method) -> Result<MttRange> {
+        let count = (pages.count() * ENTRY).div_ceil(MTT_SEGMENT);
         let block = self.segments.take(count).ok_or_else(|| {
             self.hca.function.exhausted(Resource::Translations, format!(
                 "the translation table has no room for {} pages; deregister memory, or use larger pages",
                 pages.count()
             ))
         })?;
-        let offset = block.start * Self::SEGMENT;
+        let offset = block.start * MTT_SEGMENT;
         let address = self.base + offset as u64;
-        let lease = match self.storage {
-            Storage::Host(table) => Some(self.hca.lease(table, block.start..block.start + count)?),
+        let mapped = match self.storage {
+            MttStorage::Icm(table) => Some(
+                self.hca
+                    .map_entries(table, block.start..block.start + count)?,
+            ),
             _ => None,
         };
         let fill_stats = match (&self.storage, method) {
-            (Storage::Host(TableId(table)), Method::Direct) => self.hca.with_icm(|icm| {
+            (MttStorage::Icm(IcmTable(table)), Method::Direct) => self.hca.with_icm(|icm| {
                 let address = table.base + offset as u64;
-                reg::write_mtts(pages, &mut HostSink { icm, address })
+                reg::write_mtts(pages, &mut IcmWriter { icm, address })
             }),
-            (Storage::Card(window), Method::Direct) => {
+            (MttStorage::Bar(bar_memory), Method::Direct) => {
                 let index = offset / ENTRY;
-                reg::write_mtts(pages, &mut CardSink { window, index })
+                reg::write_mtts(pages, &mut BarWriter { bar_memory, index })
             }
             _ => reg::write_mtts(
                 pages,
-                &mut CommandSink {
+                &mut CommandWriter {
                     hca: &self.hca,
                     address,
                 },
@@ -174,11 +180,11 @@ impl MttTable {
         }?;
         // The entries must be visible before the command that tells the card of them.
         barrier::to_bar();
-        Ok(Entries {
+        Ok(MttRange {
             address,
             fill_stats,
             dependencies: Dependencies::default()
-                .with_object(lease)
+                .with_object(mapped)
                 .with_memory(block),
         })
     }
@@ -191,13 +197,14 @@ mod tests {
     use super::*;
     use crate::mem::{Domain, Memory, MemoryConfig};
 
-    /// The buddy allocator never starts a long region in mid-page, but the sink allows for it.
+    /// The buddy allocator never starts a long region in the middle of a page, but the writer
+    /// allows for it.
     #[test]
     fn from_any_start_chunks_stay_within_a_table_page_and_carry_every_page() {
         struct Recorder(u64, Vec<(usize, usize)>, Vec<u64>);
         impl MttWriter for Recorder {
             fn max_chunk_len(&self, first: usize) -> usize {
-                room_in_page(self.0 + (first * ENTRY) as u64)
+                entries_left_in_page(self.0 + (first * ENTRY) as u64)
             }
 
             fn write(&mut self, chunk: Chunk) -> Result<()> {

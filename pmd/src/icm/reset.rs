@@ -1,4 +1,5 @@
-//! Resetting a card through its own register, as Linux does.
+//! Resets a card through its own reset register, as Linux does. The reset clears PCI configuration
+//! space, so that is saved and restored.
 
 use std::time::Duration;
 
@@ -8,14 +9,15 @@ use crate::bus::config::{DEVICE_CONTROL, PCI_EXPRESS, PCI_X};
 use crate::error::{Feature, Result};
 
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The card must be left alone for this long.
-const SILENCE: Duration = Duration::from_secs(1);
+/// The card must not be accessed for this long after the reset.
+const RESET_DELAY: Duration = Duration::from_secs(1);
 const RETURN_TIMEOUT: Duration = Duration::from_secs(10);
 
 const HEADER: usize = 64;
 const DEVICE_ID: usize = 0x02;
 const COMMAND: usize = 0x04;
-/// VFIO answers for the ids from a copy, so this is the first word that shows whether a card is there.
+/// VFIO answers reads of the ids from a copy, so this is the first word that shows whether the card
+/// is back.
 const CLASS: usize = 0x0a;
 /// In the PCI Express device control register. Zero stands for 128 bytes.
 const PAYLOAD_SIZE: u16 = 0x00e0;
@@ -25,9 +27,10 @@ const BEHIND_A_BRIDGE: u16 = 0x5a44;
 
 /// The two values to write to the device control register, given the one from before the reset.
 ///
-/// The reset sets the payload size to 128 bytes, and VFIO does not let us raise it. Where the
-/// host's is larger, only short reads keep its answers within the card's. VFIO passes on the size
-/// of reads only when it changes.
+/// The reset sets the maximum payload size to 128 bytes, and VFIO does not let us raise it. If the
+/// host uses a larger one, read requests must be limited to 128 bytes so that their completions
+/// fit. VFIO passes the read request size on only when it changes, so a different value is written
+/// first.
 fn device_control(before: u16) -> [u16; 2] {
     let after = match before & PAYLOAD_SIZE {
         0 => before,
@@ -36,7 +39,8 @@ fn device_control(before: u16) -> [u16; 2] {
     [after ^ 0x1000, after]
 }
 
-/// The configuration that a reset loses, but for the command register: places and their bytes.
+/// Reads the configuration that a reset clears, except for the command register, as offsets and
+/// bytes.
 fn save(function: &(dyn Function + 'static)) -> Result<Vec<(usize, Vec<u8>)>> {
     let read = |offset: usize| {
         let mut bytes = vec![0; 4];
@@ -64,7 +68,7 @@ pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) ->
                 "VFIO cannot reset it, and its bridge is in the way",
             ));
         }
-        function.pause(SILENCE);
+        function.pause(RESET_DELAY);
         return function.enable_bars();
     }
     function.enable_bars()?;
@@ -73,11 +77,11 @@ pub(super) fn reset(function: &(dyn Function + 'static), has_semaphore: bool) ->
         let taken = function.wait("taking the flash semaphore", SEMAPHORE_TIMEOUT, || {
             Ok((function.read(CONTROL_BAR, SEMAPHORE) == 0).then_some(()))
         });
-        // Our claim on the card would otherwise shut out every later user.
+        // Release the ownership on failure, or no other function could ever claim the card.
         taken.inspect_err(|_| function.write(CONTROL_BAR, OWNERSHIP, 0))?;
     }
     function.write(CONTROL_BAR, RESET, 1);
-    function.pause(SILENCE);
+    function.pause(RESET_DELAY);
     function.wait("the reset", RETURN_TIMEOUT, || {
         Ok((function.config_word(CLASS)? != 0xffff).then_some(()))
     })?;

@@ -1,33 +1,35 @@
-//! Tables in ICM, backed by host memory a chunk at a time.
+//! Places tables in ICM, and backs them with host memory, one chunk at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::hcr::{Command, CommandRegister};
-use super::layout::{Limits, MAP_ICM, MapEntry, PAGE, Placed, UNMAP_ICM};
+use super::Command;
+use super::hcr::CommandRegister;
+use super::layout::{DevCap, MAP_ICM, MapEntry, PAGE, TableBase, UNMAP_ICM};
 use crate::bus::{Function, Iova};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Opcode, Value};
 use crate::mem::{Domain, Entry, Ring};
 
-/// Linux's size, for chunks and as the largest piece that it maps.
+/// The chunk size of Linux, which is also the largest piece that it maps.
 const CHUNK: usize = 256 << 10;
-/// A context has a few hundred bytes.
+/// No real context is this large.
 const MAX_ENTRY: u16 = 1024;
 
-/// A table's size and, once [laid out](lay_out), its place.
+/// A table's size and, after [`assign_addresses`], its address.
 #[derive(Clone, Copy)]
-pub(crate) struct TableSpec {
+pub(crate) struct TableLayout {
+    /// The size of one entry in bytes.
     pub entry: usize,
     /// A power of two, or zero.
     pub count: usize,
     pub base: u64,
 }
 
-impl TableSpec {
-    pub fn new(entry: impl Into<usize>, count: usize) -> TableSpec {
+impl TableLayout {
+    pub fn new(entry: impl Into<usize>, count: usize) -> TableLayout {
         let entry = entry.into();
-        TableSpec {
+        TableLayout {
             entry,
             count,
             base: 0,
@@ -42,28 +44,29 @@ impl TableSpec {
         self.count.max(1).ilog2() as u8
     }
 
-    pub fn placed(&self) -> Placed {
-        Placed {
+    pub fn base_field(&self) -> TableBase {
+        TableBase {
             base: self.base,
             log_count: self.log_count(),
         }
     }
 }
 
-/// Bounds the host memory behind firmware's own entries, which are all backed at once.
+/// Refuses absurd entry sizes. Firmware's reserved entries are all mapped at start-up, so these
+/// sizes decide how much host memory that takes.
 pub(crate) fn check_entry_sizes(
     function: &(dyn Function + 'static),
-    limits: &Limits,
+    limits: &DevCap,
 ) -> Result<()> {
     let sizes = [
-        limits.first_entry,
+        limits.rdmarc_or_eec_entry,
         limits.qpc_entry,
         limits.aux_entry,
         limits.alt_entry,
         limits.eqc_entry,
         limits.cqc_entry,
         limits.srq_entry,
-        limits.last_entry,
+        limits.cmpt_or_uar_scratch_entry,
         limits.mpt_entry,
     ];
     match sizes.into_iter().find(|&size| size > MAX_ENTRY) {
@@ -76,16 +79,16 @@ pub(crate) fn check_entry_sizes(
 
 /// Places tables from `start` on, largest first so that each is aligned to its size, and returns
 /// how many bytes they take.
-pub(crate) fn lay_out(tables: &mut [&mut TableSpec], start: u64) -> u64 {
+pub(crate) fn assign_addresses(tables: &mut [&mut TableLayout], start: u64) -> u64 {
     tables.sort_by_key(|table| std::cmp::Reverse(table.bytes()));
     tables.iter_mut().fold(0, |total, table| {
-        // Tables that would wrap fail the check for room.
+        // If this wraps, `check_table_space` refuses the tables afterwards.
         table.base = start.wrapping_add(total);
         total + table.bytes() as u64
     })
 }
 
-/// The commands that give firmware `len` bytes at `iova`, which go to `icm_address` if it has one.
+/// Builds the commands that give firmware `len` bytes at `iova`. Only MAP_ICM has an `icm_address`.
 pub(super) fn map_commands(
     opcode: Opcode,
     iova: Iova,
@@ -129,7 +132,7 @@ pub(super) struct Icm {
 }
 
 /// The ICM addresses of the chunks that hold some entries.
-fn chunks_of(table: &TableSpec, entries: &Range<usize>) -> impl Iterator<Item = u64> + use<> {
+fn chunks_of(table: &TableLayout, entries: &Range<usize>) -> impl Iterator<Item = u64> + use<> {
     let (base, first, end) = (
         table.base,
         entries.start * table.entry,
@@ -147,12 +150,13 @@ impl Icm {
         }
     }
 
-    /// Maps the chunks of some entries where needed, and counts a user for each, or for none.
+    /// Maps the chunks that hold `entries`, and adds a user to each. After an error no user has
+    /// been added.
     pub fn acquire(
         &mut self,
         hcr: &mut CommandRegister,
         domain: &Domain,
-        table: &TableSpec,
+        table: &TableLayout,
         entries: &Range<usize>,
     ) -> Result<()> {
         for address in chunks_of(table, entries) {
@@ -179,7 +183,7 @@ impl Icm {
         let words = Ring::new(domain, len / 8)?;
         // A chunk fits one command.
         let mapped = hcr.run(&map_commands(MAP_ICM, words.iova(0), len, Some(address))[0]);
-        // Unless firmware said no, it may have the memory.
+        // Unless firmware refused the command, it may be using the memory.
         if !matches!(mapped, Err(Error::Command { .. })) {
             self.chunks.insert(address, Chunk { words, users: 0 });
             self.idle.insert(address);
@@ -187,7 +191,7 @@ impl Icm {
         mapped
     }
 
-    pub fn release(&mut self, table: &TableSpec, entries: &Range<usize>) {
+    pub fn release(&mut self, table: &TableLayout, entries: &Range<usize>) {
         for address in chunks_of(table, entries) {
             let chunk = self
                 .chunks
@@ -200,7 +204,8 @@ impl Icm {
         }
     }
 
-    /// Gives back idle chunks beyond the limit: the highest, as entries are handed out from below.
+    /// Unmaps the idle chunks beyond the limit. The highest go first, because entries are allocated
+    /// from the bottom.
     pub fn trim(&mut self, hcr: &mut CommandRegister) -> Result<()> {
         while self.idle.len() > self.idle_limit
             && let Some(&address) = self.idle.last()

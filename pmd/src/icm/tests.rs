@@ -1,4 +1,5 @@
-//! Cards as vfio-pci shows them, and with quirks that the model lacks.
+//! Tests reset and the HCR on a model that is wrapped to behave as under vfio-pci, with quirks that
+//! the model lacks.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use mlx_pmd_model::{Model, Profile};
 
 use super::layout::*;
-use super::{Command, Dialect, Hca};
+use super::{Command, Generation, Hca};
 use crate::bus::Function;
 use crate::bus::Nic;
 use crate::error::{Error, Result};
@@ -21,9 +22,9 @@ const HEADER_TYPE: usize = 0x0e;
 const MEMORY: u16 = 1 << 1;
 const MASTER: u16 = 1 << 2;
 const ERROR_REPORTING: u16 = 1 << 6 | 1 << 8;
-const CARDS: [(Profile, Dialect); 2] = [
-    (Profile::Cx3, Dialect::ConnectX),
-    (Profile::Arbel, Dialect::InfiniHost),
+const CARDS: [(Profile, Generation); 2] = [
+    (Profile::Cx3, Generation::ConnectX),
+    (Profile::Arbel, Generation::InfiniHost),
 ];
 
 #[derive(Default)]
@@ -38,27 +39,27 @@ struct Quirks {
     bars_off: bool,
 }
 
-struct Seen {
+struct VfioView {
     card: Arc<dyn Function>,
     domain: Domain,
     quirks: Mutex<Quirks>,
 }
 
-impl Seen {
-    fn new(profile: Profile, quirks: Quirks) -> Arc<Seen> {
+impl VfioView {
+    fn new(profile: Profile, quirks: Quirks) -> Arc<VfioView> {
         let (model, domain) = (Model::builder(profile).build(), Domain::default());
         let card = (domain.attach_model(&model).unwrap().attached.open)().unwrap();
         let quirks = quirks.into();
-        Arc::new(Seen {
+        Arc::new(VfioView {
             card,
             domain,
             quirks,
         })
     }
 
-    fn open(self: &Arc<Self>, dialect: Dialect) -> Result<Arc<Hca>> {
+    fn open(self: &Arc<Self>, generation: Generation) -> Result<Arc<Hca>> {
         let options = CardOptions::default();
-        Hca::open(self.clone(), self.domain.clone(), dialect, &options)
+        Hca::open(self.clone(), self.domain.clone(), generation, &options)
     }
 
     fn is_absent(&self) -> bool {
@@ -72,7 +73,7 @@ impl Seen {
 }
 
 // SAFETY: `mapped` returns no range.
-unsafe impl Function for Seen {
+unsafe impl Function for VfioView {
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.card.config_read(offset, data)?;
         if offset == HEADER_TYPE && self.quirks.lock().unwrap().multi_function {
@@ -129,7 +130,7 @@ unsafe impl Function for Seen {
     }
 }
 
-impl Nic for Seen {
+impl Nic for VfioView {
     fn name(&self) -> &str {
         self.card.name()
     }
@@ -152,11 +153,15 @@ fn absent_for(seconds: u64) -> Quirks {
 
 #[test]
 fn a_slow_reset_is_awaited_though_vfio_answers_for_the_ids() {
-    for (profile, dialect) in CARDS {
-        let hca = Seen::new(profile, absent_for(3)).open(dialect).unwrap();
-        hca.query::<Firmware>(&Command::new(QUERY_FW)).unwrap();
+    for (profile, generation) in CARDS {
+        let hca = VfioView::new(profile, absent_for(3))
+            .open(generation)
+            .unwrap();
+        hca.query::<QueryFwOut>(&Command::new(QUERY_FW)).unwrap();
 
-        let error = Seen::new(profile, absent_for(60)).open(dialect).err();
+        let error = VfioView::new(profile, absent_for(60))
+            .open(generation)
+            .err();
         let step = "the reset";
         assert!(matches!(error, Some(Error::Timeout { step: named, .. }) if named == step));
     }
@@ -164,31 +169,31 @@ fn a_slow_reset_is_awaited_though_vfio_answers_for_the_ids() {
 
 #[test]
 fn a_reset_keeps_the_hosts_error_reporting() {
-    for (profile, dialect) in CARDS {
-        let seen = Seen::new(profile, Quirks::default());
-        seen.card.set_command(ERROR_REPORTING).unwrap();
-        let _hca = seen.open(dialect).unwrap();
-        let command = seen.card.command().unwrap();
+    for (profile, generation) in CARDS {
+        let view = VfioView::new(profile, Quirks::default());
+        view.card.set_command(ERROR_REPORTING).unwrap();
+        let _hca = view.open(generation).unwrap();
+        let command = view.card.command().unwrap();
         assert_eq!(command, ERROR_REPORTING | MEMORY | MASTER);
     }
 }
 
 #[test]
 fn stopping_a_card_that_reset_itself_leaves_its_bars_mapped() {
-    let seen = Seen::new(Profile::Cx3, Quirks::default());
-    seen.card.config_write(COMMAND, &[0; 2]).unwrap();
-    let function: Arc<dyn Function> = seen.clone();
+    let view = VfioView::new(Profile::Cx3, Quirks::default());
+    view.card.config_write(COMMAND, &[0; 2]).unwrap();
+    let function: Arc<dyn Function> = view.clone();
     assert!(function.stop_dma());
-    assert!(!seen.quirks.lock().unwrap().bars_off);
+    assert!(!view.quirks.lock().unwrap().bars_off);
 }
 
 #[test]
 fn what_firmware_leaves_out_of_a_reply_reads_as_zero() {
-    let seen = Seen::new(Profile::Tavor, Quirks::default());
+    let view = VfioView::new(Profile::Tavor, Quirks::default());
     let hca = Hca::open(
-        seen.card.clone(),
-        seen.domain.clone(),
-        Dialect::InfiniHost,
+        view.card.clone(),
+        view.domain.clone(),
+        Generation::InfiniHost,
         &CardOptions::default(),
     );
     let hca = hca.unwrap();
@@ -205,26 +210,26 @@ fn a_failed_reset_gives_the_card_back_to_its_other_functions() {
         semaphore_held: true,
         ..Quirks::default()
     };
-    let seen = Seen::new(Profile::Cx3, quirks);
-    let error = seen.open(Dialect::ConnectX).err().unwrap().to_string();
+    let view = VfioView::new(Profile::Cx3, quirks);
+    let error = view.open(Generation::ConnectX).err().unwrap().to_string();
     assert!(error.contains("the flash semaphore"), "{error}");
-    seen.quirks.lock().unwrap().semaphore_held = false;
-    seen.open(Dialect::ConnectX).unwrap();
+    view.quirks.lock().unwrap().semaphore_held = false;
+    view.open(Generation::ConnectX).unwrap();
 }
 
 #[test]
 fn a_bar_that_cannot_be_mapped_is_named_before_the_card_is_touched() {
-    for (profile, dialect) in CARDS {
+    for (profile, generation) in CARDS {
         for bar in [CONTROL_BAR, UAR_BAR] {
             let quirks = Quirks {
                 unmapped_bar: Some(bar),
                 bars_off: true,
                 ..Quirks::default()
             };
-            let seen = Seen::new(profile, quirks);
-            let error = seen.open(dialect).err().unwrap().to_string();
+            let view = VfioView::new(profile, quirks);
+            let error = view.open(generation).err().unwrap().to_string();
             assert!(error.contains(&format!("BAR {bar} ")), "{error}");
-            assert!(seen.quirks.lock().unwrap().bars_off);
+            assert!(view.quirks.lock().unwrap().bars_off);
         }
     }
 }

@@ -38,7 +38,8 @@ impl Field {
     }
 }
 
-/// The C type of a structure, and how many bits one of its bytes stands for.
+/// The C type of a structure, and the bits that each of its bytes stands for. `mlx5_ifc.h` declares
+/// one byte for each bit.
 fn c_type(structure: &str) -> (String, usize) {
     match structure.starts_with("struct ") {
         true => (structure.into(), 8),
@@ -46,7 +47,7 @@ fn c_type(structure: &str) -> (String, usize) {
     }
 }
 
-/// A C file in the making.
+/// The source of a C file, to which static assertions are added.
 #[derive(Default)]
 pub(crate) struct Assertions {
     source: String,

@@ -12,11 +12,12 @@ mod opcode;
 
 pub(crate) use opcode::{Opcode, opcodes};
 
-/// Where a field lies.
+/// The position of a field within its structure.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Field {
     /// Byte offset of the field, or of the word that holds it.
     pub offset: usize,
+    /// The number of the field's lowest bit within its word.
     low: u32,
     width: u32,
     #[cfg(test)]
@@ -24,7 +25,8 @@ pub(crate) struct Field {
 }
 
 impl Field {
-    /// `bits` is empty, a single bit, or the highest and the lowest.
+    /// `bits` is empty for a field that takes the whole size of `T`. Otherwise it has the field's
+    /// one bit, or its highest and its lowest bit.
     pub const fn new<T: Value>(offset: usize, bits: &[u32], layout_size: usize) -> Field {
         let (low, width, bytes) = match *bits {
             [] => (0, 8 * T::SIZE as u32, T::SIZE),

@@ -1,4 +1,4 @@
-//! Memory mapped for DMA.
+//! Memory that is mapped for DMA. Rings, pools, firmware pages and regions are all built on it.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -12,28 +12,28 @@ use crate::error::{During, Error, Result};
 /// The largest page that any card's translations can have.
 pub(crate) const LARGEST_PAGE: usize = 1 << 31;
 
-/// A piece of memory that is contiguous for cards.
+/// A piece of memory with consecutive IOVAs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub iova: Iova,
     pub len: usize,
 }
 
-/// Whole pages that are contiguous for the processor, and that cards can reach.
+/// Whole pages with consecutive virtual addresses, mapped in a domain's IOMMU.
 ///
-/// Dropping it unmaps it and only then frees it.
+/// Dropping it unmaps the memory first, and frees it only if that succeeded.
 pub(crate) struct Dma {
     backing: Option<Backing>,
-    /// In the processor's order. Empty while nothing is mapped.
+    /// Ordered by virtual address. It is empty while nothing is mapped.
     extents: Vec<Extent>,
-    /// The start of the card addresses that are set aside for it.
-    reserved: Option<Iova>,
+    /// The start of the IOVA range that is allocated for it.
+    iova_base: Option<Iova>,
     domain: Domain,
 }
 
 impl Dma {
-    /// Zeroed memory that is contiguous for cards too. It is aligned to its size, up to the 256 KiB
-    /// that firmware takes in one piece.
+    /// Allocates and maps zeroed memory with consecutive IOVAs. It is aligned to its size, up to
+    /// 256 KiB, which is the largest piece that ConnectX-3's firmware is given.
     pub fn new(domain: &Domain, len: usize) -> Result<Dma> {
         let mut dma = Dma::allocate(domain, len, len.min(256 << 10).next_power_of_two())?;
         dma.map(&[]).map(|()| dma)
@@ -41,39 +41,44 @@ impl Dma {
 
     /// Zeroed memory that is not mapped yet.
     pub(super) fn allocate(domain: &Domain, len: usize, align: usize) -> Result<Dma> {
-        let node = domain.numa_node.or(domain.space()?.numa_node);
-        // A pool's list of its buffers takes up to a fortieth as much again.
+        let node = domain.numa_node.or(domain.address_space()?.numa_node);
+        // The last term leaves room for a pool's free list, which takes up to a fortieth of the
+        // pool's size.
         let pages = check_headroom(len + align + len / 32)
             .and_then(|()| Pages::new(len, align, domain.hugepages, node))
             .during(format_args!("allocate {len} bytes of DMA memory"))?;
-        Ok(Dma::holding(domain, Backing::Pages(pages)))
+        Ok(Dma::from_backing(domain, Backing::Pages(pages)))
     }
 
-    pub(super) fn holding(domain: &Domain, backing: Backing) -> Dma {
+    pub(super) fn from_backing(domain: &Domain, backing: Backing) -> Dma {
         Dma {
             backing: Some(backing),
             extents: Vec::new(),
-            reserved: None,
+            iova_base: None,
             domain: domain.clone(),
         }
     }
 
-    /// Maps the memory in pieces of these sizes, repeated, of which no two are adjacent for cards
-    /// as they are for the processor. With no sizes it is one piece.
+    /// Maps the memory. With no `pieces` it gets one IOVA range. Otherwise it is cut into pieces of
+    /// these sizes, repeated, which get IOVAs in reverse order so that no two neighbours are
+    /// contiguous.
     pub(super) fn map(&mut self, pieces: &[usize]) -> Result<()> {
         let (start, len) = (self.start(), self.len());
-        let mut space = self.domain.space()?;
-        let ranges = space.iommus.ranges()?.ok_or_else(|| {
+        let mut address_space = self.domain.address_space()?;
+        let ranges = address_space.iommus.ranges()?.ok_or_else(|| {
             Error::invalid("attach a device to the domain before allocating from it")
         })?;
-        // Where the two addresses agree in their low bits, few and large pages describe the memory.
+        // The more low bits the IOVA shares with the virtual address, the larger the pages that an
+        // mkey can use. So the largest alignment is tried first.
         let address = start.addr().get();
-        let base = (self.least_alignment().ilog2()..=LARGEST_PAGE.ilog2())
+        let base = (self.min_alignment().ilog2()..=LARGEST_PAGE.ilog2())
             .rev()
-            .find_map(|bits| (space.iovas).allocate(&ranges, len as u64, 1 << bits, address as u64))
+            .find_map(|bits| {
+                (address_space.iovas).allocate(&ranges, len as u64, 1 << bits, address as u64)
+            })
             .ok_or_else(|| std::io::Error::other("the IOMMU has no free range that large"))
             .during(format_args!("map {len} bytes for DMA"))?;
-        self.reserved = Some(base);
+        self.iova_base = Some(base);
 
         let (mut sizes, mut done) = (pieces.iter().cycle(), 0);
         while done < len {
@@ -84,30 +89,30 @@ impl Dma {
             // for every extent, whatever the outcome here, and `Dma` hands out no reference to it.
             unsafe {
                 let piece = NonNull::slice_from_raw_parts(start.add(done), size);
-                space.iommus.map(iova, piece)?;
+                address_space.iommus.map(iova, piece)?;
             }
             done += size;
         }
         Ok(())
     }
 
-    fn least_alignment(&self) -> usize {
+    fn min_alignment(&self) -> usize {
         match self.backing() {
             Backing::Pages(pages) => pages.granule,
             Backing::Heap(_) | Backing::Bar(_) => host_page(),
         }
     }
 
-    /// Unmaps the memory and returns it, or leaks it if a card may still reach it or the mapping
-    /// is another process's.
-    pub(super) fn release(&mut self) -> Option<Backing> {
+    /// Unmaps the memory and returns its owner. It leaks the memory instead if unmapping fails, or
+    /// if the mapping belongs to the parent of a forked child.
+    pub(super) fn unmap_and_take(&mut self) -> Option<Backing> {
         let backing = self.backing.take()?;
-        let Ok(mut space) = self.domain.space() else {
+        let Ok(mut address_space) = self.domain.address_space() else {
             std::mem::forget(backing);
             return None;
         };
         if let Err(error) =
-            (self.extents.iter()).try_for_each(|piece| space.iommus.unmap(piece.iova))
+            (self.extents.iter()).try_for_each(|piece| address_space.iommus.unmap(piece.iova))
         {
             log_error!(
                 "leaking {} bytes that may be mapped: {error}",
@@ -116,7 +121,8 @@ impl Dma {
             std::mem::forget(backing);
             return None;
         }
-        self.reserved.inspect(|&base| space.iovas.free(base));
+        self.iova_base
+            .inspect(|&base| address_space.iovas.free(base));
         Some(backing)
     }
 
@@ -124,7 +130,7 @@ impl Dma {
         self.backing.as_ref().expect("taken only at the end")
     }
 
-    /// The address of the first byte for cards.
+    /// The IOVA of the first byte.
     pub fn iova(&self) -> Iova {
         self.extents[0].iova
     }
@@ -137,7 +143,7 @@ impl Dma {
         self.backing().memory().cast()
     }
 
-    /// At least what was asked for.
+    /// The length in whole pages, which may be more than was asked for.
     pub fn len(&self) -> usize {
         self.backing().memory().len()
     }
@@ -153,6 +159,6 @@ impl Dma {
 
 impl Drop for Dma {
     fn drop(&mut self) {
-        self.release();
+        self.unmap_and_take();
     }
 }

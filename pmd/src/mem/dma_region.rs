@@ -1,4 +1,4 @@
-//! A range of bytes within DMA memory.
+//! A range of bytes within DMA memory. This is what gets registered with a card.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -6,13 +6,13 @@ use std::sync::{Arc, Weak};
 
 use super::{Dma, Extent};
 
-/// It keeps the memory mapped, and says nothing of who may touch the bytes.
+/// A shared reference that keeps the memory mapped. It gives no right to read or write the bytes.
 #[derive(Clone)]
 pub(crate) struct DmaRegion {
     pub(super) dma: Arc<Dma>,
     offset: usize,
     len: usize,
-    _tracer: Option<Arc<()>>,
+    _use_count: Option<Arc<()>>,
 }
 
 impl DmaRegion {
@@ -22,7 +22,7 @@ impl DmaRegion {
             dma,
             offset,
             len,
-            _tracer: None,
+            _use_count: None,
         }
     }
 
@@ -35,27 +35,28 @@ impl DmaRegion {
         &self.dma
     }
 
-    /// A clone, and a reference that lives for as long as it or any clone of it does.
-    pub fn traced(&self) -> (DmaRegion, Weak<()>) {
-        let tracer = Arc::new(());
-        let trace = Arc::downgrade(&tracer);
-        let _tracer = Some(tracer);
+    /// Returns a clone, and a `Weak` whose strong count is the number of live copies of that clone.
+    pub fn with_use_count(&self) -> (DmaRegion, Weak<()>) {
+        let counter = Arc::new(());
+        let use_count = Arc::downgrade(&counter);
+        let _use_count = Some(counter);
         (
             DmaRegion {
-                _tracer,
+                _use_count,
                 ..self.clone()
             },
-            trace,
+            use_count,
         )
     }
 
     pub fn bytes(&self) -> NonNull<[u8]> {
-        // Not by `add`: the first page of adopted bytes starts outside their allocation.
+        // `add` would be undefined here, because the first page of adopted bytes starts outside
+        // their allocation.
         let start = (self.dma.start()).map_addr(|page| page.saturating_add(self.offset));
         NonNull::slice_from_raw_parts(start, self.len)
     }
 
-    /// The address of the first byte, by which keys know it.
+    /// The virtual address of the first byte. WQEs use the same address under an mkey.
     pub fn address(&self) -> u64 {
         self.bytes().addr().get() as u64
     }
@@ -69,13 +70,13 @@ impl DmaRegion {
         self.len
     }
 
-    /// Where its bytes lie for cards, in order.
+    /// Its IOVA ranges, ordered by virtual address.
     pub fn extents(&self) -> impl Iterator<Item = Extent> + Clone + '_ {
-        let placed = self.dma.extents().iter().scan(0, |end, extent| {
+        let with_offsets = self.dma.extents().iter().scan(0, |end, extent| {
             *end += extent.len;
             Some((*end - extent.len, extent))
         });
-        placed.filter_map(|(start, extent)| {
+        with_offsets.filter_map(|(start, extent)| {
             let first = start.max(self.offset);
             let end = (start + extent.len).min(self.offset + self.len);
             (first < end).then(|| Extent {
@@ -97,12 +98,12 @@ impl DmaRegion {
     ///
     /// No other thread writes them meanwhile.
     #[inline]
-    #[allow(unsafe_code)]
     pub unsafe fn read(&self, offset: usize, bytes: &mut [u8]) {
         let source = self
             .at(offset, bytes.len())
             .expect("the caller checked the range");
-        // SAFETY: `at` has checked the range, and the caller says the rest.
+        // SAFETY: `at` has checked the range, and the caller promises that no other thread writes
+        // it.
         unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
     }
 }

@@ -1,4 +1,4 @@
-//! DMA domains.
+//! DMA domains: an IOVA space with its mappings, and the PCI functions that share it.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::Hugepages;
 use super::iova::IovaSpace;
 use crate::bus::sysfs::Host;
-use crate::bus::{Attached, Function, Iommus, PciAddress};
+use crate::bus::{Attached, Function, IommuSet, PciAddress};
 use crate::error::{Error, Result};
 use crate::fork::ProcessLocal;
 use crate::sync::lock;
@@ -20,17 +20,17 @@ use crate::sync::lock;
 /// [`Pool`]: crate::Pool
 #[derive(Clone, Default)]
 pub struct Domain {
-    space: Arc<ProcessLocal<Mutex<Space>>>,
+    address_space: Arc<ProcessLocal<Mutex<AddressSpace>>>,
     pub(super) hugepages: Hugepages,
-    /// The node that memory comes from, where it is not that of the first device.
+    /// The NUMA node to allocate from, if it is not that of the first device.
     pub(super) numa_node: Option<u32>,
 }
 
 #[derive(Default)]
-pub(super) struct Space {
-    pub iommus: Iommus,
+pub(super) struct AddressSpace {
+    pub iommus: IommuSet,
     pub iovas: IovaSpace,
-    /// That of the first device which has one.
+    /// The NUMA node of the first device that reported one.
     pub numa_node: Option<u32>,
 }
 
@@ -45,20 +45,23 @@ impl Domain {
 
     /// Adds a card that is bound to vfio-pci. The card itself is not touched yet.
     pub fn attach(&self, address: PciAddress) -> Result<Device> {
-        let attached = self.space()?.iommus.attach(&Host::local(), address)?;
+        let attached = self
+            .address_space()?
+            .iommus
+            .attach(&Host::local(), address)?;
         self.device(attached)
     }
 
     /// Adds a software card.
     #[cfg(feature = "model")]
     pub fn attach_model(&self, model: &mlx_pmd_model::Model) -> Result<Device> {
-        let attached = self.space()?.iommus.attach_model(model)?;
+        let attached = self.address_space()?.iommus.attach_model(model)?;
         self.device(attached)
     }
 
     fn device(&self, attached: Attached) -> Result<Device> {
-        let mut space = self.space()?;
-        space.numa_node = space.numa_node.or(attached.numa_node);
+        let mut address_space = self.address_space()?;
+        address_space.numa_node = address_space.numa_node.or(attached.numa_node);
         Ok(Device {
             domain: self.on_node(attached.numa_node),
             attached,
@@ -66,10 +69,11 @@ impl Domain {
     }
 
     pub(super) fn check_node(node: Option<u32>) -> Result<()> {
-        // Linux's own limit.
+        // Linux supports at most 1024 nodes.
         Error::check_range("the NUMA node", node.unwrap_or(0) as usize, 0..=1023)
     }
 
+    /// The same domain, but allocating from this NUMA node.
     pub(super) fn on_node(&self, numa_node: Option<u32>) -> Domain {
         Domain {
             numa_node,
@@ -77,17 +81,17 @@ impl Domain {
         }
     }
 
-    pub(super) fn space(&self) -> Result<MutexGuard<'_, Space>> {
-        self.space.checked().map(lock)
+    pub(super) fn address_space(&self) -> Result<MutexGuard<'_, AddressSpace>> {
+        self.address_space.checked().map(lock)
     }
 
     /// Fails in a forked child that has inherited the domain.
     pub(crate) fn check_process(&self) -> Result<()> {
-        self.space.checked().map(drop)
+        self.address_space.checked().map(drop)
     }
 
     pub(crate) fn is_same(&self, other: &Domain) -> bool {
-        Arc::ptr_eq(&self.space, &other.space)
+        Arc::ptr_eq(&self.address_space, &other.address_space)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Handing out card addresses.
+//! Allocates the IOVAs of a domain, first fit.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use crate::bus::Iova;
 
 /// Nothing is mapped below this, so a null or small address from a zeroed descriptor faults.
-const LOWEST: u64 = 1 << 21;
+const FIRST_IOVA: u64 = 1 << 21;
 
 /// The address ranges in use, by start, with their ends.
 #[derive(Default)]
@@ -15,30 +15,37 @@ pub(super) struct IovaSpace {
 }
 
 impl IovaSpace {
-    /// Takes the lowest free range within one of `allowed` that starts as far past a multiple of
-    /// `align`, a power of two, as `like` does.
+    /// Allocates the lowest free range within one of `allowed` whose start equals `virtual_address`
+    /// modulo `align`, a power of two.
     pub fn allocate(
         &mut self,
         allowed: &[RangeInclusive<u64>],
         len: u64,
         align: u64,
-        like: u64,
+        virtual_address: u64,
     ) -> Option<Iova> {
         let start = allowed
             .iter()
-            .find_map(|range| self.fit(range, len, align, like))?;
+            .find_map(|range| self.first_fit(range, len, align, virtual_address))?;
         self.used.insert(start, start + len);
         Some(Iova(start))
     }
 
-    fn fit(&self, range: &RangeInclusive<u64>, len: u64, align: u64, like: u64) -> Option<u64> {
-        let from = |least: u64| least.checked_add(like.wrapping_sub(least) & (align - 1));
-        let mut start = from(LOWEST.max(*range.start()))?;
+    fn first_fit(
+        &self,
+        range: &RangeInclusive<u64>,
+        len: u64,
+        align: u64,
+        virtual_address: u64,
+    ) -> Option<u64> {
+        let next_congruent =
+            |lowest: u64| lowest.checked_add(virtual_address.wrapping_sub(lowest) & (align - 1));
+        let mut start = next_congruent(FIRST_IOVA.max(*range.start()))?;
         for (&used_start, &used_end) in &self.used {
             if start.checked_add(len)? <= used_start {
                 break;
             }
-            start = start.max(from(used_end)?);
+            start = start.max(next_congruent(used_end)?);
         }
         range
             .contains(&(start.checked_add(len)? - 1))
@@ -80,12 +87,13 @@ mod tests {
     #[test]
     fn addresses_fit_a_39_bit_iommu_wherever_the_process_has_its_memory() {
         let (allowed, mut space) = ([0..=(1 << 39) - 1], IovaSpace::default());
-        let like = 0x7fff_c020_0000;
+        let virtual_address = 0x7fff_c020_0000;
         let taken = Vec::from_iter(std::iter::from_fn(|| {
-            space.allocate(&allowed, GIB, GIB, like)
+            space.allocate(&allowed, GIB, GIB, virtual_address)
         }));
         assert_eq!(taken.len(), 511);
-        let fits = |&Iova(start): &Iova| start + GIB <= 1 << 39 && start % GIB == like % GIB;
+        let fits =
+            |&Iova(start): &Iova| start + GIB <= 1 << 39 && start % GIB == virtual_address % GIB;
         assert!(taken.iter().all(fits));
     }
 

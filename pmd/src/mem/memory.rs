@@ -1,4 +1,4 @@
-//! An application's own DMA memory.
+//! Memory that an application owns, and can register with a card.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -46,8 +46,8 @@ impl MemoryConfig {
             )));
         }
         let sizes = self.pieces.iter().cycle().take(Self::MAX_PIECES);
-        let reach = sizes.fold(0, |sum: usize, &size| sum.saturating_add(size));
-        if !self.pieces.is_empty() && reach < self.offset + self.len {
+        let max_len = sizes.fold(0, |sum: usize, &size| sum.saturating_add(size));
+        if !self.pieces.is_empty() && max_len < self.offset + self.len {
             let limit = Self::MAX_PIECES;
             return Err(Error::invalid(format!(
                 "memory can be in at most {limit} pieces"
@@ -93,7 +93,7 @@ impl Memory {
             return Memory::new(domain, 0).map_err(|error| Refused::new(error, bytes));
         }
         let (address, len) = (bytes.as_ptr().addr(), bytes.len());
-        let mut dma = Dma::holding(domain, Backing::Heap(HeapBytes::new(bytes)));
+        let mut dma = Dma::from_backing(domain, Backing::Heap(HeapBytes::new(bytes)));
         let mapped = dma.map(&[]);
         let memory = Memory(DmaRegion::new(Arc::new(dma), address % host_page(), len));
         match mapped {
@@ -111,9 +111,9 @@ impl Memory {
         else {
             return self[..].into();
         };
-        match dma.release() {
+        match dma.unmap_and_take() {
             Some(Backing::Heap(heap)) => heap.into_box(),
-            // SAFETY: `release` has leaked the bytes, so they are still there.
+            // SAFETY: `unmap_and_take` has leaked the bytes, so they are still there.
             _ => unsafe { bytes.as_ref() }.into(),
         }
     }

@@ -1,4 +1,4 @@
-//! Zeroed host pages.
+//! Allocates zeroed host pages for DMA, from hugepages where it can.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -25,18 +25,20 @@ pub(super) fn host_page() -> usize {
     rustix::param::page_size()
 }
 
-/// An anonymous mapping. From half a hugepage up it is whole, aligned hugepage frames.
+/// An anonymous mapping. From 1 MiB up, it is rounded and aligned to whole hugepages.
 pub(super) struct Pages {
     map: NotInherited<MmapRaw>,
-    skip: usize,
+    /// Where the aligned memory starts within `map`.
+    offset: usize,
     len: usize,
-    /// What its address and length are multiples of.
+    /// Its address and its length are multiples of this.
     pub granule: usize,
     pub huge: bool,
 }
 
 impl Pages {
-    /// Ordinary pages are aligned to `align` too, at the cost of addresses that are never touched.
+    /// Hugepages are aligned to their size. Ordinary pages are aligned to `align`, by mapping extra
+    /// addresses that are never touched.
     pub fn new(
         len: usize,
         align: usize,
@@ -65,7 +67,7 @@ impl Pages {
             prefer_node(&map, node);
         }
         Ok(Pages {
-            skip: if huge {
+            offset: if huge {
                 0
             } else {
                 map.as_ptr().align_offset(align)
@@ -78,12 +80,13 @@ impl Pages {
     }
 
     pub fn memory(&self) -> NonNull<[u8]> {
-        let start = NonNull::new(self.map.as_mut_ptr().wrapping_add(self.skip));
+        let start = NonNull::new(self.map.as_mut_ptr().wrapping_add(self.offset));
         NonNull::slice_from_raw_parts(start.expect("a mapping is not null"), self.len)
     }
 }
 
-/// Placement is only a preference: containers often forbid the call.
+/// Asks for pages from a NUMA node. A failure is only logged, because containers often forbid
+/// `mbind`.
 fn prefer_node(map: &MmapRaw, node: u32) {
     let mut nodes = vec![0u64; node as usize / 64 + 1];
     nodes[node as usize / 64] = 1 << (node % 64);

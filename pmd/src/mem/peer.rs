@@ -1,4 +1,4 @@
-//! The memory of another PCI device.
+//! Peer-to-peer DMA: memory in the BAR of another PCI device.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -51,10 +51,10 @@ impl Peer {
             ))
         })?;
         let _mapping = self.function.clone();
-        let mut dma = Dma::holding(&self.domain, Backing::Bar(BarPages { pages, _mapping }));
+        let mut dma = Dma::from_backing(&self.domain, Backing::Bar(BarPages { pages, _mapping }));
         dma.map(&[])?;
-        let span = DmaRegion::new(Arc::new(dma), range.start - first, range.len());
-        Ok(Memory(span))
+        let dma_region = DmaRegion::new(Arc::new(dma), range.start - first, range.len());
+        Ok(Memory(dma_region))
     }
 }
 

@@ -1,17 +1,17 @@
-//! Bringing the card up, in Linux's order, and what all its queues share.
+//! Initialises a ConnectX-3 in Linux's order, and holds what all its queues share.
 
 use std::sync::{Arc, Mutex};
 
-use super::events::EventQueue;
+use super::eq::EventQueue;
 use super::layout::opcode::*;
 use super::layout::setup::*;
-use super::tables::{self, Tables};
+use super::profile::{self, Tables};
 use crate::bus::Function;
 use crate::error::{Error, Feature, Resource, Result};
 use crate::ether::{Capabilities, CardOptions, Event, Filters};
 use crate::icm::layout::*;
 use crate::icm::{
-    Allocator, Block, Command, Dialect, Hca, MptConfig, MrTable, MttTable, Storage, TableId,
+    Allocator, Block, Command, Generation, Hca, IcmTable, MptConfig, MrTable, MttStorage, MttTable,
 };
 use crate::layout::Layout;
 use crate::mem::Domain;
@@ -19,9 +19,11 @@ use crate::object::{CommandInterface, Dependencies, LeakGuard};
 use crate::reg::DeferredRegions;
 use crate::sync::lock;
 
-/// The queue pairs of the management agents, which Ethernet does not use.
+/// InfiniBand's QP0 and QP1, for each port. Ethernet does not use them, but firmware needs their
+/// numbers.
 const SPECIAL_QPS: usize = 8;
-/// Where firmware names no range for its fastest steering, Linux keeps this many free for it.
+/// If firmware reports no QP range for its high-rate (A0) steering, Linux reserves this many QPs
+/// for it.
 const DEFAULT_FAST_QPS: usize = 256;
 
 pub(crate) struct Card {
@@ -31,19 +33,20 @@ pub(crate) struct Card {
     pub mr_table: MrTable,
     pub version: String,
     pub hca: Arc<Hca>,
-    pub(super) limits: Limits,
+    pub(super) limits: DevCap,
     pub(super) caps: Caps,
     pub(super) tables: Tables,
     pub(super) qps: Allocator,
     pub(super) cqs: Allocator,
     pub(super) uars: Allocator,
-    /// The UAR of all that never rings a doorbell.
+    /// The UAR for the CQs and QPs that never ring a doorbell. Their contexts still have to name
+    /// one.
     pub(super) uar: u32,
     pub(super) eqn: u32,
 }
 
-fn start_firmware(hca: &Hca) -> Result<Firmware> {
-    let firmware: Firmware = hca.query(&Command::new(QUERY_FW))?;
+fn start_firmware(hca: &Hca) -> Result<QueryFwOut> {
+    let firmware: QueryFwOut = hca.query(&Command::new(QUERY_FW))?;
     if firmware.interface != COMMAND_INTERFACE {
         return Err(hca.function.unsupported(
             Feature::Device,
@@ -54,9 +57,10 @@ fn start_firmware(hca: &Hca) -> Result<Firmware> {
         ));
     }
     log_info!("{}: firmware {}", hca.function.name(), firmware.version());
-    hca.watch(2 * firmware.error_bar, firmware.error_buffer, 1);
+    hca.set_error_buffer(2 * firmware.error_bar, firmware.error_buffer, 1);
     hca.run_firmware(&firmware)?;
-    // As in Linux, a refusal is no error: the card's limits then tell whether its pages will do.
+    // This asks for 4 KiB pages. As in Linux, a refusal is no error, because QUERY_DEV_CAP shows
+    // the page size next.
     match hca.run(&Command::new(MOD_STAT_CFG).with(&ModStatCfgIn { set_page_size: 1 })) {
         Err(error @ Error::Command { .. }) => log_warn!("{error}"),
         outcome => outcome?,
@@ -64,8 +68,8 @@ fn start_firmware(hca: &Hca) -> Result<Firmware> {
     Ok(firmware)
 }
 
-/// The number of the first special queue pair, past all that firmware keeps.
-fn first_special_qp(limits: &Limits, caps: &Caps) -> usize {
+/// The number of the first special QP, which follows all that firmware reserves.
+fn first_special_qp(limits: &DevCap, caps: &Caps) -> usize {
     let reserved = 1 << limits.reserved_qps;
     let fast_end = match (caps.fast_qps_base as usize, caps.fast_qps as usize) {
         (_, 0) => reserved + DEFAULT_FAST_QPS,
@@ -81,9 +85,9 @@ impl Card {
         domain: Domain,
         options: &CardOptions,
     ) -> Result<Card> {
-        let hca = Hca::open(function, domain, Dialect::ConnectX, options)?;
+        let hca = Hca::open(function, domain, Generation::ConnectX, options)?;
         let firmware = start_firmware(&hca)?;
-        let (limits, reply) = hca.limits()?;
+        let (limits, reply) = hca.query_dev_cap()?;
         let caps = Caps::decode(&reply);
         if !caps.flow_steering {
             return Err((hca.function).unsupported(
@@ -91,12 +95,12 @@ impl Card {
                 "its firmware has no device-managed flow steering; update it",
             ));
         }
-        let (tables, init) = tables::create(&hca, &limits, &caps)?;
+        let (tables, init) = profile::create(&hca, &limits, &caps)?;
         hca.run(&init)?;
-        hca.undo_by(Command::new(CLOSE_HCA));
+        hca.add_teardown_command(Command::new(CLOSE_HCA));
 
-        let segments = limits.reserved_segments()..tables.mtt.0.count;
-        let translations = MttTable::new(&hca, Storage::Host(tables.mtt), segments, 0);
+        let segments = limits.reserved_mtt_segments()..tables.mtt.0.count;
+        let mtt_table = MttTable::new(&hca, MttStorage::Icm(tables.mtt), segments, 0);
         let eqn = match caps.system_eqs {
             0 => (1 << caps.log_reserved_eqs).max(4 * u32::from(limits.reserved_uars)),
             _ => hca
@@ -104,20 +108,21 @@ impl Card {
                 .reserved_eqs
                 .into(),
         };
-        let events = EventQueue::create(&hca, &translations, eqn)?;
-        let special = first_special_qp(&limits, &caps);
-        hca.run(&Command::new(CONF_SPECIAL_QP).modifier(special as u32))?;
-        hca.undo_by(Command::new(CONF_SPECIAL_QP));
+        let events = EventQueue::create(&hca, &mtt_table, eqn)?;
+        let first_special = first_special_qp(&limits, &caps);
+        hca.run(&Command::new(CONF_SPECIAL_QP).modifier(first_special as u32))?;
+        hca.add_teardown_command(Command::new(CONF_SPECIAL_QP));
 
-        let facts = MptConfig {
+        let mpt_config = MptConfig {
             count: tables.mpt.0.count,
             reserved: 1 << limits.reserved_mpts,
             table: Some(tables.mpt),
             pd: limits.reserved_pds.into(),
             rotation: 8,
-            // Linux sends it only to a physical function's driver, never to firmware.
+            // Linux's virtual functions send WRITE_MTT to the physical function's driver, but never
+            // to firmware.
             write_mtt: false,
-            describe: |enable, entity_size, mtt_addr| {
+            add_mtt_fields: |enable, entity_size, mtt_addr| {
                 enable.with(&MptPages {
                     invalidation: 3,
                     mtt_addr,
@@ -129,9 +134,9 @@ impl Card {
             _leak_guard: hca.leaked_objects().guard(),
             deferred_regions: DeferredRegions::default(),
             events: Mutex::new(events),
-            mr_table: MrTable::new(&hca, translations, facts),
+            mr_table: MrTable::new(&hca, mtt_table, mpt_config),
             version: firmware.version(),
-            qps: Allocator::new(special + SPECIAL_QPS..tables.qp[0].0.count / 2),
+            qps: Allocator::new(first_special + SPECIAL_QPS..tables.qp[0].0.count / 2),
             cqs: Allocator::new(1 << limits.reserved_cqs..tables.cq[0].0.count),
             uars: Allocator::new(EQ_UARS + 1..limits.uars()),
             uar: EQ_UARS as u32,
@@ -168,31 +173,32 @@ impl Card {
         Ok(lock(&self.events).next(&*self.hca.function, self.ports()))
     }
 
-    /// `count` numbers of `what` in a row.
+    /// Allocates `count` consecutive object numbers. `what` names the objects in the error.
     pub(super) fn allocate_numbers(
         &self,
-        from: &Allocator,
+        allocator: &Allocator,
         count: usize,
         what: &str,
     ) -> Result<Block> {
-        from.take(count).ok_or_else(|| {
+        allocator.take(count).ok_or_else(|| {
             self.hca
                 .function
                 .exhausted(Resource::Queues, format!("it has no more {what}"))
         })
     }
 
-    /// Backs the contexts of an object for as long as `needs` lives.
+    /// Backs the entries of object `number` in `tables` with host memory, for as long as the result
+    /// lives.
     pub(super) fn map_contexts(
         &self,
-        tables: &[TableId],
+        tables: &[IcmTable],
         number: usize,
         dependencies: Dependencies,
     ) -> Result<Dependencies> {
         tables
             .iter()
             .try_fold(dependencies, |dependencies, &table| {
-                Ok(dependencies.with_object(self.hca.lease(table, number..number + 1)?))
+                Ok(dependencies.with_object(self.hca.map_entries(table, number..number + 1)?))
             })
     }
 }

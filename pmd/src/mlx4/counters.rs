@@ -1,4 +1,4 @@
-//! Reading a port's counters.
+//! Reads a port's hardware counters by DUMP_ETH_STATS.
 
 use super::Card;
 use super::layout::counters::*;
@@ -9,50 +9,51 @@ use crate::layout::Value;
 use crate::stats::{HwCounters, Stat};
 
 pub(super) struct Counters {
-    seen: Statistics,
-    /// Those that the card keeps in 32 bits, in 64.
-    widened: HwCounters,
+    previous: Statistics,
+    /// The counters that the card keeps in 32 bits, extended to 64.
+    extended: HwCounters,
 }
 
 impl Counters {
     pub fn new() -> Counters {
         Counters {
-            seen: Statistics::ZERO,
-            widened: HwCounters::default(),
+            previous: Statistics::ZERO,
+            extended: HwCounters::default(),
         }
     }
 
     pub fn read(&mut self, card: &Card, port: u8) -> Result<HwCounters> {
         let dump = |flags: u32| Command::new(DUMP_ETH_STATS).modifier(flags | u32::from(port));
         let now = Statistics::summed(&card.hca.query_bytes(&dump(0), Statistics::SIZE)?);
-        let seen = std::mem::replace(&mut self.seen, now);
-        let narrow = |of: fn(&Statistics) -> u32| u64::from(of(&now).wrapping_sub(of(&seen)));
-        let wide = |of: fn(&Statistics) -> u64| of(&now).saturating_sub(of(&seen));
-        // As in Linux's sum of errors.
-        let faults = [
-            narrow(|it| it.bad_fcs),
-            narrow(|it| it.jabbers),
-            narrow(|it| it.runts),
-            narrow(|it| it.short),
-            wide(|it| it.wrong_length),
-            wide(|it| it.impossible_length),
-            wide(|it| it.bad_symbols),
+        let previous = std::mem::replace(&mut self.previous, now);
+        let delta_32 = |of: fn(&Statistics) -> u32| u64::from(of(&now).wrapping_sub(of(&previous)));
+        let delta_64 = |of: fn(&Statistics) -> u64| of(&now).saturating_sub(of(&previous));
+        // These make up Linux's `rx_errors`.
+        let errors = [
+            delta_32(|it| it.fcs_errors),
+            delta_32(|it| it.jabbers),
+            delta_32(|it| it.runts),
+            delta_32(|it| it.short),
+            delta_64(|it| it.in_range_length_errors),
+            delta_64(|it| it.out_of_range_length),
+            delta_64(|it| it.symbol_errors),
         ];
-        let damaged = faults.into_iter().fold(0, u64::saturating_add);
-        // No source says whether one of each pair includes the other.
-        let missed = narrow(|it| it.dropped).max(narrow(|it| it.overflow));
-        let too_long = narrow(|it| it.too_long).max(wide(|it| it.giants));
-        let mut rise = HwCounters::default();
-        rise.extend([
+        let damaged = errors.into_iter().fold(0, u64::saturating_add);
+        // No source says whether one counter of each pair includes the other, so the larger is
+        // taken.
+        let missed = delta_32(|it| it.dropped).max(delta_32(|it| it.overflow));
+        let too_long = delta_32(|it| it.too_long).max(delta_64(|it| it.giants));
+        let mut deltas = HwCounters::default();
+        deltas.extend([
             (Stat::Damaged, damaged),
             (Stat::OutOfBuffer, missed),
             (Stat::TooLong, too_long),
-            (Stat::CrcErrors, narrow(|it| it.bad_fcs)),
-            (Stat::TxPhyDiscards, narrow(|it| it.send_drops)),
+            (Stat::CrcErrors, delta_32(|it| it.fcs_errors)),
+            (Stat::TxPhyDiscards, delta_32(|it| it.send_drops)),
         ]);
-        self.widened.add(&rise);
+        self.extended.add(&deltas);
 
-        let mut hw_counters = self.widened;
+        let mut hw_counters = self.extended;
         hw_counters.extend([
             (Stat::Arrived, now.received),
             (Stat::Departed, now.sent),
@@ -60,9 +61,9 @@ impl Counters {
             (Stat::TxPhy, now.sent),
             (Stat::RxPhyBytes, now.bytes_received),
             (Stat::TxPhyBytes, now.bytes_sent),
-            (Stat::InRangeLengthErrors, now.wrong_length),
-            (Stat::OutOfRangeLengthErrors, now.impossible_length),
-            (Stat::SymbolErrors, now.bad_symbols),
+            (Stat::InRangeLengthErrors, now.in_range_length_errors),
+            (Stat::OutOfRangeLengthErrors, now.out_of_range_length),
+            (Stat::SymbolErrors, now.symbol_errors),
             (Stat::TxPhyErrors, now.giants_sent),
         ]);
         if card.caps.pause_counters {

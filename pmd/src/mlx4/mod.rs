@@ -1,43 +1,40 @@
-//! ConnectX-3, as an Ethernet card. The `icm` module explains its tables.
+//! ConnectX-3, as an Ethernet card: the cards of Linux's and DPDK's mlx4 drivers. The `icm` module
+//! explains HCR, ICM, MPT and MTT.
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | UAR | a page of BAR 2 that holds doorbells |
-//! | QP | queue pair; each of ours either sends or receives |
-//! | RSS QP | a queue pair without rings, which hashes packets over a range of others |
-//! | CQ, EQ | completion and event queue |
+//! | QP | queue pair: a send ring and a receive ring of work queue entries (WQEs); ours use only one |
+//! | RSS QP | a QP without rings, which hashes packets over a range of receive QPs |
+//! | CQ | completion queue: a ring of CQEs, by which the card reports finished WQEs |
+//! | EQ | event queue: link changes and CQ errors |
+//! | doorbell record | a queue's producer or consumer index in host memory, which the card reads |
+//! | UAR | user access region: a page of BAR 2 that holds doorbell registers |
+//! | DMFS | device-managed flow steering: firmware keeps the rules that lead packets to QPs |
+//! | profile | the sizes and addresses of the tables in ICM, which INIT_HCA gives to firmware |
 //!
 //! ```text
-//! wire -> steering rule -> RSS QP -> QP -> CQ -> RxQueue
-//! wire <- QP <- TxQueue, and QP -> CQ to free the buffers
+//! receive:  port -> DMFS rule -> RSS QP -> QP -> CQ -> RxQueue
+//! send:     port <- QP <- TxQueue;  QP -> CQ frees the buffers
 //! ```
 //!
-//! One function has both ports. The driver picks every object's number, backs its context with ICM,
-//! and describes its ring by MTT entries, which it writes directly.
+//! One PCI function has both ports. Unlike on mlx5, the driver picks each object's number, backs its
+//! context with ICM, and writes the MTT entries of its ring.
 
 mod card;
 mod counters;
 mod cq;
-mod events;
+mod eq;
 mod flow;
 mod layout;
 mod port;
+mod products;
+mod profile;
 mod qp;
 mod receive;
 mod send;
-mod tables;
 
 pub(crate) use card::Card;
 pub(crate) use port::Port;
+pub(crate) use products::product;
 pub(crate) use receive::Receiver;
 pub(crate) use send::Sender;
-
-use crate::bus::Identity;
-
-pub(crate) fn product(identity: Identity) -> Option<&'static str> {
-    match (identity.vendor, identity.device) {
-        (Identity::MELLANOX, 0x1003) => Some("ConnectX-3"),
-        (Identity::MELLANOX, 0x1007) => Some("ConnectX-3 Pro"),
-        _ => None,
-    }
-}

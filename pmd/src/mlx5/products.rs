@@ -1,9 +1,9 @@
 //! The PCI ids of the mlx5 family. An id gives only a name: features come from the capabilities.
 
-use crate::bus::Identity;
+use crate::bus::PciId;
 
-pub(crate) fn product(identity: Identity) -> Option<&'static str> {
-    if identity.vendor != Identity::MELLANOX {
+pub(crate) fn product(identity: PciId) -> Option<&'static str> {
+    if identity.vendor != PciId::MELLANOX {
         return None;
     }
     Some(match identity.device {

@@ -14,7 +14,7 @@ mod tests;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Identity, PciAddress};
+use super::{PciAddress, PciId};
 use crate::error::{During, Error, Result};
 
 /// A machine, as its `/sys`, `/proc` and `/dev` describe it. It lists the PCI functions without
@@ -138,14 +138,14 @@ impl PciDevice {
         Some(target.file_name()?.to_string_lossy().into_owned())
     }
 
-    pub(crate) fn identity(&self) -> Result<Identity> {
+    pub(crate) fn identity(&self) -> Result<PciId> {
         let id = |name| {
             let text = self.attribute(name)?;
             u16::from_str_radix(text.trim_start_matches("0x"), 16)
                 .map_err(std::io::Error::other)
                 .during(format_args!("read the {name} id of {}", self.address))
         };
-        Ok(Identity {
+        Ok(PciId {
             vendor: id("vendor")?,
             device: id("device")?,
         })

@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::{fs, io};
 
 use super::*;
-use crate::bus::Iommus;
+use crate::bus::IommuSet;
 use crate::bus::vfio::{explain_mapping, explain_refusal};
 
 const CARD: &str = "0000:3b:00.1";
@@ -39,7 +39,7 @@ impl SysfsTree {
     }
 
     fn attach_error(&self) -> Error {
-        let attached = Iommus::default().attach(&self.host(), CARD.parse().unwrap());
+        let attached = IommuSet::default().attach(&self.host(), CARD.parse().unwrap());
         attached.err().unwrap()
     }
 }

@@ -15,7 +15,8 @@ use vfio_bindings::bindings::vfio as sys;
 
 use super::device::VfioFunction;
 use super::ioctl;
-use crate::bus::iommu::{Claim, Iommu};
+use crate::bus::function::Claim;
+use crate::bus::iommu::Iommu;
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::bus::{Attached, Iova};
 use crate::error::{During, Error, Feature, Holder, Result};
@@ -23,7 +24,8 @@ use crate::fork::NotInherited;
 
 pub(in crate::bus) struct Container {
     file: NotInherited<File>,
-    /// Groups stay until the container goes: it would lose its mappings with the last of them.
+    /// Groups stay open as long as the container, because it loses its mappings when its last group
+    /// leaves.
     groups: BTreeMap<String, Arc<NotInherited<File>>>,
 }
 
@@ -86,11 +88,12 @@ impl Container {
     }
 }
 
-/// The kernel gives its reason for refusing a group only in its log. It need not let a group join a
-/// container that is `occupied` by others.
+/// Turns the kernel's refusal of a group into an error that names the likely cause. The kernel
+/// gives its reason only in its log. It may also refuse a group only because the container has
+/// others.
 pub(in crate::bus) fn explain_refusal(
     device: &PciDevice,
-    occupied: bool,
+    has_other_groups: bool,
     cause: io::Error,
 ) -> Error {
     let reserved = device.check_reserved_regions();
@@ -104,7 +107,7 @@ pub(in crate::bus) fn explain_refusal(
                    kernel driver may hold a member of the group (see dmesg)"
                 .into(),
         },
-        _ if occupied => Error::System {
+        _ if has_other_groups => Error::System {
             action: format!(
                 "attach {device} beside the domain's other cards (see dmesg; it may need a domain \
                  of its own)"
@@ -118,7 +121,8 @@ pub(in crate::bus) fn explain_refusal(
     }
 }
 
-/// The kernel charges mappings to the whole process, together with all else that it has locked.
+/// Turns a failed mapping into an error that names the limit. The kernel counts mappings against
+/// the process's memlock limit, together with all other locked memory.
 pub(in crate::bus) fn explain_mapping(
     host: &Host,
     len: usize,
@@ -169,9 +173,9 @@ fn iova_ranges(info: &[u8]) -> Option<Vec<RangeInclusive<u64>>> {
 
 impl Iommu for Container {
     fn ranges(&self) -> Result<Vec<RangeInclusive<u64>>> {
-        let unreported = || io::Error::other("the kernel reports none; Linux 5.4 or later does");
+        let no_ranges = || io::Error::other("the kernel reports none; Linux 5.4 or later does");
         ioctl::iommu_info(&self.file)
-            .and_then(|info| iova_ranges(&info).ok_or_else(unreported))
+            .and_then(|info| iova_ranges(&info).ok_or_else(no_ranges))
             .during("read the IOMMU's address ranges")
     }
 

@@ -12,7 +12,7 @@ use vfio_bindings::bindings::vfio as sys;
 
 use super::ioctl;
 use crate::bus::Nic;
-use crate::bus::iommu::Claim;
+use crate::bus::function::Claim;
 use crate::bus::{Function, barrier};
 use crate::error::{During, Result};
 use crate::fork::NotInherited;
@@ -121,7 +121,8 @@ impl Nic for VfioFunction {
     }
 
     fn pause(&self, time: Duration) {
-        // A sleep lasts at least the kernel's timer slack, longer than a quick command takes.
+        // A sleep lasts at least the kernel's timer slack of 50 µs, which is longer than a quick
+        // command takes.
         if time < Duration::from_micros(50) {
             std::hint::spin_loop();
         } else {

@@ -2,7 +2,7 @@
 
 use crate::layout::{Field, Value, layout};
 
-/// In the command's modifier, beside the port.
+/// Added to the port number in the input modifier, to ask for the flow control counters.
 pub(crate) const FLOW_CONTROL: u32 = 1 << 12;
 
 layout! {
@@ -10,16 +10,16 @@ layout! {
     Statistics[0xbb0] = "!struct mlx4_en_stat_out_mbox" {
         giants:            u64 @ 0x288,
         bytes_received:    u64 @ 0x3b8,
-        /// With the bad ones.
+        /// This includes bad frames.
         received:          u64 @ 0x480,
-        wrong_length:      u64 @ 0x578,
-        impossible_length: u64 @ 0x580,
-        bad_symbols:       u64 @ 0x590,
+        in_range_length_errors:      u64 @ 0x578,
+        out_of_range_length: u64 @ 0x580,
+        symbol_errors:       u64 @ 0x590,
         giants_sent:       u64 @ 0x868,
         bytes_sent:        u64 @ 0x9b8,
         sent:              u64 @ 0xa98,
         jabbers:           u32 @ 0xb88[31:0],
-        bad_fcs:           u32 @ 0xb8c[31:0],
+        fcs_errors:           u32 @ 0xb8c[31:0],
         runts:             u32 @ 0xb90[31:0],
         short:             u32 @ 0xb94[31:0],
         dropped:           u32 @ 0xb98[31:0],
@@ -28,7 +28,7 @@ layout! {
         send_drops:        u32 @ 0xba8[31:0],
     }
 
-    /// That of priority 0, which also counts the pause frames that have no priority.
+    /// The pause frames of priority 0, whose counters also count global pause frames.
     FlowControl[0x40] = "!struct mlx4_en_stat_out_flow_control_mbox" {
         received: u64 @ 0x00,
         sent:     u64 @ 0x18,

@@ -1,8 +1,8 @@
-//! Bring-up, keys and events.
+//! The structures of initialisation, of the MPT and of the EQ.
 
 use crate::layout::layout;
 
-/// The revision in which ports got their present commands.
+/// The revision of the command interface that introduced today's port commands.
 pub(crate) const COMMAND_INTERFACE: u16 = 3;
 /// The first UARs hold the event queues' doorbells, four to a page.
 pub(crate) const EQ_UARS: usize = 128;
@@ -88,7 +88,7 @@ layout! {
 
     /// Stored to an event queue's doorbell. Its top bit, which would arm the queue, stays clear.
     EqUpdate[0x04] = "!built by eq_set_ci" {
-        consumed: u32 @ 0x00[23:0],
+        consumer_index: u32 @ 0x00[23:0],
     }
 }
 

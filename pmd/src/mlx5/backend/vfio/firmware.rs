@@ -23,7 +23,7 @@ use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
 use crate::mlx5::layout::port::AccessRegisterIn;
 use crate::mlx5::layout::setup::*;
 use crate::object::Dependency;
-use crate::trace::Words;
+use crate::trace::HexDump;
 
 /// A request for more than 16 GiB is refused rather than tried.
 const MAX_PAGES_GIVEN: usize = 1 << 22;
@@ -109,7 +109,7 @@ impl Firmware {
             _ => SlotKind::Regular,
         };
         let command_queue = &mut self.live_memory()?.command_queue;
-        log_debug!("{device}: {name} {}", Words(&command.bytes));
+        log_debug!("{device}: {name} {}", HexDump(&command.bytes));
         command_queue.post(&*function, kind, &command.bytes, reply_len)?;
 
         let mut polls = 0u32;
@@ -140,7 +140,7 @@ impl Firmware {
             ))
         })?;
         self.health.restart();
-        log_debug!("{device}: {name} reply {}", Words(&reply));
+        log_debug!("{device}: {name} reply {}", HexDump(&reply));
         check_status(device, name, &reply).map(|()| reply)
     }
 

@@ -1,4 +1,6 @@
-//! The event queue. It is polled, never armed.
+//! The event queue (EQ), on which firmware reports link changes and CQ errors.
+//!
+//! The driver polls it and never arms it, so it needs no interrupt.
 
 use std::sync::Arc;
 
@@ -14,25 +16,27 @@ use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 use crate::object::{CommandInterface, Dependencies};
 
-/// Room for an error from every completion queue, and the 128 spare entries that Linux allows.
+/// Enough for an error event from every CQ, plus the 128 spare entries that Linux adds.
 const ENTRIES: usize = 2048;
 
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
-    consumed: u32,
+    consumer_index: u32,
     alarms: Alarms,
     pending_events: PendingEvents,
-    subscription: Object,
+    /// MAP_EQ's routing of events to this EQ. It has the EQ itself as a dependency.
+    event_mapping: Object,
 }
 
 impl EventQueue {
-    pub fn create(hca: &Arc<Hca>, translations: &MttTable, eqn: u32) -> Result<EventQueue> {
+    pub fn create(hca: &Arc<Hca>, mtt_table: &MttTable, eqn: u32) -> Result<EventQueue> {
         let ring = Ring::new(&hca.domain, ENTRIES)?;
-        // The card writes zero owner bits in its first lap.
+        // The card writes an owner bit of 0 on its first pass through the ring, so empty EQEs start
+        // at 1.
         for entry in ring.run(0, ENTRIES) {
             entry.store(Eqe::owner.offset, Eqe::owner.with(1).to_be());
         }
-        let (mtt_addr, dependencies) = translations.write_ring_mtts(ring.memory())?;
+        let (mtt_addr, dependencies) = mtt_table.write_ring_mtts(ring.memory())?;
         let context = EqContext {
             state: EQ_FIRED,
             log_size: ENTRIES.ilog2() as u8,
@@ -54,42 +58,43 @@ impl EventQueue {
         Ok(EventQueue {
             alarms: Alarms::new(&ring, format),
             ring,
-            consumed: 0,
+            consumer_index: 0,
             pending_events: PendingEvents::default(),
-            subscription: Object::new(hca, mapped, Dependencies::default().with_object(queue))?,
+            event_mapping: Object::new(hca, mapped, Dependencies::default().with_object(queue))?,
         })
     }
 
-    /// Takes the next event that means something to an application.
+    /// Processes all EQEs, and returns the next event for the application.
     pub fn next(&mut self, function: &dyn Function, ports: usize) -> Option<Event> {
-        self.serve(function, ports);
+        self.process_events(function, ports);
         self.pending_events.pop()
     }
 
-    /// Any failure that is still unread is that of an earlier queue with this number.
+    /// Creates the alarm for a new CQ. It drains the EQ first, because any error event that is
+    /// still in there belongs to an earlier CQ with the same number.
     pub fn alarm_for(&mut self, function: &dyn Function, ports: usize, cqn: u32) -> Alarm {
-        self.serve(function, ports);
+        self.process_events(function, ports);
         self.alarms.add(cqn)
     }
 
-    fn serve(&mut self, function: &dyn Function, ports: usize) {
+    fn process_events(&mut self, function: &dyn Function, ports: usize) {
         for _ in 0..ENTRIES {
-            let entry = self.ring.at(self.consumed);
-            if (entry.field(Eqe::owner) != 0) != self.ring.odd_lap(self.consumed) {
+            let entry = self.ring.at(self.consumer_index);
+            if (entry.field(Eqe::owner) != 0) != self.ring.odd_lap(self.consumer_index) {
                 break;
             }
             barrier::from_device();
             let Eqe {
                 kind, cqn, port, ..
             } = Eqe::decode(&entry.to_array());
-            self.consumed = self.consumed.wrapping_add(1);
+            self.consumer_index = self.consumer_index.wrapping_add(1);
             let update = EqUpdate {
-                consumed: self.consumed,
+                consumer_index: self.consumer_index,
             };
             barrier::release();
             function.write(
                 UAR_BAR,
-                eq_doorbell(self.subscription.number),
+                eq_doorbell(self.event_mapping.number),
                 u32::from_be_bytes(update.to_array()),
             );
             match (kind, usize::from(port)) {
@@ -104,7 +109,7 @@ impl EventQueue {
                 }
                 _ => log_debug!("{}: ignoring event {kind:#x}", function.name()),
             }
-            self.alarms.set_consumer_index(self.consumed);
+            self.alarms.set_consumer_index(self.consumer_index);
         }
     }
 }
