@@ -13,11 +13,11 @@ static struct {
     unsigned char out[SENT][FRAME], in[WANTED][2 * FRAME];
 } memory;
 
-static struct ibv_qp *ready_pair(struct ibv_pd *pd, struct ibv_cq *cq)
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq)
 {
-    struct ibv_qp_init_attr shape = {.qp_type = IBV_QPT_RAW_PACKET, .send_cq = cq, .recv_cq = cq};
-    shape.cap = (struct ibv_qp_cap){SENT, SENT, 1, 1, 0};
-    struct ibv_qp *pair = ibv_create_qp(pd, &shape);
+    struct ibv_qp_init_attr attributes = {.qp_type = IBV_QPT_RAW_PACKET, .send_cq = cq, .recv_cq = cq};
+    attributes.cap = (struct ibv_qp_cap){SENT, SENT, 1, 1, 0};
+    struct ibv_qp *pair = ibv_create_qp(pd, &attributes);
     assert(pair);
     for (int state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++) {
         struct ibv_qp_attr to = {.qp_state = state, .port_num = 1};
@@ -26,7 +26,7 @@ static struct ibv_qp *ready_pair(struct ibv_pd *pd, struct ibv_cq *cq)
     return pair;
 }
 
-static void listen_on(struct ibv_qp *pair, uint32_t key)
+static void post_receives_and_add_rule(struct ibv_qp *pair, uint32_t key)
 {
     for (int n = 0; n < WANTED; n++) {
         struct ibv_sge room = {(uintptr_t)memory.in[n], sizeof memory.in[n], key};
@@ -56,8 +56,8 @@ int main(void)
     assert(pd && cq);
     struct ibv_mr *region = ibv_reg_mr(pd, &memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE);
     assert(region);
-    struct ibv_qp *pairs[] = {ready_pair(pd, cq), ready_pair(pd, cq)};
-    listen_on(pairs[0], region->lkey);
+    struct ibv_qp *pairs[] = {create_qp(pd, cq), create_qp(pd, cq)};
+    post_receives_and_add_rule(pairs[0], region->lkey);
 
     for (int n = 0; n < SENT; n++) {
         unsigned char *frame = memory.out[n];

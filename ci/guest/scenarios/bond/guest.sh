@@ -8,12 +8,12 @@ is_bonded() {
     [ "$(ls /sys/class/infiniband)" = mlx5_bond_0 ]
 }
 
-is_apart() {
+is_lag_disabled() {
     [ "$(<"$LAG/state")" = disabled ] && [ -e "/sys/bus/pci/devices/${CARDS[1]}/infiniband" ]
 }
 
-# maps PORT PORT: where Linux has sent affinities 1 and 2.
-maps() {
+# has_port_mapping PORT PORT: where Linux has sent affinities 1 and 2.
+has_port_mapping() {
     [ "$(xargs <"$LAG/mapping" 2>/dev/null)" = "1:$1 2:$2" ]
 }
 
@@ -25,7 +25,7 @@ bond() {
     done
     ip link set bond0 promisc on up
     await 30 is_bonded
-    await 10 maps 1 2
+    await 10 has_port_mapping 1 2
 }
 
 # For each port, the frames that it has sent and those that its interface has received.
@@ -54,20 +54,12 @@ exchange() {
 # cable plug|unplug MODEL PORT PORT
 cable() {
     echo "$1 $2" >>"$OUT/control"
-    await 10 maps "$3" "$4"
+    await 10 has_port_mapping "$3" "$4"
 }
 
 unbond() {
     ip link delete bond0
-    await 30 is_apart
-}
-
-# The linux scenario explains the first two exceptions. The third comes from newer kernels, since an
-# emulated processor combines no writes.
-clean_log() {
-    dmesg --level=emerg,alert,crit,err,warn |
-        sed '/Failed to get valid vendor/d; /S-tagged traffic/d; /Write combining is not/d' >warnings
-    ! grep -E 'mlx5|infiniband|WARNING|BUG|DMAR' warnings
+    await 30 is_lag_disabled
 }
 
 mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
@@ -88,4 +80,4 @@ step 20 exchange 4 1 4 1
 step 60 unbond
 step 60 modprobe --remove mlx5_ib
 step 60 modprobe --remove mlx5_core
-step 10 clean_log
+step 10 check_kernel_log 'mlx5|infiniband'

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Tags, tunnels and IPv6 between two cards, of which the second is in a namespace of its own.
+# Tests VLAN tags, tunnels and IPv6 between two cabled cards. The second card is in a network
+# namespace of its own.
 
 near=$(interface_of "${CARDS[0]}")
 far=$(interface_of "${CARDS[1]}")
@@ -22,15 +23,15 @@ set_up() {
     ip address add "fd00::$2/64" dev "$1" nodad
     ip link add customer link "$1" type vlan id 5
     ip link add overlay type vxlan id 7 remote "10.0.0.$3" dstport 4789 dev "$1"
-    ip link add carried type gre local "10.0.0.$2" remote "10.0.0.$3" key 8
+    ip link add gre_tunnel type gre local "10.0.0.$2" remote "10.0.0.$3" key 8
     local subnet=0 name
-    for name in customer overlay carried; do
+    for name in customer overlay gre_tunnel; do
         ip address add "10.$((++subnet)).0.$2/24" dev "$name"
         ip link set "$name" up
     done
 }
 
-# It comes last, because Linux stops stripping tags once there is one of these.
+# This runs last, because Linux stops stripping tags once there is an 802.1ad interface.
 add_service_vlan() {
     ethtool -K "$1" rxvlan off
     ip link add service link "$1" type vlan protocol 802.1ad id 6
@@ -60,7 +61,7 @@ exchange() {
     wait "$server"
 }
 
-# Far from a multiple of any segment size.
+# The size is far from a multiple of any segment size, so the last segment is a short one.
 head -c 1000003 payload >/tmp/payload
 ip netns add peer
 ip link set "$far" netns peer
@@ -68,10 +69,10 @@ step 60 on_both set_up
 
 # shellcheck disable=SC2034
 link=$near
-step 60 raises tx_tso_packets exchange fd00::2
-step 60 raises rx_removed_vlan_packets raises tx_added_vlan_packets exchange 10.1.0.2
-step 60 raises tx_tso_inner_packets exchange 10.2.0.2
-step 60 raises tx_tso_inner_packets exchange 10.3.0.2
+step 60 expect_counter_rises tx_tso_packets exchange fd00::2
+step 60 expect_counter_rises rx_removed_vlan_packets expect_counter_rises tx_added_vlan_packets exchange 10.1.0.2
+step 60 expect_counter_rises tx_tso_inner_packets exchange 10.2.0.2
+step 60 expect_counter_rises tx_tso_inner_packets exchange 10.3.0.2
 step 60 on_both add_service_vlan
-step 60 raises tx_added_vlan_packets exchange 10.4.0.2
-step 10 no_damaged_frames peer
+step 60 expect_counter_rises tx_added_vlan_packets exchange 10.4.0.2
+step 10 check_no_checksum_errors peer

@@ -16,8 +16,9 @@ statistic() {
     ethtool -S "$link" | awk -v name="$1:" '$1 == name { print $2 }'
 }
 
-# raises STATISTIC COMMAND...: Linux's own count shows that the command took the intended path.
-raises() {
+# expect_counter_rises STATISTIC COMMAND...: the command must raise this ethtool counter, which
+# shows that it took the intended path through the driver.
+expect_counter_rises() {
     local name=$1 before
     shift
     before=$(statistic "$name")
@@ -30,16 +31,9 @@ reaches() {
 }
 
 # no_damaged_frames [WRAPPER...]: TCP would hide a damaged frame by sending it again.
-no_damaged_frames() {
+check_no_checksum_errors() {
     "$@" nstat --ignore --zeros --noupdate |
         awk '/CsumErrors|InHdrErrors|InTruncatedPkts/ && $2 { print; found = 1 } END { exit found }'
-}
-
-clean_log() {
-    local unexplained
-    dmesg --level=emerg,alert,crit,err,warn | sed -n '/mlx[45]\|eth[0-9]\|WARNING\|BUG\|DMAR/p' >/tmp/warnings
-    unexplained=$(grep -vEf <(grep '^[^#]' "$SCENARIO/explained.txt") /tmp/warnings) || [ $? = 1 ]
-    [ -z "$unexplained" ] || fail "the kernel logged:"$'\n'"$unexplained"
 }
 
 bring_up() {
@@ -74,22 +68,22 @@ jumbo_frames() {
 # The peer answers pings from 10.0.N.4 to a MAC address that the card does not have.
 promiscuous() {
     ip address add "10.0.$n.4/32" dev "$link"
-    await 10 strays_arrive no
+    await 10 other_host_frames_arrive no
     ip link set "$link" promisc on
-    await 10 strays_arrive yes
+    await 10 other_host_frames_arrive yes
     ip link set "$link" promisc off
-    await 10 strays_arrive no
+    await 10 other_host_frames_arrive no
 }
 
-strays() {
+other_host_count() {
     ip -stats -stats -json link show "$link" | grep -o '"otherhost":[0-9]*' || true
 }
 
-strays_arrive() {
+other_host_frames_arrive() {
     local before arrived=no
-    before=$(strays)
+    before=$(other_host_count)
     ping -q -c 1 -W 0.1 -I "10.0.$n.4" "10.0.$n.1" >/dev/null || true
-    [ "$(strays)" = "$before" ] || arrived=yes
+    [ "$(other_host_count)" = "$before" ] || arrived=yes
     [ "$arrived" = "$1" ]
 }
 

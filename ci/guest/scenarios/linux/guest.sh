@@ -8,6 +8,6 @@ step 120 modprobe mlx5_core
 
 # shellcheck source=/dev/null
 . "$SCENARIO/$1.sh"
-step 10 no_damaged_frames
+step 10 check_no_checksum_errors
 step 120 modprobe --remove mlx5_core
-step 10 clean_log
+step 10 check_kernel_log 'mlx[45]|eth[0-9]'

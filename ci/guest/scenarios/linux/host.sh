@@ -18,7 +18,7 @@ for n in "${!KINDS[@]}"; do
 done
 
 boot --deadline 600 "${vdevs[@]}" -- taps
-expect "$REPORT" "$CLEAN"
+expect_clean_report
 for n in "${!KINDS[@]}"; do
     counters=".models[$n].counters"
     expect "$REPORT" "$counters | .segmented_requests > 0 and .dropped_error == 0"
@@ -31,4 +31,4 @@ done
 
 # The host's kernel may lack VLANs and tunnels, so for those the peer is a second card.
 boot --iommu-bits 39 --vdev model0,card=cx4,peer=model1 --vdev model1,card=cx6dx -- cable
-expect "$REPORT" "$CLEAN"
+expect_clean_report

@@ -15,6 +15,3 @@ add_wire() {
 head -c 10M /dev/urandom >payload
 "$TREE/usr/bin/busybox" nc -ll -p "$DOWNLOAD" -e cat payload &
 "$TREE/usr/bin/busybox" nc -ll -p "$UPLOAD" -e sha256sum &
-
-# shellcheck disable=SC2034
-CLEAN='.models[] | .violations + .unknown_commands + .leftovers == []'

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Takes each card through its paces. The functions work on card $n, whose interface is $link.
+# Tests each card on its TAP device. The functions work on card $n, whose interface is $link.
 
 queries() {
     local option
@@ -52,8 +52,8 @@ bursts() {
 
 compressed() {
     ethtool --set-priv-flags "$link" rx_cqe_compress on rx_striding_rq "$1"
-    raises tx_mpwqe_pkts raises rx_cqe_compress_pkts bursts
-    raises rx_cqe_compress_pkts download "10.0.$n.1"
+    expect_counter_rises tx_mpwqe_pkts expect_counter_rises rx_cqe_compress_pkts bursts
+    expect_counter_rises rx_cqe_compress_pkts download "10.0.$n.1"
 }
 
 echo $((8 << 20)) >/proc/sys/net/core/rmem_default
@@ -64,8 +64,8 @@ for n in "${!KINDS[@]}"; do
     echo "${KINDS[n]} is $link"
     step 30 bring_up
     step 60 pings 1000
-    step 60 raises rx_csum_complete download "10.0.$n.1"
-    step 60 raises tx_tso_packets upload "10.0.$n.1"
+    step 60 expect_counter_rises rx_csum_complete download "10.0.$n.1"
+    step 60 expect_counter_rises tx_tso_packets upload "10.0.$n.1"
     step 30 jumbo_frames
     step 30 promiscuous
     step 30 queries

@@ -8,6 +8,6 @@ add_wire 0
 add_wire 1
 # With two processors Linux has two receive rings, and so RSS.
 boot --cpus 2 --deadline 400 --vdev model0,card=cx3,iface=wire0 --vdev model1,port_of=model0,iface=wire1
-expect "$REPORT" "$CLEAN"
+expect_clean_report
 expect "$REPORT" '.models[0].counters | .segmented_requests > 0 and .dropped_error == 0'
 expect "$REPORT" '.models[0].counters | .frames_to_self > 0 and .frames_echoed > 0'

@@ -11,14 +11,6 @@ register() {
     [ "$output" = "Couldn't get local LID" ] || fail "ibv_rc_pingpong on $device: $output"
 }
 
-# The only expected warning is about Tavor's own PCI-X bridge, which the model lacks.
-clean_log() {
-    local unexplained
-    unexplained=$(dmesg --level=emerg,alert,crit,err,warn |
-        sed -n '/No bridge found/d; /mthca\|infiniband\|WARNING\|BUG\|DMAR/p')
-    [ -z "$unexplained" ] || fail "the kernel logged:"$'\n'"$unexplained"
-}
-
 echo never >/sys/kernel/mm/transparent_hugepage/enabled
 step 60 modprobe ib_uverbs
 # A translating IOMMU shows the model each unmapping, but makes a buffer's addresses consecutive.
@@ -34,4 +26,4 @@ for domain in DMA identity; do
     done
     step 60 modprobe --remove ib_mthca
 done
-step 10 clean_log
+step 10 check_kernel_log 'mthca|infiniband'

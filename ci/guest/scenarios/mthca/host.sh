@@ -5,7 +5,7 @@
 PAGES=2000
 boot --deadline 180 --vdev model0,card=tavor --vdev model1,card=tavor,hidden_ddr=1 \
     --vdev model2,card=arbel -- "$PAGES"
-expect "$REPORT" '.models | all(.violations + .unknown_commands + .leftovers == [])'
+expect_clean_report
 expect "$REPORT" ".models | all(.counters.largest_key_entries == $PAGES)"
 expect "$REPORT" '.models | all(.counters | .largest_key_fragments > 1 and .interrupts > 0)'
 expect "$REPORT" '[.models[].counters.write_mtt_commands > 0] == [false, true, false]'

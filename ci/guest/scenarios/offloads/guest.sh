@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Receives on each card, then sets its port.
+# Tests each card's receive offloads and steering, and then its port registers.
 
 # shellcheck source=ci/guest/scenarios/offloads/pairs.sh
 . "$SCENARIO/pairs.sh"
@@ -13,11 +13,11 @@ VECTORS='66.9.149.187:2794 161.142.100.80:1766 0x323e8fc2 0x51ccc178
 24.19.198.95:12898 12.22.207.184:38024 0xd2d0a5de 0x5c2b394a
 [3ffe:2501:200:1fff::7]:2794 [3ffe:2501:200:3::1]:1766 0x2cc18cd5 0x40207d3d'
 
-receives() {
-    perl "$SCENARIO/receive.pl" "$link" "$peer"
+expect_received() {
+    ./receive "$link" "$peer"
 }
 
-# checksum_cases GOOD BAD: the outcomes.
+# checksum_cases GOOD BAD: prints frames with right and wrong checksums, with these two outcomes.
 checksum_cases() {
     local frame
     for frame in tcp udp "tcp $V6" "udp $V6"; do
@@ -33,34 +33,36 @@ stack_counted() {
 
 checksums() {
     ethtool --set-priv-flags "$link" rx_no_csum_complete on
-    checksum_cases good unverified | receives
+    checksum_cases good unverified | expect_received
     ethtool --set-priv-flags "$link" rx_no_csum_complete off
 
-    # Now the stack judges, from the card's sum. It logs a sum that would condemn a good frame.
+    # Now the stack verifies checksums from the card's CHECKSUM_COMPLETE sum. It logs a warning if
+    # that sum is wrong for a good frame.
     ip address add 10.0.0.2/24 dev "$link"
     ip address add fd00::2/64 dev "$link" nodad
     nstat --nooutput
-    checksum_cases summed summed | receives
+    checksum_cases summed summed | expect_received
     await 20 stack_counted "TcpInCsumErrors=2 UdpNoPorts=1 UdpInCsumErrors=1 Udp6NoPorts=1 Udp6InCsumErrors=1 IpExtInCsumErrors=1"
     ip address flush dev "$link"
 }
 
 vlans() {
     # Tag 40965 is VLAN 5 with priority 5.
-    raises rx_steer_missed_packets receives <<END
+    expect_counter_rises rx_steer_missed_packets expect_received <<END
 udp vlan=5 => stripped=5
 tcp vlan=40965 $V6 => stripped=40965
 udp vlan=6 => dropped
 END
     ethtool -K "$link" rxvlan off rx-vlan-filter off
-    receives <<END
+    expect_received <<END
 udp vlan=5 => stripped=none
 udp vlan=6 => stripped=none
 END
     ethtool -K "$link" rxvlan on rx-vlan-filter on
 }
 
-# hash_cases EXPRESSION: the queue that the table holds at `entry`.
+# hash_cases EXPRESSION: prints the RSS vectors as cases. The expression gives the queue that the
+# redirection table holds at index `entry`.
 hash_cases() {
     local from to addresses ports frame hash entry
     while read -r from to addresses ports; do
@@ -76,14 +78,14 @@ hash_cases() {
 
 hashing() {
     # Linux starts with the symmetric hash.
-    receives <<END
+    expect_received <<END
 tcp from=10.1.2.3:4567 to=172.16.9.8:80 => checksum=summed
 tcp from=172.16.9.8:80 to=10.1.2.3:4567 => hash=same
 END
     ethtool -X "$link" hfunc toeplitz hkey "$KEY" xfrm none equal 3
-    hash_cases 'entry % 3' | receives
+    hash_cases 'entry % 3' | expect_received
     ethtool -X "$link" weight 1 1 1 1
-    hash_cases 'entry / 64' | receives
+    hash_cases 'entry / 64' | expect_received
 }
 
 rule() {
@@ -101,7 +103,7 @@ rules() {
     rule tcp4 dst-port 0x1030 m 0x0f0f action 1 loc 3
     rule tcp6 dst-ip fd00:7:: m ::ffff:ffff action 2 loc 4
     rule udp6 vlan 5 m 0xf000 action 1 loc 5
-    receives <<END
+    expect_received <<END
 other source=02:00:00:00:77:12 => queue=3
 other source=02:00:00:00:78:12 => queue=0
 udp from=10.9.200.1:1 => queue=2
@@ -119,7 +121,7 @@ udp $V6 vlan=5 => queue=1
 udp $V6 => queue=0
 END
     ethtool -N "$link" delete 2
-    receives <<<'udp from=10.9.200.1:1 to=10.0.0.2:53 => queue=2'
+    expect_received <<<'udp from=10.9.200.1:1 to=10.0.0.2:53 => queue=2'
 }
 
 mount -t tracefs tracefs /sys/kernel/tracing

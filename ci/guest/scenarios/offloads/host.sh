@@ -6,5 +6,6 @@
 # shellcheck source=ci/guest/scenarios/offloads/cables.sh
 . "$SCENARIO/cables.sh"
 
+compile receive
 # Linux makes a queue for each processor.
 boot_pairs --cpus 4

@@ -4,7 +4,6 @@
 # shellcheck source=ci/guest/scenarios/linux/checks.sh
 . "$SCENARIO/../linux/checks.sh"
 
-export PERL5LIB=$SCENARIO/../offloads
 # shellcheck disable=SC2034
 V6='from=[fd00::1]:1000 to=[fd00::2]:2000'
 links=()
@@ -46,5 +45,5 @@ on_each_card() {
 
 unload() {
     step 200 modprobe --remove mlx5_core
-    step 30 clean_log
+    step 30 check_kernel_log 'mlx[45]|eth[0-9]'
 }

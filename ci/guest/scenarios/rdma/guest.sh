@@ -37,13 +37,6 @@ steer() {
     [ "$counted" = "$expected" ] || fail "the card counted $counted misses, not $expected"
 }
 
-clean_log() {
-    local unexplained
-    unexplained=$(dmesg --level=emerg,alert,crit,err,warn |
-        sed -n '/Failed to get valid vendor specific ID\|S-tagged traffic will be dropped/d; /mlx5\|infiniband\|WARNING\|BUG\|DMAR/p')
-    [ -z "$unexplained" ] || fail "the kernel logged:"$'\n'"$unexplained"
-}
-
 echo never >/sys/kernel/mm/transparent_hugepage/enabled
 # A translating IOMMU shows the model each unmapping, but makes a region's addresses consecutive.
 # Without translation they are as scattered as the guest's pages.
@@ -65,4 +58,4 @@ for domain in DMA identity; do
     step 60 modprobe --remove mlx5_ib
     step 60 modprobe --remove mlx5_core
 done
-step 10 clean_log
+step 10 check_kernel_log 'mlx5|infiniband'

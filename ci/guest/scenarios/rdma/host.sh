@@ -6,10 +6,8 @@
 KINDS=(cx6dx cx7)
 PAGES=2000
 
-for program in send steer; do
-    cc --sysroot="$TREE" -L"$TREE/usr/lib/x86_64-linux-gnu" \
-        -Wall -Wextra -Werror -o "$program" "$SCENARIO/$program.c" -libverbs -lmlx5
-done
+compile send -libverbs
+compile steer -libverbs -lmlx5
 vdevs=()
 for n in "${!KINDS[@]}"; do
     vdevs+=(--vdev "model$n,card=${KINDS[n]},tx_pcap=wire$n.pcap")
@@ -19,7 +17,7 @@ for n in "${!KINDS[@]}"; do
 done
 boot --deadline 240 "${vdevs[@]}" -- "$PAGES"
 
-expect "$REPORT" '.models | all(.violations + .unknown_commands + .leftovers == [])'
+expect_clean_report
 # The guest makes two rounds, each with a plain and a relaxed region of two frames.
 expect "$REPORT" '.models[:2][].counters | .umr_enabled_keys == 4 and .umr_revoked_keys == 4'
 expect "$REPORT" '.models[:2][].counters | .umr_enabled_relaxed_read == 2 and .umr_enabled_relaxed_write == 2'
@@ -28,5 +26,5 @@ expect "$REPORT" '.models[2:][].counters | .largest_steering_table >= 64 and .st
 expect "$REPORT" '.models[2:][].counters | .steering_writes > 400 and .flushed_steering_writes == .steering_writes'
 for n in "${!KINDS[@]}"; do
     [ "$(wc -l <"sent$n.txt")" = 8 ] || fail "the guest did not send 8 frames on ${KINDS[n]}"
-    perl "$SCENARIO/../vfio/capture.pl" list <"wire$n.pcap" | grep -E '^.{24}88b5' | cmp - "sent$n.txt"
+    pcap list <"wire$n.pcap" | grep -E '^.{24}88b5' | cmp - "sent$n.txt"
 done

@@ -7,7 +7,7 @@
 #include "verbs.h"
 
 enum { FRAME = 128, BUFFERS = 16, QUEUES = 3, FLOWS = 400, COUNTERS = 2 };
-/* The fates of a frame, besides a queue. Only firmware's table leads to the last queue. */
+/* The destinations of a frame, besides a queue. Only firmware's table leads to the last queue. */
 enum { BY_FIRMWARE = QUEUES - 1, DROPPED, MISSED };
 /* In match parameters, as in mlx5_ifc.h: the three parts, and the bytes of a header's fields. */
 enum { OUTER = 0, MISC = 0x40, INNER = 0x80, PARAMETERS = 0xc0 };
@@ -37,7 +37,7 @@ static struct {
     unsigned char sent[FRAME], received[QUEUES][BUFFERS][FRAME];
 } memory;
 static struct ibv_mr *region;
-static struct ibv_cq_ex *arrivals;
+static struct ibv_cq_ex *receive_cq;
 static struct ibv_qp *queues[QUEUES];
 static struct mlx5dv_dr_matcher *matchers[KINDS];
 static struct mlx5dv_dr_action *destinations[MISSED], *counting[COUNTERS];
@@ -58,15 +58,15 @@ static void field(struct flow *flow, unsigned char *at, int parameter, int lengt
     put(flow->value.bytes + parameter, length, value & mask);
 }
 
-/* rdma-core wants the version itself as its mask. */
+/* Matches header flags. For the IP version, rdma-core wants the value itself as the mask. */
 static void flags(struct flow *flow, int part, unsigned value)
 {
     put(flow->mask.bytes + part + FLAGS, 2, value);
     put(flow->value.bytes + part + FLAGS, 2, value);
 }
 
-/* The driver's rules match the EtherType and the fragment bit too. */
-static void like_the_driver(struct flow *flow, unsigned char *type, unsigned value)
+/* Matches the EtherType and the fragment bit too, as our driver's rules do. */
+static void match_type_and_fragment(struct flow *flow, unsigned char *type, unsigned value)
 {
     field(flow, type, TYPE, 2, value, -1);
     flow->mask.bytes[FLAGS] |= FRAGMENT >> 8;
@@ -105,7 +105,7 @@ static void describe(struct flow *flow, unsigned n)
     switch (flow->kind) {
     case IPV4:
         five_tuple(flow, ipv4_udp(flow, frame + 12), OUTER, n);
-        like_the_driver(flow, frame + 12, 0x0800);
+        match_type_and_fragment(flow, frame + 12, 0x0800);
         break;
     case IPV6:
         /* Few destinations and sources, so that rules share their first entries. */
@@ -118,7 +118,7 @@ static void describe(struct flow *flow, unsigned n)
         field(flow, ip + 32, DESTINATION + 8, 8, 0x1112131415161700 | n % 2, -1);
         field(flow, ip + 40, TCP_PORTS, 4, (random() & 0xffff) << 16 | n, -1);
         ip[52] = 5 << 4;
-        like_the_driver(flow, frame + 12, 0x86dd);
+        match_type_and_fragment(flow, frame + 12, 0x86dd);
         break;
     case FRAGMENT4:
         /* The type is the one behind a VLAN tag. */
@@ -127,14 +127,14 @@ static void describe(struct flow *flow, unsigned n)
         ip[6] = 0x20;
         flags(flow, OUTER, 4 << VERSION_SHIFT | FRAGMENT);
         field(flow, ip + 12, SOURCE + 12, 4, 0x0b000000 | n, -1);
-        like_the_driver(flow, frame + 16, 0x0800);
+        match_type_and_fragment(flow, frame + 16, 0x0800);
         break;
     case FRAGMENT6:
         put(ip, 8, 0x6000000000002c40 | (FRAME - 54) << 16);
         put(ip + 40, 4, UDP << 24 | 1);
         flags(flow, OUTER, 6 << VERSION_SHIFT | FRAGMENT);
         field(flow, ip + 8, SOURCE, 8, 0x20010db800030000 | n, -1);
-        like_the_driver(flow, frame + 12, 0x86dd);
+        match_type_and_fragment(flow, frame + 12, 0x86dd);
         break;
     case PARTIAL:
         ipv4_udp(flow, frame + 12);
@@ -159,7 +159,7 @@ static void describe(struct flow *flow, unsigned n)
     }
 }
 
-static int fate_of(unsigned n)
+static int destination_of(unsigned n)
 {
     return n % MISSED;
 }
@@ -182,11 +182,11 @@ static void add_rule(unsigned n)
 {
     struct flow *flow = &flows[n];
     struct mlx5dv_dr_action *actions[3], **next = actions;
-    if (fate_of(n) != DROPPED)
+    if (destination_of(n) != DROPPED)
         *next++ = flow->tag;
     if (counter_of(n) < COUNTERS)
         *next++ = counting[counter_of(n)];
-    *next++ = destinations[fate_of(n)];
+    *next++ = destinations[destination_of(n)];
     flow->rule = mlx5dv_dr_rule_create(matchers[flow->kind], (void *)&flow->value, next - actions, actions);
     CHECK(flow->rule);
 }
@@ -207,28 +207,29 @@ static void post_buffer(int queue, unsigned char *buffer)
 /* A frame that arrives against its rule shows up in the place of the next that is awaited. */
 static void probe(unsigned n)
 {
-    int fate = flows[n].rule ? fate_of(n) : MISSED;
+    int destination = flows[n].rule ? destination_of(n) : MISSED;
     memcpy(memory.sent, flows[n].frame, FRAME);
     send_frame(queues[0], region, memory.sent, FRAME);
-    missed += fate == MISSED;
-    if (fate != MISSED && counter_of(n) < COUNTERS)
+    missed += destination == MISSED;
+    if (destination != MISSED && counter_of(n) < COUNTERS)
         counted[counter_of(n)]++;
-    if (fate >= QUEUES)
+    if (destination >= QUEUES)
         return;
     time_t deadline = time(NULL) + DEADLINE_SECONDS;
-    while ((errno = ibv_start_poll(arrivals, &(struct ibv_poll_cq_attr){0})))
+    while ((errno = ibv_start_poll(receive_cq, &(struct ibv_poll_cq_attr){0})))
         CHECK(errno == ENOENT && time(NULL) < deadline);
-    unsigned char *buffer = (unsigned char *)arrivals->wr_id;
-    CHECK(arrivals->status == IBV_WC_SUCCESS);
+    unsigned char *buffer = (unsigned char *)receive_cq->wr_id;
+    CHECK(receive_cq->status == IBV_WC_SUCCESS);
     /* A queue may strip a VLAN tag, so that only the end of the frame is compared. */
-    CHECK(!memcmp(buffer + ibv_wc_read_byte_len(arrivals) - 4, memory.sent + FRAME - 4, 4));
-    CHECK((buffer - memory.received[0][0]) / sizeof memory.received[0] == (size_t)fate);
-    CHECK(fate == BY_FIRMWARE || ibv_wc_read_flow_tag(arrivals) == 0x100000 + n);
-    ibv_end_poll(arrivals);
-    post_buffer(fate, buffer);
+    CHECK(!memcmp(buffer + ibv_wc_read_byte_len(receive_cq) - 4, memory.sent + FRAME - 4, 4));
+    CHECK((buffer - memory.received[0][0]) / sizeof memory.received[0] == (size_t)destination);
+    CHECK(destination == BY_FIRMWARE || ibv_wc_read_flow_tag(receive_cq) == 0x100000 + n);
+    ibv_end_poll(receive_cq);
+    post_buffer(destination, buffer);
 }
 
-/* The first flow, which is always delivered, also comes last. */
+/* Sends a frame of each flow. The first flow is always delivered, so it is sent again at the end
+ * to reveal a last frame that should not have arrived. */
 static void probe_all(struct mlx5dv_dr_domain *domain)
 {
     CHECK(!mlx5dv_dr_domain_sync(domain, MLX5DV_DR_DOMAIN_SYNC_FLAGS_SW));
@@ -261,12 +262,12 @@ int main(int count, char **arguments)
     CHECK(context);
     struct ibv_pd *pd = ibv_alloc_pd(context);
     struct ibv_cq *sent = ibv_create_cq(context, 16, NULL, NULL, 0);
-    arrivals = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){
+    receive_cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){
         .cqe = QUEUES * BUFFERS, .wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_FLOW_TAG});
-    CHECK(pd && sent && arrivals);
+    CHECK(pd && sent && receive_cq);
     CHECK((region = ibv_reg_mr(pd, &memory, sizeof memory, IBV_ACCESS_LOCAL_WRITE)));
     for (int queue = 0; queue < QUEUES; queue++) {
-        queues[queue] = open_queue(pd, sent, ibv_cq_ex_to_cq(arrivals), BUFFERS);
+        queues[queue] = open_queue(pd, sent, ibv_cq_ex_to_cq(receive_cq), BUFFERS);
         for (int buffer = 0; buffer < BUFFERS; buffer++)
             post_buffer(queue, memory.received[queue][buffer]);
     }
@@ -332,8 +333,8 @@ int main(int count, char **arguments)
     }
     for (int kind = 0; kind < KINDS; kind++)
         CHECK(!mlx5dv_dr_matcher_destroy(matchers[kind]));
-    for (int fate = 0; fate < MISSED; fate++)
-        CHECK(!mlx5dv_dr_action_destroy(destinations[fate]));
+    for (int destination = 0; destination < MISSED; destination++)
+        CHECK(!mlx5dv_dr_action_destroy(destinations[destination]));
     for (int n = 0; n < 2; n++)
         CHECK(!mlx5dv_dr_rule_destroy(root_rules[n]) && !mlx5dv_dr_matcher_destroy(root_matchers[n]) &&
               !mlx5dv_dr_action_destroy(root_actions[n]));

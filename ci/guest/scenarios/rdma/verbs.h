@@ -1,20 +1,13 @@
-/* What the programs of this scenario share. */
-#include <errno.h>
+/* The libibverbs set-up that send.c and steer.c share. */
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { DEADLINE_SECONDS = 10 };
+#include "check.h"
 
-#define CHECK(condition)                                                                           \
-    do {                                                                                           \
-        if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: not %s (errno %d)\n", __FILE__, __LINE__, #condition, errno);  \
-            exit(1);                                                                               \
-        }                                                                                          \
-    } while (0)
+enum { DEADLINE_SECONDS = 10 };
 
 static struct ibv_context *open_device(const char *name)
 {
@@ -26,7 +19,7 @@ static struct ibv_context *open_device(const char *name)
     return ibv_open_device(*device);
 }
 
-/* A raw Ethernet queue pair with room for `buffers` receive requests. */
+/* A raw Ethernet queue pair with room for `buffers` receive WQEs. */
 static struct ibv_qp *open_queue(struct ibv_pd *pd, struct ibv_cq *sent, struct ibv_cq *received,
                                  unsigned buffers)
 {
@@ -48,7 +41,7 @@ static struct ibv_qp *open_queue(struct ibv_pd *pd, struct ibv_cq *sent, struct 
     return qp;
 }
 
-/* Returns once the card has sent it. */
+/* Sends one frame, and returns once its CQE has arrived. */
 static void send_frame(struct ibv_qp *qp, struct ibv_mr *region, void *frame, unsigned length)
 {
     struct ibv_sge data = {.addr = (uintptr_t)frame, .length = length, .lkey = region->lkey};

@@ -4,11 +4,12 @@
 # shellcheck source=ci/guest/scenarios/offloads/pairs.sh
 . "$SCENARIO/../offloads/pairs.sh"
 
-# sends FILE: 16 frames without a tag, then the same with one.
+# sends FILE: records what the peer receives, which is 16 frames without a tag and then the same 16
+# with one.
 sends() {
     local device
     for device in "$link" "$link.5"; do
-        perl "$SCENARIO/send.pl" "$device" "$peer" <<END
+        ./send "$device" "$peer" <<END
 tcp data=333
 udp data=333
 tcp data=333 $V6

@@ -5,6 +5,7 @@
 # shellcheck source=ci/guest/scenarios/offloads/cables.sh
 . "$SCENARIO/../offloads/cables.sh"
 
+compile send
 boot_pairs --cpus 1
 # Linux puts the tag of a large send into the headers, and leaves the other four to the card.
 expect "$REPORT" '.models[].counters | .segmented_requests == 6 and .inserted_tags == 4'

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Forwards a capture through each of the first four cards, then runs mishaps.sh or handover.sh.
+# Forwards a capture through each of the first four cards, then runs failures.sh or handover.sh.
 # older.sh has cards of its own.
 BITS=$1 FRAMES=$2 PART=$3
 USER_ID=1000
@@ -9,7 +9,8 @@ give_to_user() {
     chown "$USER_ID" "/dev/vfio/$(basename "$(readlink "/sys/bus/pci/devices/$1/iommu_group")")"
 }
 
-# start PATTERN COMMAND...: starts mlx-testpmd as $testpmd, and waits for it to send that many.
+# start PATTERN COMMAND...: starts mlx-testpmd as $testpmd, and waits until its count of sent
+# packets matches the pattern.
 start() {
     local count=$1
     shift
@@ -40,24 +41,24 @@ forward() {
         .total == {modelled: false, rx_packets: $FRAMES, tx_packets: $FRAMES, rx_dropped: 0, tx_dropped: 0}"
 }
 
-# circle ADDRESS OPTION...: starts a burst on its way round the loopback plug.
-circle() {
+# start_loopback_traffic ADDRESS OPTION...: starts a burst on its way round the loopback plug.
+start_loopback_traffic() {
     start '[0-9]{4,}' mlx-testpmd -a "$@" -- --tx-first
 }
 
 survive_kill() {
     local status=0
-    circle "$@"
+    start_loopback_traffic "$@"
     kill -KILL "$testpmd"
     wait "$testpmd" 2>/dev/null || status=$?
     [ "$status" = 137 ] || fail "mlx-testpmd had ended already, with status $status"
-    circle "$@"
+    start_loopback_traffic "$@"
     stop
     expect /tmp/run.json '.ok and .total.rx_packets > 0 and .total.rx_dropped == 0'
 }
 
-# refused PATTERN COMMAND...: the command ends with status 1 and says why.
-refused() {
+# expect_refusal PATTERN COMMAND...: the command ends with status 1 and says why.
+expect_refusal() {
     local status=0
     "${@:2}" >/tmp/refusal 2>&1 || status=$?
     if [ "$status" != 1 ] || ! grep -E "$1" /tmp/refusal; then

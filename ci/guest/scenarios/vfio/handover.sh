@@ -18,7 +18,7 @@ linux_traffic() {
 
 our_traffic() {
     start '[0-9]{2,}' mlx-testpmd -a "$card" -- --forward-mode=macswap
-    refused "open|in use" mlx-devbind --restore "$card"
+    expect_refusal "open|in use" mlx-devbind --restore "$card"
     stop
     expect /tmp/run.json '.total | .rx_packets >= 10 and .tx_packets == .rx_packets'
 }
@@ -26,8 +26,8 @@ our_traffic() {
 step 90 modprobe mlx5_core
 step 10 is_on mlx5_core
 step 60 linux_traffic
-step 20 refused "bound to mlx5_core" mlx-testpmd -a "$card" --duration 1
-step 20 refused "route" mlx-devbind --bind vfio-pci "$card"
+step 20 expect_refusal "bound to mlx5_core" mlx-testpmd -a "$card" --duration 1
+step 20 expect_refusal "route" mlx-devbind --bind vfio-pci "$card"
 step 10 is_on mlx5_core
 
 step 60 mlx-devbind --bind vfio-pci --force "$card"

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# Our driver and tools on the kernel's VFIO.
+# Runs our driver and tools on the kernel's real VFIO.
 
-# Several laps of every ring.
+# This many frames wrap every ring several times.
 FRAMES=5000
-perl "$SCENARIO/capture.pl" make "$FRAMES" >in.pcap
-perl "$SCENARIO/capture.pl" list <in.pcap >in.txt
+pcap make "$FRAMES" >in.pcap
+pcap list <in.pcap >in.txt
 [ "$(sort -u in.txt | wc -l)" = "$FRAMES" ] || fail "the capture lacks frames"
 
 # run BITS PART KIND KIND KIND KIND SPEC...: four cards forward the capture; PART gets the others.
@@ -26,19 +26,21 @@ run() {
 check_outcome() {
     local capture
     for capture in "$@"; do
-        perl "$SCENARIO/capture.pl" list <"$capture" | cmp - in.txt
+        pcap list <"$capture" | cmp - in.txt
     done
     expect "$REPORT" '.models[] | .leftovers == []'
+    [ -s "$KERNEL_LOG" ] || fail "the guest saved no kernel log"
     if grep -E 'DMAR.*fault|WARNING:|BUG:' "$KERNEL_LOG"; then
         fail "the guest's kernel complained"
     fi
 }
 
-run 39 mishaps cx4 cx5 cx6dx cx7 model4,card=cx6dx model5,card=cx5 model6,card=cx3
-# The cards of the user who lacked locked memory.
+run 39 failures cx4 cx5 cx6dx cx7 model4,card=cx6dx model5,card=cx5 model6,card=cx3
+# The cards of the user who lacked locked memory must not have been started.
 expect "$REPORT" '.models[5:] | length == 2 and all(.connected and .counters.commands == 0)'
 
-# The peer answers pings, and keeps sending frames to a station that only our driver will play.
+# The peer answers pings. It also keeps sending to a MAC address that only our driver, in
+# promiscuous mode, will receive.
 ip tuntap add wire mode tap
 ip link set wire up
 ip address add 10.0.0.1/24 dev wire

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# A ConnectX-3 with both its ports, another with loopback plugs, the three InfiniHosts, and a
-# ConnectX-7 for registration by UMR.
+# Tests a ConnectX-3 with both its ports, another with loopback plugs, the three InfiniHosts, and
+# registration by UMR on a ConnectX-7.
 
 both_ports() {
     start "$FRAMES" mlx-testpmd -a "$1" --
@@ -29,4 +29,4 @@ step 60 registers "${CARDS[2]}" '["direct", "command"]'
 step 60 registers "${CARDS[3]}" '["command"]'
 step 60 registers "${CARDS[4]}" '["direct", "command"]'
 step 60 registers "${CARDS[5]}" '["umr", "command"]'
-step 30 refused 'InfiniBand card without Ethernet' mlx-testpmd -a "${CARDS[4]}"
+step 30 expect_refusal 'InfiniBand card without Ethernet' mlx-testpmd -a "${CARDS[4]}"

@@ -1,23 +1,24 @@
 # shellcheck shell=bash disable=SC2154
-# A killed process, a user without rights and a user without locked memory.
+# Tests recovery after a killed process, and the errors for a user without permissions or without
+# enough locked memory.
 
 lack_permission() {
-    refused "/dev/vfio/[0-9]+" "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1
-    refused "problem.*permissions|permissions.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
+    expect_refusal "/dev/vfio/[0-9]+" "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1
+    expect_refusal "problem.*permissions|permissions.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
 }
 
 # The pool fits, but firmware's 4,500 pages do not, and the message counts all of them.
 lack_memory_for_firmware() {
     ulimit -l 12288
-    refused 'needs at least 2[0-9]{7} bytes.* allows 12582912 bytes' \
+    expect_refusal 'needs at least 2[0-9]{7} bytes.* allows 12582912 bytes' \
         "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1
 }
 
 lack_locked_memory() {
     ulimit -l 64
-    refused 'needs at least [0-9]{7,} bytes.* allows 65536 bytes.*ulimit -l' \
+    expect_refusal 'needs at least [0-9]{7,} bytes.* allows 65536 bytes.*ulimit -l' \
         "${AS_USER[@]}" mlx-testpmd -a "$1" --duration 1 -- --total-num-mbufs=32768
-    refused "problem.*memlock|memlock.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
+    expect_refusal "problem.*memlock|memlock.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
 }
 
 step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:4}"
