@@ -22,14 +22,14 @@
 #define RQN 0xc00
 #define SQN 0x800
 
-/* These three are declared again in src/player/memory.rs. */
+/* These three are declared again in src/card/memory.rs. */
 struct ring {
-	volatile void *start, *record;
+	volatile void *start, *doorbell_record;
 	uint32_t entries, stride;
 };
 
 struct queue {
-	struct ring requests, completions;
+	struct ring wq, cq;
 	uint32_t number;
 };
 
@@ -72,7 +72,7 @@ static void require(bool holds, const char *step)
 }
 
 /* Zeroed memory. DPDK normally runs on hugepages, so this comes from transparent ones. */
-static void *take(struct port *port, size_t len, size_t align)
+static void *arena_alloc(struct port *port, size_t len, size_t align)
 {
 	char *start = RTE_PTR_ALIGN_CEIL(port->unused, align);
 
@@ -83,12 +83,12 @@ static void *take(struct port *port, size_t len, size_t align)
 
 static struct ring make_ring(struct port *port, uint32_t entries, uint32_t stride)
 {
-	void *start = take(port, (size_t)entries * stride, 4096);
+	void *start = arena_alloc(port, (size_t)entries * stride, 4096);
 
-	return (struct ring){start, take(port, 64, 128), entries, stride};
+	return (struct ring){start, arena_alloc(port, 64, 128), entries, stride};
 }
 
-static struct ring make_completions(struct port *port, uint32_t entries)
+static struct ring make_cq(struct port *port, uint32_t entries)
 {
 	struct ring ring = make_ring(port, entries, sizeof(struct mlx5_cqe));
 	volatile struct mlx5_cqe *cqes = ring.start;
@@ -110,7 +110,7 @@ static void make_pool(struct port *port, uint32_t ring, struct layout *layout)
 	require(pool != NULL, "create a mempool");
 	rte_pktmbuf_pool_init(pool, &sizes);
 	size_t len = (size_t)(count + 1) * (pool->header_size + pool->elt_size + pool->trailer_size);
-	char *memory = take(port, len, 4096);
+	char *memory = arena_alloc(port, len, 4096);
 
 	require(rte_mempool_populate_iova(pool, memory, RTE_BAD_IOVA, len, NULL, NULL) == (int)count,
 		"fill its mempool");
@@ -121,8 +121,8 @@ static void make_pool(struct port *port, uint32_t ring, struct layout *layout)
 	layout->end_address = (uintptr_t)memory + len;
 }
 
-/* The state after the pool's region has been looked up once. */
-static struct mlx5_mr_ctrl known_region(struct port *port, const struct layout *layout)
+/* A queue's memory-region cache, as it is after the pool has been looked up once. */
+static struct mlx5_mr_ctrl primed_mr_cache(struct port *port, const struct layout *layout)
 {
 	return (struct mlx5_mr_ctrl){
 		.dev_gen_ptr = &port->key_generation,
@@ -133,12 +133,12 @@ static struct mlx5_mr_ctrl known_region(struct port *port, const struct layout *
 
 static void make_rxq(struct port *port, uint32_t ring, bool compressed, struct layout *layout)
 {
-	struct mlx5_rxq_data *rxq = take(port, sizeof(struct mlx5_rxq_ctrl), 64);
-	struct rte_mbuf **elts = take(port, (ring + MLX5_VPMD_DESCS_PER_LOOP) * sizeof(*elts), 64);
+	struct mlx5_rxq_data *rxq = arena_alloc(port, sizeof(struct mlx5_rxq_ctrl), 64);
+	struct rte_mbuf **elts = arena_alloc(port, (ring + MLX5_VPMD_DESCS_PER_LOOP) * sizeof(*elts), 64);
 	bool doubled = compressed && port->receive == mlx5_rx_burst;
 	struct queue queue = {
 		make_ring(port, ring, sizeof(struct mlx5_wqe_data_seg)),
-		make_completions(port, ring << doubled),
+		make_cq(port, ring << doubled),
 		RQN,
 	};
 
@@ -155,16 +155,16 @@ static void make_rxq(struct port *port, uint32_t ring, bool compressed, struct l
 
 	rxq->elts = (void *)elts;
 	rxq->elts_n = rte_log2_u32(ring);
-	rxq->wqes = queue.requests.start;
-	rxq->rq_db = queue.requests.record;
+	rxq->wqes = queue.wq.start;
+	rxq->rq_db = queue.wq.doorbell_record;
 	rxq->rq_repl_thresh = MLX5_VPMD_RXQ_RPLNSH_THRESH(ring);
-	rxq->cqes = queue.completions.start;
-	rxq->cqe_n = rte_log2_u32(queue.completions.entries);
-	rxq->cq_db = queue.completions.record;
+	rxq->cqes = queue.cq.start;
+	rxq->cqe_n = rte_log2_u32(queue.cq.entries);
+	rxq->cq_db = queue.cq.doorbell_record;
 	rxq->mcqe_format = MLX5_CQE_RESP_FORMAT_HASH;
 	rxq->byte_mask = UINT32_MAX;
 	rxq->mp = port->pool;
-	rxq->mr_ctrl = known_region(port, layout);
+	rxq->mr_ctrl = primed_mr_cache(port, layout);
 	mlx5_rxq_initialize(rxq);
 	port->rxq = rxq;
 	layout->receive = queue;
@@ -172,40 +172,40 @@ static void make_rxq(struct port *port, uint32_t ring, bool compressed, struct l
 
 static void make_txq(struct port *port, uint32_t ring, struct layout *layout)
 {
-	struct mlx5_txq_data *txq = take(port, sizeof(*txq) + ring * sizeof(txq->elts[0]), 64);
-	struct mlx5_proc_priv *process = take(port, sizeof(*process) + sizeof(process->uar_table[0]), 64);
+	struct mlx5_txq_data *txq = arena_alloc(port, sizeof(*txq) + ring * sizeof(txq->elts[0]), 64);
+	struct mlx5_proc_priv *process = arena_alloc(port, sizeof(*process) + sizeof(process->uar_table[0]), 64);
 	bool inlines = port->send == mlx5_tx_burst_i_empw;
-	/* The least that holds a whole frame keeps the ring, and so its share of the cache, small. */
-	uint32_t blocks = inlines ? 2 * ring : ring;
+	/* Two WQEBBs are the least that hold a whole frame, which keeps the ring small in the cache. */
+	uint32_t wqebbs = inlines ? 2 * ring : ring;
 	uint32_t cqes = rte_align32pow2(ring / MLX5_TX_COMP_THRESH + 1 + MLX5_TX_COMP_THRESH_INLINE_DIV);
-	struct queue queue = {make_ring(port, blocks, MLX5_WQE_SIZE), make_completions(port, cqes), SQN};
+	struct queue queue = {make_ring(port, wqebbs, MLX5_WQE_SIZE), make_cq(port, cqes), SQN};
 
 	txq->elts_n = rte_log2_u32(ring);
 	txq->elts_s = ring;
 	txq->elts_m = ring - 1;
-	txq->wqe_n = rte_log2_u32(blocks);
-	txq->wqe_s = blocks;
-	txq->wqe_m = blocks - 1;
-	txq->wqe_thres = blocks / MLX5_TX_COMP_THRESH_INLINE_DIV;
-	txq->wqes = (void *)queue.requests.start;
-	txq->wqes_end = txq->wqes + blocks;
-	txq->qp_db = (volatile uint32_t *)queue.requests.record + MLX5_SND_DBR;
+	txq->wqe_n = rte_log2_u32(wqebbs);
+	txq->wqe_s = wqebbs;
+	txq->wqe_m = wqebbs - 1;
+	txq->wqe_thres = wqebbs / MLX5_TX_COMP_THRESH_INLINE_DIV;
+	txq->wqes = (void *)queue.wq.start;
+	txq->wqes_end = txq->wqes + wqebbs;
+	txq->qp_db = (volatile uint32_t *)queue.wq.doorbell_record + MLX5_SND_DBR;
 	txq->qp_num_8s = SQN << 8;
 	txq->cqe_n = rte_log2_u32(cqes);
 	txq->cqe_s = cqes;
 	txq->cqe_m = cqes - 1;
-	txq->cqes = queue.completions.start;
-	txq->cq_db = queue.completions.record;
-	txq->fcqs = take(port, cqes * sizeof(*txq->fcqs), 64);
+	txq->cqes = queue.cq.start;
+	txq->cq_db = queue.cq.doorbell_record;
+	txq->fcqs = arena_alloc(port, cqes * sizeof(*txq->fcqs), 64);
 	txq->db_nc = 1;
 	txq->fast_free = 1;
 	txq->offloads = RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
-	txq->mr_ctrl = known_region(port, layout);
+	txq->mr_ctrl = primed_mr_cache(port, layout);
 	if (inlines) {
 		txq->inlen_send = MLX5_ESEG_MIN_INLINE_SIZE + MLX5_WQE_DSEG_SIZE + MLX5_WQE_SIZE;
 		txq->inlen_empw = MLX5_DSEG_MIN_INLINE_SIZE + MLX5_WQE_SIZE;
 	}
-	layout->doorbell = process->uar_table[0].db = take(port, 128, 128);
+	layout->doorbell = process->uar_table[0].db = arena_alloc(port, 128, 128);
 	rte_eth_devices[txq->port_id].process_private = process;
 	port->txq = txq;
 	layout->send = queue;
@@ -224,7 +224,7 @@ static void start(char *lcores)
 	mlx5_set_ptype_table();
 }
 
-/* One port at a time. */
+/* Only one port may be open at a time. */
 static struct port *open_port(uint32_t variant, uint32_t ring, bool compressed, struct layout *layout)
 {
 	struct port *port = calloc(1, sizeof(*port));
@@ -250,8 +250,8 @@ static void close_port(struct port *port)
 	free(port);
 }
 
-/* One turn of the application's loop, as in src/ours.rs. Returns the bytes that it saw. */
-static size_t dpdk_turn(struct port *port)
+/* One iteration of the application's loop, as in src/ours.rs. Returns the bytes that it saw. */
+static size_t dpdk_forward_burst(struct port *port)
 {
 	struct rte_mbuf *burst[BURST];
 	uint16_t count = port->receive(port->rxq, burst, BURST);
@@ -277,7 +277,7 @@ struct harness {
 	const char *(*variant_name)(uint32_t);
 	void (*start)(char *);
 	struct port *(*open)(uint32_t, uint32_t, bool, struct layout *);
-	size_t (*turn)(struct port *);
+	size_t (*forward_burst)(struct port *);
 	void (*close)(struct port *);
 };
 
@@ -286,7 +286,7 @@ int peer_main(const struct harness *);
 int main(void)
 {
 	static const struct harness harness = {
-		rte_version, variant_name, start, open_port, dpdk_turn, close_port,
+		rte_version, variant_name, start, open_port, dpdk_forward_burst, close_port,
 	};
 
 	return peer_main(&harness);

@@ -1,4 +1,4 @@
-//! Counting instructions with valgrind's callgrind.
+//! Counts instructions with valgrind's callgrind.
 
 use std::ffi::OsStr;
 use std::path::Path;

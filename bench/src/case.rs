@@ -1,10 +1,11 @@
-//! The traffic under which the packet path is measured.
+//! The traffic patterns under which the packet path is measured.
 
 use clap::ValueEnum;
 
 /// How many packets the application asks for, however many have arrived.
 pub const BURST: usize = 32;
 
+/// What arrives before each receive call.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Case {
     /// 32 frames arrive as 32 plain completions
@@ -20,12 +21,13 @@ pub enum Case {
 }
 
 impl Case {
+    /// The name that options, tables and JSON use.
     pub fn name(self) -> String {
         let value = self.to_possible_value().expect("no case is hidden");
         value.get_name().into()
     }
 
-    /// The frames that arrive for each turn.
+    /// How many frames arrive before each receive call.
     pub fn arrivals(self) -> usize {
         match self {
             Case::Burst32Plain | Case::Burst32Compressed => BURST,

@@ -1,7 +1,5 @@
-//! Benchmarks for the mlx-pmd driver.
+//! `mlx-bench`: the benchmarks of the mlx-pmd driver, with one module for each subcommand.
 
-mod callgrind;
-mod case;
 mod cost;
 mod examples;
 mod latency;

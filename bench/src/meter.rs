@@ -1,11 +1,12 @@
-//! The heap and the time that a thread spends outside the model.
+//! Measures the heap and the time that the driver uses, leaving out the model's share. It replaces
+//! the global allocator to do so.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use mlx_pmd_tools::heap::Heap;
+use mlx_pmd_tools::allocator::ExitOnOom;
 
 thread_local! {
     /// When the model began its present work, and how long all its earlier work took.
@@ -16,11 +17,12 @@ thread_local! {
     static PEAK: Cell<isize> = const { Cell::new(0) };
 }
 
-const SYSTEM: Heap = Heap("mlx-bench");
+const SYSTEM: ExitOnOom = ExitOnOom("mlx-bench");
 
 struct Counting;
 
-/// Counts a block as glibc stores it: with 8 bytes before it, in steps of 16, and 32 at least.
+/// Counts an allocation at the size that glibc gives it: with an 8-byte header, rounded up to 16
+/// bytes, and at least 32.
 fn count(size: usize, sign: isize) {
     if IN_MODEL.get().is_none() {
         ALLOCATIONS.set(ALLOCATIONS.get() + usize::from(sign > 0));
@@ -60,6 +62,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// Adds up the time of calls into the driver, and tracks the peak of the heap.
 pub struct Meter {
     heap_before: isize,
     pub total: Duration,

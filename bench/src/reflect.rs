@@ -1,4 +1,4 @@
-//! The far end of a measurement: sends probes back to where they came from.
+//! `mlx-bench reflect`: the far end of a measurement, which sends probes back to their sender.
 
 use anyhow::Result;
 use mlx_pmd::{Burst, MacAddress, RxQueue, TxQueue};
@@ -6,7 +6,7 @@ use mlx_pmd_tools::cli::Console;
 use mlx_pmd_tools::recovery;
 use serde_json::json;
 
-use crate::traffic::{self, Rig, RigArgs, Surroundings, parse_duration, probe};
+use crate::traffic::{self, Environment, Testbed, TestbedArgs, parse_duration, probe};
 
 const BURST: usize = 32;
 
@@ -29,7 +29,7 @@ pub struct Args {
     all: bool,
 
     #[command(flatten)]
-    rig: RigArgs,
+    testbed: TestbedArgs,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -49,43 +49,45 @@ struct Reflector {
 impl Reflector {
     fn serve(
         &self,
-        world: &impl Surroundings,
+        env: &impl Environment,
         queues: &mut [(RxQueue, TxQueue)],
         bursts: &mut [Burst],
     ) -> Result<Counts> {
         let mut counts = Counts::default();
-        while world.now() < self.end && !world.stopped() {
+        while env.now() < self.end && !env.stopped() {
             for ((rx, tx), burst) in queues.iter_mut().zip(&mut *bursts) {
                 // Replies that met a full send ring go first, and new frames wait in the receive ring.
                 if burst.is_empty() {
                     let received = recovery::receive(rx, burst)?;
-                    burst.retain(|frame| probe::reflect(frame, self.own) || self.other(frame));
+                    burst.retain(|frame| {
+                        probe::reflect(frame, self.own) || self.reflect_other(frame)
+                    });
                     counts.ignored += (received - burst.len()) as u64;
                 }
                 if !burst.is_empty() {
                     counts.reflected += recovery::send(tx, burst)? as u64;
                 }
             }
-            world.step(None);
+            env.step(None);
         }
         counts.dropped = bursts.iter().map(|burst| burst.len() as u64).sum();
         Ok(counts)
     }
 
-    fn other(&self, frame: &mut [u8]) -> bool {
-        self.all && probe::turn_back(frame, self.own)
+    fn reflect_other(&self, frame: &mut [u8]) -> bool {
+        self.all && probe::address_to_sender(frame, self.own)
     }
 }
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let mut config = probe::port_config(args.size);
     (config.rx_queues, config.tx_queues) = (args.queues, args.queues);
-    let mut rig = Rig::open(&args.rig, 1, &config)?;
-    let queues = rig.start(&config)?;
-    let (pauses, own) = (rig.pauses()?, rig.mac());
-    console.text(format_args!(
+    let mut testbed = Testbed::open(&args.testbed, 1, &config)?;
+    let queues = testbed.start(&config)?;
+    let (pauses, own) = (testbed.pauses()?, testbed.mac());
+    console.print_line(format_args!(
         "{}\n\nreflecting; send with --dest-mac {own}",
-        rig.conditions()
+        testbed.conditions()
     ))?;
 
     let reflector = Reflector {
@@ -93,22 +95,25 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         all: args.all,
         end: args
             .duration
-            .map_or(u64::MAX, |duration| rig.now() + duration),
+            .map_or(u64::MAX, |duration| testbed.now() + duration),
     };
-    let jobs = rig.deal(queues).into_iter().map(|mut queues| {
-        let (reflector, rig) = (&reflector, &rig);
-        move || {
-            let bursts = queues.iter().map(|_| Burst::new(BURST));
-            let mut bursts = bursts.collect::<Result<Vec<_>, _>>()?;
-            reflector.serve(rig, &mut queues, &mut bursts)
-        }
-    });
-    let counts = rig.run(jobs, || {})?;
+    let jobs = testbed
+        .distribute_queues(queues)
+        .into_iter()
+        .map(|mut queues| {
+            let (reflector, testbed) = (&reflector, &testbed);
+            move || {
+                let bursts = queues.iter().map(|_| Burst::new(BURST));
+                let mut bursts = bursts.collect::<Result<Vec<_>, _>>()?;
+                reflector.serve(testbed, &mut queues, &mut bursts)
+            }
+        });
+    let counts = testbed.run(jobs, || {})?;
     let sum = |field: fn(&Counts) -> u64| counts.iter().map(field).sum::<u64>();
     let (reflected, ignored, dropped) =
         (sum(|c| c.reflected), sum(|c| c.ignored), sum(|c| c.dropped));
-    let (missed, pauses) = (rig.missed()?, rig.pauses()?.since(pauses));
-    console.text(format_args!(
+    let (missed, pauses) = (testbed.missed()?, testbed.pauses()?.since(pauses));
+    console.print_line(format_args!(
         "{reflected} reflected, {ignored} ignored, {dropped} dropped at a full send ring, \
          {missed} missed for want of a buffer\npause frames: {pauses}"
     ))?;
@@ -119,46 +124,51 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         "missed": missed,
         "pause_frames": pauses.json(),
     });
-    traffic::finish(rig, console, 1, vec![run], Vec::new())
+    traffic::finish(testbed, console, 1, vec![run], Vec::new())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::traffic::testing::{Bench, without_allocating};
+    use crate::traffic::testing::{Simulation, without_allocating};
 
     #[test]
     fn reflecting_goes_on_after_a_completion_queue_has_failed() {
-        let (bench, mut queues) = Bench::new("model0", 1);
+        let (simulation, mut queues) = Simulation::new("model0", 1);
         let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
-        let own = MacAddress(bench.model.mac());
-        bench.model.fault(mlx_pmd::model::Fault::CompletionOverrun);
+        let own = MacAddress(simulation.model.mac());
+        simulation
+            .model
+            .fault(mlx_pmd::model::Fault::CompletionOverrun);
         for (end, reflected) in [(100_000, 0), (200_000, 1)] {
-            bench.model.inject(&[2; 60]);
+            simulation.model.inject(&[2; 60]);
             let reflector = Reflector {
                 own,
                 all: true,
                 end,
             };
-            let counts = reflector.serve(&bench, &mut pair, &mut [Burst::new(BURST).unwrap()]);
+            let counts = reflector.serve(&simulation, &mut pair, &mut [Burst::new(BURST).unwrap()]);
             assert_eq!(counts.unwrap().reflected, reflected);
         }
     }
 
     #[test]
     fn replies_wait_for_room_in_a_full_send_ring() {
-        let (bench, mut queues) = Bench::new("model0", 1);
+        let (simulation, mut queues) = Simulation::new("model0", 1);
         let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
-        let (own, mut burst) = (MacAddress(bench.model.mac()), [Burst::new(BURST).unwrap()]);
-        bench.model.inject(&[2; 60]);
-        bench.model.settle();
+        let (own, mut burst) = (
+            MacAddress(simulation.model.mac()),
+            [Burst::new(BURST).unwrap()],
+        );
+        simulation.model.inject(&[2; 60]);
+        simulation.model.settle();
         // Frames from the port itself are never answered, so these only fill the ring.
         while !pair[0]
             .1
             .send(&mut burst[0])
             .is_ok_and(|_| !burst[0].is_empty())
         {
-            bench.pool.fill(&mut burst[0], 60);
+            simulation.pool.fill(&mut burst[0], 60);
             (burst[0].iter_mut()).for_each(|frame| frame[6..12].copy_from_slice(&own.0));
         }
         burst[0].clear();
@@ -167,24 +177,24 @@ mod tests {
             all: true,
             end: 100_000,
         };
-        let counts = reflector.serve(&bench, &mut pair, &mut burst).unwrap();
+        let counts = reflector.serve(&simulation, &mut pair, &mut burst).unwrap();
         assert_eq!((counts.reflected, counts.dropped), (1, 0));
     }
 
     #[test]
     fn only_probes_are_answered_unless_all_are_asked_for() {
         for (all, reflected) in [(false, 1), (true, 2)] {
-            let (bench, mut queues) = Bench::new("model0", 1);
+            let (simulation, mut queues) = Simulation::new("model0", 1);
             let mut frame = [0; 60];
-            probe::Probes::new(MacAddress([2; 6]), probe::NOBODY, 64).write(&mut frame, 0);
-            bench.model.inject(&frame);
-            bench.model.inject(&[2; 60]);
-            let (own, end) = (MacAddress(bench.model.mac()), 100_000);
+            probe::Probes::new(MacAddress([2; 6]), probe::UNUSED_MAC, 64).write(&mut frame, 0);
+            simulation.model.inject(&frame);
+            simulation.model.inject(&[2; 60]);
+            let (own, end) = (MacAddress(simulation.model.mac()), 100_000);
             let mut pair = [(queues.rx.remove(0), queues.tx.remove(0))];
             let (reflector, mut burst) =
                 (Reflector { own, all, end }, [Burst::new(BURST).unwrap()]);
             let counts =
-                without_allocating(|| reflector.serve(&bench, &mut pair, &mut burst)).unwrap();
+                without_allocating(|| reflector.serve(&simulation, &mut pair, &mut burst)).unwrap();
             // The plug returns each reply, which must not go round again.
             assert_eq!((counts.reflected, counts.ignored), (reflected, 2));
         }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use mlx_pmd::model::Model;
 use mlx_pmd::{Access, Card, Error, Memory, RegionConfig, RegionInfo};
 use mlx_pmd_tools::cli::{Console, usage};
-use mlx_pmd_tools::devices::{DeviceArgs, objections};
+use mlx_pmd_tools::devices::{DeviceArgs, model_failures};
 use serde_json::{Value, json};
 
 const MAX_BYTES: usize = 1 << 40;
@@ -43,7 +43,7 @@ struct Sample {
     info: RegionInfo,
     time: Duration,
     deregistration: Duration,
-    /// Only a model counts them.
+    /// The firmware commands that it took. Only a model counts them.
     commands: Option<u64>,
 }
 
@@ -115,7 +115,7 @@ fn median(times: impl Iterator<Item = Duration>) -> Duration {
     times[times.len() / 2]
 }
 
-/// The yardstick for filling a table: copying as many entries with their bytes swapped.
+/// The reference for the time to fill an MTT: copying as many entries with their bytes swapped.
 fn copy_time(entries: usize, rounds: u16) -> Duration {
     let (source, mut target): (Vec<u64>, _) = ((0..entries as u64).collect(), vec![1u64; entries]);
     median((0..rounds).map(|_| {
@@ -135,7 +135,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
             "--pages times --page-size is {len} bytes; the most is {MAX_BYTES}"
         )));
     }
-    let [target] = &args.devices.select()?.unplugged()[..] else {
+    let [target] = &args.devices.select()?.cards_without_wires()[..] else {
         return Err(usage("register takes one card; name it with -a or --vdev"));
     };
     let model = target.model.as_ref();
@@ -150,8 +150,8 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     } else {
         "not a model"
     };
-    console.text(format_args!("{}: {} ({kind})", info.name, info.product))?;
-    console.text("  method   state       pages  chunks  commands        time   fill time")?;
+    console.print_line(format_args!("{}: {} ({kind})", info.name, info.product))?;
+    console.print_line("  method   state       pages  chunks  commands        time   fill time")?;
 
     let (mut steady, mut cold, mut large) = (Vec::new(), Vec::new(), Vec::new());
     let mut mapping = Vec::new();
@@ -162,41 +162,44 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         mapping.push(start.elapsed());
         let mut config = RegionConfig::from(Access::LOCAL_WRITE);
         (config.method, config.page_size) = (Some(method), Some(args.page_size));
-        let ([first, usual], memory) = match measure(&card, model, memory, &config, args.rounds) {
-            Err(Error::Unsupported { what, .. }) => {
-                console.text(format_args!("  {method:<9}skipped: {what}"))?;
-                continue;
-            }
-            outcome => outcome?,
-        };
+        let ([first, steady_sample], memory) =
+            match measure(&card, model, memory, &config, args.rounds) {
+                Err(Error::Unsupported { what, .. }) => {
+                    console.print_line(format_args!("  {method:<9}skipped: {what}"))?;
+                    continue;
+                }
+                outcome => outcome?,
+            };
         config.page_size = None;
-        let ([_, fewest], _) = measure(&card, model, memory, &config, args.rounds)?;
+        let ([_, large_page_sample], _) = measure(&card, model, memory, &config, args.rounds)?;
         card.close()?;
         for (sample, state, list) in [
-            (usual, "steady", &mut steady),
+            (steady_sample, "steady", &mut steady),
             (first, "cold", &mut cold),
-            (fewest, "large", &mut large),
+            (large_page_sample, "large", &mut large),
         ] {
-            console.text(sample.line(state))?;
+            console.print_line(sample.line(state))?;
             list.push(sample.document());
         }
     }
-    if let Some(objection) = model.into_iter().flat_map(objections).next() {
-        return Err(objection);
+    if let Some(failure) = model.into_iter().flat_map(model_failures).next() {
+        return Err(failure);
     }
     let (mapping, copy) = (
         median(mapping.into_iter()),
         copy_time(args.pages as usize, args.rounds),
     );
-    console.text("\"large\" is the same memory in the largest pages that fit, in steady state.")?;
-    console.text(format_args!(
+    console.print_line(
+        "\"large\" is the same memory in the largest pages that fit, in steady state.",
+    )?;
+    console.print_line(format_args!(
         "Allocating and mapping the memory in the IOMMU: {mapping:.1?}"
     ))?;
-    console.text(format_args!(
+    console.print_line(format_args!(
         "A byte-swapping copy of {} entries: {copy:.1?}",
         args.pages
     ))?;
-    console.document(&json!({
+    console.print_json(&json!({
         "ok": true,
         "modelled": info.modelled,
         "product": info.product,
@@ -224,9 +227,9 @@ fn measure(
     }
     let (first, later) = (samples[0], &samples[1..]);
     let of = |time: fn(&Sample) -> Duration| median(later.iter().map(time));
-    let mut usual = later[later.len() - 1];
-    (usual.time, usual.deregistration) =
+    let mut steady_sample = later[later.len() - 1];
+    (steady_sample.time, steady_sample.deregistration) =
         (of(|sample| sample.time), of(|sample| sample.deregistration));
-    usual.info.fill_time = of(|sample| sample.info.fill_time);
-    Ok(([first, usual], memory))
+    steady_sample.info.fill_time = of(|sample| sample.info.fill_time);
+    Ok(([first, steady_sample], memory))
 }

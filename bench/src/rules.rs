@@ -1,4 +1,4 @@
-//! `mlx-bench rules`: what a flow rule costs by software steering, and by firmware's.
+//! `mlx-bench rules`: what a flow rule costs with software steering and with firmware steering.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
@@ -8,15 +8,15 @@ use etherparse::PacketBuilder;
 use mlx_pmd::model::Model;
 use mlx_pmd::*;
 use mlx_pmd_tools::cli::{Console, usage};
-use mlx_pmd_tools::devices::{DeviceArgs, Target, objections};
+use mlx_pmd_tools::devices::{DeviceArgs, SelectedCard, model_failures};
 use serde_json::{Value, json};
 
 use crate::meter::Meter;
 
 const QUEUES: usize = 8;
-/// Rules are timed so many at once, which spreads the cost of reading the clock.
+/// Rules are timed in batches of this many, which spreads the cost of reading the clock.
 const BATCH: usize = 8;
-/// On a model, a frame is sent for so many of the rules.
+/// On a model, this many of the rules are checked by sending a frame that matches.
 const PROBES: u32 = 1000;
 
 #[derive(clap::Args)]
@@ -43,7 +43,8 @@ pub struct Args {
     devices: DeviceArgs,
 }
 
-/// A client of one server. Numbers are scattered, so that clients collide as strangers would.
+/// The five-tuple of one client of a server. Consecutive numbers give scattered addresses, so that
+/// the rules collide in the hash tables as those of real clients would.
 struct Client {
     number: u32,
     addresses: [IpAddr; 2],
@@ -102,7 +103,7 @@ impl Client {
 
 struct Outcome {
     rules: u32,
-    /// Only a model counts them.
+    /// The firmware commands that insertion took. Only a model counts them.
     commands: Option<u64>,
     insertion: Duration,
     longest: Duration,
@@ -162,7 +163,7 @@ fn probe(client: &Client, model: &Model, port: &Port, rx: &mut [RxQueue]) -> Res
     Ok(())
 }
 
-fn measure(target: &Target, card: &Card, rules: u32, args: &Args) -> Result<Outcome> {
+fn measure(target: &SelectedCard, card: &Card, rules: u32, args: &Args) -> Result<Outcome> {
     let Args { ipv6, priority, .. } = *args;
     ensure!(
         card.capabilities().flow_rules,
@@ -210,7 +211,7 @@ fn measure(target: &Target, card: &Card, rules: u32, args: &Args) -> Result<Outc
 }
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
-    let [target] = &args.devices.select()?.unplugged()[..] else {
+    let [target] = &args.devices.select()?.cards_without_wires()[..] else {
         return Err(usage("rules takes one card; name it with -a or --vdev"));
     };
     let open = |steering| {
@@ -223,9 +224,10 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         true => "model; the times are the driver's alone, without firmware's",
         false => "not a model",
     };
-    console.text(format_args!("{}: {} ({kind})", info.name, info.product))?;
-    console
-        .text("  steering      rules  commands  insert ns  delete ns     longest  bytes/rule")?;
+    console.print_line(format_args!("{}: {} ({kind})", info.name, info.product))?;
+    console.print_line(
+        "  steering      rules  commands  insert ns  delete ns     longest  bytes/rule",
+    )?;
     let mut results = Vec::new();
     for (name, steering, rules) in [
         ("software", Steering::Software, args.rules),
@@ -237,20 +239,20 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     ] {
         let card = match open(steering)? {
             Err(Error::Unsupported { what, .. }) if target.options.steering != steering => {
-                console.text(format_args!("  {name:<10}skipped: {what}"))?;
+                console.print_line(format_args!("  {name:<10}skipped: {what}"))?;
                 continue;
             }
             opened => opened?,
         };
         let outcome = measure(target, &card, rules, args)?;
         card.close()?;
-        console.text(outcome.line(name))?;
+        console.print_line(outcome.line(name))?;
         results.push(outcome.document(name));
     }
-    if let Some(objection) = target.model.iter().flat_map(objections).next() {
-        return Err(objection);
+    if let Some(failure) = target.model.iter().flat_map(model_failures).next() {
+        return Err(failure);
     }
-    console.document(&json!({
+    console.print_json(&json!({
         "ok": true,
         "modelled": info.modelled,
         "product": info.product,

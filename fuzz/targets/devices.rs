@@ -1,5 +1,5 @@
-//! The device options. Each line of the input is the value of an `-a` if it starts with a digit,
-//! and otherwise of a `--vdev`. No device or file is opened.
+//! Fuzzes the parser of the device options. Each line of the input is the value of an `-a` if it
+//! starts with a digit, and otherwise of a `--vdev`. No device or file is opened.
 #![no_main]
 
 use clap::Parser;
@@ -13,7 +13,7 @@ struct Line {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    // There is always one, so the host is never searched for cards.
+    // There is always at least one device option, so the host is never searched for cards.
     let options = text.split('\n').map(|value| {
         let real = value.starts_with(|c: char| c.is_ascii_digit());
         format!("--{}={value}", if real { "allow" } else { "vdev" })

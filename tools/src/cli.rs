@@ -1,49 +1,23 @@
-//! How every tool meets its user: errors, exit status, output and signals.
+//! What every tool's `main` needs: error messages, the exit status, output and signals.
 
-use std::fmt;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use mlx_pmd_model::wire::OutputPath;
 
 use crate::console::print_to_stderr;
 pub use crate::console::{Console, reserve_if_stdout};
 pub use crate::signals::Interrupt;
+pub use crate::usage::{Usage, usage, with_option};
 
 /// A name for the file that standard input comes from, which no output may overwrite.
 pub const STDIN: &str = "/proc/self/fd/0";
 
-/// A wrong command line. A tool that ends with it exits with status 2.
-#[derive(Debug)]
-pub struct Usage(String);
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
-
-/// Makes a [`Usage`] error.
-pub fn usage(problem: impl fmt::Display) -> anyhow::Error {
-    Usage(problem.to_string()).into()
-}
-
-/// Puts the option that caused `error` before its message. A [`Usage`] error stays one.
-pub fn of_option(option: impl fmt::Display, error: impl Into<anyhow::Error>) -> anyhow::Error {
-    let error = error.into();
-    match error.is::<Usage>() {
-        true => usage(format!("{option}: {error}")),
-        false => anyhow!("{option}: {error}"),
-    }
-}
-
-/// Turns clap's complaint into one line. If clap has help or a version to show, shows it and exits.
+/// Turns clap's error into one line. If clap has help or a version to show, shows it and exits.
 pub fn parse_error(error: &clap::Error) -> anyhow::Error {
     if !error.use_stderr() {
         error.exit();
@@ -78,8 +52,8 @@ pub fn run(tool: &'static str, main: impl FnOnce() -> Result<()>) -> ExitCode {
     let Err(error) = main() else {
         return ExitCode::SUCCESS;
     };
-    // The library's errors are complete lines, so their sources would only repeat them. And with
-    // standard error gone there is nobody left to tell.
+    // The library's errors are complete lines, so printing their sources would only repeat them. If
+    // standard error is closed, there is nowhere to report that either.
     let _ = print_to_stderr(&format!("{tool}: {error}\n"));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
@@ -90,7 +64,7 @@ pub fn write_result(path: &Path, content: &[u8]) -> io::Result<()> {
     let mut file = OutputPath::new(path)?.create()?;
     let written = file.write_all(content).and_then(|()| file.flush());
     if written.is_err() && is_new {
-        // Half a result could be taken for a whole one.
+        // A partly written result could be mistaken for a complete one.
         let _ = fs::remove_file(path);
     }
     written

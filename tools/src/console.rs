@@ -1,4 +1,4 @@
-//! Standard output and standard error.
+//! Decides what goes to standard output and what to standard error.
 //!
 //! Standard output carries one thing only: the document of `--json`, a capture or a result file
 //! that the user sent there, or else the text. If it is taken, text goes to standard error.
@@ -12,13 +12,13 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use anyhow::{Result, anyhow};
 use mlx_pmd_model::wire::{OutputFile, OutputPath};
 
-use crate::cli::usage;
 use crate::signals;
+use crate::usage::usage;
 
 const TEXT: &str = "this run's text";
 
-/// What standard output carries, in the words of an error message.
-static STDOUT_CARRIES: OnceLock<String> = OnceLock::new();
+/// What standard output is reserved for, worded for an error message.
+static STDOUT_USER: OnceLock<String> = OnceLock::new();
 static STDOUT: Stream = Stream(Mutex::new(None));
 static STDERR: Stream = Stream(Mutex::new(None));
 
@@ -41,13 +41,13 @@ pub(crate) fn print_to_stderr(text: &str) -> Result<()> {
     STDERR.print(io::stderr().as_fd(), text)
 }
 
-/// If `path` is standard output, keeps that for the file of `option` alone.
+/// If `path` is standard output, reserves that for the file of `option`. Fails if it is taken.
 pub fn reserve_if_stdout(option: &str, path: &Path) -> Result<()> {
     if !OutputPath::is_stdout(path) {
         return Ok(());
     }
-    STDOUT_CARRIES.set(option.into()).map_err(|_| {
-        let other = STDOUT_CARRIES.wait();
+    STDOUT_USER.set(option.into()).map_err(|_| {
+        let other = STDOUT_USER.wait();
         usage(format!(
             "{option} cannot share standard output with {other}"
         ))
@@ -64,34 +64,34 @@ impl Console {
     /// Makes the console of a run. `json` is whether `--json` was given.
     pub fn new(json: bool) -> Self {
         if json {
-            STDOUT_CARRIES.get_or_init(|| "--json".into());
+            STDOUT_USER.get_or_init(|| "--json".into());
         }
         Self { json }
     }
 
-    /// Whether text goes to standard output. If so, nothing else can from now on.
+    /// Whether text goes to standard output. If so, this reserves it for text.
     pub fn uses_stdout(self) -> bool {
-        STDOUT_CARRIES.get_or_init(|| TEXT.into()) == TEXT
+        STDOUT_USER.get_or_init(|| TEXT.into()) == TEXT
     }
 
     /// Prints text for a person, and ends the line.
-    pub fn text(self, text: impl fmt::Display) -> Result<()> {
-        self.begin_line(&format!("{text}\n"))
+    pub fn print_line(self, text: impl fmt::Display) -> Result<()> {
+        self.print(&format!("{text}\n"))
     }
 
     /// Prints text at once, and leaves the line open, as for a prompt.
-    pub fn begin_line(self, text: &str) -> Result<()> {
+    pub fn print(self, text: &str) -> Result<()> {
         let printed = match self.uses_stdout() {
             true => STDOUT.print(io::stdout().as_fd(), text),
             false => print_to_stderr(text),
         };
-        // A signal often takes the terminal or the pipe's reader with it. The run still has to
-        // stop its cards and complete its files.
+        // After a signal, the terminal or the pipe's reader is often gone. The error is ignored,
+        // because the run still has to stop its cards and complete its files.
         if signals::arrived() { Ok(()) } else { printed }
     }
 
     /// Prints the run's one document, if `--json` was given.
-    pub fn document(self, document: &serde_json::Value) -> Result<()> {
+    pub fn print_json(self, document: &serde_json::Value) -> Result<()> {
         match self.json {
             true => STDOUT.print(io::stdout().as_fd(), &format!("{document:#}\n")),
             false => Ok(()),

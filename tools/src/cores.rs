@@ -1,9 +1,10 @@
-//! The `-l` option: a list of cores, and threads pinned to them.
+//! Parses the core list of `-l`, and pins threads to its cores.
 
-use std::io;
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow};
+use rustix::io::Errno;
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 /// Distinct cores in the order given, parsed from a list such as `0-3,8`. Never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,12 +27,13 @@ impl CoreList {
     }
 
     /// Whether every core of `other` is in this list.
-    pub fn covers(&self, other: &CoreList) -> bool {
+    pub fn contains_all(&self, other: &CoreList) -> bool {
         other.0.iter().all(|core| self.0.contains(core))
     }
 
-    /// Pins this thread to the main core, after trying each of the others.
-    pub fn claim(&self) -> Result<()> {
+    /// Pins this thread to the main core. It first tries each other core, so that an unusable one
+    /// is reported at once.
+    pub fn pin_main_thread(&self) -> Result<()> {
         self.0.iter().rev().try_for_each(|&core| pin(core))
     }
 }
@@ -40,7 +42,7 @@ impl FromStr for CoreList {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const LIMIT: usize = libc::CPU_SETSIZE as usize;
+        const LIMIT: usize = CpuSet::MAX_CPU;
         let mut cores = Vec::new();
         for range in text.split(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -60,18 +62,14 @@ impl FromStr for CoreList {
 }
 
 /// Keeps the calling thread, and the threads it starts from now on, on one core.
-#[allow(unsafe_code)]
 pub fn pin(core: usize) -> Result<()> {
-    let bits = libc::c_ulong::BITS as usize;
-    let mut mask: Vec<libc::c_ulong> = vec![0; core / bits + 1];
-    mask[core / bits] = 1 << (core % bits);
-    // SAFETY: the kernel reads at most the given number of bytes, which is the size of `mask`.
-    if unsafe { libc::sched_setaffinity(0, size_of_val(&mask[..]), mask.as_ptr().cast()) } == 0 {
-        return Ok(());
+    let mut only = CpuSet::new();
+    // The kernel refuses an empty set as it does a core that does not exist.
+    if core < CpuSet::MAX_CPU {
+        only.set(core);
     }
-    let error = io::Error::last_os_error();
-    Err(match error.raw_os_error() {
-        Some(libc::EINVAL) => anyhow!("core {core} does not exist, or this process may not use it"),
+    sched_setaffinity(None, &only).map_err(|error| match error {
+        Errno::INVAL => anyhow!("core {core} does not exist, or this process may not use it"),
         _ => anyhow!("cannot run on core {core}: {error}"),
     })
 }

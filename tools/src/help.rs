@@ -1,4 +1,4 @@
-//! What every tool's command line has besides its own options: examples and shell completions.
+//! Command-line parsing that all tools share: clearer errors than clap's, and shell completions.
 
 use std::ffi::OsString;
 use std::process;
@@ -16,7 +16,7 @@ const COMPLETIONS: &str = "completions";
 pub fn parse<T: Parser>() -> Result<T> {
     let command = with_completions(T::command());
     let words: Vec<_> = std::env::args_os().collect();
-    serve_completions(&command, &words)?;
+    print_completions_if_asked(&command, &words)?;
     parse_words(&command, words).map_err(|error| parse_error(&error))
 }
 
@@ -55,8 +55,8 @@ fn is_bare_option(word: &OsString) -> bool {
     word.starts_with('-') && word != "-" && word != "--" && !word.contains('=')
 }
 
-/// Clap does not say which value it was. It is the first that draws the same error, since a file
-/// name before it may be in any encoding.
+/// Finds the value that is not UTF-8, which clap does not name. It parses ever longer prefixes of
+/// the line, because an earlier file name may validly be in any encoding.
 fn name_non_utf8_value(command: &Command, words: &[OsString]) -> Option<clap::Error> {
     let at = (0..words.len()).find(|&at| {
         let matches = command.clone().try_get_matches_from(&words[..=at]);
@@ -89,7 +89,7 @@ fn add_short_name(command: &Command, mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// Adds the option `--completions SHELL`, which [`serve_completions`] acts on.
+/// Adds the option `--completions SHELL`, which [`print_completions_if_asked`] acts on.
 pub fn with_completions(command: Command) -> Command {
     let option = Arg::new(COMPLETIONS)
         .long(COMPLETIONS)
@@ -101,7 +101,7 @@ pub fn with_completions(command: Command) -> Command {
 }
 
 /// If `words` have `--completions`, prints the script for `command` and ends the process.
-pub fn serve_completions(command: &Command, words: &[OsString]) -> Result<()> {
+pub fn print_completions_if_asked(command: &Command, words: &[OsString]) -> Result<()> {
     // Like `--help`, it needs none of the options that a run requires.
     let lenient = command.clone().ignore_errors(true);
     let matches = lenient.try_get_matches_from(words).ok();
@@ -112,7 +112,7 @@ pub fn serve_completions(command: &Command, words: &[OsString]) -> Result<()> {
     // `generate` panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command.clone(), command.get_name(), &mut script);
-    Console::new(false).begin_line(&String::from_utf8(script)?)?;
+    Console::new(false).print(&String::from_utf8(script)?)?;
     process::exit(0)
 }
 

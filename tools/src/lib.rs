@@ -1,11 +1,17 @@
-//! What `mlx-testpmd`, `mlx-devbind`, `mlx-model` and `mlx-bench` share. It is no stable API:
-//! applications depend on `mlx-pmd`.
+//! The code of `mlx-testpmd`, `mlx-devbind` and `mlx-model`, and what they share with `mlx-bench`.
+//!
+//! Each binary only calls `run` in its module: [`testpmd`], [`devbind`] or [`model_server`]. The fuzz
+//! targets call the same parsers. This is no stable API; applications depend on `mlx-pmd`.
 
+pub mod allocator;
 pub mod cli;
 mod console;
 pub mod cores;
+pub mod devbind;
 pub mod devices;
-pub mod heap;
 pub mod help;
+pub mod model_server;
 pub mod recovery;
 mod signals;
+pub mod testpmd;
+mod usage;

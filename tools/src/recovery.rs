@@ -1,4 +1,4 @@
-//! The queues' calls for a tool that has to keep running.
+//! Burst calls that recover from queue errors, for a tool that has to keep running.
 //!
 //! Each recovers a queue that the card has stopped, says so in the log, and reports that no packet
 //! moved. The frames that the queue held show in the port's counters.

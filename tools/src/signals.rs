@@ -1,4 +1,4 @@
-//! The signals that end a run.
+//! Catches the signals that end a run, so that a tool can shut down cleanly.
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -11,13 +11,13 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::{emulate_default_handler, register};
 
 /// `timeout` and `sudo` can deliver one signal twice, so signals this close together count as one.
-const SAME_SIGNAL: Duration = Duration::from_millis(100);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 const NEVER: u64 = u64::MAX;
 
 /// When the first signal arrived, in nanoseconds after the handlers were installed.
 static FIRST_ARRIVAL: AtomicU64 = AtomicU64::new(NEVER);
 
-/// Notes Ctrl-C, SIGTERM and SIGHUP, so that a tool can stop its cards and complete its files.
+/// Records Ctrl-C, SIGTERM and SIGHUP, so that a tool can stop its cards and complete its files.
 #[derive(Clone, Copy, Debug)]
 pub struct Interrupt(());
 
@@ -52,9 +52,9 @@ pub(crate) fn arrived() -> bool {
 fn handle(signal: libc::c_int, now: Duration) {
     OutputFile::stop_waiting();
     let first = FIRST_ARRIVAL.fetch_min(now.as_nanos() as u64, Relaxed);
-    // A lost terminal sends SIGHUP through both the shell and the kernel, and nobody is there to
-    // have grown impatient. So that signal never counts as the second one.
-    if signal != SIGHUP && now.saturating_sub(Duration::from_nanos(first)) > SAME_SIGNAL {
+    // When a terminal closes, both the shell and the kernel send SIGHUP. That is no request to
+    // hurry, so SIGHUP never counts as the second signal.
+    if signal != SIGHUP && now.saturating_sub(Duration::from_nanos(first)) > DEBOUNCE {
         let _ = emulate_default_handler(signal);
     }
 }

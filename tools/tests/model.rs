@@ -1,4 +1,4 @@
-//! `mlx-model` without QEMU, through a vfio-user client.
+//! Tests `mlx-model` without QEMU, through a vfio-user client.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, symlink};
 use std::process::{Child, ChildStderr, Command, Stdio};
 
+use mlx_pmd_testing::process::{Signal, send_signal};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use vfio_user::Client;
@@ -51,17 +52,6 @@ impl Server {
         Client::new(&self.folder.path().join(socket)).unwrap()
     }
 
-    fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.child.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-
     /// Waits for the end, and returns the document.
     #[track_caller]
     fn ends_with(&mut self, status: i32) -> Value {
@@ -104,7 +94,7 @@ impl Guest {
         client
             .dma_map(PAGE, QUEUE, PAGE, memory.as_raw_fd())
             .unwrap();
-        // Memory space and bus mastering.
+        // This turns on memory space and bus mastering in the PCI command register.
         client.region_write(CONFIG, 4, &[6]).unwrap();
         let mut guest = Guest { client, memory };
         guest.write(0x10, (QUEUE >> 32) as u32);
@@ -229,7 +219,7 @@ fn a_signal_ends_it_and_spares_a_file_that_replaced_the_socket() {
         ["a", "b", "out.pcap"].map(|name| server.folder.path().join(name));
     fs::write(&other, "mine").unwrap();
     fs::rename(&other, &socket).unwrap();
-    server.signal("TERM");
+    send_signal(&server.child, Signal::TERM);
     server.ends_with(0);
     assert_eq!(fs::read(socket).unwrap(), b"mine");
     assert!(!output.exists());
@@ -238,7 +228,7 @@ fn a_signal_ends_it_and_spares_a_file_that_replaced_the_socket() {
 #[test]
 fn a_hangup_ends_it_with_its_report_and_removes_the_socket() {
     let mut server = Server::start("--socket a --vdev model0");
-    server.signal("HUP");
+    send_signal(&server.child, Signal::HUP);
     server.ends_with(0);
     assert!(!server.folder.path().join("a").exists());
 }

@@ -1,4 +1,4 @@
-//! The whole comparison: its tables and its JSON.
+//! Runs the whole comparison, and prints its tables and its JSON.
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
@@ -6,11 +6,12 @@ use mlx_pmd_tools::cli::Console;
 use mlx_pmd_tools::cores::{CoreList, pin};
 use serde_json::{Map, Value, json};
 
+use crate::args::Args;
+use crate::counting;
 use crate::dpdk::{Dpdk, Harness};
 use crate::ours::Ours;
 use crate::timing::{self, Times};
-use crate::work::{BURST, Case, Work, allowed_cores, own_status};
-use crate::{Args, counting};
+use crate::workload::{BURST, Case, Workload, allowed_cores, proc_self_field};
 
 struct Comparison<'a> {
     harness: &'a Harness,
@@ -47,7 +48,7 @@ fn choose_cores() -> Result<(usize, Option<usize>)> {
 
 impl Comparison<'_> {
     fn heading(&self, title: &str) -> Result<()> {
-        self.console.text(format_args!(
+        self.console.print_line(format_args!(
             "\n{title}\n  {:<20} {:>7} {:>7} {:>6}  DPDK's cheapest variant",
             "", "ours", "DPDK", "ratio"
         ))
@@ -57,7 +58,7 @@ impl Comparison<'_> {
     fn row(&self, case: Case, figures: Times, best: usize, all: (&str, &[f64])) -> Result<Value> {
         let (name, variant, Times { ours, dpdk, ratio }) =
             (case.name(), &self.variants[best], figures);
-        self.console.text(format_args!(
+        self.console.print_line(format_args!(
             "  {name:<20} {ours:>7.1} {dpdk:>7.1} {ratio:>6.2}  {variant}"
         ))?;
         let each = self.variants.iter().cloned().zip(all.1);
@@ -82,24 +83,33 @@ impl Comparison<'_> {
         self.row(case, Times { ours, dpdk, ratio }, best, all)
     }
 
-    fn time_variant(&mut self, work: Work, variant: usize) -> Result<Times> {
-        let mut dpdk = Dpdk::open(self.harness, variant, work)?;
-        self.hugepages &= own_status("smaps_rollup", "AnonHugePages")? != "0 kB";
-        timing::compare(work, &mut Ours::open(work)?, &mut dpdk)
+    fn time_variant(&mut self, workload: Workload, variant: usize) -> Result<Times> {
+        let mut dpdk = Dpdk::open(self.harness, variant, workload)?;
+        self.hugepages &= proc_self_field("smaps_rollup", "AnonHugePages")? != "0 kB";
+        timing::compare(workload, &mut Ours::open(workload)?, &mut dpdk)
     }
 
     /// Times ours against each variant. The one that comes closest to ours counts.
-    fn time(&mut self, work: Work) -> Result<Value> {
-        let times = (0..self.variants.len()).map(|variant| self.time_variant(work, variant));
+    fn time(&mut self, workload: Workload) -> Result<Value> {
+        let times = (0..self.variants.len()).map(|variant| self.time_variant(workload, variant));
         let times = times.collect::<Result<Vec<_>>>()?;
         let ratios: Vec<f64> = times.iter().map(|times| times.ratio).collect();
         let (best, _) = least(ratios.iter().copied());
-        self.row(work.case, times[best], best, ("ratio_by_variant", &ratios))
+        self.row(
+            workload.case,
+            times[best],
+            best,
+            ("ratio_by_variant", &ratios),
+        )
     }
 
-    fn time_all(&mut self, title: &str, works: impl Iterator<Item = Work>) -> Result<Vec<Value>> {
+    fn time_all(
+        &mut self,
+        title: &str,
+        works: impl Iterator<Item = Workload>,
+    ) -> Result<Vec<Value>> {
         self.heading(title)?;
-        works.map(|work| self.time(work)).collect()
+        works.map(|workload| self.time(workload)).collect()
     }
 }
 
@@ -113,7 +123,7 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
         console,
         hugepages: true,
     };
-    console.text(format_args!(
+    console.print_line(format_args!(
         "mlx-pmd beside {version}, forwarding 64-byte frames. No card: one is played for both.\n\
          Figures are per packet, or per empty poll. PCIe and the card itself are left out."
     ))?;
@@ -126,7 +136,7 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
     pin(own)?;
     let warm = comparison.time_all(
         "Nanoseconds less the timer's own, 256-entry rings, warm caches",
-        cases.iter().copied().map(Work::warm),
+        cases.iter().copied().map(Workload::warm),
     )?;
     cases.retain(|case| case.arrivals() == BURST);
     let (mut two_cores, mut line) = (Vec::new(), None);
@@ -136,22 +146,26 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
             let cores = Some((own, other));
             two_cores = comparison.time_all(
                 "Nanoseconds less the timer's own, 4,096-entry rings, the card on another core",
-                cases.iter().map(|&case| Work { case, cores }),
+                cases.iter().map(|&case| Workload { case, cores }),
             )?;
-            let time = rounded(timing::line_from(other)?, 1);
-            console.text(format_args!(
+            let time = rounded(timing::cache_line_transfer_time(other)?, 1);
+            console.print_line(format_args!(
                 "  Just reading a cache line that the other core wrote takes {time:.1} ns.\n  \
                  A plain completion is one such line."
             ))?;
             line = Some(time);
         }
-        None => console.text("\nNote: with one core, the card was not played from another.")?,
+        None => {
+            console.print_line("\nNote: with one core, the card was not played from another.")?
+        }
     }
     if !comparison.hugepages {
-        console.text("\nNote: DPDK got no transparent hugepages, which makes its times worse.")?;
+        console.print_line(
+            "\nNote: DPDK got no transparent hugepages, which makes its times worse.",
+        )?;
     }
 
-    console.document(&json!({
+    console.print_json(&json!({
         "modelled": true,
         "card": "played",
         "dpdk_version": version.trim_start_matches("DPDK "),

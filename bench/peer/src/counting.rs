@@ -5,13 +5,14 @@ use std::thread;
 use anyhow::{Result, anyhow, ensure};
 use mlx_pmd_tools::cli::usage;
 
-use crate::callgrind;
+use crate::card::EmulatedCard;
 use crate::dpdk::{self, Dpdk, Harness};
 use crate::ours::{self, Ours};
-use crate::player::Player;
-use crate::work::{Case, Driver, Work};
+use crate::workload::{Case, Driver, Workload};
+use mlx_pmd_bench::callgrind;
 
-/// Packets, or empty polls. So many that the first lap of the rings does not show.
+/// How many packets, or empty polls, are counted. It is large enough that the first pass over the
+/// rings does not show in the average.
 const UNITS: usize = 1 << 15;
 
 pub struct Counts {
@@ -20,23 +21,26 @@ pub struct Counts {
     pub dpdk: Vec<f64>,
 }
 
-fn forward(work: Work, (mut driver, mut player): (impl Driver, Player)) -> Result<()> {
-    work.play(&mut player, UNITS / work.units(), || {
-        work.take_turns(&mut driver)
+fn forward(
+    workload: Workload,
+    (mut driver, mut emulated): (impl Driver, EmulatedCard),
+) -> Result<()> {
+    workload.run_rounds(&mut emulated, UNITS / workload.units(), || {
+        workload.forward_bursts(&mut driver)
     })
 }
 
 /// The run that is counted: of our driver, or of a variant of DPDK.
 pub fn run_case(harness: &Harness, case: Case, variant: Option<usize>) -> Result<()> {
-    let (work, variants) = (Work::warm(case), harness.variants().len());
+    let (workload, variants) = (Workload::warm(case), harness.variants().len());
     let Some(variant) = variant else {
-        return forward(work, Ours::open(work)?);
+        return forward(workload, Ours::open(workload)?);
     };
     ensure!(
         variant < variants,
         usage(format!("DPDK's variants are 0 to {}", variants - 1))
     );
-    forward(work, Dpdk::open(harness, variant, work)?)
+    forward(workload, Dpdk::open(harness, variant, workload)?)
 }
 
 fn count(case: Case, variant: Option<usize>) -> Result<f64> {

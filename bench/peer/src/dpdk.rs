@@ -7,10 +7,10 @@ use std::sync::Once;
 
 use anyhow::Result;
 
-use crate::player::{Layout, Player};
-use crate::work::{Driver, Work, allowed_cores};
+use crate::card::{EmulatedCard, Layout};
+use crate::workload::{Driver, Workload, allowed_cores};
 
-pub const COUNTED_FUNCTION: &str = "dpdk_turn";
+pub const COUNTED_FUNCTION: &str = "dpdk_forward_burst";
 
 /// What `dpdk.c` offers. Its functions end the process when they fail.
 #[repr(C)]
@@ -19,7 +19,7 @@ pub struct Harness {
     variant_name: extern "C" fn(u32) -> *const c_char,
     start: unsafe extern "C" fn(*mut c_char),
     open: unsafe extern "C" fn(u32, u32, bool, *mut Layout) -> *mut c_void,
-    turn: unsafe extern "C" fn(*mut c_void) -> usize,
+    forward_burst: unsafe extern "C" fn(*mut c_void) -> usize,
     close: unsafe extern "C" fn(*mut c_void),
 }
 
@@ -49,28 +49,37 @@ pub struct Dpdk<'a> {
 
 impl Dpdk<'_> {
     /// Call it from one thread only, with one port open at a time.
-    pub fn open(harness: &Harness, variant: usize, work: Work) -> Result<(Dpdk<'_>, Player)> {
+    pub fn open(
+        harness: &Harness,
+        variant: usize,
+        workload: Workload,
+    ) -> Result<(Dpdk<'_>, EmulatedCard)> {
         static STARTED: Once = Once::new();
         assert!(variant < harness.variants().len());
         let lcores = CString::new(format!("0@({})", allowed_cores()?))?;
         // SAFETY: this is the only call, and DPDK may keep the string.
         STARTED.call_once(|| unsafe { (harness.start)(lcores.into_raw()) });
-        let (mut layout, compressed) = (MaybeUninit::uninit(), work.compressed());
+        let (mut layout, compressed) = (MaybeUninit::uninit(), workload.compressed());
         // SAFETY: DPDK has started and has this variant. `open` fills in every field of the layout
         // with new queues, which last until the port is dropped.
         unsafe {
-            let port = (harness.open)(variant as u32, work.ring(), compressed, layout.as_mut_ptr());
-            let player = Player::new(layout.assume_init(), compressed);
-            Ok((Dpdk { harness, port }, player))
+            let port = (harness.open)(
+                variant as u32,
+                workload.ring(),
+                compressed,
+                layout.as_mut_ptr(),
+            );
+            let emulated = EmulatedCard::new(layout.assume_init(), compressed);
+            Ok((Dpdk { harness, port }, emulated))
         }
     }
 }
 
 impl Driver for Dpdk<'_> {
     #[inline(always)]
-    fn turn(&mut self) -> usize {
+    fn forward_burst(&mut self) -> usize {
         // SAFETY: the port is open.
-        unsafe { (self.harness.turn)(self.port) }
+        unsafe { (self.harness.forward_burst)(self.port) }
     }
 }
 

@@ -1,19 +1,16 @@
-//! Our packet path beside DPDK's, on the same work from one played card.
+//! Compares our packet path with DPDK's. Both get the same workload from one emulated card.
 //!
 //! `bench/vs-dpdk` links this library, `dpdk.c` and DPDK's static libraries into one program. So
 //! the workspace builds without DPDK, and DPDK pays for no dynamic linking.
 
-#[path = "../../src/callgrind.rs"]
-mod callgrind;
-#[path = "../../src/case.rs"]
-mod case;
+mod args;
+mod card;
 mod comparison;
 mod counting;
 mod dpdk;
 mod ours;
-mod player;
 mod timing;
-mod work;
+mod workload;
 
 use std::ffi::c_int;
 use std::process::ExitCode;
@@ -21,29 +18,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use mlx_pmd_tools::cli;
 
+use args::Args;
 pub use dpdk::Harness;
-use work::Case;
-
-/// Compares our packet path with DPDK's mlx5 driver. There is no card: one is played for both.
-#[derive(Parser)]
-#[command(name = "vs-dpdk")]
-struct Args {
-    /// Print one JSON document on standard output, and all else on standard error
-    #[arg(long)]
-    json: bool,
-
-    /// Measure only these cases
-    #[arg(long = "case", value_name = "CASE", value_delimiter = ',')]
-    cases: Vec<Case>,
-
-    /// Run one case of our driver directly, for a profiler to watch
-    #[arg(long, value_name = "CASE", conflicts_with_all = ["json", "cases"])]
-    run_case: Option<Case>,
-
-    /// With --run-case, run this variant of DPDK instead, counted from 0
-    #[arg(long, value_name = "NUMBER", requires = "run_case")]
-    variant: Option<usize>,
-}
 
 /// The program, which `dpdk.c` calls. Returns its exit status.
 #[allow(unsafe_code)]

@@ -1,14 +1,15 @@
-//! Our driver, opened on the model through the public API and then handed to the player.
+//! Our driver. It is opened on the model through the public API, and then the emulated card takes
+//! over its rings.
 #![allow(unsafe_code)]
 
 use anyhow::{Context, Result, bail, ensure};
 use mlx_pmd::model::{Model, Profile, QueueInfo, RingInfo};
 use mlx_pmd::*;
 
-use crate::player::{self, FRAME_LEN, Layout, Player};
-use crate::work::{BURST, Driver, Work};
+use crate::card::{self, EmulatedCard, FRAME_LEN, Layout};
+use crate::workload::{BURST, Driver, Workload};
 
-pub const COUNTED_FUNCTION: &str = "mlx_pmd_peer::ours::turn";
+pub const COUNTED_FUNCTION: &str = "mlx_pmd_peer::ours::forward_burst";
 
 pub struct Ours {
     pub rx: RxQueue,
@@ -17,26 +18,26 @@ pub struct Ours {
     _card: Card,
 }
 
-fn queue(info: &QueueInfo) -> player::Queue {
-    let ring = |ring: RingInfo| player::Ring {
+fn queue(info: &QueueInfo) -> card::Queue {
+    let ring = |ring: RingInfo| card::Ring {
         start: ring.start.as_ptr(),
-        record: ring.doorbell_record.as_ptr(),
+        doorbell_record: ring.doorbell_record.as_ptr(),
         entries: ring.entries,
         stride: ring.stride as u32,
     };
-    player::Queue {
-        requests: ring(info.wq),
-        completions: ring(info.cq),
+    card::Queue {
+        wq: ring(info.wq),
+        cq: ring(info.cq),
         number: info.number,
     }
 }
 
 impl Ours {
-    pub fn open(work: Work) -> Result<(Ours, Player)> {
+    pub fn open(workload: Workload) -> Result<(Ours, EmulatedCard)> {
         let model = Model::builder(Profile::Cx6dx).build();
         let mut options = CardOptions::default();
-        options.compress_completions = work.compressed();
-        let (mut config, ring) = (PortConfig::default(), work.ring() as usize);
+        options.compress_completions = workload.compressed();
+        let (mut config, ring) = (PortConfig::default(), workload.ring() as usize);
         (config.rx_ring, config.tx_ring) = (ring, ring);
         let domain = Domain::new(Hugepages::IfAvailable);
         let device = domain.attach_model(&model)?;
@@ -45,10 +46,12 @@ impl Ours {
         let Queues { mut rx, mut tx } = card.port(0)?.start(&config, &pool)?;
 
         let [receive, send] = model.queues()[..] else {
-            bail!("the player needs one receive and one send queue, each in one piece of memory");
+            bail!(
+                "the emulated card needs one receive and one send queue, each in one piece of memory"
+            );
         };
         ensure!(
-            receive.basic_compression == work.compressed(),
+            receive.basic_compression == workload.compressed(),
             "the receive queue did not take the setting for compression"
         );
         let buffer = pool.alloc(FRAME_LEN).context("the pool is empty")?;
@@ -76,13 +79,15 @@ impl Ours {
         };
         // SAFETY: the queues are new and keep the pool and the model, which nothing steps until
         // they are dropped. The key's addresses are the pool's own.
-        Ok((ours, unsafe { Player::new(layout, work.compressed()) }))
+        Ok((ours, unsafe {
+            EmulatedCard::new(layout, workload.compressed())
+        }))
     }
 }
 
-/// One turn of the application's loop, as in `dpdk.c`.
+/// One iteration of the application's loop, as in `dpdk.c`.
 #[inline(never)]
-fn turn(Ours { rx, tx, burst, .. }: &mut Ours) -> usize {
+fn forward_burst(Ours { rx, tx, burst, .. }: &mut Ours) -> usize {
     if rx.receive(burst).unwrap_or_else(|error| stop(error)) == 0 {
         return 0;
     }
@@ -100,8 +105,8 @@ fn stop(error: QueueError) -> ! {
 
 impl Driver for Ours {
     #[inline(always)]
-    fn turn(&mut self) -> usize {
+    fn forward_burst(&mut self) -> usize {
         // Called through a pointer, as DPDK's is, so that the compiler knows nothing of the queues.
-        std::hint::black_box(turn as fn(&mut Ours) -> usize)(self)
+        std::hint::black_box(forward_burst as fn(&mut Ours) -> usize)(self)
     }
 }

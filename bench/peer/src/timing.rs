@@ -1,7 +1,7 @@
-//! Time per packet, from short runs of the two drivers in turn.
+//! Measures the time per packet, from short runs of the two drivers in alternation.
 //!
-//! Only the driver's part of a round is timed, while the card rests. The region ends when the
-//! driver's stores have reached the cache. An empty region is timed beside each and subtracted.
+//! Only the driver's part of a round is timed, while the card is idle. The timed region ends when
+//! the driver's stores have reached the cache. An empty region is timed beside each and subtracted.
 
 use std::hint::{black_box, spin_loop};
 use std::sync::Barrier;
@@ -12,8 +12,8 @@ use std::time::Instant;
 use anyhow::Result;
 use mlx_pmd_tools::cores::pin;
 
-use crate::player::Player;
-use crate::work::{Driver, Work};
+use crate::card::EmulatedCard;
+use crate::workload::{Driver, Workload};
 
 const PAIRS: usize = 41;
 
@@ -36,15 +36,16 @@ fn nanoseconds(region: impl FnOnce()) -> f64 {
     start.elapsed().as_nanos() as f64
 }
 
-/// Whose move it is: the card's while the count is even. It has its cache lines to itself.
+/// A step counter by which two threads alternate. The card runs the even steps, and the driver the
+/// odd ones. It has its cache lines to itself.
 #[derive(Default)]
 #[repr(align(128))]
-struct Baton(AtomicUsize);
+struct Handoff(AtomicUsize);
 
-impl Baton {
-    const DROPPED: usize = usize::MAX;
+impl Handoff {
+    const STOPPED: usize = usize::MAX;
 
-    /// Makes every second move from `first` up to `last`, until either side stops.
+    /// Runs every second step from `first` up to `last`, until either side stops.
     fn run(
         &self,
         first: usize,
@@ -55,13 +56,13 @@ impl Baton {
         struct Guard<'a>(&'a AtomicUsize);
         impl Drop for Guard<'_> {
             fn drop(&mut self) {
-                self.0.store(Baton::DROPPED, Ordering::Release);
+                self.0.store(Handoff::STOPPED, Ordering::Release);
             }
         }
         for step in (first..=last).step_by(2) {
             loop {
                 match self.0.load(Ordering::Acquire) {
-                    Baton::DROPPED => return Ok(()),
+                    Handoff::STOPPED => return Ok(()),
                     now if now == step => break,
                     _ => spin_loop(),
                 }
@@ -75,44 +76,46 @@ impl Baton {
     }
 }
 
-/// As [`Work::play`], with the card on `core`.
-fn play_from(
+/// As [`Workload::run_rounds`], with the card on `core`.
+fn run_rounds_with_card_on(
     core: usize,
-    work: Work,
-    player: &mut Player,
+    workload: Workload,
+    emulated: &mut EmulatedCard,
     rounds: usize,
-    mut turns: impl FnMut() -> usize,
+    mut bursts: impl FnMut() -> usize,
 ) -> Result<()> {
-    let (baton, moved, last) = (&Baton::default(), &Barrier::new(2), 2 * rounds);
+    let (handoff, moved, last) = (&Handoff::default(), &Barrier::new(2), 2 * rounds);
     thread::scope(|scope| {
         // It takes copies, to stay out of the cache lines of the driver's stack.
         let card = scope.spawn(move || {
             let mut pinned = Some(pin(core));
             moved.wait();
-            baton.run(0, last, |step| {
+            handoff.run(0, last, |step| {
                 pinned.take().transpose()?;
-                player.collect()?;
+                emulated.collect()?;
                 if step < last {
-                    work.deliver(player)?;
+                    workload.deliver(emulated)?;
                 }
                 Ok(())
             })
         });
         // The new thread starts on this core, and must not have to wait for a spinning one.
         moved.wait();
-        let driver = baton.run(1, last, |_| work.check_bytes(turns()));
-        card.join().expect("the player does not panic").and(driver)
+        let driver = handoff.run(1, last, |_| workload.check_bytes(bursts()));
+        card.join()
+            .expect("the emulated card does not panic")
+            .and(driver)
     })
 }
 
 /// One run. Its first rounds are not timed: they bring back what the other driver's run evicted.
-fn run(work: Work, (driver, player): &mut (impl Driver, Player)) -> Result<f64> {
-    let timed = if work.cores.is_some() { 64 } else { 512 };
+fn run(workload: Workload, (driver, emulated): &mut (impl Driver, EmulatedCard)) -> Result<f64> {
+    let timed = if workload.cores.is_some() { 64 } else { 512 };
     let rounds = timed + timed / 2;
     let (mut round, mut total) = (0, 0.0);
-    let turns = || {
+    let bursts = || {
         let mut bytes = 0;
-        let time = nanoseconds(|| bytes = work.take_turns(driver));
+        let time = nanoseconds(|| bytes = workload.forward_bursts(driver));
         let timer = nanoseconds(|| ());
         round += 1;
         if round > rounds - timed {
@@ -120,15 +123,15 @@ fn run(work: Work, (driver, player): &mut (impl Driver, Player)) -> Result<f64> 
         }
         bytes
     };
-    match work.cores {
-        Some((_, core)) => play_from(core, work, player, rounds, turns)?,
-        None => work.play(player, rounds, turns)?,
+    match workload.cores {
+        Some((_, core)) => run_rounds_with_card_on(core, workload, emulated, rounds, bursts)?,
+        None => workload.run_rounds(emulated, rounds, bursts)?,
     }
-    Ok(total / (timed * work.units()) as f64)
+    Ok(total / (timed * workload.units()) as f64)
 }
 
 /// Nanoseconds for each of 256 cache lines in a row, just written on `core`, to be read on this one.
-pub fn line_from(core: usize) -> Result<f64> {
+pub fn cache_line_transfer_time(core: usize) -> Result<f64> {
     const LINES: usize = 256;
     const LAST: usize = 2 * 1024;
     let ring: Vec<[AtomicUsize; 8]> = (0..16 * LINES).map(|_| Default::default()).collect();
@@ -137,18 +140,18 @@ pub fn line_from(core: usize) -> Result<f64> {
             .iter()
             .map(|line| &line[0])
     };
-    let (baton, moved, mut times) = (Baton::default(), Barrier::new(2), Vec::new());
+    let (handoff, moved, mut times) = (Handoff::default(), Barrier::new(2), Vec::new());
     thread::scope(|scope| {
         let writer = scope.spawn(|| {
             let mut pinned = Some(pin(core));
             moved.wait();
-            baton.run(0, LAST, |step| {
+            handoff.run(0, LAST, |step| {
                 lines(step).for_each(|line| line.store(step, Ordering::Relaxed));
                 pinned.take().transpose().map(drop)
             })
         });
         moved.wait();
-        let reader = baton.run(1, LAST, |step| {
+        let reader = handoff.run(1, LAST, |step| {
             let read = || {
                 _ = black_box(
                     lines(step)
@@ -174,15 +177,16 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 pub fn compare(
-    work: Work,
-    ours: &mut (impl Driver, Player),
-    dpdk: &mut (impl Driver, Player),
+    workload: Workload,
+    ours: &mut (impl Driver, EmulatedCard),
+    dpdk: &mut (impl Driver, EmulatedCard),
 ) -> Result<Times> {
-    let blame = |driver| move |error| anyhow::anyhow!("{driver}, {}: {error}", work.case.name());
+    let name_driver =
+        |driver| move |error| anyhow::anyhow!("{driver}, {}: {error}", workload.case.name());
     let mut pairs = Vec::new();
     for _ in 0..PAIRS {
-        let ours = run(work, ours).map_err(blame("our driver"))?;
-        pairs.push((ours, run(work, dpdk).map_err(blame("DPDK"))?));
+        let ours = run(workload, ours).map_err(name_driver("our driver"))?;
+        pairs.push((ours, run(workload, dpdk).map_err(name_driver("DPDK"))?));
     }
     Ok(Times {
         ours: median(pairs.iter().map(|pair| pair.0)),
@@ -195,18 +199,19 @@ pub fn compare(
 mod tests {
     use super::*;
     use crate::ours::Ours;
-    use crate::work::{Case, allowed_cores};
+    use crate::workload::{Case, allowed_cores};
 
     #[test]
     fn a_failure_on_either_core_ends_the_run() {
         let cores: mlx_pmd_tools::cores::CoreList = allowed_cores().unwrap().parse().unwrap();
-        let (core, work) = (cores.main(), Work::warm(Case::Burst8));
-        let (mut ours, mut player) = Ours::open(work).unwrap();
-        play_from(core, work, &mut player, 3, || ours.turn()).unwrap();
+        let (core, workload) = (cores.main(), Workload::warm(Case::Burst8));
+        let (mut ours, mut emulated) = Ours::open(workload).unwrap();
+        run_rounds_with_card_on(core, workload, &mut emulated, 3, || ours.forward_burst()).unwrap();
         assert_eq!(ours.tx.stats().packets, 24);
         for (claimed, reason) in [(8 * 64, "but 0 left"), (0, "saw 0 bytes")] {
-            let (_ours, mut player) = Ours::open(work).unwrap();
-            let error = play_from(core, work, &mut player, 3, || claimed).unwrap_err();
+            let (_ours, mut emulated) = Ours::open(workload).unwrap();
+            let error =
+                run_rounds_with_card_on(core, workload, &mut emulated, 3, || claimed).unwrap_err();
             assert!(error.to_string().contains(reason), "{error}");
         }
     }

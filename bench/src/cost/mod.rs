@@ -1,6 +1,6 @@
 //! `mlx-bench cost`: instructions per forwarded packet.
 
-mod budget;
+mod baseline;
 mod workload;
 
 use std::path::PathBuf;
@@ -12,8 +12,10 @@ use mlx_pmd_tools::cli::{Console, usage};
 use mlx_pmd_tools::devices::parse_vdev;
 use serde_json::json;
 
-use crate::callgrind;
-use crate::case::Case;
+use baseline::Row;
+
+use mlx_pmd_bench::callgrind;
+use mlx_pmd_bench::case::Case;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,11 +32,6 @@ pub struct Args {
     run_case: Option<Case>,
 }
 
-struct Row {
-    case: String,
-    instructions: f64,
-}
-
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (spec, options) = parse_vdev(&args.vdev)?;
     if !matches!(spec.wire, WireSpec::Default) {
@@ -49,33 +46,33 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         !cfg!(debug_assertions),
         "a debug build's counts mean nothing; build with --release"
     );
-    let baseline = args.baseline.as_deref().map(budget::read).transpose()?;
+    let baseline = args.baseline.as_deref().map(baseline::read).transpose()?;
 
     let card = spec.profile.to_string();
-    console.text(format_args!(
+    console.print_line(format_args!(
         "Instructions per forwarded packet (model: {card}, {}-byte frames)",
         workload::FRAME_LEN
     ))?;
     let (program, mut rows) = (std::env::current_exe()?, Vec::new());
     for case in Case::value_variants()
         .iter()
-        .filter(|case| case.suits(&spec, &options))
+        .filter(|&&case| workload::is_supported(case, &spec, &options))
     {
         let name = case.name();
         let arguments = ["cost", "--vdev", &args.vdev, "--run-case", &name];
         let total = callgrind::count(workload::COUNTED_FUNCTION, &program, arguments)?;
         let instructions = (total as f64 * 10.0 / workload::PACKETS as f64).round() / 10.0;
-        console.text(format_args!("  {name:<20} {instructions:>7.1}"))?;
+        console.print_line(format_args!("  {name:<20} {instructions:>7.1}"))?;
         rows.push(Row {
             case: name,
             instructions,
         });
     }
     let row = |row: &Row| json!({"case": row.case, "instructions": row.instructions});
-    console.document(&json!({
+    console.print_json(&json!({
         "modelled": true,
         "card": card,
         "rows": rows.iter().map(row).collect::<Vec<_>>(),
     }))?;
-    baseline.map_or(Ok(()), |baseline| budget::check(&rows, &baseline))
+    baseline.map_or(Ok(()), |baseline| baseline::check(&rows, &baseline))
 }

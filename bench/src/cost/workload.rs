@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use mlx_pmd::model::{Profile, Spec};
 use mlx_pmd::*;
 
-use crate::case::{BURST, Case};
+use mlx_pmd_bench::case::{BURST, Case};
 
 pub const FRAME_LEN: usize = 64;
 const RING: usize = 256;
@@ -15,14 +15,13 @@ const WARM_UP: usize = 1024;
 pub const PACKETS: usize = 16_384;
 pub const COUNTED_FUNCTION: &str = "mlx_bench::cost::workload::counted";
 
-impl Case {
-    pub fn suits(self, spec: &Spec, options: &CardOptions) -> bool {
-        self != Case::Burst32Compressed
-            || (options.compress_completions && spec.profile != Profile::Cx3)
-    }
+/// Whether the card can run this case with these options.
+pub fn is_supported(case: Case, spec: &Spec, options: &CardOptions) -> bool {
+    case != Case::Burst32Compressed
+        || (options.compress_completions && spec.profile != Profile::Cx3)
 }
 
-/// One turn of an application's loop. Returns the bytes that it saw.
+/// One iteration of an application's forwarding loop. Returns the bytes that it saw.
 #[inline(always)]
 fn forward(rx: &mut RxQueue, tx: &mut TxQueue, burst: &mut Burst) -> Result<usize, QueueError> {
     if rx.receive(burst)? == 0 {
@@ -63,12 +62,12 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
         frames.iter().for_each(|frame| model.inject(frame));
         model.settle();
         // Called through a pointer, so that the compiler knows nothing of the arguments.
-        let turn = black_box(if round < WARM_UP / count.max(1) {
+        let forward_burst = black_box(if round < WARM_UP / count.max(1) {
             warm_up
         } else {
             counted
         });
-        let bytes = turn(&mut rx[0], &mut tx[0], &mut burst)?;
+        let bytes = forward_burst(&mut rx[0], &mut tx[0], &mut burst)?;
         model.settle();
         ensure!(
             bytes == count * FRAME_LEN && model.take_sent() == frames,

@@ -1,19 +1,19 @@
-//! Times in one HdrHistogram, beside their exact extremes and sum.
+//! A distribution of times: an HdrHistogram, with the exact minimum, maximum and sum beside it.
 
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
 
 /// Thirteen days, in nanoseconds.
-const HIGHEST: u64 = 1 << 50;
+const MAX_TIME: u64 = 1 << 50;
 const DIGITS: u8 = 3;
-/// A percentile is thin with fewer samples above it than this.
+/// A percentile is unreliable if fewer samples than this lie above it.
 pub const TAIL_SAMPLES: u64 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Statistic {
     Min,
     Mean,
-    /// The time that all but one in so many stay within.
+    /// The time that only one sample in this many exceeds. So 100 is the 99th percentile.
     Percentile(u64),
     Max,
 }
@@ -30,9 +30,10 @@ pub const STATISTICS: [(&str, Statistic); 9] = [
     ("max", Statistic::Max),
 ];
 
-/// An empty histogram that never grows, and whose pages are already there.
+/// An empty histogram that never grows. Its pages are touched now, so that the timed loop takes no
+/// page fault.
 pub fn histogram() -> Histogram<u64> {
-    let mut histogram = Histogram::new_with_max(HIGHEST, DIGITS).expect("the bounds are fixed");
+    let mut histogram = Histogram::new_with_max(MAX_TIME, DIGITS).expect("the bounds are fixed");
     std::hint::black_box(&mut histogram).reset();
     histogram
 }
@@ -65,8 +66,9 @@ impl Distribution {
         self.histogram.len()
     }
 
-    /// Pulls the edge of a bucket in to what was really seen. There must be a sample.
-    pub fn bounded(&self, time: u64) -> u64 {
+    /// Limits a bucket's edge to the range of the times that were really seen. There must be a
+    /// sample.
+    pub fn clamp_to_observed(&self, time: u64) -> u64 {
         time.clamp(self.min, self.max)
     }
 
@@ -75,35 +77,35 @@ impl Distribution {
         match statistic {
             Statistic::Min => self.min,
             Statistic::Mean => (self.sum / u128::from(self.samples())) as u64,
-            Statistic::Percentile(one_in) => self.below(self.samples() / one_in),
+            Statistic::Percentile(one_in) => self.max_without_slowest(self.samples() / one_in),
             Statistic::Max => self.max,
         }
     }
 
-    /// The same with `lost` more times, each longer than any other. `None` if the statistic
-    /// depends on how long those were.
+    /// Like [`get`](Self::get), but as if there were `lost` more samples, each longer than any
+    /// other. Returns `None` if the statistic depends on how long those were.
     pub fn get_with_lost(&self, statistic: Statistic, lost: u64) -> Option<u64> {
         match statistic {
             Statistic::Min => Some(self.min),
             Statistic::Mean | Statistic::Max => (lost == 0).then(|| self.get(statistic)),
             Statistic::Percentile(one_in) => {
                 let tail = (self.samples() + lost) / one_in;
-                Some(self.below(tail.checked_sub(lost)?))
+                Some(self.max_without_slowest(tail.checked_sub(lost)?))
             }
         }
     }
 
-    /// The longest time but for the `slowest`, which must leave a sample.
-    fn below(&self, slowest: u64) -> u64 {
-        // Half a sample less, so that rounding cannot reach into the next one.
+    /// The longest time once the `slowest` samples are left out. At least one must remain.
+    fn max_without_slowest(&self, slowest: u64) -> u64 {
+        // The rank is half a sample less, so that rounding cannot reach into the next sample.
         let rank = (self.samples() - slowest) as f64 - 0.5;
-        self.bounded(
+        self.clamp_to_observed(
             self.histogram
                 .value_at_quantile(rank / self.samples() as f64),
         )
     }
 
-    pub fn is_thin(&self, statistic: Statistic) -> bool {
+    pub fn has_too_few_samples(&self, statistic: Statistic) -> bool {
         matches!(statistic, Statistic::Percentile(one_in) if self.samples() / one_in < TAIL_SAMPLES)
     }
 
@@ -126,11 +128,12 @@ mod tests {
         let values = STATISTICS.map(|(_, statistic)| times.get(statistic));
         let max = 123_456_789;
         assert_eq!(values, [1, 123_956, 500, 900, 990, 999, max, max, max]);
-        let thin = STATISTICS
+        let too_few = STATISTICS
             .iter()
-            .filter(|(_, statistic)| times.is_thin(*statistic));
+            .filter(|(_, statistic)| times.has_too_few_samples(*statistic));
         assert!(
-            thin.map(|(name, _)| *name)
+            too_few
+                .map(|(name, _)| *name)
                 .eq(["p99.9", "p99.99", "p99.999"])
         );
     }

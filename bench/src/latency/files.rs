@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use mlx_pmd::model::Spec;
 use mlx_pmd::model::wire::OutputPath;
-use mlx_pmd_tools::cli::{of_option, reserve_if_stdout, usage, write_result};
-use mlx_pmd_tools::devices::check_input;
+use mlx_pmd_tools::cli::{reserve_if_stdout, usage, with_option, write_result};
+use mlx_pmd_tools::devices::check_not_overwritten;
 
 use super::hgrm;
 use super::plot::Curve;
@@ -63,7 +63,7 @@ impl FileArgs {
         crate::traffic::check_length("--overlay", &self.overlay)?;
         let read = |path: &PathBuf| {
             let (rows, caveats) =
-                hgrm::read(path).map_err(|error| of_option("--overlay", error))?;
+                hgrm::read(path).map_err(|error| with_option("--overlay", error))?;
             let mut label = path.display().to_string();
             if !caveats.is_empty() {
                 label += &format!(" ({})", caveats.join(", "));
@@ -82,7 +82,7 @@ impl FileArgs {
     ) -> Result<()> {
         let mut in_use = Vec::new();
         for path in &self.overlay {
-            check_input(models, path, "the file of --overlay")?;
+            check_not_overwritten(models, path, "the file of --overlay")?;
             in_use.push(("--overlay", path.clone()));
         }
         for (input, output) in models.iter().map(Spec::captures) {

@@ -1,4 +1,4 @@
-//! HdrHistogram's percentile format, with values in microseconds.
+//! Reads and writes HdrHistogram's percentile format (`.hgrm`), with values in microseconds.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,8 +8,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::distribution::{Distribution, Statistic};
 
+/// The words in a file's comment that mark its figures as a model's.
+pub const ON_A_MODEL: &str = "on a software model";
 const TICKS_PER_HALF: u32 = 5;
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE_LEN: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Row {
@@ -28,7 +30,7 @@ pub fn rows(times: &Distribution) -> Vec<Row> {
     let steps = times.histogram.iter_quantiles(TICKS_PER_HALF).map(|step| {
         count += step.count_since_last_iteration();
         Row {
-            microseconds: microseconds(times.bounded(step.value_iterated_to())),
+            microseconds: microseconds(times.clamp_to_observed(step.value_iterated_to())),
             quantile: step.quantile_iterated_to(),
             count,
         }
@@ -66,8 +68,8 @@ pub fn write(times: &Distribution, comment: &str) -> String {
     )
 }
 
-/// What a file's comments say that its curve must not be shown without: that it was measured on a
-/// model, and how many probes it lacks.
+/// The warnings in a file's comments that its curve's label must repeat: that it was measured on a
+/// model, and how many probes were lost or not sent.
 fn caveats(text: &str) -> Vec<String> {
     // A copy from a web page may have no-break spaces.
     let text = text.replace('\u{a0}', " ");
@@ -78,7 +80,7 @@ fn caveats(text: &str) -> Vec<String> {
     let missing = parts.filter(|part| {
         matches!(part.split_once(' '), Some((count, "lost" | "unsent")) if count.parse::<u64>().is_ok())
     });
-    let model = text.contains(super::ON_A_MODEL).then_some("model");
+    let model = text.contains(ON_A_MODEL).then_some("model");
     model.into_iter().chain(missing).map(Into::into).collect()
 }
 
@@ -87,10 +89,10 @@ pub fn read(path: &Path) -> Result<(Vec<Row>, Vec<String>)> {
     let mut bytes = Vec::new();
     let mut read = || {
         File::open(path)?
-            .take(LARGEST_FILE + 1)
+            .take(MAX_FILE_LEN + 1)
             .read_to_end(&mut bytes)?;
         ensure!(
-            bytes.len() as u64 <= LARGEST_FILE,
+            bytes.len() as u64 <= MAX_FILE_LEN,
             "over 1 MiB is too long for an .hgrm file"
         );
         let text = String::from_utf8_lossy(&bytes);
@@ -107,8 +109,8 @@ fn parse_row(line: &str) -> Option<Row> {
         quantile: fields.next()?.parse().ok()?,
         count: fields.next()?.parse().ok()?,
     };
-    let sound = (0.0..1e15).contains(&row.microseconds) && (0.0..=1.0).contains(&row.quantile);
-    (sound && fields.count() <= 1).then_some(row)
+    let is_valid = (0.0..1e15).contains(&row.microseconds) && (0.0..=1.0).contains(&row.quantile);
+    (is_valid && fields.count() <= 1).then_some(row)
 }
 
 fn parse(text: &str) -> Result<Vec<Row>> {
@@ -182,7 +184,7 @@ mod tests {
 
     #[test]
     fn caveats_outlast_no_break_spaces() {
-        let comment = format!("#64 bytes, 3 lost, {}", super::super::ON_A_MODEL);
+        let comment = format!("#64 bytes, 3 lost, {}", ON_A_MODEL);
         assert_eq!(
             caveats(&comment.replace(' ', "\u{a0}")),
             ["model", "3 lost"]

@@ -18,7 +18,8 @@ struct Interval {
     end: u64,
 }
 
-/// The timed loop's end. Neither end ever waits on a channel, so none has to be woken.
+/// The timed loop's end of the channel. Neither end ever blocks, so the timed loop never makes a
+/// system call to wake the other.
 pub struct Recorder {
     current: Interval,
     length: u64,
@@ -26,7 +27,7 @@ pub struct Recorder {
     emptied: Receiver<Interval>,
 }
 
-/// The main thread's end.
+/// The main thread's end of the channel.
 pub struct Collector {
     tag: Option<String>,
     filled: Receiver<Interval>,
@@ -64,7 +65,8 @@ impl Recorder {
         self.current.histogram.saturating_record(time);
     }
 
-    /// Ends the interval if it is over. Without an empty histogram it goes on for longer.
+    /// Ends the interval if its time is up. If no empty histogram is ready, the interval goes on
+    /// for longer.
     pub fn advance(&mut self, now: u64) {
         if now - self.current.start >= self.length
             && let Ok(mut other) = self.emptied.try_recv()

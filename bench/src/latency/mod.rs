@@ -1,44 +1,48 @@
-//! Round trips: on one looped port, between two ports, or against a reflector.
+//! `mlx-bench latency`: measures round trips on one looped port, between two ports, or against a
+//! reflector.
+//!
+//! `prober` is the timed loop. It matches replies in the `probe_table`, which records their times
+//! in a `distribution`. The other files format and save the result.
 
+mod case;
 mod distribution;
 mod files;
 mod hgrm;
 mod intervals;
-mod ledger;
 mod plot;
+mod probe_table;
 mod prober;
 mod report;
-mod stamps;
 #[cfg(test)]
 mod tests;
 mod threshold;
+mod timestamps;
 
-use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Result, bail};
 use mlx_pmd::model::units::parse_amount;
 use mlx_pmd::{MacAddress, Queues};
-use mlx_pmd_tools::cli::{Console, of_option};
+use mlx_pmd_tools::cli::{Console, with_option};
 use serde_json::Value;
 
 use crate::traffic::{
-    self, Rig, RigArgs, SECOND, Surroundings, parse_duration, parse_rate, probe, with_prefix,
+    self, Environment, SECOND, Testbed, TestbedArgs, parse_duration, parse_rate, probe,
 };
+use case::Case;
 use files::FileArgs;
+use hgrm::ON_A_MODEL;
 use intervals::Log;
 use plot::Curve;
 use prober::{Outcome, Plan, Prober};
 use report::Report;
-use stamps::{Clocks, Timestamps};
 use threshold::Threshold;
+use timestamps::{Clocks, Timestamps};
 
 const DEFAULT_COUNT: u64 = 1_000_000;
 const DEFAULT_DURATION: u64 = 10 * SECOND;
 const WARM_UP_COUNT: u64 = 1000;
-const MOST_PROBES: u64 = 1_000_000_000_000;
-/// How a file says where its figures come from.
-const ON_A_MODEL: &str = "on a software model";
+const MAX_PROBES: u64 = 1_000_000_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,39 +86,17 @@ pub struct Args {
     fail_above: Vec<Threshold>,
 
     #[command(flatten)]
-    rig: RigArgs,
+    testbed: TestbedArgs,
 
     #[command(flatten)]
     files: FileArgs,
 }
 
 fn parse_count(text: &str, least: u64) -> Result<u64, String> {
-    let count = parse_amount(text).filter(|count| (least..=MOST_PROBES).contains(count));
+    let count = parse_amount(text).filter(|count| (least..=MAX_PROBES).contains(count));
     count.ok_or(format!(
         "expected a number from {least} to 1000G, such as 5000 or 10M"
     ))
-}
-
-/// One run of a sweep.
-struct Case {
-    size: usize,
-    rate: Option<u64>,
-    /// What tells its files and intervals from the others', if there are others.
-    tag: Option<String>,
-}
-
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.rate {
-            Some(rate) => write!(
-                f,
-                "{} bytes, open loop at {}pps",
-                self.size,
-                with_prefix(rate as f64)
-            ),
-            None => write!(f, "{} bytes, ping-pong", self.size),
-        }
-    }
 }
 
 impl Args {
@@ -157,7 +139,7 @@ impl Args {
 
 struct Session<'a> {
     args: &'a Args,
-    rig: &'a Rig,
+    testbed: &'a Testbed,
     queues: Queues,
     clocks: Result<Clocks, &'static str>,
     log: Option<Log>,
@@ -167,9 +149,9 @@ impl Session<'_> {
     /// Runs one plan. Only a `counted` one goes into the interval log. With two clocks it also
     /// returns the margin of their comparison.
     fn probe(&mut self, case: &Case, plan: Plan, counted: bool) -> Result<(Outcome, Option<i64>)> {
-        let (args, rig) = (self.args, self.rig);
-        let (clock, keeper) = self.clocks.as_ref().ok().map(Clocks::start).unzip();
-        let mut keeper = keeper.flatten();
+        let (args, testbed) = (self.args, self.testbed);
+        let (clock, clock_sync) = self.clocks.as_ref().ok().map(Clocks::start).unzip();
+        let mut clock_sync = clock_sync.flatten();
         let mut log = self.log.as_mut().filter(|_| counted);
         let channel = log
             .is_some()
@@ -181,55 +163,60 @@ impl Session<'_> {
                 .for_each(|(log, from)| log.collect(from))
         };
 
-        let (sent, start) = (AtomicU64::new(0), rig.now());
+        let (sent, start) = (AtomicU64::new(0), testbed.now());
         let queues = (&mut self.queues.rx[0], &mut self.queues.tx[0]);
-        let probes = rig.probes(args.dest_mac, case.size);
+        let probes = testbed.probes(args.dest_mac, case.size);
         let job = || {
             // Made on the polling core, so that its memory is on that core's node.
-            let mut prober = Prober::new(plan, probes, &rig.pool, clock)?;
+            let mut prober = Prober::new(plan, probes, &testbed.pool, clock)?;
             prober.intervals = recorder;
-            Ok(prober.run(rig, queues, &sent)?)
+            Ok(prober.run(testbed, queues, &sent)?)
         };
         let bar = traffic::progress_bar(if counted {
             case.to_string()
         } else {
             "warming up".into()
         });
-        let mut outcomes = rig.run([job], || {
+        let mut outcomes = testbed.run([job], || {
             let share = |done: u64, all: Option<u64>| all.map_or(0, |all| done * 1000 / all.max(1));
             let by_count = share(sent.load(Relaxed), plan.total());
-            bar.set_position(by_count.max(share(rig.now() - start, plan.duration)));
-            keeper.iter_mut().for_each(|keeper| keeper.tick());
+            bar.set_position(by_count.max(share(testbed.now() - start, plan.duration)));
+            clock_sync
+                .iter_mut()
+                .for_each(|clock_sync| clock_sync.tick());
             collect();
         })?;
         collect();
-        Ok((outcomes.remove(0), keeper.map(|keeper| keeper.margin)))
+        Ok((
+            outcomes.remove(0),
+            clock_sync.map(|clock_sync| clock_sync.margin),
+        ))
     }
 
     /// `None` if the user ended the run before it had a sample.
     fn measure<'a>(&mut self, case: &'a Case) -> Result<Option<Report<'a>>> {
-        let (rig, (warm_up, plan)) = (self.rig, self.args.plans(case));
+        let (testbed, (warm_up, plan)) = (self.testbed, self.args.plans(case));
         self.probe(case, warm_up, false)?;
-        let (pauses, missed) = (rig.pauses()?, rig.missed()?);
+        let (pauses, missed) = (testbed.pauses()?, testbed.missed()?);
         let (outcome, clock_margin) = self.probe(case, plan, true)?;
         match outcome.samples() {
-            0 if rig.interrupted() => Ok(None),
+            0 if testbed.interrupted() => Ok(None),
             0 => bail!(
                 "{case}: {}",
-                traffic::no_reply(outcome.sent, outcome.tally.foreign)
+                traffic::no_reply(outcome.sent, outcome.stats.foreign)
             ),
             _ => Ok(Some(Report {
                 case,
                 outcome,
-                modelled: rig.modelled(),
+                modelled: testbed.modelled(),
                 card_clock: self
                     .clocks
                     .as_ref()
                     .map(Clocks::format)
                     .map_err(|reason| *reason),
                 clock_margin,
-                pauses: rig.pauses()?.since(pauses),
-                missed: rig.missed()? - missed,
+                pauses: testbed.pauses()?.since(pauses),
+                missed: testbed.missed()? - missed,
             })),
         }
     }
@@ -244,25 +231,26 @@ struct Results {
 }
 
 impl Results {
-    fn note(&mut self, result: Result<()>) {
+    fn record_failure(&mut self, result: Result<()>) {
         self.problems
             .extend(result.err().map(|error| error.to_string()));
     }
 
     fn add(&mut self, args: &Args, report: &Report, subject: &str) {
         let (case, outcome) = (report.case, &report.outcome);
-        let times = &outcome.tally.round_trips;
+        let times = &outcome.stats.round_trips;
         self.runs.push(report.json());
-        // The percentiles are those of the replies, so they must not travel without what is missing.
+        // The percentiles cover only the replies, so the label has to say how many probes are
+        // missing.
         let mut label = case.to_string();
-        for (count, fate) in [(outcome.lost(), "lost"), (outcome.unsent, "unsent")] {
+        for (count, what) in [(outcome.lost(), "lost"), (outcome.unsent, "unsent")] {
             if count != 0 {
-                label += &format!(", {count} {fate}");
+                label += &format!(", {count} {what}");
             }
         }
         if let Some(path) = args.files.hgrm(case.tag.as_deref()) {
             let comment = format!("{subject}, in microseconds: {label}");
-            self.note(files::write("--hgrm", &path, hgrm::write(times, &comment)));
+            self.record_failure(files::write("--hgrm", &path, hgrm::write(times, &comment)));
         }
         let rows = hgrm::rows(times);
         self.curves.push(Curve { label, rows });
@@ -290,54 +278,60 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let cases = args.cases()?;
     let overlays = args.files.read_overlays()?;
     let tags = cases.iter().map(|case| case.tag.as_deref());
-    args.files.check(tags, &args.rig.devices.specs()?)?;
+    args.files.check(tags, &args.testbed.devices.specs()?)?;
 
     let mut config = probe::port_config(args.size.iter().copied().fold(0, usize::max));
-    let mut rig = Rig::open(&args.rig, 2, &config)?;
-    let clocks = Clocks::choose(&rig.cards(), args.timestamps);
-    let clocks = clocks.map_err(|error| of_option("--timestamps", error))?;
+    let mut testbed = Testbed::open(&args.testbed, 2, &config)?;
+    let clocks = Clocks::choose(&testbed.cards(), args.timestamps);
+    let clocks = clocks.map_err(|error| with_option("--timestamps", error))?;
     config.timestamps = clocks.as_ref().ok().map(Clocks::format);
-    let queues = rig.start(&config)?;
-    console.text(rig.conditions())?;
-    let subject = match rig.modelled() {
-        true => format!("Round trips {ON_A_MODEL} of {}", rig.product()),
-        false => format!("Round trips on {}", rig.product()),
+    let queues = testbed.start(&config)?;
+    console.print_line(testbed.conditions())?;
+    let subject = match testbed.modelled() {
+        true => format!("Round trips {ON_A_MODEL} of {}", testbed.product()),
+        false => format!("Round trips on {}", testbed.product()),
     };
     let comment = format!("{subject}, in nanoseconds; Interval_Max is in milliseconds");
     let mut session = Session {
         args,
-        rig: &rig,
+        testbed: &testbed,
         queues,
         clocks,
         log: args
             .files
             .interval_log
             .as_ref()
-            .map(|_| Log::new(rig.now(), &comment)),
+            .map(|_| Log::new(testbed.now(), &comment)),
     };
 
     let mut results = Results::default();
     let swept = cases
         .iter()
-        .take_while(|_| !rig.interrupted())
+        .take_while(|_| !testbed.interrupted())
         .try_for_each(|case| {
             let Some(report) = session.measure(case)? else {
                 return Ok(());
             };
             results.add(args, &report, &subject);
-            console.text(report)
+            console.print_line(report)
         });
-    results.note(swept);
+    results.record_failure(swept);
     if !results.runs.is_empty() {
         if let Some((path, log)) = args.files.interval_log.as_ref().zip(session.log.as_ref()) {
-            results.note(files::write("--interval-log", path, &log.text));
+            results.record_failure(files::write("--interval-log", path, &log.text));
         }
         if let Some(path) = &args.files.plot {
             results.curves.extend(overlays);
             let svg = plot::draw(&subject, &results.curves);
-            results.note(svg.and_then(|svg| files::write("--plot", path, svg)));
+            results.record_failure(svg.and_then(|svg| files::write("--plot", path, svg)));
         }
     }
     drop(session);
-    traffic::finish(rig, console, cases.len(), results.runs, results.problems)
+    traffic::finish(
+        testbed,
+        console,
+        cases.len(),
+        results.runs,
+        results.problems,
+    )
 }

@@ -29,7 +29,8 @@ fn position(value: f64) -> i32 {
 }
 
 impl Curve {
-    /// The maximum stands at the highest percentile that so many samples can tell.
+    /// The curve's points. The maximum is drawn at the highest percentile that this many samples
+    /// can resolve.
     fn points(&self) -> impl Iterator<Item = (i32, i32)> {
         let samples = self.rows.last().map_or(0, |row| row.count).max(2) as f64;
         self.rows.iter().map(move |row| {

@@ -1,4 +1,5 @@
-//! The timed loop. Nothing in it allocates or makes a system call.
+//! The timed loop, which sends probes and receives their replies. Nothing in it allocates or makes
+//! a system call.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -7,17 +8,18 @@ use mlx_pmd::{Burst, Packet, Pool, RxQueue, TxQueue};
 use mlx_pmd_tools::recovery;
 
 use super::intervals::Recorder;
-use super::ledger::{Ledger, Tally};
-use super::stamps::WireClock;
+use super::probe_table::{ProbeTable, ReplyStats};
+use super::timestamps::WireClock;
 use crate::traffic::probe::Probes;
-use crate::traffic::{SECOND, Surroundings, WAIT_AFTER_STOP};
+use crate::traffic::{Environment, SECOND, WAIT_AFTER_STOP};
 
 const BURST: usize = 32;
 
-/// Times are in nanoseconds.
+/// The rate and the length of one run. Times are in nanoseconds.
 #[derive(Clone, Copy)]
 pub struct Plan {
-    /// Probes per second, whatever comes back. Without it each waits for the reply to the last.
+    /// Probes per second, sent whatever comes back (open loop). Without it, each probe waits for
+    /// the reply to the one before (ping-pong).
     pub rate: Option<u64>,
     pub count: Option<u64>,
     pub duration: Option<u64>,
@@ -34,7 +36,7 @@ impl Plan {
     }
 
     /// How long a run goes on without any reply.
-    pub fn patience(&self) -> u64 {
+    pub fn silence_limit(&self) -> u64 {
         let ten_probes = self.rate.map_or(0, |rate| 10 * SECOND / rate);
         (2 * SECOND).max(4 * self.timeout).max(ten_probes)
     }
@@ -47,7 +49,7 @@ impl Plan {
 }
 
 pub struct Outcome {
-    pub tally: Tally,
+    pub stats: ReplyStats,
     pub sent: u64,
     /// Probes of the schedule that never left: the host or the card fell behind, or the run gave up.
     pub unsent: u64,
@@ -59,7 +61,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn samples(&self) -> u64 {
-        self.tally.round_trips.samples()
+        self.stats.round_trips.samples()
     }
 
     pub fn lost(&self) -> u64 {
@@ -72,7 +74,7 @@ pub struct Prober<'a> {
     plan: Plan,
     probes: Probes,
     pool: &'a Pool,
-    ledger: Ledger<'a>,
+    table: ProbeTable<'a>,
     /// The next probe, written while there was nothing else to do.
     ready: Option<Packet>,
     outgoing: Burst,
@@ -91,7 +93,7 @@ impl<'a> Prober<'a> {
             plan,
             probes,
             pool,
-            ledger: Ledger::new(plan.total().unwrap_or(u64::MAX), plan.timeout, clock),
+            table: ProbeTable::new(plan.total().unwrap_or(u64::MAX), plan.timeout, clock),
             ready: None,
             outgoing: Burst::new(BURST)?,
             incoming: Burst::new(BURST)?,
@@ -103,17 +105,18 @@ impl<'a> Prober<'a> {
         if self.ready.is_none() {
             self.ready = self.pool.alloc(self.probes.frame_len());
             if let Some(packet) = &mut self.ready {
-                self.probes.write(packet, self.ledger.issued());
+                self.probes.write(packet, self.table.issued());
             }
         }
     }
 
-    /// Queues the probes that are due, each under the time at which it was due.
+    /// Queues the probes that are due. Each is timed from when it was due and not from when it
+    /// leaves, which avoids coordinated omission.
     fn issue(&mut self, start: u64, now: u64, total: u64) {
-        while self.ledger.issued() < total && self.outgoing.len() < BURST {
+        while self.table.issued() < total && self.outgoing.len() < BURST {
             let intended = match self.plan.rate {
-                Some(rate) => start + scheduled(self.ledger.issued(), rate),
-                None if self.ledger.awaits_latest(now) => return,
+                Some(rate) => start + scheduled(self.table.issued(), rate),
+                None if self.table.awaits_latest(now) => return,
                 None => now,
             };
             if intended > now {
@@ -123,19 +126,19 @@ impl<'a> Prober<'a> {
             let Some(Ok(())) = self.ready.take().map(|packet| self.outgoing.push(packet)) else {
                 return;
             };
-            self.ledger.issue(intended);
+            self.table.issue(intended);
         }
     }
 
     /// Returns how many frames were the first replies to their probes.
-    fn receive(&mut self, world: &impl Surroundings, rx: &mut RxQueue) -> Result<u64> {
+    fn receive(&mut self, env: &impl Environment, rx: &mut RxQueue) -> Result<u64> {
         if recovery::receive(rx, &mut self.incoming)? == 0 {
             return Ok(0);
         }
-        let (now, mut replies) = (world.now(), 0);
+        let (now, mut replies) = (env.now(), 0);
         for packet in &self.incoming {
             let number = self.probes.number(packet);
-            if let Some(time) = self.ledger.receive(number, now, packet.timestamp()) {
+            if let Some(time) = self.table.receive(number, now, packet.timestamp()) {
                 self.intervals
                     .iter_mut()
                     .for_each(|intervals| intervals.record(time));
@@ -146,43 +149,43 @@ impl<'a> Prober<'a> {
         Ok(replies)
     }
 
-    /// How long the last replies are waited for. After a signal that is only as long as the round
-    /// trips so far give reason to.
-    fn last_wait(&self, world: &impl Surroundings) -> u64 {
-        if !world.stopped() {
+    /// How long to wait for the last replies. After a signal the wait is cut to twice the slowest
+    /// round trip so far, but no less than [`WAIT_AFTER_STOP`].
+    fn last_wait(&self, env: &impl Environment) -> u64 {
+        if !env.stopped() {
             return self.plan.timeout;
         }
-        let times = &self.ledger.tally.round_trips;
+        let times = &self.table.stats.round_trips;
         let slowest = times.histogram.max();
         self.plan.timeout.min(WAIT_AFTER_STOP.max(2 * slowest))
     }
 
-    /// `progress` follows the number of probes sent.
+    /// Runs the plan. `progress` is kept at the number of probes sent, for the main thread to show.
     pub fn run(
         mut self,
-        world: &impl Surroundings,
+        env: &impl Environment,
         (rx, tx): (&mut RxQueue, &mut TxQueue),
         progress: &AtomicU64,
     ) -> Result<Outcome> {
         let plan = self.plan;
-        let (total, cutoff, patience) = (
+        let (total, cutoff, silence_limit) = (
             plan.total().unwrap_or(u64::MAX),
             plan.cutoff(),
-            plan.patience(),
+            plan.silence_limit(),
         );
         let earlier_packets = tx.stats().packets + tx.stats().errors;
         let (mut sent, mut answered) = (0, 0);
         let (mut sending, mut interrupted, mut silent_since) = (true, false, None);
         self.prepare();
-        let start = world.now();
+        let start = env.now();
         let mut last_send = start;
         self.intervals
             .iter_mut()
             .for_each(|intervals| intervals.begin(start));
         let (end, gave_up) = loop {
-            let now = world.now();
-            if sending && (sent == total || now - start >= cutoff || world.stopped()) {
-                (sending, interrupted) = (false, world.stopped());
+            let now = env.now();
+            if sending && (sent == total || now - start >= cutoff || env.stopped()) {
+                (sending, interrupted) = (false, env.stopped());
             }
             if sending {
                 self.issue(start, now, total);
@@ -196,10 +199,10 @@ impl<'a> Prober<'a> {
                     self.prepare();
                 }
             }
-            world.step(None);
-            let replies = self.receive(world, rx)?;
+            env.step(None);
+            let replies = self.receive(env, rx)?;
             while let Some(departure) = tx.departure() {
-                self.ledger.depart(
+                self.table.depart(
                     departure.packet.wrapping_sub(earlier_packets),
                     departure.time,
                 );
@@ -208,24 +211,25 @@ impl<'a> Prober<'a> {
                 .iter_mut()
                 .for_each(|intervals| intervals.advance(now));
             answered += replies;
-            // `now` is older than the poll, so a thread that lost its core misses nothing here.
+            // `now` was read before the poll, so a preempted thread cannot time out on replies that
+            // are waiting in the ring.
             if replies != 0 {
                 silent_since = None;
-            } else if !sending && (answered >= sent || now - last_send > self.last_wait(world)) {
+            } else if !sending && (answered >= sent || now - last_send > self.last_wait(env)) {
                 break (now, false);
-            } else if silent_since.is_some_and(|since| now - since > patience) {
+            } else if silent_since.is_some_and(|since| now - since > silence_limit) {
                 break (now, true);
             }
         };
         self.intervals
             .into_iter()
             .for_each(|intervals| intervals.finish(end));
-        // A schedule's last probe has a period of its own, like every other.
+        // The last probe's period counts too, or the achieved rate would come out too high.
         let span = plan
             .rate
             .map_or(end - start, |rate| last_send - start + SECOND / rate);
         Ok(Outcome {
-            tally: self.ledger.tally,
+            stats: self.table.stats,
             sent,
             unsent: plan
                 .rate
@@ -237,7 +241,8 @@ impl<'a> Prober<'a> {
     }
 }
 
-/// When a probe is due, from the start of the run. Rounding does not add up.
+/// When a probe is due, from the start of the run. It is computed from the probe's number, so
+/// rounding errors do not add up.
 fn scheduled(number: u64, rate: u64) -> u64 {
     number / rate * SECOND + number % rate * SECOND / rate
 }

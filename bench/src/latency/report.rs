@@ -5,13 +5,13 @@ use std::fmt;
 use mlx_pmd::ClockFormat;
 use serde_json::{Value, json};
 
-use super::Case;
+use super::case::Case;
 use super::distribution::{Distribution, STATISTICS, TAIL_SAMPLES};
-use super::ledger::{Split, Tally};
+use super::probe_table::{ReplyStats, Split};
 use super::prober::Outcome;
-use crate::traffic::{Pauses, with_prefix};
+use crate::traffic::{PauseCounts, with_prefix};
 
-/// The outcome must have a sample.
+/// The result of one run, which must have at least one sample.
 pub struct Report<'a> {
     pub case: &'a Case,
     pub outcome: Outcome,
@@ -20,13 +20,13 @@ pub struct Report<'a> {
     pub card_clock: Result<ClockFormat, &'static str>,
     /// How far off the wire time may be, in nanoseconds, if it spans two clocks.
     pub clock_margin: Option<i64>,
-    pub pauses: Pauses,
+    pub pauses: PauseCounts,
     pub missed: u64,
 }
 
 impl Report<'_> {
     fn split(&self) -> Result<(&Split, ClockFormat), &str> {
-        let (split, clock) = (&self.outcome.tally.split, self.card_clock?);
+        let (split, clock) = (&self.outcome.stats.split, self.card_clock?);
         match split.wire.samples() {
             0 => Err("no probe had both timestamps"),
             _ => Ok((split, clock)),
@@ -34,10 +34,10 @@ impl Report<'_> {
     }
 
     pub fn json(&self) -> Value {
-        let (outcome, tally) = (&self.outcome, &self.outcome.tally);
-        let thin = STATISTICS
+        let (outcome, stats) = (&self.outcome, &self.outcome.stats);
+        let too_few = STATISTICS
             .iter()
-            .filter(|(_, statistic)| tally.round_trips.is_thin(*statistic));
+            .filter(|(_, statistic)| stats.round_trips.has_too_few_samples(*statistic));
         let split = self.split().ok().map(|(split, clock)| {
             json!({
                 "clock": clock.to_string(),
@@ -57,13 +57,13 @@ impl Report<'_> {
             "unsent": outcome.unsent,
             "samples": outcome.samples(),
             "lost": outcome.lost(),
-            "late": tally.late,
-            "duplicate": tally.duplicate,
-            "reordered": tally.reordered,
-            "foreign": tally.foreign,
+            "late": stats.late,
+            "duplicate": stats.duplicate,
+            "reordered": stats.reordered,
+            "foreign": stats.foreign,
             "missed": self.missed,
-            "rtt_ns": tally.round_trips.json(),
-            "too_few_samples": Value::from_iter(thin.map(|(name, _)| *name)),
+            "rtt_ns": stats.round_trips.json(),
+            "too_few_samples": Value::from_iter(too_few.map(|(name, _)| *name)),
             "split": split,
             "no_split": self.split().err(),
             "pause_frames": self.pauses.json(),
@@ -72,7 +72,7 @@ impl Report<'_> {
 
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut columns: Vec<(_, &Distribution)> =
-            vec![("round trip", &self.outcome.tally.round_trips)];
+            vec![("round trip", &self.outcome.stats.round_trips)];
         if let Ok((split, _)) = self.split() {
             columns.extend([("wire", &split.wire), ("host", &split.host)]);
         }
@@ -90,9 +90,12 @@ impl Report<'_> {
         for (name, statistic) in STATISTICS {
             let mut line = format!("{name:<10}");
             for (_, times) in &columns {
-                let (time, thin) = (times.get(statistic) as f64 / 1e3, times.is_thin(statistic));
-                line += &format!("{time:13.3}{}", if thin { '*' } else { ' ' });
-                marked |= thin;
+                let (time, too_few) = (
+                    times.get(statistic) as f64 / 1e3,
+                    times.has_too_few_samples(statistic),
+                );
+                line += &format!("{time:13.3}{}", if too_few { '*' } else { ' ' });
+                marked |= too_few;
             }
             writeln!(f, "{}", line.trim_end())?;
         }
@@ -115,13 +118,13 @@ impl fmt::Display for Report<'_> {
         };
         writeln!(f, "\n{}: {note}\n", self.case)?;
         self.table(f)?;
-        let Tally {
+        let ReplyStats {
             late,
             duplicate,
             reordered,
             foreign,
             ..
-        } = outcome.tally;
+        } = outcome.stats;
         let (sent, samples, lost) = (outcome.sent, outcome.samples(), outcome.lost());
         writeln!(
             f,

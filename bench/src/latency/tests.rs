@@ -1,4 +1,4 @@
-//! The timed loop on the real driver and model, under a made-up clock.
+//! Tests the timed loop on the real driver and a model, under a simulated clock.
 
 use std::sync::atomic::AtomicU64;
 
@@ -9,9 +9,9 @@ use mlx_pmd::{ClockFormat, Queues};
 use super::distribution::Statistic::{Max, Min, Percentile};
 use super::intervals::{self, Log, Recorder};
 use super::prober::{Outcome, Plan, Prober};
-use super::stamps::{Clocks, Timestamps};
 use super::threshold::Threshold;
-use crate::traffic::testing::{Bench, READ, without_allocating};
+use super::timestamps::{Clocks, Timestamps};
+use crate::traffic::testing::{CLOCK_READ_TIME, Simulation, without_allocating};
 
 const US: u64 = 1000;
 const MS: u64 = 1000 * US;
@@ -27,7 +27,7 @@ fn plan(rate: Option<u64>, count: u64) -> Plan {
 }
 
 fn run_with(
-    bench: &Bench,
+    simulation: &Simulation,
     queues: &mut Queues,
     plan: Plan,
     clock: Option<&Clocks>,
@@ -35,24 +35,24 @@ fn run_with(
 ) -> Outcome {
     let mut prober = Prober::new(
         plan,
-        bench.probes(64),
-        &bench.pool,
+        simulation.probes(64),
+        &simulation.pool,
         clock.map(|clocks| clocks.start().0),
     )
     .unwrap();
     prober.intervals = intervals;
     let queues = (&mut queues.rx[0], &mut queues.tx[0]);
-    without_allocating(|| prober.run(bench, queues, &AtomicU64::new(0))).unwrap()
+    without_allocating(|| prober.run(simulation, queues, &AtomicU64::new(0))).unwrap()
 }
 
 fn run(spec: &str, plan: Plan) -> Outcome {
-    let (bench, mut queues) = Bench::new(spec, 1);
-    run_with(&bench, &mut queues, plan, None, None)
+    let (simulation, mut queues) = Simulation::new(spec, 1);
+    run_with(&simulation, &mut queues, plan, None, None)
 }
 
 #[track_caller]
 fn assert_near(time: u64, expected: u64) {
-    let margin = 4 * READ + expected / 1000;
+    let margin = 4 * CLOCK_READ_TIME + expected / 1000;
     assert!(time.abs_diff(expected) <= margin, "{time}, not {expected}");
 }
 
@@ -63,7 +63,7 @@ fn an_open_loop_shows_the_delay_and_every_probe_that_a_stall_held_up() {
             &format!("{STALLING},card={card}"),
             plan(Some(100_000), 10_000),
         );
-        let times = &outcome.tally.round_trips;
+        let times = &outcome.stats.round_trips;
         assert_eq!((outcome.samples(), outcome.lost()), (10_000, 0));
         assert_near(times.get(Min), 50 * US);
         assert_near(times.get(Percentile(2)), 50 * US);
@@ -79,57 +79,67 @@ fn ping_pong_sees_a_stall_once_and_keeps_a_late_reply() {
     let mut plan = plan(None, 3000);
     plan.timeout = 8 * MS;
     let outcome = run(STALLING, plan);
-    let times = &outcome.tally.round_trips;
-    assert_eq!((outcome.samples(), outcome.tally.late), (3000, 1));
+    let times = &outcome.stats.round_trips;
+    assert_eq!((outcome.samples(), outcome.stats.late), (3000, 1));
     assert_near(times.get(Percentile(1000)), 50 * US);
     assert_near(times.get(Max), 50 * US + 10 * MS);
 }
 
 #[test]
-fn the_cards_clocks_tell_the_wire_from_an_absent_host() {
+fn the_cards_clocks_tell_the_wire_from_a_preempted_host() {
     for wanted in [Timestamps::FreeRunning, Timestamps::RealTime] {
         let format = match wanted {
             Timestamps::RealTime => ClockFormat::RealTime,
             _ => ClockFormat::FreeRunning,
         };
-        let (mut bench, mut queues) = Bench::stamping("model0,delay=50us", 1, Some(format));
-        bench.absences = Some((7 * MS, 5 * MS));
-        let clock = Clocks::choose(&[&bench.card], wanted).unwrap().unwrap();
+        let (mut simulation, mut queues) =
+            Simulation::with_timestamps("model0,delay=50us", 1, Some(format));
+        simulation.preemption = Some((7 * MS, 5 * MS));
+        let clock = Clocks::choose(&[&simulation.card], wanted)
+            .unwrap()
+            .unwrap();
         // The second run starts where the queue's count of packets is no longer zero.
         for _ in 0..2 {
             let outcome = run_with(
-                &bench,
+                &simulation,
                 &mut queues,
                 plan(Some(100_000), 3000),
                 Some(&clock),
                 None,
             );
-            let split = &outcome.tally.split;
+            let split = &outcome.stats.split;
             assert_eq!(split.wire.samples(), 3000);
             assert!(
                 [Min, Max]
                     .iter()
                     .all(|&end| split.wire.get(end).abs_diff(50 * US) < 10)
             );
-            assert!(split.host.get(Min) <= 4 * READ);
-            // Timed from when they left, only the five probes in flight would show an absence.
+            assert!(split.host.get(Min) <= 4 * CLOCK_READ_TIME);
+            // If probes were timed from when they left, only the five in flight would show a
+            // preemption.
             assert!(split.host.get(Percentile(10)) > 3 * MS);
         }
     }
 }
 
 #[test]
-fn frames_over_the_rate_limit_are_lost_and_strangers_are_counted() {
-    let (bench, mut queues) = Bench::new("model0,rate=33.6M", 1);
-    (0..3).for_each(|_| bench.model.inject(&[2; 100]));
-    let outcome = run_with(&bench, &mut queues, plan(Some(100_000), 10_000), None, None);
+fn frames_over_the_rate_limit_are_lost_and_foreign_frames_are_counted() {
+    let (simulation, mut queues) = Simulation::new("model0,rate=33.6M", 1);
+    (0..3).for_each(|_| simulation.model.inject(&[2; 100]));
+    let outcome = run_with(
+        &simulation,
+        &mut queues,
+        plan(Some(100_000), 10_000),
+        None,
+        None,
+    );
     // The line takes 50,000 a second, and holds 50 more.
     assert!(outcome.lost().abs_diff(4950) <= 1, "{}", outcome.lost());
-    assert_eq!((outcome.tally.foreign, outcome.gave_up), (3, false));
+    assert_eq!((outcome.stats.foreign, outcome.gave_up), (3, false));
 }
 
 #[test]
-fn a_sender_that_cannot_keep_up_says_how_many_it_owes() {
+fn a_sender_that_cannot_keep_up_says_how_many_it_left_unsent() {
     let plan = Plan {
         rate: Some(1_000_000_000),
         count: None,
@@ -138,7 +148,7 @@ fn a_sender_that_cannot_keep_up_says_how_many_it_owes() {
     };
     let outcome = run("model0", plan);
     assert_eq!(outcome.sent + outcome.unsent, 1_000_000);
-    assert!(outcome.achieved < 1e8 && outcome.tally.round_trips.get(Max) > MS);
+    assert!(outcome.achieved < 1e8 && outcome.stats.round_trips.get(Max) > MS);
 }
 
 #[test]
@@ -148,7 +158,7 @@ fn silence_ends_a_run() {
 }
 
 #[test]
-fn a_run_that_gives_up_owes_the_rest_of_its_schedule() {
+fn a_run_that_gives_up_counts_the_rest_of_its_schedule_as_unsent() {
     let outcome = run("model0,stall=10s,stall_after=5", plan(Some(1000), 5000));
     assert!(outcome.gave_up && outcome.unsent.abs_diff(2995) <= 1);
     assert_eq!(outcome.sent + outcome.unsent, 5000);
@@ -174,9 +184,15 @@ fn a_stall_that_outlasts_the_run_breaches_the_limits_whose_tail_it_fills() {
 
 #[test]
 fn an_interrupted_run_waits_for_the_probes_in_flight() {
-    let (mut bench, mut queues) = Bench::new("model0,delay=1ms", 1);
-    bench.interrupted_at = 5 * MS;
-    let outcome = run_with(&bench, &mut queues, plan(Some(100_000), 10_000), None, None);
+    let (mut simulation, mut queues) = Simulation::new("model0,delay=1ms", 1);
+    simulation.interrupted_at = 5 * MS;
+    let outcome = run_with(
+        &simulation,
+        &mut queues,
+        plan(Some(100_000), 10_000),
+        None,
+        None,
+    );
     assert_eq!(
         (outcome.samples(), outcome.lost(), outcome.unsent),
         (500, 0, 0)
@@ -185,10 +201,10 @@ fn an_interrupted_run_waits_for_the_probes_in_flight() {
 
 #[test]
 fn the_interval_log_places_a_stall_in_time() {
-    let (bench, mut queues) = Bench::new(STALLING, 1);
+    let (simulation, mut queues) = Simulation::new(STALLING, 1);
     let (recorder, collector) = intervals::channel(12 * MS, Some("run".into()));
     run_with(
-        &bench,
+        &simulation,
         &mut queues,
         plan(Some(100_000), 4000),
         None,

@@ -43,7 +43,7 @@ impl Threshold {
                 (lost > limit).then(|| format!("{lost} lost is above {limit}"))
             }
             Threshold::Time(name, statistic, limit) => {
-                let time = outcome.tally.round_trips.get_with_lost(statistic, lost);
+                let time = outcome.stats.round_trips.get_with_lost(statistic, lost);
                 if time.is_some_and(|time| time <= limit) {
                     return None;
                 }

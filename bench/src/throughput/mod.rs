@@ -1,26 +1,27 @@
-//! Packets per second: flat out, and the highest rate without loss.
+//! `mlx-bench throughput`: measures packets per second at full speed, and searches for the highest
+//! rate without loss, which is the throughput of RFC 2544.
 
+mod case;
 mod report;
 mod search;
 #[cfg(test)]
 mod tests;
 mod trial;
 
-use std::fmt;
-
 use anyhow::{Result, ensure};
 use mlx_pmd::{Burst, MacAddress, PortConfig, RxQueue, TxQueue};
 use mlx_pmd_tools::cli::{Console, usage};
 
 use crate::traffic::{
-    self, Rig, RigArgs, SECOND, Surroundings, parse_duration, parse_rate, probe, with_prefix,
+    self, Environment, SECOND, Testbed, TestbedArgs, parse_duration, parse_rate, probe, with_prefix,
 };
+use case::Case;
 use report::Report;
-use search::{Search, Verdict};
+use search::{Search, TrialResult};
 use trial::{Counts, Plan, Trial};
 
-/// A trial of fewer frames says nothing.
-const FEWEST_FRAMES: f64 = 10.0;
+/// The search does not go below the rate at which a trial has this many frames.
+const MIN_TRIAL_FRAMES: f64 = 10.0;
 const WARM_UP: u64 = SECOND / 20;
 
 #[derive(clap::Args)]
@@ -63,30 +64,13 @@ pub struct Args {
     dest_mac: Option<MacAddress>,
 
     #[command(flatten)]
-    rig: RigArgs,
+    testbed: TestbedArgs,
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim_end_matches('%').parse::<f64>().ok();
     let percent = percent.filter(|percent| (0.01..=50.0).contains(percent));
     Ok(percent.ok_or("expected a percentage from 0.01 to 50")? / 100.0)
-}
-
-#[derive(Clone, Copy)]
-struct Case {
-    size: usize,
-    burst: usize,
-    queues: usize,
-}
-
-impl fmt::Display for Case {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "size {}, burst {}, queues {}",
-            self.size, self.burst, self.queues
-        )
-    }
 }
 
 impl Args {
@@ -114,93 +98,96 @@ impl Args {
     }
 }
 
-/// Judges a trial at `rate`.
-fn verdict(counts: &Counts, rate: f64) -> Verdict {
-    match counts.intact() && counts.reached(rate) {
-        true => Verdict::Passed,
-        false => Verdict::Failed(counts.received as f64 / counts.sent.max(1) as f64),
+/// A trial passes if it lost nothing and the sender really offered `rate`.
+fn evaluate_trial(counts: &Counts, rate: f64) -> TrialResult {
+    match counts.is_lossless() && counts.reached(rate) {
+        true => TrialResult::Passed,
+        false => TrialResult::Failed(counts.received as f64 / counts.sent.max(1) as f64),
     }
 }
 
 struct Session<'a> {
     args: &'a Args,
-    rig: &'a Rig,
+    testbed: &'a Testbed,
     /// The queues of each polling thread.
     shares: Vec<Vec<(RxQueue, TxQueue)>>,
 }
 
 impl Session<'_> {
-    fn wires_wait(&self) -> bool {
-        self.rig.self_contained() && self.shares.len() == 1
+    fn wires_follow_schedule(&self) -> bool {
+        self.testbed.all_wires_modelled() && self.shares.len() == 1
     }
 
     fn trial(&mut self, case: Case, rate: Option<f64>, duration: u64) -> Result<Counts> {
-        let (rig, threads) = (self.rig, self.shares.len());
+        let (testbed, threads) = (self.testbed, self.shares.len());
         let plan = Plan {
             rate,
             duration,
             burst: case.burst,
             timeout: self.args.timeout,
-            wires_wait: self.wires_wait(),
+            wires_follow_schedule: self.wires_follow_schedule(),
         };
-        let probes = rig.probes(self.args.dest_mac, case.size);
-        let trial = &Trial::new(plan, probes, &rig.pool, threads);
+        let probes = testbed.probes(self.args.dest_mac, case.size);
+        let trial = &Trial::new(plan, probes, &testbed.pool, threads);
         let jobs = self
             .shares
             .iter_mut()
-            .map(|queues| move || Ok(trial.worker(queues)?.run(rig)?));
+            .map(|queues| move || Ok(trial.worker(queues)?.run(testbed)?));
         let pace = rate.map_or("flat out".into(), |rate| {
             format!("{}pps", with_prefix(rate))
         });
-        let (bar, start) = (traffic::progress_bar(format!("{case}: {pace}")), rig.now());
-        let counts = rig.run(jobs, || {
-            bar.set_position((rig.now() - start) * 1000 / duration)
+        let (bar, start) = (
+            traffic::progress_bar(format!("{case}: {pace}")),
+            testbed.now(),
+        );
+        let counts = testbed.run(jobs, || {
+            bar.set_position((testbed.now() - start) * 1000 / duration)
         })?;
         Ok(counts.into_iter().fold(Counts::default(), Counts::merge))
     }
 
     /// `None` if the user ended the run before a frame came back.
     fn measure(&mut self, case: Case) -> Result<Option<Report>> {
-        let (args, rig) = (self.args, self.rig);
-        let default = if rig.self_contained() {
+        let (args, testbed) = (self.args, self.testbed);
+        let default = if testbed.all_wires_modelled() {
             SECOND / 4
         } else {
             2 * SECOND
         };
         let duration = args.duration.unwrap_or(default);
         self.trial(case, None, WARM_UP)?;
-        let (pauses, missed) = (rig.pauses()?, rig.missed()?);
+        let (pauses, missed) = (testbed.pauses()?, testbed.missed()?);
         let flat_out = self.trial(case, None, duration)?;
         if flat_out.received == 0 {
             ensure!(
-                rig.interrupted(),
+                testbed.interrupted(),
                 "{case}: {}",
                 traffic::no_reply(flat_out.sent, flat_out.foreign)
             );
             return Ok(None);
         }
-        let line_rate = rig
+        let line_rate = testbed
             .line_rate()
             .map_or(f64::MAX, |bits| bits / probe::line_bits(case.size));
         let fastest = flat_out.send_rate();
         let (highest, ceiling) = match args.max_rate.map(|rate| rate as f64) {
-            // Wires that wait would pass rates at which this thread cannot send.
-            Some(rate) if rate <= fastest || !self.wires_wait() => (rate, "--max-rate"),
+            // Wires that follow the schedule would pass rates at which this thread cannot send.
+            Some(rate) if rate <= fastest || !self.wires_follow_schedule() => (rate, "--max-rate"),
             _ => (fastest, "sender"),
         };
         let search = Search {
             ceiling: highest.min(line_rate),
-            floor: FEWEST_FRAMES * SECOND as f64 / duration as f64,
+            floor: MIN_TRIAL_FRAMES * SECOND as f64 / duration as f64,
             resolution: args.resolution,
         };
         let mut trials = Vec::new();
         let trial = |rate| {
             let counts = self.trial(case, Some(rate), duration)?;
-            if rig.interrupted() {
-                return Ok(Verdict::Interrupted);
+            if testbed.interrupted() {
+                return Ok(TrialResult::Interrupted);
             }
             trials.push((rate, counts));
-            Ok(verdict(&counts, rate))
+            Ok(evaluate_trial(&counts, rate))
         };
         let no_loss = if args.no_search {
             None
@@ -213,29 +200,38 @@ impl Session<'_> {
         };
         Ok(Some(Report {
             case,
-            modelled: rig.modelled(),
+            modelled: testbed.modelled(),
             threads: self.shares.len(),
             flat_out,
             trials,
             no_loss,
-            interrupted: rig.interrupted(),
+            interrupted: testbed.interrupted(),
             ceiling,
-            pauses: rig.pauses()?.since(pauses),
-            missed: rig.missed()? - missed,
+            pauses: testbed.pauses()?.since(pauses),
+            missed: testbed.missed()? - missed,
         }))
     }
 }
 
 /// Measures every case, and prints each row as it comes.
-fn sweep(args: &Args, rig: &mut Rig, console: Console, reports: &mut Vec<Report>) -> Result<()> {
+fn sweep(
+    args: &Args,
+    testbed: &mut Testbed,
+    console: Console,
+    reports: &mut Vec<Report>,
+) -> Result<()> {
     for &queues in &args.queues {
-        let started = rig.start(&args.config(queues))?;
+        let started = testbed.start(&args.config(queues))?;
         if reports.is_empty() {
-            console.text(rig.conditions())?;
-            console.text(report::heading(rig.modelled()))?;
+            console.print_line(testbed.conditions())?;
+            console.print_line(report::heading(testbed.modelled()))?;
         }
-        let shares = rig.deal(started);
-        let mut session = Session { args, rig, shares };
+        let shares = testbed.distribute_queues(started);
+        let mut session = Session {
+            args,
+            testbed,
+            shares,
+        };
         for &size in &args.size {
             for &burst in &args.burst {
                 if let Some(report) = session.measure(Case {
@@ -243,10 +239,10 @@ fn sweep(args: &Args, rig: &mut Rig, console: Console, reports: &mut Vec<Report>
                     burst,
                     queues,
                 })? {
-                    console.text(&report)?;
+                    console.print_line(&report)?;
                     reports.push(report);
                 }
-                if rig.interrupted() {
+                if testbed.interrupted() {
                     return Ok(());
                 }
             }
@@ -258,21 +254,22 @@ fn sweep(args: &Args, rig: &mut Rig, console: Console, reports: &mut Vec<Report>
 pub fn run(args: &Args, console: Console) -> Result<()> {
     args.check()?;
     let largest = args.config(args.queues.iter().copied().fold(0, usize::max));
-    let mut rig = Rig::open(&args.rig, 2, &largest)?;
+    let mut testbed = Testbed::open(&args.testbed, 2, &largest)?;
     let mut reports = Vec::new();
-    let failure = sweep(args, &mut rig, console, &mut reports).err();
+    let failure = sweep(args, &mut testbed, console, &mut reports).err();
     let searched = |report: &&Report| !args.no_search && !report.interrupted;
-    let hopeless = reports
+    let without_passed_trial = reports
         .iter()
         .filter(searched)
         .filter(|report| report.no_loss.is_none());
-    let problems = hopeless.map(|report| format!("{}: no rate passed a trial", report.case));
+    let problems =
+        without_passed_trial.map(|report| format!("{}: no rate passed a trial", report.case));
     let problems = problems
         .chain(failure.map(|error| error.to_string()))
         .collect();
     let planned = args.size.len() * args.burst.len() * args.queues.len();
     traffic::finish(
-        rig,
+        testbed,
         console,
         planned,
         reports.iter().map(Report::json).collect(),

@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::Case;
+use super::case::Case;
 use super::trial::Counts;
 use crate::traffic::probe::line_bits;
-use crate::traffic::{Pauses, with_prefix};
+use crate::traffic::{PauseCounts, with_prefix};
 
 pub struct Report {
     pub case: Case,
@@ -21,7 +21,7 @@ pub struct Report {
     pub interrupted: bool,
     /// What set the search's highest rate.
     pub ceiling: &'static str,
-    pub pauses: Pauses,
+    pub pauses: PauseCounts,
     pub missed: u64,
 }
 
@@ -56,13 +56,13 @@ pub fn heading(modelled: bool) -> String {
 }
 
 impl Report {
-    /// What kept the search from going higher: the lowest failed trial tells.
+    /// What kept the search from going higher, going by the failed trial with the lowest rate.
     fn limit(&self) -> Option<&'static str> {
         let best = self.no_loss?;
         let failed = self.trials.iter().filter(|(rate, _)| *rate > best);
         Some(match failed.min_by(|a, b| a.0.total_cmp(&b.0)) {
             _ if self.interrupted => "interruption",
-            Some((_, counts)) if counts.intact() => "sender",
+            Some((_, counts)) if counts.is_lossless() => "sender",
             Some(_) => "loss",
             None => self.ceiling,
         })
@@ -84,7 +84,7 @@ impl Report {
                 "achieved_pps": counts.send_rate(),
                 "sent": counts.sent,
                 "lost": counts.lost(),
-                "passed": counts.intact() && counts.reached(*rate),
+                "passed": counts.is_lossless() && counts.reached(*rate),
             })
         });
         let foreign: u64 = self.trials.iter().map(|(_, counts)| counts.foreign).sum();

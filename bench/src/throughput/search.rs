@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-pub enum Verdict {
+pub enum TrialResult {
     Passed,
     /// Frames were lost, or the sender fell short. This share of the rate got through.
     Failed(f64),
@@ -20,18 +20,18 @@ pub struct Search {
 
 impl Search {
     /// The highest rate that passed, if any did.
-    pub fn run(&self, mut trial: impl FnMut(f64) -> Result<Verdict>) -> Result<Option<f64>> {
+    pub fn run(&self, mut trial: impl FnMut(f64) -> Result<TrialResult>) -> Result<Option<f64>> {
         let (mut passed, mut failed, mut rate) = (0.0, self.ceiling, self.ceiling);
         loop {
             let mut highest = f64::MAX;
             match trial(rate)? {
-                Verdict::Passed => passed = rate,
+                TrialResult::Passed => passed = rate,
                 // Halving from far above would waste trials on what cannot pass.
-                Verdict::Failed(share) if passed == 0.0 => {
+                TrialResult::Failed(share) if passed == 0.0 => {
                     (failed, highest) = (rate, (2.0 * share * rate).max(rate / 16.0))
                 }
-                Verdict::Failed(_) => failed = rate,
-                Verdict::Interrupted => break,
+                TrialResult::Failed(_) => failed = rate,
+                TrialResult::Interrupted => break,
             }
             rate = passed.midpoint(failed).min(highest);
             if failed - passed <= self.resolution * failed || rate < self.floor {

@@ -8,15 +8,16 @@ use mlx_pmd::{Burst, Packet, Pool, RxQueue, TxQueue};
 use mlx_pmd_tools::recovery;
 
 use crate::traffic::probe::Probes;
-use crate::traffic::{SECOND, Surroundings, WAIT_AFTER_STOP};
+use crate::traffic::{Environment, SECOND, WAIT_AFTER_STOP};
 
 /// How far a sender may be behind and still catch up. Beyond that its schedule slips, because
 /// a burst to catch up would lose frames at a rate that the path can carry.
-const SLACK: u64 = 50_000;
-/// A trial whose wires wait for the sender ends after so many times its length.
-const LONGEST_STRETCH: u64 = 10;
+const MAX_CATCH_UP: u64 = 50_000;
+/// When the wires follow a schedule that keeps slipping, a trial ends after this many times its
+/// length.
+const MAX_STRETCH: u64 = 10;
 
-/// Times are in nanoseconds.
+/// The offered load and the length of one trial. Times are in nanoseconds.
 #[derive(Clone, Copy)]
 pub struct Plan {
     /// Frames per second. Without it, as many as the card takes.
@@ -27,7 +28,7 @@ pub struct Plan {
     pub timeout: u64,
     /// Whether the wires are models that follow the schedule's time. They then see an even rate,
     /// however often this thread loses its core.
-    pub wires_wait: bool,
+    pub wires_follow_schedule: bool,
 }
 
 /// What the threads of a trial share. RSS gives each the frames that others sent.
@@ -37,7 +38,7 @@ pub struct Trial<'a> {
     pool: &'a Pool,
     threads: usize,
     sending: AtomicUsize,
-    /// Frames sent less frames received, as far as the threads have told.
+    /// Frames sent minus frames received, as far as the threads have reported them.
     missing: AtomicU64,
 }
 
@@ -47,13 +48,14 @@ pub struct Counts {
     pub received: u64,
     pub foreign: u64,
     /// The frames that had been received when the sending ended.
-    timely: u64,
-    /// The numbers sent less the numbers received, so that a duplicate cannot hide a loss.
-    balance: u64,
+    received_while_sending: u64,
+    /// The sum of the sequence numbers sent minus the sum of those received, so that a duplicate
+    /// cannot hide a loss.
+    sequence_balance: u64,
     /// How long the sending took.
     elapsed: u64,
-    /// How much of that the wires did not see.
-    hidden: u64,
+    /// How far the schedule slipped in that time, if the wires follow the schedule.
+    schedule_slip: u64,
 }
 
 impl Counts {
@@ -62,10 +64,10 @@ impl Counts {
             sent: self.sent + other.sent,
             received: self.received + other.received,
             foreign: self.foreign + other.foreign,
-            timely: self.timely + other.timely,
-            balance: self.balance.wrapping_add(other.balance),
+            received_while_sending: self.received_while_sending + other.received_while_sending,
+            sequence_balance: self.sequence_balance.wrapping_add(other.sequence_balance),
             elapsed: self.elapsed.max(other.elapsed),
-            hidden: self.hidden.max(other.hidden),
+            schedule_slip: self.schedule_slip.max(other.schedule_slip),
         }
     }
 
@@ -74,17 +76,18 @@ impl Counts {
     }
 
     /// Whether every frame came back once.
-    pub fn intact(&self) -> bool {
-        self.sent == self.received && self.balance == 0
+    pub fn is_lossless(&self) -> bool {
+        self.sent == self.received && self.sequence_balance == 0
     }
 
     pub fn send_rate(&self) -> f64 {
         self.per_second(self.sent)
     }
 
-    /// Frames that came after the sending ended are left out, as their time is.
+    /// The receive rate while sending. Frames that came later are left out, and so is the wait for
+    /// them.
     pub fn receive_rate(&self) -> f64 {
-        self.per_second(self.timely)
+        self.per_second(self.received_while_sending)
     }
 
     fn per_second(&self, frames: u64) -> f64 {
@@ -93,13 +96,13 @@ impl Counts {
 
     /// Whether the wire was really offered `rate`, to within 1%.
     pub fn reached(&self, rate: f64) -> bool {
-        let seconds = (self.elapsed - self.hidden) as f64 / SECOND as f64;
+        let seconds = (self.elapsed - self.schedule_slip) as f64 / SECOND as f64;
         (self.sent + 1) as f64 >= 0.99 * rate * seconds
     }
 }
 
 /// A queue pair, and the frames that its send ring has not taken yet.
-struct Lane<'a> {
+struct QueuePair<'a> {
     rx: &'a mut RxQueue,
     tx: &'a mut TxQueue,
     outgoing: Burst,
@@ -108,8 +111,8 @@ struct Lane<'a> {
 /// One thread's part, allocated before the trial starts.
 pub struct Worker<'a> {
     trial: &'a Trial<'a>,
-    lanes: Vec<Lane<'a>>,
-    blank: Burst,
+    queue_pairs: Vec<QueuePair<'a>>,
+    spare: Burst,
     incoming: Burst,
     issued: u64,
     counts: Counts,
@@ -129,12 +132,12 @@ impl<'a> Trial<'a> {
 
     pub fn worker(&'a self, queues: &'a mut [(RxQueue, TxQueue)]) -> mlx_pmd::Result<Worker<'a>> {
         let burst = || Burst::new(self.plan.burst);
-        let lanes =
-            (queues.iter_mut()).map(|(rx, tx)| burst().map(|outgoing| Lane { rx, tx, outgoing }));
+        let queue_pairs = (queues.iter_mut())
+            .map(|(rx, tx)| burst().map(|outgoing| QueuePair { rx, tx, outgoing }));
         Ok(Worker {
             trial: self,
-            lanes: lanes.collect::<Result<_, _>>()?,
-            blank: burst()?,
+            queue_pairs: queue_pairs.collect::<Result<_, _>>()?,
+            spare: burst()?,
             incoming: burst()?,
             issued: 0,
             counts: Counts::default(),
@@ -143,20 +146,20 @@ impl<'a> Trial<'a> {
 }
 
 impl Worker<'_> {
-    /// Offers up to `due` new frames on one lane, after those that it still holds.
-    fn send(&mut self, lane: usize, due: u64) -> Result<()> {
+    /// Offers up to `due` new frames on one queue pair, after those that it still holds.
+    fn send(&mut self, pair: usize, due: u64) -> Result<()> {
         let Trial { probes, pool, .. } = self.trial;
-        let Lane { tx, outgoing, .. } = &mut self.lanes[lane];
+        let QueuePair { tx, outgoing, .. } = &mut self.queue_pairs[pair];
         for _ in 0..due.min((outgoing.capacity() - outgoing.len()) as u64) {
-            if self.blank.is_empty() {
-                pool.fill(&mut self.blank, probes.frame_len());
+            if self.spare.is_empty() {
+                pool.fill(&mut self.spare, probes.frame_len());
             }
-            let Some(mut packet) = self.blank.pop() else {
+            let Some(mut packet) = self.spare.pop() else {
                 break;
             };
             self.issued += 1;
             probes.write_spread(&mut packet, self.issued);
-            self.counts.balance = self.counts.balance.wrapping_add(self.issued);
+            self.counts.sequence_balance = self.counts.sequence_balance.wrapping_add(self.issued);
             drop(outgoing.push(packet));
         }
         if !outgoing.is_empty() {
@@ -166,102 +169,106 @@ impl Worker<'_> {
     }
 
     /// Returns how many of the trial's frames came.
-    fn receive(&mut self, lane: usize) -> Result<u64> {
+    fn receive(&mut self, pair: usize) -> Result<u64> {
         let (before, counts) = (self.counts.received, &mut self.counts);
-        recovery::receive(self.lanes[lane].rx, &mut self.incoming)?;
+        recovery::receive(self.queue_pairs[pair].rx, &mut self.incoming)?;
         for packet in &self.incoming {
             match self.trial.probes.number(packet) {
                 Some(number) => {
                     counts.received += 1;
-                    counts.balance = counts.balance.wrapping_sub(number);
+                    counts.sequence_balance = counts.sequence_balance.wrapping_sub(number);
                 }
                 None => counts.foreign += 1,
             }
         }
-        // Sending these again spares two turns at the pool's lock, which the threads share, and
-        // zeroing them. A foreign frame is never reused, since its payload would leave again.
+        // Received probes are reused for sending. That saves zeroing them and taking the pool's
+        // lock twice. A foreign frame is never reused, because its payload would be sent out again.
         let fits = |packet: &Packet| self.trial.probes.number(packet).is_some();
-        while self.blank.len() < self.blank.capacity() && self.incoming.last().is_some_and(fits) {
-            drop(self.incoming.pop().map(|packet| self.blank.push(packet)));
+        while self.spare.len() < self.spare.capacity() && self.incoming.last().is_some_and(fits) {
+            drop(self.incoming.pop().map(|packet| self.spare.push(packet)));
         }
         self.incoming.clear();
         Ok(counts.received - before)
     }
 
-    pub fn run(mut self, world: &impl Surroundings) -> Result<Counts> {
-        let offered = self.offer(world);
-        self.counts.timely = self.counts.received;
+    pub fn run(mut self, env: &impl Environment) -> Result<Counts> {
+        let offered = self.offer(env);
+        self.counts.received_while_sending = self.counts.received;
         // Frames that no ring took were never sent.
-        for lane in &mut self.lanes {
-            let numbers = lane
+        for pair in &mut self.queue_pairs {
+            let numbers = pair
                 .outgoing
                 .iter()
                 .filter_map(|packet| self.trial.probes.number(packet));
-            self.counts.balance = numbers.fold(self.counts.balance, u64::wrapping_sub);
+            self.counts.sequence_balance =
+                numbers.fold(self.counts.sequence_balance, u64::wrapping_sub);
         }
         let missing = self.counts.sent.wrapping_sub(self.counts.received);
         self.trial.missing.fetch_add(missing, SeqCst);
         self.trial.sending.fetch_sub(1, SeqCst);
-        offered
-            .and_then(|()| self.drain(world))
-            .map(|()| self.counts)
+        offered.and_then(|()| self.drain(env)).map(|()| self.counts)
     }
 
-    fn offer(&mut self, world: &impl Surroundings) -> Result<()> {
+    fn offer(&mut self, env: &impl Environment) -> Result<()> {
         let plan = self.trial.plan;
         let period = plan
             .rate
             .map(|rate| self.trial.threads as f64 * SECOND as f64 / rate);
-        let (start, mut slipped, mut sender) = (world.now(), 0, 0);
-        for lane in (0..self.lanes.len()).cycle() {
-            let elapsed = world.now() - start;
+        let (start, mut slipped, mut sender) = (env.now(), 0, 0);
+        for pair in (0..self.queue_pairs.len()).cycle() {
+            let elapsed = env.now() - start;
             let due = period.map_or(u64::MAX, |period| {
                 let next = (self.issued as f64 * period) as u64;
-                slipped = elapsed.saturating_sub(next + SLACK).max(slipped);
+                slipped = elapsed.saturating_sub(next + MAX_CATCH_UP).max(slipped);
                 (((elapsed - slipped) as f64 / period) as u64 + 1).saturating_sub(self.issued)
             });
-            let hidden = if plan.wires_wait { slipped } else { 0 };
-            if elapsed - hidden >= plan.duration || world.stopped() {
-                (self.counts.elapsed, self.counts.hidden) = (elapsed, hidden);
+            let schedule_slip = if plan.wires_follow_schedule {
+                slipped
+            } else {
+                0
+            };
+            if elapsed - schedule_slip >= plan.duration || env.stopped() {
+                (self.counts.elapsed, self.counts.schedule_slip) = (elapsed, schedule_slip);
                 break;
             }
-            if elapsed >= LONGEST_STRETCH * plan.duration {
+            if elapsed >= MAX_STRETCH * plan.duration {
                 self.counts.elapsed = elapsed;
                 break;
             }
             if due != 0 {
                 self.send(sender, due)?;
-                sender = (sender + 1) % self.lanes.len();
+                sender = (sender + 1) % self.queue_pairs.len();
             }
-            world.step(Some(start + elapsed - hidden));
-            self.receive(lane)?;
+            env.step(Some(start + elapsed - schedule_slip));
+            self.receive(pair)?;
         }
         Ok(())
     }
 
     /// Receives until every thread's frames are back, or none has come for the timeout.
-    fn drain(&mut self, world: &impl Surroundings) -> Result<()> {
+    fn drain(&mut self, env: &impl Environment) -> Result<()> {
         let Trial {
             plan,
             sending,
             missing,
             ..
         } = self.trial;
-        let mut heard = world.now();
+        let mut last_received = env.now();
         loop {
-            let (now, all_sent) = (world.now(), sending.load(SeqCst) == 0);
-            world.step(Some(now));
-            let received = (0..self.lanes.len())
-                .map(|lane| self.receive(lane))
+            let (now, all_sent) = (env.now(), sending.load(SeqCst) == 0);
+            env.step(Some(now));
+            let received = (0..self.queue_pairs.len())
+                .map(|pair| self.receive(pair))
                 .sum::<Result<u64, _>>()?;
             if received != 0 {
                 missing.fetch_sub(received, SeqCst);
             }
             if all_sent && missing.load(SeqCst) as i64 <= 0 {
                 return Ok(());
-            } else if received != 0 || !(all_sent || world.stopped()) {
-                heard = now;
-            } else if now - heard > plan.timeout || world.stopped() && now - heard > WAIT_AFTER_STOP
+            } else if received != 0 || !(all_sent || env.stopped()) {
+                last_received = now;
+            } else if now - last_received > plan.timeout
+                || env.stopped() && now - last_received > WAIT_AFTER_STOP
             {
                 return Ok(());
             }

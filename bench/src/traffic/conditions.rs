@@ -1,4 +1,5 @@
-//! What a figure depends on, so that two runs can be compared.
+//! Records the conditions of a measurement, such as PCIe link, NUMA nodes and CPU governor, so that
+//! two runs can be compared.
 
 use std::{fmt, fs};
 
@@ -8,19 +9,21 @@ use serde_json::{Value, json};
 
 /// Pause frames received and sent, unless a port cannot see them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Pauses(Option<(u64, u64)>);
+pub struct PauseCounts(Option<(u64, u64)>);
 
-impl Pauses {
-    pub fn sum(ports: Vec<Option<(u64, u64)>>) -> Pauses {
+impl PauseCounts {
+    pub fn sum(ports: Vec<Option<(u64, u64)>>) -> PauseCounts {
         let add = |sum: (u64, u64), port: Option<(u64, u64)>| {
             port.map(|port| (sum.0 + port.0, sum.1 + port.1))
         };
-        Pauses(ports.into_iter().try_fold((0, 0), add))
+        PauseCounts(ports.into_iter().try_fold((0, 0), add))
     }
 
-    pub fn since(self, earlier: Pauses) -> Pauses {
+    pub fn since(self, earlier: PauseCounts) -> PauseCounts {
         let both = self.0.zip(earlier.0);
-        Pauses(both.map(|(now, then)| (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1))))
+        PauseCounts(
+            both.map(|(now, then)| (now.0.saturating_sub(then.0), now.1.saturating_sub(then.1))),
+        )
     }
 
     pub fn any(self) -> bool {
@@ -35,7 +38,7 @@ impl Pauses {
     }
 }
 
-impl fmt::Display for Pauses {
+impl fmt::Display for PauseCounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             None => f.write_str("not visible to this function"),
@@ -48,7 +51,7 @@ impl fmt::Display for Pauses {
     }
 }
 
-struct PortFacts {
+struct PortInfo {
     info: CardInfo,
     mac: MacAddress,
     speed_mbps: Option<u32>,
@@ -57,7 +60,7 @@ struct PortFacts {
 }
 
 #[derive(Debug, PartialEq)]
-struct CoreFacts {
+struct CoreInfo {
     number: usize,
     numa_node: Option<u32>,
     governor: Option<String>,
@@ -67,9 +70,9 @@ struct CoreFacts {
 }
 
 pub struct Conditions {
-    ports: Vec<PortFacts>,
+    ports: Vec<PortInfo>,
     /// The polling cores. Empty without pinning.
-    cores: Vec<CoreFacts>,
+    cores: Vec<CoreInfo>,
     /// Core 0's, which stands for all when none was chosen.
     governor: Option<String>,
     clock: String,
@@ -85,7 +88,7 @@ fn governor(host: &Host, core: usize) -> Option<String> {
     cpu_file(host, &format!("cpu{core}/cpufreq/scaling_governor"))
 }
 
-fn core_facts(host: &Host, number: usize, main: usize) -> CoreFacts {
+fn core_info(host: &Host, number: usize, main: usize) -> CoreInfo {
     let listed = |name| {
         let list = cpu_file(host, name).and_then(|list| list.parse::<CoreList>().ok());
         list.is_some_and(|list| list.contains(number))
@@ -96,7 +99,7 @@ fn core_facts(host: &Host, number: usize, main: usize) -> CoreFacts {
         .flatten()
         .flatten()
         .map(|entry| entry.file_name());
-    CoreFacts {
+    CoreInfo {
         number,
         numa_node: names.find_map(|name| name.to_str()?.strip_prefix("node")?.parse().ok()),
         governor: governor(host, number),
@@ -135,7 +138,7 @@ impl Conditions {
                 .parse()
                 .and_then(|address| host.device(address))
                 .ok();
-            PortFacts {
+            PortInfo {
                 info: info.clone(),
                 mac,
                 speed_mbps,
@@ -145,7 +148,7 @@ impl Conditions {
         });
         let cores = cores.into_iter().flat_map(|list| {
             let workers = list.workers().iter();
-            workers.map(|&core| core_facts(host, core, list.main()))
+            workers.map(|&core| core_info(host, core, list.main()))
         });
         Conditions {
             ports: ports.collect(),
@@ -190,7 +193,7 @@ impl Conditions {
     }
 }
 
-fn known(value: &Option<impl ToString>) -> String {
+fn or_unknown(value: &Option<impl ToString>) -> String {
     value.as_ref().map_or("unknown".into(), ToString::to_string)
 }
 
@@ -203,7 +206,7 @@ impl fmt::Display for Conditions {
                 firmware,
                 ..
             } = &port.info;
-            let speed = known(&port.speed_mbps.map(|mbps| format!("{mbps} Mbit/s")));
+            let speed = or_unknown(&port.speed_mbps.map(|mbps| format!("{mbps} Mbit/s")));
             writeln!(
                 f,
                 "port    {name}: {product}, firmware {firmware}, {}, link {speed}",
@@ -217,8 +220,8 @@ impl fmt::Display for Conditions {
                 false => writeln!(
                     f,
                     "        PCIe {}, NUMA node {}",
-                    known(&port.pcie_link),
-                    known(&port.numa_node)
+                    or_unknown(&port.pcie_link),
+                    or_unknown(&port.numa_node)
                 )?,
             }
         }
@@ -226,12 +229,12 @@ impl fmt::Display for Conditions {
             writeln!(
                 f,
                 "core    not pinned (see -l), governor {}",
-                known(&self.governor)
+                or_unknown(&self.governor)
             )?;
         }
         for core in &self.cores {
             let not = |is| if is { "" } else { "not " };
-            let (node, governor) = (known(&core.numa_node), known(&core.governor));
+            let (node, governor) = (or_unknown(&core.numa_node), or_unknown(&core.governor));
             write!(
                 f,
                 "core    {}: NUMA node {node}, governor {governor}, ",
@@ -265,7 +268,7 @@ impl fmt::Display for Conditions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::traffic::testing::Bench;
+    use crate::traffic::testing::Simulation;
 
     #[test]
     fn a_narrow_slot_and_a_far_core_are_named() {
@@ -290,7 +293,7 @@ mod tests {
             fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join(name), format!("{text}\n")).unwrap();
         }
-        let mut info = Bench::new("model0", 1).0.card.info().clone();
+        let mut info = Simulation::new("model0", 1).0.card.info().clone();
         (info.name, info.modelled) = ("0000:3b:00.0".into(), false);
         let ports = [(&info, MacAddress::default(), None)].into_iter();
         let (host, cores) = (Host::at(root.path()), "1,3".parse().unwrap());
@@ -305,14 +308,14 @@ mod tests {
 
     #[test]
     fn only_the_pause_frames_of_the_run_count() {
-        let before = Pauses::sum(vec![Some((100, 7)), Some((1, 0))]);
-        let during = Pauses::sum(vec![Some((130, 7)), Some((1, 2))]).since(before);
+        let before = PauseCounts::sum(vec![Some((100, 7)), Some((1, 0))]);
+        let during = PauseCounts::sum(vec![Some((130, 7)), Some((1, 2))]).since(before);
         assert!(
             during
                 .to_string()
                 .starts_with("30 received, 2 sent: FLOW CONTROL")
         );
         assert_eq!(before.since(before).to_string(), "none");
-        assert!(Pauses::sum(vec![Some((1, 1)), None]).json().is_null());
+        assert!(PauseCounts::sum(vec![Some((1, 1)), None]).json().is_null());
     }
 }

@@ -1,11 +1,11 @@
-//! The processor's counter, in nanoseconds.
+//! A clock that needs no system call: the processor's cycle counter, calibrated to nanoseconds.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 const CALIBRATION: Duration = Duration::from_millis(50);
 /// The fractional bits of [`Counter::scale`].
-const POINT: u32 = 32;
+const FRACTION_BITS: u32 = 32;
 
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
@@ -80,7 +80,7 @@ impl CpuClock {
         let (last, end) = both_clocks();
         let counter = (arch::is_steady() && last > first).then(|| Counter {
             origin: first,
-            scale: (((end - origin).as_nanos() << POINT) / u128::from(last - first)) as u64,
+            scale: (((end - origin).as_nanos() << FRACTION_BITS) / u128::from(last - first)) as u64,
         });
         CpuClock { origin, counter }
     }
@@ -90,7 +90,8 @@ impl CpuClock {
         let Some(Counter { origin, scale }) = self.counter else {
             return self.origin.elapsed().as_nanos() as u64;
         };
-        ((u128::from(arch::ticks().saturating_sub(origin)) * u128::from(scale)) >> POINT) as u64
+        ((u128::from(arch::ticks().saturating_sub(origin)) * u128::from(scale)) >> FRACTION_BITS)
+            as u64
     }
 
     pub fn instant(&self, time: u64) -> Instant {
@@ -104,7 +105,7 @@ impl CpuClock {
                 "the system's, which may take a system call: the {name} is not invariant"
             );
         };
-        let mhz = 1e3 * (1u64 << POINT) as f64 / scale as f64;
+        let mhz = 1e3 * (1u64 << FRACTION_BITS) as f64 / scale as f64;
         format!("{name}, calibrated at {mhz:.3} MHz")
     }
 }

@@ -3,7 +3,6 @@
 //! Its payload starts with `mlxb`, a byte that a reflector sets, one spare byte, the run's number
 //! and the probe's. That fills the shortest frame exactly.
 
-use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use etherparse::PacketBuilder;
@@ -14,8 +13,9 @@ const FCS: usize = 4;
 /// The preamble and the gap between frames.
 const LINE_OVERHEAD: usize = 20;
 const SIZES: std::ops::RangeInclusive<usize> = 64..=16_018;
-/// A card keeps a frame for its own address to itself, so one looped port sends to this.
-pub const NOBODY: MacAddress = MacAddress([0x02, 0x6d, 0x6c, 0x78, 0x62, 0x00]);
+/// The destination for a single looped port. A frame for the port's own address would be looped
+/// back inside the card and never reach the wire.
+pub const UNUSED_MAC: MacAddress = MacAddress([0x02, 0x6d, 0x6c, 0x78, 0x62, 0x00]);
 
 const MAC_ADDRESSES: Range<usize> = 0..12;
 const ETHER_TYPE: Range<usize> = 12..14;
@@ -51,7 +51,7 @@ pub fn port_config(size: usize) -> PortConfig {
     config
 }
 
-/// The bits that a frame of `size` takes of the line.
+/// The bits that a frame of `size` takes on the wire, with its preamble and inter-frame gap.
 pub fn line_bits(size: usize) -> f64 {
     ((size + LINE_OVERHEAD) * 8) as f64
 }
@@ -71,7 +71,7 @@ impl Probes {
             .expect("every size fits a datagram");
         frame[UDP_CHECKSUM].fill(0);
         frame[MAGIC].copy_from_slice(b"mlxb");
-        let run = RandomState::new().hash_one(()) as u32;
+        let run = fastrand::u32(..);
         frame[RUN].copy_from_slice(&run.to_be_bytes());
         Probes { frame }
     }
@@ -120,12 +120,13 @@ pub fn reflect(frame: &mut [u8], own: MacAddress) -> bool {
     // Swapping leaves the header's checksum as it is.
     frame[IP_ADDRESSES].rotate_left(4);
     frame[UDP_PORTS].rotate_left(2);
-    turn_back(frame, own)
+    address_to_sender(frame, own)
 }
 
-/// Addresses any frame to its sender, unless that is this port or no station at all.
+/// Addresses any frame back to its sender. Returns false if that is this port or no unicast
+/// address.
 #[inline]
-pub fn turn_back(frame: &mut [u8], own: MacAddress) -> bool {
+pub fn address_to_sender(frame: &mut [u8], own: MacAddress) -> bool {
     let (destination, source) = frame[MAC_ADDRESSES].split_at_mut(6);
     let sender = MacAddress((&*source).try_into().expect("six bytes"));
     destination.copy_from_slice(source);
@@ -144,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_reply_is_a_valid_datagram_to_the_sender_and_gets_no_reply() {
-        let (probes, mut frame) = (Probes::new(NEAR, NOBODY, 64), [0xff; 60]);
+        let (probes, mut frame) = (Probes::new(NEAR, UNUSED_MAC, 64), [0xff; 60]);
         probes.write_spread(&mut frame, 1027);
         assert!(reflect(&mut frame, FAR));
         assert_eq!(frame[..12], [NEAR.0, FAR.0].concat());
@@ -163,9 +164,9 @@ mod tests {
 
     #[test]
     fn other_runs_and_cut_frames_are_foreign() {
-        let (probes, mut frame) = (Probes::new(NEAR, NOBODY, 128), [0; 124]);
+        let (probes, mut frame) = (Probes::new(NEAR, UNUSED_MAC, 128), [0; 124]);
         probes.write(&mut frame, 5);
-        assert_eq!(Probes::new(NEAR, NOBODY, 128).number(&frame), None);
+        assert_eq!(Probes::new(NEAR, UNUSED_MAC, 128).number(&frame), None);
         for len in 14..124 {
             assert_eq!(probes.number(&frame[..len]), None);
         }

@@ -1,4 +1,5 @@
-//! The real driver and model under a made-up clock, and a count of allocations.
+//! Test support: the real driver and a model under a simulated clock, and a check against
+//! allocating.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -8,12 +9,12 @@ use mlx_pmd::{
     Card, CardOptions, ClockFormat, Domain, Hugepages, MacAddress, Pool, PoolConfig, Queues,
 };
 
-use super::Surroundings;
-use super::probe::{NOBODY, Probes, port_config};
+use super::Environment;
+use super::probe::{Probes, UNUSED_MAC, port_config};
 use crate::meter::ALLOCATIONS;
 
 /// How far the clock moves each time that it is read.
-pub const READ: u64 = 250;
+pub const CLOCK_READ_TIME: u64 = 250;
 
 /// Runs `work`, and fails if anything but the model allocates.
 #[track_caller]
@@ -25,25 +26,30 @@ pub fn without_allocating<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-pub struct Bench {
+pub struct Simulation {
     pub card: Card,
     pub pool: Pool,
     pub model: Model,
     mac: MacAddress,
     origin: Instant,
     time: Cell<u64>,
-    /// The thread is taken off its core every so many nanoseconds, for so many.
-    pub absences: Option<(u64, u64)>,
-    present: Cell<u64>,
+    /// Simulates preemption: after each period of running (the first number), the thread loses its
+    /// core for the second number of nanoseconds.
+    pub preemption: Option<(u64, u64)>,
+    running_time: Cell<u64>,
     pub interrupted_at: u64,
 }
 
-impl Bench {
-    pub fn new(spec: &str, queues: usize) -> (Bench, Queues) {
-        Bench::stamping(spec, queues, None)
+impl Simulation {
+    pub fn new(spec: &str, queues: usize) -> (Simulation, Queues) {
+        Simulation::with_timestamps(spec, queues, None)
     }
 
-    pub fn stamping(spec: &str, queues: usize, format: Option<ClockFormat>) -> (Bench, Queues) {
+    pub fn with_timestamps(
+        spec: &str,
+        queues: usize,
+        format: Option<ClockFormat>,
+    ) -> (Simulation, Queues) {
         let model = Spec::build_all(&[spec.parse().unwrap()]).unwrap().remove(0);
         let domain = Domain::new(Hugepages::Never);
         let device = domain.attach_model(&model).unwrap();
@@ -54,33 +60,34 @@ impl Bench {
         let mut port = card.port(0).unwrap();
         let queues = port.start(&config, &pool).unwrap();
         model.settle();
-        let bench = Bench {
+        let simulation = Simulation {
             card,
             pool,
             model,
             mac: port.mac(),
             origin: Instant::now(),
             time: Cell::new(0),
-            absences: None,
-            present: Cell::new(0),
+            preemption: None,
+            running_time: Cell::new(0),
             interrupted_at: u64::MAX,
         };
-        (bench, queues)
+        (simulation, queues)
     }
 
     pub fn probes(&self, size: usize) -> Probes {
-        Probes::new(self.mac, NOBODY, size)
+        Probes::new(self.mac, UNUSED_MAC, size)
     }
 }
 
-impl Surroundings for Bench {
+impl Environment for Simulation {
     fn now(&self) -> u64 {
-        self.present.set(self.present.get() + READ);
+        self.running_time
+            .set(self.running_time.get() + CLOCK_READ_TIME);
         let due = self
-            .absences
-            .filter(|&(every, _)| self.present.get().is_multiple_of(every));
+            .preemption
+            .filter(|&(every, _)| self.running_time.get().is_multiple_of(every));
         self.time
-            .set(self.time.get() + READ + due.map_or(0, |(_, length)| length));
+            .set(self.time.get() + CLOCK_READ_TIME + due.map_or(0, |(_, length)| length));
         self.time.get()
     }
 

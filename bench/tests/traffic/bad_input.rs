@@ -1,3 +1,5 @@
+//! Tests that bad input gets an error that names its cause, and changes no file.
+
 use crate::support::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! Tests `mlx-bench latency`: its counts, its limits and its files.
+
 use crate::support::*;
 
 #[test]

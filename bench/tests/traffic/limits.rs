@@ -1,15 +1,10 @@
-//! Counts and sizes past their limits, and inside them but past a cap on memory.
+//! Tests counts and sizes beyond their limits, and allowed ones that exceed `ulimit -v`.
 
-use std::process::Command;
+use crate::support::*;
 
 #[track_caller]
 fn assert_refused(mib: usize, line: &str, status: i32, cause: &str) {
-    let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        &format!(r#"ulimit -v {} && exec "$0" "$@""#, mib << 10),
-    ]);
-    command.arg(env!("CARGO_BIN_EXE_mlx-bench"));
+    let mut command = command_after(&format!("ulimit -v {}", mib << 10), BENCH);
     let command = command.args(line.split_whitespace());
     let output = command.args(["--vdev", "model0"]).output().unwrap();
     let text = String::from_utf8(output.stderr).unwrap();
@@ -50,7 +45,7 @@ fn each_option_names_its_limit() {
 }
 
 #[test]
-fn what_is_allowed_but_does_not_fit_names_the_cap() {
+fn running_out_of_address_space_names_the_limit() {
     for line in [
         "latency --count 1000G --warmup 0 --duration 1",
         "throughput --queues 256",

@@ -1,6 +1,5 @@
 //! Result files, and what signals and a full disk do to them.
 
-use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ fn a_hangup_keeps_what_was_measured() {
     let scratch = Scratch::new();
     // The second run would take a quarter of an hour.
     let line = "latency --vdev model0 --rate 100k,1 --count 1000 --warmup 0 --plot a.svg";
-    let sweep = document(scratch.spawn(line, "pauses").end_with(libc::SIGHUP), 0);
+    let sweep = document(scratch.spawn(line, "pauses").end_with(Signal::HUP), 0);
     assert_eq!(sweep["runs"][0]["samples"], 1000);
     assert!(scratch.read("a.svg").contains("</svg>"));
 }
@@ -24,7 +23,7 @@ fn ctrl_c_does_not_wait_out_the_timeout_for_replies_that_never_come() {
         let running = scratch.spawn(&line, "model0");
         // The run prints nothing when its first frame has left.
         thread::sleep(Duration::from_millis(300));
-        let output = running.end_with(libc::SIGINT);
+        let output = running.end_with(Signal::INT);
         assert_eq!(output.status.code(), Some(1), "{tool}");
         assert!(String::from_utf8_lossy(&output.stderr).contains("interrupted"));
     }
@@ -35,12 +34,10 @@ fn earlier_results_survive_a_full_disk_and_no_half_of_a_new_one_stays() {
     let (scratch, names) = (Scratch::new(), ["a.hgrm", "a.hlog", "a.svg"]);
     let run = || {
         // A limit on the size of files fails a write as a full disk does.
-        let script = r#"trap '' XFSZ; ulimit -f 0; exec "$0" "$@""#;
+        let script = "trap '' XFSZ; ulimit -f 0";
         let line =
             "latency --vdev model0 --count 100 --hgrm a.hgrm --interval-log a.hlog --plot a.svg";
-        let mut command = Command::new("sh");
-        command.args(["-c", script, env!("CARGO_BIN_EXE_mlx-bench")]);
-        let output = command
+        let output = command_after(script, BENCH)
             .args(line.split(' '))
             .current_dir(&scratch.0)
             .output()
@@ -109,13 +106,7 @@ fn a_result_on_standard_output_has_nothing_else_in_it() {
 fn a_result_reaches_the_reader_of_a_fifo() {
     let scratch = Scratch::new();
     let fifo = scratch.0.path().join("fifo");
-    assert!(
-        Command::new("mkfifo")
-            .arg(&fifo)
-            .status()
-            .unwrap()
-            .success()
-    );
+    make_fifo(&fifo);
     let reader = thread::spawn(|| std::fs::read_to_string(fifo).unwrap());
     let _running = scratch.spawn("latency --vdev model0 --count 10 --hgrm fifo", "model0");
     assert!(reader.join().unwrap().contains("Total count"));

@@ -1,11 +1,6 @@
-use std::process::Command;
-use std::{env, fs};
+//! Tests `mlx-bench reflect`, alone and across a Linux bridge.
 
 use crate::support::*;
-
-const NAME: &str = "reflect::a_reflector_answers_across_a_bridge";
-/// Set for the copy of the test that runs inside: the namespace that it was started from.
-const OUTER: &str = "MLX_PMD_TEST_OUTER_NAMESPACE";
 
 #[test]
 fn a_reflector_ends_after_its_duration() {
@@ -17,27 +12,13 @@ fn a_reflector_ends_after_its_duration() {
 #[test]
 #[ignore = "needs unshare, ip, user namespaces, bridges and /dev/net/tun"]
 fn a_reflector_answers_across_a_bridge() {
-    let namespace = fs::read_link("/proc/self/ns/net").unwrap();
-    if let Some(outer) = env::var_os(OUTER) {
-        assert_ne!(namespace, outer);
-        return measure_across_a_bridge();
-    }
-    let output = Command::new("unshare")
-        .args(["--user", "--map-root-user", "--net"])
-        .arg(env::current_exe().unwrap())
-        .args(["--ignored", "--exact", NAME])
-        .env(OUTER, namespace)
-        .output()
-        .unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    assert!(
-        text.contains("ok. 1 passed"),
-        "{text}{}",
-        String::from_utf8_lossy(&output.stderr)
+    in_network_namespace(
+        "reflect::a_reflector_answers_across_a_bridge",
+        measure_across_a_bridge,
     );
 }
 
-fn measure_across_a_bridge() {
+fn measure_across_a_bridge(namespace: &Namespace) {
     for words in [
         "link add name switch up type bridge",
         "tuntap add near mode tap",
@@ -45,8 +26,7 @@ fn measure_across_a_bridge() {
         "link set near master switch up",
         "link set far master switch up",
     ] {
-        let status = Command::new("ip").args(words.split(' ')).status().unwrap();
-        assert!(status.success(), "ip {words}");
+        namespace.ip(words);
     }
     let scratch = Scratch::new();
     let reflector = scratch.spawn("reflect --vdev model1,iface=far --queues 2", "reflecting");
@@ -61,7 +41,7 @@ fn measure_across_a_bridge() {
     }
     let reflected = reflector.interrupt()["reflected"].as_u64().unwrap();
     assert!((answered..=404).contains(&reflected), "{reflected}");
-    // So it was the reflector that answered.
+    // Without the reflector nothing answers, which shows that the replies were its own.
     scratch.fails(
         "latency --vdev model0,iface=near --count 1 --warmup 0",
         1,

@@ -1,13 +1,14 @@
-//! A directory to run the tool in.
+//! Runs the tool in a temporary directory, and reads its JSON and its files.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Output, Stdio};
-use std::thread;
-use std::time::Duration;
 
+pub use mlx_pmd_testing::process::*;
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub const BENCH: &str = env!("CARGO_BIN_EXE_mlx-bench");
 
 pub struct Scratch(pub TempDir);
 
@@ -17,7 +18,7 @@ impl Scratch {
     }
 
     fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mlx-bench"));
+        let mut command = Command::new(BENCH);
         command.current_dir(&self.0).args(line.split_whitespace());
         command
     }
@@ -42,12 +43,12 @@ impl Scratch {
     }
 
     /// Starts a run with `--json`, and waits until it has printed `sign`.
-    pub fn spawn(&self, line: &str, sign: &str) -> Running {
+    pub fn spawn(&self, line: &str, marker: &str) -> Running {
         let mut command = self.command(&format!("{line} --json"));
         let piped = command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = piped.spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap().contains(sign)), "{line}");
+        assert!(lines.any(|line| line.unwrap().contains(marker)), "{line}");
         Running(Some(child))
     }
 
@@ -82,21 +83,14 @@ pub struct Running(Option<Child>);
 impl Running {
     /// Presses Ctrl-C, and returns the document.
     pub fn interrupt(self) -> Value {
-        document(self.end_with(libc::SIGINT), 0)
+        document(self.end_with(Signal::INT), 0)
     }
 
     /// Sends a signal, and waits for the end. A run that hangs is killed, which its status shows.
-    #[allow(unsafe_code)]
-    pub fn end_with(mut self, signal: libc::c_int) -> Output {
+    pub fn end_with(mut self, signal: Signal) -> Output {
         let mut child = self.0.take().unwrap();
-        // SAFETY: the call takes no pointer, and the child has not been waited for.
-        assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
-        for _ in 0..1000 {
-            if child.try_wait().unwrap().is_none() {
-                thread::sleep(Duration::from_millis(20));
-            }
-        }
-        child.kill().unwrap();
+        send_signal(&child, signal);
+        wait_or_kill(&mut child);
         child.wait_with_output().unwrap()
     }
 }

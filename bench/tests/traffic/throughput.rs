@@ -1,3 +1,5 @@
+//! Tests the sweeps and the search of `mlx-bench throughput`.
+
 use crate::support::*;
 
 #[test]
@@ -23,7 +25,7 @@ fn a_sweep_has_a_run_for_each_size_burst_and_queue_count() {
 }
 
 #[test]
-fn wires_that_wait_pass_no_rate_above_the_senders() {
+fn the_search_on_models_passes_no_rate_above_the_senders() {
     let run = Scratch::new().json("throughput --vdev model0 --max-rate 100M --duration 50ms");
     let [found, flat_out] = ["no_loss", "sent"].map(|key| run[key]["pps"].as_f64().unwrap());
     assert!(found <= flat_out, "{run}");

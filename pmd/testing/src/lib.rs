@@ -8,6 +8,7 @@ pub mod corruption;
 mod faults;
 mod frames;
 pub mod heap;
+pub mod process;
 mod rig;
 mod setup;
 

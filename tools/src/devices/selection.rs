@@ -1,26 +1,28 @@
-//! The chosen devices, and opening them.
+//! The cards that the device options selected, and how they are opened.
 
 use std::sync::Arc;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use mlx_pmd::model::{Model, Spec};
 use mlx_pmd::{
     Card, CardOptions, Device, Domain, Host, Hugepages, PciAddress, Pool, PoolConfig, PortConfig,
 };
 
-use super::{ALLOW, build_models};
-use crate::cli::of_option;
+use super::models::build_models;
+use crate::cli::with_option;
 
-/// Names the option if the address that it gave leads nowhere.
+pub(super) const ALLOW: &str = "-a/--allow";
+
+/// Adds the option's name to the error if there is no device at the address that it gave.
 fn address_error(error: mlx_pmd::Error) -> Error {
     match error {
-        mlx_pmd::Error::NoSuchDevice { .. } => of_option(ALLOW, error),
+        mlx_pmd::Error::NoSuchDevice { .. } => with_option(ALLOW, error),
         _ => error.into(),
     }
 }
 
 /// A real card, and those of its ports that the user named.
-pub(super) struct Real {
+pub(super) struct PciCard {
     pub address: PciAddress,
     pub ports: Vec<usize>,
     pub options: CardOptions,
@@ -28,9 +30,9 @@ pub(super) struct Real {
 
 /// The chosen devices. Ports of real cards are numbered first, then models, each in the order given.
 pub struct Selection {
-    pub(super) real: Vec<Real>,
-    /// Whether the real cards are all that were found, rather than named.
-    pub(super) found: bool,
+    pub(super) real: Vec<PciCard>,
+    /// Whether the real cards were found by scanning the bus, because the user named none.
+    pub(super) discovered: bool,
     pub(super) modelled: Vec<(Spec, CardOptions)>,
     pub(super) hugepages: Hugepages,
 }
@@ -47,7 +49,7 @@ pub struct OpenPort {
 }
 
 /// One of the chosen cards, for a tool that opens it alone, as often as it likes.
-pub struct Target {
+pub struct SelectedCard {
     address: Option<PciAddress>,
     /// The model behind it, which has no wire.
     pub model: Option<Model>,
@@ -58,7 +60,7 @@ pub struct Target {
     hugepages: Hugepages,
 }
 
-impl Target {
+impl SelectedCard {
     /// Attaches the card to a DMA domain of its own.
     pub fn attach(&self) -> Result<(Domain, Device)> {
         let domain = Domain::new(self.hugepages);
@@ -72,48 +74,32 @@ impl Target {
     }
 }
 
-/// What a model holds against a driver that has finished with it.
-pub fn objections(model: &Model) -> Vec<Error> {
-    let (name, mut errors) = (model.name(), Vec::new());
-    if let Some(first) = model.violations().first() {
-        let count = model.counters().violations;
-        errors.push(anyhow!("{name}: violation 1 of {count}: {first}"));
-    }
-    for (what, list) in [
-        ("not modelled", model.unknown_commands()),
-        ("left on the card", model.leftovers()),
-    ] {
-        if !list.is_empty() {
-            errors.push(anyhow!("{name}: {what}: {}", list.join(", ")));
-        }
-    }
-    errors
-}
-
 impl Selection {
     /// Gives each real card of which no port was named all its Ethernet ports. A card that may have
     /// two is opened for a moment to ask. One with none is left out unless it was named.
     pub fn with_ports(mut self) -> Result<Selection> {
         for real in self.real.iter_mut().filter(|real| real.ports.is_empty()) {
-            let most = Host::local()
+            let max_ports = Host::local()
                 .device(real.address)
                 .map_err(address_error)?
                 .max_ports()?;
-            if most > 1 {
+            if max_ports > 1 {
                 let domain = Domain::new(self.hugepages);
                 let device = domain.attach(real.address)?;
-                // Where not even one port's pool fits, the card is left untouched.
+                // The pool is tried first, so that a shortage of memory shows before the card is
+                // reset.
                 Pool::new(&domain, &PoolConfig::for_ports(&PortConfig::default(), 1))?;
                 let card = Card::open(device, &real.options)?;
                 real.ports
                     .extend((0..card.info().ports).filter(|&index| card.port(index).is_ok()));
             }
-            // Taking the first port of a card that has none gives the reason.
-            if real.ports.is_empty() && (most > 0 || !self.found) {
+            // If the user named a card without Ethernet ports, taking port 0 later fails with the
+            // reason.
+            if real.ports.is_empty() && (max_ports > 0 || !self.discovered) {
                 real.ports.push(0);
             }
         }
-        if self.found {
+        if self.discovered {
             self.real.retain(|real| !real.ports.is_empty());
             anyhow::ensure!(
                 !self.real.is_empty(),
@@ -140,8 +126,8 @@ impl Selection {
     }
 
     /// Each card in order, with the models' wires left out.
-    pub fn unplugged(&self) -> Vec<Target> {
-        let target = |address, model, ports, options: &CardOptions| Target {
+    pub fn cards_without_wires(&self) -> Vec<SelectedCard> {
+        let target = |address, model, ports, options: &CardOptions| SelectedCard {
             address,
             model,
             ports,

@@ -1,8 +1,10 @@
+//! Tests that `--doctor` finds each fault of a host, and names its remedy.
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::tree::*;
+use crate::fake_host::*;
 
 /// Each check that is not "ok", as `check: result: detail`.
 fn findings(run: &Run) -> Vec<String> {
@@ -20,12 +22,13 @@ fn findings(run: &Run) -> Vec<String> {
         .collect()
 }
 
-/// Breaks a sound machine, and expects a first finding that starts with `start` and has `words`.
+/// Damages a well set-up host, and expects a first finding that starts with `start` and has
+/// `words`.
 #[track_caller]
-fn assert_finds(start: &str, words: &[&str], damage: impl Fn(&Tree)) -> Vec<String> {
-    let tree = Tree::new("vfio-pci");
-    damage(&tree);
-    let (run, changes) = tree.run(&format!("--doctor {CARD} --json"));
+fn assert_finds(start: &str, words: &[&str], damage: impl Fn(&FakeHost)) -> Vec<String> {
+    let host = FakeHost::new("vfio-pci");
+    damage(&host);
+    let (run, changes) = host.run(&format!("--doctor {CARD} --json"));
     let findings = findings(&run);
     assert!(findings[0].starts_with(start), "{findings:?}");
     assert!(
@@ -44,24 +47,24 @@ fn assert_finds(start: &str, words: &[&str], damage: impl Fn(&Tree)) -> Vec<Stri
 }
 
 #[test]
-fn a_sound_machine_has_no_finding() {
-    let tree = Tree::new("vfio-pci");
-    tree.add("0000:3a:00.0", "pcieport");
-    tree.set("0000:3a:00.0", "vendor", "0x8086");
-    let (run, _) = tree.run("--doctor --json");
+fn a_well_set_up_host_passes_every_check() {
+    let host = FakeHost::new("vfio-pci");
+    host.add("0000:3a:00.0", "pcieport");
+    host.set("0000:3a:00.0", "vendor", "0x8086");
+    let (run, _) = host.run("--doctor --json");
     assert_eq!((run.status, findings(&run)), (0, vec![]));
 }
 
 #[test]
 fn a_machine_without_a_card_does_not_pass() {
-    let tree = Tree::new("vfio-pci");
-    tree.set(CARD, "vendor", "0x8086");
-    tree.assert_refused("--doctor", 1, "no supported card");
+    let host = FakeHost::new("vfio-pci");
+    host.set(CARD, "vendor", "0x8086");
+    host.assert_refused("--doctor", 1, "no supported card");
 }
 
 #[test]
 fn no_iommu_is_named_and_what_depends_on_it_is_not_checked() {
-    let damage = |tree: &Tree| tree.write("dev/vfio/noiommu-7", "");
+    let damage = |host: &FakeHost| host.write("dev/vfio/noiommu-7", "");
     let findings = assert_finds(
         "iommu: problem",
         &["no-IOMMU mode", "intel_iommu=on"],
@@ -71,37 +74,37 @@ fn no_iommu_is_named_and_what_depends_on_it_is_not_checked() {
 }
 
 #[test]
-fn a_card_on_the_kernel_driver_in_infiniband_mode() {
+fn a_card_on_the_kernel_driver_in_infiniband_mode_gets_both_remedies() {
     assert_finds(
         "driver: problem",
         &["mlx-devbind --bind", "LINK_TYPE_P1=ETH"],
-        |tree| {
-            tree.put_on(CARD, Some("mlx5_core"));
-            tree.set(CARD, "net/ib0/type", "32");
+        |host| {
+            host.set_driver(CARD, Some("mlx5_core"));
+            host.set(CARD, "net/ib0/type", "32");
         },
     );
 }
 
 #[test]
-fn a_sibling_that_carries_a_route() {
+fn a_blocking_sibling_is_named_with_its_route() {
     assert_finds(
         "siblings: problem",
         &[OTHER, "mlx5_core", "eth1 carries a route"],
-        |tree| {
-            tree.add(OTHER, "mlx5_core");
-            tree.add_interface(OTHER, "eth1");
-            tree.add_route("eth1");
+        |host| {
+            host.add(OTHER, "mlx5_core");
+            host.add_interface(OTHER, "eth1");
+            host.add_route("eth1");
         },
     );
 }
 
 #[test]
-fn a_region_that_firmware_reserves() {
+fn a_region_that_firmware_reserves_is_a_problem() {
     assert_finds(
         "reserved regions: problem",
         &["0x7df83000-0x7df84fff", "RMRR"],
-        |tree| {
-            tree.write(
+        |host| {
+            host.write(
                 "sys/kernel/iommu_groups/7/reserved_regions",
                 "0x7df83000 0x7df84fff direct\n",
             );
@@ -112,65 +115,65 @@ fn a_region_that_firmware_reserves() {
 #[test]
 fn a_tiny_memlock_limit_is_given_in_bytes_and_does_not_bind_a_privileged_user() {
     let limit =
-        |tree: &Tree| tree.write("proc/self/limits", "Max locked memory 65536 65536 bytes\n");
+        |host: &FakeHost| host.write("proc/self/limits", "Max locked memory 65536 65536 bytes\n");
     assert_finds(
         "memlock: problem",
         &["67108864 bytes", "65536 bytes", "ulimit -l"],
         limit,
     );
-    let tree = Tree::new("vfio-pci");
-    limit(&tree);
-    tree.write(
+    let host = FakeHost::new("vfio-pci");
+    limit(&host);
+    host.write(
         "proc/self/status",
         "CapEff:\t0000000000004000\nCpus_allowed_list:\t8\n",
     );
-    assert_eq!(tree.run("--doctor").0.status, 0);
-    tree.write("proc/self/uid_map", "         0       1000          1\n");
-    assert_eq!(tree.run("--doctor").0.status, 1);
+    assert_eq!(host.run("--doctor").0.status, 0);
+    host.write("proc/self/uid_map", "         0       1000          1\n");
+    assert_eq!(host.run("--doctor").0.status, 1);
 }
 
 #[test]
 fn what_only_costs_speed_is_a_warning() {
-    assert_finds("hugepages: warning", &["on node 1", "echo 640 >"], |tree| {
-        tree.write(&format!("{HUGEPAGES}/free_hugepages"), "0\n");
+    assert_finds("hugepages: warning", &["on node 1", "echo 640 >"], |host| {
+        host.write(&format!("{HUGEPAGES}/free_hugepages"), "0\n");
     });
-    assert_finds("numa: warning", &["taskset -c 0-7"], |tree| {
-        tree.set(CARD, "local_cpulist", "0-7")
+    assert_finds("numa: warning", &["taskset -c 0-7"], |host| {
+        host.set(CARD, "local_cpulist", "0-7")
     });
-    assert_finds("pcie link: warning", &["x4 at 8 GT/s", "x16"], |tree| {
-        tree.set(CARD, "current_link_width", "4");
+    assert_finds("pcie link: warning", &["x4 at 8 GT/s", "x16"], |host| {
+        host.set(CARD, "current_link_width", "4");
     });
-    assert_finds("pcie link: warning", &["2.5 GT/s"], |tree| {
-        tree.set(CARD, "current_link_speed", "2.5 GT/s PCIe");
+    assert_finds("pcie link: warning", &["2.5 GT/s"], |host| {
+        host.set(CARD, "current_link_speed", "2.5 GT/s PCIe");
     });
 }
 
 #[test]
 fn a_check_that_cannot_run_says_so() {
-    assert_finds("pcie link: not checked", &["Unknown"], |tree| {
-        tree.set(CARD, "current_link_speed", "Unknown");
+    assert_finds("pcie link: not checked", &["Unknown"], |host| {
+        host.set(CARD, "current_link_speed", "Unknown");
     });
 }
 
 #[test]
-fn a_missing_device_node() {
+fn a_missing_device_node_is_a_problem() {
     assert_finds(
         "permissions: problem",
         &["pass /dev/vfio through"],
-        |tree| {
-            fs::remove_file(tree.path("dev/vfio/7")).unwrap();
+        |host| {
+            fs::remove_file(host.path("dev/vfio/7")).unwrap();
         },
     );
 }
 
 #[test]
 #[ignore = "needs unshare and user namespaces"]
-fn a_group_that_the_user_may_not_open() {
-    let tree = Tree::new("vfio-pci");
-    fs::set_permissions(tree.path("dev/vfio/7"), Permissions::from_mode(0o400)).unwrap();
+fn a_group_that_the_user_may_not_open_is_a_problem() {
+    let host = FakeHost::new("vfio-pci");
+    fs::set_permissions(host.path("dev/vfio/7"), Permissions::from_mode(0o400)).unwrap();
     // In a new user namespace even root has no power over files.
     let mut command = Command::new("unshare");
     command.args(["--user", DEVBIND, "--doctor", "--json", "--root"]);
-    let findings = findings(&Run::of(command.arg(tree.path(""))));
+    let findings = findings(&Run::of(command.arg(host.path(""))));
     assert!(findings[0].starts_with("permissions: problem") && findings[0].contains("chown"));
 }

@@ -2,5 +2,5 @@
 
 mod bind;
 mod doctor;
+mod fake_host;
 mod network;
-mod tree;

@@ -1,10 +1,10 @@
-//! Interfaces and routes that a real kernel holds, in namespaces of the test's own.
+//! Tests the checks for interfaces in use against a real kernel, in namespaces of the test's own.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use crate::tree::*;
+use crate::fake_host::*;
 
 /// The card is made up, and its interface `eth0` is one end of a veth pair. `container` starts a
 /// process in a network namespace of its own, whose id is then `$!`.
@@ -20,11 +20,11 @@ container() {
 
 /// Tries to bind the card after the shell commands of `network` have run.
 fn bind_after(network: &str) -> (Run, bool) {
-    let tree = Tree::new("mlx5_core");
-    tree.add_interface(CARD, "eth0");
-    fs::remove_dir_all(tree.path("proc")).unwrap();
-    symlink("/proc", tree.path("proc")).unwrap();
-    symlink("/sys/class", tree.path("sys/class")).unwrap();
+    let host = FakeHost::new("mlx5_core");
+    host.add_interface(CARD, "eth0");
+    fs::remove_dir_all(host.path("proc")).unwrap();
+    symlink("/proc", host.path("proc")).unwrap();
+    symlink("/sys/class", host.path("sys/class")).unwrap();
     let run = Run::of(
         Command::new("unshare")
             .args([
@@ -42,9 +42,9 @@ fn bind_after(network: &str) -> (Run, bool) {
                 DEVBIND,
             ])
             .args(["--bind", "vfio-pci", CARD, "--root"])
-            .arg(tree.path("")),
+            .arg(host.path("")),
     );
-    let forced = fs::read_to_string(tree.file(CARD, "driver_override")).unwrap();
+    let forced = fs::read_to_string(host.file(CARD, "driver_override")).unwrap();
     (run, forced.trim() == "vfio-pci")
 }
 
@@ -59,7 +59,7 @@ fn assert_all_refused(cases: &[(&str, &str)]) {
 
 #[test]
 #[ignore = "needs unshare, ip and user namespaces"]
-fn a_route_in_any_table_keeps_the_card() {
+fn a_route_in_any_table_prevents_binding() {
     let on_eth0 = "carries a route on eth0";
     assert_all_refused(&[
         ("ip route add default dev eth0 table 100", on_eth0),
@@ -87,7 +87,7 @@ fn a_route_in_any_table_keeps_the_card() {
 
 #[test]
 #[ignore = "needs unshare, ip and user namespaces"]
-fn an_upper_device_in_a_bridge_or_a_container_keeps_the_card() {
+fn an_upper_device_in_a_bridge_or_a_container_prevents_binding() {
     let elsewhere = "upper device of eth0 in another network namespace";
     assert_all_refused(&[
         (
@@ -109,7 +109,7 @@ fn an_upper_device_in_a_bridge_or_a_container_keeps_the_card() {
 
 #[test]
 #[ignore = "needs unshare, ip and user namespaces"]
-fn what_other_interfaces_carry_does_not_keep_the_card() {
+fn the_use_of_other_interfaces_does_not_prevent_binding() {
     for network in [
         "ip route add default dev far table 100",
         "container; ip link add link far name upper netns $! type macvlan",

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use crate::support::*;
 
-const WRONG_LINE: i32 = 2;
+const USAGE_ERROR: i32 = 2;
 const FAILED: i32 = 1;
 
 #[track_caller]
@@ -37,7 +37,7 @@ fn assert_all_refused(scratch: &Scratch, status: i32, cases: &[(&str, &str)]) {
 }
 
 #[test]
-fn wrong_testpmd_options() {
+fn a_wrong_testpmd_option_is_a_usage_error() {
     let cases = [
         ("-- --forward-mode=macswp", "'macswp'"),
         ("--forward-mode=mac", "--forward-mode belongs after `--`"),
@@ -81,11 +81,11 @@ fn wrong_testpmd_options() {
             "holds 1024",
         ),
     ];
-    assert_all_refused(&Scratch::new(), WRONG_LINE, &cases);
+    assert_all_refused(&Scratch::new(), USAGE_ERROR, &cases);
 }
 
 #[test]
-fn wrong_device_options() {
+fn a_wrong_device_option_is_a_usage_error() {
     let cases = [
         ("--vdev net_ring0", "no such virtual device \"net_ring0\""),
         ("--vdev model0,rx_pacp=in", "unknown key \"rx_pacp\""),
@@ -99,12 +99,12 @@ fn wrong_device_options() {
         ("-a ffff:ff:1f.7 -a ffff:ff:1f.7", "named twice"),
         ("-a ffff:ff:1f.7 --no-pci", "--no-pci"),
     ];
-    assert_all_refused(&Scratch::new(), WRONG_LINE, &cases);
-    assert_refused(Scratch::new().command("--no-pci"), WRONG_LINE, "no device");
+    assert_all_refused(&Scratch::new(), USAGE_ERROR, &cases);
+    assert_refused(Scratch::new().command("--no-pci"), USAGE_ERROR, "no device");
 }
 
 #[test]
-fn what_the_machine_or_the_card_cannot_give() {
+fn asking_for_what_the_host_or_the_card_lacks_fails_the_run() {
     let cases = [
         ("-a ffff:ff:1f.7", "no such device: ffff:ff:1f.7"),
         ("-- --max-pkt-len=16018", "MTU"),
@@ -185,9 +185,9 @@ fn a_bad_value_is_reported_with_the_option_that_gave_it() {
 }
 
 #[test]
-fn faulty_captures() {
+fn a_faulty_capture_fails_the_run() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(1000));
+    scratch.write("in", mixed_frames(1000));
     let mut bytes = fs::read(scratch.path("in")).unwrap();
     fs::write(scratch.path("cut"), &bytes[..bytes.len() - 5]).unwrap();
     fs::write(scratch.path("empty"), "").unwrap();
@@ -212,7 +212,7 @@ fn faulty_captures() {
 #[test]
 fn an_output_may_not_be_an_input_or_another_output() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(10));
+    scratch.write("in", mixed_frames(10));
     symlink("in", scratch.path("soft")).unwrap();
     fs::hard_link(scratch.path("in"), scratch.path("hard")).unwrap();
     let input = "would overwrite the rx_pcap of model0";
@@ -225,13 +225,13 @@ fn an_output_may_not_be_an_input_or_another_output() {
         ("--vdev model0,tx_pcap=./old", "the tx_pcap of model0"),
         ("--vdev model0,tx_pcap=./new", "the tx_pcap of model0"),
     ];
-    assert_all_refused(&scratch, WRONG_LINE, &cases);
-    scratch.assert_holds("in", mixed(10));
+    assert_all_refused(&scratch, USAGE_ERROR, &cases);
+    scratch.assert_capture("in", mixed_frames(10));
 }
 
 #[test]
 #[ignore = "needs unshare, mount and user namespaces"]
-fn a_card_that_is_not_bound_to_vfio() {
+fn a_card_that_is_not_bound_to_vfio_is_refused_with_the_remedy() {
     let scratch = Scratch::new();
     let card = scratch.path("sys/bus/pci/devices/0000:3b:00.0");
     fs::create_dir_all(&card).unwrap();

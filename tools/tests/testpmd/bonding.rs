@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const PLUGGED: &str = "--vdev model0 --vdev model1,port_of=model0";
+const TWO_FUNCTIONS: &str = "--vdev model0 --vdev model1,port_of=model0";
 const BOND: &str = "create bonding device 2 0\nadd bonding member 0 2\nadd bonding member 1 2";
 
 fn document(scratch: &Scratch, line: &str, commands: &str) -> Value {
@@ -52,7 +52,7 @@ fn queues_move_and_return_while_forwarding() {
         "{BOND}\nport start 2\nstart\nset link-down port 1\nshow port stats 2\nsleep 0.05\nshow bonding config 2\n\
          set link-up port 1\nshow port stats 2\nsleep 0.05\nshow bonding config 2\nstop\nshow port account 2"
     );
-    let line = format!("{PLUGGED} -- --txq 2 --forward-mode txonly");
+    let line = format!("{TWO_FUNCTIONS} -- --txq 2 --forward-mode txonly");
     let text = Scratch::new().script(&line, &commands);
     let shown = [
         "Created new bonding device net_bonding_testpmd_0 on (port 2).",
@@ -69,26 +69,26 @@ fn queues_move_and_return_while_forwarding() {
     assert_in_order(&text, &shown);
     let (_, sent) = text.split_once(shown[9]).unwrap();
     let [offered, lost, delivered] =
-        ["offered", "link_down", "delivered"].map(|row| figure(sent, row).unwrap());
+        ["offered", "link_down", "delivered"].map(|row| number_after(sent, row).unwrap());
     assert!(delivered > 0 && offered == lost + delivered, "{sent}");
 }
 
 #[test]
 fn a_queue_can_be_put_on_a_member_by_name() {
-    let scratch = scratch_with(50);
+    let scratch = scratch_with_input(50);
     let line = "--vdev model0,rx_pcap=in,tx_pcap=out0 --vdev model1,port_of=model0,tx_pcap=out1 --";
     let commands = format!("{BOND}\nport start 2\nport config 2 txq 0 affinity 1\nstart\nwait");
     scratch.script(line, &commands);
-    scratch.assert_holds("out0", mixed(50).map(padded));
-    scratch.assert_holds("out1", []);
+    scratch.assert_capture("out0", mixed_frames(50).map(padded));
+    scratch.assert_capture("out1", []);
     scratch.script(line, &commands.replace("affinity 1", "affinity 2"));
-    scratch.assert_holds("out0", []);
-    scratch.assert_holds("out1", mixed(50).map(padded));
+    scratch.assert_capture("out0", []);
+    scratch.assert_capture("out1", mixed_frames(50).map(padded));
 }
 
 #[test]
 fn the_members_forward_on_their_own_after_the_bond() {
-    let scratch = scratch_with(50);
+    let scratch = scratch_with_input(50);
     let line = "--vdev model0,rx_pcap=in --vdev model1,port_of=model0,tx_pcap=out --";
     let commands = format!(
         "{BOND}\nset bonding mac_addr 2 02:00:00:00:00:77\nport start all\n\
@@ -103,12 +103,13 @@ fn the_members_forward_on_their_own_after_the_bond() {
             "Active Members: []",
         ],
     );
-    scratch.assert_holds("out", mixed(50).map(padded));
+    scratch.assert_capture("out", mixed_frames(50).map(padded));
 }
 
 #[test]
 fn each_refusal_names_its_cause_and_leaves_the_ports_as_they_were() {
-    let line = format!("{PLUGGED} --vdev model2 --vdev model3,card=cx4 --vdev model4,card=cx3 --");
+    let line =
+        format!("{TWO_FUNCTIONS} --vdev model2 --vdev model3,card=cx4 --vdev model4,card=cx3 --");
     let dialogue = [
         (
             "create bonding device 4 0",
@@ -153,6 +154,6 @@ fn each_refusal_names_its_cause_and_leaves_the_ports_as_they_were() {
         ("show port info 5", "Infos for port 5"),
     ];
     let commands = dialogue.map(|(command, _)| format!("{command}\n")).concat();
-    let text = Scratch::new().typed(&line, &commands);
+    let text = Scratch::new().pipe_commands(&line, &commands);
     assert_in_order(&text, &dialogue.map(|(_, answer)| answer));
 }

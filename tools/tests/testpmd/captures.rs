@@ -1,4 +1,4 @@
-//! Captures as other programs write them.
+//! Tests reading pcap and pcapng files as other programs write them.
 
 use std::fs;
 
@@ -78,8 +78,8 @@ fn assert_all_give_the_frames(files: &[(&str, Vec<u8>)]) {
     let wrong = files.iter().filter_map(|(name, bytes)| {
         let scratch = Scratch::new();
         fs::write(scratch.path("in"), bytes).unwrap();
-        let complaint = String::from_utf8(scratch.run(THROUGH).stderr).unwrap();
-        (!complaint.is_empty() || !scratch.read("out").eq(frames())).then_some((name, complaint))
+        let stderr = String::from_utf8(scratch.run(PCAP_IN_OUT).stderr).unwrap();
+        (!stderr.is_empty() || !scratch.read("out").eq(frames())).then_some((name, stderr))
     });
     assert_eq!(Vec::from_iter(wrong), []);
 }
@@ -167,7 +167,7 @@ fn a_pcapng_file_whose_frames_are_in_doubt_is_refused() {
     ] {
         let scratch = Scratch::new();
         fs::write(scratch.path("in"), bytes).unwrap();
-        let text = String::from_utf8(scratch.run(THROUGH).stderr).unwrap();
+        let text = String::from_utf8(scratch.run(PCAP_IN_OUT).stderr).unwrap();
         assert!(text.contains("damaged") && text.contains(cause), "{text}");
         assert!(!scratch.path("out").exists());
     }

@@ -1,4 +1,4 @@
-//! What comes out for what goes in.
+//! Tests which frames each forwarding mode and port topology sends for those that it receives.
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use mlx_pmd::MacAddress;
@@ -14,10 +14,12 @@ fn mac(port: &Value) -> [u8; 6] {
 // That many frames also wrap the 16-bit receive counters three times.
 #[test]
 fn every_card_forwards_200_000_mixed_frames_byte_for_byte() {
-    let scratch = scratch_with(200_000);
+    let scratch = scratch_with_input(200_000);
     for card in CARDS {
-        let run = scratch.json(&format!("{THROUGH},card={card} -- --forward-mode=macswap"));
-        scratch.assert_holds("out", mixed(200_000).map(swapped));
+        let run = scratch.json(&format!(
+            "{PCAP_IN_OUT},card={card} -- --forward-mode=macswap"
+        ));
+        scratch.assert_capture("out", mixed_frames(200_000).map(swapped));
         let port = &run["ports"][0];
         assert_eq!(run["stopped_by"], "input");
         assert_eq!(port["model"]["card"], card.split(',').next().unwrap());
@@ -30,7 +32,7 @@ fn every_card_forwards_200_000_mixed_frames_byte_for_byte() {
 
 #[test]
 fn nothing_is_lost_with_any_ring_burst_or_driver_option() {
-    let scratch = scratch_with(5000);
+    let scratch = scratch_with_input(5000);
     for (card, largest) in [("cx3", 8192), ("cx4", 32768), ("cx6dx", 32768)] {
         for options in [
             " -- --burst=1",
@@ -41,8 +43,8 @@ fn nothing_is_lost_with_any_ring_burst_or_driver_option() {
             " -- --rxd=16 --txd=16",
             &format!(" -- --txd={largest} --total-num-mbufs=2500"),
         ] {
-            scratch.json(&format!("{THROUGH},card={card}{options}"));
-            scratch.assert_holds("out", mixed(5000).map(padded));
+            scratch.json(&format!("{PCAP_IN_OUT},card={card}{options}"));
+            scratch.assert_capture("out", mixed_frames(5000).map(padded));
         }
     }
 }
@@ -50,19 +52,19 @@ fn nothing_is_lost_with_any_ring_burst_or_driver_option() {
 #[test]
 fn the_two_ports_of_a_connectx_3_forward_to_each_other() {
     let scratch = Scratch::new();
-    scratch.write("in0", mixed(3000));
-    scratch.write("in1", mixed(500));
+    scratch.write("in0", mixed_frames(3000));
+    scratch.write("in1", mixed_frames(500));
     scratch.json(
         "--vdev model1,port_of=model0,rx_pcap=in1,tx_pcap=out1 \
          --vdev model0,card=cx3,rx_pcap=in0,tx_pcap=out0",
     );
-    scratch.assert_holds("out1", mixed(3000).map(padded));
-    scratch.assert_holds("out0", mixed(500).map(padded));
+    scratch.assert_capture("out1", mixed_frames(3000).map(padded));
+    scratch.assert_capture("out0", mixed_frames(500).map(padded));
 }
 
 #[test]
 fn the_captures_of_a_card_with_two_ports_wait_for_start() {
-    let scratch = scratch_with(40);
+    let scratch = scratch_with_input(40);
     for devices in [
         "--vdev model0,card=cx3,rx_pcap=in --vdev model1,port_of=model0,tx_pcap=out",
         "--vdev model0,card=cx3,tx_pcap=out --vdev model1,port_of=model0,rx_pcap=in",
@@ -72,22 +74,22 @@ fn the_captures_of_a_card_with_two_ports_wait_for_start() {
         // Frames that had come early would go with the rings.
         let commands = "show port stats all\nport stop all\nport start all\nstart\nwait\nquit";
         scratch.script(&format!("{devices} --"), commands);
-        scratch.assert_holds("out", mixed(40).map(padded));
+        scratch.assert_capture("out", mixed_frames(40).map(padded));
     }
 }
 
 #[test]
 fn two_ports_forward_to_each_other() {
     let scratch = Scratch::new();
-    scratch.write("in0", mixed(9000));
-    scratch.write("in1", mixed(5000).skip(2000));
+    scratch.write("in0", mixed_frames(9000));
+    scratch.write("in1", mixed_frames(5000).skip(2000));
     for threads in [1, 2] {
         scratch.json(&format!(
             "--vdev model0,card=cx4,rx_pcap=in0,tx_pcap=out0 \
              --vdev model1,card=cx7,rx_pcap=in1,tx_pcap=out1 -- --nb-cores={threads}"
         ));
-        scratch.assert_holds("out1", mixed(9000).map(padded));
-        scratch.assert_holds("out0", mixed(5000).skip(2000).map(padded));
+        scratch.assert_capture("out1", mixed_frames(9000).map(padded));
+        scratch.assert_capture("out0", mixed_frames(5000).skip(2000).map(padded));
     }
 }
 
@@ -100,8 +102,8 @@ fn the_topology_and_the_mask_choose_the_sending_port() {
         devices += &format!("--vdev model{port},rx_pcap=in{port},tx_pcap=out{port} ");
     }
     scratch.json(&format!("{devices} -- --portmask=0x5"));
-    scratch.assert_holds("out0", [frame(2, 100)]);
-    scratch.assert_holds("out2", [frame(0, 100)]);
+    scratch.assert_capture("out0", [frame(2, 100)]);
+    scratch.assert_capture("out2", [frame(0, 100)]);
     assert!(!scratch.path("out1").exists());
 
     for (topology, sources) in [
@@ -111,19 +113,19 @@ fn the_topology_and_the_mask_choose_the_sending_port() {
     ] {
         scratch.json(&format!("{devices} -- --port-topology={topology}"));
         for (port, source) in sources.into_iter().enumerate() {
-            scratch.assert_holds(&format!("out{port}"), [frame(source, 100)]);
+            scratch.assert_capture(&format!("out{port}"), [frame(source, 100)]);
         }
     }
 }
 
 #[test]
 fn several_queues_and_cores_share_the_frames_and_lose_none() {
-    let scratch = scratch_with(20_000);
-    let mut expected: Vec<Frame> = mixed(20_000).map(padded).collect();
+    let scratch = scratch_with_input(20_000);
+    let mut expected: Vec<Frame> = mixed_frames(20_000).map(padded).collect();
     expected.sort();
     for (rxq, txq, streams) in [(4, 4, 4), (5, 2, 2), (1, 3, 1)] {
         let run = scratch.json(&format!(
-            "{THROUGH} -- --rxq={rxq} --txq={txq} --nb-cores=3"
+            "{PCAP_IN_OUT} -- --rxq={rxq} --txq={txq} --nb-cores=3"
         ));
         let mut found: Vec<Frame> = scratch.read("out").collect();
         found.sort();
@@ -145,7 +147,7 @@ fn rss_looks_at_ports_only_when_asked() {
     scratch.write("in", flows);
     for (option, queues) in [("--rss-ip", 1), ("--rss-udp", 4)] {
         let run = scratch.json(&format!(
-            "{THROUGH} -- --forward-mode=rxonly --rxq=4 {option}"
+            "{PCAP_IN_OUT} -- --forward-mode=rxonly --rxq=4 {option}"
         ));
         let streams = run["streams"].as_array().unwrap().iter();
         let busy = streams.filter(|stream| stream["rx_packets"] != 0);
@@ -155,7 +157,7 @@ fn rss_looks_at_ports_only_when_asked() {
 
 #[test]
 fn mac_mode_addresses_frames_from_the_sending_port_to_its_peer() {
-    let scratch = scratch_with(100);
+    let scratch = scratch_with_input(100);
     for (option, peer) in [
         ("", [2, 0, 0, 0, 0, 1]),
         ("--eth-peer=1,0a:0b:0c:0d:0e:0f", [10, 11, 12, 13, 14, 15]),
@@ -166,18 +168,18 @@ fn mac_mode_addresses_frames_from_the_sending_port_to_its_peer() {
         let source = mac(&run["ports"][1]);
         assert_ne!(source, mac(&run["ports"][0]));
         let addressed = |frame: Frame| padded([&peer, &source, &frame[12..]].concat());
-        scratch.assert_holds("out", mixed(100).map(addressed));
+        scratch.assert_capture("out", mixed_frames(100).map(addressed));
     }
 }
 
 #[test]
 fn rxonly_counts_every_frame_and_sends_none() {
-    let scratch = scratch_with(5000);
-    let run = scratch.json(&format!("{THROUGH} -- --forward-mode=rxonly"));
-    let bytes: usize = mixed(5000).map(|frame| padded(frame).len()).sum();
+    let scratch = scratch_with_input(5000);
+    let run = scratch.json(&format!("{PCAP_IN_OUT} -- --forward-mode=rxonly"));
+    let bytes: usize = mixed_frames(5000).map(|frame| padded(frame).len()).sum();
     assert_eq!(run["ports"][0]["rx_packets"], 5000);
     assert_eq!(run["ports"][0]["rx_bytes"], bytes);
-    scratch.assert_holds("out", []);
+    scratch.assert_capture("out", []);
 }
 
 #[test]
@@ -186,7 +188,7 @@ fn txonly_sends_valid_udp_frames_of_the_given_length() {
     let mut running =
         scratch.spawn("--vdev model0,tx_pcap=out -- --forward-mode=txonly --txpkts=64,36 --txq=2");
     running.wait_until(0, "TX-packets:", 5000);
-    let run = running.stop(libc::SIGINT);
+    let run = running.stop(Signal::INT);
     let port = &run["ports"][0];
 
     let first = scratch.read("out").next().unwrap();
@@ -200,29 +202,29 @@ fn txonly_sends_valid_udp_frames_of_the_given_length() {
     assert_eq!(ip.header().destination(), [198, 18, 0, 2]);
     assert_eq!((udp.destination_port(), udp.payload().len()), (9, 58));
     let sent = count(&port["tx_packets"]) as usize;
-    scratch.assert_holds("out", std::iter::repeat_n(first.clone(), sent));
+    scratch.assert_capture("out", std::iter::repeat_n(first.clone(), sent));
 }
 
 #[test]
 fn a_capture_crosses_a_plug_and_a_cable_whole() {
-    let scratch = scratch_with(20_000);
+    let scratch = scratch_with_input(20_000);
     for others in [
         "--vdev model1",
         "--vdev model1,peer=model2 --vdev model2,card=cx4",
     ] {
-        scratch.json(&format!("{THROUGH} {others} -- --rxd=64 --txd=64"));
-        scratch.assert_holds("out", mixed(20_000).map(padded));
+        scratch.json(&format!("{PCAP_IN_OUT} {others} -- --rxd=64 --txd=64"));
+        scratch.assert_capture("out", mixed_frames(20_000).map(padded));
     }
 }
 
 #[test]
 fn infinite_rx_repeats_the_capture() {
-    let scratch = scratch_with(7);
-    let mut running = scratch.spawn(&format!("{THROUGH},infinite_rx=1 --"));
+    let scratch = scratch_with_input(7);
+    let mut running = scratch.spawn(&format!("{PCAP_IN_OUT},infinite_rx=1 --"));
     running.wait_for(0, 1000);
-    let received = count(&running.stop(libc::SIGINT)["total"]["rx_packets"]);
-    let expected = mixed(7).map(padded).cycle().take(received as usize);
-    scratch.assert_holds("out", expected);
+    let received = count(&running.stop(Signal::INT)["total"]["rx_packets"]);
+    let expected = mixed_frames(7).map(padded).cycle().take(received as usize);
+    scratch.assert_capture("out", expected);
 }
 
 #[test]
@@ -234,7 +236,7 @@ fn a_frame_over_the_mtu_is_a_counted_drop() {
     scratch.write("in", frames.iter().chain([&frame(5, 60)]));
     for card in CARDS {
         for (options, passed) in [("", 1), ("--max-pkt-len=9018", 3)] {
-            let line = format!("{THROUGH},card={card} -- {options}");
+            let line = format!("{PCAP_IN_OUT},card={card} -- {options}");
             let dropped = (frames.len() - passed) as u64;
             let run = scratch.json(&line);
             assert_eq!(run["ports"][0]["rx_dropped"], dropped, "{line}");
@@ -244,11 +246,11 @@ fn a_frame_over_the_mtu_is_a_counted_drop() {
             assert_eq!(by_card + by_driver, dropped, "{line}");
             assert_eq!(run["total"]["rx_dropped"], dropped);
             let expected = frames[..passed].iter().cloned().chain([frame(5, 60)]);
-            scratch.assert_holds("out", expected);
+            scratch.assert_capture("out", expected);
 
             let text = scratch.text(&line);
-            assert_eq!(figure(&text, "RX-dropped:"), Some(dropped));
-            assert_eq!(figure(&text, "over the MTU:"), Some(by_card));
+            assert_eq!(number_after(&text, "RX-dropped:"), Some(dropped));
+            assert_eq!(number_after(&text, "over the MTU:"), Some(by_card));
         }
     }
 }
@@ -259,7 +261,7 @@ fn an_untrusted_vf_receives_only_what_is_addressed_to_it() {
     let mut broadcast = frame(2, 60);
     broadcast[..6].fill(0xff);
     scratch.write("in", [frame(1, 60), broadcast.clone()]);
-    let run = scratch.json(&format!("{THROUGH},vf=1,trust=0"));
+    let run = scratch.json(&format!("{PCAP_IN_OUT},vf=1,trust=0"));
     assert_eq!(run["ports"][0]["model"]["dropped_filtered"], 1);
-    scratch.assert_holds("out", [broadcast]);
+    scratch.assert_capture("out", [broadcast]);
 }

@@ -7,8 +7,8 @@ use crate::support::*;
 #[test]
 fn a_signal_stops_the_run_and_every_received_frame_leaves() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(300));
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+    scratch.write("in", mixed_frames(300));
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let mut running = scratch.spawn("--vdev model0,rx_pcap=in,infinite_rx=1,tx_pcap=out --");
         running.wait_for(0, 1);
         let run = running.stop(signal);
@@ -33,7 +33,7 @@ fn duration_and_json_work_on_either_side() {
 }
 
 #[test]
-fn frames_of_tx_first_circle_for_ever() {
+fn frames_of_tx_first_keep_looping_without_a_drop() {
     for line in [
         "--vdev model0 -- --tx-first",
         "--vdev model0,peer=model1 --vdev model1 -- --tx-first --nb-cores=2",
@@ -42,7 +42,7 @@ fn frames_of_tx_first_circle_for_ever() {
     ] {
         let mut running = Scratch::new().spawn(line);
         running.wait_for(0, 20_000);
-        let run = running.stop(libc::SIGINT);
+        let run = running.stop(Signal::INT);
         assert_eq!(run["total"]["rx_dropped"], 0, "{line}");
     }
 }
@@ -50,7 +50,7 @@ fn frames_of_tx_first_circle_for_ever() {
 #[test]
 fn tx_first_sends_one_burst_per_queue() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(0));
+    scratch.write("in", mixed_frames(0));
     let run = scratch.json(
         "--vdev model0,rx_pcap=in --vdev model1 -- --port-topology=loop \
          --forward-mode=rxonly --tx-first --burst=10 --rxq=3 --txq=3",
@@ -60,10 +60,10 @@ fn tx_first_sends_one_burst_per_queue() {
 }
 
 #[test]
-fn txonly_does_not_jam_a_loopback_plug() {
+fn txonly_does_not_block_on_a_loopback_plug() {
     let mut running = Scratch::new().spawn("--vdev model0 -- --forward-mode=txonly");
     running.wait_until(0, "TX-packets:", 20_000);
-    let run = running.stop(libc::SIGINT);
+    let run = running.stop(Signal::INT);
     let port = &run["ports"][0];
     assert_eq!(port["tx_packets"], port["model"]["frames_sent"]);
 }
@@ -71,7 +71,7 @@ fn txonly_does_not_jam_a_loopback_plug() {
 #[test]
 fn the_final_statistics_keep_testpmds_layout() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(12));
+    scratch.write("in", mixed_frames(12));
     let text = scratch.text("--no-huge --vdev model0,rx_pcap=in");
     let expected = "
   ---------------------- Forward statistics for port 0  ----------------------
@@ -97,7 +97,10 @@ fn periodic_statistics_have_a_first_rate_and_no_screen_codes() {
     let line = "--vdev model0 --duration 0.3 -- --tx-first --stats-period 0.1";
     let text = Scratch::new().text(line);
     let (_, first) = text.split_once("NIC statistics for port 0").unwrap();
-    let (packets, rate) = (figure(first, "RX-packets:"), figure(first, "Rx-pps:"));
+    let (packets, rate) = (
+        number_after(first, "RX-packets:"),
+        number_after(first, "Rx-pps:"),
+    );
     assert_eq!(packets.unwrap() > 0, rate.unwrap() > 0);
     assert!(!text.contains('\x1b'));
 }
@@ -105,7 +108,7 @@ fn periodic_statistics_have_a_first_rate_and_no_screen_codes() {
 #[test]
 fn a_dpdk_command_line_is_accepted() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(10));
+    scratch.write("in", mixed_frames(10));
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let (_, allowed) = status.split_once("Cpus_allowed_list:").unwrap();
     let cores = allowed.split_whitespace().next().unwrap();
@@ -120,7 +123,7 @@ fn a_dpdk_command_line_is_accepted() {
 #[test]
 fn an_output_that_cannot_be_written_fails_the_run() {
     let scratch = Scratch::new();
-    scratch.write("in", mixed(10));
+    scratch.write("in", mixed_frames(10));
     for repeat in [0, 1] {
         let output = scratch.run(&format!(
             "--vdev model0,rx_pcap=in,infinite_rx={repeat},tx_pcap=/dev/full --json"
@@ -144,7 +147,7 @@ fn memory_does_not_grow_with_the_run() {
     running.wait_for(0, 1_000_000);
     let late = running.peak_memory();
     assert!(late < early + MEMORY_SLACK, "{early} KiB, then {late}");
-    running.stop(libc::SIGINT);
+    running.stop(Signal::INT);
 }
 
 #[test]

@@ -1,18 +1,19 @@
-//! Counts and sizes past their limits, and inside them but past a cap on memory.
+//! Tests counts and sizes beyond their limits, and allowed ones that exceed `ulimit -v`.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use crate::support::*;
 
-/// Runs a tool with at most `mib` of address space, and returns its status and its complaint.
-fn capped(scratch: &Scratch, mib: usize, tool: &str, line: &str) -> (Option<i32>, String) {
-    let mut command = Command::new("sh");
-    command.args([
-        "-c",
-        &format!(r#"ulimit -v {} && exec "$0" "$@""#, mib << 10),
-    ]);
-    command.arg(tool).args(line.split_whitespace());
+/// Runs a tool with at most `mib` of address space, and returns its status and its standard error.
+fn run_with_memory_limit(
+    scratch: &Scratch,
+    mib: usize,
+    tool: &str,
+    line: &str,
+) -> (Option<i32>, String) {
+    let mut command = command_after(&format!("ulimit -v {}", mib << 10), tool);
+    command.args(line.split_whitespace());
     let command = command.current_dir(scratch.path(".")).stdin(Stdio::null());
     let output = command.output().unwrap();
     (
@@ -24,7 +25,7 @@ fn capped(scratch: &Scratch, mib: usize, tool: &str, line: &str) -> (Option<i32>
 #[track_caller]
 fn assert_refused(scratch: &Scratch, words: &str, status: i32, cause: &str) {
     let line = format!("--duration 5 --vdev model0{words}");
-    let (found, text) = capped(scratch, 256, TESTPMD, &line);
+    let (found, text) = run_with_memory_limit(scratch, 256, TESTPMD, &line);
     assert_eq!(
         (found, text.lines().count()),
         (Some(status), 1),
@@ -117,7 +118,7 @@ fn each_command_names_its_limit() {
 }
 
 #[test]
-fn what_is_allowed_but_does_not_fit_names_the_cap() {
+fn running_out_of_address_space_names_the_limit() {
     let scratch = Scratch::new();
     for words in [
         " -- --total-num-mbufs=16777216",
@@ -127,7 +128,7 @@ fn what_is_allowed_but_does_not_fit_names_the_cap() {
         assert_refused(&scratch, words, 1, "raise `ulimit -v`");
     }
     fs::write(scratch.path("long"), "stop\n".repeat(3 << 20)).unwrap();
-    let (status, text) = capped(
+    let (status, text) = run_with_memory_limit(
         &scratch,
         64,
         TESTPMD,
@@ -138,11 +139,11 @@ fn what_is_allowed_but_does_not_fit_names_the_cap() {
 }
 
 #[test]
-fn no_cap_makes_a_run_abort() {
+fn no_limit_on_address_space_makes_a_run_abort() {
     let scratch = Scratch::new();
     let line = "--vdev model0 --duration 0.01 -- --rxq=4 --txq=4 --rxd=16 --txd=16 --nb-cores=4";
     let first = (48..400).step_by(4).position(|mib| {
-        let (status, text) = capped(&scratch, mib, TESTPMD, line);
+        let (status, text) = run_with_memory_limit(&scratch, mib, TESTPMD, line);
         assert!(matches!(status, Some(0 | 1)), "{mib} MiB: {text}");
         status == Some(0)
     });

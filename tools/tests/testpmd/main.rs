@@ -1,13 +1,14 @@
 //! Runs `mlx-testpmd` as a user would, on software cards.
 
 mod bad_input;
-mod blocks;
 mod bonding;
 mod captures;
 mod forwarding;
+mod frames;
 mod lifecycle;
 mod limits;
 mod modes;
+mod output_format;
 mod outputs;
 mod ports;
 mod prompt;

@@ -8,16 +8,16 @@ use crate::support::*;
 #[test]
 fn csum_counts_bad_checksums_and_sends_good_ones() {
     let scratch = Scratch::new();
-    let good = KINDS.map(|(v6, tcp)| segment(v6, tcp, 3));
-    let bad = KINDS.map(|(v6, tcp)| spoiled(v6, tcp, 3));
+    let good = IP_AND_L4_KINDS.map(|(v6, tcp)| segment(v6, tcp, 3));
+    let bad = IP_AND_L4_KINDS.map(|(v6, tcp)| with_bad_checksums(v6, tcp, 3));
     scratch.write("in", good.iter().chain(&bad));
     for card in CARDS {
         for options in ["", "--enable-rx-cksum --tx-offloads=0xe", "--tx-offloads=4"] {
-            let line = format!("{THROUGH},card={card} -- --forward-mode=csum {options}");
+            let line = format!("{PCAP_IN_OUT},card={card} -- --forward-mode=csum {options}");
             let text = scratch.script(&line, "csum mac-swap off 0\nstart\nwait\nstop");
-            assert_eq!(figure(&text, "Bad-ipcsum:"), Some(2), "{line}");
-            assert_eq!(figure(&text, "Bad-l4csum:"), Some(4), "{line}");
-            scratch.assert_holds("out", good.iter().chain(&good).cloned().map(padded));
+            assert_eq!(number_after(&text, "Bad-ipcsum:"), Some(2), "{line}");
+            assert_eq!(number_after(&text, "Bad-l4csum:"), Some(4), "{line}");
+            scratch.assert_capture("out", good.iter().chain(&good).cloned().map(padded));
         }
     }
 }
@@ -37,36 +37,43 @@ fn csum_neither_counts_nor_rewrites_a_right_checksum_that_covers_other_bytes() {
         header.destination = [10; 4];
     });
     let surplus = with_ipv4(&[&v4[..], &[9; 4]].concat(), |_| ());
-    let mut routed = extended(43, &[&[17, 2, 2, 1, 0, 0, 0, 0][..], &[0x21; 16]].concat());
+    let mut routed =
+        with_ipv6_extension(43, &[&[17, 2, 2, 1, 0, 0, 0, 0][..], &[0x21; 16]].concat());
     routed[38..54].fill(3);
-    let mut away_from_home = extended(
+    let mut away_from_home = with_ipv6_extension(
         60,
         &[&[17, 2, 0, 1, 1, 0, 201, 16][..], &[0x20; 16]].concat(),
     );
     away_from_home[22..38].fill(3);
-    let mut unsummed = segment(true, false, 16);
-    unsummed[60..62].fill(0);
+    let mut without_checksum = segment(true, false, 16);
+    without_checksum[60..62].fill(0);
 
     let (scratch, frames) = (
         Scratch::new(),
-        [source_routed, surplus, routed, away_from_home, unsummed],
+        [
+            source_routed,
+            surplus,
+            routed,
+            away_from_home,
+            without_checksum,
+        ],
     );
     scratch.write("in", &frames);
     for card in ["cx3", "cx6dx"] {
         for options in ["", "--enable-rx-cksum --tx-offloads=0xe"] {
-            let line = format!("{THROUGH},card={card} -- --forward-mode=csum {options}");
+            let line = format!("{PCAP_IN_OUT},card={card} -- --forward-mode=csum {options}");
             let text = scratch.script(&line, "csum mac-swap off 0\nstart\nwait\nstop");
-            let counted = ["Bad-ipcsum:", "Bad-l4csum:"].map(|label| figure(&text, label));
+            let counted = ["Bad-ipcsum:", "Bad-l4csum:"].map(|label| number_after(&text, label));
             assert_eq!(counted, [Some(0); 2], "{line}");
-            scratch.assert_holds("out", frames.clone());
+            scratch.assert_capture("out", frames.clone());
         }
     }
 }
 
 #[test]
-fn no_cut_or_garbled_frame_upsets_a_mode_that_parses() {
+fn modes_that_parse_survive_truncated_and_corrupt_frames() {
     let mut frames = Vec::new();
-    for whole in KINDS.map(|(v6, tcp)| segment(v6, tcp, 20)) {
+    for whole in IP_AND_L4_KINDS.map(|(v6, tcp)| segment(v6, tcp, 20)) {
         frames.extend((14..whole.len()).map(|len| whole[..len].to_vec()));
         for (at, byte) in (12..whole.len()).flat_map(|at| [0, 1, 43, 0x4f, 0xff].map(|b| (at, b))) {
             frames.push([&whole[..at], &[byte], &whole[at + 1..]].concat());
@@ -75,7 +82,7 @@ fn no_cut_or_garbled_frame_upsets_a_mode_that_parses() {
     let scratch = Scratch::new();
     scratch.write("in", &frames);
     for (mode, sent) in [("csum", frames.len()), ("icmpecho", 0)] {
-        let line = format!("{THROUGH} -- --forward-mode={mode} --tx-offloads=0xe");
+        let line = format!("{PCAP_IN_OUT} -- --forward-mode={mode} --tx-offloads=0xe");
         scratch.script(&line, "set verbose 3\nstart\nwait");
         assert_eq!(scratch.read("out").count(), sent);
     }
@@ -112,8 +119,8 @@ fn icmpecho_answers_requests_on_the_port_that_they_came_to() {
         [request, announcement, frame(1, 64), pong.clone(), ping],
     );
     let commands = "mac_addr set 0 02:00:00:00:00:09\nset fwd icmpecho\nstart\nwait";
-    scratch.script(&format!("{THROUGH} --vdev model1 --"), commands);
-    scratch.assert_holds("out", [arp(host, 2, (own, 2), (host, 1)), pong].map(padded));
+    scratch.script(&format!("{PCAP_IN_OUT} --vdev model1 --"), commands);
+    scratch.assert_capture("out", [arp(host, 2, (own, 2), (host, 1)), pong].map(padded));
 }
 
 #[test]
@@ -122,7 +129,7 @@ fn flowgen_takes_its_flows_in_turn() {
     let line = "--vdev model0,tx_pcap=out -- --forward-mode=flowgen --flowgen-flows=300 --txd=16";
     let mut running = scratch.spawn(line);
     running.wait_until(0, "TX-packets:", 1000);
-    running.stop(libc::SIGINT);
+    running.stop(Signal::INT);
     for (number, frame) in scratch.read("out").take(1000).enumerate() {
         let Some(NetSlice::Ipv4(ip)) = SlicedPacket::from_ethernet(&frame).unwrap().net else {
             panic!("not IPv4");
@@ -133,9 +140,9 @@ fn flowgen_takes_its_flows_in_turn() {
     }
 }
 
-// Only the upper bound is held here: a busy machine may send less.
+// Only the upper bound is asserted, because a busy machine may send less.
 #[test]
-fn a_limit_binds_all_queues_of_a_port_together() {
+fn a_rate_limit_applies_to_all_queues_of_a_port_together() {
     for (options, commands, pps) in [
         ("--tx-rate=1kpps --txq=4 --nb-cores=2", "", 1000.0),
         ("", "set txpkts 1250\nset txrate 2Mbps", 200.0),
@@ -157,18 +164,18 @@ fn a_limit_binds_all_queues_of_a_port_together() {
 
 #[test]
 fn a_limit_holds_forwarded_frames_back_in_order() {
-    let scratch = scratch_with(500);
-    let run = scratch.json(&format!("{THROUGH} -- --tx-rate=5kpps"));
+    let scratch = scratch_with_input(500);
+    let run = scratch.json(&format!("{PCAP_IN_OUT} -- --tx-rate=5kpps"));
     assert!(run["seconds"].as_f64().unwrap() >= 499.0 / 5000.0);
-    scratch.assert_holds("out", mixed(500).map(padded));
+    scratch.assert_capture("out", mixed_frames(500).map(padded));
 }
 
 #[test]
 fn a_capture_has_what_a_port_received_or_sent() {
-    let scratch = scratch_with(300);
-    let line = format!("{THROUGH} --vdev model1 -- --forward-mode=mac --capture=0,rx,arrived");
+    let scratch = scratch_with_input(300);
+    let line = format!("{PCAP_IN_OUT} --vdev model1 -- --forward-mode=mac --capture=0,rx,arrived");
     let text = scratch.script(&line, "capture start 1 plug\nstart\nwait\ncapture stop 1");
-    scratch.assert_holds("arrived", mixed(300).map(padded));
+    scratch.assert_capture("arrived", mixed_frames(300).map(padded));
     assert_in_order(
         &text,
         &["600 packets captured in \"plug\"", "300 packets captured"],
@@ -179,10 +186,10 @@ fn a_capture_has_what_a_port_received_or_sent() {
     assert_eq!(to_plug.count(), 600);
 
     scratch.json(&format!(
-        "{THROUGH} -- --forward-mode=macswap --capture=0,tx,left"
+        "{PCAP_IN_OUT} -- --forward-mode=macswap --capture=0,tx,left"
     ));
-    scratch.assert_holds("left", mixed(300).map(swapped));
-    let full = scratch.run(&format!("{THROUGH} -- --capture=0,/dev/full"));
+    scratch.assert_capture("left", mixed_frames(300).map(swapped));
+    let full = scratch.run(&format!("{PCAP_IN_OUT} -- --capture=0,/dev/full"));
     assert_eq!(full.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&full.stderr).contains("No space"));
 }
@@ -203,7 +210,7 @@ fn a_send_ring_shorter_than_a_burst_changes_nothing_in_what_a_mode_sends() {
         for mode in ["io", "mac", "macswap", "csum", "icmpecho"] {
             let [roomy, full] = [1024, 16].map(|ring| {
                 let options = format!("--forward-mode={mode} --burst=64 --txd={ring}");
-                scratch.json(&format!("{THROUGH},card={card} -- {options}"));
+                scratch.json(&format!("{PCAP_IN_OUT},card={card} -- {options}"));
                 Vec::from_iter(scratch.read("out"))
             });
             assert!(roomy.len() == 500 && full == roomy, "{mode} on {card}");

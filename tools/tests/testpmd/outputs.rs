@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_capture_on_standard_output_has_nothing_else_in_it() {
-    let scratch = scratch_with(300);
+    let scratch = scratch_with_input(300);
     for words in [
         ",tx_pcap=-",
         ",tx_pcap=/dev/stdout",
@@ -18,18 +18,18 @@ fn a_capture_on_standard_output_has_nothing_else_in_it() {
         let text = String::from_utf8_lossy(&output.stderr);
         assert!(text.contains("Forward statistics"), "{words}: {text}");
         fs::write(scratch.path("piped"), output.stdout).unwrap();
-        scratch.assert_holds("piped", mixed(300).map(padded));
+        scratch.assert_capture("piped", mixed_frames(300).map(padded));
     }
     let mut redirected = scratch.command("--vdev model0,rx_pcap=in,tx_pcap=/dev/stdout");
     redirected.stdout(File::create(scratch.path("file")).unwrap());
     assert!(redirected.output().unwrap().status.success());
-    scratch.assert_holds("file", mixed(300).map(padded));
+    scratch.assert_capture("file", mixed_frames(300).map(padded));
     assert!(!scratch.path("-").exists());
 }
 
 #[test]
 fn standard_output_is_not_shared() {
-    let scratch = scratch_with(1);
+    let scratch = scratch_with_input(1);
     for words in [
         ",tx_pcap=- --json",
         ",tx_pcap=- --vdev model1,tx_pcap=/dev/stdout",
@@ -40,13 +40,13 @@ fn standard_output_is_not_shared() {
         assert!(text.contains("cannot share standard output"), "{text}");
         assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0));
     }
-    let text = scratch.typed("--vdev model0 --", "capture start 0 -\n");
+    let text = scratch.pipe_commands("--vdev model0 --", "capture start 0 -\n");
     assert!(text.contains("cannot share standard output"), "{text}");
 }
 
 #[test]
 fn an_earlier_capture_survives_a_full_disk() {
-    let scratch = scratch_with(300);
+    let scratch = scratch_with_input(300);
     for words in [",tx_pcap=out", " -- --capture=0,out"] {
         fs::write(scratch.path("out"), "precious").unwrap();
         // A limit on the size of files fails a write part of the way through, as a full disk does.
@@ -65,12 +65,12 @@ fn an_earlier_capture_survives_a_full_disk() {
 
 #[test]
 fn a_replaced_capture_keeps_its_mode_and_the_links_to_it() {
-    let scratch = scratch_with(10);
+    let scratch = scratch_with_input(10);
     fs::write(scratch.path("real"), "old").unwrap();
     fs::set_permissions(scratch.path("real"), Permissions::from_mode(0o640)).unwrap();
     symlink("real", scratch.path("out")).unwrap();
-    scratch.text(THROUGH);
-    scratch.assert_holds("real", mixed(10).map(padded));
+    scratch.text(PCAP_IN_OUT);
+    scratch.assert_capture("real", mixed_frames(10).map(padded));
     let mode = fs::metadata(scratch.path("real"))
         .unwrap()
         .permissions()
@@ -81,7 +81,7 @@ fn a_replaced_capture_keeps_its_mode_and_the_links_to_it() {
 #[test]
 fn no_output_overwrites_a_command_file_however_it_is_reached() {
     const PRECIOUS: &str = "set burst 8\n";
-    let scratch = scratch_with(10);
+    let scratch = scratch_with_input(10);
     fs::write(scratch.path("middle"), "load ./inner\n").unwrap();
     let mut wrong = Vec::new();
     for (words, commands, status) in [

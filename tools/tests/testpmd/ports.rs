@@ -11,7 +11,7 @@ fn stopped_ports_take_new_queues_and_a_jumbo_mtu() {
                     port config all txd 64\nport config mtu 0 9000\nport start all\n\
                     show config rxtx\nstart\nwait\nstop";
     for card in ["cx3", "cx6dx"] {
-        let line = format!("{THROUGH},card={card} -- --disable-device-start");
+        let line = format!("{PCAP_IN_OUT},card={card} -- --disable-device-start");
         let text = scratch.script(&line, commands);
         let shown = [
             "RX queue number: 4 Tx queue number: 4",
@@ -37,12 +37,12 @@ fn a_larger_mtu_moves_every_started_port_to_larger_buffers() {
         &text,
         &["Port 0 was restarted", "Port 1 was restarted", "mtu 1"],
     );
-    scratch.assert_holds("out", [frame(1, 5000)]);
+    scratch.assert_capture("out", [frame(1, 5000)]);
 }
 
 #[test]
 fn a_refused_change_leaves_the_port_as_it_was() {
-    let scratch = scratch_with(20);
+    let scratch = scratch_with_input(20);
     let cases = [
         ("port config mtu 0 9000", "an MTU of 9000 needs 9146"),
         ("set txpkts 2000", "between 42 and 1514"),
@@ -62,12 +62,12 @@ fn a_refused_change_leaves_the_port_as_it_was() {
         ("port config all rxq 1\nport start all\nwait", "not started"),
     ];
     let commands = cases.map(|(command, _)| command).join("\n") + "\nstart\nwait\n";
-    let line = format!("{THROUGH},card=cx3 -- --mbuf-size=2176");
+    let line = format!("{PCAP_IN_OUT},card=cx3 -- --mbuf-size=2176");
     assert_in_order(
-        &scratch.typed(&line, &commands),
+        &scratch.pipe_commands(&line, &commands),
         &cases.map(|(_, cause)| cause),
     );
-    scratch.assert_holds("out", mixed(20).map(padded));
+    scratch.assert_capture("out", mixed_frames(20).map(padded));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use crate::support::*;
 
 /// Each capture that passes whole, and the number of frames that tshark finds in it.
-const WHOLE: [(&str, usize); 16] = [
+const FORWARDED_WHOLE: [(&str, usize); 16] = [
     ("wikipedia.pcap", 136),
     ("ip4-bad-chksum.pcap", 1),
     ("ip4-tcp-good-chksum.pcap", 1),
@@ -59,12 +59,12 @@ fn macswap(card: &str) -> String {
 #[test]
 #[ignore = "needs MLX_PMD_REFERENCE_DATA"]
 fn captures_pass_through_every_card() {
-    for (name, frames) in WHOLE {
+    for (name, frames) in FORWARDED_WHOLE {
         let scratch = scratch_of(name);
         for card in CARDS {
             let run = scratch.json(&macswap(card));
             assert_eq!(run["total"]["tx_packets"], frames, "{name} on {card}");
-            scratch.assert_holds("out", frames_of(name).into_iter().map(swapped));
+            scratch.assert_capture("out", frames_of(name).into_iter().map(swapped));
         }
     }
 }
@@ -83,7 +83,7 @@ fn long_frames_pass_or_are_counted_as_the_mtu_says() {
             let run = scratch.json(&format!("{} --max-pkt-len={max_pkt_len}", macswap(card)));
             assert_eq!(run["total"]["rx_dropped"], u64::from(!passes), "{card}");
             let passed = frames_of(name).into_iter().filter(|_| passes);
-            scratch.assert_holds("out", passed.map(swapped));
+            scratch.assert_capture("out", passed.map(swapped));
         }
     }
 }
@@ -101,7 +101,10 @@ fn a_cooked_capture_is_refused_by_its_link_type() {
 #[test]
 #[ignore = "needs MLX_PMD_REFERENCE_DATA"]
 fn csum_gives_tsharks_verdicts() {
-    for (name, _) in WHOLE.iter().filter(|(name, _)| name.contains("chksum")) {
+    for (name, _) in FORWARDED_WHOLE
+        .iter()
+        .filter(|(name, _)| name.contains("chksum"))
+    {
         let bad_ip = *name == "ip4-bad-chksum.pcap";
         let bad_l4 = name.contains("p-bad");
         let scratch = scratch_of(name);
@@ -109,12 +112,12 @@ fn csum_gives_tsharks_verdicts() {
             .iter()
             .flat_map(|card| [(card, ""), (card, "--enable-rx-cksum")])
         {
-            let line = format!("{THROUGH},card={card} -- --forward-mode=csum {option}");
+            let line = format!("{PCAP_IN_OUT},card={card} -- --forward-mode=csum {option}");
             let text = scratch.script(&line, "set verbose 1\nstart\nwait\nstop");
-            let counted = ["Bad-ipcsum:", "Bad-l4csum:"].map(|label| figure(&text, label));
+            let counted = ["Bad-ipcsum:", "Bad-l4csum:"].map(|label| number_after(&text, label));
             let expected = [bad_ip, bad_l4].map(|bad| Some(bad.into()));
             assert_eq!(counted, expected, "{name}: {line}");
-            // The flags are the card's own verdicts. ConnectX-3 only tells that all is well.
+            // The flags are the card's own results. ConnectX-3 reports only good checksums.
             if !option.is_empty() && (*card != "cx3" || name.contains("good")) {
                 let flag = match (bad_ip, bad_l4) {
                     (true, _) => "RX_IP_CKSUM_BAD",

@@ -1,4 +1,4 @@
-//! First contact with a card: `--selftest` and the debug log.
+//! Tests the tools for bringing up a new card: `--selftest` and the debug log.
 
 use serde_json::Value;
 

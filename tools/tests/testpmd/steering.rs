@@ -1,4 +1,4 @@
-//! Filters, RSS and flow rules, by what arrives where.
+//! Tests filters, RSS and flow rules, by which frames arrive on which queue.
 
 use etherparse::PacketBuilder;
 
@@ -54,8 +54,8 @@ fn filters_choose_the_frames() {
     for (filter, passed) in cases {
         let commands =
             format!("mac_addr set 0 02:00:00:00:00:01\nset promisc all off\n{filter}\n{FORWARD}");
-        scratch.script(&format!("{THROUGH} --"), &commands);
-        scratch.assert_holds("out", passed.iter().map(|&index| frames[index].clone()));
+        scratch.script(&format!("{PCAP_IN_OUT} --"), &commands);
+        scratch.assert_capture("out", passed.iter().map(|&index| frames[index].clone()));
     }
 }
 
@@ -72,8 +72,8 @@ fn tags_are_stripped_and_inserted() {
         ),
     ] {
         let commands = format!("vlan set strip on 0\n{change}\n{FORWARD}");
-        scratch.script(&format!("{THROUGH} --"), &commands);
-        scratch.assert_holds("out", [expected]);
+        scratch.script(&format!("{PCAP_IN_OUT} --"), &commands);
+        scratch.assert_capture("out", [expected]);
     }
 }
 
@@ -92,7 +92,7 @@ fn rss_settings_move_flows() {
             2,
         ),
     ] {
-        let line = format!("{THROUGH} -- --forward-mode=rxonly --rxq=4 --json");
+        let line = format!("{PCAP_IN_OUT} -- --forward-mode=rxonly --rxq=4 --json");
         let document = scratch.script(&line, &format!("{change}\n{FORWARD}"));
         let run: serde_json::Value = serde_json::from_str(&document).unwrap();
         let streams = run["streams"].as_array().unwrap().iter();
@@ -120,7 +120,7 @@ fn symmetric_toeplitz_spreads_flows_whose_addresses_rise_together() {
     ] {
         let received = |direction: &dyn Fn(u8) -> Frame| {
             scratch.write("in", (1..=254).map(direction));
-            let line = format!("{THROUGH} -- --forward-mode=rxonly --rxq=8 --rss-udp --json");
+            let line = format!("{PCAP_IN_OUT} -- --forward-mode=rxonly --rxq=8 --rss-udp --json");
             let document = scratch.script(&line, &format!("{change}\n{FORWARD}"));
             let run: serde_json::Value = serde_json::from_str(&document).unwrap();
             let streams = run["streams"].as_array().unwrap().iter();
@@ -135,7 +135,7 @@ fn symmetric_toeplitz_spreads_flows_whose_addresses_rise_together() {
 
 #[test]
 fn a_virtual_function_is_told_that_promiscuous_modes_need_the_hosts_trust() {
-    const CURE: &str = "`ip link set DEV vf N trust on`";
+    const REMEDY: &str = "`ip link set DEV vf N trust on`";
     let commands = "set allmulti 0 on\nshow port info 0";
     for (keys, vf) in [(",vf=1,trust=0", true), ("", false)] {
         let output = Scratch::new().try_script(&format!("--vdev model0{keys} --"), commands);
@@ -150,7 +150,7 @@ fn a_virtual_function_is_told_that_promiscuous_modes_need_the_hosts_trust() {
         ] {
             let told = text
                 .lines()
-                .any(|line| line.contains(mode) && line.contains(CURE));
+                .any(|line| line.contains(mode) && line.contains(REMEDY));
             assert_eq!(told, vf, "{mode} in:\n{text}");
         }
     }
@@ -170,7 +170,7 @@ fn rules_steer_mark_count_and_drop_and_outlive_a_restart() {
          set verbose 1\nflow list 0\n{FORWARD}\nflow query 0 1 count\n\
          flow destroy 0 rule 0 rule 2\nflow list 0\nflow flush 0\nflow list 0"
     );
-    let text = scratch.script(&format!("{THROUGH} -- --rxq=2"), &commands);
+    let text = scratch.script(&format!("{PCAP_IN_OUT} -- --rxq=2"), &commands);
     assert_in_order(
         &text,
         &[
@@ -202,7 +202,7 @@ fn validate_refuses_what_create_refuses() {
         "group 1 ingress pattern eth / end actions drop / end",
     ] {
         let commands = format!("flow validate 0 {rule}\nflow create 0 {rule}\n");
-        let text = Scratch::new().typed("--vdev model0 --", &commands);
+        let text = Scratch::new().pipe_commands("--vdev model0 --", &commands);
         let errors = Vec::from_iter(text.lines().filter(|line| line.starts_with("Error: ")));
         assert!(errors.len() == 2 && errors[0] == errors[1], "{text}");
     }
@@ -212,12 +212,12 @@ fn validate_refuses_what_create_refuses() {
 fn software_steering_takes_five_tuples_and_refuses_the_rest() {
     let scratch = Scratch::new();
     scratch.write("in", [53, 80].map(|port| udp([6; 6], port)));
-    let line = format!("{THROUGH},steering=software --");
+    let line = format!("{PCAP_IN_OUT},steering=software --");
     let tuple = "ipv4 src is 10.1.2.3 dst is 192.0.2.1 / udp src is 1000 dst is 53";
     let rule =
         |pattern| format!("flow create 0 ingress pattern eth / {pattern} / end actions drop / end");
     scratch.script(&line, &format!("{}\n{FORWARD}", rule(tuple)));
-    scratch.assert_holds("out", [udp([6; 6], 80)]);
+    scratch.assert_capture("out", [udp([6; 6], 80)]);
     let refusal = scratch.try_script(&line, &rule("ipv4")).stderr;
     assert!(String::from_utf8_lossy(&refusal).contains("steering=firmware"));
 }

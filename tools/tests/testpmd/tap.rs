@@ -1,21 +1,18 @@
 //! The `iface=` wire, against the kernel's own stack in a network namespace made for the test.
 
+use std::fs;
 use std::net::UdpSocket;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs};
 
 use etherparse::PacketBuilder;
 
 use crate::support::*;
 
-/// Set for the copy of the test that runs inside: the namespace that it was started from.
-const OUTER: &str = "MLX_PMD_TEST_OUTER_NAMESPACE";
-
 #[test]
 #[ignore = "needs unshare, ip, user namespaces and /dev/net/tun"]
 fn a_tap_device_carries_frames_both_ways() {
-    in_own_namespace(
+    in_network_namespace(
         "tap::a_tap_device_carries_frames_both_ways",
         exchange_datagrams,
     );
@@ -24,34 +21,10 @@ fn a_tap_device_carries_frames_both_ways() {
 #[test]
 #[ignore = "needs unshare, ip, ping, user namespaces and /dev/net/tun"]
 fn icmpecho_answers_ping() {
-    in_own_namespace("tap::icmpecho_answers_ping", ping);
+    in_network_namespace("tap::icmpecho_answers_ping", ping);
 }
 
-/// Runs the test `name` again in a new network namespace, and there calls `inside`.
-fn in_own_namespace(name: &str, inside: fn()) {
-    let namespace = fs::read_link("/proc/self/ns/net").unwrap();
-    if let Some(outer) = env::var_os(OUTER) {
-        assert_ne!(namespace, outer);
-        return inside();
-    }
-    let output = Command::new("unshare")
-        .args(["--user", "--map-root-user", "--net"])
-        .arg(env::current_exe().unwrap())
-        .args(["--ignored", "--exact", name])
-        .env(OUTER, namespace)
-        .output()
-        .unwrap();
-    let text = String::from_utf8_lossy(&output.stdout);
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(text.contains("ok. 1 passed"), "{text}{errors}");
-}
-
-fn ip(words: &str) {
-    let status = Command::new("ip").args(words.split(' ')).status().unwrap();
-    assert!(status.success(), "ip {words}");
-}
-
-fn exchange_datagrams() {
+fn exchange_datagrams(namespace: &Namespace) {
     let scratch = Scratch::new();
     let mut question = Vec::new();
     PacketBuilder::ethernet2([2, 0, 0, 0, 0, 2], [0xff; 6])
@@ -65,9 +38,9 @@ fn exchange_datagrams() {
     // Frames sent while the interface is down are lost, and are no error.
     running.wait_until(0, "TX-packets:", 5000);
 
-    ip("address add 192.0.2.1/24 dev tap0");
-    ip("link set tap0 up");
-    ip("neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev tap0");
+    namespace.ip("address add 192.0.2.1/24 dev tap0");
+    namespace.ip("link set tap0 up");
+    namespace.ip("neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev tap0");
     let socket = UdpSocket::bind("192.0.2.1:7000").unwrap();
     let deadline = Duration::from_secs(30);
     socket.set_read_timeout(Some(deadline)).unwrap();
@@ -81,7 +54,7 @@ fn exchange_datagrams() {
         socket.send_to(&answer, sender).unwrap();
     }
     running.wait_until(0, "RX-bytes:", 14_000);
-    running.stop(libc::SIGINT);
+    running.stop(Signal::INT);
     assert!(scratch.read("out").any(|frame| frame.ends_with(&answer)));
 
     let taken = scratch.run("--vdev model0,iface=lo");
@@ -89,15 +62,15 @@ fn exchange_datagrams() {
     assert!(String::from_utf8_lossy(&taken.stderr).contains("another kind of interface"));
 }
 
-fn ping() {
+fn ping(namespace: &Namespace) {
     for (number, card) in ["cx3", "cx6dx"].into_iter().enumerate() {
         let line =
             format!("--vdev model0,card={card},iface=tap{number} -- --forward-mode=icmpecho");
         let scratch = Scratch::new();
         let mut running = scratch.spawn(&line);
         running.wait_for(0, 0);
-        ip(&format!("address add 192.0.2.1/24 dev tap{number}"));
-        ip(&format!("link set tap{number} up"));
+        namespace.ip(&format!("address add 192.0.2.1/24 dev tap{number}"));
+        namespace.ip(&format!("link set tap{number} up"));
         for size in ["0", "57", "1472"] {
             let words = [
                 "-n",
@@ -119,7 +92,7 @@ fn ping() {
         }
         // Only ARP can have told the kernel this.
         let neighbours = fs::read_to_string("/proc/self/net/arp").unwrap();
-        let run = running.stop(libc::SIGINT);
+        let run = running.stop(Signal::INT);
         let mac = run["ports"][0]["mac"].as_str().unwrap().to_lowercase();
         assert!(neighbours.contains(&mac), "{neighbours}");
     }

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::process::Child;
-use std::ptr::null_mut;
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{LocalModes, tcgetattr};
 
 use crate::support::*;
 
@@ -13,16 +14,15 @@ struct Terminal {
     screen: File,
 }
 
-#[allow(unsafe_code)]
 impl Terminal {
     fn open(scratch: &Scratch) -> Self {
-        let (mut ours, mut theirs) = (0, 0);
-        // SAFETY: the call writes the two descriptors, which nothing else owns.
-        let (screen, line) = unsafe {
-            let opened = libc::openpty(&mut ours, &mut theirs, null_mut(), null_mut(), null_mut());
-            assert_eq!(opened, 0);
-            (File::from_raw_fd(ours), File::from_raw_fd(theirs))
-        };
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = openpt(flags).unwrap();
+        unlockpt(&master).unwrap();
+        let (line, screen) = (
+            ioctl_tiocgptpeer(&master, flags).unwrap(),
+            File::from(master),
+        );
         // The duration ends a run that a failing test would wait for.
         let mut command = scratch.command("--vdev model0 --duration 60 -- -i");
         command.env("HOME", scratch.path(".")).env("TERM", "xterm");
@@ -46,19 +46,8 @@ impl Terminal {
     }
 
     fn echoes(&self) -> bool {
-        // SAFETY: a `termios` has only integers, and is all that the call writes.
-        let settings = unsafe {
-            let mut settings: libc::termios = std::mem::zeroed();
-            assert_eq!(libc::tcgetattr(self.screen.as_raw_fd(), &mut settings), 0);
-            settings
-        };
-        settings.c_lflag & libc::ECHO != 0
-    }
-
-    fn terminate(&self) {
-        // SAFETY: `kill` takes no pointer, and the id is our child's until we have waited for it.
-        let sent = unsafe { libc::kill(self.child.id() as i32, libc::SIGTERM) };
-        assert_eq!(sent, 0);
+        let settings = tcgetattr(&self.screen).unwrap();
+        settings.local_modes.contains(LocalModes::ECHO)
     }
 }
 
@@ -77,7 +66,7 @@ fn tab_completes_history_lasts_and_a_signal_leaves_the_terminal_usable() {
     terminal.press("\x1b[A\r", "Set macswap packet forwarding mode");
     terminal.press("", "testpmd> ");
     assert!(!terminal.echoes());
-    terminal.terminate();
+    send_signal(&terminal.child, Signal::TERM);
     terminal.press("", "Bye...");
     assert!(terminal.child.wait().unwrap().success());
     assert!(terminal.echoes());

@@ -1,4 +1,4 @@
-//! Wireshark's verdict on what mode `csum` sends. `ci/checksums` runs this.
+//! Has Wireshark verify the checksums that mode `csum` sends. `ci/checksums` runs this.
 
 use std::process::Command;
 
@@ -24,7 +24,7 @@ fn tshark(scratch: &Scratch, name: &str, fields: &[&str]) -> Vec<Vec<String>> {
     text.lines().map(row).collect()
 }
 
-fn verdicts(scratch: &Scratch, name: &str) -> Vec<String> {
+fn checksum_results(scratch: &Scratch, name: &str) -> Vec<String> {
     let fields = [
         "ip.checksum.status",
         "tcp.checksum.status",
@@ -35,12 +35,12 @@ fn verdicts(scratch: &Scratch, name: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs tshark"]
-fn it_rejects_what_arrives_and_accepts_what_leaves() {
+fn bad_checksums_arrive_and_good_ones_leave() {
     let scratch = Scratch::new();
-    let sized = |data| KINDS.map(|(v6, tcp)| spoiled(v6, tcp, data));
+    let sized = |data| IP_AND_L4_KINDS.map(|(v6, tcp)| with_bad_checksums(v6, tcp, data));
     scratch.write("in", [1, 100, 1399].into_iter().flat_map(sized));
     // Each size has two IPv4 headers, and four TCP or UDP ones.
-    assert_eq!(verdicts(&scratch, "in"), [BAD; 18]);
+    assert_eq!(checksum_results(&scratch, "in"), [BAD; 18]);
     let by_card = "csum set ip hw 0\ncsum set udp hw 0\ncsum set tcp hw 0";
     let tagged = &format!("{by_card}\ntx_vlan set 0 7");
     for (card, commands) in [
@@ -50,22 +50,29 @@ fn it_rejects_what_arrives_and_accepts_what_leaves() {
         ("cx4", by_card),
         ("cx3", tagged),
     ] {
-        let line = format!("{THROUGH},card={card} -- --forward-mode=csum");
+        let line = format!("{PCAP_IN_OUT},card={card} -- --forward-mode=csum");
         scratch.script(&line, &format!("{commands}\nstart\nwait"));
-        assert_eq!(verdicts(&scratch, "out"), [GOOD; 18], "{card}: {commands}");
+        assert_eq!(
+            checksum_results(&scratch, "out"),
+            [GOOD; 18],
+            "{card}: {commands}"
+        );
     }
 }
 
 #[test]
 #[ignore = "needs tshark"]
-fn it_accepts_the_segments_of_tso() {
+fn tso_segments_have_good_checksums_and_the_whole_payload() {
     let scratch = Scratch::new();
-    scratch.write("in", [false, true].map(|v6| spoiled(v6, true, 4001)));
-    assert_eq!(verdicts(&scratch, "in"), [BAD; 3]);
+    scratch.write(
+        "in",
+        [false, true].map(|v6| with_bad_checksums(v6, true, 4001)),
+    );
+    assert_eq!(checksum_results(&scratch, "in"), [BAD; 3]);
     for (card, more) in [("cx4", ""), ("cx7", "tx_vlan set 0 7")] {
-        let line = format!("{THROUGH},card={card} -- --forward-mode=csum --max-pkt-len=9018");
+        let line = format!("{PCAP_IN_OUT},card={card} -- --forward-mode=csum --max-pkt-len=9018");
         scratch.script(&line, &format!("tso set 1000 0\n{more}\nstart\nwait"));
-        assert_eq!(verdicts(&scratch, "out"), [GOOD; 15], "{card}");
+        assert_eq!(checksum_results(&scratch, "out"), [GOOD; 15], "{card}");
         let segments = tshark(&scratch, "out", &["tcp.seq_raw", "tcp.payload"]);
         let data = &segment(false, true, 4001)[54..];
         let expected = (7..)

@@ -1,0 +1,237 @@
+//! `--doctor`: finds what would keep the driver from opening a card, or slow it down, and names the
+//! remedy. It changes nothing.
+
+use std::fs;
+
+use crate::cli::Console;
+use crate::cores::CoreList;
+use anyhow::{Result, anyhow, bail};
+use mlx_pmd::{Error, Host, PciDevice};
+use serde_json::json;
+
+use crate::devbind::status::NO_CARD;
+
+/// A ConnectX-4's firmware takes 50 MiB, and one port's default pool and rings 8 MiB.
+const LOCKED_PER_CARD: u64 = 64 << 20;
+
+enum CheckResult {
+    Pass(String),
+    /// The driver works, but slower than it could.
+    Warning(String),
+    /// The driver does not work.
+    Problem(String),
+}
+
+use CheckResult::*;
+
+/// An error means that the check could not be made.
+type Check = fn(&Host, &PciDevice) -> Result<CheckResult>;
+
+const CHECKS: [(&str, Check); 9] = [
+    ("driver", driver),
+    ("iommu", iommu),
+    ("siblings", siblings),
+    ("reserved regions", reserved_regions),
+    ("permissions", permissions),
+    ("memlock", memlock),
+    ("hugepages", hugepages),
+    ("numa", numa),
+    ("pcie link", pcie_link),
+];
+
+pub fn run(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
+    let (mut entries, mut problems) = (Vec::new(), Vec::new());
+    for device in devices {
+        let (address, product) = (device.address().to_string(), device.product()?);
+        console.print_line(format_args!("{address}: {}", product.unwrap_or("unknown")))?;
+        let mut rows = Vec::new();
+        for (name, check) in CHECKS {
+            let (result, detail) = match check(host, device) {
+                Ok(Pass(detail)) => ("ok", detail),
+                Ok(Warning(detail)) => ("warning", detail),
+                Ok(Problem(detail)) => {
+                    problems.push(format!("{name} of {address}"));
+                    ("problem", detail)
+                }
+                Err(reason) => ("not checked", reason.to_string()),
+            };
+            console.print_line(format_args!("  {name:<18}{result:<13}{detail}"))?;
+            rows.push(json!({"check": name, "result": result, "detail": detail}));
+        }
+        entries.push(json!({"address": address, "product": product, "checks": rows}));
+    }
+    let ok = problems.is_empty() && !devices.is_empty();
+    console.print_json(&json!({"ok": ok, "devices": entries}))?;
+    if devices.is_empty() {
+        bail!("{NO_CARD}; `lspci -D -d 15b3:` lists Mellanox and NVIDIA network cards");
+    } else if !ok {
+        bail!("problems found: {}", problems.join(", "));
+    }
+    Ok(())
+}
+
+fn pass_or_problem(verdict: Result<String, Error>) -> Result<CheckResult> {
+    Ok(verdict.map_or_else(|error| Problem(error.to_string()), Pass))
+}
+
+fn read(host: &Host, path: &str) -> Result<String> {
+    let path = host.path(path);
+    let text = fs::read_to_string(&path);
+    let text = text.map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
+    Ok(text.trim().into())
+}
+
+/// The CPUs that this process may run on, as a list such as `0-3,8`.
+fn allowed_cpus(host: &Host) -> Result<String> {
+    const LABEL: &str = "Cpus_allowed_list:";
+    let status = read(host, "proc/self/status")?;
+    let list = status.lines().find_map(|line| line.strip_prefix(LABEL));
+    list.map(|list| list.trim().into())
+        .ok_or_else(|| anyhow!("/proc/self/status has no {LABEL:?}"))
+}
+
+fn group_of(device: &PciDevice) -> Result<String> {
+    device
+        .iommu_group()
+        .or_else(|_| bail!("there is no IOMMU group"))
+}
+
+fn driver(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    if device.product()?.is_none() {
+        return Ok(Problem("this is not a supported card".into()));
+    }
+    let Err(not_bound) = device.check_bound_to_vfio() else {
+        return Ok(Pass(device.driver().unwrap_or_default()));
+    };
+    let (address, mut text) = (device.address(), not_bound.to_string());
+    if let routed @ [_, ..] = &device.routed_interfaces()[..] {
+        text += &format!("; that takes away the route on {}", routed.join(" and "));
+    }
+    // Interface type 32 is ARPHRD_INFINIBAND.
+    let is_infiniband = |name| {
+        device
+            .attribute(&format!("net/{name}/type"))
+            .is_ok_and(|t| t == "32")
+    };
+    if device.interfaces().into_iter().any(is_infiniband) {
+        text += &format!(
+            "; its port is in InfiniBand mode, so before that run \
+             `mstconfig -d {address} set LINK_TYPE_P1=ETH` (P2 for the second port) and reboot"
+        );
+    }
+    Ok(Problem(text))
+}
+
+fn iommu(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    pass_or_problem(device.iommu_group().map(|group| format!("group {group}")))
+}
+
+fn siblings(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    group_of(device)?;
+    let fine = "no kernel driver holds another member of the group";
+    pass_or_problem(device.check_siblings().map(|()| fine.into()))
+}
+
+fn reserved_regions(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    group_of(device)?;
+    device.attribute("iommu_group/reserved_regions")?;
+    let fine = "firmware demands no one-to-one mapping";
+    pass_or_problem(device.check_reserved_regions().map(|()| fine.into()))
+}
+
+fn permissions(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    if !device.is_on_vfio() {
+        bail!("the device nodes appear when the card is bound");
+    }
+    group_of(device)?;
+    Ok(match device.check_permissions() {
+        Ok(()) => Pass("this user may open the group".into()),
+        Err(denied @ Error::Permission { .. }) => Problem(denied.to_string()),
+        Err(missing) => Problem(format!("{missing}; in a container, pass /dev/vfio through")),
+    })
+}
+
+fn memlock(host: &Host, _: &PciDevice) -> Result<CheckResult> {
+    Ok(match host.check_memlock(LOCKED_PER_CARD) {
+        Ok(None) => Pass("no limit".into()),
+        Ok(Some(allowed)) => Pass(format!(
+            "{allowed} bytes; a card with a small pool takes up to {LOCKED_PER_CARD}"
+        )),
+        Err(too_low @ Error::MemoryLock { .. }) => Problem(too_low.to_string()),
+        Err(unreadable) => return Err(unreadable.into()),
+    })
+}
+
+fn hugepages(host: &Host, device: &PciDevice) -> Result<CheckResult> {
+    let (folder, place) = match device.numa_node() {
+        Some(node) => (
+            format!("sys/devices/system/node/node{node}"),
+            format!(" on node {node}"),
+        ),
+        None => ("sys/kernel/mm".into(), String::new()),
+    };
+    let folder = format!("{folder}/hugepages/hugepages-2048kB");
+    let count = |name| Ok::<u64, anyhow::Error>(read(host, &format!("{folder}/{name}"))?.parse()?);
+    let (free, wanted) = (count("free_hugepages")?, LOCKED_PER_CARD >> 21);
+    let state = format!("{free} pages of 2 MiB are free{place}");
+    if free >= wanted {
+        return Ok(Pass(state));
+    }
+    Ok(Warning(format!(
+        "{state}, so memory may come from ordinary pages, which cost TLB misses; as root, run \
+         `echo {} > /{folder}/nr_hugepages`",
+        count("nr_hugepages")? + 4 * wanted
+    )))
+}
+
+fn numa(host: &Host, device: &PciDevice) -> Result<CheckResult> {
+    let nodes = read(host, "sys/devices/system/node/online")?;
+    if !nodes.contains([',', '-']) {
+        return Ok(Pass("the machine has one node".into()));
+    }
+    let Some(node) = device.numa_node() else {
+        return Ok(Warning(format!(
+            "the platform does not say which of the nodes {nodes} has the card, so memory may be \
+             far from it; update the BIOS, or write the node to {}",
+            device.path("numa_node").display()
+        )));
+    };
+    let local = device.attribute("local_cpulist")?;
+    let allowed = allowed_cpus(host)?;
+    let cores = |list: &str| list.parse::<CoreList>().map_err(anyhow::Error::msg);
+    let state = format!("the card is on node {node}, with cores {local}");
+    Ok(if cores(&local)?.contains_all(&cores(&allowed)?) {
+        Pass(state)
+    } else {
+        Warning(format!(
+            "{state}, but this process may run on {allowed}, and packets cross sockets to reach \
+             the others; poll from the card's cores with `-l` or `taskset -c {local}`"
+        ))
+    })
+}
+
+fn pcie_link(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    if device.path("physfn").exists() {
+        bail!("a virtual function does not see the link");
+    }
+    let link = |which: &str| -> Result<(u32, f32)> {
+        // A speed reads like "8.0 GT/s PCIe", or "Unknown".
+        let speed = device.attribute(&format!("{which}_link_speed"))?;
+        let Some(speed) = speed.split(' ').next().and_then(|rate| rate.parse().ok()) else {
+            bail!("the link's speed is {speed:?}");
+        };
+        Ok((
+            device.attribute(&format!("{which}_link_width"))?.parse()?,
+            speed,
+        ))
+    };
+    let ((width, speed), (max_width, max_speed)) = (link("current")?, link("max")?);
+    let state = format!("x{width} at {speed} GT/s");
+    if width >= max_width && speed >= max_speed {
+        return Ok(Pass(state));
+    }
+    Ok(Warning(format!(
+        "{state}, but the card can do x{max_width} at {max_speed} GT/s, so the slot may limit the \
+         packet rate; move it to a wider or faster slot, and check the BIOS's bifurcation"
+    )))
+}

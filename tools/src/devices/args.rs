@@ -1,0 +1,178 @@
+//! Parses DPDK's device options, such as `-a` and `--vdev`.
+
+use anyhow::{Result, bail};
+use mlx_pmd::model::{Spec, SpecError};
+use mlx_pmd::{CardOptions, Hugepages, PciAddress};
+
+use super::models::{VDEV, vdev_error};
+use super::selection::{ALLOW, PciCard, Selection};
+use crate::cli::{usage, with_option};
+
+/// The options that choose devices, spelled as DPDK spells them.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Device options")]
+pub struct DeviceArgs {
+    /// Take this card [default: every supported card bound to vfio-pci]
+    #[arg(short, long, value_name = "ADDRESS[,KEY=VALUE…]")]
+    allow: Vec<String>,
+
+    /// Leave this card alone
+    #[arg(short, long, value_name = "ADDRESS", conflicts_with = "allow")]
+    block: Vec<PciAddress>,
+
+    /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust,
+    /// corrupt, hidden_ddr, port_of, delay, stall, stall_after, rate
+    #[arg(long, value_name = "modelN[,KEY=VALUE…]")]
+    vdev: Vec<String>,
+
+    /// Take no real card
+    #[arg(long, conflicts_with = "allow")]
+    no_pci: bool,
+
+    /// Do not use hugepages
+    #[arg(long)]
+    no_huge: bool,
+
+    #[command(flatten)]
+    _ignored: Ignored,
+}
+
+/// DPDK's memory options, accepted so that its command lines keep working.
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Accepted without effect")]
+struct Ignored {
+    #[arg(short = 'n', value_name = "CHANNELS")]
+    _channels: Option<u32>,
+    #[arg(short = 'm', value_name = "MEGABYTES")]
+    _megabytes: Option<u64>,
+    #[arg(long = "file-prefix", value_name = "PREFIX")]
+    _file_prefix: Option<String>,
+    #[arg(long = "in-memory")]
+    _in_memory: bool,
+}
+
+impl DeviceArgs {
+    /// The software cards, as `--vdev` describes them.
+    pub fn specs(&self) -> Result<Vec<Spec>> {
+        self.vdev
+            .iter()
+            .map(|text| Ok(parse_vdev(text)?.0))
+            .collect()
+    }
+
+    /// Checks the options and finds the devices, without opening any.
+    pub fn select(&self) -> Result<Selection> {
+        let modelled = self.vdev.iter().map(|text| parse_vdev(text));
+        let (mut specs, options): (Vec<_>, Vec<_>) = modelled.collect::<Result<_>>()?;
+        Spec::link(&mut specs).map_err(vdev_error)?;
+        let modelled: Vec<_> = specs.into_iter().zip(options).collect();
+        let mut real: Vec<PciCard> = Vec::new();
+        for text in &self.allow {
+            let card = parse_allow(text).map_err(|error| with_option(ALLOW, error))?;
+            if real.iter().any(|earlier| earlier.address == card.address) {
+                return Err(usage(format!("{ALLOW}: {}: named twice", card.address)));
+            }
+            real.push(card);
+        }
+        let discovered = real.is_empty() && modelled.is_empty();
+        if discovered {
+            if self.no_pci {
+                return Err(usage("--no-pci leaves no device; add --vdev model0"));
+            }
+            let bound = mlx_pmd::bound_cards()?.into_iter();
+            let wanted = bound.filter(|address| !self.block.contains(address));
+            real.extend(wanted.map(|address| PciCard {
+                address,
+                ports: Vec::new(),
+                options: CardOptions::default(),
+            }));
+            if real.is_empty() {
+                let other = if self.block.is_empty() { "" } else { "other " };
+                bail!(
+                    "no {other}supported card is bound to vfio-pci; \
+                     bind one, or try a software card with --vdev model0"
+                );
+            }
+        }
+        let hugepages = match self.no_huge {
+            true => Hugepages::Never,
+            false => Hugepages::IfAvailable,
+        };
+        Ok(Selection {
+            real,
+            discovered,
+            modelled,
+            hugepages,
+        })
+    }
+}
+
+fn vdev_parse_error(error: SpecError) -> anyhow::Error {
+    match error {
+        SpecError::UnknownKey { .. } => {
+            usage(format!("{VDEV}: {error}, {}", CardOptions::KEYS.join(", ")))
+        }
+        _ => vdev_error(error),
+    }
+}
+
+/// Parses the value of a `--vdev` option.
+pub fn parse_vdev(text: &str) -> Result<(Spec, CardOptions)> {
+    let (rest, options) = take_driver_options(text).map_err(|error| with_option(VDEV, error))?;
+    Ok((rest.join(",").parse().map_err(vdev_parse_error)?, options))
+}
+
+fn parse_allow(text: &str) -> Result<PciCard> {
+    let (rest, options) = take_driver_options(text)?;
+    let address: PciAddress = rest[0].parse().map_err(usage)?;
+    let mut ports = Vec::new();
+    for pair in &rest[1..] {
+        let port = match split_pair(pair) {
+            ("port", "0") => 0,
+            ("port", "1") => 1,
+            ("port", other) => {
+                return Err(usage(format!("{address}: port= is 0 or 1, not {other:?}")));
+            }
+            (key, _) => {
+                let keys = CardOptions::KEYS.join(", ");
+                return Err(usage(format!(
+                    "{address}: unknown key {key:?}; the keys are port, {keys}"
+                )));
+            }
+        };
+        if ports.contains(&port) {
+            return Err(usage(format!("{address}: port={port} is given twice")));
+        }
+        ports.push(port);
+    }
+    Ok(PciCard {
+        address,
+        ports,
+        options,
+    })
+}
+
+/// Splits `name,key=value…` into the driver's options and the rest, which starts with the name.
+fn take_driver_options(text: &str) -> Result<(Vec<&str>, CardOptions)> {
+    let mut parts = text.split(',');
+    let name = parts.next().unwrap_or_default();
+    let (mut rest, mut seen) = (vec![name], Vec::new());
+    let mut options = CardOptions::default();
+    for pair in parts {
+        let (key, value) = split_pair(pair);
+        if !CardOptions::KEYS.contains(&key) {
+            rest.push(pair);
+        } else if seen.contains(&key) {
+            return Err(usage(format!("{name}: {key}= is given twice")));
+        } else {
+            seen.push(key);
+            let set = options.set(key, value);
+            set.map_err(|error| usage(format!("{name}: {error}")))?;
+        }
+    }
+    Ok((rest, options))
+}
+
+fn split_pair(pair: &str) -> (&str, &str) {
+    pair.split_once('=').unwrap_or((pair, ""))
+}

@@ -1,0 +1,112 @@
+//! `mlx-model`: serves software cards to QEMU over vfio-user.
+//!
+//! Each PCI function has a `socket`, and a thread that answers QEMU's requests through a `backend`.
+//! The backend maps the guest's `memory` for DMA and raises its `interrupts`. The main thread steps
+//! the models until the clients have gone (`serve`), and then prints the `report`.
+
+mod backend;
+mod control;
+mod interrupts;
+mod memory;
+mod report;
+mod serve;
+mod socket;
+
+use std::path::PathBuf;
+
+use crate::cli::{Console, Interrupt, STDIN, usage};
+use crate::devices::{build_models, check_not_overwritten, vdev_error};
+use crate::help;
+use anyhow::{Result, bail};
+use clap::Parser;
+use mlx_pmd_model::Spec;
+
+use crate::model_server::report::Report;
+use crate::model_server::socket::Socket;
+
+const EXAMPLES: &str = "\
+Examples:
+  # A ConnectX-5 with a loopback plug, for QEMU's device vfio-user-pci.
+  mlx-model --socket cx5.sock --vdev model0,card=cx5
+  # Two cards and a cable, which the line `unplug model0` on standard input pulls.
+  mlx-model --socket a.sock --vdev model0 --socket b.sock --vdev model1,peer=model0 --control";
+
+/// Serves software cards to QEMU over vfio-user, and reports what their drivers did wrong.
+///
+/// It ends when its clients have gone, with status 0 only if no card saw a violation or a command
+/// that it does not model.
+#[derive(Parser, Debug)]
+#[command(name = "mlx-model", version, after_help = EXAMPLES)]
+struct CommandLine {
+    /// Listen here. Give one for each --vdev but a cx3's second port, in the same order
+    #[arg(long, value_name = "PATH", required = true)]
+    socket: Vec<PathBuf>,
+
+    /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, corrupt,
+    /// hidden_ddr, port_of, delay, stall, stall_after, rate
+    #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
+    vdev: Vec<String>,
+
+    /// Read commands from standard input, one a line: `unplug modelN` and `plug modelN`
+    #[arg(long)]
+    control: bool,
+
+    /// Print the report as one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+/// Runs `mlx-model` with this process's command line.
+pub fn run() -> Result<()> {
+    let line: CommandLine = help::parse()?;
+    let console = Console::new(line.json);
+    let specs = line.vdev.iter().map(|text| text.parse());
+    let mut specs: Vec<Spec> = specs.collect::<Result<_, _>>().map_err(vdev_error)?;
+    Spec::link(&mut specs).map_err(vdev_error)?;
+    let functions = specs.iter().filter(|spec| spec.is_function()).count();
+    if functions != line.socket.len() {
+        return Err(usage(format!(
+            "each --vdev needs one --socket, but there are {functions} and {}",
+            line.socket.len()
+        )));
+    }
+    for (at, path) in line.socket.iter().enumerate() {
+        if line.socket[..at].contains(path) {
+            return Err(usage(format!("--socket {}: named twice", path.display())));
+        }
+    }
+    if line.control {
+        check_not_overwritten(&specs, STDIN.as_ref(), "the commands of --control")?;
+    }
+
+    let interrupt = Interrupt::catch()?;
+    // The sockets exist first, so that an output capture cannot take the place of one.
+    let sockets = line.socket.iter().map(|path| Socket::bind(path));
+    let sockets = sockets.collect::<Result<Vec<_>>>()?;
+    let mut models = build_models(&specs)?;
+    if line.control {
+        control::listen(models.clone())?;
+    }
+    models.retain(|model| model.port() == 0);
+    for (model, path) in models.iter().zip(&line.socket) {
+        let (name, card) = (model.name(), model.profile());
+        console.print_line(format!("{name} ({card}) listens on {}", path.display()))?;
+    }
+
+    let report = Report::new(serve::serve(&models, &sockets, &interrupt)?);
+    drop(sockets);
+    console.print_line(&report)?;
+    console.print_json(&report.document())?;
+    match report.failures().as_slice() {
+        [] => Ok(()),
+        failures => bail!("{}", failures.join("; ")),
+    }
+}
+
+#[test]
+fn the_examples_parse() {
+    for words in help::examples(&<CommandLine as clap::CommandFactory>::command()) {
+        let parsed = CommandLine::try_parse_from(&words).map(drop);
+        assert!(parsed.is_ok(), "{words:?}: {parsed:?}");
+    }
+}

@@ -1,0 +1,29 @@
+//! The commands of the `testpmd>` prompt and of command files.
+//!
+//! One table drives parsing, help, completion and suggestions. Each file that is named after a
+//! topic, such as `ports` or `rss`, holds that section's rows and their handlers. `parser` matches a
+//! line against the rows, and `script` runs what it found.
+
+mod bonding;
+mod cursor;
+mod definition;
+mod filters;
+mod flow;
+mod forwarding;
+mod link;
+mod literals;
+mod offloads;
+mod parser;
+mod ports;
+mod rss;
+mod rule;
+mod script;
+mod show;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub(crate) use parser::MAX_LINE_LEN;
+pub use parser::{ParsedCommand, complete, parse, words};
+pub(crate) use script::{Script, execute};

@@ -1,0 +1,116 @@
+//! Commands that start and stop ports, and set their queues and MTU.
+
+use anyhow::{Result, ensure};
+use mlx_pmd::PortMut;
+
+use super::definition::Command;
+use super::values::Args;
+use crate::testpmd::config::{FRAME_OVERHEAD, PortSettings};
+use crate::testpmd::session::Session;
+use crate::testpmd::text;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("port start <port>|all", "Makes the queues and brings the link up", start),
+    Command::new("port stop <port>|all", "Takes the link down, and ends the port's rules", stop),
+    Command::new("port config all rxq|txq|rxd|txd <n>", "Sets the number of queues, or their size, on stopped ports", set_queues),
+    Command::new("port config mtu <port> <bytes>", "Sets the MTU", set_mtu),
+    Command::new("port config all max-pkt-len <bytes>", "Sets every MTU to 18 less", set_max_pkt_len),
+];
+
+/// The ports that the value at `index` names: one, or `all`.
+pub fn selected_ports(session: &Session, args: &Args, index: usize) -> Result<Vec<usize>> {
+    Ok(match args.is(index, "all") {
+        true => session.config.ports.keys().copied().collect(),
+        false => vec![session.config.port(args.number(index))?],
+    })
+}
+
+pub fn port<'a>(session: &'a mut Session, args: &Args, index: usize) -> Result<PortMut<'a>> {
+    let number = session.config.port(args.number(index))?;
+    Ok(session.testbed.port_state(number).port.port_mut())
+}
+
+/// Changes the settings of the [`selected_ports`] ports.
+pub fn configure_ports(
+    session: &mut Session,
+    args: &Args,
+    index: usize,
+    change: impl Fn(&mut PortSettings),
+) -> Result<()> {
+    let ports = selected_ports(session, args, index)?;
+    session.configure(|config| {
+        let all = config.ports.iter_mut();
+        (all.filter(|(number, _)| ports.contains(number))).for_each(|(_, port)| change(port));
+    })
+}
+
+fn start(session: &mut Session, args: &Args) -> Result<()> {
+    configure_ports(session, args, 0, |settings| settings.started = true)?;
+    for number in selected_ports(session, args, 0)? {
+        let port = &session.testbed.ports[&number].port;
+        let link = text::link(port.link()?);
+        session.print_line(format!("Port {number}: {}\n  {link}", port.mac()))?;
+    }
+    session.print_line("Done")
+}
+
+fn stop(session: &mut Session, args: &Args) -> Result<()> {
+    ensure!(
+        !session.is_forwarding(),
+        "Please stop forwarding first; no port was stopped"
+    );
+    let ports = selected_ports(session, args, 0)?;
+    let rules = ports.iter().map(|port| &session.testbed.ports[port].rules);
+    let (rules, quiet) = (rules.flatten().count(), session.config.verbose == 0);
+    configure_ports(session, args, 0, |settings| {
+        settings.started = false;
+        if quiet {
+            let port = &mut settings.port;
+            (port.rx_packet_type, port.rx_hash, port.rx_mark) = (false, false, false);
+        }
+    })?;
+    if rules > 0 {
+        session.print_line(format!("Flow rules that ended with the stop: {rules}"))?;
+    }
+    session.print_line("Done")
+}
+
+fn set_queues(session: &mut Session, args: &Args) -> Result<()> {
+    ensure!(
+        session.config.ports.values().all(|port| !port.started),
+        "Please stop all ports first, with `port stop all`"
+    );
+    let value = args.number(1);
+    session.configure(|config| {
+        for PortSettings { port, .. } in config.ports.values_mut() {
+            match args.word(0).as_str() {
+                "rxq" if value == port.rx_queues => {}
+                // The redirection table names the old queues, so it is reset.
+                "rxq" => (port.rx_queues, port.rss.table) = (value, Vec::new()),
+                "txq" => port.tx_queues = value,
+                "rxd" => port.rx_ring = value,
+                _ => port.tx_ring = value,
+            }
+        }
+    })
+}
+
+fn set_mtu(session: &mut Session, args: &Args) -> Result<()> {
+    configure_ports(session, args, 0, |settings| {
+        settings.port.mtu = args.number(1);
+    })
+}
+
+fn set_max_pkt_len(session: &mut Session, args: &Args) -> Result<()> {
+    let mtu = args.number(0).saturating_sub(FRAME_OVERHEAD);
+    let changed = session.configure(|config| {
+        (config.ports.values_mut()).for_each(|settings| settings.port.mtu = mtu);
+    });
+    changed.map_err(|error| {
+        anyhow::anyhow!(
+            "max-pkt-len {} is the MTU plus {FRAME_OVERHEAD}, and {error}",
+            args.number(0)
+        )
+    })
+}

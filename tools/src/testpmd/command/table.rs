@@ -1,0 +1,51 @@
+//! The table of every command, by section, and the help that is made from it.
+
+use anyhow::{Result, ensure};
+
+use super::definition::Command;
+use super::{bonding, filters, flow, forwarding, link, offloads, ports, rss, rule, show};
+use crate::testpmd::rss_types::TYPES;
+
+const SECTIONS: [(&str, &[Command]); 9] = [
+    ("running", forwarding::COMMANDS),
+    ("showing", show::COMMANDS),
+    ("ports", ports::COMMANDS),
+    ("link", link::COMMANDS),
+    ("offloads", offloads::COMMANDS),
+    ("filters", filters::COMMANDS),
+    ("rss", rss::COMMANDS),
+    ("rules", flow::COMMANDS),
+    ("bonding", bonding::COMMANDS),
+];
+
+pub fn commands() -> impl Iterator<Item = &'static Command> {
+    SECTIONS.into_iter().flat_map(|(_, commands)| commands)
+}
+
+/// The help for every command, for the section `topic`, or for the commands that have that word.
+pub fn help(topic: Option<&str>) -> Result<String> {
+    let mut lines = Vec::new();
+    for (section, commands) in SECTIONS {
+        let wanted = |Command { syntax, .. }: &&Command| {
+            let has = |topic| syntax.split([' ', '|', '[', ']']).any(|word| word == topic);
+            topic.is_none_or(|topic| topic == section || topic == "all" || has(topic))
+        };
+        for (index, Command { syntax, help, .. }) in commands.iter().filter(wanted).enumerate() {
+            lines.extend((index == 0).then(|| format!("\n{section}:")));
+            lines.push(format!("  {syntax}\n      {help}"));
+        }
+    }
+    if lines.iter().any(|line| line.contains("<rule>")) {
+        lines.push(rule::help());
+    }
+    if lines.iter().any(|line| line.contains("<type>")) {
+        let types = TYPES.map(|(name, _)| name).join(" ");
+        lines.push(format!("\n  <type> is one of: {types}"));
+    }
+    let sections = SECTIONS.map(|(section, _)| section).join(", ");
+    ensure!(
+        !lines.is_empty(),
+        "no command has that word; the sections are {sections}"
+    );
+    Ok(lines.join("\n"))
+}

@@ -1,0 +1,132 @@
+//! Parses the placeholders in a command's syntax, and holds the values for its handler.
+
+use std::time::Duration;
+
+use crate::cli::parse_seconds;
+use mlx_pmd::{MacAddress, RssFields};
+
+use super::cursor::Cursor;
+use super::literals::{hex, number, rss_type};
+use super::rule::{self, ParsedRule};
+use crate::testpmd::args::parse_txpkts;
+use crate::testpmd::rate::{Rate, parse_rate};
+
+/// What a choice or a placeholder in a command's syntax matched.
+#[derive(Clone, Debug)]
+pub enum Value {
+    Word(String),
+    Number(usize),
+    Mac(MacAddress),
+    Time(Duration),
+    Rate(Option<Rate>),
+    Bytes(Vec<u8>),
+    Pairs(Vec<(usize, usize)>),
+    Numbers(Vec<usize>),
+    Types(RssFields),
+    Rule(ParsedRule),
+}
+
+/// Parses pairs such as `(0,1),(1,3)`.
+fn pairs(word: &str) -> Option<Vec<(usize, usize)>> {
+    let inner = word.strip_prefix('(')?.strip_suffix(')')?;
+    let pair = |text: &str| {
+        let (index, queue) = text.split_once(',')?;
+        Some((number(index)?, number(queue)?))
+    };
+    inner.split("),(").map(pair).collect()
+}
+
+/// Parses a list such as `rule 0 rule 2`.
+fn rule_numbers(cursor: &mut Cursor) -> Option<Vec<usize>> {
+    let mut numbers = Vec::new();
+    while cursor.keyword("rule").is_some() {
+        numbers.push(cursor.take("<a number>", number)?);
+    }
+    (!numbers.is_empty()).then_some(numbers)
+}
+
+/// Reads the value for a placeholder.
+pub fn read(placeholder: &str, cursor: &mut Cursor) -> Option<Value> {
+    let mut number_up_to = |what, max: usize| {
+        let fits = |word| number(word).filter(|&number| number <= max);
+        cursor.take(what, fits).map(Value::Number)
+    };
+    match placeholder {
+        "<port>" => number_up_to("<a port number>", usize::MAX),
+        "<n>" | "<queue>" | "<id>" | "<bytes>" | "<mbps>" => {
+            number_up_to("<a number up to 4294967295>", u32::MAX as usize)
+        }
+        "<level>" => number_up_to("<a level from 0 to 3>", 3),
+        "<vlan>" => number_up_to("<a VLAN from 0 to 4095>", 4095),
+        "<tci>" | "<mss>" => number_up_to("<a number from 0 to 65535>", 0xffff),
+        "<mac>" => cursor.take("<an address such as 02:00:00:00:00:01>", |word| {
+            word.parse().ok().map(Value::Mac)
+        }),
+        "<lengths>" => cursor.take("<lengths such as 64 or 64,128>", |word| {
+            parse_txpkts(word).ok().map(Value::Number)
+        }),
+        "<seconds>" => cursor.take("<a positive number of seconds, up to 1000000000>", |word| {
+            parse_seconds(word).ok().map(Value::Time)
+        }),
+        "<rate>" => cursor.take(
+            "<a rate up to 10000G such as 10kpps or 2.5Gbps, or 0>",
+            |word| parse_rate(word).ok().map(|rate| Value::Rate(rate.0)),
+        ),
+        "<key>" => cursor.take("<a key in hexadecimal digits>", |word| {
+            hex(word).map(Value::Bytes)
+        }),
+        "<entries>" => cursor.take("<(index,queue) pairs such as (0,1),(1,0)>", |word| {
+            pairs(word).map(Value::Pairs)
+        }),
+        "<file>" => cursor.take("<a file name>", |word| Some(Value::Word(word.into()))),
+        "<type>" => rss_type(cursor).map(Value::Types),
+        "<rules>" => rule_numbers(cursor).map(Value::Numbers),
+        "<word>" | "<masks>" | "<source>" | "<destination>" => {
+            cursor.take("<a word>", |word| Some(Value::Word(word.into())))
+        }
+        "<rule>" => rule::read(cursor).map(Value::Rule),
+        _ => unreachable!("the table has an unknown placeholder, {placeholder}"),
+    }
+}
+
+/// A command's values in order. Asking for another kind than the syntax has is a bug in the table.
+#[derive(Clone, Debug)]
+pub struct Args(pub Vec<Value>);
+
+macro_rules! getters {
+    ($($name:ident: $variant:ident -> $type:ty;)*) => {$(
+        pub fn $name(&self, index: usize) -> $type {
+            match &self.0[index] {
+                Value::$variant(value) => Clone::clone(value),
+                other => unreachable!("{other:?} is no {}", stringify!($name)),
+            }
+        }
+    )*};
+}
+
+impl Args {
+    getters! {
+        word: Word -> String;
+        number: Number -> usize;
+        mac: Mac -> MacAddress;
+        time: Time -> Duration;
+        rate: Rate -> Option<Rate>;
+        bytes: Bytes -> Vec<u8>;
+        pairs: Pairs -> Vec<(usize, usize)>;
+        numbers: Numbers -> Vec<usize>;
+        types: Types -> RssFields;
+        rule: Rule -> ParsedRule;
+    }
+
+    pub fn has(&self, index: usize) -> bool {
+        index < self.0.len()
+    }
+
+    pub fn is(&self, index: usize, keyword: &str) -> bool {
+        matches!(self.0.get(index), Some(Value::Word(word)) if word == keyword)
+    }
+
+    pub fn on(&self, index: usize) -> bool {
+        self.is(index, "on")
+    }
+}

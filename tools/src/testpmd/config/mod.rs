@@ -1,0 +1,437 @@
+//! The settings of a run. They come from the command line, commands change them, and they are
+//! always checked as a whole.
+
+mod bonding;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::cli::{usage, with_option};
+use crate::cores::CoreList;
+use crate::devices::check_not_overwritten;
+use anyhow::{Error, Result, bail, ensure};
+use mlx_pmd::model::wire::CABLE_FRAMES;
+use mlx_pmd::model::{Spec, WireSpec};
+use mlx_pmd::{Burst, MacAddress, PciAddress, PoolConfig, PortConfig, RssFields};
+
+use crate::testpmd::args::{AppArgs, CommandLine, MAX_THREADS, Topology};
+use crate::testpmd::mode::{GENERATED_HEADERS, Mode};
+use crate::testpmd::offloads::{TxOffloads, tx_offload};
+use crate::testpmd::rate::Rate;
+
+const ETHERNET_HEADER: usize = 14;
+/// What `--max-pkt-len` counts besides the MTU: the header and the frame check sequence.
+pub const FRAME_OVERHEAD: usize = ETHERNET_HEADER + 4;
+/// What `--mbuf-size` counts besides the frame.
+const DPDK_HEADROOM: usize = 128;
+/// `stop` waits for the bursts of `tx_first` to be sent, so their number is bounded.
+const MAX_FIRST_BURSTS: usize = 65_536;
+const MAX_COMMAND_FILES: usize = 64;
+
+/// An error in a setting that both an option and a command can give. It displays without the
+/// option's name, which would mislead at the prompt.
+#[derive(Debug)]
+pub struct SettingError {
+    option: String,
+    problem: String,
+}
+
+impl SettingError {
+    pub fn of(option: impl Into<String>, problem: impl fmt::Display) -> Error {
+        let (option, problem) = (option.into(), problem.to_string());
+        Error::new(Self { option, problem })
+    }
+
+    /// Adds the option to `error`, for settings that came from the command line.
+    pub fn name_option(error: Error) -> Error {
+        match error.downcast_ref::<Self>() {
+            Some(setting) => with_option(setting.option.clone(), error),
+            None => error,
+        }
+    }
+}
+
+impl fmt::Display for SettingError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.problem)
+    }
+}
+
+impl std::error::Error for SettingError {}
+
+#[derive(Clone)]
+pub struct Config {
+    pub mode: Mode,
+    pub burst: usize,
+    /// Length of the frames that `txonly`, `flowgen` and `tx_first` make.
+    pub tx_pkt_len: usize,
+    pub flows: u32,
+    pub threads: usize,
+    pub cores: Option<CoreList>,
+    /// Bit 0 shows received packets, and bit 1 sent ones.
+    pub verbose: usize,
+    /// The transmit rate limit, which applies to each port on its own.
+    pub rate: Option<Rate>,
+    /// The ports in use, by number. They agree in their queues and rings.
+    pub ports: BTreeMap<usize, PortSettings>,
+    /// For each port number, whether or not it is in use: its description, if it is modelled.
+    pub devices: Vec<Option<Spec>>,
+    /// The PCI addresses of the real ports, which have the lowest numbers.
+    pub addresses: Vec<PciAddress>,
+    /// The bonds by their port numbers, which follow those of `devices`.
+    pub bonds: BTreeMap<usize, Members>,
+    pub command_files: Vec<PathBuf>,
+    topology: Topology,
+    buffers: Option<usize>,
+    buffer_size: Option<usize>,
+    pub duration: Option<Duration>,
+    pub stats_period: Option<Duration>,
+    pub json: bool,
+}
+
+/// A bond's members, each with the peer address that it gets back when the bond ends.
+pub type Members = BTreeMap<usize, MacAddress>;
+
+#[derive(Clone)]
+pub struct PortSettings {
+    pub started: bool,
+    pub port: PortConfig,
+    /// The destination MAC address for modes that write one, as `--eth-peer` sets it.
+    pub peer: MacAddress,
+    pub tx_offloads: TxOffloads,
+    /// The limits of single send queues, in Mbit/s. They replace the port's.
+    pub queue_rates: BTreeMap<usize, u64>,
+    /// The send queues of a bond that the user has put on its first (0) or second (1) member.
+    pub tx_affinities: BTreeMap<usize, usize>,
+}
+
+/// A receiving port, and the port that sends its packets.
+#[derive(Clone, Copy)]
+pub struct PortPair {
+    pub from: usize,
+    pub to: usize,
+    /// The peer address of port `to`.
+    pub peer: MacAddress,
+}
+
+impl Config {
+    /// `devices` has an entry for each port: its description, if it is modelled.
+    pub fn new(line: &CommandLine, devices: &[Option<&Spec>]) -> Result<Self> {
+        Self::checked(line, devices).map_err(|error| usage(SettingError::name_option(error)))
+    }
+
+    fn checked(line: &CommandLine, devices: &[Option<&Spec>]) -> Result<Self> {
+        let args = &line.app;
+        let named = (args.portmask.iter()).map(|mask| ("--portmask", mask.ilog2() as usize));
+        let named = named.chain(args.eth_peer.iter().map(|&(port, _)| ("--eth-peer", port)));
+        for (option, port) in named {
+            let last = devices.len() - 1;
+            ensure!(
+                port <= last,
+                "{option} names port {port}, but the last port is {last}"
+            );
+        }
+        ensure!(
+            !args.disable_device_start || args.interactive || !args.cmdline_file.is_empty(),
+            "--disable-device-start needs -i or --cmdline-file, to start the ports later"
+        );
+        ensure!(
+            args.cmdline_file.len() <= MAX_COMMAND_FILES,
+            "--cmdline-file can be given at most {MAX_COMMAND_FILES} times"
+        );
+        let mask = args.portmask;
+        let used = |&port: &usize| mask.is_none_or(|mask| port < 64 && mask >> port & 1 == 1);
+        let ports = (0..devices.len()).filter(used);
+        let ports = ports.map(|number| Ok((number, port_settings(args, number)?)));
+        let config = Self {
+            mode: args.forward_mode,
+            burst: args.burst,
+            tx_pkt_len: args.txpkts,
+            flows: args.flowgen_flows,
+            threads: args.nb_cores,
+            cores: line.eal.cores.clone(),
+            verbose: 0,
+            rate: args.tx_rate.0,
+            ports: ports.collect::<Result<_>>()?,
+            devices: devices.iter().map(|spec| spec.cloned()).collect(),
+            addresses: Vec::new(),
+            bonds: BTreeMap::new(),
+            command_files: args.cmdline_file.clone(),
+            topology: args.port_topology,
+            buffers: args.total_num_mbufs,
+            buffer_size: args.mbuf_size,
+            duration: line.duration,
+            stats_period: args.stats_period,
+            json: line.json,
+        };
+        config.check()?;
+        config.check_cables()?;
+        let first_bursts = config.check_first_bursts(args.tx_first.into());
+        first_bursts.map_err(|error| with_option("--tx-first", error))?;
+        Ok(config)
+    }
+
+    /// Checks all that does not depend on the cards.
+    pub fn check(&self) -> Result<()> {
+        let (burst, most) = (self.burst, Burst::MAX);
+        ensure!(
+            (1..=most).contains(&burst),
+            "a burst has 1 to {most} packets, not {burst}"
+        );
+        ensure!(
+            (1..=MAX_THREADS).contains(&self.threads),
+            "forwarding has 1 to {MAX_THREADS} threads, not {}",
+            self.threads
+        );
+        for PortSettings { port, .. } in self.ports.values() {
+            port.validate()?;
+            let (len, longest) = (self.tx_pkt_len, port.mtu + ETHERNET_HEADER);
+            ensure!(
+                (GENERATED_HEADERS..=longest).contains(&len),
+                SettingError::of(
+                    "--txpkts",
+                    format!(
+                        "txpkts is {len}, not between {GENERATED_HEADERS} and {longest} bytes, \
+                         the most that an MTU of {} allows",
+                        port.mtu
+                    )
+                )
+            );
+        }
+        let (threads, cores) = (self.threads, self.cores.as_ref());
+        ensure!(
+            cores.is_none_or(|cores| cores.workers().len() >= threads),
+            "--nb-cores={threads} needs {} cores in -l, since the first one supervises",
+            threads + 1
+        );
+        self.pool().map(drop)
+    }
+
+    /// The settings of the port with the largest MTU. The others have the same queues and rings.
+    pub fn largest_port(&self) -> &PortConfig {
+        let ports = self.ports.values().map(|settings| &settings.port);
+        ports.max_by_key(|port| port.mtu).expect("a port is in use")
+    }
+
+    /// The one pool that all ports share.
+    pub fn pool(&self) -> Result<PoolConfig> {
+        let (port, ports) = (self.largest_port(), self.ports.len());
+        let mut config = PoolConfig::for_ports(port, ports);
+        // `for_ports` allows for a received burst on each queue, but not for a generated one.
+        let generated = |burst| ports * port.tx_queues * burst;
+        // Send rings need not fill up, since an idle stream returns their buffers.
+        let needed = config.buffers + generated(self.burst) - generated(port.tx_ring);
+        // With room for any burst, `set burst` never needs another pool.
+        config.buffers = (self.buffers).unwrap_or(config.buffers + generated(Burst::MAX));
+        ensure!(
+            config.buffers >= needed,
+            "--total-num-mbufs={} is too few: these rings and bursts need {needed}",
+            config.buffers
+        );
+        if let Some(size) = self.buffer_size {
+            let (mtu, needed) = (port.mtu, port.mtu + FRAME_OVERHEAD + DPDK_HEADROOM);
+            ensure!(
+                size >= needed,
+                "--mbuf-size={size} is too small: an MTU of {mtu} needs {needed}"
+            );
+            config.buffer_size = size - DPDK_HEADROOM;
+        }
+        let checked = config.validate();
+        checked.map_err(|error| SettingError::of(self.pool_options(), error))?;
+        Ok(config)
+    }
+
+    /// The options that make the pool differ from the default one.
+    fn pool_options(&self) -> String {
+        let (port, default) = (self.largest_port(), PortConfig::default());
+        let (counted, sized) = (self.buffers.is_some(), self.buffer_size.is_some());
+        let options = [
+            ("--total-num-mbufs", counted),
+            ("--mbuf-size", sized),
+            ("--max-pkt-len", !sized && port.mtu != default.mtu),
+            ("--rxq", !counted && port.rx_queues != default.rx_queues),
+            ("--txq", !counted && port.tx_queues != default.tx_queues),
+            ("--rxd", !counted && port.rx_ring != default.rx_ring),
+            ("--txd", !counted && port.tx_ring != default.tx_ring),
+        ];
+        let given = options.into_iter().filter(|&(_, given)| given);
+        Vec::from_iter(given.map(|(option, _)| option)).join(", ")
+    }
+
+    /// The port pairs that `--port-topology` gives: one for each port in use, in rising order.
+    pub fn routes(&self) -> Vec<PortPair> {
+        let used: Vec<usize> = self.ports.keys().copied().collect();
+        let route = |(position, &from): (usize, &usize)| {
+            let to = match self.topology {
+                _ if self.mode == Mode::Icmpecho => from,
+                Topology::Paired => *used.get(position ^ 1).unwrap_or(&from),
+                Topology::Chained => used[(position + 1) % used.len()],
+                Topology::Loop => from,
+            };
+            let peer = self.ports[&to].peer;
+            PortPair { from, to, peer }
+        };
+        used.iter().enumerate().map(route).collect()
+    }
+
+    /// The port pair and queue of each stream. As in testpmd, the streams of every port's queue 0
+    /// come first, then those of queue 1.
+    pub fn streams(&self) -> Vec<(PortPair, usize)> {
+        let routes = self.routes();
+        let each = |queue| routes.iter().map(move |&route| (route, queue));
+        (0..self.streams_per_port()).flat_map(each).collect()
+    }
+
+    /// How many streams serve each port. Further receive queues share these, so that none is left
+    /// unread.
+    pub fn streams_per_port(&self) -> usize {
+        let port = self.largest_port();
+        match self.mode {
+            Mode::Rxonly => port.rx_queues,
+            Mode::Txonly | Mode::Flowgen => port.tx_queues,
+            _ => port.rx_queues.min(port.tx_queues),
+        }
+    }
+
+    /// How many streams each forwarding thread gets. There are never more threads than streams.
+    pub fn streams_per_thread(&self) -> impl Iterator<Item = usize> + use<> {
+        let streams = self.ports.len() * self.streams_per_port();
+        let threads = self.threads.min(streams);
+        (0..threads).map(move |thread| (streams + thread) / threads)
+    }
+
+    /// The ports whose `rx_pcap` has to be read to its end before the run ends. It is empty if only
+    /// the user can end the run.
+    pub fn finite_inputs(&self) -> Vec<usize> {
+        let mut finite = Vec::new();
+        for (port, spec) in self.models().filter(|_| !self.mode.generates()) {
+            match spec.wire {
+                _ if !self.uses_physical_port(port) => {}
+                WireSpec::Capture { repeat: true, .. } => return Vec::new(),
+                WireSpec::Capture { input: Some(_), .. } => finite.push(port),
+                _ => {}
+            }
+        }
+        finite
+    }
+
+    /// The files of every `rx_pcap` and `tx_pcap`.
+    pub fn wire_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let physical_ports = self.models().flat_map(|(_, spec)| match &spec.wire {
+            WireSpec::Capture { input, output, .. } => [input.as_ref(), output.as_ref()],
+            _ => [None; 2],
+        });
+        physical_ports.flatten()
+    }
+
+    /// Returns `number` if that port is in use, and otherwise says why not.
+    pub fn port(&self, number: usize) -> Result<usize> {
+        let last = self.devices.len() + self.bonds.len() - 1;
+        let reason = match self.bond_of(number) {
+            _ if self.ports.contains_key(&number) => return Ok(number),
+            _ if number > last => format!("the last port is {last}"),
+            _ if self.bonds.contains_key(&number) => "the bond needs two members first".into(),
+            Some(bond) => format!("it is a member of bond {bond}, so use that"),
+            None => "--portmask leaves it out".into(),
+        };
+        bail!("Invalid port {number}: {reason}")
+    }
+
+    fn models(&self) -> impl Iterator<Item = (usize, &Spec)> {
+        let devices = self.devices.iter().enumerate();
+        devices.filter_map(|(port, spec)| Some((port, spec.as_ref()?)))
+    }
+
+    /// Refuses a command file that is also a `tx_pcap`.
+    pub fn check_command_file(&self, file: &Path) -> Result<()> {
+        let specs = self.devices.iter().flatten();
+        check_not_overwritten(specs, file, &format!("the command file {file:?}"))
+    }
+
+    /// Refuses a model cable with an unused end. Such a cable drops no frames, so it would fill up
+    /// and block its sender for good.
+    fn check_cables(&self) -> Result<()> {
+        for (port, spec) in self.models() {
+            if let WireSpec::Cable(index) = spec.wire
+                && let Some((far_port, peer)) = self.models().find(|(_, peer)| peer.index == index)
+            {
+                ensure!(
+                    self.ports.contains_key(&port) == self.ports.contains_key(&far_port),
+                    "--portmask leaves out one end of the cable between {} and {}",
+                    spec.name(),
+                    peer.name()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses more `tx_first` frames than a model's cable or loopback plug holds, because
+    /// forwarding would deadlock.
+    pub fn check_first_bursts(&self, bursts: usize) -> Result<()> {
+        ensure!(
+            bursts <= MAX_FIRST_BURSTS,
+            "tx_first sends at most {MAX_FIRST_BURSTS} bursts; mode txonly sends without end"
+        );
+        let frames = self.streams_per_port() * self.burst * bursts;
+        for (port, spec) in self.models() {
+            let looped = matches!(spec.wire, WireSpec::Default | WireSpec::Cable(_));
+            ensure!(
+                !looped || !self.uses_physical_port(port) || frames <= CABLE_FRAMES,
+                "tx_first would put {frames} frames on the wire of {}, which holds \
+                 {CABLE_FRAMES}; send fewer or smaller bursts, or on fewer queues",
+                spec.name()
+            );
+        }
+        Ok(())
+    }
+}
+
+pub fn default_peer(port: usize) -> MacAddress {
+    MacAddress([2, 0, 0, 0, 0, port as u8])
+}
+
+fn port_settings(args: &AppArgs, number: usize) -> Result<PortSettings> {
+    let mut port = PortConfig::default();
+    port.promiscuous = true;
+    port.rx_checksum = args.enable_rx_cksum;
+    port.vlan_strip = args.enable_hw_vlan_strip;
+    port.rss.fields = match args.rss_udp {
+        true => RssFields::ALL,
+        false => RssFields::IP,
+    };
+    // Each value is checked as it is set, so that an error belongs to one option.
+    type Setter = fn(&mut PortConfig, usize);
+    let options: [(&str, Option<usize>, Setter); 5] = [
+        ("--rxq", args.rxq, |port, count| port.rx_queues = count),
+        ("--txq", args.txq, |port, count| port.tx_queues = count),
+        ("--rxd", args.rxd, |port, size| port.rx_ring = size),
+        ("--txd", args.txd, |port, size| port.tx_ring = size),
+        ("--max-pkt-len", args.max_pkt_len, |port, len| {
+            port.mtu = len.saturating_sub(FRAME_OVERHEAD);
+        }),
+    ];
+    for (option, value, set) in options {
+        if let Some(value) = value {
+            set(&mut port, value);
+            let checked = port.validate();
+            checked.map_err(|error| with_option(format!("{option}={value}"), error))?;
+        }
+    }
+    let given = args.eth_peer.iter().rfind(|(port, _)| *port == number);
+    Ok(PortSettings {
+        started: !args.disable_device_start,
+        port,
+        peer: given.map_or(default_peer(number), |(_, peer)| *peer),
+        tx_offloads: TxOffloads {
+            ip: args.tx_offloads & tx_offload::IPV4_CKSUM != 0,
+            udp: args.tx_offloads & tx_offload::UDP_CKSUM != 0,
+            tcp: args.tx_offloads & tx_offload::TCP_CKSUM != 0,
+            ..TxOffloads::default()
+        },
+        queue_rates: BTreeMap::new(),
+        tx_affinities: BTreeMap::new(),
+    })
+}

@@ -1,0 +1,86 @@
+//! The `testpmd>` prompt. A separate thread waits for each line, so that the main thread can keep
+//! handling the cards' events.
+
+mod terminal;
+
+use std::io::{self, BufRead, IsTerminal, Read};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+
+use anyhow::{Result, anyhow, bail};
+
+use self::terminal::{Input, PROMPT, SavedTermios, Terminal};
+use crate::testpmd::command::{self, MAX_LINE_LEN};
+use crate::testpmd::outcome::StopReason;
+use crate::testpmd::session::{POLL_INTERVAL, Session};
+
+/// Runs the commands of standard input until the session ends. A command that fails is reported,
+/// and the session goes on.
+pub fn run(session: &mut Session) -> Result<()> {
+    let typed = io::stdin().is_terminal();
+    // The editor draws on standard output, which has to be the terminal and not hold a document
+    // or a capture.
+    let edited = typed && io::stdout().is_terminal() && session.console.uses_stdout();
+    let _settings = edited.then(SavedTermios::save);
+    let mut terminal = edited.then(Terminal::open).transpose()?;
+    let (ask, asked) = mpsc::channel();
+    let (answer, answers) = mpsc::channel();
+    // It is not joined: a signal may end the session while it waits for a line.
+    let reader = thread::Builder::new().name("prompt".into()).spawn(move || {
+        for () in asked {
+            let input = terminal.as_mut().map_or_else(read_plain, Terminal::read);
+            let _ = answer.send(input);
+        }
+    });
+    reader.map_err(|error| anyhow!("cannot start a thread for the prompt: {error}"))?;
+
+    while session.poll() {
+        if !edited {
+            session.console.print(PROMPT)?;
+        }
+        ask.send(())?;
+        let input = loop {
+            match answers.recv_timeout(POLL_INTERVAL) {
+                // A hangup also fails the read that it interrupts, which is no error of the run.
+                Ok(Err(_)) if !session.poll() => return Ok(()),
+                Ok(input) => break input?,
+                Err(RecvTimeoutError::Timeout) if session.poll() => {}
+                Err(RecvTimeoutError::Timeout) => return session.print_line(""),
+                Err(RecvTimeoutError::Disconnected) => bail!("the prompt's thread panicked"),
+            }
+        };
+        let line = match input {
+            Input::Line(line) => line,
+            Input::End(stop) => {
+                session.end(stop);
+                return session.print_line("");
+            }
+        };
+        if !typed {
+            // Piped input is echoed, as a terminal would echo it.
+            let echo = command::words(&line).join(" ");
+            session.print_line(echo.replace(char::is_control, "?"))?;
+        }
+        let call = command::parse(&line);
+        if let Err(error) =
+            call.and_then(|call| call.map_or(Ok(()), |call| command::execute(&call, session)))
+        {
+            session.print_line(format!("Error: {error}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn read_plain() -> Result<Input> {
+    let (mut stdin, mut line) = (io::stdin().lock(), Vec::new());
+    let mut limited = stdin.by_ref().take(MAX_LINE_LEN as u64 + 1);
+    (limited.read_until(b'\n', &mut line))
+        .map_err(|error| anyhow!("cannot read standard input: {error}"))?;
+    if line.len() > MAX_LINE_LEN {
+        bail!("standard input has a line of more than {MAX_LINE_LEN} bytes");
+    }
+    Ok(match line.is_empty() {
+        true => Input::End(StopReason::Quit),
+        false => Input::Line(String::from_utf8_lossy(&line).into()),
+    })
+}

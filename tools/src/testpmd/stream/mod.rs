@@ -1,0 +1,344 @@
+//! A forwarding stream, like testpmd's `fwd_stream`. It moves packets from receive queues of one
+//! port to a send queue of another.
+//!
+//! In mode `io` with nothing else to do, a burst is received straight into `outgoing` and sent.
+//! Otherwise it is received or generated into `pending`, rewritten as the mode says, and moved to
+//! `outgoing` as fast as the rate limit allows.
+
+mod verbose;
+
+use std::sync::Arc;
+
+use crate::cli::Console;
+use crate::recovery;
+use anyhow::{Result, anyhow};
+use mlx_pmd::{Burst, MacAddress, Offloads, Packet, Pool, RxQueue, TxQueue};
+
+use crate::testpmd::capture::PortCapture;
+use crate::testpmd::config::{Config, PortPair};
+use crate::testpmd::mode::{self, Addresses, Generator, Mode, csum, echo};
+use crate::testpmd::offloads::TxOffloads;
+use crate::testpmd::rate::RateLimiter;
+use crate::testpmd::stats::StreamStats;
+
+pub struct Stream {
+    /// Whether the stream has nothing to do but pass `outgoing` from `rx` to `tx`.
+    fast_path: bool,
+    rx: RxQueues,
+    /// The send queue. Only streams of mode `rxonly` can lack one.
+    tx: Option<TxQueue>,
+    /// Packets that are ready for `tx`. No more are taken until all have gone, so a full send ring
+    /// holds the receiver back and drops nothing.
+    outgoing: Burst,
+    /// Packets before `outgoing`, which the rate limit may hold back.
+    pending: Burst,
+    discarded: Burst,
+    mode: Mode,
+    tx_offloads: TxOffloads,
+    source: MacAddress,
+    addresses: Addresses,
+    generator: Generator,
+    /// Bursts of `tx_first` that are yet to be made.
+    first_bursts: usize,
+    options: StreamOptions,
+    /// The stream's own counters. The packet counts are those that the queues had when the stream
+    /// got them, to be subtracted later.
+    stats: StreamStats,
+}
+
+struct RxQueues {
+    /// The queues, each with its number.
+    queues: Vec<(usize, RxQueue)>,
+    /// The index in `queues` of the one that was read last.
+    last_polled: usize,
+    port: usize,
+}
+
+/// The queues of a stream.
+pub type StreamQueues = (Vec<(usize, RxQueue)>, Option<TxQueue>);
+
+/// What a stream does besides its mode.
+pub struct StreamOptions {
+    pub received: Observers,
+    pub sent: Observers,
+    pub rate_limiter: Option<Arc<RateLimiter>>,
+}
+
+/// Where the packets of one direction are shown: the verbose output and a capture.
+pub struct Observers {
+    pub verbose: Option<Console>,
+    pub capture: Option<Arc<PortCapture>>,
+}
+
+impl Observers {
+    fn is_empty(&self) -> bool {
+        self.verbose.is_none() && self.capture.is_none()
+    }
+
+    fn show(&self, packets: &[Packet], describe: impl FnOnce() -> String) -> Result<()> {
+        if let Some(capture) = &self.capture {
+            capture.record(packets)?;
+        }
+        (self.verbose).map_or(Ok(()), |console| console.print_line(describe()))
+    }
+}
+
+impl Stream {
+    /// `source` is the address of the sending port.
+    pub fn new(
+        config: &Config,
+        (route, queue): (PortPair, usize),
+        (queues, tx): StreamQueues,
+        source: MacAddress,
+        pool: &Pool,
+        options: StreamOptions,
+    ) -> Result<Self> {
+        let mut stream = Self {
+            fast_path: false,
+            rx: RxQueues {
+                queues,
+                last_polled: 0,
+                port: route.from,
+            },
+            tx,
+            outgoing: Burst::new(config.burst)?,
+            pending: Burst::new(config.burst)?,
+            discarded: Burst::new(config.burst)?,
+            mode: config.mode,
+            tx_offloads: config.ports[&route.to].tx_offloads.clone(),
+            source,
+            addresses: mode::addresses(route.peer, source),
+            generator: Generator::new(
+                config.mode,
+                config.tx_pkt_len,
+                config.flows,
+                route.peer,
+                source,
+                pool,
+            )?,
+            first_bursts: 0,
+            options,
+            stats: StreamStats {
+                route,
+                queue,
+                rx_packets: 0,
+                tx_packets: 0,
+                tx_errors: 0,
+                abandoned: 0,
+                bad_checksums: [0; 2],
+            },
+        };
+        stream.stats = stream.stats_so_far();
+        Ok(stream)
+    }
+
+    /// Has a new stream begin by sending generated bursts.
+    pub fn send_first(&mut self, bursts: usize) {
+        self.first_bursts = if self.tx.is_some() { bursts } else { 0 };
+    }
+
+    /// Moves at most one burst. Returns whether any packet moved.
+    #[inline]
+    pub fn poll(&mut self) -> Result<bool> {
+        let mut moved = match self.fast_path {
+            true => self.outgoing.is_empty() && self.rx.receive(&mut self.outgoing)?,
+            false => self.poll_slow_path()?,
+        };
+        moved |= self.send()?;
+        if !moved {
+            // Sent buffers go back to the pool, where a starved receive queue may wait for them.
+            self.unsent()?;
+        }
+        Ok(moved)
+    }
+
+    /// Does everything that comes before sending, for a stream that is off the fast path. Returns
+    /// whether it received a packet.
+    #[inline(never)]
+    fn poll_slow_path(&mut self) -> Result<bool> {
+        let mut received = self.discard()?;
+        if self.outgoing.is_empty() {
+            if self.pending.is_empty() {
+                received |= self.fill_pending()?;
+            }
+            self.stage_for_tx(true)?;
+        }
+        Ok(received)
+    }
+
+    fn fill_pending(&mut self) -> Result<bool> {
+        if self.first_bursts > 0 || self.mode.generates() {
+            self.generator.fill(&mut self.pending);
+            self.first_bursts = (self.first_bursts).saturating_sub(self.pending.len().min(1));
+            return Ok(false);
+        }
+        let options = &self.options;
+        self.fast_path = self.mode == Mode::Io
+            && self.tx_offloads.vlan.is_none()
+            && options.rate_limiter.is_none()
+            && options.received.is_empty()
+            && options.sent.is_empty();
+        if self.mode.discards()
+            || !self
+                .rx
+                .receive_observed(&options.received, &mut self.pending)?
+        {
+            return Ok(false);
+        }
+        self.rewrite();
+        Ok(true)
+    }
+
+    fn rewrite(&mut self) {
+        let (packets, addresses) = (self.pending.iter_mut(), &self.addresses);
+        match self.mode {
+            Mode::Mac => packets.for_each(|packet| mode::set_addresses(packet, addresses)),
+            Mode::Macswap => packets.for_each(|packet| mode::swap_addresses(packet)),
+            Mode::Csum => packets.for_each(|packet| {
+                let counts = self.stats.bad_checksums.iter_mut();
+                (counts.zip(csum::find_bad_checksums(packet)))
+                    .for_each(|(sum, bad)| *sum += u64::from(bad));
+                if !self.tx_offloads.keep_addresses {
+                    mode::set_addresses(packet, addresses);
+                }
+            }),
+            Mode::Icmpecho => (self.pending).retain(|packet| echo::answer(packet, self.source)),
+            Mode::Io | Mode::Rxonly | Mode::Txonly | Mode::Flowgen => {}
+        }
+    }
+
+    /// Moves pending packets to `outgoing`, which has to be empty, and sets their offloads.
+    fn stage_for_tx(&mut self, rate_limited: bool) -> Result<()> {
+        let count = match &self.options.rate_limiter {
+            _ if self.pending.is_empty() => 0,
+            Some(rate_limiter) if rate_limited => {
+                rate_limiter.admit(self.pending.iter().map(|packet| packet.len()))
+            }
+            _ => self.pending.len(),
+        };
+        if count == 0 {
+            return Ok(());
+        }
+        std::mem::swap(&mut self.pending, &mut self.outgoing);
+        while self.outgoing.len() > count
+            && let Some(packet) = self.outgoing.pop()
+        {
+            // Both bursts have the same capacity.
+            let _ = self.pending.push(packet);
+        }
+        self.pending.reverse();
+        if self.mode == Mode::Csum || self.tx_offloads.vlan.is_some() {
+            for packet in self.outgoing.iter_mut() {
+                let mut offloads = match self.mode {
+                    Mode::Csum => csum::recompute_checksums(packet, &self.tx_offloads),
+                    _ => Offloads::default(),
+                };
+                offloads.vlan = self.tx_offloads.vlan;
+                packet.set_offloads(offloads);
+            }
+        }
+        let (port, queue) = (self.stats.route.to, self.stats.queue);
+        let describe = || verbose::sent(port, queue, &self.outgoing);
+        self.options.sent.show(&self.outgoing, describe)
+    }
+
+    /// Like [`poll`](Self::poll), but forwards nothing new and ignores the rate limit. It still
+    /// generates the remaining `tx_first` bursts, unless there is a rate limit.
+    pub fn flush(&mut self) -> Result<()> {
+        self.discard()?;
+        if self.mode.generates() || self.options.rate_limiter.is_some() {
+            self.first_bursts = 0;
+        }
+        if self.mode.generates() {
+            self.pending.clear();
+        }
+        if self.outgoing.is_empty() {
+            if self.first_bursts > 0 && self.pending.is_empty() {
+                self.fill_pending()?;
+            }
+            self.stage_for_tx(false)?;
+        }
+        self.send().map(drop)
+    }
+
+    /// Counts the packets that are yet to be generated, held by the stream, or in flight in the
+    /// send queue. It also reclaims the buffers of completed sends.
+    pub fn unsent(&mut self) -> Result<usize> {
+        let Some(tx) = &mut self.tx else {
+            return Ok(0);
+        };
+        let in_flight = recovery::flush(tx).map_err(|error| self.tx_error(error))?;
+        let ungenerated = self.first_bursts * self.pending.capacity();
+        Ok(ungenerated + self.pending.len() + self.outgoing.len() + in_flight)
+    }
+
+    /// Drops and counts the packets that are left, and gives the queues back.
+    pub fn finish(self) -> (StreamStats, StreamQueues) {
+        let mut stats = self.stats_so_far();
+        stats.abandoned = (self.pending.len() + self.outgoing.len()) as u64;
+        (stats, (self.rx.queues, self.tx))
+    }
+
+    /// What the queues have counted since the stream got them.
+    pub fn stats_so_far(&self) -> StreamStats {
+        let tx = self.tx.as_ref().map(TxQueue::stats).unwrap_or_default();
+        let rx = self.rx.queues.iter().map(|(_, rx)| rx.stats().packets);
+        StreamStats {
+            rx_packets: rx.sum::<u64>() - self.stats.rx_packets,
+            tx_packets: tx.packets.saturating_sub(self.stats.tx_packets),
+            tx_errors: tx.errors - self.stats.tx_errors,
+            ..self.stats
+        }
+    }
+
+    fn discard(&mut self) -> Result<bool> {
+        if !self.mode.discards() {
+            return Ok(false);
+        }
+        let received = (self.rx).receive_observed(&self.options.received, &mut self.discarded);
+        self.discarded.clear();
+        received
+    }
+
+    #[inline]
+    fn send(&mut self) -> Result<bool> {
+        let ready = self.outgoing.len();
+        if ready > 0
+            && let Some(tx) = &mut self.tx
+        {
+            let sent = recovery::send(tx, &mut self.outgoing);
+            sent.map_err(|error| self.tx_error(error))?;
+        }
+        Ok(self.outgoing.len() < ready)
+    }
+
+    fn tx_error(&self, error: anyhow::Error) -> anyhow::Error {
+        let StreamStats { route, queue, .. } = self.stats;
+        anyhow!("port {}, send queue {queue}: {error:#}", route.to)
+    }
+}
+
+impl RxQueues {
+    /// Takes a burst from the next queue that has one. Returns whether any had.
+    #[inline]
+    fn receive(&mut self, burst: &mut Burst) -> Result<bool> {
+        for _ in 0..self.queues.len() {
+            let next = self.last_polled + 1;
+            self.last_polled = if next < self.queues.len() { next } else { 0 };
+            let received = recovery::receive(&mut self.queues[self.last_polled].1, burst);
+            if received.map_err(|error| anyhow!("port {}, receiving: {error:#}", self.port))? > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn receive_observed(&mut self, observers: &Observers, burst: &mut Burst) -> Result<bool> {
+        let received = self.receive(burst)?;
+        if received {
+            let queue = self.queues[self.last_polled].0;
+            observers.show(burst, || verbose::received(self.port, queue, burst))?;
+        }
+        Ok(received)
+    }
+}

@@ -1,0 +1,302 @@
+//! Owns the open cards, their ports and the mempool, and makes them match the [`Config`].
+
+mod bonding;
+mod port;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+
+pub use self::port::{EthDev, FlowRule, PortState};
+use crate::devices::{OpenPort, Selection, model_failures};
+use anyhow::{Error, Result, anyhow, ensure};
+use mlx_pmd::model::{Model, WireSpec};
+use mlx_pmd::{Card, Event, Pool, PoolConfig, PortStats};
+
+use crate::testpmd::config::{Config, PortSettings, SettingError};
+use crate::testpmd::stats::{PortSnapshot, add_counters};
+
+/// The fields are in the order in which they have to be dropped.
+pub struct Testbed {
+    /// The ports in use, by number.
+    pub ports: BTreeMap<usize, PortState>,
+    /// One for each port number but those of bonds, whether or not the port is in use.
+    pub cards: Vec<OpenPort>,
+    pub pool: Pool,
+    pool_config: PoolConfig,
+    models: Vec<Model>,
+    /// The models whose wire is a pcap file.
+    pcap_models: Vec<Model>,
+}
+
+impl Testbed {
+    pub fn open(selection: &Selection, models: Vec<Model>, config: &Config) -> Result<Self> {
+        let pool_config = config.pool()?;
+        let pcap_models: Vec<_> = (config.devices.iter().flatten().zip(&models))
+            .filter(|(spec, _)| matches!(spec.wire, WireSpec::Capture { .. }))
+            .map(|(_, model)| model.clone())
+            .collect();
+        pcap_models.iter().for_each(|model| model.hold_input(true));
+        let (pool, cards) = selection.open(&models, &pool_config)?;
+        let mut testbed = Self {
+            ports: BTreeMap::new(),
+            cards,
+            pool,
+            pool_config,
+            models,
+            pcap_models,
+        };
+        testbed.take_ports(config).map(|()| testbed)
+    }
+
+    /// Pauses or resumes the replay of every `rx_pcap`. They start paused.
+    ///
+    /// A model also steps while the driver waits for a firmware command. Frames replayed then would
+    /// arrive before the user's commands had set the port up, and be lost when it restarts.
+    pub fn pause_rx_pcaps(&self, held: bool) {
+        self.pcap_models
+            .iter()
+            .for_each(|model| model.hold_input(held));
+    }
+
+    /// Releases the ports that `config` does not use, takes those that it newly uses, and applies
+    /// their settings.
+    pub fn take_ports(&mut self, config: &Config) -> Result<()> {
+        (self.ports).retain(|number, _| config.ports.contains_key(number));
+        for &number in config.ports.keys() {
+            if let Entry::Vacant(place) = self.ports.entry(number) {
+                let OpenPort { card, index, .. } = &self.cards[number];
+                place.insert(PortState::new(EthDev::Single(card.port(*index)?)));
+            }
+        }
+        self.check(config)?;
+        self.apply(config).map(drop)
+    }
+
+    /// Refuses settings that a card does not support. The error then comes with the command that
+    /// asked for them, and not at a later `port start`.
+    pub fn check(&self, config: &Config) -> Result<()> {
+        for (
+            number,
+            PortSettings {
+                port, tx_offloads, ..
+            },
+        ) in &config.ports
+        {
+            let has = self.card(*number).capabilities();
+            let checksums = tx_offloads.ip || tx_offloads.udp || tx_offloads.tcp;
+            let offloads = "--tx-offloads";
+            for (option, what, wanted, there) in [
+                (offloads, "checksum offload", checksums, has.tx_checksum),
+                (offloads, "TSO", tx_offloads.tso.is_some(), has.tso),
+                (
+                    offloads,
+                    "VLAN insertion",
+                    tx_offloads.vlan.is_some(),
+                    has.vlan_insert,
+                ),
+                (
+                    "--enable-hw-vlan-strip",
+                    "VLAN stripping",
+                    port.vlan_strip,
+                    has.vlan_strip,
+                ),
+                (
+                    "--enable-rx-cksum",
+                    "checking checksums",
+                    port.rx_checksum,
+                    has.rx_checksum,
+                ),
+            ] {
+                ensure!(
+                    there || !wanted,
+                    SettingError::of(option, format!("{what} is not supported by port {number}"))
+                );
+            }
+            let limits = self.ports[number].port.limits()?;
+            for (option, what, wanted, most) in [
+                ("--max-pkt-len", "the MTU", port.mtu, limits.max_mtu),
+                ("--rxq", "rxq", port.rx_queues, limits.max_rx_queues),
+                ("--txq", "txq", port.tx_queues, limits.max_tx_queues),
+                (
+                    "--rxd",
+                    "the receive ring size",
+                    port.rx_ring,
+                    limits.max_ring,
+                ),
+                ("--txd", "the send ring size", port.tx_ring, limits.max_ring),
+            ] {
+                if wanted > most {
+                    let problem =
+                        format!("{what} can be at most {most} on port {number}, not {wanted}");
+                    return Err(SettingError::of(option, problem));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts, stops and changes ports to match `config`. No stream may hold their queues.
+    /// Returns the ports that had to be stopped and started again.
+    pub fn apply(&mut self, config: &Config) -> Result<Vec<usize>> {
+        let needed = config.pool()?;
+        let outgrown = needed.buffers > self.pool_config.buffers
+            || needed.buffer_size > self.pool_config.buffer_size;
+        // Packets pass between ports without a copy, so all of them move to a new pool.
+        let moving = outgrown && config.ports.values().any(|settings| settings.started);
+        if moving {
+            self.pool = Pool::new(self.cards[0].card.domain(), &needed)?;
+            self.pool_config = needed;
+        }
+        let mut restarted = Vec::new();
+        for (&number, wanted) in &config.ports {
+            let port_state = &self.ports[&number];
+            let restart = moving && port_state.running.is_some()
+                || port_state.must_restart(wanted, self.card(number));
+            let port_state = self.port_state(number);
+            if restart || !wanted.started {
+                port_state.stop()?;
+                match wanted.started {
+                    true => restarted.push(number),
+                    false => port_state.rules.clear(),
+                }
+            }
+        }
+        for (port_state, wanted) in self.ports.values_mut().zip(config.ports.values()) {
+            if wanted.started {
+                port_state.start_or_update(wanted, &self.pool)?;
+            }
+        }
+        Ok(restarted)
+    }
+
+    /// The state of a port, which has to be in use.
+    pub fn port_state(&mut self, number: usize) -> &mut PortState {
+        self.ports.get_mut(&number).expect("the port is in use")
+    }
+
+    /// The card of a port. For a bond, this and [`model`](Self::model) give the first member's.
+    pub fn card(&self, port: usize) -> &Card {
+        &self.cards[self.physical_ports(port)[0]].card
+    }
+
+    pub fn model(&self, port: usize) -> Option<&Model> {
+        self.cards[self.physical_ports(port)[0]].model.as_ref()
+    }
+
+    /// The ports of cards that are in use, on their own or in a bond.
+    pub fn used_physical_ports(&self) -> Vec<usize> {
+        (self
+            .ports
+            .keys()
+            .flat_map(|&port| self.physical_ports(port)))
+        .collect()
+    }
+
+    pub fn models(&self) -> &[Model] {
+        &self.models
+    }
+
+    /// Steps each model on this thread. Returns whether any had work.
+    pub fn step_models(&self) -> bool {
+        let busy = self.models.iter().filter(|model| model.step());
+        busy.count() > 0
+    }
+
+    /// Handles the cards' events, which also fails a bond over. Returns the physical ports whose
+    /// links have changed.
+    pub fn poll(&self) -> Result<Vec<usize>> {
+        let mut changed = Vec::new();
+        for open in &self.cards {
+            while let Some(event) = open.card.poll()? {
+                if let Event::LinkChanged { port } = event {
+                    changed.extend((0..self.cards.len()).filter(|&number| {
+                        let other = &self.cards[number];
+                        Arc::ptr_eq(&other.card, &open.card) && other.index == port
+                    }));
+                }
+            }
+        }
+        changed.sort_unstable();
+        changed.dedup();
+        Ok(changed)
+    }
+
+    /// A port's counters since they were last cleared.
+    pub fn snapshot(&self, number: usize) -> Result<PortSnapshot> {
+        let port_state = &self.ports[&number];
+        let models = self
+            .physical_ports(number)
+            .into_iter()
+            .filter_map(|port| self.model(port));
+        let counters = models.map(Model::counters).reduce(add_counters);
+        let snapshot = PortSnapshot {
+            number,
+            info: self.card(number).info().clone(),
+            mac: port_state.port.mac(),
+            link: port_state.port.link()?,
+            stats: port_state.port.stats()?,
+            abandoned: port_state.abandoned,
+            bad_checksums: port_state.bad_checksums,
+            model: self.model(number).map(Model::profile).zip(counters),
+            bond: self.bond_status(number)?,
+        };
+        Ok(port_state
+            .cleared
+            .iter()
+            .fold(snapshot, PortSnapshot::since))
+    }
+
+    pub fn snapshots(&self) -> Result<Vec<PortSnapshot>> {
+        let numbers = self.ports.keys();
+        numbers.map(|&number| self.snapshot(number)).collect()
+    }
+
+    /// Resets a port's statistics. With `extended` it resets the xstats and the account too.
+    pub fn clear(&mut self, number: usize, extended: bool) -> Result<()> {
+        let port_state = self.port_state(number);
+        match extended {
+            true => port_state.port.reset_xstats()?,
+            false => port_state.port.reset_stats()?,
+        }
+        port_state.cleared = None;
+        let mut cleared = self.snapshot(number)?;
+        cleared.stats = PortStats::default();
+        self.port_state(number).cleared = Some(cleared);
+        Ok(())
+    }
+
+    /// Closes the cards and completes the `tx_pcap` files. Returns every error, with what the
+    /// models found wrong.
+    ///
+    /// Unless the run has `forwarded`, no output is touched.
+    pub fn close(self, forwarded: bool) -> Vec<Error> {
+        let used: Vec<usize> = self
+            .used_physical_ports()
+            .into_iter()
+            .filter(|_| forwarded)
+            .collect();
+        drop(self.ports);
+        let (cards, models): (Vec<_>, Vec<_>) = (self.cards.into_iter())
+            .map(|open| (open.card, open.model))
+            .unzip();
+        let closed = cards
+            .into_iter()
+            .filter_map(Arc::into_inner)
+            .map(Card::close);
+        let mut errors: Vec<Error> = closed.filter_map(Result::err).map(Error::from).collect();
+        for (number, model) in models.into_iter().enumerate() {
+            let Some(model) = model else { continue };
+            let name = model.name();
+            if used.contains(&number)
+                && let Err(error) = model.finish_wire()
+            {
+                errors.push(anyhow!("{name}: {error}"));
+            }
+            if model.port() == 0 {
+                errors.extend(model_failures(&model));
+            }
+        }
+        errors
+    }
+}

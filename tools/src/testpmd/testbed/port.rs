@@ -1,0 +1,141 @@
+//! One port number: the port or bond behind it, with its queues, flow rules and counters.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use anyhow::Result;
+use mlx_pmd::{Bond, Card, Pool, Port, PortConfig, PortMut, Rule, RuleId, RxQueue, TxQueue};
+
+use crate::testpmd::config::PortSettings;
+use crate::testpmd::stats::PortSnapshot;
+
+/// The port or bond behind a port number, as an ethdev is in DPDK.
+pub enum EthDev {
+    Single(Port),
+    /// A bond, with the port numbers of its first and second member.
+    Bonded(Bond, [usize; 2]),
+}
+
+impl Deref for EthDev {
+    type Target = Port;
+
+    fn deref(&self) -> &Port {
+        match self {
+            EthDev::Single(port) => port,
+            EthDev::Bonded(bond, _) => bond,
+        }
+    }
+}
+
+impl EthDev {
+    pub fn port_mut(&mut self) -> PortMut<'_> {
+        match self {
+            EthDev::Single(port) => port.port_mut(),
+            EthDev::Bonded(bond, _) => bond.port_mut(),
+        }
+    }
+}
+
+/// What testpmd keeps for a port that is in use.
+pub struct PortState {
+    /// The queues by number, apart from those that streams have taken.
+    pub rx: BTreeMap<usize, RxQueue>,
+    pub tx: BTreeMap<usize, TxQueue>,
+    pub port: EthDev,
+    /// The settings in force, while the port is started.
+    pub(super) running: Option<PortConfig>,
+    /// The affinities that a bond's send queues were given at that start.
+    tx_affinities: BTreeMap<usize, usize>,
+    /// The flow rules, by the numbers that the user knows.
+    pub rules: BTreeMap<usize, FlowRule>,
+    pub abandoned: u64,
+    pub bad_checksums: [u64; 2],
+    /// The counters that the library does not reset, as they were at the last `clear`.
+    pub(super) cleared: Option<PortSnapshot>,
+}
+
+pub struct FlowRule {
+    pub id: RuleId,
+    pub rule: Rule,
+    pub description: String,
+}
+
+impl PortState {
+    pub fn new(port: EthDev) -> PortState {
+        PortState {
+            rx: BTreeMap::new(),
+            tx: BTreeMap::new(),
+            port,
+            running: None,
+            tx_affinities: BTreeMap::new(),
+            rules: BTreeMap::new(),
+            abandoned: 0,
+            bad_checksums: [0; 2],
+            cleared: None,
+        }
+    }
+
+    pub(super) fn stop(&mut self) -> Result<()> {
+        let stopped = self
+            .running
+            .take()
+            .map_or(Ok(()), |_| self.port.port_mut().stop());
+        self.rx.clear();
+        self.tx.clear();
+        Ok(stopped?)
+    }
+
+    /// Whether the port is started, and only another start can give it these settings.
+    pub(super) fn must_restart(&self, settings: &PortSettings, card: &Card) -> bool {
+        let wanted = &settings.port;
+        self.running.clone().is_some_and(|mut running| {
+            running.promiscuous = wanted.promiscuous;
+            if card.capabilities().rss_update {
+                running.rss = wanted.rss.clone();
+            }
+            running != *wanted || self.tx_affinities != settings.tx_affinities
+        })
+    }
+
+    /// Reopens each send queue that has an affinity on that member. The new queue gets the number
+    /// that the old one has just freed.
+    fn apply_tx_affinities(&mut self, tx_affinities: &BTreeMap<usize, usize>) -> Result<()> {
+        if let EthDev::Bonded(bond, _) = &self.port {
+            for (&number, &home) in tx_affinities {
+                if self.tx.remove(&number).is_some() {
+                    self.tx.insert(number, bond.open_tx_queue_on(home)?);
+                }
+            }
+        }
+        self.tx_affinities = tx_affinities.clone();
+        Ok(())
+    }
+
+    pub(super) fn start_or_update(&mut self, settings: &PortSettings, pool: &Pool) -> Result<()> {
+        let wanted = &settings.port;
+        let Some(running) = &mut self.running else {
+            let queues = self.port.port_mut().start(wanted, pool)?;
+            self.rx = queues.rx.into_iter().enumerate().collect();
+            self.tx = queues.tx.into_iter().enumerate().collect();
+            self.running = Some(wanted.clone());
+            if let Err(error) = self.apply_tx_affinities(&settings.tx_affinities) {
+                return self.stop().and(Err(error));
+            }
+            // Stopping a port destroys its rules. Rules that are still listed here were lost to a
+            // restart that the user did not ask for, so they are created again.
+            for installed in self.rules.values_mut() {
+                installed.id = self.port.port_mut().create_rule(&installed.rule)?;
+            }
+            return Ok(());
+        };
+        if running.promiscuous != wanted.promiscuous {
+            self.port.port_mut().set_promiscuous(wanted.promiscuous)?;
+            running.promiscuous = wanted.promiscuous;
+        }
+        if running.rss != wanted.rss {
+            self.port.port_mut().set_rss(&wanted.rss)?;
+            running.rss = wanted.rss.clone();
+        }
+        Ok(())
+    }
+}
