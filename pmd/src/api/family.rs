@@ -60,7 +60,10 @@ impl Family {
         options: &CardOptions,
     ) -> Result<Family> {
         if options.steering == Steering::Software && !matches!(kind, Kind::Mlx5) {
-            return Err(Steering::refusal(&*function, "is for ConnectX-6 Dx and 7"));
+            return Err(Steering::unsupported(
+                &*function,
+                "is for ConnectX-6 Dx and 7",
+            ));
         }
         Ok(match kind {
             Kind::Mlx5 => {

@@ -51,6 +51,9 @@ impl Port {
         while let Ok(Some(Some(id))) = self.with_rules(|rules| Ok(rules.newest())) {
             self.destroy_rule(id)?;
         }
+        if let Either::Mlx5(port) = &mut lock(&self.state).driver {
+            port.forget_ended_rules();
+        }
         Ok(())
     }
 

@@ -153,8 +153,6 @@ pub enum Parameter {
     RssQueue,
     /// The queue of [`Action::Queue`](crate::Action::Queue).
     RuleQueue,
-    /// [`Rule::priority`](crate::Rule::priority).
-    RulePriority,
     /// The value of [`Action::Mark`](crate::Action::Mark).
     Mark,
     /// Any other number, named in words. A later release may give it a variant of its own.
@@ -181,7 +179,6 @@ impl fmt::Display for Parameter {
             Parameter::RssTableLen => "the length of the RSS table",
             Parameter::RssQueue => "a queue in the RSS table",
             Parameter::RuleQueue => "a rule's queue",
-            Parameter::RulePriority => "a rule's priority",
             Parameter::Mark => "a mark",
             Parameter::Other(name) => name,
         })

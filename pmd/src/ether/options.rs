@@ -15,7 +15,8 @@ pub enum Steering {
 }
 
 impl Steering {
-    pub(crate) fn refusal(nic: &dyn Nic, why: &str) -> Error {
+    /// The error for what software steering cannot do. `why` completes the sentence.
+    pub(crate) fn unsupported(nic: &dyn Nic, why: &str) -> Error {
         nic.unsupported(
             Feature::SoftwareSteering,
             format!("software steering {why}; use firmware steering (steering=firmware)"),

@@ -272,7 +272,7 @@ impl Rss {
         Some(toeplitz(&self.key_in_force(), &input))
     }
 
-    /// The queue of `flow`, once the table is [`filled`](Rss::filled).
+    /// The queue of `flow`, once the table is [`expanded`](Rss::expanded).
     pub(crate) fn queue_for(&self, flow: &Flow) -> usize {
         self.table[self.hash(flow).unwrap_or(0) as usize % self.table.len()]
     }
@@ -287,7 +287,7 @@ impl Rss {
     }
 
     /// The same, with the key in force and the table written out to `len` entries.
-    pub(crate) fn filled(&self, queues: usize, len: usize) -> Rss {
+    pub(crate) fn expanded(&self, queues: usize, len: usize) -> Rss {
         let table = (0..len).map(|slot| match self.table.len() {
             0 => slot % queues,
             given => self.table[slot % given],

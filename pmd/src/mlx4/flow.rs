@@ -48,7 +48,7 @@ struct Gate {
 /// What the card will do for `wanted`, with the table written out.
 fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
     let refuse = |what| Err(card.hca.function.unsupported(Feature::Rss, what));
-    let mut rss = wanted.without_or_xor().filled(queues, Rss::MAX_TABLE_LEN);
+    let mut rss = wanted.without_or_xor().expanded(queues, Rss::MAX_TABLE_LEN);
     if (0..)
         .zip(&rss.table)
         .any(|(slot, &queue)| queue != slot % queues)

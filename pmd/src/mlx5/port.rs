@@ -287,6 +287,11 @@ impl Port {
         }
     }
 
+    /// Clears the list of rules that a stopped port keeps.
+    pub fn forget_ended_rules(&mut self) {
+        self.ended_rules = None;
+    }
+
     /// Leads the frames of one of a running port's receive queues to the others.
     pub fn close_rx_queue(&mut self, number: usize) -> Result<()> {
         let running = self.running.as_ref();

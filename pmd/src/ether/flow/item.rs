@@ -1,4 +1,5 @@
-//! The items of a pattern.
+//! The items of a rule's pattern, as in DPDK's `rte_flow_item`: a header, and conditions on its
+//! fields.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -91,7 +92,8 @@ impl fmt::Display for Field {
 #[repr(Rust, packed)]
 pub struct FieldValue {
     pub(super) bits: u128,
-    /// An address fits only the fields of its own header.
+    /// The header whose kind of address this is, if it is an address. It fits only the address
+    /// fields of that header.
     pub(super) address_of: Option<Header>,
 }
 
@@ -137,7 +139,8 @@ pub(super) enum Mask {
     Prefix(u32),
 }
 
-pub(super) type Test = (Field, FieldValue, Mask);
+/// A requirement that a field has a value under a mask.
+pub(super) type Condition = (Field, FieldValue, Mask);
 
 /// One header of a pattern, and what its fields must hold. Mistakes are reported when the rule is
 /// validated or created.
@@ -150,14 +153,14 @@ pub struct Item(Storage);
 enum Storage {
     /// Up to two fields, each compared whole.
     Inline(Header, [Option<(Field, FieldValue)>; 2]),
-    Heap(Header, Vec<Test>),
+    Heap(Header, Vec<Condition>),
 }
 
 impl fmt::Debug for Item {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Item")
             .field("header", &self.header())
-            .field("tests", &Vec::from_iter(self.tests()))
+            .field("conditions", &Vec::from_iter(self.conditions()))
             .finish()
     }
 }
@@ -175,19 +178,19 @@ impl Item {
     }
 
     #[inline]
-    pub(super) fn tests(&self) -> impl Iterator<Item = Test> {
+    pub(super) fn conditions(&self) -> impl Iterator<Item = Condition> {
         (0..).map_while(|nth: usize| match &self.0 {
             Storage::Inline(_, fields) => {
                 let (field, value) = (*fields.get(nth)?)?;
                 Some((field, value, Mask::Whole))
             }
-            Storage::Heap(_, tests) => tests.get(nth).copied(),
+            Storage::Heap(_, conditions) => conditions.get(nth).copied(),
         })
     }
 
     /// Also requires `field` to equal `value`.
     pub fn is(self, field: Field, value: impl Into<FieldValue>) -> Item {
-        self.test(field, value.into(), Mask::Whole)
+        self.with_condition(field, value.into(), Mask::Whole)
     }
 
     /// Also requires `field` to equal `value` in the bits that `mask` has.
@@ -197,24 +200,24 @@ impl Item {
         value: impl Into<FieldValue>,
         mask: impl Into<FieldValue>,
     ) -> Item {
-        self.test(field, value.into(), Mask::Bits(mask.into()))
+        self.with_condition(field, value.into(), Mask::Bits(mask.into()))
     }
 
     /// Also requires `field` to equal `value` in its first `len` bits.
     pub fn prefix(self, field: Field, value: impl Into<FieldValue>, len: u32) -> Item {
-        self.test(field, value.into(), Mask::Prefix(len))
+        self.with_condition(field, value.into(), Mask::Prefix(len))
     }
 
-    fn test(mut self, field: Field, value: FieldValue, mask: Mask) -> Item {
+    fn with_condition(mut self, field: Field, value: FieldValue, mask: Mask) -> Item {
         match (&mut self.0, mask) {
             (Storage::Inline(_, [free @ None, _] | [_, free @ None]), Mask::Whole) => {
                 *free = Some((field, value));
             }
             (Storage::Inline(..), _) => {
-                let tests = self.tests().chain([(field, value, mask)]).collect();
-                self.0 = Storage::Heap(self.header(), tests);
+                let conditions = self.conditions().chain([(field, value, mask)]).collect();
+                self.0 = Storage::Heap(self.header(), conditions);
             }
-            (Storage::Heap(_, tests), _) => tests.push((field, value, mask)),
+            (Storage::Heap(_, conditions), _) => conditions.push((field, value, mask)),
         }
         self
     }

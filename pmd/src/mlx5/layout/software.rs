@@ -1,29 +1,33 @@
-//! Software steering: the card's memory for it (ICM), and the entries (STEs) of formats 1 and 2.
+//! The layouts of software steering: the commands for its memory on the card (ICM), and the
+//! steering table entries (STEs) of ConnectX-6 Dx and ConnectX-7.
 
 use crate::layout::layout;
 
-/// Values of `steering_format_version`.
+/// These are values of `steering_format_version`.
 pub(crate) const FORMAT_CONNECTX_6DX: u8 = 1;
 pub(crate) const FORMAT_CONNECTX_7: u8 = 2;
-/// A kind of general object, and its bit in `general_obj_types`.
+/// The type of the general object SW_ICM, which is also its bit in `general_obj_types`.
 pub(crate) const OBJECT_ICM: u16 = 8;
 
 pub(crate) const ACTION_FLOW_TAG: u8 = 0x0c;
-/// A tag's first byte that no frame has under a mask of zeroes.
-pub(crate) const NEVER: u8 = 0xdc;
+/// An STE with this first byte of its tag and a mask of zeroes matches no frame. rdma-core uses the
+/// same value.
+pub(crate) const ALWAYS_MISS: u8 = 0xdc;
 
-/// Which 16 bytes of a frame an entry compares: a mode in the high byte, and an index.
+/// Which 16 bytes of a frame's headers an STE compares. The values are rdma-core's
+/// `DR_STE_V1_LU_TYPE_*`, with the entry format in the high byte and the match definer in the low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u16)]
-pub(crate) enum Lookup {
-    Nothing = 0x000f,
+pub(crate) enum LookupType {
+    DontCare = 0x000f,
     Ethernet = 0x0003,
-    Ipv4Tuple = 0x0007,
+    Ipv4FiveTuple = 0x0007,
     Ipv6Destination = 0x0107,
     Ipv6Source = 0x0109,
     Transport = 0x0009,
 }
 
+/// The value that an STE compares a frame with.
 pub(crate) type Tag = [u8; 16];
 
 layout! {
@@ -47,8 +51,9 @@ layout! {
 
     SyncSteeringIn[0x20] = "sync_steering_in" {}
 
-    /// As the card has it: Linux keeps the tag before the mask, and swaps them to post.
-    Ste[0x40] = "!ste_match_bwc_v1 in mlx5_ifc_dr_ste_v1.h" {
+    /// An STE as it lies in ICM. Linux's host copy has the tag before the mask, and swaps the two
+    /// when it posts the STE.
+    HwSte[0x40] = "!ste_match_bwc_v1 in mlx5_ifc_dr_ste_v1.h" {
         entry_format:      u8       @ 0x00[31:24],
         miss_gvmi:         u16      @ 0x04[31:16],
         match_definer:     u8       @ 0x04[15:8],
@@ -57,9 +62,10 @@ layout! {
         hit_gvmi:          u16      @ 0x0c[31:16],
         hash_definer:      u8       @ 0x0c[15:8],
         hit_39_32:         u8       @ 0x0c[7:0],
-        /// The lowest set bit gives the number of entries in the table at that address.
+        /// Bits 31 to 5 of the hit address. The table there is aligned to its size, which leaves
+        /// the lowest set bit free to give its number of STEs.
         hit_31_5_size:     u32      @ 0x10[31:5],
-        /// Which bytes of its tag that table hashes, the first in the highest bit.
+        /// Which bytes of the tag the next table hashes. The highest bit is for the first byte.
         byte_mask:         u16      @ 0x14[31:16],
         next_entry_format: u8       @ 0x14[15],
         gvmi:              u16      @ 0x14[13:0],
@@ -73,7 +79,7 @@ layout! {
         l3_ethertype: u16 @ 0x08[15:0],
     }
 
-    Ipv4TupleTag[0x10] = "!ste_eth_l3_ipv4_5_tuple_v1 in mlx5_ifc_dr_ste_v1.h" {
+    Ipv4FiveTupleTag[0x10] = "!ste_eth_l3_ipv4_5_tuple_v1 in mlx5_ifc_dr_ste_v1.h" {
         source_address:      u32  @ 0x00[31:0],
         destination_address: u32  @ 0x04[31:0],
         source_port:         u16  @ 0x08[31:16],
@@ -90,32 +96,33 @@ layout! {
     }
 }
 
-impl Lookup {
-    pub fn mode(self) -> u8 {
+impl LookupType {
+    pub fn entry_format(self) -> u8 {
         (self as u16 >> 8) as u8
     }
 
-    pub fn index(self) -> u8 {
+    pub fn definer(self) -> u8 {
         self as u8
     }
 }
 
-impl Ste {
+impl HwSte {
     #[inline(always)]
-    pub fn missing_to(self, address: u64) -> Ste {
-        Ste {
+    pub fn with_miss_address(self, address: u64) -> HwSte {
+        HwSte {
             miss_39_32: (address >> 32) as u8,
             miss_31_6: address as u32 >> 6,
             ..self
         }
     }
 
-    /// `entries` is a power of two, and the table is aligned to its size.
+    /// `table_size` is the number of STEs at `address`. It is a power of two, and the table is
+    /// aligned to its size.
     #[inline(always)]
-    pub fn hitting(self, address: u64, entries: u32) -> Ste {
-        Ste {
+    pub fn with_hit_address(self, address: u64, table_size: u32) -> HwSte {
+        HwSte {
             hit_39_32: (address >> 32) as u8,
-            hit_31_5_size: address as u32 >> 5 | entries,
+            hit_31_5_size: address as u32 >> 5 | table_size,
             ..self
         }
     }

@@ -1,4 +1,6 @@
-//! Flow tables and their destinations. The table type is always zero: NIC receive.
+//! The commands for RQTs, TIRs, flow tables, flow groups, FTEs and flow counters.
+//!
+//! The field `table_type` is left out everywhere, because its value for NIC receive tables is zero.
 
 use crate::layout::{Value, layout};
 
@@ -9,21 +11,21 @@ pub(crate) const HASH_TOEPLITZ: u8 = 2;
 pub(crate) const ACTION_DROP: u16 = 0x2;
 pub(crate) const ACTION_FORWARD: u16 = 0x4;
 pub(crate) const ACTION_COUNT: u16 = 0x8;
-pub(crate) const TO_TABLE: u8 = 1;
-pub(crate) const TO_TIR: u8 = 2;
-/// In `match_criteria_enable`.
+pub(crate) const DESTINATION_TABLE: u8 = 1;
+pub(crate) const DESTINATION_TIR: u8 = 2;
+/// These are the bits of `match_criteria_enable`, one for each section of a [`MatchParam`].
 pub(crate) const MATCH_OUTER: u8 = 1;
 pub(crate) const MATCH_MISC: u8 = 2;
 pub(crate) const MATCH_INNER: u8 = 4;
 
 layout! {
-    /// A [`RqtEntry`] follows for each slot.
+    /// An [`RqtEntry`] follows for each entry of the table.
     CreateRqtIn[0x110] = "create_rqt_in" {
         max_size:    u16 @ 0x34[15:0] = ".rqt_context.rqt_max_size",
         actual_size: u16 @ 0x38[15:0] = ".rqt_context.rqt_actual_size",
     }
 
-    /// Likewise.
+    /// An [`RqtEntry`] follows for each entry of the table.
     ModifyRqtIn[0x110] = "modify_rqt_in" {
         rqtn:        u32  @ 0x08[23:0],
         rqn_list:    bool @ 0x14[0] = ".bitmask.rqn_list",
@@ -74,11 +76,12 @@ layout! {
         sw_owner: bool @ 0x00[29],
         level:    u8   @ 0x00[23:16],
         log_size: u8   @ 0x00[7:0],
-        /// The entry at which a frame enters the table.
+        /// The ICM address of the STE at which a frame enters the table.
         icm_root: u64  @ 0x20 = ".sws.sw_owner_icm_root_0",
     }
 
-    /// Names a table, or a group or an entry in it, to query, to destroy or to make the root.
+    /// The input of every command that only names a table, or a group or an FTE in it. They all
+    /// have these fields at the same offsets.
     TableRef[0x40] = "destroy_flow_table_in" {
         table_id:   u32 @ 0x14[23:0] = ".table_id destroy_flow_group_in.table_id \
             delete_fte_in.table_id set_flow_table_root_in.table_id query_flow_table_in.table_id",
@@ -87,43 +90,44 @@ layout! {
     }
 
     CreateGroupIn[0x400] = "create_flow_group_in" {
-        table_id:              u32      @ 0x14[23:0],
-        start_flow_index:      u32      @ 0x1c[31:0],
-        end_flow_index:        u32      @ 0x24[31:0],
-        match_criteria_enable: u8       @ 0x3c[7:0],
-        mask:                  Criteria @ 0x40 = ".match_criteria",
+        table_id:              u32        @ 0x14[23:0],
+        start_flow_index:      u32        @ 0x1c[31:0],
+        end_flow_index:        u32        @ 0x24[31:0],
+        match_criteria_enable: u8         @ 0x3c[7:0],
+        mask:                  MatchParam @ 0x40 = ".match_criteria",
     }
 
-    /// Each [`Destination`] follows, and then each [`ListedCounter`].
-    SetEntryIn[0x340] = "set_fte_in" {
-        table_id:     u32      @ 0x14[23:0],
-        flow_index:   u32      @ 0x20[31:0],
-        group_id:     u32      @ 0x44[31:0] = ".flow_context.group_id",
-        flow_tag:     u32      @ 0x48[23:0] = ".flow_context.flow_tag",
-        action:       u16      @ 0x4c[15:0] = ".flow_context.action",
-        destinations: u32      @ 0x50[23:0] = ".flow_context.destination_list_size",
-        counters:     u32      @ 0x54[23:0] = ".flow_context.flow_counter_list_size",
-        value:        Criteria @ 0x80 = ".flow_context.match_value",
+    /// A [`DestinationEntry`] follows for each destination, and then a [`CounterEntry`] for each
+    /// counter.
+    SetFteIn[0x340] = "set_fte_in" {
+        table_id:     u32        @ 0x14[23:0],
+        flow_index:   u32        @ 0x20[31:0],
+        group_id:     u32        @ 0x44[31:0] = ".flow_context.group_id",
+        flow_tag:     u32        @ 0x48[23:0] = ".flow_context.flow_tag",
+        action:       u16        @ 0x4c[15:0] = ".flow_context.action",
+        destinations: u32        @ 0x50[23:0] = ".flow_context.destination_list_size",
+        counters:     u32        @ 0x54[23:0] = ".flow_context.flow_counter_list_size",
+        value:        MatchParam @ 0x80 = ".flow_context.match_value",
     }
 
-    Destination[0x08] = "dest_format_struct" {
+    DestinationEntry[0x08] = "dest_format_struct" {
         destination_type: u8  @ 0x00[31:24],
         destination_id:   u32 @ 0x00[23:0],
     }
 
-    ListedCounter[0x08] = "flow_counter_list" {
+    CounterEntry[0x08] = "flow_counter_list" {
         flow_counter_id: u32 @ 0x00[31:0],
     }
 
-    /// A group's mask or an entry's value.
-    Criteria[0x200] = "fte_match_param" {
-        outer:     Headers @ 0x00 = ".outer_headers",
-        vxlan_vni: u32     @ 0x54[31:8] = ".misc_parameters.vxlan_vni",
-        inner:     Headers @ 0x80 = ".inner_headers",
+    /// The mask of a flow group, or the value of an FTE.
+    MatchParam[0x200] = "fte_match_param" {
+        outer:     MatchHeaders @ 0x00 = ".outer_headers",
+        vxlan_vni: u32          @ 0x54[31:8] = ".misc_parameters.vxlan_vni",
+        inner:     MatchHeaders @ 0x80 = ".inner_headers",
     }
 
-    /// An IPv4 address takes the last four bytes of its field.
-    Headers[0x40] = "fte_match_set_lyr_2_4" {
+    /// The headers of layers 2 to 4. An IPv4 address takes the last four bytes of its field.
+    MatchHeaders[0x40] = "fte_match_set_lyr_2_4" {
         smac:         [u8; 6]  @ 0x00 = ".smac_47_16..smac_15_0",
         ethertype:    u16      @ 0x04[15:0],
         dmac:         [u8; 6]  @ 0x08 = ".dmac_47_16..dmac_15_0",
@@ -165,21 +169,21 @@ layout! {
 /// Where the [`FlowCount`] lies in the reply to QUERY_FLOW_COUNTER.
 pub(crate) const FLOW_COUNT_OFFSET: usize = 0x10;
 
-impl Criteria {
-    /// The `match_criteria_enable` of a mask.
-    pub fn sections(&self) -> u8 {
+impl MatchParam {
+    /// The sections in which this mask has a bit set.
+    pub fn match_criteria_enable(&self) -> u8 {
         let bit = |used: bool, bit| if used { bit } else { 0 };
-        bit(self.outer != Headers::ZERO, MATCH_OUTER)
+        bit(self.outer != MatchHeaders::ZERO, MATCH_OUTER)
             | bit(self.vxlan_vni != 0, MATCH_MISC)
-            | bit(self.inner != Headers::ZERO, MATCH_INNER)
+            | bit(self.inner != MatchHeaders::ZERO, MATCH_INNER)
     }
 }
 
-impl From<Headers> for Criteria {
-    fn from(outer: Headers) -> Criteria {
-        Criteria {
+impl From<MatchHeaders> for MatchParam {
+    fn from(outer: MatchHeaders) -> MatchParam {
+        MatchParam {
             outer,
-            ..Criteria::ZERO
+            ..MatchParam::ZERO
         }
     }
 }
@@ -192,9 +196,9 @@ impl CreateTirOut {
 }
 
 impl TirContext {
-    /// In `self_lb_block`: despite that name, Linux and DPDK set a bit to let a function's own
-    /// frames back in, and write zero to keep them out.
-    pub const ADMIT_OWN_UNICAST: u8 = 0x1;
+    /// This is a bit of `self_lb_block`. Despite that name, Linux and DPDK set a bit to let a
+    /// function's own frames back in, and write zero to keep them out.
+    pub const LOOPBACK_UNICAST: u8 = 0x1;
 }
 
 impl HashFields {

@@ -187,10 +187,10 @@ fn linux_headers_agree_with_every_layout() {
         steering::HASH_XOR => "MLX5_RX_HASH_FN_INVERTED_XOR8",
         steering::HASH_TOEPLITZ => "MLX5_RX_HASH_FN_TOEPLITZ",
         steering::ACTION_FORWARD => "MLX5_FLOW_CONTEXT_ACTION_FWD_DEST",
-        steering::TO_TABLE => "MLX5_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE",
-        steering::TO_TIR => "MLX5_IFC_FLOW_DESTINATION_TYPE_TIR",
+        steering::DESTINATION_TABLE => "MLX5_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE",
+        steering::DESTINATION_TIR => "MLX5_IFC_FLOW_DESTINATION_TYPE_TIR",
         steering::MATCH_OUTER => "MLX5_MATCH_OUTER_HEADERS",
-        steering::TirContext::ADMIT_OWN_UNICAST => "MLX5_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST",
+        steering::TirContext::LOOPBACK_UNICAST => "MLX5_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST",
         steering::HashFields::ADDRESSES => "MLX5_HASH_FIELD_SEL_SRC_IP | MLX5_HASH_FIELD_SEL_DST_IP",
         steering::HashFields::ADDRESSES_AND_PORTS ^ steering::HashFields::ADDRESSES =>
             "MLX5_HASH_FIELD_SEL_L4_SPORT | MLX5_HASH_FIELD_SEL_L4_DPORT",

@@ -258,6 +258,11 @@ fn a_stopped_port_lists_the_rules_that_ended_until_it_starts_again() {
         rig.port.sync_rules().unwrap();
         let marks = [0, 1, 2].map(|n| rig.arrival(&cost::frame_of(n)).unwrap().mark);
         assert_eq!(marks, [Some(0), None, Some(2)]);
+
+        rig.stop_port();
+        assert_eq!(rig.port.rules().len(), 2);
+        rig.port.flush_rules().unwrap();
+        assert_eq!(rig.port.rules(), []);
         rig.finish();
     }
 }

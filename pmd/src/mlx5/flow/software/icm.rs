@@ -1,33 +1,36 @@
-//! The card's memory for steering entries: taking, writing and giving back.
+//! The ICM of one port's STEs: allocating, writing and freeing it in the order that the card needs.
+//!
+//! The card caches STEs, so memory that has been freed may still steer frames. As in rdma-core,
+//! such memory is called hot, and it is used again only after the command SYNC_STEERING.
 
 use std::sync::Arc;
 
-use super::areas::{Areas, Run};
-use super::reserve;
-use super::ring::{POST, SendRing};
+use super::icm_pool::{IcmChunk, IcmPool};
+use super::reserve::reserve;
+use super::send_ring::{MAX_STES_PER_POST, SendRing};
 use crate::error::{Error, Result};
 use crate::layout::Value;
 use crate::mlx5::backend::Command;
 use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::opcode;
-use crate::mlx5::layout::software::*;
+use crate::mlx5::layout::software::{DeviceMemoryCaps, HwSte, SyncSteeringIn};
 use crate::mlx5::mkey::Mkey;
 
 pub(super) struct Icm {
-    ring: SendRing,
-    areas: Areas,
-    /// Runs that no entry leads to any more, but that the card may still have cached.
-    quarantine: Vec<Run>,
-    quarantined: u32,
-    /// What the change in progress has taken.
-    taken: Vec<Run>,
-    /// Why the ring stopped. From then on nothing is known about the card's entries.
-    broken: Option<String>,
+    send_ring: SendRing,
+    pool: IcmPool,
+    /// The chunks that have been freed since the last sync, and how many STEs they have.
+    hot_chunks: Vec<IcmChunk>,
+    hot_stes: u32,
+    /// The chunks that the transaction in progress has allocated.
+    allocated: Vec<IcmChunk>,
+    /// The error that stopped the send ring. From then on nothing is known about the card's STEs.
+    failure: Option<String>,
     hca: Arc<Hca>,
 }
 
 impl Icm {
-    /// Entry 0 is taken from the start.
+    /// This also allocates ICM index 0, for the start anchor.
     pub fn create(hca: &Arc<Hca>, caps: &DeviceMemoryCaps) -> Result<Icm> {
         if Arc::strong_count(&hca.sw_icm_users) > 1 {
             return Err(hca.backend.protocol_error(
@@ -35,62 +38,63 @@ impl Icm {
             ));
         }
         let mut icm = Icm {
-            ring: SendRing::create(hca)?,
-            areas: Areas::new(caps),
-            quarantine: Vec::new(),
-            quarantined: 0,
-            taken: Vec::new(),
-            broken: None,
+            send_ring: SendRing::create(hca)?,
+            pool: IcmPool::new(caps),
+            hot_chunks: Vec::new(),
+            hot_stes: 0,
+            allocated: Vec::new(),
+            failure: None,
             hca: hca.clone(),
         };
-        icm.take(1)?;
+        icm.alloc(1)?;
         Ok(icm)
     }
 
-    /// The address by which entries and tables name an entry.
-    pub fn address(&self, entry: u32) -> u64 {
-        self.areas.address(entry)
+    /// The address by which STEs and flow tables name the STE at `index`.
+    pub fn address(&self, index: u32) -> u64 {
+        self.pool.address(index)
     }
 
-    /// Keeps the areas claimed for as long as it is held.
-    pub fn claims(&self) -> Vec<Arc<Mkey>> {
-        self.areas.keys()
+    /// The ICM stays allocated for as long as these are held.
+    pub fn mkeys(&self) -> Vec<Arc<Mkey>> {
+        self.pool.mkeys()
     }
 
-    /// The first of `count` entries, a power of two. Their contents are unknown.
-    pub fn take(&mut self, count: usize) -> Result<u32> {
+    /// Allocates `count` STEs, a power of two, and returns the first index. Their contents are unknown.
+    pub fn alloc(&mut self, count: usize) -> Result<u32> {
         let order = count.ilog2() as u8;
-        reserve(&mut self.taken, 1)?;
-        let first = self.areas.take(&self.hca, order)?;
-        self.taken.push(Run { first, order });
+        reserve(&mut self.allocated, 1)?;
+        let first = self.pool.alloc(&self.hca, order)?;
+        self.allocated.push(IcmChunk { first, order });
         Ok(first)
     }
 
-    /// Gives back entries to which, by the end of this change, no other leads.
-    pub fn retire(&mut self, first: u32, count: usize) {
+    /// Frees STEs to which no other STE will lead once the present change has been written.
+    pub fn free(&mut self, first: u32, count: usize) {
         let order = count.ilog2() as u8;
-        if let Err(error) = reserve(&mut self.quarantine, 1) {
+        if let Err(error) = reserve(&mut self.hot_chunks, 1) {
             log_warn!("{count} steering entries stay unused until the port stops: {error}");
             return;
         }
-        self.quarantine.push(Run { first, order });
-        self.quarantined += count as u32;
+        self.hot_chunks.push(IcmChunk { first, order });
+        self.hot_stes += count as u32;
     }
 
-    /// Runs a change that links nothing before it has taken all that it needs. If it fails, that
-    /// is given back.
-    pub fn change<T>(&mut self, work: impl FnOnce(&mut Icm) -> Result<T>) -> Result<T> {
-        self.check()?;
-        self.taken.clear();
-        work(self).inspect_err(|_| {
-            while let Some(Run { first, order }) = self.taken.pop() {
-                self.retire(first, 1 << order);
+    /// Runs `change`, and frees what it has allocated if it fails. So `change` must allocate all
+    /// that it needs before it links anything in.
+    pub fn transaction<T>(&mut self, change: impl FnOnce(&mut Icm) -> Result<T>) -> Result<T> {
+        self.check_usable()?;
+        self.allocated.clear();
+        change(self).inspect_err(|_| {
+            while let Some(IcmChunk { first, order }) = self.allocated.pop() {
+                self.free(first, 1 << order);
             }
         })
     }
 
-    pub fn check(&self) -> Result<()> {
-        match &self.broken {
+    /// Fails if a write has ever failed.
+    pub fn check_usable(&self) -> Result<()> {
+        match &self.failure {
             None => Ok(()),
             Some(cause) => Err(self.hca.backend.protocol_error(format!(
                 "software steering has stopped, until the port is restarted: {cause}"
@@ -98,61 +102,62 @@ impl Icm {
         }
     }
 
-    fn note(&mut self, error: Error) -> Error {
-        self.broken = Some(error.to_string());
+    fn record_failure(&mut self, error: Error) -> Error {
+        self.failure = Some(error.to_string());
         error
     }
 
-    /// Starts to write entries from `first` on.
+    /// Posts the writes of `count` STEs from index `first` on. `encode` gives the nth of them.
     #[inline]
     pub fn write(
         &mut self,
         first: u32,
         count: usize,
-        entry: impl Fn(usize) -> [u8; Ste::SIZE],
+        encode: impl Fn(usize) -> [u8; HwSte::SIZE],
     ) -> Result<()> {
-        for start in (0..count).step_by(POST) {
-            let target = self.areas.remote(first + start as u32);
-            let posted =
-                (self.ring).post(target, POST.min(count - start), |nth| entry(start + nth));
-            posted.map_err(|error| self.note(error))?;
+        for start in (0..count).step_by(MAX_STES_PER_POST) {
+            let remote = self.pool.remote_address(first + start as u32);
+            let len = MAX_STES_PER_POST.min(count - start);
+            let posted = self.send_ring.post(remote, len, |nth| encode(start + nth));
+            posted.map_err(|error| self.record_failure(error))?;
         }
         Ok(())
     }
 
-    /// Waits until the card has every entry that was written.
+    /// Waits until every write has reached ICM.
     pub fn drain(&mut self) -> Result<()> {
-        self.check()?;
-        (self.ring.drain(self.areas.remote(0))).map_err(|error| self.note(error))
+        self.check_usable()?;
+        let drained = self.send_ring.drain(self.pool.remote_address(0));
+        drained.map_err(|error| self.record_failure(error))
     }
 
-    /// Whether enough is in quarantine to be worth a command.
-    pub fn wants_sync(&self) -> bool {
-        self.quarantined > self.areas.claimed() / 4
+    /// Whether so much memory is hot that getting it back is worth a firmware command.
+    pub fn needs_sync(&self) -> bool {
+        self.hot_stes > self.pool.capacity() / 4
     }
 
-    /// Makes the card forget what it has cached, and so ends the quarantine.
+    /// Makes the card drop the STEs that it has cached, and returns the hot memory to the pool.
     pub fn sync(&mut self) -> Result<()> {
         self.drain()?;
-        self.forget()?;
-        self.areas.put(std::mem::take(&mut self.quarantine));
-        self.quarantined = 0;
+        self.sync_steering()?;
+        self.pool.free(std::mem::take(&mut self.hot_chunks));
+        self.hot_stes = 0;
         Ok(())
     }
 
-    fn forget(&self) -> Result<()> {
-        self.hca
-            .backend
-            .run(&Command::new(opcode::SYNC_STEERING, &SyncSteeringIn {}))
+    fn sync_steering(&self) -> Result<()> {
+        let command = Command::new(opcode::SYNC_STEERING, &SyncSteeringIn {});
+        self.hca.backend.run(&command)
     }
 }
 
 impl Drop for Icm {
     fn drop(&mut self) {
-        if self.areas.claimed() == 0 || self.hca.backend.check_alive().is_err() {
+        if self.pool.capacity() == 0 || self.hca.backend.check_alive().is_err() {
             return;
         }
-        if let Err(error) = self.drain().and(self.forget()) {
+        // The card must neither write nor use this memory once firmware has it back.
+        if let Err(error) = self.drain().and(self.sync_steering()) {
             log_warn!("cannot wind up software steering: {error}");
         }
     }

@@ -1,145 +1,119 @@
-//! Hash tables of steering entries, with the host's copy of each.
+//! The tree of STE hash tables: the host's copy of it, and how to search it.
 //!
-//! An entry that matches leads to the table of the next lookup, or out of the tree. One that does
-//! not leads along its bucket's chain, and the last of those to the end entry.
+//! The card never reports what its tables hold, so the driver keeps this copy. `update` changes it,
+//! and `write` encodes its STEs for the card.
 
-mod change;
-mod entries;
-mod heads;
+mod update;
+mod write;
 
-use heads::Heads;
-
-use super::tuple::{MAX_STEPS, Step};
+use super::five_tuple::{Lookup, MAX_LOOKUPS};
+use super::hash_table::{HashTable, NONE, SteId, hash};
+use super::ste::{Hit, IN_TABLE, Ste};
 use crate::ether::RuleId;
 use crate::mem::prefetch;
-use crate::mlx5::layout::software::{Lookup, Tag};
+use crate::mlx5::layout::software::Tag;
 
-/// Where a rule sends its frames.
-#[derive(Clone, Copy)]
-pub(super) struct Leaf {
-    pub rule: RuleId,
-    pub address: u64,
-    /// Zero for none.
-    pub flow_tag: u32,
-}
+/// The first STE of the list exists only on the host, to own the start anchor's table. It is in no
+/// miss list, which leaves its id free to mean [`NONE`].
+const ROOT: SteId = NONE;
 
-enum Hit {
-    Table(Table),
-    Leaf(Leaf),
-}
-
-/// A node's place in the tree's list. The first is in no chain: it only owns the root table.
-type Id = u32;
-const NONE: Id = 0;
-
+/// A table with no more buckets than this is assumed to be in the processor's cache.
 const CACHED_BUCKETS: usize = 1024;
 
-struct Node {
-    tag: Tag,
-    hash: u32,
-    /// Its entry, or zero for the first of a chain, which lies in the table itself.
-    spill: u32,
-    next: Id,
-    hit: Hit,
-}
-
-struct Table {
-    /// They are a power of two, and no fewer than the nodes.
-    heads: Heads,
-    first: u32,
-    nodes: u32,
-    lookup: Lookup,
-}
-
-/// Where a search in the table of `owner` ended: at `node`, or if that is none, past the chain.
-#[derive(Clone, Copy, Default)]
-struct Spot {
-    owner: Id,
-    before: Id,
-    node: Id,
-}
-
-/// The card's CRC-32 starts from zero and is not inverted at the end.
-fn hash(tag: &Tag) -> u32 {
-    let mut crc = crc32fast::Hasher::new_with_initial(!0);
-    crc.update(tag);
-    (!crc.finalize()).swap_bytes()
-}
-
-impl Table {
-    fn bucket(&self, hash: u32) -> usize {
-        hash as usize & (self.heads.len() - 1)
-    }
-}
-
-pub(super) struct Tree {
-    nodes: Vec<Node>,
-    /// The first of a chain of nodes that no table has.
-    unused: Id,
-    /// The address of entry 0, and that of the end entry.
-    start: u64,
-    end: u64,
-    /// The function's number on the card, which is the top of every address.
+pub(super) struct SteTree {
+    /// Every STE, by its id.
+    stes: Vec<Ste>,
+    /// The first STE of the free list, which is linked by `next`.
+    free_list: SteId,
+    /// The address of ICM index 0.
+    icm_base: u64,
+    /// The address of the STE that takes the frames which match no rule.
+    end_anchor: u64,
+    /// The function's number on the card, which forms the top bits of every ICM address.
     gvmi: u16,
 }
 
-impl Tree {
-    fn node(&mut self, id: Id) -> &mut Node {
-        &mut self.nodes[id as usize]
+/// Where the search for a tag in one hash table ended.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    /// The STE that owns the table.
+    owner: SteId,
+    /// The STE before `found` in the miss list. If nothing was found, it is the list's last STE.
+    previous: SteId,
+    /// The STE with the tag, or [`NONE`].
+    found: SteId,
+}
+
+/// How far the lookups of a five-tuple lead. It is valid only until the tree changes.
+pub(super) struct Search<'a> {
+    lookups: &'a [Lookup],
+    positions: [Position; MAX_LOOKUPS],
+    /// The index of the last lookup that was made: the first that missed, or else the very last.
+    last: usize,
+}
+
+impl SteTree {
+    fn ste(&self, id: SteId) -> &Ste {
+        &self.stes[id as usize]
     }
 
-    fn table(&self, owner: Id) -> &Table {
-        match &self.nodes[owner as usize].hit {
+    fn ste_mut(&mut self, id: SteId) -> &mut Ste {
+        &mut self.stes[id as usize]
+    }
+
+    fn table(&self, owner: SteId) -> &HashTable {
+        match &self.ste(owner).hit {
             Hit::Table(table) => table,
-            Hit::Leaf(_) => unreachable!("only a path's last step has a leaf"),
+            Hit::Rule(_) => unreachable!("only the last lookup leads to a rule"),
         }
     }
 
-    fn table_mut(&mut self, owner: Id) -> &mut Table {
-        match &mut self.node(owner).hit {
+    fn table_mut(&mut self, owner: SteId) -> &mut HashTable {
+        match &mut self.ste_mut(owner).hit {
             Hit::Table(table) => table,
-            Hit::Leaf(_) => unreachable!("only a path's last step has a leaf"),
+            Hit::Rule(_) => unreachable!("only the last lookup leads to a rule"),
         }
     }
 
-    fn keep(&mut self, tag: Tag, hit: Hit) -> Id {
-        let node = Node {
+    /// Adds the host copy of an STE, which is in no table yet.
+    fn alloc_ste(&mut self, tag: Tag, hit: Hit) -> SteId {
+        let ste = Ste {
             tag,
             hash: hash(&tag),
-            spill: 0,
+            collision_index: IN_TABLE,
             next: NONE,
             hit,
         };
-        let id = self.unused;
+        let id = self.free_list;
         if id == NONE {
-            self.nodes.push(node);
-            return self.nodes.len() as Id - 1;
+            self.stes.push(ste);
+            return self.stes.len() as SteId - 1;
         }
-        self.unused = std::mem::replace(self.node(id), node).next;
+        self.free_list = std::mem::replace(self.ste_mut(id), ste).next;
         id
     }
 
-    fn discard(&mut self, id: Id) {
-        self.node(id).next = std::mem::replace(&mut self.unused, id);
+    fn free_ste(&mut self, id: SteId) {
+        self.ste_mut(id).next = std::mem::replace(&mut self.free_list, id);
     }
 
-    /// A node can lie across two cache lines.
+    /// Prefetches both cache lines that an STE's host copy can lie in.
     #[inline(always)]
-    fn prefetch_node(&self, id: Option<&Id>) {
-        let node = &self.nodes[id.map_or(0, |&id| id as usize)];
-        prefetch::<0>(node);
-        prefetch::<1>(node);
+    fn prefetch_ste(&self, id: Option<&SteId>) {
+        let ste = self.ste(id.map_or(ROOT, |&id| id));
+        prefetch::<0>(ste);
+        prefetch::<1>(ste);
     }
 
-    /// Starts to fetch the bucket of `path` in the first of its tables that is too large to be cached.
-    pub fn prefetch(&self, path: &[Step]) {
-        let mut owner = NONE;
-        for (_, tag) in path {
+    /// Prefetches the bucket that `lookups` need in the first table that is too large to be cached.
+    pub fn prefetch(&self, lookups: &[Lookup]) {
+        let mut owner = ROOT;
+        for (_, tag) in lookups {
             let table = self.table(owner);
-            if table.heads.len() > CACHED_BUCKETS {
-                return prefetch::<0>(&table.heads[table.bucket(hash(tag))]);
+            if table.buckets.len() > CACHED_BUCKETS {
+                return prefetch::<0>(&table.buckets[table.bucket_of(hash(tag))]);
             }
-            owner = self.seek(owner, tag).node;
+            owner = self.search_table(owner, tag).found;
             if owner == NONE {
                 return;
             }
@@ -147,65 +121,45 @@ impl Tree {
     }
 
     #[inline(always)]
-    fn seek(&self, owner: Id, tag: &Tag) -> Spot {
+    fn search_table(&self, owner: SteId, tag: &Tag) -> Position {
         let table = self.table(owner);
-        let (mut before, mut node) = match *table.heads {
+        let (mut previous, mut found) = match *table.buckets {
             [only] => (NONE, only),
-            _ => (NONE, table.heads[table.bucket(hash(tag))]),
+            _ => (NONE, table.buckets[table.bucket_of(hash(tag))]),
         };
-        while node != NONE && self.nodes[node as usize].tag != *tag {
-            (before, node) = (node, self.nodes[node as usize].next);
+        while found != NONE && self.ste(found).tag != *tag {
+            (previous, found) = (found, self.ste(found).next);
         }
-        Spot {
+        Position {
             owner,
-            before,
-            node,
+            previous,
+            found,
         }
     }
 
-    /// Searches each table of `path`, up to the first that lacks its tag.
-    pub fn find<'a>(&self, path: &'a [Step]) -> Trail<'a> {
-        let (mut spots, mut last, mut owner) = ([Spot::default(); MAX_STEPS], 0, NONE);
+    /// Makes the lookups in turn, as the card would, up to the first that misses.
+    pub fn search<'a>(&self, lookups: &'a [Lookup]) -> Search<'a> {
+        let (mut positions, mut last, mut owner) = ([Position::default(); MAX_LOOKUPS], 0, ROOT);
         loop {
-            spots[last] = self.seek(owner, &path[last].1);
-            owner = spots[last].node;
-            if owner == NONE || last + 1 == path.len() {
-                return Trail { path, spots, last };
+            positions[last] = self.search_table(owner, &lookups[last].1);
+            owner = positions[last].found;
+            if owner == NONE || last + 1 == lookups.len() {
+                return Search {
+                    lookups,
+                    positions,
+                    last,
+                };
             }
             last += 1;
         }
     }
 
-    pub fn leaf(&self, trail: &Trail) -> Option<&Leaf> {
-        match &self.nodes[trail.spots[trail.last].node as usize].hit {
-            Hit::Leaf(leaf) => Some(leaf),
+    /// The rule whose STE the search has reached, if any.
+    pub fn found_rule(&self, search: &Search) -> Option<RuleId> {
+        match &self.ste(search.positions[search.last].found).hit {
+            Hit::Rule(hit) => Some(hit.rule),
+            // After a miss this is `ROOT`.
             Hit::Table(_) => None,
-        }
-    }
-}
-
-/// How far a path was found. It is good until the tree changes.
-pub(super) struct Trail<'a> {
-    path: &'a [Step],
-    spots: [Spot; MAX_STEPS],
-    last: usize,
-}
-
-#[cfg(test)]
-mod tests {
-    /// From Linux's `crc32(0, tag, 16)` done bit by bit, with its bytes swapped.
-    #[test]
-    fn the_hash_is_the_cards() {
-        let by_bits = |tag: [u8; 16]| {
-            let bits = tag
-                .into_iter()
-                .flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1));
-            let step =
-                |crc: u32, bit: u8| (crc >> 1) ^ (((crc ^ u32::from(bit)) & 1) * 0xedb8_8320);
-            bits.fold(0, step).swap_bytes()
-        };
-        for tag in [[0; 16], [0xff; 16], std::array::from_fn(|i| 17 * i as u8)] {
-            assert_eq!(super::hash(&tag), by_bits(tag));
         }
     }
 }

@@ -18,12 +18,13 @@ const MAX_HASHED_MASKS: usize = 32;
 
 #[derive(Default)]
 struct Matcher {
-    /// By flow index.
+    /// The matches of its FTEs, by flow index.
     ftes: BTreeMap<u32, Arc<Match>>,
     /// The slots of its flow groups that are not full.
-    with_room: BTreeSet<u32>,
-    /// For some parts of its mask, each FTE's hash of those bits and its flow index.
-    hashed: BTreeMap<MatchMask, BTreeSet<(u64, u32)>>,
+    slots_with_room: BTreeSet<u32>,
+    /// For each part of its mask that it has been asked about, the hash of every FTE's value under
+    /// that part, with the FTE's flow index.
+    by_hash: BTreeMap<MatchMask, BTreeSet<(u64, u32)>>,
 }
 
 impl Matcher {
@@ -34,8 +35,8 @@ impl Matcher {
     fn update_room(&mut self, slot: u32) {
         let ftes = self.ftes.range(slot * GROUP_SIZE..(slot + 1) * GROUP_SIZE);
         match ftes.count() as u32 {
-            0 | GROUP_SIZE => self.with_room.remove(&slot),
-            _ => self.with_room.insert(slot),
+            0 | GROUP_SIZE => self.slots_with_room.remove(&slot),
+            _ => self.slots_with_room.insert(slot),
         };
     }
 
@@ -43,12 +44,12 @@ impl Matcher {
     /// show an overlap where there is none, which can cost a flow group but never misorders rules.
     fn last_overlap(&mut self, mask: &MatchMask, new: &Match, first: u32) -> Option<u32> {
         if self.ftes.len() > GROUP_SIZE as usize {
-            let common = mask.compared_by(new);
-            if self.hashed.len() < MAX_HASHED_MASKS && !self.hashed.contains_key(&common) {
+            let common = mask.intersection(new);
+            if self.by_hash.len() < MAX_HASHED_MASKS && !self.by_hash.contains_key(&common) {
                 let hashes = (self.ftes.iter()).map(|(&index, fte)| (common.hash_of(fte), index));
-                self.hashed.insert(common.clone(), hashes.collect());
+                self.by_hash.insert(common.clone(), hashes.collect());
             }
-            if let Some(hashes) = self.hashed.get(&common) {
+            if let Some(hashes) = self.by_hash.get(&common) {
                 let hash = common.hash_of(new);
                 let last = hashes.range((hash, first)..=(hash, u32::MAX)).next_back();
                 return last.map(|&(_, index)| index);
@@ -59,7 +60,7 @@ impl Matcher {
     }
 }
 
-/// Where a new rule can go, so that it loses to the older rules of its priority.
+/// Where a new rule can go so that the older rules of its priority win over it.
 pub(super) enum Placement {
     /// In the flow group in this slot.
     Join(u32),
@@ -69,8 +70,8 @@ pub(super) enum Placement {
 
 #[derive(Default)]
 pub(super) struct Matchers {
-    /// By priority and mask. None is empty.
-    all: BTreeMap<(u32, MatchMask), Matcher>,
+    /// The matchers by priority and mask. None of them is empty.
+    matchers: BTreeMap<(u32, MatchMask), Matcher>,
     /// Each matcher's mask, by its priority and the slot of its last flow group.
     by_last_slot: BTreeMap<(u32, u32), MatchMask>,
 }
@@ -79,7 +80,7 @@ impl Matchers {
     pub fn insert(&mut self, priority: u32, index: u32, fte: &Arc<Match>) {
         self.change(priority, index, fte, |matcher| {
             matcher.ftes.insert(index, fte.clone());
-            for (mask, hashes) in &mut matcher.hashed {
+            for (mask, hashes) in &mut matcher.by_hash {
                 hashes.insert((mask.hash_of(fte), index));
             }
         });
@@ -88,15 +89,16 @@ impl Matchers {
     pub fn remove(&mut self, priority: u32, index: u32, fte: &Match) {
         self.change(priority, index, fte, |matcher| {
             matcher.ftes.remove(&index);
-            for (mask, hashes) in &mut matcher.hashed {
+            for (mask, hashes) in &mut matcher.by_hash {
                 hashes.remove(&(mask.hash_of(fte), index));
             }
         });
     }
 
+    /// Edits the matcher of `fte`, and keeps both maps in step with it.
     fn change(&mut self, priority: u32, index: u32, fte: &Match, edit: impl FnOnce(&mut Matcher)) {
         let key = (priority, fte.mask());
-        let matcher = self.all.entry(key.clone()).or_default();
+        let matcher = self.matchers.entry(key.clone()).or_default();
         if let Some(slot) = matcher.last_slot() {
             self.by_last_slot.remove(&(priority, slot));
         }
@@ -104,15 +106,16 @@ impl Matchers {
         matcher.update_room(index / GROUP_SIZE);
         match matcher.last_slot() {
             Some(slot) => _ = self.by_last_slot.insert((priority, slot), key.1),
-            None => _ = self.all.remove(&key),
+            None => _ = self.matchers.remove(&key),
         }
     }
 
     pub fn place(&mut self, priority: u32, new: &Match) -> Placement {
-        let own = self.all.get(&(priority, new.mask()));
-        let with_room = own.and_then(|matcher| matcher.with_room.last().copied());
-        // Overlaps before that group do not matter, and neither do those before one already found.
-        let (mut first, mut after) = (with_room.unwrap_or(0), None);
+        let own = self.matchers.get(&(priority, new.mask()));
+        let slots_with_room = own.and_then(|matcher| matcher.slots_with_room.last().copied());
+        // The rule can join that group unless it overlaps a rule in it or after it. Only the last
+        // overlap matters, so the search runs from the end and stops as early as it can.
+        let (mut first, mut after) = (slots_with_room.unwrap_or(0), None);
         let matchers = self
             .by_last_slot
             .range((priority, 0)..=(priority, u32::MAX));
@@ -120,13 +123,13 @@ impl Matchers {
             if last_slot < first {
                 break;
             }
-            let matcher = self.all.get_mut(&(priority, mask.clone()));
+            let matcher = self.matchers.get_mut(&(priority, mask.clone()));
             let matcher = matcher.expect("both maps have every matcher");
             if let Some(index) = matcher.last_overlap(mask, new, first * GROUP_SIZE) {
                 (first, after) = (index / GROUP_SIZE + 1, Some(index / GROUP_SIZE));
             }
         }
-        match (with_room, after) {
+        match (slots_with_room, after) {
             (Some(slot), None) => Placement::Join(slot),
             _ => Placement::NewGroup { after },
         }

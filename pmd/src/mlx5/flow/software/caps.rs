@@ -1,4 +1,4 @@
-//! Whether a card can be steered by software.
+//! The capabilities that software steering needs of a card.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use crate::mlx5::layout::caps::QUERY_DEVICE_MEMORY;
 use crate::mlx5::layout::software::*;
 use crate::mlx5::vport;
 
-/// What the capabilities of bring-up show to be missing, if anything.
-pub(in crate::mlx5) fn lack(caps: &HcaCaps) -> Option<&'static str> {
+/// Says what is missing, as far as the capabilities that were read at bring-up show it.
+pub(in crate::mlx5) fn why_unsupported(caps: &HcaCaps) -> Option<&'static str> {
     let format = caps.general.steering_format_version;
     if !matches!(format, FORMAT_CONNECTX_6DX | FORMAT_CONNECTX_7) {
         Some("is for ConnectX-6 Dx and 7")
@@ -23,14 +23,15 @@ pub(in crate::mlx5) fn lack(caps: &HcaCaps) -> Option<&'static str> {
     }
 }
 
-/// The card's window for steering entries.
+/// Checks every capability, and returns the range of ICM that the card offers for STEs.
 pub(in crate::mlx5) fn check(backend: &Arc<dyn Backend>) -> Result<DeviceMemoryCaps> {
-    let refuse = |why| -> Error { crate::ether::Steering::refusal(backend.nic(), why) };
+    let refuse = |why| -> Error { crate::ether::Steering::unsupported(backend.nic(), why) };
     let HcaCaps { general, roce, .. } = &backend.caps();
-    if let Some(why) = lack(&backend.caps()) {
+    if let Some(why) = why_unsupported(&backend.caps()) {
         return Err(refuse(why));
     }
-    // Otherwise the queue pair would need an address, which only the kernel's RDMA stack sets up.
+    // The send ring's QP must allow forced loopback. Without that it would need a RoCE address,
+    // which only the kernel's RDMA stack sets up.
     if general.roce && vport::context(backend)?.roce_en {
         if !roce.fl_rc_qp_when_roce_enabled {
             return Err(refuse("needs the capability fl_rc_qp_when_roce_enabled"));

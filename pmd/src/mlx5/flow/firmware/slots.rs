@@ -12,15 +12,17 @@
 
 use std::ops::Range;
 
-/// Priorities below this start out with a share of the slots each, so that they seldom meet.
-const SHARES: u32 = 16;
+/// Each priority below this has its own part of the table, in which its first group is placed. So
+/// these priorities seldom have to move one another.
+const RESERVED_PRIORITIES: u32 = 16;
 
-/// After so many steps in one direction, priorities are taken to be rising or falling.
-const STEADY: i32 = 2;
+/// After this many groups in a row have each been placed on the same side of the one before, the
+/// application is taken to create its rules in rising or falling order.
+const STEADY_TREND: i32 = 2;
 
 /// What placement needs to know of a flow group.
 #[derive(Clone, Copy)]
-struct Placed {
+struct GroupInfo {
     slot: u32,
     priority: u32,
     /// Newer groups have higher numbers.
@@ -42,8 +44,9 @@ pub(super) struct Vacancy {
 
 /// The slots of a flow table, and the groups in them.
 pub(super) struct Slots {
-    /// By rising slot. Gap `n` is the run of free slots before group `n`, and may be empty.
-    groups: Vec<Placed>,
+    /// These are sorted by slot. Gap `n` is the run of free slots before group `n`, and may be
+    /// empty.
+    groups: Vec<GroupInfo>,
     capacity: u32,
     next_serial: u64,
 }
@@ -70,12 +73,13 @@ impl Slots {
         self.groups.partition_point(|group| group.slot < slot)
     }
 
+    /// The free slots before group `at`.
     fn gap(&self, at: usize) -> Range<u32> {
         let start = self.below(at).map_or(0, |below| below.slot + 1);
         start..(self.groups.get(at)).map_or(self.capacity, |above| above.slot)
     }
 
-    fn below(&self, gap: usize) -> Option<&Placed> {
+    fn below(&self, gap: usize) -> Option<&GroupInfo> {
         self.groups[..gap].last()
     }
 
@@ -87,10 +91,10 @@ impl Slots {
 
     /// How many more groups to expect in a gap: as many as the streaks that may go on there have
     /// had. A streak has ended once more groups than it has were created elsewhere.
-    fn demand(&self, gap: usize) -> u64 {
-        let below = self.below(gap).filter(|it| it.trend > -STEADY);
-        let above = self.groups.get(gap).filter(|it| it.trend < STEADY);
-        let is_live = |it: &&Placed| self.next_serial - it.serial <= u64::from(it.streak);
+    fn expected_arrivals(&self, gap: usize) -> u64 {
+        let below = self.below(gap).filter(|it| it.trend > -STEADY_TREND);
+        let above = self.groups.get(gap).filter(|it| it.trend < STEADY_TREND);
+        let is_live = |it: &&GroupInfo| self.next_serial - it.serial <= u64::from(it.streak);
         let live = below.into_iter().chain(above).filter(is_live);
         live.map(|it| u64::from(it.streak)).sum()
     }
@@ -102,11 +106,11 @@ impl Slots {
             let before = &mut self.groups[neighbour];
             streak += std::mem::take(&mut before.streak).min(self.capacity);
             trend = match neighbour < at {
-                true => before.trend.clamp(0, STEADY) + 1,
-                false => before.trend.clamp(-STEADY, 0) - 1,
+                true => before.trend.clamp(0, STEADY_TREND) + 1,
+                false => before.trend.clamp(-STEADY_TREND, 0) - 1,
             };
         }
-        let group = Placed {
+        let group = GroupInfo {
             slot,
             priority,
             serial: self.next_serial,
@@ -122,7 +126,7 @@ impl Slots {
     }
 
     /// Records one of a [`Vacancy`]'s moves.
-    pub fn relocate(&mut self, from: u32, to: u32) {
+    pub fn record_move(&mut self, from: u32, to: u32) {
         let at = self.position(from);
         self.groups[at].slot = to;
     }
@@ -135,18 +139,18 @@ impl Slots {
         let start = self.groups.partition_point(|it| it.priority < priority);
         let last = self.groups.partition_point(|it| it.priority <= priority);
         let first = after.map_or(start, |slot| self.position(slot) + 1);
-        let is_open = |&gap: &usize| !self.gap(gap).is_empty();
-        let lower = (first..last).rev().find(is_open);
+        let has_free_slot = |&gap: &usize| !self.gap(gap).is_empty();
+        let lower = (first..last).rev().find(has_free_slot);
         // The table's last slots are left for later priorities, such as that of a default rule.
-        let spare = |lower: usize| {
+        let keep_tail_free = |lower: usize| {
             let left = self.gap(last).len();
             last == self.groups.len()
-                && left <= (self.capacity / SHARES / 2) as usize
+                && left <= (self.capacity / RESERVED_PRIORITIES / 2) as usize
                 && left < self.gap(lower).len()
         };
         let slot = match lower {
-            Some(gap) if !is_open(&last) || spare(gap) => self.gap(gap).end - 1,
-            _ if !is_open(&last) => return self.make_room(last, cost),
+            Some(gap) if !has_free_slot(&last) || keep_tail_free(gap) => self.gap(gap).end - 1,
+            _ if !has_free_slot(&last) => return self.make_room(last, cost),
             _ if start < last => self.gap(last).start,
             _ => self.first_slot(priority, last),
         };
@@ -154,60 +158,62 @@ impl Slots {
         Vacancy { slot, moves }
     }
 
-    /// The slot in an open gap for the first group of a priority. Beside the newest group it stays
-    /// near home, so that a trend which is only starting does not lose half of the gap.
+    /// Picks the slot in the non-empty gap `at` for the first group of a priority. The middle of
+    /// the gap is the default. Next to the newest group it stays as near to the priority's own part
+    /// of the table as it can, so that a trend which is only starting does not lose half of the
+    /// gap.
     fn first_slot(&self, priority: u32, at: usize) -> u32 {
         let gap = self.gap(at);
-        let home = priority.min(SHARES - 1) * self.capacity / SHARES;
+        let preferred = priority.min(RESERVED_PRIORITIES - 1) * self.capacity / RESERVED_PRIORITIES;
         let is_at_an_end = at == 0 || at == self.groups.len();
         let is_newest = |at: usize| self.groups[at].serial + 1 == self.next_serial;
-        if priority < SHARES && gap.contains(&home) {
-            home
+        if priority < RESERVED_PRIORITIES && gap.contains(&preferred) {
+            preferred
         } else if let Some(slot) = self.next_in_trend(at, &gap) {
             slot
         } else if is_at_an_end || self.newer_neighbour(at).is_some_and(is_newest) {
-            home.clamp(gap.start, gap.end - 1)
+            preferred.clamp(gap.start, gap.end - 1)
         } else {
             gap.start.midpoint(gap.end - 1)
         }
     }
 
-    /// If groups arrive in gap `at` in rising or falling order, the one of its `free` slots that
-    /// leaves the others to the groups to come.
+    /// If groups are arriving in gap `at` in rising or falling order, returns the one of its `free`
+    /// slots that leaves all the others to the groups that will follow.
     fn next_in_trend(&self, at: usize, free: &Range<u32>) -> Option<u32> {
         let neighbour = self.newer_neighbour(at)?;
         let trend = self.groups[neighbour].trend;
         match neighbour < at {
-            true => (trend >= STEADY).then_some(free.start),
-            false => (trend <= -STEADY).then_some(free.end - 1),
+            true => (trend >= STEADY_TREND).then_some(free.start),
+            false => (trend <= -STEADY_TREND).then_some(free.end - 1),
         }
     }
 
     /// The groups around the empty gap `at` that are to move, and the number of free slots among and
     /// beside them. The window grows on its cheaper side. The more it costs, the nearer it must come
     /// to its share of all free slots, so that a costly move is not needed again soon.
-    fn window(&self, at: usize, cost: impl Fn(u32) -> u32) -> (Range<usize>, u32) {
+    fn groups_to_move(&self, at: usize, cost: impl Fn(u32) -> u32) -> (Range<usize>, u32) {
         let costs = Vec::from_iter(self.groups.iter().map(|it| f64::from(cost(it.slot))));
         let all_cost: f64 = costs.iter().sum();
         let all_free = f64::from(self.capacity) - self.groups.len() as f64;
-        let (mut window, mut free, mut spent) = (at..at, 0, [0.0; 2]);
+        let (mut window, mut free, mut cost_so_far) = (at..at, 0, [0.0; 2]);
         loop {
-            let down = (window.start.checked_sub(1)).map(|group| spent[0] + costs[group]);
-            let up = costs.get(window.end).map(|cost| spent[1] + cost);
+            let down = (window.start.checked_sub(1)).map(|group| cost_so_far[0] + costs[group]);
+            let up = costs.get(window.end).map(|cost| cost_so_far[1] + cost);
             match (down, up) {
                 (Some(down), up) if up.is_none_or(|up| down <= up) => {
-                    (spent[0], window.start) = (down, window.start - 1);
+                    (cost_so_far[0], window.start) = (down, window.start - 1);
                     free += self.gap(window.start).len() as u32;
                 }
                 (_, Some(up)) => {
-                    (spent[1], window.end) = (up, window.end + 1);
+                    (cost_so_far[1], window.end) = (up, window.end + 1);
                     free += self.gap(window.end).len() as u32;
                 }
                 _ => return (window, free),
             }
-            let spent = spent[0] + spent[1];
-            let share = all_free * spent / all_cost;
-            if free > 0 && f64::from(free) >= share * (spent.ln() / all_cost.ln()).powi(2) {
+            let cost_so_far = cost_so_far[0] + cost_so_far[1];
+            let share = all_free * cost_so_far / all_cost;
+            if free > 0 && f64::from(free) >= share * (cost_so_far.ln() / all_cost.ln()).powi(2) {
                 return (window, free);
             }
         }
@@ -215,16 +221,17 @@ impl Slots {
 
     /// Spreads out the groups around the empty gap `at`, with the new group among them.
     fn make_room(&self, at: usize, cost: impl Fn(u32) -> u32) -> Vacancy {
-        let (window, free) = self.window(at, cost);
+        let (window, free) = self.groups_to_move(at, cost);
         // Streaks of up to three arise by chance, and get no more room than any other gap.
-        let weight = |gap: usize| 1 + self.demand(gap).pow(2) / 16;
+        let weight = |gap: usize| 1 + self.expected_arrivals(gap).pow(2) / 16;
         let all_weight: u64 = (window.start..=window.end).map(weight).sum();
-        let (mut next, mut weighed, mut given) = (self.gap(window.start).start, 0, 0);
+        let (mut next, mut weight_so_far, mut free_given) = (self.gap(window.start).start, 0, 0);
         let (mut slot, mut down, mut up) = (0, Vec::new(), Vec::new());
         for gap in window.start..=window.end {
-            weighed += weight(gap);
-            let due = ((u64::from(free - 1) * weighed + all_weight / 2) / all_weight) as u32;
-            let len = due - std::mem::replace(&mut given, due);
+            weight_so_far += weight(gap);
+            let free_due =
+                ((u64::from(free - 1) * weight_so_far + all_weight / 2) / all_weight) as u32;
+            let len = free_due - std::mem::replace(&mut free_given, free_due);
             if gap == at {
                 let free = next..next + len + 1;
                 slot = self.next_in_trend(at, &free).unwrap_or(next + len / 2);
@@ -241,6 +248,8 @@ impl Slots {
                 next += 1;
             }
         }
+        // Groups that move down go lowest first, and those that move up highest first, so that each
+        // finds its new slot free.
         let moves = down.into_iter().chain(up.into_iter().rev()).collect();
         Vacancy { slot, moves }
     }
@@ -253,7 +262,7 @@ mod tests {
     #[test]
     fn every_insertion_into_every_filling_keeps_the_order_at_each_step() {
         const SLOTS: u32 = 8;
-        let is_sound =
+        let is_ordered =
             |taken: &[u32]| taken.is_sorted_by(|a, b| a < b) && taken.iter().all(|&at| at < SLOTS);
         for filling in 0..(1 << SLOTS) - 1 {
             let before: Vec<_> = (0..SLOTS).filter(|slot| filling >> slot & 1 == 1).collect();
@@ -267,10 +276,10 @@ mod tests {
                 let mut taken = before.clone();
                 for (from, to) in moves {
                     *taken.iter_mut().find(|slot| **slot == from).unwrap() = to;
-                    assert!(is_sound(&taken), "{before:?} {at}");
+                    assert!(is_ordered(&taken), "{before:?} {at}");
                 }
                 taken.insert(at, slot);
-                assert!(is_sound(&taken), "{before:?} {at}");
+                assert!(is_ordered(&taken), "{before:?} {at}");
             }
         }
     }

@@ -1,0 +1,43 @@
+//! A flow counter, which counts the frames and bytes that match the FTEs that name it.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::ether::RuleStats;
+use crate::layout::{Layout, Value};
+use crate::mlx5::backend::{Backend, Command, Dependencies, Object};
+use crate::mlx5::layout::opcode;
+use crate::mlx5::layout::steering::{CounterRef, FLOW_COUNT_OFFSET, FlowCount, QueryCounterIn};
+
+pub(super) struct FlowCounter {
+    pub object: Arc<Object>,
+    backend: Arc<dyn Backend>,
+}
+
+impl FlowCounter {
+    pub fn create(backend: &Arc<dyn Backend>) -> Result<FlowCounter> {
+        // `Object::create` does not serve, because a counter's id has 32 bits and not the usual 24.
+        let created = backend.query::<CounterRef>(&Command::bare(opcode::ALLOC_FLOW_COUNTER));
+        let created = created.map(|counter| {
+            let dealloc = Command::new(opcode::DEALLOC_FLOW_COUNTER, &counter);
+            (counter.flow_counter_id, dealloc)
+        });
+        Ok(FlowCounter {
+            object: Arc::new(Object::new(backend, created, Dependencies::default())?),
+            backend: backend.clone(),
+        })
+    }
+
+    pub fn query(&self) -> Result<RuleStats> {
+        let input = QueryCounterIn {
+            flow_counter_id: self.object.number,
+        };
+        let query = Command::new(opcode::QUERY_FLOW_COUNTER, &input);
+        let reply = (self.backend).execute(&query, FLOW_COUNT_OFFSET + FlowCount::SIZE)?;
+        let FlowCount { packets, octets } = FlowCount::decode(&reply[FLOW_COUNT_OFFSET..]);
+        Ok(RuleStats {
+            packets,
+            bytes: octets,
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! How much a card's flow steering has room for, worked out from its capabilities.
+
+use super::table::Level;
+use crate::ether::{Filters, Rss};
+use crate::mlx5::backend::HcaCaps;
+
+const MAX_RSS_ACTIONS: usize = 256;
+
+pub(in crate::mlx5) struct FlowLimits {
+    /// The unicast addresses that can be added to the port's own.
+    pub unicast: usize,
+    /// The multicast groups that can be added to the broadcast address.
+    pub multicast: usize,
+    /// The entries of an RSS table.
+    pub rss_table: usize,
+    /// The flow counters. Zero if receive tables cannot count.
+    pub counters: usize,
+    /// The different RSS actions among a port's rules. Each takes a flow table.
+    pub(super) rss_actions: usize,
+    /// The FTEs of the largest table that the driver creates.
+    pub(super) table_size: u32,
+}
+
+impl FlowLimits {
+    pub fn of(caps: &HcaCaps) -> FlowLimits {
+        let (general, tables) = (&caps.general, &caps.flow_table);
+        let available =
+            |log_max: u8, reserved: usize| (1usize << log_max.min(16)).saturating_sub(reserved);
+        let log_max_rqt = (general.log_max_rqt_size).min(caps.ethernet.rss_ind_tbl_cap);
+        let counters = usize::from(general.max_flow_counter_31_16) << 16
+            | usize::from(general.max_flow_counter_15_0);
+        // While the port's own address changes, both the old and the new one are in the L2 table
+        // of the physical port.
+        let l2_table_entries = match general.has_l2_table() {
+            true => available(general.log_max_l2_table, 2).min(Filters::MAX_UNICAST),
+            false => Filters::MAX_UNICAST,
+        };
+        FlowLimits {
+            // The vport's lists also hold the port's own address and the broadcast address.
+            unicast: available(general.log_max_current_uc_list, 1).min(l2_table_entries),
+            multicast: available(general.log_max_current_mc_list, 1).min(Filters::MAX_MULTICAST),
+            rss_table: available(log_max_rqt, 0).min(Rss::MAX_TABLE_LEN),
+            counters: if tables.flow_counter { counters } else { 0 },
+            // The VLAN, L2, main and drop tables are one for each level.
+            rss_actions: available(tables.log_max_ft_num, Level::COUNT).min(MAX_RSS_ACTIONS),
+            table_size: available(tables.log_max_ft_size, 0) as u32,
+        }
+    }
+}

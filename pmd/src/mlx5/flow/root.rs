@@ -1,0 +1,239 @@
+//! The root table, which filters by VLAN, and the L2 table behind it, which filters by destination
+//! address. Linux builds the same pair in `en_fs.c`.
+//!
+//! A frame reaches these tables only if the switch in the card gives it to this function. So the
+//! vport's address lists and modes are kept in step with the FTEs here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::destination::Destination;
+use super::fte::{FlowContext, Fte};
+use super::group::FlowGroup;
+use super::table::{FlowTable, Level};
+use crate::error::{Resource, Result};
+use crate::ether::{Filters, MacAddress, RxMode, RxModeStatus};
+use crate::layout::Value;
+use crate::mlx5::backend::{Backend, Object};
+use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
+use crate::mlx5::layout::steering::MatchHeaders;
+use crate::mlx5::{l2_table, vport};
+
+// The flow indices of the VLAN table.
+const PROMISCUOUS: u32 = 0;
+const ANY_VLAN: u32 = 1;
+const UNTAGGED: u32 = 2;
+const VLANS: Range<u32> = 3..3 + Filters::MAX_VLAN as u32 + 1;
+
+// The flow indices of the L2 table. Besides the added addresses it has the broadcast address, and
+// the port's own, which takes two FTEs while it changes.
+const UNICAST: Range<u32> = 0..Filters::MAX_UNICAST as u32 + 2;
+const MULTICAST: Range<u32> = UNICAST.end..UNICAST.end + Filters::MAX_MULTICAST as u32 + 1;
+const ALL_MULTICAST: u32 = MULTICAST.end;
+
+const MULTICAST_BIT: [u8; 6] = [1, 0, 0, 0, 0, 0];
+
+/// The frames that one FTE lets through.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Filter {
+    Promiscuous,
+    AnyVlan,
+    Untagged,
+    Vlan(u16),
+    Address(MacAddress),
+    AllMulticast,
+}
+
+fn filters_for(rx_mode: &RxMode) -> BTreeSet<Filter> {
+    let addresses = rx_mode.unicast().into_iter().chain(rx_mode.multicast());
+    let mut filters: BTreeSet<_> = addresses.map(Filter::Address).collect();
+    filters.extend(rx_mode.promiscuous.then_some(Filter::Promiscuous));
+    filters.extend((rx_mode.filters.all_multicast).then_some(Filter::AllMulticast));
+    if rx_mode.filters.vlan_filter {
+        filters.insert(Filter::Untagged);
+        filters.extend(rx_mode.filters.vlans.iter().copied().map(Filter::Vlan));
+    } else {
+        filters.insert(Filter::AnyVlan);
+    }
+    filters
+}
+
+struct InstalledFilter {
+    fte: Fte,
+    /// A unicast address also has an entry in the physical port's L2 table (MPFS), if there is one.
+    mpfs_entry: Option<Object>,
+    /// The flow index of an address, which has no fixed one.
+    address_index: Option<u32>,
+}
+
+fn match_dmac(dmac: [u8; 6]) -> MatchHeaders {
+    MatchHeaders {
+        dmac,
+        ..MatchHeaders::ZERO
+    }
+}
+
+fn match_cvlan(first_vid: u16) -> MatchHeaders {
+    MatchHeaders {
+        cvlan_tag: true,
+        first_vid,
+        ..MatchHeaders::ZERO
+    }
+}
+
+pub(super) struct RootTables {
+    installed: BTreeMap<Filter, InstalledFilter>,
+    /// The address lists that the vport was last given, by list type.
+    vport_lists: BTreeMap<u8, Vec<MacAddress>>,
+    /// The promiscuous and all-multicast modes that it was last given.
+    vport_modes: Option<(bool, bool)>,
+    /// This is created with the first VLAN that is added.
+    vlan_group: Option<Arc<FlowGroup>>,
+    address_group: Arc<FlowGroup>,
+    vlan_table: FlowTable,
+    l2_table: FlowTable,
+    /// Where the frames go that pass.
+    next: Destination,
+    backend: Arc<dyn Backend>,
+}
+
+impl RootTables {
+    /// Creates the two tables in front of `next`. They let nothing through yet.
+    pub fn create(next: FlowTable) -> Result<RootTables> {
+        let backend = next.backend.clone();
+        let l2_table = FlowTable::create(&backend, Level::L2, ALL_MULTICAST + 1)?;
+        Ok(RootTables {
+            installed: BTreeMap::new(),
+            vport_lists: BTreeMap::new(),
+            vport_modes: None,
+            vlan_group: None,
+            address_group: FlowGroup::create(&l2_table, 0..MULTICAST.end, match_dmac([0xff; 6]))?,
+            vlan_table: FlowTable::create(&backend, Level::Vlan, VLANS.end)?,
+            l2_table,
+            next: Destination::Table(next),
+            backend,
+        })
+    }
+
+    pub fn connect(&self) -> Result<()> {
+        self.vlan_table.set_root()
+    }
+
+    /// Brings the card in line with `rx_mode`. It sends only the commands that are still needed, so
+    /// it also repairs what a failed call has left.
+    pub fn apply(&mut self, rx_mode: &RxMode) -> Result<()> {
+        let wanted = filters_for(rx_mode);
+        for &filter in &wanted {
+            if !self.installed.contains_key(&filter) {
+                let installed = self.install(filter)?;
+                self.installed.insert(filter, installed);
+            }
+        }
+        self.update_vport(rx_mode)?;
+        let installed = self.installed.keys().copied();
+        let unwanted: Vec<_> = installed.filter(|it| !wanted.contains(it)).collect();
+        unwanted.into_iter().try_for_each(|it| self.remove(it))
+    }
+
+    fn install(&mut self, filter: Filter) -> Result<InstalledFilter> {
+        let l2_table = Destination::Table(self.l2_table.clone());
+        let (to_l2, to_next) = (
+            FlowContext::forward(&l2_table),
+            FlowContext::forward(&self.next),
+        );
+        let vlan_table = &self.vlan_table;
+        let fte = match filter {
+            Filter::Promiscuous => Fte::create_match_all(vlan_table, PROMISCUOUS, to_next),
+            Filter::AnyVlan => Fte::create_match_all(vlan_table, ANY_VLAN, to_l2),
+            Filter::Untagged => {
+                let both_tags = MatchHeaders {
+                    svlan_tag: true,
+                    ..match_cvlan(0)
+                };
+                Fte::create_with_group(vlan_table, UNTAGGED, both_tags, MatchHeaders::ZERO, to_l2)
+            }
+            Filter::Vlan(id) => {
+                let group = match &mut self.vlan_group {
+                    Some(group) => group,
+                    none => none.insert(FlowGroup::create(vlan_table, VLANS, match_cvlan(!0))?),
+                };
+                Fte::create(group, id.into(), match_cvlan(id), to_l2)
+            }
+            Filter::AllMulticast => {
+                let bit = match_dmac(MULTICAST_BIT);
+                Fte::create_with_group(&self.l2_table, ALL_MULTICAST, bit, bit, to_next)
+            }
+            Filter::Address(address) => return self.install_address(address),
+        };
+        Ok(InstalledFilter {
+            fte: fte?,
+            mpfs_entry: None,
+            address_index: None,
+        })
+    }
+
+    fn install_address(&self, address: MacAddress) -> Result<InstalledFilter> {
+        let used: BTreeSet<_> = (self.installed.values())
+            .filter_map(|it| it.address_index)
+            .collect();
+        let (mut indices, resource) = match address.is_unicast() {
+            true => (UNICAST, Resource::UnicastAddresses),
+            false => (MULTICAST, Resource::MulticastAddresses),
+        };
+        let Some(index) = indices.find(|index| !used.contains(index)) else {
+            return Err(self
+                .backend
+                .exhausted(resource, "the table of addresses is full"));
+        };
+        let to_next = FlowContext::forward(&self.next);
+        Ok(InstalledFilter {
+            fte: Fte::create(&self.address_group, index, match_dmac(address.0), to_next)?,
+            mpfs_entry: match address.is_unicast() {
+                true => l2_table::add_entry(&self.backend, index, address)?,
+                false => None,
+            },
+            address_index: Some(index),
+        })
+    }
+
+    fn remove(&mut self, filter: Filter) -> Result<()> {
+        if let Some(installed) = self.installed.get_mut(&filter) {
+            installed.fte.destroy()?;
+        }
+        // Without its FTE the filter passes nothing, so it is forgotten even if the rest fails.
+        let mpfs_entry = self.installed.remove(&filter).and_then(|it| it.mpfs_entry);
+        mpfs_entry.map_or(Ok(()), |mut entry| entry.destroy())
+    }
+
+    fn update_vport(&mut self, rx_mode: &RxMode) -> Result<()> {
+        for (list, addresses) in [
+            (LIST_UNICAST, rx_mode.unicast()),
+            (LIST_MULTICAST, rx_mode.multicast()),
+        ] {
+            if self.vport_lists.get(&list) != Some(&addresses) {
+                vport::set_addresses(&self.backend, list, &addresses)?;
+                self.vport_lists.insert(list, addresses);
+            }
+        }
+        let modes @ (promiscuous, all_multicast) =
+            (rx_mode.promiscuous, rx_mode.filters.all_multicast);
+        if self.vport_modes != Some(modes) {
+            vport::set_promiscuous(&self.backend, promiscuous, all_multicast)?;
+            let (was_promiscuous, was_all_multicast) =
+                self.vport_modes.replace(modes).unwrap_or_default();
+            self.warn_if_unconfirmed("promiscuous", promiscuous && !was_promiscuous);
+            self.warn_if_unconfirmed("all-multicast", all_multicast && !was_all_multicast);
+        }
+        Ok(())
+    }
+
+    fn warn_if_unconfirmed(&self, mode: &str, turned_on: bool) {
+        let virtual_function = !self.backend.caps().general.vport_group_manager;
+        let status = RxModeStatus::new(turned_on, virtual_function);
+        if status == RxModeStatus::Unconfirmed {
+            let name = self.backend.name();
+            log_warn!("{name}: {mode} mode is {status}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The RQs of a running port, and how to build RQTs and TIRs over them. Linux has this in `rx_res.c`.
+
+use std::sync::Arc;
+
+use super::limits::FlowLimits;
+use super::tir::Tir;
+use crate::error::{Feature, Result};
+use crate::ether::{PortConfig, Rss};
+use crate::layout::Value;
+use crate::mlx5::backend::{Backend, Object};
+use crate::mlx5::hca::Hca;
+use crate::mlx5::layout::steering::{HASH_TOEPLITZ, HASH_XOR, HashFields, TirContext};
+use crate::mlx5::rqt::{RqSet, Rqt};
+
+pub(super) struct RxResources {
+    /// How many receive queues the port was started with.
+    pub queues: usize,
+    rqs: Arc<RqSet>,
+    pub limits: FlowLimits,
+    /// Whether the port receives its own frames.
+    loopback: bool,
+    transport_domain: Arc<Object>,
+    pub backend: Arc<dyn Backend>,
+}
+
+impl RxResources {
+    pub fn new(hca: &Hca, rqs: &Arc<RqSet>, config: &PortConfig) -> RxResources {
+        RxResources {
+            queues: rqs.queues(),
+            rqs: rqs.clone(),
+            limits: FlowLimits::of(hca.backend.caps()),
+            loopback: config.loopback,
+            transport_domain: hca.transport_domain.clone(),
+            backend: hca.backend.clone(),
+        }
+    }
+
+    /// Checks `rss` against the port and the card, and returns it with the table at full length.
+    pub fn expand_rss(&self, rss: &Rss) -> Result<Rss> {
+        let (queues, max) = (self.queues, self.limits.rss_table);
+        rss.validate(queues)?;
+        let len = match rss.table.len() {
+            0 => queues,
+            given => given,
+        };
+        if len > max {
+            let what =
+                format!("the card's RSS table names at most {max} receive queues, not {len}");
+            return Err(self.backend.unsupported(Feature::RssTableLen { max }, what));
+        }
+        Ok(rss.expanded(queues, max))
+    }
+
+    /// Creates an RQT from an RSS table, whose length must be a power of two.
+    pub fn create_rqt(&self, table: &[usize]) -> Result<Arc<Rqt>> {
+        Rqt::create(&self.backend, &self.rqs, table, table.len())
+    }
+
+    /// Creates a TIR that delivers every frame to the first queue of `table`. The other queues
+    /// matter only as substitutes, if the application drops the first.
+    pub fn create_direct_tir(&self, table: &[usize]) -> Result<Tir> {
+        let rqt = Rqt::create(&self.backend, &self.rqs, table, 1)?;
+        let context = TirContext {
+            // Linux's direct TIRs also name this function, and select no field for it.
+            rx_hash_fn: HASH_XOR,
+            ..TirContext::ZERO
+        };
+        self.create_tir(&rqt, context)
+    }
+
+    /// Creates a TIR that picks an RQ from `rqt` by the Toeplitz hash of the fields in `hashed`.
+    pub fn create_rss_tir(&self, rqt: &Arc<Rqt>, rss: &Rss, hashed: HashFields) -> Result<Tir> {
+        let context = TirContext {
+            rx_hash_fn: HASH_TOEPLITZ,
+            rx_hash_toeplitz_key: rss.key,
+            rx_hash_symmetric: rss.symmetric,
+            hashed,
+            ..TirContext::ZERO
+        };
+        self.create_tir(rqt, context)
+    }
+
+    fn create_tir(&self, rqt: &Arc<Rqt>, mut context: TirContext) -> Result<Tir> {
+        if self.loopback {
+            context.self_lb_block = TirContext::LOOPBACK_UNICAST;
+        }
+        Tir::create(&self.backend, &self.transport_domain, rqt, context)
+    }
+}

@@ -1,0 +1,94 @@
+//! All the flow tables of one running port.
+
+use std::sync::Arc;
+
+use super::firmware::FirmwareRules;
+use super::port_rss::PortRss;
+use super::root::RootTables;
+use super::rules::{RuleList, Rules};
+use super::rx_resources::RxResources;
+use super::software::SoftwareRules;
+use super::table::{FlowTable, Level};
+use crate::error::Result;
+use crate::ether::{Filters, MacAddress, PortConfig, Rss, RxMode, Steering};
+use crate::mlx5::hca::Hca;
+use crate::mlx5::rqt::RqSet;
+
+/// The tables are dropped in the order in which a frame passes them, so that no frame is forwarded
+/// to a table that is being taken apart.
+pub(crate) struct FlowSteering {
+    rx_mode: RxMode,
+    root: RootTables,
+    rules: Box<dyn Rules>,
+    rss: PortRss,
+}
+
+impl FlowSteering {
+    /// Builds the tables. No frame reaches them before [`connect`](FlowSteering::connect).
+    pub(in crate::mlx5) fn create(
+        hca: &Arc<Hca>,
+        rqs: &Arc<RqSet>,
+        config: &PortConfig,
+        address: MacAddress,
+        filters: &Filters,
+    ) -> Result<FlowSteering> {
+        let rx = Arc::new(RxResources::new(hca, rqs, config));
+        let main_size = match hca.options.steering {
+            Steering::Firmware => rx.limits.table_size,
+            Steering::Software => PortRss::MAX_FTES,
+        };
+        let main = FlowTable::create(&hca.backend, Level::Main, main_size)?;
+        let rule_ftes = main_size.saturating_sub(PortRss::MAX_FTES);
+        let rss = PortRss::create(&rx, &main, rule_ftes, &config.rss)?;
+        let (rules, rule_table): (Box<dyn Rules>, _) = match hca.options.steering {
+            Steering::Firmware => (Box::new(FirmwareRules::new(&rx, &main, rule_ftes)), main),
+            Steering::Software => {
+                let rules = SoftwareRules::create(hca, &rx, &main)?;
+                let table = rules.table.clone();
+                (Box::new(rules), table)
+            }
+        };
+        let mut root = RootTables::create(rule_table)?;
+        let rx_mode = RxMode::new(config, address, filters);
+        root.apply(&rx_mode)?;
+        Ok(FlowSteering {
+            rx_mode,
+            root,
+            rules,
+            rss,
+        })
+    }
+
+    /// Makes the card steer received frames through these tables.
+    pub fn connect(&self) -> Result<()> {
+        self.root.connect()
+    }
+
+    /// Changes which frames are received. After an error the old mode is in force.
+    pub fn change_rx_mode(&mut self, edit: impl FnOnce(&mut RxMode)) -> Result<()> {
+        (self.rx_mode).change(edit, |rx_mode| self.root.apply(rx_mode))
+    }
+
+    pub fn rss(&self) -> &Rss {
+        self.rss.settings()
+    }
+
+    pub fn set_rss(&mut self, rss: &Rss) -> Result<()> {
+        self.rss.replace(rss)
+    }
+
+    pub fn rules(&mut self) -> &mut dyn Rules {
+        &mut *self.rules
+    }
+
+    /// Destroys the tables, the root first, and returns the rules that they held.
+    pub fn into_rule_list(self) -> Box<dyn RuleList> {
+        drop(self.root);
+        self.rules.into_list()
+    }
+
+    /// The frames that drop rules have taken since the start. `None` if some went uncounted.
+    pub fn rule_drops(&self) -> Result<Option<u64>> {
+        self.rules.dropped_frames()
+    }
+}
