@@ -33,8 +33,9 @@ fn forward(mut rx: RxQueue, mut tx: TxQueue, stop: &AtomicBool) -> Result<u64> {
 
 fn run(domain: &Domain, device: Device, stop: &AtomicBool) -> Result<Vec<u64>> {
     // With more than one receive queue, RSS is on.
-    let mut config = common::port_config();
-    (config.rx_queues, config.tx_queues) = (THREADS, THREADS);
+    let config = common::port_config()
+        .with_rx_queues(THREADS)
+        .with_tx_queues(THREADS);
     let pool = Pool::new(domain, &PoolConfig::for_ports(&config, 1))?;
     let card = Card::open(device, &CardOptions::default())?;
     let mut port = card.port(0)?;
@@ -43,9 +44,9 @@ fn run(domain: &Domain, device: Device, stop: &AtomicBool) -> Result<Vec<u64>> {
 
     // The last cores that this process may use: choose them with `taskset`.
     let cores = core_affinity::get_core_ids().context("cannot list the cores")?;
-    let lanes = rx.into_iter().zip(tx).zip(cores.into_iter().rev().cycle());
+    let workers = rx.into_iter().zip(tx).zip(cores.into_iter().rev().cycle());
     thread::scope(|scope| {
-        let threads = lanes.map(|((rx, tx), core)| {
+        let threads = workers.map(|((rx, tx), core)| {
             scope.spawn(move || {
                 let pinned = core_affinity::set_for_current(core);
                 ensure!(pinned, "cannot run on core {}", core.id);
@@ -62,7 +63,7 @@ fn main() -> Result<()> {
         None => {
             let model = Model::builder(Profile::Cx6dx).build();
             let frames = traffic::datagrams(&model, 10_000, |_| 64);
-            traffic::offer(&model, run, &frames, frames.len())?.0
+            traffic::run_with_frames(&model, run, &frames, frames.len())?.0
         }
     };
     for (queue, count) in counts.iter().enumerate() {
@@ -76,11 +77,11 @@ fn every_core_has_a_share_and_every_flow_keeps_its_order() -> Result<()> {
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let model = Model::builder(profile).build();
         let mut frames = traffic::datagrams(&model, 6000, |_| 64);
-        let (counts, mut sent) = traffic::offer(&model, run, &frames, frames.len())?;
+        let (counts, mut sent) = traffic::run_with_frames(&model, run, &frames, frames.len())?;
         assert!(counts.iter().all(|&count| count > 1000), "{counts:?}");
 
         for frame in &mut frames {
-            frame[..12].copy_from_slice(&[traffic::STRANGER, model.mac()].concat());
+            frame[..12].copy_from_slice(&[traffic::PEER_MAC, model.mac()].concat());
         }
         // The sort is stable, so it leaves each flow in the order in which it came.
         let source_port = |frame: &Vec<u8>| [frame[34], frame[35]];

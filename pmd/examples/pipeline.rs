@@ -28,7 +28,7 @@ use mlx_pmd::{
 const BURSTS: usize = 16;
 const BURST_SIZE: usize = 32;
 
-/// Works on each burst and passes it on. A stage ends when one of its neighbours has.
+/// Works on each burst and passes it on. A stage ends when one of its neighbours has ended.
 fn stage(
     (from, to): (Receiver<Burst>, SyncSender<Burst>),
     mut work: impl FnMut(&mut Burst) -> Result<bool>,
@@ -47,7 +47,8 @@ fn receive(rx: &mut RxQueue, burst: &mut Burst, stop: &AtomicBool) -> Result<boo
     Ok(!burst.is_empty())
 }
 
-/// Counts a hop, and addresses the frame to the neighbour that sent it. `None` drops the frame.
+/// Decrements the TTL, and addresses the frame to the neighbour that sent it. `None` drops the
+/// frame.
 fn route(frame: &mut [u8]) -> Option<()> {
     let (ethernet, payload) = frame.split_at_mut(14);
     let (mut ip, _) = Ipv4Header::from_slice(payload).ok()?;
@@ -111,7 +112,7 @@ fn main() -> Result<()> {
         None => {
             let model = Model::builder(Profile::Cx6dx).build();
             let frames = traffic::datagrams(&model, 10_000, time_to_live);
-            traffic::offer(&model, run, &frames, 9000)?.0
+            traffic::run_with_frames(&model, run, &frames, 9000)?.0
         }
     };
     let (received, sent) = (stats.rx_packets, stats.tx_packets);
@@ -124,13 +125,13 @@ fn packets_leave_in_order_with_one_hop_less_to_live() -> Result<()> {
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
         let model = Model::builder(profile).build();
         let frames = traffic::datagrams(&model, 5000, time_to_live);
-        let (stats, sent) = traffic::offer(&model, run, &frames, 4500)?;
+        let (stats, sent) = traffic::run_with_frames(&model, run, &frames, 4500)?;
         assert_eq!((stats.rx_packets, stats.tx_packets), (5000, 4500));
 
         let mut expected = traffic::datagrams(&model, 5000, |n| time_to_live(n) - 1);
         expected.retain(|frame| frame[22] != 0);
         for frame in &mut expected {
-            frame[..12].copy_from_slice(&[traffic::STRANGER, model.mac()].concat());
+            frame[..12].copy_from_slice(&[traffic::PEER_MAC, model.mac()].concat());
         }
         assert!(sent == expected, "{profile}");
     }
@@ -143,6 +144,6 @@ fn an_error_in_one_stage_ends_them_all() {
     let (syndrome, vendor) = (4, 0);
     model.fault(mlx_pmd::model::Fault::SendError { syndrome, vendor });
     let frames = traffic::datagrams(&model, 5000, |_| 64);
-    let error = traffic::offer(&model, run, &frames, 5000).unwrap_err();
+    let error = traffic::run_with_frames(&model, run, &frames, 5000).unwrap_err();
     assert!(error.to_string().contains("protection error"), "{error}");
 }

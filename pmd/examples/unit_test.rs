@@ -56,8 +56,8 @@ impl Reflector {
         Ok(())
     }
 
-    /// Serves the firmware and follows the link. It fails if the card has.
-    fn look_after_card(&mut self) -> mlx_pmd::Result<()> {
+    /// Handles the card's events and tracks the link. It fails if the card has failed.
+    fn poll_card(&mut self) -> mlx_pmd::Result<()> {
         while let Some(event) = self.card.poll()? {
             if let Event::LinkChanged { .. } = event {
                 self.link_up = self.port.link()?.up;
@@ -72,7 +72,7 @@ fn run(domain: &Domain, device: Device, stop: &AtomicBool) -> Result<()> {
     println!("Reflecting frames for {}", app.port.mac());
     while !stop.load(Relaxed) {
         (0..100_000).try_for_each(|_| app.reflect())?;
-        app.look_after_card()?;
+        app.poll_card()?;
     }
     let (sent, link) = (app.port.stats()?.tx_packets, app.link_up);
     println!(
@@ -88,7 +88,7 @@ fn main() -> Result<()> {
     }
     let model = Model::builder(Profile::Cx6dx).build();
     let frames = traffic::datagrams(&model, 100, |_| 64);
-    traffic::offer(&model, run, &frames, frames.len()).map(drop)
+    traffic::run_with_frames(&model, run, &frames, frames.len()).map(drop)
 }
 
 #[cfg(test)]
@@ -156,7 +156,7 @@ mod tests {
             for plugged in [false, true] {
                 model.fault(Fault::Link(plugged));
                 model.settle();
-                app.look_after_card().unwrap();
+                app.poll_card().unwrap();
                 assert_eq!(app.link_up, plugged);
             }
             assert_eq!(exchange(model, app, model.mac()).len(), 1);

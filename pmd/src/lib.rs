@@ -33,6 +33,7 @@ mod mlx5;
 mod mthca;
 mod object;
 mod reg;
+mod setters;
 #[cfg(feature = "smoltcp")]
 mod smoltcp_device;
 mod stats;

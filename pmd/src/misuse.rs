@@ -1,7 +1,8 @@
-//! Misuse that must not compile.
+//! Doc tests of misuse that must not compile.
 //!
-//! Each has a twin that must, and that differs only by the mistake. So none passes because of a
-//! wrong name, and none depends on a compiler's wording.
+//! Each wrong program is paired with a right one that must compile, and that differs only by the
+//! mistake. So no test passes merely because a name is misspelt, and none depends on the wording of
+//! a compiler's message.
 
 macro_rules! misuse {
     ($($name:ident $values:tt $wrong:block but $right:block)*) => {$(

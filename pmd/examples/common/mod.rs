@@ -1,4 +1,5 @@
-//! What the examples share: running an application on a card or on a model, and watching over it.
+//! What the examples share: running an application on a card or on a model, and polling the card
+//! meanwhile.
 #![allow(dead_code, reason = "no example uses all of it")]
 
 pub mod traffic;
@@ -12,16 +13,15 @@ use anyhow::{Result, bail, ensure};
 use mlx_pmd::model::{Model, Runner};
 use mlx_pmd::{Card, Device, Domain, PciAddress, PortConfig};
 
-/// It is given a card that is attached but not open, and runs until the flag is set.
+/// An application is given a card that is attached but not open, and runs until the flag is set.
 pub type Application<T> = fn(&Domain, Device, &AtomicBool) -> Result<T>;
 
 /// The default settings. Tests get a send ring that is shorter than a burst, so that it fills up.
 pub fn port_config() -> PortConfig {
-    let mut config = PortConfig::default();
-    if cfg!(test) {
-        config.tx_ring = 16;
+    match cfg!(test) {
+        true => PortConfig::default().with_tx_ring(16),
+        false => PortConfig::default(),
     }
-    config
 }
 
 /// The card that the command line names, if any.
@@ -72,23 +72,24 @@ pub fn on_model<T: Send>(
     Ok(result)
 }
 
-/// Serves the card's firmware, for which the driver has no thread. When the card fails or one of
+/// Polls the card for events and firmware's requests, since the driver has no thread of its own for
+/// that. When the card fails or one of
 /// `threads` ends, it stops the others and returns what each has returned.
 pub fn supervise<T>(
     card: &Card,
     stop: &AtomicBool,
     threads: Vec<ScopedJoinHandle<Result<T>>>,
 ) -> Result<Vec<T>> {
-    let mut news = Ok(None);
-    while news.is_ok() && !threads.iter().any(ScopedJoinHandle::is_finished) {
-        news = card.poll();
-        match news {
+    let mut polled = Ok(None);
+    while polled.is_ok() && !threads.iter().any(ScopedJoinHandle::is_finished) {
+        polled = card.poll();
+        match polled {
             Ok(Some(event)) => println!("{event:?}"),
             _ => thread::sleep(Duration::from_millis(50)),
         }
     }
     stop.store(true, Relaxed);
-    news?;
+    polled?;
     let results = threads.into_iter().map(ScopedJoinHandle::join);
     results
         .map(|result| result.expect("a thread panicked"))

@@ -6,13 +6,13 @@ use mlx_pmd::model::Model;
 
 use super::{Application, on_model};
 
-pub const STRANGER: [u8; 6] = [2, 0, 0, 0, 0, 0xaa];
+pub const PEER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 0xaa];
 pub const FLOWS: u16 = 64;
 
 /// A UDP datagram for the model's port. Each flow has a source address of its own.
 pub fn datagram(model: &Model, flow: u16, time_to_live: u8, payload: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
-    PacketBuilder::ethernet2(STRANGER, model.mac())
+    PacketBuilder::ethernet2(PEER_MAC, model.mac())
         .ipv4([198, 18, 0, flow as u8], [198, 19, 0, 1], time_to_live)
         .udp(1024 + flow, 7)
         .write(&mut frame, payload)
@@ -35,7 +35,7 @@ pub fn datagrams(model: &Model, count: u16, time_to_live: fn(u16) -> u8) -> Vec<
 
 /// Gives `frames` to `application`, and runs it until `expected` frames have left the port.
 /// Returns its result and those frames.
-pub fn offer<T: Send>(
+pub fn run_with_frames<T: Send>(
     model: &Model,
     application: Application<T>,
     frames: &[Vec<u8>],

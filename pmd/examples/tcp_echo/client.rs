@@ -16,7 +16,7 @@ const AT_ONCE: usize = 3;
 
 /// Runs the server, and sends it each message over a connection of its own. Returns the server's
 /// result and the replies.
-pub fn visit(profile: Profile, messages: &[Vec<u8>]) -> Result<(usize, Vec<Vec<u8>>)> {
+pub fn run_clients(profile: Profile, messages: &[Vec<u8>]) -> Result<(usize, Vec<Vec<u8>>)> {
     let (near, far) = wire::cable();
     let server = Model::builder(profile).wire(Box::new(far)).build();
     let client = Model::builder(profile)
@@ -27,19 +27,19 @@ pub fn visit(profile: Profile, messages: &[Vec<u8>]) -> Result<(usize, Vec<Vec<u
     let address = Ipv4Addr::new(192, 0, 2, 2);
     let (_card, mut device, mut interface) = open(&domain, domain.attach_model(&client)?, address)?;
 
-    let (mut sockets, mut calls) = (SocketSet::new(Vec::new()), Vec::new());
+    let (mut sockets, mut connections) = (SocketSet::new(Vec::new()), Vec::new());
     let mut waiting = (49152..).zip(messages);
     let echoed = common::on_model(&server, run, || {
         let mut open = 0;
-        for (handle, unsent, reply) in &mut calls {
-            open += usize::from(converse(sockets.get_mut(*handle), unsent, reply)?);
+        for (handle, unsent, reply) in &mut connections {
+            open += usize::from(exchange(sockets.get_mut(*handle), unsent, reply)?);
         }
         for (port, message) in waiting.by_ref().take(AT_ONCE - open) {
             let mut socket = socket();
             // The server's socket stays busy until its FIN is acknowledged, and it has only a few.
             socket.set_ack_delay(None);
             socket.connect(interface.context(), (ADDRESS, PORT), port)?;
-            calls.push((sockets.add(socket), &message[..], Vec::new()));
+            connections.push((sockets.add(socket), &message[..], Vec::new()));
             open += 1;
         }
         interface.poll(Instant::now(), &mut device, &mut sockets);
@@ -47,11 +47,14 @@ pub fn visit(profile: Profile, messages: &[Vec<u8>]) -> Result<(usize, Vec<Vec<u
         client.settle();
         Ok(open == 0)
     })?;
-    Ok((echoed, calls.into_iter().map(|(.., reply)| reply).collect()))
+    Ok((
+        echoed,
+        connections.into_iter().map(|(.., reply)| reply).collect(),
+    ))
 }
 
 /// Sends what fits and reads what has come. False once both ends have closed.
-fn converse(socket: &mut Socket, unsent: &mut &[u8], reply: &mut Vec<u8>) -> Result<bool> {
+fn exchange(socket: &mut Socket, unsent: &mut &[u8], reply: &mut Vec<u8>) -> Result<bool> {
     if socket.may_send() {
         *unsent = &unsent[socket.send_slice(unsent)?..];
         if unsent.is_empty() {

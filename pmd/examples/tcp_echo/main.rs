@@ -30,8 +30,7 @@ const SOCKETS: usize = 8;
 /// Starts the card's port, and puts a stack with this address on it.
 fn open(domain: &Domain, device: Device, ip: Ipv4Addr) -> Result<(Card, SmoltcpDevice, Interface)> {
     let card = Card::open(device, &CardOptions::default())?;
-    let mut config = common::port_config();
-    config.rx_checksum = card.capabilities().rx_checksum;
+    let config = common::port_config().with_rx_checksum(card.capabilities().rx_checksum);
     let pool = Pool::new(domain, &PoolConfig::for_ports(&config, 1))?;
     let mut port = card.port(0)?;
     let Queues { mut rx, mut tx } = port.start(&config, &pool)?;
@@ -90,7 +89,7 @@ fn main() -> Result<()> {
     let echoed = match common::card_argument()? {
         Some(address) => common::on_card(address, run)?,
         None => {
-            let (echoed, replies) = client::visit(Profile::Cx6dx, &[b"Hello, card".into()])?;
+            let (echoed, replies) = client::run_clients(Profile::Cx6dx, &[b"Hello, card".into()])?;
             println!("The client got {:?}", String::from_utf8_lossy(&replies[0]));
             echoed
         }
@@ -105,7 +104,7 @@ fn each_connection_gets_its_own_bytes_back() -> Result<()> {
     let lengths = [0, 1, 300_000, 1460, 1461, 200_000, 2, 3, 4, 5, 6, 70_000];
     let messages = lengths.map(|len| Vec::from_iter((len..2 * len).map(|n| (n % 251) as u8)));
     for profile in [Profile::Cx3, Profile::Cx4, Profile::Cx6dx] {
-        let (echoed, replies) = client::visit(profile, &messages)?;
+        let (echoed, replies) = client::run_clients(profile, &messages)?;
         assert!(replies == messages, "{profile}");
         assert_eq!(echoed, lengths.iter().sum());
     }

@@ -1,4 +1,4 @@
-//! A port's counters and its account.
+//! The calls of a [`Port`] that read and reset its statistics.
 
 use std::sync::MutexGuard;
 
@@ -11,47 +11,71 @@ use crate::sync::lock;
 /// Counters run from when the port was taken or they were reset, through stops and starts. Each of
 /// these calls asks the firmware, so keep them off the packet path.
 ///
-/// Cards count some drops in 32 bits, which are right if one of these calls is made at least once
-/// per four billion of them.
+/// Cards count some drops in only 32 bits. Those counts stay right if one of these calls is made at
+/// least once in every four billion drops.
 impl Port {
-    fn counted(&self) -> Result<MutexGuard<'_, PortState>> {
+    fn with_fresh_counters(&self) -> Result<MutexGuard<'_, PortState>> {
         let mut state = lock(&self.state);
         state.update_statistics()?;
         Ok(state)
     }
 
     /// The basic counters.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn stats(&self) -> Result<PortStats> {
-        Ok(self.counted()?.statistics.stats())
+        Ok(self.with_fresh_counters()?.statistics.stats())
     }
 
     /// Every counter that this port has, under DPDK's names: the basic ones, each queue's, and the
     /// card's.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn xstats(&self) -> Result<Vec<(String, u64)>> {
-        Ok(self.counted()?.statistics.xstats())
+        Ok(self.with_fresh_counters()?.statistics.xstats())
     }
 
     /// The pause frames in each direction. `None` without
     /// [`pause_counters`](crate::Capabilities::pause_counters).
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn pause_frames(&self) -> Result<Option<PauseFrames>> {
-        Ok(self.counted()?.statistics.pause_frames())
+        Ok(self.with_fresh_counters()?.statistics.pause_frames())
     }
 
-    /// Where every frame went. Its remainders are exact while no frame is on the move.
+    /// Where every frame went. Its remainders are exact while no frame is in transit.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn account(&self) -> Result<Account> {
-        Ok(self.counted()?.statistics.account())
+        Ok(self.with_fresh_counters()?.statistics.account())
     }
 
     /// Counts from zero in [`stats`](Port::stats), and in the basic and per-queue counters of
     /// [`xstats`](Port::xstats).
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn reset_stats(&self) -> Result<()> {
-        self.counted()
+        self.with_fresh_counters()
             .map(|mut state| state.statistics.reset_stats())
     }
 
     /// Counts from zero in all of the port's counters and in its account. A queue's own `stats` go on.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn reset_xstats(&self) -> Result<()> {
-        self.counted()
+        self.with_fresh_counters()
             .map(|mut state| state.statistics.reset_xstats())
     }
 }

@@ -1,4 +1,4 @@
-//! Which addresses and VLANs a port receives.
+//! The calls of a [`Port`] that choose which destination addresses and VLANs it receives.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,17 @@ use crate::error::{Error, Feature, Resource, Result};
 use crate::ether::{Filters, MacAddress, RxModeStatus};
 use crate::sync::lock;
 
-/// Filters. They can be set at any time and outlive a stop. Adding what is there already, or
-/// removing what is not, changes nothing. A promiscuous port ignores them all.
+/// Filters. They can be set at any time, and are kept over a stop. Adding what is there already, or
+/// removing what is not, changes nothing. A promiscuous port ignores them all. After an error the
+/// filters are as they were.
 impl Port {
     /// Also receives frames for a unicast address.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the address is not unicast, [`Error::Exhausted`] past
+    /// [`max_macs`](crate::Capabilities::max_macs), or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn add_mac(&mut self, mac: MacAddress) -> Result<()> {
         if !mac.is_unicast() {
             return Err(Error::invalid(format!("{mac} is not a unicast address")));
@@ -19,16 +26,26 @@ impl Port {
     }
 
     /// Undoes [`add_mac`](Port::add_mac). The port's own address stays in force.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn remove_mac(&mut self, mac: MacAddress) -> Result<()> {
         self.edit_filters(|filters| filters.unicast.remove(&mac))
     }
 
     /// The unicast addresses that were added, in rising order.
     pub fn macs(&self) -> Vec<MacAddress> {
-        listed(&lock(&self.state).filters.unicast)
+        to_vec(&lock(&self.state).filters.unicast)
     }
 
     /// Receives the frames of a multicast group.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the address is not multicast, [`Error::Exhausted`] past
+    /// [`max_multicast`](crate::Capabilities::max_multicast), or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn add_multicast(&mut self, group: MacAddress) -> Result<()> {
         if !group.is_multicast() {
             let what = format!("{group} is not a multicast address");
@@ -38,18 +55,26 @@ impl Port {
     }
 
     /// Leaves a multicast group. Broadcasts are always received.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn remove_multicast(&mut self, group: MacAddress) -> Result<()> {
         self.edit_filters(|filters| filters.multicast.remove(&group))
     }
 
     /// The multicast groups that were added, in rising order.
     pub fn multicast(&self) -> Vec<MacAddress> {
-        listed(&lock(&self.state).filters.multicast)
+        to_vec(&lock(&self.state).filters.multicast)
     }
 
     /// Changes whether the frames of every multicast group are received. On a virtual function
     /// this has an effect only if the host trusts it; see
     /// [`all_multicast_status`](Port::all_multicast_status).
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn set_all_multicast(&mut self, on: bool) -> Result<()> {
         self.edit_filters(|filters| filters.all_multicast = on)
     }
@@ -84,8 +109,8 @@ impl Port {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn promiscuous_status(&self) -> RxModeStatus {
-        let asked = self.config().is_some_and(|config| config.promiscuous);
-        self.rx_mode_status(asked && self.is_started())
+        let requested = self.config().is_some_and(|config| config.promiscuous);
+        self.rx_mode_status(requested && self.is_started())
     }
 
     fn rx_mode_status(&self, on: bool) -> RxModeStatus {
@@ -95,6 +120,12 @@ impl Port {
 
     /// Changes whether a tagged frame needs an 802.1Q tag of a VLAN that was
     /// [added](Port::add_vlan). Untagged frames pass either way.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] without the capability
+    /// [`vlan_filter`](crate::Capabilities::vlan_filter), or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn set_vlan_filter(&mut self, on: bool) -> Result<()> {
         self.edit_filters(|filters| filters.vlan_filter = on)
     }
@@ -105,12 +136,23 @@ impl Port {
     }
 
     /// Lets a VLAN, 0 to 4,095, through the filter.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for an ID over 4,095, [`Error::Unsupported`] without the capability
+    /// [`vlan_filter`](crate::Capabilities::vlan_filter), or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn add_vlan(&mut self, id: u16) -> Result<()> {
         check_vlan(id)?;
         self.edit_filters(|filters| filters.vlans.insert(id))
     }
 
     /// Undoes [`add_vlan`](Port::add_vlan).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for an ID over 4,095, or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn remove_vlan(&mut self, id: u16) -> Result<()> {
         check_vlan(id)?;
         self.edit_filters(|filters| filters.vlans.remove(&id))
@@ -118,9 +160,10 @@ impl Port {
 
     /// The VLANs that were added, in rising order.
     pub fn vlans(&self) -> Vec<u16> {
-        listed(&lock(&self.state).filters.vlans)
+        to_vec(&lock(&self.state).filters.vlans)
     }
 
+    /// Checks the edited filters against the card, and programs them if the port is running.
     fn edit_filters<T>(&mut self, edit: impl FnOnce(&mut Filters) -> T) -> Result<()> {
         let mut state = lock(&self.state);
         let mut filters = state.filters.clone();
@@ -158,6 +201,6 @@ fn check_vlan(id: u16) -> Result<()> {
     Error::check_range("a VLAN ID", id.into(), 0..=Filters::MAX_VLAN.into())
 }
 
-fn listed<T: Copy>(set: &BTreeSet<T>) -> Vec<T> {
+fn to_vec<T: Copy>(set: &BTreeSet<T>) -> Vec<T> {
     set.iter().copied().collect()
 }

@@ -1,4 +1,4 @@
-//! Changing a port without being able to replace it.
+//! [`PortMut`], by which code changes a port or a bond without being able to replace it.
 
 use std::ops::Deref;
 
@@ -56,6 +56,10 @@ macro_rules! forward_to_port {
     };
     ($($name:ident($($argument:ident: $type:ty),*) -> $output:ty;)+) => {$(
         #[doc = concat!("See [`Port::", stringify!($name), "`].")]
+        ///
+        /// # Errors
+        ///
+        /// Those of the port's call.
         pub fn $name(&mut self, $($argument: $type),*) -> $crate::error::Result<$output> {
             self.port.$name($($argument),*)
         }

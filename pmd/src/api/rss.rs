@@ -1,4 +1,4 @@
-//! Spreading a port's frames over its receive queues.
+//! The calls of a [`Port`] that read and change its receive-side scaling (RSS).
 
 use super::Port;
 use super::family::{Either, either};
@@ -11,13 +11,24 @@ const RSS_HINT: &str = "until then its RSS is `rss` in its configuration";
 
 /// Receive-side scaling. It starts as [`PortConfig::rss`](crate::PortConfig::rss) says.
 impl Port {
-    /// The RSS in force on a started port, with the card's key and whole table. That leaves out
-    /// the receive queues that have been dropped.
+    /// The RSS in force on a started port, with the card's key and whole table. The table leaves
+    /// out the receive queues that have been dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if the port is stopped.
     pub fn rss(&self) -> Result<Rss> {
         either!(&lock(&self.state).driver, port => port.rss()).ok_or_else(|| not_started(RSS_HINT))
     }
 
     /// Changes the RSS of a started port until it stops. No frame is lost meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if the port is stopped or the table names a queue
+    /// that it lacks, [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`rss_update`](crate::Capabilities::rss_update) or if the table is too long for the card, or
+    /// an [error of the card](crate::Error#errors-of-the-card).
     pub fn set_rss(&mut self, rss: &Rss) -> Result<()> {
         match &mut lock(&self.state).driver {
             Either::Mlx5(port) => (port.steering())
@@ -31,6 +42,10 @@ impl Port {
     }
 
     /// The receive queue on which `flow` arrives, unless a rule takes it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if the port is stopped.
     pub fn queue_for(&self, flow: &Flow) -> Result<usize> {
         Ok(self.rss()?.queue_for(flow))
     }

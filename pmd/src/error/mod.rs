@@ -21,8 +21,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// ```
 /// use mlx_pmd::{Error, Invalid, Parameter, PortConfig};
 ///
-/// let mut config = PortConfig::default();
-/// config.mtu = 100_000;
+/// let mut config = PortConfig::default().with_mtu(100_000);
 /// match config.validate() {
 ///     Err(Error::Invalid(Invalid::OutOfRange { parameter: Parameter::Mtu, max, .. })) => {
 ///         config.mtu = max;
@@ -32,6 +31,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert_eq!(config.mtu, 16_000);
 /// # Ok::<(), Error>(())
 /// ```
+///
+/// # Errors of the card
+///
+/// Any call that talks to the card can fail in these ways, besides those that it lists.
+///
+/// | Variant | Meaning | What to do |
+/// |---|---|---|
+/// | [`Command`](Error::Command) | Firmware refused a command | The card is still usable |
+/// | [`Protocol`](Error::Protocol) | The card gave an impossible answer | Report it, and open the card again |
+/// | [`Timeout`](Error::Timeout), [`Dead`](Error::Dead) | The card has stopped working | Drop all that was made from it, and open it again |
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,4 +1,4 @@
-//! How a port is set up.
+//! The configuration of a port, its limits, and the pool that it needs.
 
 use std::ops::RangeInclusive;
 
@@ -6,15 +6,30 @@ use super::{ClockFormat, Rss};
 use crate::bus::Nic;
 use crate::error::{Error, Feature, Invalid, Parameter, Result};
 use crate::mem::{Burst, Holding, Pool, PoolConfig};
+use crate::setters::setters;
 
 /// The length of an Ethernet header, and so of the shortest frame.
 pub(crate) const HEADER_LEN: usize = 14;
 /// What a frame may have beyond the MTU: its header and one VLAN tag.
 pub(super) const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
-/// The cards' MTUs count the frame's check sequence too.
+/// The length of the frame check sequence, which the MTU registers of the cards include.
 pub(crate) const FCS_LEN: usize = 4;
 
 /// The settings that [`Port::start`](crate::Port::start) takes.
+///
+/// ```
+/// use mlx_pmd::{PoolConfig, PortConfig};
+///
+/// let config = PortConfig::default()
+///     .with_rx_queues(4)
+///     .with_tx_queues(4)
+///     .with_mtu(9000);
+/// config.validate()?;
+///
+/// // A pool for one such port has buffers that hold its frames.
+/// assert_eq!(PoolConfig::for_ports(&config, 1).buffer_size, 9018);
+/// # Ok::<(), mlx_pmd::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PortConfig {
@@ -36,7 +51,7 @@ pub struct PortConfig {
     /// Whether the port receives the frames that it sends to its own address, which tests a card
     /// without a cable. Whether other frames still reach the wire depends on the card. Default off.
     pub loopback: bool,
-    /// Whether received packets carry the card's verdicts on their checksums. Default off.
+    /// Whether received packets carry the result of the card's checksum validation. Default off.
     pub rx_checksum: bool,
     /// Whether they carry their [type](crate::Packet::packet_type). Default off.
     pub rx_packet_type: bool,
@@ -48,7 +63,7 @@ pub struct PortConfig {
     /// [reports it](crate::Packet::stripped_vlan). Default off.
     pub vlan_strip: bool,
     /// The clock that stamps every frame, received or sent. Each then has a completion of its own,
-    /// so none is compressed and no request has two frames. Default none.
+    /// so CQE compression and multi-packet send are off. Default none.
     pub timestamps: Option<ClockFormat>,
 }
 
@@ -73,13 +88,36 @@ impl Default for PortConfig {
     }
 }
 
+setters! {
+    PortConfig {
+        with_rx_queues(rx_queues: usize);
+        with_tx_queues(tx_queues: usize);
+        with_rx_ring(rx_ring: usize);
+        with_tx_ring(tx_ring: usize);
+        with_mtu(mtu: usize);
+        with_promiscuous(promiscuous: bool);
+        with_rss(rss: impl Into<Rss>);
+        with_loopback(loopback: bool);
+        with_rx_checksum(rx_checksum: bool);
+        with_rx_packet_type(rx_packet_type: bool);
+        with_rx_hash(rx_hash: bool);
+        with_rx_mark(rx_mark: bool);
+        with_vlan_strip(vlan_strip: bool);
+        with_timestamps(timestamps: impl Into<Option<ClockFormat>>);
+    }
+}
+
 impl PortConfig {
     pub(crate) const QUEUES: RangeInclusive<usize> = 1..=256;
-    /// Cards count work requests in 16 bits, so a larger ring could not tell full from empty.
+    /// Cards count WQEs in 16 bits, so a larger ring could not tell full from empty.
     pub(super) const RINGS: RangeInclusive<usize> = 16..=32_768;
     pub(super) const MTUS: RangeInclusive<usize> = 68..=16_000;
 
     /// Checks the limits that hold on every card. A card may have lower ones.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`], whose [`Parameter`] names the first setting that is out of range.
     pub fn validate(&self) -> Result<()> {
         Error::check_range(Parameter::RxQueues, self.rx_queues, Self::QUEUES)?;
         Error::check_range(Parameter::TxQueues, self.tx_queues, Self::QUEUES)?;
@@ -97,7 +135,7 @@ impl PortConfig {
         self.mtu.saturating_add(FRAME_OVERHEAD)
     }
 
-    /// Checks a card's own limits. Its longest frame includes the check sequence.
+    /// Checks the limits of one card. `max_frame` includes the frame check sequence (FCS).
     pub(crate) fn check_card(&self, nic: &dyn Nic, max_ring: usize, max_frame: u16) -> Result<()> {
         if let Some((ring, size)) = self.rings().into_iter().find(|&(_, size)| size > max_ring) {
             return Err(nic.unsupported(
@@ -119,7 +157,7 @@ impl PortConfig {
     }
 
     /// Checks that `pool` can fill the receive rings and still has a buffer for each send queue.
-    /// Returns how many free buffers each queue may then keep to itself.
+    /// Returns the size of each queue's cache of free buffers.
     pub(crate) fn check_pool(&self, pool: &Pool) -> Result<usize> {
         let (mtu, needed, buffer_size) = (self.mtu, self.longest_frame(), pool.buffer_size());
         if buffer_size < needed {
@@ -129,21 +167,21 @@ impl PortConfig {
                 buffer_size,
             }));
         }
-        let (rings, others) = (self.rx_queues * self.rx_ring, pool.reserved());
-        let (needed, capacity) = (others + rings + self.tx_queues, pool.capacity());
+        let (rings, reserved) = (self.rx_queues * self.rx_ring, pool.reserved());
+        let (needed, capacity) = (reserved + rings + self.tx_queues, pool.capacity());
         if capacity < needed {
             return Err(Error::Invalid(Invalid::PoolTooSmall {
                 capacity,
                 needed,
-                recommended: others + PoolConfig::for_ports(self, 1).buffers,
+                recommended: reserved + PoolConfig::for_ports(self, 1).buffers,
                 rx_rings: rings,
-                reserved: others,
+                reserved,
             }));
         }
         // A send queue keeps up to twice its cache, with the buffers that await a completion. So
         // the queues together leave at least half of the free buffers to the application.
-        let share = (capacity - others - rings) / (4 * (self.rx_queues + self.tx_queues));
-        Ok(share.clamp(1, Holding::MAX_SPARE))
+        let cache_size = (capacity - reserved - rings) / (4 * (self.rx_queues + self.tx_queues));
+        Ok(cache_size.clamp(1, Holding::MAX_SPARE))
     }
 }
 
@@ -151,11 +189,11 @@ impl PoolConfig {
     /// A pool that `ports` ports set up as `config` cannot exhaust, with one full [`Burst`] to
     /// spare for each receive queue. Add the packets that the application holds beyond that.
     pub fn for_ports(config: &PortConfig, ports: usize) -> PoolConfig {
-        let need = |queues: usize, ring: usize, extra: usize| {
+        let buffers_for = |queues: usize, ring: usize, extra: usize| {
             queues.saturating_mul(ring.saturating_add(Holding::MAX_SPARE + extra))
         };
-        let receive = need(config.rx_queues, config.rx_ring, Burst::MAX);
-        let send = need(config.tx_queues, config.tx_ring, 0);
+        let receive = buffers_for(config.rx_queues, config.rx_ring, Burst::MAX);
+        let send = buffers_for(config.tx_queues, config.tx_ring, 0);
         let default = PoolConfig::default();
         PoolConfig {
             buffers: receive.saturating_add(send).saturating_mul(ports),

@@ -1,4 +1,4 @@
-//! Which frames a port takes.
+//! The receive mode of a port: which destination addresses and VLANs it accepts.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,7 +7,7 @@ use super::{MacAddress, PortConfig};
 
 /// Whether promiscuous or all-multicast mode is in effect.
 ///
-/// It displays as `disabled` or `enabled`, or as a sentence with the cure.
+/// It displays as `disabled` or `enabled`, or as a sentence with the remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RxModeStatus {
@@ -46,7 +46,7 @@ impl fmt::Display for RxModeStatus {
     }
 }
 
-/// What a port takes besides broadcasts and frames for its own address. It outlives a stop.
+/// What a port accepts besides broadcasts and frames for its own address. It is kept over a stop.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Filters {
     pub unicast: BTreeSet<MacAddress>,
@@ -62,7 +62,8 @@ impl Filters {
     pub const MAX_VLAN: u16 = 4095;
 }
 
-/// Everything that decides whether a running port takes a frame.
+/// Everything that decides whether a running port accepts a frame. It is what Linux hands a driver
+/// in `ndo_set_rx_mode`.
 #[derive(Clone)]
 pub(crate) struct RxMode {
     pub address: MacAddress,
@@ -79,28 +80,28 @@ impl RxMode {
         }
     }
 
-    /// The port's own address first.
+    /// The unicast addresses, starting with the port's own.
     pub fn unicast(&self) -> Vec<MacAddress> {
         starting_with(self.address, &self.filters.unicast)
     }
 
-    /// The broadcast address first.
+    /// The multicast addresses, starting with the broadcast address.
     pub fn multicast(&self) -> Vec<MacAddress> {
         starting_with(MacAddress::BROADCAST, &self.filters.multicast)
     }
 
-    /// Has `enforce` bring a card in line with an edited copy, which then replaces this one. If
-    /// that fails, the card is brought back.
+    /// Edits a copy of the mode and has `apply` program the card with it. On success the copy
+    /// replaces this mode. On failure the card is programmed with this mode again.
     pub fn change<E>(
         &mut self,
         edit: impl FnOnce(&mut RxMode),
-        mut enforce: impl FnMut(&RxMode) -> Result<(), E>,
+        mut apply: impl FnMut(&RxMode) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut edited = self.clone();
         edit(&mut edited);
-        match enforce(&edited) {
+        match apply(&edited) {
             Ok(()) => *self = edited,
-            Err(error) => return enforce(self).and(Err(error)),
+            Err(error) => return apply(self).and(Err(error)),
         }
         Ok(())
     }

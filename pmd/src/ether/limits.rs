@@ -1,4 +1,4 @@
-//! What a port can be configured to.
+//! The bounds within which a port can be configured.
 
 use super::config::{FCS_LEN, FRAME_OVERHEAD, PortConfig};
 
@@ -23,7 +23,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// From a card's own limits. Its longest frame includes the check sequence.
+    /// Combines a card's limits with the driver's. `max_frame` includes the frame check sequence.
     pub(crate) fn new(max_rx_queues: usize, max_ring: usize, max_frame: u16) -> Limits {
         let max_mtu = usize::from(max_frame).saturating_sub(FRAME_OVERHEAD + FCS_LEN);
         let max_mtu = max_mtu.min(*PortConfig::MTUS.end());

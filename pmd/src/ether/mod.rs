@@ -1,4 +1,5 @@
-//! The vocabulary that every Ethernet card shares.
+//! The types that describe an Ethernet port on any card: its configuration, link, receive mode, RSS
+//! and flow rules. Nothing here talks to a card.
 
 mod address;
 mod config;

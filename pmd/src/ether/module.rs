@@ -5,11 +5,11 @@ use std::ops::Range;
 use crate::error::Result;
 
 /// Every module answers at the first I²C address. An SFP has its diagnostics at the second.
-const MAIN: u8 = 0x50;
-const DIAGNOSTICS: u8 = 0x51;
+const I2C_ADDRESS_LOW: u8 = 0x50;
+const I2C_ADDRESS_HIGH: u8 = 0x51;
 /// Only the upper half of the 256 bytes changes with the page.
-const WHOLE: Range<usize> = 0..256;
-const UPPER: Range<usize> = 128..256;
+const WHOLE_PAGE: Range<usize> = 0..256;
+const UPPER_HALF: Range<usize> = 128..256;
 
 /// The transceiver or cable in a port. Its texts are empty if its layout is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,27 +44,32 @@ pub struct ModulePage {
 }
 
 struct Standard {
-    /// The vendor, part number, revision and serial number.
-    texts: [Range<usize>; 4],
-    /// Whether page 0 announces the `further` addresses and pages.
-    has_more: fn(&[u8]) -> bool,
-    further: &'static [(u8, u8)],
+    /// Where page 0 has the vendor, part number, revision and serial number.
+    text_fields: [Range<usize>; 4],
+    /// Whether page 0 says that the module has `more_pages`.
+    has_more_pages: fn(&[u8]) -> bool,
+    /// The I²C address and number of each further page.
+    more_pages: &'static [(u8, u8)],
 }
 
 const SFF_8472: Standard = Standard {
-    texts: [20..36, 40..56, 56..60, 68..84],
-    has_more: |page| page[92] & 0x40 != 0,
-    further: &[(DIAGNOSTICS, 0)],
+    text_fields: [20..36, 40..56, 56..60, 68..84],
+    has_more_pages: |page| page[92] & 0x40 != 0,
+    more_pages: &[(I2C_ADDRESS_HIGH, 0)],
 };
 const SFF_8636: Standard = Standard {
-    texts: [0x94..0xa4, 0xa8..0xb8, 0xb8..0xba, 0xc4..0xd4],
-    has_more: |page| page[2] & 0x04 == 0,
-    further: &[(MAIN, 1), (MAIN, 2), (MAIN, 3)],
+    text_fields: [0x94..0xa4, 0xa8..0xb8, 0xb8..0xba, 0xc4..0xd4],
+    has_more_pages: |page| page[2] & 0x04 == 0,
+    more_pages: &[
+        (I2C_ADDRESS_LOW, 1),
+        (I2C_ADDRESS_LOW, 2),
+        (I2C_ADDRESS_LOW, 3),
+    ],
 };
 const CMIS: Standard = Standard {
-    texts: [0x81..0x91, 0x94..0xa4, 0xa4..0xa6, 0xa6..0xb6],
-    has_more: |page| page[2] & 0x80 == 0,
-    further: &[(MAIN, 1), (MAIN, 2)],
+    text_fields: [0x81..0x91, 0x94..0xa4, 0xa4..0xa6, 0xa6..0xb6],
+    has_more_pages: |page| page[2] & 0x80 == 0,
+    more_pages: &[(I2C_ADDRESS_LOW, 1), (I2C_ADDRESS_LOW, 2)],
 };
 
 fn identify(identifier: u8) -> Option<(&'static str, Standard)> {
@@ -81,7 +86,8 @@ fn identify(identifier: u8) -> Option<(&'static str, Standard)> {
     })
 }
 
-/// A field without its padding. Whoever programmed the module cannot put control codes in it.
+/// Returns a text field without its padding. Anything but printable ASCII is replaced, so that a
+/// module cannot send control codes to a terminal.
 fn text(bytes: &[u8]) -> String {
     let shown = bytes.iter().map(|&byte| match byte {
         0 => ' ',
@@ -97,12 +103,13 @@ impl Module {
         identify(self.identifier).map(|(name, _)| name)
     }
 
-    /// `fetch` takes an address, a page and a range, and gives those bytes if the module has them.
+    /// Reads a module. `fetch` takes an I²C address, a page and a range, and gives those bytes if
+    /// the module has them.
     pub(crate) fn read(
         mut fetch: impl FnMut(u8, u8, Range<usize>) -> Result<Option<Vec<u8>>>,
     ) -> Result<Option<Module>> {
         let mut read = |address, page| -> Result<Option<ModulePage>> {
-            let range = if page == 0 { WHOLE } else { UPPER };
+            let range = if page == 0 { WHOLE_PAGE } else { UPPER_HALF };
             let offset = range.start;
             Ok(fetch(address, page, range)?.map(|bytes| ModulePage {
                 address,
@@ -111,7 +118,7 @@ impl Module {
                 bytes,
             }))
         };
-        let Some(first) = read(MAIN, 0)? else {
+        let Some(first) = read(I2C_ADDRESS_LOW, 0)? else {
             return Ok(None);
         };
         let mut module = Module {
@@ -124,9 +131,9 @@ impl Module {
                 module.part_number,
                 module.revision,
                 module.serial_number,
-            ] = standard.texts.map(|range| text(&first.bytes[range]));
-            if (standard.has_more)(&first.bytes) {
-                for &(address, page) in standard.further {
+            ] = standard.text_fields.map(|range| text(&first.bytes[range]));
+            if (standard.has_more_pages)(&first.bytes) {
+                for &(address, page) in standard.more_pages {
                     module.pages.extend(read(address, page)?);
                 }
             }

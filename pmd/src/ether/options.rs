@@ -1,16 +1,18 @@
-//! Driver options.
+//! The driver options of one card, which DPDK calls device arguments (devargs).
 
 use crate::bus::Nic;
 use crate::error::{Error, Feature, Result};
+use crate::setters::setters;
 
 /// Who writes flow rules into the card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Steering {
-    /// Firmware, by a command for each. It takes every rule.
+    /// Firmware writes them, at the cost of a command for each. It takes every kind of rule.
     #[default]
     Firmware,
-    /// The driver, which is far quicker. It takes whole five-tuples, on ConnectX-6 Dx and 7.
+    /// The driver writes them, which is far quicker. It takes only whole five-tuples, and only on
+    /// ConnectX-6 Dx and 7.
     Software,
 }
 
@@ -30,9 +32,9 @@ impl Steering {
 pub struct CardOptions {
     /// `rxq_cqe_comp_en`: let the card compress receive completions, which saves PCIe bandwidth.
     pub compress_completions: bool,
-    /// `txq_mpw_en`: send many packets in one work request.
+    /// `txq_mpw_en`: send many packets in one WQE.
     pub multi_packet_send: bool,
-    /// `txq_inline_max`: copy frames of up to this many bytes into their send requests, which spends
+    /// `txq_inline_max`: copy frames of up to this many bytes into their WQEs, which spends
     /// processor time to spare the card a PCIe read. From 0, the default, to 924.
     pub inline_max: usize,
     /// `rx_vec_en`: receive with the processor's vector instructions.
@@ -64,8 +66,22 @@ impl Default for CardOptions {
     }
 }
 
+setters! {
+    CardOptions {
+        with_compress_completions(compress_completions: bool);
+        with_multi_packet_send(multi_packet_send: bool);
+        with_inline_max(inline_max: usize);
+        with_vector_receive(vector_receive: bool);
+        with_vector_send(vector_send: bool);
+        with_relaxed_ordering(relaxed_ordering: bool);
+        with_idle_table_mib(idle_table_mib: usize);
+        with_steering(steering: Steering);
+    }
+}
+
 impl CardOptions {
-    /// The names that [`set`](CardOptions::set) knows. Where DPDK has one, it is that.
+    /// The names that [`set`](CardOptions::set) knows. An option that DPDK's mlx5 driver also has
+    /// goes by the same name.
     pub const KEYS: &[&str] = &[
         "rxq_cqe_comp_en",
         "txq_mpw_en",
@@ -90,6 +106,10 @@ impl CardOptions {
     }
 
     /// Sets an option from its command-line form, `key=value`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] for an unknown key, or a value that the option does not take.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let number = |most: usize| {
             let number = value.parse().ok().filter(|&number| number <= most);

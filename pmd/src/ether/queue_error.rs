@@ -17,7 +17,8 @@ pub enum QueueError {
         vendor: u8,
     },
 
-    /// The card wrote a completion that cannot be true. The queue is stopped until recovered.
+    /// The card wrote a completion with an impossible opcode or index. The queue is stopped until
+    /// recovered.
     #[error("the card wrote an impossible completion, so the queue was stopped")]
     BadCompletion,
 
@@ -30,27 +31,28 @@ pub enum QueueError {
     #[error("the queue's port was stopped; send on the queues that its next start returns")]
     PortStopped,
 
-    /// The packet now at the front of the burst is not from the port's pool. The queue is well.
+    /// The packet now at the front of the burst is not from the port's pool. The queue is still
+    /// usable.
     #[error("a packet is not from the pool that the port was started with")]
     ForeignPacket,
 
     /// The packet now at the front of the burst needs what [`Capabilities`](crate::Capabilities)
-    /// does not have. The queue is well.
+    /// does not have. The queue is still usable.
     #[error("a packet asks for an offload that is not available on this card")]
     Unsupported,
 
-    /// The joined packet at the front of the burst cannot become frames. The queue is well.
+    /// The joined packet at the front of the burst cannot become frames. The queue is still usable.
     #[error(
         "a joined packet lacks its headers, is too long for the MTU, or is to be segmented but is \
          not TCP with a fitting segment size"
     )]
     BadPacket,
 
-    /// The region is registered with another card. The queue is well.
+    /// The region is registered with another card. The queue is still usable.
     #[error("the region is not registered with the port's card")]
     ForeignRegion,
 
-    /// The first frame lies outside its region, or cannot be a frame. The queue is well.
+    /// The first frame lies outside its region, or cannot be a frame. The queue is still usable.
     #[error(
         "a frame is outside its region, too short (14 bytes, 17 on ConnectX-3) or too long for the MTU"
     )]
@@ -64,7 +66,8 @@ impl QueueError {
         matches!(self, Stopped { .. } | BadCompletion | CompletionQueueFailed)
     }
 
-    /// After an operation error, a protection error or a flush, a queue delivers nothing more.
+    /// Whether the card has moved the receive queue to its error state. It does that after an
+    /// operation error, a protection error or a flush.
     pub(crate) fn stops_receiving(self) -> bool {
         matches!(
             self,

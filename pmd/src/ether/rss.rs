@@ -1,9 +1,10 @@
-//! Spreading flows over receive queues, and predicting where one lands.
+//! Receive-side scaling (RSS): its settings, and the Toeplitz hash in software, which predicts the
+//! queue that a card picks for a flow.
 
 use std::net::{IpAddr, SocketAddr};
-use std::ops::BitOr;
 
 use crate::error::{Error, Parameter, Result};
+use crate::setters::setters;
 
 /// The key of Microsoft's RSS verification suite, which most drivers default to.
 const DEFAULT_KEY: [u8; Rss::KEY_LEN] = [
@@ -27,46 +28,39 @@ const REPEATING_KEY: [u8; Rss::KEY_LEN] = {
     key
 };
 
-/// The kinds of packet that are hashed. Combine them with `|`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RssFields(u8);
+bitflags::bitflags! {
+    /// The kinds of packet that are hashed, like DPDK's `rss_hf`. Combine them with `|`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct RssFields: u8 {
+        /// Nothing is hashed.
+        const NONE = 0;
+        /// IPv4 by its addresses, unless its ports are hashed too.
+        const IPV4 = 1;
+        /// TCP in unfragmented IPv4, by addresses and ports.
+        const IPV4_TCP = 1 << 1;
+        /// UDP in unfragmented IPv4, by addresses and ports.
+        const IPV4_UDP = 1 << 2;
+        /// IPv6 by its addresses, unless its ports are hashed too.
+        const IPV6 = 1 << 3;
+        /// TCP in unfragmented IPv6, by addresses and ports.
+        const IPV6_TCP = 1 << 4;
+        /// UDP in unfragmented IPv6, by addresses and ports.
+        const IPV6_UDP = 1 << 5;
+        /// Both versions of IP, by addresses.
+        const IP = Self::IPV4.bits() | Self::IPV6.bits();
+        /// TCP in both versions of IP.
+        const TCP = Self::IPV4_TCP.bits() | Self::IPV6_TCP.bits();
+        /// UDP in both versions of IP.
+        const UDP = Self::IPV4_UDP.bits() | Self::IPV6_UDP.bits();
+        /// All of these. This is the default.
+        const ALL = Self::IP.bits() | Self::TCP.bits() | Self::UDP.bits();
+    }
+}
 
 impl RssFields {
-    /// Nothing is hashed.
-    pub const NONE: RssFields = RssFields(0);
-    /// IPv4 by its addresses, unless its ports are hashed too.
-    pub const IPV4: RssFields = RssFields(0x01);
-    /// TCP in unfragmented IPv4, by addresses and ports.
-    pub const IPV4_TCP: RssFields = RssFields(0x02);
-    /// UDP in unfragmented IPv4, by addresses and ports.
-    pub const IPV4_UDP: RssFields = RssFields(0x04);
-    /// IPv6 by its addresses, unless its ports are hashed too.
-    pub const IPV6: RssFields = RssFields(0x08);
-    /// TCP in unfragmented IPv6, by addresses and ports.
-    pub const IPV6_TCP: RssFields = RssFields(0x10);
-    /// UDP in unfragmented IPv6, by addresses and ports.
-    pub const IPV6_UDP: RssFields = RssFields(0x20);
-    /// Both versions of IP, by addresses.
-    pub const IP: RssFields = Self::IPV4.union(Self::IPV6);
-    /// TCP in both versions of IP.
-    pub const TCP: RssFields = Self::IPV4_TCP.union(Self::IPV6_TCP);
-    /// UDP in both versions of IP.
-    pub const UDP: RssFields = Self::IPV4_UDP.union(Self::IPV6_UDP);
-    /// All of these. The default.
-    pub const ALL: RssFields = Self::IP.union(Self::TCP).union(Self::UDP);
-
-    const fn union(self, other: RssFields) -> RssFields {
-        RssFields(self.0 | other.0)
-    }
-
     /// The kinds that are not in `other`.
     pub const fn without(self, other: RssFields) -> RssFields {
-        RssFields(self.0 & !other.0)
-    }
-
-    /// Whether every kind of `other` is in the set.
-    pub const fn contains(self, other: RssFields) -> bool {
-        self.0 & other.0 == other.0
+        self.difference(other)
     }
 }
 
@@ -76,39 +70,42 @@ impl Default for RssFields {
     }
 }
 
-impl BitOr for RssFields {
-    type Output = RssFields;
-
-    fn bitor(self, other: RssFields) -> RssFields {
-        self.union(other)
-    }
-}
-
-/// What RSS sees of a packet.
+/// The addresses and ports of a packet, from which RSS computes its hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flow {
     source: SocketAddr,
     destination: SocketAddr,
-    /// The kinds under which its addresses, and its ports too, are hashed.
+    /// The kind of packet under which its addresses are hashed.
     network: RssFields,
+    /// The kind under which its ports are hashed too, if it has ports.
     transport: Option<RssFields>,
 }
 
 impl Flow {
-    /// Packets that are neither TCP nor UDP, and all fragments.
+    /// The flow of packets that are neither TCP nor UDP, and of all fragments.
     ///
-    /// Like the other constructors, this refuses addresses of two versions of IP.
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if one address is IPv4 and the other IPv6.
     pub fn ip(source: IpAddr, destination: IpAddr) -> Result<Flow> {
         Flow::new((source, 0).into(), (destination, 0).into(), None)
     }
 
     /// One direction of a TCP connection.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if one address is IPv4 and the other IPv6.
     pub fn tcp(source: SocketAddr, destination: SocketAddr) -> Result<Flow> {
         let kinds = [RssFields::IPV4_TCP, RssFields::IPV6_TCP];
         Flow::new(source, destination, Some(kinds))
     }
 
     /// UDP datagrams from one socket to another.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if one address is IPv4 and the other IPv6.
     pub fn udp(source: SocketAddr, destination: SocketAddr) -> Result<Flow> {
         let kinds = [RssFields::IPV4_UDP, RssFields::IPV6_UDP];
         Flow::new(source, destination, Some(kinds))
@@ -145,6 +142,15 @@ impl Flow {
 }
 
 /// Receive-side scaling: the Toeplitz hash of a packet picks its queue from a table.
+///
+/// ```
+/// use mlx_pmd::{PortConfig, Rss, RssFields};
+///
+/// // Hash addresses and TCP ports, and keep queue 0 free for flow rules.
+/// let rss = Rss::from(RssFields::IP | RssFields::TCP).with_table([1, 2, 3]);
+/// PortConfig::default().with_rx_queues(4).with_rss(rss).validate()?;
+/// # Ok::<(), mlx_pmd::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rss {
@@ -182,6 +188,15 @@ impl From<RssFields> for Rss {
     }
 }
 
+setters! {
+    Rss {
+        with_fields(fields: RssFields);
+        with_key(key: [u8; Rss::KEY_LEN]);
+        with_table(table: impl Into<Vec<usize>>);
+        with_symmetric(symmetric: bool);
+    }
+}
+
 impl Rss {
     /// The length of a key in bytes.
     pub const KEY_LEN: usize = 40;
@@ -212,8 +227,8 @@ impl Rss {
         self.key[2..] == self.key[..Rss::KEY_LEN - 2]
     }
 
-    /// The key for a card that has the OR-XOR mode.
-    fn key_in_force(&self) -> [u8; Rss::KEY_LEN] {
+    /// The key that a card with the OR-XOR mode is given.
+    fn effective_key(&self) -> [u8; Rss::KEY_LEN] {
         match self.symmetric && self.key_repeats() {
             true => DEFAULT_KEY,
             false => self.key,
@@ -230,7 +245,11 @@ impl Rss {
         rss
     }
 
-    /// Sets a key whose length is not known to be right.
+    /// Sets the key from a slice.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] unless it has [`KEY_LEN`](Rss::KEY_LEN) bytes.
     pub fn set_key(&mut self, key: &[u8]) -> Result<()> {
         let (needed, len) = (Rss::KEY_LEN, key.len());
         self.key = key.try_into().map_err(|_| {
@@ -269,7 +288,7 @@ impl Rss {
             or_xor(addresses);
             or_xor(ports);
         }
-        Some(toeplitz(&self.key_in_force(), &input))
+        Some(toeplitz(&self.effective_key(), &input))
     }
 
     /// The queue of `flow`, once the table is [`expanded`](Rss::expanded).
@@ -286,7 +305,8 @@ impl Rss {
             .try_for_each(|&queue| Error::check_range(Parameter::RssQueue, queue, 0..=queues - 1))
     }
 
-    /// The same, with the key in force and the table written out to `len` entries.
+    /// The settings as a card is given them: with the effective key, and the table repeated to
+    /// `len` entries.
     pub(crate) fn expanded(&self, queues: usize, len: usize) -> Rss {
         let table = (0..len).map(|slot| match self.table.len() {
             0 => slot % queues,
@@ -294,7 +314,7 @@ impl Rss {
         });
         Rss {
             table: table.collect(),
-            key: self.key_in_force(),
+            key: self.effective_key(),
             ..*self
         }
     }
@@ -324,21 +344,22 @@ fn toeplitz(key: &[u8; Rss::KEY_LEN], input: &[u8]) -> u32 {
     hash
 }
 
-/// An RSS table whose entries for closed queues have been dealt out in turn to the table's open
-/// ones, or else to all of the port's. The other entries stay, so that their flows keep their order.
+/// Replaces the entries of an RSS table that name closed queues. They go in turn to the table's
+/// open queues or, if it has none, to the port's. The other entries stay as they are, so that their
+/// flows are not reordered.
 pub(crate) fn without_closed_queues(table: &[usize], open: &[bool]) -> Vec<usize> {
     if !open.contains(&false) {
         return table.to_vec();
     }
     let all_open = || (0..open.len()).filter(|&queue| open[queue]);
-    let mut heirs: Vec<_> = all_open().filter(|queue| table.contains(queue)).collect();
-    if heirs.is_empty() {
-        heirs.extend(all_open());
+    let mut substitutes: Vec<_> = all_open().filter(|queue| table.contains(queue)).collect();
+    if substitutes.is_empty() {
+        substitutes.extend(all_open());
     }
-    let mut heirs = heirs.into_iter().cycle();
+    let mut substitutes = substitutes.into_iter().cycle();
     let entry = |&queue: &usize| match open[queue] {
         true => queue,
-        false => heirs.next().unwrap_or(queue),
+        false => substitutes.next().unwrap_or(queue),
     };
     table.iter().map(entry).collect()
 }

@@ -1,14 +1,14 @@
-//! What a card says about itself while it runs.
+//! What a card reports about itself: its capabilities, its link and its events.
 
 /// The features that differ from card to card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// One send request can carry many packets.
+    /// One send WQE can carry many packets.
     pub multi_packet_send: bool,
     /// The card can compress receive completions.
     pub compressed_completions: bool,
-    /// The driver can report the card's verdicts on checksums.
+    /// The driver can report whether the card found a packet's checksums valid.
     pub rx_checksum: bool,
     /// It can report a packet's type.
     pub rx_packet_type: bool,
@@ -88,7 +88,7 @@ pub struct Affinity {
     pub current: usize,
 }
 
-/// News from [`Card::poll`](crate::Card::poll).
+/// An event from [`Card::poll`](crate::Card::poll).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
@@ -106,7 +106,8 @@ pub enum Event {
     RemapFailed,
 }
 
-/// Events that wait for the application. Repeats are merged, so unread ones do not pile up.
+/// The events that the application has not polled yet, oldest first. An event that is already
+/// pending is not added again, so the list stays short even if nobody polls.
 #[derive(Default)]
 pub(crate) struct PendingEvents(Vec<Event>);
 

@@ -30,6 +30,6 @@ pub struct Departure {
     /// How many packets the queue had taken before this one: the sum of the counts that its
     /// sending calls returned. A packet that was taken and dropped has a number, and no departure.
     pub packet: u64,
-    /// When the card completed its request.
+    /// When the card completed its WQE.
     pub time: Timestamp,
 }

@@ -9,6 +9,7 @@ use super::backing::{Backing, HeapBytes};
 use super::pages::host_page;
 use super::{Dma, DmaRegion, Domain, LARGEST_PAGE};
 use crate::error::{Error, Refused, Result};
+use crate::setters::setters;
 
 /// The shape of a [`Memory`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +25,15 @@ pub struct MemoryConfig {
     pub pieces: Vec<usize>,
     /// The NUMA node to take it from. By default, that of the domain's first card.
     pub numa_node: Option<u32>,
+}
+
+setters! {
+    MemoryConfig {
+        with_len(len: usize);
+        with_offset(offset: usize);
+        with_pieces(pieces: impl Into<Vec<usize>>);
+        with_numa_node(numa_node: impl Into<Option<u32>>);
+    }
 }
 
 impl MemoryConfig {

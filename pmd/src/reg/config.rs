@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Access;
+use crate::setters::setters;
 
 /// A way for page addresses to reach a card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +41,15 @@ pub struct RegionConfig {
     /// Have the card's [second function](crate::Card::pair) carry the data. The memory has to start
     /// at the edge of a page.
     pub data_direct: bool,
+}
+
+setters! {
+    RegionConfig {
+        with_access(access: Access);
+        with_page_size(page_size: impl Into<Option<usize>>);
+        with_method(method: impl Into<Option<Method>>);
+        with_data_direct(data_direct: bool);
+    }
 }
 
 impl From<Access> for RegionConfig {

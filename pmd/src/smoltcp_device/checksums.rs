@@ -1,8 +1,9 @@
 //! Which checksums the card takes over from smoltcp.
 //!
-//! smoltcp's choice holds for all frames, while a card answers for one frame at a time. So two stay
-//! with smoltcp on every card. UDP's may span fragments, which only smoltcp sees whole. That of a
-//! sent IPv4 header would also be left out of the header that an ICMP error quotes.
+//! smoltcp turns a checksum off for all frames, while a card handles one frame at a time. So two
+//! checksums stay with smoltcp on every card. A UDP checksum may cover several fragments, which
+//! only smoltcp sees together. And if smoltcp left out the checksum of the IPv4 headers that it
+//! sends, it would also leave it out of the header that an ICMP error quotes.
 
 use smoltcp::phy::{self, ChecksumCapabilities};
 use smoltcp::wire::{
@@ -14,7 +15,7 @@ use crate::mem::{Checksum, Offloads, Packet};
 
 #[derive(Clone, Copy)]
 pub(super) struct Checksums {
-    /// Received packets carry the card's verdicts.
+    /// Received packets carry the result of the card's checksum validation.
     pub receive: bool,
     /// The card can fill checksums in.
     pub send: bool,
@@ -35,7 +36,7 @@ impl Checksums {
     }
 
     /// Whether the checksums that smoltcp will not verify are right.
-    pub fn admit(self, packet: &Packet) -> bool {
+    pub fn verify(self, packet: &Packet) -> bool {
         // smoltcp itself drops what cannot be parsed.
         let Some(datagram) = self.receive.then(|| Datagram::parse(packet)).flatten() else {
             return true;
@@ -44,15 +45,15 @@ impl Checksums {
             packet.ip_checksum() == Checksum::Good || header.verify_checksum()
         });
         let tcp = || {
-            let (source, target) = &datagram.addresses;
+            let (source, destination) = &datagram.addresses;
             packet.l4_checksum() == Checksum::Good
-                || TcpPacket::new_unchecked(datagram.payload).verify_checksum(source, target)
+                || TcpPacket::new_unchecked(datagram.payload).verify_checksum(source, destination)
         };
         header && (!datagram.is_tcp || !datagram.is_fragment() && tcp())
     }
 
     /// Asks the card for the checksum that smoltcp has left out.
-    pub fn request(self, packet: &mut Packet) {
+    pub fn request_offload(self, packet: &mut Packet) {
         let is_segment = |datagram: Datagram| datagram.is_tcp && !datagram.is_fragment();
         if self.send && Datagram::parse(packet).is_some_and(is_segment) {
             packet.set_offloads(Offloads {
@@ -87,7 +88,7 @@ impl<'a> Datagram<'a> {
             EthernetProtocol::Ipv6 => {
                 let ip = Ipv6Packet::new_checked(frame.payload()).ok()?;
                 let (mut protocol, mut payload) = (ip.next_header(), ip.payload());
-                // The only extension header that smoltcp looks behind.
+                // This is the only extension header that smoltcp looks behind.
                 if protocol == IpProtocol::HopByHop {
                     let options = Ipv6ExtHeader::new_checked(payload).ok()?;
                     protocol = options.next_header();

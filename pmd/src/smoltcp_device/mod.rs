@@ -13,7 +13,7 @@ use crate::ether::{HEADER_LEN, QueueError};
 use crate::mem::{Burst, Packet, Pool};
 use checksums::Checksums;
 
-const BURST: usize = 32;
+const BURST_SIZE: usize = 32;
 
 /// A [`smoltcp::phy::Device`] over one receive queue and one send queue.
 ///
@@ -24,19 +24,20 @@ const BURST: usize = 32;
 /// Frames leave in bursts: call [`flush`](SmoltcpDevice::flush) after each `Interface::poll`.
 ///
 /// The card computes TCP checksums if it can. With [`rx_checksum`](crate::PortConfig::rx_checksum)
-/// it also verifies those of TCP and of IPv4 headers, and frames that it does not vouch for are checked in software.
+/// it also verifies those of TCP and of IPv4 headers, and frames that it does not report as good
+/// are checked in software.
 pub struct SmoltcpDevice {
     receiver: Receiver,
     sender: Sender,
     /// The first error since the last `flush`.
-    fault: Option<QueueError>,
+    first_error: Option<QueueError>,
 }
 
 struct Receiver {
     queue: RxQueue,
-    /// Last to first.
+    /// The frames that smoltcp has yet to read, in reverse order, so that `pop` gives the next.
     unread: Burst,
-    /// Freed together, under one lock.
+    /// The frames that it has read. They are freed together, which takes the pool's lock only once.
     read: Burst,
     rejected: u64,
 }
@@ -47,7 +48,7 @@ struct Sender {
     longest_frame: usize,
     checksums: Checksums,
     /// Buffers for the next frames. A token needs one, because smoltcp's use of it cannot fail.
-    blank: Burst,
+    empty_buffers: Burst,
     /// Frames that the ring has not taken yet.
     written: Burst,
 }
@@ -57,6 +58,10 @@ impl SmoltcpDevice {
     ///
     /// Beside their buffers it holds up to 96 of that pool, for which
     /// [`PoolConfig::for_ports`](crate::PoolConfig::for_ports) leaves room.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the pool has no free buffer for sending.
     pub fn new(rx: RxQueue, tx: TxQueue) -> Result<SmoltcpDevice> {
         let (setup, capabilities) = tx.origin();
         let mut sender = Sender {
@@ -67,40 +72,47 @@ impl SmoltcpDevice {
                 send: capabilities.tx_checksum,
             },
             queue: tx,
-            blank: Burst::new(BURST)?,
-            written: Burst::new(BURST)?,
+            empty_buffers: Burst::new(BURST_SIZE)?,
+            written: Burst::new(BURST_SIZE)?,
         };
-        if !sender.stock_up() {
+        if !sender.ensure_buffer() {
             let what =
                 "the pool has no buffer left for sending; size it with PoolConfig::for_ports";
             return Err(Error::invalid(what));
         }
         let receiver = Receiver {
             queue: rx,
-            unread: Burst::new(BURST)?,
-            read: Burst::new(BURST)?,
+            unread: Burst::new(BURST_SIZE)?,
+            read: Burst::new(BURST_SIZE)?,
             rejected: 0,
         };
         Ok(SmoltcpDevice {
             receiver,
             sender,
-            fault: None,
+            first_error: None,
         })
     }
 
     /// Gives the card the frames that smoltcp has written, and returns how many of them still wait
     /// for room in the ring. It never waits for the card.
     ///
-    /// smoltcp has no place for errors, so those of both queues come out here.
+    /// # Errors
+    ///
+    /// The first error of either queue since the last call, because smoltcp itself has no way to
+    /// report one.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         let sent = self.sender.send();
-        self.fault.take().map_or(sent, Err)?;
+        self.first_error.take().map_or(sent, Err)?;
         Ok(self.sender.written.len())
     }
 
     /// Restarts whichever queue has had an error. The frames in its ring are lost.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`RxQueue::recover`] and [`TxQueue::recover`].
     pub fn recover(&mut self) -> Result<()> {
-        self.fault = None;
+        self.first_error = None;
         self.receiver.queue.recover()?;
         self.sender.queue.recover()
     }
@@ -116,32 +128,35 @@ impl SmoltcpDevice {
         (self.receiver.queue, self.sender.queue)
     }
 
-    /// Whether there is a buffer for one more frame, and a place to keep it.
+    /// Whether there is a buffer for one more frame, and room for that frame in `written`.
     fn can_send(&mut self) -> Result<bool, QueueError> {
         let sender = &mut self.sender;
-        if sender.written.len() == BURST {
+        if sender.written.len() == BURST_SIZE {
             sender.send()?;
         }
-        if !sender.stock_up() {
-            // The pool's buffers may be here, and nothing else would free them.
+        if !sender.ensure_buffer() {
+            // The pool's last buffers may be among the frames already read or sent, which nothing
+            // else would free.
             self.receiver.read.clear();
             sender.send()?;
             sender.queue.flush()?;
         }
-        Ok(sender.stock_up() && sender.written.len() < BURST)
+        Ok(sender.ensure_buffer() && sender.written.len() < BURST_SIZE)
     }
 
-    /// Whether there is a frame to read, last in `receiver.read`, and a way to answer it.
-    fn advance(&mut self) -> Result<bool, QueueError> {
+    /// Moves the next frame to the end of `receiver.read`. Returns false if there is none, or if an
+    /// answer to it could not be sent.
+    fn next_frame(&mut self) -> Result<bool, QueueError> {
         if self.receiver.unread.is_empty() {
             self.sender.send()?;
             self.receiver.refill()?;
         }
-        Ok(self.can_send()? && self.receiver.advance(self.sender.checksums))
+        Ok(self.can_send()? && self.receiver.next_valid_frame(self.sender.checksums))
     }
 
-    fn note(&mut self, result: Result<bool, QueueError>) -> bool {
-        self.fault = self.fault.or(result.err());
+    /// Keeps an error for the next `flush`, and treats it as false.
+    fn record_error(&mut self, result: Result<bool, QueueError>) -> bool {
+        self.first_error = self.first_error.or(result.err());
         result == Ok(true)
     }
 }
@@ -154,11 +169,11 @@ impl Receiver {
         Ok(())
     }
 
-    fn advance(&mut self, checksums: Checksums) -> bool {
+    fn next_valid_frame(&mut self, checksums: Checksums) -> bool {
         while let Some(packet) = self.unread.pop() {
-            let sound = checksums.admit(&packet);
-            keep(&mut self.read, packet);
-            if sound {
+            let valid = checksums.verify(&packet);
+            push(&mut self.read, packet);
+            if valid {
                 return true;
             }
             self.rejected += 1;
@@ -168,9 +183,9 @@ impl Receiver {
 }
 
 impl Sender {
-    /// Tells whether there is a blank buffer.
-    fn stock_up(&mut self) -> bool {
-        !self.blank.is_empty() || self.pool.fill(&mut self.blank, 0) != 0
+    /// Refills `empty_buffers` if need be, and returns whether it has a buffer.
+    fn ensure_buffer(&mut self) -> bool {
+        !self.empty_buffers.is_empty() || self.pool.fill(&mut self.empty_buffers, 0) != 0
     }
 
     fn send(&mut self) -> Result<(), QueueError> {
@@ -178,7 +193,7 @@ impl Sender {
     }
 }
 
-fn keep(burst: &mut Burst, packet: Packet) {
+fn push(burst: &mut Burst, packet: Packet) {
     burst.push(packet).expect("the burst was seen to have room");
 }
 
@@ -187,15 +202,15 @@ impl phy::Device for SmoltcpDevice {
     type TxToken<'a> = TxToken<'a>;
 
     fn receive(&mut self, _: Instant) -> Option<(RxToken<'_>, TxToken<'_>)> {
-        let arrived = self.advance();
-        self.note(arrived).then_some(())?;
+        let arrived = self.next_frame();
+        self.record_error(arrived).then_some(())?;
         let frame = self.receiver.read.last()?;
         Some((RxToken(frame), TxToken(&mut self.sender)))
     }
 
     fn transmit(&mut self, _: Instant) -> Option<TxToken<'_>> {
         let room = self.can_send();
-        self.note(room).then_some(TxToken(&mut self.sender))
+        self.record_error(room).then_some(TxToken(&mut self.sender))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -224,11 +239,15 @@ impl phy::TxToken for TxToken<'_> {
     ///
     /// If `len` is over the pool's buffer size. smoltcp stays within the MTU.
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
-        let mut packet = self.0.blank.pop().expect("a token comes with a buffer");
+        let mut packet = self
+            .0
+            .empty_buffers
+            .pop()
+            .expect("a token comes with a buffer");
         packet.set_len(len).expect("a frame is within the MTU");
         let result = write(&mut packet);
-        self.0.checksums.request(&mut packet);
-        keep(&mut self.0.written, packet);
+        self.0.checksums.request_offload(&mut packet);
+        push(&mut self.0.written, packet);
         result
     }
 }

@@ -1,4 +1,5 @@
-//! Where a port's frames went.
+//! The account of a port: for each direction, how many frames set out, how many arrived, and why
+//! the others did not.
 
 use std::fmt;
 

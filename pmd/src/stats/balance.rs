@@ -1,17 +1,18 @@
-//! From counters to an account.
+//! Working out an [`Account`](super::Account) from a port's counters.
 //!
 //! Frames are counted at up to three places: the physical port, the function's vport and the
-//! queues. Between two of them, what no drop counter explains is a remainder.
+//! queues. Frames that go missing between two of these, and that no drop counter explains, are
+//! entered as a remainder.
 
-use super::HwCounters;
-use super::Stat::{self, *};
-use super::statistics::Totals;
+use super::account::{Basis, Cause, Edge, Entry, Ledger};
+use super::hw_counters::HwCounters;
+use super::hw_counters::Stat::{self, *};
+use super::snapshot::Snapshot;
 use crate::ether::FCS_LEN;
-use crate::stats::{Basis, Cause, Edge, Entry, Ledger};
 
-const INTO_FUNCTION: &[Stat] = &[RxUnicast, RxMulticast, RxBroadcast];
-const OUT_OF_FUNCTION: &[Stat] = &[TxUnicast, TxMulticast, TxBroadcast];
-const BEFORE_QUEUES: &[Stat] = &[SteeringMisses, RuleDrops, OutOfBuffer];
+const VPORT_RX: &[Stat] = &[RxUnicast, RxMulticast, RxBroadcast];
+const VPORT_TX: &[Stat] = &[TxUnicast, TxMulticast, TxBroadcast];
+const STEERING_DROPS: &[Stat] = &[SteeringMisses, RuleDrops, OutOfBuffer];
 const STEERING: [(Cause, Stat); 3] = [
     (Cause::Unmatched, SteeringMisses),
     (Cause::DropRule, RuleDrops),
@@ -19,48 +20,53 @@ const STEERING: [(Cause, Stat); 3] = [
 ];
 
 /// The first drop between the function and its queues that the card has no counter for.
-fn uncounted(card: &HwCounters) -> Option<Cause> {
+fn first_uncounted_drop(card: &HwCounters) -> Option<Cause> {
     let mut steps = STEERING.into_iter();
     steps.find_map(|(cause, stat)| card.get(stat).is_none().then_some(cause))
 }
 
 /// The frames that entered the receive queues of the last start, open or dropped, and have not come
-/// out, given what the card has counted since then. Zero if it cannot tell.
-pub(super) fn unreceived(now: &Totals, run: &HwCounters) -> u64 {
-    let (rx, sum) = (now.rx.current, |stats| run.sum(stats).unwrap_or(0));
-    match uncounted(run) {
-        None => sum(INTO_FUNCTION).saturating_sub(sum(BEFORE_QUEUES) + rx.packets + rx.errors),
+/// out, given what the card has counted since that start. Zero if the card lacks a counter that
+/// this needs.
+pub(super) fn unreceived(now: &Snapshot, since_start: &HwCounters) -> u64 {
+    let (rx, sum) = (now.rx.current, |stats| since_start.sum(stats).unwrap_or(0));
+    match first_uncounted_drop(since_start) {
+        None => sum(VPORT_RX).saturating_sub(sum(STEERING_DROPS) + rx.packets + rx.errors),
         Some(_) => 0,
     }
 }
 
-/// Likewise, the frames that the send queues took and the card has not sent.
-pub(super) fn unsent(now: &Totals, run: &HwCounters) -> u64 {
-    let (tx, errors) = (now.tx.current, run.get(TxVportErrors).unwrap_or(0));
-    let gone = (run.sum(OUT_OF_FUNCTION))
+/// The frames that the send queues of the last start have taken and the card has not sent.
+pub(super) fn unsent(now: &Snapshot, since_start: &HwCounters) -> u64 {
+    let (tx, errors) = (now.tx.current, since_start.get(TxVportErrors).unwrap_or(0));
+    let gone = (since_start.sum(VPORT_TX))
         .map(|out| out + errors)
-        .or(run.sum(&[Departed, TxPhyDiscards, TxPhyErrors]));
+        .or(since_start.sum(&[Departed, TxPhyDiscards, TxPhyErrors]));
     gone.map_or(0, |gone| tx.packets.saturating_sub(gone))
 }
 
-/// The bytes of those frames. The card's padding of short frames makes this a little too small.
-pub(super) fn unsent_bytes(now: &Totals, run: &HwCounters) -> u64 {
-    let at_function = run.sum(&[TxUnicastBytes, TxMulticastBytes, TxBroadcastBytes]);
-    let frames = run.sum(OUT_OF_FUNCTION).or(run.get(TxPhy)).unwrap_or(0);
-    let gone = at_function.or(run.get(TxPhyBytes)).unwrap_or(0);
+/// The bytes of the [`unsent`] frames. The card's padding of short frames makes this a little too
+/// small.
+pub(super) fn unsent_bytes(now: &Snapshot, since_start: &HwCounters) -> u64 {
+    let at_function = since_start.sum(&[TxUnicastBytes, TxMulticastBytes, TxBroadcastBytes]);
+    let frames = since_start
+        .sum(VPORT_TX)
+        .or(since_start.get(TxPhy))
+        .unwrap_or(0);
+    let gone = at_function.or(since_start.get(TxPhyBytes)).unwrap_or(0);
     let gone = gone.saturating_sub(frames.saturating_mul(FCS_LEN as u64));
     now.tx.current.stats().bytes.saturating_sub(gone)
 }
 
-/// A ledger that is being written in the order of the path.
-struct Walk {
+/// Builds a [`Ledger`] entry by entry, in the order in which a frame passes the counters.
+struct LedgerBuilder {
     ledger: Ledger,
-    /// What the entries so far leave unexplained.
-    left: i128,
+    /// The offered frames that no entry so far accounts for.
+    unexplained: i128,
 }
 
-impl Walk {
-    fn new(from: Edge, to: Edge, offered: u64, delivered: u64) -> Walk {
+impl LedgerBuilder {
+    fn new(from: Edge, to: Edge, offered: u64, delivered: u64) -> LedgerBuilder {
         let ledger = Ledger {
             from,
             to,
@@ -69,12 +75,15 @@ impl Walk {
             delivered,
             entries: Vec::new(),
         };
-        let left = offered.into();
-        Walk { ledger, left }
+        let unexplained = offered.into();
+        LedgerBuilder {
+            ledger,
+            unexplained,
+        }
     }
 
-    fn note(&mut self, cause: Cause, frames: u64, basis: Basis) {
-        self.left -= i128::from(frames);
+    fn add(&mut self, cause: Cause, frames: u64, basis: Basis) {
+        self.unexplained -= i128::from(frames);
         self.ledger.entries.push(Entry {
             cause,
             frames,
@@ -82,109 +91,128 @@ impl Walk {
         });
     }
 
-    fn count(&mut self, cause: Cause, frames: Option<u64>, otherwise: Basis) {
+    /// Adds a counted entry or, if the card lacks the counter, an empty one with the basis `otherwise`.
+    fn add_counted(&mut self, cause: Cause, frames: Option<u64>, otherwise: Basis) {
         let basis = frames.map_or(otherwise, |_| Basis::Counted);
-        self.note(cause, frames.unwrap_or(0), basis);
+        self.add(cause, frames.unwrap_or(0), basis);
     }
 
-    /// What is missing, given that `onward` frames went further. Any too many are extra.
-    fn remainder(&mut self, onward: u64) -> u64 {
-        let missing = self.left - i128::from(onward);
+    /// Returns how many frames are missing at this point, given that `passed_on` went further. If
+    /// more went further than arrived, the difference is counted as `extra`.
+    fn remainder(&mut self, passed_on: u64) -> u64 {
+        let missing = self.unexplained - i128::from(passed_on);
         self.ledger.extra += (-missing).max(0) as u64;
-        self.left -= missing.min(0);
+        self.unexplained -= missing.min(0);
         missing.max(0) as u64
     }
 
-    fn rest(&mut self, cause: Cause, onward: u64) {
-        let frames = self.remainder(onward);
-        self.note(cause, frames, Basis::Remainder);
+    fn add_remainder(&mut self, cause: Cause, passed_on: u64) {
+        let frames = self.remainder(passed_on);
+        self.add(cause, frames, Basis::Remainder);
     }
 
-    fn rest_in_queues(&mut self, waiting: u64, onward: u64) {
-        let frames = self.remainder(onward);
+    /// Splits the remainder into the frames that are `waiting` and those that were abandoned.
+    fn add_remainder_in_queues(&mut self, waiting: u64, passed_on: u64) {
+        let frames = self.remainder(passed_on);
         let waiting = waiting.min(frames);
-        self.note(Cause::Abandoned, frames - waiting, Basis::Remainder);
-        self.note(Cause::Waiting, waiting, Basis::Remainder);
+        self.add(Cause::Abandoned, frames - waiting, Basis::Remainder);
+        self.add(Cause::Waiting, waiting, Basis::Remainder);
     }
 
-    fn hidden_in_queues(&mut self, basis: Basis) {
-        self.note(Cause::Abandoned, 0, basis);
-        self.note(Cause::Waiting, 0, basis);
+    fn add_unseen_in_queues(&mut self, basis: Basis) {
+        self.add(Cause::Abandoned, 0, basis);
+        self.add(Cause::Waiting, 0, basis);
+    }
+
+    fn finish(self) -> Ledger {
+        self.ledger
     }
 }
 
-/// `carried` frames were waiting when the period began, and `waiting` are now.
-pub(super) fn receive(period: &Totals, carried: u64, waiting: u64) -> Ledger {
+/// The ledger of received frames for a period. `waiting_before` frames were in the queues when it
+/// began, and `waiting` are there now.
+pub(super) fn receive(period: &Snapshot, waiting_before: u64, waiting: u64) -> Ledger {
     let (card, queues) = (&period.card, period.rx.sum());
     let sum = |stats| card.sum(stats).unwrap_or(0);
-    let taken = queues.packets + queues.errors;
-    let onward = sum(BEFORE_QUEUES) + taken;
-    let (wire, function) = (card.get(Arrived), card.sum(INTO_FUNCTION));
+    let dequeued = queues.packets + queues.errors;
+    let passed_on = sum(STEERING_DROPS) + dequeued;
+    let (wire, function) = (card.get(Arrived), card.sum(VPORT_RX));
     let (from, offered) = match (wire, function) {
         (Some(frames), _) => (Edge::Wire, frames),
         (_, Some(frames)) => (Edge::Function, frames + sum(&[RxVportErrors, VportDown])),
-        _ => (Edge::Function, onward + sum(&[RxVportErrors, VportDown])),
+        _ => (Edge::Function, passed_on + sum(&[RxVportErrors, VportDown])),
     };
-    let mut walk = Walk::new(from, Edge::Application, offered + carried, queues.packets);
-    // The entry that takes in whatever the card does not count behind its filters.
-    let unexplained = match (wire, function) {
-        (_, Some(_)) => Basis::Within(uncounted(card).unwrap_or(Cause::Abandoned)),
+    let mut ledger = LedgerBuilder::new(
+        from,
+        Edge::Application,
+        offered + waiting_before,
+        queues.packets,
+    );
+    // This says which entry includes the drops behind the filters that the card has no counter for.
+    let fallback = match (wire, function) {
+        (_, Some(_)) => Basis::Within(first_uncounted_drop(card).unwrap_or(Cause::Abandoned)),
         (Some(_), None) => Basis::Within(Cause::Filtered),
         (None, None) => Basis::Unseen,
     };
 
-    walk.count(Cause::Damaged, card.get(Damaged), Basis::Unseen);
+    ledger.add_counted(Cause::Damaged, card.get(Damaged), Basis::Unseen);
     let too_long = card.sum(&[TooLong, RxVportErrors]);
-    walk.count(Cause::TooLong, too_long, Basis::Unseen);
+    ledger.add_counted(Cause::TooLong, too_long, Basis::Unseen);
     let shared = wire.map_or(Basis::Unseen, |_| Basis::Within(Cause::NoBuffer));
-    walk.count(Cause::PortOverflow, card.get(RxPhyDiscards), shared);
+    ledger.add_counted(Cause::PortOverflow, card.get(RxPhyDiscards), shared);
     let filtered = wire.map_or(Basis::Unseen, |_| Basis::Within(Cause::Filtered));
-    walk.count(Cause::FunctionDown, card.get(VportDown), filtered);
+    ledger.add_counted(Cause::FunctionDown, card.get(VportDown), filtered);
     match wire {
-        Some(_) => walk.rest(Cause::Filtered, function.map_or(onward, |n| n + carried)),
-        None => walk.note(Cause::Filtered, 0, Basis::Unseen),
+        Some(_) => ledger.add_remainder(
+            Cause::Filtered,
+            function.map_or(passed_on, |n| n + waiting_before),
+        ),
+        None => ledger.add(Cause::Filtered, 0, Basis::Unseen),
     }
     for (step, (cause, stat)) in STEERING.into_iter().enumerate() {
-        match unexplained == Basis::Within(cause) {
-            true => walk.rest(cause, sum(&BEFORE_QUEUES[step..]) + taken),
-            false => walk.count(cause, card.get(stat), unexplained),
+        match fallback == Basis::Within(cause) {
+            true => ledger.add_remainder(cause, sum(&STEERING_DROPS[step..]) + dequeued),
+            false => ledger.add_counted(cause, card.get(stat), fallback),
         }
     }
-    match unexplained {
-        Basis::Within(Cause::Abandoned) => walk.rest_in_queues(waiting, taken),
-        basis => walk.hidden_in_queues(basis),
+    match fallback {
+        Basis::Within(Cause::Abandoned) => ledger.add_remainder_in_queues(waiting, dequeued),
+        basis => ledger.add_unseen_in_queues(basis),
     }
-    walk.note(Cause::QueueError, queues.errors, Basis::Counted);
-    walk.ledger
+    ledger.add(Cause::QueueError, queues.errors, Basis::Counted);
+    ledger.finish()
 }
 
-/// As [`receive`], for the other direction.
-pub(super) fn send(period: &Totals, carried: u64, waiting: u64) -> Ledger {
+/// The ledger of sent frames. The arguments are as for [`receive`].
+pub(super) fn send(period: &Snapshot, waiting_before: u64, waiting: u64) -> Ledger {
     let (card, queues) = (&period.card, period.tx.sum());
     let rejected = queues.errors;
-    let (function, wire) = (card.sum(OUT_OF_FUNCTION), card.get(Departed));
+    let (function, wire) = (card.sum(VPORT_TX), card.get(Departed));
     let at_port = card.sum(&[Departed, TxPhyDiscards, TxPhyErrors]);
     let (to, delivered) = match wire {
         Some(frames) => (Edge::Wire, frames),
-        None => (Edge::Function, function.unwrap_or(queues.packets + carried)),
+        None => (
+            Edge::Function,
+            function.unwrap_or(queues.packets + waiting_before),
+        ),
     };
-    let offered = queues.packets + rejected + carried;
-    let mut walk = Walk::new(Edge::Application, to, offered, delivered);
+    let offered = queues.packets + rejected + waiting_before;
+    let mut ledger = LedgerBuilder::new(Edge::Application, to, offered, delivered);
 
-    walk.note(Cause::Rejected, rejected, Basis::Counted);
+    ledger.add(Cause::Rejected, rejected, Basis::Counted);
     let errors = card.get(TxVportErrors).unwrap_or(0);
     match function.or(at_port) {
-        Some(onward) => walk.rest_in_queues(waiting, onward + errors),
-        None => walk.hidden_in_queues(Basis::Unseen),
+        Some(passed_on) => ledger.add_remainder_in_queues(waiting, passed_on + errors),
+        None => ledger.add_unseen_in_queues(Basis::Unseen),
     }
     let errors = card.sum(&[TxVportErrors, TxPhyErrors]);
-    walk.count(Cause::SendError, errors, Basis::Unseen);
-    let passed_on = card.sum(&[Departed, TxPhyDiscards]);
-    match (function, passed_on) {
-        (Some(_), Some(onward)) => walk.rest(Cause::Internal, onward),
-        (None, Some(_)) => walk.note(Cause::Internal, 0, Basis::Within(Cause::Waiting)),
-        (_, None) => walk.note(Cause::Internal, 0, Basis::Unseen),
+    ledger.add_counted(Cause::SendError, errors, Basis::Unseen);
+    let reached_port = card.sum(&[Departed, TxPhyDiscards]);
+    match (function, reached_port) {
+        (Some(_), Some(passed_on)) => ledger.add_remainder(Cause::Internal, passed_on),
+        (None, Some(_)) => ledger.add(Cause::Internal, 0, Basis::Within(Cause::Waiting)),
+        (_, None) => ledger.add(Cause::Internal, 0, Basis::Unseen),
     }
-    walk.count(Cause::LinkDown, card.get(TxPhyDiscards), Basis::Unseen);
-    walk.ledger
+    ledger.add_counted(Cause::LinkDown, card.get(TxPhyDiscards), Basis::Unseen);
+    ledger.finish()
 }

@@ -1,4 +1,4 @@
-//! Counters.
+//! The basic statistics that applications see, and the counters that each queue keeps for them.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -56,7 +56,8 @@ impl QueueCounts {
 
     pub fn stats(self) -> QueueStats {
         QueueStats {
-            // A frame can be lost after a reset of the counters that it was posted before.
+            // A frame may be posted before a reset of the statistics and lost after it, so `lost`
+            // can exceed `packets`.
             packets: self.packets.saturating_sub(self.lost),
             bytes: self.bytes.saturating_sub(self.lost_bytes),
             errors: self.errors + self.lost,
@@ -93,9 +94,9 @@ pub struct PortStats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PauseFrames {
-    /// Those by which the other end held this port back.
+    /// The pause frames that the link partner sent to this port.
     pub received: u64,
-    /// Those by which this port held the other end back.
+    /// The pause frames that this port sent.
     pub sent: u64,
 }
 
@@ -112,7 +113,8 @@ impl Counter {
     }
 }
 
-/// Aligned so that queues on different cores share no cache line.
+/// The counters of one queue. They are aligned so that queues on different cores share no cache
+/// line.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub(crate) struct QueueCounters {

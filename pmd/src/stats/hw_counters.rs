@@ -1,4 +1,4 @@
-//! The counters that a card keeps.
+//! The counters that a card keeps in hardware, under names that every family shares.
 
 macro_rules! stats {
     ($($(#[$doc:meta])* $stat:ident $(= $name:literal)?,)*) => {
@@ -46,15 +46,16 @@ stats! {
     PausesSent = "tx_phy_pause_packets",
     /// Every frame that reached the physical port, good or bad, but for pause frames.
     Arrived,
-    /// Every frame that left it, but for pause frames.
+    /// Every frame that left the physical port, but for pause frames.
     Departed,
-    /// Those that it dropped for any fault but their length being over the MTU.
+    /// The frames that the physical port dropped as faulty, except those that were only longer than
+    /// the MTU.
     Damaged,
 }
 
-/// Where a count of frames stops, after nine years at a billion a second. Whatever a card reports,
-/// sums of such counts then cannot overflow.
-const MOST_FRAMES: u64 = 1 << 58;
+/// A count of frames saturates here, which takes nine years at a billion frames a second. So sums
+/// of such counts cannot overflow, whatever a card reports.
+const MAX_FRAMES: u64 = 1 << 58;
 
 /// A value for each counter that a card has.
 #[derive(Clone, Copy, Debug)]
@@ -74,23 +75,23 @@ impl Extend<(Stat, u64)> for HwCounters {
     }
 }
 
-/// One function's counters, made to go on rising when someone else clears them. In a sum of two
-/// functions that could no longer be seen.
+/// The counters of one function, which go on rising even if someone else clears them in the card. A
+/// bond keeps one for each function, because a clearing could not be detected in their sum.
 #[derive(Default)]
 pub(crate) struct MonotonicCounters {
-    seen: HwCounters,
+    reading: HwCounters,
     total: HwCounters,
 }
 
 impl MonotonicCounters {
-    pub fn starting_at(seen: HwCounters) -> MonotonicCounters {
+    pub fn starting_at(reading: HwCounters) -> MonotonicCounters {
         let total = HwCounters::default();
-        MonotonicCounters { seen, total }
+        MonotonicCounters { reading, total }
     }
 
-    pub fn update(&mut self, seen: HwCounters) -> HwCounters {
-        self.total.add(&seen.since(&self.seen));
-        self.seen = seen;
+    pub fn update(&mut self, reading: HwCounters) -> HwCounters {
+        self.total.add(&reading.since(&self.reading));
+        self.reading = reading;
         self.total
     }
 
@@ -104,13 +105,14 @@ impl HwCounters {
         self.0[stat as usize]
     }
 
-    /// The sum of those that the card has, if it has any.
+    /// The sum of those of `stats` that the card has. `None` if it has none of them.
     pub fn sum(&self, stats: &[Stat]) -> Option<u64> {
         let values = stats.iter().filter_map(|&stat| self.get(stat));
         values.reduce(u64::wrapping_add)
     }
 
-    /// How far each has risen. One that fell was cleared by someone else, and counts from zero.
+    /// How far each counter has risen since `before`. One that fell was cleared by someone else,
+    /// and counts from zero.
     pub(super) fn since(mut self, before: &HwCounters) -> HwCounters {
         for (now, before) in self.0.iter_mut().zip(before.0) {
             *now = now.map(|now| now.checked_sub(before.unwrap_or(0)).unwrap_or(now));
@@ -118,18 +120,18 @@ impl HwCounters {
         self
     }
 
-    /// A counter that `rise` lacks is no longer known.
-    pub fn add(&mut self, rise: &HwCounters) {
-        for ((total, rise), name) in self.0.iter_mut().zip(rise.0).zip(NAMES) {
+    /// Adds an increase to each counter. One that `increase` lacks becomes unknown.
+    pub fn add(&mut self, increase: &HwCounters) {
+        for ((total, increase), name) in self.0.iter_mut().zip(increase.0).zip(NAMES) {
             let before = total.unwrap_or(0);
-            *total = rise.map(|rise| match name.ends_with("_bytes") {
-                true => before.wrapping_add(rise),
-                false => before.saturating_add(rise).min(MOST_FRAMES),
+            *total = increase.map(|increase| match name.ends_with("_bytes") {
+                true => before.wrapping_add(increase),
+                false => before.saturating_add(increase).min(MAX_FRAMES),
             });
         }
     }
 
-    /// With another function's added to those counters that this one has.
+    /// Adds another function's values to the counters that this one has.
     pub fn plus(mut self, other: &HwCounters) -> HwCounters {
         for (sum, other) in self.0.iter_mut().zip(other.0) {
             *sum = sum.map(|sum| sum.wrapping_add(other.unwrap_or(0)));
@@ -137,6 +139,7 @@ impl HwCounters {
         self
     }
 
+    /// The counters that `xstats` lists, with their names.
     pub(super) fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
         let named = NAMES
             .iter()

@@ -1,25 +1,28 @@
-//! The counters of one direction's queues, over all starts of a port.
+//! The counters of one direction's queues, summed over all starts of a port.
+//!
+//! A queue shares its counters with its port through an `Arc`. When the port holds the only
+//! reference, the application has dropped the queue and its counts are final.
 
 use std::sync::Arc;
 
-use crate::stats::{QueueCounters, QueueCounts};
+use super::counters::{QueueCounters, QueueCounts};
 
 #[derive(Default)]
-pub(super) struct QueueBook {
-    /// Those of the last start.
+pub(super) struct QueueHistory {
+    /// The queues of the last start, by number.
     current: Vec<Arc<QueueCounters>>,
-    /// Those of earlier starts that the application still has, each with its number.
+    /// The queues of earlier starts that the application still has, each with its number.
     earlier: Vec<(usize, Arc<QueueCounters>)>,
-    /// What queues that are gone have counted, by their number.
+    /// The final counts of dropped queues, summed by queue number.
     closed: Vec<QueueCounts>,
-    /// The sum of those of the last start whose numbers have been given out again.
+    /// The sum of the dropped queues of the last start whose numbers have been given to new ones.
     replaced: QueueCounts,
-    /// What was still in the send queues at the port's stops. Only the card's counters tell of
-    /// that, and they do not name the queue.
+    /// The frames that were still in the send queues when the port stopped. Only the card's
+    /// counters show those, so they belong to no queue number.
     pub lost_at_stops: QueueCounts,
 }
 
-impl QueueBook {
+impl QueueHistory {
     pub fn start(&mut self, queues: Vec<Arc<QueueCounters>>) {
         let numbers = self.closed.len().max(queues.len());
         self.closed.resize(numbers, QueueCounts::default());
@@ -33,6 +36,7 @@ impl QueueBook {
         });
     }
 
+    /// How many queues of the last start the application still has.
     pub fn open(&self) -> usize {
         let open = self.current.iter().filter(|it| Arc::strong_count(it) > 1);
         open.count()
@@ -58,7 +62,7 @@ impl QueueBook {
             by_number: self.closed.clone(),
             count: self.current.len(),
             current: self.replaced,
-            alive: self.open() > 0,
+            any_open: self.open() > 0,
             lost_at_stops: self.lost_at_stops,
         };
         for (number, counters) in &self.earlier {
@@ -72,24 +76,27 @@ impl QueueBook {
     }
 }
 
+/// A reading of a [`QueueHistory`].
 #[derive(Clone, Default)]
 pub(super) struct QueueTotals {
     by_number: Vec<QueueCounts>,
-    /// How many queues the last start made, their sum, and whether the application still has one.
+    /// How many queue numbers the last start has given out.
     count: usize,
+    /// The sum of the queues of the last start.
     pub current: QueueCounts,
-    pub alive: bool,
+    /// Whether the application still has one of them.
+    pub any_open: bool,
     lost_at_stops: QueueCounts,
 }
 
 impl QueueTotals {
     pub fn since(&self, before: &QueueTotals) -> QueueTotals {
-        let mut rise = self.clone();
-        for (now, before) in rise.by_number.iter_mut().zip(&before.by_number) {
+        let mut increase = self.clone();
+        for (now, before) in increase.by_number.iter_mut().zip(&before.by_number) {
             *now = now.minus(*before);
         }
-        rise.lost_at_stops = self.lost_at_stops.minus(before.lost_at_stops);
-        rise
+        increase.lost_at_stops = self.lost_at_stops.minus(before.lost_at_stops);
+        increase
     }
 
     pub fn sum(&self) -> QueueCounts {
@@ -98,7 +105,7 @@ impl QueueTotals {
     }
 
     /// The totals under the numbers that the last start gave out.
-    pub fn each(&self) -> &[QueueCounts] {
+    pub fn per_queue(&self) -> &[QueueCounts] {
         &self.by_number[..self.count]
     }
 }

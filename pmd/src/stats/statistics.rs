@@ -1,50 +1,37 @@
-//! A port's bookkeeping: the card's counters and the queues', across stops, starts and resets.
+//! The statistics of one port, which combine the card's counters with the queues' over all stops,
+//! starts and resets.
 //!
-//! The card's counters are never cleared, since other functions may share them. A reset only notes
-//! where they stand.
+//! The card's counters are never cleared, since other functions may share them. A reset only
+//! records their values, which later readings subtract.
 
 use std::sync::Arc;
 
 use super::balance;
 use super::hw_counters::{HwCounters, MonotonicCounters, Stat};
-use super::queues::{QueueBook, QueueTotals};
+use super::queues::{QueueHistory, QueueTotals};
+use super::snapshot::Snapshot;
 use super::{Account, PauseFrames, PortStats, QueueCounters};
 use crate::error::Result;
 
-/// Every counter at one moment.
-#[derive(Clone, Default)]
-pub(super) struct Totals {
-    pub card: HwCounters,
-    pub rx: QueueTotals,
-    pub tx: QueueTotals,
-}
-
-impl Totals {
-    fn since(&self, before: &Totals) -> Totals {
-        Totals {
-            card: self.card.since(&before.card),
-            rx: self.rx.since(&before.rx),
-            tx: self.tx.since(&before.tx),
-        }
-    }
-}
-
-/// The frames that entered one direction's queues since the last start, and have not come out.
+/// Tells the frames that are waiting in one direction's queues from those that were lost there.
+///
+/// The counters show only how many frames have entered the queues since the last start and have not
+/// come out. A queue that is recovered or dropped knows only the most that it may have lost.
 #[derive(Default)]
 struct Backlog {
-    /// A queue that is recovered or dropped knows only how many frames it may have lost. This many
-    /// of them are known not to have been, since fewer were missing at some time.
-    spared: u64,
-    /// Those that are not lost.
+    /// How many of the frames that may have been lost are known not to be, because at some time
+    /// fewer were missing.
+    not_lost: u64,
     waiting: u64,
 }
 
 impl Backlog {
+    /// `missing` frames have entered the queues and have not come out.
     fn update(&mut self, queues: &QueueTotals, missing: u64) {
         let maybe_lost = queues.current.maybe_lost;
-        self.spared = self.spared.max(maybe_lost.saturating_sub(missing));
-        self.waiting = match queues.alive {
-            true => missing - (maybe_lost - self.spared),
+        self.not_lost = self.not_lost.max(maybe_lost.saturating_sub(missing));
+        self.waiting = match queues.any_open {
+            true => missing - (maybe_lost - self.not_lost),
             false => 0,
         };
     }
@@ -52,46 +39,53 @@ impl Backlog {
 
 #[derive(Default)]
 pub(crate) struct Statistics {
-    rx: QueueBook,
-    tx: QueueBook,
+    rx: QueueHistory,
+    tx: QueueHistory,
     card: MonotonicCounters,
-    now: Totals,
+    /// The counters at the last update.
+    now: Snapshot,
     at_start: HwCounters,
-    /// To be received and to be sent.
-    backlogs: [Backlog; 2],
-    at_stats_reset: Totals,
-    at_xstats_reset: Totals,
-    /// The frames that were waiting then, to be received and to be sent.
-    carried: [u64; 2],
+    rx_backlog: Backlog,
+    tx_backlog: Backlog,
+    at_stats_reset: Snapshot,
+    at_xstats_reset: Snapshot,
+    /// The frames that were waiting at the last reset of `xstats`.
+    rx_waiting_at_reset: u64,
+    tx_waiting_at_reset: u64,
 }
 
 impl Statistics {
-    /// Counts from where the card's counters stand.
-    pub fn open(seen: HwCounters) -> Statistics {
+    /// Starts to count from the present values of the card's counters.
+    pub fn open(hw_counters: HwCounters) -> Statistics {
         Statistics {
-            card: MonotonicCounters::starting_at(seen),
+            card: MonotonicCounters::starting_at(hw_counters),
             ..Statistics::default()
         }
     }
 
-    /// Takes in the card's counters, and the queues'. All other calls go by the last update.
+    /// Reads the card's counters and the queues'. All other calls report the state at the last
+    /// update.
     pub fn update(&mut self, read: impl FnOnce() -> Result<HwCounters>) -> Result<()> {
-        // A frame on its way must not be seen at a later stage without the earlier one.
+        // Each direction is read from the end of its path to the start. Otherwise a frame in
+        // transit could be counted at a later stage but not at an earlier one.
         let rx = self.rx.read();
-        let seen = read()?;
+        let hw_counters = read()?;
         (self.now.rx, self.now.tx) = (rx, self.tx.read());
-        self.now.card = self.card.update(seen);
-        let (now, run) = (&self.now, self.now.card.since(&self.at_start));
-        self.backlogs[0].update(&now.rx, balance::unreceived(now, &run));
-        self.backlogs[1].update(&now.tx, balance::unsent(now, &run));
+        self.now.card = self.card.update(hw_counters);
+        let (now, since_start) = (&self.now, self.now.card.since(&self.at_start));
+        self.rx_backlog
+            .update(&now.rx, balance::unreceived(now, &since_start));
+        self.tx_backlog
+            .update(&now.tx, balance::unsent(now, &since_start));
         Ok(())
     }
 
+    /// Takes over the counters of a new start's queues.
     pub fn start(&mut self, rx: Vec<Arc<QueueCounters>>, tx: Vec<Arc<QueueCounters>>) {
         self.rx.start(rx);
         self.tx.start(tx);
         self.at_start = self.now.card;
-        self.backlogs = Default::default();
+        (self.rx_backlog, self.tx_backlog) = Default::default();
     }
 
     /// How many send queues of the last start the application still has.
@@ -106,17 +100,18 @@ impl Statistics {
 
     /// How many frames the open send queues have given to the card, and it has not sent.
     pub fn unsent(&self) -> u64 {
-        self.backlogs[1].waiting
+        self.tx_backlog.waiting
     }
 
-    /// Counts those frames as lost.
+    /// Counts the [`unsent`](Statistics::unsent) frames as lost, when a stop has waited for them in
+    /// vain.
     pub fn count_unsent_as_lost(&mut self) {
         if let frames @ 1.. = self.unsent() {
-            let run = self.now.card.since(&self.at_start);
+            let since_start = self.now.card.since(&self.at_start);
             let lost = &mut self.tx.lost_at_stops;
             lost.lost = lost.lost.wrapping_add(frames);
             lost.lost_bytes =
-                (lost.lost_bytes).wrapping_add(balance::unsent_bytes(&self.now, &run));
+                (lost.lost_bytes).wrapping_add(balance::unsent_bytes(&self.now, &since_start));
         }
     }
 
@@ -127,15 +122,12 @@ impl Statistics {
     pub fn reset_xstats(&mut self) {
         self.reset_stats();
         self.at_xstats_reset = self.now.clone();
-        self.carried = self.waiting();
-    }
-
-    fn waiting(&self) -> [u64; 2] {
-        self.backlogs.each_ref().map(|backlog| backlog.waiting)
+        self.rx_waiting_at_reset = self.rx_backlog.waiting;
+        self.tx_waiting_at_reset = self.tx_backlog.waiting;
     }
 
     pub fn stats(&self) -> PortStats {
-        let Totals { card, rx, tx } = self.now.since(&self.at_stats_reset);
+        let Snapshot { card, rx, tx } = self.now.since(&self.at_stats_reset);
         let (rx, tx) = (rx.sum().stats(), tx.sum().stats());
         let refused = card.sum(&[Stat::Damaged, Stat::TooLong, Stat::RxVportErrors]);
         PortStats {
@@ -163,17 +155,17 @@ impl Statistics {
             ("rx_mbuf_allocation_errors", stats.rx_no_buffer),
         ];
         let mut all = Vec::from(basic.map(|(name, value)| (name.into(), value)));
-        let Totals { rx, tx, .. } = self.now.since(&self.at_stats_reset);
-        for (number, queue) in rx.each().iter().enumerate() {
+        let Snapshot { rx, tx, .. } = self.now.since(&self.at_stats_reset);
+        for (number, queue) in rx.per_queue().iter().enumerate() {
             all.push((format!("rx_q{number}_packets"), queue.packets));
             all.push((format!("rx_q{number}_bytes"), queue.bytes));
             all.push((format!("rx_q{number}_errors"), queue.errors));
         }
-        for (number, queue) in tx.each().iter().map(|it| it.stats()).enumerate() {
+        for (number, queue) in tx.per_queue().iter().map(|it| it.stats()).enumerate() {
             all.push((format!("tx_q{number}_packets"), queue.packets));
             all.push((format!("tx_q{number}_bytes"), queue.bytes));
         }
-        let Totals { card, rx, .. } = self.now.since(&self.at_xstats_reset);
+        let Snapshot { card, rx, .. } = self.now.since(&self.at_xstats_reset);
         all.push(("rx_wqe_errors".into(), rx.sum().errors));
         all.extend(card.named().map(|(name, value)| (name.into(), value)));
         all
@@ -188,10 +180,10 @@ impl Statistics {
     }
 
     pub fn account(&self) -> Account {
-        let (period, waiting) = (self.now.since(&self.at_xstats_reset), self.waiting());
+        let period = self.now.since(&self.at_xstats_reset);
         Account {
-            receive: balance::receive(&period, self.carried[0], waiting[0]),
-            send: balance::send(&period, self.carried[1], waiting[1]),
+            receive: balance::receive(&period, self.rx_waiting_at_reset, self.rx_backlog.waiting),
+            send: balance::send(&period, self.tx_waiting_at_reset, self.tx_backlog.waiting),
         }
     }
 }

@@ -30,6 +30,26 @@ impl Action {
 
 /// A flow rule. Of the rules that match a frame one applies: that with the lowest `priority`, and
 /// among equals the oldest.
+///
+/// ```
+/// # use mlx_pmd::model::{Model, Profile};
+/// # use mlx_pmd::*;
+/// # let (model, domain) = (Model::builder(Profile::Cx6dx).build(), Domain::default());
+/// # let card = Card::open(domain.attach_model(&model)?, &CardOptions::default())?;
+/// # let config = PortConfig::default().with_rx_queues(2);
+/// # let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+/// # let mut port = card.port(0)?;
+/// # let queues = port.start(&config, &pool)?;
+/// // Count DNS queries, and deliver them to queue 1 of a started port.
+/// let pattern = [
+///     Item::new(Header::Ipv4),
+///     Item::new(Header::Udp).is(Field::Destination, 53),
+/// ];
+/// let id = port.create_rule(&Rule::new(pattern, [Action::Queue(1), Action::Count]))?;
+/// assert_eq!(port.query_rule(id)?.packets, 0);
+/// port.destroy_rule(id)?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rule {
