@@ -7,8 +7,10 @@
 //!   child, the descriptor is replaced by an unused eventfd and the mapping by private zeroes, so
 //!   nothing that the child does can reach a card.
 //! - [`ProcessLocal`] wraps driver state. A child leaks the value instead of dropping it, and
-//!   [`ProcessLocal::checked`] gives it an error. Every public type keeps its driver state in one, so
-//!   no destructor below the API has to know about `fork`.
+//!   [`ProcessLocal::checked`] gives it an error. Cards, ports, queues, regions, clocks and domains
+//!   keep their state in one, so the destructors below them need not know about `fork`.
+//!
+//! Packets return to their pool in a child too, so the pools' locks are held across a fork, by [`around`].
 #![allow(unsafe_code)]
 
 use std::cell::Cell;

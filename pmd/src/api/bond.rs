@@ -21,7 +21,8 @@ use crate::sync::lock;
 /// first port's address, and a link while either has one. Link settings are written to both ports
 /// and read from the first.
 ///
-/// Each send queue has a home port, 0 or 1, and uses the other while only that has a link.
+/// Each send queue has a home port, 0 or 1. It uses the other port only while its home port is down
+/// and the other is up.
 ///
 /// The bond ends when it and all its queues are dropped. The cards' own ports can then be taken again.
 pub struct Bond {
@@ -88,7 +89,8 @@ impl Bond {
         Ok([self.cards[0].module()?, self.cards[1].module()?])
     }
 
-    /// A new context. It starts at the port that the card's counter names, and advances that.
+    /// A new context. The bond hands out its two ports in turn, and the context starts at the next
+    /// one.
     pub fn context(&self) -> SendContext {
         SendContext {
             next_port: driver(&mut lock(&self.port.state).driver)
@@ -98,8 +100,8 @@ impl Bond {
         }
     }
 
-    /// Opens one more send queue on a started bond, with no context: its home is the port that the
-    /// card's counter names, which advances. The queues of [`Port::start`] get theirs in this way too.
+    /// Opens one more send queue on a started bond, without a context. Its home is the next port in
+    /// the bond's own rotation. The queues of [`Port::start`] get theirs in this way too.
     pub fn open_tx_queue(&self) -> Result<TxQueue> {
         open(
             &self.port.state,
@@ -108,7 +110,7 @@ impl Bond {
         )
     }
 
-    /// Opens one whose home is `port`, 0 or 1. No counter advances.
+    /// Opens one more send queue whose home is `port`, 0 or 1. This does not advance any rotation.
     pub fn open_tx_queue_on(&self, port: usize) -> Result<TxQueue> {
         Error::check_range("the bond's port", port, 0..=1)?;
         open(

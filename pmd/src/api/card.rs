@@ -156,8 +156,8 @@ impl Card {
         Region::new(Family::clone(&self.family), memory, config.into())
     }
 
-    /// Finds the card's own among `functions` by its unique id, and opens the Data-Direct path
-    /// through it until the card closes. Returns its place in the list.
+    /// Finds the card's own Data-Direct function among `functions` by its unique id, and enables
+    /// Data-Direct through it until the card closes. Returns its index in the list.
     pub fn pair(&self, functions: &[DirectFunction]) -> Result<usize> {
         let Family::Mlx5(card) = &*self.family else {
             return Err(self.family.no_data_direct());
@@ -186,7 +186,8 @@ impl Card {
         self.family.domain()
     }
 
-    /// Serves the firmware and returns the next event, if there is one. It fails if the card has.
+    /// Serves firmware's requests and returns the next event, if there is one. It fails if the card
+    /// has died.
     ///
     /// The driver has no thread of its own, so call this a few times a second from any thread.
     /// With nothing to do it reads a few registers and makes no system call. If the card is in a

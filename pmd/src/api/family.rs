@@ -148,7 +148,7 @@ impl Family {
         let mut config = RegionConfig::from(Access::LOCAL_WRITE);
         config.data_direct = pool.config().data_direct;
         if options.relaxed_ordering {
-            config.access = config.access | Access::RELAXED_ORDERING;
+            config.access |= Access::RELAXED_ORDERING;
         }
         // A pool is registered once, and one command costs less than creating the UMR queue.
         if matches!(self, Family::Mlx5(_)) && !config.data_direct {

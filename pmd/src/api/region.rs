@@ -141,8 +141,8 @@ impl Region {
 
     /// Changes its rights. The keys stay where UMR can do that, and are replaced elsewhere.
     ///
-    /// After a failure [`info`](Region::info) shows every right that the region may have. One
-    /// that may have left a second key for peers turns the card's DMA off.
+    /// After a failure, [`info`](Region::info) shows every right that the region may have. If the
+    /// failure may have left a second key that peers can use, the card's DMA is turned off.
     pub fn set_access(&mut self, access: Access) -> Result<()> {
         let config = RegionConfig {
             access,
@@ -163,9 +163,10 @@ impl Region {
     /// Registers other memory in place of its own, which it returns. The keys stay where UMR can do
     /// that, and are replaced elsewhere.
     ///
-    /// After a failure the error holds the new memory, and the region its old. A failure of the card
-    /// may have revoked its key; `set_access` makes a new one. One that may have left a key for peers to
-    /// the new memory turns the card's DMA off.
+    /// After a failure the error holds the new memory, and the region keeps its old memory. If the
+    /// card failed, the region's key may have been revoked, and `set_access` makes a new one. If
+    /// the failure may have left a key by which peers can reach the new memory, the card's DMA is
+    /// turned off.
     pub fn set_memory(
         &mut self,
         memory: Memory,

@@ -126,7 +126,7 @@ layout! {
         ipoib_csum:    bool @ 0x44[7],
         srq:           bool @ 0x44[6],
         reserved_uars: u8  @ 0x48[31:28],
-        /// In MiB.
+        /// Log2 of the size of the UAR area, in MiB.
         uar_size:      u8  @ 0x48[21:16],
         min_page_size: u8  @ 0x48[7:0],
         reserved_pds:  u8  @ 0x64[31:28],

@@ -21,7 +21,7 @@ const MAX_ENTRY: u16 = 1024;
 pub(crate) struct TableLayout {
     /// The size of one entry in bytes.
     pub entry: usize,
-    /// A power of two, or zero.
+    /// The number of entries: a power of two, or zero.
     pub count: usize,
     pub base: u64,
 }
@@ -124,7 +124,7 @@ impl Chunk {
 
 /// The mapped parts of ICM.
 pub(super) struct Icm {
-    /// By ICM address.
+    /// The mapped chunks, by ICM address.
     chunks: BTreeMap<u64, Chunk>,
     /// Chunks without a user, which stay mapped up to a limit.
     idle: BTreeSet<u64>,
@@ -181,7 +181,7 @@ impl Icm {
         len: usize,
     ) -> Result<()> {
         let words = Ring::new(domain, len / 8)?;
-        // A chunk fits one command.
+        // One command can map a whole chunk, so there is only one.
         let mapped = hcr.run(&map_commands(MAP_ICM, words.iova(0), len, Some(address))[0]);
         // Unless firmware refused the command, it may be using the memory.
         if !matches!(mapped, Err(Error::Command { .. })) {

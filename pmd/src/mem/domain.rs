@@ -14,8 +14,9 @@ use crate::sync::lock;
 /// An address space that cards share. Cards in one domain can use the same [`Pool`], and so
 /// forward to each other without a copy.
 ///
-/// Attach every device first, then create the pools, then open the cards: a pool that does not fit
-/// then shows before any card has been reset. What firmware wants is known only after that.
+/// Attach every device first, then create the pools, then open the cards. A pool that does not fit
+/// the memory limits then fails before any card has been reset. How much memory firmware needs is
+/// known only once its card is opened.
 ///
 /// [`Pool`]: crate::Pool
 #[derive(Clone, Default)]

@@ -96,8 +96,8 @@ impl Memory {
 
     /// Maps bytes that the application already has, without a copy.
     ///
-    /// The IOMMU works in whole pages, so only a card's key, and not the IOMMU, keeps it from the
-    /// heap around them. Unlike other DMA memory, they are inherited by `fork`.
+    /// The IOMMU maps whole pages, so the heap around these bytes is protected from the card only
+    /// by the bounds of its key. Unlike other DMA memory, adopted bytes are inherited by `fork`.
     pub fn adopt(domain: &Domain, bytes: Box<[u8]>) -> Result<Memory, Refused<Box<[u8]>>> {
         if bytes.is_empty() {
             return Memory::new(domain, 0).map_err(|error| Refused::new(error, bytes));

@@ -3,9 +3,7 @@
 
 use std::sync::Arc;
 
-use super::backend::Object;
-use super::backend::allocate;
-use super::backend::{Backend, Command};
+use super::backend::{Backend, Command, Object, allocate};
 use super::hca::Hca;
 use super::layout::counters::*;
 use super::layout::opcode::{self, LIMITS_EXCEEDED, NO_RESOURCES};

@@ -25,7 +25,7 @@ layout! {
     }
 
     MptPages[0x40] = "!struct mthca_mpt_entry" {
-        /// A logarithm, counted from 4 KiB.
+        /// Log2 of the page size, in units of 4 KiB.
         page_size: u32 @ 0x04[31:0],
         mtt_seg:   u64 @ 0x2c,
     }

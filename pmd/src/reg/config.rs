@@ -38,8 +38,8 @@ pub struct RegionConfig {
     pub page_size: Option<usize>,
     /// By default the cheapest that the card has.
     pub method: Option<Method>,
-    /// Have the card's [second function](crate::Card::pair) carry the data. The memory has to start
-    /// at the edge of a page.
+    /// Whether the card's [second function](crate::Card::pair) carries the data. The memory then
+    /// has to start at a page boundary.
     pub data_direct: bool,
 }
 

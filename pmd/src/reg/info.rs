@@ -12,7 +12,7 @@ pub struct RegionInfo {
     pub access: Access,
     /// Whether the card's reads of it are under relaxed ordering.
     pub relaxed_reads: bool,
-    /// Whether its writes are.
+    /// Whether the card's writes to it are under relaxed ordering.
     pub relaxed_writes: bool,
     /// Whether the card's second function carries the data.
     pub data_direct: bool,

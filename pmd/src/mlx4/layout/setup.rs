@@ -46,7 +46,7 @@ layout! {
 
     InitHcaRest[0x200] = "!INIT_HCA_*_OFFSET in fw.c" {
         version:            u8   @ 0x00[31:24],
-        /// Counted from 16 bytes.
+        /// Log2 of the cache line size, in units of 16 bytes.
         log_cache_line:     u8   @ 0x0c[15:13],
         set_cache_line:     bool @ 0x0c[12],
         rss_fragments:      bool @ 0x14[13],
@@ -75,7 +75,8 @@ layout! {
     EqContext[0x40] = "!struct mlx4_eq_context" {
         state:    u8  @ 0x00[11:8],
         log_size: u8  @ 0x0c[31:24],
-        /// Its top byte is the logarithm of the page size, counted from 4 KiB.
+        /// The address of the first MTT entry. Its top byte holds log2 of the page size in 4 KiB
+        /// units, which is zero here.
         mtt_addr: u64 @ 0x18,
     }
 

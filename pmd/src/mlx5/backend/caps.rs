@@ -1,5 +1,8 @@
 //! The capabilities of a function, as QUERY_HCA_CAP gave them when it was opened.
 
+use crate::bus::Nic;
+use crate::error::{Feature, Result};
+use crate::layout::{Layout, Value};
 use crate::mlx5::layout::caps::*;
 
 pub(crate) struct HcaCaps {
@@ -10,6 +13,49 @@ pub(crate) struct HcaCaps {
     pub general_2: GeneralCaps2,
     pub ethernet: EthernetCaps,
     pub flow_table: FlowTableProperties,
-    /// On a card without RoCE, only the clocks that a queue pair can have.
+    /// On a card without RoCE, only `qp_ts_format` is set, to the same value as for SQs.
     pub roce: RoceCaps,
+}
+
+impl HcaCaps {
+    /// Reads the capability pages that `general` announces, each by `query_hca_cap`. Fails if the
+    /// function cannot carry Ethernet.
+    pub(super) fn query(
+        nic: &dyn Nic,
+        version: String,
+        general: GeneralCaps,
+        mut query_hca_cap: impl FnMut(u16) -> Result<Vec<u8>>,
+    ) -> Result<HcaCaps> {
+        let require = |present: bool, name: &str| match present {
+            true => Ok(()),
+            false => Err(nic.unsupported(
+                Feature::Ethernet,
+                format!("the function cannot carry Ethernet: it lacks the capability {name}"),
+            )),
+        };
+        require(general.eth_net_offloads, "eth_net_offloads")?;
+        require(general.nic_flow_table, "nic_flow_table")?;
+        let flow_table = FlowTableCaps::decode(&query_hca_cap(QUERY_FLOW_TABLE)?).receive;
+        require(flow_table.ft_support, "ft_support")?;
+        let ethernet = EthernetCaps::decode(&query_hca_cap(QUERY_ETHERNET)?);
+        let general_2 = match general.hca_cap_2 {
+            true => GeneralCaps2::decode(&query_hca_cap(QUERY_GENERAL_2)?),
+            false => GeneralCaps2::ZERO,
+        };
+        let roce = match general.roce {
+            true => RoceCaps::decode(&query_hca_cap(QUERY_ROCE)?),
+            false => RoceCaps {
+                qp_ts_format: general.sq_ts_format,
+                ..RoceCaps::ZERO
+            },
+        };
+        Ok(HcaCaps {
+            version,
+            general,
+            general_2,
+            ethernet,
+            flow_table,
+            roce,
+        })
+    }
 }

@@ -41,15 +41,11 @@ pub(crate) enum VportChange<'a> {
     /// The longest frame, with its FCS.
     Mtu(u16),
     /// The administrative state of the e-switch's uplink.
-    Uplink {
-        up: bool,
-    },
+    Uplink { up: bool },
     /// Whether the e-switch loops the function's own frames back to it.
     LocalLoopback(bool),
-    Promiscuous {
-        all: bool,
-        multicast: bool,
-    },
+    /// Whether the vport takes all frames, and whether it takes all multicast frames.
+    Promiscuous { all: bool, multicast: bool },
     /// Replaces the allowed addresses of `list`, which is `LIST_UNICAST` or `LIST_MULTICAST`.
     Addresses {
         list: u8,
@@ -84,7 +80,7 @@ pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
     /// The ways to register memory, cheapest first. UMR is one only if the driver knows the IOVAs.
     fn registration_methods(&self) -> &'static [Method];
 
-    /// Also fills in the EQ and the UAR that every CQ has to name.
+    /// Creates a CQ. It also fills in the EQ and the UAR, which every CQ context has to name.
     fn create_cq(&self, context: CqContext, memory: &QueueMemory) -> Result<u32>;
 
     fn create_rq(&self, context: RqContext, memory: &QueueMemory) -> Result<u32>;
@@ -106,6 +102,7 @@ pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
 
     fn modify_vport(&self, change: VportChange) -> Result<()>;
 
+    /// Reads the card's timer. The value is in the format of a CQE's timestamp.
     fn read_clock(&self, format: ClockFormat) -> u64;
 
     /// Whether the host lets the function set the relaxed-ordering bit of its PCIe requests.

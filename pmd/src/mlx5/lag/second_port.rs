@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::ether::{MacAddress, RxMode};
-use crate::mlx5::backend::Backend;
-use crate::mlx5::backend::Object;
+use crate::mlx5::backend::{Backend, Object};
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
 use crate::mlx5::{l2_table, vport};
 

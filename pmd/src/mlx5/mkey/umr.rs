@@ -1,4 +1,4 @@
-//! The UMR queue: a QP whose WQEs change mkeys, which is much faster than a firmware command.
+//! The UMR queue: a QP whose WQEs change mkeys without a firmware command.
 //!
 //! The card reads an mkey's translation entries from staging pages. Each page belongs to one WQE
 //! until that completes, so the driver writes the next chunks while the card reads the earlier
@@ -12,8 +12,7 @@ use crate::datapath::layout::SEGMENT;
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::{DmaRegion, Ring};
-use crate::mlx5::backend::Backend;
-use crate::mlx5::backend::{Dependencies, Object};
+use crate::mlx5::backend::{Backend, Dependencies, Object};
 use crate::mlx5::layout::PAGE;
 use crate::mlx5::layout::descriptors::SIGNALLED;
 use crate::mlx5::layout::mkey::*;
@@ -21,7 +20,7 @@ use crate::mlx5::layout::qp::{SMALL_FENCE, WQE_UMR};
 use crate::mlx5::qp::{Purpose, QueuePair};
 use crate::reg::{self, Chunk, FillStats, Method, MttWriter, PageList, RegionConfig, Request};
 
-/// This is also the most WQEs that are outstanding at once.
+/// The number of staging pages, and so the most WQEs that are outstanding at once.
 const STAGING_PAGES: usize = 16;
 const WORD: usize = 8;
 const WQE_BODY_HEADER: usize = UmrControl::SIZE + MkeyContext::SIZE;

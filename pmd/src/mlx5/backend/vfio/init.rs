@@ -131,18 +131,10 @@ impl Firmware {
         if general.driver_version {
             self.set_driver_version()?;
         }
-        let (ethernet, flow_table) = self.ethernet_capabilities(&general)?;
-        let general_2 = match general.hca_cap_2 {
-            true => GeneralCaps2::decode(&self.query_hca_cap(QUERY_GENERAL_2)?),
-            false => GeneralCaps2::ZERO,
-        };
-        let roce = match general.roce {
-            true => RoceCaps::decode(&self.query_hca_cap(QUERY_ROCE)?),
-            false => RoceCaps {
-                qp_ts_format: general.sq_ts_format,
-                ..RoceCaps::ZERO
-            },
-        };
+        let function = self.function.clone();
+        let caps = HcaCaps::query(&*function, version, general, |page| {
+            self.query_hca_cap(page)
+        })?;
         let uar = self
             .query::<Number>(&Command::bare(opcode::ALLOC_UAR))?
             .number;
@@ -150,14 +142,7 @@ impl Firmware {
         let create = self.live_memory()?.eq.create_command(uar, &general);
         let eqn = self.query::<SmallNumber>(&create)?.number;
         self.live_memory()?.eq.created = Some((eqn, general.uar_offset(uar)));
-        Ok(HcaCaps {
-            version,
-            general,
-            general_2,
-            ethernet,
-            flow_table,
-            roce,
-        })
+        Ok(caps)
     }
 
     /// Selects interface step (ISSI) 1. Ethernet objects such as RQs and TIRs do not exist in step
@@ -238,28 +223,6 @@ impl Firmware {
                 .append(&page),
         )?;
         Ok(general)
-    }
-
-    fn ethernet_capabilities(
-        &mut self,
-        general: &GeneralCaps,
-    ) -> Result<(EthernetCaps, FlowTableProperties)> {
-        let missing = if !general.eth_net_offloads {
-            "eth_net_offloads"
-        } else if !general.nic_flow_table {
-            "nic_flow_table"
-        } else {
-            let tables = FlowTableCaps::decode(&self.query_hca_cap(QUERY_FLOW_TABLE)?).receive;
-            if tables.ft_support {
-                return Ok((
-                    EthernetCaps::decode(&self.query_hca_cap(QUERY_ETHERNET)?),
-                    tables,
-                ));
-            }
-            "ft_support"
-        };
-        let what = format!("the function cannot carry Ethernet: it lacks the capability {missing}");
-        Err(self.function.unsupported(Feature::Ethernet, what))
     }
 
     fn teardown(&mut self) -> Result<()> {
