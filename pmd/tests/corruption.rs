@@ -207,7 +207,7 @@ fn firmware_cannot_ask_for_any_amount_of_memory() {
     for profile in [Profile::Cx3, Profile::Arbel] {
         let corruptions = ["qpc_entry", "reserved_qps", "max_icm_size"];
         let corruptions =
-            corruptions.map(|name| set_field(profile, &format!("Limits.{name}"), u64::MAX));
+            corruptions.map(|name| set_field(profile, &format!("DevCap.{name}"), u64::MAX));
         assert_refused(
             Setup::new(profile, 0),
             &corruptions,

@@ -74,7 +74,7 @@ const MLX5: &[Reply] = &[
     (ACCESS_REG, 0xc00e, "Dtor", 0x10),
 ];
 /// The replies that ConnectX-3 and InfiniHost have in common.
-const OLDER: &[Reply] = &[(0x03, 0, "Limits", 0), (0x04, 0, "Firmware", 0)];
+const OLDER: &[Reply] = &[(0x03, 0, "DevCap", 0), (0x04, 0, "QueryFwOut", 0)];
 const CONNECTX_3: &[Reply] = &[
     (0x03, 0, "Caps", 0),
     (0x43, 0, "QueryPortOut", 0),
