@@ -2,15 +2,17 @@
 
 use std::fmt;
 
+use crate::data_direct::{DirectFunction, unique_id};
 use crate::device::Device;
-use crate::direct::{DirectFunction, unique_id};
 use crate::mlx4::Mlx4;
 use crate::mlx5::Mlx5;
+use crate::model::Model;
 use crate::mthca::Mthca;
+use crate::options::Options;
 use crate::port::Port;
+use crate::profile::Profile;
 use crate::vpd::Vpd;
 use crate::wire::Wire;
-use crate::{Model, Profile};
 
 /// What an mlx5 card offers of PCIe relaxed ordering. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,35 +30,6 @@ pub struct RelaxedOrdering {
     pub read_pci_enabled: bool,
     /// The relaxed-ordering bit of the PCIe device control register, after each reset.
     pub pci_control: bool,
-}
-
-/// The choices that a card family needs to know.
-#[derive(Clone, Debug)]
-pub(crate) struct Options {
-    pub profile: Profile,
-    pub index: u8,
-    /// The PCI function number.
-    pub function: u8,
-    /// The address of the card's first function, if this is the second.
-    pub first_mac: Option<[u8; 6]>,
-    pub vf: bool,
-    pub trusted: bool,
-    pub infiniband: bool,
-    pub hidden_ddr: bool,
-    pub pci_relaxed_ordering: bool,
-    pub capabilities: Vec<(String, u64)>,
-}
-
-impl Options {
-    /// The address of the function's first port.
-    pub fn mac(&self) -> [u8; 6] {
-        self.macs()[usize::from(self.function)]
-    }
-
-    /// A locally administered address for each port.
-    pub fn macs(&self) -> [[u8; 6]; 2] {
-        [0, 1].map(|port| [0x02, 0x15, 0xb3, port, u8::from(self.vf), self.index])
-    }
 }
 
 /// Builds a [`Model`]. Start with [`Model::builder`].
@@ -237,5 +210,12 @@ impl fmt::Debug for Builder {
             .field("name", &self.name)
             .field("options", &self.options)
             .finish_non_exhaustive()
+    }
+}
+
+impl Model {
+    /// Starts to describe a function: a physical one with an Ethernet port, unless told otherwise.
+    pub fn builder(profile: Profile) -> Builder {
+        Builder::new(profile)
     }
 }

@@ -3,14 +3,14 @@
 use std::any::Any;
 use std::ops::Range;
 
+use crate::card_memory::CardMemory;
 use crate::fault::Faults;
-use crate::icm::card_memory::CardMemory;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
+use crate::key_info::{KeyInfo, Pieces};
 use crate::pci::Identity;
-use crate::peer::Pieces;
 use crate::port::Port;
-use crate::report::Report;
-use crate::{Counters, KeyInfo, QueueInfo};
+use crate::queue_info::QueueInfo;
+use crate::report::{Counters, Report};
 
 /// What a card can reach during one register access or one step.
 pub struct Host<'a> {
@@ -113,13 +113,4 @@ pub trait Device: Any + Send {
         bytes: Range<u64>,
         write: bool,
     ) -> Result<Pieces, String>;
-}
-
-pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
-    a.start < b.end && b.start < a.end
-}
-
-/// The range of `len` bytes from `start`, cut off at the end of the address space.
-pub fn span(start: u64, len: u64) -> Range<u64> {
-    start..start.saturating_add(len)
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::corruption::Liar;
+
 /// Something that goes wrong through no fault of the driver, so it is no violation.
 ///
 /// A reset ends only [`DeadFirmware`](Fault::DeadFirmware), [`HangUmr`](Fault::HangUmr) and the
@@ -105,7 +107,7 @@ struct Trap {
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
     traps: Vec<Trap>,
-    pub liar: crate::lie::Liar,
+    pub liar: Liar,
     pub complete_hung: bool,
     /// How much longer a slow command takes.
     slow: Option<Duration>,

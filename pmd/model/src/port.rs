@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Instant;
 
+use crate::ether::frame::pad;
 use crate::wire::Wire;
 
-/// The shortest frame on a cable, without its check sequence.
-const MIN_FRAME: usize = 60;
 /// How many buffers of injected frames are kept for reuse.
 const SPARE_BUFFERS: usize = 1024;
 
@@ -32,12 +31,6 @@ pub struct Port {
     error: Option<io::Error>,
     /// The time of this step, if the wire or the caller has fixed it.
     pub now: Option<Instant>,
-}
-
-pub fn pad(frame: &mut Vec<u8>) {
-    if frame.len() < MIN_FRAME {
-        frame.resize(MIN_FRAME, 0);
-    }
 }
 
 impl Port {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::Model;
+use crate::model::Model;
 
 /// Idle rounds after which the thread sleeps instead of yielding.
 const PATIENCE: u32 = 200;

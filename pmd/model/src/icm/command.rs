@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::PAGE;
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::command::{Command, Outcome, Status, ensure, not_modelled, violation};
 use super::mtt::{ENTRY, Footprint, Mtt};
-use crate::KeyInfo;
-use crate::device::{overlap, span};
-use crate::iommu::Dma;
+use crate::iommu::dma::{Dma, Path};
+use crate::key_info::{KeyInfo, Pieces};
 use crate::layout::{Field, array, layout};
+use crate::range::{overlap, range_at};
 
 layout! {
     /// What an MPT entry has in the same place on both families.
@@ -41,13 +41,6 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn remote(write: bool) -> Access {
-        match write {
-            true => Access::RemoteWrite,
-            false => Access::RemoteRead,
-        }
-    }
-
     fn needs(self) -> (Field, Option<u32>) {
         match self {
             Access::LocalRead { pd } => (mpt::local_read, Some(pd)),
@@ -107,7 +100,7 @@ impl Keys {
     /// Where the MPT entry of this index lies in the store.
     fn place(&self, index: u32) -> Range<u64> {
         let size = self.geometry.entry_size;
-        span(self.geometry.base + u64::from(index) * size, size)
+        range_at(self.geometry.base + u64::from(index) * size, size)
     }
 
     /// SW2HW_MPT. `paging` decodes the family's own fields, of an entry that is not physical.
@@ -157,7 +150,7 @@ impl Keys {
         let mut new = Key {
             entry,
             key: key.rotate_left(8 * u32::from(table.rotated)),
-            bounds: span(start, len),
+            bounds: range_at(start, len),
             paging: None,
             entries: 0..0,
             footprint: Footprint::default(),
@@ -269,6 +262,26 @@ impl Keys {
             ..KeyInfo::default()
         };
         self.live.values().map(describe).collect()
+    }
+
+    /// Translates an access by a remote peer into pieces that are contiguous on the bus.
+    pub fn translate_remote(
+        &self,
+        mtt: Mtt,
+        key: u32,
+        bytes: Range<u64>,
+        write: bool,
+    ) -> Result<Pieces, String> {
+        let access = if write {
+            Access::RemoteWrite
+        } else {
+            Access::RemoteRead
+        };
+        let mut pieces = Pieces::new();
+        self.translate(mtt, access, key, bytes, |bus, piece| {
+            pieces.push((Path::Own, bus, piece))
+        })?;
+        Ok(pieces)
     }
 }
 

@@ -18,7 +18,6 @@
 //! }
 //! ```
 
-pub mod card_memory;
 pub mod command;
 pub mod keys;
 pub mod mtt;

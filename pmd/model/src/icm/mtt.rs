@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::be64;
 
 pub const ENTRY: u64 = 8;

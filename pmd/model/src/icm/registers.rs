@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::command::{Command, Failure, Outcome, Status};
-use crate::Statement;
-use crate::device::{Host, overlap, span};
+use crate::corruption::Statement;
+use crate::device::Host;
 use crate::fault::Strike;
 use crate::layout::{be32, layout};
+use crate::range::{overlap, range_at};
 
 pub const BAR_SIZE: u64 = 1 << 20;
 /// Where firmware reports a catastrophic error. QUERY_FW tells the driver; the place is ours.
@@ -78,7 +79,7 @@ impl Registers {
 
     /// Reads BAR 0. False if the offset is left to the family.
     pub fn read(&self, host: &mut Host, offset: u64, data: &mut [u8]) -> bool {
-        let access = span(offset, data.len() as u64);
+        let access = range_at(offset, data.len() as u64);
         if overlap(&access, &HCR) {
             match word_index(&access) {
                 Ok(word) => data.copy_from_slice(&self.hcr[4 * word..][..4]),
@@ -91,12 +92,12 @@ impl Registers {
                 *byte = value;
             }
         }
-        overlap(&access, &span(ERROR_BUFFER, 4 * u64::from(ERROR_WORDS)))
+        overlap(&access, &range_at(ERROR_BUFFER, 4 * u64::from(ERROR_WORDS)))
     }
 
     /// Writes BAR 0. False if the offset is left to the family.
     pub fn write(&mut self, host: &mut Host, offset: u64, data: &[u8]) -> bool {
-        let access = span(offset, data.len() as u64);
+        let access = range_at(offset, data.len() as u64);
         let result = if overlap(&access, &HCR) {
             word_index(&access).and_then(|word| self.write_word(word, data))
         } else if offset != RESET {

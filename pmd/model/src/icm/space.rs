@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::PAGE;
 use super::command::{Command, Outcome, Status, ensure, violation};
 use super::mtt::Store;
-use crate::device::span;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::be64;
+use crate::range::range_at;
 
 pub const MAP_FA: u16 = 0xfff;
 pub const UNMAP_FA: u16 = 0xffe;
@@ -56,7 +56,7 @@ impl Extents {
             if to < start + len {
                 self.insert(to, start + len - to, target + (to - start));
             }
-            removed.push(span(target + (from - start), to - from));
+            removed.push(range_at(target + (from - start), to - from));
         }
         removed
     }
@@ -136,7 +136,7 @@ impl Icm {
                 MAP_ICM => dma.check(bus, len as usize)?,
                 _ => dma.check_writable(bus, len as usize)?,
             }
-            let range = span(bus, len);
+            let range = range_at(bus, len);
             ensure!(
                 self.holder(&range).is_none() && seen.find(&range).is_none(),
                 BadParameter,
@@ -225,7 +225,7 @@ impl Icm {
         let mut seen = Extents::default();
         for (start, bus) in &entries {
             let len = bus.end - bus.start;
-            let range = span(*start, len);
+            let range = range_at(*start, len);
             ensure!(
                 start.is_multiple_of(PAGE) && range.end <= size,
                 BadParameter,
@@ -252,7 +252,7 @@ impl Icm {
         user: impl Fn(&Range<u64>) -> Option<String>,
     ) -> Outcome {
         self.size()?;
-        let range = span(command.in_param, u64::from(command.in_mod) * PAGE);
+        let range = range_at(command.in_param, u64::from(command.in_mod) * PAGE);
         ensure!(
             range.start.is_multiple_of(PAGE) && !range.is_empty(),
             BadParameter,
@@ -298,7 +298,7 @@ impl Icm {
     ) -> Result<(), String> {
         let mut at = range.start;
         while at < range.end {
-            let found = self.mapped.find(&span(at, 1));
+            let found = self.mapped.find(&range_at(at, 1));
             let (start, len, bus) = found.ok_or_else(|| format!("ICM at {at:#x} is not mapped"))?;
             let end = range.end.min(start + len);
             let piece = (at - range.start) as usize..(end - range.start) as usize;
@@ -349,13 +349,13 @@ fn aux_pages(size: u64) -> u64 {
 
 impl Store for Icm {
     fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String> {
-        self.pieces(&span(address, data.len() as u64), |bus, piece| {
+        self.pieces(&range_at(address, data.len() as u64), |bus, piece| {
             dma.read(bus, &mut data[piece]).map_err(|e| e.to_string())
         })
     }
 
     fn write(&self, dma: Dma, address: u64, data: &[u8]) -> Result<(), String> {
-        let range = span(address, data.len() as u64);
+        let range = range_at(address, data.len() as u64);
         self.pieces(&range, |_, _| Ok(()))?;
         self.pieces(&range, |bus, piece| {
             dma.write(bus, &data[piece]).map_err(|e| e.to_string())

@@ -8,11 +8,11 @@ use super::layout::{cq_context as context, cqe, eqe};
 use super::ring::{Entries, Entry, Ring};
 use super::tables::Object;
 use super::{Hca, caps};
-use crate::Statement;
+use crate::corruption::Statement;
 use crate::device::Host;
 use crate::icm::command::{Command, Outcome, ensure};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 
 pub const LENGTH_ERROR: u8 = 0x01;
 pub const OPERATION_ERROR: u8 = 0x02;

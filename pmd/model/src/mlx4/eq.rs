@@ -7,11 +7,11 @@ use super::layout::{eq_context as context, eqe};
 use super::ring::{Entries, Entry, Ring};
 use super::tables::Object;
 use super::{Hca, caps};
-use crate::Statement;
+use crate::corruption::Statement;
 use crate::device::Host;
 use crate::icm::command::{Command, Outcome, ensure};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 
 pub const COMPLETION: u32 = 0x00;
 pub const CQ_ERROR: u32 = 0x04;

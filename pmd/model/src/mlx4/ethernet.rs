@@ -9,12 +9,11 @@ use super::layout::{eqe, port_general, port_info};
 use super::statistics::Statistics;
 use super::{Hca, PORTS, eq};
 use crate::device::Host;
-use crate::frame::{CUSTOMER_VLAN, Cast, Headers};
+use crate::ether::frame::{CUSTOMER_VLAN, Cast, FCS_LEN, Headers};
 use crate::icm::command::{Command, Outcome, ensure, not_modelled};
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::{array, be64};
 
-pub const FCS: usize = 4;
 /// The longest payload, and what Linux adds to it: a header, two tags and the FCS.
 const MAX_PAYLOAD: u32 = 9900;
 const OVERHEAD: u32 = 26;
@@ -147,7 +146,7 @@ impl Ethernet {
 
     #[inline]
     pub fn fits(&self, frame: &[u8]) -> bool {
-        frame.len() + FCS <= self.mtu
+        frame.len() + FCS_LEN <= self.mtu
     }
 
     /// Linux leaves the VLAN filter on in promiscuous mode, so that mode must pass it.

@@ -12,7 +12,7 @@ use super::tables::Table;
 use super::{PORTS, ethernet};
 use crate::icm::command::{Command, Outcome, ensure, not_modelled};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::array;
 
 const ETHERNET: u32 = 1;

@@ -36,14 +36,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use self::tables::Tables;
-use crate::KeyInfo;
 use crate::device::{Device, Host};
-use crate::icm::keys::{Access, Keys};
+use crate::icm::keys::Keys;
 use crate::icm::registers::{self, Registers};
 use crate::icm::space::Icm;
-use crate::iommu::{Dma, Path};
+use crate::iommu::dma::Dma;
+use crate::key_info::{KeyInfo, Pieces};
 use crate::pci::Identity;
-use crate::peer::Pieces;
 use crate::port::Port;
 
 const PORTS: usize = 2;
@@ -259,10 +258,7 @@ impl Device for Mlx4 {
         write: bool,
     ) -> Result<Pieces, String> {
         let hca = self.hca.as_ref().ok_or("the HCA is not open")?;
-        let (mtt, mut pieces) = (hca.tables.mtt(&self.icm, dma), Pieces::new());
-        let collect = |bus, piece| pieces.push((Path::Own, bus, piece));
-        hca.keys
-            .translate(mtt, Access::remote(write), key, bytes, collect)?;
-        Ok(pieces)
+        let mtt = hca.tables.mtt(&self.icm, dma);
+        hca.keys.translate_remote(mtt, key, bytes, write)
     }
 }

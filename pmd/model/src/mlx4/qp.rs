@@ -17,7 +17,7 @@ use super::{Hca, caps};
 use crate::device::Host;
 use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::be32;
 
 const RAW_ETHERNET: u32 = 7;

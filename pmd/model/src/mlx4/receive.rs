@@ -8,7 +8,7 @@ use super::rq::Misplaced;
 use super::steering::Target;
 use super::{Hca, statistics};
 use crate::device::Host;
-use crate::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
+use crate::ether::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
 use crate::icm::space::Icm;
 use crate::port::{Arrival, Port};
 

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use super::tables::Object;
-use crate::Statement;
-use crate::device::{Host, overlap};
+use crate::corruption::Statement;
+use crate::device::Host;
 use crate::icm::command::{Outcome, Status, ensure, violation};
 use crate::icm::mtt::{Footprint, Mtt};
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
 use crate::layout::Field;
+use crate::range::overlap;
 use crate::report::Report;
 
 /// An entry of an EQ or a CQ. In a slot of 64 bytes it is the second half.

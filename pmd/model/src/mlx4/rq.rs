@@ -7,9 +7,10 @@ use super::layout::data_segment;
 use super::qp::Shape;
 use super::ring::{Entry, Ring};
 use super::sq::SEGMENT;
-use crate::device::{Host, span};
+use crate::device::Host;
 use crate::icm::keys::{Access, Keys};
 use crate::icm::mtt::Mtt;
+use crate::range::range_at;
 
 /// Ends a scatter list early.
 const TERMINATOR: u32 = 0x100;
@@ -80,7 +81,7 @@ impl Rq {
                 count => count as usize,
             };
             let (now, later) = rest.split_at(room.min(rest.len()));
-            let bytes = span(data_segment::address.get64(&segment), now.len() as u64);
+            let bytes = range_at(data_segment::address.get64(&segment), now.len() as u64);
             keys.translate(mtt, Access::LocalWrite { pd }, key, bytes, |bus, piece| {
                 copied = copied.and_then(|()| mtt.dma.write(bus, &now[piece]));
             })

@@ -1,8 +1,8 @@
 //! A QP that spreads frames over a range of others.
 
 use super::layout::qp_context as context;
-use crate::frame::{Headers, TCP};
-use crate::hash::{MAX_INPUT, Toeplitz};
+use crate::ether::frame::{Headers, TCP};
+use crate::ether::hash::{MAX_INPUT, Toeplitz};
 
 pub const LOG_MAX_RANGE: u32 = 7;
 const XOR: u32 = 0;

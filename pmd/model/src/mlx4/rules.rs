@@ -7,9 +7,9 @@ use super::commands::known_bits;
 use super::ethernet;
 use super::layout::{rule, specification};
 use super::steering::Target;
-use crate::frame::{Headers, TCP, UDP};
+use crate::ether::frame::{Headers, TCP, UDP};
 use crate::icm::command::{Command, Failure, Outcome, Status, ensure, not_modelled};
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::{array, be16};
 
 const REGULAR: u32 = 0;

@@ -6,13 +6,14 @@ use super::qp::{Path, State};
 use super::receive::Source;
 use super::sq::{BLOCK, Request, SEGMENT, STAMP_OPCODE, Sq};
 use super::{Hca, caps, statistics};
-use crate::device::{Host, span};
-use crate::frame::{CUSTOMER_VLAN, Cast, SERVICE_VLAN};
+use crate::device::Host;
+use crate::ether::frame::{CUSTOMER_VLAN, Cast, SERVICE_VLAN, pad};
+use crate::ether::offload::{self, Wanted, lso_segments};
 use crate::icm::keys::Access;
 use crate::icm::space::Icm;
 use crate::layout::array;
-use crate::offload::{self, Segment, Wanted};
-use crate::port::{self, Port};
+use crate::port::Port;
+use crate::range::range_at;
 
 const NOP: u32 = 0x00;
 const SEND: u32 = 0x0a;
@@ -216,7 +217,7 @@ impl Hca {
                 self.tables.mtt(sender.icm, host.dma),
                 Access::LocalRead { pd: sender.pd },
                 data_segment::key.get(segment),
-                span(data_segment::address.get64(segment), count as u64),
+                range_at(data_segment::address.get64(segment), count as u64),
                 |bus, piece| copied = copied.and(host.dma.read(bus, &mut frame[start..][piece])),
             );
             translated
@@ -258,20 +259,9 @@ impl Hca {
             "a large send cannot have {} bytes of data",
             payload.len()
         );
-        for (number, piece) in payload.chunks(mss).enumerate() {
-            let segment = Segment {
-                number,
-                offset: number * mss,
-                last: (number + 1) * mss >= payload.len(),
-                headers: len,
-                len: len + piece.len(),
-            };
-            sender.frame.clear();
-            sender.frame.extend_from_slice(headers);
-            sender.frame.extend_from_slice(piece);
-            port::pad(sender.frame);
+        for (segment, piece) in lso_segments(len, &payload, mss) {
             require!(
-                segment.adjust(sender.frame, &[]).is_some(),
+                segment.build(sender.frame, headers, piece, &[]),
                 OPERATION_ERROR,
                 "its {len} header bytes do not end with a TCP or UDP header"
             );
@@ -337,7 +327,7 @@ fn finish_frame(frame: &mut Vec<u8>, wqe: &[u8]) {
         let tag = u32::from(kind) << 16 | control::vlan.get(wqe);
         frame.splice(12..12, tag.to_be_bytes());
     }
-    port::pad(frame);
+    pad(frame);
     let wanted = Wanted {
         ip: control::ip_checksum.is_set(wqe),
         transport: control::transport_checksum.is_set(wqe),

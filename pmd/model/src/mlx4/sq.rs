@@ -10,7 +10,7 @@ use super::layout::control_segment;
 use super::qp::Shape;
 use super::ring::Ring;
 use crate::device::Host;
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
 
 pub const SEGMENT: usize = 16;
 pub const BLOCK: usize = 64;

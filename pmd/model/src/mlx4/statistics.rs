@@ -1,7 +1,6 @@
 //! The counters behind DUMP_ETH_STATS and QUERY_IF_STAT.
 
-use super::ethernet::FCS;
-use crate::frame::{Cast, link_header};
+use crate::ether::frame::{Cast, FCS_LEN, link_header};
 
 /// The size of `mlx4_en_stat_out_mbox`.
 pub const DUMP_SIZE: usize = 0xbac;
@@ -59,7 +58,7 @@ fn priority(frame: &[u8]) -> usize {
 impl Direction {
     #[inline]
     pub fn count(&mut self, frame: &[u8]) {
-        let (priority, len) = (priority(frame), frame.len() + FCS);
+        let (priority, len) = (priority(frame), frame.len() + FCS_LEN);
         let class = SIZE_CLASSES.iter().take_while(|&&top| len > top).count();
         self.rows[class][priority] += 1;
         self.rows[GOOD][priority] += 1;

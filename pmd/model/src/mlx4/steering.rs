@@ -3,7 +3,7 @@
 use super::groups::Groups;
 use super::rules::Rules;
 use super::tables::Tables;
-use crate::frame::Headers;
+use crate::ether::frame::Headers;
 use crate::icm::command::{Outcome, Status, violation};
 
 #[derive(Clone, Copy)]

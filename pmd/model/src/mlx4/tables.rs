@@ -4,14 +4,14 @@ use std::fmt;
 use std::ops::Range;
 
 use super::caps::{self, Limits};
-use crate::device::{overlap, span};
 use crate::icm::PAGE;
 use crate::icm::command::{Outcome, ensure, not_modelled};
 use crate::icm::keys::Geometry;
 use crate::icm::mtt::{self, Mtt};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::{be64, layout};
+use crate::range::{overlap, range_at};
 
 layout! {
     init_hca[0x200] {
@@ -108,11 +108,11 @@ impl Table {
     }
 
     fn first(&self, count: u32) -> Range<u64> {
-        span(self.base, u64::from(count) * self.entry)
+        range_at(self.base, u64::from(count) * self.entry)
     }
 
     pub fn place(&self, index: u32) -> Range<u64> {
-        span(self.first(index).end, self.entry)
+        range_at(self.first(index).end, self.entry)
     }
 }
 

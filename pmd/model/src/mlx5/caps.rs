@@ -5,11 +5,13 @@ use super::layout::{
     device_memory, ethernet, flow_fields, flow_table, flow_tables, general, general_2, hca_cap,
     query_vuid_in, query_vuid_out, rdma,
 };
-use super::{Mlx5, connectx4, software};
-use crate::Profile;
-use crate::builder::Options;
-use crate::direct::unique_id;
+use super::software::SW_ICM;
+use super::software::address::advertise;
+use super::{Mlx5, connectx4};
+use crate::data_direct::unique_id;
 use crate::layout::{Field, be32};
+use crate::options::Options;
+use crate::profile::Profile;
 
 pub type Values = &'static [(Field, u32)];
 
@@ -146,7 +148,7 @@ const CX6DX: Card = Card {
         (general::vhca_id, 1),
         (general::steering_format_version, 1),
         (general::device_memory, 1),
-        (general::general_obj_types, 1 << software::SW_ICM),
+        (general::general_obj_types, 1 << SW_ICM),
         (general::fl_rc_qp_when_roce_disabled, 1),
         (general::isolate_vl_tc_new, 1),
         (general::log_max_uctx, 10),
@@ -320,7 +322,7 @@ impl Caps {
         customise(&mut caps);
         if caps.has(general::device_memory) {
             let gvmi = caps.general(general::vhca_id);
-            software::advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
+            advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
             // Overrides decide whether there is such memory, and also win over what it advertises.
             customise(&mut caps);
         }

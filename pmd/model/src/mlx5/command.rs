@@ -1,6 +1,6 @@
 //! What a command handler is given, and how it refuses.
 
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Status {

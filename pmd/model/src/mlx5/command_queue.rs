@@ -5,10 +5,11 @@ use std::ops::Range;
 use super::layout::{access_register_in, command_entry as entry, general, header_in, mailbox};
 use super::opcodes::{self, MANAGE_PAGES, QUERY_PAGES};
 use super::{Mlx5, eq};
-use crate::Statement;
-use crate::device::{Host, overlap, span};
+use crate::corruption::Statement;
+use crate::device::Host;
 use crate::fault::Strike;
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
+use crate::range::{overlap, range_at};
 
 pub const LOG_SLOTS: u32 = 5;
 pub const LOG_STRIDE: u32 = 6;
@@ -251,8 +252,8 @@ impl CommandQueue {
             .hung
             .iter()
             .flat_map(|(_, message)| message.input.iter().chain(&message.output));
-        queue.is_some_and(|address| overlap(&span(address, 4096), range))
-            || blocks.any(|block| overlap(&span(block.address, mailbox::SIZE as u64), range))
+        queue.is_some_and(|address| overlap(&range_at(address, 4096), range))
+            || blocks.any(|block| overlap(&range_at(block.address, mailbox::SIZE as u64), range))
     }
 
     fn slot_address(&self, slot: u32) -> u64 {

@@ -15,9 +15,9 @@ use super::eq::{COUNTER_MASK, Event};
 use super::layout::{cqc, cqe, create_cq_in, general, mini_cqe, modify_cq_in, object};
 use super::objects::Kind;
 use super::ring::{Record, Ring};
-use crate::Statement;
+use crate::corruption::Statement;
 use crate::device::Host;
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
 
 pub type Cqe = [u8; cqe::SIZE];
 type Mini = [u8; mini_cqe::SIZE];

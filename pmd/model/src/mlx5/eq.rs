@@ -5,7 +5,7 @@ use super::layout::{create_eq_in, eqc, eqe, general};
 use super::objects::Kind;
 use super::ring::Ring;
 use super::{MSIX_VECTORS, Mlx5};
-use crate::Statement;
+use crate::corruption::Statement;
 use crate::device::Host;
 
 const COMPLETION: u32 = 0x00;

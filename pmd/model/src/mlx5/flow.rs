@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use super::matching::{Key, agrees, deep_fields, header_fields};
 use super::objects::Slab;
-use super::software::{Icm, Packet};
+use super::software::icm::Icm;
+use super::software::lookup::Packet;
 use super::statistics::Traffic;
 use super::tir::Pick;
-use crate::frame::Headers;
+use crate::ether::frame::Headers;
 
 pub struct Table {
     pub level: u32,

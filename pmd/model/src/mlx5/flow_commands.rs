@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use super::Mlx5;
 use super::command::{Call, Outcome, Status, declined, ensure, not_modelled, violation};
 use super::flow::{Entry, Group, Table};
-use super::layout::*;
+use super::layout::{
+    create_flow_group_in, create_flow_table_in, delete_fte_in, dest_format, destroy_flow_group_in,
+    flow_context, flow_counter, flow_table, flow_table_context, flow_table_in, header_out,
+    modify_flow_table_in, query_flow_counter_in, query_flow_table_out, set_fte_in,
+};
 use super::matching::read_key;
 use super::objects::{Kind, Object};
-use super::software::Target;
+use super::software::address::Target;
 use super::statistics::Traffic;
 use crate::layout::{Field, be32};
 

@@ -4,8 +4,7 @@ use super::clock::Format;
 use super::command_queue::{LOG_SLOTS, LOG_STRIDE};
 use super::layout::general;
 use super::opcodes::DISABLE_HCA;
-use super::registers;
-use super::{Mlx5, caps};
+use super::{Mlx5, caps, registers};
 use crate::device::{Device, Host};
 use crate::layout::be32;
 

@@ -9,7 +9,7 @@ use super::cq::{LENGTH_ERROR, OPERATION_ERROR};
 use super::layout::{
     control_segment as control, data_segment, general, qpc, rdma, remote_address_segment as remote,
 };
-use super::mkey::Remote;
+use super::mkey::access::Remote;
 use super::send::{COMPLETE, Failure, fetch, require};
 use super::sq::{self, BLOCK, SEGMENT, Sq};
 use super::transmit::Sender;

@@ -4,9 +4,9 @@ use super::Mlx5;
 use super::command::{Outcome, ensure, not_modelled};
 use super::layout::{flow_fields as can, flow_table, match_headers as key, match_misc as misc};
 use super::opcodes::reject_stray_bits;
-use crate::frame::{CUSTOMER_VLAN, Headers, SERVICE_VLAN, TCP};
+use crate::ether::frame::{CUSTOMER_VLAN, Headers, SERVICE_VLAN, TCP};
+use crate::ether::tunnel::{Inner, Tunnel};
 use crate::layout::{Field, array, be16, be32};
-use crate::tunnel::{Inner, Tunnel};
 
 /// One part of a frame's fields, a mask or a value, in words that are quick to compare.
 pub type Part = [u64; key::SIZE / 8];

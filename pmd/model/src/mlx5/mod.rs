@@ -57,15 +57,18 @@ mod work_queue;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use self::lag::traffic::Partner;
 use self::layout::general;
+use self::mkey::Keys;
 use self::objects::{Kind, Registry, Slab};
-use crate::builder::Options;
+use self::software::watch::Watched;
 use crate::device::{Device, Host, Sibling};
-use crate::iommu::{Dma, Path};
+use crate::iommu::dma::{Dma, Path};
+use crate::key_info::{KeyInfo, Pieces};
+use crate::options::Options;
 use crate::pci::Identity;
-use crate::peer::Pieces;
 use crate::port::Port;
-use crate::{KeyInfo, QueueInfo};
+use crate::queue_info::QueueInfo;
 
 const MSIX_VECTORS: u16 = 64;
 
@@ -75,7 +78,7 @@ struct Resources {
     registry: Registry,
     eqs: Slab<eq::Eq>,
     cqs: Slab<cq::Cq>,
-    mkeys: mkey::Keys,
+    mkeys: Keys,
     sqs: Slab<Box<sq::Sq>>,
     qps: Slab<Box<qp::Qp>>,
     rqs: Slab<rq::Rq>,
@@ -116,7 +119,7 @@ pub struct Mlx5 {
     sighting: lag::Sighting,
     lag_commands: lag::Tally,
     late_reads: bool,
-    watched: Vec<software::Watched>,
+    watched: Vec<Watched>,
     /// Buffers that are kept so that the packet path does not allocate.
     frame: Vec<u8>,
     untagged: Vec<u8>,
@@ -149,12 +152,7 @@ impl Mlx5 {
     }
 
     /// One step. `partner` is the card's other function, if it has one.
-    fn work(
-        &mut self,
-        host: &mut Host,
-        port: &mut Port,
-        mut partner: Option<lag::Partner>,
-    ) -> bool {
+    fn work(&mut self, host: &mut Host, port: &mut Port, mut partner: Option<Partner>) -> bool {
         self.look_at(partner.as_ref().map(|partner| &*partner.card));
         self.clock.begin_step(port.now);
         let mut busy = self.watch_link(host);
@@ -236,7 +234,7 @@ impl Device for Mlx5 {
     }
 
     fn step_beside(&mut self, host: &mut Host, port: &mut Port, sibling: Sibling) -> bool {
-        self.work(host, port, lag::Partner::new(sibling))
+        self.work(host, port, Partner::new(sibling))
     }
 
     fn sense_link(&mut self, host: &mut Host) -> bool {

@@ -12,12 +12,12 @@ use super::layout::{
     general, modify_vport_state_in, paos, pddr, pfcc, pmtu, query_vport_state_out,
 };
 use crate::device::Host;
+use crate::ether::frame::FCS_LEN;
 
 /// MTUs count the whole frame with a VLAN tag and its check sequence: the payload and 22 bytes.
 pub const DEFAULT_MTU: u32 = 1522;
 pub const MAX_MTU: u32 = 10_000;
 pub const MTUS: RangeInclusive<u32> = 64..=MAX_MTU;
-pub const CHECK_SEQUENCE: usize = 4;
 
 const UP: u32 = 1;
 const DOWN: u32 = 2;
@@ -63,7 +63,7 @@ impl PhysicalPort {
 
     #[inline]
     pub fn fits(&self, len: usize) -> bool {
-        len + CHECK_SEQUENCE <= self.mtu as usize
+        len + FCS_LEN <= self.mtu as usize
     }
 }
 

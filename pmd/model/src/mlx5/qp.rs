@@ -8,18 +8,17 @@
 
 use std::ops::Range;
 
-use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{create_qp_in, general, modify_qp_in, object, qpc};
 use super::loopback::Connection;
-use super::mkey::Domain;
+use super::mkey::access::Domain;
 use super::objects::{Kind, Object};
 use super::rdma::LOG_SEGMENT;
 use super::ring::{Record, Ring};
 use super::sq::{BLOCK, Sq};
 use super::transmit::Sender;
-use super::user;
 use super::work_queue::{State, WorkQueue};
+use super::{Mlx5, user};
 use crate::device::Host;
 use crate::port::Port;
 

@@ -4,8 +4,8 @@ use super::Mlx5;
 use super::ring::{Record, Ring};
 use super::uar::SEND_DOORBELLS;
 use super::work_queue::WorkQueue;
-use crate::iommu::Dma;
-use crate::{QueueInfo, RingInfo};
+use crate::iommu::dma::Dma;
+use crate::queue_info::{QueueInfo, RingInfo};
 
 /// `None` if the ring is scattered in host memory.
 fn locate(dma: Dma, ring: &Ring, record: Record) -> Option<RingInfo> {

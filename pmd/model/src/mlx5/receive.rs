@@ -8,7 +8,7 @@ use super::rq::Misplaced;
 use super::tir::Pick;
 use super::work_queue::State;
 use crate::device::Host;
-use crate::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
+use crate::ether::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
 use crate::port::{Arrival, Port};
 
 /// The frames that one step takes from the wire.

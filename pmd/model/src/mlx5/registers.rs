@@ -2,7 +2,10 @@
 
 use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
-use super::layout::*;
+use super::layout::{
+    access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pddr, pfcc, pmlp,
+    pmtu, ppcnt, pplm, ptys,
+};
 use super::opcodes::reject_stray_bits;
 use crate::layout::{Field, Layout};
 

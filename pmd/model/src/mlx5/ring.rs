@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::command::{Call, Outcome, ensure};
-use crate::device::{overlap, span};
 use crate::layout::be64;
+use crate::range::{overlap, range_at};
 
 /// Where the page list starts in every command that creates a queue.
 const PAGE_LIST: usize = 0x110;
@@ -83,7 +83,7 @@ impl Ring {
         let end = self.start + (1 << (self.log_entries + self.log_stride));
         (0..).zip(&self.pages).map(move |(index, &page)| {
             let first = self.start.saturating_sub(index * size);
-            span(page + first, (end - index * size).min(size) - first)
+            range_at(page + first, (end - index * size).min(size) - first)
         })
     }
 
@@ -130,6 +130,6 @@ impl Record {
     }
 
     pub fn overlaps(self, range: &Range<u64>) -> bool {
-        overlap(&span(self.0, 8), range)
+        overlap(&range_at(self.0, 8), range)
     }
 }

@@ -6,11 +6,12 @@ use super::cq::{self, Cq, Cqe};
 use super::layout::{
     cqe, create_rq_in, data_segment, general, modify_rq_in, next_segment, object, rqc, wq,
 };
-use super::mkey::{Denied, Keys, TERMINATOR};
+use super::mkey::access::Denied;
+use super::mkey::{Keys, TERMINATOR};
 use super::objects::{Kind, Object};
 use super::work_queue::{State, WorkQueue};
 use crate::device::Host;
-use crate::iommu::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, Unmapped};
 
 const SEGMENT: usize = data_segment::SIZE;
 /// Flags in a striding queue's `byte_cnt`, above the count of strides and the length.

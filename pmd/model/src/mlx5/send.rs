@@ -2,14 +2,14 @@
 
 use super::Mlx5;
 use super::cq::{self, FLUSHED, OPERATION_ERROR, PROTECTION_ERROR};
-use super::lag::Partner;
+use super::lag::traffic::Partner;
 use super::layout::{control_segment as control, cqe, general};
-use super::mkey::Denied;
+use super::mkey::access::Denied;
 use super::sq::{self, BLOCK, MAX_SEGMENTS, SEGMENT, Sq};
 use super::transmit::{FIRST_DATA, Sender};
 use super::work_queue::State;
 use crate::device::Host;
-use crate::iommu::Unmapped;
+use crate::iommu::dma::Unmapped;
 use crate::port::Port;
 
 const NOP: u32 = 0x00;

@@ -8,7 +8,7 @@ use super::layout::{
 use super::objects::{Kind, Object};
 use super::umr::Unfenced;
 use super::work_queue::{State, WorkQueue};
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 
 const CYCLIC: u32 = 1;
 pub const BLOCK: usize = 64;

@@ -2,10 +2,13 @@
 
 use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
-use super::layout::*;
+use super::layout::{
+    general, ieee_802_3, per_priority, phys_layer, phys_layer_statistical, ppcnt,
+    query_q_counter_in, query_q_counter_out, query_vnic_env_out, query_vport_counter_in,
+    query_vport_counter_out, rfc_2819, rfc_2863,
+};
 use super::objects::Kind;
-use super::physical_port::CHECK_SEQUENCE;
-use crate::frame::Cast;
+use crate::ether::frame::{Cast, FCS_LEN};
 use crate::layout::Field;
 
 /// The upper ends of RFC 2819's size classes.
@@ -26,7 +29,7 @@ impl Traffic {
     #[inline]
     pub fn add(&mut self, len: usize) {
         self.packets += 1;
-        self.octets += (len + CHECK_SEQUENCE) as u64;
+        self.octets += (len + FCS_LEN) as u64;
     }
 
     pub fn write(self, reply: &mut [u8]) {
@@ -78,10 +81,7 @@ impl PortCounters {
     #[inline]
     pub fn count_received(&mut self, cast: Cast, len: usize) {
         self.received[cast as usize].add(len);
-        if let Some(class) = SIZE_CLASSES
-            .iter()
-            .position(|&end| len + CHECK_SEQUENCE <= end)
-        {
+        if let Some(class) = SIZE_CLASSES.iter().position(|&end| len + FCS_LEN <= end) {
             self.sizes[class] += 1;
         }
     }

@@ -6,10 +6,11 @@ use super::layout::{
     create_rqt_in, create_tir_in, ethernet, general, modify_rqt_in, modify_tir_in, rqtc, tirc,
 };
 use super::objects::{Kind, Object, Slab};
-use crate::frame::{Cast, Headers, TCP, UDP};
-use crate::hash::{self, Toeplitz};
+use super::software::address::Target;
+use crate::ether::frame::{Cast, Headers, TCP, UDP};
+use crate::ether::hash::{self, Toeplitz};
+use crate::ether::tunnel::Tunnel;
 use crate::layout::be32;
-use crate::tunnel::Tunnel;
 
 /// Bits of `selected_fields`.
 const SOURCE_IP: u32 = 1;
@@ -267,7 +268,7 @@ impl Mlx5 {
             &[tir.target, (Kind::Td, tir.transport_domain)],
         )?;
         self.live.tirs.insert(tirn, tir);
-        self.report_icm_address(call, super::software::Target::Tir(tirn));
+        self.report_icm_address(call, Target::Tir(tirn));
         Ok(())
     }
 

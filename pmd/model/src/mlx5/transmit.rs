@@ -7,10 +7,10 @@ use super::layout::{data_segment, ethernet, ethernet_segment, vxlan_udp_dport_in
 use super::send::{Failure, Progress, require};
 use super::sq::{SEGMENT, Sq};
 use crate::device::Host;
-use crate::frame::{CUSTOMER_VLAN, Cast, SERVICE_VLAN};
+use crate::ether::frame::{CUSTOMER_VLAN, Cast, SERVICE_VLAN, pad};
+use crate::ether::offload::{self, Wanted, lso_segments};
 use crate::layout::{Field, array};
-use crate::offload::{self, Segment, Wanted};
-use crate::port::{self, Port};
+use crate::port::Port;
 
 /// An Ethernet header with one VLAN tag.
 const MIN_INLINE: usize = 18;
@@ -123,22 +123,9 @@ impl Mlx5 {
         );
         let mss = ethernet_segment::mss.at(SEGMENT).get(&sq.request) as usize;
         require!(mss != 0, OPERATION_ERROR, "its segment size is zero");
-        for (number, piece) in payload.chunks(mss).enumerate() {
-            let segment = Segment {
-                number,
-                offset: number * mss,
-                last: (number + 1) * mss >= payload.len(),
-                headers: inline,
-                len: inline + piece.len(),
-            };
-            sender.frame.clear();
-            sender.frame.extend_from_slice(headers);
-            sender.frame.extend_from_slice(piece);
-            port::pad(sender.frame);
+        for (segment, piece) in lso_segments(inline, payload, mss) {
             require!(
-                segment
-                    .adjust(sender.frame, &self.live.vxlan_ports)
-                    .is_some(),
+                segment.build(sender.frame, headers, piece, &self.live.vxlan_ports),
                 OPERATION_ERROR,
                 "its {inline} inline bytes do not end with a TCP or UDP header"
             );
@@ -246,7 +233,7 @@ impl Mlx5 {
             "{} bytes are no frame",
             frame.len()
         );
-        port::pad(frame);
+        pad(frame);
         let offloads = &sq.request[SEGMENT..FIRST_DATA];
         if ethernet_segment::cs_flags.is_set(offloads) {
             let wanted = |ip: Field, transport: Field| Wanted {

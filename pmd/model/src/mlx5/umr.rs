@@ -16,7 +16,7 @@ use super::objects::Kind;
 use super::send::Failure;
 use super::sq::Sq;
 use crate::device::Host;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::{Field, be64};
 
 /// Lists and their offsets are counted in these, and aligned to four of them.

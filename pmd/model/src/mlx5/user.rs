@@ -7,8 +7,8 @@ use super::Mlx5;
 use super::command::{Call, Outcome, ensure};
 use super::layout::{create_umem_in, general};
 use super::objects::Kind;
-use crate::device::{overlap, span};
 use crate::layout::be64;
+use crate::range::{overlap, range_at};
 
 /// The kernel's own commands, and those for objects that every context may use.
 const NO_CONTEXT: [u32; 2] = [0, 0xffff];
@@ -23,13 +23,13 @@ pub struct Umem {
 
 impl Umem {
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        let held = |&page| overlap(&span(page, 1 << self.log_page), range);
+        let held = |&page| overlap(&range_at(page, 1 << self.log_page), range);
         self.pages.iter().any(held)
     }
 
     /// The pages of 4 KiB that hold `len` bytes from `offset`, and where those start in the first.
     pub fn locate(&self, offset: u64, len: u64) -> Outcome<(Vec<u64>, u64)> {
-        let bytes = span(self.start.saturating_add(offset), len);
+        let bytes = range_at(self.start.saturating_add(offset), len);
         ensure!(
             bytes.end <= (self.pages.len() as u64) << self.log_page,
             BadParameter,

@@ -7,8 +7,8 @@ use super::layout::{
     nic_vport_context as context, query_nic_vport_context_in, query_nic_vport_context_out,
     set_l2_table_entry_in,
 };
-use super::physical_port::{CHECK_SEQUENCE, DEFAULT_MTU, MTUS};
-use crate::frame::Cast;
+use super::physical_port::{DEFAULT_MTU, MTUS};
+use crate::ether::frame::{Cast, FCS_LEN};
 use crate::layout::array;
 
 /// An entry of an address list: a MAC address after two reserved bytes, or a VLAN.
@@ -64,7 +64,7 @@ impl Mlx5 {
     /// A virtual function's MTU has no effect: only its physical function's counts.
     #[inline]
     pub(super) fn vport_fits(&self, len: usize) -> bool {
-        self.options.vf || len + CHECK_SEQUENCE <= self.vport.mtu as usize
+        self.options.vf || len + FCS_LEN <= self.vport.mtu as usize
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use super::clock::Format;
 use super::command::{Call, Outcome, Status, declined, ensure, violation};
 use super::cq::Cqe;
 use super::layout::{cqe, general, sqc, wq};
-use super::mkey::Domain;
+use super::mkey::access::Domain;
 use super::ring::{Record, Ring};
 use crate::layout::Field;
 

@@ -8,8 +8,9 @@ use std::sync::{Arc, PoisonError};
 
 use super::Model;
 use super::shared::Doorbell;
-use crate::device::span;
-use crate::{Iommu, Statement};
+use crate::corruption::Statement;
+use crate::iommu::Iommu;
+use crate::range::range_at;
 
 /// The header type in configuration space, and its bit for a device with several functions.
 const HEADER_TYPE: usize = 0x0e;
@@ -63,7 +64,7 @@ impl Model {
 
     /// Reads registers. `data` gets the bytes in the order that they have on the bus.
     pub fn bar_read(&self, bar: u8, offset: u64, data: &mut [u8]) {
-        let access = span(offset, data.len() as u64);
+        let access = range_at(offset, data.len() as u64);
         let mut state = self.0.lock();
         if !state.decodes(bar, &access) {
             data.fill(0xff);
@@ -86,7 +87,7 @@ impl Model {
     /// That DMA must keep the promise of [`Iommu::map`], and read no bytes under a mutable reference.
     /// So only the function's driver may write what starts a command or a request.
     pub unsafe fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
-        let access = span(offset, data.len() as u64);
+        let access = range_at(offset, data.len() as u64);
         let mut state = self.0.lock();
         if !state.decodes(bar, &access) {
             return;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Model;
-use crate::Iommu;
+use super::shared::Shared;
+use crate::iommu::Iommu;
 
 /// Keeps a function in its address space until it is dropped, as an open VFIO group does.
 #[derive(Debug)]
@@ -32,7 +33,7 @@ impl Model {
         state.claim = Arc::downgrade(&alive);
         state.config.stop_mastering();
         state.iommu = Some(iommu.clone());
-        iommu.enrol(Arc::downgrade(&self.0));
+        iommu.enrol(Arc::<Shared>::downgrade(&self.0));
         Some(Claim { _alive: alive })
     }
 }

@@ -9,11 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use crate::device::{Device, Host};
 use crate::fault::Faults;
-use crate::iommu::{Direct, Dma};
+use crate::iommu::dma::{Direct, Dma};
+use crate::iommu::{AttachedFunction, Iommu};
 use crate::pci::ConfigSpace;
 use crate::port::Port;
+use crate::profile::Profile;
 use crate::report::Report;
-use crate::{Iommu, Model, Profile};
+use crate::work_hook::AtWork;
 
 /// A doorbell word, on a cache line of its own.
 #[derive(Default)]
@@ -51,7 +53,7 @@ pub(crate) struct Shared {
     pub waiting: AtomicU32,
     pub handler: Mutex<Option<InterruptHandler>>,
     /// A card's Data-Direct function. It is locked after the card, never before.
-    pub direct: Option<Model>,
+    pub direct: Option<Arc<Shared>>,
     /// A Data-Direct function's card.
     pub card: OnceLock<Weak<Shared>>,
     /// The first function of the card, if this is the second.
@@ -69,33 +71,6 @@ impl Shared {
         let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.waiting.fetch_sub(1, Ordering::Relaxed);
         state
-    }
-
-    /// Judges the removal of `range` from `iommu`.
-    pub fn unmapped(&self, iommu: &Iommu, range: &Range<u64>) {
-        let card = self.card.get().and_then(Weak::upgrade);
-        let mut state = self.lock();
-        let attached = state.iommu.as_ref().is_some_and(|own| own.is(iommu));
-        if !attached || !state.masters() {
-            return;
-        }
-        let holder = match &card {
-            Some(card) => {
-                drop(state);
-                state = card.lock();
-                state
-                    .device
-                    .direct_holder(range)
-                    .filter(|_| state.masters())
-            }
-            None => state.device.holder(range),
-        };
-        if let Some(holder) = holder {
-            let Range { start, end } = range;
-            state.report.violation(format_args!(
-                "{start:#x}..{end:#x} was unmapped while held by {holder}"
-            ));
-        }
     }
 }
 
@@ -141,7 +116,7 @@ impl Shared {
         mut state: MutexGuard<'_, State>,
         work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
     ) -> R {
-        let _at_work = crate::watch::AtWork::begin();
+        let _at_work = AtWork::begin();
         let (result, interrupts) = self.run_locked(&mut state, work);
         drop(state);
         self.raise(interrupts);
@@ -155,7 +130,7 @@ impl Shared {
         work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
     ) -> (R, u64) {
         let bus_master = state.config.bus_master();
-        let second = self.direct.as_ref().map(|direct| direct.0.lock());
+        let second = self.direct.as_ref().map(|direct| direct.lock());
         let mappings = state
             .iommu
             .as_ref()
@@ -211,6 +186,40 @@ impl Shared {
             (0..64)
                 .filter(|vector| interrupts >> vector & 1 != 0)
                 .for_each(raise);
+        }
+    }
+}
+
+impl AttachedFunction for Shared {
+    fn refuses_mapping(&self) -> bool {
+        let mut state = self.lock();
+        state.report.counters.mappings += 1;
+        state.faults.refuses_mapping()
+    }
+
+    fn unmapped(&self, iommu: &Iommu, range: &Range<u64>) {
+        let card = self.card.get().and_then(Weak::upgrade);
+        let mut state = self.lock();
+        let attached = state.iommu.as_ref().is_some_and(|own| own.is(iommu));
+        if !attached || !state.masters() {
+            return;
+        }
+        let holder = match &card {
+            Some(card) => {
+                drop(state);
+                state = card.lock();
+                state
+                    .device
+                    .direct_holder(range)
+                    .filter(|_| state.masters())
+            }
+            None => state.device.holder(range),
+        };
+        if let Some(holder) = holder {
+            let Range { start, end } = range;
+            state.report.violation(format_args!(
+                "{start:#x}..{end:#x} was unmapped while held by {holder}"
+            ));
         }
     }
 }

@@ -6,12 +6,12 @@ use super::hca::Hca;
 use super::layout::{event, queue};
 use super::memory::Memory;
 use super::{MSIX_VECTORS, Mode};
-use crate::device::span;
 use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
 use crate::icm::keys::Access;
 use crate::icm::mtt::Mtt;
 use crate::icm::registers::Completion;
 use crate::layout::array;
+use crate::range::range_at;
 
 const COMMAND_EVENT: u32 = 0x0a;
 /// An interrupt number from here on names an MSI-X vector.
@@ -55,7 +55,7 @@ impl Hca {
             BadParameter,
             "the ring is misaligned"
         );
-        let ring = span(start, size << queue::log_size.get(context));
+        let ring = range_at(start, size << queue::log_size.get(context));
         let (access, key) = (Access::LocalWrite { pd }, queue::key.get(context));
         self.keys
             .translate(mtt, access, key, ring, |_, _| ())
@@ -142,7 +142,7 @@ impl Hca {
             .find(|(_, eq)| eq.events >> COMMAND_EVENT & 1 != 0)
             .ok_or("a command asked for an event, but no EQ takes those")?;
         let offset = u64::from(eq.producer & eq.mask()) * event::SIZE as u64;
-        let slot = span(queue::start.get64(&eq.context) + offset, event::SIZE as u64);
+        let slot = range_at(queue::start.get64(&eq.context) + offset, event::SIZE as u64);
         let (access, mut bus) = (Access::LocalWrite { pd: eq.pd }, 0);
         self.keys
             .translate(mtt, access, eq.key(), slot, |at, _| bus = at)?;

@@ -9,11 +9,11 @@ use super::memory::{Memory, Tables};
 use super::ports::IbPort;
 use super::queues::Qp;
 use super::{Mode, limits};
-use crate::device::overlap;
 use crate::icm::command::{Command, Outcome, Status, ensure, violation};
 use crate::icm::keys::{self, Geometry, Keys, Paging};
 use crate::icm::mtt::{self, Mtt};
 use crate::layout::be64;
+use crate::range::overlap;
 use crate::report::Counters;
 
 /// WRITE_MTT's mailbox starts with an address and a reserved word.

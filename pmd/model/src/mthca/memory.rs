@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::Mode;
 use super::layout::init_hca;
 use super::limits::{self, DDR_SIZE, DDR_START, Kind};
-use crate::device::{overlap, span};
+use crate::card_memory::CardMemory;
 use crate::icm::PAGE;
-use crate::icm::card_memory::CardMemory;
 use crate::icm::command::{Outcome, ensure, not_modelled};
 use crate::icm::mtt::{self, Mtt, Store};
 use crate::icm::space::Icm;
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 use crate::layout::Field;
+use crate::range::{overlap, range_at};
 
 pub enum Memory {
     /// Tavor's. SYS_EN enables it.
@@ -113,7 +113,7 @@ impl Table {
 
     fn entries(&self, first: u32, count: u32) -> Range<u64> {
         let size = self.kind.entry;
-        span(self.base + u64::from(first) * size, u64::from(count) * size)
+        range_at(self.base + u64::from(first) * size, u64::from(count) * size)
     }
 
     /// Linux lets the upper bits of a number vary; the lower ones select the entry.
@@ -181,27 +181,30 @@ impl Tables {
         }
 
         let mtt_start = mtt_base.get64(input);
-        let firmware_mtts = span(mtt_start, segment << limits::LOG_RESERVED_MTTS);
+        let firmware_mtts = range_at(mtt_start, segment << limits::LOG_RESERVED_MTTS);
         let mut areas = vec![("MTT", firmware_mtts)];
         let mut reserved = areas.clone();
         let whole = |table: &Table| {
             (
                 table.kind.name,
-                span(table.base, table.kind.entry * u64::from(table.count)),
+                range_at(table.base, table.kind.entry * u64::from(table.count)),
             )
         };
         areas.extend(contexts.iter().map(whole));
         let scratch = uars * limits::UAR_SCRATCH_ENTRY;
-        areas.push(("UAR scratch", span(uar_scratch_base.get64(input), scratch)));
+        areas.push((
+            "UAR scratch",
+            range_at(uar_scratch_base.get64(input), scratch),
+        ));
         if log_groups.is_set(input) {
             let size = 1 << (log_groups.get(input) + log_group_entry.get(input));
-            areas.push(("multicast", span(group_base.get64(input), size)));
+            areas.push(("multicast", range_at(group_base.get64(input), size)));
         }
         if memory.icm().is_some() {
             let size = (PAGE << arbel_log_uar_context_pages.get(input)).saturating_mul(uars);
             areas.push((
                 "UAR context",
-                span(arbel_uar_context_base.get64(input), size),
+                range_at(arbel_uar_context_base.get64(input), size),
             ));
         }
         check_areas(&room, &areas)?;

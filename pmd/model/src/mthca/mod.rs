@@ -18,17 +18,16 @@ use std::ops::Range;
 
 use self::hca::Hca;
 use self::memory::Memory;
-use crate::builder::Options;
+use crate::card_memory::CardMemory;
 use crate::device::{Device, Host};
-use crate::icm::card_memory::CardMemory;
-use crate::icm::keys::Access;
 use crate::icm::registers::{self, Registers};
 use crate::icm::space::Icm;
-use crate::iommu::{Dma, Path};
+use crate::iommu::dma::Dma;
+use crate::key_info::{KeyInfo, Pieces};
+use crate::options::Options;
 use crate::pci::Identity;
-use crate::peer::Pieces;
 use crate::port::Port;
-use crate::{KeyInfo, Profile};
+use crate::profile::Profile;
 
 const MSIX_VECTORS: u16 = 32;
 const DDR_BAR: u8 = 4;
@@ -211,10 +210,7 @@ impl Device for Mthca {
         write: bool,
     ) -> Result<Pieces, String> {
         let hca = self.hca.as_ref().ok_or("the HCA is closed")?;
-        let (mtt, mut pieces) = (hca.tables.mtt(&self.memory, dma), Pieces::new());
-        let visit = |bus, piece| pieces.push((Path::Own, bus, piece));
-        hca.keys
-            .translate(mtt, Access::remote(write), key, bytes, visit)?;
-        Ok(pieces)
+        let mtt = hca.tables.mtt(&self.memory, dma);
+        hca.keys.translate_remote(mtt, key, bytes, write)
     }
 }

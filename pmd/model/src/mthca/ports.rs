@@ -4,7 +4,7 @@ use super::hca::Hca;
 use super::layout::{init_ib, mad, node_info, port_info, set_ib};
 use super::limits::{MTU, PORTS, REVISION, VIRTUAL_LANES, WIDTHS};
 use crate::icm::command::{Command, Outcome, ensure, not_modelled};
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
 
 const GET: u32 = 1;
 const ATTRIBUTE: usize = 0x40;

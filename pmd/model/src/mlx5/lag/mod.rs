@@ -10,10 +10,9 @@
 //! That is the message of Linux's commit 84df61ebc69b, "Add HW interfaces used by LAG". The card
 //! never remaps by itself: the driver watches the links.
 
-mod demux;
-mod traffic;
+pub mod demux;
+pub mod traffic;
 
-pub use self::traffic::Partner;
 use super::Mlx5;
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{create_lag_in, general, lagc, modify_lag_in};

@@ -4,13 +4,13 @@ use std::any::Any;
 use std::mem::{swap, take};
 
 use super::PORTS;
-use crate::Counters;
 use crate::device::{Host, Sibling};
-use crate::frame::{Cast, Headers};
+use crate::ether::frame::{Cast, Headers};
 use crate::mlx5::Mlx5;
 use crate::mlx5::receive::{BUDGET, Source};
 use crate::mlx5::sq::Sq;
 use crate::port::{Arrival, Port};
+use crate::report::Counters;
 
 /// The card's other function.
 pub struct Partner<'a> {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{Keys, Layer, Mkey, READ, REMOTE_SHIFT, RESERVED_KEY, WRITE};
-use crate::device::span;
-use crate::iommu::{Dma, Path, Unmapped};
-use crate::peer::Pieces;
+use crate::iommu::dma::{Dma, Path, Unmapped};
+use crate::key_info::Pieces;
+use crate::range::range_at;
 
 pub const ONLY_BY_CROSSING: &str = "is for Data-Direct, and takes a KSM key under a crossing key";
 
@@ -153,7 +153,7 @@ impl Keys {
         if mkey.rights & access.right == 0 {
             return deny("lacks the right to this access");
         }
-        let bytes = span(access.address, access.len as u64);
+        let bytes = range_at(access.address, access.len as u64);
         let bounds = mkey.bounds.as_ref();
         if bounds.is_some_and(|bounds| bytes.start < bounds.start || bytes.end > bounds.end) {
             return deny("does not cover the buffer");
@@ -207,7 +207,7 @@ impl Keys {
         match self.admit(access, Some(pd))?.layer {
             Layer::Icm { start } => Ok(Remote::Icm(start + address)),
             _ => self
-                .translate_remote(key, span(address, len as u64), write)
+                .translate_remote(key, range_at(address, len as u64), write)
                 .map(Remote::Host),
         }
     }

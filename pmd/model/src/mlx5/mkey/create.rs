@@ -5,12 +5,12 @@ use super::{
     CROSSING, KSM, Layer, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, SW_ICM, TERMINATOR,
     TRANSLATED, WRITE, access_mode, check_translation,
 };
-use crate::device::span;
 use crate::layout::{array, be64};
 use crate::mlx5::Mlx5;
 use crate::mlx5::command::{Call, Outcome, Refusal, Status, ensure, not_modelled, violation};
 use crate::mlx5::layout::{create_mkey_in, general, mkc, query_special_contexts_out};
 use crate::mlx5::objects::Kind;
+use crate::range::range_at;
 
 /// The model's own limit: 1 TiB in pages of 4 KiB.
 const MAX_TRANSLATIONS: usize = 1 << 28;
@@ -165,7 +165,7 @@ impl Mlx5 {
                     BadParameter,
                     "a key for SW_ICM can have neither length64 nor umr_en"
                 );
-                let range = span(mkc::start_addr.get64(context), mkc::len.get64(context));
+                let range = range_at(mkc::start_addr.get64(context), mkc::len.get64(context));
                 icm = Some((Kind::SwIcm, self.sw_icm_under(&range)?));
             }
             TRANSLATED => mkey.read_translations(call)?,

@@ -12,12 +12,12 @@ use std::ops::Range;
 
 use super::access::{Access, Denied, ONLY_BY_CROSSING, Visit};
 use super::{Keys, Layer, Mkey};
-use crate::device::{overlap, span};
-use crate::iommu::Path;
+use crate::iommu::dma::Path;
 use crate::layout::{be32, be64};
 use crate::mlx5::Mlx5;
 use crate::mlx5::layout::mkc;
 use crate::mlx5::objects::{Kind, Object};
+use crate::range::{overlap, range_at};
 
 pub const LINK: usize = 16;
 
@@ -171,7 +171,7 @@ impl Keys {
             .iter()
             .zip(mkey.page_lengths())
             .any(|(link, len)| {
-                overlap(&span(link.address, len), range)
+                overlap(&range_at(link.address, len), range)
                     && self.valid(link.key).is_some_and(on_path)
             })
     }

@@ -1,18 +1,17 @@
 //! Memory keys: the only way from a work request to its data.
 
-mod access;
-mod create;
-mod indirect;
+pub mod access;
+pub mod create;
+pub mod indirect;
 
 use std::ops::Range;
 
-pub use self::access::{Denied, Domain, Remote};
 use self::indirect::Link;
 use super::layout::mkc;
 use super::objects::Slab;
-use crate::KeyInfo;
-use crate::device::{overlap, span};
-use crate::iommu::Path;
+use crate::iommu::dma::Path;
+use crate::key_info::KeyInfo;
+use crate::range::{overlap, range_at};
 
 /// Ends a scatter list early.
 pub const TERMINATOR: u32 = 0x100;
@@ -140,7 +139,7 @@ impl Mkey {
                 + u64::from(mkc::rw.get(&context)) * (WRITE << REMOTE_SHIFT),
             bounds: match access_mode(&context) {
                 SW_ICM => Some(0..len),
-                _ => (!mkc::length64.is_set(&context)).then(|| span(start, len)),
+                _ => (!mkc::length64.is_set(&context)).then(|| range_at(start, len)),
             },
             paging: (access_mode(&context) == TRANSLATED).then_some(Paging { log_page, base }),
             context,
@@ -248,7 +247,7 @@ impl Keys {
                 // The first and last pages count only as far as the key covers them.
                 let start = covered.start.saturating_sub(index * size);
                 let end = covered.end.saturating_sub(index * size).min(size);
-                start < end && overlap(&span((entry & !(size - 1)) + start, end - start), range)
+                start < end && overlap(&range_at((entry & !(size - 1)) + start, end - start), range)
             })
         })
     }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::address::{ENTRY, Target, is_entry};
 use super::entry::{Entry, Raw, can_hit};
-use crate::device::span;
+use crate::range::range_at;
 
 /// The entries in one block of an SW_ICM object. Only blocks that were touched are stored.
 const PER_BLOCK: usize = 64;
@@ -79,7 +79,7 @@ fn entries(start: u64, count: u64) -> impl Iterator<Item = u64> {
 
 /// Cuts an access into the address of each entry, its bytes in that entry, and those in the access.
 fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
-    let bytes = span(address, len as u64);
+    let bytes = range_at(address, len as u64);
     let starts = (address - address % ENTRY..bytes.end).step_by(ENTRY as usize);
     starts.filter(move |_| len != 0).map(move |entry| {
         let (start, end) = (
@@ -141,7 +141,7 @@ impl Icm {
 
     #[cold]
     fn absence(&self, entry: u64) -> &'static str {
-        match self.object_of(&span(entry, ENTRY)) {
+        match self.object_of(&range_at(entry, ENTRY)) {
             Some(_) => "is linked, but was never written in full",
             None => "is linked, but is outside allocated ICM",
         }

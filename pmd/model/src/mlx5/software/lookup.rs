@@ -3,13 +3,13 @@
 use std::cell::OnceCell;
 use std::sync::LazyLock;
 
-use crate::frame::{CUSTOMER_VLAN, Headers, Ip, SERVICE_VLAN, TCP, UDP};
+use crate::ether::frame::{CUSTOMER_VLAN, Headers, Ip, SERVICE_VLAN, TCP, UDP};
+use crate::ether::tunnel::{Inner, Tunnel};
 use crate::layout::{Field, Layout, be16, be32};
 use crate::mlx5::layout::{
     ste_five_tuple, ste_ipv4_misc, ste_ipv6_address, ste_l2, ste_l2_src_dst, ste_l2_tunnel, ste_l4,
     ste_l4_misc,
 };
-use crate::tunnel::{Inner, Tunnel};
 
 /// It is also the inner `ETHL3_IPV4_MISC`; only the empty mask tells them apart.
 pub const DONT_CARE: u32 = 0x000f;

@@ -10,24 +10,21 @@
 //! Formats 1 to 3 (ConnectX-6 Dx to 8) differ only in actions that change the frame, and the model
 //! has none of those.
 
-mod address;
-mod entry;
-mod icm;
-mod lookup;
-mod walk;
-mod watch;
+pub mod address;
+pub mod entry;
+pub mod icm;
+pub mod lookup;
+pub mod walk;
+pub mod watch;
 
 use std::ops::Range;
 
-pub use self::address::{Target, advertise};
-pub use self::icm::Icm;
-pub use self::lookup::Packet;
-pub use self::watch::Watched;
+use self::address::Target;
 use super::Mlx5;
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
 use super::layout::{create_sw_icm_in, flow_table, general, general_object, icm_address_out};
 use super::objects::Kind;
-use crate::device::{overlap, span};
+use crate::range::{overlap, range_at};
 
 /// The type of a general object, and its bit in `general_obj_types`.
 pub const SW_ICM: u32 = 8;
@@ -71,7 +68,7 @@ impl Mlx5 {
         self.check_object_type(call)?;
         let log_size = create_sw_icm_in::log_sw_icm_size.get(call.input);
         let start = create_sw_icm_in::sw_icm_start_addr.get64(call.input);
-        let range = span(start, 1 << log_size.min(63));
+        let range = range_at(start, 1 << log_size.min(63));
         ensure!(
             log_size >= address::LOG_BLOCK && start.trailing_zeros() >= address::LOG_BLOCK,
             BadParameter,

@@ -1,7 +1,7 @@
 //! Frames whose way no write of steering entries may change.
 
 use crate::device::Host;
-use crate::frame::Headers;
+use crate::ether::frame::Headers;
 use crate::mlx5::Mlx5;
 use crate::mlx5::flow::Verdict;
 

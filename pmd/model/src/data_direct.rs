@@ -5,11 +5,10 @@
 
 use std::ops::Range;
 
-use crate::KeyInfo;
 use crate::device::{Device, Host};
-use crate::iommu::Dma;
+use crate::iommu::dma::Dma;
+use crate::key_info::{KeyInfo, Pieces};
 use crate::pci::Identity;
-use crate::peer::Pieces;
 use crate::port::Port;
 
 const DEVICE: u16 = 0x2100;

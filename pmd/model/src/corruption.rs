@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use crate::Model;
-
 /// Something that a card tells its driver, for [`Model::lie`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -40,7 +38,7 @@ pub enum Statement {
 type Falsify = dyn FnMut(Statement, &mut [u8]) + Send;
 
 #[derive(Default)]
-pub(crate) struct Liar(Option<Box<Falsify>>);
+pub(crate) struct Liar(pub Option<Box<Falsify>>);
 
 impl Liar {
     pub fn is_honest(&self) -> bool {
@@ -59,22 +57,5 @@ impl Liar {
 impl fmt::Debug for Liar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(if self.is_honest() { "honest" } else { "lying" })
-    }
-}
-
-impl Model {
-    /// Lets `falsify` alter the bytes of each statement on their way to the driver, until
-    /// [`clear_faults`](Model::clear_faults). It must not call the model.
-    ///
-    /// The card itself goes by the truth, so a driver that believes it may commit violations.
-    ///
-    /// # Safety
-    ///
-    /// A believed lie can make a driver hand out a buffer that the card still uses. Until the
-    /// function is closed, no reference to mapped memory, such as a packet's bytes, may be alive
-    /// while the model works: on its own thread, in a step, or in a driver's call that waits for it.
-    #[allow(unsafe_code)]
-    pub unsafe fn lie(&self, falsify: impl FnMut(Statement, &mut [u8]) + Send + 'static) {
-        self.0.lock().faults.liar = Liar(Some(Box::new(falsify)));
     }
 }

@@ -1,13 +1,12 @@
 //! Memory on the card, which a driver may map and store into without the model seeing it.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
-use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 
 use memmap2::MmapRaw;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 /// A shared file, so that another process can map it too. Untouched pages cost nothing.
 pub struct CardMemory {
@@ -17,20 +16,11 @@ pub struct CardMemory {
 
 impl CardMemory {
     pub fn new(size: u64) -> io::Result<CardMemory> {
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        // SAFETY: the name is a C string, and the call touches no other memory.
-        let fd = unsafe { libc::memfd_create(c"card memory".as_ptr(), flags) };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor was just opened, and nothing else owns it.
-        let file = unsafe { File::from_raw_fd(fd) };
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(memfd_create("card memory", flags)?);
         file.set_len(size)?;
-        // Whoever is given the file must not take pages from under the mapping.
-        // SAFETY: the request takes a number.
-        if unsafe { libc::fcntl(fd, libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
+        // The seal stops a process that is given the file from truncating it under our mapping.
+        fcntl_add_seals(&file, SealFlags::SHRINK)?;
         let map = MmapRaw::map_raw(&file)?;
         Ok(CardMemory { file, map })
     }

@@ -13,6 +13,10 @@ pub const UDP: u8 = 17;
 const IPV6_FRAGMENT: u8 = 44;
 /// Hop-by-hop options, routing and destination options.
 const IPV6_OPTIONS: [u8; 3] = [0, 43, 60];
+/// The shortest frame on a cable, without its check sequence.
+const MIN_FRAME: usize = 60;
+/// The length of the frame check sequence.
+pub const FCS_LEN: usize = 4;
 
 /// Who a frame is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -231,4 +235,10 @@ fn fold(mut sum: u64) -> u16 {
         sum = (sum & 0xffff) + (sum >> 16);
     }
     sum as u16
+}
+
+pub fn pad(frame: &mut Vec<u8>) {
+    if frame.len() < MIN_FRAME {
+        frame.resize(MIN_FRAME, 0);
+    }
 }

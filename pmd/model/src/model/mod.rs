@@ -2,38 +2,35 @@
 
 mod bus;
 mod claim;
+mod faults;
+mod frames;
+mod peer;
 mod shared;
-mod steering;
 mod step;
+mod sw_steering;
 
+use std::fmt;
 use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::{fmt, io};
 
-pub use self::claim::Claim;
-pub(crate) use self::shared::Shared;
-use self::shared::State;
-use crate::builder::Options;
+use self::shared::{Shared, State};
 use crate::device::Device;
 use crate::fault::Faults;
+use crate::options::Options;
 use crate::pci::ConfigSpace;
-use crate::port::{Arrival, Port};
-use crate::report::Report;
+use crate::port::Port;
+use crate::profile::Profile;
+use crate::queue_info::QueueInfo;
+use crate::report::{Counters, Report, Violation};
 use crate::vpd::Vpd;
-use crate::{
-    Builder, Counters, Fault, KeyInfo, Profile, ProtectionError, QueueInfo, Violation, peer,
-};
+
+pub use self::claim::Claim;
 
 /// One PCI function of a modelled card. Clones are handles to the same function.
 #[derive(Clone)]
 pub struct Model(pub(crate) Arc<Shared>, usize);
 
 impl Model {
-    /// Starts to describe a function: a physical one with an Ethernet port, unless told otherwise.
-    pub fn builder(profile: Profile) -> Builder {
-        Builder::new(profile)
-    }
-
     pub(crate) fn new(
         options: &Options,
         device: Box<dyn Device>,
@@ -61,7 +58,7 @@ impl Model {
             state: Mutex::new(state),
             waiting: AtomicU32::new(0),
             handler: Mutex::new(None),
-            direct,
+            direct: direct.map(|direct| direct.0),
             card: OnceLock::new(),
             first: first.map(|first| first.0),
             second: OnceLock::new(),
@@ -71,7 +68,7 @@ impl Model {
             assert!(vacant, "{} already has a second function", first.names[0]);
         }
         if let Some(direct) = &shared.direct {
-            direct.0.card.get_or_init(|| Arc::downgrade(&shared));
+            direct.card.get_or_init(|| Arc::downgrade(&shared));
         }
         Model(shared, 0)
     }
@@ -81,7 +78,7 @@ impl Model {
     /// It has its own configuration space, [address space](Model::attach) and reset, and no BAR.
     /// The keys, the counts of bytes and the violations of DMA through it are the card's.
     pub fn direct_function(&self) -> Option<Model> {
-        self.0.direct.clone()
+        self.0.direct.clone().map(|direct| Model(direct, 0))
     }
 
     /// A handle to the same function for its second port, if the card has two.
@@ -116,91 +113,11 @@ impl Model {
         self.0.macs[self.1]
     }
 
-    /// The keys that the card holds now. On mlx5 that includes [free](KeyInfo::free) ones.
-    pub fn keys(&self) -> Vec<KeyInfo> {
-        self.0.lock().device.keys()
-    }
-
     /// The receive queues of an mlx5 card, then its send queues, without those that are scattered
     /// in host memory. Whoever serves a queue in the place of the model must not step it meanwhile.
     pub fn queues(&self) -> Vec<QueueInfo> {
         self.0
             .run(self.0.lock(), |device, host, _, _| device.queues(host.dma))
-    }
-
-    /// Reads host memory through a key, as a remote peer's RDMA read would.
-    ///
-    /// # Errors
-    ///
-    /// If the key is stale, lacks the remote right or does not lead to all of the bytes. Then
-    /// `data` is untouched. It is no violation.
-    pub fn peer_read(
-        &self,
-        key: u32,
-        address: u64,
-        data: &mut [u8],
-    ) -> Result<(), ProtectionError> {
-        self.0.run(self.0.lock(), |device, host, _, _| {
-            let request = (key, address, data.len());
-            peer::access(device, host, request, false, |path, bus, piece| {
-                host.dma.read_on(path, bus, &mut data[piece])
-            })
-        })
-    }
-
-    /// Writes host memory through a key, as a remote peer's RDMA write would.
-    ///
-    /// # Errors
-    ///
-    /// As for [`peer_read`](Model::peer_read). Then no byte is written.
-    pub fn peer_write(&self, key: u32, address: u64, data: &[u8]) -> Result<(), ProtectionError> {
-        self.0.run(self.0.lock(), |device, host, _, _| {
-            let request = (key, address, data.len());
-            peer::access(device, host, request, true, |path, bus, piece| {
-                host.dma.write_on(path, bus, &data[piece])
-            })
-        })
-    }
-
-    /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
-    pub fn inject(&self, frame: &[u8]) {
-        self.0.lock().ports[self.1].inject(frame, Arrival::Waits);
-    }
-
-    /// Like [`inject`](Model::inject), but the frame does not wait: the step that takes it delivers
-    /// it or counts a drop, as under overload.
-    pub fn offer(&self, frame: &[u8]) {
-        self.0.lock().ports[self.1].inject(frame, Arrival::Passes);
-    }
-
-    /// While `held`, the port takes no frame from its wire, so a capture stays where it is.
-    /// Sending goes on, and [injected](Model::inject) frames still arrive.
-    pub fn hold_input(&self, held: bool) {
-        self.0.lock().ports[self.1].held = held;
-    }
-
-    /// The frames that have left since the last call, if the model was built without a wire.
-    pub fn take_sent(&self) -> Vec<Vec<u8>> {
-        self.0.lock().ports[self.1].take_sent()
-    }
-
-    /// Whether the input was finite and every frame of it is dropped, or delivered and completed.
-    pub fn input_exhausted(&self) -> bool {
-        self.0.lock().ports[self.1].exhausted()
-    }
-
-    /// Flushes the wire.
-    ///
-    /// # Errors
-    ///
-    /// The first error that the wire has ever given.
-    pub fn finish_wire(&self) -> io::Result<()> {
-        self.0.lock().ports[self.1].finish()
-    }
-
-    /// Whether the wire has given an error. [`finish_wire`](Model::finish_wire) returns it.
-    pub fn wire_failed(&self) -> bool {
-        self.0.lock().ports[self.1].failed()
     }
 
     /// The first 100 violations. [`Counters::violations`] counts all.
@@ -258,16 +175,6 @@ impl Model {
             icm_bytes: state.device.icm_bytes(),
             ..state.report.seen_from(self.1)
         }
-    }
-
-    /// Injects a fault. Each kind of [`Fault`] says when it strikes and how long it lasts.
-    pub fn fault(&self, fault: Fault) {
-        self.0.lock().faults.add(fault, self.1);
-    }
-
-    /// Withdraws every fault that lasts or has not struck yet.
-    pub fn clear_faults(&self) {
-        self.0.lock().faults = Faults::default();
     }
 }
 

@@ -1,8 +1,8 @@
 //! What a card does to a frame that it sends: checksums and segmentation.
 
-use crate::frame::{Headers, IPV4, IPV6, Ip, TCP, UDP, link_header};
+use super::frame::{Headers, IPV4, IPV6, Ip, TCP, UDP, link_header, pad};
+use super::tunnel::Tunnel;
 use crate::layout::{be16, be32};
-use crate::tunnel::Tunnel;
 
 /// TCP flags that belong to the last segment only, and to the first only.
 const FIN_AND_PUSH: u8 = 0x09;
@@ -47,13 +47,13 @@ pub fn fill_checksums(frame: &mut [u8], outer: Wanted, inner: Wanted, vxlan_port
 /// One of the frames that a large send is cut into.
 #[derive(Clone, Copy)]
 pub struct Segment {
-    pub number: usize,
+    number: usize,
     /// The payload of the segments before it.
-    pub offset: usize,
-    pub last: bool,
-    pub headers: usize,
+    offset: usize,
+    last: bool,
+    headers: usize,
     /// Without padding.
-    pub len: usize,
+    len: usize,
 }
 
 impl Segment {
@@ -78,7 +78,7 @@ impl Segment {
 
     /// Makes the copied headers of a padded frame its own. Returns `None` unless they end with a
     /// TCP or UDP header. The length in that UDP header is left to the driver.
-    pub fn adjust(self, frame: &mut [u8], vxlan_ports: &[u16]) -> Option<()> {
+    fn adjust(self, frame: &mut [u8], vxlan_ports: &[u16]) -> Option<()> {
         let (_, ethertype, start) = link_header(frame);
         let mut ip = self.adjust_ip(frame, ethertype, start)?;
         if let Some((ethertype, start)) = tunnel(frame, &ip, vxlan_ports)
@@ -105,4 +105,39 @@ impl Segment {
         }
         (ip.payload + len == self.headers).then_some(())
     }
+
+    /// Builds the segment's padded frame in `frame`. Returns false if `headers` do not end with a TCP or
+    /// UDP header.
+    pub fn build(
+        self,
+        frame: &mut Vec<u8>,
+        headers: &[u8],
+        piece: &[u8],
+        vxlan_ports: &[u16],
+    ) -> bool {
+        frame.clear();
+        frame.extend_from_slice(headers);
+        frame.extend_from_slice(piece);
+        pad(frame);
+        self.adjust(frame, vxlan_ports).is_some()
+    }
+}
+
+/// Cuts the payload of an LSO WQE into pieces of at most `mss` bytes, and describes the frame that
+/// each piece goes into. `headers` is the length of the headers that each frame repeats.
+pub fn lso_segments(
+    headers: usize,
+    payload: &[u8],
+    mss: usize,
+) -> impl Iterator<Item = (Segment, &[u8])> {
+    payload.chunks(mss).enumerate().map(move |(number, piece)| {
+        let segment = Segment {
+            number,
+            offset: number * mss,
+            last: (number + 1) * mss >= payload.len(),
+            headers,
+            len: headers + piece.len(),
+        };
+        (segment, piece)
+    })
 }

@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use crate::device::{Device, Host};
-use crate::iommu::{Path, Unmapped};
+use crate::iommu::dma::Path;
 
 /// A key that the card holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,35 +41,7 @@ pub struct KeyInfo {
 /// Why the card refused a peer's access.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("protection error: {0}")]
-pub struct ProtectionError(String);
+pub struct ProtectionError(pub(crate) String);
 
 /// Bus addresses, each with the bytes of an access that lie there.
 pub(crate) type Pieces = Vec<(Path, u64, Range<usize>)>;
-
-/// Checks all of an access before any of it is done, then calls `copy` for each piece.
-pub(crate) fn access(
-    device: &dyn Device,
-    host: &Host,
-    (key, address, len): (u32, u64, usize),
-    write: bool,
-    mut copy: impl FnMut(Path, u64, Range<usize>) -> Result<(), Unmapped>,
-) -> Result<(), ProtectionError> {
-    let refuse = |text: &str| ProtectionError(text.to_owned());
-    if host.faults.all_ones {
-        return Err(refuse("the card is off the bus"));
-    }
-    let end = address.checked_add(len as u64);
-    let end = end.ok_or_else(|| refuse("the access wraps around the address space"))?;
-    let pieces = device.translate_remote(host.dma, key, address..end, write);
-    let pieces = pieces.map_err(ProtectionError)?;
-    let reachable = pieces
-        .iter()
-        .try_for_each(|(path, bus, piece)| host.dma.check_on(*path, *bus, piece.len(), write));
-    reachable
-        .and_then(|()| {
-            pieces
-                .into_iter()
-                .try_for_each(|(path, bus, at)| copy(path, bus, at))
-        })
-        .map_err(|error| refuse(&error.to_string()))
-}

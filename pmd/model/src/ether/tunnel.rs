@@ -1,6 +1,6 @@
 //! The tunnels that a card's parser looks into: VXLAN and GRE.
 
-use crate::frame::{Headers, Ip, UDP, link_header};
+use super::frame::{Headers, Ip, UDP, link_header};
 use crate::layout::{be16, be32};
 
 const GRE: u8 = 47;

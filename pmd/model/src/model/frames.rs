@@ -1,0 +1,49 @@
+//! TODO
+
+use std::io;
+
+use super::Model;
+use crate::port::Arrival;
+
+impl Model {
+    /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
+    pub fn inject(&self, frame: &[u8]) {
+        self.0.lock().ports[self.1].inject(frame, Arrival::Waits);
+    }
+
+    /// Like [`inject`](Model::inject), but the frame does not wait: the step that takes it delivers
+    /// it or counts a drop, as under overload.
+    pub fn offer(&self, frame: &[u8]) {
+        self.0.lock().ports[self.1].inject(frame, Arrival::Passes);
+    }
+
+    /// While `held`, the port takes no frame from its wire, so a capture stays where it is.
+    /// Sending goes on, and [injected](Model::inject) frames still arrive.
+    pub fn hold_input(&self, held: bool) {
+        self.0.lock().ports[self.1].held = held;
+    }
+
+    /// The frames that have left since the last call, if the model was built without a wire.
+    pub fn take_sent(&self) -> Vec<Vec<u8>> {
+        self.0.lock().ports[self.1].take_sent()
+    }
+
+    /// Whether the input was finite and every frame of it is dropped, or delivered and completed.
+    pub fn input_exhausted(&self) -> bool {
+        self.0.lock().ports[self.1].exhausted()
+    }
+
+    /// Flushes the wire.
+    ///
+    /// # Errors
+    ///
+    /// The first error that the wire has ever given.
+    pub fn finish_wire(&self) -> io::Result<()> {
+        self.0.lock().ports[self.1].finish()
+    }
+
+    /// Whether the wire has given an error. [`finish_wire`](Model::finish_wire) returns it.
+    pub fn wire_failed(&self) -> bool {
+        self.0.lock().ports[self.1].failed()
+    }
+}

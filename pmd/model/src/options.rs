@@ -1,0 +1,32 @@
+//! TODO
+
+use crate::profile::Profile;
+
+/// The choices that a card family needs to know.
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub profile: Profile,
+    pub index: u8,
+    /// The PCI function number.
+    pub function: u8,
+    /// The address of the card's first function, if this is the second.
+    pub first_mac: Option<[u8; 6]>,
+    pub vf: bool,
+    pub trusted: bool,
+    pub infiniband: bool,
+    pub hidden_ddr: bool,
+    pub pci_relaxed_ordering: bool,
+    pub capabilities: Vec<(String, u64)>,
+}
+
+impl Options {
+    /// The address of the function's first port.
+    pub fn mac(&self) -> [u8; 6] {
+        self.macs()[usize::from(self.function)]
+    }
+
+    /// A locally administered address for each port.
+    pub fn macs(&self) -> [[u8; 6]; 2] {
+        [0, 1].map(|port| [0x02, 0x15, 0xb3, port, u8::from(self.vf), self.index])
+    }
+}
