@@ -89,6 +89,9 @@ impl Field {
     }
 }
 
+/// A list of fields, each with a value to store in it.
+pub type FieldValues = &'static [(Field, u32)];
+
 #[inline(always)]
 pub fn array<const N: usize>(data: &[u8], at: usize) -> [u8; N] {
     let mut bytes = [0; N];

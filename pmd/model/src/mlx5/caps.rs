@@ -1,203 +1,21 @@
 //! The profiles: what each card is, and its capability pages.
 
+use super::card::{Card, card, lineage};
 use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
+use super::connectx4;
+use super::icm_map::advertise;
 use super::layout::{
-    device_memory, ethernet, flow_fields, flow_table, flow_tables, general, general_2, hca_cap,
-    query_vuid_in, query_vuid_out, rdma,
+    device_memory, ethernet, flow_table, flow_tables, general, general_2, hca_cap, query_vuid_in,
+    query_vuid_out, rdma,
 };
-use super::software::SW_ICM;
-use super::software::address::advertise;
-use super::{Mlx5, connectx4};
 use crate::data_direct::unique_id;
-use crate::layout::{Field, be32};
+use crate::layout::{Field, FieldValues, be32};
 use crate::options::Options;
-use crate::profile::Profile;
-
-pub type Values = &'static [(Field, u32)];
 
 const PAGE: usize = 4096;
 
-/// What one card adds to the card before it.
-pub struct Card {
-    pub pf_device: u16,
-    pub vf_device: u16,
-    pub firmware: [u32; 3],
-    pub pcie_generation: u32,
-    pub pcie_lanes: u32,
-    /// The port's highest speed.
-    pub gigabits: u32,
-    pub extended_link_modes: bool,
-    pub boot_pages: u32,
-    pub init_pages: u32,
-    general: Values,
-    /// Features that are off until SET_HCA_CAP turns them on.
-    general_maximum: Values,
-    general_2: Values,
-    ethernet: Values,
-    rdma: Values,
-    receive_table: Values,
-}
-
-const CX4: Card = Card {
-    pf_device: 0x1015,
-    vf_device: 0x1016,
-    firmware: [14, 12, 1220],
-    pcie_generation: 3,
-    pcie_lanes: 8,
-    gigabits: 25,
-    extended_link_modes: false,
-    boot_pages: 6,
-    init_pages: 12_868,
-    general: connectx4::GENERAL,
-    general_maximum: connectx4::GENERAL_MAXIMUM,
-    general_2: &[],
-    ethernet: connectx4::ETHERNET,
-    rdma: connectx4::RDMA,
-    receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
-};
-
-const CX5: Card = Card {
-    pf_device: 0x1017,
-    vf_device: 0x1018,
-    firmware: [16, 35, 1000],
-    pcie_generation: 3,
-    pcie_lanes: 16,
-    gigabits: 100,
-    extended_link_modes: false,
-    boot_pages: 8,
-    init_pages: 4500,
-    general: &[
-        (general::device_frequency_mhz, 156),
-        (general::device_frequency_khz, 156_250),
-        (general::fast_teardown, 1),
-        (general::force_teardown, 1),
-        (general::cqe_compression_128, 1),
-        (general::cqe_compression_max_num, 64),
-        (general::log_min_stride_sz_rq, 6),
-        (general::log_max_stride_sz_rq, 13),
-        (general::ext_stride_num_range, 1),
-        (general::log_max_rqt_size, 11),
-        (general::max_flow_counter_15_0, 0xffff),
-        (general::modify_rq_counter_set_id, 1),
-        (general::nic_receive_steering_discard, 1),
-        (general::receive_discard_vport_down, 1),
-        (general::vport_counter_local_loopback, 1),
-        (general::log_max_flow_counter_bulk, 15),
-        (general::umr_ptr_rlky, 1),
-        (general::umr_extended_translation_offset, 1),
-        (general::uplink_follow, 1),
-        (general::lag_master, 1),
-        (general::num_lag_ports, 2),
-        (general::lag_tx_port_affinity, 1),
-        (general::native_port_num, 1),
-        (general::disable_local_lb_uc, 1),
-        (general::disable_local_lb_mc, 1),
-        (general::pcam_reg, 1),
-        (general::mcam_reg, 1),
-    ],
-    general_maximum: &[(general::uar_4k, 1)],
-    general_2: &[],
-    ethernet: &[
-        (ethernet::wqe_inline_mode, 2),
-        (ethernet::enhanced_multi_pkt_send_wqe, 1),
-        (ethernet::self_lb_en_modifiable, 1),
-        (ethernet::rss_ind_tbl_cap, 11),
-        (ethernet::reg_umr_sq, 1),
-        (ethernet::wqe_vlan_insert, 1),
-    ],
-    rdma: &[],
-    receive_table: &[
-        (flow_table::flow_counter, 1),
-        (flow_table::flow_modify_en, 1),
-        (flow_table::identified_miss_table_mode, 1),
-        (flow_table::flow_table_modify, 1),
-        (flow_fields::outer_ip_version.at(flow_table::support), 1),
-        (flow_fields::outer_ipv4_ttl.at(flow_table::support), 1),
-        (flow_fields::inner_ip_version.at(flow_table::support), 1),
-        (
-            flow_fields::outer_ip_version.at(flow_table::bitmask_support),
-            1,
-        ),
-        (
-            flow_fields::outer_ipv4_ttl.at(flow_table::bitmask_support),
-            1,
-        ),
-        (
-            flow_fields::inner_ip_version.at(flow_table::bitmask_support),
-            1,
-        ),
-    ],
-};
-
-const CX6DX: Card = Card {
-    pf_device: 0x101d,
-    vf_device: 0x101e,
-    firmware: [22, 39, 1000],
-    pcie_generation: 4,
-    extended_link_modes: true,
-    general: &[
-        (general::device_frequency_mhz, 1000),
-        (general::device_frequency_khz, 1_000_000),
-        (general::relaxed_ordering_write, 1),
-        (general::relaxed_ordering_read, 1),
-        (general::mini_cqe_resp_stride_index, 1),
-        (general::eth_wqe_too_small, 1),
-        (general::sq_ts_format, 2),
-        (general::rq_ts_format, 2),
-        // Not zero, so that a steering entry that leaves it out is caught.
-        (general::vhca_id, 1),
-        (general::steering_format_version, 1),
-        (general::device_memory, 1),
-        (general::general_obj_types, 1 << SW_ICM),
-        (general::fl_rc_qp_when_roce_disabled, 1),
-        (general::isolate_vl_tc_new, 1),
-        (general::log_max_uctx, 10),
-        (general::log_max_umem, 20),
-        (general::shared_object_to_user_object_allowed, 1),
-    ],
-    general_maximum: &[],
-    ethernet: &[],
-    rdma: &[
-        (rdma::fl_rc_qp_when_roce_disabled, 1),
-        (rdma::fl_rc_qp_when_roce_enabled, 1),
-    ],
-    receive_table: &[(flow_table::sw_owner_v2, 1)],
-    ..CX5
-};
-
-const CX7: Card = Card {
-    pf_device: 0x1021,
-    firmware: [28, 39, 1000],
-    pcie_generation: 5,
-    general: &[
-        (general::relaxed_ordering_write_umr, 1),
-        (general::relaxed_ordering_read_umr, 1),
-        (general::enhanced_cqe_compression, 1),
-        (general::terminate_scatter_list_mkey, 1),
-        (general::dtor, 1),
-        (general::steering_format_version, 2),
-    ],
-    ..CX6DX
-};
-
-const CX8: Card = Card {
-    pf_device: 0x1023,
-    firmware: [40, 44, 1000],
-    general: &[
-        (general::hca_cap_2, 1),
-        // Not zero, so that a driver that leaves it out is caught.
-        (general::vhca_id, 2),
-        (general::fixed_buffer_size, 1),
-        (general::crossing_vhca_mkey, 1),
-        (general::data_direct, 1),
-        (general::steering_format_version, 3),
-    ],
-    general_2: &[(general_2::query_vuid, 1)],
-    ..CX7
-};
-
 /// What a virtual function lacks.
-const VIRTUAL_FUNCTION: Values = &[
+const VIRTUAL_FUNCTION: FieldValues = &[
     (general::vport_group_manager, 0),
     (general::vhca_group_manager, 0),
     (general::eswitch_manager, 0),
@@ -208,7 +26,7 @@ const VIRTUAL_FUNCTION: Values = &[
     (general::data_direct, 0),
 ];
 
-const INFINIBAND: Values = &[
+const INFINIBAND: FieldValues = &[
     (general::port_type, 0),
     (general::lag_master, 0),
     (general::num_lag_ports, 0),
@@ -227,29 +45,18 @@ const WRITABLE: [Field; 6] = [
     general::log_uar_page_sz,
 ];
 
-fn lineage(profile: Profile) -> &'static [Card] {
-    match profile {
-        Profile::Cx4 => &[CX4],
-        Profile::Cx5 => &[CX4, CX5],
-        Profile::Cx6dx => &[CX4, CX5, CX6DX],
-        Profile::Cx7 => &[CX4, CX5, CX6DX, CX7],
-        Profile::Cx8 => &[CX4, CX5, CX6DX, CX7, CX8],
-        other => unreachable!("{other} is not an mlx5 card"),
-    }
-}
+pub const LAG_PORTS: u32 = 2;
+/// Values of the `wqe_inline_mode` capability.
+pub const INLINE_BY_VPORT: u32 = 1;
+pub const INLINE_NOT_REQUIRED: u32 = 2;
 
-pub fn card(profile: Profile) -> &'static Card {
-    let cards = lineage(profile);
-    &cards[cards.len() - 1]
-}
-
-fn apply(page: &mut [u8], values: Values) {
+fn apply(page: &mut [u8], values: FieldValues) {
     for &(field, value) in values {
         field.set(page, value);
     }
 }
 
-fn page(values: Values) -> Vec<u8> {
+fn page(values: FieldValues) -> Vec<u8> {
     let mut page = vec![0; PAGE];
     apply(&mut page, values);
     page
@@ -257,6 +64,8 @@ fn page(values: Values) -> Vec<u8> {
 
 /// Only the general page has a maximum that differs from its current value.
 pub struct Caps {
+    /// The kind of card, with what no capability page says about it.
+    pub card: &'static Card,
     general: Vec<u8>,
     general_maximum: Vec<u8>,
     general_2: Vec<u8>,
@@ -269,6 +78,7 @@ pub struct Caps {
 impl Caps {
     pub fn new(options: &Options) -> Caps {
         let mut caps = Caps {
+            card: card(options.profile),
             general: page(&[]),
             general_maximum: page(&[]),
             general_2: page(&[]),
@@ -330,7 +140,7 @@ impl Caps {
         caps
     }
 
-    fn set_general(&mut self, values: Values) {
+    fn set_general(&mut self, values: FieldValues) {
         apply(&mut self.general, values);
         apply(&mut self.general_maximum, values);
     }
@@ -387,24 +197,82 @@ impl Caps {
     pub fn receive_table(&self, field: Field) -> u32 {
         field.at(flow_tables::receive).get(&self.flow_tables)
     }
-}
 
-impl Mlx5 {
-    pub(super) fn query_hca_cap(&mut self, call: &mut Call) -> Outcome {
-        let caps = &self.caps;
+    pub fn bar_size(&self) -> u64 {
+        1 << (20 + self.general(general::uar_sz).min(20))
+    }
+
+    pub fn log_uar_spacing(&self) -> u32 {
+        if self.has(general::uar_4k) {
+            12
+        } else {
+            12 + self.general(general::log_uar_page_sz).min(32)
+        }
+    }
+
+    pub fn has_real_time(&self) -> bool {
+        self.has(general::sq_ts_format) || self.has(general::rq_ts_format)
+    }
+
+    /// The card has one time of day, which its physical function sets.
+    pub fn sets_real_time(&self, options: &Options) -> bool {
+        self.has_real_time() && !options.vf
+    }
+
+    pub fn steers_by_software(&self) -> bool {
+        [flow_table::sw_owner, flow_table::sw_owner_v2]
+            .iter()
+            .any(|&owner| self.receive_table(owner) != 0)
+    }
+
+    /// The function's number in the top 16 bits of a steering address.
+    pub fn gvmi(&self) -> u32 {
+        self.general(general::vhca_id)
+    }
+
+    /// Whether a frame's L2 header must be inline. The vport, when asked, says so.
+    #[inline]
+    pub fn needs_inline_header(&self) -> bool {
+        self.ethernet(ethernet::wqe_inline_mode) != INLINE_NOT_REQUIRED
+    }
+
+    pub fn manages_l2_table(&self) -> bool {
+        self.has(general::eswitch_manager) && self.has(general::log_max_l2_table)
+    }
+
+    /// As Linux's `mlx5_lag_is_supported`.
+    pub fn can_aggregate(&self) -> bool {
+        self.has(general::vport_group_manager)
+            && self.has(general::lag_master)
+            && self.general(general::num_lag_ports) >= LAG_PORTS
+    }
+
+    pub fn receive_table_has(&self, capability: Field) -> bool {
+        self.receive_table(capability) != 0
+    }
+
+    pub fn has_extended_modes(&self) -> bool {
+        self.card.extended_link_modes
+    }
+
+    pub fn has_sfp(&self) -> bool {
+        self.card.gigabits <= 25
+    }
+
+    pub fn query(&mut self, call: &mut Call) -> Outcome {
         let current = call.op_mod & 1 != 0;
         let reply = match call.op_mod >> 1 {
-            0 if current => &caps.general,
-            0 => &caps.general_maximum,
-            1 => &caps.ethernet,
+            0 if current => &self.general,
+            0 => &self.general_maximum,
+            1 => &self.ethernet,
             3 => &page(connectx4::ATOMICS),
-            4 => &caps.rdma,
-            7 => &caps.flow_tables,
+            4 => &self.rdma,
+            7 => &self.flow_tables,
             // The switch offers no table and no feature beyond its L2 table.
-            8 | 9 if caps.has(general::eswitch_manager) => &page(&[]),
+            8 | 9 if self.has(general::eswitch_manager) => &page(&[]),
             // rdma-core asks without looking at `device_memory`.
-            0xf => &caps.device_memory,
-            0x20 if caps.has(general::hca_cap_2) => &caps.general_2,
+            0xf => &self.device_memory,
+            0x20 if self.has(general::hca_cap_2) => &self.general_2,
             other => return Err(not_modelled(format!("capability page {other:#x}"))),
         };
         hca_cap::capability
@@ -413,16 +281,15 @@ impl Mlx5 {
         Ok(())
     }
 
-    pub(super) fn query_vuid(&mut self, call: &mut Call) -> Outcome {
-        let caps = &self.caps;
+    pub fn query_vuid(&mut self, call: &mut Call, options: &Options) -> Outcome {
         ensure!(
-            caps.has(general::hca_cap_2) && general_2::query_vuid.is_set(&caps.general_2),
+            self.has(general::hca_cap_2) && general_2::query_vuid.is_set(&self.general_2),
             BadOpcode,
             "this card has no unique ids"
         );
         let (asked, own) = (
             query_vuid_in::vhca_id.get(call.input),
-            caps.general(general::vhca_id),
+            self.general(general::vhca_id),
         );
         ensure!(
             asked == own,
@@ -431,21 +298,21 @@ impl Mlx5 {
         );
         let direct = query_vuid_in::data_direct.is_set(call.input);
         ensure!(
-            !direct || caps.has(general::data_direct),
+            !direct || self.has(general::data_direct),
             BadParameter,
             "this card has no Data-Direct"
         );
-        let id = unique_id(self.options.index, direct);
+        let id = unique_id(options.index, direct);
         query_vuid_out::num_of_entries.set(call.output, 1);
         query_vuid_out::vuid.bytes_mut(call.output)[..id.len()].copy_from_slice(id.as_bytes());
         Ok(())
     }
 
-    pub(super) fn set_hca_cap(&mut self, call: &mut Call) -> Outcome {
+    pub fn set(&mut self, call: &mut Call) -> Outcome {
         let wanted = hca_cap::capability.bytes(call.input);
-        let mut next = self.caps.general.clone();
+        let mut next = self.general.clone();
         for field in WRITABLE {
-            let (value, maximum) = (field.get(wanted), field.get(&self.caps.general_maximum));
+            let (value, maximum) = (field.get(wanted), field.get(&self.general_maximum));
             ensure!(
                 value <= maximum,
                 BadParameter,
@@ -467,8 +334,8 @@ impl Mlx5 {
             );
             return Err(violation(Status::BadParameter, text));
         }
-        self.caps.general = next;
-        self.caps.derive();
+        self.general = next;
+        self.derive();
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::Mlx5;
+use super::caps::Caps;
 use super::command::{Outcome, Status, ensure, violation};
 use super::layout::{general, mtutc};
 
@@ -65,57 +65,45 @@ impl Clock {
         let drift = i128::from(passed) * i128::from(self.correction) / i128::from(SECOND);
         (self.anchor.1 + passed).saturating_add_signed(drift as i64)
     }
-}
 
-impl Mlx5 {
-    fn clock_at(&self, format: Format, moment: u64) -> u64 {
+    fn value_at(&self, format: Format, moment: u64, caps: &Caps) -> u64 {
         match format {
             Format::FreeRunning => {
-                let khz = match self.caps.general(general::device_frequency_khz) {
-                    0 => u128::from(self.caps.general(general::device_frequency_mhz)) * 1000,
+                let khz = match caps.general(general::device_frequency_khz) {
+                    0 => u128::from(caps.general(general::device_frequency_mhz)) * 1000,
                     khz => u128::from(khz),
                 };
                 (u128::from(moment) * khz / 1_000_000) as u64
             }
             Format::RealTime => {
-                let time = self.clock.time_of_day(moment);
+                let time = self.time_of_day(moment);
                 ((time / SECOND) << 32) | (time % SECOND)
             }
         }
     }
 
-    pub(super) fn read_clock(&self, format: Format) -> u64 {
-        self.clock_at(format, self.clock.now())
+    pub fn read(&self, format: Format, caps: &Caps) -> u64 {
+        self.value_at(format, self.now(), caps)
     }
 
     /// All completions of one step bear the same time, but for frames whose wire timed them.
     #[inline]
-    pub(super) fn timestamp(&mut self, format: Format) -> u64 {
-        if let Some(arrival) = self.clock.arrival {
-            return self.clock_at(format, self.clock.moment(arrival));
+    pub fn timestamp(&mut self, format: Format, caps: &Caps) -> u64 {
+        if let Some(arrival) = self.arrival {
+            return self.value_at(format, self.moment(arrival), caps);
         }
-        let moment = self.clock.step_moment.unwrap_or_else(|| self.clock.now());
-        self.clock.step_moment = Some(moment);
-        self.clock_at(format, moment)
+        let moment = self.step_moment.unwrap_or_else(|| self.now());
+        self.step_moment = Some(moment);
+        self.value_at(format, moment, caps)
     }
 
-    pub(super) fn has_real_time(&self) -> bool {
-        self.caps.has(general::sq_ts_format) || self.caps.has(general::rq_ts_format)
-    }
-
-    /// The card has one time of day, which its physical function sets.
-    pub(super) fn sets_real_time(&self) -> bool {
-        self.has_real_time() && !self.options.vf
-    }
-
-    pub(super) fn access_mtutc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub fn access_mtutc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
         mtutc::log_max_freq_adjustment.set(reply, LOG_MAX_CORRECTION);
         let Some(register) = written else {
             return Ok(());
         };
-        let clock = &mut self.clock;
-        let now = clock.now();
-        let mut time = clock.time_of_day(now);
+        let now = self.now();
+        let mut time = self.time_of_day(now);
         match mtutc::operation.get(register) {
             SET_TIME => {
                 let nanoseconds = u64::from(mtutc::utc_nsec.get(register));
@@ -142,14 +130,14 @@ impl Mlx5 {
                     BadParameter,
                     "a correction of {correction} ppb is too large"
                 );
-                clock.correction = correction;
+                self.correction = correction;
             }
             other => {
                 let text = format!("there is no clock operation {other}");
                 return Err(violation(Status::BadParameter, text));
             }
         }
-        clock.anchor = (now, time);
+        self.anchor = (now, time);
         Ok(())
     }
 }

@@ -1,6 +1,12 @@
 //! What a command handler is given, and how it refuses.
 
 use crate::iommu::dma::{Dma, Unmapped};
+use crate::layout::Layout;
+
+pub const DISABLE_HCA: u16 = 0x105;
+pub const QUERY_PAGES: u16 = 0x107;
+pub const MANAGE_PAGES: u16 = 0x108;
+pub const INIT_HCA: u16 = 0x102;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Status {
@@ -111,4 +117,15 @@ impl<'a> Call<'a> {
         );
         Ok(&mut self.output[start..end])
     }
+}
+
+pub fn reject_stray_bits(layout: &Layout, data: &[u8]) -> Outcome {
+    let stray = layout.stray_bits(data);
+    let (offset, bits) = stray.unwrap_or_default();
+    ensure!(
+        stray.is_none(),
+        BadParameter,
+        "bits {bits:#010x} at {offset:#x} are reserved, or belong to a feature that is not modelled"
+    );
+    Ok(())
 }

@@ -2,12 +2,8 @@
 
 use std::ops::Range;
 
-use super::layout::{access_register_in, command_entry as entry, general, header_in, mailbox};
-use super::opcodes::{self, MANAGE_PAGES, QUERY_PAGES};
-use super::{Mlx5, eq};
+use super::layout::{access_register_in, command_entry as entry, header_in, mailbox};
 use crate::corruption::Statement;
-use crate::device::Host;
-use crate::fault::Strike;
 use crate::iommu::dma::{Dma, Unmapped};
 use crate::range::{overlap, range_at};
 
@@ -19,11 +15,9 @@ const INLINE: usize = 16;
 const BLOCK_DATA: usize = 512;
 const BLOCK_ALIGNMENT: u64 = 1024;
 const LENGTHS: Range<usize> = 8..1 << 26;
-/// The value of `cmdif_checksum` that makes signatures compulsory. Any but zero signs replies.
-const SIGNATURES_CHECKED: u32 = 3;
 
 #[derive(Clone, Copy)]
-enum Delivery {
+pub enum Delivery {
     Signature = 0x1,
     Token = 0x2,
     BlockNumber = 0x3,
@@ -36,7 +30,7 @@ enum Delivery {
     Descriptor = 0x10,
 }
 
-struct Undelivered(Delivery, String);
+pub struct Undelivered(pub Delivery, pub String);
 
 impl From<Unmapped> for Undelivered {
     fn from(error: Unmapped) -> Undelivered {
@@ -60,7 +54,7 @@ struct Block {
 
 /// A command as it lies in the driver's memory.
 #[derive(PartialEq, Eq)]
-struct Message {
+pub struct Message {
     entry: [u8; entry::SIZE],
     input: Vec<Block>,
     output: Vec<Block>,
@@ -70,16 +64,20 @@ struct Message {
 pub struct CommandQueue {
     pub address: Option<u64>,
     /// One bit for each slot that was rung and has not been taken up.
-    rung: u32,
-    hung: Vec<(u32, Message)>,
+    pub rung: u32,
+    pub hung: Vec<(u32, Message)>,
 }
 
-fn xor(bytes: &[u8]) -> u8 {
+pub fn xor(bytes: &[u8]) -> u8 {
     bytes.iter().fold(0, |sum, byte| sum ^ byte)
 }
 
 impl Message {
-    fn fetch(dma: Dma, entry: [u8; entry::SIZE], must_sign: bool) -> Result<Message, Undelivered> {
+    pub fn fetch(
+        dma: Dma,
+        entry: [u8; entry::SIZE],
+        must_sign: bool,
+    ) -> Result<Message, Undelivered> {
         let transport = entry::transport.get(&entry);
         require!(
             transport == PCI_TRANSPORT,
@@ -174,7 +172,7 @@ impl Message {
         })
     }
 
-    fn input(&self) -> Vec<u8> {
+    pub fn input(&self) -> Vec<u8> {
         let mut input = entry::input.bytes(&self.entry).to_vec();
         for block in &self.input {
             input.extend_from_slice(mailbox::data.bytes(&block.bytes));
@@ -183,11 +181,11 @@ impl Message {
         input
     }
 
-    fn opcode(&self) -> u16 {
+    pub fn opcode(&self) -> u16 {
         header_in::opcode.get(entry::input.bytes(&self.entry)) as u16
     }
 
-    fn statement(&self) -> Statement {
+    pub fn statement(&self) -> Statement {
         let input = entry::input.bytes(&self.entry);
         let opcode = header_in::opcode.get(input) as u16;
         let subject = match opcode {
@@ -197,12 +195,17 @@ impl Message {
         Statement::Reply { opcode, subject }
     }
 
-    fn output_len(&self) -> usize {
+    pub fn output_len(&self) -> usize {
         entry::outlen.get(&self.entry) as usize
     }
 
     /// Writes the reply's blocks, and returns the entry that completes it.
-    fn reply(mut self, dma: Dma, output: &[u8], sign: bool) -> Result<[u8; entry::SIZE], Unmapped> {
+    pub fn reply(
+        mut self,
+        dma: Dma,
+        output: &[u8],
+        sign: bool,
+    ) -> Result<[u8; entry::SIZE], Unmapped> {
         let (inline, rest) = output.split_at(output.len().min(INLINE));
         entry::output.bytes_mut(&mut self.entry)[..inline.len()].copy_from_slice(inline);
         for (Block { address, bytes }, data) in self.output.iter_mut().zip(rest.chunks(BLOCK_DATA))
@@ -256,134 +259,13 @@ impl CommandQueue {
             || blocks.any(|block| overlap(&range_at(block.address, mailbox::SIZE as u64), range))
     }
 
-    fn slot_address(&self, slot: u32) -> u64 {
+    pub fn slot_address(&self, slot: u32) -> u64 {
         self.address.unwrap_or_default() + u64::from(slot << LOG_STRIDE)
     }
 
-    fn read_entry(&self, dma: Dma, slot: u32) -> Result<[u8; entry::SIZE], Unmapped> {
+    pub fn read_entry(&self, dma: Dma, slot: u32) -> Result<[u8; entry::SIZE], Unmapped> {
         let mut entry = [0; entry::SIZE];
         dma.read(self.slot_address(slot), &mut entry)
             .map(|()| entry)
-    }
-}
-
-impl Mlx5 {
-    pub(super) fn serve_commands(&mut self, host: &mut Host) -> bool {
-        let mut busy = false;
-        if std::mem::take(&mut host.faults.complete_hung) {
-            for (slot, message) in std::mem::take(&mut self.commands.hung) {
-                self.resume(host, slot, message);
-                busy = true;
-            }
-        }
-        let mut slots = self.commands.rung;
-        while slots != 0 {
-            let slot = slots.trailing_zeros();
-            slots &= slots - 1;
-            if self.take_up(host, slot) {
-                self.commands.rung &= !(1 << slot);
-                busy = true;
-            }
-        }
-        busy
-    }
-
-    /// Returns false if the command has to wait.
-    fn take_up(&mut self, host: &mut Host, slot: u32) -> bool {
-        let entry = match self.commands.read_entry(host.dma, slot) {
-            Ok(entry) if entry::own.is_set(&entry) => entry,
-            Ok(_) => {
-                host.report.violation(format_args!(
-                    "command slot {slot} was rung without its ownership bit"
-                ));
-                return true;
-            }
-            Err(error) => {
-                host.report
-                    .violation(format_args!("command queue: {error}"));
-                return true;
-            }
-        };
-        let opcode = header_in::opcode.get(entry::input.bytes(&entry)) as u16;
-        if self.pages.starving() && !matches!(opcode, QUERY_PAGES | MANAGE_PAGES) {
-            return false;
-        }
-        host.report.counters.commands += 1;
-        let must_sign = self.caps.general(general::cmdif_checksum) == SIGNATURES_CHECKED;
-        match Message::fetch(host.dma, entry, must_sign) {
-            Ok(message) => match host.faults.strike(opcode) {
-                Some(Strike::Hang) => self.commands.hung.push((slot, message)),
-                Some(Strike::Fail { status, syndrome }) => {
-                    self.answer(host, slot, message, Some((status, syndrome)))
-                }
-                None => self.answer(host, slot, message, None),
-            },
-            Err(Undelivered(delivery, text)) => {
-                host.report.violation(format_args!(
-                    "command {opcode:#x} was not delivered: {text}"
-                ));
-                let listener = self.listener(eq::COMMAND);
-                self.hand_back(host, slot, entry, delivery as u32, listener);
-            }
-        }
-        true
-    }
-
-    fn resume(&mut self, host: &mut Host, slot: u32, message: Message) {
-        let entry = self.commands.read_entry(host.dma, slot).ok();
-        let now = entry.and_then(|entry| Message::fetch(host.dma, entry, false).ok());
-        if now.as_ref() != Some(&message) {
-            host.report.violation(format_args!(
-                "the memory of command slot {slot} was reused while firmware owned it"
-            ));
-        }
-        self.answer(host, slot, message, None);
-    }
-
-    fn answer(&mut self, host: &mut Host, slot: u32, message: Message, failure: Option<(u8, u32)>) {
-        // The command that creates the listening queue is still polled, so look first.
-        let listener = self.listener(eq::COMMAND);
-        let mut output = match failure {
-            Some((status, syndrome)) => {
-                // Firmware that turns down an answer to its request waits for no other.
-                if message.opcode() == MANAGE_PAGES && self.pages.starving() {
-                    self.pages.withdraw_request();
-                }
-                opcodes::failure(message.output_len(), status, syndrome)
-            }
-            None => self.execute(host, message.input(), message.output_len()),
-        };
-        host.faults.liar.tell(message.statement(), &mut output);
-        match message.reply(host.dma, &output, self.caps.has(general::cmdif_checksum)) {
-            Ok(entry) => self.hand_back(host, slot, entry, 0, listener),
-            Err(error) => host
-                .report
-                .violation(format_args!("reply to command slot {slot}: {error}")),
-        }
-    }
-
-    fn hand_back(
-        &mut self,
-        host: &mut Host,
-        slot: u32,
-        mut entry: [u8; entry::SIZE],
-        delivery: u32,
-        listener: Option<u32>,
-    ) {
-        entry::status.set(&mut entry, delivery);
-        entry::own.set(&mut entry, 0);
-        if self.caps.has(general::cmdif_checksum) {
-            entry::sig.set(&mut entry, 0);
-            let signature = !xor(&entry);
-            entry::sig.set(&mut entry, signature.into());
-        }
-        host.faults.liar.tell(Statement::CommandEntry, &mut entry);
-        if let Err(error) = host.dma.publish(self.commands.slot_address(slot), &entry) {
-            host.report
-                .violation(format_args!("command queue: {error}"));
-        }
-        if let Some(eq) = listener.and_then(|eqn| self.live.eqs.get_mut(eqn)) {
-            eq.post(host, eq::Event::CommandDone { slot });
-        }
     }
 }

@@ -3,12 +3,11 @@
 //! The figures are those of a firmware trace that the Snabb project recorded. A test
 //! holds them to it. Every other profile starts from here.
 
-use super::caps::Values;
 use super::layout::{atomics, ethernet, flow_fields, flow_table, general, rdma};
-use crate::layout::Field;
+use crate::layout::{Field, FieldValues};
 
 /// General capabilities, as current after a reset.
-pub const GENERAL: Values = &[
+pub const GENERAL: FieldValues = &[
     (general::log_max_srq_sz, 15),
     (general::log_max_qp_sz, 15),
     (general::log_max_qp, 14),
@@ -104,7 +103,7 @@ pub const GENERAL: Values = &[
 ];
 
 /// Where the maximum differs from [`GENERAL`].
-pub const GENERAL_MAXIMUM: Values = &[
+pub const GENERAL_MAXIMUM: FieldValues = &[
     (general::log_max_qp, 23),
     (general::gid_table_size, 4),
     (general::pkey_table_size, 5),
@@ -113,7 +112,7 @@ pub const GENERAL_MAXIMUM: Values = &[
 ];
 
 /// Ethernet offloads.
-pub const ETHERNET: Values = &[
+pub const ETHERNET: FieldValues = &[
     (ethernet::csum_cap, 1),
     (ethernet::vlan_cap, 1),
     (ethernet::lro_cap, 1),
@@ -133,14 +132,14 @@ pub const ETHERNET: Values = &[
 ];
 
 /// Atomic operations.
-pub const ATOMICS: Values = &[
+pub const ATOMICS: FieldValues = &[
     (atomics::atomic_operations, 15),
     (atomics::atomic_size_qp, 60),
     (atomics::atomic_size_dc, 60),
 ];
 
 /// RDMA over Ethernet.
-pub const RDMA: Values = &[
+pub const RDMA: FieldValues = &[
     (rdma::reserved_at_1, 4),
     (rdma::l3_type, 7),
     (rdma::roce_version, 7),
@@ -151,7 +150,7 @@ pub const RDMA: Values = &[
 ];
 
 /// What the four types of flow table share.
-pub const FLOW_TABLE: Values = &[
+pub const FLOW_TABLE: FieldValues = &[
     (flow_table::ft_support, 1),
     (flow_table::log_max_ft_size, 16),
     (flow_table::max_ft_level, 255),

@@ -9,12 +9,13 @@
 
 use std::ops::Range;
 
-use super::Mlx5;
+use super::caps::Caps;
 use super::command::{Call, Outcome, ensure, not_modelled};
-use super::eq::{COUNTER_MASK, Event};
+use super::eq::{COUNTER_MASK, EqTable, Event};
 use super::layout::{cqc, cqe, create_cq_in, general, mini_cqe, modify_cq_in, object};
-use super::objects::Kind;
+use super::registry::{Kind, Registry};
 use super::ring::{Record, Ring};
+use super::table::ObjectTable;
 use crate::corruption::Statement;
 use crate::device::Host;
 use crate::iommu::dma::{Dma, Unmapped};
@@ -78,6 +79,9 @@ pub struct Cq {
     failure: Option<Failure>,
     failure_reported: bool,
 }
+
+/// The CQs of a function, by CQN.
+pub type CqTable = ObjectTable<Cq>;
 
 impl Cq {
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
@@ -292,12 +296,12 @@ fn mini_array(minis: &[Mini]) -> Cqe {
     array
 }
 
-impl Mlx5 {
-    pub(super) fn create_cq(&mut self, call: &mut Call) -> Outcome {
+impl CqTable {
+    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
         let context = &call.input[create_cq_in::ctx..][..cqc::SIZE];
         let (log_size, size_code) = (cqc::log_cq_size.get(context), cqc::cqe_sz.get(context));
         ensure!(
-            log_size <= self.caps.general(general::log_max_cq_sz),
+            log_size <= caps.general(general::log_max_cq_sz),
             BadParameter,
             "2^{log_size} entries are too many"
         );
@@ -312,7 +316,6 @@ impl Mlx5 {
         );
         let compressed = cqc::cqe_comp_en.is_set(context);
         if compressed {
-            let caps = &self.caps;
             ensure!(
                 caps.has(general::cqe_compression),
                 BadParameter,
@@ -341,7 +344,7 @@ impl Mlx5 {
             }
         }
         let longest_session = if compressed {
-            self.caps.general(general::cqe_compression_max_num).max(1)
+            caps.general(general::cqe_compression_max_num).max(1)
         } else {
             1
         };
@@ -381,13 +384,18 @@ impl Mlx5 {
                 "entry {index} already looks like a completion"
             );
         }
-        cq.cqn = self.create(call, Kind::Cq, &[(Kind::Uar, cq.uar), (Kind::Eq, cq.eqn)])?;
-        self.live.cqs.insert(cq.cqn, cq);
+        cq.cqn = registry.create(
+            call,
+            Kind::Cq,
+            &[(Kind::Uar, cq.uar), (Kind::Eq, cq.eqn)],
+            caps,
+        )?;
+        self.insert(cq.cqn, cq);
         Ok(())
     }
 
-    pub(super) fn query_cq(&mut self, call: &mut Call) -> Outcome {
-        let cq = self.live.cqs.named(Kind::Cq, object::id.get(call.input))?;
+    pub fn query(&mut self, call: &mut Call) -> Outcome {
+        let cq = self.named(Kind::Cq, object::id.get(call.input))?;
         let context = &mut call.output[create_cq_in::ctx..][..cqc::SIZE];
         context.copy_from_slice(&cq.context);
         cqc::status.set(context, cq.failure.map_or(0, |failure| 8 + failure as u32));
@@ -397,11 +405,8 @@ impl Mlx5 {
     }
 
     /// Moderation is recorded, but no event is held back for it.
-    pub(super) fn modify_cq(&mut self, call: &mut Call) -> Outcome {
-        let cq = self
-            .live
-            .cqs
-            .named(Kind::Cq, modify_cq_in::cqn.get(call.input))?;
+    pub fn modify(&mut self, call: &mut Call) -> Outcome {
+        let cq = self.named(Kind::Cq, modify_cq_in::cqn.get(call.input))?;
         let selected = modify_cq_in::field_select.get(call.input);
         if selected >> 3 != 0 {
             return Err(not_modelled(format!("fields {selected:#x}")));
@@ -419,9 +424,9 @@ impl Mlx5 {
     }
 
     /// Writes the sessions that were held back, and posts the events that are due.
-    pub(super) fn finish_completions(&mut self, host: &mut Host) {
-        for cqn in self.live.cqs.numbers() {
-            let Some(cq) = self.live.cqs.get_mut(cqn) else {
+    pub fn finish_completions(&mut self, host: &mut Host, eqs: &mut EqTable) {
+        for cqn in self.numbers() {
+            let Some(cq) = self.get_mut(cqn) else {
                 continue;
             };
             cq.end_session(host);
@@ -430,14 +435,14 @@ impl Mlx5 {
                 .take_if(|&mut seen| seen != cq.producer & COUNTER_MASK)
                 .is_some();
             if (std::mem::take(&mut cq.event_forced) || woken)
-                && let Some(eq) = self.live.eqs.get_mut(cq.eqn)
+                && let Some(eq) = eqs.get_mut(cq.eqn)
             {
                 eq.post(host, Event::Completion { cqn });
             }
             if let Some(failure) = cq.failure
                 && !std::mem::replace(&mut cq.failure_reported, true)
             {
-                self.broadcast(
+                eqs.broadcast(
                     host,
                     Event::CqError {
                         cqn,

@@ -1,10 +1,11 @@
 //! Event queues and their interrupts.
 
+use super::caps::Caps;
 use super::command::{Call, Outcome, ensure};
 use super::layout::{create_eq_in, eqc, eqe, general};
-use super::objects::Kind;
+use super::registry::{Kind, Registry};
 use super::ring::Ring;
-use super::{MSIX_VECTORS, Mlx5};
+use super::table::ObjectTable;
 use crate::corruption::Statement;
 use crate::device::Host;
 
@@ -16,6 +17,7 @@ const PAGE_REQUEST: u32 = 0x0b;
 
 /// Consumer counters of event and completion queues have 24 bits.
 pub const COUNTER_MASK: u32 = 0xff_ffff;
+pub const MSIX_VECTORS: u16 = 64;
 
 #[derive(Clone, Copy)]
 pub enum Event {
@@ -62,6 +64,9 @@ pub struct Eq {
     consumer: u32,
     armed: bool,
 }
+
+/// The EQs of a function, by EQN.
+pub type EqTable = ObjectTable<Eq>;
 
 impl Eq {
     pub fn post(&mut self, host: &mut Host, event: Event) {
@@ -111,12 +116,12 @@ impl Eq {
     }
 }
 
-impl Mlx5 {
-    pub(super) fn create_eq(&mut self, call: &mut Call) -> Outcome {
+impl EqTable {
+    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
         let context = &call.input[create_eq_in::ctx..];
         let (log_size, vector) = (eqc::log_eq_size.get(context), eqc::intr.get(context));
         ensure!(
-            log_size <= self.caps.general(general::log_max_eq_sz),
+            log_size <= caps.general(general::log_max_eq_sz),
             BadParameter,
             "2^{log_size} entries are too many"
         );
@@ -136,12 +141,12 @@ impl Mlx5 {
         }
         let subscriptions = create_eq_in::event_bitmask.get64(call.input);
         ensure!(
-            subscriptions >> PAGE_REQUEST & 1 == 0 || !self.caps.has(general::page_request_disable),
+            subscriptions >> PAGE_REQUEST & 1 == 0 || !caps.has(general::page_request_disable),
             BadParameter,
             "this function has no page requests to subscribe to"
         );
         let uar = eqc::uar_page.get(context);
-        let eqn = self.create(call, Kind::Eq, &[(Kind::Uar, uar)])?;
+        let eqn = registry.create(call, Kind::Eq, &[(Kind::Uar, uar)], caps)?;
         let ignore_overrun = eqc::oi.is_set(context);
         let eq = Eq {
             ring,
@@ -154,24 +159,22 @@ impl Mlx5 {
             consumer: 0,
             armed: false,
         };
-        self.live.eqs.insert(eqn, eq);
+        self.insert(eqn, eq);
         Ok(())
     }
 
     /// The queue that takes events of a type.
-    pub(super) fn listener(&self, event_type: u32) -> Option<u32> {
-        self.live
-            .eqs
-            .find(|eq| eq.subscriptions >> event_type & 1 != 0)
+    pub fn listener(&self, event_type: u32) -> Option<u32> {
+        self.find(|eq| eq.subscriptions >> event_type & 1 != 0)
     }
 
     /// Posts an event to the queue that listens for it. Returns false if none does.
-    pub(super) fn broadcast(&mut self, host: &mut Host, event: Event) -> bool {
+    pub fn broadcast(&mut self, host: &mut Host, event: Event) -> bool {
         let listener = self
             .listener(eqe::event_type.get(&event.encode()))
             .filter(|_| host.bus_master);
         listener
-            .and_then(|eqn| self.live.eqs.get_mut(eqn))
+            .and_then(|eqn| self.get_mut(eqn))
             .map(|eq| eq.post(host, event))
             .is_some()
     }

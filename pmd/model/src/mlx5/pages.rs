@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::command::{Call, Outcome, ensure};
+use super::eq::{self, EqTable};
 use super::layout::{manage_pages_in, manage_pages_out, query_pages_out};
-use super::{Mlx5, eq};
 use crate::device::Host;
 use crate::layout::be64;
 
@@ -117,62 +117,56 @@ impl Pages {
         manage_pages_out::output_num_entries.set(call.output, returned as u32);
         Ok(())
     }
-}
 
-impl Mlx5 {
-    pub(super) fn query_pages(&mut self, call: &mut Call) -> Outcome {
-        let pages = &self.pages;
+    pub fn query(&mut self, call: &mut Call) -> Outcome {
         ensure!(
             call.op_mod != 0,
             BadParameter,
             "op_mod must say boot, init or regular pages"
         );
         ensure!(
-            call.op_mod == 1 || pages.booted(),
+            call.op_mod == 1 || self.booted(),
             BadSystemState,
             "firmware lacks its boot pages"
         );
-        let count =
-            [pages.boot_owed, pages.init_owed, pages.request as u32][call.op_mod as usize - 1];
+        let count = [self.boot_owed, self.init_owed, self.request as u32][call.op_mod as usize - 1];
         query_pages_out::num_pages.set(call.output, count);
         Ok(())
     }
 
-    pub(super) fn manage_pages(&mut self, call: &mut Call) -> Outcome {
+    pub fn manage(&mut self, call: &mut Call, running: bool) -> Outcome {
         let count = manage_pages_in::input_num_entries.get(call.input);
         match call.op_mod {
-            1 => self.pages.give(call, count),
-            2 => self.pages.take(call, count, self.hca.is_running()),
+            1 => self.give(call, count),
+            2 => self.take(call, count, running),
             // The driver cannot give: firmware makes do.
             _ => {
                 ensure!(
-                    self.pages.request > 0,
+                    self.request > 0,
                     BadSystemState,
                     "no request for pages waits for an answer"
                 );
-                self.pages.withdraw_request();
+                self.withdraw_request();
                 Ok(())
             }
         }
     }
 
     /// Takes up an injected request, and posts its event once some queue listens.
-    pub(super) fn announce_page_request(&mut self, host: &mut Host) -> bool {
-        if self.hca.is_running()
-            && let Some(count) = host.faults.page_request.take()
-        {
-            self.pages.request = count.max(-(self.pages.held.len() as i32));
-            self.pages.announced = false;
+    pub fn announce_request(&mut self, host: &mut Host, eqs: &mut EqTable, running: bool) -> bool {
+        if running && let Some(count) = host.faults.page_request.take() {
+            self.request = count.max(-(self.held.len() as i32));
+            self.announced = false;
         }
-        if self.pages.request == 0 || self.pages.announced {
+        if self.request == 0 || self.announced {
             return false;
         }
-        self.pages.announced = self.broadcast(
+        self.announced = eqs.broadcast(
             host,
             eq::Event::PageRequest {
-                count: self.pages.request,
+                count: self.request,
             },
         );
-        self.pages.announced
+        self.announced
     }
 }

@@ -8,6 +8,8 @@ use crate::range::{overlap, range_at};
 
 /// Where the page list starts in every command that creates a queue.
 const PAGE_LIST: usize = 0x110;
+/// Where a context counts strides from 16 bytes.
+pub const LOG_SEGMENT: u32 = 4;
 
 pub struct Ring {
     pages: Vec<u64>,

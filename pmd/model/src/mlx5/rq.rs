@@ -1,15 +1,17 @@
 //! Receive queues: their commands, and placing a frame in their buffers.
 
-use super::Mlx5;
+use super::caps::Caps;
 use super::command::{Call, Outcome, ensure, not_modelled};
-use super::cq::{self, Cq, Cqe};
+use super::cq::{self, Cq, CqTable, Cqe};
 use super::layout::{
     cqe, create_rq_in, data_segment, general, modify_rq_in, next_segment, object, rqc, wq,
 };
 use super::mkey::access::Denied;
-use super::mkey::{Keys, TERMINATOR};
-use super::objects::{Kind, Object};
-use super::work_queue::{State, WorkQueue};
+use super::mkey::key::TERMINATOR;
+use super::mkey::table::MkeyTable;
+use super::registry::{Kind, Object, Registry};
+use super::table::ObjectTable;
+use super::work_queue::{State, WorkQueue, parse_work_queue};
 use crate::device::Host;
 use crate::iommu::dma::{Dma, Unmapped};
 
@@ -39,6 +41,9 @@ pub struct Rq {
     head: u16,
     next_stride: u32,
 }
+
+/// The RQs of a function, by RQN.
+pub type RqTable = ObjectTable<Rq>;
 
 /// Why a frame was not placed.
 pub enum Misplaced {
@@ -148,7 +153,7 @@ impl Rq {
 
     /// Writes a frame into the current request.
     #[inline]
-    pub fn scatter(&self, dma: Dma, keys: &Keys, mut frame: &[u8]) -> Result<(), Misplaced> {
+    pub fn scatter(&self, dma: Dma, keys: &MkeyTable, mut frame: &[u8]) -> Result<(), Misplaced> {
         let first = if self.linked || self.strides.is_some() {
             next_segment::SIZE
         } else {
@@ -255,49 +260,48 @@ impl Rq {
     }
 }
 
-impl Mlx5 {
-    fn read_strides(&self, ring: &[u8]) -> Outcome<Strides> {
-        let caps = &self.caps;
-        ensure!(
-            caps.has(general::striding_rq),
-            BadParameter,
-            "this card has no striding receive queues"
-        );
-        let log_size = wq::log_wqe_stride_size.get(ring) + 6;
-        let sizes = caps.general(general::log_min_stride_sz_rq)
-            ..=caps.general(general::log_max_stride_sz_rq);
-        ensure!(
-            sizes.contains(&log_size),
-            BadParameter,
-            "this card has no strides of 2^{log_size} bytes"
-        );
-        // The field is signed, and counts from 2^9.
-        let log_count = (wq::log_wqe_num_of_strides.get(ring) + 9) % 16;
-        let log_count = if log_count == 0 { 16 } else { log_count };
-        let fewest = if caps.has(general::ext_stride_num_range) {
-            3
-        } else {
-            9
-        };
-        ensure!(
-            log_count >= fewest,
-            BadParameter,
-            "this card cannot have 2^{log_count} strides in a request"
-        );
-        Ok(Strides {
-            log_size,
-            count: 1 << log_count,
-        })
-    }
+fn parse_strides(ring: &[u8], caps: &Caps) -> Outcome<Strides> {
+    ensure!(
+        caps.has(general::striding_rq),
+        BadParameter,
+        "this card has no striding receive queues"
+    );
+    let log_size = wq::log_wqe_stride_size.get(ring) + 6;
+    let sizes =
+        caps.general(general::log_min_stride_sz_rq)..=caps.general(general::log_max_stride_sz_rq);
+    ensure!(
+        sizes.contains(&log_size),
+        BadParameter,
+        "this card has no strides of 2^{log_size} bytes"
+    );
+    // The field is signed, and counts from 2^9.
+    let log_count = (wq::log_wqe_num_of_strides.get(ring) + 9) % 16;
+    let log_count = if log_count == 0 { 16 } else { log_count };
+    let fewest = if caps.has(general::ext_stride_num_range) {
+        3
+    } else {
+        9
+    };
+    ensure!(
+        log_count >= fewest,
+        BadParameter,
+        "this card cannot have 2^{log_count} strides in a request"
+    );
+    Ok(Strides {
+        log_size,
+        count: 1 << log_count,
+    })
+}
 
-    pub(super) fn create_rq(&mut self, call: &mut Call) -> Outcome {
+impl RqTable {
+    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
         let context = &call.input[create_rq_in::ctx..];
         let ring = &context[rqc::ring..];
         let kind = wq::wq_type.get(ring);
         ensure!(kind <= 3, BadParameter, "there is no queue type {kind}");
         let linked = kind & 1 == 0;
         let strides = (kind & 2 != 0)
-            .then(|| self.read_strides(ring))
+            .then(|| parse_strides(ring, caps))
             .transpose()?;
         let stride = 1 << wq::log_wq_stride.get(ring);
         let least = if linked || strides.is_some() {
@@ -305,14 +309,14 @@ impl Mlx5 {
         } else {
             SEGMENT
         };
-        let most = self.caps.general(general::max_wqe_sz_rq).min(4096) as usize;
+        let most = caps.general(general::max_wqe_sz_rq).min(4096) as usize;
         ensure!(
             (least..=most).contains(&stride),
             BadParameter,
             "requests of this type have {least} to {most} bytes, not {stride}"
         );
         let mut rq = Rq {
-            queue: self.read_work_queue(call, general::rq_ts_format)?,
+            queue: parse_work_queue(call, general::rq_ts_format, caps)?,
             rqn: 0,
             strips_vlan: !rqc::vsd.is_set(context),
             counter_set: rqc::counter_set_id.get(context),
@@ -321,16 +325,13 @@ impl Mlx5 {
             head: 0,
             next_stride: 0,
         };
-        rq.rqn = self.create(call, Kind::Rq, &rq.uses(rq.counter_set))?;
-        self.live.rqs.insert(rq.rqn, rq);
+        rq.rqn = registry.create(call, Kind::Rq, &rq.uses(rq.counter_set), caps)?;
+        self.insert(rq.rqn, rq);
         Ok(())
     }
 
-    pub(super) fn modify_rq(&mut self, call: &mut Call) -> Outcome {
-        let rq = self
-            .live
-            .rqs
-            .named(Kind::Rq, modify_rq_in::rqn.get(call.input))?;
+    pub fn modify(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
+        let rq = self.named(Kind::Rq, modify_rq_in::rqn.get(call.input))?;
         let context = &call.input[modify_rq_in::ctx..];
         let selected = modify_rq_in::modify_bitmask.get64(call.input);
         if selected & !(MODIFY_VLAN_STRIPPING | MODIFY_COUNTER_SET) != 0 {
@@ -339,15 +340,14 @@ impl Mlx5 {
         let mut counter_set = rq.counter_set;
         if selected & MODIFY_COUNTER_SET != 0 {
             ensure!(
-                self.caps.has(general::modify_rq_counter_set_id),
+                caps.has(general::modify_rq_counter_set_id),
                 BadParameter,
                 "this card cannot change a counter set"
             );
             counter_set = rqc::counter_set_id.get(context);
         }
         let uses = rq.uses(counter_set);
-        uses.iter()
-            .try_for_each(|&used| self.live.registry.require(used))?;
+        uses.iter().try_for_each(|&used| registry.require(used))?;
         if rq
             .queue
             .transition(call, modify_rq_in::rq_state.get(call.input))?
@@ -358,11 +358,11 @@ impl Mlx5 {
             rq.strips_vlan = !rqc::vsd.is_set(context);
         }
         rq.counter_set = counter_set;
-        self.live.registry.relink((Kind::Rq, rq.rqn), &uses)
+        registry.relink((Kind::Rq, rq.rqn), &uses)
     }
 
-    pub(super) fn query_rq(&mut self, call: &mut Call) -> Outcome {
-        let rq = self.live.rqs.named(Kind::Rq, object::id.get(call.input))?;
+    pub fn query(&mut self, call: &mut Call) -> Outcome {
+        let rq = self.named(Kind::Rq, object::id.get(call.input))?;
         let context = rq.queue.query(call);
         rqc::vsd.set(context, (!rq.strips_vlan).into());
         rqc::counter_set_id.set(context, rq.counter_set);
@@ -370,15 +370,13 @@ impl Mlx5 {
     }
 
     /// Hands back the requests of queues in the error state.
-    pub(super) fn flush_receive_queues(&mut self, host: &mut Host) -> bool {
+    pub fn flush(&mut self, host: &mut Host, cqs: &mut CqTable) -> bool {
         let mut busy = false;
         for rq in self
-            .live
-            .rqs
             .values_mut()
             .filter(|rq| rq.queue.state == State::Error)
         {
-            let Some(cq) = self.live.cqs.get_mut(rq.queue.cqn) else {
+            let Some(cq) = cqs.get_mut(rq.queue.cqn) else {
                 continue;
             };
             for _ in 0..rq.queue.ring.entries() {

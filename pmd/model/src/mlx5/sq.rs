@@ -1,13 +1,14 @@
 //! Send queues: their commands and their doorbells.
 
-use super::Mlx5;
+use super::caps::{Caps, INLINE_BY_VPORT};
 use super::command::{Call, Outcome, ensure, not_modelled};
 use super::layout::{
     control_segment, create_sq_in, ethernet, general, modify_sq_in, object, sqc, wq,
 };
-use super::objects::{Kind, Object};
-use super::umr::Unfenced;
-use super::work_queue::{State, WorkQueue};
+use super::registry::{Kind, Object, Registry, object_name};
+use super::table::ObjectTable;
+use super::tis::TisTable;
+use super::work_queue::{State, WorkQueue, parse_work_queue};
 use crate::iommu::dma::Dma;
 
 const CYCLIC: u32 = 1;
@@ -15,10 +16,6 @@ pub const BLOCK: usize = 64;
 pub const SEGMENT: usize = 16;
 /// The count of a request's segments has six bits.
 pub const MAX_SEGMENTS: usize = 63;
-
-/// Values of the `wqe_inline_mode` capability.
-const INLINE_BY_VPORT: u32 = 1;
-const INLINE_NOT_REQUIRED: u32 = 2;
 
 pub struct Sq {
     pub queue: WorkQueue,
@@ -42,6 +39,9 @@ pub struct Sq {
     /// The request being executed.
     pub request: [u8; (MAX_SEGMENTS + 1) * SEGMENT],
 }
+
+/// The SQs of a function, by SQN.
+pub type SqTable = ObjectTable<Box<Sq>>;
 
 /// The blocks that a request takes. One that claims no segment still takes its first.
 pub fn blocks(control: &[u8]) -> u16 {
@@ -76,7 +76,7 @@ impl Sq {
     }
 
     pub fn name(&self) -> String {
-        super::objects::name((self.kind, self.sqn))
+        object_name((self.kind, self.sqn))
     }
 
     /// The queue was reset.
@@ -127,14 +127,45 @@ impl Sq {
     }
 }
 
-impl Mlx5 {
-    /// Whether a frame's L2 header must be inline. The vport, when asked, says so.
-    #[inline]
-    pub(super) fn needs_inline_header(&self) -> bool {
-        self.caps.ethernet(ethernet::wqe_inline_mode) != INLINE_NOT_REQUIRED
+/// The keys that a queue has changed, and that its later requests may not count on without a fence.
+#[derive(Default)]
+pub struct Unfenced(Vec<(u32, Option<u16>)>);
+
+impl Unfenced {
+    pub fn add(&mut self, key: u32) {
+        self.0.retain(|&(index, _)| index != key >> 8);
+        self.0.push((key >> 8, None));
     }
 
-    pub(super) fn create_sq(&mut self, call: &mut Call) -> Outcome {
+    /// A completion was written. Whatever is posted from `producer` on may have waited for it.
+    #[inline]
+    pub fn completed(&mut self, producer: u16) {
+        for (_, safe_from) in &mut self.0 {
+            safe_from.get_or_insert(producer);
+        }
+    }
+
+    /// The request at `index` starts.
+    #[inline]
+    pub fn reach(&mut self, index: u16, fenced: bool) {
+        self.0
+            .retain(|&(_, safe_from)| !fenced && safe_from != Some(index));
+    }
+
+    #[inline]
+    pub fn contains(&self, key: u32) -> bool {
+        self.0.iter().any(|&(index, _)| index == key >> 8)
+    }
+}
+
+impl SqTable {
+    pub fn create(
+        &mut self,
+        call: &mut Call,
+        caps: &Caps,
+        registry: &mut Registry,
+        tises: &TisTable,
+    ) -> Outcome {
         let context = &call.input[create_sq_in::ctx..];
         let ring = &context[sqc::ring..];
         ensure!(
@@ -155,7 +186,7 @@ impl Mlx5 {
         let tis = sqc::tis_lst_sz
             .is_set(context)
             .then(|| sqc::tis_num_0.get(context));
-        if tis.is_some() && self.caps.ethernet(ethernet::wqe_inline_mode) == INLINE_BY_VPORT {
+        if tis.is_some() && caps.ethernet(ethernet::wqe_inline_mode) == INLINE_BY_VPORT {
             ensure!(
                 sqc::min_wqe_inline_mode.is_set(context),
                 BadParameter,
@@ -164,11 +195,11 @@ impl Mlx5 {
         }
         let takes_umr = sqc::reg_umr.is_set(context);
         ensure!(
-            !takes_umr || self.caps.ethernet(ethernet::reg_umr_sq) != 0,
+            !takes_umr || caps.ethernet(ethernet::reg_umr_sq) != 0,
             BadParameter,
             "this card's send queues take no UMR"
         );
-        let queue = self.read_work_queue(call, general::sq_ts_format)?;
+        let queue = parse_work_queue(call, general::sq_ts_format, caps)?;
         let uar = wq::uar_page.get(ring);
         let mut uses = vec![
             (Kind::Cq, queue.cqn),
@@ -176,22 +207,18 @@ impl Mlx5 {
             (Kind::Uar, uar),
         ];
         uses.extend(tis.map(|tisn| (Kind::Tis, tisn)));
-        let sqn = self.create(call, Kind::Sq, &uses)?;
-        let transport_domain =
-            tis.and_then(|tisn| Some(self.live.tises.get(tisn)?.transport_domain));
+        let sqn = registry.create(call, Kind::Sq, &uses, caps)?;
+        let transport_domain = tis.and_then(|tisn| Some(tises.get(tisn)?.transport_domain));
         let sq = Sq {
             tisn: tis,
             ..Sq::new(queue, (Kind::Sq, sqn), uar, transport_domain, takes_umr)
         };
-        self.live.sqs.insert(sqn, Box::new(sq));
+        self.insert(sqn, Box::new(sq));
         Ok(())
     }
 
-    pub(super) fn modify_sq(&mut self, call: &mut Call) -> Outcome {
-        let sq = self
-            .live
-            .sqs
-            .named(Kind::Sq, modify_sq_in::sqn.get(call.input))?;
+    pub fn modify(&mut self, call: &mut Call) -> Outcome {
+        let sq = self.named(Kind::Sq, modify_sq_in::sqn.get(call.input))?;
         let selected = modify_sq_in::modify_bitmask.get64(call.input);
         if selected != 0 {
             return Err(not_modelled(format!("fields {selected:#x}")));
@@ -205,12 +232,18 @@ impl Mlx5 {
         Ok(())
     }
 
-    pub(super) fn query_sq(&mut self, call: &mut Call) -> Outcome {
-        self.live
-            .sqs
-            .named(Kind::Sq, object::id.get(call.input))?
+    pub fn query(&mut self, call: &mut Call) -> Outcome {
+        self.named(Kind::Sq, object::id.get(call.input))?
             .queue
             .query(call);
         Ok(())
+    }
+
+    /// A BlueFlame copy that arrives in pieces is only a doorbell: the request is read from the
+    /// ring. Linux tests for write combining by just that.
+    pub fn continue_blueflame_copy(&mut self, offset: u64) -> bool {
+        let mut queues = self.values_mut();
+        let copier = queues.find(|sq| sq.copy_offset == offset);
+        copier.map(|sq| sq.copy_offset += 8).is_some()
     }
 }

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
-use super::Mlx5;
-use super::layout::{cq_doorbell, eq_doorbell, general};
+use super::caps::Caps;
+use super::cq::CqTable;
+use super::eq::EqTable;
+use super::layout::{control_segment, cq_doorbell, eq_doorbell};
+use super::qp::QpTable;
+use super::sq::SqTable;
 use crate::device::Host;
 
 const ARM_CQ: u64 = 0x20;
@@ -15,93 +19,73 @@ const HALF_REGISTER: u64 = 0x100;
 /// The last two are the fast path.
 const FAST_PATH: u64 = SEND_DOORBELLS.start + 4 * HALF_REGISTER;
 
-impl Mlx5 {
-    pub(super) fn log_uar_spacing(&self) -> u32 {
-        if self.caps.has(general::uar_4k) {
-            12
-        } else {
-            12 + self.caps.general(general::log_uar_page_sz).min(32)
-        }
+pub fn write_uar(
+    host: &mut Host,
+    offset: u64,
+    data: &[u8],
+    caps: &Caps,
+    eqs: &mut EqTable,
+    cqs: &mut CqTable,
+    sqs: &mut SqTable,
+    qps: &mut QpTable,
+) -> Result<(), String> {
+    // A driver may cut DMA under queues that other threads still ring.
+    if !host.bus_master {
+        return Ok(());
     }
-
-    /// A BlueFlame copy that arrives in pieces is only a doorbell: the request is read from the
-    /// ring. Linux tests for write combining by just that.
-    fn continues_copy(&mut self, offset: u64) -> bool {
-        let mut queues = self.live.sqs.values_mut();
-        let copier = queues.find(|sq| sq.copy_offset == offset);
-        copier.map(|sq| sq.copy_offset += 8).is_some()
-    }
-
-    pub(super) fn write_uar(
-        &mut self,
-        host: &mut Host,
-        offset: u64,
-        data: &[u8],
-    ) -> Result<(), String> {
-        // A driver may cut DMA under queues that other threads still ring.
-        if !host.bus_master {
-            return Ok(());
+    let spacing = caps.log_uar_spacing();
+    let (uar, register) = ((offset >> spacing) as u32, offset & ((1 << spacing) - 1));
+    let stranger = |kind, id| {
+        format!(
+            "a doorbell at {offset:#x}, in UAR {uar:#x}, names {kind} {id:#x}, which is not on that UAR"
+        )
+    };
+    match (register, data.len()) {
+        (ARM_CQ, 8) => {
+            let cqn = cq_doorbell::cqn.get(data);
+            let cq = cqs
+                .get_mut(cqn)
+                .filter(|cq| cq.uar == uar)
+                .ok_or_else(|| stranger("CQ", cqn))?;
+            cq.arm(cq_doorbell::consumer.get(data));
+            cqs.finish_completions(host, eqs);
+            Ok(())
         }
-        let spacing = self.log_uar_spacing();
-        let (uar, register) = ((offset >> spacing) as u32, offset & ((1 << spacing) - 1));
-        let stranger = |kind, id| {
-            format!(
-                "a doorbell at {offset:#x}, in UAR {uar:#x}, names {kind} {id:#x}, which is not on that UAR"
-            )
-        };
-        match (register, data.len()) {
-            (ARM_CQ, 8) => {
-                let cqn = cq_doorbell::cqn.get(data);
-                let cq = self
-                    .live
-                    .cqs
-                    .get_mut(cqn)
-                    .filter(|cq| cq.uar == uar)
-                    .ok_or_else(|| stranger("CQ", cqn))?;
-                cq.arm(cq_doorbell::consumer.get(data));
-                self.finish_completions(host);
-                Ok(())
-            }
-            (ARM_EQ | UPDATE_EQ, 4) => {
-                let eqn = eq_doorbell::eqn.get(data);
-                let eq = self
-                    .live
-                    .eqs
-                    .get_mut(eqn)
-                    .filter(|eq| eq.uar == uar)
-                    .ok_or_else(|| stranger("EQ", eqn))?;
-                eq.report_consumed(host, eq_doorbell::consumer.get(data), register == ARM_EQ)
-            }
-            (_, 8)
-                if SEND_DOORBELLS.contains(&register) && register.is_multiple_of(HALF_REGISTER) =>
-            {
-                let sqn = super::layout::control_segment::sqn.get(data);
-                let sq = self
-                    .live
-                    .sqs
-                    .get_mut(sqn)
-                    .map(|sq| &mut **sq)
-                    .or_else(|| Some(&mut self.live.qps.get_mut(sqn)?.sq))
-                    .filter(|sq| sq.uar == uar)
-                    .ok_or_else(|| stranger("SQ", sqn))?;
-                if sq.latency_sensitive && register < FAST_PATH {
-                    let name = sq.name();
-                    return Err(format!(
-                        "{name} is latency-sensitive, but rang {register:#x}"
-                    ));
-                }
-                host.report.counters.doorbells += 1;
-                sq.copy_offset = offset + 8;
-                sq.ring_doorbell(host.dma, data)
-                    .map_err(|text| format!("{}: {text}", sq.name()))
-            }
-            (_, 8) if !register.is_multiple_of(HALF_REGISTER) && self.continues_copy(offset) => {
-                host.report.counters.blueflame_stores += 1;
-                Ok(())
-            }
-            (_, len) => Err(format!(
-                "{len} bytes at {register:#x} of UAR {uar:#x} are no doorbell; each is one store"
-            )),
+        (ARM_EQ | UPDATE_EQ, 4) => {
+            let eqn = eq_doorbell::eqn.get(data);
+            let eq = eqs
+                .get_mut(eqn)
+                .filter(|eq| eq.uar == uar)
+                .ok_or_else(|| stranger("EQ", eqn))?;
+            eq.report_consumed(host, eq_doorbell::consumer.get(data), register == ARM_EQ)
         }
+        (_, 8) if SEND_DOORBELLS.contains(&register) && register.is_multiple_of(HALF_REGISTER) => {
+            let sqn = control_segment::sqn.get(data);
+            let sq = sqs
+                .get_mut(sqn)
+                .map(|sq| &mut **sq)
+                .or_else(|| Some(&mut qps.get_mut(sqn)?.sq))
+                .filter(|sq| sq.uar == uar)
+                .ok_or_else(|| stranger("SQ", sqn))?;
+            if sq.latency_sensitive && register < FAST_PATH {
+                let name = sq.name();
+                return Err(format!(
+                    "{name} is latency-sensitive, but rang {register:#x}"
+                ));
+            }
+            host.report.counters.doorbells += 1;
+            sq.copy_offset = offset + 8;
+            sq.ring_doorbell(host.dma, data)
+                .map_err(|text| format!("{}: {text}", sq.name()))
+        }
+        (_, 8)
+            if !register.is_multiple_of(HALF_REGISTER) && sqs.continue_blueflame_copy(offset) =>
+        {
+            host.report.counters.blueflame_stores += 1;
+            Ok(())
+        }
+        (_, len) => Err(format!(
+            "{len} bytes at {register:#x} of UAR {uar:#x} are no doorbell; each is one store"
+        )),
     }
 }

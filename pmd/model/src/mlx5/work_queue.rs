@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use super::Mlx5;
+use super::caps::Caps;
 use super::clock::Format;
 use super::command::{Call, Outcome, Status, declined, ensure, violation};
 use super::cq::Cqe;
-use super::layout::{cqe, general, sqc, wq};
+use super::layout::{cqe, create_sq_in, general, sqc, wq};
 use super::mkey::access::Domain;
 use super::ring::{Record, Ring};
 use crate::layout::Field;
 
 /// Where the context lies in the commands on either kind of queue. The fields that this module
 /// reads through `sqc` lie at the same place in `rqc`.
-const CONTEXT: usize = super::layout::create_sq_in::ctx;
+const CONTEXT: usize = create_sq_in::ctx;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -139,57 +139,55 @@ impl WorkQueue {
     }
 }
 
-impl Mlx5 {
-    /// `clocks` is the capability that lists the timestamp formats for this kind of queue.
-    pub(super) fn read_work_queue(&self, call: &Call, clocks: Field) -> Outcome<WorkQueue> {
-        ensure!(
-            self.caps.has(general::eth_net_offloads),
-            BadSystemState,
-            "the port is not in Ethernet mode"
-        );
-        let context = &call.input[CONTEXT..][..sqc::SIZE];
-        let ring = &context[sqc::ring..];
-        ensure!(
-            sqc::state.get(context) == State::Reset as u32,
-            BadParameter,
-            "a queue is created in the reset state"
-        );
-        // A card offers free-running (0), real-time (1) or both (2). A queue asks for
-        // free-running (0), the card's default (1) or real-time (2).
-        let clock = match (self.caps.general(clocks), sqc::ts_format.get(context)) {
-            (0 | 2, 0 | 1) => Format::FreeRunning,
-            (1, 1) | (1 | 2, 2) => Format::RealTime,
-            (_, format) => {
-                let text = format!("this card lacks timestamp format {format}");
-                return Err(violation(Status::BadParameter, text));
-            }
-        };
-        let log_size = wq::log_wq_sz.get(ring);
-        ensure!(
-            log_size <= self.caps.general(general::log_max_wq_sz).min(15),
-            BadParameter,
-            "2^{log_size} entries are too many"
-        );
-        Ok(WorkQueue {
-            context: context.to_vec(),
-            ring: Ring::new(
-                call,
-                log_size,
-                wq::log_wq_stride.get(ring),
-                wq::log_wq_pg_sz.get(ring),
-            )?,
-            record: Record::new(call, wq::dbr_addr.get64(ring))?,
-            domain: Domain {
-                pd: wq::pd.get(ring),
-                reserved_key: sqc::rlky.is_set(context),
-            },
-            cqn: sqc::cqn.get(context),
-            user_index: sqc::user_index.get(context),
-            clock,
-            flushes: sqc::flush_in_error_en.is_set(context),
-            state: State::Reset,
-            producer: 0,
-            consumer: 0,
-        })
-    }
+/// `clocks` is the capability that lists the timestamp formats for this kind of queue.
+pub fn parse_work_queue(call: &Call, clocks: Field, caps: &Caps) -> Outcome<WorkQueue> {
+    ensure!(
+        caps.has(general::eth_net_offloads),
+        BadSystemState,
+        "the port is not in Ethernet mode"
+    );
+    let context = &call.input[CONTEXT..][..sqc::SIZE];
+    let ring = &context[sqc::ring..];
+    ensure!(
+        sqc::state.get(context) == State::Reset as u32,
+        BadParameter,
+        "a queue is created in the reset state"
+    );
+    // A card offers free-running (0), real-time (1) or both (2). A queue asks for
+    // free-running (0), the card's default (1) or real-time (2).
+    let clock = match (caps.general(clocks), sqc::ts_format.get(context)) {
+        (0 | 2, 0 | 1) => Format::FreeRunning,
+        (1, 1) | (1 | 2, 2) => Format::RealTime,
+        (_, format) => {
+            let text = format!("this card lacks timestamp format {format}");
+            return Err(violation(Status::BadParameter, text));
+        }
+    };
+    let log_size = wq::log_wq_sz.get(ring);
+    ensure!(
+        log_size <= caps.general(general::log_max_wq_sz).min(15),
+        BadParameter,
+        "2^{log_size} entries are too many"
+    );
+    Ok(WorkQueue {
+        context: context.to_vec(),
+        ring: Ring::new(
+            call,
+            log_size,
+            wq::log_wq_stride.get(ring),
+            wq::log_wq_pg_sz.get(ring),
+        )?,
+        record: Record::new(call, wq::dbr_addr.get64(ring))?,
+        domain: Domain {
+            pd: wq::pd.get(ring),
+            reserved_key: sqc::rlky.is_set(context),
+        },
+        cqn: sqc::cqn.get(context),
+        user_index: sqc::user_index.get(context),
+        clock,
+        flushes: sqc::flush_in_error_en.is_set(context),
+        state: State::Reset,
+        producer: 0,
+        consumer: 0,
+    })
 }

@@ -1,15 +1,16 @@
 //! The commands that make and name keys.
 
-use super::indirect::{LINK, Link};
-use super::{
-    CROSSING, KSM, Layer, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, SW_ICM, TERMINATOR,
-    TRANSLATED, WRITE, access_mode, check_translation,
+use super::key::{
+    CROSSING, KSM, LINK, Layer, Link, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, SW_ICM,
+    TERMINATOR, TRANSLATED, WRITE, access_mode, check_translation,
 };
+use super::table::MkeyTable;
 use crate::layout::{array, be64};
-use crate::mlx5::Mlx5;
+use crate::mlx5::caps::Caps;
 use crate::mlx5::command::{Call, Outcome, Refusal, Status, ensure, not_modelled, violation};
 use crate::mlx5::layout::{create_mkey_in, general, mkc, query_special_contexts_out};
-use crate::mlx5::objects::Kind;
+use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::sw_steering::icm::Icm;
 use crate::range::range_at;
 
 /// The model's own limit: 1 TiB in pages of 4 KiB.
@@ -63,34 +64,31 @@ impl Mkey {
     }
 }
 
-impl Mlx5 {
-    fn check_relaxed_ordering(&self, call: &Call, context: &[u8]) -> Outcome {
+fn check_relaxed_ordering(call: &Call, context: &[u8], caps: &Caps) -> Outcome {
+    ensure!(
+        !mkc::relaxed_ordering_write.is_set(context) || caps.has(general::relaxed_ordering_write),
+        BadParameter,
+        "this card has no relaxed ordering for writes"
+    );
+    if mkc::relaxed_ordering_read.is_set(context) && !caps.has(general::relaxed_ordering_read) {
         ensure!(
-            !mkc::relaxed_ordering_write.is_set(context)
-                || self.caps.has(general::relaxed_ordering_write),
+            caps.has(general::relaxed_ordering_read_pci_enabled),
             BadParameter,
-            "this card has no relaxed ordering for writes"
+            "this card has no relaxed ordering for reads"
         );
-        if mkc::relaxed_ordering_read.is_set(context)
-            && !self.caps.has(general::relaxed_ordering_read)
-        {
-            ensure!(
-                self.caps.has(general::relaxed_ordering_read_pci_enabled),
-                BadParameter,
-                "this card has no relaxed ordering for reads"
-            );
-            ensure!(
-                call.relaxed_ordering,
-                BadParameter,
-                "relaxed ordering for reads needs its bit in the PCIe device control register"
-            );
-        }
-        Ok(())
-    }
-
-    fn read_links(&self, call: &Call, mkey: &mut Mkey) -> Outcome {
         ensure!(
-            self.caps.has(general::fixed_buffer_size),
+            call.relaxed_ordering,
+            BadParameter,
+            "relaxed ordering for reads needs its bit in the PCIe device control register"
+        );
+    }
+    Ok(())
+}
+
+impl MkeyTable {
+    fn parse_ksm_entries(&self, call: &Call, mkey: &mut Mkey, caps: &Caps) -> Outcome {
+        ensure!(
+            caps.has(general::fixed_buffer_size),
             BadParameter,
             "this card has no KSM keys"
         );
@@ -105,22 +103,19 @@ impl Mlx5 {
             .collect::<Result<_, _>>()
             .map_err(bad_parameter)?;
         let link = |page| mkey.links.get(page).copied().unwrap_or_default();
-        self.live
-            .mkeys
-            .check_links(mkey, link, true)
-            .map_err(bad_parameter)
+        self.check_links(mkey, link, true).map_err(bad_parameter)
     }
 
-    fn check_crossing(&self, mkey: &Mkey) -> Outcome {
+    fn check_crossing(&self, mkey: &Mkey, caps: &Caps) -> Outcome {
         let context = &mkey.context;
         ensure!(
-            self.caps.has(general::crossing_vhca_mkey),
+            caps.has(general::crossing_vhca_mkey),
             BadParameter,
             "this card has no crossing keys"
         );
         let (target, own) = (
             mkc::crossing_target_vhca_id.get(context),
-            self.caps.general(general::vhca_id),
+            caps.general(general::vhca_id),
         );
         ensure!(
             target == own,
@@ -138,7 +133,7 @@ impl Mlx5 {
             "a crossing key can be neither free nor changed by UMR"
         );
         let key = mkc::translations_octword_size.get(context);
-        let crossed = self.live.mkeys.valid(key);
+        let crossed = self.valid(key);
         ensure!(
             crossed.is_some(),
             BadResource,
@@ -150,13 +145,19 @@ impl Mlx5 {
         Ok(())
     }
 
-    pub(in crate::mlx5) fn create_mkey(&mut self, call: &mut Call) -> Outcome {
+    pub fn create(
+        &mut self,
+        call: &mut Call,
+        caps: &Caps,
+        registry: &mut Registry,
+        icm: &Icm,
+    ) -> Outcome {
         let context = &call.input[create_mkey_in::ctx..];
         Mkey::check(context).map_err(bad_parameter)?;
-        self.check_relaxed_ordering(call, context)?;
+        check_relaxed_ordering(call, context, caps)?;
         let mut mkey = Mkey::new(array(context, 0));
         let mode = access_mode(context);
-        let mut icm = None;
+        let mut icm_object = None;
         match mode {
             PHYSICAL => {}
             SW_ICM => {
@@ -166,11 +167,11 @@ impl Mlx5 {
                     "a key for SW_ICM can have neither length64 nor umr_en"
                 );
                 let range = range_at(mkc::start_addr.get64(context), mkc::len.get64(context));
-                icm = Some((Kind::SwIcm, self.sw_icm_under(&range)?));
+                icm_object = Some((Kind::SwIcm, icm.require_object(&range)?));
             }
             TRANSLATED => mkey.read_translations(call)?,
-            KSM => self.read_links(call, &mut mkey)?,
-            CROSSING => self.check_crossing(&mkey)?,
+            KSM => self.parse_ksm_entries(call, &mut mkey, caps)?,
+            CROSSING => self.check_crossing(&mkey, caps)?,
             _ => return Err(not_modelled(format!("access mode {mode}"))),
         }
         ensure!(
@@ -180,7 +181,7 @@ impl Mlx5 {
         );
         if create_mkey_in::data_direct.is_set(call.input) {
             ensure!(
-                self.caps.has(general::data_direct),
+                caps.has(general::data_direct),
                 BadParameter,
                 "this card has no Data-Direct"
             );
@@ -192,17 +193,17 @@ impl Mlx5 {
             mkey.layer = Layer::Direct;
         }
         let mut uses = mkey.uses();
-        uses.extend(icm);
-        let index = self.create(call, Kind::Mkey, &uses)?;
-        self.live.mkeys.0.insert(index, mkey);
+        uses.extend(icm_object);
+        let index = registry.create(call, Kind::Mkey, &uses, caps)?;
+        self.0.insert(index, mkey);
         Ok(())
     }
+}
 
-    pub(in crate::mlx5) fn query_special_contexts(&mut self, call: &mut Call) -> Outcome {
-        query_special_contexts_out::resd_lkey.set(call.output, RESERVED_KEY);
-        if self.caps.has(general::terminate_scatter_list_mkey) {
-            query_special_contexts_out::terminate_scatter_list_mkey.set(call.output, TERMINATOR);
-        }
-        Ok(())
+pub fn query_special_contexts(call: &mut Call, caps: &Caps) -> Outcome {
+    query_special_contexts_out::resd_lkey.set(call.output, RESERVED_KEY);
+    if caps.has(general::terminate_scatter_list_mkey) {
+        query_special_contexts_out::terminate_scatter_list_mkey.set(call.output, TERMINATOR);
     }
+    Ok(())
 }

@@ -1,0 +1,202 @@
+//! TODO
+
+use super::connectx4;
+use super::icm_map::OBJ_TYPE_SW_ICM;
+use super::layout::{ethernet, flow_fields, flow_table, general, general_2, rdma};
+use crate::layout::FieldValues;
+use crate::profile::Profile;
+
+/// What one card adds to the card before it.
+pub struct Card {
+    pub pf_device: u16,
+    pub vf_device: u16,
+    pub firmware: [u32; 3],
+    pub pcie_generation: u32,
+    pub pcie_lanes: u32,
+    /// The port's highest speed.
+    pub gigabits: u32,
+    pub extended_link_modes: bool,
+    pub boot_pages: u32,
+    pub init_pages: u32,
+    pub general: FieldValues,
+    /// Features that are off until SET_HCA_CAP turns them on.
+    pub general_maximum: FieldValues,
+    pub general_2: FieldValues,
+    pub ethernet: FieldValues,
+    pub rdma: FieldValues,
+    pub receive_table: FieldValues,
+}
+
+const CX4: Card = Card {
+    pf_device: 0x1015,
+    vf_device: 0x1016,
+    firmware: [14, 12, 1220],
+    pcie_generation: 3,
+    pcie_lanes: 8,
+    gigabits: 25,
+    extended_link_modes: false,
+    boot_pages: 6,
+    init_pages: 12_868,
+    general: connectx4::GENERAL,
+    general_maximum: connectx4::GENERAL_MAXIMUM,
+    general_2: &[],
+    ethernet: connectx4::ETHERNET,
+    rdma: connectx4::RDMA,
+    receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
+};
+
+const CX5: Card = Card {
+    pf_device: 0x1017,
+    vf_device: 0x1018,
+    firmware: [16, 35, 1000],
+    pcie_generation: 3,
+    pcie_lanes: 16,
+    gigabits: 100,
+    extended_link_modes: false,
+    boot_pages: 8,
+    init_pages: 4500,
+    general: &[
+        (general::device_frequency_mhz, 156),
+        (general::device_frequency_khz, 156_250),
+        (general::fast_teardown, 1),
+        (general::force_teardown, 1),
+        (general::cqe_compression_128, 1),
+        (general::cqe_compression_max_num, 64),
+        (general::log_min_stride_sz_rq, 6),
+        (general::log_max_stride_sz_rq, 13),
+        (general::ext_stride_num_range, 1),
+        (general::log_max_rqt_size, 11),
+        (general::max_flow_counter_15_0, 0xffff),
+        (general::modify_rq_counter_set_id, 1),
+        (general::nic_receive_steering_discard, 1),
+        (general::receive_discard_vport_down, 1),
+        (general::vport_counter_local_loopback, 1),
+        (general::log_max_flow_counter_bulk, 15),
+        (general::umr_ptr_rlky, 1),
+        (general::umr_extended_translation_offset, 1),
+        (general::uplink_follow, 1),
+        (general::lag_master, 1),
+        (general::num_lag_ports, 2),
+        (general::lag_tx_port_affinity, 1),
+        (general::native_port_num, 1),
+        (general::disable_local_lb_uc, 1),
+        (general::disable_local_lb_mc, 1),
+        (general::pcam_reg, 1),
+        (general::mcam_reg, 1),
+    ],
+    general_maximum: &[(general::uar_4k, 1)],
+    general_2: &[],
+    ethernet: &[
+        (ethernet::wqe_inline_mode, 2),
+        (ethernet::enhanced_multi_pkt_send_wqe, 1),
+        (ethernet::self_lb_en_modifiable, 1),
+        (ethernet::rss_ind_tbl_cap, 11),
+        (ethernet::reg_umr_sq, 1),
+        (ethernet::wqe_vlan_insert, 1),
+    ],
+    rdma: &[],
+    receive_table: &[
+        (flow_table::flow_counter, 1),
+        (flow_table::flow_modify_en, 1),
+        (flow_table::identified_miss_table_mode, 1),
+        (flow_table::flow_table_modify, 1),
+        (flow_fields::outer_ip_version.at(flow_table::support), 1),
+        (flow_fields::outer_ipv4_ttl.at(flow_table::support), 1),
+        (flow_fields::inner_ip_version.at(flow_table::support), 1),
+        (
+            flow_fields::outer_ip_version.at(flow_table::bitmask_support),
+            1,
+        ),
+        (
+            flow_fields::outer_ipv4_ttl.at(flow_table::bitmask_support),
+            1,
+        ),
+        (
+            flow_fields::inner_ip_version.at(flow_table::bitmask_support),
+            1,
+        ),
+    ],
+};
+
+const CX6DX: Card = Card {
+    pf_device: 0x101d,
+    vf_device: 0x101e,
+    firmware: [22, 39, 1000],
+    pcie_generation: 4,
+    extended_link_modes: true,
+    general: &[
+        (general::device_frequency_mhz, 1000),
+        (general::device_frequency_khz, 1_000_000),
+        (general::relaxed_ordering_write, 1),
+        (general::relaxed_ordering_read, 1),
+        (general::mini_cqe_resp_stride_index, 1),
+        (general::eth_wqe_too_small, 1),
+        (general::sq_ts_format, 2),
+        (general::rq_ts_format, 2),
+        // Not zero, so that a steering entry that leaves it out is caught.
+        (general::vhca_id, 1),
+        (general::steering_format_version, 1),
+        (general::device_memory, 1),
+        (general::general_obj_types, 1 << OBJ_TYPE_SW_ICM),
+        (general::fl_rc_qp_when_roce_disabled, 1),
+        (general::isolate_vl_tc_new, 1),
+        (general::log_max_uctx, 10),
+        (general::log_max_umem, 20),
+        (general::shared_object_to_user_object_allowed, 1),
+    ],
+    general_maximum: &[],
+    ethernet: &[],
+    rdma: &[
+        (rdma::fl_rc_qp_when_roce_disabled, 1),
+        (rdma::fl_rc_qp_when_roce_enabled, 1),
+    ],
+    receive_table: &[(flow_table::sw_owner_v2, 1)],
+    ..CX5
+};
+
+const CX7: Card = Card {
+    pf_device: 0x1021,
+    firmware: [28, 39, 1000],
+    pcie_generation: 5,
+    general: &[
+        (general::relaxed_ordering_write_umr, 1),
+        (general::relaxed_ordering_read_umr, 1),
+        (general::enhanced_cqe_compression, 1),
+        (general::terminate_scatter_list_mkey, 1),
+        (general::dtor, 1),
+        (general::steering_format_version, 2),
+    ],
+    ..CX6DX
+};
+
+const CX8: Card = Card {
+    pf_device: 0x1023,
+    firmware: [40, 44, 1000],
+    general: &[
+        (general::hca_cap_2, 1),
+        // Not zero, so that a driver that leaves it out is caught.
+        (general::vhca_id, 2),
+        (general::fixed_buffer_size, 1),
+        (general::crossing_vhca_mkey, 1),
+        (general::data_direct, 1),
+        (general::steering_format_version, 3),
+    ],
+    general_2: &[(general_2::query_vuid, 1)],
+    ..CX7
+};
+
+pub fn lineage(profile: Profile) -> &'static [Card] {
+    match profile {
+        Profile::Cx4 => &[CX4],
+        Profile::Cx5 => &[CX4, CX5],
+        Profile::Cx6dx => &[CX4, CX5, CX6DX],
+        Profile::Cx7 => &[CX4, CX5, CX6DX, CX7],
+        Profile::Cx8 => &[CX4, CX5, CX6DX, CX7, CX8],
+        other => unreachable!("{other} is not an mlx5 card"),
+    }
+}
+
+pub fn card(profile: Profile) -> &'static Card {
+    let cards = lineage(profile);
+    &cards[cards.len() - 1]
+}

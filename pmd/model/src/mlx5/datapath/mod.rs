@@ -1,0 +1,9 @@
+//! TODO
+
+pub mod ethernet;
+pub mod lag;
+pub mod qp;
+pub mod receive;
+pub mod send;
+pub mod umr;
+pub mod wqe;

@@ -1,0 +1,293 @@
+//! From the wire to a receive completion.
+
+use crate::device::Host;
+use crate::ether::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
+use crate::mlx5::cq::{self, Cqe, FLUSHED, LENGTH_ERROR, OPERATION_ERROR, PROTECTION_ERROR};
+use crate::mlx5::flow::walk::Verdict;
+use crate::mlx5::layout::cqe;
+use crate::mlx5::rq::Misplaced;
+use crate::mlx5::rss::Pick;
+use crate::mlx5::state::Mlx5;
+use crate::mlx5::work_queue::State;
+use crate::port::{Arrival, Port};
+
+/// The frames that one step takes from the wire.
+pub const BUDGET: usize = 256;
+const VLAN_TAG: std::ops::Range<usize> = 12..16;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Wire(Arrival),
+    /// The function's own frame, from this transport domain.
+    Echo(Option<u32>),
+}
+
+fn customer_tag(headers: &Headers) -> Option<u16> {
+    headers
+        .vlan
+        .filter(|&(kind, _)| kind == CUSTOMER_VLAN)
+        .map(|(_, tag)| tag)
+}
+
+/// Fills in what the parser and the hash found.
+#[inline]
+fn describe(entry: &mut Cqe, frame: &[u8], headers: &Headers, pick: &Pick) {
+    cqe::l2_ok.set(entry, 1);
+    cqe::rss_hash_result.set(entry, pick.hash);
+    cqe::rss_ip_type.set(entry, pick.ip_type);
+    cqe::rss_l4_type.set(entry, pick.l4_type);
+    let Some(ip) = &headers.ip else { return };
+    let checksums = ip.verify(frame);
+    cqe::l3_hdr_type.set(entry, if ip.v6 { 1 } else { 2 });
+    cqe::ip_frag.set(entry, ip.fragment.into());
+    cqe::ip_ext_opts.set(entry, ip.has_options().into());
+    cqe::l3_ok.set(entry, checksums.ip_ok.into());
+    cqe::l4_ok.set(entry, checksums.transport_ok.into());
+    cqe::check_sum.set(entry, checksums.sum.into());
+    if ip.has_ports {
+        let segment = &frame[ip.payload..ip.end];
+        let kind = match ip.protocol {
+            // Without an acknowledgement; only an acknowledgement; one with data.
+            TCP if segment[13] & 0x10 == 0 => 1,
+            TCP if segment.len() <= usize::from(segment[12] >> 4) * 4 => 3,
+            TCP => 4,
+            _ => 2,
+        };
+        cqe::l4_hdr_type.set(entry, kind);
+    }
+}
+
+pub fn serve_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
+    let mut frame = std::mem::take(&mut dev.frame);
+    let mut taken = 0;
+    while taken < BUDGET
+        && let Some(arrival) = port.peek(&mut frame)
+    {
+        dev.clock.arrival = port.arrived();
+        if !arrive(dev, host, &frame, arrival) {
+            break;
+        }
+        port.consume();
+        taken += 1;
+    }
+    dev.clock.arrival = None;
+    dev.frame = frame;
+    taken != 0
+}
+
+/// Returns false if the frame has to wait.
+#[inline]
+pub fn arrive(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
+    let open = dev.port.link_up && host.bus_master && dev.hca.is_running();
+    if arrival == Arrival::Waits && !(open && dev.objects.steering.has_rules()) {
+        return false;
+    }
+    if !open {
+        if dev.port.carrier {
+            dev.port
+                .counters
+                .count_received(Cast::of(frame), frame.len());
+            dev.vnic_env.received_while_down += 1;
+        }
+        host.report.counters.dropped_link_down += 1;
+        return true;
+    }
+    if !dev.port.fits(frame.len()) {
+        dev.port.counters.too_long += 1;
+        host.report.counters.dropped_oversize_at_port += 1;
+        host.report.counters.dropped_oversize += 1;
+        return true;
+    }
+    if !dev
+        .vport
+        .accepts(frame, &dev.caps, &dev.options, &dev.objects.l2_table)
+    {
+        host.report.counters.dropped_filtered += 1;
+    } else if !dev.vport.fits(frame.len(), &dev.options) {
+        dev.vport.counters.receive_errors.add(frame.len());
+        host.report.counters.dropped_oversize += 1;
+    } else if !steer(dev, host, frame, Source::Wire(arrival)) {
+        return false;
+    }
+    dev.port
+        .counters
+        .count_received(Cast::of(frame), frame.len());
+    true
+}
+
+/// Hands a frame that is being sent back to the function, if its filters match.
+pub fn echo(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain: Option<u32>) {
+    if dev
+        .vport
+        .accepts(frame, &dev.caps, &dev.options, &dev.objects.l2_table)
+    {
+        steer(dev, host, frame, Source::Echo(transport_domain));
+    }
+}
+
+/// Returns false if the frame has to wait, in which case nothing is counted.
+#[inline]
+pub fn steer(dev: &mut Mlx5, host: &mut Host, frame: &[u8], source: Source) -> bool {
+    let headers = Headers::parse(frame);
+    let mut verdict = std::mem::take(&mut dev.verdict);
+    dev.objects
+        .steering
+        .walk(frame, &headers, &dev.objects.vxlan_ports, &mut verdict);
+    let taken = apply_verdict(dev, host, frame, &headers, source, &mut verdict);
+    dev.verdict = verdict;
+    taken
+}
+
+#[inline]
+fn apply_verdict(
+    dev: &mut Mlx5,
+    host: &mut Host,
+    frame: &[u8],
+    headers: &Headers,
+    source: Source,
+    verdict: &mut Verdict,
+) -> bool {
+    let cast = Cast::of(frame);
+    let objects = &mut dev.objects;
+    verdict.picks.clear();
+    if let Some(text) = verdict.fault.take() {
+        host.report
+            .violation(format_args!("a frame is lost: {text}"));
+    }
+    for &tirn in &verdict.tirs {
+        let Some(tir) = objects.tirs.get(tirn) else {
+            host.report.violation(format_args!(
+                "a frame is lost: a steering entry leads to TIR {tirn:#x}, which does not exist"
+            ));
+            continue;
+        };
+        if !matches!(source, Source::Echo(domain) if tir.blocks(domain, cast)) {
+            verdict
+                .picks
+                .extend(tir.pick(&objects.rqts, frame, headers, &objects.vxlan_ports));
+        }
+    }
+    match source {
+        Source::Echo(_) if verdict.picks.is_empty() => return true,
+        Source::Echo(_) => {
+            dev.vport.counters.looped.add(frame.len());
+            host.report.counters.frames_echoed += 1;
+        }
+        Source::Wire(_) if verdict.picks.is_empty() => {
+            dev.vnic_env.steering_misses += u64::from(verdict.missed);
+            host.report.counters.dropped_filtered += 1;
+        }
+        Source::Wire(Arrival::Waits) => {
+            if !verdict
+                .picks
+                .iter()
+                .all(|pick| make_room(dev, host, pick.rqn, frame.len(), headers))
+            {
+                return false;
+            }
+        }
+        Source::Wire(Arrival::Passes) => {}
+    }
+    dev.vport.counters.received[cast as usize].add(frame.len());
+    dev.objects.steering.count(verdict, frame.len());
+    let counters = &mut host.report.counters;
+    counters.steering_collisions += verdict.collisions;
+    counters.largest_steering_table = counters.largest_steering_table.max(verdict.largest_table);
+    for pick in &verdict.picks {
+        if make_room(dev, host, pick.rqn, frame.len(), headers) {
+            deliver(dev, host, frame, headers, pick, verdict.flow_tag);
+        } else {
+            let counter_set = dev.objects.rqs.get(pick.rqn).map(|rq| rq.counter_set);
+            if let Some(counter) = counter_set.and_then(|id| dev.objects.q_counters.get_mut(id)) {
+                counter.out_of_buffer = counter.out_of_buffer.wrapping_add(1);
+            }
+            host.report.counters.dropped_no_buffer += 1;
+        }
+    }
+    true
+}
+
+#[inline]
+fn make_room(dev: &mut Mlx5, host: &mut Host, rqn: u32, len: usize, headers: &Headers) -> bool {
+    let Some(rq) = dev.objects.rqs.get_mut(rqn) else {
+        return false;
+    };
+    let Some(cq) = dev.objects.cqs.get_mut(rq.queue.cqn) else {
+        return false;
+    };
+    let stripped = if rq.strips_vlan && customer_tag(headers).is_some() {
+        VLAN_TAG.len()
+    } else {
+        0
+    };
+    rq.make_room(host, cq, len - stripped)
+}
+
+/// Writes a frame, for which there is room, and its completion.
+#[inline]
+fn deliver(
+    dev: &mut Mlx5,
+    host: &mut Host,
+    frame: &[u8],
+    headers: &Headers,
+    pick: &Pick,
+    flow_tag: u32,
+) {
+    let Some(clock) = dev.objects.rqs.get(pick.rqn).map(|rq| rq.queue.clock) else {
+        return;
+    };
+    let timestamp = dev.clock.timestamp(clock, &dev.caps);
+    let objects = &mut dev.objects;
+    let Some(rq) = objects.rqs.get_mut(pick.rqn) else {
+        return;
+    };
+    let Some(cq) = objects.cqs.get_mut(rq.queue.cqn) else {
+        return;
+    };
+    let mut entry = rq.completion(cq::RECEIVED);
+    describe(&mut entry, frame, headers, pick);
+    let mut data = frame;
+    if rq.strips_vlan
+        && let Some(tag) = customer_tag(headers)
+    {
+        cqe::vlan_stripped.set(&mut entry, 1);
+        cqe::vlan_info.set(&mut entry, tag.into());
+        dev.untagged.clear();
+        dev.untagged.extend_from_slice(&frame[..VLAN_TAG.start]);
+        dev.untagged.extend_from_slice(&frame[VLAN_TAG.end..]);
+        data = &dev.untagged;
+    }
+    if let Some(error @ (syndrome, _)) = host.faults.receive_error.take() {
+        host.report.counters.dropped_error += 1;
+        if matches!(syndrome, OPERATION_ERROR | PROTECTION_ERROR | FLUSHED) {
+            rq.queue.state = State::Error;
+        }
+        return rq.complete_in_error(host, cq, data.len(), error);
+    }
+    match rq.scatter(host.dma, &objects.mkeys, data) {
+        Ok(()) => {
+            let reported = host
+                .faults
+                .receive_length
+                .take()
+                .unwrap_or(data.len() as u32);
+            let (byte_count, advance) = rq.consume(host, data.len(), reported);
+            cqe::byte_cnt.set(&mut entry, byte_count);
+            cqe::timestamp.set64(&mut entry, timestamp);
+            cqe::flow_tag.set(&mut entry, flow_tag);
+            cq.push_frame(host, entry, advance, rq.rqn);
+            host.report.counters.frames_received += 1;
+            host.report.counters.frames_in_strides += u64::from(rq.is_striding());
+        }
+        Err(Misplaced::TooLong) => {
+            dev.vnic_env.buffer_too_small += 1;
+            host.report.counters.dropped_oversize += 1;
+            rq.complete_in_error(host, cq, data.len(), (LENGTH_ERROR, 0));
+        }
+        Err(Misplaced::Denied(error)) => {
+            host.report.counters.dropped_error += 1;
+            rq.fail(host, error);
+            rq.complete_in_error(host, cq, data.len(), (PROTECTION_ERROR, 0));
+        }
+    }
+}

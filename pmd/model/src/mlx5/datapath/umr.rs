@@ -1,0 +1,108 @@
+//! UMR: a work request that changes a memory key.
+//!
+//! ```text
+//! control (16) | UMR control (48) | key context (64) | translations, or a pointer to them
+//! ```
+//!
+//! An Ethernet send queue takes only inline lists, and may leave holes in a key: Linux fills those
+//! of its receive rings as it goes. A key that a queue pair leaves enabled must be whole.
+
+use std::borrow::Cow;
+
+use super::wqe::Failure;
+use crate::device::Host;
+use crate::iommu::dma::Dma;
+use crate::layout::Field;
+use crate::mlx5::caps::Caps;
+use crate::mlx5::layout::{data_segment, general, mkc};
+use crate::mlx5::mkey::table::MkeyTable;
+use crate::mlx5::mkey::umr::{Umr, require};
+use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::sq::Sq;
+
+const POINTER_ALIGNMENT: u64 = 2048;
+
+/// Executes the request of `len` bytes that a queue has fetched.
+pub fn execute_umr(
+    host: &mut Host,
+    sq: &mut Sq,
+    len: usize,
+    caps: &Caps,
+    registry: &mut Registry,
+    mkeys: &mut MkeyTable,
+) -> Result<(), Failure> {
+    require!(sq.takes_umr, "the queue was created without reg_umr");
+    let (umr, rest) = Umr::parse(&sq.request[..len])?;
+    let list = match umr.is_inline() {
+        true => Cow::Borrowed(rest),
+        false => Cow::Owned(fetch_list(host.dma, sq, umr, rest, caps, mkeys)?),
+    };
+    require!(
+        list.len() == umr.list_len(),
+        "it announces {} bytes of translations, and has {}",
+        umr.list_len(),
+        list.len()
+    );
+    let whole = (sq.kind == Kind::Qp).then_some(host.dma);
+    let before = mkeys.by_index(umr.key() >> 8);
+    let was_free = before.is_some_and(|mkey| mkc::free.is_set(&mkey.context));
+    let mkey = mkeys.apply_umr(umr, &list, whole, caps, registry)?;
+    mkey.recycled = whole.is_none();
+    let counters = &mut host.report.counters;
+    counters.umr_requests += 1;
+    let bit = |field: Field| u64::from(field.get(&mkey.context));
+    match (sq.kind, was_free, mkc::free.is_set(&mkey.context)) {
+        (Kind::Qp, true, false) => {
+            counters.umr_enabled_keys += 1;
+            counters.umr_enabled_relaxed_read += bit(mkc::relaxed_ordering_read);
+            counters.umr_enabled_relaxed_write += bit(mkc::relaxed_ordering_write);
+        }
+        (Kind::Qp, false, true) => counters.umr_revoked_keys += 1,
+        _ => {}
+    }
+    sq.unfenced.add(umr.key());
+    Ok(())
+}
+
+/// Reads the list that a request points to.
+fn fetch_list(
+    dma: Dma,
+    sq: &Sq,
+    umr: Umr,
+    pointer: &[u8],
+    caps: &Caps,
+    mkeys: &MkeyTable,
+) -> Result<Vec<u8>, Failure> {
+    require!(
+        sq.kind == Kind::Qp,
+        "no driver is known to post a UMR with a pointer to a send queue"
+    );
+    require!(
+        pointer.len() == data_segment::SIZE && !data_segment::inline.is_set(pointer),
+        "it is not inline, so it must end with one pointer"
+    );
+    let (key, address) = (
+        data_segment::lkey.get(pointer),
+        data_segment::addr.get64(pointer),
+    );
+    let count = data_segment::byte_count.get(pointer) as usize;
+    require!(
+        address.is_multiple_of(POINTER_ALIGNMENT),
+        "its list at {address:#x} is not aligned to {POINTER_ALIGNMENT}"
+    );
+    require!(count != 0, "a byte count of zero means 2 GiB");
+    require!(
+        count == umr.list_len(),
+        "it announces {} bytes of translations, and points to {count}",
+        umr.list_len()
+    );
+    require!(
+        !sq.unfenced.contains(key),
+        "it uses key {key:#x} after a UMR, with neither a fence nor a completion between them"
+    );
+    let mut domain = sq.queue.domain;
+    domain.reserved_key &= caps.has(general::umr_ptr_rlky);
+    let mut list = vec![0; count];
+    mkeys.read(dma, domain, key, address, &mut list)?;
+    Ok(list)
+}

@@ -1,0 +1,5 @@
+//! TODO
+
+pub mod commands;
+pub mod queue;
+pub mod registers;

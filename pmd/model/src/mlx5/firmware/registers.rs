@@ -1,0 +1,213 @@
+//! ACCESS_REG: which registers a card has, and those that describe the card itself.
+
+use crate::layout::{Field, Layout};
+use crate::mlx5::command::{Call, Outcome, ensure, not_modelled, reject_stray_bits};
+use crate::mlx5::init_segment::SECONDS;
+use crate::mlx5::layout::{
+    access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pddr, pfcc, pmlp,
+    pmtu, ppcnt, pplm, ptys,
+};
+use crate::mlx5::port::module::{read_mcia, read_pmlp};
+use crate::mlx5::state::Mlx5;
+
+const HOST_ENDIANNESS: u32 = 0x7004;
+/// PCAM and MCAM each list 128 registers, from these numbers on.
+const PORT_REGISTERS: u32 = 0x5000;
+const MANAGEMENT_REGISTERS: u32 = 0x9000;
+
+/// Two are above the defaults of Linux, so that a driver that does not ask is caught.
+const TIMEOUTS: [(Field, u32); 11] = [
+    (dtor::pcie_toggle_to, 2000),
+    (dtor::health_poll_to, 2100),
+    (dtor::full_crdump_to, SECONDS | 60),
+    (dtor::fw_reset_to, SECONDS | 60),
+    (dtor::flush_on_err_to, 2000),
+    (dtor::pci_sync_update_to, 5000),
+    (dtor::tear_down_to, 3000),
+    (dtor::fsm_reactivate_to, 5000),
+    (dtor::reclaim_pages_to, 6000),
+    (dtor::reclaim_vfs_pages_to, SECONDS | 120),
+    (dtor::reset_unload_to, SECONDS | 300),
+];
+
+/// Reads a register into the reply, after writing it if there is something to write.
+type Access = fn(&mut Mlx5, Option<&[u8]>, &mut [u8]) -> Outcome;
+
+struct Register {
+    id: u32,
+    layout: &'static Layout,
+    present: fn(&Mlx5) -> bool,
+    writable: bool,
+    access: Access,
+}
+
+impl Register {
+    const fn new(id: u32, layout: &'static Layout, access: Access) -> Register {
+        Register {
+            id,
+            layout,
+            present: |_| true,
+            writable: true,
+            access,
+        }
+    }
+
+    const fn read_only(self) -> Register {
+        Register {
+            writable: false,
+            ..self
+        }
+    }
+
+    const fn only_if(self, present: fn(&Mlx5) -> bool) -> Register {
+        Register { present, ..self }
+    }
+}
+
+const REGISTERS: &[Register] = &[
+    Register::new(0x5002, &pmlp::LAYOUT, |dev, _, reply| {
+        read_pmlp(reply, &dev.caps)
+    })
+    .read_only(),
+    Register::new(0x5003, &pmtu::LAYOUT, |dev, written, reply| {
+        dev.port.access_pmtu(written, reply)
+    }),
+    Register::new(0x5004, &ptys::LAYOUT, |dev, written, reply| {
+        dev.port
+            .link_modes
+            .access_ptys(written, reply, &dev.caps, dev.port.carrier)
+    }),
+    Register::new(0x5006, &paos::LAYOUT, |dev, written, reply| {
+        dev.port.access_paos(written, reply, &dev.caps)
+    }),
+    Register::new(0x5007, &pfcc::LAYOUT, |dev, written, reply| {
+        dev.port.access_pfcc(written, reply)
+    }),
+    Register::new(0x5008, &ppcnt::LAYOUT, |dev, _, reply| {
+        dev.port.counters.access_ppcnt(reply, &dev.options)
+    }),
+    Register::new(0x5023, &pplm::LAYOUT, |dev, written, reply| {
+        dev.port
+            .link_modes
+            .access_pplm(written, reply, dev.port.carrier)
+    })
+    .only_if(|dev| dev.caps.has(general::pcam_reg)),
+    Register::new(0x5031, &pddr::LAYOUT, |dev, _, reply| {
+        dev.port.read_pddr(reply)
+    })
+    .read_only(),
+    Register::new(0x507f, &pcam::LAYOUT, |dev, _, reply| read_pcam(dev, reply))
+        .read_only()
+        .only_if(|dev| dev.caps.has(general::pcam_reg)),
+    Register::new(0x6001, &node_desc::LAYOUT, access_node_description),
+    Register::new(0x9014, &mcia::LAYOUT, |dev, _, reply| {
+        read_mcia(reply, &dev.caps, dev.port.carrier, dev.port.has_module)
+    })
+    .read_only(),
+    Register::new(0x9055, &mtutc::LAYOUT, |dev, written, reply| {
+        dev.clock.access_mtutc(written, reply)
+    })
+    .only_if(|dev| dev.caps.sets_real_time(&dev.options)),
+    Register::new(0x907f, &mcam::LAYOUT, |dev, _, reply| read_mcam(dev, reply))
+        .read_only()
+        .only_if(|dev| dev.caps.has(general::mcam_reg)),
+    Register::new(0xc00e, &dtor::LAYOUT, |_, _, reply| read_dtor(reply))
+        .read_only()
+        .only_if(|dev| dev.caps.has(general::dtor)),
+];
+
+pub fn access_node_description(
+    dev: &mut Mlx5,
+    written: Option<&[u8]>,
+    reply: &mut [u8],
+) -> Outcome {
+    if let Some(text) = written {
+        dev.objects.node_description = Some(text.to_vec());
+    }
+    let own = format!("Model of {}", dev.options.profile);
+    let text = dev
+        .objects
+        .node_description
+        .as_deref()
+        .unwrap_or(own.as_bytes());
+    reply.fill(0);
+    reply[..text.len()].copy_from_slice(text);
+    Ok(())
+}
+
+pub fn access_register(dev: &mut Mlx5, call: &mut Call) -> Outcome {
+    let id = access_register_in::register_id.get(call.input);
+    if id == HOST_ENDIANNESS {
+        ensure!(
+            !dev.options.vf,
+            BadParameter,
+            "only a physical function sets the host's endianness"
+        );
+        return call.list(access_register_in::SIZE, 1, 16).map(drop);
+    }
+    let register = REGISTERS.iter().find(|register| register.id == id);
+    let register = register.ok_or_else(|| not_modelled(format!("register {id:#x}")))?;
+    ensure!(
+        (register.present)(dev),
+        BadParameter,
+        "this function has no register {id:#x}"
+    );
+    let writes = call.op_mod == 0;
+    ensure!(
+        !writes || register.writable,
+        BadParameter,
+        "register {id:#x} is read-only"
+    );
+    let size = register.layout.size;
+    let request = call
+        .list(access_register_in::SIZE, 1, size)?
+        .next()
+        .unwrap_or_default();
+    reject_stray_bits(register.layout, request)?;
+    // Linux leaves the port number zero in places.
+    let port = register
+        .layout
+        .field("local_port")
+        .map_or(0, |field| field.get(request));
+    ensure!(port <= 1, BadParameter, "there is no local port {port}");
+    let reply = call.room(access_register_in::SIZE, size)?;
+    reply.copy_from_slice(request);
+    (register.access)(dev, (writes && !dev.options.vf).then_some(request), reply)
+}
+
+/// One bit for each register that this function has among the 128 from `first` on.
+fn list_registers(dev: &Mlx5, first: u32, mask: &mut [u8]) {
+    let bits = REGISTERS
+        .iter()
+        .filter(|register| (first..first + 128).contains(&register.id) && (register.present)(dev))
+        .fold(0u128, |bits, register| bits | 1 << (register.id - first));
+    mask.copy_from_slice(&bits.to_be_bytes());
+}
+
+fn read_pcam(dev: &mut Mlx5, reply: &mut [u8]) -> Outcome {
+    let first = PORT_REGISTERS + 128 * pcam::access_reg_group.get(reply);
+    list_registers(dev, first, pcam::port_access_reg_cap_mask.bytes_mut(reply));
+    if !pcam::feature_group.is_set(reply) {
+        pcam::ppcnt_statistical_group.set(reply, 1);
+        pcam::rx_buffer_fullness_counters.set(reply, 1);
+        pcam::ptys_extended_ethernet.set(reply, dev.caps.has_extended_modes().into());
+        pcam::ptys_connector_type.set(reply, dev.caps.has_extended_modes().into());
+    }
+    Ok(())
+}
+
+fn read_mcam(dev: &mut Mlx5, reply: &mut [u8]) -> Outcome {
+    let first = MANAGEMENT_REGISTERS + 128 * mcam::access_reg_group.get(reply);
+    list_registers(dev, first, mcam::mng_access_reg_cap_mask.bytes_mut(reply));
+    if !mcam::feature_group.is_set(reply) {
+        mcam::ptpcyc2realtime_modify.set(reply, dev.caps.sets_real_time(&dev.options).into());
+    }
+    Ok(())
+}
+
+fn read_dtor(reply: &mut [u8]) -> Outcome {
+    for (field, timeout) in TIMEOUTS {
+        field.set(reply, timeout);
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! TODO
+
+use super::counter::FlowCounterTable;
+use super::entry::FlowEntries;
+use super::group::FlowGroups;
+use super::table::{FlowTable, FlowTables, check_table_type};
+use crate::mlx5::caps::Caps;
+use crate::mlx5::command::{Call, Outcome, Status, ensure, violation};
+use crate::mlx5::icm_map::Target;
+use crate::mlx5::layout::{create_flow_table_in, flow_table, flow_table_context};
+use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::sw_steering::commands::report_icm_address;
+use crate::mlx5::sw_steering::icm::Icm;
+
+#[derive(Default)]
+pub struct Steering {
+    pub icm: Icm,
+    /// The function's number, as software's entries must have it.
+    pub gvmi: u32,
+    pub root: Option<u32>,
+    pub tables: FlowTables,
+    pub counters: FlowCounterTable,
+    /// A table at which a walk ends.
+    pub exit: Option<u32>,
+    /// The id of the LAG's demux table.
+    pub demux: Option<u32>,
+}
+
+impl Steering {
+    /// Whether a root table is set and can lead anywhere.
+    #[inline]
+    pub fn has_rules(&self) -> bool {
+        let root = self.root.and_then(|id| self.tables.get(id));
+        root.is_some_and(|table| {
+            !table.entries.is_empty() || table.miss.is_some() || table.icm_root.is_some()
+        })
+    }
+
+    /// Links the entries of a new table, if software owns it.
+    fn adopt_icm_root(&mut self, context: &[u8], caps: &Caps) -> Outcome<Option<u64>> {
+        let root = flow_table_context::sw_owner_icm_root_0.get64(context);
+        if !flow_table_context::sw_owner.is_set(context) {
+            ensure!(root == 0, BadParameter, "an ICM root needs sw_owner");
+            return Ok(None);
+        }
+        ensure!(
+            caps.steers_by_software(),
+            BadParameter,
+            "this card has no software steering"
+        );
+        ensure!(
+            !flow_table_context::table_miss_action.is_set(context),
+            BadParameter,
+            "the entries of a software-owned table say where misses go"
+        );
+        let gvmi = caps.gvmi();
+        self.gvmi = gvmi;
+        let linked = self.icm.add_root(root, gvmi);
+        linked.map_err(|text| violation(Status::BadParameter, text))?;
+        Ok(Some(root))
+    }
+
+    pub fn create_normal_table(
+        &mut self,
+        call: &mut Call,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> Outcome {
+        check_table_type(call)?;
+        ensure!(
+            caps.receive_table_has(flow_table::ft_support),
+            BadParameter,
+            "this card has no receive flow tables"
+        );
+        let context = &call.input[create_flow_table_in::ctx..];
+        let (level, log_size) = (
+            flow_table_context::level.get(context),
+            flow_table_context::log_size.get(context),
+        );
+        ensure!(
+            level <= caps.receive_table(flow_table::max_ft_level),
+            BadParameter,
+            "level {level} is too high"
+        );
+        ensure!(
+            log_size <= caps.receive_table(flow_table::log_max_ft_size).min(31),
+            BadParameter,
+            "2^{log_size} entries are too many"
+        );
+        let miss = self.tables.parse_miss(context, level)?;
+        let icm_root = self.adopt_icm_root(context, caps)?;
+        let id = registry.create(
+            call,
+            Kind::FlowTable,
+            miss.map(|id| (Kind::FlowTable, id)).as_slice(),
+            caps,
+        )?;
+        let table = FlowTable {
+            level,
+            size: 1 << log_size,
+            miss,
+            icm_root,
+            groups: FlowGroups::default(),
+            entries: FlowEntries::default(),
+        };
+        self.tables.insert(id, table);
+        report_icm_address(
+            call,
+            icm_root.map_or(Target::Table(id), Target::entry),
+            caps,
+        );
+        Ok(())
+    }
+
+    pub fn destroy_normal_table(
+        &mut self,
+        call: &mut Call,
+        caps: &Caps,
+        registry: &mut Registry,
+        writes_pending: bool,
+    ) -> Outcome {
+        let (id, &mut FlowTable { icm_root, .. }) = self.tables.named_by(call)?;
+        registry.destroy((Kind::FlowTable, id))?;
+        if let Some(root) = icm_root {
+            self.icm.remove_root(root, caps.gvmi(), writes_pending);
+        }
+        self.tables.remove(id);
+        self.root.take_if(|&mut root| root == id);
+        Ok(())
+    }
+
+    pub fn set_root(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        if call.op_mod == 1 {
+            check_table_type(call)?;
+            self.root = None;
+            return Ok(());
+        }
+        let (id, &mut FlowTable { level, .. }) = self.tables.named_by(call)?;
+        ensure!(
+            level == 0 || caps.receive_table_has(flow_table::modify_root),
+            BadParameter,
+            "this card's root is at level 0"
+        );
+        self.root = Some(id);
+        Ok(())
+    }
+}

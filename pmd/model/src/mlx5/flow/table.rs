@@ -1,0 +1,151 @@
+//! TODO
+
+use super::entry::{FlowEntries, FlowEntry};
+use super::group::FlowGroups;
+use super::matching::parse_mask;
+use crate::mlx5::caps::Caps;
+use crate::mlx5::command::{Call, Outcome, Status, declined, ensure, not_modelled};
+use crate::mlx5::icm_map::Target;
+use crate::mlx5::layout::{
+    create_flow_group_in, flow_context, flow_table, flow_table_context, flow_table_in,
+    modify_flow_table_in, query_flow_table_out, set_fte_in,
+};
+use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::table::ObjectTable;
+
+const NIC_RECEIVE: u32 = 0;
+
+pub struct FlowTable {
+    pub level: u32,
+    pub size: u32,
+    /// Where frames that match nothing go; `None` drops them.
+    pub miss: Option<u32>,
+    /// Its first steering entry, if software owns it. Then it has no groups.
+    pub icm_root: Option<u64>,
+    pub groups: FlowGroups,
+    pub entries: FlowEntries,
+}
+
+/// The receive flow tables of a function, by id.
+pub type FlowTables = ObjectTable<FlowTable>;
+
+pub fn check_table_type(call: &Call) -> Outcome {
+    match flow_table_in::table_type.get(call.input) {
+        NIC_RECEIVE => Ok(()),
+        other => Err(not_modelled(format!("table type {other}"))),
+    }
+}
+
+impl FlowTables {
+    /// The table that a command names.
+    pub fn named_by(&mut self, call: &Call) -> Outcome<(u32, &mut FlowTable)> {
+        check_table_type(call)?;
+        let id = flow_table_in::table_id.get(call.input);
+        Ok((id, self.named(Kind::FlowTable, id)?))
+    }
+
+    /// The same, for a command that changes its rules.
+    fn firmware_owned(&mut self, call: &Call) -> Outcome<(u32, &mut FlowTable)> {
+        let (id, table) = self.named_by(call)?;
+        ensure!(
+            table.icm_root.is_none(),
+            BadResourceState,
+            "software owns flow table {id:#x}"
+        );
+        Ok((id, table))
+    }
+
+    fn check_jump(&mut self, from_level: u32, to: u32) -> Outcome<u32> {
+        let level = self.named(Kind::FlowTable, to)?.level;
+        ensure!(
+            level > from_level,
+            BadParameter,
+            "a table at level {from_level} cannot lead to one at level {level}"
+        );
+        Ok(to)
+    }
+
+    pub fn parse_miss(&mut self, context: &[u8], level: u32) -> Outcome<Option<u32>> {
+        match flow_table_context::table_miss_action.get(context) {
+            0 => Ok(None),
+            // Linux names a next table without looking at `identified_miss_table_mode`, and 6.1
+            // receives nothing unless misses go there.
+            1 => self
+                .check_jump(level, flow_table_context::table_miss_id.get(context))
+                .map(Some),
+            other => Err(not_modelled(format!("miss action {other}"))),
+        }
+    }
+
+    pub fn query(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        let gvmi = caps.steers_by_software().then(|| caps.gvmi());
+        let (id, table) = self.named_by(call)?;
+        let context = &mut call.output[query_flow_table_out::ctx..];
+        flow_table_context::sw_owner.set(context, table.icm_root.is_some().into());
+        flow_table_context::table_miss_action.set(context, table.miss.is_some().into());
+        flow_table_context::table_miss_id.set(context, table.miss.unwrap_or(0));
+        flow_table_context::level.set(context, table.level);
+        flow_table_context::log_size.set(context, table.size.ilog2());
+        let root = table.icm_root.map_or(Target::Table(id), Target::entry);
+        let address = gvmi.map_or(0, |gvmi| root.address(gvmi));
+        flow_table_context::sw_owner_icm_root_0.set64(context, address);
+        Ok(())
+    }
+
+    pub fn modify(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
+        let (id, &mut FlowTable { level, .. }) = self.firmware_owned(call)?;
+        if !caps.receive_table_has(flow_table::flow_table_modify) {
+            return Err(declined(Status::BadOpcode));
+        }
+        let selected = modify_flow_table_in::modify_field_select.get(call.input);
+        if selected != 1 {
+            return Err(not_modelled(format!("fields {selected:#x}")));
+        }
+        let miss = self.parse_miss(&call.input[modify_flow_table_in::ctx..], level)?;
+        registry.relink(
+            (Kind::FlowTable, id),
+            miss.map(|id| (Kind::FlowTable, id)).as_slice(),
+        )?;
+        self.named_by(call)?.1.miss = miss;
+        Ok(())
+    }
+
+    pub fn create_group(
+        &mut self,
+        call: &mut Call,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> Outcome {
+        let mask = parse_mask(
+            create_flow_group_in::match_criteria.bytes(call.input),
+            create_flow_group_in::match_criteria_enable.get(call.input),
+            caps,
+        )?;
+        let (table_id, table) = self.firmware_owned(call)?;
+        table
+            .groups
+            .create(call, mask, (table_id, table.size), caps, registry)
+    }
+
+    pub fn destroy_group(&mut self, call: &mut Call, registry: &mut Registry) -> Outcome {
+        self.named_by(call)?.1.groups.destroy(call, registry)
+    }
+
+    pub fn set_entry(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
+        let (_, table) = self.named_by(call)?;
+        let (level, group_id) = (
+            table.level,
+            flow_context::group_id.at(set_fte_in::ctx).get(call.input),
+        );
+        let group = table.groups.require(group_id)?.clone();
+        let entry = FlowEntry::parse(call, &group, caps, |to| self.check_jump(level, to))?;
+        self.named_by(call)?
+            .1
+            .entries
+            .set(call, entry, caps, registry)
+    }
+
+    pub fn delete_entry(&mut self, call: &mut Call, registry: &mut Registry) -> Outcome {
+        self.named_by(call)?.1.entries.delete(call, registry)
+    }
+}

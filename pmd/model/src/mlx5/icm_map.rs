@@ -1,0 +1,121 @@
+//! What lies where in the card's memory. The places and sizes are the model's own choice.
+
+use std::ops::Range;
+
+use super::layout::{device_memory as offer, flow_tables, ste};
+use crate::layout::Field;
+
+pub const ENTRY: u64 = ste::SIZE as u64;
+/// What SW_ICM objects are made of.
+pub const LOG_BLOCK: u32 = 12;
+/// An entry holds this many bits of an address, and above them the function's number.
+const ADDRESS_BITS: u32 = 40;
+pub const GVMI_SHIFT: u32 = 48;
+
+const STEERING: Range<u64> = 0x12_8000_0000..0x13_0000_0000;
+/// Each window, and the capabilities for its start and size. rdma-core opens no domain without
+/// those for header changes. They can be allocated and written, but no action reads them.
+const WINDOWS: [(Range<u64>, Field, Field); 3] = [
+    (
+        STEERING,
+        offer::steering_sw_icm_start_address,
+        offer::log_steering_sw_icm_size,
+    ),
+    (
+        0x14_0000_0000..0x14_0100_0000,
+        offer::header_modify_sw_icm_start_address,
+        offer::log_header_modify_sw_icm_size,
+    ),
+    (
+        0x15_0000_0000..0x15_0010_0000,
+        offer::header_modify_pattern_sw_icm_start_address,
+        offer::log_header_modify_pattern_sw_icm_size,
+    ),
+];
+
+/// Firmware's own entries. Each TIR and each flow table has one, by its number.
+const RECEIVE_DROP: u64 = 0x21_0000_1040;
+const TRANSMIT_DROP: u64 = 0x21_0000_2040;
+const TRANSMIT_ALLOW: u64 = 0x21_0000_3040;
+const TIRS: Range<u64> = 0x22_4000_0000..0x22_8000_0000;
+const TABLES: Range<u64> = 0x23_4000_0000..0x23_8000_0000;
+/// The type of a general object, and its bit in `general_obj_types`.
+pub const OBJ_TYPE_SW_ICM: u32 = 8;
+
+/// Where a hit or a miss leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A hash table of `count` entries, or a single one.
+    Entries {
+        start: u64,
+        count: u64,
+    },
+    Drop,
+    Tir(u32),
+    Table(u32),
+}
+
+impl Target {
+    pub fn entry(start: u64) -> Target {
+        Target::Entries { start, count: 1 }
+    }
+
+    /// What `count` entries at an address are, for the function `gvmi`.
+    pub fn at(address: u64, count: u64, gvmi: u32) -> Result<Target, String> {
+        let (owner, start) = (address >> GVMI_SHIFT, address % (1 << ADDRESS_BITS));
+        let number = |area: Range<u64>| ((start - area.start) / ENTRY) as u32;
+        if owner != u64::from(gvmi) {
+            Err(format!(
+                "names function {owner:#x}, and this one's vhca_id is {gvmi:#x}"
+            ))
+        } else if STEERING.contains(&start) {
+            Ok(Target::Entries { start, count })
+        } else if count == 1 && start == RECEIVE_DROP {
+            Ok(Target::Drop)
+        } else if count == 1 && TIRS.contains(&start) {
+            Ok(Target::Tir(number(TIRS)))
+        } else if count == 1 && TABLES.contains(&start) {
+            Ok(Target::Table(number(TABLES)))
+        } else {
+            Err(format!(
+                "leads to {count} entries at {start:#x}, outside allocated ICM"
+            ))
+        }
+    }
+
+    /// The address that firmware reports.
+    pub fn address(self, gvmi: u32) -> u64 {
+        let start = match self {
+            Target::Entries { start, .. } => return start,
+            Target::Drop => RECEIVE_DROP,
+            Target::Tir(tirn) => TIRS.start + u64::from(tirn) * ENTRY,
+            Target::Table(id) => TABLES.start + u64::from(id) * ENTRY,
+        };
+        u64::from(gvmi) << GVMI_SHIFT | start
+    }
+}
+
+pub fn is_offered(range: &Range<u64>) -> bool {
+    let holds = |window: &Range<u64>| window.start <= range.start && range.end <= window.end;
+    WINDOWS.iter().any(|(window, ..)| holds(window))
+}
+
+pub fn is_entry(address: u64) -> bool {
+    STEERING.contains(&address) && address.is_multiple_of(ENTRY)
+}
+
+/// Puts the addresses into the capability pages of device memory and of flow tables.
+pub fn advertise(memory: &mut [u8], tables: &mut [u8], gvmi: u32) {
+    offer::log_sw_icm_alloc_granularity.set(memory, LOG_BLOCK);
+    for (window, start, log_size) in WINDOWS {
+        start.set64(memory, window.start);
+        log_size.set(memory, (window.end - window.start).ilog2());
+    }
+    for (field, address) in [
+        (flow_tables::nic_rx_action_drop_icm_address, RECEIVE_DROP),
+        (flow_tables::nic_tx_action_drop_icm_address, TRANSMIT_DROP),
+        (flow_tables::nic_tx_action_allow_icm_address, TRANSMIT_ALLOW),
+    ] {
+        field.set64(tables, u64::from(gvmi) << GVMI_SHIFT | address);
+    }
+}

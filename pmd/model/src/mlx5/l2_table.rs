@@ -1,0 +1,54 @@
+//! TODO
+
+use super::caps::Caps;
+use super::command::{Call, Outcome, ensure};
+use super::layout::{delete_l2_table_entry_in, general, set_l2_table_entry_in};
+use crate::layout::array;
+
+/// The unicast addresses that the port's switch leads to this function, each with its index.
+#[derive(Default)]
+pub struct L2Table(Vec<(u32, [u8; 6])>);
+
+impl L2Table {
+    pub fn set_entry(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        ensure!(
+            caps.manages_l2_table(),
+            BadOpcode,
+            "only the switch's manager has an L2 table"
+        );
+        let index = set_l2_table_entry_in::table_index.get(call.input);
+        ensure!(
+            index < 1 << caps.general(general::log_max_l2_table),
+            BadIndex,
+            "index {index} is outside the table"
+        );
+        self.0.retain(|&(known, _)| known != index);
+        self.0.push((
+            index,
+            array(set_l2_table_entry_in::mac_address.bytes(call.input), 2),
+        ));
+        Ok(())
+    }
+
+    pub fn delete_entry(&mut self, call: &mut Call) -> Outcome {
+        let index = delete_l2_table_entry_in::table_index.get(call.input);
+        ensure!(
+            self.0.iter().any(|&(known, _)| known == index),
+            BadIndex,
+            "there is no entry {index}"
+        );
+        self.0.retain(|&(known, _)| known != index);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn contains(&self, address: [u8; 6]) -> bool {
+        self.0.iter().any(|&(_, known)| known == address)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.0
+            .iter()
+            .map(|(index, _)| format!("L2 table entry {index}"))
+    }
+}

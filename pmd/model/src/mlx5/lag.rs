@@ -1,0 +1,201 @@
+//! Firmware link aggregation between the two functions of a card.
+//!
+//! | After | Sent frames leave by | Frames from port 2 go to |
+//! |---|---|---|
+//! | Nothing | The function's own port | The second function's root table |
+//! | CREATE_LAG | The port that their TIS names, remapped | The same |
+//! | CREATE_VPORT_LAG | The same | The first function's root table |
+//! | A demux table | The same | The same, but from that table back to the second's root |
+//!
+//! That is the message of Linux's commit 84df61ebc69b, "Add HW interfaces used by LAG". The card
+//! never remaps by itself: the driver watches the links.
+
+use super::caps::{Caps, LAG_PORTS};
+use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
+use super::layout::{create_lag_in, lagc, modify_lag_in};
+use crate::options::Options;
+use crate::report::Counters;
+
+const QUEUE_AFFINITY: u32 = 0;
+/// The bit of MODIFY_LAG's `field_select` for the remap.
+const SELECT_REMAP: u32 = 1;
+
+/// The card's LAG, which its first function holds.
+#[derive(Clone, Copy)]
+pub struct Lag {
+    /// The port that each affinity leads to. Both count from 1.
+    pub remap: [u32; 2],
+    /// Whether CREATE_VPORT_LAG is in force.
+    pub merged: bool,
+}
+
+/// What a function knows of the other, as of the start of its step.
+#[derive(Clone, Copy, Default)]
+pub struct Sighting {
+    pub running: bool,
+    pub lag: Option<Lag>,
+}
+
+/// What one function holds and knows of its card's LAG.
+#[derive(Default)]
+pub struct LagState {
+    /// The LAG that this function created. Only the first function of a card can have one.
+    pub own: Option<Lag>,
+    pub peer: Sighting,
+    pub counts: Tally,
+}
+
+impl Lag {
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        let merged = self.merged.then(|| "the vport LAG".to_owned());
+        merged.into_iter().chain(["the LAG".to_owned()])
+    }
+}
+
+fn read_remap(context: &[u8]) -> Outcome<[u32; 2]> {
+    let mode = lagc::port_select_mode.get(context);
+    ensure!(
+        mode == QUEUE_AFFINITY,
+        BadParameter,
+        "port_select_mode is {mode}, and this card has no port_selection_cap"
+    );
+    ensure!(
+        !lagc::lag_state.is_set(context),
+        BadParameter,
+        "lag_state is read-only"
+    );
+    let remap = [lagc::tx_remap_affinity_1, lagc::tx_remap_affinity_2].map(|to| to.get(context));
+    ensure!(
+        remap.iter().all(|port| (1..=LAG_PORTS).contains(port)),
+        BadParameter,
+        "the remap is {remap:?}, and the ports are 1 and 2"
+    );
+    Ok(remap)
+}
+
+/// Commands that took effect in this step, on their way to the model's counters.
+#[derive(Default)]
+pub struct Tally {
+    created: u64,
+    remapped: u64,
+}
+
+impl Tally {
+    pub fn move_to(&mut self, counters: &mut Counters) {
+        counters.lags_created += std::mem::take(&mut self.created);
+        counters.lag_remaps += std::mem::take(&mut self.remapped);
+    }
+}
+
+impl LagState {
+    /// The card's LAG, as either function sees it.
+    pub fn card_lag(&self) -> Option<Lag> {
+        self.own.or(self.peer.lag)
+    }
+
+    pub fn own_lag(&mut self, caps: &Caps, options: &Options) -> Outcome<&mut Lag> {
+        check_lag_master(caps, options)?;
+        self.own.as_mut().ok_or_else(|| {
+            let status = Status::BadSystemState;
+            violation(status, "there is no LAG".to_owned())
+        })
+    }
+
+    /// The second function may not be torn down under the first one's LAG.
+    pub fn check_unbonded(&self) -> Outcome {
+        ensure!(
+            self.peer.lag.is_none(),
+            ResourceBusy,
+            "the function is still in the LAG of the card's first"
+        );
+        Ok(())
+    }
+
+    pub fn create(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+        check_lag_master(caps, options)?;
+        ensure!(
+            self.own.is_none(),
+            BadSystemState,
+            "the card already has a LAG"
+        );
+        ensure!(
+            self.peer.running,
+            BadSystemState,
+            "the card has no second function that runs and can join a LAG"
+        );
+        self.own = Some(Lag {
+            remap: read_remap(&call.input[create_lag_in::ctx..])?,
+            merged: false,
+        });
+        self.counts.created += 1;
+        Ok(())
+    }
+
+    pub fn modify(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+        let lag = self.own_lag(caps, options)?;
+        let selected = modify_lag_in::field_select.get(call.input);
+        if selected != SELECT_REMAP {
+            return Err(not_modelled(format!("fields {selected:#x}")));
+        }
+        lag.remap = read_remap(&call.input[modify_lag_in::ctx..])?;
+        self.counts.remapped += 1;
+        Ok(())
+    }
+
+    pub fn query(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+        check_lag_master(caps, options)?;
+        if let Some(Lag { remap, .. }) = self.own {
+            let reply = &mut call.output[create_lag_in::ctx..];
+            lagc::lag_state.set(reply, 1);
+            lagc::tx_remap_affinity_1.set(reply, remap[0]);
+            lagc::tx_remap_affinity_2.set(reply, remap[1]);
+        }
+        Ok(())
+    }
+
+    pub fn destroy(&mut self, _: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+        ensure!(
+            !self.own_lag(caps, options)?.merged,
+            ResourceBusy,
+            "DESTROY_VPORT_LAG comes first"
+        );
+        self.own = None;
+        Ok(())
+    }
+
+    pub fn create_vport_lag(&mut self, _: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+        let lag = self.own_lag(caps, options)?;
+        ensure!(!lag.merged, BadSystemState, "there already is a vport LAG");
+        lag.merged = true;
+        Ok(())
+    }
+
+    pub fn destroy_vport_lag(
+        &mut self,
+        _: &mut Call,
+        caps: &Caps,
+        options: &Options,
+        demux_table: Option<u32>,
+    ) -> Outcome {
+        let has_demux = demux_table.is_some();
+        let lag = self.own_lag(caps, options)?;
+        ensure!(lag.merged, BadSystemState, "there is no vport LAG");
+        ensure!(!has_demux, ResourceBusy, "its demux table is still alive");
+        lag.merged = false;
+        Ok(())
+    }
+}
+
+fn check_lag_master(caps: &Caps, options: &Options) -> Outcome {
+    ensure!(
+        caps.can_aggregate(),
+        BadOpcode,
+        "this function lacks vport_group_manager, lag_master or two num_lag_ports"
+    );
+    ensure!(
+        options.function == 0,
+        BadOpcode,
+        "LAG commands go to the card's first function"
+    );
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! The physical port and its registers.
+//!
+//! On a virtual function the port belongs to another driver, which keeps it up at the largest MTU.
+//! Writes succeed, since Linux makes them, but change nothing.
+
+pub mod counters;
+pub mod link_modes;
+pub mod module;
+
+use std::ops::RangeInclusive;
+
+use self::counters::PortCounters;
+use self::link_modes::LinkModes;
+use super::caps::Caps;
+use super::command::{Call, Outcome, ensure, not_modelled};
+use super::eq::{EqTable, Event};
+use super::layout::{
+    general, modify_vport_state_in, paos, pddr, pfcc, pmtu, query_vport_state_out,
+};
+use crate::device::Host;
+use crate::ether::frame::FCS_LEN;
+
+/// MTUs count the whole frame with a VLAN tag and its check sequence: the payload and 22 bytes.
+pub const DEFAULT_MTU: u32 = 1522;
+pub const MAX_MTU: u32 = 10_000;
+pub const MTUS: RangeInclusive<u32> = 64..=MAX_MTU;
+
+const UP: u32 = 1;
+const DOWN: u32 = 2;
+
+/// Whose state a command on vport states means.
+const OWN_VPORT: u32 = 0;
+const UPLINK: u32 = 2;
+/// Administrative states of a vport. The last follows the physical port.
+const VPORT_DOWN: u32 = 0;
+const VPORT_UP: u32 = 1;
+const VPORT_AUTO: u32 = 2;
+
+const TROUBLESHOOTING_PAGE: u32 = 1;
+const CABLE_UNPLUGGED: u32 = 1024;
+
+pub struct PhysicalPort {
+    /// Whether frames pass: there is a carrier, and the uplink is not down.
+    pub link_up: bool,
+    /// The administrative state of the switch's vport that faces the wire.
+    pub uplink: u32,
+    pub carrier: bool,
+    pub has_module: bool,
+    pub link_modes: LinkModes,
+    pub counters: PortCounters,
+    admin_up: bool,
+    mtu: u32,
+    sends_pause: bool,
+    obeys_pause: bool,
+}
+
+impl PhysicalPort {
+    pub fn new(vf: bool) -> PhysicalPort {
+        let mtu = if vf { MAX_MTU } else { DEFAULT_MTU };
+        PhysicalPort {
+            link_up: false,
+            uplink: VPORT_AUTO,
+            carrier: false,
+            has_module: true,
+            link_modes: LinkModes::default(),
+            counters: PortCounters::default(),
+            admin_up: vf,
+            mtu,
+            sends_pause: true,
+            obeys_pause: true,
+        }
+    }
+
+    #[inline]
+    pub fn fits(&self, len: usize) -> bool {
+        len + FCS_LEN <= self.mtu as usize
+    }
+
+    /// Follows the cable and the administrative status. Returns whether the link changed.
+    #[inline]
+    pub fn update_link(&mut self, host: &mut Host, caps: &Caps, eqs: &mut EqTable) -> bool {
+        self.has_module = !host.faults.module_pulled;
+        self.set_carrier(
+            self.admin_up && self.has_module && !host.faults.cable_pulled,
+            caps,
+        );
+        let up = self.carrier && self.uplink != VPORT_DOWN;
+        let changed = std::mem::replace(&mut self.link_up, up) != up;
+        if changed {
+            eqs.broadcast(host, Event::PortChange { up });
+        }
+        changed
+    }
+
+    #[inline]
+    fn set_carrier(&mut self, carrier: bool, caps: &Caps) {
+        match (std::mem::replace(&mut self.carrier, carrier), carrier) {
+            (false, true) => self.link_modes.train(caps),
+            (true, false) => self.counters.link_downs += 1,
+            _ => {}
+        }
+    }
+
+    pub fn query_vport_state(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        let admin_state = match call.op_mod {
+            OWN_VPORT => VPORT_UP,
+            _ => check_uplink(call, caps).map(|()| self.uplink)?,
+        };
+        query_vport_state_out::admin_state.set(call.output, admin_state);
+        query_vport_state_out::state.set(call.output, self.link_up.into());
+        Ok(())
+    }
+
+    pub fn modify_vport_state(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        check_uplink(call, caps)?;
+        let state = modify_vport_state_in::admin_state.get(call.input);
+        ensure!(
+            state <= VPORT_AUTO,
+            BadParameter,
+            "there is no vport state {state}"
+        );
+        self.uplink = state;
+        Ok(())
+    }
+
+    pub fn read_pddr(&mut self, reply: &mut [u8]) -> Outcome {
+        let (page, group) = (pddr::page_select.get(reply), pddr::group_opcode.get(reply));
+        if (page, group) != (TROUBLESHOOTING_PAGE, 0) {
+            return Err(not_modelled(format!("PDDR page {page}, group {group}")));
+        }
+        if self.admin_up && !self.carrier {
+            pddr::status_opcode.set(reply, CABLE_UNPLUGGED);
+        }
+        Ok(())
+    }
+
+    pub fn access_pmtu(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+        if let Some(mtu) = written.map(|register| pmtu::admin_mtu.get(register)) {
+            ensure!(
+                MTUS.contains(&mtu),
+                BadParameter,
+                "an MTU of {mtu} is outside {MTUS:?}"
+            );
+            self.mtu = mtu;
+        }
+        pmtu::max_mtu.set(reply, MAX_MTU);
+        pmtu::admin_mtu.set(reply, self.mtu);
+        pmtu::oper_mtu.set(reply, self.mtu);
+        Ok(())
+    }
+
+    pub fn access_paos(
+        &mut self,
+        written: Option<&[u8]>,
+        reply: &mut [u8],
+        caps: &Caps,
+    ) -> Outcome {
+        if let Some(register) = written.filter(|register| paos::ase.is_set(register)) {
+            let status = paos::admin_status.get(register);
+            ensure!(
+                matches!(status, UP | DOWN),
+                BadParameter,
+                "admin_status {status} is neither up nor down"
+            );
+            self.admin_up = status == UP;
+            self.set_carrier(self.carrier && status == UP, caps);
+        }
+        paos::admin_status.set(reply, if self.admin_up { UP } else { DOWN });
+        paos::oper_status.set(reply, if self.carrier { UP } else { DOWN });
+        Ok(())
+    }
+
+    pub fn access_pfcc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+        if let Some(register) = written {
+            self.sends_pause = pfcc::pptx.is_set(register);
+            self.obeys_pause = pfcc::pprx.is_set(register);
+        }
+        pfcc::pptx.set(reply, self.sends_pause.into());
+        pfcc::pprx.set(reply, self.obeys_pause.into());
+        Ok(())
+    }
+}
+
+fn check_uplink(call: &Call, caps: &Caps) -> Outcome {
+    if call.op_mod != UPLINK {
+        return Err(not_modelled(format!("op_mod {:#x}", call.op_mod)));
+    }
+    ensure!(
+        caps.has(general::uplink_follow),
+        BadParameter,
+        "this function does not control the uplink"
+    );
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! The optical module in the port's cage: PMLP and MCIA.
+//!
+//! A port of 25 Gb/s has an SFP28 (SFF-8472), a faster one a QSFP28 (SFF-8636). Both are made up.
+
+use crate::mlx5::caps::Caps;
+use crate::mlx5::command::{Outcome, ensure};
+use crate::mlx5::layout::{mcia, pmlp};
+
+/// Not zero, so that a driver that does not ask PMLP is caught.
+const MODULE: u32 = 1;
+/// I2C addresses. Only an SFP has the second, for its diagnostics.
+const IDENTITY: u32 = 0x50;
+const DIAGNOSTICS: u32 = 0x51;
+/// Values of MCIA's status.
+const NOT_CONNECTED: u32 = 3;
+const I2C_ERROR: u32 = 9;
+
+const VENDOR: &[u8; 16] = b"MLX-PMD MODEL   ";
+const SERIAL_AND_DATE: &[u8; 24] = b"MODEL0000001    240101  ";
+/// 35.5 °C in 256ths, 3.3 V in 100 µV, 7 mA in 2 µA, and 0.8 and 0.7 mW in 0.1 µW.
+const TEMPERATURE: u16 = 0x2380;
+const VOLTAGE: u16 = 33_000;
+const BIAS: u16 = 3500;
+const SENT_POWER: u16 = 8000;
+const RECEIVED_POWER: u16 = 7000;
+/// High and low alarm, then high and low warning.
+const TEMPERATURE_LIMITS: [u16; 4] = [80 << 8, 0xf600, 70 << 8, 0];
+const VOLTAGE_LIMITS: [u16; 4] = [36_000, 30_000, 35_000, 31_000];
+const BIAS_LIMITS: [u16; 4] = [6000, 1000, 5500, 1500];
+const POWER_LIMITS: [u16; 4] = [21_000, 500, 17_000, 1000];
+
+/// What one I2C address shows: the lower page, then the selected upper page.
+struct Memory([u8; 256]);
+
+impl Memory {
+    fn put(&mut self, at: usize, bytes: &[u8]) {
+        self.0[at..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn put_words(&mut self, at: usize, words: &[u16]) {
+        for (index, word) in words.iter().enumerate() {
+            self.put(at + 2 * index, &word.to_be_bytes());
+        }
+    }
+
+    /// Stores the check code of a range right after it.
+    fn seal(&mut self, range: std::ops::Range<usize>) {
+        let end = range.end;
+        self.0[end] = self.0[range]
+            .iter()
+            .fold(0, |sum, &byte| byte.wrapping_add(sum));
+    }
+}
+
+fn sfp(address: u32, page: u32, light: u16) -> Option<Memory> {
+    let mut memory = Memory([0; 256]);
+    match (address, page) {
+        (IDENTITY, 0) => {
+            // An SFP with an LC connector; 64B/66B at a rate that byte 66 gives.
+            memory.put(0, &[0x03, 0x04, 0x07]);
+            memory.put(11, &[0x06, 0xff]);
+            memory.put(20, VENDOR);
+            // 25GBASE-SR.
+            memory.put(36, &[0x02]);
+            memory.put(40, b"SFP28-25G-SR    A1  ");
+            memory.put_words(60, &[850]);
+            memory.put(66, &[103]);
+            memory.put(68, SERIAL_AND_DATE);
+            // Calibrated diagnostics with average power and alarms, by revision 12.
+            memory.put(92, &[0x68, 0x80, 0x08]);
+            memory.seal(0..63);
+            memory.seal(64..95);
+        }
+        (DIAGNOSTICS, 0) => {
+            let limits = [
+                TEMPERATURE_LIMITS,
+                VOLTAGE_LIMITS,
+                BIAS_LIMITS,
+                POWER_LIMITS,
+                POWER_LIMITS,
+            ];
+            memory.put_words(0, limits.as_flattened());
+            memory.seal(0..95);
+            memory.put_words(96, &[TEMPERATURE, VOLTAGE, BIAS, SENT_POWER, light]);
+        }
+        _ => return None,
+    }
+    Some(memory)
+}
+
+fn qsfp(address: u32, page: u32, light: u16) -> Option<Memory> {
+    let mut memory = Memory([0; 256]);
+    // A QSFP28 by revision 2.5, with pages.
+    memory.put(0, &[0x11, 0x07]);
+    memory.put_words(22, &[TEMPERATURE, 0, VOLTAGE]);
+    memory.put_words(34, [[light; 4], [BIAS; 4], [SENT_POWER; 4]].as_flattened());
+    match (address, page) {
+        (IDENTITY, 0) => {
+            // An MPO connector; the compliance is in byte 192, and the rate in byte 222.
+            memory.put(128, &[0x11, 0x8c, 0x0c, 0x80]);
+            memory.put(139, &[0x05, 0xff]);
+            memory.put(148, VENDOR);
+            memory.put(168, b"QSFP28-100G-SR4 A1");
+            // 850 nm in 20ths.
+            memory.put_words(186, &[17_000]);
+            // 100GBASE-SR4.
+            memory.put(192, &[0x02]);
+            memory.put(196, SERIAL_AND_DATE);
+            // It measures temperature, voltage, and average power in both directions.
+            memory.put(220, &[0x3c, 0, 103]);
+            memory.seal(128..191);
+            memory.seal(192..223);
+        }
+        (IDENTITY, 1 | 2) => {}
+        (IDENTITY, 3) => {
+            memory.put_words(128, &TEMPERATURE_LIMITS);
+            memory.put_words(144, &VOLTAGE_LIMITS);
+            memory.put_words(
+                176,
+                [POWER_LIMITS, BIAS_LIMITS, POWER_LIMITS].as_flattened(),
+            );
+        }
+        _ => return None,
+    }
+    Some(memory)
+}
+
+pub fn read_pmlp(reply: &mut [u8], caps: &Caps) -> Outcome {
+    let width = if caps.has_sfp() { 1 } else { 4 };
+    pmlp::width.set(reply, width);
+    for lane in 0..width {
+        pmlp::module.at(4 * lane as usize).set(reply, MODULE);
+        pmlp::tx_lane.at(4 * lane as usize).set(reply, lane);
+    }
+    Ok(())
+}
+
+pub fn read_mcia(reply: &mut [u8], caps: &Caps, carrier: bool, has_module: bool) -> Outcome {
+    let module = mcia::module.get(reply);
+    ensure!(
+        module == MODULE,
+        BadParameter,
+        "the port has no module {module}"
+    );
+    let start = mcia::device_address.get(reply) as usize;
+    let len = mcia::size.get(reply) as usize;
+    ensure!(
+        len <= mcia::dwords.bytes(reply).len() && start + len <= 256,
+        BadParameter,
+        "{len} bytes at {start} do not fit the register or the page"
+    );
+    let read = if caps.has_sfp() { sfp } else { qsfp };
+    let light = if carrier { RECEIVED_POWER } else { 0 };
+    match read(
+        mcia::i2c_device_address.get(reply),
+        mcia::page_number.get(reply),
+        light,
+    ) {
+        _ if !has_module => mcia::status.set(reply, NOT_CONNECTED),
+        None => mcia::status.set(reply, I2C_ERROR),
+        Some(memory) => {
+            mcia::dwords.bytes_mut(reply)[..len].copy_from_slice(&memory.0[start..][..len])
+        }
+    }
+    Ok(())
+}

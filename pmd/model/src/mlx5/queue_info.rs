@@ -1,0 +1,47 @@
+//! The answer to [`Model::queues`](crate::Model::queues).
+
+use super::ring::{Record, Ring};
+use super::state::Mlx5;
+use super::uar::SEND_DOORBELLS;
+use super::work_queue::WorkQueue;
+use crate::iommu::dma::Dma;
+use crate::queue_info::{QueueInfo, RingInfo};
+
+/// `None` if the ring is scattered in host memory.
+fn locate(dma: Dma, ring: &Ring, record: Record) -> Option<RingInfo> {
+    let (start, stride) = (dma.host(ring.entry(0))?, ring.stride());
+    let in_line = |index| {
+        let expected = start.as_ptr().wrapping_add(index as usize * stride);
+        dma.host(ring.entry(index))
+            .is_some_and(|entry| entry.as_ptr() == expected)
+    };
+    (0..ring.entries()).all(in_line).then_some(RingInfo {
+        start,
+        entries: ring.entries(),
+        stride,
+        doorbell_record: dma.host(record.0)?,
+    })
+}
+
+pub fn locate_queues(dev: &Mlx5, dma: Dma) -> Vec<QueueInfo> {
+    let describe = |number, queue: &WorkQueue, doorbell| {
+        let cq = dev.objects.cqs.get(queue.cqn)?;
+        Some(QueueInfo {
+            number,
+            wq: locate(dma, &queue.ring, queue.record)?,
+            cq: locate(dma, &cq.ring, cq.record)?,
+            basic_compression: cq.longest_session > 1 && !cq.enhanced,
+            doorbell,
+        })
+    };
+    let (rqs, sqs) = (&dev.objects.rqs, &dev.objects.sqs);
+    let receive = rqs
+        .numbers()
+        .filter_map(|rqn| describe(rqn, &rqs.get(rqn)?.queue, None));
+    let send = sqs.numbers().filter_map(|sqn| {
+        let sq = sqs.get(sqn)?;
+        let page = u64::from(sq.uar) << dev.caps.log_uar_spacing();
+        describe(sqn, &sq.queue, Some(page + SEND_DOORBELLS.start))
+    });
+    receive.chain(send).collect()
+}

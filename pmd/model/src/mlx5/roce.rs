@@ -1,0 +1,74 @@
+//! What Linux's `mlx5_ib` sets up before it registers memory: shared receive queues and RoCE
+//! addresses. They are checked and held, but no RDMA packet ever arrives for them.
+
+use std::collections::BTreeSet;
+
+use super::caps::Caps;
+use super::command::{Call, Outcome, ensure};
+use super::connectx4;
+use super::layout::{
+    general, query_hca_vport_pkey_in, query_hca_vport_pkey_out, rdma, set_roce_address_in,
+};
+
+const ROCE_V1: u32 = 0;
+const ROCE_V2: u32 = 2;
+const IPV6: u32 = 1;
+const DEFAULT_PARTITION: u32 = 0xffff;
+
+/// The indices in use in the table of RoCE addresses (GIDs).
+#[derive(Default)]
+pub struct RoceAddresses(BTreeSet<u32>);
+
+impl RoceAddresses {
+    /// An address of zeroes clears its entry.
+    pub fn set(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        use set_roce_address_in as address;
+        ensure!(caps.has(general::roce), BadOpcode, "this card has no RoCE");
+        let index = address::roce_address_index.get(call.input);
+        let size = connectx4::RDMA
+            .iter()
+            .find_map(|&(field, value)| (field == rdma::roce_address_table_size).then_some(value));
+        ensure!(
+            Some(index) < size,
+            BadIndex,
+            "the table has no entry {index}"
+        );
+        let (version, network) = (
+            address::roce_version.get(call.input),
+            address::roce_l3_type.get(call.input),
+        );
+        ensure!(
+            matches!(version, ROCE_V1 | ROCE_V2) && network <= IPV6,
+            BadParameter,
+            "there is no RoCE version {version} over network type {network}"
+        );
+        let gid = address::source_l3_address.bytes(call.input);
+        match gid.iter().any(|&byte| byte != 0) {
+            true => self.0.insert(index),
+            false => self.0.remove(&index),
+        };
+        Ok(())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|index| format!("RoCE address {index}"))
+    }
+}
+
+/// RoCE has only the default partition.
+pub fn query_pkey(call: &mut Call) -> Outcome {
+    let index = query_hca_vport_pkey_in::pkey_index.get(call.input);
+    ensure!(index == 0, BadIndex, "there is no partition key {index}");
+    query_hca_vport_pkey_out::pkey.set(call.output, DEFAULT_PARTITION);
+    Ok(())
+}
+
+/// These count RoCE's congestion notices, so all are zero.
+pub fn query_cong_statistics(_: &mut Call, caps: &Caps) -> Outcome {
+    ensure!(
+        caps.has(general::cc_query_allowed),
+        BadOpcode,
+        "this function may not query congestion control"
+    );
+    Ok(())
+}

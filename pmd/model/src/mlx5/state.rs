@@ -1,0 +1,166 @@
+//! TODO
+
+use std::ops::Range;
+
+use super::caps::Caps;
+use super::clock::Clock;
+use super::command::{Call, Outcome};
+use super::command_queue::CommandQueue;
+use super::cq::CqTable;
+use super::eq::EqTable;
+use super::flow::steering::Steering;
+use super::flow::walk::Verdict;
+use super::flow::watch::WatchedFrames;
+use super::hca::Hca;
+use super::init_segment::InitSegment;
+use super::l2_table::L2Table;
+use super::lag::{Lag, LagState};
+use super::layout::object;
+use super::mkey::table::MkeyTable;
+use super::pages::Pages;
+use super::port::PhysicalPort;
+use super::q_counter::QCounterTable;
+use super::qp::QpTable;
+use super::registry::{Kind, Object, Registry};
+use super::roce::RoceAddresses;
+use super::rq::RqTable;
+use super::rqt::RqtTable;
+use super::sq::SqTable;
+use super::srq::SrqTable;
+use super::tir::TirTable;
+use super::tis::TisTable;
+use super::umem::UmemTable;
+use super::vport::Vport;
+use super::vport_counters::VnicEnv;
+use super::vxlan::VxlanPorts;
+use crate::iommu::dma::Path;
+use crate::options::Options;
+
+/// The objects that a driver creates between INIT_HCA and TEARDOWN_HCA.
+#[derive(Default)]
+pub struct Objects {
+    pub registry: Registry,
+    pub eqs: EqTable,
+    pub cqs: CqTable,
+    pub mkeys: MkeyTable,
+    pub sqs: SqTable,
+    pub qps: QpTable,
+    pub rqs: RqTable,
+    pub umems: UmemTable,
+    pub srqs: SrqTable,
+    pub roce_addresses: RoceAddresses,
+    /// The NODE_DESC register, once the driver has written it.
+    pub node_description: Option<Vec<u8>>,
+    pub rqts: RqtTable,
+    pub tirs: TirTable,
+    pub tises: TisTable,
+    pub steering: Steering,
+    pub q_counters: QCounterTable,
+    pub l2_table: L2Table,
+    pub vxlan_ports: VxlanPorts,
+}
+
+impl Objects {
+    pub fn destroy(&mut self, call: &mut Call, kind: Kind) -> Outcome {
+        let id = object::id.get(call.input);
+        self.registry.destroy((kind, id))?;
+        match kind {
+            Kind::Eq => _ = self.eqs.remove(id),
+            Kind::Cq => _ = self.cqs.remove(id),
+            Kind::Mkey => self.mkeys.remove(id),
+            Kind::Sq => _ = self.sqs.remove(id),
+            Kind::Rq => _ = self.rqs.remove(id),
+            Kind::Qp => _ = self.qps.remove(id),
+            Kind::Rmp | Kind::XrcSrq => self.srqs.remove((kind, id)),
+            Kind::Rqt => _ = self.rqts.remove(id),
+            Kind::Tir => _ = self.tirs.remove(id),
+            Kind::Tis => _ = self.tises.remove(id),
+            Kind::QCounter => _ = self.q_counters.remove(id),
+            Kind::Umem => _ = self.umems.remove(id),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Finds an object through which the card may still do DMA to `range`.
+    pub fn holder(&self, range: &Range<u64>) -> Option<Object> {
+        let Objects {
+            eqs,
+            cqs,
+            sqs,
+            rqs,
+            qps,
+            umems,
+            ..
+        } = self;
+        let of_kind = |kind, id: Option<u32>| Some((kind, id?));
+        of_kind(Kind::Eq, eqs.find(|eq| eq.ring.overlaps(range)))
+            .or_else(|| of_kind(Kind::Cq, cqs.find(|cq| cq.overlaps(range))))
+            .or_else(|| of_kind(Kind::Sq, sqs.find(|sq| sq.queue.overlaps(range))))
+            .or_else(|| of_kind(Kind::Rq, rqs.find(|rq| rq.queue.overlaps(range))))
+            .or_else(|| of_kind(Kind::Qp, qps.find(|qp| qp.overlaps(range))))
+            .or_else(|| of_kind(Kind::Umem, umems.find(|umem| umem.overlaps(range))))
+            .or_else(|| self.srqs.holder(range))
+            .or_else(|| of_kind(Kind::Mkey, self.mkeys.holder(Path::Own, range)))
+    }
+}
+
+/// One PCI function of an mlx5 card.
+pub struct Mlx5 {
+    pub options: Options,
+    pub caps: Caps,
+    pub init_segment: InitSegment,
+    pub commands: CommandQueue,
+    pub hca: Hca,
+    pub pages: Pages,
+    pub objects: Objects,
+    pub vport: Vport,
+    pub port: PhysicalPort,
+    pub vnic_env: VnicEnv,
+    pub clock: Clock,
+    pub lag: LagState,
+    /// See [`Model::set_late_reads`](crate::Model::set_late_reads).
+    pub late_reads: bool,
+    pub watched: WatchedFrames,
+    /// This and the next two fields are scratch space, kept so that the packet path does not allocate.
+    pub frame: Vec<u8>,
+    pub untagged: Vec<u8>,
+    pub verdict: Verdict,
+}
+
+impl Mlx5 {
+    /// Makes a function as it is after power-on.
+    pub fn new(options: Options) -> Mlx5 {
+        Mlx5 {
+            caps: Caps::new(&options),
+            init_segment: InitSegment::default(),
+            commands: CommandQueue::default(),
+            hca: Hca::default(),
+            pages: Pages::default(),
+            objects: Objects::default(),
+            vport: Vport::new(options.mac()),
+            port: PhysicalPort::new(options.vf),
+            vnic_env: VnicEnv::default(),
+            clock: Clock::default(),
+            lag: LagState::default(),
+            late_reads: false,
+            watched: WatchedFrames::default(),
+            frame: Vec::new(),
+            untagged: Vec::new(),
+            verdict: Verdict::default(),
+            options,
+        }
+    }
+
+    /// Names everything that a driver must release before a graceful TEARDOWN_HCA.
+    pub fn object_names(&self) -> Vec<String> {
+        self.objects
+            .registry
+            .names()
+            .chain(self.lag.own.iter().flat_map(Lag::names))
+            .chain(self.objects.l2_table.names())
+            .chain(self.objects.vxlan_ports.names())
+            .chain(self.objects.roce_addresses.names())
+            .collect()
+    }
+}

@@ -1,0 +1,16 @@
+//! Software steering: the driver writes steering entries (*STEs*) into the card's memory (*ICM*).
+//!
+//! ```text
+//! flow table -> root entry --hit--> table[hash] --hit--> ... --hit--> TIR, flow table or drop
+//!                                     | miss
+//!                                   entry --miss--> ...
+//! ```
+//!
+//! An entry compares 16 bytes of a frame's fields, which its *lookup type* selects, with its tag.
+//! Formats 1 to 3 (ConnectX-6 Dx to 8) differ only in actions that change the frame, and the model
+//! has none of those.
+
+pub mod commands;
+pub mod icm;
+pub mod lookup;
+pub mod ste;

@@ -1,0 +1,76 @@
+//! TODO
+
+use super::command::{Outcome, Status, violation};
+use super::registry::{Kind, object_name};
+
+/// The state of every object of one kind, found by number without a search.
+pub struct ObjectTable<T> {
+    first: u32,
+    slots: Vec<Option<T>>,
+}
+
+impl<T> Default for ObjectTable<T> {
+    fn default() -> ObjectTable<T> {
+        ObjectTable {
+            first: 0,
+            slots: Vec::new(),
+        }
+    }
+}
+
+impl<T> ObjectTable<T> {
+    /// The registry numbers upwards from a kind's first number, so the first `id` is the lowest.
+    pub fn insert(&mut self, id: u32, value: T) {
+        if self.slots.is_empty() {
+            self.first = id;
+        }
+        let at = (id - self.first) as usize;
+        if at >= self.slots.len() {
+            self.slots.resize_with(at + 1, || None);
+        }
+        self.slots[at] = Some(value);
+    }
+
+    #[inline]
+    pub fn get(&self, id: u32) -> Option<&T> {
+        self.slots
+            .get(id.wrapping_sub(self.first) as usize)?
+            .as_ref()
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.slots
+            .get_mut(id.wrapping_sub(self.first) as usize)?
+            .as_mut()
+    }
+
+    /// The object that a command names.
+    pub fn named(&mut self, kind: Kind, id: u32) -> Outcome<&mut T> {
+        self.get_mut(id).ok_or_else(|| {
+            violation(
+                Status::BadResource,
+                format!("there is no {}", object_name((kind, id))),
+            )
+        })
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<T> {
+        self.slots
+            .get_mut(id.wrapping_sub(self.first) as usize)?
+            .take()
+    }
+
+    /// A range that holds every number in use.
+    pub fn numbers(&self) -> std::ops::Range<u32> {
+        self.first..self.first + self.slots.len() as u32
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().flatten()
+    }
+
+    pub fn find(&self, wanted: impl Fn(&T) -> bool) -> Option<u32> {
+        self.numbers().find(|&id| self.get(id).is_some_and(&wanted))
+    }
+}

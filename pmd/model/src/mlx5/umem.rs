@@ -1,0 +1,75 @@
+//! What DEVX adds for programs that send their own commands through Linux: a context for each,
+//! and memory that the kernel has registered for their queues (*UMEM*).
+
+use std::ops::Range;
+
+use super::caps::Caps;
+use super::command::{Call, Outcome, ensure};
+use super::layout::{create_umem_in, general};
+use super::registry::{Kind, Registry};
+use super::table::ObjectTable;
+use crate::layout::be64;
+use crate::range::{overlap, range_at};
+
+pub const LOG_PAGE: u32 = 12;
+
+pub struct Umem {
+    pages: Vec<u64>,
+    log_page: u32,
+    /// Where it starts in its first page.
+    start: u64,
+}
+
+/// The UMEMs of a function, by id.
+pub type UmemTable = ObjectTable<Umem>;
+
+impl Umem {
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        let held = |&page| overlap(&range_at(page, 1 << self.log_page), range);
+        self.pages.iter().any(held)
+    }
+
+    /// The pages of 4 KiB that hold `len` bytes from `offset`, and where those start in the first.
+    pub fn locate(&self, offset: u64, len: u64) -> Outcome<(Vec<u64>, u64)> {
+        let bytes = range_at(self.start.saturating_add(offset), len);
+        ensure!(
+            bytes.end <= (self.pages.len() as u64) << self.log_page,
+            BadParameter,
+            "{len} bytes at {offset:#x} reach past the end of their UMEM"
+        );
+        let within = bytes.start % (1 << LOG_PAGE);
+        let pages = (bytes.start - within..bytes.end).step_by(1 << LOG_PAGE);
+        let address =
+            |at: u64| self.pages[(at >> self.log_page) as usize] + at % (1 << self.log_page);
+        Ok((pages.map(address).collect(), within))
+    }
+}
+
+impl UmemTable {
+    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
+        ensure!(
+            caps.has(general::log_max_umem),
+            BadOpcode,
+            "this card has no UMEM"
+        );
+        let log_page = create_umem_in::log_page_size.get(call.input) + LOG_PAGE;
+        let start = u64::from(create_umem_in::page_offset.get(call.input));
+        let count = create_umem_in::num_of_mtt.get64(call.input);
+        let list = call.list(create_umem_in::SIZE, count.min(1 << 32) as usize, 8)?;
+        // The two lowest bits are rights.
+        let pages: Vec<u64> = list.map(|entry| be64(entry, 0) & !3).collect();
+        ensure!(
+            start >> log_page == 0 && pages.iter().all(|page| page.trailing_zeros() >= log_page),
+            BadParameter,
+            "the offset or an address does not fit pages of 2^{log_page} bytes"
+        );
+        let id = registry.create(call, Kind::Umem, &[], caps)?;
+        let umem = Umem {
+            pages,
+            log_page,
+            start,
+        };
+        self.insert(id, umem);
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! TODO
+
+use super::caps::Caps;
+use super::command::{Call, Outcome, ensure};
+use super::layout::{general, query_vnic_env_out, query_vport_counter_in, query_vport_counter_out};
+use super::traffic_counter::Traffic;
+
+/// The arrays are indexed by [`Cast`].
+#[derive(Default)]
+pub struct VportCounters {
+    pub received: [Traffic; 3],
+    pub transmitted: [Traffic; 3],
+    pub receive_errors: Traffic,
+    pub transmit_errors: Traffic,
+    /// The function's own frames among the received ones.
+    pub looped: Traffic,
+}
+
+#[derive(Default)]
+pub struct VnicEnv {
+    pub steering_misses: u64,
+    pub buffer_too_small: u64,
+    pub received_while_down: u64,
+}
+
+impl VportCounters {
+    pub fn query(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        use query_vport_counter_out as reply;
+        let received = [
+            reply::received_eth_unicast,
+            reply::received_eth_multicast,
+            reply::received_eth_broadcast,
+        ];
+        let transmitted = [
+            reply::transmitted_eth_unicast,
+            reply::transmitted_eth_multicast,
+            reply::transmitted_eth_broadcast,
+        ];
+        let errors = [
+            (reply::received_errors, self.receive_errors),
+            (reply::transmit_errors, self.transmit_errors),
+        ];
+        let traffic = received
+            .into_iter()
+            .zip(self.received)
+            .chain(transmitted.into_iter().zip(self.transmitted));
+        for (field, value) in traffic.chain(errors) {
+            value.write(field.bytes_mut(call.output));
+        }
+        if caps.has(general::vport_counter_local_loopback) {
+            self.looped
+                .write(reply::local_loopback.bytes_mut(call.output));
+        }
+        if query_vport_counter_in::clear.is_set(call.input) {
+            *self = VportCounters::default();
+        }
+        Ok(())
+    }
+}
+
+impl VnicEnv {
+    pub fn query(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+        let (misses, too_small) = (
+            caps.has(general::nic_receive_steering_discard),
+            caps.has(general::eth_wqe_too_small),
+        );
+        let down = caps.has(general::receive_discard_vport_down);
+        ensure!(
+            misses || too_small || down,
+            BadOpcode,
+            "this card has none of these counters"
+        );
+        if misses {
+            query_vnic_env_out::nic_receive_steering_discard
+                .set64(call.output, self.steering_misses);
+        }
+        if down {
+            query_vnic_env_out::receive_discard_vport_down
+                .set64(call.output, self.received_while_down);
+        }
+        if too_small {
+            query_vnic_env_out::eth_wqe_too_small.set(call.output, self.buffer_too_small as u32);
+        }
+        Ok(())
+    }
+}

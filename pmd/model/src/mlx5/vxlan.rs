@@ -1,0 +1,67 @@
+//! TODO
+
+use std::ops::Deref;
+
+use super::caps::Caps;
+use super::command::{Call, Outcome, Status, declined, ensure};
+use super::layout::{ethernet, vxlan_udp_dport_in};
+use crate::options::Options;
+
+/// How many VXLAN ports a card has if it does not say.
+const VXLAN_PORTS: u32 = 4;
+
+/// The UDP ports that the card parses as VXLAN, besides the standard port 4789.
+#[derive(Default)]
+pub struct VxlanPorts(Vec<u16>);
+
+impl Deref for VxlanPorts {
+    type Target = [u16];
+
+    #[inline]
+    fn deref(&self) -> &[u16] {
+        &self.0
+    }
+}
+
+impl VxlanPorts {
+    pub fn add(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+        let offered = caps.ethernet(ethernet::tunnel_stateless_vxlan) != 0;
+        ensure!(
+            offered && !options.vf,
+            BadOpcode,
+            "this function does not manage VXLAN ports"
+        );
+        let limit = match caps.ethernet(ethernet::max_vxlan_udp_ports) {
+            0 => VXLAN_PORTS,
+            limit => limit,
+        };
+        let port = vxlan_udp_dport_in::vxlan_udp_port.get(call.input) as u16;
+        let ports = &mut self.0;
+        ensure!(
+            !ports.contains(&port),
+            BadParameter,
+            "port {port} was added before"
+        );
+        if ports.len() >= limit as usize {
+            return Err(declined(Status::LimitExceeded));
+        }
+        ports.push(port);
+        Ok(())
+    }
+
+    pub fn delete(&mut self, call: &mut Call) -> Outcome {
+        let port = vxlan_udp_dport_in::vxlan_udp_port.get(call.input) as u16;
+        let ports = &mut self.0;
+        ensure!(
+            ports.contains(&port),
+            BadParameter,
+            "port {port} was not added"
+        );
+        ports.retain(|&known| known != port);
+        Ok(())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        self.0.iter().map(|port| format!("VXLAN port {port}"))
+    }
+}
