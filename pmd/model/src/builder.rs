@@ -5,7 +5,7 @@ use std::fmt;
 use crate::data_direct::{DirectFunction, unique_id};
 use crate::device::Device;
 use crate::mlx4::Mlx4;
-use crate::mlx5::state::Mlx5;
+use crate::mlx5::Mlx5;
 use crate::model::Model;
 use crate::mthca::Mthca;
 use crate::options::Options;

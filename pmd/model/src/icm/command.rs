@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::PAGE;
 use crate::iommu::dma::{Dma, Unmapped};
+use crate::layout::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -98,4 +99,30 @@ fn check_mailbox(address: u64, len: usize) -> Outcome {
         "{len} bytes do not fit a mailbox"
     );
     Ok(())
+}
+
+/// Declares a constant for each opcode, and `opcode_name`, which names them in messages.
+macro_rules! opcodes {
+    ($($name:ident = $code:literal,)*) => {
+        $(pub const $name: u16 = $code;)*
+
+        pub fn opcode_name(opcode: u16) -> Option<&'static str> {
+            match opcode {
+                $($name => Some(stringify!($name)),)*
+                _ => None,
+            }
+        }
+    };
+}
+pub(crate) use opcodes;
+
+/// Fails a command whose input has bits outside the fields that the model knows.
+pub fn reject_stray_bits(layout: &Layout, data: &[u8]) -> Outcome {
+    match layout.stray_bits(data) {
+        None => Ok(()),
+        Some((word, bits)) => Err(violation(
+            Status::BadParameter,
+            format_args!("bits {bits:#x} at {word:#x} are reserved or not modelled"),
+        )),
+    }
 }

@@ -23,6 +23,7 @@ pub mod keys;
 pub mod mtt;
 pub mod registers;
 pub mod space;
+pub mod table;
 
 /// The unit of ICM, and the size of a mailbox.
 pub const PAGE: u64 = 4096;

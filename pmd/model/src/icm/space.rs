@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::PAGE;
-use super::command::{Command, Outcome, Status, ensure, violation};
+use super::command::{Command, Outcome, Status, ensure, opcodes, violation};
 use super::mtt::Store;
 use crate::iommu::dma::Dma;
 use crate::layout::be64;
 use crate::range::range_at;
 
-pub const MAP_FA: u16 = 0xfff;
-pub const UNMAP_FA: u16 = 0xffe;
-pub const SET_ICM_SIZE: u16 = 0xffd;
-pub const MAP_ICM_AUX: u16 = 0xffc;
-pub const UNMAP_ICM_AUX: u16 = 0xffb;
-pub const MAP_ICM: u16 = 0xffa;
-pub const UNMAP_ICM: u16 = 0xff9;
-pub const RUN_FW: u16 = 0xff6;
+opcodes! {
+    MAP_FA = 0xfff,
+    UNMAP_FA = 0xffe,
+    SET_ICM_SIZE = 0xffd,
+    MAP_ICM_AUX = 0xffc,
+    UNMAP_ICM_AUX = 0xffb,
+    MAP_ICM = 0xffa,
+    UNMAP_ICM = 0xff9,
+    RUN_FW = 0xff6,
+}
 
 /// An entry of a mapping command: an ICM address, then a bus address with its size.
 const ENTRY: usize = 16;

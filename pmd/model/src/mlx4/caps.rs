@@ -1,7 +1,9 @@
 //! What firmware says of itself. The offsets are Linux's; the values are assumptions.
 
+use std::ops::Range;
+
 use super::rss::LOG_MAX_RANGE;
-use super::{PORTS, bars};
+use crate::icm::mtt;
 use crate::icm::registers::{ERROR_BUFFER, ERROR_WORDS};
 
 pub const FIRMWARE_PAGES: u16 = 1024;
@@ -23,6 +25,10 @@ pub const AUX_ENTRY: u64 = 128;
 pub const ALT_ENTRY: u64 = 64;
 pub const RDMARC_ENTRY: u64 = 32;
 pub const CMPT_ENTRY: u64 = 64;
+pub const PORTS: usize = 2;
+/// For legacy interrupts, which the model never raises.
+pub const CLEAR_INTERRUPT: Range<u64> = 0xf_0058..0xf_0060;
+pub const EQS_PER_PAGE: u32 = 4;
 
 /// The limits of one kind of object.
 #[derive(Clone, Copy)]
@@ -77,7 +83,7 @@ pub fn firmware() -> Answer {
         // The interface's revision, and the logarithm of the commands that may be under way.
         .put(0x0a, 2, 3_u16)
         .put(0x0f, 1, 4_u8)
-        .put(0x20, 8, bars::CLEAR_INTERRUPT.start)
+        .put(0x20, 8, CLEAR_INTERRUPT.start)
         .put(0x30, 8, ERROR_BUFFER)
         .put(0x38, 4, ERROR_WORDS)
 }
@@ -130,7 +136,7 @@ pub fn device() -> Answer {
         // The logarithm of the longest message.
         (0x38, 30),
         // The UAR pages that have the doorbells of the reserved EQs.
-        (0x48, ((1 << EQS.log_reserved) / bars::EQS_PER_PAGE) << 4),
+        (0x48, ((1 << EQS.log_reserved) / EQS_PER_PAGE) << 4),
         (0x49, UAR_AREA.ilog2() - 20),
         (0x4b, 12),
         // BlueFlame, with eight registers to a page.
@@ -162,7 +168,7 @@ pub fn device() -> Answer {
         (0x8a, CQS.entry),
         (0x8c, SRQS.entry),
         (0x8e, CMPT_ENTRY),
-        (0x90, crate::icm::mtt::ENTRY),
+        (0x90, mtt::ENTRY),
         (0x92, MPTS.entry),
     ];
     let mut answer = Answer::new();

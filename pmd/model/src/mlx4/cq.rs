@@ -1,17 +1,15 @@
 //! Completion queues.
 
-use std::ops::Range;
-
-use super::commands::known_bits;
-use super::eq::{self, Events};
+use super::caps;
+use super::eq::{self, EqTable};
 use super::layout::{cq_context as context, cqe, eqe};
 use super::ring::{Entries, Entry, Ring};
-use super::tables::Object;
-use super::{Hca, caps};
+use super::tables::{Object, Tables};
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::icm::command::{Command, Outcome, ensure};
+use crate::icm::command::{Command, Outcome, ensure, reject_stray_bits};
 use crate::icm::space::Icm;
+use crate::icm::table::ObjectTable;
 use crate::iommu::dma::Dma;
 
 pub const LENGTH_ERROR: u8 = 0x01;
@@ -29,12 +27,15 @@ pub struct Cq {
     pub uar: u32,
     pub eqn: u32,
     /// The address of its consumer index, and the last value that was read there.
-    record: u64,
+    pub record: u64,
     consumed: u32,
     may_overrun: bool,
     armed: bool,
     broken: bool,
 }
+
+/// The CQs that the card owns, by CQN.
+pub type CqTable = ObjectTable<Cq>;
 
 /// An entry for a request of a QP, without its opcode.
 #[inline]
@@ -54,24 +55,24 @@ pub fn in_error(mut entry: Entry, (syndrome, vendor): (u8, u8)) -> Entry {
 
 impl Cq {
     #[inline]
-    pub fn push(&mut self, host: &mut Host, events: &mut Events, entry: Entry) {
+    pub fn push(&mut self, host: &mut Host, eqs: &mut EqTable, entry: Entry) {
         if self.broken {
             return;
         }
         if std::mem::take(&mut host.faults.overrun) {
-            return self.give_up(host, events, OVERRUN);
+            return self.give_up(host, eqs, OVERRUN);
         }
         if self.is_full() {
             self.consumed = host.dma.acquire(self.record).unwrap_or(self.consumed);
             if self.is_full() {
                 let text = format!("it overran, at consumer index {:#x}", self.consumed);
-                return self.fail(host, events, OVERRUN, text);
+                return self.fail(host, eqs, OVERRUN, text);
             }
         }
         match self.entries.push(host, Statement::Completion, entry) {
-            Ok(()) if self.armed => self.notify(host, events),
+            Ok(()) if self.armed => self.notify(host, eqs),
             Ok(()) => {}
-            Err(error) => self.fail(host, events, UNREACHABLE, error.to_string()),
+            Err(error) => self.fail(host, eqs, UNREACHABLE, error.to_string()),
         }
     }
 
@@ -81,32 +82,32 @@ impl Cq {
     }
 
     #[cold]
-    fn fail(&mut self, host: &mut Host, events: &mut Events, syndrome: u32, text: String) {
+    fn fail(&mut self, host: &mut Host, eqs: &mut EqTable, syndrome: u32, text: String) {
         let name = Object::Cq(self.cqn);
         host.report.violation(format_args!("{name}: {text}"));
-        self.give_up(host, events, syndrome);
+        self.give_up(host, eqs, syndrome);
     }
 
     #[cold]
-    fn give_up(&mut self, host: &mut Host, events: &mut Events, syndrome: u32) {
+    fn give_up(&mut self, host: &mut Host, eqs: &mut EqTable, syndrome: u32) {
         self.broken = true;
         let mut event = eq::event(eq::CQ_ERROR);
         eqe::queue.set(&mut event, self.cqn);
         eqe::status.set(&mut event, syndrome);
-        events.announce(host, event);
+        eqs.announce(host, event);
     }
 
-    fn notify(&mut self, host: &mut Host, events: &mut Events) {
+    fn notify(&mut self, host: &mut Host, eqs: &mut EqTable) {
         self.armed = false;
         let mut event = eq::event(eq::COMPLETION);
         eqe::queue.set(&mut event, self.cqn);
-        events.post(host, self.eqn, event);
+        eqs.post(host, self.eqn, event);
     }
 
-    pub fn arm(&mut self, host: &mut Host, events: &mut Events, consumer: u32) {
+    pub fn arm(&mut self, host: &mut Host, eqs: &mut EqTable, consumer: u32) {
         self.armed = true;
         if self.entries.ahead_of(consumer) != 0 {
-            self.notify(host, events);
+            self.notify(host, eqs);
         }
     }
 }
@@ -121,21 +122,28 @@ pub fn require_record(dma: Dma, address: u64, len: usize) -> Outcome {
     Ok(dma.check(address, len)?)
 }
 
-impl Hca {
-    pub(super) fn create_cq(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+impl CqTable {
+    pub fn create(
+        &mut self,
+        dma: Dma,
+        icm: &Icm,
+        command: &Command,
+        tables: &Tables,
+        eqs: &EqTable,
+    ) -> Outcome {
         let cqn = command.in_mod;
-        self.tables.require(icm, Object::Cq(cqn))?;
+        tables.require(icm, Object::Cq(cqn))?;
         ensure!(
-            !self.cqs.contains_key(&cqn),
+            !self.contains_key(&cqn),
             BadResourceState,
             "the card already owns CQ {cqn:#x}"
         );
         let input = command.input(dma, context::SIZE)?;
-        known_bits(&context::LAYOUT, &input)?;
+        reject_stray_bits(&context::LAYOUT, &input)?;
         let [uar, eqn, log_size] =
             [context::uar, context::eqn, context::log_size].map(|field| field.get(&input));
-        self.tables.require_uar(uar)?;
-        self.events.require(eqn)?;
+        tables.require_uar(uar)?;
+        eqs.require(eqn)?;
         ensure!(
             log_size <= caps::LOG_MAX_CQES,
             LimitExceeded,
@@ -144,8 +152,8 @@ impl Hca {
         let record = context::record.get64(&input);
         require_record(dma, record, 8)?;
         let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
-        let slot = self.tables.cqe_size;
-        let ring = Ring::new(self.tables.mtt(icm, dma), &input, fields, slot << log_size)?;
+        let slot = tables.cqe_size;
+        let ring = Ring::new(tables.mtt(icm, dma), &input, fields, slot << log_size)?;
         let cq = Cq {
             cqn,
             entries: Entries::new(dma, ring, log_size, slot)?,
@@ -157,13 +165,13 @@ impl Hca {
             armed: false,
             broken: false,
         };
-        self.cqs.insert(cqn, cq);
+        self.insert(cqn, cq);
         Ok(())
     }
 
-    pub(super) fn require_cq(&self, cqn: u32) -> Outcome {
+    pub fn require(&self, cqn: u32) -> Outcome {
         ensure!(
-            self.cqs.contains_key(&cqn),
+            self.contains_key(&cqn),
             BadResourceState,
             "the card does not own CQ {cqn:#x}"
         );
@@ -171,31 +179,29 @@ impl Hca {
     }
 
     /// The settings are upper bounds on delay, so a card without timing meets any of them.
-    pub(super) fn moderate_cq(&self, dma: Dma, command: &Command) -> Outcome {
-        self.require_cq(command.in_mod)?;
-        known_bits(&context::LAYOUT, &command.input(dma, context::SIZE)?)
+    pub fn modify(&self, dma: Dma, command: &Command) -> Outcome {
+        self.require(command.in_mod)?;
+        reject_stray_bits(&context::LAYOUT, &command.input(dma, context::SIZE)?)
     }
 
-    pub(super) fn destroy_cq(&mut self, host: &mut Host, icm: &Icm, cqn: u32) -> Outcome {
-        self.require_cq(cqn)?;
+    pub fn destroy(
+        &mut self,
+        host: &mut Host,
+        icm: &Icm,
+        cqn: u32,
+        used_by_qp: bool,
+        tables: &Tables,
+    ) -> Outcome {
+        self.require(cqn)?;
         ensure!(
-            self.qps.values().all(|qp| !qp.cqs.contains(&cqn)),
+            !used_by_qp,
             ResourceBusy,
             "a QP that is not reset still names CQ {cqn:#x}"
         );
-        if let Some(cq) = self.cqs.remove(&cqn) {
-            let mtt = self.tables.mtt(icm, host.dma);
+        if let Some(cq) = self.remove(&cqn) {
+            let mtt = tables.mtt(icm, host.dma);
             cq.entries.ring.retire(mtt, host.report, Object::Cq(cqn));
         }
         Ok(())
-    }
-
-    /// Names a queue whose doorbell record lies at one of these bus addresses.
-    pub(super) fn record_holder(&self, range: &Range<u64>) -> Option<String> {
-        let cqs = self.cqs.iter().map(|(&n, cq)| (Object::Cq(n), cq.record));
-        let qps = self.qps.iter();
-        let qps = qps.filter_map(|(&n, qp)| Some((Object::Qp(n), qp.rq.as_ref()?.record)));
-        let (queue, _) = cqs.chain(qps).find(|(_, record)| range.contains(record))?;
-        Some(queue.to_string())
     }
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::commands::known_bits;
+use super::caps;
 use super::layout::{eq_context as context, eqe};
 use super::ring::{Entries, Entry, Ring};
-use super::tables::Object;
-use super::{Hca, caps};
+use super::tables::{Object, Tables};
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::icm::command::{Command, Outcome, ensure};
+use crate::icm::command::{Command, Outcome, ensure, reject_stray_bits};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 
@@ -33,7 +32,7 @@ pub struct Eq {
 }
 
 #[derive(Default)]
-pub struct Events {
+pub struct EqTable {
     pub queues: BTreeMap<u32, Eq>,
     /// The EQ for each type of event.
     mapped: BTreeMap<u32, u32>,
@@ -56,7 +55,7 @@ impl Eq {
     }
 }
 
-impl Events {
+impl EqTable {
     pub fn post(&mut self, host: &mut Host, eqn: u32, entry: Entry) {
         let Some(eq) = self.queues.get_mut(&eqn).filter(|_| host.bus_master) else {
             return;
@@ -113,19 +112,17 @@ impl Events {
         }
         Ok(())
     }
-}
 
-impl Hca {
-    pub(super) fn create_eq(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+    pub fn create(&mut self, dma: Dma, icm: &Icm, command: &Command, tables: &Tables) -> Outcome {
         let eqn = command.in_mod;
-        self.tables.require(icm, Object::Eq(eqn))?;
+        tables.require(icm, Object::Eq(eqn))?;
         ensure!(
-            !self.events.queues.contains_key(&eqn),
+            !self.queues.contains_key(&eqn),
             BadResourceState,
             "the card already owns EQ {eqn:#x}"
         );
         let input = command.input(dma, context::SIZE)?;
-        known_bits(&context::LAYOUT, &input)?;
+        reject_stray_bits(&context::LAYOUT, &input)?;
         let [state, vector, log_size] =
             [context::state, context::vector, context::log_size].map(|field| field.get(&input));
         ensure!(
@@ -144,8 +141,8 @@ impl Hca {
             "an EQ cannot have 2^{log_size} entries"
         );
         let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
-        let slot = self.tables.eqe_size;
-        let ring = Ring::new(self.tables.mtt(icm, dma), &input, fields, slot << log_size)?;
+        let slot = tables.eqe_size;
+        let ring = Ring::new(tables.mtt(icm, dma), &input, fields, slot << log_size)?;
         let eq = Eq {
             entries: Entries::new(dma, ring, log_size, slot)?,
             consumed: 0,
@@ -153,24 +150,27 @@ impl Hca {
             vector,
             may_overrun: context::overrun_ignore.is_set(&input),
         };
-        self.events.queues.insert(eqn, eq);
+        self.queues.insert(eqn, eq);
         Ok(())
     }
 
-    pub(super) fn destroy_eq(&mut self, host: &mut Host, icm: &Icm, eqn: u32) -> Outcome {
-        self.events.require(eqn)?;
+    pub fn destroy(
+        &mut self,
+        host: &mut Host,
+        icm: &Icm,
+        eqn: u32,
+        used_by_cq: bool,
+        tables: &Tables,
+    ) -> Outcome {
+        self.require(eqn)?;
+        ensure!(!used_by_cq, ResourceBusy, "a CQ still names EQ {eqn:#x}");
         ensure!(
-            self.cqs.values().all(|cq| cq.eqn != eqn),
-            ResourceBusy,
-            "a CQ still names EQ {eqn:#x}"
-        );
-        ensure!(
-            self.events.mapped.values().all(|&mapped| mapped != eqn),
+            self.mapped.values().all(|&mapped| mapped != eqn),
             ResourceBusy,
             "events are still mapped to EQ {eqn:#x}"
         );
-        if let Some(eq) = self.events.queues.remove(&eqn) {
-            let mtt = self.tables.mtt(icm, host.dma);
+        if let Some(eq) = self.queues.remove(&eqn) {
+            let mtt = tables.mtt(icm, host.dma);
             eq.entries.ring.retire(mtt, host.report, Object::Eq(eqn));
         }
         Ok(())

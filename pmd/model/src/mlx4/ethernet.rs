@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::commands::{
-    CLOSE_PORT, DUMP_ETH_STATS, INIT_PORT, SET_MCAST_FLTR, SET_PORT, SET_VLAN_FLTR, known_bits,
-};
+use super::caps::PORTS;
+use super::eq::{self, EqTable};
 use super::layout::{eqe, port_general, port_info};
+use super::opcodes::{
+    CLOSE_PORT, DUMP_ETH_STATS, INIT_PORT, SET_MCAST_FLTR, SET_PORT, SET_VLAN_FLTR,
+};
 use super::statistics::Statistics;
-use super::{Hca, PORTS, eq};
 use crate::device::Host;
 use crate::ether::frame::{CUSTOMER_VLAN, Cast, FCS_LEN, Headers};
-use crate::icm::command::{Command, Outcome, ensure, not_modelled};
+use crate::icm::command::{Command, Outcome, ensure, not_modelled, reject_stray_bits};
 use crate::iommu::dma::Dma;
 use crate::layout::{array, be64};
 
@@ -131,7 +132,7 @@ impl Ethernet {
 
     /// No wire carries pause frames, so those settings have no effect.
     fn configure(&mut self, input: &[u8]) -> Outcome {
-        known_bits(&port_general::LAYOUT, input)?;
+        reject_stray_bits(&port_general::LAYOUT, input)?;
         if port_general::set_mtu.is_set(input) {
             let mtu = port_general::mtu.get(input);
             ensure!(
@@ -164,19 +165,17 @@ impl Ethernet {
     }
 }
 
-impl Hca {
-    pub(super) fn watch_links(&mut self, host: &mut Host) -> bool {
-        let mut changed = false;
-        for (index, port) in self.ports.iter_mut().enumerate() {
-            let up = port.open && !host.faults.is_unplugged(index);
-            if std::mem::replace(&mut port.link_up, up) != up {
-                let mut event = eq::event(eq::PORT_CHANGE);
-                eqe::subtype.set(&mut event, if up { LINK_UP } else { LINK_DOWN });
-                eqe::port.set(&mut event, index as u32 + 1);
-                self.events.announce(host, event);
-                changed = true;
-            }
+pub fn update_links(host: &mut Host, eqs: &mut EqTable, ports: &mut [Ethernet]) -> bool {
+    let mut changed = false;
+    for (index, port) in ports.iter_mut().enumerate() {
+        let up = port.open && !host.faults.is_unplugged(index);
+        if std::mem::replace(&mut port.link_up, up) != up {
+            let mut event = eq::event(eq::PORT_CHANGE);
+            eqe::subtype.set(&mut event, if up { LINK_UP } else { LINK_DOWN });
+            eqe::port.set(&mut event, index as u32 + 1);
+            eqs.announce(host, event);
+            changed = true;
         }
-        changed
     }
+    changed
 }

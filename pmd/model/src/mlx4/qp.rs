@@ -5,25 +5,27 @@
 
 use std::sync::Arc;
 
-use super::commands::{INIT2RTR_QP, RTR2RTS_QP, known_bits};
-use super::cq::require_record;
+use super::caps;
+use super::cq::{CqTable, require_record};
 use super::layout::{qp_context as context, qp_update};
-use super::ring::Ring;
+use super::opcodes::{INIT2RTR_QP, RTR2RTS_QP};
+use super::ring::{Ring, Shape};
 use super::rq::Rq;
 use super::rss::Rss;
-use super::sq::Sq;
-use super::tables::Object;
-use super::{Hca, caps};
+use super::sq::{Sq, SqTable};
+use super::tables::{Object, Tables};
 use crate::device::Host;
-use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
+use crate::icm::command::{
+    Command, Outcome, Status, ensure, not_modelled, reject_stray_bits, violation,
+};
 use crate::icm::space::Icm;
+use crate::icm::table::ObjectTable;
 use crate::iommu::dma::Dma;
 use crate::layout::be32;
 
 const RAW_ETHERNET: u32 = 7;
 /// Where the context starts in a mailbox. A mask of optional parameters comes first.
 const CONTEXT: usize = 8;
-const SPECIAL_QPS: u32 = 8;
 /// A counter index that counts nowhere.
 const NO_COUNTER: u32 = 0xff;
 
@@ -60,33 +62,8 @@ pub struct Qp {
     pub rss: Option<Rss>,
 }
 
-/// Where a ring lies in the buffer of its QP.
-#[derive(Clone, Copy)]
-pub struct Shape {
-    pub offset: u64,
-    pub log_size: u32,
-    pub log_stride: u32,
-}
-
-impl Shape {
-    fn end(self) -> u64 {
-        self.offset + (1 << (self.log_size + self.log_stride))
-    }
-
-    fn is_used(self) -> bool {
-        self.log_size != 0
-    }
-
-    #[inline]
-    pub fn size(self) -> u32 {
-        1 << self.log_size
-    }
-
-    #[inline]
-    pub fn place(self, index: u32) -> u64 {
-        self.offset + (u64::from(index & (self.size() - 1)) << self.log_stride)
-    }
-}
+/// The QPs that are not in the reset state, by QPN.
+pub type QpTable = ObjectTable<Box<Qp>>;
 
 /// The send and the receive ring. The one with the larger stride comes first, or else the former.
 fn shapes(input: &[u8]) -> Outcome<[Shape; 2]> {
@@ -133,31 +110,29 @@ fn read_context(dma: Dma, command: &Command) -> Outcome<Vec<u8>> {
     if context::service.get(&input) != RAW_ETHERNET {
         return Err(not_modelled("any QP but a raw Ethernet one"));
     }
-    known_bits(&context::LAYOUT, &input)?;
+    reject_stray_bits(&context::LAYOUT, &input)?;
     Ok(input)
 }
 
-impl Hca {
-    pub(super) fn place_special_qps(&mut self, base: u32) -> Outcome {
-        ensure!(
-            base.is_multiple_of(SPECIAL_QPS) && base >> caps::QPS.log_max == 0,
-            BadParameter,
-            "the special QPs cannot start at {base:#x}"
-        );
-        self.special_qps = base..if base == 0 { 0 } else { base + SPECIAL_QPS };
-        Ok(())
-    }
-
-    pub(super) fn create_qp(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+impl QpTable {
+    pub fn create(
+        &mut self,
+        dma: Dma,
+        icm: &Icm,
+        command: &Command,
+        tables: &Tables,
+        cqs: &CqTable,
+        sqs: &mut SqTable,
+    ) -> Outcome {
         let qpn = command.in_mod;
-        self.tables.require(icm, Object::Qp(qpn))?;
+        tables.require(icm, Object::Qp(qpn))?;
         ensure!(
-            !self.qps.contains_key(&qpn),
+            !self.contains_key(&qpn),
             BadQpState,
             "QP {qpn:#x} is not in reset"
         );
         ensure!(
-            !self.special_qps.contains(&qpn),
+            !tables.special_qps.contains(&qpn),
             BadResource,
             "QP {qpn:#x} is one of the special QPs"
         );
@@ -168,15 +143,15 @@ impl Hca {
             BadParameter,
             "PD {pd} is reserved or does not exist"
         );
-        self.tables.require_uar(uar)?;
-        let cqs = [context::send_cq, context::receive_cq].map(|field| field.get(&input));
-        cqs.iter().try_for_each(|&cqn| self.require_cq(cqn))?;
+        tables.require_uar(uar)?;
+        let cqns = [context::send_cq, context::receive_cq].map(|field| field.get(&input));
+        cqns.iter().try_for_each(|&cqn| cqs.require(cqn))?;
         let shapes @ [send, receive] = shapes(&input)?;
         let mut qp = Qp {
             state: State::Init,
             pd,
             uar,
-            cqs,
+            cqs: cqns,
             path: Path::default(),
             ring: None,
             rq: None,
@@ -185,7 +160,7 @@ impl Hca {
         let used = shapes.into_iter().filter(|shape| shape.is_used());
         if let Some(len) = used.map(Shape::end).max() {
             let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
-            let ring = Arc::new(Ring::new(self.tables.mtt(icm, dma), &input, fields, len)?);
+            let ring = Arc::new(Ring::new(tables.mtt(icm, dma), &input, fields, len)?);
             if receive.is_used() {
                 let record = context::record.get64(&input);
                 require_record(dma, record, 4)?;
@@ -194,27 +169,27 @@ impl Hca {
             if send.is_used() {
                 let prefetches = !context::no_prefetch.is_set(&input);
                 let sq = Sq::new(qpn, Arc::clone(&ring), send, prefetches);
-                self.sqs.insert(qpn, sq);
+                sqs.insert(qpn, sq);
             }
             qp.ring = Some(ring);
         }
-        self.qps.insert(qpn, Box::new(qp));
+        self.insert(qpn, Box::new(qp));
         Ok(())
     }
 
-    fn qp(&mut self, qpn: u32) -> Outcome<&mut Qp> {
+    fn require(&mut self, qpn: u32) -> Outcome<&mut Qp> {
         let missing = || violation(Status::BadQpState, format_args!("QP {qpn:#x} is in reset"));
-        Ok(self.qps.get_mut(&qpn).ok_or_else(missing)?)
+        Ok(self.get_mut(&qpn).ok_or_else(missing)?)
     }
 
-    pub(super) fn advance_qp(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn advance(&mut self, dma: Dma, command: &Command) -> Outcome {
         let (from, to) = match command.opcode {
             INIT2RTR_QP => (State::Init, State::Receiving),
             RTR2RTS_QP => (State::Receiving, State::Ready),
             _ => (State::SendError, State::Ready),
         };
         let qpn = command.in_mod;
-        let qp = self.qp(qpn)?;
+        let qp = self.require(qpn)?;
         ensure!(
             qp.state == from,
             BadQpState,
@@ -244,11 +219,11 @@ impl Hca {
         Ok(())
     }
 
-    pub(super) fn update_qp(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn update(&mut self, dma: Dma, command: &Command) -> Outcome {
         let input = command.input(dma, qp_update::SIZE + context::SIZE)?;
-        known_bits(&qp_update::LAYOUT, &input)?;
+        reject_stray_bits(&qp_update::LAYOUT, &input)?;
         let (path, new) = (
-            &mut self.qp(command.in_mod)?.path,
+            &mut self.require(command.in_mod)?.path,
             &input[qp_update::SIZE..],
         );
         if qp_update::keep_vlan.is_set(&input) {
@@ -260,23 +235,37 @@ impl Hca {
         Ok(())
     }
 
-    pub(super) fn stop_qp(&mut self, host: &mut Host, icm: &Icm, qpn: u32) -> Outcome {
-        self.tables.require(icm, Object::Qp(qpn))?;
-        if let Some(qp) = self.qps.get_mut(&qpn) {
+    pub fn move_to_error(
+        &mut self,
+        host: &mut Host,
+        icm: &Icm,
+        qpn: u32,
+        tables: &Tables,
+        sqs: &mut SqTable,
+    ) -> Outcome {
+        tables.require(icm, Object::Qp(qpn))?;
+        if let Some(qp) = self.get_mut(&qpn) {
             let was_sending = qp.state == State::Ready;
             qp.state = State::Error;
-            if let Some(sq) = self.sqs.get_mut(&qpn).filter(|_| was_sending) {
+            if let Some(sq) = sqs.get_mut(&qpn).filter(|_| was_sending) {
                 sq.fetch(host);
             }
         }
         Ok(())
     }
 
-    pub(super) fn reset_qp(&mut self, host: &mut Host, icm: &Icm, qpn: u32) -> Outcome {
-        self.tables.require(icm, Object::Qp(qpn))?;
-        self.sqs.remove(&qpn);
-        if let Some(ring) = self.qps.remove(&qpn).and_then(|qp| qp.ring) {
-            ring.retire(self.tables.mtt(icm, host.dma), host.report, Object::Qp(qpn));
+    pub fn reset(
+        &mut self,
+        host: &mut Host,
+        icm: &Icm,
+        qpn: u32,
+        tables: &Tables,
+        sqs: &mut SqTable,
+    ) -> Outcome {
+        tables.require(icm, Object::Qp(qpn))?;
+        sqs.remove(&qpn);
+        if let Some(ring) = self.remove(&qpn).and_then(|qp| qp.ring) {
+            ring.retire(tables.mtt(icm, host.dma), host.report, Object::Qp(qpn));
         }
         Ok(())
     }

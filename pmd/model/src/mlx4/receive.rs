@@ -1,12 +1,13 @@
 //! From the wire to a receive completion.
 
 use super::cq::{self, FLUSHED, LENGTH_ERROR, OPERATION_ERROR, PROTECTION_ERROR};
+use super::hca::Hca;
 use super::layout::cqe;
 use super::qp::State;
 use super::ring::Entry;
 use super::rq::Misplaced;
-use super::steering::Target;
-use super::{Hca, statistics};
+use super::statistics;
+use super::steering::target::Target;
 use crate::device::Host;
 use crate::ether::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
 use crate::icm::space::Icm;
@@ -41,219 +42,6 @@ pub fn discard_passing(host: &mut Host, ports: &mut [Port]) -> bool {
     dropped != 0
 }
 
-impl Hca {
-    pub(super) fn serve_wire(
-        &mut self,
-        host: &mut Host,
-        icm: &Icm,
-        index: usize,
-        port: &mut Port,
-    ) -> bool {
-        let mut frame = std::mem::take(&mut self.frame);
-        let mut taken = 0;
-        while taken < BUDGET
-            && let Some(arrival) = port.peek(&mut frame)
-            && self.arrive(host, icm, index, &frame, arrival)
-        {
-            port.consume();
-            taken += 1;
-        }
-        self.frame = frame;
-        taken != 0
-    }
-
-    /// Returns false if the frame has to wait.
-    #[inline]
-    fn arrive(
-        &mut self,
-        host: &mut Host,
-        icm: &Icm,
-        port: usize,
-        frame: &[u8],
-        arrival: Arrival,
-    ) -> bool {
-        let ethernet = &mut self.ports[port];
-        let open = ethernet.link_up && host.bus_master;
-        if arrival == Arrival::Waits && !(open && self.steering.takes_broadcasts(port)) {
-            return false;
-        }
-        if !open {
-            host.report.of_port(port).dropped_link_down += 1;
-        } else if !ethernet.fits(frame) {
-            ethernet.statistics.too_long += 1;
-            ethernet.statistics.received.count_giant(frame);
-            let counters = host.report.of_port(port);
-            counters.dropped_oversize_at_port += 1;
-            counters.dropped_oversize += 1;
-        } else if self.steer(host, icm, port, frame, Source::Wire(arrival)) {
-            self.ports[port].statistics.received.count(frame);
-        } else {
-            return false;
-        }
-        true
-    }
-
-    /// Returns false if the frame has to wait, in which case nothing is counted.
-    #[inline]
-    pub(super) fn steer(
-        &mut self,
-        host: &mut Host,
-        icm: &Icm,
-        port: usize,
-        frame: &[u8],
-        source: Source,
-    ) -> bool {
-        let headers = Headers::parse(frame);
-        let mut targets = std::mem::take(&mut self.targets);
-        self.find_targets(port, frame, &headers, source, &mut targets);
-        let waits = source == Source::Wire(Arrival::Waits)
-            && !targets.iter().all(|target| self.has_room(host, target.qpn));
-        if !waits {
-            let counters = host.report.of_port(port);
-            match source {
-                Source::Wire(_) => counters.dropped_filtered += u64::from(targets.is_empty()),
-                Source::Echo { .. } => counters.frames_echoed += u64::from(!targets.is_empty()),
-            }
-            for target in &targets {
-                if source == Source::Wire(Arrival::Waits) && targets.len() == 1
-                    || self.has_room(host, target.qpn)
-                {
-                    self.deliver(host, icm, port, (frame, &headers), target);
-                } else {
-                    self.ports[port].statistics.overflows += 1;
-                    host.report.of_port(port).dropped_no_buffer += 1;
-                }
-            }
-        }
-        self.targets = targets;
-        !waits
-    }
-
-    /// Lists the QPs that are to store a frame.
-    #[inline]
-    fn find_targets(
-        &self,
-        port: usize,
-        frame: &[u8],
-        headers: &Headers,
-        source: Source,
-        targets: &mut Vec<Target>,
-    ) {
-        targets.clear();
-        let promiscuous = || self.steering.is_promiscuous(port);
-        if self.ports[port].accepts(frame, headers, promiscuous) {
-            self.steering.find(port, frame, headers, targets);
-        }
-        targets.retain_mut(|target| {
-            let attached = target.qpn;
-            let qp = self.qps.get(&attached);
-            // A QP of the other port is not on this one's path.
-            if qp.is_some_and(|qp| qp.state != State::Init && qp.path.port != port) {
-                return false;
-            }
-            if let Some(rss) = qp.and_then(|qp| qp.rss.as_ref()) {
-                (target.qpn, target.hash) = rss.pick(frame, headers);
-            }
-            let Source::Echo { qpn, counter } = source else {
-                return true;
-            };
-            let path = self.qps.get(&target.qpn).map(|qp| qp.path);
-            let refuses = path.is_some_and(|to| to.refuses_own_multicast && to.counter == counter);
-            Cast::of(frame) == Cast::Unicast
-                || !(refuses || target.blocks_loopback && attached == qpn)
-        });
-    }
-
-    #[inline]
-    fn has_room(&mut self, host: &mut Host, qpn: u32) -> bool {
-        let qp = self.qps.get_mut(&qpn);
-        let qp = qp.filter(|qp| !matches!(qp.state, State::Init | State::Error));
-        qp.and_then(|qp| qp.rq.as_mut())
-            .is_some_and(|rq| rq.has_request(host))
-    }
-
-    /// Writes a frame, for which there is room, and its completion.
-    #[inline]
-    fn deliver(
-        &mut self,
-        host: &mut Host,
-        icm: &Icm,
-        port: usize,
-        (frame, headers): (&[u8], &Headers),
-        target: &Target,
-    ) {
-        let Some(qp) = self.qps.get_mut(&target.qpn) else {
-            return;
-        };
-        let (Some(rq), Some(cq)) = (&mut qp.rq, self.cqs.get_mut(&qp.cqs[1])) else {
-            return;
-        };
-        let strips = !qp.path.keeps_vlan && matches!(headers.vlan, Some((CUSTOMER_VLAN, _)));
-        let mut data = frame;
-        if strips || qp.path.keeps_fcs {
-            self.stored.clear();
-            self.stored.extend_from_slice(frame);
-            if qp.path.keeps_fcs {
-                self.stored.extend(crc32fast::hash(frame).to_le_bytes());
-            }
-            if strips {
-                self.stored.drain(VLAN_TAG);
-            }
-            data = &self.stored;
-        }
-        let mtt = self.tables.mtt(icm, host.dma);
-        let error = host.faults.receive_error.take().or_else(|| {
-            match rq.scatter(&self.keys, mtt, qp.pd, data).err()? {
-                Misplaced::TooLong => Some((LENGTH_ERROR, 0)),
-                Misplaced::Denied(text) => {
-                    let text = format_args!("QP {:#x}, receive request: {text}", target.qpn);
-                    host.report.violation(text);
-                    Some((PROTECTION_ERROR, 0))
-                }
-            }
-        });
-        let mut entry = rq.consume();
-        let counters = host.report.of_port(port);
-        if let Some(error @ (syndrome, _)) = error {
-            match syndrome {
-                LENGTH_ERROR => counters.dropped_oversize += 1,
-                _ => counters.dropped_error += 1,
-            }
-            if matches!(syndrome, OPERATION_ERROR | PROTECTION_ERROR | FLUSHED) {
-                qp.state = State::Error;
-            }
-            return cq.push(host, &mut self.events, cq::in_error(entry, error));
-        }
-        counters.frames_received += 1;
-        if let Some(traffic) = self.traffic.get_mut(qp.path.counter) {
-            statistics::add(&mut traffic.received, frame.len());
-        }
-        let reported = host.faults.receive_length.take();
-        cqe::byte_count.set(&mut entry, reported.unwrap_or(data.len() as u32));
-        cqe::opcode.set(&mut entry, RECEIVED);
-        cqe::hash.set(&mut entry, target.hash);
-        describe(&mut entry, frame, headers);
-        cq.push(host, &mut self.events, entry);
-    }
-
-    pub(super) fn flush_receive_queues(&mut self, host: &mut Host) -> bool {
-        let mut busy = false;
-        for qp in self.qps.values_mut().filter(|qp| qp.state == State::Error) {
-            if let (Some(rq), Some(cq)) = (&mut qp.rq, self.cqs.get_mut(&qp.cqs[1])) {
-                for _ in 0..BUDGET {
-                    if !rq.has_request(host) {
-                        break;
-                    }
-                    let entry = cq::in_error(rq.consume(), (FLUSHED, 0));
-                    cq.push(host, &mut self.events, entry);
-                    busy = true;
-                }
-            }
-        }
-        busy
-    }
-}
-
 /// Fills in what the parser found. A tag is reported whether or not it was stripped.
 #[inline]
 fn describe(entry: &mut Entry, frame: &[u8], headers: &Headers) {
@@ -285,4 +73,214 @@ fn describe(entry: &mut Entry, frame: &[u8], headers: &Headers) {
         cqe::transport_ok.set(entry, 1);
         cqe::checksum.set(entry, 0xffff);
     }
+}
+
+pub fn serve_wire(
+    hca: &mut Hca,
+    host: &mut Host,
+    icm: &Icm,
+    index: usize,
+    port: &mut Port,
+) -> bool {
+    let mut frame = std::mem::take(&mut hca.frame);
+    let mut taken = 0;
+    while taken < BUDGET
+        && let Some(arrival) = port.peek(&mut frame)
+        && arrive(hca, host, icm, index, &frame, arrival)
+    {
+        port.consume();
+        taken += 1;
+    }
+    hca.frame = frame;
+    taken != 0
+}
+
+/// Returns false if the frame has to wait.
+#[inline]
+fn arrive(
+    hca: &mut Hca,
+    host: &mut Host,
+    icm: &Icm,
+    port: usize,
+    frame: &[u8],
+    arrival: Arrival,
+) -> bool {
+    let ethernet = &mut hca.ports[port];
+    let open = ethernet.link_up && host.bus_master;
+    if arrival == Arrival::Waits && !(open && hca.steering.takes_broadcasts(port)) {
+        return false;
+    }
+    if !open {
+        host.report.of_port(port).dropped_link_down += 1;
+    } else if !ethernet.fits(frame) {
+        ethernet.statistics.too_long += 1;
+        ethernet.statistics.received.count_giant(frame);
+        let counters = host.report.of_port(port);
+        counters.dropped_oversize_at_port += 1;
+        counters.dropped_oversize += 1;
+    } else if steer(hca, host, icm, port, frame, Source::Wire(arrival)) {
+        hca.ports[port].statistics.received.count(frame);
+    } else {
+        return false;
+    }
+    true
+}
+
+/// Returns false if the frame has to wait, in which case nothing is counted.
+#[inline]
+pub fn steer(
+    hca: &mut Hca,
+    host: &mut Host,
+    icm: &Icm,
+    port: usize,
+    frame: &[u8],
+    source: Source,
+) -> bool {
+    let headers = Headers::parse(frame);
+    let mut targets = std::mem::take(&mut hca.targets);
+    find_targets(hca, port, frame, &headers, source, &mut targets);
+    let waits = source == Source::Wire(Arrival::Waits)
+        && !targets.iter().all(|target| has_room(hca, host, target.qpn));
+    if !waits {
+        let counters = host.report.of_port(port);
+        match source {
+            Source::Wire(_) => counters.dropped_filtered += u64::from(targets.is_empty()),
+            Source::Echo { .. } => counters.frames_echoed += u64::from(!targets.is_empty()),
+        }
+        for target in &targets {
+            if source == Source::Wire(Arrival::Waits) && targets.len() == 1
+                || has_room(hca, host, target.qpn)
+            {
+                deliver(hca, host, icm, port, (frame, &headers), target);
+            } else {
+                hca.ports[port].statistics.overflows += 1;
+                host.report.of_port(port).dropped_no_buffer += 1;
+            }
+        }
+    }
+    hca.targets = targets;
+    !waits
+}
+
+/// Lists the QPs that are to store a frame.
+#[inline]
+fn find_targets(
+    hca: &Hca,
+    port: usize,
+    frame: &[u8],
+    headers: &Headers,
+    source: Source,
+    targets: &mut Vec<Target>,
+) {
+    targets.clear();
+    let promiscuous = || hca.steering.is_promiscuous(port);
+    if hca.ports[port].accepts(frame, headers, promiscuous) {
+        hca.steering.find(port, frame, headers, targets);
+    }
+    targets.retain_mut(|target| {
+        let attached = target.qpn;
+        let qp = hca.qps.get(&attached);
+        // A QP of the other port is not on this one's path.
+        if qp.is_some_and(|qp| qp.state != State::Init && qp.path.port != port) {
+            return false;
+        }
+        if let Some(rss) = qp.and_then(|qp| qp.rss.as_ref()) {
+            (target.qpn, target.hash) = rss.pick(frame, headers);
+        }
+        let Source::Echo { qpn, counter } = source else {
+            return true;
+        };
+        let path = hca.qps.get(&target.qpn).map(|qp| qp.path);
+        let refuses = path.is_some_and(|to| to.refuses_own_multicast && to.counter == counter);
+        Cast::of(frame) == Cast::Unicast || !(refuses || target.blocks_loopback && attached == qpn)
+    });
+}
+
+#[inline]
+fn has_room(hca: &mut Hca, host: &mut Host, qpn: u32) -> bool {
+    let qp = hca.qps.get_mut(&qpn);
+    let qp = qp.filter(|qp| !matches!(qp.state, State::Init | State::Error));
+    qp.and_then(|qp| qp.rq.as_mut())
+        .is_some_and(|rq| rq.has_request(host))
+}
+
+/// Writes a frame, for which there is room, and its completion.
+#[inline]
+fn deliver(
+    hca: &mut Hca,
+    host: &mut Host,
+    icm: &Icm,
+    port: usize,
+    (frame, headers): (&[u8], &Headers),
+    target: &Target,
+) {
+    let Some(qp) = hca.qps.get_mut(&target.qpn) else {
+        return;
+    };
+    let (Some(rq), Some(cq)) = (&mut qp.rq, hca.cqs.get_mut(&qp.cqs[1])) else {
+        return;
+    };
+    let strips = !qp.path.keeps_vlan && matches!(headers.vlan, Some((CUSTOMER_VLAN, _)));
+    let mut data = frame;
+    if strips || qp.path.keeps_fcs {
+        hca.stored.clear();
+        hca.stored.extend_from_slice(frame);
+        if qp.path.keeps_fcs {
+            hca.stored.extend(crc32fast::hash(frame).to_le_bytes());
+        }
+        if strips {
+            hca.stored.drain(VLAN_TAG);
+        }
+        data = &hca.stored;
+    }
+    let mtt = hca.tables.mtt(icm, host.dma);
+    let error = host.faults.receive_error.take().or_else(|| {
+        match rq.scatter(&hca.keys, mtt, qp.pd, data).err()? {
+            Misplaced::TooLong => Some((LENGTH_ERROR, 0)),
+            Misplaced::Denied(text) => {
+                let text = format_args!("QP {:#x}, receive request: {text}", target.qpn);
+                host.report.violation(text);
+                Some((PROTECTION_ERROR, 0))
+            }
+        }
+    });
+    let mut entry = rq.consume();
+    let counters = host.report.of_port(port);
+    if let Some(error @ (syndrome, _)) = error {
+        match syndrome {
+            LENGTH_ERROR => counters.dropped_oversize += 1,
+            _ => counters.dropped_error += 1,
+        }
+        if matches!(syndrome, OPERATION_ERROR | PROTECTION_ERROR | FLUSHED) {
+            qp.state = State::Error;
+        }
+        return cq.push(host, &mut hca.eqs, cq::in_error(entry, error));
+    }
+    counters.frames_received += 1;
+    if let Some(traffic) = hca.traffic.get_mut(qp.path.counter) {
+        statistics::add(&mut traffic.received, frame.len());
+    }
+    let reported = host.faults.receive_length.take();
+    cqe::byte_count.set(&mut entry, reported.unwrap_or(data.len() as u32));
+    cqe::opcode.set(&mut entry, RECEIVED);
+    cqe::hash.set(&mut entry, target.hash);
+    describe(&mut entry, frame, headers);
+    cq.push(host, &mut hca.eqs, entry);
+}
+
+pub fn flush_receive_queues(hca: &mut Hca, host: &mut Host) -> bool {
+    let mut busy = false;
+    for qp in hca.qps.values_mut().filter(|qp| qp.state == State::Error) {
+        if let (Some(rq), Some(cq)) = (&mut qp.rq, hca.cqs.get_mut(&qp.cqs[1])) {
+            for _ in 0..BUDGET {
+                if !rq.has_request(host) {
+                    break;
+                }
+                let entry = cq::in_error(rq.consume(), (FLUSHED, 0));
+                cq.push(host, &mut hca.eqs, entry);
+                busy = true;
+            }
+        }
+    }
+    busy
 }

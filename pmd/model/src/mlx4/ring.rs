@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::tables::Object;
 use crate::corruption::Statement;
 use crate::device::Host;
+use crate::icm::PAGE;
 use crate::icm::command::{Outcome, Status, ensure, violation};
 use crate::icm::mtt::{Footprint, Mtt};
 use crate::iommu::dma::{Dma, Unmapped};
@@ -89,7 +90,7 @@ pub struct Entries {
 impl Entries {
     /// Linux leaves it to firmware to mark every slot as empty.
     pub fn new(dma: Dma, ring: Ring, log_size: u32, slot: u64) -> Outcome<Entries> {
-        let mut empty = vec![0; ring.len.min(crate::icm::PAGE) as usize];
+        let mut empty = vec![0; ring.len.min(PAGE) as usize];
         for slot in empty.chunks_mut(slot as usize) {
             slot[slot.len() - 1] = OWNER;
         }
@@ -130,5 +131,33 @@ impl Entries {
         host.faults.liar.tell(statement, &mut entry);
         host.dma
             .publish(self.ring.address(end - entry.len() as u64), &entry)
+    }
+}
+
+/// Where a ring lies in the buffer of its QP.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub offset: u64,
+    pub log_size: u32,
+    pub log_stride: u32,
+}
+
+impl Shape {
+    pub fn end(self) -> u64 {
+        self.offset + (1 << (self.log_size + self.log_stride))
+    }
+
+    pub fn is_used(self) -> bool {
+        self.log_size != 0
+    }
+
+    #[inline]
+    pub fn size(self) -> u32 {
+        1 << self.log_size
+    }
+
+    #[inline]
+    pub fn place(self, index: u32) -> u64 {
+        self.offset + (u64::from(index & (self.size() - 1)) << self.log_stride)
     }
 }

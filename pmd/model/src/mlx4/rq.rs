@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::cq;
 use super::layout::data_segment;
-use super::qp::Shape;
-use super::ring::{Entry, Ring};
+use super::ring::{Entry, Ring, Shape};
 use super::sq::SEGMENT;
 use crate::device::Host;
 use crate::icm::keys::{Access, Keys};

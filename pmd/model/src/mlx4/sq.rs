@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::layout::control_segment;
-use super::qp::Shape;
-use super::ring::Ring;
+use super::ring::{Ring, Shape};
 use crate::device::Host;
+use crate::icm::table::ObjectTable;
 use crate::iommu::dma::{Dma, Unmapped};
 
 pub const SEGMENT: usize = 16;
@@ -56,6 +56,9 @@ pub struct Sq {
     blamed: bool,
     pub bytes: Vec<u8>,
 }
+
+/// The SQs of the QPs that have one, by QPN.
+pub type SqTable = ObjectTable<Sq>;
 
 impl Sq {
     pub fn new(qpn: u32, ring: Arc<Ring>, shape: Shape, prefetches: bool) -> Sq {

@@ -13,6 +13,8 @@ use crate::iommu::dma::Dma;
 use crate::layout::{be64, layout};
 use crate::range::{overlap, range_at};
 
+const SPECIAL_QPS: u32 = 8;
+
 layout! {
     init_hca[0x200] {
         version @ 0x00[31:24],
@@ -134,6 +136,8 @@ pub struct Tables {
     pub cqe_size: u64,
     pub eqe_size: u64,
     uars: u32,
+    /// The QPNs that CONF_SPECIAL_QP has set aside.
+    pub special_qps: Range<u32>,
 }
 
 fn steering_table(input: &[u8]) -> Outcome<(Table, Option<u32>)> {
@@ -232,6 +236,7 @@ impl Tables {
             cqe_size: width(init_hca::wide_cqes.is_set(input)),
             eqe_size: width(init_hca::wide_eqes.is_set(input)),
             uars: 1 << log_uars,
+            special_qps: 0..0,
         };
         tables.check(icm, icm_size)?;
         let later = tables.all().map(|table| table.base);
@@ -333,5 +338,15 @@ impl Tables {
             reserved: mtt::ENTRY << caps::LOG_RESERVED_MTTS,
             size: self.mtt_size,
         }
+    }
+
+    pub fn place_special_qps(&mut self, base: u32) -> Outcome {
+        ensure!(
+            base.is_multiple_of(SPECIAL_QPS) && base >> caps::QPS.log_max == 0,
+            BadParameter,
+            "the special QPs cannot start at {base:#x}"
+        );
+        self.special_qps = base..if base == 0 { 0 } else { base + SPECIAL_QPS };
+        Ok(())
     }
 }

@@ -1,16 +1,12 @@
 //! Writes to the UARs of BAR 2, and to the registers of BAR 0 that serve event queues.
 
-use super::Mode;
-use super::hca::Hca;
+use super::caps::{ARBEL_ARM, ARBEL_CONSUMERS, Mode};
+use super::eq::EqTable;
 use super::layout::tavor_eq_doorbell;
 use crate::icm::PAGE;
 use crate::layout::be32;
 use crate::report::Report;
 
-pub const CLEAR_INTERRUPT: u64 = 0xf_00d8;
-/// Arbel's firmware chooses these places. The first is a 64-bit mask, the second 8 bytes to an EQ.
-pub const ARBEL_ARM: u64 = 0x4_0000;
-pub const ARBEL_CONSUMERS: u64 = 0x4_1000;
 const EQS: u64 = 64;
 
 /// Offsets in a UAR.
@@ -23,46 +19,55 @@ const TAVOR_EQ: u64 = 0x28;
 const ARM: u32 = 2;
 const SET_CONSUMER: u32 = 4;
 
-impl Hca {
-    pub fn write_register(&mut self, offset: u64, data: &[u8]) -> Result<(), String> {
-        let arbel = self.mode == Mode::Arbel && data.len() == 4;
-        let consumer = offset.wrapping_sub(ARBEL_CONSUMERS);
-        if arbel && (offset == ARBEL_ARM || offset == ARBEL_ARM + 4) {
-            let first = if offset == ARBEL_ARM { 32 } else { 0 };
-            for bit in (0..32).filter(|bit| be32(data, 0) >> bit & 1 != 0) {
-                self.eq(first + bit)?.armed = true;
-            }
-        } else if arbel && consumer < 8 * EQS && consumer.is_multiple_of(8) {
-            self.eq(consumer as u32 / 8)?.consumer = be32(data, 0);
-        } else {
-            return Err(format!(
-                "no register takes {} bytes at {offset:#x}",
-                data.len()
-            ));
+pub fn write_register(
+    offset: u64,
+    data: &[u8],
+    mode: Mode,
+    eqs: &mut EqTable,
+) -> Result<(), String> {
+    let arbel = mode == Mode::Arbel && data.len() == 4;
+    let consumer = offset.wrapping_sub(ARBEL_CONSUMERS);
+    if arbel && (offset == ARBEL_ARM || offset == ARBEL_ARM + 4) {
+        let first = if offset == ARBEL_ARM { 32 } else { 0 };
+        for bit in (0..32).filter(|bit| be32(data, 0) >> bit & 1 != 0) {
+            eqs.require(first + bit)?.armed = true;
         }
-        Ok(())
+    } else if arbel && consumer < 8 * EQS && consumer.is_multiple_of(8) {
+        eqs.require(consumer as u32 / 8)?.consumer = be32(data, 0);
+    } else {
+        return Err(format!(
+            "no register takes {} bytes at {offset:#x}",
+            data.len()
+        ));
     }
+    Ok(())
+}
 
-    pub fn ring(&mut self, report: &mut Report, offset: u64, data: &[u8]) -> Result<(), String> {
-        if data.len() != 8 {
-            return Err(format!(
-                "the doorbell at {offset:#x} takes one 64-bit store"
-            ));
-        }
-        match (offset % PAGE, self.mode) {
-            (SEND, _) => report.unknown_command("sending on InfiniBand".into()),
-            // Nothing ever arrives or completes, so new buffers and armed CQs just wait.
-            (TAVOR_RECEIVE, Mode::Tavor) | (CQ, _) => {}
-            (TAVOR_EQ, Mode::Tavor) => {
-                let eq = self.eq(tavor_eq_doorbell::eq.get(data))?;
-                match tavor_eq_doorbell::action.get(data) {
-                    ARM => eq.armed = true,
-                    SET_CONSUMER => eq.consumer = tavor_eq_doorbell::parameter.get(data),
-                    other => report.unknown_command(format!("EQ doorbell action {other}")),
-                }
-            }
-            _ => return Err(format!("there is no doorbell at {offset:#x}")),
-        }
-        Ok(())
+pub fn write_uar(
+    report: &mut Report,
+    offset: u64,
+    data: &[u8],
+    mode: Mode,
+    eqs: &mut EqTable,
+) -> Result<(), String> {
+    if data.len() != 8 {
+        return Err(format!(
+            "the doorbell at {offset:#x} takes one 64-bit store"
+        ));
     }
+    match (offset % PAGE, mode) {
+        (SEND, _) => report.unknown_command("sending on InfiniBand".into()),
+        // Nothing ever arrives or completes, so new buffers and armed CQs just wait.
+        (TAVOR_RECEIVE, Mode::Tavor) | (CQ, _) => {}
+        (TAVOR_EQ, Mode::Tavor) => {
+            let eq = eqs.require(tavor_eq_doorbell::eq.get(data))?;
+            match tavor_eq_doorbell::action.get(data) {
+                ARM => eq.armed = true,
+                SET_CONSUMER => eq.consumer = tavor_eq_doorbell::parameter.get(data),
+                other => report.unknown_command(format!("EQ doorbell action {other}")),
+            }
+        }
+        _ => return Err(format!("there is no doorbell at {offset:#x}")),
+    }
+    Ok(())
 }

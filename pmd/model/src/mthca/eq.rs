@@ -2,14 +2,16 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use super::hca::Hca;
+use super::caps::{MSIX_VECTORS, Mode};
 use super::layout::{event, queue};
 use super::memory::Memory;
-use super::{MSIX_VECTORS, Mode};
+use super::ring::check_ring;
+use super::tables::Tables;
 use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
-use crate::icm::keys::Access;
+use crate::icm::keys::{Access, Keys};
 use crate::icm::mtt::Mtt;
 use crate::icm::registers::Completion;
+use crate::icm::table::ObjectTable;
 use crate::layout::array;
 use crate::range::range_at;
 
@@ -28,6 +30,9 @@ pub struct Eq {
     pub armed: bool,
 }
 
+/// The EQs that the card owns, by EQN.
+pub type EqTable = ObjectTable<Eq>;
+
 impl Eq {
     pub fn key(&self) -> u32 {
         queue::key.get(&self.context)
@@ -42,36 +47,25 @@ impl Eq {
     }
 }
 
-impl Hca {
-    /// Checks that the ring of an EQ or CQ, whose entries are the same size, can be written.
-    pub fn check_ring(&self, mtt: Mtt, context: &[u8], pd: u32) -> Outcome {
-        if !queue::translated.is_set(context) {
-            return Err(not_modelled("rings without a key"));
-        }
-        let size = event::SIZE as u64;
-        let start = queue::start.get64(context);
-        ensure!(
-            start.is_multiple_of(size),
-            BadParameter,
-            "the ring is misaligned"
-        );
-        let ring = range_at(start, size << queue::log_size.get(context));
-        let (access, key) = (Access::LocalWrite { pd }, queue::key.get(context));
-        self.keys
-            .translate(mtt, access, key, ring, |_, _| ())
-            .map_err(|text| violation(Status::BadParameter, text))
-    }
-
-    pub fn create_eq(&mut self, memory: &Memory, mtt: Mtt, command: &Command) -> Outcome {
+impl EqTable {
+    pub fn create(
+        &mut self,
+        memory: &Memory,
+        mtt: Mtt,
+        command: &Command,
+        mode: Mode,
+        tables: &Tables,
+        keys: &Keys,
+    ) -> Outcome {
         let number = command.in_mod;
         ensure!(
-            number < self.tables.eq.count,
+            number < tables.eq.count,
             BadIndex,
             "there is no EQ {number}"
         );
-        self.tables.eq.admit(memory, number)?;
+        tables.eq.admit(memory, number)?;
         ensure!(
-            !self.eqs.contains_key(&number),
+            !self.contains_key(&number),
             BadResourceState,
             "the card already owns EQ {number}"
         );
@@ -84,11 +78,11 @@ impl Hca {
             BadParameter,
             "there is no vector {vector}"
         );
-        let pd = match self.mode {
+        let pd = match mode {
             Mode::Tavor => queue::tavor_eq_pd.get(&context),
             Mode::Arbel => queue::pd.get(&context),
         };
-        self.check_ring(mtt, &context, pd)?;
+        check_ring(mtt, &context, pd, keys)?;
         let eq = Eq {
             context,
             pd,
@@ -97,55 +91,55 @@ impl Hca {
             consumer: 0,
             armed: queue::eq_armed.is_set(&context),
         };
-        self.eqs.insert(number, eq);
+        self.insert(number, eq);
         Ok(())
     }
 
-    pub fn eq(&mut self, number: u32) -> Result<&mut Eq, String> {
-        let eq = self.eqs.get_mut(&number);
+    pub fn require(&mut self, number: u32) -> Result<&mut Eq, String> {
+        let eq = self.get_mut(&number);
         eq.ok_or_else(|| format!("the card does not own EQ {number}"))
     }
 
-    pub fn destroy_eq(&mut self, mtt: Mtt, command: &Command) -> Outcome {
+    pub fn destroy(&mut self, mtt: Mtt, command: &Command, used_by_cq: bool) -> Outcome {
         let number = command.in_mod;
         let eq = self
-            .eq(number)
+            .require(number)
             .map_err(|text| violation(Status::BadResourceState, text))?;
         let context = eq.context;
-        ensure!(
-            !self.cqs.values().any(|cq| queue::cq_eq.get(cq) == number),
-            ResourceBusy,
-            "a CQ still uses EQ {number}"
-        );
+        ensure!(!used_by_cq, ResourceBusy, "a CQ still uses EQ {number}");
         command.output(mtt.dma, &context)?;
-        self.eqs.remove(&number);
+        self.remove(&number);
         Ok(())
     }
 
-    pub fn map_eq(&mut self, command: &Command) -> Outcome {
+    pub fn map(&mut self, command: &Command) -> Outcome {
         let (number, events) = (command.in_mod & !UNMAP, command.in_param);
         let eq = self
-            .eq(number)
+            .require(number)
             .map_err(|text| violation(Status::BadResourceState, text))?;
         eq.events &= !events;
         if command.in_mod & UNMAP == 0 {
-            for (&index, eq) in &mut self.eqs {
+            for (&index, eq) in self.iter_mut() {
                 eq.events = eq.events & !events | if index == number { events } else { 0 };
             }
         }
         Ok(())
     }
 
-    pub fn post_completion(&mut self, mtt: Mtt, completion: Completion) -> Result<(), String> {
-        let mut eqs = self.eqs.iter_mut();
+    pub fn post_command_completion(
+        &mut self,
+        mtt: Mtt,
+        completion: Completion,
+        keys: &Keys,
+    ) -> Result<(), String> {
+        let mut eqs = self.iter_mut();
         let (number, eq) = eqs
             .find(|(_, eq)| eq.events >> COMMAND_EVENT & 1 != 0)
             .ok_or("a command asked for an event, but no EQ takes those")?;
         let offset = u64::from(eq.producer & eq.mask()) * event::SIZE as u64;
         let slot = range_at(queue::start.get64(&eq.context) + offset, event::SIZE as u64);
         let (access, mut bus) = (Access::LocalWrite { pd: eq.pd }, 0);
-        self.keys
-            .translate(mtt, access, eq.key(), slot, |at, _| bus = at)?;
+        keys.translate(mtt, access, eq.key(), slot, |at, _| bus = at)?;
         let mut entry = [0; event::SIZE];
         mtt.dma.read(bus, &mut entry).map_err(|e| e.to_string())?;
         if eq.pending() == eq.mask() || !event::card_owns.is_set(&entry) {
@@ -171,11 +165,7 @@ impl Hca {
     /// Disarms each armed EQ that has entries, and returns a bit for each vector to raise.
     pub fn fire(&mut self) -> u64 {
         let mut vectors = 0;
-        for eq in self
-            .eqs
-            .values_mut()
-            .filter(|eq| eq.armed && eq.pending() != 0)
-        {
+        for eq in self.values_mut().filter(|eq| eq.armed && eq.pending() != 0) {
             eq.armed = false;
             vectors |= 1 << (queue::eq_interrupt.get(&eq.context) - MSIX);
         }

@@ -1,14 +1,15 @@
 //! Everything that lives between INIT_HCA and CLOSE_HCA, and the commands for keys.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::eq::Eq;
-use super::layout::{mpt, queue};
-use super::memory::{Memory, Tables};
-use super::ports::IbPort;
-use super::queues::Qp;
-use super::{Mode, limits};
+use super::caps::Mode;
+use super::cq::CqTable;
+use super::eq::EqTable;
+use super::layout::mpt;
+use super::memory::Memory;
+use super::ports::Ports;
+use super::qp::{QpTable, SpecialQps};
+use super::tables::Tables;
 use crate::icm::command::{Command, Outcome, Status, ensure, violation};
 use crate::icm::keys::{self, Geometry, Keys, Paging};
 use crate::icm::mtt::{self, Mtt};
@@ -23,13 +24,11 @@ pub struct Hca {
     pub mode: Mode,
     pub tables: Tables,
     pub keys: Keys,
-    /// These three are by index.
-    pub eqs: BTreeMap<u32, Eq>,
-    pub cqs: BTreeMap<u32, [u8; queue::SIZE]>,
-    pub qps: BTreeMap<u32, Qp>,
-    /// The first QP of each special pair, or 0.
-    pub special_qps: [u32; 4],
-    pub ports: [IbPort; limits::PORTS as usize],
+    pub eqs: EqTable,
+    pub cqs: CqTable,
+    pub qps: QpTable,
+    pub special_qps: SpecialQps,
+    pub ports: Ports,
 }
 
 impl Hca {
@@ -46,11 +45,11 @@ impl Hca {
             mode,
             tables,
             keys,
-            eqs: BTreeMap::new(),
-            cqs: BTreeMap::new(),
-            qps: BTreeMap::new(),
-            special_qps: [0; 4],
-            ports: Default::default(),
+            eqs: EqTable::default(),
+            cqs: CqTable::default(),
+            qps: QpTable::default(),
+            special_qps: SpecialQps::default(),
+            ports: Ports::default(),
         })
     }
 
@@ -77,7 +76,7 @@ impl Hca {
 
     pub fn disable_key(&mut self, mtt: Mtt, command: &Command) -> Outcome {
         // Not so a CQ's or QP's: when a process dies, Linux may take the key first.
-        for (number, eq) in &self.eqs {
+        for (number, eq) in self.eqs.iter() {
             ensure!(
                 self.keys.index(eq.key()) != command.in_mod,
                 ResourceBusy,

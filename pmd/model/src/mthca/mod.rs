@@ -4,102 +4,46 @@
 //! them in ICM. BAR 0 has the registers, BAR 2 the pages of doorbells (*UARs*). Commands and keys
 //! are described in [`crate::icm`]. Both ports are InfiniBand and stay down.
 
+mod caps;
+mod commands;
+mod cq;
 mod doorbells;
 mod eq;
 mod hca;
 mod layout;
-mod limits;
 mod memory;
 mod opcodes;
 mod ports;
-mod queues;
+mod qp;
+mod ring;
+mod state;
+mod tables;
 
 use std::ops::Range;
 
-use self::hca::Hca;
+use self::caps::MSIX_VECTORS;
+use self::commands::serve_command;
+use self::doorbells::{write_register, write_uar};
 use self::memory::Memory;
+pub use self::state::Mthca;
 use crate::card_memory::CardMemory;
 use crate::device::{Device, Host};
 use crate::icm::registers::{self, Registers};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 use crate::key_info::{KeyInfo, Pieces};
-use crate::options::Options;
 use crate::pci::Identity;
 use crate::port::Port;
-use crate::profile::Profile;
 
-const MSIX_VECTORS: u16 = 32;
 const DDR_BAR: u8 = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Mode {
-    Tavor,
-    Arbel,
-}
-
-pub struct Mthca {
-    mode: Mode,
-    hidden_ddr: bool,
-    guid: u64,
-    registers: Registers,
-    memory: Memory,
-    hca: Option<Hca>,
-    /// What was still alive at CLOSE_HCA.
-    abandoned: Vec<String>,
-}
-
-impl Mthca {
-    pub fn new(options: &Options) -> Mthca {
-        let mode = match options.profile {
-            Profile::Tavor => Mode::Tavor,
-            _ => Mode::Arbel,
-        };
-        let [a, b, c, d, e, f] = options.mac();
-        Mthca {
-            mode,
-            hidden_ddr: options.hidden_ddr,
-            guid: u64::from_be_bytes([a, b, c, d, e, f, 0, 0]),
-            registers: Registers::new(false),
-            memory: Memory::new(mode),
-            hca: None,
-            abandoned: Vec::new(),
-        }
-    }
-
-    fn serve_command(&mut self, host: &mut Host) -> bool {
-        let Some(taken) = self.registers.take(host) else {
-            return false;
-        };
-        let command = &taken.command;
-        let name = opcodes::name(command.opcode)
-            .map_or_else(|| format!("command {:#x}", command.opcode), str::to_owned);
-        let outcome = taken
-            .injected
-            .is_none()
-            .then(|| self.execute(host, command));
-        if let Some(completion) = self.registers.finish(host, &taken, &name, outcome) {
-            let posted = match &mut self.hca {
-                Some(hca) => {
-                    hca.post_completion(hca.tables.mtt(&self.memory, host.dma), completion)
-                }
-                None => Err("a command asked for an event, but the HCA is closed".into()),
-            };
-            if let Err(text) = posted {
-                host.report.violation(format_args!("{name}: {text}"));
-            }
-        }
-        true
-    }
-}
 
 impl Device for Mthca {
     fn identity(&self) -> Identity {
-        let ddr = self.memory(DDR_BAR).map_or(0, |_| limits::DDR_SIZE);
+        let ddr = self.memory(DDR_BAR).map_or(0, |_| caps::DDR_SIZE);
         Identity {
             device: self.mode.device(),
             class: 0x0c_0600,
-            bars: [registers::BAR_SIZE, limits::UAR_SIZE, ddr],
+            bars: [registers::BAR_SIZE, caps::UAR_SIZE, ddr],
             vectors: MSIX_VECTORS,
             msix_table: 0x8_2000,
             msix_pending: 0x8_2200,
@@ -129,8 +73,8 @@ impl Device for Mthca {
                 None => Err(format!(
                     "BAR {bar} was written at {offset:#x} before INIT_HCA"
                 )),
-                Some(hca) if bar == 0 => hca.write_register(offset, data),
-                Some(hca) => hca.ring(host.report, offset, data),
+                Some(hca) if bar == 0 => write_register(offset, data, hca.mode, &mut hca.eqs),
+                Some(hca) => write_uar(host.report, offset, data, hca.mode, &mut hca.eqs),
             }
         };
         if let Err(text) = result {
@@ -143,8 +87,8 @@ impl Device for Mthca {
     }
 
     fn step(&mut self, host: &mut Host, _port: &mut Port) -> bool {
-        let busy = self.serve_command(host);
-        host.interrupts |= self.hca.as_mut().map_or(0, Hca::fire);
+        let busy = serve_command(self, host);
+        host.interrupts |= self.hca.as_mut().map_or(0, |hca| hca.eqs.fire());
         busy || host.interrupts != 0
     }
 

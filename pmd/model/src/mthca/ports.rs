@@ -1,8 +1,7 @@
 //! The two InfiniBand ports, which have no cable, and the management agent that describes them.
 
-use super::hca::Hca;
+use super::caps::{MTU, Mode, PORTS, REVISION, VIRTUAL_LANES, WIDTHS};
 use super::layout::{init_ib, mad, node_info, port_info, set_ib};
-use super::limits::{MTU, PORTS, REVISION, VIRTUAL_LANES, WIDTHS};
 use crate::icm::command::{Command, Outcome, ensure, not_modelled};
 use crate::iommu::dma::Dma;
 
@@ -27,22 +26,26 @@ const DISABLED: u32 = 3;
 const FOUR_WIDE: u32 = 2;
 
 #[derive(Default)]
-pub struct IbPort {
+struct IbPort {
     open: bool,
     capabilities: u32,
 }
 
-impl Hca {
-    fn port(&mut self, number: u32) -> Outcome<&mut IbPort> {
+/// The ports of a card. Commands number them from 1.
+#[derive(Default)]
+pub struct Ports([IbPort; PORTS as usize]);
+
+impl Ports {
+    fn require(&mut self, number: u32) -> Outcome<&mut IbPort> {
         ensure!(
             (1..=PORTS).contains(&number),
             BadParameter,
             "there is no port {number}"
         );
-        Ok(&mut self.ports[number as usize - 1])
+        Ok(&mut self.0[number as usize - 1])
     }
 
-    pub fn open_port(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn open(&mut self, dma: Dma, command: &Command) -> Outcome {
         let input = command.input(dma, init_ib::SIZE)?;
         for (name, field, limit) in [
             ("MTU", init_ib::mtu, MTU),
@@ -56,30 +59,30 @@ impl Hca {
                 "the port has no {name} {value}"
             );
         }
-        self.port(command.in_mod)?.open = true;
+        self.require(command.in_mod)?.open = true;
         Ok(())
     }
 
     /// Linux closes each port twice.
-    pub fn close_port(&mut self, command: &Command) -> Outcome {
-        self.port(command.in_mod)?.open = false;
+    pub fn close(&mut self, command: &Command) -> Outcome {
+        self.require(command.in_mod)?.open = false;
         Ok(())
     }
 
-    pub fn set_port(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn set(&mut self, dma: Dma, command: &Command) -> Outcome {
         let input = command.input(dma, set_ib::SIZE)?;
-        self.port(command.in_mod)?.capabilities = set_ib::capabilities.get(&input);
+        self.require(command.in_mod)?.capabilities = set_ib::capabilities.get(&input);
         Ok(())
     }
 
     /// MAD_IFC. A port's GUID follows the node's.
-    pub fn answer_mad(&mut self, dma: Dma, command: &Command, guid: u64) -> Outcome {
+    pub fn answer_mad(&mut self, dma: Dma, command: &Command, guid: u64, mode: Mode) -> Outcome {
         let mut packet = command.input(dma, mad::SIZE)?;
         let [class, method, attribute, modifier] =
             [mad::class, mad::method, mad::attribute, mad::modifier]
                 .map(|field| field.get(&packet));
         let number = command.in_mod & 0xff;
-        self.port(number)?;
+        self.require(number)?;
         let port_guid = guid + u64::from(number);
         let data = &mut packet[ATTRIBUTE..][..node_info::SIZE];
         data.fill(0);
@@ -98,7 +101,7 @@ impl Hca {
                 node_info::system_guid.set64(data, guid);
                 node_info::node_guid.set64(data, guid);
                 node_info::port_guid.set64(data, port_guid);
-                node_info::device.set(data, self.mode.device().into());
+                node_info::device.set(data, mode.device().into());
                 node_info::revision.set(data, REVISION);
             }
             // Each table is one block, with only its first entry set.
@@ -107,7 +110,7 @@ impl Hca {
             }
             (GET, SUBNET, PKEY_TABLE) if modifier == 0 => data[..2].fill(0xff),
             (GET, SUBNET, PORT_INFO) => {
-                let port = self.port(if modifier == 0 { number } else { modifier })?;
+                let port = self.require(if modifier == 0 { number } else { modifier })?;
                 port_info::prefix.set64(data, LINK_LOCAL);
                 port_info::capabilities.set(data, port.capabilities);
                 port_info::width.set(data, FOUR_WIDE);

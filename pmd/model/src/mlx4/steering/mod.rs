@@ -1,19 +1,15 @@
 //! Which QPs a frame is for, in either steering mode.
 
-use super::groups::Groups;
-use super::rules::Rules;
+pub mod b0;
+pub mod dmfs;
+pub mod target;
+
+use self::b0::Groups;
+use self::dmfs::Rules;
+use self::target::Target;
 use super::tables::Tables;
 use crate::ether::frame::Headers;
 use crate::icm::command::{Outcome, Status, violation};
-
-#[derive(Clone, Copy)]
-pub struct Target {
-    pub qpn: u32,
-    /// Whether the QP is spared the multicast frames that it sent itself.
-    pub blocks_loopback: bool,
-    /// Filled in if RSS chose the QP.
-    pub hash: u32,
-}
 
 pub enum Steering {
     Groups(Box<Groups>),

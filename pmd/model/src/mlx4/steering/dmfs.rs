@@ -3,14 +3,15 @@
 //! A frame goes to the matching rules of the best priority. Without one it goes to the multicast
 //! default rules, if it is for a group and there are any, and else to the rules for all.
 
-use super::commands::known_bits;
-use super::ethernet;
-use super::layout::{rule, specification};
-use super::steering::Target;
+use super::target::Target;
 use crate::ether::frame::{Headers, TCP, UDP};
-use crate::icm::command::{Command, Failure, Outcome, Status, ensure, not_modelled};
+use crate::icm::command::{
+    Command, Failure, Outcome, Status, ensure, not_modelled, reject_stray_bits,
+};
 use crate::iommu::dma::Dma;
 use crate::layout::{array, be16};
+use crate::mlx4::ethernet;
+use crate::mlx4::layout::{rule, specification};
 
 const REGULAR: u32 = 0;
 const ALL_DEFAULT: u32 = 1;
@@ -148,7 +149,7 @@ impl Rules {
             "{} words are no rule",
             command.in_mod
         );
-        known_bits(&rule::LAYOUT, &input)?;
+        reject_stray_bits(&rule::LAYOUT, &input)?;
         let (mut rest, mut tests) = (&input[rule::SIZE..], Vec::new());
         while !rest.is_empty() {
             let len = specification::words.get(rest) as usize * 4;

@@ -1,7 +1,6 @@
 //! What the two cards say of themselves. The figures are assumptions that Linux accepts.
 
 use super::layout::{dev_lim, query_adapter, query_ddr, query_fw};
-use super::{Mode, doorbells};
 use crate::icm::{mtt, registers};
 use crate::pci::VENDOR;
 
@@ -25,6 +24,11 @@ pub const MAX_ICM: u64 = 1 << 36;
 const BAR_ADDRESS: u64 = 0xfe80_0000;
 /// RC, UC, UD, shared receive queues, key violation counters, path migration and atomics.
 const FLAGS: u32 = 0x0006_0347;
+pub const MSIX_VECTORS: u16 = 32;
+pub const CLEAR_INTERRUPT: u64 = 0xf_00d8;
+/// Arbel's firmware chooses these places. The first is a 64-bit mask, the second 8 bytes to an EQ.
+pub const ARBEL_ARM: u64 = 0x4_0000;
+pub const ARBEL_CONSUMERS: u64 = 0x4_1000;
 
 /// One kind of context.
 #[derive(Clone, Copy)]
@@ -55,15 +59,6 @@ pub const UAR_SCRATCH_ENTRY: u64 = 32;
 /// Of segments on Tavor, of entries on Arbel.
 pub const LOG_RESERVED_MTTS: u32 = 4;
 
-impl Mode {
-    pub fn device(self) -> u16 {
-        match self {
-            Mode::Tavor => 0x5a44,
-            Mode::Arbel => 0x6282,
-        }
-    }
-}
-
 pub fn firmware(mode: Mode) -> [u8; query_fw::SIZE] {
     let mut out = [0; query_fw::SIZE];
     let (major, minor) = match mode {
@@ -82,9 +77,9 @@ pub fn firmware(mode: Mode) -> [u8; query_fw::SIZE] {
     }
     query_fw::pages.set(&mut out, FIRMWARE_PAGES as u32);
     for (field, offset) in [
-        (query_fw::arbel_clear_interrupt, doorbells::CLEAR_INTERRUPT),
-        (query_fw::arbel_eq_arm, doorbells::ARBEL_ARM),
-        (query_fw::arbel_eq_consumer, doorbells::ARBEL_CONSUMERS),
+        (query_fw::arbel_clear_interrupt, CLEAR_INTERRUPT),
+        (query_fw::arbel_eq_arm, ARBEL_ARM),
+        (query_fw::arbel_eq_consumer, ARBEL_CONSUMERS),
     ] {
         field.set64(&mut out, BAR_ADDRESS + offset);
     }
@@ -182,4 +177,19 @@ pub fn device(mode: Mode) -> [u8; dev_lim::SIZE] {
         max_icm.set64(&mut out, MAX_ICM);
     }
     out
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Tavor,
+    Arbel,
+}
+
+impl Mode {
+    pub fn device(self) -> u16 {
+        match self {
+            Mode::Tavor => 0x5a44,
+            Mode::Arbel => 0x6282,
+        }
+    }
 }

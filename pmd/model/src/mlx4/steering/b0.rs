@@ -5,15 +5,15 @@
 
 use std::collections::BTreeMap;
 
-use super::commands::known_bits;
-use super::layout::{group, member};
-use super::steering::Target;
-use super::tables::Table;
-use super::{PORTS, ethernet};
-use crate::icm::command::{Command, Outcome, ensure, not_modelled};
+use super::target::Target;
+use crate::icm::command::{Command, Outcome, ensure, not_modelled, reject_stray_bits};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 use crate::layout::array;
+use crate::mlx4::caps::PORTS;
+use crate::mlx4::ethernet;
+use crate::mlx4::layout::{group, member};
+use crate::mlx4::tables::Table;
 
 const ETHERNET: u32 = 1;
 /// In a GID's eighth byte, and in the modifier that selects a default group.
@@ -107,7 +107,7 @@ impl Groups {
 
     pub fn write(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
         let entry = command.input(dma, self.table.entry as usize)?;
-        known_bits(&group::LAYOUT, &entry)?;
+        reject_stray_bits(&group::LAYOUT, &entry)?;
         let count = group::members.get(&entry) as usize;
         ensure!(
             group::SIZE + count * member::SIZE <= entry.len(),

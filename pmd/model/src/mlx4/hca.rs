@@ -1,0 +1,98 @@
+//! TODO
+
+use std::ops::Range;
+
+use super::caps::{self, PORTS};
+use super::cq::CqTable;
+use super::eq::EqTable;
+use super::ethernet::Ethernet;
+use super::qp::QpTable;
+use super::ring::Ring;
+use super::sq::SqTable;
+use super::statistics::Traffic;
+use super::steering::Steering;
+use super::steering::target::Target;
+use super::tables::{Object, Tables};
+use crate::icm::keys::Keys;
+
+/// Everything that lives between INIT_HCA and CLOSE_HCA.
+pub struct Hca {
+    pub tables: Tables,
+    pub keys: Keys,
+    pub eqs: EqTable,
+    pub cqs: CqTable,
+
+    pub qps: QpTable,
+    /// The send rings of QPs. They lie apart, because a send can end in any QP's receive ring.
+    pub sqs: SqTable,
+
+    pub steering: Steering,
+    pub ports: [Ethernet; PORTS],
+    pub traffic: [Traffic; caps::COUNTERS],
+    /// Buffers that are kept so that the packet path does not allocate.
+    pub frame: Vec<u8>,
+    pub stored: Vec<u8>,
+    pub targets: Vec<Target>,
+}
+
+impl Hca {
+    pub fn new(tables: Tables) -> Hca {
+        Hca {
+            keys: Keys::new(tables.key_geometry()),
+            eqs: EqTable::default(),
+            cqs: CqTable::default(),
+            qps: QpTable::default(),
+            sqs: SqTable::default(),
+
+            steering: Steering::new(&tables),
+            ports: Default::default(),
+            traffic: [Traffic::default(); caps::COUNTERS],
+            frame: Vec::new(),
+            stored: Vec::new(),
+            targets: Vec::new(),
+            tables,
+        }
+    }
+
+    /// Every queue, with the memory that it holds.
+    pub fn queues(&self) -> impl Iterator<Item = (Object, Option<&Ring>)> {
+        let eqs = self.eqs.queues.iter();
+        let eqs = eqs.map(|(&n, eq)| (Object::Eq(n), Some(&eq.entries.ring)));
+        let cqs = self.cqs.iter();
+        let cqs = cqs.map(|(&n, cq)| (Object::Cq(n), Some(&cq.entries.ring)));
+        let qps = self
+            .qps
+            .iter()
+            .map(|(&n, qp)| (Object::Qp(n), qp.ring.as_deref()));
+        eqs.chain(cqs).chain(qps)
+    }
+
+    /// Names what needs any of this range of ICM.
+    pub fn user(&self, range: &Range<u64>) -> Option<String> {
+        let queue = self.queues().find(|&(object, ring)| {
+            self.tables.holds(object, range) || ring.is_some_and(|ring| ring.is_listed_in(range))
+        });
+        queue
+            .map(|(object, _)| object.to_string())
+            .or_else(|| self.keys.user(range))
+            .or_else(|| self.tables.reserves(range).then(|| "firmware".to_owned()))
+    }
+
+    pub fn leftovers(&self) -> Vec<String> {
+        let mut names: Vec<_> = self.queues().map(|(queue, _)| queue.to_string()).collect();
+        names.extend(self.keys.leftovers());
+        names.extend(self.steering.leftovers());
+        let open = (1..).zip(&self.ports).filter(|(_, port)| port.open);
+        names.extend(open.map(|(number, _)| format!("port {number} is still open")));
+        names
+    }
+
+    /// Names a queue whose doorbell record lies at one of these bus addresses.
+    pub(super) fn record_holder(&self, range: &Range<u64>) -> Option<String> {
+        let cqs = self.cqs.iter().map(|(&n, cq)| (Object::Cq(n), cq.record));
+        let qps = self.qps.iter();
+        let qps = qps.filter_map(|(&n, qp)| Some((Object::Qp(n), qp.rq.as_ref()?.record)));
+        let (queue, _) = cqs.chain(qps).find(|(_, record)| range.contains(record))?;
+        Some(queue.to_string())
+    }
+}

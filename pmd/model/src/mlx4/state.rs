@@ -1,0 +1,50 @@
+//! TODO
+
+use super::caps::{self, CLEAR_INTERRUPT, PORTS};
+use super::hca::Hca;
+use super::locks::Locks;
+use crate::device::Host;
+use crate::icm::registers::Registers;
+use crate::icm::space::Icm;
+
+pub struct Mlx4 {
+    pub macs: [[u8; 6]; PORTS],
+    /// Whether the ports say that they have only InfiniBand.
+    pub infiniband: bool,
+    pub registers: Registers,
+    pub locks: Locks,
+    pub icm: Icm,
+    pub hca: Option<Box<Hca>>,
+    /// What was still there at CLOSE_HCA.
+    pub abandoned: Vec<String>,
+}
+
+impl Mlx4 {
+    pub fn new(macs: [[u8; 6]; PORTS], infiniband: bool) -> Mlx4 {
+        Mlx4 {
+            macs,
+            infiniband,
+            registers: Registers::new(true),
+            locks: Locks::default(),
+            icm: Icm::new(caps::FIRMWARE_PAGES.into(), caps::MAX_ICM),
+            hca: None,
+            abandoned: Vec::new(),
+        }
+    }
+
+    pub(super) fn write_register(
+        &mut self,
+        host: &mut Host,
+        offset: u64,
+        data: &[u8],
+    ) -> Result<(), String> {
+        if self.registers.write(host, offset, data) {
+            self.locks.own_reset = host.reset;
+        } else if let (Some(taken), [0, 0, 0, 0]) = (self.locks.at(offset, data.len()), data) {
+            *taken = false;
+        } else if !CLEAR_INTERRUPT.contains(&offset) {
+            return Err(format!("{offset:#x} of BAR 0 does not take {data:02x?}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! TODO
+
+use std::ops::Range;
+
+use super::caps::{BLUEFLAME_REGISTER, EQS_PER_PAGE, UAR_AREA};
+use super::cq::CqTable;
+use super::eq::EqTable;
+use super::layout::{control_segment, cq_doorbell};
+use super::qp::{QpTable, State};
+use super::sq::SqTable;
+use crate::device::Host;
+use crate::icm::PAGE;
+use crate::layout::be32;
+
+pub const SEND: u64 = 0x14;
+const ARM_CQ: u64 = 0x20;
+const EQ_DOORBELLS: Range<u64> = 0x800..0x820;
+const ANY_COMPLETION: u32 = 2;
+
+fn ring_sq(
+    host: &mut Host,
+    uar: u32,
+    qpn: u32,
+    qps: &QpTable,
+    sqs: &mut SqTable,
+) -> Result<(), String> {
+    let qp = qps.get(&qpn).filter(|qp| qp.uar == uar);
+    let (Some(qp), Some(sq)) = (qp, sqs.get_mut(&qpn)) else {
+        return Err(format!(
+            "a doorbell names QP {qpn:#x}, which has no send ring on UAR page {uar}"
+        ));
+    };
+    if matches!(qp.state, State::Init | State::Receiving) {
+        return Err(format!("QP {qpn:#x} was rung before RTR2RTS_QP"));
+    }
+    host.report.counters.doorbells += 1;
+    sq.fetch(host);
+    Ok(())
+}
+
+pub fn write_uar(
+    host: &mut Host,
+    offset: u64,
+    data: &[u8],
+    eqs: &mut EqTable,
+    cqs: &mut CqTable,
+    qps: &QpTable,
+    sqs: &mut SqTable,
+) -> Result<(), String> {
+    let (uar, register) = ((offset % UAR_AREA / PAGE) as u32, offset % PAGE);
+    if offset >= UAR_AREA {
+        // A BlueFlame copy. Its start is a doorbell, and the ring has the same request.
+        return match (register % (BLUEFLAME_REGISTER / 2), data.len()) {
+            (0, 8..) => ring_sq(
+                host,
+                uar,
+                control_segment::blueflame_qpn.get(data),
+                qps,
+                sqs,
+            ),
+            (_, 8..) => Ok(()),
+            _ => Err("a BlueFlame copy needs stores of 8 bytes".to_owned()),
+        };
+    }
+    match (register, data) {
+        // A doorbell word in process has room for eight bytes.
+        (SEND, [_, _, _, 0] | [_, _, _, 0, 0, 0, 0, 0]) => {
+            ring_sq(host, uar, be32(data, 0) >> 8, qps, sqs)
+        }
+        (ARM_CQ, [_, _, _, _, _, _, _, _]) => {
+            let cqn = cq_doorbell::cqn.get(data);
+            let cq = cqs.get_mut(&cqn).filter(|cq| cq.uar == uar);
+            let cq = cq.ok_or_else(|| format!("CQ {cqn:#x} is not on UAR page {uar}"))?;
+            if cq_doorbell::request.get(data) != ANY_COMPLETION {
+                let text = "arming a CQ for solicited completions".to_owned();
+                host.report.unknown_command(text);
+            }
+            cq.arm(host, eqs, cq_doorbell::consumer.get(data));
+            Ok(())
+        }
+        (_, [_, _, _, _]) if EQ_DOORBELLS.contains(&register) && register.is_multiple_of(8) => {
+            let eqn = uar * EQS_PER_PAGE + (register - EQ_DOORBELLS.start) as u32 / 8;
+            eqs.report_consumed(host, eqn, be32(data, 0))
+        }
+        _ => Err(format!(
+            "{data:02x?} at {register:#x} of UAR page {uar} is no doorbell; each is one store"
+        )),
+    }
+}

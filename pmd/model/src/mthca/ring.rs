@@ -1,0 +1,25 @@
+//! TODO
+
+use super::layout::{event, queue};
+use crate::icm::command::{Outcome, Status, ensure, not_modelled, violation};
+use crate::icm::keys::{Access, Keys};
+use crate::icm::mtt::Mtt;
+use crate::range::range_at;
+
+/// Checks that the ring of an EQ or CQ, whose entries are the same size, can be written.
+pub fn check_ring(mtt: Mtt, context: &[u8], pd: u32, keys: &Keys) -> Outcome {
+    if !queue::translated.is_set(context) {
+        return Err(not_modelled("rings without a key"));
+    }
+    let size = event::SIZE as u64;
+    let start = queue::start.get64(context);
+    ensure!(
+        start.is_multiple_of(size),
+        BadParameter,
+        "the ring is misaligned"
+    );
+    let ring = range_at(start, size << queue::log_size.get(context));
+    let (access, key) = (Access::LocalWrite { pd }, queue::key.get(context));
+    keys.translate(mtt, access, key, ring, |_, _| ())
+        .map_err(|text| violation(Status::BadParameter, text))
+}
