@@ -35,27 +35,27 @@ pub enum Statement {
     Lengths,
 }
 
-type Falsify = dyn FnMut(Statement, &mut [u8]) + Send;
+type CorruptFn = dyn FnMut(Statement, &mut [u8]) + Send;
 
 #[derive(Default)]
-pub(crate) struct Liar(pub Option<Box<Falsify>>);
+pub(crate) struct CorruptionHook(pub Option<Box<CorruptFn>>);
 
-impl Liar {
-    pub fn is_honest(&self) -> bool {
+impl CorruptionHook {
+    pub fn is_unset(&self) -> bool {
         self.0.is_none()
     }
 
     /// Turns the truth into what the driver will see.
     #[inline]
-    pub fn tell(&mut self, statement: Statement, bytes: &mut [u8]) {
-        if let Some(falsify) = &mut self.0 {
-            falsify(statement, bytes);
+    pub fn apply(&mut self, statement: Statement, bytes: &mut [u8]) {
+        if let Some(corrupt) = &mut self.0 {
+            corrupt(statement, bytes);
         }
     }
 }
 
-impl fmt::Debug for Liar {
+impl fmt::Debug for CorruptionHook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if self.is_honest() { "honest" } else { "lying" })
+        f.pad(if self.is_unset() { "unset" } else { "set" })
     }
 }

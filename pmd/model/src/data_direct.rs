@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::device::{Device, Host};
 use crate::iommu::dma::Dma;
-use crate::key_info::{KeyInfo, Pieces};
+use crate::key_info::{BusSegments, KeyInfo};
 use crate::pci::Identity;
 use crate::port::Port;
 
@@ -49,7 +49,7 @@ impl Device for DirectFunction {
 
     fn reset(&mut self) {}
 
-    fn holder(&self, _range: &Range<u64>) -> Option<String> {
+    fn dma_user(&self, _range: &Range<u64>) -> Option<String> {
         None
     }
 
@@ -65,7 +65,13 @@ impl Device for DirectFunction {
         Vec::new()
     }
 
-    fn translate_remote(&self, _: Dma, _: u32, _: Range<u64>, _: bool) -> Result<Pieces, String> {
+    fn translate_remote(
+        &self,
+        _: Dma,
+        _: u32,
+        _: Range<u64>,
+        _: bool,
+    ) -> Result<BusSegments, String> {
         Err("the keys belong to the card, not to its Data-Direct function".into())
     }
 }

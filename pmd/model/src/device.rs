@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::card_memory::CardMemory;
 use crate::fault::Faults;
 use crate::iommu::dma::Dma;
-use crate::key_info::{KeyInfo, Pieces};
+use crate::key_info::{BusSegments, KeyInfo};
 use crate::pci::Identity;
 use crate::port::Port;
 use crate::queue_info::QueueInfo;
@@ -33,7 +33,7 @@ pub struct Sibling<'a> {
     pub port: &'a mut Port,
     pub counters: &'a mut Counters,
     /// Whether it can do DMA.
-    pub masters: bool,
+    pub can_dma: bool,
 }
 
 /// A card family: everything behind the BARs.
@@ -58,12 +58,12 @@ pub trait Device: Any + Send {
     }
 
     /// The same for a function that shares its card with another.
-    fn step_beside(&mut self, host: &mut Host, port: &mut Port, _sibling: Sibling) -> bool {
+    fn step_with_sibling(&mut self, host: &mut Host, port: &mut Port, _sibling: Sibling) -> bool {
         self.step(host, port)
     }
 
     /// Follows the cable, before either function of a card steps. Returns whether the link changed.
-    fn sense_link(&mut self, _host: &mut Host) -> bool {
+    fn update_link(&mut self, _host: &mut Host) -> bool {
         false
     }
 
@@ -71,10 +71,10 @@ pub trait Device: Any + Send {
     fn reset(&mut self);
 
     /// Names something that may still reach these addresses by DMA.
-    fn holder(&self, range: &Range<u64>) -> Option<String>;
+    fn dma_user(&self, range: &Range<u64>) -> Option<String>;
 
     /// The same for addresses of the card's Data-Direct function.
-    fn direct_holder(&self, _range: &Range<u64>) -> Option<String> {
+    fn direct_dma_user(&self, _range: &Range<u64>) -> Option<String> {
         None
     }
 
@@ -112,5 +112,5 @@ pub trait Device: Any + Send {
         key: u32,
         bytes: Range<u64>,
         write: bool,
-    ) -> Result<Pieces, String>;
+    ) -> Result<BusSegments, String>;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::corruption::Liar;
+use crate::corruption::CorruptionHook;
 
 /// Something that goes wrong through no fault of the driver, so it is no violation.
 ///
@@ -89,16 +89,16 @@ pub enum Fault {
 
 /// What becomes of a command that a fault strikes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Strike {
+pub(crate) enum CommandFault {
     Fail { status: u8, syndrome: u32 },
     Hang,
 }
 
 #[derive(Debug)]
-struct Trap {
+struct PendingCommandFault {
     opcode: Option<u16>,
     skip: u32,
-    strike: Strike,
+    effect: CommandFault,
     /// How long a command hangs, if not for ever.
     time: Option<Duration>,
 }
@@ -106,18 +106,18 @@ struct Trap {
 /// The faults in force.
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
-    traps: Vec<Trap>,
-    pub liar: Liar,
+    command_faults: Vec<PendingCommandFault>,
+    pub corruption: CorruptionHook,
     pub complete_hung: bool,
     /// How much longer a slow command takes.
-    slow: Option<Duration>,
+    slow_command_left: Option<Duration>,
     /// How many mappings pass before one fails.
-    mappings: Option<u32>,
+    mappings_before_failure: Option<u32>,
     pub send_error: Option<(u8, u8)>,
     pub hang_umr: bool,
     pub receive_error: Option<(u8, u8)>,
     pub receive_length: Option<u32>,
-    pub overrun: bool,
+    pub cq_overrun: bool,
     pub cable_pulled: bool,
     second_cable_pulled: bool,
     pub module_pulled: bool,
@@ -143,27 +143,27 @@ impl Faults {
                 status,
                 syndrome,
             } => {
-                let strike = Strike::Fail { status, syndrome };
-                self.traps.push(Trap {
+                let effect = CommandFault::Fail { status, syndrome };
+                self.command_faults.push(PendingCommandFault {
                     opcode,
                     skip,
-                    strike,
+                    effect,
                     time: None,
                 });
             }
-            Fault::HangCommand { opcode, skip } => self.traps.push(Trap {
+            Fault::HangCommand { opcode, skip } => self.command_faults.push(PendingCommandFault {
                 opcode,
                 skip,
-                strike: Strike::Hang,
+                effect: CommandFault::Hang,
                 time: None,
             }),
-            Fault::SlowCommand { skip, time } => self.traps.push(Trap {
+            Fault::SlowCommand { skip, time } => self.command_faults.push(PendingCommandFault {
                 opcode: None,
                 skip,
-                strike: Strike::Hang,
+                effect: CommandFault::Hang,
                 time: Some(time),
             }),
-            Fault::FailMapping { skip } => self.mappings = Some(skip),
+            Fault::FailMapping { skip } => self.mappings_before_failure = Some(skip),
             Fault::CompleteHung => self.complete_hung = true,
             Fault::SendError { syndrome, vendor } => self.send_error = Some((syndrome, vendor)),
             Fault::ReceiveError { syndrome, vendor } => {
@@ -171,7 +171,7 @@ impl Faults {
             }
             Fault::HangUmr => self.hang_umr = true,
             Fault::ReceiveLength(length) => self.receive_length = Some(length),
-            Fault::CompletionOverrun => self.overrun = true,
+            Fault::CompletionOverrun => self.cq_overrun = true,
             Fault::Link(up) if port == 1 => self.second_cable_pulled = !up,
             Fault::Link(up) => self.cable_pulled = !up,
             Fault::Module(present) => self.module_pulled = !present,
@@ -187,34 +187,36 @@ impl Faults {
     }
 
     pub fn pass_time(&mut self, time: Duration) {
-        if let Some(left) = self.slow {
-            self.slow = left.checked_sub(time);
-            self.complete_hung |= self.slow.is_none();
+        if let Some(left) = self.slow_command_left {
+            self.slow_command_left = left.checked_sub(time);
+            self.complete_hung |= self.slow_command_left.is_none();
         }
     }
 
     /// Counts a mapping, and tells whether it fails.
     pub fn refuses_mapping(&mut self) -> bool {
-        let due = self.mappings == Some(0);
-        self.mappings = self.mappings.and_then(|skip| skip.checked_sub(1));
+        let due = self.mappings_before_failure == Some(0);
+        self.mappings_before_failure = self
+            .mappings_before_failure
+            .and_then(|skip| skip.checked_sub(1));
         due
     }
 
     /// Counts a command against every trap, and springs the first that is due.
-    pub fn strike(&mut self, opcode: u16) -> Option<Strike> {
-        let mut strike = None;
-        self.traps.retain_mut(|trap| {
-            if trap.opcode.is_some_and(|wanted| wanted != opcode) {
+    pub fn take_command_fault(&mut self, opcode: u16) -> Option<CommandFault> {
+        let mut effect = None;
+        self.command_faults.retain_mut(|pending| {
+            if pending.opcode.is_some_and(|wanted| wanted != opcode) {
                 return true;
             }
-            if trap.skip == 0 && strike.is_none() {
-                strike = Some(trap.strike);
-                self.slow = trap.time.or(self.slow);
+            if pending.skip == 0 && effect.is_none() {
+                effect = Some(pending.effect);
+                self.slow_command_left = pending.time.or(self.slow_command_left);
                 return false;
             }
-            trap.skip = trap.skip.saturating_sub(1);
+            pending.skip = pending.skip.saturating_sub(1);
             true
         });
-        strike
+        effect
     }
 }

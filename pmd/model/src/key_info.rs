@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::iommu::dma::Path;
+use crate::iommu::dma::DmaPath;
 
 /// A key that the card holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,4 +44,4 @@ pub struct KeyInfo {
 pub struct ProtectionError(pub(crate) String);
 
 /// Bus addresses, each with the bytes of an access that lie there.
-pub(crate) type Pieces = Vec<(Path, u64, Range<usize>)>;
+pub(crate) type BusSegments = Vec<(DmaPath, u64, Range<usize>)>;

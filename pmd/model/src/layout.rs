@@ -132,15 +132,15 @@ impl Layout {
     }
 
     /// The offset and stray bits of the first word that has bits outside every declared field.
-    pub fn stray_bits(&self, data: &[u8]) -> Option<(usize, u32)> {
+    pub fn undeclared_bits(&self, data: &[u8]) -> Option<(usize, u32)> {
         let mut rest = data[..self.size].to_vec();
-        self.erase(&mut rest);
+        self.clear_fields(&mut rest);
         let word = rest.iter().position(|&byte| byte != 0)? & !3;
         Some((word, be32(&rest, word)))
     }
 
     /// Clears every declared field.
-    pub fn erase(&self, data: &mut [u8]) {
+    pub fn clear_fields(&self, data: &mut [u8]) {
         for &(_, field) in self.fields {
             if field.width > 32 {
                 field.bytes_mut(data).fill(0);
@@ -149,7 +149,7 @@ impl Layout {
             }
         }
         for &(offset, part) in self.parts {
-            part.erase(&mut data[offset..]);
+            part.clear_fields(&mut data[offset..]);
         }
     }
 

@@ -13,8 +13,8 @@ const SPARE_BUFFERS: usize = 1024;
 /// How the frame at the head of the line behaves when it cannot be delivered yet.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
-    Waits,
-    Passes,
+    Lossless,
+    Lossy,
 }
 
 #[derive(Default)]
@@ -64,7 +64,7 @@ impl Port {
     /// Copies the next arriving frame into `frame`, padded. It stays until it is consumed.
     pub fn peek(&mut self, frame: &mut Vec<u8>) -> Option<Arrival> {
         frame.clear();
-        let mut arrival = Arrival::Waits;
+        let mut arrival = Arrival::Lossless;
         if let Some((injected, kind)) = self.injected.front() {
             arrival = *kind;
             frame.extend_from_slice(injected);
@@ -80,7 +80,7 @@ impl Port {
                 }
             }
             if !wire.waits() {
-                arrival = Arrival::Passes;
+                arrival = Arrival::Lossy;
             }
         }
         pad(frame);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 /// How many violations, and how many unknown commands, are kept.
-const KEPT: usize = 100;
+const MAX_KEPT: usize = 100;
 
 /// A breach of the card's rules.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -145,7 +145,7 @@ impl Report {
 
     /// Where a port's frames are counted.
     #[inline]
-    pub fn of_port(&mut self, port: usize) -> &mut Counters {
+    pub fn port_counters(&mut self, port: usize) -> &mut Counters {
         match port {
             0 => &mut self.counters,
             _ => &mut self.second_port,
@@ -153,8 +153,8 @@ impl Report {
     }
 
     /// The function's counters, with the frames of one port.
-    pub fn seen_from(&mut self, port: usize) -> Counters {
-        let frames = *self.of_port(port);
+    pub fn counters_for_port(&mut self, port: usize) -> Counters {
+        let frames = *self.port_counters(port);
         Counters {
             frames_sent: frames.frames_sent,
             frames_received: frames.frames_received,
@@ -174,7 +174,7 @@ impl Report {
     #[cold]
     pub fn violation(&mut self, text: impl fmt::Display) {
         self.counters.violations += 1;
-        if self.violations.len() < KEPT {
+        if self.violations.len() < MAX_KEPT {
             log::warn!("{}: violation: {text}", self.name);
             self.violations.push(Violation(text.to_string()));
         }
@@ -182,7 +182,7 @@ impl Report {
 
     #[cold]
     pub fn unknown_command(&mut self, text: String) {
-        if self.unknown_commands.len() < KEPT && !self.unknown_commands.contains(&text) {
+        if self.unknown_commands.len() < MAX_KEPT && !self.unknown_commands.contains(&text) {
             log::warn!("{}: not modelled: {text}", self.name);
             self.unknown_commands.push(text);
         }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::model::Model;
 
 /// Idle rounds after which the thread sleeps instead of yielding.
-const PATIENCE: u32 = 200;
-const NAP: Duration = Duration::from_micros(100);
+const IDLE_YIELDS: u32 = 200;
+const IDLE_SLEEP: Duration = Duration::from_micros(100);
 
 /// Steps models on a thread of its own until it is dropped.
 #[derive(Debug)]
@@ -39,11 +39,11 @@ impl Runner {
                 }
                 if busy {
                     idle = 0;
-                } else if idle < PATIENCE {
+                } else if idle < IDLE_YIELDS {
                     idle += 1;
                     thread::yield_now();
                 } else {
-                    thread::sleep(NAP);
+                    thread::sleep(IDLE_SLEEP);
                 }
             }
         });

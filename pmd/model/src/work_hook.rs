@@ -3,29 +3,29 @@
 use std::cell::Cell;
 
 thread_local! {
-    static WATCHER: Cell<Option<fn(bool)>> = const { Cell::new(None) };
+    static HOOK: Cell<Option<fn(bool)>> = const { Cell::new(None) };
 }
 
-/// Calls `watcher` with `true` whenever a model starts to work on this thread, and with `false`
+/// Calls `hook` with `true` whenever a model starts to work on this thread, and with `false`
 /// when it stops. A benchmark uses it to leave out time and memory that would be a card's.
-pub fn set_work_hook(watcher: fn(bool)) {
-    WATCHER.set(Some(watcher));
+pub fn set_work_hook(hook: fn(bool)) {
+    HOOK.set(Some(hook));
 }
 
 /// Lasts as long as a piece of work. Only the outermost one is reported.
-pub(crate) struct AtWork(Option<fn(bool)>);
+pub(crate) struct WorkGuard(Option<fn(bool)>);
 
-impl AtWork {
-    pub fn begin() -> AtWork {
-        AtWork(WATCHER.take().inspect(|watcher| watcher(true)))
+impl WorkGuard {
+    pub fn begin() -> WorkGuard {
+        WorkGuard(HOOK.take().inspect(|hook| hook(true)))
     }
 }
 
-impl Drop for AtWork {
+impl Drop for WorkGuard {
     fn drop(&mut self) {
-        if let Some(watcher) = self.0 {
-            watcher(false);
-            WATCHER.set(self.0);
+        if let Some(hook) = self.0 {
+            hook(false);
+            HOOK.set(self.0);
         }
     }
 }

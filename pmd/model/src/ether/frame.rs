@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::layout::be16;
 
-pub const CUSTOMER_VLAN: u16 = 0x8100;
-pub const SERVICE_VLAN: u16 = 0x88a8;
+pub const ETH_P_8021Q: u16 = 0x8100;
+pub const ETH_P_8021AD: u16 = 0x88a8;
 pub const IPV4: u16 = 0x0800;
 pub const IPV6: u16 = 0x86dd;
 pub const TCP: u8 = 6;
@@ -20,27 +20,27 @@ pub const FCS_LEN: usize = 4;
 
 /// Who a frame is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cast {
+pub enum AddressType {
     Unicast,
     Multicast,
     Broadcast,
 }
 
-impl Cast {
-    pub fn of(frame: &[u8]) -> Cast {
+impl AddressType {
+    pub fn of(frame: &[u8]) -> AddressType {
         if frame[0] & 1 == 0 {
-            Cast::Unicast
+            AddressType::Unicast
         } else if frame[..6] == [0xff; 6] {
-            Cast::Broadcast
+            AddressType::Broadcast
         } else {
-            Cast::Multicast
+            AddressType::Multicast
         }
     }
 }
 
 /// An IP packet that lies wholly inside its frame. Offsets count from the frame's start.
 #[derive(Clone, Copy, Debug)]
-pub struct Ip {
+pub struct IpPacket {
     pub v6: bool,
     pub start: usize,
     pub payload: usize,
@@ -59,14 +59,14 @@ pub struct Headers {
     pub vlan: Option<(u16, u16)>,
     /// The type after at most two tags.
     pub ethertype: u16,
-    pub ip: Option<Ip>,
+    pub ip: Option<IpPacket>,
 }
 
 /// The outer tag, the type after at most two tags, and the length of a frame's link header.
 #[inline]
-pub fn link_header(frame: &[u8]) -> (Option<(u16, u16)>, u16, usize) {
+pub fn l2_header(frame: &[u8]) -> (Option<(u16, u16)>, u16, usize) {
     let (mut at, mut vlan) = (12, None);
-    while at < 20 && matches!(be16(frame, at), CUSTOMER_VLAN | SERVICE_VLAN) {
+    while at < 20 && matches!(be16(frame, at), ETH_P_8021Q | ETH_P_8021AD) {
         vlan.get_or_insert((be16(frame, at), be16(frame, at + 2)));
         at += 4;
     }
@@ -77,11 +77,11 @@ impl Headers {
     /// Parses a frame that is padded to the minimum length.
     #[inline]
     pub fn parse(frame: &[u8]) -> Headers {
-        let (vlan, ethertype, start) = link_header(frame);
+        let (vlan, ethertype, start) = l2_header(frame);
         Headers {
             vlan,
             ethertype,
-            ip: Ip::parse(frame, ethertype, start),
+            ip: IpPacket::parse(frame, ethertype, start),
         }
     }
 }
@@ -89,18 +89,18 @@ impl Headers {
 /// What the receive side reports of a packet's checksums.
 #[derive(Clone, Copy, Debug)]
 pub struct Checksums {
-    pub ip_ok: bool,
-    pub transport_ok: bool,
+    pub l3_ok: bool,
+    pub l4_ok: bool,
     /// The ones' complement sum of the whole IP packet.
     pub sum: u16,
 }
 
-impl Ip {
+impl IpPacket {
     #[inline]
-    pub fn parse(frame: &[u8], ethertype: u16, start: usize) -> Option<Ip> {
+    pub fn parse(frame: &[u8], ethertype: u16, start: usize) -> Option<IpPacket> {
         let mut ip = match ethertype {
-            IPV4 => Ip::parse_v4(frame, start),
-            IPV6 => Ip::parse_v6(frame, start),
+            IPV4 => IpPacket::parse_v4(frame, start),
+            IPV6 => IpPacket::parse_v6(frame, start),
             _ => None,
         }?;
         let len = ip.end - ip.payload;
@@ -108,13 +108,13 @@ impl Ip {
         Some(ip)
     }
 
-    fn parse_v4(frame: &[u8], start: usize) -> Option<Ip> {
+    fn parse_v4(frame: &[u8], start: usize) -> Option<IpPacket> {
         let header = frame.get(start..start + 20)?;
         let payload = start + usize::from(header[0] & 0xf) * 4;
         let end = start + usize::from(be16(header, 2));
         let whole =
             header[0] >> 4 == 4 && payload >= start + 20 && payload <= end && end <= frame.len();
-        whole.then_some(Ip {
+        whole.then_some(IpPacket {
             v6: false,
             start,
             payload,
@@ -127,7 +127,7 @@ impl Ip {
         })
     }
 
-    fn parse_v6(frame: &[u8], start: usize) -> Option<Ip> {
+    fn parse_v6(frame: &[u8], start: usize) -> Option<IpPacket> {
         let header = frame
             .get(start..start + 40)
             .filter(|header| header[0] >> 4 == 6)?;
@@ -144,7 +144,7 @@ impl Ip {
             };
             protocol = extension[0];
         }
-        (payload <= end).then_some(Ip {
+        (payload <= end).then_some(IpPacket {
             v6: true,
             start,
             payload,
@@ -174,7 +174,7 @@ impl Ip {
         sum(&frame[self.addresses()]) + u64::from(self.protocol) + (self.end - self.payload) as u64
     }
 
-    fn transport_checksum(&self) -> usize {
+    fn l4_checksum_offset(&self) -> usize {
         self.payload + if self.protocol == TCP { 16 } else { 6 }
     }
 
@@ -182,14 +182,14 @@ impl Ip {
     pub fn verify(&self, frame: &[u8]) -> Checksums {
         let header = sum(&frame[self.start..self.payload]);
         let payload = sum(&frame[self.payload..self.end]);
-        let transport_ok = self.has_ports && {
+        let l4_ok = self.has_ports && {
             let unused =
-                self.protocol == UDP && !self.v6 && be16(frame, self.transport_checksum()) == 0;
+                self.protocol == UDP && !self.v6 && be16(frame, self.l4_checksum_offset()) == 0;
             unused || fold(payload + self.pseudo_header(frame)) == 0xffff
         };
         Checksums {
-            ip_ok: self.v6 || fold(header) == 0xffff,
-            transport_ok,
+            l3_ok: self.v6 || fold(header) == 0xffff,
+            l4_ok,
             sum: fold(header + payload),
         }
     }
@@ -203,9 +203,9 @@ impl Ip {
         }
     }
 
-    pub fn fill_transport_checksum(&self, frame: &mut [u8]) {
+    pub fn fill_l4_checksum(&self, frame: &mut [u8]) {
         if self.has_ports {
-            let field = self.transport_checksum()..self.transport_checksum() + 2;
+            let field = self.l4_checksum_offset()..self.l4_checksum_offset() + 2;
             frame[field.clone()].fill(0);
             let checksum =
                 match !fold(sum(&frame[self.payload..self.end]) + self.pseudo_header(frame)) {

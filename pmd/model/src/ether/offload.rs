@@ -1,43 +1,48 @@
 //! What a card does to a frame that it sends: checksums and segmentation.
 
-use super::frame::{Headers, IPV4, IPV6, Ip, TCP, UDP, link_header, pad};
+use super::frame::{Headers, IPV4, IPV6, IpPacket, TCP, UDP, l2_header, pad};
 use super::tunnel::Tunnel;
 use crate::layout::{be16, be32};
 
 /// TCP flags that belong to the last segment only, and to the first only.
-const FIN_AND_PUSH: u8 = 0x09;
-const WINDOW_REDUCED: u8 = 0x80;
+const TCP_FIN_PSH: u8 = 0x09;
+const TCP_CWR: u8 = 0x80;
 
 /// Which checksums the card is to fill in.
 #[derive(Clone, Copy)]
-pub struct Wanted {
-    pub ip: bool,
-    pub transport: bool,
+pub struct ChecksumFlags {
+    pub l3: bool,
+    pub l4: bool,
 }
 
 /// The type and offset of what a VXLAN or GRE packet carries.
-fn tunnel(frame: &[u8], outer: &Ip, vxlan_ports: &[u16]) -> Option<(u16, usize)> {
+fn tunnel(frame: &[u8], outer: &IpPacket, vxlan_ports: &[u16]) -> Option<(u16, usize)> {
     Tunnel::find(frame, outer, vxlan_ports)?.packet(frame)
 }
 
-fn fill(frame: &mut [u8], ip: &Ip, wanted: Wanted) {
-    if wanted.ip {
+fn fill(frame: &mut [u8], ip: &IpPacket, flags: ChecksumFlags) {
+    if flags.l3 {
         ip.fill_header_checksum(frame);
     }
-    if wanted.transport {
-        ip.fill_transport_checksum(frame);
+    if flags.l4 {
+        ip.fill_l4_checksum(frame);
     }
 }
 
 /// Fills in those of the wanted checksums that the frame has.
 #[inline]
-pub fn fill_checksums(frame: &mut [u8], outer: Wanted, inner: Wanted, vxlan_ports: &[u16]) {
+pub fn fill_checksums(
+    frame: &mut [u8],
+    outer: ChecksumFlags,
+    inner: ChecksumFlags,
+    vxlan_ports: &[u16],
+) {
     let Some(ip) = Headers::parse(frame).ip else {
         return;
     };
-    if (inner.ip || inner.transport)
+    if (inner.l3 || inner.l4)
         && let Some((ethertype, start)) = tunnel(frame, &ip, vxlan_ports)
-        && let Some(ip) = Ip::parse(frame, ethertype, start)
+        && let Some(ip) = IpPacket::parse(frame, ethertype, start)
     {
         fill(frame, &ip, inner);
     }
@@ -46,7 +51,7 @@ pub fn fill_checksums(frame: &mut [u8], outer: Wanted, inner: Wanted, vxlan_port
 
 /// One of the frames that a large send is cut into.
 #[derive(Clone, Copy)]
-pub struct Segment {
+pub struct LsoSegment {
     number: usize,
     /// The payload of the segments before it.
     offset: usize,
@@ -56,9 +61,9 @@ pub struct Segment {
     len: usize,
 }
 
-impl Segment {
+impl LsoSegment {
     /// Gives an IP header this segment's length and number, whatever length it had.
-    fn adjust_ip(self, frame: &mut [u8], ethertype: u16, start: usize) -> Option<Ip> {
+    fn adjust_ip(self, frame: &mut [u8], ethertype: u16, start: usize) -> Option<IpPacket> {
         let len = self.len.checked_sub(start).filter(|&len| len >= 20)?;
         let mut set = |at, value: usize| {
             frame[start + at..][..2].copy_from_slice(&u16::try_from(value).ok()?.to_be_bytes());
@@ -73,13 +78,13 @@ impl Segment {
             IPV6 => set(4, len.checked_sub(40)?)?,
             _ => return None,
         }
-        Ip::parse(frame, ethertype, start)
+        IpPacket::parse(frame, ethertype, start)
     }
 
     /// Makes the copied headers of a padded frame its own. Returns `None` unless they end with a
     /// TCP or UDP header. The length in that UDP header is left to the driver.
     fn adjust(self, frame: &mut [u8], vxlan_ports: &[u16]) -> Option<()> {
-        let (_, ethertype, start) = link_header(frame);
+        let (_, ethertype, start) = l2_header(frame);
         let mut ip = self.adjust_ip(frame, ethertype, start)?;
         if let Some((ethertype, start)) = tunnel(frame, &ip, vxlan_ports)
             && start < self.headers
@@ -96,10 +101,10 @@ impl Segment {
             let sequence = be32(header, 4).wrapping_add(self.offset as u32);
             header[4..8].copy_from_slice(&sequence.to_be_bytes());
             if !self.last {
-                header[13] &= !FIN_AND_PUSH;
+                header[13] &= !TCP_FIN_PSH;
             }
             if self.number != 0 {
-                header[13] &= !WINDOW_REDUCED;
+                header[13] &= !TCP_CWR;
             }
             len = usize::from(header[12] >> 4) * 4;
         }
@@ -129,9 +134,9 @@ pub fn lso_segments(
     headers: usize,
     payload: &[u8],
     mss: usize,
-) -> impl Iterator<Item = (Segment, &[u8])> {
+) -> impl Iterator<Item = (LsoSegment, &[u8])> {
     payload.chunks(mss).enumerate().map(move |(number, piece)| {
-        let segment = Segment {
+        let segment = LsoSegment {
             number,
             offset: number * mss,
             last: (number + 1) * mss >= payload.len(),

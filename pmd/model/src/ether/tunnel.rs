@@ -1,17 +1,17 @@
 //! The tunnels that a card's parser looks into: VXLAN and GRE.
 
-use super::frame::{Headers, Ip, UDP, link_header};
+use super::frame::{Headers, IpPacket, UDP, l2_header};
 use crate::layout::{be16, be32};
 
 const GRE: u8 = 47;
 /// The protocol in a GRE header that a whole frame follows.
-const BRIDGED: u16 = 0x6558;
+const ETH_P_TEB: u16 = 0x6558;
 /// The UDP port that a card takes for VXLAN unasked.
 const VXLAN_PORT: u16 = 4789;
 /// A UDP header and a VXLAN header.
 const VXLAN_HEADERS: usize = 16;
 /// An Ethernet header with two tags.
-const LONGEST_LINK_HEADER: usize = 22;
+const MAX_L2_HEADER: usize = 22;
 
 #[derive(Clone, Copy)]
 pub struct Tunnel {
@@ -30,7 +30,7 @@ pub struct Inner<'a> {
 }
 
 impl Tunnel {
-    pub fn find(frame: &[u8], outer: &Ip, vxlan_ports: &[u16]) -> Option<Tunnel> {
+    pub fn find(frame: &[u8], outer: &IpPacket, vxlan_ports: &[u16]) -> Option<Tunnel> {
         let payload = &frame[outer.payload..outer.end];
         match outer.protocol {
             UDP if outer.has_ports && payload.len() >= VXLAN_HEADERS => {
@@ -44,7 +44,7 @@ impl Tunnel {
             GRE if !outer.fragment && payload.len() >= 4 => Some(Tunnel {
                 // A checksum, a key and a sequence number take a word each.
                 start: outer.payload + 4 + 4 * (payload[0] & 0xb0).count_ones() as usize,
-                ethertype: Some(be16(payload, 2)).filter(|&protocol| protocol != BRIDGED),
+                ethertype: Some(be16(payload, 2)).filter(|&protocol| protocol != ETH_P_TEB),
                 vni: None,
             }),
             _ => None,
@@ -56,7 +56,7 @@ impl Tunnel {
         if let Some(ethertype) = self.ethertype {
             return Some((ethertype, self.start));
         }
-        let (_, ethertype, len) = link_header(self.inner(frame)?.bytes);
+        let (_, ethertype, len) = l2_header(self.inner(frame)?.bytes);
         Some((ethertype, self.start + len))
     }
 
@@ -66,9 +66,9 @@ impl Tunnel {
             Some(ethertype) => Headers {
                 vlan: None,
                 ethertype,
-                ip: Ip::parse(bytes, ethertype, 0),
+                ip: IpPacket::parse(bytes, ethertype, 0),
             },
-            None if bytes.len() < LONGEST_LINK_HEADER => return None,
+            None if bytes.len() < MAX_L2_HEADER => return None,
             None => Headers::parse(bytes),
         };
         Some(Inner {

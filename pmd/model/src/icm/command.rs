@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::PAGE;
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, DmaError};
 use crate::layout::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub enum Status {
 }
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum CommandError {
     /// An answer that a correct driver can get.
     Refused(Status),
     Violation(Status, String),
@@ -30,18 +30,18 @@ pub enum Failure {
 }
 
 /// A command's success carries its immediate result, if it has one.
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type CommandResult<T = ()> = Result<T, CommandError>;
 
-pub fn violation(status: Status, text: impl fmt::Display) -> Failure {
-    Failure::Violation(status, text.to_string())
+pub fn violation(status: Status, text: impl fmt::Display) -> CommandError {
+    CommandError::Violation(status, text.to_string())
 }
 
-pub fn not_modelled(text: impl fmt::Display) -> Failure {
-    Failure::NotModelled(text.to_string())
+pub fn not_modelled(text: impl fmt::Display) -> CommandError {
+    CommandError::NotModelled(text.to_string())
 }
 
-impl From<Unmapped> for Failure {
-    fn from(error: Unmapped) -> Failure {
+impl From<DmaError> for CommandError {
+    fn from(error: DmaError) -> CommandError {
         violation(Status::InternalError, error)
     }
 }
@@ -72,7 +72,7 @@ pub struct Command {
 
 impl Command {
     /// The first `len` bytes of the input mailbox.
-    pub fn input(&self, dma: Dma, len: usize) -> Outcome<Vec<u8>> {
+    pub fn input(&self, dma: Dma, len: usize) -> CommandResult<Vec<u8>> {
         check_mailbox(self.in_param, len)?;
         let mut data = vec![0; len];
         dma.read(self.in_param, &mut data)?;
@@ -80,14 +80,14 @@ impl Command {
     }
 
     /// Fills the start of the output mailbox.
-    pub fn output(&self, dma: Dma, data: &[u8]) -> Outcome {
+    pub fn output(&self, dma: Dma, data: &[u8]) -> CommandResult {
         check_mailbox(self.out_param, data.len())?;
         Ok(dma.write(self.out_param, data)?)
     }
 }
 
 /// Linux's mailboxes are whole pages, on both families.
-fn check_mailbox(address: u64, len: usize) -> Outcome {
+fn check_mailbox(address: u64, len: usize) -> CommandResult {
     ensure!(
         address.is_multiple_of(PAGE),
         BadParameter,
@@ -117,8 +117,8 @@ macro_rules! opcodes {
 pub(crate) use opcodes;
 
 /// Fails a command whose input has bits outside the fields that the model knows.
-pub fn reject_stray_bits(layout: &Layout, data: &[u8]) -> Outcome {
-    match layout.stray_bits(data) {
+pub fn reject_reserved_bits(layout: &Layout, data: &[u8]) -> CommandResult {
+    match layout.undeclared_bits(data) {
         None => Ok(()),
         Some((word, bits)) => Err(violation(
             Status::BadParameter,

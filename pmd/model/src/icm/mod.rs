@@ -19,7 +19,7 @@
 //! ```
 
 pub mod command;
-pub mod keys;
+pub mod mpt_table;
 pub mod mtt;
 pub mod registers;
 pub mod space;

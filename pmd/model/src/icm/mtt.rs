@@ -11,7 +11,7 @@ const PRESENT: u64 = 1;
 const BATCH: u64 = 512;
 
 /// Where a card's tables lie: ICM, or its own memory.
-pub trait Store {
+pub trait TableMemory {
     fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String>;
     fn write(&self, dma: Dma, address: u64, data: &[u8]) -> Result<(), String>;
 }
@@ -19,7 +19,7 @@ pub trait Store {
 /// The table, for the length of one command or access.
 #[derive(Clone, Copy)]
 pub struct Mtt<'a> {
-    pub store: &'a dyn Store,
+    pub store: &'a dyn TableMemory,
     pub dma: Dma<'a>,
     /// Its address in the store.
     pub base: u64,
@@ -86,12 +86,12 @@ impl Mtt<'_> {
     }
 
     /// Checks that every entry for `bytes` is valid and leads to mapped memory, and returns that.
-    pub fn footprint(
+    pub fn bus_ranges(
         &self,
         offset: u64,
         log_page: u32,
         bytes: Range<u64>,
-    ) -> Result<Footprint, String> {
+    ) -> Result<BusRanges, String> {
         let mut runs: Vec<Range<u64>> = Vec::new();
         self.walk(offset, log_page, bytes, |bus, len| match runs.last_mut() {
             Some(last) if last.end == bus => last.end = bus.saturating_add(len),
@@ -111,7 +111,7 @@ impl Mtt<'_> {
             let mapped = self.dma.check(run.start, (run.end - run.start) as usize);
             mapped.map_err(|error| format!("an MTT entry leads nowhere: {error}"))?;
         }
-        Ok(Footprint { runs, fragments })
+        Ok(BusRanges { runs, fragments })
     }
 }
 
@@ -119,13 +119,13 @@ impl Mtt<'_> {
 ///
 /// It serves only to judge an unmapping, never to translate.
 #[derive(Default)]
-pub struct Footprint {
+pub struct BusRanges {
     runs: Vec<Range<u64>>,
     /// How many runs there were in the order of the entries.
     pub fragments: u64,
 }
 
-impl Footprint {
+impl BusRanges {
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
         let at = self.runs.partition_point(|run| run.end <= range.start);
         self.runs.get(at).is_some_and(|run| run.start < range.end)

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::command::{Command, Failure, Outcome, Status};
+use super::command::{Command, CommandError, CommandResult, Status};
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::fault::Strike;
+use crate::fault::CommandFault;
 use crate::layout::{be32, layout};
 use crate::range::{overlap, range_at};
 
@@ -49,13 +49,13 @@ pub struct Completion {
 }
 
 /// A command that firmware has taken up.
-pub struct Taken {
+pub struct PostedCommand {
     pub command: Command,
     /// The status with which a fault ends it. It must not run then.
     pub injected: Option<u8>,
 }
 
-pub struct Registers {
+pub struct CommandRegisters {
     hcr: [u8; hcr::SIZE],
     /// Whether each command must flip the toggle bit, as on ConnectX-3.
     toggles: bool,
@@ -66,9 +66,9 @@ pub struct Registers {
     hung: Vec<Command>,
 }
 
-impl Registers {
-    pub fn new(toggles: bool) -> Registers {
-        Registers {
+impl CommandRegisters {
+    pub fn new(toggles: bool) -> CommandRegisters {
+        CommandRegisters {
             hcr: [0; hcr::SIZE],
             toggles,
             written: 0,
@@ -139,13 +139,13 @@ impl Registers {
         Ok(())
     }
 
-    /// The next command for firmware. Each must be passed to [`finish`](Registers::finish).
-    pub fn take(&mut self, host: &mut Host) -> Option<Taken> {
+    /// The next command for firmware. Each must be passed to [`finish`](CommandRegisters::finish).
+    pub fn take(&mut self, host: &mut Host) -> Option<PostedCommand> {
         if host.faults.dead_firmware {
             return None;
         }
         if host.faults.complete_hung && !self.hung.is_empty() {
-            return Some(Taken {
+            return Some(PostedCommand {
                 command: self.hung.remove(0),
                 injected: None,
             });
@@ -167,15 +167,15 @@ impl Registers {
         if command.event {
             hcr::go.set(&mut self.hcr, 0);
         }
-        let injected = match host.faults.strike(command.opcode) {
+        let injected = match host.faults.take_command_fault(command.opcode) {
             None => None,
-            Some(Strike::Fail { status, .. }) => Some(status),
-            Some(Strike::Hang) => {
+            Some(CommandFault::Fail { status, .. }) => Some(status),
+            Some(CommandFault::Hang) => {
                 self.hung.push(command);
                 return None;
             }
         };
-        Some(Taken { command, injected })
+        Some(PostedCommand { command, injected })
     }
 
     /// Ends a command, which messages call `name`. Returns the event to post, if it asked for one.
@@ -184,18 +184,18 @@ impl Registers {
     pub fn finish(
         &mut self,
         host: &mut Host,
-        taken: &Taken,
+        posted_command: &PostedCommand,
         name: &str,
-        outcome: Option<Outcome<u64>>,
+        outcome: Option<CommandResult<u64>>,
     ) -> Option<Completion> {
-        let Taken { command, injected } = taken;
+        let PostedCommand { command, injected } = posted_command;
         let (status, out_param) = match outcome {
             None => (injected.unwrap_or(Status::InternalError as u8), 0),
             Some(Ok(immediate)) => (0, immediate),
-            Some(Err(failure)) => (record(host, name, failure) as u8, 0),
+            Some(Err(failure)) => (report_error(host, name, failure) as u8, 0),
         };
-        if command.out_param != 0 && !host.faults.liar.is_honest() {
-            falsify_mailbox(host, command);
+        if command.out_param != 0 && !host.faults.corruption.is_unset() {
+            corrupt_mailbox(host, command);
         }
         log::debug!("{}: {name} {command:x?}: {status:#x}", host.report.name);
         if command.event {
@@ -212,7 +212,7 @@ impl Registers {
     }
 
     /// Whether a command that has not finished names an address in `range` as a parameter.
-    pub fn holds(&self, range: &Range<u64>) -> bool {
+    pub fn uses_address(&self, range: &Range<u64>) -> bool {
         let posted = (
             hcr::opcode.get(&self.hcr) as u16,
             hcr::in_param.get64(&self.hcr),
@@ -226,11 +226,11 @@ impl Registers {
     }
 }
 
-fn falsify_mailbox(host: &mut Host, command: &Command) {
+fn corrupt_mailbox(host: &mut Host, command: &Command) {
     let (opcode, subject) = (command.opcode, command.op_mod.into());
     let mut mailbox = [0; 4096];
     if host.dma.read(command.out_param, &mut mailbox).is_ok() {
-        (host.faults.liar).tell(Statement::Reply { opcode, subject }, &mut mailbox);
+        (host.faults.corruption).apply(Statement::Reply { opcode, subject }, &mut mailbox);
         // If it cannot be written, the command has already failed on that.
         let _ = host.dma.write(command.out_param, &mailbox);
     }
@@ -243,10 +243,10 @@ fn word_index(access: &Range<u64>) -> Result<usize, &'static str> {
     }
 }
 
-fn record(host: &mut Host, name: &str, failure: Failure) -> Status {
+fn report_error(host: &mut Host, name: &str, failure: CommandError) -> Status {
     match failure {
-        Failure::Refused(status) => status,
-        Failure::Violation(status, text) => {
+        CommandError::Refused(status) => status,
+        CommandError::Violation(status, text) => {
             let hint = match host.bus_master {
                 true => "",
                 false => " (bus mastering is off; a reset clears it)",
@@ -254,7 +254,7 @@ fn record(host: &mut Host, name: &str, failure: Failure) -> Status {
             host.report.violation(format_args!("{name}: {text}{hint}"));
             status
         }
-        Failure::NotModelled(text) => {
+        CommandError::NotModelled(text) => {
             host.report.unknown_command(format!("{name}: {text}"));
             Status::BadOpcode
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::PAGE;
-use super::command::{Command, Outcome, Status, ensure, opcodes, violation};
-use super::mtt::Store;
+use super::command::{Command, CommandResult, Status, ensure, opcodes, violation};
+use super::mtt::TableMemory;
 use crate::iommu::dma::Dma;
 use crate::layout::be64;
 use crate::range::range_at;
@@ -95,21 +95,21 @@ impl Icm {
 
     /// Runs one of this module's commands; `None` for any other.
     ///
-    /// `open` says whether INIT_HCA is in force. `user` names what needs a range of ICM now.
+    /// `open` says whether INIT_HCA is in force. `icm_user` names what needs a range of ICM now.
     pub fn execute(
         &mut self,
         dma: Dma,
         command: &Command,
         open: bool,
-        user: impl Fn(&Range<u64>) -> Option<String>,
-    ) -> Option<Outcome<u64>> {
+        icm_user: impl Fn(&Range<u64>) -> Option<String>,
+    ) -> Option<CommandResult<u64>> {
         let done = match command.opcode {
             MAP_FA => self.map_firmware(dma, command),
             RUN_FW => self.run_firmware(),
             SET_ICM_SIZE => return Some(self.set_size(command.in_param)),
             MAP_ICM_AUX => self.map_aux(dma, command),
             MAP_ICM => self.map(dma, command),
-            UNMAP_ICM => self.unmap(command, user),
+            UNMAP_ICM => self.unmap(command, icm_user),
             UNMAP_ICM_AUX => self.unmap_aux(open),
             UNMAP_FA => self.unmap_firmware(),
             _ => return None,
@@ -118,7 +118,7 @@ impl Icm {
     }
 
     /// The ICM address and bus range of each entry of a mapping command.
-    fn entries(&self, dma: Dma, command: &Command) -> Outcome<Vec<(u64, Range<u64>)>> {
+    fn entries(&self, dma: Dma, command: &Command) -> CommandResult<Vec<(u64, Range<u64>)>> {
         ensure!(command.in_mod != 0, BadParameter, "no pages were given");
         let input = command.input(dma, command.in_mod as usize * ENTRY)?;
         let mut seen = Extents::default();
@@ -140,7 +140,7 @@ impl Icm {
             }
             let range = range_at(bus, len);
             ensure!(
-                self.holder(&range).is_none() && seen.find(&range).is_none(),
+                self.dma_user(&range).is_none() && seen.find(&range).is_none(),
                 BadParameter,
                 "page {bus:#x} was given to firmware twice"
             );
@@ -150,7 +150,7 @@ impl Icm {
         Ok(entries)
     }
 
-    fn map_firmware(&mut self, dma: Dma, command: &Command) -> Outcome {
+    fn map_firmware(&mut self, dma: Dma, command: &Command) -> CommandResult {
         ensure!(!self.running, BadSystemState, "firmware already runs");
         for (_, bus) in self.entries(dma, command)? {
             self.firmware.insert(bus.start, bus.end - bus.start, 0);
@@ -158,7 +158,7 @@ impl Icm {
         Ok(())
     }
 
-    fn run_firmware(&mut self) -> Outcome {
+    fn run_firmware(&mut self) -> CommandResult {
         ensure!(!self.running, BadSystemState, "firmware already runs");
         let (given, needed) = (self.firmware.bytes / PAGE, self.firmware_size / PAGE);
         ensure!(
@@ -170,7 +170,7 @@ impl Icm {
         Ok(())
     }
 
-    fn unmap_firmware(&mut self) -> Outcome {
+    fn unmap_firmware(&mut self) -> CommandResult {
         ensure!(
             self.aux.bytes == 0,
             BadSystemState,
@@ -180,7 +180,7 @@ impl Icm {
         Ok(())
     }
 
-    fn set_size(&mut self, size: u64) -> Outcome<u64> {
+    fn set_size(&mut self, size: u64) -> CommandResult<u64> {
         ensure!(self.running, BadSystemState, "RUN_FW must come first");
         ensure!(
             self.aux.bytes == 0,
@@ -197,7 +197,7 @@ impl Icm {
         Ok(aux_pages(size))
     }
 
-    fn map_aux(&mut self, dma: Dma, command: &Command) -> Outcome {
+    fn map_aux(&mut self, dma: Dma, command: &Command) -> CommandResult {
         ensure!(
             self.size.is_some(),
             BadSystemState,
@@ -209,7 +209,7 @@ impl Icm {
         Ok(())
     }
 
-    fn unmap_aux(&mut self, open: bool) -> Outcome {
+    fn unmap_aux(&mut self, open: bool) -> CommandResult {
         ensure!(!open, BadSystemState, "CLOSE_HCA must come first");
         ensure!(
             self.mapped.bytes == 0,
@@ -221,7 +221,7 @@ impl Icm {
         Ok(())
     }
 
-    fn map(&mut self, dma: Dma, command: &Command) -> Outcome {
+    fn map(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let size = self.size()?;
         let entries = self.entries(dma, command)?;
         let mut seen = Extents::default();
@@ -251,8 +251,8 @@ impl Icm {
     fn unmap(
         &mut self,
         command: &Command,
-        user: impl Fn(&Range<u64>) -> Option<String>,
-    ) -> Outcome {
+        icm_user: impl Fn(&Range<u64>) -> Option<String>,
+    ) -> CommandResult {
         self.size()?;
         let range = range_at(command.in_param, u64::from(command.in_mod) * PAGE);
         ensure!(
@@ -260,8 +260,8 @@ impl Icm {
             BadParameter,
             "{range:x?} is not whole pages"
         );
-        if let Some(user) = user(&range) {
-            let text = format!("ICM at {:#x} is still needed by {user}", range.start);
+        if let Some(icm_user) = icm_user(&range) {
+            let text = format!("ICM at {:#x} is still needed by {icm_user}", range.start);
             return Err(violation(Status::ResourceBusy, text));
         }
         for bus in self.mapped.remove(&range) {
@@ -276,7 +276,7 @@ impl Icm {
     }
 
     /// The size of ICM, once it is ready for use.
-    pub fn size(&self) -> Outcome<u64> {
+    pub fn size(&self) -> CommandResult<u64> {
         let ready = |&size: &u64| self.aux.bytes / PAGE >= aux_pages(size);
         self.size.filter(ready).ok_or_else(|| {
             violation(
@@ -287,7 +287,7 @@ impl Icm {
     }
 
     /// Fails a command unless `range`, which holds `what`, is mapped.
-    pub fn require(&self, range: &Range<u64>, what: &str) -> Outcome {
+    pub fn require(&self, range: &Range<u64>, what: &str) -> CommandResult {
         self.pieces(range, |_, _| Ok(()))
             .map_err(|text| violation(Status::BadResource, format_args!("{what}: {text}")))
     }
@@ -311,7 +311,7 @@ impl Icm {
     }
 
     /// Names what holds any of these bus addresses.
-    pub fn holder(&self, range: &Range<u64>) -> Option<String> {
+    pub fn dma_user(&self, range: &Range<u64>) -> Option<String> {
         self.areas()
             .into_iter()
             .find(|(area, _)| area.find(range).is_some())
@@ -349,7 +349,7 @@ fn aux_pages(size: u64) -> u64 {
     1 + size.div_ceil(ICM_PER_AUX_PAGE)
 }
 
-impl Store for Icm {
+impl TableMemory for Icm {
     fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String> {
         self.pieces(&range_at(address, data.len() as u64), |bus, piece| {
             dma.read(bus, &mut data[piece]).map_err(|e| e.to_string())

@@ -33,7 +33,7 @@ pub(crate) type Mappings = VecDeque<Mapping>;
 
 /// An address that DMA could not reach.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub(crate) enum Unmapped {
+pub(crate) enum DmaError {
     #[error("address {0:#x} is not mapped")]
     Absent(u64),
     #[error("address {0:#x} is not mapped for writing")]
@@ -52,25 +52,25 @@ enum Access {
 
 /// Access to mapped memory. It borrows from the read lock, so nothing is unmapped under it.
 #[derive(Clone, Copy)]
-pub(crate) struct Dma<'a>(pub &'a Mappings, pub Option<&'a Direct<'a>>);
+pub(crate) struct Dma<'a>(pub &'a Mappings, pub Option<&'a DirectDma<'a>>);
 
 /// Which function of a card carries an access.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Path {
+pub(crate) enum DmaPath {
     Own,
     Direct,
 }
 
 /// What a Data-Direct function with bus mastering reaches, and how many bytes it has carried.
-pub(crate) struct Direct<'a> {
+pub(crate) struct DirectDma<'a> {
     mappings: &'a Mappings,
     pub read: Cell<u64>,
     pub written: Cell<u64>,
 }
 
-impl<'a> Direct<'a> {
-    pub fn new(mappings: &'a Mappings) -> Direct<'a> {
-        Direct {
+impl<'a> DirectDma<'a> {
+    pub fn new(mappings: &'a Mappings) -> DirectDma<'a> {
+        DirectDma {
             mappings,
             read: Cell::new(0),
             written: Cell::new(0),
@@ -86,30 +86,36 @@ impl Dma<'_> {
     #[inline(never)]
     fn direct(
         &self,
-        work: impl FnOnce(Dma) -> Result<(), Unmapped>,
-    ) -> Result<&Direct<'_>, Unmapped> {
-        let direct = self.1.ok_or(Unmapped::NoDirect)?;
+        work: impl FnOnce(Dma) -> Result<(), DmaError>,
+    ) -> Result<&DirectDma<'_>, DmaError> {
+        let direct = self.1.ok_or(DmaError::NoDirect)?;
         work(Dma(direct.mappings, None)).map_err(|error| match error {
-            Unmapped::Absent(iova) => Unmapped::AbsentDirect(iova),
+            DmaError::Absent(iova) => DmaError::AbsentDirect(iova),
             other => other,
         })?;
         Ok(direct)
     }
 
-    pub fn check_on(&self, path: Path, iova: u64, len: usize, write: bool) -> Result<(), Unmapped> {
+    pub fn check_on(
+        &self,
+        path: DmaPath,
+        iova: u64,
+        len: usize,
+        write: bool,
+    ) -> Result<(), DmaError> {
         let check = |dma: Dma| match write {
             true => dma.check_writable(iova, len),
             false => dma.check(iova, len),
         };
         match path {
-            Path::Own => check(*self),
-            Path::Direct => self.direct(check).map(drop),
+            DmaPath::Own => check(*self),
+            DmaPath::Direct => self.direct(check).map(drop),
         }
     }
 
     #[inline]
-    pub fn read_on(&self, path: Path, iova: u64, data: &mut [u8]) -> Result<(), Unmapped> {
-        if path == Path::Own {
+    pub fn read_on(&self, path: DmaPath, iova: u64, data: &mut [u8]) -> Result<(), DmaError> {
+        if path == DmaPath::Own {
             return self.read(iova, data);
         }
         let count = &self.direct(|dma| dma.read(iova, data))?.read;
@@ -118,8 +124,8 @@ impl Dma<'_> {
     }
 
     #[inline]
-    pub fn write_on(&self, path: Path, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
-        if path == Path::Own {
+    pub fn write_on(&self, path: DmaPath, iova: u64, data: &[u8]) -> Result<(), DmaError> {
+        if path == DmaPath::Own {
             return self.write(iova, data);
         }
         let count = &self.direct(|dma| dma.write(iova, data))?.written;
@@ -129,18 +135,18 @@ impl Dma<'_> {
 
     /// The host address of `iova`, and how many bytes its mapping has from there.
     #[inline]
-    fn find(&self, iova: u64, access: Access) -> Result<(*mut u8, usize), Unmapped> {
+    fn find(&self, iova: u64, access: Access) -> Result<(*mut u8, usize), DmaError> {
         let after = self.0.partition_point(|mapping| mapping.iova <= iova);
         let mapping = self
             .0
             .get(after.wrapping_sub(1))
-            .ok_or(Unmapped::Absent(iova))?;
+            .ok_or(DmaError::Absent(iova))?;
         let offset = iova - mapping.iova;
         if offset >= mapping.len {
-            return Err(Unmapped::Absent(iova));
+            return Err(DmaError::Absent(iova));
         }
         if access == Access::Write && !mapping.writable {
-            return Err(Unmapped::ReadOnly(iova));
+            return Err(DmaError::ReadOnly(iova));
         }
         Ok((
             mapping.host.as_ptr().wrapping_add(offset as usize),
@@ -156,12 +162,12 @@ impl Dma<'_> {
         len: usize,
         access: Access,
         mut visit: impl FnMut(*mut u8, usize, usize),
-    ) -> Result<(), Unmapped> {
+    ) -> Result<(), DmaError> {
         let mut done = 0;
         while done < len {
             let next = iova
                 .checked_add(done as u64)
-                .ok_or(Unmapped::Absent(iova))?;
+                .ok_or(DmaError::Absent(iova))?;
             let (host, room) = self.find(next, access)?;
             let piece = room.min(len - done);
             visit(host, done, piece);
@@ -174,16 +180,16 @@ impl Dma<'_> {
         NonNull::new(self.find(iova, Access::Read).ok()?.0)
     }
 
-    pub fn check(&self, iova: u64, len: usize) -> Result<(), Unmapped> {
+    pub fn check(&self, iova: u64, len: usize) -> Result<(), DmaError> {
         self.pieces(iova, len, Access::Read, |_, _, _| ())
     }
 
-    pub fn check_writable(&self, iova: u64, len: usize) -> Result<(), Unmapped> {
+    pub fn check_writable(&self, iova: u64, len: usize) -> Result<(), DmaError> {
         self.pieces(iova, len, Access::Write, |_, _, _| ())
     }
 
     #[inline]
-    pub fn read(&self, iova: u64, data: &mut [u8]) -> Result<(), Unmapped> {
+    pub fn read(&self, iova: u64, data: &mut [u8]) -> Result<(), DmaError> {
         self.pieces(iova, data.len(), Access::Read, |host, at, len| {
             // SAFETY: the piece lies inside a mapping, which `Iommu::map`'s caller keeps valid
             // while we hold the read lock, and inside `data`, which is the model's own memory.
@@ -192,7 +198,7 @@ impl Dma<'_> {
     }
 
     #[inline]
-    pub fn write(&self, iova: u64, data: &[u8]) -> Result<(), Unmapped> {
+    pub fn write(&self, iova: u64, data: &[u8]) -> Result<(), DmaError> {
         self.pieces(iova, data.len(), Access::Write, |host, at, len| {
             // SAFETY: as in `read`.
             unsafe { ptr::copy_nonoverlapping(data.as_ptr().add(at), host, len) }
@@ -200,7 +206,7 @@ impl Dma<'_> {
     }
 
     #[inline]
-    fn word(&self, iova: u64, access: Access) -> Result<&AtomicU32, Unmapped> {
+    fn word(&self, iova: u64, access: Access) -> Result<&AtomicU32, DmaError> {
         let (host, _) = self.find(iova & !3, access)?;
         // SAFETY: mappings are whole pages on both sides, so the word is aligned and inside one.
         // It stays valid while we hold the read lock, which outlives `self`.
@@ -209,7 +215,7 @@ impl Dma<'_> {
 
     /// Reads an aligned big-endian word that another thread publishes, before what it covers.
     #[inline]
-    pub fn acquire(&self, iova: u64) -> Result<u32, Unmapped> {
+    pub fn load_acquire(&self, iova: u64) -> Result<u32, DmaError> {
         Ok(u32::from_be(
             self.word(iova, Access::Read)?.load(Ordering::Acquire),
         ))
@@ -217,7 +223,7 @@ impl Dma<'_> {
 
     /// Writes an aligned entry. Its last word, which hands it over, is released last.
     #[inline]
-    pub fn publish<const N: usize>(&self, iova: u64, entry: &[u8; N]) -> Result<(), Unmapped> {
+    pub fn publish<const N: usize>(&self, iova: u64, entry: &[u8; N]) -> Result<(), DmaError> {
         self.write(iova, &entry[..N - 4])?;
         self.word(iova + N as u64 - 4, Access::Write)?
             .store(u32::from_ne_bytes(array(entry, N - 4)), Ordering::Release);

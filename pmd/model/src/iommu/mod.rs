@@ -25,7 +25,7 @@ pub(crate) trait AttachedFunction: Send + Sync {
     fn unmapped(&self, iommu: &Iommu, range: &Range<u64>);
 }
 
-struct Domain {
+struct AddressSpace {
     ranges: Vec<RangeInclusive<u64>>,
     max_mappings: usize,
     /// A model holds the read lock for as long as it may do DMA.
@@ -35,7 +35,7 @@ struct Domain {
 
 /// A DMA address space with the rules of VFIO's type1 container. Clones share it.
 #[derive(Clone)]
-pub struct Iommu(Arc<Domain>);
+pub struct Iommu(Arc<AddressSpace>);
 
 impl Iommu {
     /// 48 bits of addresses, without x86's interrupt window.
@@ -54,7 +54,7 @@ impl Iommu {
     }
 
     fn with_limits(ranges: Vec<RangeInclusive<u64>>, max_mappings: usize) -> Iommu {
-        Iommu(Arc::new(Domain {
+        Iommu(Arc::new(AddressSpace {
             ranges,
             max_mappings,
             mappings: RwLock::default(),
@@ -192,7 +192,7 @@ impl Iommu {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn enrol(&self, function: Weak<dyn AttachedFunction>) {
+    pub(crate) fn add_function(&self, function: Weak<dyn AttachedFunction>) {
         let mut functions = self
             .0
             .functions
@@ -243,11 +243,11 @@ mod tests {
         let mut page = Page([7; PAGE as usize]);
         let iommu = Iommu::unlimited();
         // SAFETY: the page outlives the address space, and no reference to it is held.
-        unsafe { iommu.map_read_only(0, NonNull::from(&mut page).cast(), 4096) }.unwrap();
+        unsafe { iommu.map_read_only(0, NonNull::from(&mut page).address_type(), 4096) }.unwrap();
         let mappings = iommu.mappings();
         let dma = Dma(&mappings, None);
-        assert_eq!(dma.acquire(0).unwrap(), 0x0707_0707);
-        assert!(matches!(dma.write(0, &[1]), Err(Unmapped::ReadOnly(0))));
+        assert_eq!(dma.load_acquire(0).unwrap(), 0x0707_0707);
+        assert!(matches!(dma.write(0, &[1]), Err(DmaError::ReadOnly(0))));
         assert!(dma.publish(0, &[1; 64]).is_err());
         assert_eq!(page.0, [7; PAGE as usize]);
     }

@@ -59,22 +59,22 @@ const FLAGS: u64 = 1 << 15 | 1 << 32 | 1 << 34 | 1 << 40 | 3 << 41 | 1 << 48 | 3
 const MORE_FLAGS: u32 = 1 << 16 | 3 << 18;
 
 /// A mailbox that is being filled.
-pub struct Answer(pub Vec<u8>);
+pub struct Mailbox(pub Vec<u8>);
 
-impl Answer {
-    pub fn new() -> Answer {
-        Answer(vec![0; 0x100])
+impl Mailbox {
+    pub fn new() -> Mailbox {
+        Mailbox(vec![0; 0x100])
     }
 
     /// Stores a big-endian number of `len` bytes.
-    pub fn put(mut self, at: usize, len: usize, value: impl Into<u64>) -> Answer {
+    pub fn put(mut self, at: usize, len: usize, value: impl Into<u64>) -> Mailbox {
         self.0[at..at + len].copy_from_slice(&value.into().to_be_bytes()[8 - len..]);
         self
     }
 }
 
-pub fn firmware() -> Answer {
-    Answer::new()
+pub fn query_fw() -> Mailbox {
+    Mailbox::new()
         .put(0x00, 2, FIRMWARE_PAGES)
         // Version 2.42.5000, with its last part in the middle.
         .put(0x02, 2, 2_u16)
@@ -88,30 +88,30 @@ pub fn firmware() -> Answer {
         .put(0x38, 4, ERROR_WORDS)
 }
 
-pub fn adapter() -> Answer {
-    let mut answer = Answer::new();
+pub fn query_adapter() -> Mailbox {
+    let mut reply = Mailbox::new();
     // The board's name has each word reversed.
-    for (word, text) in answer.0[0xf0..]
+    for (word, text) in reply.0[0xf0..]
         .chunks_mut(4)
         .zip(b"MODEL_CX3\0\0\0".chunks(4))
     {
         word.copy_from_slice(text);
         word.reverse();
     }
-    answer
+    reply
 }
 
 /// Both ports report the transport checksum in a bit, and IPOK for any IP packet.
-pub fn configuration() -> Answer {
-    Answer::new().put(0x83, 1, 0x33_u8)
+pub fn config_dev() -> Mailbox {
+    Mailbox::new().put(0x83, 1, 0x33_u8)
 }
 
 /// What INIT_HCA was given, with the core clock in MHz.
-pub fn hca(parameters: &[u8]) -> Answer {
-    Answer(parameters.to_vec()).put(0x0c, 2, 427_u16)
+pub fn query_hca(parameters: &[u8]) -> Mailbox {
+    Mailbox(parameters.to_vec()).put(0x0c, 2, 427_u16)
 }
 
-pub fn device() -> Answer {
+pub fn query_dev_cap() -> Mailbox {
     let bytes = [
         (0x10, LOG_MAX_WQES),
         (0x11, LOG_MAX_WQES),
@@ -171,14 +171,14 @@ pub fn device() -> Answer {
         (0x90, mtt::ENTRY),
         (0x92, MPTS.entry),
     ];
-    let mut answer = Answer::new();
+    let mut reply = Mailbox::new();
     for (at, value) in bytes {
-        answer = answer.put(at, 1, value);
+        reply = reply.put(at, 1, value);
     }
     for (at, value) in sizes {
-        answer = answer.put(at, 2, value);
+        reply = reply.put(at, 2, value);
     }
-    answer
+    reply
         .put(0x40, 8, FLAGS)
         .put(0x68, 4, COUNTERS as u64)
         .put(0x70, 4, MORE_FLAGS)

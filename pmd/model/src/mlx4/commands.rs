@@ -1,6 +1,8 @@
 //! Firmware: takes a command from the register and passes it to the part that it concerns.
 
-use super::caps::{self, Answer};
+use super::caps::{self, Mailbox};
+use super::eq;
+use super::eth_port::{port_index, query_port};
 use super::hca::Hca;
 use super::layout::eqe;
 use super::opcodes::{
@@ -13,10 +15,9 @@ use super::opcodes::{
 };
 use super::state::Mlx4;
 use super::tables::{self, Tables};
-use super::{eq, ethernet};
 use crate::device::Host;
-use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
-use crate::icm::keys::{Paging, mpt};
+use crate::icm::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
+use crate::icm::mpt_table::{Paging, mpt};
 use crate::icm::space::{self, Icm};
 use crate::layout::{Field, be16};
 
@@ -32,34 +33,34 @@ const RESET_COUNTER: u32 = 1 << 31;
 /// In an MPT entry: the logarithm of its page size.
 const ENTITY_SIZE: Field = Field::new(0x38, &[31, 0]);
 
-fn check_page_size(input: &[u8]) -> Outcome {
+fn check_page_size(input: &[u8]) -> CommandResult {
     match input[3] == 0 && input.iter().skip(4).chain(&input[..2]).all(|&b| b == 0) {
         true => Ok(()),
         false => Err(not_modelled("any setting but pages of 4 KiB")),
     }
 }
 
-fn guid([a, b, c, d, e, f]: [u8; 6]) -> Answer {
-    Answer::new()
+fn guid([a, b, c, d, e, f]: [u8; 6]) -> Mailbox {
+    Mailbox::new()
         .put(0x14, 4, u32::from_be_bytes([a, b, c, 0xff]))
         .put(0x1c, 4, u32::from_be_bytes([0xfe, d, e, f]))
 }
 
 pub fn serve_command(dev: &mut Mlx4, host: &mut Host) -> bool {
-    let Some(taken) = dev.registers.take(host) else {
+    let Some(posted_command) = dev.registers.take(host) else {
         return false;
     };
-    let opcode = taken.command.opcode;
+    let opcode = posted_command.command.opcode;
     let name = command_name(opcode).map_or_else(|| format!("command {opcode:#x}"), str::to_owned);
-    let runs = taken.injected.is_none();
-    let outcome = runs.then(|| execute(dev, host, taken.command));
-    if let Some(done) = dev.registers.finish(host, &taken, &name, outcome) {
+    let runs = posted_command.injected.is_none();
+    let outcome = runs.then(|| execute(dev, host, posted_command.command));
+    if let Some(done) = dev.registers.finish(host, &posted_command, &name, outcome) {
         let mut event = eq::event(eq::COMMAND);
         eqe::token.set(&mut event, done.token.into());
         eqe::status.set(&mut event, done.status.into());
         eqe::output.set64(&mut event, done.out_param);
         let hca = dev.hca.as_mut();
-        if !hca.is_some_and(|hca| hca.eqs.announce(host, event)) {
+        if !hca.is_some_and(|hca| hca.eqs.post_async(host, event)) {
             let text = format_args!("{name} asked for an event, and no EQ is mapped for it");
             host.report.violation(text);
         }
@@ -67,7 +68,7 @@ pub fn serve_command(dev: &mut Mlx4, host: &mut Host) -> bool {
     true
 }
 
-fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> Outcome<u64> {
+fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResult<u64> {
     let (dma, Command { opcode, op_mod, .. }) = (host.dma, command);
     if command_name(opcode).is_none() {
         return Err(not_modelled("the whole command"));
@@ -80,8 +81,8 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> Outcome<u64
         command.in_param = rounded.unwrap_or(u64::MAX);
     }
     let (command, hca) = (&command, dev.hca.as_deref());
-    let user = |range: &_| hca?.user(range);
-    if let Some(outcome) = dev.icm.execute(dma, command, hca.is_some(), user) {
+    let icm_user = |range: &_| hca?.icm_user(range);
+    if let Some(outcome) = dev.icm.execute(dma, command, hca.is_some(), icm_user) {
         return outcome;
     }
     ensure!(
@@ -89,19 +90,19 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> Outcome<u64
         BadSystemState,
         "RUN_FW must come first"
     );
-    let answer = |answer: Answer| command.output(dma, &answer.0);
+    let reply = |reply: Mailbox| command.output(dma, &reply.0);
     match opcode {
-        QUERY_FW => answer(caps::firmware()),
-        QUERY_DEV_CAP => answer(caps::device()),
-        QUERY_ADAPTER => answer(caps::adapter()),
-        CONFIG_DEV => answer(caps::configuration()),
+        QUERY_FW => reply(caps::query_fw()),
+        QUERY_DEV_CAP => reply(caps::query_dev_cap()),
+        QUERY_ADAPTER => reply(caps::query_adapter()),
+        CONFIG_DEV => reply(caps::config_dev()),
         QUERY_PORT => {
-            let port = ethernet::index(command.in_mod)?;
+            let port = port_index(command.in_mod)?;
             let up = hca.is_some_and(|hca| hca.ports[port].link_up);
-            command.output(dma, &ethernet::describe(dev.macs[port], up, dev.infiniband))
+            command.output(dma, &query_port(dev.macs[port], up, dev.infiniband))
         }
         MOD_STAT_CFG if op_mod == 0 => check_page_size(&command.input(dma, 0x100)?),
-        MOD_STAT_CFG => answer(guid(dev.macs[ethernet::index(command.in_mod >> 8)?])),
+        MOD_STAT_CFG => reply(guid(dev.macs[port_index(command.in_mod >> 8)?])),
         // The model keeps no copy of a key's translations, and never ails unless it is dead.
         NOP | SYNC_TPT | HW_HEALTH_CHECK => Ok(()),
         INIT_HCA => {
@@ -116,7 +117,7 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> Outcome<u64
             if opcode != CLOSE_HCA {
                 return execute_on_hca(hca, host, &dev.icm, command);
             }
-            dev.abandoned.extend(hca.leftovers());
+            dev.leaked_at_close.extend(hca.leftovers());
             dev.hca = None;
             Ok(())
         }
@@ -124,7 +125,12 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> Outcome<u64
     .map(|()| 0)
 }
 
-fn execute_on_hca(hca: &mut Hca, host: &mut Host, icm: &Icm, command: &Command) -> Outcome<u64> {
+fn execute_on_hca(
+    hca: &mut Hca,
+    host: &mut Host,
+    icm: &Icm,
+    command: &Command,
+) -> CommandResult<u64> {
     let dma = host.dma;
     match command.opcode {
         SW2HW_MPT => hca.keys.enable(hca.tables.mtt(icm, dma), command, |entry| {
@@ -133,7 +139,7 @@ fn execute_on_hca(hca: &mut Hca, host: &mut Host, icm: &Icm, command: &Command) 
                 table_offset: mpt::mtt_address.get64(entry),
             })
         }),
-        QUERY_HCA => command.output(dma, &caps::hca(&hca.tables.parameters).0),
+        QUERY_HCA => command.output(dma, &caps::query_hca(&hca.tables.parameters).0),
         HW2SW_MPT => hca.keys.disable(dma, command),
         MAP_EQ => hca.eqs.map(command),
         SW2HW_EQ => hca.eqs.create(dma, icm, command, &hca.tables),
@@ -170,7 +176,7 @@ fn execute_on_hca(hca: &mut Hca, host: &mut Host, icm: &Icm, command: &Command) 
         }
         QP_FLOW_STEERING_DETACH => hca.steering.rules()?.detach(command.in_param),
         MAD_IFC => {
-            ethernet::index(command.in_mod)?;
+            port_index(command.in_mod)?;
             let mut packet = command.input(dma, MAD_SIZE)?;
             if packet[..4] != MAD_GET || be16(&packet, 16) != PORT_INFO {
                 return Err(not_modelled("any packet but a query of PortInfo"));
@@ -193,7 +199,7 @@ fn execute_on_hca(hca: &mut Hca, host: &mut Host, icm: &Icm, command: &Command) 
             }
             Ok(())
         }
-        _ => hca.ports[ethernet::index(command.in_mod & 0xff)?].execute(dma, command),
+        _ => hca.ports[port_index(command.in_mod & 0xff)?].execute(dma, command),
     }
     .map(|()| 0)
 }

@@ -3,19 +3,19 @@
 use super::caps;
 use super::eq::{self, EqTable};
 use super::layout::{cq_context as context, cqe, eqe};
-use super::ring::{Entries, Entry, Ring};
+use super::ring::{Entry, OwnerRing, Ring};
 use super::tables::{Object, Tables};
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::icm::command::{Command, Outcome, ensure, reject_stray_bits};
+use crate::icm::command::{Command, CommandResult, ensure, reject_reserved_bits};
 use crate::icm::space::Icm;
 use crate::icm::table::ObjectTable;
 use crate::iommu::dma::Dma;
 
-pub const LENGTH_ERROR: u8 = 0x01;
-pub const OPERATION_ERROR: u8 = 0x02;
-pub const PROTECTION_ERROR: u8 = 0x04;
-pub const FLUSHED: u8 = 0x05;
+pub const LOCAL_LENGTH_ERR: u8 = 0x01;
+pub const LOCAL_QP_OP_ERR: u8 = 0x02;
+pub const LOCAL_PROT_ERR: u8 = 0x04;
+pub const WR_FLUSH_ERR: u8 = 0x05;
 const ERROR: u32 = 0x1e;
 /// The syndromes of a CQ's error event.
 const OVERRUN: u32 = 1;
@@ -23,15 +23,15 @@ const UNREACHABLE: u32 = 2;
 
 pub struct Cq {
     cqn: u32,
-    pub entries: Entries,
+    pub entries: OwnerRing,
     pub uar: u32,
     pub eqn: u32,
     /// The address of its consumer index, and the last value that was read there.
-    pub record: u64,
+    pub doorbell_record: u64,
     consumed: u32,
     may_overrun: bool,
     armed: bool,
-    broken: bool,
+    failed: bool,
 }
 
 /// The CQs that the card owns, by CQN.
@@ -56,14 +56,17 @@ pub fn in_error(mut entry: Entry, (syndrome, vendor): (u8, u8)) -> Entry {
 impl Cq {
     #[inline]
     pub fn push(&mut self, host: &mut Host, eqs: &mut EqTable, entry: Entry) {
-        if self.broken {
+        if self.failed {
             return;
         }
-        if std::mem::take(&mut host.faults.overrun) {
-            return self.give_up(host, eqs, OVERRUN);
+        if std::mem::take(&mut host.faults.cq_overrun) {
+            return self.enter_error_state(host, eqs, OVERRUN);
         }
         if self.is_full() {
-            self.consumed = host.dma.acquire(self.record).unwrap_or(self.consumed);
+            self.consumed = host
+                .dma
+                .load_acquire(self.doorbell_record)
+                .unwrap_or(self.consumed);
             if self.is_full() {
                 let text = format!("it overran, at consumer index {:#x}", self.consumed);
                 return self.fail(host, eqs, OVERRUN, text);
@@ -78,23 +81,23 @@ impl Cq {
 
     #[inline]
     fn is_full(&self) -> bool {
-        self.entries.ahead_of(self.consumed) >= self.entries.size() && !self.may_overrun
+        self.entries.unread_from(self.consumed) >= self.entries.size() && !self.may_overrun
     }
 
     #[cold]
     fn fail(&mut self, host: &mut Host, eqs: &mut EqTable, syndrome: u32, text: String) {
         let name = Object::Cq(self.cqn);
         host.report.violation(format_args!("{name}: {text}"));
-        self.give_up(host, eqs, syndrome);
+        self.enter_error_state(host, eqs, syndrome);
     }
 
     #[cold]
-    fn give_up(&mut self, host: &mut Host, eqs: &mut EqTable, syndrome: u32) {
-        self.broken = true;
+    fn enter_error_state(&mut self, host: &mut Host, eqs: &mut EqTable, syndrome: u32) {
+        self.failed = true;
         let mut event = eq::event(eq::CQ_ERROR);
         eqe::queue.set(&mut event, self.cqn);
         eqe::status.set(&mut event, syndrome);
-        eqs.announce(host, event);
+        eqs.post_async(host, event);
     }
 
     fn notify(&mut self, host: &mut Host, eqs: &mut EqTable) {
@@ -106,14 +109,14 @@ impl Cq {
 
     pub fn arm(&mut self, host: &mut Host, eqs: &mut EqTable, consumer: u32) {
         self.armed = true;
-        if self.entries.ahead_of(consumer) != 0 {
+        if self.entries.unread_from(consumer) != 0 {
             self.notify(host, eqs);
         }
     }
 }
 
 /// Fails a command unless a doorbell record of `len` bytes can lie at this address.
-pub fn require_record(dma: Dma, address: u64, len: usize) -> Outcome {
+pub fn check_doorbell_record(dma: Dma, address: u64, len: usize) -> CommandResult {
     ensure!(
         address.is_multiple_of(len as u64),
         BadParameter,
@@ -130,7 +133,7 @@ impl CqTable {
         command: &Command,
         tables: &Tables,
         eqs: &EqTable,
-    ) -> Outcome {
+    ) -> CommandResult {
         let cqn = command.in_mod;
         tables.require(icm, Object::Cq(cqn))?;
         ensure!(
@@ -139,7 +142,7 @@ impl CqTable {
             "the card already owns CQ {cqn:#x}"
         );
         let input = command.input(dma, context::SIZE)?;
-        reject_stray_bits(&context::LAYOUT, &input)?;
+        reject_reserved_bits(&context::LAYOUT, &input)?;
         let [uar, eqn, log_size] =
             [context::uar, context::eqn, context::log_size].map(|field| field.get(&input));
         tables.require_uar(uar)?;
@@ -149,27 +152,31 @@ impl CqTable {
             LimitExceeded,
             "a CQ cannot have 2^{log_size} entries"
         );
-        let record = context::record.get64(&input);
-        require_record(dma, record, 8)?;
-        let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
+        let doorbell_record = context::db_rec_addr.get64(&input);
+        check_doorbell_record(dma, doorbell_record, 8)?;
+        let fields = [
+            context::log_page_size,
+            context::mtt_base_addr_h,
+            context::mtt_base_addr_l,
+        ];
         let slot = tables.cqe_size;
         let ring = Ring::new(tables.mtt(icm, dma), &input, fields, slot << log_size)?;
         let cq = Cq {
             cqn,
-            entries: Entries::new(dma, ring, log_size, slot)?,
+            entries: OwnerRing::new(dma, ring, log_size, slot)?,
             uar,
             eqn,
-            record,
+            doorbell_record,
             consumed: 0,
             may_overrun: context::overrun_ignore.is_set(&input),
             armed: false,
-            broken: false,
+            failed: false,
         };
         self.insert(cqn, cq);
         Ok(())
     }
 
-    pub fn require(&self, cqn: u32) -> Outcome {
+    pub fn require(&self, cqn: u32) -> CommandResult {
         ensure!(
             self.contains_key(&cqn),
             BadResourceState,
@@ -179,9 +186,9 @@ impl CqTable {
     }
 
     /// The settings are upper bounds on delay, so a card without timing meets any of them.
-    pub fn modify(&self, dma: Dma, command: &Command) -> Outcome {
+    pub fn modify(&self, dma: Dma, command: &Command) -> CommandResult {
         self.require(command.in_mod)?;
-        reject_stray_bits(&context::LAYOUT, &command.input(dma, context::SIZE)?)
+        reject_reserved_bits(&context::LAYOUT, &command.input(dma, context::SIZE)?)
     }
 
     pub fn destroy(
@@ -191,7 +198,7 @@ impl CqTable {
         cqn: u32,
         used_by_qp: bool,
         tables: &Tables,
-    ) -> Outcome {
+    ) -> CommandResult {
         self.require(cqn)?;
         ensure!(
             !used_by_qp,
@@ -200,7 +207,9 @@ impl CqTable {
         );
         if let Some(cq) = self.remove(&cqn) {
             let mtt = tables.mtt(icm, host.dma);
-            cq.entries.ring.retire(mtt, host.report, Object::Cq(cqn));
+            cq.entries
+                .ring
+                .check_mtt_unchanged(mtt, host.report, Object::Cq(cqn));
         }
         Ok(())
     }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::caps;
 use super::layout::{eq_context as context, eqe};
-use super::ring::{Entries, Entry, Ring};
+use super::ring::{Entry, OwnerRing, Ring};
 use super::tables::{Object, Tables};
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::icm::command::{Command, Outcome, ensure, reject_stray_bits};
+use crate::icm::command::{Command, CommandResult, ensure, reject_reserved_bits};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 
@@ -24,7 +24,7 @@ const ALWAYS_ARMED: u32 = 11;
 const TOP_BIT: u32 = 1 << 31;
 
 pub struct Eq {
-    pub entries: Entries,
+    pub entries: OwnerRing,
     consumed: u32,
     state: u32,
     vector: u32,
@@ -46,7 +46,7 @@ pub fn event(kind: u32) -> Entry {
 
 impl Eq {
     fn fire(&mut self, host: &mut Host) {
-        if self.state != FIRED && self.entries.ahead_of(self.consumed) != 0 {
+        if self.state != FIRED && self.entries.unread_from(self.consumed) != 0 {
             host.interrupts |= 1 << self.vector;
             if self.state == ARMED {
                 self.state = FIRED;
@@ -60,7 +60,7 @@ impl EqTable {
         let Some(eq) = self.queues.get_mut(&eqn).filter(|_| host.bus_master) else {
             return;
         };
-        if eq.entries.ahead_of(eq.consumed) >= eq.entries.size() && !eq.may_overrun {
+        if eq.entries.unread_from(eq.consumed) >= eq.entries.size() && !eq.may_overrun {
             return host.report.violation(format_args!("EQ {eqn:#x} overran"));
         }
         match eq.entries.push(host, Statement::Event, entry) {
@@ -70,15 +70,20 @@ impl EqTable {
     }
 
     /// Posts an event to the EQ that is mapped for its type. False if there is none.
-    pub fn announce(&mut self, host: &mut Host, entry: Entry) -> bool {
+    pub fn post_async(&mut self, host: &mut Host, entry: Entry) -> bool {
         let eqn = self.mapped.get(&eqe::kind.get(&entry)).copied();
         eqn.map(|eqn| self.post(host, eqn, entry)).is_some()
     }
 
-    pub fn report_consumed(&mut self, host: &mut Host, eqn: u32, word: u32) -> Result<(), String> {
+    pub fn update_consumer_index(
+        &mut self,
+        host: &mut Host,
+        eqn: u32,
+        word: u32,
+    ) -> Result<(), String> {
         let eq = self.queues.get_mut(&eqn);
         let eq = eq.ok_or_else(|| format!("a doorbell names EQ {eqn:#x}, which does not exist"))?;
-        if eq.entries.ahead_of(word) > eq.entries.size() && !eq.may_overrun {
+        if eq.entries.unread_from(word) > eq.entries.size() && !eq.may_overrun {
             return Err(format!("EQ {eqn:#x} cannot have consumer index {word:#x}"));
         }
         eq.consumed = word;
@@ -91,7 +96,7 @@ impl EqTable {
         Ok(())
     }
 
-    pub fn require(&self, eqn: u32) -> Outcome {
+    pub fn require(&self, eqn: u32) -> CommandResult {
         ensure!(
             self.queues.contains_key(&eqn),
             BadResourceState,
@@ -100,7 +105,7 @@ impl EqTable {
         Ok(())
     }
 
-    pub fn map(&mut self, command: &Command) -> Outcome {
+    pub fn map(&mut self, command: &Command) -> CommandResult {
         let eqn = command.in_mod & !TOP_BIT;
         self.require(eqn)?;
         for kind in (0..64).filter(|kind| command.in_param >> kind & 1 != 0) {
@@ -113,7 +118,13 @@ impl EqTable {
         Ok(())
     }
 
-    pub fn create(&mut self, dma: Dma, icm: &Icm, command: &Command, tables: &Tables) -> Outcome {
+    pub fn create(
+        &mut self,
+        dma: Dma,
+        icm: &Icm,
+        command: &Command,
+        tables: &Tables,
+    ) -> CommandResult {
         let eqn = command.in_mod;
         tables.require(icm, Object::Eq(eqn))?;
         ensure!(
@@ -122,7 +133,7 @@ impl EqTable {
             "the card already owns EQ {eqn:#x}"
         );
         let input = command.input(dma, context::SIZE)?;
-        reject_stray_bits(&context::LAYOUT, &input)?;
+        reject_reserved_bits(&context::LAYOUT, &input)?;
         let [state, vector, log_size] =
             [context::state, context::vector, context::log_size].map(|field| field.get(&input));
         ensure!(
@@ -140,11 +151,15 @@ impl EqTable {
             LimitExceeded,
             "an EQ cannot have 2^{log_size} entries"
         );
-        let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
+        let fields = [
+            context::log_page_size,
+            context::mtt_base_addr_h,
+            context::mtt_base_addr_l,
+        ];
         let slot = tables.eqe_size;
         let ring = Ring::new(tables.mtt(icm, dma), &input, fields, slot << log_size)?;
         let eq = Eq {
-            entries: Entries::new(dma, ring, log_size, slot)?,
+            entries: OwnerRing::new(dma, ring, log_size, slot)?,
             consumed: 0,
             state,
             vector,
@@ -161,7 +176,7 @@ impl EqTable {
         eqn: u32,
         used_by_cq: bool,
         tables: &Tables,
-    ) -> Outcome {
+    ) -> CommandResult {
         self.require(eqn)?;
         ensure!(!used_by_cq, ResourceBusy, "a CQ still names EQ {eqn:#x}");
         ensure!(
@@ -171,7 +186,9 @@ impl EqTable {
         );
         if let Some(eq) = self.queues.remove(&eqn) {
             let mtt = tables.mtt(icm, host.dma);
-            eq.entries.ring.retire(mtt, host.report, Object::Eq(eqn));
+            eq.entries
+                .ring
+                .check_mtt_unchanged(mtt, host.report, Object::Eq(eqn));
         }
         Ok(())
     }

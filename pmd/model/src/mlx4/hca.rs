@@ -5,20 +5,20 @@ use std::ops::Range;
 use super::caps::{self, PORTS};
 use super::cq::CqTable;
 use super::eq::EqTable;
-use super::ethernet::Ethernet;
+use super::eth_port::EthPort;
 use super::qp::QpTable;
 use super::ring::Ring;
 use super::sq::SqTable;
-use super::statistics::Traffic;
+use super::statistics::TrafficCounter;
 use super::steering::Steering;
-use super::steering::target::Target;
+use super::steering::destination::Destination;
 use super::tables::{Object, Tables};
-use crate::icm::keys::Keys;
+use crate::icm::mpt_table::MptTable;
 
 /// Everything that lives between INIT_HCA and CLOSE_HCA.
 pub struct Hca {
     pub tables: Tables,
-    pub keys: Keys,
+    pub keys: MptTable,
     pub eqs: EqTable,
     pub cqs: CqTable,
 
@@ -27,18 +27,18 @@ pub struct Hca {
     pub sqs: SqTable,
 
     pub steering: Steering,
-    pub ports: [Ethernet; PORTS],
-    pub traffic: [Traffic; caps::COUNTERS],
+    pub ports: [EthPort; PORTS],
+    pub traffic: [TrafficCounter; caps::COUNTERS],
     /// Buffers that are kept so that the packet path does not allocate.
     pub frame: Vec<u8>,
     pub stored: Vec<u8>,
-    pub targets: Vec<Target>,
+    pub destinations: Vec<Destination>,
 }
 
 impl Hca {
     pub fn new(tables: Tables) -> Hca {
         Hca {
-            keys: Keys::new(tables.key_geometry()),
+            keys: MptTable::new(tables.mpt_geometry()),
             eqs: EqTable::default(),
             cqs: CqTable::default(),
             qps: QpTable::default(),
@@ -46,10 +46,10 @@ impl Hca {
 
             steering: Steering::new(&tables),
             ports: Default::default(),
-            traffic: [Traffic::default(); caps::COUNTERS],
+            traffic: [TrafficCounter::default(); caps::COUNTERS],
             frame: Vec::new(),
             stored: Vec::new(),
-            targets: Vec::new(),
+            destinations: Vec::new(),
             tables,
         }
     }
@@ -68,13 +68,13 @@ impl Hca {
     }
 
     /// Names what needs any of this range of ICM.
-    pub fn user(&self, range: &Range<u64>) -> Option<String> {
+    pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let queue = self.queues().find(|&(object, ring)| {
-            self.tables.holds(object, range) || ring.is_some_and(|ring| ring.is_listed_in(range))
+            self.tables.holds(object, range) || ring.is_some_and(|ring| ring.has_mtt_in(range))
         });
         queue
             .map(|(object, _)| object.to_string())
-            .or_else(|| self.keys.user(range))
+            .or_else(|| self.keys.icm_user(range))
             .or_else(|| self.tables.reserves(range).then(|| "firmware".to_owned()))
     }
 
@@ -88,11 +88,16 @@ impl Hca {
     }
 
     /// Names a queue whose doorbell record lies at one of these bus addresses.
-    pub(super) fn record_holder(&self, range: &Range<u64>) -> Option<String> {
-        let cqs = self.cqs.iter().map(|(&n, cq)| (Object::Cq(n), cq.record));
+    pub(super) fn doorbell_record_user(&self, range: &Range<u64>) -> Option<String> {
+        let cqs = self
+            .cqs
+            .iter()
+            .map(|(&n, cq)| (Object::Cq(n), cq.doorbell_record));
         let qps = self.qps.iter();
-        let qps = qps.filter_map(|(&n, qp)| Some((Object::Qp(n), qp.rq.as_ref()?.record)));
-        let (queue, _) = cqs.chain(qps).find(|(_, record)| range.contains(record))?;
+        let qps = qps.filter_map(|(&n, qp)| Some((Object::Qp(n), qp.rq.as_ref()?.doorbell_record)));
+        let (queue, _) = cqs
+            .chain(qps)
+            .find(|(_, doorbell_record)| range.contains(doorbell_record))?;
         Some(queue.to_string())
     }
 }

@@ -40,8 +40,8 @@ layout! {
         max_count @ 0x10[15:0],
         vector @ 0x14[9:0],
         log_page_size @ 0x18[29:24],
-        mtt_high @ 0x18[7:0],
-        mtt_low @ 0x1c[31:0],
+        mtt_base_addr_h @ 0x18[7:0],
+        mtt_base_addr_l @ 0x1c[31:0],
     };
     /// `mlx4_eqe`
     eqe[0x20] {
@@ -62,9 +62,9 @@ layout! {
         max_count @ 0x10[15:0],
         eqn @ 0x14[8:0],
         log_page_size @ 0x18[29:24],
-        mtt_high @ 0x18[7:0],
-        mtt_low @ 0x1c[31:0],
-        record @ 0x38[63:0],
+        mtt_base_addr_h @ 0x18[7:0],
+        mtt_base_addr_l @ 0x1c[31:0],
+        db_rec_addr @ 0x38[63:0],
     };
     cq_doorbell[8] {
         request @ 0x00[25:24],
@@ -86,7 +86,7 @@ layout! {
         ipv4_fragment @ 0x10[23],
         ipv4 @ 0x10[22],
         ipv6_fragment @ 0x10[12],
-        transport_ok @ 0x10[2],
+        l4_csum @ 0x10[2],
         byte_count @ 0x14[31:0],
         wqe_index @ 0x18[31:16],
         checksum @ 0x18[15:0],
@@ -111,12 +111,12 @@ layout! {
         reserved_key @ 0x08[4],
         uar @ 0x0c[23:0],
         qpn @ 0x10[23:0],
-        refuses_own_multicast @ 0x18[25],
-        source_is_counter @ 0x18[23],
+        src_check_mc_lb @ 0x18[25],
+        src_check_if_counter @ 0x18[23],
         counter @ 0x1c[31:24],
         mac_index @ 0x1c[22:16],
         ack_timeout @ 0x20[31:24],
-        schedule @ 0x38[31:24],
+        sched_queue @ 0x38[31:24],
         port @ 0x38[30],
         force_priority @ 0x38[14],
         log_rss_size @ 0x3c[27:24],
@@ -131,19 +131,19 @@ layout! {
         rss_udp_ipv6 @ 0x44[0],
         rss_key @ 0x48[319:0],
         rss_udp_base @ 0x70[23:0],
-        send_cq @ 0x7c[23:0],
-        receive_cq @ 0x9c[23:0],
-        record @ 0xa0[63:0],
+        cqn_send @ 0x7c[23:0],
+        cqn_recv @ 0x9c[23:0],
+        db_rec_addr @ 0xa0[63:0],
         keep_vlan @ 0xc0[30],
         keep_fcs @ 0xc0[29],
         log_page_size @ 0xc8[29:24],
-        mtt_high @ 0xc8[7:0],
-        mtt_low @ 0xcc[31:0],
+        mtt_base_addr_h @ 0xc8[7:0],
+        mtt_base_addr_l @ 0xcc[31:0],
     };
     /// The masks that start `mlx4_update_qp_context`.
     qp_update[0x20] {
         keep_vlan @ 0x00[1],
-        refuses_own_multicast @ 0x08[19],
+        src_check_mc_lb @ 0x08[19],
     };
     /// `mlx4_wqe_ctrl_seg`
     control_segment[0x10] {
@@ -155,10 +155,10 @@ layout! {
         insert_service_vlan @ 0x04[15],
         insert_customer_vlan @ 0x04[14],
         blueflame_qpn @ 0x04[31:8],
-        segments @ 0x04[5:0],
+        ds @ 0x04[5:0],
         destination_high @ 0x08[31:16],
-        transport_checksum @ 0x08[5],
-        ip_checksum @ 0x08[4],
+        tcp_udp_csum @ 0x08[5],
+        ip_csum @ 0x08[4],
         completion @ 0x08[3:2],
         no_icrc @ 0x08[1],
         force_loopback @ 0x08[0],

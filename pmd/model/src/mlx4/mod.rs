@@ -16,7 +16,7 @@ mod caps;
 mod commands;
 mod cq;
 mod eq;
-mod ethernet;
+mod eth_port;
 mod hca;
 mod layout;
 mod locks;
@@ -37,19 +37,20 @@ mod uar;
 use std::ops::Range;
 
 use self::commands::serve_command;
-use self::ethernet::update_links;
+use self::eth_port::update_links;
 use self::hca::Hca;
-use self::receive::{flush_receive_queues, serve_wire};
+use self::receive::{flush_receive_queues, receive_from_wire};
 use self::send::serve_send_queues;
-pub use self::state::Mlx4;
 use self::uar::write_uar;
 use crate::device::{Device, Host};
 use crate::icm::space::Icm;
 use crate::icm::{PAGE, registers};
 use crate::iommu::dma::Dma;
-use crate::key_info::{KeyInfo, Pieces};
+use crate::key_info::{BusSegments, KeyInfo};
 use crate::pci::Identity;
 use crate::port::Port;
+
+pub use self::state::Mlx4;
 
 impl Device for Mlx4 {
     fn identity(&self) -> Identity {
@@ -106,7 +107,7 @@ impl Device for Mlx4 {
     fn step_ports(&mut self, host: &mut Host, ports: &mut [Port]) -> bool {
         let busy = match &mut self.hca {
             Some(hca) => serve_ports(hca, host, &self.icm, ports),
-            None => receive::discard_passing(host, ports),
+            None => receive::drop_lossy_frames(host, ports),
         };
         serve_command(self, host) || busy
     }
@@ -117,21 +118,23 @@ impl Device for Mlx4 {
         self.locks = locks;
     }
 
-    fn holder(&self, range: &Range<u64>) -> Option<String> {
+    fn dma_user(&self, range: &Range<u64>) -> Option<String> {
         let in_hca = self.hca.as_ref().and_then(|hca| {
             let mut queues = hca.queues();
             let ring = queues.find(|(_, ring)| ring.is_some_and(|ring| ring.overlaps(range)));
             ring.map(|(object, _)| object.to_string())
-                .or_else(|| hca.record_holder(range))
-                .or_else(|| hca.keys.holder(range))
+                .or_else(|| hca.doorbell_record_user(range))
+                .or_else(|| hca.keys.dma_user(range))
         });
-        in_hca
-            .or_else(|| self.icm.holder(range))
-            .or_else(|| self.registers.holds(range).then(|| "a command".to_owned()))
+        in_hca.or_else(|| self.icm.dma_user(range)).or_else(|| {
+            self.registers
+                .uses_address(range)
+                .then(|| "a command".to_owned())
+        })
     }
 
     fn leftovers(&self) -> Vec<String> {
-        let mut names = self.abandoned.clone();
+        let mut names = self.leaked_at_close.clone();
         if let Some(hca) = &self.hca {
             names.extend(hca.leftovers());
             names.push("the HCA is still open".to_owned());
@@ -159,7 +162,7 @@ impl Device for Mlx4 {
         key: u32,
         bytes: Range<u64>,
         write: bool,
-    ) -> Result<Pieces, String> {
+    ) -> Result<BusSegments, String> {
         let hca = self.hca.as_ref().ok_or("the HCA is not open")?;
         let mtt = hca.tables.mtt(&self.icm, dma);
         hca.keys.translate_remote(mtt, key, bytes, write)
@@ -173,7 +176,7 @@ fn serve_ports(hca: &mut Hca, host: &mut Host, icm: &Icm, ports: &mut [Port]) ->
         busy |= flush_receive_queues(hca, host);
     }
     for (index, port) in ports.iter_mut().enumerate() {
-        busy |= serve_wire(hca, host, icm, index, port);
+        busy |= receive_from_wire(hca, host, icm, index, port);
     }
     busy
 }

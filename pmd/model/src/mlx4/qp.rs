@@ -6,17 +6,17 @@
 use std::sync::Arc;
 
 use super::caps;
-use super::cq::{CqTable, require_record};
+use super::cq::{CqTable, check_doorbell_record};
 use super::layout::{qp_context as context, qp_update};
 use super::opcodes::{INIT2RTR_QP, RTR2RTS_QP};
-use super::ring::{Ring, Shape};
+use super::ring::{Ring, WqGeometry};
 use super::rq::Rq;
 use super::rss::Rss;
 use super::sq::{Sq, SqTable};
 use super::tables::{Object, Tables};
 use crate::device::Host;
 use crate::icm::command::{
-    Command, Outcome, Status, ensure, not_modelled, reject_stray_bits, violation,
+    Command, CommandResult, Status, ensure, not_modelled, reject_reserved_bits, violation,
 };
 use crate::icm::space::Icm;
 use crate::icm::table::ObjectTable;
@@ -32,19 +32,19 @@ const NO_COUNTER: u32 = 0xff;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Init,
-    Receiving,
-    Ready,
+    Rtr,
+    Rts,
     /// Sends are flushed, and frames still arrive.
-    SendError,
+    SqError,
     Error,
 }
 
 /// What INIT2RTR_QP says.
 #[derive(Clone, Copy, Default)]
-pub struct Path {
+pub struct QpPath {
     pub port: usize,
     pub counter: usize,
-    pub refuses_own_multicast: bool,
+    pub blocks_own_multicast: bool,
     pub keeps_vlan: bool,
     pub keeps_fcs: bool,
 }
@@ -55,7 +55,7 @@ pub struct Qp {
     pub uar: u32,
     /// For sending and for receiving.
     pub cqs: [u32; 2],
-    pub path: Path,
+    pub path: QpPath,
     /// Both rings lie in it. A ring of one entry is taken as unused, and needs no memory.
     pub ring: Option<Arc<Ring>>,
     pub rq: Option<Rq>,
@@ -66,12 +66,12 @@ pub struct Qp {
 pub type QpTable = ObjectTable<Box<Qp>>;
 
 /// The send and the receive ring. The one with the larger stride comes first, or else the former.
-fn shapes(input: &[u8]) -> Outcome<[Shape; 2]> {
+fn geometries(input: &[u8]) -> CommandResult<[WqGeometry; 2]> {
     let [mut send, mut receive] = [
         (context::log_sq_size, context::log_sq_stride),
         (context::log_rq_size, context::log_rq_stride),
     ]
-    .map(|(size, stride)| Shape {
+    .map(|(size, stride)| WqGeometry {
         offset: 0,
         log_size: size.get(input),
         log_stride: stride.get(input) + 4,
@@ -101,7 +101,7 @@ fn shapes(input: &[u8]) -> Outcome<[Shape; 2]> {
     Ok([send, receive])
 }
 
-fn read_context(dma: Dma, command: &Command) -> Outcome<Vec<u8>> {
+fn read_context(dma: Dma, command: &Command) -> CommandResult<Vec<u8>> {
     let mut input = command.input(dma, CONTEXT + context::SIZE)?;
     if be32(&input, 0) != 0 {
         return Err(not_modelled("optional parameters"));
@@ -110,7 +110,7 @@ fn read_context(dma: Dma, command: &Command) -> Outcome<Vec<u8>> {
     if context::service.get(&input) != RAW_ETHERNET {
         return Err(not_modelled("any QP but a raw Ethernet one"));
     }
-    reject_stray_bits(&context::LAYOUT, &input)?;
+    reject_reserved_bits(&context::LAYOUT, &input)?;
     Ok(input)
 }
 
@@ -123,7 +123,7 @@ impl QpTable {
         tables: &Tables,
         cqs: &CqTable,
         sqs: &mut SqTable,
-    ) -> Outcome {
+    ) -> CommandResult {
         let qpn = command.in_mod;
         tables.require(icm, Object::Qp(qpn))?;
         ensure!(
@@ -144,27 +144,31 @@ impl QpTable {
             "PD {pd} is reserved or does not exist"
         );
         tables.require_uar(uar)?;
-        let cqns = [context::send_cq, context::receive_cq].map(|field| field.get(&input));
+        let cqns = [context::cqn_send, context::cqn_recv].map(|field| field.get(&input));
         cqns.iter().try_for_each(|&cqn| cqs.require(cqn))?;
-        let shapes @ [send, receive] = shapes(&input)?;
+        let geometries @ [send, receive] = geometries(&input)?;
         let mut qp = Qp {
             state: State::Init,
             pd,
             uar,
             cqs: cqns,
-            path: Path::default(),
+            path: QpPath::default(),
             ring: None,
             rq: None,
             rss: None,
         };
-        let used = shapes.into_iter().filter(|shape| shape.is_used());
-        if let Some(len) = used.map(Shape::end).max() {
-            let fields = [context::log_page_size, context::mtt_high, context::mtt_low];
+        let used = geometries.into_iter().filter(|geometry| geometry.is_used());
+        if let Some(len) = used.map(WqGeometry::end).max() {
+            let fields = [
+                context::log_page_size,
+                context::mtt_base_addr_h,
+                context::mtt_base_addr_l,
+            ];
             let ring = Arc::new(Ring::new(tables.mtt(icm, dma), &input, fields, len)?);
             if receive.is_used() {
-                let record = context::record.get64(&input);
-                require_record(dma, record, 4)?;
-                qp.rq = Some(Rq::new(qpn, Arc::clone(&ring), receive, record));
+                let doorbell_record = context::db_rec_addr.get64(&input);
+                check_doorbell_record(dma, doorbell_record, 4)?;
+                qp.rq = Some(Rq::new(qpn, Arc::clone(&ring), receive, doorbell_record));
             }
             if send.is_used() {
                 let prefetches = !context::no_prefetch.is_set(&input);
@@ -177,16 +181,16 @@ impl QpTable {
         Ok(())
     }
 
-    fn require(&mut self, qpn: u32) -> Outcome<&mut Qp> {
+    fn require(&mut self, qpn: u32) -> CommandResult<&mut Qp> {
         let missing = || violation(Status::BadQpState, format_args!("QP {qpn:#x} is in reset"));
         Ok(self.get_mut(&qpn).ok_or_else(missing)?)
     }
 
-    pub fn advance(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn advance(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let (from, to) = match command.opcode {
-            INIT2RTR_QP => (State::Init, State::Receiving),
-            RTR2RTS_QP => (State::Receiving, State::Ready),
-            _ => (State::SendError, State::Ready),
+            INIT2RTR_QP => (State::Init, State::Rtr),
+            RTR2RTS_QP => (State::Rtr, State::Rts),
+            _ => (State::SqError, State::Rts),
         };
         let qpn = command.in_mod;
         let qp = self.require(qpn)?;
@@ -207,10 +211,10 @@ impl QpTable {
             let rss = context::rss.is_set(&input).then(|| Rss::new(&input));
             let bad = |text| violation(Status::BadParameter, text);
             qp.rss = rss.transpose().map_err(bad)?;
-            qp.path = Path {
+            qp.path = QpPath {
                 port: context::port.get(&input) as usize,
                 counter: counter as usize,
-                refuses_own_multicast: context::refuses_own_multicast.is_set(&input),
+                blocks_own_multicast: context::src_check_mc_lb.is_set(&input),
                 keeps_vlan: context::keep_vlan.is_set(&input),
                 keeps_fcs: context::keep_fcs.is_set(&input),
             };
@@ -219,9 +223,9 @@ impl QpTable {
         Ok(())
     }
 
-    pub fn update(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn update(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let input = command.input(dma, qp_update::SIZE + context::SIZE)?;
-        reject_stray_bits(&qp_update::LAYOUT, &input)?;
+        reject_reserved_bits(&qp_update::LAYOUT, &input)?;
         let (path, new) = (
             &mut self.require(command.in_mod)?.path,
             &input[qp_update::SIZE..],
@@ -229,8 +233,8 @@ impl QpTable {
         if qp_update::keep_vlan.is_set(&input) {
             path.keeps_vlan = context::keep_vlan.is_set(new);
         }
-        if qp_update::refuses_own_multicast.is_set(&input) {
-            path.refuses_own_multicast = context::refuses_own_multicast.is_set(new);
+        if qp_update::src_check_mc_lb.is_set(&input) {
+            path.blocks_own_multicast = context::src_check_mc_lb.is_set(new);
         }
         Ok(())
     }
@@ -242,10 +246,10 @@ impl QpTable {
         qpn: u32,
         tables: &Tables,
         sqs: &mut SqTable,
-    ) -> Outcome {
+    ) -> CommandResult {
         tables.require(icm, Object::Qp(qpn))?;
         if let Some(qp) = self.get_mut(&qpn) {
-            let was_sending = qp.state == State::Ready;
+            let was_sending = qp.state == State::Rts;
             qp.state = State::Error;
             if let Some(sq) = sqs.get_mut(&qpn).filter(|_| was_sending) {
                 sq.fetch(host);
@@ -261,11 +265,11 @@ impl QpTable {
         qpn: u32,
         tables: &Tables,
         sqs: &mut SqTable,
-    ) -> Outcome {
+    ) -> CommandResult {
         tables.require(icm, Object::Qp(qpn))?;
         sqs.remove(&qpn);
         if let Some(ring) = self.remove(&qpn).and_then(|qp| qp.ring) {
-            ring.retire(tables.mtt(icm, host.dma), host.report, Object::Qp(qpn));
+            ring.check_mtt_unchanged(tables.mtt(icm, host.dma), host.report, Object::Qp(qpn));
         }
         Ok(())
     }

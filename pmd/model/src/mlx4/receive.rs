@@ -1,15 +1,15 @@
 //! From the wire to a receive completion.
 
-use super::cq::{self, FLUSHED, LENGTH_ERROR, OPERATION_ERROR, PROTECTION_ERROR};
+use super::cq::{self, LOCAL_LENGTH_ERR, LOCAL_PROT_ERR, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
 use super::hca::Hca;
 use super::layout::cqe;
 use super::qp::State;
 use super::ring::Entry;
-use super::rq::Misplaced;
+use super::rq::ScatterError;
 use super::statistics;
-use super::steering::target::Target;
+use super::steering::destination::Destination;
 use crate::device::Host;
-use crate::ether::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
+use crate::ether::frame::{AddressType, ETH_P_8021Q, Headers, TCP};
 use crate::icm::space::Icm;
 use crate::port::{Arrival, Port};
 
@@ -17,25 +17,25 @@ use crate::port::{Arrival, Port};
 const BUDGET: usize = 256;
 const VLAN_TAG: std::ops::Range<usize> = 12..16;
 /// The opcode of a received frame's completion.
-const RECEIVED: u32 = 1;
+const CQE_OPCODE_RECEIVE: u32 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Wire(Arrival),
     /// The function's own frame, from this QP with this counter index.
-    Echo {
+    Loopback {
         qpn: u32,
         counter: usize,
     },
 }
 
 /// What happens on the wires while the HCA is closed.
-pub fn discard_passing(host: &mut Host, ports: &mut [Port]) -> bool {
+pub fn drop_lossy_frames(host: &mut Host, ports: &mut [Port]) -> bool {
     let (mut frame, mut dropped) = (Vec::new(), 0);
     for (index, port) in ports.iter_mut().enumerate() {
-        while dropped < BUDGET && port.peek(&mut frame) == Some(Arrival::Passes) {
+        while dropped < BUDGET && port.peek(&mut frame) == Some(Arrival::Lossy) {
             port.consume();
-            host.report.of_port(index).dropped_link_down += 1;
+            host.report.port_counters(index).dropped_link_down += 1;
             dropped += 1;
         }
     }
@@ -44,10 +44,10 @@ pub fn discard_passing(host: &mut Host, ports: &mut [Port]) -> bool {
 
 /// Fills in what the parser found. A tag is reported whether or not it was stripped.
 #[inline]
-fn describe(entry: &mut Entry, frame: &[u8], headers: &Headers) {
+fn fill_parser_fields(entry: &mut Entry, frame: &[u8], headers: &Headers) {
     if let Some((kind, tag)) = headers.vlan {
         match kind {
-            CUSTOMER_VLAN => cqe::customer_vlan.set(entry, 1),
+            ETH_P_8021Q => cqe::customer_vlan.set(entry, 1),
             _ => cqe::service_vlan.set(entry, 1),
         }
         cqe::vlan.set(entry, tag.into());
@@ -62,20 +62,20 @@ fn describe(entry: &mut Entry, frame: &[u8], headers: &Headers) {
         cqe::ipv4_fragment.set(entry, ip.fragment.into());
         cqe::ipv4_options.set(entry, ip.has_options().into());
     }
-    cqe::ip_ok.set(entry, checksums.ip_ok.into());
+    cqe::ip_ok.set(entry, checksums.l3_ok.into());
     if ip.has_ports {
         match ip.protocol {
             TCP => cqe::tcp.set(entry, 1),
             _ => cqe::udp.set(entry, 1),
         }
     }
-    if checksums.transport_ok {
-        cqe::transport_ok.set(entry, 1);
+    if checksums.l4_ok {
+        cqe::l4_csum.set(entry, 1);
         cqe::checksum.set(entry, 0xffff);
     }
 }
 
-pub fn serve_wire(
+pub fn receive_from_wire(
     hca: &mut Hca,
     host: &mut Host,
     icm: &Icm,
@@ -86,7 +86,7 @@ pub fn serve_wire(
     let mut taken = 0;
     while taken < BUDGET
         && let Some(arrival) = port.peek(&mut frame)
-        && arrive(hca, host, icm, index, &frame, arrival)
+        && receive_frame(hca, host, icm, index, &frame, arrival)
     {
         port.consume();
         taken += 1;
@@ -97,7 +97,7 @@ pub fn serve_wire(
 
 /// Returns false if the frame has to wait.
 #[inline]
-fn arrive(
+fn receive_frame(
     hca: &mut Hca,
     host: &mut Host,
     icm: &Icm,
@@ -107,15 +107,15 @@ fn arrive(
 ) -> bool {
     let ethernet = &mut hca.ports[port];
     let open = ethernet.link_up && host.bus_master;
-    if arrival == Arrival::Waits && !(open && hca.steering.takes_broadcasts(port)) {
+    if arrival == Arrival::Lossless && !(open && hca.steering.accepts_broadcast(port)) {
         return false;
     }
     if !open {
-        host.report.of_port(port).dropped_link_down += 1;
+        host.report.port_counters(port).dropped_link_down += 1;
     } else if !ethernet.fits(frame) {
         ethernet.statistics.too_long += 1;
         ethernet.statistics.received.count_giant(frame);
-        let counters = host.report.of_port(port);
+        let counters = host.report.port_counters(port);
         counters.dropped_oversize_at_port += 1;
         counters.dropped_oversize += 1;
     } else if steer(hca, host, icm, port, frame, Source::Wire(arrival)) {
@@ -137,62 +137,67 @@ pub fn steer(
     source: Source,
 ) -> bool {
     let headers = Headers::parse(frame);
-    let mut targets = std::mem::take(&mut hca.targets);
-    find_targets(hca, port, frame, &headers, source, &mut targets);
-    let waits = source == Source::Wire(Arrival::Waits)
-        && !targets.iter().all(|target| has_room(hca, host, target.qpn));
+    let mut destinations = std::mem::take(&mut hca.destinations);
+    find_destinations(hca, port, frame, &headers, source, &mut destinations);
+    let waits = source == Source::Wire(Arrival::Lossless)
+        && !destinations
+            .iter()
+            .all(|destination| has_room(hca, host, destination.qpn));
     if !waits {
-        let counters = host.report.of_port(port);
+        let counters = host.report.port_counters(port);
         match source {
-            Source::Wire(_) => counters.dropped_filtered += u64::from(targets.is_empty()),
-            Source::Echo { .. } => counters.frames_echoed += u64::from(!targets.is_empty()),
+            Source::Wire(_) => counters.dropped_filtered += u64::from(destinations.is_empty()),
+            Source::Loopback { .. } => {
+                counters.frames_echoed += u64::from(!destinations.is_empty())
+            }
         }
-        for target in &targets {
-            if source == Source::Wire(Arrival::Waits) && targets.len() == 1
-                || has_room(hca, host, target.qpn)
+        for destination in &destinations {
+            if source == Source::Wire(Arrival::Lossless) && destinations.len() == 1
+                || has_room(hca, host, destination.qpn)
             {
-                deliver(hca, host, icm, port, (frame, &headers), target);
+                deliver(hca, host, icm, port, (frame, &headers), destination);
             } else {
                 hca.ports[port].statistics.overflows += 1;
-                host.report.of_port(port).dropped_no_buffer += 1;
+                host.report.port_counters(port).dropped_no_buffer += 1;
             }
         }
     }
-    hca.targets = targets;
+    hca.destinations = destinations;
     !waits
 }
 
 /// Lists the QPs that are to store a frame.
 #[inline]
-fn find_targets(
+fn find_destinations(
     hca: &Hca,
     port: usize,
     frame: &[u8],
     headers: &Headers,
     source: Source,
-    targets: &mut Vec<Target>,
+    destinations: &mut Vec<Destination>,
 ) {
-    targets.clear();
+    destinations.clear();
     let promiscuous = || hca.steering.is_promiscuous(port);
     if hca.ports[port].accepts(frame, headers, promiscuous) {
-        hca.steering.find(port, frame, headers, targets);
+        hca.steering.find(port, frame, headers, destinations);
     }
-    targets.retain_mut(|target| {
-        let attached = target.qpn;
+    destinations.retain_mut(|destination| {
+        let attached = destination.qpn;
         let qp = hca.qps.get(&attached);
         // A QP of the other port is not on this one's path.
         if qp.is_some_and(|qp| qp.state != State::Init && qp.path.port != port) {
             return false;
         }
         if let Some(rss) = qp.and_then(|qp| qp.rss.as_ref()) {
-            (target.qpn, target.hash) = rss.pick(frame, headers);
+            (destination.qpn, destination.hash) = rss.select_qp(frame, headers);
         }
-        let Source::Echo { qpn, counter } = source else {
+        let Source::Loopback { qpn, counter } = source else {
             return true;
         };
-        let path = hca.qps.get(&target.qpn).map(|qp| qp.path);
-        let refuses = path.is_some_and(|to| to.refuses_own_multicast && to.counter == counter);
-        Cast::of(frame) == Cast::Unicast || !(refuses || target.blocks_loopback && attached == qpn)
+        let path = hca.qps.get(&destination.qpn).map(|qp| qp.path);
+        let refuses = path.is_some_and(|to| to.blocks_own_multicast && to.counter == counter);
+        AddressType::of(frame) == AddressType::Unicast
+            || !(refuses || destination.blocks_loopback && attached == qpn)
     });
 }
 
@@ -201,7 +206,7 @@ fn has_room(hca: &mut Hca, host: &mut Host, qpn: u32) -> bool {
     let qp = hca.qps.get_mut(&qpn);
     let qp = qp.filter(|qp| !matches!(qp.state, State::Init | State::Error));
     qp.and_then(|qp| qp.rq.as_mut())
-        .is_some_and(|rq| rq.has_request(host))
+        .is_some_and(|rq| rq.has_wqe(host))
 }
 
 /// Writes a frame, for which there is room, and its completion.
@@ -212,15 +217,15 @@ fn deliver(
     icm: &Icm,
     port: usize,
     (frame, headers): (&[u8], &Headers),
-    target: &Target,
+    destination: &Destination,
 ) {
-    let Some(qp) = hca.qps.get_mut(&target.qpn) else {
+    let Some(qp) = hca.qps.get_mut(&destination.qpn) else {
         return;
     };
     let (Some(rq), Some(cq)) = (&mut qp.rq, hca.cqs.get_mut(&qp.cqs[1])) else {
         return;
     };
-    let strips = !qp.path.keeps_vlan && matches!(headers.vlan, Some((CUSTOMER_VLAN, _)));
+    let strips = !qp.path.keeps_vlan && matches!(headers.vlan, Some((ETH_P_8021Q, _)));
     let mut data = frame;
     if strips || qp.path.keeps_fcs {
         hca.stored.clear();
@@ -236,22 +241,22 @@ fn deliver(
     let mtt = hca.tables.mtt(icm, host.dma);
     let error = host.faults.receive_error.take().or_else(|| {
         match rq.scatter(&hca.keys, mtt, qp.pd, data).err()? {
-            Misplaced::TooLong => Some((LENGTH_ERROR, 0)),
-            Misplaced::Denied(text) => {
-                let text = format_args!("QP {:#x}, receive request: {text}", target.qpn);
+            ScatterError::TooLong => Some((LOCAL_LENGTH_ERR, 0)),
+            ScatterError::Denied(text) => {
+                let text = format_args!("QP {:#x}, receive request: {text}", destination.qpn);
                 host.report.violation(text);
-                Some((PROTECTION_ERROR, 0))
+                Some((LOCAL_PROT_ERR, 0))
             }
         }
     });
     let mut entry = rq.consume();
-    let counters = host.report.of_port(port);
+    let counters = host.report.port_counters(port);
     if let Some(error @ (syndrome, _)) = error {
         match syndrome {
-            LENGTH_ERROR => counters.dropped_oversize += 1,
+            LOCAL_LENGTH_ERR => counters.dropped_oversize += 1,
             _ => counters.dropped_error += 1,
         }
-        if matches!(syndrome, OPERATION_ERROR | PROTECTION_ERROR | FLUSHED) {
+        if matches!(syndrome, LOCAL_QP_OP_ERR | LOCAL_PROT_ERR | WR_FLUSH_ERR) {
             qp.state = State::Error;
         }
         return cq.push(host, &mut hca.eqs, cq::in_error(entry, error));
@@ -262,9 +267,9 @@ fn deliver(
     }
     let reported = host.faults.receive_length.take();
     cqe::byte_count.set(&mut entry, reported.unwrap_or(data.len() as u32));
-    cqe::opcode.set(&mut entry, RECEIVED);
-    cqe::hash.set(&mut entry, target.hash);
-    describe(&mut entry, frame, headers);
+    cqe::opcode.set(&mut entry, CQE_OPCODE_RECEIVE);
+    cqe::hash.set(&mut entry, destination.hash);
+    fill_parser_fields(&mut entry, frame, headers);
     cq.push(host, &mut hca.eqs, entry);
 }
 
@@ -273,10 +278,10 @@ pub fn flush_receive_queues(hca: &mut Hca, host: &mut Host) -> bool {
     for qp in hca.qps.values_mut().filter(|qp| qp.state == State::Error) {
         if let (Some(rq), Some(cq)) = (&mut qp.rq, hca.cqs.get_mut(&qp.cqs[1])) {
             for _ in 0..BUDGET {
-                if !rq.has_request(host) {
+                if !rq.has_wqe(host) {
                     break;
                 }
-                let entry = cq::in_error(rq.consume(), (FLUSHED, 0));
+                let entry = cq::in_error(rq.consume(), (WR_FLUSH_ERR, 0));
                 cq.push(host, &mut hca.eqs, entry);
                 busy = true;
             }

@@ -6,9 +6,9 @@ use super::tables::Object;
 use crate::corruption::Statement;
 use crate::device::Host;
 use crate::icm::PAGE;
-use crate::icm::command::{Outcome, Status, ensure, violation};
-use crate::icm::mtt::{Footprint, Mtt};
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::icm::command::{CommandResult, Status, ensure, violation};
+use crate::icm::mtt::{BusRanges, Mtt};
+use crate::iommu::dma::{Dma, DmaError};
 use crate::layout::Field;
 use crate::range::overlap;
 use crate::report::Report;
@@ -26,8 +26,8 @@ pub struct Ring {
     len: u64,
     table_offset: u64,
     /// Where its entries lie in ICM.
-    listing: Range<u64>,
-    footprint: Footprint,
+    mtt_range: Range<u64>,
+    bus_ranges: BusRanges,
 }
 
 fn pages(mtt: Mtt, table_offset: u64, log_page: u32, len: u64) -> Result<Vec<u64>, String> {
@@ -38,7 +38,7 @@ fn pages(mtt: Mtt, table_offset: u64, log_page: u32, len: u64) -> Result<Vec<u64
 
 impl Ring {
     /// The fields are the context's page size and both parts of its MTT offset.
-    pub fn new(mtt: Mtt, context: &[u8], fields: [Field; 3], len: u64) -> Outcome<Ring> {
+    pub fn new(mtt: Mtt, context: &[u8], fields: [Field; 3], len: u64) -> CommandResult<Ring> {
         let [log_page, high, low] = fields.map(|field| field.get(context));
         ensure!(
             log_page <= 19,
@@ -49,8 +49,10 @@ impl Ring {
         let bad = |text| violation(Status::BadParameter, format_args!("its ring: {text}"));
         let pages = pages(mtt, table_offset, log_page, len).map_err(bad)?;
         Ok(Ring {
-            listing: mtt.locate(table_offset, pages.len() as u64).map_err(bad)?,
-            footprint: mtt.footprint(table_offset, log_page, 0..len).map_err(bad)?,
+            mtt_range: mtt.locate(table_offset, pages.len() as u64).map_err(bad)?,
+            bus_ranges: mtt
+                .bus_ranges(table_offset, log_page, 0..len)
+                .map_err(bad)?,
             pages,
             log_page,
             len,
@@ -64,15 +66,15 @@ impl Ring {
     }
 
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        self.footprint.overlaps(range)
+        self.bus_ranges.overlaps(range)
     }
 
-    pub fn is_listed_in(&self, icm: &Range<u64>) -> bool {
-        overlap(&self.listing, icm)
+    pub fn has_mtt_in(&self, icm: &Range<u64>) -> bool {
+        overlap(&self.mtt_range, icm)
     }
 
     /// Checks, as its queue goes, that the MTT still describes it.
-    pub fn retire(&self, mtt: Mtt, report: &mut Report, queue: Object) {
+    pub fn check_mtt_unchanged(&self, mtt: Mtt, report: &mut Report, queue: Object) {
         if pages(mtt, self.table_offset, self.log_page, self.len).as_ref() != Ok(&self.pages) {
             report.violation(format_args!("the MTT entries of {queue} changed under it"));
         }
@@ -80,16 +82,16 @@ impl Ring {
 }
 
 /// A ring that the card fills. An entry's owner bit is the parity of its lap.
-pub struct Entries {
+pub struct OwnerRing {
     pub ring: Ring,
     log_size: u32,
     slot: u64,
     produced: u32,
 }
 
-impl Entries {
+impl OwnerRing {
     /// Linux leaves it to firmware to mark every slot as empty.
-    pub fn new(dma: Dma, ring: Ring, log_size: u32, slot: u64) -> Outcome<Entries> {
+    pub fn new(dma: Dma, ring: Ring, log_size: u32, slot: u64) -> CommandResult<OwnerRing> {
         let mut empty = vec![0; ring.len.min(PAGE) as usize];
         for slot in empty.chunks_mut(slot as usize) {
             slot[slot.len() - 1] = OWNER;
@@ -97,7 +99,7 @@ impl Entries {
         for offset in (0..ring.len).step_by(empty.len()) {
             dma.write(ring.address(offset), &empty)?;
         }
-        Ok(Entries {
+        Ok(OwnerRing {
             ring,
             log_size,
             slot,
@@ -107,7 +109,7 @@ impl Entries {
 
     /// How many entries a consumer with this index has yet to read.
     #[inline]
-    pub fn ahead_of(&self, consumer: u32) -> u32 {
+    pub fn unread_from(&self, consumer: u32) -> u32 {
         self.produced.wrapping_sub(consumer) & INDEX_MASK
     }
 
@@ -122,13 +124,13 @@ impl Entries {
         host: &mut Host,
         statement: Statement,
         mut entry: Entry,
-    ) -> Result<(), Unmapped> {
+    ) -> Result<(), DmaError> {
         if self.produced & self.size() != 0 {
             entry[31] |= OWNER;
         }
         let end = u64::from((self.produced & (self.size() - 1)) + 1) * self.slot;
         self.produced = self.produced.wrapping_add(1);
-        host.faults.liar.tell(statement, &mut entry);
+        host.faults.corruption.apply(statement, &mut entry);
         host.dma
             .publish(self.ring.address(end - entry.len() as u64), &entry)
     }
@@ -136,13 +138,13 @@ impl Entries {
 
 /// Where a ring lies in the buffer of its QP.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct WqGeometry {
     pub offset: u64,
     pub log_size: u32,
     pub log_stride: u32,
 }
 
-impl Shape {
+impl WqGeometry {
     pub fn end(self) -> u64 {
         self.offset + (1 << (self.log_size + self.log_stride))
     }

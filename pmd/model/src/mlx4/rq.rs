@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use super::cq;
 use super::layout::data_segment;
-use super::ring::{Entry, Ring, Shape};
-use super::sq::SEGMENT;
+use super::ring::{Entry, Ring, WqGeometry};
+use super::sq::DS_SIZE;
 use crate::device::Host;
-use crate::icm::keys::{Access, Keys};
+use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::range::range_at;
 
 /// Ends a scatter list early.
-const TERMINATOR: u32 = 0x100;
+const TERMINATE_SCATTER_LIST_KEY: u32 = 0x100;
 
-pub enum Misplaced {
+pub enum ScatterError {
     TooLong,
     Denied(String),
 }
@@ -22,40 +22,40 @@ pub enum Misplaced {
 pub struct Rq {
     qpn: u32,
     ring: Arc<Ring>,
-    shape: Shape,
-    pub record: u64,
+    geometry: WqGeometry,
+    pub doorbell_record: u64,
     posted: u16,
     consumed: u16,
     /// Set once its record made no sense. It takes no more frames.
-    broken: bool,
+    failed: bool,
 }
 
 impl Rq {
-    pub fn new(qpn: u32, ring: Arc<Ring>, shape: Shape, record: u64) -> Rq {
+    pub fn new(qpn: u32, ring: Arc<Ring>, geometry: WqGeometry, doorbell_record: u64) -> Rq {
         Rq {
             qpn,
             ring,
-            shape,
-            record,
+            geometry,
+            doorbell_record,
             posted: 0,
             consumed: 0,
-            broken: false,
+            failed: false,
         }
     }
 
     #[inline]
-    pub fn has_request(&mut self, host: &mut Host) -> bool {
-        if self.posted == self.consumed && !self.broken {
+    pub fn has_wqe(&mut self, host: &mut Host) -> bool {
+        if self.posted == self.consumed && !self.failed {
             // Its page cannot be unmapped without a violation.
-            let posted = host.dma.acquire(self.record);
+            let posted = host.dma.load_acquire(self.doorbell_record);
             let posted = posted.map_or(self.posted, |word| word as u16);
             let waiting = posted.wrapping_sub(self.consumed);
-            self.broken = u32::from(waiting) > self.shape.size();
-            if self.broken {
+            self.failed = u32::from(waiting) > self.geometry.size();
+            if self.failed {
                 host.report.violation(format_args!(
                     "QP {:#x}: its record says that {waiting} requests wait in a ring of {}",
                     self.qpn,
-                    self.shape.size()
+                    self.geometry.size()
                 ));
             } else {
                 self.posted = posted;
@@ -66,13 +66,19 @@ impl Rq {
 
     /// Writes `data` to the buffers of the next request.
     #[inline]
-    pub fn scatter(&self, keys: &Keys, mtt: Mtt, pd: u32, data: &[u8]) -> Result<(), Misplaced> {
-        let (start, mut rest) = (self.shape.place(self.consumed.into()), data);
-        for at in (0..1 << self.shape.log_stride).step_by(SEGMENT) {
-            let mut segment = [0; SEGMENT];
+    pub fn scatter(
+        &self,
+        keys: &MptTable,
+        mtt: Mtt,
+        pd: u32,
+        data: &[u8],
+    ) -> Result<(), ScatterError> {
+        let (start, mut rest) = (self.geometry.place(self.consumed.into()), data);
+        for at in (0..1 << self.geometry.log_stride).step_by(DS_SIZE) {
+            let mut segment = [0; DS_SIZE];
             let mut copied = mtt.dma.read(self.ring.address(start + at), &mut segment);
             let key = data_segment::key.get(&segment);
-            if key == TERMINATOR {
+            if key == TERMINATE_SCATTER_LIST_KEY {
                 break;
             }
             let room = match data_segment::byte_count.get(&segment) {
@@ -85,13 +91,13 @@ impl Rq {
                 copied = copied.and_then(|()| mtt.dma.write(bus, &now[piece]));
             })
             .and_then(|()| copied.map_err(|error| error.to_string()))
-            .map_err(Misplaced::Denied)?;
+            .map_err(ScatterError::Denied)?;
             if later.is_empty() {
                 return Ok(());
             }
             rest = later;
         }
-        Err(Misplaced::TooLong)
+        Err(ScatterError::TooLong)
     }
 
     /// Moves past the next request, and starts its completion.

@@ -72,7 +72,7 @@ impl Rss {
 
     /// The QP for a frame, and the frame's hash.
     #[inline]
-    pub fn pick(&self, frame: &[u8], headers: &Headers) -> (u32, u32) {
+    pub fn select_qp(&self, frame: &[u8], headers: &Headers) -> (u32, u32) {
         let Some(ip) = &headers.ip else {
             return (self.default, 0);
         };

@@ -7,21 +7,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::layout::control_segment;
-use super::ring::{Ring, Shape};
+use super::ring::{Ring, WqGeometry};
 use crate::device::Host;
 use crate::icm::table::ObjectTable;
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, DmaError};
 
-pub const SEGMENT: usize = 16;
-pub const BLOCK: usize = 64;
-const PREFETCH: u32 = 2048 / BLOCK as u32;
+pub const DS_SIZE: usize = 16;
+pub const TXBB: usize = 64;
+const PREFETCH: u32 = 2048 / TXBB as u32;
 const OWNER: u32 = 1 << 31;
 /// The opcode that a stamp seems to have.
 pub const STAMP_OPCODE: u32 = 0x1f;
 
 /// What is known of the first word of a block.
 #[derive(Clone, Copy, Default)]
-struct Block {
+struct Txbb {
     /// Its value in the last request that covered it.
     last: u32,
     /// Whether it still had that value, and no stamp, when it came within the prefetcher's reach.
@@ -30,7 +30,7 @@ struct Block {
 
 /// A request that the card owns. Positions count blocks from the ring's first use.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct PostedWqe {
     start: u32,
     end: u32,
     pub len: usize,
@@ -40,20 +40,20 @@ pub struct Sq {
     qpn: u32,
     ring: Arc<Ring>,
     /// The ring as blocks, whatever its stride.
-    shape: Shape,
+    geometry: WqGeometry,
     /// In blocks. Requests start at its multiples, and completions count in it.
     stride: u32,
     prefetches: bool,
-    blocks: Vec<Block>,
-    pub pending: VecDeque<Request>,
+    txbbs: Vec<Txbb>,
+    pub pending: VecDeque<PostedWqe>,
     /// The end of the last request that was fetched.
     fetched: u32,
     /// The end of the last request that a completion covers.
-    reported: u32,
+    completed: u32,
     /// The end of the blocks that the prefetcher has looked at.
     prefetched: u32,
     /// After a breach of these rules, further ones are not reported.
-    blamed: bool,
+    violation_reported: bool,
     pub bytes: Vec<u8>,
 }
 
@@ -61,42 +61,42 @@ pub struct Sq {
 pub type SqTable = ObjectTable<Sq>;
 
 impl Sq {
-    pub fn new(qpn: u32, ring: Arc<Ring>, shape: Shape, prefetches: bool) -> Sq {
-        let log_stride = shape.log_stride - BLOCK.ilog2();
-        let shape = Shape {
-            offset: shape.offset,
-            log_size: shape.log_size + log_stride,
-            log_stride: BLOCK.ilog2(),
+    pub fn new(qpn: u32, ring: Arc<Ring>, geometry: WqGeometry, prefetches: bool) -> Sq {
+        let log_stride = geometry.log_stride - TXBB.ilog2();
+        let geometry = WqGeometry {
+            offset: geometry.offset,
+            log_size: geometry.log_size + log_stride,
+            log_stride: TXBB.ilog2(),
         };
         Sq {
             qpn,
             ring,
-            shape,
+            geometry,
             stride: 1 << log_stride,
             prefetches,
-            blocks: vec![Block::default(); shape.size() as usize],
+            txbbs: vec![Txbb::default(); geometry.size() as usize],
             pending: VecDeque::new(),
             fetched: 0,
-            reported: 0,
+            completed: 0,
             prefetched: 0,
-            blamed: false,
+            violation_reported: false,
             bytes: Vec::new(),
         }
     }
 
     #[inline]
     fn address(&self, position: u32) -> u64 {
-        self.ring.address(self.shape.place(position))
+        self.ring.address(self.geometry.place(position))
     }
 
     #[inline]
-    fn block(&mut self, position: u32) -> &mut Block {
-        &mut self.blocks[(position & (self.shape.size() - 1)) as usize]
+    fn txbb(&mut self, position: u32) -> &mut Txbb {
+        &mut self.txbbs[(position & (self.geometry.size() - 1)) as usize]
     }
 
     #[cold]
-    fn blame(&mut self, host: &mut Host, text: impl std::fmt::Display) {
-        if !std::mem::replace(&mut self.blamed, true) {
+    fn report_once(&mut self, host: &mut Host, text: impl std::fmt::Display) {
+        if !std::mem::replace(&mut self.violation_reported, true) {
             let text = format_args!("QP {:#x}: {text}", self.qpn);
             host.report.violation(text);
         }
@@ -105,50 +105,50 @@ impl Sq {
     /// Takes over every request that the driver has given up. A doorbell does this.
     pub fn fetch(&mut self, host: &mut Host) {
         if let Err(error) = self.try_fetch(host) {
-            self.blame(host, error);
+            self.report_once(host, error);
         }
     }
 
-    fn try_fetch(&mut self, host: &mut Host) -> Result<(), Unmapped> {
-        let size = self.shape.size();
+    fn try_fetch(&mut self, host: &mut Host) -> Result<(), DmaError> {
+        let size = self.geometry.size();
         while self.pending.len() < size as usize {
             let (start, address) = (self.fetched, self.address(self.fetched));
-            let first = host.dma.acquire(address)?;
+            let first = host.dma.load_acquire(address)?;
             if (first & OWNER != 0) != (start & size != 0) {
                 break;
             }
-            let second = u64::from(host.dma.acquire(address + 4)?).to_be_bytes();
-            let len = (control_segment::segments.get(&second) as usize).max(1) * SEGMENT;
-            let blocks = len.div_ceil(BLOCK) as u32;
-            self.block(start).last = first;
-            for position in (1..blocks).map(|block| start.wrapping_add(block)) {
-                let word = host.dma.acquire(self.address(position))?;
-                let block = std::mem::replace(
-                    self.block(position),
-                    Block {
+            let second = u64::from(host.dma.load_acquire(address + 4)?).to_be_bytes();
+            let len = (control_segment::ds.get(&second) as usize).max(1) * DS_SIZE;
+            let txbbs = len.div_ceil(TXBB) as u32;
+            self.txbb(start).last = first;
+            for position in (1..txbbs).map(|txbb| start.wrapping_add(txbb)) {
+                let word = host.dma.load_acquire(self.address(position))?;
+                let txbb = std::mem::replace(
+                    self.txbb(position),
+                    Txbb {
                         last: word,
                         stale: false,
                     },
                 );
                 // With the same value, the driver may just have been ahead of the prefetcher.
-                if block.stale && block.last != word {
+                if txbb.stale && txbb.last != word {
                     let text = format_args!("block {} was not stamped", position & (size - 1));
-                    self.blame(host, text);
+                    self.report_once(host, text);
                 }
             }
-            self.block(start).stale = false;
-            let end = start.wrapping_add(blocks.next_multiple_of(self.stride));
-            // No completion is written meanwhile, so the driver knew of none beyond `reported`.
+            self.txbb(start).stale = false;
+            let end = start.wrapping_add(txbbs.next_multiple_of(self.stride));
+            // No completion is written meanwhile, so the driver knew of none beyond `completed`.
             let headroom = u32::from(self.prefetches) * (PREFETCH + self.stride);
-            if end.wrapping_sub(self.reported) + headroom > size {
+            if end.wrapping_sub(self.completed) + headroom > size {
                 let text = format_args!(
                     "{} of its {size} blocks hold requests that no completion covers; \
                      {headroom} must stay free for the prefetcher",
-                    end.wrapping_sub(self.reported)
+                    end.wrapping_sub(self.completed)
                 );
-                self.blame(host, text);
+                self.report_once(host, text);
             }
-            self.pending.push_back(Request { start, end, len });
+            self.pending.push_back(PostedWqe { start, end, len });
             self.fetched = end;
         }
         match self.prefetches {
@@ -157,13 +157,13 @@ impl Sq {
         }
     }
 
-    fn prefetch(&mut self, dma: Dma) -> Result<(), Unmapped> {
+    fn prefetch(&mut self, dma: Dma) -> Result<(), DmaError> {
         let seen = self.prefetched.wrapping_sub(self.fetched);
         for ahead in if seen <= PREFETCH { seen } else { 0 }..PREFETCH {
             let position = self.fetched.wrapping_add(ahead);
-            let word = dma.acquire(self.address(position))?;
-            let block = self.block(position);
-            block.stale = word == block.last && word | OWNER != u32::MAX;
+            let word = dma.load_acquire(self.address(position))?;
+            let txbb = self.txbb(position);
+            txbb.stale = word == txbb.last && word | OWNER != u32::MAX;
         }
         self.prefetched = self.fetched.wrapping_add(PREFETCH);
         Ok(())
@@ -171,20 +171,20 @@ impl Sq {
 
     /// Copies a request, which may wrap around the ring, into `bytes`.
     #[inline]
-    pub fn load(&mut self, dma: Dma, request: Request) -> Result<(), Unmapped> {
-        self.bytes.resize(request.len, 0);
-        for (block, piece) in (0..).zip(self.bytes.chunks_mut(BLOCK)) {
-            let place = self.shape.place(request.start.wrapping_add(block));
+    pub fn load(&mut self, dma: Dma, posted: PostedWqe) -> Result<(), DmaError> {
+        self.bytes.resize(posted.len, 0);
+        for (txbb, piece) in (0..).zip(self.bytes.chunks_mut(TXBB)) {
+            let place = self.geometry.place(posted.start.wrapping_add(txbb));
             dma.read(self.ring.address(place), piece)?;
         }
         Ok(())
     }
 
-    pub fn index(&self, request: Request) -> u32 {
-        request.start / self.stride
+    pub fn index(&self, posted: PostedWqe) -> u32 {
+        posted.start / self.stride
     }
 
-    pub fn note_completion(&mut self, request: Request) {
-        self.reported = request.end;
+    pub fn mark_completed(&mut self, posted: PostedWqe) {
+        self.completed = posted.end;
     }
 }

@@ -4,19 +4,19 @@ use super::caps::{self, CLEAR_INTERRUPT, PORTS};
 use super::hca::Hca;
 use super::locks::Locks;
 use crate::device::Host;
-use crate::icm::registers::Registers;
+use crate::icm::registers::CommandRegisters;
 use crate::icm::space::Icm;
 
 pub struct Mlx4 {
     pub macs: [[u8; 6]; PORTS],
     /// Whether the ports say that they have only InfiniBand.
     pub infiniband: bool,
-    pub registers: Registers,
+    pub registers: CommandRegisters,
     pub locks: Locks,
     pub icm: Icm,
     pub hca: Option<Box<Hca>>,
     /// What was still there at CLOSE_HCA.
-    pub abandoned: Vec<String>,
+    pub leaked_at_close: Vec<String>,
 }
 
 impl Mlx4 {
@@ -24,11 +24,11 @@ impl Mlx4 {
         Mlx4 {
             macs,
             infiniband,
-            registers: Registers::new(true),
+            registers: CommandRegisters::new(true),
             locks: Locks::default(),
             icm: Icm::new(caps::FIRMWARE_PAGES.into(), caps::MAX_ICM),
             hca: None,
-            abandoned: Vec::new(),
+            leaked_at_close: Vec::new(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The counters behind DUMP_ETH_STATS and QUERY_IF_STAT.
 
-use crate::ether::frame::{Cast, FCS_LEN, link_header};
+use crate::ether::frame::{AddressType, FCS_LEN, l2_header};
 
 /// The size of `mlx4_en_stat_out_mbox`.
 pub const DUMP_SIZE: usize = 0xbac;
@@ -18,13 +18,13 @@ struct Offsets {
     totals: usize,
 }
 
-const RECEIVED: Offsets = Offsets {
+const RX: Offsets = Offsets {
     sizes: 0,
     row: 0x48,
     octets: 0x3b8,
     totals: 0x480,
 };
-const SENT: Offsets = Offsets {
+const TX: Offsets = Offsets {
     sizes: 0x598,
     row: 0x50,
     octets: 0x9b8,
@@ -51,7 +51,7 @@ pub struct Direction {
 }
 
 fn priority(frame: &[u8]) -> usize {
-    let (vlan, ..) = link_header(frame);
+    let (vlan, ..) = l2_header(frame);
     vlan.map_or(UNTAGGED, |(_, tag)| usize::from(tag >> 13))
 }
 
@@ -63,10 +63,10 @@ impl Direction {
         self.rows[class][priority] += 1;
         self.rows[GOOD][priority] += 1;
         self.octets[priority] += len as u64;
-        match Cast::of(frame) {
-            Cast::Unicast => {}
-            Cast::Multicast => self.rows[MULTICAST][priority] += 1,
-            Cast::Broadcast => self.rows[BROADCAST][priority] += 1,
+        match AddressType::of(frame) {
+            AddressType::Unicast => {}
+            AddressType::Multicast => self.rows[MULTICAST][priority] += 1,
+            AddressType::Broadcast => self.rows[BROADCAST][priority] += 1,
         }
     }
 
@@ -101,8 +101,8 @@ pub struct Statistics {
 impl Statistics {
     pub fn dump(&self) -> [u8; DUMP_SIZE] {
         let mut out = [0; DUMP_SIZE];
-        self.received.dump(&RECEIVED, &mut out);
-        self.sent.dump(&SENT, &mut out);
+        self.received.dump(&RX, &mut out);
+        self.sent.dump(&TX, &mut out);
         let all = self.received.rows[GOOD].iter().sum::<u64>() + self.too_long;
         for (at, count) in [
             (ALL_DROPS, self.overflows),
@@ -119,7 +119,7 @@ impl Statistics {
 
 /// What the QPs that name one counter index have moved: frames and bytes.
 #[derive(Clone, Copy, Default)]
-pub struct Traffic {
+pub struct TrafficCounter {
     pub received: [u64; 2],
     pub sent: [u64; 2],
 }
@@ -129,7 +129,7 @@ pub fn add(count: &mut [u64; 2], len: usize) {
     *count = [count[0] + 1, count[1] + len as u64];
 }
 
-impl Traffic {
+impl TrafficCounter {
     /// As `mlx4_counter`.
     pub fn dump(&self) -> Vec<u8> {
         let words = [[0; 2], self.received, self.sent].into_iter().flatten();

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::caps::{self, Limits};
 use crate::icm::PAGE;
-use crate::icm::command::{Outcome, ensure, not_modelled};
-use crate::icm::keys::Geometry;
+use crate::icm::command::{CommandResult, ensure, not_modelled};
+use crate::icm::mpt_table::MptGeometry;
 use crate::icm::mtt::{self, Mtt};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
@@ -84,7 +84,7 @@ pub struct Table {
 }
 
 impl Table {
-    fn new(name: &'static str, base: u64, log_count: u32, limits: Limits) -> Outcome<Table> {
+    fn new(name: &'static str, base: u64, log_count: u32, limits: Limits) -> CommandResult<Table> {
         ensure!(
             (limits.log_reserved..=limits.log_max).contains(&log_count),
             BadParameter,
@@ -100,7 +100,7 @@ impl Table {
     }
 
     /// Another table for the same objects.
-    fn beside(self, name: &'static str, base: u64, entry: u64) -> Table {
+    fn with_base(self, name: &'static str, base: u64, entry: u64) -> Table {
         Table {
             name,
             base,
@@ -140,7 +140,7 @@ pub struct Tables {
     pub special_qps: Range<u32>,
 }
 
-fn steering_table(input: &[u8]) -> Outcome<(Table, Option<u32>)> {
+fn steering_table(input: &[u8]) -> CommandResult<(Table, Option<u32>)> {
     let managed = init_hca::managed_steering.is_set(input);
     if !managed && !init_hca::unicast_steering.is_set(input) {
         return Err(not_modelled("A0 steering"));
@@ -171,7 +171,7 @@ fn steering_table(input: &[u8]) -> Outcome<(Table, Option<u32>)> {
 }
 
 impl Tables {
-    pub fn new(input: &[u8], icm: &Icm) -> Outcome<Tables> {
+    pub fn new(input: &[u8], icm: &Icm) -> CommandResult<Tables> {
         let icm_size = icm.size()?;
         let version = init_hca::version.get(input);
         ensure!(
@@ -200,10 +200,10 @@ impl Tables {
         );
         let base = |at| be64(input, at) & !0xff;
         let log = |at: usize| u32::from(input[at + 7] & 0x1f);
-        let with_cmpt = |name, at, limits, part: u64| -> Outcome<[Table; 2]> {
+        let with_cmpt = |name, at, limits, part: u64| -> CommandResult<[Table; 2]> {
             let table = Table::new(name, base(at), log(at), limits)?;
             let cmpt = base(CMPT).saturating_add(part * CMPT_PART);
-            Ok([table, table.beside("cMPT", cmpt, caps::CMPT_ENTRY)])
+            Ok([table, table.with_base("cMPT", cmpt, caps::CMPT_ENTRY)])
         };
         let [qp, qp_cmpt] = with_cmpt("QP table", QPC, caps::QPS, 0)?;
         let rdmarc = caps::RDMARC_ENTRY << (log(RDMARC) & 7);
@@ -215,9 +215,9 @@ impl Tables {
             qp: [
                 qp,
                 qp_cmpt,
-                qp.beside("auxiliary QP table", base(AUXC), caps::AUX_ENTRY),
-                qp.beside("alternate path table", base(ALTC), caps::ALT_ENTRY),
-                qp.beside("RDMARC table", base(RDMARC), rdmarc),
+                qp.with_base("auxiliary QP table", base(AUXC), caps::AUX_ENTRY),
+                qp.with_base("alternate path table", base(ALTC), caps::ALT_ENTRY),
+                qp.with_base("RDMARC table", base(RDMARC), rdmarc),
             ],
             srq: with_cmpt("SRQ table", SRQC, caps::SRQS, 1)?,
             cq: with_cmpt("CQ table", CQC, caps::CQS, 2)?,
@@ -245,7 +245,7 @@ impl Tables {
         Ok(tables)
     }
 
-    fn check(&self, icm: &Icm, icm_size: u64) -> Outcome {
+    fn check(&self, icm: &Icm, icm_size: u64) -> CommandResult {
         for (position, table) in self.all().enumerate() {
             let (name, range) = (table.name, table.first(table.count));
             ensure!(range.end <= icm_size, BadParameter, "the {name} leaves ICM");
@@ -283,7 +283,7 @@ impl Tables {
     }
 
     /// Fails a command unless a driver may use this object, and has mapped all of its contexts.
-    pub fn require(&self, icm: &Icm, object: Object) -> Outcome {
+    pub fn require(&self, icm: &Icm, object: Object) -> CommandResult {
         let (tables, number) = self.of(object);
         ensure!(number < tables[0].count, BadIndex, "there is no {object}");
         ensure!(
@@ -297,7 +297,7 @@ impl Tables {
         })
     }
 
-    pub fn require_uar(&self, uar: u32) -> Outcome {
+    pub fn require_uar(&self, uar: u32) -> CommandResult {
         ensure!(
             (FIRST_UAR..self.uars).contains(&uar),
             BadParameter,
@@ -319,8 +319,8 @@ impl Tables {
             .any(|table| table.reserved != 0 && overlap(&table.first(table.reserved), range))
     }
 
-    pub fn key_geometry(&self) -> Geometry {
-        Geometry {
+    pub fn mpt_geometry(&self) -> MptGeometry {
+        MptGeometry {
             base: self.mpt.base,
             entry_size: self.mpt.entry,
             count: self.mpt.count,
@@ -340,7 +340,7 @@ impl Tables {
         }
     }
 
-    pub fn place_special_qps(&mut self, base: u32) -> Outcome {
+    pub fn place_special_qps(&mut self, base: u32) -> CommandResult {
         ensure!(
             base.is_multiple_of(SPECIAL_QPS) && base >> caps::QPS.log_max == 0,
             BadParameter,

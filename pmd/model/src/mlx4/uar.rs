@@ -30,7 +30,7 @@ fn ring_sq(
             "a doorbell names QP {qpn:#x}, which has no send ring on UAR page {uar}"
         ));
     };
-    if matches!(qp.state, State::Init | State::Receiving) {
+    if matches!(qp.state, State::Init | State::Rtr) {
         return Err(format!("QP {qpn:#x} was rung before RTR2RTS_QP"));
     }
     host.report.counters.doorbells += 1;
@@ -80,7 +80,7 @@ pub fn write_uar(
         }
         (_, [_, _, _, _]) if EQ_DOORBELLS.contains(&register) && register.is_multiple_of(8) => {
             let eqn = uar * EQS_PER_PAGE + (register - EQ_DOORBELLS.start) as u32 / 8;
-            eqs.report_consumed(host, eqn, be32(data, 0))
+            eqs.update_consumer_index(host, eqn, be32(data, 0))
         }
         _ => Err(format!(
             "{data:02x?} at {register:#x} of UAR page {uar} is no doorbell; each is one store"

@@ -1,7 +1,7 @@
 //! The profiles: what each card is, and its capability pages.
 
-use super::card::{Card, card, lineage};
-use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
+use super::card::{CardProfile, card, generations};
+use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
 use super::connectx4;
 use super::icm_map::advertise;
 use super::layout::{
@@ -65,7 +65,7 @@ fn page(values: FieldValues) -> Vec<u8> {
 /// Only the general page has a maximum that differs from its current value.
 pub struct Caps {
     /// The kind of card, with what no capability page says about it.
-    pub card: &'static Card,
+    pub card: &'static CardProfile,
     general: Vec<u8>,
     general_maximum: Vec<u8>,
     general_2: Vec<u8>,
@@ -104,7 +104,7 @@ impl Caps {
         flow_table::reserved_at_1
             .at(flow_tables::transmit)
             .set(&mut caps.flow_tables, 0);
-        for card in lineage(options.profile) {
+        for card in generations(options.profile) {
             caps.set_general(card.general);
             apply(&mut caps.general_maximum, card.general_maximum);
             apply(&mut caps.general_2, card.general_2);
@@ -259,9 +259,9 @@ impl Caps {
         self.card.gigabits <= 25
     }
 
-    pub fn query(&mut self, call: &mut Call) -> Outcome {
-        let current = call.op_mod & 1 != 0;
-        let reply = match call.op_mod >> 1 {
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        let current = cmd.op_mod & 1 != 0;
+        let reply = match cmd.op_mod >> 1 {
             0 if current => &self.general,
             0 => &self.general_maximum,
             1 => &self.ethernet,
@@ -276,19 +276,19 @@ impl Caps {
             other => return Err(not_modelled(format!("capability page {other:#x}"))),
         };
         hca_cap::capability
-            .bytes_mut(call.output)
+            .bytes_mut(cmd.output)
             .copy_from_slice(reply);
         Ok(())
     }
 
-    pub fn query_vuid(&mut self, call: &mut Call, options: &Options) -> Outcome {
+    pub fn query_vuid(&mut self, cmd: &mut Command, options: &Options) -> CommandResult {
         ensure!(
             self.has(general::hca_cap_2) && general_2::query_vuid.is_set(&self.general_2),
             BadOpcode,
             "this card has no unique ids"
         );
         let (asked, own) = (
-            query_vuid_in::vhca_id.get(call.input),
+            query_vuid_in::vhca_id.get(cmd.input),
             self.general(general::vhca_id),
         );
         ensure!(
@@ -296,20 +296,20 @@ impl Caps {
             BadParameter,
             "it asks about vhca_id {asked:#x}, and this function's is {own:#x}"
         );
-        let direct = query_vuid_in::data_direct.is_set(call.input);
+        let direct = query_vuid_in::data_direct.is_set(cmd.input);
         ensure!(
             !direct || self.has(general::data_direct),
             BadParameter,
             "this card has no Data-Direct"
         );
         let id = unique_id(options.index, direct);
-        query_vuid_out::num_of_entries.set(call.output, 1);
-        query_vuid_out::vuid.bytes_mut(call.output)[..id.len()].copy_from_slice(id.as_bytes());
+        query_vuid_out::num_of_entries.set(cmd.output, 1);
+        query_vuid_out::vuid.bytes_mut(cmd.output)[..id.len()].copy_from_slice(id.as_bytes());
         Ok(())
     }
 
-    pub fn set(&mut self, call: &mut Call) -> Outcome {
-        let wanted = hca_cap::capability.bytes(call.input);
+    pub fn set(&mut self, cmd: &mut Command) -> CommandResult {
+        let wanted = hca_cap::capability.bytes(cmd.input);
         let mut next = self.general.clone();
         for field in WRITABLE {
             let (value, maximum) = (field.get(wanted), field.get(&self.general_maximum));

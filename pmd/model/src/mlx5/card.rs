@@ -7,7 +7,7 @@ use crate::layout::FieldValues;
 use crate::profile::Profile;
 
 /// What one card adds to the card before it.
-pub struct Card {
+pub struct CardProfile {
     pub pf_device: u16,
     pub vf_device: u16,
     pub firmware: [u32; 3],
@@ -27,7 +27,7 @@ pub struct Card {
     pub receive_table: FieldValues,
 }
 
-const CX4: Card = Card {
+const CX4: CardProfile = CardProfile {
     pf_device: 0x1015,
     vf_device: 0x1016,
     firmware: [14, 12, 1220],
@@ -45,7 +45,7 @@ const CX4: Card = Card {
     receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
 };
 
-const CX5: Card = Card {
+const CX5: CardProfile = CardProfile {
     pf_device: 0x1017,
     vf_device: 0x1018,
     firmware: [16, 35, 1000],
@@ -118,7 +118,7 @@ const CX5: Card = Card {
     ],
 };
 
-const CX6DX: Card = Card {
+const CX6DX: CardProfile = CardProfile {
     pf_device: 0x101d,
     vf_device: 0x101e,
     firmware: [22, 39, 1000],
@@ -154,7 +154,7 @@ const CX6DX: Card = Card {
     ..CX5
 };
 
-const CX7: Card = Card {
+const CX7: CardProfile = CardProfile {
     pf_device: 0x1021,
     firmware: [28, 39, 1000],
     pcie_generation: 5,
@@ -169,7 +169,7 @@ const CX7: Card = Card {
     ..CX6DX
 };
 
-const CX8: Card = Card {
+const CX8: CardProfile = CardProfile {
     pf_device: 0x1023,
     firmware: [40, 44, 1000],
     general: &[
@@ -185,7 +185,7 @@ const CX8: Card = Card {
     ..CX7
 };
 
-pub fn lineage(profile: Profile) -> &'static [Card] {
+pub fn generations(profile: Profile) -> &'static [CardProfile] {
     match profile {
         Profile::Cx4 => &[CX4],
         Profile::Cx5 => &[CX4, CX5],
@@ -196,7 +196,7 @@ pub fn lineage(profile: Profile) -> &'static [Card] {
     }
 }
 
-pub fn card(profile: Profile) -> &'static Card {
-    let cards = lineage(profile);
+pub fn card(profile: Profile) -> &'static CardProfile {
+    let cards = generations(profile);
     &cards[cards.len() - 1]
 }

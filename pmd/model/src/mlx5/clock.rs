@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::caps::Caps;
-use super::command::{Outcome, Status, ensure, violation};
+use super::command::{CommandResult, Status, ensure, violation};
 use super::layout::{general, mtutc};
 
 const SECOND: u64 = 1_000_000_000;
@@ -17,7 +17,7 @@ const LOG_MAX_CORRECTION: u32 = 26;
 
 /// Which clock stamps a queue's completions.
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum TimestampFormat {
     FreeRunning,
     /// Seconds in the upper half, nanoseconds in the lower.
     RealTime,
@@ -30,7 +30,7 @@ pub struct Clock {
     /// In parts per billion.
     correction: i32,
     /// The moment of this step's completions, once one has needed it.
-    step_moment: Option<u64>,
+    step_elapsed: Option<u64>,
     /// When the frame that is being received reached the port, if its wire knows.
     pub arrival: Option<Instant>,
 }
@@ -41,7 +41,7 @@ impl Default for Clock {
             started: Instant::now(),
             anchor: (0, 0),
             correction: 0,
-            step_moment: None,
+            step_elapsed: None,
             arrival: None,
         }
     }
@@ -49,55 +49,55 @@ impl Default for Clock {
 
 impl Clock {
     fn now(&self) -> u64 {
-        self.moment(Instant::now())
+        self.elapsed(Instant::now())
     }
 
-    fn moment(&self, instant: Instant) -> u64 {
+    fn elapsed(&self, instant: Instant) -> u64 {
         instant.saturating_duration_since(self.started).as_nanos() as u64
     }
 
     pub fn begin_step(&mut self, at: Option<Instant>) {
-        self.step_moment = at.map(|at| self.moment(at));
+        self.step_elapsed = at.map(|at| self.elapsed(at));
     }
 
-    fn time_of_day(&self, moment: u64) -> u64 {
-        let passed = moment.saturating_sub(self.anchor.0);
+    fn time_of_day(&self, elapsed: u64) -> u64 {
+        let passed = elapsed.saturating_sub(self.anchor.0);
         let drift = i128::from(passed) * i128::from(self.correction) / i128::from(SECOND);
         (self.anchor.1 + passed).saturating_add_signed(drift as i64)
     }
 
-    fn value_at(&self, format: Format, moment: u64, caps: &Caps) -> u64 {
+    fn value_at(&self, format: TimestampFormat, elapsed: u64, caps: &Caps) -> u64 {
         match format {
-            Format::FreeRunning => {
+            TimestampFormat::FreeRunning => {
                 let khz = match caps.general(general::device_frequency_khz) {
                     0 => u128::from(caps.general(general::device_frequency_mhz)) * 1000,
                     khz => u128::from(khz),
                 };
-                (u128::from(moment) * khz / 1_000_000) as u64
+                (u128::from(elapsed) * khz / 1_000_000) as u64
             }
-            Format::RealTime => {
-                let time = self.time_of_day(moment);
+            TimestampFormat::RealTime => {
+                let time = self.time_of_day(elapsed);
                 ((time / SECOND) << 32) | (time % SECOND)
             }
         }
     }
 
-    pub fn read(&self, format: Format, caps: &Caps) -> u64 {
+    pub fn read(&self, format: TimestampFormat, caps: &Caps) -> u64 {
         self.value_at(format, self.now(), caps)
     }
 
     /// All completions of one step bear the same time, but for frames whose wire timed them.
     #[inline]
-    pub fn timestamp(&mut self, format: Format, caps: &Caps) -> u64 {
+    pub fn timestamp(&mut self, format: TimestampFormat, caps: &Caps) -> u64 {
         if let Some(arrival) = self.arrival {
-            return self.value_at(format, self.moment(arrival), caps);
+            return self.value_at(format, self.elapsed(arrival), caps);
         }
-        let moment = self.step_moment.unwrap_or_else(|| self.now());
-        self.step_moment = Some(moment);
-        self.value_at(format, moment, caps)
+        let elapsed = self.step_elapsed.unwrap_or_else(|| self.now());
+        self.step_elapsed = Some(elapsed);
+        self.value_at(format, elapsed, caps)
     }
 
-    pub fn access_mtutc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub fn access_mtutc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> CommandResult {
         mtutc::log_max_freq_adjustment.set(reply, LOG_MAX_CORRECTION);
         let Some(register) = written else {
             return Ok(());

@@ -1,6 +1,6 @@
 //! What a command handler is given, and how it refuses.
 
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, DmaError};
 use crate::layout::Layout;
 
 pub const DISABLE_HCA: u16 = 0x105;
@@ -23,43 +23,43 @@ pub enum Status {
 }
 
 /// Whose fault a refusal is.
-pub enum Blame {
-    Driver(String),
-    Model(String),
+pub enum Cause {
+    Violation(String),
+    NotModelled(String),
     /// A correct driver cannot always avoid it.
-    Nobody,
+    Expected,
 }
 
-pub struct Refusal {
+pub struct CommandError {
     pub status: Status,
-    pub blame: Blame,
+    pub cause: Cause,
 }
 
-pub type Outcome<T = ()> = Result<T, Refusal>;
+pub type CommandResult<T = ()> = Result<T, CommandError>;
 
-pub fn violation(status: Status, text: String) -> Refusal {
-    Refusal {
+pub fn violation(status: Status, text: String) -> CommandError {
+    CommandError {
         status,
-        blame: Blame::Driver(text),
+        cause: Cause::Violation(text),
     }
 }
 
-pub fn not_modelled(what: String) -> Refusal {
-    Refusal {
+pub fn not_modelled(what: String) -> CommandError {
+    CommandError {
         status: Status::BadParameter,
-        blame: Blame::Model(what),
+        cause: Cause::NotModelled(what),
     }
 }
 
-pub fn declined(status: Status) -> Refusal {
-    Refusal {
+pub fn expected_error(status: Status) -> CommandError {
+    CommandError {
         status,
-        blame: Blame::Nobody,
+        cause: Cause::Expected,
     }
 }
 
-impl From<Unmapped> for Refusal {
-    fn from(error: Unmapped) -> Refusal {
+impl From<DmaError> for CommandError {
+    fn from(error: DmaError) -> CommandError {
         violation(Status::BadParameter, error.to_string())
     }
 }
@@ -76,7 +76,7 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// One command. Both buffers are zero-padded so that every fixed field can be reached.
-pub struct Call<'a> {
+pub struct Command<'a> {
     pub op_mod: u32,
     pub input: &'a [u8],
     pub output: &'a mut [u8],
@@ -88,14 +88,14 @@ pub struct Call<'a> {
     pub relaxed_ordering: bool,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Command<'a> {
     /// The `count` items of `size` bytes that follow the fixed part of the input at `start`.
     pub fn list(
         &self,
         start: usize,
         count: usize,
         size: usize,
-    ) -> Outcome<std::slice::ChunksExact<'a, u8>> {
+    ) -> CommandResult<std::slice::ChunksExact<'a, u8>> {
         let end = start + count * size;
         ensure!(
             end <= self.input_len,
@@ -107,7 +107,7 @@ impl<'a> Call<'a> {
     }
 
     /// Room for `len` bytes of output from `start`.
-    pub fn room(&mut self, start: usize, len: usize) -> Outcome<&mut [u8]> {
+    pub fn output_range(&mut self, start: usize, len: usize) -> CommandResult<&mut [u8]> {
         let end = start + len;
         ensure!(
             end <= self.output_len,
@@ -119,11 +119,11 @@ impl<'a> Call<'a> {
     }
 }
 
-pub fn reject_stray_bits(layout: &Layout, data: &[u8]) -> Outcome {
-    let stray = layout.stray_bits(data);
-    let (offset, bits) = stray.unwrap_or_default();
+pub fn reject_reserved_bits(layout: &Layout, data: &[u8]) -> CommandResult {
+    let undeclared = layout.undeclared_bits(data);
+    let (offset, bits) = undeclared.unwrap_or_default();
     ensure!(
-        stray.is_none(),
+        undeclared.is_none(),
         BadParameter,
         "bits {bits:#010x} at {offset:#x} are reserved, or belong to a feature that is not modelled"
     );

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::layout::{access_register_in, command_entry as entry, header_in, mailbox};
 use crate::corruption::Statement;
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, DmaError};
 use crate::range::{overlap, range_at};
 
 pub const LOG_SLOTS: u32 = 5;
@@ -17,7 +17,7 @@ const BLOCK_ALIGNMENT: u64 = 1024;
 const LENGTHS: Range<usize> = 8..1 << 26;
 
 #[derive(Clone, Copy)]
-pub enum Delivery {
+pub enum DeliveryStatus {
     Signature = 0x1,
     Token = 0x2,
     BlockNumber = 0x3,
@@ -30,18 +30,18 @@ pub enum Delivery {
     Descriptor = 0x10,
 }
 
-pub struct Undelivered(pub Delivery, pub String);
+pub struct DeliveryError(pub DeliveryStatus, pub String);
 
-impl From<Unmapped> for Undelivered {
-    fn from(error: Unmapped) -> Undelivered {
-        Undelivered(Delivery::Firmware, format!("mailbox {error}"))
+impl From<DmaError> for DeliveryError {
+    fn from(error: DmaError) -> DeliveryError {
+        DeliveryError(DeliveryStatus::Firmware, format!("mailbox {error}"))
     }
 }
 
 macro_rules! require {
     ($condition:expr, $delivery:expr, $($text:tt)+) => {
         if !$condition {
-            return Err(Undelivered($delivery, format!($($text)+)));
+            return Err(DeliveryError($delivery, format!($($text)+)));
         }
     };
 }
@@ -77,22 +77,22 @@ impl Message {
         dma: Dma,
         entry: [u8; entry::SIZE],
         must_sign: bool,
-    ) -> Result<Message, Undelivered> {
+    ) -> Result<Message, DeliveryError> {
         let transport = entry::transport.get(&entry);
         require!(
             transport == PCI_TRANSPORT,
-            Delivery::Descriptor,
+            DeliveryStatus::Descriptor,
             "the entry's type is {transport}, not 7"
         );
         require!(
-            entry::LAYOUT.stray_bits(&entry).is_none(),
-            Delivery::ReservedField,
+            entry::LAYOUT.undeclared_bits(&entry).is_none(),
+            DeliveryStatus::ReservedField,
             "the entry has reserved bits set"
         );
         let signed = must_sign || entry::sig.is_set(&entry);
         require!(
             !signed || xor(&entry) == 0xff,
-            Delivery::Signature,
+            DeliveryStatus::Signature,
             "the entry's signature is wrong"
         );
         let (input_len, output_len) = (
@@ -101,12 +101,12 @@ impl Message {
         );
         require!(
             LENGTHS.contains(&input_len),
-            Delivery::InputLength,
+            DeliveryStatus::InputLength,
             "the input length is {input_len}"
         );
         require!(
             LENGTHS.contains(&output_len),
-            Delivery::OutputLength,
+            DeliveryStatus::OutputLength,
             "the output length is {output_len}"
         );
 
@@ -128,17 +128,17 @@ impl Message {
                 let found = mailbox::block_num.get(&bytes) as usize;
                 require!(
                     found == number,
-                    Delivery::BlockNumber,
+                    DeliveryStatus::BlockNumber,
                     "block {number} of a chain is numbered {found}"
                 );
                 require!(
                     mailbox::token.get(&bytes) == entry::token.get(&entry),
-                    Delivery::Token,
+                    DeliveryStatus::Token,
                     "block {number} lacks the entry's token"
                 );
                 require!(
-                    mailbox::LAYOUT.stray_bits(&bytes).is_none(),
-                    Delivery::ReservedField,
+                    mailbox::LAYOUT.undeclared_bits(&bytes).is_none(),
+                    DeliveryStatus::ReservedField,
                     "block {number} has reserved bits set"
                 );
                 let signed =
@@ -147,7 +147,7 @@ impl Message {
                     xor(&bytes) == 0xff && xor(&bytes[BLOCK_DATA..mailbox::SIZE - 1]) == 0xff;
                 require!(
                     !signed || intact,
-                    Delivery::Signature,
+                    DeliveryStatus::Signature,
                     "the signature of block {number} is wrong"
                 );
                 blocks.push(Block { address, bytes });
@@ -158,12 +158,12 @@ impl Message {
         let input = chain(
             entry::in_ptr.get64(&entry),
             input_len,
-            Delivery::InputAlignment,
+            DeliveryStatus::InputAlignment,
         )?;
         let output = chain(
             entry::out_ptr.get64(&entry),
             output_len,
-            Delivery::OutputAlignment,
+            DeliveryStatus::OutputAlignment,
         )?;
         Ok(Message {
             entry,
@@ -205,7 +205,7 @@ impl Message {
         dma: Dma,
         output: &[u8],
         sign: bool,
-    ) -> Result<[u8; entry::SIZE], Unmapped> {
+    ) -> Result<[u8; entry::SIZE], DmaError> {
         let (inline, rest) = output.split_at(output.len().min(INLINE));
         entry::output.bytes_mut(&mut self.entry)[..inline.len()].copy_from_slice(inline);
         for (Block { address, bytes }, data) in self.output.iter_mut().zip(rest.chunks(BLOCK_DATA))
@@ -263,7 +263,7 @@ impl CommandQueue {
         self.address.unwrap_or_default() + u64::from(slot << LOG_STRIDE)
     }
 
-    pub fn read_entry(&self, dma: Dma, slot: u32) -> Result<[u8; entry::SIZE], Unmapped> {
+    pub fn read_entry(&self, dma: Dma, slot: u32) -> Result<[u8; entry::SIZE], DmaError> {
         let mut entry = [0; entry::SIZE];
         dma.read(self.slot_address(slot), &mut entry)
             .map(|()| entry)

@@ -10,31 +10,31 @@
 use std::ops::Range;
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure, not_modelled};
+use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::eq::{COUNTER_MASK, EqTable, Event};
 use super::layout::{cqc, cqe, create_cq_in, general, mini_cqe, modify_cq_in, object};
-use super::registry::{Kind, Registry};
-use super::ring::{Record, Ring};
+use super::registry::{ObjectType, Registry};
+use super::ring::{DoorbellRecord, Ring};
 use super::table::ObjectTable;
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, DmaError};
 
 pub type Cqe = [u8; cqe::SIZE];
 type Mini = [u8; mini_cqe::SIZE];
 
-pub const SENT: u32 = 0;
-pub const RECEIVED: u32 = 2;
-pub const SEND_ERROR: u32 = 13;
-pub const RECEIVE_ERROR: u32 = 14;
-const INVALID: u32 = 15;
-const COMPRESSED: u32 = 3;
+pub const CQE_REQ: u32 = 0;
+pub const CQE_RESP_SEND: u32 = 2;
+pub const CQE_REQ_ERR: u32 = 13;
+pub const CQE_RESP_ERR: u32 = 14;
+const CQE_INVALID: u32 = 15;
+const FORMAT_COMPRESSED: u32 = 3;
 
 /// Syndromes of error completions.
-pub const LENGTH_ERROR: u8 = 0x01;
-pub const OPERATION_ERROR: u8 = 0x02;
-pub const PROTECTION_ERROR: u8 = 0x04;
-pub const FLUSHED: u8 = 0x05;
+pub const LOCAL_LENGTH_ERR: u8 = 0x01;
+pub const LOCAL_QP_OP_ERR: u8 = 0x02;
+pub const LOCAL_PROT_ERR: u8 = 0x04;
+pub const WR_FLUSH_ERR: u8 = 0x05;
 
 /// What a mini CQE carries besides its length.
 const MINI_HASH: u32 = 0;
@@ -42,13 +42,13 @@ const MINI_CHECKSUM: u32 = 1;
 const MINI_CHECKSUM_AND_STRIDE: u32 = 3;
 
 #[derive(Clone, Copy)]
-enum Failure {
+enum CqFailure {
     Overrun = 1,
     Access = 2,
 }
 
 /// Frames whose completions are held back until the step ends.
-struct Session {
+struct CompressionSession {
     /// The first frame's completion.
     title: Cqe,
     /// The title without what differs from frame to frame.
@@ -64,19 +64,19 @@ pub struct Cq {
     eqn: u32,
     context: Vec<u8>,
     pub ring: Ring,
-    pub record: Record,
+    pub doorbell_record: DoorbellRecord,
     ignore_overrun: bool,
     pub enhanced: bool,
     mini_format: u32,
     /// 1 without compression.
-    pub longest_session: usize,
-    session: Session,
+    pub max_session_len: usize,
+    session: CompressionSession,
     producer: u32,
     /// As last read from the doorbell record.
     consumer: u32,
     armed_at: Option<u32>,
     pub event_forced: bool,
-    failure: Option<Failure>,
+    failure: Option<CqFailure>,
     failure_reported: bool,
 }
 
@@ -85,7 +85,7 @@ pub type CqTable = ObjectTable<Cq>;
 
 impl Cq {
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        self.ring.overlaps(range) || self.record.overlaps(range)
+        self.ring.overlaps(range) || self.doorbell_record.overlaps(range)
     }
 
     pub fn arm(&mut self, consumer: u32) {
@@ -100,19 +100,19 @@ impl Cq {
 
     /// Whether a driver that polls this slot takes it for a completion.
     #[inline]
-    fn looks_valid(&self, dma: Dma, counter: u32) -> Result<bool, Unmapped> {
+    fn is_software_owned(&self, dma: Dma, counter: u32) -> Result<bool, DmaError> {
         let mut entry = [0; cqe::SIZE];
-        entry[60..].copy_from_slice(&dma.acquire(self.slot(counter) + 60)?.to_be_bytes());
-        let lap = self.ring.lap(counter);
+        entry[60..].copy_from_slice(&dma.load_acquire(self.slot(counter) + 60)?.to_be_bytes());
+        let wrap_count = self.ring.wrap_count(counter);
         Ok(if self.enhanced {
-            cqe::validity_iteration_count.get(&entry) == lap & 0xff
+            cqe::validity_iteration_count.get(&entry) == wrap_count & 0xff
         } else {
-            cqe::owner.get(&entry) == lap & 1 && cqe::opcode.get(&entry) != INVALID
+            cqe::owner.get(&entry) == wrap_count & 1 && cqe::opcode.get(&entry) != CQE_INVALID
         })
     }
 
     #[cold]
-    fn fail(&mut self, host: &mut Host, failure: Failure, text: impl std::fmt::Display) {
+    fn fail(&mut self, host: &mut Host, failure: CqFailure, text: impl std::fmt::Display) {
         host.report
             .violation(format_args!("CQ {:#x}: {text}", self.cqn));
         self.failure = Some(failure);
@@ -124,9 +124,9 @@ impl Cq {
         if self.failure.is_some() {
             return false;
         }
-        if std::mem::take(&mut host.faults.overrun) {
+        if std::mem::take(&mut host.faults.cq_overrun) {
             self.end_session(host);
-            self.failure = Some(Failure::Overrun);
+            self.failure = Some(CqFailure::Overrun);
             return false;
         }
         let next = self.producer.wrapping_add(self.session.minis.len() as u32);
@@ -134,9 +134,9 @@ impl Cq {
         if self.ignore_overrun || fits(self) {
             return true;
         }
-        match host.dma.acquire(self.record.0) {
+        match host.dma.load_acquire(self.doorbell_record.0) {
             Ok(consumer) => self.consumer = consumer & COUNTER_MASK,
-            Err(error) => self.fail(host, Failure::Access, error),
+            Err(error) => self.fail(host, CqFailure::Access, error),
         }
         if self.failure.is_none() && !fits(self) {
             let text = format!(
@@ -144,7 +144,7 @@ impl Cq {
                 self.consumer
             );
             self.end_session(host);
-            self.fail(host, Failure::Overrun, text);
+            self.fail(host, CqFailure::Overrun, text);
         }
         self.failure.is_none()
     }
@@ -154,8 +154,8 @@ impl Cq {
     pub fn push(&mut self, host: &mut Host, entry: Cqe) {
         self.end_session(host);
         if self.reserve(host) {
-            self.check_head(host);
-            let result = self.hand_over(host, self.producer, entry);
+            self.check_next_cqe_is_invalid(host);
+            let result = self.write_cqe(host, self.producer, entry);
             self.advance(host, result, 1);
         }
     }
@@ -163,7 +163,7 @@ impl Cq {
     /// Completes a frame of queue `rqn`, which used up `advance` requests or strides.
     #[inline]
     pub fn push_frame(&mut self, host: &mut Host, entry: Cqe, advance: u16, rqn: u32) {
-        if self.longest_session == 1 {
+        if self.max_session_len == 1 {
             return self.push(host, entry);
         }
         let mut shared = entry;
@@ -174,7 +174,7 @@ impl Cq {
         cqe::byte_cnt.set(&mut shared, rqn);
         let counter = cqe::wqe_counter.get(&entry) as u16;
         let session = &self.session;
-        if session.minis.len() == self.longest_session
+        if session.minis.len() == self.max_session_len
             || session.next_counter != counter
             || session.shared != shared
         {
@@ -207,16 +207,16 @@ impl Cq {
         if count == 0 {
             return;
         }
-        self.check_head(host);
+        self.check_next_cqe_is_invalid(host);
         let result = match count {
-            1 => self.hand_over(host, self.producer, self.session.title),
+            1 => self.write_cqe(host, self.producer, self.session.title),
             _ if self.enhanced => self.write_enhanced(host),
             _ => self.write_basic(host),
         };
         if count > 1 {
             let counters = &mut host.report.counters;
-            let wraps = self.ring.lap(self.producer)
-                != self.ring.lap(self.producer.wrapping_add(count - 1));
+            let wraps = self.ring.wrap_count(self.producer)
+                != self.ring.wrap_count(self.producer.wrapping_add(count - 1));
             counters.compressed_sessions += 1;
             counters.longest_session = counters.longest_session.max(count.into());
             counters.sessions_across_ring_end += u64::from(wraps);
@@ -228,65 +228,71 @@ impl Cq {
 
     /// The slot that the driver polls next must not look valid before it is written.
     #[inline]
-    fn check_head(&self, host: &mut Host) {
-        if !self.ignore_overrun && matches!(self.looks_valid(host.dma, self.producer), Ok(true)) {
+    fn check_next_cqe_is_invalid(&self, host: &mut Host) {
+        if !self.ignore_overrun
+            && matches!(self.is_software_owned(host.dma, self.producer), Ok(true))
+        {
             let (cqn, slot) = (self.cqn, self.producer);
             host.report.violation(format_args!("CQ {cqn:#x}: a stale owner byte made completion {slot} look valid before it was written"));
         }
     }
 
     #[inline]
-    fn advance(&mut self, host: &mut Host, written: Result<(), Unmapped>, count: u32) {
+    fn advance(&mut self, host: &mut Host, written: Result<(), DmaError>, count: u32) {
         match written {
             Ok(()) => self.producer = self.producer.wrapping_add(count),
-            Err(error) => self.fail(host, Failure::Access, error),
+            Err(error) => self.fail(host, CqFailure::Access, error),
         }
     }
 
     #[inline]
-    fn hand_over(&self, host: &mut Host, counter: u32, mut entry: Cqe) -> Result<(), Unmapped> {
-        let lap = self.ring.lap(counter);
-        cqe::owner.set(&mut entry, lap);
+    fn write_cqe(&self, host: &mut Host, counter: u32, mut entry: Cqe) -> Result<(), DmaError> {
+        let wrap_count = self.ring.wrap_count(counter);
+        cqe::owner.set(&mut entry, wrap_count);
         if self.enhanced {
-            cqe::validity_iteration_count.set(&mut entry, lap);
+            cqe::validity_iteration_count.set(&mut entry, wrap_count);
         }
-        host.faults.liar.tell(Statement::Completion, &mut entry);
+        host.faults
+            .corruption
+            .apply(Statement::Completion, &mut entry);
         host.dma.publish(self.slot(counter), &entry)
     }
 
-    fn write_basic(&self, host: &mut Host) -> Result<(), Unmapped> {
-        let Session {
+    fn write_basic(&self, host: &mut Host) -> Result<(), DmaError> {
+        let CompressionSession {
             mut title,
             ref minis,
             ..
         } = self.session;
         for (index, minis) in (0..).zip(minis.chunks(8)) {
             let mut array = mini_array(minis);
-            host.faults.liar.tell(Statement::Lengths, &mut array);
+            host.faults.corruption.apply(Statement::Lengths, &mut array);
             host.dma.publish(
                 self.slot(self.producer.wrapping_add((index * 8).max(1))),
                 &array,
             )?;
         }
         cqe::byte_cnt.set(&mut title, minis.len() as u32);
-        cqe::format.set(&mut title, COMPRESSED);
-        self.hand_over(host, self.producer, title)
+        cqe::format.set(&mut title, FORMAT_COMPRESSED);
+        self.write_cqe(host, self.producer, title)
     }
 
-    fn write_enhanced(&self, host: &mut Host) -> Result<(), Unmapped> {
+    fn write_enhanced(&self, host: &mut Host) -> Result<(), DmaError> {
         for (index, minis) in (0..).zip(self.session.minis[1..].chunks(7)) {
             let first = self.producer.wrapping_add(1 + index * 7);
             // No driver rewrites skipped slots, so a stale count would come round in 256 laps.
             for skipped in (1..minis.len() as u32).map(|offset| first.wrapping_add(offset)) {
-                host.dma
-                    .write(self.slot(skipped) + 62, &[self.ring.lap(skipped) as u8])?;
+                host.dma.write(
+                    self.slot(skipped) + 62,
+                    &[self.ring.wrap_count(skipped) as u8],
+                )?;
             }
             let mut array = mini_array(minis);
             cqe::opcode.set(&mut array, minis.len() as u32 - 1);
-            cqe::format.set(&mut array, COMPRESSED);
-            self.hand_over(host, first, array)?;
+            cqe::format.set(&mut array, FORMAT_COMPRESSED);
+            self.write_cqe(host, first, array)?;
         }
-        self.hand_over(host, self.producer, self.session.title)
+        self.write_cqe(host, self.producer, self.session.title)
     }
 }
 
@@ -297,8 +303,13 @@ fn mini_array(minis: &[Mini]) -> Cqe {
 }
 
 impl CqTable {
-    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let context = &call.input[create_cq_in::ctx..][..cqc::SIZE];
+    pub fn create(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let context = &cmd.input[create_cq_in::ctx..][..cqc::SIZE];
         let (log_size, size_code) = (cqc::log_cq_size.get(context), cqc::cqe_sz.get(context));
         ensure!(
             log_size <= caps.general(general::log_max_cq_sz),
@@ -343,7 +354,7 @@ impl CqTable {
                 other => return Err(not_modelled(format!("mini CQE format {other}"))),
             }
         }
-        let longest_session = if compressed {
+        let max_session_len = if compressed {
             caps.general(general::cqe_compression_max_num).max(1)
         } else {
             1
@@ -354,17 +365,17 @@ impl CqTable {
             eqn: cqc::c_eqn.get(context),
             context: context.to_vec(),
             ring: Ring::new(
-                call,
+                cmd,
                 log_size,
                 6 + size_code.min(1),
                 cqc::log_page_size.get(context),
             )?,
-            record: Record::new(call, cqc::dbr_addr.get64(context))?,
+            doorbell_record: DoorbellRecord::new(cmd, cqc::dbr_addr.get64(context))?,
             ignore_overrun: cqc::oi.is_set(context),
             enhanced: compressed && layout == 1,
             mini_format,
-            longest_session: longest_session as usize,
-            session: Session {
+            max_session_len: max_session_len as usize,
+            session: CompressionSession {
                 title: [0; cqe::SIZE],
                 shared: [0; cqe::SIZE],
                 next_counter: 0,
@@ -379,35 +390,35 @@ impl CqTable {
         };
         for index in 0..cq.ring.entries() {
             ensure!(
-                !cq.looks_valid(call.dma, index)?,
+                !cq.is_software_owned(cmd.dma, index)?,
                 BadParameter,
                 "entry {index} already looks like a completion"
             );
         }
         cq.cqn = registry.create(
-            call,
-            Kind::Cq,
-            &[(Kind::Uar, cq.uar), (Kind::Eq, cq.eqn)],
+            cmd,
+            ObjectType::Cq,
+            &[(ObjectType::Uar, cq.uar), (ObjectType::Eq, cq.eqn)],
             caps,
         )?;
         self.insert(cq.cqn, cq);
         Ok(())
     }
 
-    pub fn query(&mut self, call: &mut Call) -> Outcome {
-        let cq = self.named(Kind::Cq, object::id.get(call.input))?;
-        let context = &mut call.output[create_cq_in::ctx..][..cqc::SIZE];
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        let cq = self.require_mut(ObjectType::Cq, object::id.get(cmd.input))?;
+        let context = &mut cmd.output[create_cq_in::ctx..][..cqc::SIZE];
         context.copy_from_slice(&cq.context);
         cqc::status.set(context, cq.failure.map_or(0, |failure| 8 + failure as u32));
         cqc::producer_counter.set(context, cq.producer);
-        cqc::consumer_counter.set(context, call.dma.acquire(cq.record.0)?);
+        cqc::consumer_counter.set(context, cmd.dma.load_acquire(cq.doorbell_record.0)?);
         Ok(())
     }
 
     /// Moderation is recorded, but no event is held back for it.
-    pub fn modify(&mut self, call: &mut Call) -> Outcome {
-        let cq = self.named(Kind::Cq, modify_cq_in::cqn.get(call.input))?;
-        let selected = modify_cq_in::field_select.get(call.input);
+    pub fn modify(&mut self, cmd: &mut Command) -> CommandResult {
+        let cq = self.require_mut(ObjectType::Cq, modify_cq_in::cqn.get(cmd.input))?;
+        let selected = modify_cq_in::field_select.get(cmd.input);
         if selected >> 3 != 0 {
             return Err(not_modelled(format!("fields {selected:#x}")));
         }
@@ -416,7 +427,7 @@ impl CqTable {
             .enumerate()
         {
             if selected >> bit & 1 != 0 {
-                field.set(&mut cq.context, field.at(modify_cq_in::ctx).get(call.input));
+                field.set(&mut cq.context, field.at(modify_cq_in::ctx).get(cmd.input));
             }
         }
         cq.ignore_overrun = cqc::oi.is_set(&cq.context);
@@ -442,7 +453,7 @@ impl CqTable {
             if let Some(failure) = cq.failure
                 && !std::mem::replace(&mut cq.failure_reported, true)
             {
-                eqs.broadcast(
+                eqs.post_async(
                     host,
                     Event::CqError {
                         cqn,

@@ -1,9 +1,9 @@
 //! Event queues and their interrupts.
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::layout::{create_eq_in, eqc, eqe, general};
-use super::registry::{Kind, Registry};
+use super::registry::{ObjectType, Registry};
 use super::ring::Ring;
 use super::table::ObjectTable;
 use crate::corruption::Statement;
@@ -77,8 +77,8 @@ impl Eq {
             ));
         }
         let mut entry = event.encode();
-        eqe::owner.set(&mut entry, self.ring.lap(self.producer));
-        host.faults.liar.tell(Statement::Event, &mut entry);
+        eqe::owner.set(&mut entry, self.ring.wrap_count(self.producer));
+        host.faults.corruption.apply(Statement::Event, &mut entry);
         if let Err(error) = host.dma.publish(self.ring.entry(self.producer), &entry) {
             return host.report.violation(format_args!("EQ {eqn:#x}: {error}"));
         }
@@ -97,7 +97,7 @@ impl Eq {
         }
     }
 
-    pub fn report_consumed(
+    pub fn update_consumer_index(
         &mut self,
         host: &mut Host,
         consumer: u32,
@@ -117,8 +117,13 @@ impl Eq {
 }
 
 impl EqTable {
-    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let context = &call.input[create_eq_in::ctx..];
+    pub fn create(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let context = &cmd.input[create_eq_in::ctx..];
         let (log_size, vector) = (eqc::log_eq_size.get(context), eqc::intr.get(context));
         ensure!(
             log_size <= caps.general(general::log_max_eq_sz),
@@ -130,23 +135,23 @@ impl EqTable {
             BadParameter,
             "there is no MSI-X vector {vector}"
         );
-        let ring = Ring::new(call, log_size, 6, eqc::log_page_size.get(context))?;
+        let ring = Ring::new(cmd, log_size, 6, eqc::log_page_size.get(context))?;
         for index in 0..ring.entries() {
-            let last = call.dma.acquire(ring.entry(index) + 60)?;
+            let last = cmd.dma.load_acquire(ring.entry(index) + 60)?;
             ensure!(
                 last & 1 == 1,
                 BadParameter,
                 "the owner bit of entry {index} does not start at 1"
             );
         }
-        let subscriptions = create_eq_in::event_bitmask.get64(call.input);
+        let subscriptions = create_eq_in::event_bitmask.get64(cmd.input);
         ensure!(
             subscriptions >> PAGE_REQUEST & 1 == 0 || !caps.has(general::page_request_disable),
             BadParameter,
             "this function has no page requests to subscribe to"
         );
         let uar = eqc::uar_page.get(context);
-        let eqn = registry.create(call, Kind::Eq, &[(Kind::Uar, uar)], caps)?;
+        let eqn = registry.create(cmd, ObjectType::Eq, &[(ObjectType::Uar, uar)], caps)?;
         let ignore_overrun = eqc::oi.is_set(context);
         let eq = Eq {
             ring,
@@ -164,16 +169,16 @@ impl EqTable {
     }
 
     /// The queue that takes events of a type.
-    pub fn listener(&self, event_type: u32) -> Option<u32> {
+    pub fn subscriber(&self, event_type: u32) -> Option<u32> {
         self.find(|eq| eq.subscriptions >> event_type & 1 != 0)
     }
 
     /// Posts an event to the queue that listens for it. Returns false if none does.
-    pub fn broadcast(&mut self, host: &mut Host, event: Event) -> bool {
-        let listener = self
-            .listener(eqe::event_type.get(&event.encode()))
+    pub fn post_async(&mut self, host: &mut Host, event: Event) -> bool {
+        let subscriber = self
+            .subscriber(eqe::event_type.get(&event.encode()))
             .filter(|_| host.bus_master);
-        listener
+        subscriber
             .and_then(|eqn| self.get_mut(eqn))
             .map(|eq| eq.post(host, event))
             .is_some()

@@ -1,7 +1,7 @@
 //! Bring-up and teardown.
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, Status, ensure, violation};
+use super::command::{Command, CommandResult, Status, ensure, violation};
 use super::layout::{
     general, query_adapter_out, query_issi_out, set_driver_version_in, set_issi_in, teardown_hca_in,
 };
@@ -60,7 +60,7 @@ impl Hca {
         self.state == State::FastTeardown
     }
 
-    pub fn check_stage(&self, stage: Stage, pages: &Pages) -> Outcome {
+    pub fn check_stage(&self, stage: Stage, pages: &Pages) -> CommandResult {
         let state = self.state;
         let allowed = match stage {
             Stage::Disabled => state == State::Disabled,
@@ -75,21 +75,21 @@ impl Hca {
         );
         let needs_pages = matches!(stage, Stage::Booted | Stage::Configuring);
         ensure!(
-            !needs_pages || pages.booted(),
+            !needs_pages || pages.has_boot_pages(),
             BadSystemState,
             "firmware lacks its boot pages"
         );
         Ok(())
     }
 
-    pub fn query_issi(&mut self, call: &mut Call) -> Outcome {
-        query_issi_out::current_issi.set(call.output, self.issi);
-        query_issi_out::supported_issi_dw0.set(call.output, 1 << ISSI);
+    pub fn query_issi(&mut self, cmd: &mut Command) -> CommandResult {
+        query_issi_out::current_issi.set(cmd.output, self.issi);
+        query_issi_out::supported_issi_dw0.set(cmd.output, 1 << ISSI);
         Ok(())
     }
 
-    pub fn set_issi(&mut self, call: &mut Call) -> Outcome {
-        let issi = set_issi_in::current_issi.get(call.input);
+    pub fn set_issi(&mut self, cmd: &mut Command) -> CommandResult {
+        let issi = set_issi_in::current_issi.get(cmd.input);
         ensure!(issi == ISSI, BadParameter, "ISSI {issi} is not supported");
         ensure!(
             self.state == State::Enabled,
@@ -100,10 +100,10 @@ impl Hca {
         Ok(())
     }
 
-    pub fn init(&mut self, _: &mut Call, pages: &Pages) -> Outcome {
+    pub fn init(&mut self, _: &mut Command, pages: &Pages) -> CommandResult {
         ensure!(self.issi == ISSI, BadSystemState, "SET_ISSI comes first");
         ensure!(
-            pages.satisfied(),
+            pages.has_init_pages(),
             BadSystemState,
             "firmware lacks its init pages"
         );
@@ -113,16 +113,16 @@ impl Hca {
 
     pub fn enable(
         &mut self,
-        _: &mut Call,
+        _: &mut Command,
         caps: &Caps,
         options: &Options,
         pages: &mut Pages,
-    ) -> Outcome {
+    ) -> CommandResult {
         self.state = State::Enabled;
         // A virtual function's pages come from the driver of its physical function.
         if !options.vf {
             let card = caps.card;
-            pages.demand(card.boot_pages, card.init_pages);
+            pages.set_needed(card.boot_pages, card.init_pages);
         }
         Ok(())
     }
@@ -131,12 +131,12 @@ impl Hca {
     /// teardown was forced, in which case the caller must drop every object.
     pub fn teardown(
         &mut self,
-        call: &mut Call,
-        check_released: impl FnOnce() -> Outcome,
+        cmd: &mut Command,
+        check_released: impl FnOnce() -> CommandResult,
         caps: &Caps,
         pages: &mut Pages,
-    ) -> Outcome<bool> {
-        let profile = teardown_hca_in::profile.get(call.input);
+    ) -> CommandResult<bool> {
+        let profile = teardown_hca_in::profile.get(cmd.input);
         match profile {
             GRACEFUL_CLOSE => {
                 check_released()?;
@@ -161,11 +161,11 @@ impl Hca {
 
     pub fn disable(
         &mut self,
-        _: &mut Call,
+        _: &mut Command,
         caps: &mut Caps,
         options: &Options,
         pages: &mut Pages,
-    ) -> Outcome {
+    ) -> CommandResult {
         ensure!(
             matches!(self.state, State::Enabled | State::TornDown),
             BadSystemState,
@@ -184,21 +184,21 @@ impl Hca {
     }
 }
 
-pub fn query_adapter(call: &mut Call, options: &Options) -> Outcome {
-    query_adapter_out::ieee_vendor_id.set(call.output, IEEE_VENDOR);
-    query_adapter_out::vsd_vendor_id.set(call.output, pci::VENDOR.into());
+pub fn query_adapter(cmd: &mut Command, options: &Options) -> CommandResult {
+    query_adapter_out::ieee_vendor_id.set(cmd.output, IEEE_VENDOR);
+    query_adapter_out::vsd_vendor_id.set(cmd.output, pci::VENDOR.into());
     let board = format!("MODEL_{}", options.profile);
-    query_adapter_out::psid.bytes_mut(call.output)[..board.len()].copy_from_slice(board.as_bytes());
+    query_adapter_out::psid.bytes_mut(cmd.output)[..board.len()].copy_from_slice(board.as_bytes());
     Ok(())
 }
 
-pub fn set_driver_version(call: &mut Call, caps: &Caps) -> Outcome {
+pub fn set_driver_version(cmd: &mut Command, caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::driver_version),
         BadOpcode,
         "this card does not ask for the version of its driver"
     );
-    let text = set_driver_version_in::driver_version.bytes(call.input);
+    let text = set_driver_version_in::driver_version.bytes(cmd.input);
     let name = text.split(|&byte| byte == 0).next().unwrap_or_default();
     ensure!(
         name.len() < text.len() && name.split(|&byte| byte == b',').count() == 3,

@@ -44,7 +44,7 @@ pub const OBJ_TYPE_SW_ICM: u32 = 8;
 
 /// Where a hit or a miss leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum SteTarget {
     /// A hash table of `count` entries, or a single one.
     Entries {
         start: u64,
@@ -55,13 +55,13 @@ pub enum Target {
     Table(u32),
 }
 
-impl Target {
-    pub fn entry(start: u64) -> Target {
-        Target::Entries { start, count: 1 }
+impl SteTarget {
+    pub fn entry(start: u64) -> SteTarget {
+        SteTarget::Entries { start, count: 1 }
     }
 
     /// What `count` entries at an address are, for the function `gvmi`.
-    pub fn at(address: u64, count: u64, gvmi: u32) -> Result<Target, String> {
+    pub fn at(address: u64, count: u64, gvmi: u32) -> Result<SteTarget, String> {
         let (owner, start) = (address >> GVMI_SHIFT, address % (1 << ADDRESS_BITS));
         let number = |area: Range<u64>| ((start - area.start) / ENTRY) as u32;
         if owner != u64::from(gvmi) {
@@ -69,13 +69,13 @@ impl Target {
                 "names function {owner:#x}, and this one's vhca_id is {gvmi:#x}"
             ))
         } else if STEERING.contains(&start) {
-            Ok(Target::Entries { start, count })
+            Ok(SteTarget::Entries { start, count })
         } else if count == 1 && start == RECEIVE_DROP {
-            Ok(Target::Drop)
+            Ok(SteTarget::Drop)
         } else if count == 1 && TIRS.contains(&start) {
-            Ok(Target::Tir(number(TIRS)))
+            Ok(SteTarget::Tir(number(TIRS)))
         } else if count == 1 && TABLES.contains(&start) {
-            Ok(Target::Table(number(TABLES)))
+            Ok(SteTarget::Table(number(TABLES)))
         } else {
             Err(format!(
                 "leads to {count} entries at {start:#x}, outside allocated ICM"
@@ -86,10 +86,10 @@ impl Target {
     /// The address that firmware reports.
     pub fn address(self, gvmi: u32) -> u64 {
         let start = match self {
-            Target::Entries { start, .. } => return start,
-            Target::Drop => RECEIVE_DROP,
-            Target::Tir(tirn) => TIRS.start + u64::from(tirn) * ENTRY,
-            Target::Table(id) => TABLES.start + u64::from(id) * ENTRY,
+            SteTarget::Entries { start, .. } => return start,
+            SteTarget::Drop => RECEIVE_DROP,
+            SteTarget::Tir(tirn) => TIRS.start + u64::from(tirn) * ENTRY,
+            SteTarget::Table(id) => TABLES.start + u64::from(id) * ENTRY,
         };
         u64::from(gvmi) << GVMI_SHIFT | start
     }

@@ -1,7 +1,7 @@
 //! The registers at the start of BAR 0, `mlx5_init_seg` in Linux.
 
 use super::caps::Caps;
-use super::clock::{Clock, Format};
+use super::clock::{Clock, TimestampFormat};
 use super::command::DISABLE_HCA;
 use super::command_queue::{CommandQueue, LOG_SLOTS, LOG_STRIDE};
 use super::hca::Hca;
@@ -111,10 +111,12 @@ impl InitSegment {
             HEALTH_SYNDROME if host.faults.dead_firmware => FIRMWARE_INTERNAL_ERROR << 16,
             COMMAND_TIMEOUT if caps.has(general::dtor) => COMMAND_TIMEOUT_VALUE,
             INIT_TIMEOUT if caps.has(general::dtor) => INIT_TIMEOUT_VALUE,
-            TIMER_HIGH => (clock.read(Format::FreeRunning, caps) >> 32) as u32,
-            TIMER_LOW => clock.read(Format::FreeRunning, caps) as u32,
-            REAL_TIME_HIGH if real_time => (clock.read(Format::RealTime, caps) >> 32) as u32,
-            REAL_TIME_LOW if real_time => clock.read(Format::RealTime, caps) as u32,
+            TIMER_HIGH => (clock.read(TimestampFormat::FreeRunning, caps) >> 32) as u32,
+            TIMER_LOW => clock.read(TimestampFormat::FreeRunning, caps) as u32,
+            REAL_TIME_HIGH if real_time => {
+                (clock.read(TimestampFormat::RealTime, caps) >> 32) as u32
+            }
+            REAL_TIME_LOW if real_time => clock.read(TimestampFormat::RealTime, caps) as u32,
             HEALTH_COUNTER => {
                 self.health_counter = self
                     .health_counter

@@ -1,7 +1,7 @@
 //! TODO
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::layout::{delete_l2_table_entry_in, general, set_l2_table_entry_in};
 use crate::layout::array;
 
@@ -10,13 +10,13 @@ use crate::layout::array;
 pub struct L2Table(Vec<(u32, [u8; 6])>);
 
 impl L2Table {
-    pub fn set_entry(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+    pub fn set_entry(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         ensure!(
             caps.manages_l2_table(),
             BadOpcode,
             "only the switch's manager has an L2 table"
         );
-        let index = set_l2_table_entry_in::table_index.get(call.input);
+        let index = set_l2_table_entry_in::table_index.get(cmd.input);
         ensure!(
             index < 1 << caps.general(general::log_max_l2_table),
             BadIndex,
@@ -25,13 +25,13 @@ impl L2Table {
         self.0.retain(|&(known, _)| known != index);
         self.0.push((
             index,
-            array(set_l2_table_entry_in::mac_address.bytes(call.input), 2),
+            array(set_l2_table_entry_in::mac_address.bytes(cmd.input), 2),
         ));
         Ok(())
     }
 
-    pub fn delete_entry(&mut self, call: &mut Call) -> Outcome {
-        let index = delete_l2_table_entry_in::table_index.get(call.input);
+    pub fn delete_entry(&mut self, cmd: &mut Command) -> CommandResult {
+        let index = delete_l2_table_entry_in::table_index.get(cmd.input);
         ensure!(
             self.0.iter().any(|&(known, _)| known == index),
             BadIndex,

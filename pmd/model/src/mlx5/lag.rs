@@ -11,7 +11,7 @@
 //! never remaps by itself: the driver watches the links.
 
 use super::caps::{Caps, LAG_PORTS};
-use super::command::{Call, Outcome, Status, ensure, not_modelled, violation};
+use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
 use super::layout::{create_lag_in, lagc, modify_lag_in};
 use crate::options::Options;
 use crate::report::Counters;
@@ -26,12 +26,12 @@ pub struct Lag {
     /// The port that each affinity leads to. Both count from 1.
     pub remap: [u32; 2],
     /// Whether CREATE_VPORT_LAG is in force.
-    pub merged: bool,
+    pub vport_lag: bool,
 }
 
 /// What a function knows of the other, as of the start of its step.
 #[derive(Clone, Copy, Default)]
-pub struct Sighting {
+pub struct PeerState {
     pub running: bool,
     pub lag: Option<Lag>,
 }
@@ -41,18 +41,18 @@ pub struct Sighting {
 pub struct LagState {
     /// The LAG that this function created. Only the first function of a card can have one.
     pub own: Option<Lag>,
-    pub peer: Sighting,
-    pub counts: Tally,
+    pub peer: PeerState,
+    pub counts: LagCounts,
 }
 
 impl Lag {
     pub fn names(&self) -> impl Iterator<Item = String> {
-        let merged = self.merged.then(|| "the vport LAG".to_owned());
-        merged.into_iter().chain(["the LAG".to_owned()])
+        let vport_lag = self.vport_lag.then(|| "the vport LAG".to_owned());
+        vport_lag.into_iter().chain(["the LAG".to_owned()])
     }
 }
 
-fn read_remap(context: &[u8]) -> Outcome<[u32; 2]> {
+fn parse_remap(context: &[u8]) -> CommandResult<[u32; 2]> {
     let mode = lagc::port_select_mode.get(context);
     ensure!(
         mode == QUEUE_AFFINITY,
@@ -75,12 +75,12 @@ fn read_remap(context: &[u8]) -> Outcome<[u32; 2]> {
 
 /// Commands that took effect in this step, on their way to the model's counters.
 #[derive(Default)]
-pub struct Tally {
+pub struct LagCounts {
     created: u64,
     remapped: u64,
 }
 
-impl Tally {
+impl LagCounts {
     pub fn move_to(&mut self, counters: &mut Counters) {
         counters.lags_created += std::mem::take(&mut self.created);
         counters.lag_remaps += std::mem::take(&mut self.remapped);
@@ -93,7 +93,7 @@ impl LagState {
         self.own.or(self.peer.lag)
     }
 
-    pub fn own_lag(&mut self, caps: &Caps, options: &Options) -> Outcome<&mut Lag> {
+    pub fn own_lag(&mut self, caps: &Caps, options: &Options) -> CommandResult<&mut Lag> {
         check_lag_master(caps, options)?;
         self.own.as_mut().ok_or_else(|| {
             let status = Status::BadSystemState;
@@ -102,7 +102,7 @@ impl LagState {
     }
 
     /// The second function may not be torn down under the first one's LAG.
-    pub fn check_unbonded(&self) -> Outcome {
+    pub fn check_not_in_lag(&self) -> CommandResult {
         ensure!(
             self.peer.lag.is_none(),
             ResourceBusy,
@@ -111,7 +111,7 @@ impl LagState {
         Ok(())
     }
 
-    pub fn create(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+    pub fn create(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         check_lag_master(caps, options)?;
         ensure!(
             self.own.is_none(),
@@ -124,28 +124,28 @@ impl LagState {
             "the card has no second function that runs and can join a LAG"
         );
         self.own = Some(Lag {
-            remap: read_remap(&call.input[create_lag_in::ctx..])?,
-            merged: false,
+            remap: parse_remap(&cmd.input[create_lag_in::ctx..])?,
+            vport_lag: false,
         });
         self.counts.created += 1;
         Ok(())
     }
 
-    pub fn modify(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+    pub fn modify(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         let lag = self.own_lag(caps, options)?;
-        let selected = modify_lag_in::field_select.get(call.input);
+        let selected = modify_lag_in::field_select.get(cmd.input);
         if selected != SELECT_REMAP {
             return Err(not_modelled(format!("fields {selected:#x}")));
         }
-        lag.remap = read_remap(&call.input[modify_lag_in::ctx..])?;
+        lag.remap = parse_remap(&cmd.input[modify_lag_in::ctx..])?;
         self.counts.remapped += 1;
         Ok(())
     }
 
-    pub fn query(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+    pub fn query(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         check_lag_master(caps, options)?;
         if let Some(Lag { remap, .. }) = self.own {
-            let reply = &mut call.output[create_lag_in::ctx..];
+            let reply = &mut cmd.output[create_lag_in::ctx..];
             lagc::lag_state.set(reply, 1);
             lagc::tx_remap_affinity_1.set(reply, remap[0]);
             lagc::tx_remap_affinity_2.set(reply, remap[1]);
@@ -153,9 +153,9 @@ impl LagState {
         Ok(())
     }
 
-    pub fn destroy(&mut self, _: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+    pub fn destroy(&mut self, _: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         ensure!(
-            !self.own_lag(caps, options)?.merged,
+            !self.own_lag(caps, options)?.vport_lag,
             ResourceBusy,
             "DESTROY_VPORT_LAG comes first"
         );
@@ -163,30 +163,39 @@ impl LagState {
         Ok(())
     }
 
-    pub fn create_vport_lag(&mut self, _: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+    pub fn create_vport_lag(
+        &mut self,
+        _: &mut Command,
+        caps: &Caps,
+        options: &Options,
+    ) -> CommandResult {
         let lag = self.own_lag(caps, options)?;
-        ensure!(!lag.merged, BadSystemState, "there already is a vport LAG");
-        lag.merged = true;
+        ensure!(
+            !lag.vport_lag,
+            BadSystemState,
+            "there already is a vport LAG"
+        );
+        lag.vport_lag = true;
         Ok(())
     }
 
     pub fn destroy_vport_lag(
         &mut self,
-        _: &mut Call,
+        _: &mut Command,
         caps: &Caps,
         options: &Options,
         demux_table: Option<u32>,
-    ) -> Outcome {
+    ) -> CommandResult {
         let has_demux = demux_table.is_some();
         let lag = self.own_lag(caps, options)?;
-        ensure!(lag.merged, BadSystemState, "there is no vport LAG");
+        ensure!(lag.vport_lag, BadSystemState, "there is no vport LAG");
         ensure!(!has_demux, ResourceBusy, "its demux table is still alive");
-        lag.merged = false;
+        lag.vport_lag = false;
         Ok(())
     }
 }
 
-fn check_lag_master(caps: &Caps, options: &Options) -> Outcome {
+fn check_lag_master(caps: &Caps, options: &Options) -> CommandResult {
     ensure!(
         caps.can_aggregate(),
         BadOpcode,

@@ -59,19 +59,19 @@ mod work_queue;
 
 use std::ops::Range;
 
-use self::datapath::lag::{Partner, observe_peer, serve_wires};
+use self::datapath::lag::{PeerFunction, observe_peer, receive_from_wires};
 use self::datapath::qp::serve_queue_pairs;
 use self::datapath::send::serve_send_queues;
 use self::eq::MSIX_VECTORS;
 use self::firmware::queue::serve_commands;
 use self::init_segment::Reset;
 use self::queue_info::locate_queues;
-use self::registry::{Kind, object_name};
+use self::registry::{ObjectType, object_name};
 pub use self::state::Mlx5;
 use self::uar::write_uar;
 use crate::device::{Device, Host, Sibling};
-use crate::iommu::dma::{Dma, Path};
-use crate::key_info::{KeyInfo, Pieces};
+use crate::iommu::dma::{Dma, DmaPath};
+use crate::key_info::{BusSegments, KeyInfo};
 use crate::pci::Identity;
 use crate::port::Port;
 use crate::queue_info::QueueInfo;
@@ -141,11 +141,11 @@ impl Device for Mlx5 {
         step_function(self, host, port, None)
     }
 
-    fn step_beside(&mut self, host: &mut Host, port: &mut Port, sibling: Sibling) -> bool {
-        step_function(self, host, port, Partner::new(sibling))
+    fn step_with_sibling(&mut self, host: &mut Host, port: &mut Port, sibling: Sibling) -> bool {
+        step_function(self, host, port, PeerFunction::new(sibling))
     }
 
-    fn sense_link(&mut self, host: &mut Host) -> bool {
+    fn update_link(&mut self, host: &mut Host) -> bool {
         self.port
             .update_link(host, &self.caps, &mut self.objects.eqs)
     }
@@ -159,8 +159,8 @@ impl Device for Mlx5 {
         self.late_reads = late_reads;
     }
 
-    fn holder(&self, range: &Range<u64>) -> Option<String> {
-        let object = self.objects.holder(range);
+    fn dma_user(&self, range: &Range<u64>) -> Option<String> {
+        let object = self.objects.dma_user(range);
         let firmware =
             self.pages.overlaps(range) || self.commands.overlaps(range, self.hca.is_enabled());
         object
@@ -168,9 +168,9 @@ impl Device for Mlx5 {
             .or_else(|| firmware.then(|| "firmware".to_owned()))
     }
 
-    fn direct_holder(&self, range: &Range<u64>) -> Option<String> {
-        let index = self.objects.mkeys.holder(Path::Direct, range)?;
-        Some(object_name((Kind::Mkey, index)))
+    fn direct_dma_user(&self, range: &Range<u64>) -> Option<String> {
+        let index = self.objects.mkeys.dma_user(DmaPath::Direct, range)?;
+        Some(object_name((ObjectType::Mkey, index)))
     }
 
     fn leftovers(&self) -> Vec<String> {
@@ -220,20 +220,20 @@ impl Device for Mlx5 {
         key: u32,
         bytes: Range<u64>,
         write: bool,
-    ) -> Result<Pieces, String> {
+    ) -> Result<BusSegments, String> {
         let pieces = self.objects.mkeys.translate_remote(key, bytes, write);
         pieces.map_err(|denied| denied.to_string())
     }
 }
 
-/// One step. `partner` is the card's other function, if it has one.
+/// One step. `peer` is the card's other function, if it has one.
 fn step_function(
     dev: &mut Mlx5,
     host: &mut Host,
     port: &mut Port,
-    mut partner: Option<Partner>,
+    mut peer: Option<PeerFunction>,
 ) -> bool {
-    observe_peer(dev, partner.as_ref().map(|partner| &*partner.card));
+    observe_peer(dev, peer.as_ref().map(|peer| &*peer.card));
     dev.clock.begin_step(port.now);
     let mut busy = dev.port.update_link(host, &dev.caps, &mut dev.objects.eqs);
     dev.port
@@ -251,11 +251,11 @@ fn step_function(
     }
     busy |= dev.port.update_link(host, &dev.caps, &mut dev.objects.eqs);
     if host.bus_master {
-        busy |= serve_send_queues(dev, host, port, partner.as_mut());
+        busy |= serve_send_queues(dev, host, port, peer.as_mut());
         busy |= serve_queue_pairs(dev, host, port);
         busy |= dev.objects.rqs.flush(host, &mut dev.objects.cqs);
     }
-    busy |= serve_wires(dev, host, port, partner.as_mut());
+    busy |= receive_from_wires(dev, host, port, peer.as_mut());
     if busy {
         dev.objects
             .cqs

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::eq::{self, EqTable};
 use super::layout::{manage_pages_in, manage_pages_out, query_pages_out};
 use crate::device::Host;
@@ -16,28 +16,28 @@ const RETURNED_AT_ONCE: usize = 4096;
 #[derive(Default)]
 pub struct Pages {
     held: BTreeSet<u64>,
-    boot_owed: u32,
-    init_owed: u32,
+    boot_needed: u32,
+    init_needed: u32,
     /// The open run-time request; negative to give pages back.
     request: i32,
     announced: bool,
 }
 
 impl Pages {
-    pub fn demand(&mut self, boot: u32, init: u32) {
-        (self.boot_owed, self.init_owed) = (boot, init);
+    pub fn set_needed(&mut self, boot: u32, init: u32) {
+        (self.boot_needed, self.init_needed) = (boot, init);
     }
 
-    pub fn booted(&self) -> bool {
-        self.boot_owed == 0
+    pub fn has_boot_pages(&self) -> bool {
+        self.boot_needed == 0
     }
 
-    pub fn satisfied(&self) -> bool {
-        self.booted() && self.init_owed == 0
+    pub fn has_init_pages(&self) -> bool {
+        self.has_boot_pages() && self.init_needed == 0
     }
 
     /// Whether commands stall for want of pages.
-    pub fn starving(&self) -> bool {
+    pub fn is_waiting_for_pages(&self) -> bool {
         self.announced && self.request > 0
     }
 
@@ -56,23 +56,27 @@ impl Pages {
             .is_some()
     }
 
-    fn give(&mut self, call: &mut Call, count: u32) -> Outcome {
-        let owed = [self.boot_owed, self.init_owed, self.request.max(0) as u32];
-        let wanted = owed.into_iter().find(|&owed| owed != 0).unwrap_or(0);
+    fn give(&mut self, cmd: &mut Command, count: u32) -> CommandResult {
+        let needed = [
+            self.boot_needed,
+            self.init_needed,
+            self.request.max(0) as u32,
+        ];
+        let wanted = needed.into_iter().find(|&needed| needed != 0).unwrap_or(0);
         ensure!(
             (1..=wanted).contains(&count),
             BadParameter,
             "{count} pages were given, but firmware wants {wanted}"
         );
         let mut given = BTreeSet::new();
-        for entry in call.list(manage_pages_in::SIZE, count as usize, 8)? {
+        for entry in cmd.list(manage_pages_in::SIZE, count as usize, 8)? {
             let page = be64(entry, 0);
             ensure!(
                 page.is_multiple_of(PAGE),
                 BadParameter,
                 "page {page:#x} is not aligned to 4 KiB"
             );
-            call.dma.check(page, PAGE as usize)?;
+            cmd.dma.check(page, PAGE as usize)?;
             ensure!(
                 !self.held.contains(&page) && given.insert(page),
                 BadParameter,
@@ -80,17 +84,17 @@ impl Pages {
             );
         }
         self.held.append(&mut given);
-        if self.boot_owed != 0 {
-            self.boot_owed -= count;
-        } else if self.init_owed != 0 {
-            self.init_owed -= count;
+        if self.boot_needed != 0 {
+            self.boot_needed -= count;
+        } else if self.init_needed != 0 {
+            self.init_needed -= count;
         } else {
             self.request -= count as i32;
         }
         Ok(())
     }
 
-    fn take(&mut self, call: &mut Call, count: u32, running: bool) -> Outcome {
+    fn take(&mut self, cmd: &mut Command, count: u32, running: bool) -> CommandResult {
         ensure!(
             count as i32 >= 0,
             BadParameter,
@@ -102,7 +106,7 @@ impl Pages {
         } else {
             RETURNED_AT_ONCE
         };
-        let room = call.room(manage_pages_out::SIZE, count as usize * 8)?;
+        let room = cmd.output_range(manage_pages_out::SIZE, count as usize * 8)?;
         let mut returned = 0;
         for entry in room.chunks_exact_mut(8).take(spare) {
             let Some(page) = self.held.pop_last() else {
@@ -114,31 +118,32 @@ impl Pages {
         if running {
             self.request += returned;
         }
-        manage_pages_out::output_num_entries.set(call.output, returned as u32);
+        manage_pages_out::output_num_entries.set(cmd.output, returned as u32);
         Ok(())
     }
 
-    pub fn query(&mut self, call: &mut Call) -> Outcome {
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         ensure!(
-            call.op_mod != 0,
+            cmd.op_mod != 0,
             BadParameter,
             "op_mod must say boot, init or regular pages"
         );
         ensure!(
-            call.op_mod == 1 || self.booted(),
+            cmd.op_mod == 1 || self.has_boot_pages(),
             BadSystemState,
             "firmware lacks its boot pages"
         );
-        let count = [self.boot_owed, self.init_owed, self.request as u32][call.op_mod as usize - 1];
-        query_pages_out::num_pages.set(call.output, count);
+        let count =
+            [self.boot_needed, self.init_needed, self.request as u32][cmd.op_mod as usize - 1];
+        query_pages_out::num_pages.set(cmd.output, count);
         Ok(())
     }
 
-    pub fn manage(&mut self, call: &mut Call, running: bool) -> Outcome {
-        let count = manage_pages_in::input_num_entries.get(call.input);
-        match call.op_mod {
-            1 => self.give(call, count),
-            2 => self.take(call, count, running),
+    pub fn manage(&mut self, cmd: &mut Command, running: bool) -> CommandResult {
+        let count = manage_pages_in::input_num_entries.get(cmd.input);
+        match cmd.op_mod {
+            1 => self.give(cmd, count),
+            2 => self.take(cmd, count, running),
             // The driver cannot give: firmware makes do.
             _ => {
                 ensure!(
@@ -161,7 +166,7 @@ impl Pages {
         if self.request == 0 || self.announced {
             return false;
         }
-        self.announced = eqs.broadcast(
+        self.announced = eqs.post_async(
             host,
             eq::Event::PageRequest {
                 count: self.request,

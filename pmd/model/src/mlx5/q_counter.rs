@@ -1,9 +1,9 @@
 //! TODO
 
 use super::caps::Caps;
-use super::command::{Call, Outcome};
+use super::command::{Command, CommandResult};
 use super::layout::{query_q_counter_in, query_q_counter_out};
-use super::registry::{Kind, Registry};
+use super::registry::{ObjectType, Registry};
 use super::table::ObjectTable;
 
 /// A set of queue counters, which any number of RQs can share.
@@ -17,19 +17,24 @@ pub struct QCounter {
 pub type QCounterTable = ObjectTable<QCounter>;
 
 impl QCounterTable {
-    pub fn alloc(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let id = registry.create(call, Kind::QCounter, &[], caps)?;
+    pub fn alloc(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let id = registry.create(cmd, ObjectType::QCounter, &[], caps)?;
         self.insert(id, QCounter::default());
         Ok(())
     }
 
-    pub fn query(&mut self, call: &mut Call) -> Outcome {
-        let counter = self.named(
-            Kind::QCounter,
-            query_q_counter_in::counter_set_id.get(call.input),
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        let counter = self.require_mut(
+            ObjectType::QCounter,
+            query_q_counter_in::counter_set_id.get(cmd.input),
         )?;
-        query_q_counter_out::out_of_buffer.set(call.output, counter.out_of_buffer);
-        if query_q_counter_in::clear.is_set(call.input) {
+        query_q_counter_out::out_of_buffer.set(cmd.output, counter.out_of_buffer);
+        if query_q_counter_in::clear.is_set(cmd.input) {
             counter.out_of_buffer = 0;
         }
         Ok(())

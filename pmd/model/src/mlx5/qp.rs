@@ -10,43 +10,43 @@ use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure, not_modelled};
+use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::layout::{create_qp_in, general, modify_qp_in, object, qpc, rdma};
-use super::mkey::access::Domain;
-use super::registry::{Kind, Object, Registry};
-use super::ring::{LOG_SEGMENT, Record, Ring};
-use super::sq::{BLOCK, Sq};
+use super::mkey::access::KeyScope;
+use super::registry::{ObjectId, ObjectType, Registry};
+use super::ring::{DoorbellRecord, LOG_DS_SIZE, Ring};
+use super::sq::{Sq, WQEBB};
 use super::table::ObjectTable;
 use super::umem::{self, UmemTable};
 use super::work_queue::{State, WorkQueue};
 
-const RELIABLE: u32 = 0x0;
+const SERVICE_RC: u32 = 0x0;
 pub const QP1: u32 = 0x8;
 const REG_UMR: u32 = 0xc;
 const MIGRATED: u32 = 3;
-const OWN_RECEIVE_QUEUE: u32 = 0;
-const NO_RECEIVE_QUEUE: u32 = 3;
+const NON_ZERO_RQ: u32 = 0;
+const ZERO_LEN_RQ: u32 = 3;
 /// 256 to 4,096 bytes.
 const MTUS: RangeInclusive<u32> = 1..=5;
 
 /// How far a queue pair has been brought up. An error is in its send queue's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum QpState {
     Reset,
     Init,
-    ReadyToReceive,
-    ReadyToSend,
+    Rtr,
+    Rts,
 }
 
 pub struct Qp {
     pub sq: Sq,
     receive_ring: Option<Ring>,
     pub service: u32,
-    phase: Phase,
+    qp_state: QpState,
     /// A reliable one has it from RST2INIT_QP on.
-    pub connection: Option<Connection>,
+    pub rc_state: Option<RcState>,
     /// What it has depended on since its creation.
-    uses: Vec<Object>,
+    dependencies: Vec<ObjectId>,
 }
 
 /// The QPs of a function, by QPN.
@@ -59,15 +59,15 @@ impl Qp {
 
     /// Whether it may still have RDMA writes to execute.
     pub fn is_writing(&self) -> bool {
-        self.connection.is_some() && self.has_work()
+        self.rc_state.is_some() && self.has_work()
     }
 
     /// A SYNC_STEERING comes after all that has been posted.
-    pub fn note_sync(&mut self) {
+    pub fn record_sync(&mut self) {
         if self.has_work()
-            && let Some(connection) = &mut self.connection
+            && let Some(rc_state) = &mut self.rc_state
         {
-            connection.syncs.push_back(self.sq.queue.producer);
+            rc_state.syncs.push_back(self.sq.queue.producer);
         }
     }
 
@@ -77,18 +77,18 @@ impl Qp {
 }
 
 /// The object that a field names, unless the field is zero.
-fn optional(kind: Kind, id: u32) -> Option<Object> {
+fn optional(kind: ObjectType, id: u32) -> Option<ObjectId> {
     (id != 0).then_some((kind, id))
 }
 
 /// Drivers name the path's state of a reliable QP only until it is initialised.
-fn service_type(context: &[u8], initialised: bool) -> Outcome<u32> {
+fn service_type(context: &[u8], initialised: bool) -> CommandResult<u32> {
     let service = qpc::st.get(context);
-    if !matches!(service, RELIABLE | QP1 | REG_UMR) {
+    if !matches!(service, SERVICE_RC | QP1 | REG_UMR) {
         return Err(not_modelled(format!("service type {service:#x}")));
     }
     ensure!(
-        qpc::pm_state.get(context) == MIGRATED || (service == RELIABLE && initialised),
+        qpc::pm_state.get(context) == MIGRATED || (service == SERVICE_RC && initialised),
         BadParameter,
         "a QP without an alternate path is in the migrated state"
     );
@@ -96,34 +96,34 @@ fn service_type(context: &[u8], initialised: bool) -> Outcome<u32> {
 }
 
 #[derive(Default)]
-pub struct Connection {
-    pub takes_reads: bool,
-    pub takes_writes: bool,
-    pub log_longest_message: u32,
+pub struct RcState {
+    pub allows_remote_read: bool,
+    pub allows_remote_write: bool,
+    pub log_msg_max: u32,
     /// The address and length, if the last request wrote to ICM.
     pub unflushed: Option<(u64, usize)>,
     /// Where the producer stood at each SYNC_STEERING that the consumer has not reached yet.
     pub syncs: VecDeque<u16>,
 }
 
-impl Connection {
+impl RcState {
     /// Takes the rights from the context of RST2INIT_QP.
-    pub fn new(context: &[u8]) -> Connection {
-        Connection {
-            takes_reads: qpc::rre.is_set(context),
-            takes_writes: qpc::rwe.is_set(context),
-            ..Connection::default()
+    pub fn new(context: &[u8]) -> RcState {
+        RcState {
+            allows_remote_read: qpc::rre.is_set(context),
+            allows_remote_write: qpc::rwe.is_set(context),
+            ..RcState::default()
         }
     }
 
     /// Takes the path from the context of INIT2RTR_QP.
     pub fn connect(&mut self, context: &[u8]) {
-        self.log_longest_message = qpc::log_msg_max.get(context);
+        self.log_msg_max = qpc::log_msg_max.get(context);
     }
 }
 
 /// Checks the context of INIT2RTR_QP.
-pub fn check_loopback(context: &[u8], qpn: u32, caps: &Caps, roce_enabled: bool) -> Outcome {
+pub fn check_loopback(context: &[u8], qpn: u32, caps: &Caps, roce_enabled: bool) -> CommandResult {
     let peer = qpc::remote_qpn.get(context);
     if !qpc::fl.is_set(context) {
         return Err(not_modelled("an RC QP without force loopback".into()));
@@ -155,9 +155,9 @@ pub fn check_loopback(context: &[u8], qpn: u32, caps: &Caps, roce_enabled: bool)
 }
 
 /// The logarithms of the receive ring's entries and of their size, if there is one.
-fn receive_shape(context: &[u8], service: u32, caps: &Caps) -> Outcome<Option<(u32, u32)>> {
+fn rq_geometry(context: &[u8], service: u32, caps: &Caps) -> CommandResult<Option<(u32, u32)>> {
     let (kind, log_size) = (qpc::rq_type.get(context), qpc::log_rq_size.get(context));
-    let absent = kind == NO_RECEIVE_QUEUE && log_size == 0;
+    let absent = kind == ZERO_LEN_RQ && log_size == 0;
     ensure!(
         service != REG_UMR || absent,
         BadParameter,
@@ -168,22 +168,22 @@ fn receive_shape(context: &[u8], service: u32, caps: &Caps) -> Outcome<Option<(u
         BadParameter,
         "QP1 needs RoCE"
     );
-    if !absent && kind != OWN_RECEIVE_QUEUE {
+    if !absent && kind != NON_ZERO_RQ {
         return Err(not_modelled(format!("a QP with rq_type {kind}")));
     }
-    Ok((!absent).then(|| (log_size, qpc::log_rq_stride.get(context) + LOG_SEGMENT)))
+    Ok((!absent).then(|| (log_size, qpc::log_rq_stride.get(context) + LOG_DS_SIZE)))
 }
 
 /// The receive ring and the send ring, which follows it in their buffer.
 fn parse_rings(
-    call: &Call,
+    cmd: &Command,
     service: u32,
-    uses: &mut Vec<Object>,
+    dependencies: &mut Vec<ObjectId>,
     caps: &Caps,
     umems: &mut UmemTable,
-) -> Outcome<(Option<Ring>, Ring)> {
-    let context = &call.input[create_qp_in::ctx..];
-    let receive = receive_shape(context, service, caps)?;
+) -> CommandResult<(Option<Ring>, Ring)> {
+    let context = &cmd.input[create_qp_in::ctx..];
+    let receive = rq_geometry(context, service, caps)?;
     let log_size = qpc::log_sq_size.get(context);
     ensure!(
         log_size <= caps.general(general::log_max_qp_sz),
@@ -191,54 +191,56 @@ fn parse_rings(
         "2^{log_size} blocks are too many"
     );
     let receive_len = receive.map_or(0, |(log_size, log_stride)| 1 << (log_size + log_stride));
-    let len = receive_len + ((BLOCK as u64) << log_size);
-    let ((pages, start), log_page) = if create_qp_in::wq_umem_valid.is_set(call.input) {
-        let id = create_qp_in::wq_umem_id.get(call.input);
-        let offset = create_qp_in::wq_umem_offset.get64(call.input);
-        uses.push((Kind::Umem, id));
-        let umem = umems.named(Kind::Umem, id)?;
+    let len = receive_len + ((WQEBB as u64) << log_size);
+    let ((pages, start), log_page) = if create_qp_in::wq_umem_valid.is_set(cmd.input) {
+        let id = create_qp_in::wq_umem_id.get(cmd.input);
+        let offset = create_qp_in::wq_umem_offset.get64(cmd.input);
+        dependencies.push((ObjectType::Umem, id));
+        let umem = umems.require_mut(ObjectType::Umem, id)?;
         (umem.locate(offset, len)?, umem::LOG_PAGE)
     } else {
         let log_page = qpc::log_page_size.get(context) + 12;
-        ((Ring::listed(call, len, log_page)?, 0), log_page)
+        ((Ring::listed(cmd, len, log_page)?, 0), log_page)
     };
     let ring = |start, (log_size, log_stride)| {
-        Ring::within(call, (&pages, log_page), start, log_size, log_stride)
+        Ring::within(cmd, (&pages, log_page), start, log_size, log_stride)
     };
     Ok((
         receive.map(|shape| ring(start, shape)).transpose()?,
-        ring(start + receive_len, (log_size, BLOCK.ilog2()))?,
+        ring(start + receive_len, (log_size, WQEBB.ilog2()))?,
     ))
 }
 
 fn parse_doorbell_record(
-    call: &Call,
-    uses: &mut Vec<Object>,
+    cmd: &Command,
+    dependencies: &mut Vec<ObjectId>,
     umems: &mut UmemTable,
-) -> Outcome<Record> {
-    let context = &call.input[create_qp_in::ctx..];
+) -> CommandResult<DoorbellRecord> {
+    let context = &cmd.input[create_qp_in::ctx..];
     let mut address = qpc::dbr_addr.get64(context);
     if qpc::dbr_umem_valid.is_set(context) {
         let id = qpc::dbr_umem_id.get(context);
-        uses.push((Kind::Umem, id));
-        let (pages, start) = umems.named(Kind::Umem, id)?.locate(address, 8)?;
+        dependencies.push((ObjectType::Umem, id));
+        let (pages, start) = umems
+            .require_mut(ObjectType::Umem, id)?
+            .locate(address, 8)?;
         address = pages[0] + start;
     }
-    Record::new(call, address)
+    DoorbellRecord::new(cmd, address)
 }
 
 impl QpTable {
     pub fn create(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
         umems: &mut UmemTable,
-    ) -> Outcome {
-        let context = &call.input[create_qp_in::ctx..];
+    ) -> CommandResult {
+        let context = &cmd.input[create_qp_in::ctx..];
         let service = service_type(context, false)?;
-        let mut uses = Vec::new();
-        let (receive_ring, ring) = parse_rings(call, service, &mut uses, caps, umems)?;
+        let mut dependencies = Vec::new();
+        let (receive_ring, ring) = parse_rings(cmd, service, &mut dependencies, caps, umems)?;
         ensure!(
             !qpc::isolate_vl_tc.is_set(context) || caps.has(general::isolate_vl_tc_new),
             BadParameter,
@@ -252,32 +254,32 @@ impl QpTable {
         );
         let queue = WorkQueue::of_queue_pair(
             ring,
-            parse_doorbell_record(call, &mut uses, umems)?,
-            Domain {
+            parse_doorbell_record(cmd, &mut dependencies, umems)?,
+            KeyScope {
                 pd: qpc::pd.get(context),
-                reserved_key: qpc::rlky.is_set(context),
+                reserved_lkey: qpc::rlky.is_set(context),
             },
             qpc::cqn_snd.get(context),
             qpc::user_index.get(context),
         );
         let uar = qpc::uar_page.get(context);
         let latency_sensitive = qpc::latency_sensitive.is_set(context);
-        uses.extend([(Kind::Cq, queue.cqn), (Kind::Uar, uar)]);
-        uses.extend(optional(Kind::Cq, qpc::cqn_rcv.get(context)));
-        uses.extend(optional(Kind::Pd, queue.domain.pd));
-        uses.extend(optional(Kind::Xrcd, qpc::xrcd.get(context)));
-        uses.extend(optional(Kind::Rmp, qpc::srqn_rmpn_xrqn.get(context)));
-        let qpn = registry.create(call, Kind::Qp, &uses, caps)?;
+        dependencies.extend([(ObjectType::Cq, queue.cqn), (ObjectType::Uar, uar)]);
+        dependencies.extend(optional(ObjectType::Cq, qpc::cqn_rcv.get(context)));
+        dependencies.extend(optional(ObjectType::Pd, queue.key_scope.pd));
+        dependencies.extend(optional(ObjectType::Xrcd, qpc::xrcd.get(context)));
+        dependencies.extend(optional(ObjectType::Rmp, qpc::srqn_rmpn_xrqn.get(context)));
+        let qpn = registry.create(cmd, ObjectType::Qp, &dependencies, caps)?;
         let qp = Qp {
             sq: Sq {
                 latency_sensitive,
-                ..Sq::new(queue, (Kind::Qp, qpn), uar, None, service != QP1)
+                ..Sq::new(queue, (ObjectType::Qp, qpn), uar, None, service != QP1)
             },
             receive_ring,
             service,
-            phase: Phase::Reset,
-            connection: None,
-            uses,
+            qp_state: QpState::Reset,
+            rc_state: None,
+            dependencies,
         };
         self.insert(qpn, Box::new(qp));
         Ok(())
@@ -286,17 +288,17 @@ impl QpTable {
     /// Takes a queue pair one step towards sending.
     pub fn advance(
         &mut self,
-        call: &mut Call,
-        from: Phase,
-        to: Phase,
+        cmd: &mut Command,
+        from: QpState,
+        to: QpState,
         caps: &Caps,
         registry: &mut Registry,
         roce_enabled: bool,
-    ) -> Outcome {
-        let context = &call.input[modify_qp_in::ctx..];
-        let qpn = modify_qp_in::qpn.get(call.input);
+    ) -> CommandResult {
+        let context = &cmd.input[modify_qp_in::ctx..];
+        let qpn = modify_qp_in::qpn.get(cmd.input);
         let loopback = check_loopback(context, qpn, caps, roce_enabled);
-        let qp = self.named(Kind::Qp, qpn)?;
+        let qp = self.require_mut(ObjectType::Qp, qpn)?;
         let queue = &mut qp.sq.queue;
         ensure!(
             queue.state != State::Error,
@@ -304,13 +306,13 @@ impl QpTable {
             "the QP is in error, and must be reset first"
         );
         ensure!(
-            qp.phase == from,
+            qp.qp_state == from,
             BadResourceState,
             "the QP is in state {:?}, not {from:?}",
-            qp.phase
+            qp.qp_state
         );
         ensure!(
-            service_type(context, to != Phase::Init)? == qp.service,
+            service_type(context, to != QpState::Init)? == qp.service,
             BadParameter,
             "the QP was created with service type {:#x}",
             qp.service
@@ -322,44 +324,47 @@ impl QpTable {
             "the QP was created on CQ {:#x}, not {cqn:#x}",
             queue.cqn
         );
-        if to == Phase::Init {
+        if to == QpState::Init {
             let port = qpc::vhca_port_num.get(context);
             ensure!(port == 1, BadParameter, "there is no port {port}");
             // Linux names the PD only here.
-            let pd = optional(Kind::Pd, qpc::pd.get(context));
-            let pd = pd.unwrap_or((Kind::Pd, queue.domain.pd));
-            let mut uses = qp.uses.clone();
-            uses.push(pd);
-            uses.extend(optional(Kind::QCounter, qpc::counter_set_id.get(context)));
-            registry.relink((Kind::Qp, qpn), &uses)?;
-            queue.domain.pd = pd.1;
-            queue.domain.reserved_key |= qpc::rlky.is_set(context);
-            qp.connection = (qp.service == RELIABLE).then(|| Connection::new(context));
+            let pd = optional(ObjectType::Pd, qpc::pd.get(context));
+            let pd = pd.unwrap_or((ObjectType::Pd, queue.key_scope.pd));
+            let mut dependencies = qp.dependencies.clone();
+            dependencies.push(pd);
+            dependencies.extend(optional(
+                ObjectType::QCounter,
+                qpc::counter_set_id.get(context),
+            ));
+            registry.set_dependencies((ObjectType::Qp, qpn), &dependencies)?;
+            queue.key_scope.pd = pd.1;
+            queue.key_scope.reserved_lkey |= qpc::rlky.is_set(context);
+            qp.rc_state = (qp.service == SERVICE_RC).then(|| RcState::new(context));
         }
-        if let (Phase::ReadyToReceive, Some(connection)) = (to, &mut qp.connection) {
+        if let (QpState::Rtr, Some(rc_state)) = (to, &mut qp.rc_state) {
             loopback?;
-            connection.connect(context);
+            rc_state.connect(context);
         }
-        if to == Phase::ReadyToSend {
+        if to == QpState::Rts {
             queue.state = State::Ready;
         }
-        qp.phase = to;
+        qp.qp_state = to;
         Ok(())
     }
 
-    pub fn move_to_error(&mut self, call: &mut Call) -> Outcome {
-        let qp = self.named(Kind::Qp, object::id.get(call.input))?;
+    pub fn move_to_error(&mut self, cmd: &mut Command) -> CommandResult {
+        let qp = self.require_mut(ObjectType::Qp, object::id.get(cmd.input))?;
         qp.sq.queue.state = State::Error;
         Ok(())
     }
 
     /// Requests that were not executed are dropped without a completion.
-    pub fn reset(&mut self, call: &mut Call) -> Outcome {
-        let qp = self.named(Kind::Qp, object::id.get(call.input))?;
+    pub fn reset(&mut self, cmd: &mut Command) -> CommandResult {
+        let qp = self.require_mut(ObjectType::Qp, object::id.get(cmd.input))?;
         let queue = &mut qp.sq.queue;
         (queue.state, queue.producer, queue.consumer) = (State::Reset, 0, 0);
-        qp.sq.forget_requests();
-        (qp.phase, qp.connection) = (Phase::Reset, None);
+        qp.sq.discard_wqes();
+        (qp.qp_state, qp.rc_state) = (QpState::Reset, None);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! The answer to [`Model::queues`](crate::Model::queues).
 
-use super::ring::{Record, Ring};
+use super::ring::{DoorbellRecord, Ring};
 use super::state::Mlx5;
 use super::uar::SEND_DOORBELLS;
 use super::work_queue::WorkQueue;
@@ -8,7 +8,7 @@ use crate::iommu::dma::Dma;
 use crate::queue_info::{QueueInfo, RingInfo};
 
 /// `None` if the ring is scattered in host memory.
-fn locate(dma: Dma, ring: &Ring, record: Record) -> Option<RingInfo> {
+fn locate(dma: Dma, ring: &Ring, doorbell_record: DoorbellRecord) -> Option<RingInfo> {
     let (start, stride) = (dma.host(ring.entry(0))?, ring.stride());
     let in_line = |index| {
         let expected = start.as_ptr().wrapping_add(index as usize * stride);
@@ -19,7 +19,7 @@ fn locate(dma: Dma, ring: &Ring, record: Record) -> Option<RingInfo> {
         start,
         entries: ring.entries(),
         stride,
-        doorbell_record: dma.host(record.0)?,
+        doorbell_record: dma.host(doorbell_record.0)?,
     })
 }
 
@@ -28,9 +28,9 @@ pub fn locate_queues(dev: &Mlx5, dma: Dma) -> Vec<QueueInfo> {
         let cq = dev.objects.cqs.get(queue.cqn)?;
         Some(QueueInfo {
             number,
-            wq: locate(dma, &queue.ring, queue.record)?,
-            cq: locate(dma, &cq.ring, cq.record)?,
-            basic_compression: cq.longest_session > 1 && !cq.enhanced,
+            wq: locate(dma, &queue.ring, queue.doorbell_record)?,
+            cq: locate(dma, &cq.ring, cq.doorbell_record)?,
+            basic_compression: cq.max_session_len > 1 && !cq.enhanced,
             doorbell,
         })
     };

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use crate::layout::be64;
 use crate::range::{overlap, range_at};
 
 /// Where the page list starts in every command that creates a queue.
 const PAGE_LIST: usize = 0x110;
 /// Where a context counts strides from 16 bytes.
-pub const LOG_SEGMENT: u32 = 4;
+pub const LOG_DS_SIZE: u32 = 4;
 
 pub struct Ring {
     pages: Vec<u64>,
@@ -22,16 +22,21 @@ pub struct Ring {
 
 impl Ring {
     /// Reads a command's page list. `log_page_4k` counts from 4 KiB, as queue contexts do.
-    pub fn new(call: &Call, log_entries: u32, log_stride: u32, log_page_4k: u32) -> Outcome<Ring> {
+    pub fn new(
+        cmd: &Command,
+        log_entries: u32,
+        log_stride: u32,
+        log_page_4k: u32,
+    ) -> CommandResult<Ring> {
         let log_page = log_page_4k + 12;
-        let pages = Ring::listed(call, 1 << (log_entries + log_stride), log_page)?;
-        Ring::within(call, (&pages, log_page), 0, log_entries, log_stride)
+        let pages = Ring::listed(cmd, 1 << (log_entries + log_stride), log_page)?;
+        Ring::within(cmd, (&pages, log_page), 0, log_entries, log_stride)
     }
 
     /// The pages of a command's list that hold `len` bytes, which must be all of the list.
-    pub fn listed(call: &Call, len: u64, log_page: u32) -> Outcome<Vec<u64>> {
+    pub fn listed(cmd: &Command, len: u64, log_page: u32) -> CommandResult<Vec<u64>> {
         let count = len.div_ceil(1 << log_page) as usize;
-        let list = call.list(PAGE_LIST, count, 8)?;
+        let list = cmd.list(PAGE_LIST, count, 8)?;
         let pages: Vec<u64> = list.map(|entry| be64(entry, 0)).collect();
         let page = 1u64 << log_page;
         for address in &pages {
@@ -41,7 +46,7 @@ impl Ring {
                 "page {address:#x} is not aligned to its size of {page} bytes"
             );
         }
-        let surplus = &call.input[PAGE_LIST + count * 8..];
+        let surplus = &cmd.input[PAGE_LIST + count * 8..];
         ensure!(
             surplus.iter().all(|&byte| byte == 0),
             BadParameter,
@@ -52,12 +57,12 @@ impl Ring {
 
     /// A ring that starts `start` bytes into a buffer, which it shares with another.
     pub fn within(
-        call: &Call,
+        cmd: &Command,
         (pages, log_page): (&[u64], u32),
         start: u64,
         log_entries: u32,
         log_stride: u32,
-    ) -> Outcome<Ring> {
+    ) -> CommandResult<Ring> {
         ensure!(
             start.trailing_zeros() >= log_stride,
             BadParameter,
@@ -73,7 +78,7 @@ impl Ring {
             log_entries,
         };
         for piece in ring.pieces() {
-            call.dma
+            cmd.dma
                 .check(piece.start, (piece.end - piece.start) as usize)?;
         }
         Ok(ring)
@@ -107,7 +112,7 @@ impl Ring {
 
     /// How often a counter has gone round.
     #[inline]
-    pub fn lap(&self, counter: u32) -> u32 {
+    pub fn wrap_count(&self, counter: u32) -> u32 {
         counter >> self.log_entries
     }
 
@@ -118,17 +123,17 @@ impl Ring {
 
 /// The two words in which a driver publishes a queue's counters.
 #[derive(Clone, Copy)]
-pub struct Record(pub u64);
+pub struct DoorbellRecord(pub u64);
 
-impl Record {
-    pub fn new(call: &Call, address: u64) -> Outcome<Record> {
+impl DoorbellRecord {
+    pub fn new(cmd: &Command, address: u64) -> CommandResult<DoorbellRecord> {
         ensure!(
             address.is_multiple_of(4),
             BadParameter,
             "doorbell record {address:#x} is not aligned"
         );
-        call.dma.check(address, 8)?;
-        Ok(Record(address))
+        cmd.dma.check(address, 8)?;
+        Ok(DoorbellRecord(address))
     }
 
     pub fn overlaps(self, range: &Range<u64>) -> bool {

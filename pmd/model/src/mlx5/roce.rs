@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::connectx4;
 use super::layout::{
     general, query_hca_vport_pkey_in, query_hca_vport_pkey_out, rdma, set_roce_address_in,
@@ -21,10 +21,10 @@ pub struct RoceAddresses(BTreeSet<u32>);
 
 impl RoceAddresses {
     /// An address of zeroes clears its entry.
-    pub fn set(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+    pub fn set(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         use set_roce_address_in as address;
         ensure!(caps.has(general::roce), BadOpcode, "this card has no RoCE");
-        let index = address::roce_address_index.get(call.input);
+        let index = address::roce_address_index.get(cmd.input);
         let size = connectx4::RDMA
             .iter()
             .find_map(|&(field, value)| (field == rdma::roce_address_table_size).then_some(value));
@@ -34,15 +34,15 @@ impl RoceAddresses {
             "the table has no entry {index}"
         );
         let (version, network) = (
-            address::roce_version.get(call.input),
-            address::roce_l3_type.get(call.input),
+            address::roce_version.get(cmd.input),
+            address::roce_l3_type.get(cmd.input),
         );
         ensure!(
             matches!(version, ROCE_V1 | ROCE_V2) && network <= IPV6,
             BadParameter,
             "there is no RoCE version {version} over network type {network}"
         );
-        let gid = address::source_l3_address.bytes(call.input);
+        let gid = address::source_l3_address.bytes(cmd.input);
         match gid.iter().any(|&byte| byte != 0) {
             true => self.0.insert(index),
             false => self.0.remove(&index),
@@ -56,15 +56,15 @@ impl RoceAddresses {
 }
 
 /// RoCE has only the default partition.
-pub fn query_pkey(call: &mut Call) -> Outcome {
-    let index = query_hca_vport_pkey_in::pkey_index.get(call.input);
+pub fn query_pkey(cmd: &mut Command) -> CommandResult {
+    let index = query_hca_vport_pkey_in::pkey_index.get(cmd.input);
     ensure!(index == 0, BadIndex, "there is no partition key {index}");
-    query_hca_vport_pkey_out::pkey.set(call.output, DEFAULT_PARTITION);
+    query_hca_vport_pkey_out::pkey.set(cmd.output, DEFAULT_PARTITION);
     Ok(())
 }
 
 /// These count RoCE's congestion notices, so all are zero.
-pub fn query_cong_statistics(_: &mut Call, caps: &Caps) -> Outcome {
+pub fn query_cong_statistics(_: &mut Command, caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::cc_query_allowed),
         BadOpcode,

@@ -1,26 +1,34 @@
 //! Receive queues: their commands, and placing a frame in their buffers.
 
+use bitflags::bitflags;
+
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure, not_modelled};
+use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::cq::{self, Cq, CqTable, Cqe};
 use super::layout::{
     cqe, create_rq_in, data_segment, general, modify_rq_in, next_segment, object, rqc, wq,
 };
-use super::mkey::access::Denied;
-use super::mkey::key::TERMINATOR;
+use super::mkey::access::AccessError;
+use super::mkey::key::TERMINATE_SCATTER_LIST_MKEY;
 use super::mkey::table::MkeyTable;
-use super::registry::{Kind, Object, Registry};
+use super::registry::{ObjectId, ObjectType, Registry};
 use super::table::ObjectTable;
 use super::work_queue::{State, WorkQueue, parse_work_queue};
 use crate::device::Host;
-use crate::iommu::dma::{Dma, Unmapped};
+use crate::iommu::dma::{Dma, DmaError};
 
-const SEGMENT: usize = data_segment::SIZE;
+const DS_SIZE: usize = data_segment::SIZE;
 /// Flags in a striding queue's `byte_cnt`, above the count of strides and the length.
 const FILLER: u32 = 1 << 31;
-/// Bits of MODIFY_RQ's mask.
-const MODIFY_VLAN_STRIPPING: u64 = 1 << 1;
-const MODIFY_COUNTER_SET: u64 = 1 << 3;
+
+bitflags! {
+    /// The bits of `modify_bitmask` in MODIFY_RQ that the model implements.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct ModifyMask: u64 {
+        const VSD = 1 << 1;
+        const COUNTER_SET_ID = 1 << 3;
+    }
+}
 
 /// A queue whose every request is one large buffer, which frames fill stride by stride.
 #[derive(Clone, Copy)]
@@ -46,14 +54,14 @@ pub struct Rq {
 pub type RqTable = ObjectTable<Rq>;
 
 /// Why a frame was not placed.
-pub enum Misplaced {
+pub enum ScatterError {
     TooLong,
-    Denied(Denied),
+    Denied(AccessError),
 }
 
-impl<E: Into<Denied>> From<E> for Misplaced {
-    fn from(error: E) -> Misplaced {
-        Misplaced::Denied(error.into())
+impl<E: Into<AccessError>> From<E> for ScatterError {
+    fn from(error: E) -> ScatterError {
+        ScatterError::Denied(error.into())
     }
 }
 
@@ -69,7 +77,7 @@ impl Rq {
     }
 
     #[inline]
-    fn request(&self) -> u64 {
+    fn wqe(&self) -> u64 {
         self.queue.ring.entry(self.current().into())
     }
 
@@ -82,12 +90,16 @@ impl Rq {
 
     /// Whether a request is posted. The record is read only when the known ones are used up.
     #[inline]
-    fn has_request(&mut self, host: &mut Host) -> bool {
+    fn has_wqe(&mut self, host: &mut Host) -> bool {
         let queue = &mut self.queue;
         if queue.producer != queue.consumer {
             return true;
         }
-        let text = match host.dma.acquire(queue.record.0).map(|word| word as u16) {
+        let text = match host
+            .dma
+            .load_acquire(queue.doorbell_record.0)
+            .map(|word| word as u16)
+        {
             Ok(recorded)
                 if u32::from(recorded.wrapping_sub(queue.consumer)) <= queue.ring.entries() =>
             {
@@ -100,7 +112,7 @@ impl Rq {
             ),
             Err(error) => error.to_string(),
         };
-        queue.flushes = false;
+        queue.flush_in_error = false;
         self.fail(host, text);
         false
     }
@@ -115,18 +127,18 @@ impl Rq {
     /// Whether a frame can be placed now. Strides too few for it are given up with a filler.
     #[inline]
     pub fn make_room(&mut self, host: &mut Host, cq: &mut Cq, len: usize) -> bool {
-        if self.queue.state != State::Ready || !self.has_request(host) {
+        if self.queue.state != State::Ready || !self.has_wqe(host) {
             return false;
         }
         if self
             .strides_for(len)
             .is_some_and(|needed| needed > self.strides_left())
         {
-            let mut filler = self.completion(cq::RECEIVED);
+            let mut filler = self.completion(cq::CQE_RESP_SEND);
             cqe::byte_cnt.set(&mut filler, FILLER | self.strides_left() << 16);
-            self.next_request(host);
+            self.next_wqe(host);
             cq.push(host, filler);
-            return self.queue.state == State::Ready && self.has_request(host);
+            return self.queue.state == State::Ready && self.has_wqe(host);
         }
         true
     }
@@ -153,7 +165,12 @@ impl Rq {
 
     /// Writes a frame into the current request.
     #[inline]
-    pub fn scatter(&self, dma: Dma, keys: &MkeyTable, mut frame: &[u8]) -> Result<(), Misplaced> {
+    pub fn scatter(
+        &self,
+        dma: Dma,
+        keys: &MkeyTable,
+        mut frame: &[u8],
+    ) -> Result<(), ScatterError> {
         let first = if self.linked || self.strides.is_some() {
             next_segment::SIZE
         } else {
@@ -163,14 +180,14 @@ impl Rq {
             .strides
             .map_or(0, |strides| (self.next_stride as usize) << strides.log_size);
         if self.strides.is_some() && self.strides_for(frame.len()).is_none() {
-            return Err(Misplaced::TooLong);
+            return Err(ScatterError::TooLong);
         }
-        let request = self.request();
-        for offset in (first..self.queue.ring.stride()).step_by(SEGMENT) {
-            let mut segment = [0; SEGMENT];
-            dma.read(request + offset as u64, &mut segment)?;
+        let wqe = self.wqe();
+        for offset in (first..self.queue.ring.stride()).step_by(DS_SIZE) {
+            let mut segment = [0; DS_SIZE];
+            dma.read(wqe + offset as u64, &mut segment)?;
             let key = data_segment::lkey.get(&segment);
-            if key == TERMINATOR {
+            if key == TERMINATE_SCATTER_LIST_MKEY {
                 break;
             }
             let size = match data_segment::byte_count.get(&segment) {
@@ -183,13 +200,13 @@ impl Rq {
             let address = data_segment::addr
                 .get64(&segment)
                 .wrapping_add(skipped as u64);
-            keys.write(dma, self.queue.domain, key, address, piece)?;
+            keys.write(dma, self.queue.key_scope, key, address, piece)?;
             frame = rest;
             if frame.is_empty() {
                 return Ok(());
             }
         }
-        Err(Misplaced::TooLong)
+        Err(ScatterError::TooLong)
     }
 
     /// Uses up the room of a frame. Returns its `byte_cnt` for a reported length, and how far
@@ -197,19 +214,19 @@ impl Rq {
     #[inline]
     pub fn consume(&mut self, host: &mut Host, len: usize, reported: u32) -> (u32, u16) {
         if self.strides.is_none() {
-            self.next_request(host);
+            self.next_wqe(host);
             return (reported, 1);
         }
         let used = self.strides_for(len).unwrap_or(self.strides_left());
         self.next_stride += used;
         if self.strides_left() == 0 {
-            self.next_request(host);
+            self.next_wqe(host);
         }
         (used << 16 | reported & 0xffff, used as u16)
     }
 
     #[inline]
-    fn next_request(&mut self, host: &mut Host) {
+    fn next_wqe(&mut self, host: &mut Host) {
         if self.linked {
             match self.link(host.dma) {
                 Ok(next) if next < self.queue.ring.entries() => self.head = next as u16,
@@ -224,9 +241,9 @@ impl Rq {
         self.next_stride = 0;
     }
 
-    fn link(&self, dma: Dma) -> Result<u32, Unmapped> {
+    fn link(&self, dma: Dma) -> Result<u32, DmaError> {
         let mut segment = [0; next_segment::SIZE];
-        dma.read(self.request(), &mut segment)
+        dma.read(self.wqe(), &mut segment)
             .map(|()| next_segment::next_wqe_index.get(&segment))
     }
 
@@ -238,7 +255,7 @@ impl Rq {
         len: usize,
         (syndrome, vendor): (u8, u8),
     ) {
-        let mut entry = self.completion(cq::RECEIVE_ERROR);
+        let mut entry = self.completion(cq::CQE_RESP_ERR);
         cqe::byte_cnt.set(&mut entry, self.consume(host, len, 0).0);
         cqe::syndrome.set(&mut entry, syndrome.into());
         cqe::vendor_err_synd.set(&mut entry, vendor.into());
@@ -246,21 +263,21 @@ impl Rq {
         cq.push(host, entry);
     }
 
-    fn uses(&self, counter_set: u32) -> Vec<Object> {
+    fn dependencies(&self, counter_set: u32) -> Vec<ObjectId> {
         // Linux's drop queue names PD 0, which it never allocated.
         let optional = [
-            (Kind::Pd, self.queue.domain.pd),
-            (Kind::QCounter, counter_set),
+            (ObjectType::Pd, self.queue.key_scope.pd),
+            (ObjectType::QCounter, counter_set),
         ];
         optional
             .into_iter()
             .filter(|&(_, id)| id != 0)
-            .chain([(Kind::Cq, self.queue.cqn)])
+            .chain([(ObjectType::Cq, self.queue.cqn)])
             .collect()
     }
 }
 
-fn parse_strides(ring: &[u8], caps: &Caps) -> Outcome<Strides> {
+fn parse_strides(ring: &[u8], caps: &Caps) -> CommandResult<Strides> {
     ensure!(
         caps.has(general::striding_rq),
         BadParameter,
@@ -294,8 +311,13 @@ fn parse_strides(ring: &[u8], caps: &Caps) -> Outcome<Strides> {
 }
 
 impl RqTable {
-    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let context = &call.input[create_rq_in::ctx..];
+    pub fn create(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let context = &cmd.input[create_rq_in::ctx..];
         let ring = &context[rqc::ring..];
         let kind = wq::wq_type.get(ring);
         ensure!(kind <= 3, BadParameter, "there is no queue type {kind}");
@@ -305,9 +327,9 @@ impl RqTable {
             .transpose()?;
         let stride = 1 << wq::log_wq_stride.get(ring);
         let least = if linked || strides.is_some() {
-            2 * SEGMENT
+            2 * DS_SIZE
         } else {
-            SEGMENT
+            DS_SIZE
         };
         let most = caps.general(general::max_wqe_sz_rq).min(4096) as usize;
         ensure!(
@@ -316,7 +338,7 @@ impl RqTable {
             "requests of this type have {least} to {most} bytes, not {stride}"
         );
         let mut rq = Rq {
-            queue: parse_work_queue(call, general::rq_ts_format, caps)?,
+            queue: parse_work_queue(cmd, general::rq_ts_format, caps)?,
             rqn: 0,
             strips_vlan: !rqc::vsd.is_set(context),
             counter_set: rqc::counter_set_id.get(context),
@@ -325,20 +347,24 @@ impl RqTable {
             head: 0,
             next_stride: 0,
         };
-        rq.rqn = registry.create(call, Kind::Rq, &rq.uses(rq.counter_set), caps)?;
+        rq.rqn = registry.create(cmd, ObjectType::Rq, &rq.dependencies(rq.counter_set), caps)?;
         self.insert(rq.rqn, rq);
         Ok(())
     }
 
-    pub fn modify(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let rq = self.named(Kind::Rq, modify_rq_in::rqn.get(call.input))?;
-        let context = &call.input[modify_rq_in::ctx..];
-        let selected = modify_rq_in::modify_bitmask.get64(call.input);
-        if selected & !(MODIFY_VLAN_STRIPPING | MODIFY_COUNTER_SET) != 0 {
-            return Err(not_modelled(format!("fields {selected:#x}")));
-        }
+    pub fn modify(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let rq = self.require_mut(ObjectType::Rq, modify_rq_in::rqn.get(cmd.input))?;
+        let context = &cmd.input[modify_rq_in::ctx..];
+        let selected = modify_rq_in::modify_bitmask.get64(cmd.input);
+        let selected = ModifyMask::from_bits(selected)
+            .ok_or_else(|| not_modelled(format!("fields {selected:#x}")))?;
         let mut counter_set = rq.counter_set;
-        if selected & MODIFY_COUNTER_SET != 0 {
+        if selected.contains(ModifyMask::COUNTER_SET_ID) {
             ensure!(
                 caps.has(general::modify_rq_counter_set_id),
                 BadParameter,
@@ -346,24 +372,26 @@ impl RqTable {
             );
             counter_set = rqc::counter_set_id.get(context);
         }
-        let uses = rq.uses(counter_set);
-        uses.iter().try_for_each(|&used| registry.require(used))?;
+        let dependencies = rq.dependencies(counter_set);
+        dependencies
+            .iter()
+            .try_for_each(|&used| registry.require(used))?;
         if rq
             .queue
-            .transition(call, modify_rq_in::rq_state.get(call.input))?
+            .transition(cmd, modify_rq_in::rq_state.get(cmd.input))?
         {
             (rq.head, rq.next_stride) = (0, 0);
         }
-        if selected & MODIFY_VLAN_STRIPPING != 0 {
+        if selected.contains(ModifyMask::VSD) {
             rq.strips_vlan = !rqc::vsd.is_set(context);
         }
         rq.counter_set = counter_set;
-        registry.relink((Kind::Rq, rq.rqn), &uses)
+        registry.set_dependencies((ObjectType::Rq, rq.rqn), &dependencies)
     }
 
-    pub fn query(&mut self, call: &mut Call) -> Outcome {
-        let rq = self.named(Kind::Rq, object::id.get(call.input))?;
-        let context = rq.queue.query(call);
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        let rq = self.require_mut(ObjectType::Rq, object::id.get(cmd.input))?;
+        let context = rq.queue.query(cmd);
         rqc::vsd.set(context, (!rq.strips_vlan).into());
         rqc::counter_set_id.set(context, rq.counter_set);
         Ok(())
@@ -380,11 +408,11 @@ impl RqTable {
                 continue;
             };
             for _ in 0..rq.queue.ring.entries() {
-                if !rq.queue.flushes || !rq.has_request(host) {
+                if !rq.queue.flush_in_error || !rq.has_wqe(host) {
                     break;
                 }
                 // A frame too long for any request takes the rest of this one.
-                rq.complete_in_error(host, cq, i32::MAX as usize, (cq::FLUSHED, 0));
+                rq.complete_in_error(host, cq, i32::MAX as usize, (cq::WR_FLUSH_ERR, 0));
                 busy = true;
             }
         }

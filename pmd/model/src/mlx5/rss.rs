@@ -1,47 +1,55 @@
 //! TODO
 
-use super::command::{Outcome, ensure, not_modelled};
+use bitflags::bitflags;
+
+use super::command::{CommandResult, ensure, not_modelled};
 use super::layout::tirc;
 use crate::ether::frame::{Headers, TCP, UDP};
 use crate::ether::hash::{self, Toeplitz};
 
-/// Bits of `selected_fields`.
-const SOURCE_IP: u32 = 1;
-const DESTINATION_IP: u32 = 2;
-const SOURCE_PORT: u32 = 4;
-const DESTINATION_PORT: u32 = 8;
-const SECURITY_INDEX: u32 = 16;
 /// Encapsulating security payload and authentication header.
 const ESP: u8 = 50;
 const AH: u8 = 51;
 
-enum Function {
+bitflags! {
+    /// The `selected_fields` of a TIR: the header fields that go into the hash.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct HashFields: u32 {
+        const SRC_IP = 1 << 0;
+        const DST_IP = 1 << 1;
+        const L4_SPORT = 1 << 2;
+        const L4_DPORT = 1 << 3;
+        const IPSEC_SPI = 1 << 4;
+    }
+}
+
+enum HashFunction {
     None,
     InvertedXor8,
     Toeplitz(Toeplitz),
 }
 
-pub struct Hashing {
-    function: Function,
+pub struct RssConfig {
+    function: HashFunction,
     symmetric: bool,
     /// Whether the selected fields are those inside a tunnel.
     pub inner: bool,
     v6: bool,
     protocol: u8,
-    fields: u32,
+    fields: HashFields,
 }
 
 /// The queue for a frame, and the hash as its completion reports it.
 #[derive(Clone, Copy, Default)]
-pub struct Pick {
+pub struct RssResult {
     pub rqn: u32,
     pub hash: u32,
     pub ip_type: u32,
     pub l4_type: u32,
 }
 
-impl Hashing {
-    pub fn read(context: &[u8]) -> Outcome<Hashing> {
+impl RssConfig {
+    pub fn read(context: &[u8]) -> CommandResult<RssConfig> {
         // The selector of inner fields follows that of the outer ones.
         let inner = tirc::rx_hash_field_selector_inner.is_set(context);
         if inner && tirc::selected_fields.is_set(context) {
@@ -56,15 +64,17 @@ impl Hashing {
         );
         ensure!(code <= 2, BadParameter, "there is no hash function {code}");
         ensure!(
-            fields < 2 * SECURITY_INDEX,
+            HashFields::from_bits(fields).is_some(),
             BadParameter,
             "there are no hash fields {fields:#x}"
         );
-        Ok(Hashing {
+        Ok(RssConfig {
             function: match code {
-                0 => Function::None,
-                1 => Function::InvertedXor8,
-                _ => Function::Toeplitz(Toeplitz::new(tirc::rx_hash_toeplitz_key.bytes(context))),
+                0 => HashFunction::None,
+                1 => HashFunction::InvertedXor8,
+                _ => {
+                    HashFunction::Toeplitz(Toeplitz::new(tirc::rx_hash_toeplitz_key.bytes(context)))
+                }
             },
             symmetric: tirc::rx_hash_symmetric.is_set(context),
             inner,
@@ -74,26 +84,26 @@ impl Hashing {
             } else {
                 TCP
             },
-            fields,
+            fields: HashFields::from_bits_retain(fields),
         })
     }
 
     /// Hashes those selected fields that the frame has.
     #[inline]
-    pub fn apply(&self, frame: &[u8], headers: &Headers) -> Pick {
-        let mut pick = Pick::default();
+    pub fn apply(&self, frame: &[u8], headers: &Headers) -> RssResult {
+        let mut result = RssResult::default();
         let ip = headers
             .ip
             .as_ref()
-            .filter(|ip| ip.v6 == self.v6 && self.fields != 0);
-        let Some(ip) = ip.filter(|_| !matches!(self.function, Function::None)) else {
-            return pick;
+            .filter(|ip| ip.v6 == self.v6 && !self.fields.is_empty());
+        let Some(ip) = ip.filter(|_| !matches!(self.function, HashFunction::None)) else {
+            return result;
         };
         let (mut input, mut len) = ([0; hash::MAX_INPUT], 0);
-        let mut add = |pair: &[u8], first: u32, second: u32| {
+        let mut add = |pair: &[u8], first: HashFields, second: HashFields| {
             let half = pair.len() / 2;
-            let start = if self.fields & first != 0 { 0 } else { half };
-            let chosen = &pair[start..if self.fields & second != 0 {
+            let start = if self.fields.contains(first) { 0 } else { half };
+            let chosen = &pair[start..if self.fields.contains(second) {
                 pair.len()
             } else {
                 half
@@ -106,31 +116,35 @@ impl Hashing {
             len += chosen.len();
             !chosen.is_empty()
         };
-        if add(&frame[ip.addresses()], SOURCE_IP, DESTINATION_IP) {
-            pick.ip_type = if ip.v6 { 2 } else { 1 };
+        if add(
+            &frame[ip.addresses()],
+            HashFields::SRC_IP,
+            HashFields::DST_IP,
+        ) {
+            result.ip_type = if ip.v6 { 2 } else { 1 };
         }
         let payload = &frame[ip.payload..ip.end];
         if ip.has_ports
             && ip.protocol == self.protocol
-            && add(&payload[..4], SOURCE_PORT, DESTINATION_PORT)
+            && add(&payload[..4], HashFields::L4_SPORT, HashFields::L4_DPORT)
         {
-            pick.l4_type = if ip.protocol == TCP { 1 } else { 2 };
+            result.l4_type = if ip.protocol == TCP { 1 } else { 2 };
         } else if matches!(ip.protocol, ESP | AH) && !ip.fragment && payload.len() >= 8 {
             let index = if ip.protocol == ESP {
                 &payload[..4]
             } else {
                 &payload[4..8]
             };
-            pick.l4_type = if add(index, SECURITY_INDEX, SECURITY_INDEX) {
+            result.l4_type = if add(index, HashFields::IPSEC_SPI, HashFields::IPSEC_SPI) {
                 3
             } else {
                 0
             };
         }
-        pick.hash = match &self.function {
-            Function::Toeplitz(toeplitz) => toeplitz.hash(&input[..len]),
+        result.hash = match &self.function {
+            HashFunction::Toeplitz(toeplitz) => toeplitz.hash(&input[..len]),
             _ => hash::inverted_xor8(&input[..len]),
         };
-        pick
+        result
     }
 }

@@ -1,62 +1,62 @@
 //! Send queues: their commands and their doorbells.
 
 use super::caps::{Caps, INLINE_BY_VPORT};
-use super::command::{Call, Outcome, ensure, not_modelled};
+use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::layout::{
     control_segment, create_sq_in, ethernet, general, modify_sq_in, object, sqc, wq,
 };
-use super::registry::{Kind, Object, Registry, object_name};
+use super::registry::{ObjectId, ObjectType, Registry, object_name};
 use super::table::ObjectTable;
 use super::tis::TisTable;
 use super::work_queue::{State, WorkQueue, parse_work_queue};
 use crate::iommu::dma::Dma;
 
 const CYCLIC: u32 = 1;
-pub const BLOCK: usize = 64;
-pub const SEGMENT: usize = 16;
+pub const WQEBB: usize = 64;
+pub const DS_SIZE: usize = 16;
 /// The count of a request's segments has six bits.
-pub const MAX_SEGMENTS: usize = 63;
+pub const MAX_DS: usize = 63;
 
 pub struct Sq {
     pub queue: WorkQueue,
     /// An SQ, or the QP that it is part of.
-    pub kind: Kind,
+    pub kind: ObjectType,
     pub sqn: u32,
     pub uar: u32,
     /// That of its TIS. A queue without one cannot send frames.
     pub transport_domain: Option<u32>,
     pub tisn: Option<u32>,
-    pub takes_umr: bool,
+    pub reg_umr: bool,
     /// Linux rings such a queue through the fast-path registers only.
     pub latency_sensitive: bool,
-    pub unfenced: Unfenced,
+    pub unfenced: UnfencedKeys,
     /// The end of the last request that a completion has covered.
-    pub released: u16,
+    pub completed: u16,
     /// Where a multi-packet request that waits for the wire goes on, and its frames so far.
-    pub resume: Option<(usize, u64)>,
+    pub mpw_resume: Option<(usize, u64)>,
     /// Where in the BAR a BlueFlame copy that began with its last doorbell would go on.
-    pub copy_offset: u64,
+    pub blueflame_offset: u64,
     /// The request being executed.
-    pub request: [u8; (MAX_SEGMENTS + 1) * SEGMENT],
+    pub wqe: [u8; (MAX_DS + 1) * DS_SIZE],
 }
 
 /// The SQs of a function, by SQN.
 pub type SqTable = ObjectTable<Box<Sq>>;
 
 /// The blocks that a request takes. One that claims no segment still takes its first.
-pub fn blocks(control: &[u8]) -> u16 {
-    (control_segment::ds.get(control) as usize & MAX_SEGMENTS)
-        .div_ceil(BLOCK / SEGMENT)
+pub fn wqebbs(control: &[u8]) -> u16 {
+    (control_segment::ds.get(control) as usize & MAX_DS)
+        .div_ceil(WQEBB / DS_SIZE)
         .max(1) as u16
 }
 
 impl Sq {
     pub fn new(
         queue: WorkQueue,
-        (kind, sqn): Object,
+        (kind, sqn): ObjectId,
         uar: u32,
         transport_domain: Option<u32>,
-        takes_umr: bool,
+        reg_umr: bool,
     ) -> Sq {
         Sq {
             queue,
@@ -65,13 +65,13 @@ impl Sq {
             uar,
             transport_domain,
             tisn: None,
-            takes_umr,
+            reg_umr,
             latency_sensitive: false,
-            unfenced: Unfenced::default(),
-            released: 0,
-            resume: None,
-            copy_offset: 0,
-            request: [0; _],
+            unfenced: UnfencedKeys::default(),
+            completed: 0,
+            mpw_resume: None,
+            blueflame_offset: 0,
+            wqe: [0; _],
         }
     }
 
@@ -80,9 +80,9 @@ impl Sq {
     }
 
     /// The queue was reset.
-    pub fn forget_requests(&mut self) {
-        (self.released, self.resume) = (0, None);
-        self.unfenced = Unfenced::default();
+    pub fn discard_wqes(&mut self) {
+        (self.completed, self.mpw_resume) = (0, None);
+        self.unfenced = UnfencedKeys::default();
     }
 
     /// Opens the queue up to the end of the request that `doorbell` starts.
@@ -94,20 +94,20 @@ impl Sq {
             );
         }
         let index = control_segment::index.get(doorbell) as u16;
-        let end = index.wrapping_add(blocks(doorbell));
+        let end = index.wrapping_add(wqebbs(doorbell));
         if end == queue.producer {
             return Ok(());
         }
-        let ahead = |counter: u16| u32::from(counter.wrapping_sub(self.released));
+        let ahead = |counter: u16| u32::from(counter.wrapping_sub(self.completed));
         let size = queue.ring.entries();
         if ahead(end) > size || ahead(end) < ahead(queue.producer) {
             return Err(format!(
                 "the doorbell names block {index}, but the ring has {size} and completions reach only {}",
-                self.released
+                self.completed
             ));
         }
         let recorded = dma
-            .acquire(queue.record.0 + 4)
+            .load_acquire(queue.doorbell_record.0 + 4)
             .map_err(|error| error.to_string())? as u16;
         if ahead(recorded) < ahead(end) || ahead(recorded) > size {
             return Err(format!(
@@ -129,9 +129,9 @@ impl Sq {
 
 /// The keys that a queue has changed, and that its later requests may not count on without a fence.
 #[derive(Default)]
-pub struct Unfenced(Vec<(u32, Option<u16>)>);
+pub struct UnfencedKeys(Vec<(u32, Option<u16>)>);
 
-impl Unfenced {
+impl UnfencedKeys {
     pub fn add(&mut self, key: u32) {
         self.0.retain(|&(index, _)| index != key >> 8);
         self.0.push((key >> 8, None));
@@ -161,12 +161,12 @@ impl Unfenced {
 impl SqTable {
     pub fn create(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
         tises: &TisTable,
-    ) -> Outcome {
-        let context = &call.input[create_sq_in::ctx..];
+    ) -> CommandResult {
+        let context = &cmd.input[create_sq_in::ctx..];
         let ring = &context[sqc::ring..];
         ensure!(
             wq::wq_type.get(ring) == CYCLIC,
@@ -174,7 +174,7 @@ impl SqTable {
             "a send queue is cyclic"
         );
         ensure!(
-            wq::log_wq_stride.get(ring) == BLOCK.ilog2(),
+            wq::log_wq_stride.get(ring) == WQEBB.ilog2(),
             BadParameter,
             "a send queue's stride is 64 bytes"
         );
@@ -193,49 +193,49 @@ impl SqTable {
                 "min_wqe_inline_mode is below the vport's, which is L2"
             );
         }
-        let takes_umr = sqc::reg_umr.is_set(context);
+        let reg_umr = sqc::reg_umr.is_set(context);
         ensure!(
-            !takes_umr || caps.ethernet(ethernet::reg_umr_sq) != 0,
+            !reg_umr || caps.ethernet(ethernet::reg_umr_sq) != 0,
             BadParameter,
             "this card's send queues take no UMR"
         );
-        let queue = parse_work_queue(call, general::sq_ts_format, caps)?;
+        let queue = parse_work_queue(cmd, general::sq_ts_format, caps)?;
         let uar = wq::uar_page.get(ring);
-        let mut uses = vec![
-            (Kind::Cq, queue.cqn),
-            (Kind::Pd, queue.domain.pd),
-            (Kind::Uar, uar),
+        let mut dependencies = vec![
+            (ObjectType::Cq, queue.cqn),
+            (ObjectType::Pd, queue.key_scope.pd),
+            (ObjectType::Uar, uar),
         ];
-        uses.extend(tis.map(|tisn| (Kind::Tis, tisn)));
-        let sqn = registry.create(call, Kind::Sq, &uses, caps)?;
+        dependencies.extend(tis.map(|tisn| (ObjectType::Tis, tisn)));
+        let sqn = registry.create(cmd, ObjectType::Sq, &dependencies, caps)?;
         let transport_domain = tis.and_then(|tisn| Some(tises.get(tisn)?.transport_domain));
         let sq = Sq {
             tisn: tis,
-            ..Sq::new(queue, (Kind::Sq, sqn), uar, transport_domain, takes_umr)
+            ..Sq::new(queue, (ObjectType::Sq, sqn), uar, transport_domain, reg_umr)
         };
         self.insert(sqn, Box::new(sq));
         Ok(())
     }
 
-    pub fn modify(&mut self, call: &mut Call) -> Outcome {
-        let sq = self.named(Kind::Sq, modify_sq_in::sqn.get(call.input))?;
-        let selected = modify_sq_in::modify_bitmask.get64(call.input);
+    pub fn modify(&mut self, cmd: &mut Command) -> CommandResult {
+        let sq = self.require_mut(ObjectType::Sq, modify_sq_in::sqn.get(cmd.input))?;
+        let selected = modify_sq_in::modify_bitmask.get64(cmd.input);
         if selected != 0 {
             return Err(not_modelled(format!("fields {selected:#x}")));
         }
         if sq
             .queue
-            .transition(call, modify_sq_in::sq_state.get(call.input))?
+            .transition(cmd, modify_sq_in::sq_state.get(cmd.input))?
         {
-            sq.forget_requests();
+            sq.discard_wqes();
         }
         Ok(())
     }
 
-    pub fn query(&mut self, call: &mut Call) -> Outcome {
-        self.named(Kind::Sq, object::id.get(call.input))?
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        self.require_mut(ObjectType::Sq, object::id.get(cmd.input))?
             .queue
-            .query(call);
+            .query(cmd);
         Ok(())
     }
 
@@ -243,7 +243,7 @@ impl SqTable {
     /// ring. Linux tests for write combining by just that.
     pub fn continue_blueflame_copy(&mut self, offset: u64) -> bool {
         let mut queues = self.values_mut();
-        let copier = queues.find(|sq| sq.copy_offset == offset);
-        copier.map(|sq| sq.copy_offset += 8).is_some()
+        let copying_sq = queues.find(|sq| sq.blueflame_offset == offset);
+        copying_sq.map(|sq| sq.blueflame_offset += 8).is_some()
     }
 }

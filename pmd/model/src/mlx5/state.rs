@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::caps::Caps;
 use super::clock::Clock;
-use super::command::{Call, Outcome};
+use super::command::{Command, CommandResult};
 use super::command_queue::CommandQueue;
 use super::cq::CqTable;
 use super::eq::EqTable;
 use super::flow::steering::Steering;
-use super::flow::walk::Verdict;
+use super::flow::walk::SteeringResult;
 use super::flow::watch::WatchedFrames;
 use super::hca::Hca;
 use super::init_segment::InitSegment;
@@ -21,7 +21,7 @@ use super::pages::Pages;
 use super::port::PhysicalPort;
 use super::q_counter::QCounterTable;
 use super::qp::QpTable;
-use super::registry::{Kind, Object, Registry};
+use super::registry::{ObjectId, ObjectType, Registry};
 use super::roce::RoceAddresses;
 use super::rq::RqTable;
 use super::rqt::RqtTable;
@@ -33,7 +33,7 @@ use super::umem::UmemTable;
 use super::vport::Vport;
 use super::vport_counters::VnicEnv;
 use super::vxlan::VxlanPorts;
-use crate::iommu::dma::Path;
+use crate::iommu::dma::DmaPath;
 use crate::options::Options;
 
 /// The objects that a driver creates between INIT_HCA and TEARDOWN_HCA.
@@ -61,29 +61,29 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn destroy(&mut self, call: &mut Call, kind: Kind) -> Outcome {
-        let id = object::id.get(call.input);
+    pub fn destroy(&mut self, cmd: &mut Command, kind: ObjectType) -> CommandResult {
+        let id = object::id.get(cmd.input);
         self.registry.destroy((kind, id))?;
         match kind {
-            Kind::Eq => _ = self.eqs.remove(id),
-            Kind::Cq => _ = self.cqs.remove(id),
-            Kind::Mkey => self.mkeys.remove(id),
-            Kind::Sq => _ = self.sqs.remove(id),
-            Kind::Rq => _ = self.rqs.remove(id),
-            Kind::Qp => _ = self.qps.remove(id),
-            Kind::Rmp | Kind::XrcSrq => self.srqs.remove((kind, id)),
-            Kind::Rqt => _ = self.rqts.remove(id),
-            Kind::Tir => _ = self.tirs.remove(id),
-            Kind::Tis => _ = self.tises.remove(id),
-            Kind::QCounter => _ = self.q_counters.remove(id),
-            Kind::Umem => _ = self.umems.remove(id),
+            ObjectType::Eq => _ = self.eqs.remove(id),
+            ObjectType::Cq => _ = self.cqs.remove(id),
+            ObjectType::Mkey => self.mkeys.remove(id),
+            ObjectType::Sq => _ = self.sqs.remove(id),
+            ObjectType::Rq => _ = self.rqs.remove(id),
+            ObjectType::Qp => _ = self.qps.remove(id),
+            ObjectType::Rmp | ObjectType::XrcSrq => self.srqs.remove((kind, id)),
+            ObjectType::Rqt => _ = self.rqts.remove(id),
+            ObjectType::Tir => _ = self.tirs.remove(id),
+            ObjectType::Tis => _ = self.tises.remove(id),
+            ObjectType::QCounter => _ = self.q_counters.remove(id),
+            ObjectType::Umem => _ = self.umems.remove(id),
             _ => {}
         }
         Ok(())
     }
 
     /// Finds an object through which the card may still do DMA to `range`.
-    pub fn holder(&self, range: &Range<u64>) -> Option<Object> {
+    pub fn dma_user(&self, range: &Range<u64>) -> Option<ObjectId> {
         let Objects {
             eqs,
             cqs,
@@ -94,14 +94,14 @@ impl Objects {
             ..
         } = self;
         let of_kind = |kind, id: Option<u32>| Some((kind, id?));
-        of_kind(Kind::Eq, eqs.find(|eq| eq.ring.overlaps(range)))
-            .or_else(|| of_kind(Kind::Cq, cqs.find(|cq| cq.overlaps(range))))
-            .or_else(|| of_kind(Kind::Sq, sqs.find(|sq| sq.queue.overlaps(range))))
-            .or_else(|| of_kind(Kind::Rq, rqs.find(|rq| rq.queue.overlaps(range))))
-            .or_else(|| of_kind(Kind::Qp, qps.find(|qp| qp.overlaps(range))))
-            .or_else(|| of_kind(Kind::Umem, umems.find(|umem| umem.overlaps(range))))
-            .or_else(|| self.srqs.holder(range))
-            .or_else(|| of_kind(Kind::Mkey, self.mkeys.holder(Path::Own, range)))
+        of_kind(ObjectType::Eq, eqs.find(|eq| eq.ring.overlaps(range)))
+            .or_else(|| of_kind(ObjectType::Cq, cqs.find(|cq| cq.overlaps(range))))
+            .or_else(|| of_kind(ObjectType::Sq, sqs.find(|sq| sq.queue.overlaps(range))))
+            .or_else(|| of_kind(ObjectType::Rq, rqs.find(|rq| rq.queue.overlaps(range))))
+            .or_else(|| of_kind(ObjectType::Qp, qps.find(|qp| qp.overlaps(range))))
+            .or_else(|| of_kind(ObjectType::Umem, umems.find(|umem| umem.overlaps(range))))
+            .or_else(|| self.srqs.dma_user(range))
+            .or_else(|| of_kind(ObjectType::Mkey, self.mkeys.dma_user(DmaPath::Own, range)))
     }
 }
 
@@ -125,7 +125,7 @@ pub struct Mlx5 {
     /// This and the next two fields are scratch space, kept so that the packet path does not allocate.
     pub frame: Vec<u8>,
     pub untagged: Vec<u8>,
-    pub verdict: Verdict,
+    pub steered: SteeringResult,
 }
 
 impl Mlx5 {
@@ -147,7 +147,7 @@ impl Mlx5 {
             watched: WatchedFrames::default(),
             frame: Vec::new(),
             untagged: Vec::new(),
-            verdict: Verdict::default(),
+            steered: SteeringResult::default(),
             options,
         }
     }

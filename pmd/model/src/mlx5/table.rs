@@ -1,7 +1,7 @@
 //! TODO
 
-use super::command::{Outcome, Status, violation};
-use super::registry::{Kind, object_name};
+use super::command::{CommandResult, Status, violation};
+use super::registry::{ObjectType, object_name};
 
 /// The state of every object of one kind, found by number without a search.
 pub struct ObjectTable<T> {
@@ -46,7 +46,7 @@ impl<T> ObjectTable<T> {
     }
 
     /// The object that a command names.
-    pub fn named(&mut self, kind: Kind, id: u32) -> Outcome<&mut T> {
+    pub fn require_mut(&mut self, kind: ObjectType, id: u32) -> CommandResult<&mut T> {
         self.get_mut(id).ok_or_else(|| {
             violation(
                 Status::BadResource,

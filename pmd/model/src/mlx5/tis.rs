@@ -1,10 +1,10 @@
 //! What a send queue sends through: a transport domain and, under a LAG, a port.
 
 use super::caps::{Caps, LAG_PORTS};
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::lag::LagState;
 use super::layout::{create_tis_in, general, modify_tis_in, tisc};
-use super::registry::{Kind, Registry};
+use super::registry::{ObjectType, Registry};
 use super::table::ObjectTable;
 
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct Tis {
 /// The TISes of a function, by TISN.
 pub type TisTable = ObjectTable<Tis>;
 
-fn parse_affinity(context: &[u8], caps: &Caps, lag: &LagState) -> Outcome<u32> {
+fn parse_affinity(context: &[u8], caps: &Caps, lag: &LagState) -> CommandResult<u32> {
     let affinity = tisc::lag_tx_port_affinity.get(context);
     let ports = caps.general(general::num_lag_ports).min(LAG_PORTS);
     ensure!(
@@ -35,7 +35,7 @@ fn parse_affinity(context: &[u8], caps: &Caps, lag: &LagState) -> Outcome<u32> {
     Ok(affinity)
 }
 
-fn parse_strict_affinity(context: &[u8], caps: &Caps) -> Outcome<bool> {
+fn parse_strict_affinity(context: &[u8], caps: &Caps) -> CommandResult<bool> {
     let strict = tisc::strict_lag_tx_port_affinity.is_set(context);
     ensure!(
         !strict || caps.has(general::lag_master),
@@ -48,30 +48,35 @@ fn parse_strict_affinity(context: &[u8], caps: &Caps) -> Outcome<bool> {
 impl TisTable {
     pub fn create(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
         lag: &LagState,
-    ) -> Outcome {
-        let context = &call.input[create_tis_in::ctx..];
+    ) -> CommandResult {
+        let context = &cmd.input[create_tis_in::ctx..];
         let tis = Tis {
             transport_domain: tisc::transport_domain.get(context),
             affinity: parse_affinity(context, caps, lag)?,
             strict: parse_strict_affinity(context, caps)?,
         };
-        let tisn = registry.create(call, Kind::Tis, &[(Kind::Td, tis.transport_domain)], caps)?;
+        let tisn = registry.create(
+            cmd,
+            ObjectType::Tis,
+            &[(ObjectType::Td, tis.transport_domain)],
+            caps,
+        )?;
         self.insert(tisn, tis);
         Ok(())
     }
 
-    pub fn modify(&mut self, call: &mut Call, caps: &Caps, lag: &LagState) -> Outcome {
-        let tisn = modify_tis_in::tisn.get(call.input);
-        let context = &call.input[modify_tis_in::ctx..];
-        let mut tis = *self.named(Kind::Tis, tisn)?;
-        if modify_tis_in::lag_tx_port_affinity.is_set(call.input) {
+    pub fn modify(&mut self, cmd: &mut Command, caps: &Caps, lag: &LagState) -> CommandResult {
+        let tisn = modify_tis_in::tisn.get(cmd.input);
+        let context = &cmd.input[modify_tis_in::ctx..];
+        let mut tis = *self.require_mut(ObjectType::Tis, tisn)?;
+        if modify_tis_in::lag_tx_port_affinity.is_set(cmd.input) {
             tis.affinity = parse_affinity(context, caps, lag)?;
         }
-        if modify_tis_in::strict_lag_tx_port_affinity.is_set(call.input) {
+        if modify_tis_in::strict_lag_tx_port_affinity.is_set(cmd.input) {
             tis.strict = parse_strict_affinity(context, caps)?;
         }
         self.insert(tisn, tis);

@@ -3,12 +3,12 @@
 use crate::ether::frame::FCS_LEN;
 
 #[derive(Clone, Copy, Default)]
-pub struct Traffic {
+pub struct TrafficCounter {
     pub packets: u64,
     pub octets: u64,
 }
 
-impl Traffic {
+impl TrafficCounter {
     pub const SIZE: usize = 16;
 
     /// Counts a frame with its check sequence, as cards do.

@@ -35,7 +35,7 @@ pub fn write_uar(
     }
     let spacing = caps.log_uar_spacing();
     let (uar, register) = ((offset >> spacing) as u32, offset & ((1 << spacing) - 1));
-    let stranger = |kind, id| {
+    let wrong_uar = |kind, id| {
         format!(
             "a doorbell at {offset:#x}, in UAR {uar:#x}, names {kind} {id:#x}, which is not on that UAR"
         )
@@ -46,7 +46,7 @@ pub fn write_uar(
             let cq = cqs
                 .get_mut(cqn)
                 .filter(|cq| cq.uar == uar)
-                .ok_or_else(|| stranger("CQ", cqn))?;
+                .ok_or_else(|| wrong_uar("CQ", cqn))?;
             cq.arm(cq_doorbell::consumer.get(data));
             cqs.finish_completions(host, eqs);
             Ok(())
@@ -56,8 +56,8 @@ pub fn write_uar(
             let eq = eqs
                 .get_mut(eqn)
                 .filter(|eq| eq.uar == uar)
-                .ok_or_else(|| stranger("EQ", eqn))?;
-            eq.report_consumed(host, eq_doorbell::consumer.get(data), register == ARM_EQ)
+                .ok_or_else(|| wrong_uar("EQ", eqn))?;
+            eq.update_consumer_index(host, eq_doorbell::consumer.get(data), register == ARM_EQ)
         }
         (_, 8) if SEND_DOORBELLS.contains(&register) && register.is_multiple_of(HALF_REGISTER) => {
             let sqn = control_segment::sqn.get(data);
@@ -66,7 +66,7 @@ pub fn write_uar(
                 .map(|sq| &mut **sq)
                 .or_else(|| Some(&mut qps.get_mut(sqn)?.sq))
                 .filter(|sq| sq.uar == uar)
-                .ok_or_else(|| stranger("SQ", sqn))?;
+                .ok_or_else(|| wrong_uar("SQ", sqn))?;
             if sq.latency_sensitive && register < FAST_PATH {
                 let name = sq.name();
                 return Err(format!(
@@ -74,7 +74,7 @@ pub fn write_uar(
                 ));
             }
             host.report.counters.doorbells += 1;
-            sq.copy_offset = offset + 8;
+            sq.blueflame_offset = offset + 8;
             sq.ring_doorbell(host.dma, data)
                 .map_err(|text| format!("{}: {text}", sq.name()))
         }

@@ -4,9 +4,9 @@
 use std::ops::Range;
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::layout::{create_umem_in, general};
-use super::registry::{Kind, Registry};
+use super::registry::{ObjectType, Registry};
 use super::table::ObjectTable;
 use crate::layout::be64;
 use crate::range::{overlap, range_at};
@@ -30,7 +30,7 @@ impl Umem {
     }
 
     /// The pages of 4 KiB that hold `len` bytes from `offset`, and where those start in the first.
-    pub fn locate(&self, offset: u64, len: u64) -> Outcome<(Vec<u64>, u64)> {
+    pub fn locate(&self, offset: u64, len: u64) -> CommandResult<(Vec<u64>, u64)> {
         let bytes = range_at(self.start.saturating_add(offset), len);
         ensure!(
             bytes.end <= (self.pages.len() as u64) << self.log_page,
@@ -46,16 +46,21 @@ impl Umem {
 }
 
 impl UmemTable {
-    pub fn create(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
+    pub fn create(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
         ensure!(
             caps.has(general::log_max_umem),
             BadOpcode,
             "this card has no UMEM"
         );
-        let log_page = create_umem_in::log_page_size.get(call.input) + LOG_PAGE;
-        let start = u64::from(create_umem_in::page_offset.get(call.input));
-        let count = create_umem_in::num_of_mtt.get64(call.input);
-        let list = call.list(create_umem_in::SIZE, count.min(1 << 32) as usize, 8)?;
+        let log_page = create_umem_in::log_page_size.get(cmd.input) + LOG_PAGE;
+        let start = u64::from(create_umem_in::page_offset.get(cmd.input));
+        let count = create_umem_in::num_of_mtt.get64(cmd.input);
+        let list = cmd.list(create_umem_in::SIZE, count.min(1 << 32) as usize, 8)?;
         // The two lowest bits are rights.
         let pages: Vec<u64> = list.map(|entry| be64(entry, 0) & !3).collect();
         ensure!(
@@ -63,7 +68,7 @@ impl UmemTable {
             BadParameter,
             "the offset or an address does not fit pages of 2^{log_page} bytes"
         );
-        let id = registry.create(call, Kind::Umem, &[], caps)?;
+        let id = registry.create(cmd, ObjectType::Umem, &[], caps)?;
         let umem = Umem {
             pages,
             log_page,

@@ -1,7 +1,7 @@
 //! The function's virtual port: its address, its MTU and what it lets in.
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::l2_table::L2Table;
 use super::layout::{
     general, modify_nic_vport_context_in as modify, nic_vport_context as context,
@@ -9,12 +9,12 @@ use super::layout::{
 };
 use super::port::{DEFAULT_MTU, MTUS};
 use super::vport_counters::VportCounters;
-use crate::ether::frame::{Cast, FCS_LEN};
+use crate::ether::frame::{AddressType, FCS_LEN};
 use crate::layout::{Field, array};
 use crate::options::Options;
 
 /// An entry of an address list: a MAC address after two reserved bytes, or a VLAN.
-type Listed = [u8; 8];
+type ListEntry = [u8; 8];
 
 const UNICAST_LIST: usize = 0;
 const MULTICAST_LIST: usize = 1;
@@ -23,14 +23,14 @@ pub struct Vport {
     mac: [u8; 6],
     mtu: u32,
     pub roce: bool,
-    all_unicast: bool,
-    all_multicast: bool,
-    all: bool,
+    promisc_uc: bool,
+    promisc_mc: bool,
+    promisc_all: bool,
     /// Whether it takes back its own unicast and its own multicast frames.
-    loops_unicast: bool,
-    loops_multicast: bool,
+    local_lb_uc: bool,
+    local_lb_mc: bool,
     /// Unicast addresses, multicast addresses and VLANs. VLANs filter nothing.
-    lists: [Vec<Listed>; 3],
+    lists: [Vec<ListEntry>; 3],
     pub counters: VportCounters,
 }
 
@@ -40,22 +40,22 @@ impl Vport {
             mac,
             mtu: DEFAULT_MTU,
             roce: false,
-            all_unicast: false,
-            all_multicast: false,
-            all: false,
-            loops_unicast: true,
-            loops_multicast: true,
+            promisc_uc: false,
+            promisc_mc: false,
+            promisc_all: false,
+            local_lb_uc: true,
+            local_lb_mc: true,
             lists: Default::default(),
             counters: VportCounters::default(),
         }
     }
 
     #[inline]
-    pub fn loops(&self, cast: Cast) -> bool {
-        if cast == Cast::Unicast {
-            self.loops_unicast
+    pub fn has_local_loopback(&self, address_type: AddressType) -> bool {
+        if address_type == AddressType::Unicast {
+            self.local_lb_uc
         } else {
-            self.loops_multicast
+            self.local_lb_mc
         }
     }
 
@@ -77,12 +77,12 @@ impl Vport {
         options: &Options,
         l2_table: &L2Table,
     ) -> bool {
-        let unicast = Cast::of(frame) == Cast::Unicast;
-        let promiscuous = self.all
+        let unicast = AddressType::of(frame) == AddressType::Unicast;
+        let promiscuous = self.promisc_all
             || if unicast {
-                self.all_unicast
+                self.promisc_uc
             } else {
-                self.all_multicast
+                self.promisc_mc
             };
         if promiscuous && (!options.vf || options.trusted) {
             return true;
@@ -101,8 +101,13 @@ impl Vport {
         (address == self.mac || self.lists(UNICAST_LIST, address)) && switched()
     }
 
-    pub fn query_context(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
-        let list_type = query_nic_vport_context_in::allowed_list_type.get(call.input);
+    pub fn query_context(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        options: &Options,
+    ) -> CommandResult {
+        let list_type = query_nic_vport_context_in::allowed_list_type.get(cmd.input);
         ensure!(
             (list_type as usize) < self.lists.len(),
             BadParameter,
@@ -110,11 +115,11 @@ impl Vport {
         );
         let list = &self.lists[list_type as usize];
         let guid = |[a, b, c, d, e, f]: [u8; 6]| u64::from_be_bytes([a, b, c, 0xff, 0xfe, d, e, f]);
-        let reply = &mut call.output[query_nic_vport_context_out::ctx..];
+        let reply = &mut cmd.output[query_nic_vport_context_out::ctx..];
         context::min_wqe_inline_mode.set(reply, caps.needs_inline_header().into());
         context::roce_en.set(reply, self.roce.into());
-        context::disable_uc_local_lb.set(reply, (!self.loops_unicast).into());
-        context::disable_mc_local_lb.set(reply, (!self.loops_multicast).into());
+        context::disable_uc_local_lb.set(reply, (!self.local_lb_uc).into());
+        context::disable_mc_local_lb.set(reply, (!self.local_lb_mc).into());
         context::mtu.set(reply, self.mtu);
         // Linux takes functions with the same system image for one card.
         let image = options.first_mac.unwrap_or(options.mac());
@@ -122,15 +127,15 @@ impl Vport {
         for field in [context::port_guid, context::node_guid] {
             field.set64(reply, guid(options.mac()));
         }
-        context::promisc_uc.set(reply, self.all_unicast.into());
-        context::promisc_mc.set(reply, self.all_multicast.into());
-        context::promisc_all.set(reply, self.all.into());
+        context::promisc_uc.set(reply, self.promisc_uc.into());
+        context::promisc_mc.set(reply, self.promisc_mc.into());
+        context::promisc_all.set(reply, self.promisc_all.into());
         context::allowed_list_type.set(reply, list_type);
         context::allowed_list_size.set(reply, list.len() as u32);
         context::permanent_address.bytes_mut(reply)[2..].copy_from_slice(&self.mac);
         // The list goes as far as the driver left room for it.
         for (room, listed) in reply[context::SIZE..]
-            .chunks_exact_mut(size_of::<Listed>())
+            .chunks_exact_mut(size_of::<ListEntry>())
             .zip(list)
         {
             room.copy_from_slice(listed);
@@ -138,9 +143,9 @@ impl Vport {
         Ok(())
     }
 
-    pub fn modify_context(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
-        let wanted = &call.input[modify::ctx..];
-        let selected = |field: Field| field.is_set(call.input);
+    pub fn modify_context(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
+        let wanted = &cmd.input[modify::ctx..];
+        let selected = |field: Field| field.is_set(cmd.input);
         let mtu = context::mtu.get(wanted);
         ensure!(
             !selected(modify::mtu) || MTUS.contains(&mtu),
@@ -183,7 +188,7 @@ impl Vport {
                 BadParameter,
                 "a list of {size} is too long"
             );
-            let list = call.list(modify::SIZE, size as usize, size_of::<Listed>())?;
+            let list = cmd.list(modify::SIZE, size as usize, size_of::<ListEntry>())?;
             self.lists[list_type] = list.map(|listed| array(listed, 0)).collect();
         }
         if selected(modify::mtu) {
@@ -196,15 +201,15 @@ impl Vport {
             self.roce = context::roce_en.is_set(wanted);
         }
         if selected(modify::disable_uc_local_lb) {
-            self.loops_unicast = !context::disable_uc_local_lb.is_set(wanted);
+            self.local_lb_uc = !context::disable_uc_local_lb.is_set(wanted);
         }
         if selected(modify::disable_mc_local_lb) {
-            self.loops_multicast = !context::disable_mc_local_lb.is_set(wanted);
+            self.local_lb_mc = !context::disable_mc_local_lb.is_set(wanted);
         }
         if selected(modify::promisc) {
-            self.all_unicast = context::promisc_uc.is_set(wanted);
-            self.all_multicast = context::promisc_mc.is_set(wanted);
-            self.all = context::promisc_all.is_set(wanted);
+            self.promisc_uc = context::promisc_uc.is_set(wanted);
+            self.promisc_mc = context::promisc_mc.is_set(wanted);
+            self.promisc_all = context::promisc_all.is_set(wanted);
         }
         Ok(())
     }
@@ -212,7 +217,7 @@ impl Vport {
 
 /// rdma-core asks the switch's manager about its vport and the host's functions. Without an
 /// embedded switch, all that it reads is zero.
-pub fn query_eswitch(_: &mut Call, caps: &Caps) -> Outcome {
+pub fn query_eswitch(_: &mut Command, caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::eswitch_manager),
         BadOpcode,

@@ -1,19 +1,19 @@
 //! TODO
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure};
+use super::command::{Command, CommandResult, ensure};
 use super::layout::{general, query_vnic_env_out, query_vport_counter_in, query_vport_counter_out};
-use super::traffic_counter::Traffic;
+use super::traffic_counter::TrafficCounter;
 
-/// The arrays are indexed by [`Cast`].
+/// The arrays are indexed by [`AddressType`].
 #[derive(Default)]
 pub struct VportCounters {
-    pub received: [Traffic; 3],
-    pub transmitted: [Traffic; 3],
-    pub receive_errors: Traffic,
-    pub transmit_errors: Traffic,
+    pub received: [TrafficCounter; 3],
+    pub transmitted: [TrafficCounter; 3],
+    pub receive_errors: TrafficCounter,
+    pub transmit_errors: TrafficCounter,
     /// The function's own frames among the received ones.
-    pub looped: Traffic,
+    pub looped: TrafficCounter,
 }
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct VnicEnv {
 }
 
 impl VportCounters {
-    pub fn query(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+    pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         use query_vport_counter_out as reply;
         let received = [
             reply::received_eth_unicast,
@@ -45,13 +45,13 @@ impl VportCounters {
             .zip(self.received)
             .chain(transmitted.into_iter().zip(self.transmitted));
         for (field, value) in traffic.chain(errors) {
-            value.write(field.bytes_mut(call.output));
+            value.write(field.bytes_mut(cmd.output));
         }
         if caps.has(general::vport_counter_local_loopback) {
             self.looped
-                .write(reply::local_loopback.bytes_mut(call.output));
+                .write(reply::local_loopback.bytes_mut(cmd.output));
         }
-        if query_vport_counter_in::clear.is_set(call.input) {
+        if query_vport_counter_in::clear.is_set(cmd.input) {
             *self = VportCounters::default();
         }
         Ok(())
@@ -59,7 +59,7 @@ impl VportCounters {
 }
 
 impl VnicEnv {
-    pub fn query(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+    pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let (misses, too_small) = (
             caps.has(general::nic_receive_steering_discard),
             caps.has(general::eth_wqe_too_small),
@@ -72,14 +72,14 @@ impl VnicEnv {
         );
         if misses {
             query_vnic_env_out::nic_receive_steering_discard
-                .set64(call.output, self.steering_misses);
+                .set64(cmd.output, self.steering_misses);
         }
         if down {
             query_vnic_env_out::receive_discard_vport_down
-                .set64(call.output, self.received_while_down);
+                .set64(cmd.output, self.received_while_down);
         }
         if too_small {
-            query_vnic_env_out::eth_wqe_too_small.set(call.output, self.buffer_too_small as u32);
+            query_vnic_env_out::eth_wqe_too_small.set(cmd.output, self.buffer_too_small as u32);
         }
         Ok(())
     }

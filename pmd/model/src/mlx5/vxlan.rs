@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::caps::Caps;
-use super::command::{Call, Outcome, Status, declined, ensure};
+use super::command::{Command, CommandResult, Status, ensure, expected_error};
 use super::layout::{ethernet, vxlan_udp_dport_in};
 use crate::options::Options;
 
@@ -24,7 +24,7 @@ impl Deref for VxlanPorts {
 }
 
 impl VxlanPorts {
-    pub fn add(&mut self, call: &mut Call, caps: &Caps, options: &Options) -> Outcome {
+    pub fn add(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         let offered = caps.ethernet(ethernet::tunnel_stateless_vxlan) != 0;
         ensure!(
             offered && !options.vf,
@@ -35,7 +35,7 @@ impl VxlanPorts {
             0 => VXLAN_PORTS,
             limit => limit,
         };
-        let port = vxlan_udp_dport_in::vxlan_udp_port.get(call.input) as u16;
+        let port = vxlan_udp_dport_in::vxlan_udp_port.get(cmd.input) as u16;
         let ports = &mut self.0;
         ensure!(
             !ports.contains(&port),
@@ -43,14 +43,14 @@ impl VxlanPorts {
             "port {port} was added before"
         );
         if ports.len() >= limit as usize {
-            return Err(declined(Status::LimitExceeded));
+            return Err(expected_error(Status::LimitExceeded));
         }
         ports.push(port);
         Ok(())
     }
 
-    pub fn delete(&mut self, call: &mut Call) -> Outcome {
-        let port = vxlan_udp_dport_in::vxlan_udp_port.get(call.input) as u16;
+    pub fn delete(&mut self, cmd: &mut Command) -> CommandResult {
+        let port = vxlan_udp_dport_in::vxlan_udp_port.get(cmd.input) as u16;
         let ports = &mut self.0;
         ensure!(
             ports.contains(&port),

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::caps::Caps;
-use super::clock::Format;
-use super::command::{Call, Outcome, Status, declined, ensure, violation};
+use super::clock::TimestampFormat;
+use super::command::{Command, CommandResult, Status, ensure, expected_error, violation};
 use super::cq::Cqe;
 use super::layout::{cqe, create_sq_in, general, sqc, wq};
-use super::mkey::access::Domain;
-use super::ring::{Record, Ring};
+use super::mkey::access::KeyScope;
+use super::ring::{DoorbellRecord, Ring};
 use crate::layout::Field;
 
 /// Where the context lies in the commands on either kind of queue. The fields that this module
@@ -23,7 +23,7 @@ pub enum State {
 }
 
 impl State {
-    fn decode(code: u32) -> Outcome<State> {
+    fn decode(code: u32) -> CommandResult<State> {
         let known = [State::Reset, State::Ready, State::Error]
             .into_iter()
             .find(|&state| state as u32 == code);
@@ -39,12 +39,12 @@ impl State {
 pub struct WorkQueue {
     context: Vec<u8>,
     pub ring: Ring,
-    pub record: Record,
-    pub domain: Domain,
+    pub doorbell_record: DoorbellRecord,
+    pub key_scope: KeyScope,
     pub cqn: u32,
     user_index: u32,
-    pub clock: Format,
-    pub flushes: bool,
+    pub clock: TimestampFormat,
+    pub flush_in_error: bool,
     pub state: State,
     /// In requests for a receive queue, in 64-byte blocks for a send queue.
     pub producer: u16,
@@ -55,20 +55,20 @@ impl WorkQueue {
     /// The send queue of a queue pair, which has a context of another shape and always flushes.
     pub fn of_queue_pair(
         ring: Ring,
-        record: Record,
-        domain: Domain,
+        doorbell_record: DoorbellRecord,
+        key_scope: KeyScope,
         cqn: u32,
         user_index: u32,
     ) -> WorkQueue {
         WorkQueue {
             context: Vec::new(),
             ring,
-            record,
-            domain,
+            doorbell_record,
+            key_scope,
             cqn,
             user_index,
-            clock: Format::FreeRunning,
-            flushes: true,
+            clock: TimestampFormat::FreeRunning,
+            flush_in_error: true,
             state: State::Reset,
             producer: 0,
             consumer: 0,
@@ -76,19 +76,19 @@ impl WorkQueue {
     }
 
     pub fn overlaps(&self, range: &Range<u64>) -> bool {
-        self.ring.overlaps(range) || self.record.overlaps(range)
+        self.ring.overlaps(range) || self.doorbell_record.overlaps(range)
     }
 
     /// Moves from the state that the driver believes in to the one in the command's context.
     /// Returns whether the queue was reset.
-    pub fn transition(&mut self, call: &Call, believed: u32) -> Outcome<bool> {
+    pub fn transition(&mut self, cmd: &Command, believed: u32) -> CommandResult<bool> {
         let (from, to) = (
             State::decode(believed)?,
-            State::decode(sqc::state.at(CONTEXT).get(call.input))?,
+            State::decode(sqc::state.at(CONTEXT).get(cmd.input))?,
         );
         if (from, self.state) == (State::Ready, State::Error) {
             // The driver may not have seen the error yet.
-            return Err(declined(Status::BadResourceState));
+            return Err(expected_error(Status::BadResourceState));
         }
         ensure!(
             from == self.state,
@@ -116,8 +116,8 @@ impl WorkQueue {
     }
 
     /// Answers QUERY_SQ or QUERY_RQ, and returns the context in the reply.
-    pub fn query<'a>(&self, call: &'a mut Call) -> &'a mut [u8] {
-        let context = &mut call.output[CONTEXT..][..sqc::SIZE];
+    pub fn query<'a>(&self, cmd: &'a mut Command) -> &'a mut [u8] {
+        let context = &mut cmd.output[CONTEXT..][..sqc::SIZE];
         context.copy_from_slice(&self.context);
         sqc::state.set(context, self.state as u32);
         wq::hw_counter
@@ -140,13 +140,13 @@ impl WorkQueue {
 }
 
 /// `clocks` is the capability that lists the timestamp formats for this kind of queue.
-pub fn parse_work_queue(call: &Call, clocks: Field, caps: &Caps) -> Outcome<WorkQueue> {
+pub fn parse_work_queue(cmd: &Command, clocks: Field, caps: &Caps) -> CommandResult<WorkQueue> {
     ensure!(
         caps.has(general::eth_net_offloads),
         BadSystemState,
         "the port is not in Ethernet mode"
     );
-    let context = &call.input[CONTEXT..][..sqc::SIZE];
+    let context = &cmd.input[CONTEXT..][..sqc::SIZE];
     let ring = &context[sqc::ring..];
     ensure!(
         sqc::state.get(context) == State::Reset as u32,
@@ -156,8 +156,8 @@ pub fn parse_work_queue(call: &Call, clocks: Field, caps: &Caps) -> Outcome<Work
     // A card offers free-running (0), real-time (1) or both (2). A queue asks for
     // free-running (0), the card's default (1) or real-time (2).
     let clock = match (caps.general(clocks), sqc::ts_format.get(context)) {
-        (0 | 2, 0 | 1) => Format::FreeRunning,
-        (1, 1) | (1 | 2, 2) => Format::RealTime,
+        (0 | 2, 0 | 1) => TimestampFormat::FreeRunning,
+        (1, 1) | (1 | 2, 2) => TimestampFormat::RealTime,
         (_, format) => {
             let text = format!("this card lacks timestamp format {format}");
             return Err(violation(Status::BadParameter, text));
@@ -172,20 +172,20 @@ pub fn parse_work_queue(call: &Call, clocks: Field, caps: &Caps) -> Outcome<Work
     Ok(WorkQueue {
         context: context.to_vec(),
         ring: Ring::new(
-            call,
+            cmd,
             log_size,
             wq::log_wq_stride.get(ring),
             wq::log_wq_pg_sz.get(ring),
         )?,
-        record: Record::new(call, wq::dbr_addr.get64(ring))?,
-        domain: Domain {
+        doorbell_record: DoorbellRecord::new(cmd, wq::dbr_addr.get64(ring))?,
+        key_scope: KeyScope {
             pd: wq::pd.get(ring),
-            reserved_key: sqc::rlky.is_set(context),
+            reserved_lkey: sqc::rlky.is_set(context),
         },
         cqn: sqc::cqn.get(context),
         user_index: sqc::user_index.get(context),
         clock,
-        flushes: sqc::flush_in_error_en.is_set(context),
+        flush_in_error: sqc::flush_in_error_en.is_set(context),
         state: State::Reset,
         producer: 0,
         consumer: 0,

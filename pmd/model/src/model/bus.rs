@@ -35,7 +35,7 @@ impl Model {
             if let Some(byte) = header_type.filter(|_| self.0.sibling().is_some()) {
                 *byte |= MULTIFUNCTION;
             }
-            (state.faults.liar).tell(Statement::Configuration { offset }, data);
+            (state.faults.corruption).apply(Statement::Configuration { offset }, data);
         }
     }
 
@@ -74,7 +74,7 @@ impl Model {
             data.fill(0);
             self.0.run(state, |device, host, _, _| {
                 device.read(host, bar, offset, data);
-                (host.faults.liar).tell(Statement::Register { bar, offset }, data);
+                (host.faults.corruption).apply(Statement::Register { bar, offset }, data);
             });
         }
     }

@@ -33,7 +33,7 @@ impl Model {
         state.claim = Arc::downgrade(&alive);
         state.config.stop_mastering();
         state.iommu = Some(iommu.clone());
-        iommu.enrol(Arc::<Shared>::downgrade(&self.0));
+        iommu.add_function(Arc::<Shared>::downgrade(&self.0));
         Some(Claim { _alive: alive })
     }
 }

@@ -1,7 +1,7 @@
 //! TODO
 
 use super::Model;
-use crate::corruption::{Liar, Statement};
+use crate::corruption::{CorruptionHook, Statement};
 use crate::fault::{Fault, Faults};
 
 impl Model {
@@ -15,7 +15,7 @@ impl Model {
         self.0.lock().faults = Faults::default();
     }
 
-    /// Lets `falsify` alter the bytes of each statement on their way to the driver, until
+    /// Lets `corrupt` alter the bytes of each statement on their way to the driver, until
     /// [`clear_faults`](Model::clear_faults). It must not call the model.
     ///
     /// The card itself goes by the truth, so a driver that believes it may commit violations.
@@ -26,7 +26,7 @@ impl Model {
     /// function is closed, no reference to mapped memory, such as a packet's bytes, may be alive
     /// while the model works: on its own thread, in a step, or in a driver's call that waits for it.
     #[allow(unsafe_code)]
-    pub unsafe fn lie(&self, falsify: impl FnMut(Statement, &mut [u8]) + Send + 'static) {
-        self.0.lock().faults.liar = Liar(Some(Box::new(falsify)));
+    pub unsafe fn lie(&self, corrupt: impl FnMut(Statement, &mut [u8]) + Send + 'static) {
+        self.0.lock().faults.corruption = CorruptionHook(Some(Box::new(corrupt)));
     }
 }

@@ -8,13 +8,13 @@ use crate::port::Arrival;
 impl Model {
     /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
     pub fn inject(&self, frame: &[u8]) {
-        self.0.lock().ports[self.1].inject(frame, Arrival::Waits);
+        self.0.lock().ports[self.1].inject(frame, Arrival::Lossless);
     }
 
     /// Like [`inject`](Model::inject), but the frame does not wait: the step that takes it delivers
     /// it or counts a drop, as under overload.
     pub fn offer(&self, frame: &[u8]) {
-        self.0.lock().ports[self.1].inject(frame, Arrival::Passes);
+        self.0.lock().ports[self.1].inject(frame, Arrival::Lossy);
     }
 
     /// While `held`, the port takes no frame from its wire, so a capture stays where it is.

@@ -142,28 +142,28 @@ impl Model {
     /// On any violation, unknown command or leftover.
     #[track_caller]
     pub fn assert_clean(&self) {
-        let mut findings = Vec::new();
-        findings.extend(
+        let mut problems = Vec::new();
+        problems.extend(
             self.violations()
                 .iter()
                 .map(|text| format!("violation: {text}")),
         );
-        findings.extend(
+        problems.extend(
             self.unknown_commands()
                 .iter()
                 .map(|text| format!("not modelled: {text}")),
         );
-        findings.extend(
+        problems.extend(
             self.leftovers()
                 .iter()
                 .map(|text| format!("left over: {text}")),
         );
         assert!(
-            findings.is_empty(),
+            problems.is_empty(),
             "{} ({}):\n  {}",
             self.0.names[self.1],
             self.0.profile,
-            findings.join("\n  ")
+            problems.join("\n  ")
         );
     }
 
@@ -173,7 +173,7 @@ impl Model {
         Counters {
             firmware_pages: state.device.firmware_pages(),
             icm_bytes: state.device.icm_bytes(),
-            ..state.report.seen_from(self.1)
+            ..state.report.counters_for_port(self.1)
         }
     }
 }

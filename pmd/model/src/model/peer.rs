@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Model;
 use crate::device::{Device, Host};
-use crate::iommu::dma::{Path, Unmapped};
+use crate::iommu::dma::{DmaError, DmaPath};
 use crate::key_info::{KeyInfo, ProtectionError};
 
 /// Checks all of an access before any of it is done, then calls `copy` for each piece.
@@ -13,7 +13,7 @@ fn access(
     host: &Host,
     (key, address, len): (u32, u64, usize),
     write: bool,
-    mut copy: impl FnMut(Path, u64, Range<usize>) -> Result<(), Unmapped>,
+    mut copy: impl FnMut(DmaPath, u64, Range<usize>) -> Result<(), DmaError>,
 ) -> Result<(), ProtectionError> {
     let refuse = |text: &str| ProtectionError(text.to_owned());
     if host.faults.all_ones {

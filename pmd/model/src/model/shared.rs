@@ -9,23 +9,23 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use crate::device::{Device, Host};
 use crate::fault::Faults;
-use crate::iommu::dma::{Direct, Dma};
+use crate::iommu::dma::{DirectDma, Dma};
 use crate::iommu::{AttachedFunction, Iommu};
 use crate::pci::ConfigSpace;
 use crate::port::Port;
 use crate::profile::Profile;
 use crate::report::Report;
-use crate::work_hook::AtWork;
+use crate::work_hook::WorkGuard;
 
 /// A doorbell word, on a cache line of its own.
 #[derive(Default)]
 #[repr(align(64))]
-pub(crate) struct Word(pub AtomicU64);
+pub(crate) struct DoorbellWord(pub AtomicU64);
 
 pub(crate) struct Doorbell {
     pub bar: u8,
     pub offset: u64,
-    pub word: Arc<Word>,
+    pub word: Arc<DoorbellWord>,
 }
 
 pub(crate) struct State {
@@ -76,7 +76,7 @@ impl Shared {
 
 impl State {
     /// Whether the function can do DMA.
-    pub fn masters(&self) -> bool {
+    pub fn can_dma(&self) -> bool {
         self.config.bus_master() && !self.faults.all_ones
     }
 
@@ -116,7 +116,7 @@ impl Shared {
         mut state: MutexGuard<'_, State>,
         work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
     ) -> R {
-        let _at_work = AtWork::begin();
+        let _work_guard = WorkGuard::begin();
         let (result, interrupts) = self.run_locked(&mut state, work);
         drop(state);
         self.raise(interrupts);
@@ -136,17 +136,17 @@ impl Shared {
             .as_ref()
             .filter(|_| bus_master)
             .map(Iommu::mappings);
-        let second_iommu = second
+        let direct_iommu = second
             .as_ref()
-            .filter(|second| second.masters())
+            .filter(|second| second.can_dma())
             .and_then(|second| second.iommu.as_ref());
         // Both functions may be in one address space, whose lock must not be taken twice.
-        let apart =
-            second_iommu.filter(|iommu| !state.iommu.as_ref().is_some_and(|own| own.is(iommu)));
-        let second_mappings = apart.map(Iommu::mappings);
-        let direct = second_iommu
-            .and(second_mappings.as_deref().or(mappings.as_deref()))
-            .map(Direct::new);
+        let separate_iommu =
+            direct_iommu.filter(|iommu| !state.iommu.as_ref().is_some_and(|own| own.is(iommu)));
+        let direct_mappings = separate_iommu.map(Iommu::mappings);
+        let direct = direct_iommu
+            .and(direct_mappings.as_deref().or(mappings.as_deref()))
+            .map(DirectDma::new);
         let mut host = Host {
             dma: mappings
                 .as_deref()
@@ -171,7 +171,7 @@ impl Shared {
             state.report.counters.direct_read_bytes += direct.read.get();
             state.report.counters.direct_written_bytes += direct.written.get();
         }
-        drop((mappings, second_mappings));
+        drop((mappings, direct_mappings));
         drop(second);
         if reset {
             state.reset();
@@ -201,24 +201,24 @@ impl AttachedFunction for Shared {
         let card = self.card.get().and_then(Weak::upgrade);
         let mut state = self.lock();
         let attached = state.iommu.as_ref().is_some_and(|own| own.is(iommu));
-        if !attached || !state.masters() {
+        if !attached || !state.can_dma() {
             return;
         }
-        let holder = match &card {
+        let dma_user = match &card {
             Some(card) => {
                 drop(state);
                 state = card.lock();
                 state
                     .device
-                    .direct_holder(range)
-                    .filter(|_| state.masters())
+                    .direct_dma_user(range)
+                    .filter(|_| state.can_dma())
             }
-            None => state.device.holder(range),
+            None => state.device.dma_user(range),
         };
-        if let Some(holder) = holder {
+        if let Some(dma_user) = dma_user {
             let Range { start, end } = range;
             state.report.violation(format_args!(
-                "{start:#x}..{end:#x} was unmapped while held by {holder}"
+                "{start:#x}..{end:#x} was unmapped while held by {dma_user}"
             ));
         }
     }

@@ -9,7 +9,7 @@ use super::shared::{Doorbell, Shared};
 use crate::device::{Device, Host, Sibling};
 
 /// How often a runner yields to callers that wait for the lock before it takes its own turn.
-const COURTESY: u32 = 64;
+const MAX_YIELDS: u32 = 64;
 
 /// Doorbells come first in a step: they were rung before any command that now waits.
 fn poll_doorbells(device: &mut dyn Device, host: &mut Host, doorbells: &[Doorbell]) -> bool {
@@ -24,7 +24,7 @@ fn poll_doorbells(device: &mut dyn Device, host: &mut Host, doorbells: &[Doorbel
     busy
 }
 
-fn step_alone(function: &Shared, at: Option<Instant>) -> bool {
+fn step_single(function: &Shared, at: Option<Instant>) -> bool {
     function.run(function.lock(), |device, host, ports, doorbells| {
         if host.faults.all_ones {
             return false;
@@ -35,14 +35,14 @@ fn step_alone(function: &Shared, at: Option<Instant>) -> bool {
 }
 
 /// Steps a card's first function and then its second, each with the other's port at hand.
-fn step_both(functions: [&Shared; 2], at: Option<Instant>) -> bool {
+fn step_pair(functions: [&Shared; 2], at: Option<Instant>) -> bool {
     let mut states = functions.map(Shared::lock);
     let (mut busy, mut interrupts) = (false, [0; 2]);
     // Either may send on the other's port, so both links are known before anything is sent.
     for (n, state) in states.iter_mut().enumerate() {
         let (changed, raised) = functions[n].run_locked(state, |device, host, ports, _| {
             ports[0].begin_step(at);
-            !host.faults.all_ones && device.sense_link(host)
+            !host.faults.all_ones && device.update_link(host)
         });
         busy |= changed;
         interrupts[n] |= raised;
@@ -51,7 +51,7 @@ fn step_both(functions: [&Shared; 2], at: Option<Instant>) -> bool {
     let (mut own, mut other) = (&mut **first, &mut **second);
     for (n, function) in functions.into_iter().enumerate() {
         let sibling = Sibling {
-            masters: other.masters(),
+            can_dma: other.can_dma(),
             device: &mut *other.device,
             port: &mut other.ports[0],
             counters: &mut other.report.counters,
@@ -59,7 +59,7 @@ fn step_both(functions: [&Shared; 2], at: Option<Instant>) -> bool {
         let (worked, raised) = function.run_locked(own, |device, host, ports, doorbells| {
             !host.faults.all_ones
                 && poll_doorbells(device, host, doorbells)
-                    | device.step_beside(host, &mut ports[0], sibling)
+                    | device.step_with_sibling(host, &mut ports[0], sibling)
         });
         busy |= worked;
         interrupts[n] |= raised;
@@ -88,9 +88,9 @@ impl Model {
 
     fn step_with(&self, at: Option<Instant>) -> bool {
         match self.0.sibling() {
-            None => step_alone(&self.0, at),
-            Some(second) if self.function() == 0 => step_both([&self.0, &second], at),
-            Some(first) => step_both([&first, &self.0], at),
+            None => step_single(&self.0, at),
+            Some(second) if self.function() == 0 => step_pair([&self.0, &second], at),
+            Some(first) => step_pair([&first, &self.0], at),
         }
     }
 
@@ -118,9 +118,9 @@ impl Model {
     /// A thread that steps in a loop calls this before each step.
     pub fn yield_to_waiters(&self) {
         let sibling = self.0.sibling();
-        let is_wanted = |function: &Shared| function.waiting.load(Ordering::Relaxed) != 0;
-        for _ in 0..COURTESY {
-            if !is_wanted(&self.0) && !sibling.as_deref().is_some_and(is_wanted) {
+        let has_waiters = |function: &Shared| function.waiting.load(Ordering::Relaxed) != 0;
+        for _ in 0..MAX_YIELDS {
+            if !has_waiters(&self.0) && !sibling.as_deref().is_some_and(has_waiters) {
                 break;
             }
             thread::yield_now();

@@ -32,15 +32,15 @@ pub const ARBEL_CONSUMERS: u64 = 0x4_1000;
 
 /// One kind of context.
 #[derive(Clone, Copy)]
-pub struct Kind {
+pub struct ContextType {
     pub name: &'static str,
     pub entry: u64,
     pub log_reserved: u32,
     pub log_max: u32,
 }
 
-const fn kind(name: &'static str, entry: u64, log_reserved: u32, log_max: u32) -> Kind {
-    Kind {
+const fn kind(name: &'static str, entry: u64, log_reserved: u32, log_max: u32) -> ContextType {
+    ContextType {
         name,
         entry,
         log_reserved,
@@ -48,18 +48,18 @@ const fn kind(name: &'static str, entry: u64, log_reserved: u32, log_max: u32) -
     }
 }
 
-pub const QP: Kind = kind("QP", 256, 4, 24);
-pub const EXTENDED_QP: Kind = kind("extended QP", 32, 4, 24);
-pub const SRQ: Kind = kind("SRQ", 32, 4, 10);
-pub const CQ: Kind = kind("CQ", 64, 7, 24);
-pub const EQ: Kind = kind("EQ", 64, 0, 6);
-pub const MPT: Kind = kind("MPT", 64, 4, 24);
+pub const QP: ContextType = kind("QP", 256, 4, 24);
+pub const EXTENDED_QP: ContextType = kind("extended QP", 32, 4, 24);
+pub const SRQ: ContextType = kind("SRQ", 32, 4, 10);
+pub const CQ: ContextType = kind("CQ", 64, 7, 24);
+pub const EQ: ContextType = kind("EQ", 64, 0, 6);
+pub const MPT: ContextType = kind("MPT", 64, 4, 24);
 pub const LOG_GROUPS: u32 = 13;
 pub const UAR_SCRATCH_ENTRY: u64 = 32;
 /// Of segments on Tavor, of entries on Arbel.
 pub const LOG_RESERVED_MTTS: u32 = 4;
 
-pub fn firmware(mode: Mode) -> [u8; query_fw::SIZE] {
+pub fn fw_reply(mode: Mode) -> [u8; query_fw::SIZE] {
     let mut out = [0; query_fw::SIZE];
     let (major, minor) = match mode {
         Mode::Tavor => (3, 5),
@@ -86,7 +86,7 @@ pub fn firmware(mode: Mode) -> [u8; query_fw::SIZE] {
     out
 }
 
-pub fn ddr(hidden: bool) -> [u8; query_ddr::SIZE] {
+pub fn ddr_reply(hidden: bool) -> [u8; query_ddr::SIZE] {
     let mut out = [0; query_ddr::SIZE];
     query_ddr::start.set64(&mut out, DDR_START);
     query_ddr::end.set64(&mut out, DDR_START + DDR_SIZE - 1);
@@ -94,7 +94,7 @@ pub fn ddr(hidden: bool) -> [u8; query_ddr::SIZE] {
     out
 }
 
-pub fn adapter(mode: Mode) -> [u8; query_adapter::SIZE] {
+pub fn adapter_reply(mode: Mode) -> [u8; query_adapter::SIZE] {
     let mut out = [0; query_adapter::SIZE];
     let name = match mode {
         Mode::Tavor => b"MODEL_tavor",
@@ -112,7 +112,7 @@ pub fn adapter(mode: Mode) -> [u8; query_adapter::SIZE] {
     out
 }
 
-pub fn device(mode: Mode) -> [u8; dev_lim::SIZE] {
+pub fn dev_lim_reply(mode: Mode) -> [u8; dev_lim::SIZE] {
     use dev_lim::*;
     let mut out = [0; SIZE];
     let common = [

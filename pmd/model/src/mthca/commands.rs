@@ -12,21 +12,23 @@ use super::opcodes::{
 };
 use super::state::Mthca;
 use crate::device::Host;
-use crate::icm::command::{Command, Failure, Outcome, Status, ensure, not_modelled, violation};
+use crate::icm::command::{
+    Command, CommandError, CommandResult, Status, ensure, not_modelled, violation,
+};
 use crate::icm::space::RUN_FW;
 
 pub fn serve_command(dev: &mut Mthca, host: &mut Host) -> bool {
-    let Some(taken) = dev.registers.take(host) else {
+    let Some(posted_command) = dev.registers.take(host) else {
         return false;
     };
-    let command = &taken.command;
+    let command = &posted_command.command;
     let name = command_name(command.opcode)
         .map_or_else(|| format!("command {:#x}", command.opcode), str::to_owned);
-    let outcome = taken
+    let outcome = posted_command
         .injected
         .is_none()
         .then(|| execute(dev, host, command));
-    if let Some(completion) = dev.registers.finish(host, &taken, &name, outcome) {
+    if let Some(completion) = dev.registers.finish(host, &posted_command, &name, outcome) {
         let posted = match &mut dev.hca {
             Some(hca) => hca.eqs.post_command_completion(
                 hca.tables.mtt(&dev.memory, host.dma),
@@ -42,24 +44,25 @@ pub fn serve_command(dev: &mut Mthca, host: &mut Host) -> bool {
     true
 }
 
-pub fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outcome<u64> {
+pub fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult<u64> {
     if command_name(command.opcode).is_none() {
         return Err(not_modelled("unknown opcode"));
     }
     let hca = dev.hca.as_ref();
     if let Memory::Icm(icm) = &mut dev.memory
-        && let Some(outcome) =
-            icm.execute(host.dma, command, hca.is_some(), |range| hca?.user(range))
+        && let Some(outcome) = icm.execute(host.dma, command, hca.is_some(), |range| {
+            hca?.icm_user(range)
+        })
     {
         return outcome;
     }
     execute_general(dev, host, command).map(|()| 0)
 }
 
-fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outcome {
+fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult {
     let (dma, mode) = (host.dma, dev.mode);
     match (command.opcode, &mut dev.memory) {
-        (QUERY_FW, _) => return command.output(dma, &caps::firmware(mode)),
+        (QUERY_FW, _) => return command.output(dma, &caps::fw_reply(mode)),
         (SYS_EN, Memory::Ddr { enabled, .. }) => {
             ensure!(!*enabled, BadSystemState, "the system is already enabled");
             *enabled = true;
@@ -76,7 +79,7 @@ fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outco
             return Ok(());
         }
         (ENABLE_LAM | DISABLE_LAM, Memory::Icm(_)) => {
-            return Err(Failure::Refused(Status::NoAttachedMemory));
+            return Err(CommandError::Refused(Status::NoAttachedMemory));
         }
         (SYS_EN | SYS_DIS | QUERY_DDR, Memory::Icm(_)) | (RUN_FW.., Memory::Ddr { .. }) => {
             let text = format!("{mode:?} has no such command");
@@ -86,9 +89,9 @@ fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outco
     }
     match command.opcode {
         NOP => Ok(()),
-        QUERY_DDR => command.output(dma, &caps::ddr(dev.hidden_ddr)),
-        QUERY_DEV_LIM => command.output(dma, &caps::device(mode)),
-        QUERY_ADAPTER => command.output(dma, &caps::adapter(mode)),
+        QUERY_DDR => command.output(dma, &caps::ddr_reply(dev.hidden_ddr)),
+        QUERY_DEV_LIM => command.output(dma, &caps::dev_lim_reply(mode)),
+        QUERY_ADAPTER => command.output(dma, &caps::adapter_reply(mode)),
         INIT_HCA => {
             ensure!(dev.hca.is_none(), BadSystemState, "the HCA is already open");
             let input = command.input(dma, init_hca::SIZE)?;
@@ -99,7 +102,7 @@ fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outco
     }
 }
 
-fn execute_on_hca(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outcome {
+fn execute_on_hca(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult {
     let Some(hca) = &mut dev.hca else {
         return Err(violation(
             Status::BadSystemState,
@@ -110,7 +113,7 @@ fn execute_on_hca(dev: &mut Mthca, host: &mut Host, command: &Command) -> Outcom
     let mtt = hca.tables.mtt(memory, dma);
     match command.opcode {
         CLOSE_HCA => {
-            dev.abandoned.extend(hca.leftovers());
+            dev.leaked_at_close.extend(hca.leftovers());
             dev.hca = None;
             Ok(())
         }

@@ -5,8 +5,8 @@ use super::layout::queue;
 use super::memory::Memory;
 use super::ring::check_ring;
 use super::tables::Tables;
-use crate::icm::command::{Command, Outcome, Status, ensure, violation};
-use crate::icm::keys::Keys;
+use crate::icm::command::{Command, CommandResult, Status, ensure, violation};
+use crate::icm::mpt_table::MptTable;
 use crate::icm::mtt::Mtt;
 use crate::icm::table::ObjectTable;
 use crate::layout::array;
@@ -25,11 +25,11 @@ impl CqTable {
         mtt: Mtt,
         command: &Command,
         tables: &Tables,
-        keys: &Keys,
+        keys: &MptTable,
         eqs: &mut EqTable,
-    ) -> Outcome {
+    ) -> CommandResult {
         let index = tables.cq.index(command.in_mod);
-        tables.cq.admit(memory, index)?;
+        tables.cq.require_usable(memory, index)?;
         ensure!(
             !self.contains_key(&index),
             BadResourceState,
@@ -49,7 +49,7 @@ impl CqTable {
         command: &Command,
         used_by_qp: impl FnOnce(u32) -> bool,
         tables: &Tables,
-    ) -> Outcome {
+    ) -> CommandResult {
         let index = tables.cq.index(command.in_mod);
         ensure!(
             self.contains_key(&index),

@@ -7,8 +7,8 @@ use super::layout::{event, queue};
 use super::memory::Memory;
 use super::ring::check_ring;
 use super::tables::Tables;
-use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
-use crate::icm::keys::{Access, Keys};
+use crate::icm::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
+use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::icm::registers::Completion;
 use crate::icm::table::ObjectTable;
@@ -55,15 +55,15 @@ impl EqTable {
         command: &Command,
         mode: Mode,
         tables: &Tables,
-        keys: &Keys,
-    ) -> Outcome {
+        keys: &MptTable,
+    ) -> CommandResult {
         let number = command.in_mod;
         ensure!(
             number < tables.eq.count,
             BadIndex,
             "there is no EQ {number}"
         );
-        tables.eq.admit(memory, number)?;
+        tables.eq.require_usable(memory, number)?;
         ensure!(
             !self.contains_key(&number),
             BadResourceState,
@@ -100,7 +100,7 @@ impl EqTable {
         eq.ok_or_else(|| format!("the card does not own EQ {number}"))
     }
 
-    pub fn destroy(&mut self, mtt: Mtt, command: &Command, used_by_cq: bool) -> Outcome {
+    pub fn destroy(&mut self, mtt: Mtt, command: &Command, used_by_cq: bool) -> CommandResult {
         let number = command.in_mod;
         let eq = self
             .require(number)
@@ -112,7 +112,7 @@ impl EqTable {
         Ok(())
     }
 
-    pub fn map(&mut self, command: &Command) -> Outcome {
+    pub fn map(&mut self, command: &Command) -> CommandResult {
         let (number, events) = (command.in_mod & !UNMAP, command.in_param);
         let eq = self
             .require(number)
@@ -130,7 +130,7 @@ impl EqTable {
         &mut self,
         mtt: Mtt,
         completion: Completion,
-        keys: &Keys,
+        keys: &MptTable,
     ) -> Result<(), String> {
         let mut eqs = self.iter_mut();
         let (number, eq) = eqs

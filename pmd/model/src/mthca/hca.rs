@@ -10,8 +10,8 @@ use super::memory::Memory;
 use super::ports::Ports;
 use super::qp::{QpTable, SpecialQps};
 use super::tables::Tables;
-use crate::icm::command::{Command, Outcome, Status, ensure, violation};
-use crate::icm::keys::{self, Geometry, Keys, Paging};
+use crate::icm::command::{Command, CommandResult, Status, ensure, violation};
+use crate::icm::mpt_table::{self, MptGeometry, MptTable, Paging};
 use crate::icm::mtt::{self, Mtt};
 use crate::layout::be64;
 use crate::range::overlap;
@@ -23,7 +23,7 @@ const WRITE_MTT_HEADER: usize = 16;
 pub struct Hca {
     pub mode: Mode,
     pub tables: Tables,
-    pub keys: Keys,
+    pub keys: MptTable,
     pub eqs: EqTable,
     pub cqs: CqTable,
     pub qps: QpTable,
@@ -32,9 +32,9 @@ pub struct Hca {
 }
 
 impl Hca {
-    pub fn open(mode: Mode, memory: &Memory, input: &[u8]) -> Outcome<Hca> {
+    pub fn open(mode: Mode, memory: &Memory, input: &[u8]) -> CommandResult<Hca> {
         let tables = Tables::parse(memory, input)?;
-        let keys = Keys::new(Geometry {
+        let keys = MptTable::new(MptGeometry {
             base: tables.mpt.base,
             entry_size: tables.mpt.kind.entry,
             count: tables.mpt.count,
@@ -53,15 +53,20 @@ impl Hca {
         })
     }
 
-    pub fn enable_key(&mut self, mtt: Mtt, command: &Command, counters: &mut Counters) -> Outcome {
+    pub fn enable_key(
+        &mut self,
+        mtt: Mtt,
+        command: &Command,
+        counters: &mut Counters,
+    ) -> CommandResult {
         let tables = &self.tables;
         self.keys.enable(mtt, command, |entry| {
-            let table_offset = tables.mtt_offset(keys::mpt::mtt_address.get64(entry))?;
+            let table_offset = tables.mtt_offset(mpt_table::mpt::mtt_address.get64(entry))?;
             ensure!(
-                table_offset.is_multiple_of(tables.segment),
+                table_offset.is_multiple_of(tables.mtt_segment),
                 BadParameter,
                 "the entries do not start on a multiple of {} bytes",
-                tables.segment
+                tables.mtt_segment
             );
             Ok(Paging {
                 log_page: 12 + mpt::log_pages.get(entry),
@@ -70,11 +75,11 @@ impl Hca {
         })?;
         let record = (counters.largest_key_entries, counters.largest_key_fragments);
         (counters.largest_key_entries, counters.largest_key_fragments) =
-            record.max(self.keys.extent(command.in_mod));
+            record.max(self.keys.mtt_size(command.in_mod));
         Ok(())
     }
 
-    pub fn disable_key(&mut self, mtt: Mtt, command: &Command) -> Outcome {
+    pub fn disable_key(&mut self, mtt: Mtt, command: &Command) -> CommandResult {
         // Not so a CQ's or QP's: when a process dies, Linux may take the key first.
         for (number, eq) in self.eqs.iter() {
             ensure!(
@@ -86,7 +91,7 @@ impl Hca {
         self.keys.disable(mtt.dma, command)
     }
 
-    pub fn write_mtt(&self, mtt: Mtt, command: &Command, counters: &mut Counters) -> Outcome {
+    pub fn write_mtt(&self, mtt: Mtt, command: &Command, counters: &mut Counters) -> CommandResult {
         let count = u64::from(command.in_mod);
         ensure!(count != 0, BadParameter, "no entries were given");
         let input = command.input(mtt.dma, WRITE_MTT_HEADER + (count * mtt::ENTRY) as usize)?;
@@ -123,16 +128,16 @@ impl Hca {
     }
 
     /// Names something that needs this range of ICM.
-    pub fn user(&self, range: &Range<u64>) -> Option<String> {
+    pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let queue = || {
             self.queues()
                 .find(|(_, places)| places.iter().any(|place| overlap(place, range)))
                 .map(|(name, _)| name)
         };
         self.keys
-            .user(range)
+            .icm_user(range)
             .or_else(queue)
-            .or_else(|| self.tables.user(range))
+            .or_else(|| self.tables.icm_user(range))
     }
 
     pub fn leftovers(&self) -> Vec<String> {

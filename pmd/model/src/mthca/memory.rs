@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::caps::{self, DDR_SIZE, DDR_START, Mode};
 use crate::card_memory::CardMemory;
-use crate::icm::command::{Outcome, ensure};
-use crate::icm::mtt::Store;
+use crate::icm::command::{CommandResult, ensure};
+use crate::icm::mtt::TableMemory;
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 
@@ -45,7 +45,7 @@ impl Memory {
     }
 
     /// Fails a command unless firmware runs.
-    pub fn require_firmware(&self) -> Outcome {
+    pub fn require_firmware(&self) -> CommandResult {
         let (running, start) = match self {
             Memory::Ddr { enabled, .. } => (*enabled, "SYS_EN"),
             Memory::Icm(icm) => (icm.is_running(), "RUN_FW"),
@@ -55,12 +55,12 @@ impl Memory {
     }
 
     /// Fails a command unless there is memory behind `range`.
-    pub fn require(&self, range: &Range<u64>, what: &str) -> Outcome {
+    pub fn require(&self, range: &Range<u64>, what: &str) -> CommandResult {
         self.icm().map_or(Ok(()), |icm| icm.require(range, what))
     }
 }
 
-impl Store for Memory {
+impl TableMemory for Memory {
     fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String> {
         match self {
             Memory::Ddr { ddr, .. } => ddr

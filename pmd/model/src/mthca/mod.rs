@@ -25,15 +25,16 @@ use self::caps::MSIX_VECTORS;
 use self::commands::serve_command;
 use self::doorbells::{write_register, write_uar};
 use self::memory::Memory;
-pub use self::state::Mthca;
 use crate::card_memory::CardMemory;
 use crate::device::{Device, Host};
-use crate::icm::registers::{self, Registers};
+use crate::icm::registers::{self, CommandRegisters};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
-use crate::key_info::{KeyInfo, Pieces};
+use crate::key_info::{BusSegments, KeyInfo};
 use crate::pci::Identity;
 use crate::port::Port;
+
+pub use self::state::Mthca;
 
 const DDR_BAR: u8 = 4;
 
@@ -93,25 +94,25 @@ impl Device for Mthca {
     }
 
     fn reset(&mut self) {
-        self.registers = Registers::new(false);
+        self.registers = CommandRegisters::new(false);
         self.memory.reset();
         self.hca = None;
-        self.abandoned.clear();
+        self.leaked_at_close.clear();
     }
 
-    fn holder(&self, range: &Range<u64>) -> Option<String> {
+    fn dma_user(&self, range: &Range<u64>) -> Option<String> {
         let command = || {
             self.registers
-                .holds(range)
+                .uses_address(range)
                 .then(|| "an unfinished command".to_owned())
         };
-        None.or_else(|| self.hca.as_ref()?.keys.holder(range))
-            .or_else(|| self.memory.icm()?.holder(range))
+        None.or_else(|| self.hca.as_ref()?.keys.dma_user(range))
+            .or_else(|| self.memory.icm()?.dma_user(range))
             .or_else(command)
     }
 
     fn leftovers(&self) -> Vec<String> {
-        let mut leftovers = self.abandoned.clone();
+        let mut leftovers = self.leaked_at_close.clone();
         if let Some(hca) = &self.hca {
             leftovers.extend(hca.leftovers());
             leftovers.push("the HCA is still open".to_owned());
@@ -152,7 +153,7 @@ impl Device for Mthca {
         key: u32,
         bytes: Range<u64>,
         write: bool,
-    ) -> Result<Pieces, String> {
+    ) -> Result<BusSegments, String> {
         let hca = self.hca.as_ref().ok_or("the HCA is closed")?;
         let mtt = hca.tables.mtt(&self.memory, dma);
         hca.keys.translate_remote(mtt, key, bytes, write)

@@ -2,7 +2,7 @@
 
 use super::caps::{MTU, Mode, PORTS, REVISION, VIRTUAL_LANES, WIDTHS};
 use super::layout::{init_ib, mad, node_info, port_info, set_ib};
-use crate::icm::command::{Command, Outcome, ensure, not_modelled};
+use crate::icm::command::{Command, CommandResult, ensure, not_modelled};
 use crate::iommu::dma::Dma;
 
 const GET: u32 = 1;
@@ -36,7 +36,7 @@ struct IbPort {
 pub struct Ports([IbPort; PORTS as usize]);
 
 impl Ports {
-    fn require(&mut self, number: u32) -> Outcome<&mut IbPort> {
+    fn require(&mut self, number: u32) -> CommandResult<&mut IbPort> {
         ensure!(
             (1..=PORTS).contains(&number),
             BadParameter,
@@ -45,7 +45,7 @@ impl Ports {
         Ok(&mut self.0[number as usize - 1])
     }
 
-    pub fn open(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn open(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let input = command.input(dma, init_ib::SIZE)?;
         for (name, field, limit) in [
             ("MTU", init_ib::mtu, MTU),
@@ -64,19 +64,25 @@ impl Ports {
     }
 
     /// Linux closes each port twice.
-    pub fn close(&mut self, command: &Command) -> Outcome {
+    pub fn close(&mut self, command: &Command) -> CommandResult {
         self.require(command.in_mod)?.open = false;
         Ok(())
     }
 
-    pub fn set(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn set(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let input = command.input(dma, set_ib::SIZE)?;
         self.require(command.in_mod)?.capabilities = set_ib::capabilities.get(&input);
         Ok(())
     }
 
     /// MAD_IFC. A port's GUID follows the node's.
-    pub fn answer_mad(&mut self, dma: Dma, command: &Command, guid: u64, mode: Mode) -> Outcome {
+    pub fn answer_mad(
+        &mut self,
+        dma: Dma,
+        command: &Command,
+        guid: u64,
+        mode: Mode,
+    ) -> CommandResult {
         let mut packet = command.input(dma, mad::SIZE)?;
         let [class, method, attribute, modifier] =
             [mad::class, mad::method, mad::attribute, mad::modifier]

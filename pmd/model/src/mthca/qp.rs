@@ -5,8 +5,8 @@ use super::layout::qp;
 use super::memory::Memory;
 use super::opcodes::{INIT2INIT_QP, INIT2RTR_QP, RST2INIT_QP, RTR2RTS_QP, RTS2RTS_QP, TO_ERROR_QP};
 use super::tables::Tables;
-use crate::icm::command::{Command, Outcome, Status, ensure, not_modelled, violation};
-use crate::icm::keys::{Access, Keys};
+use crate::icm::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
+use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::icm::table::ObjectTable;
 
@@ -17,8 +17,8 @@ const FROM_ANY_STATE: u8 = 2;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     Init,
-    ReadyToReceive,
-    ReadyToSend,
+    Rtr,
+    Rts,
     Error,
 }
 
@@ -34,7 +34,7 @@ pub struct Qp {
 /// The QPs that are not in the reset state, by their index in the context table.
 pub type QpTable = ObjectTable<Qp>;
 
-fn qp_index(command: &Command, tables: &Tables) -> Outcome<u32> {
+fn qp_index(command: &Command, tables: &Tables) -> CommandResult<u32> {
     match command.in_mod >> 24 {
         0 => Ok(tables.qp.index(command.in_mod)),
         _ => Err(not_modelled("end-to-end contexts")),
@@ -48,22 +48,22 @@ impl QpTable {
         mtt: Mtt,
         command: &Command,
         tables: &Tables,
-        keys: &Keys,
+        keys: &MptTable,
         cqs: &CqTable,
-    ) -> Outcome {
+    ) -> CommandResult {
         let index = qp_index(command, tables)?;
         let now = self.get(&index).map(|qp| qp.state);
         let (from, state) = match command.opcode {
             RST2INIT_QP => (None, State::Init),
             INIT2INIT_QP => (Some(State::Init), State::Init),
-            INIT2RTR_QP => (Some(State::Init), State::ReadyToReceive),
-            RTR2RTS_QP => (Some(State::ReadyToReceive), State::ReadyToSend),
-            RTS2RTS_QP => (Some(State::ReadyToSend), State::ReadyToSend),
+            INIT2RTR_QP => (Some(State::Init), State::Rtr),
+            RTR2RTS_QP => (Some(State::Rtr), State::Rts),
+            RTS2RTS_QP => (Some(State::Rts), State::Rts),
             _ => (now, State::Error),
         };
         ensure!(now == from, BadQpState, "QP {index} is in state {now:?}");
-        tables.qp.admit(memory, index)?;
-        tables.extended_qp.admit(memory, index)?;
+        tables.qp.require_usable(memory, index)?;
+        tables.extended_qp.require_usable(memory, index)?;
         let (mut cq_indices, mut context) = (Vec::new(), vec![0; qp::SIZE]);
         if command.opcode != TO_ERROR_QP {
             context = command.input(mtt.dma, qp::SIZE)?;
@@ -92,7 +92,7 @@ impl QpTable {
         Ok(())
     }
 
-    pub fn reset(&mut self, mtt: Mtt, command: &Command, tables: &Tables) -> Outcome {
+    pub fn reset(&mut self, mtt: Mtt, command: &Command, tables: &Tables) -> CommandResult {
         let index = qp_index(command, tables)?;
         let now = self.get(&index).map(|qp| qp.state);
         ensure!(
@@ -119,7 +119,7 @@ impl QpTable {
 pub struct SpecialQps([u32; 4]);
 
 impl SpecialQps {
-    pub fn configure(&mut self, command: &Command, tables: &Tables) -> Outcome {
+    pub fn configure(&mut self, command: &Command, tables: &Tables) -> CommandResult {
         let (first, table) = (command.in_mod, tables.qp);
         ensure!(
             first == 0

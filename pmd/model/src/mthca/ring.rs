@@ -1,13 +1,13 @@
 //! TODO
 
 use super::layout::{event, queue};
-use crate::icm::command::{Outcome, Status, ensure, not_modelled, violation};
-use crate::icm::keys::{Access, Keys};
+use crate::icm::command::{CommandResult, Status, ensure, not_modelled, violation};
+use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::range::range_at;
 
 /// Checks that the ring of an EQ or CQ, whose entries are the same size, can be written.
-pub fn check_ring(mtt: Mtt, context: &[u8], pd: u32, keys: &Keys) -> Outcome {
+pub fn check_ring(mtt: Mtt, context: &[u8], pd: u32, keys: &MptTable) -> CommandResult {
     if !queue::translated.is_set(context) {
         return Err(not_modelled("rings without a key"));
     }

@@ -3,7 +3,7 @@
 use super::caps::Mode;
 use super::hca::Hca;
 use super::memory::Memory;
-use crate::icm::registers::Registers;
+use crate::icm::registers::CommandRegisters;
 use crate::options::Options;
 use crate::profile::Profile;
 
@@ -11,11 +11,11 @@ pub struct Mthca {
     pub mode: Mode,
     pub hidden_ddr: bool,
     pub guid: u64,
-    pub registers: Registers,
+    pub registers: CommandRegisters,
     pub memory: Memory,
     pub hca: Option<Hca>,
     /// What was still alive at CLOSE_HCA.
-    pub abandoned: Vec<String>,
+    pub leaked_at_close: Vec<String>,
 }
 
 impl Mthca {
@@ -29,10 +29,10 @@ impl Mthca {
             mode,
             hidden_ddr: options.hidden_ddr,
             guid: u64::from_be_bytes([a, b, c, d, e, f, 0, 0]),
-            registers: Registers::new(false),
+            registers: CommandRegisters::new(false),
             memory: Memory::new(mode),
             hca: None,
-            abandoned: Vec::new(),
+            leaked_at_close: Vec::new(),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::caps::{self, DDR_START, Kind};
+use super::caps::{self, ContextType, DDR_START};
 use super::layout::init_hca;
 use super::memory::Memory;
 use crate::icm::PAGE;
-use crate::icm::command::{Outcome, ensure, not_modelled};
+use crate::icm::command::{CommandResult, ensure, not_modelled};
 use crate::icm::mtt::{self, Mtt};
 use crate::iommu::dma::Dma;
 use crate::layout::Field;
@@ -15,13 +15,13 @@ use crate::range::{overlap, range_at};
 /// A table of contexts.
 #[derive(Clone, Copy)]
 pub struct Table {
-    pub kind: Kind,
+    pub kind: ContextType,
     pub base: u64,
     pub count: u32,
 }
 
 impl Table {
-    fn parse(input: &[u8], kind: Kind, base: Field, log: Field) -> Outcome<Table> {
+    fn parse(input: &[u8], kind: ContextType, base: Field, log: Field) -> CommandResult<Table> {
         let log = log.get(input);
         ensure!(
             (kind.log_reserved..=kind.log_max).contains(&log),
@@ -57,7 +57,7 @@ impl Table {
     }
 
     /// Fails a command unless a driver may create this object.
-    pub fn admit(&self, memory: &Memory, number: u32) -> Outcome {
+    pub fn require_usable(&self, memory: &Memory, number: u32) -> CommandResult {
         let name = self.kind.name;
         ensure!(
             self.index(number) >= self.reserved(),
@@ -77,18 +77,18 @@ pub struct Tables {
     /// INIT_HCA gives no length: it ends where the next table starts.
     pub mtt: Range<u64>,
     /// What a key's first entry is aligned to.
-    pub segment: u64,
+    pub mtt_segment: u64,
     /// The entries that firmware keeps for itself, with the name of their table.
     reserved: Vec<(&'static str, Range<u64>)>,
 }
 
 impl Tables {
-    pub fn parse(memory: &Memory, input: &[u8]) -> Outcome<Tables> {
+    pub fn parse(memory: &Memory, input: &[u8]) -> CommandResult<Tables> {
         use init_hca::*;
         if big_endian_host.is_set(input) || log_uar_pages.is_set(input) {
             return Err(not_modelled("big-endian hosts and UARs above 4 KiB"));
         }
-        let (room, segment, uars) = match memory {
+        let (room, mtt_segment, uars) = match memory {
             Memory::Ddr { .. } => (
                 DDR_START..caps::FIRMWARE_START,
                 64 << tavor_log_segment.get(input),
@@ -108,7 +108,7 @@ impl Tables {
         }
 
         let mtt_start = mtt_base.get64(input);
-        let firmware_mtts = range_at(mtt_start, segment << caps::LOG_RESERVED_MTTS);
+        let firmware_mtts = range_at(mtt_start, mtt_segment << caps::LOG_RESERVED_MTTS);
         let mut areas = vec![("MTT", firmware_mtts)];
         let mut reserved = areas.clone();
         let whole = |table: &Table| {
@@ -153,7 +153,7 @@ impl Tables {
             eq,
             mpt,
             mtt: mtt_start..mtt_end,
-            segment,
+            mtt_segment,
             reserved,
         })
     }
@@ -163,13 +163,13 @@ impl Tables {
             store: memory,
             dma,
             base: self.mtt.start,
-            reserved: self.segment << caps::LOG_RESERVED_MTTS,
+            reserved: self.mtt_segment << caps::LOG_RESERVED_MTTS,
             size: self.mtt.end - self.mtt.start,
         }
     }
 
     /// The offset in the MTT of an address that a driver gave.
-    pub fn mtt_offset(&self, address: u64) -> Outcome<u64> {
+    pub fn mtt_offset(&self, address: u64) -> CommandResult<u64> {
         ensure!(
             self.mtt.contains(&address),
             BadParameter,
@@ -180,13 +180,13 @@ impl Tables {
     }
 
     /// Names firmware's own entries in this range.
-    pub fn user(&self, range: &Range<u64>) -> Option<String> {
+    pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let (name, _) = self.reserved.iter().find(|(_, own)| overlap(own, range))?;
         Some(format!("firmware's {name} entries"))
     }
 }
 
-fn check_areas(room: &Range<u64>, areas: &[(&str, Range<u64>)]) -> Outcome {
+fn check_areas(room: &Range<u64>, areas: &[(&str, Range<u64>)]) -> CommandResult {
     for (position, (name, area)) in areas.iter().enumerate() {
         ensure!(
             room.start <= area.start && area.start < area.end && area.end <= room.end,

@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::target::Target;
-use crate::icm::command::{Command, Outcome, ensure, not_modelled, reject_stray_bits};
+use super::destination::Destination;
+use crate::icm::command::{Command, CommandResult, ensure, not_modelled, reject_reserved_bits};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 use crate::layout::array;
 use crate::mlx4::caps::PORTS;
-use crate::mlx4::ethernet;
+use crate::mlx4::eth_port::port_index;
 use crate::mlx4::layout::{group, member};
 use crate::mlx4::tables::Table;
 
@@ -23,15 +23,15 @@ const GID_ADDRESS: usize = 10;
 
 /// What one port's frames can reach.
 #[derive(Default)]
-pub struct Reachable {
-    pub addresses: BTreeMap<[u8; 6], Vec<Target>>,
+pub struct PortGroups {
+    pub addresses: BTreeMap<[u8; 6], Vec<Destination>>,
     /// For unicast and for multicast.
-    defaults: [Vec<Target>; 2],
+    defaults: [Vec<Destination>; 2],
 }
 
-impl Reachable {
+impl PortGroups {
     #[inline]
-    pub fn find(&self, frame: &[u8]) -> &[Target] {
+    pub fn find(&self, frame: &[u8]) -> &[Destination] {
         let members = self.addresses.get(&array::<6>(frame, 0));
         members.unwrap_or(&self.defaults[usize::from(frame[0] & 1)])
     }
@@ -45,18 +45,18 @@ pub struct Groups {
     table: Table,
     buckets: u32,
     entries: BTreeMap<u32, Vec<u8>>,
-    pub ports: [Reachable; PORTS],
+    pub ports: [PortGroups; PORTS],
 }
 
-fn members(entry: &[u8]) -> Vec<Target> {
+fn members(entry: &[u8]) -> Vec<Destination> {
     let words = entry[group::SIZE..].chunks(member::SIZE);
-    let target = |word: &[u8]| Target {
+    let destination = |word: &[u8]| Destination {
         qpn: member::qpn.get(word),
         blocks_loopback: member::blocks_loopback.is_set(word),
         hash: 0,
     };
     let count = group::members.get(entry) as usize;
-    words.take(count).map(target).collect()
+    words.take(count).map(destination).collect()
 }
 
 /// The GID under which the card looks for an address.
@@ -83,14 +83,14 @@ impl Groups {
         crc32fast::hash(gid) & (self.buckets - 1)
     }
 
-    pub fn hash(&self, dma: Dma, command: &Command) -> Outcome<u64> {
+    pub fn hash(&self, dma: Dma, command: &Command) -> CommandResult<u64> {
         if command.op_mod == 0 {
             return Err(not_modelled("the hash for InfiniBand"));
         }
         Ok(self.bucket(&command.input(dma, 16)?).into())
     }
 
-    fn require(&self, icm: &Icm, index: u32) -> Outcome {
+    fn require(&self, icm: &Icm, index: u32) -> CommandResult {
         ensure!(
             index < self.table.count,
             BadIndex,
@@ -99,15 +99,15 @@ impl Groups {
         icm.require(&self.table.place(index), "its entry")
     }
 
-    pub fn read(&self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+    pub fn read(&self, dma: Dma, icm: &Icm, command: &Command) -> CommandResult {
         self.require(icm, command.in_mod)?;
         let empty = vec![0; self.table.entry as usize];
         command.output(dma, self.entries.get(&command.in_mod).unwrap_or(&empty))
     }
 
-    pub fn write(&mut self, dma: Dma, icm: &Icm, command: &Command) -> Outcome {
+    pub fn write(&mut self, dma: Dma, icm: &Icm, command: &Command) -> CommandResult {
         let entry = command.input(dma, self.table.entry as usize)?;
-        reject_stray_bits(&group::LAYOUT, &entry)?;
+        reject_reserved_bits(&group::LAYOUT, &entry)?;
         let count = group::members.get(&entry) as usize;
         ensure!(
             group::SIZE + count * member::SIZE <= entry.len(),
@@ -118,7 +118,7 @@ impl Groups {
             return Err(not_modelled("a group that is not for Ethernet"));
         }
         if command.op_mod == 1 {
-            let port = ethernet::index(command.in_mod >> 16)?;
+            let port = port_index(command.in_mod >> 16)?;
             let kind = command.in_mod & 0xffff;
             ensure!(
                 kind & !u32::from(UNICAST) == 0,
@@ -136,7 +136,7 @@ impl Groups {
             "a chain cannot go on at entry {next}"
         );
         self.entries.insert(command.in_mod, entry);
-        self.find_reachable();
+        self.rebuild_port_groups();
         Ok(())
     }
 
@@ -153,7 +153,7 @@ impl Groups {
             .find(|entry| group::gid.bytes(entry) == gid)
     }
 
-    fn find_reachable(&mut self) {
+    fn rebuild_port_groups(&mut self) {
         for port in 0..PORTS {
             let group = |entry: &Vec<u8>| {
                 let address = array(group::gid.bytes(entry), GID_ADDRESS);

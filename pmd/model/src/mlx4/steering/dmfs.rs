@@ -3,14 +3,14 @@
 //! A frame goes to the matching rules of the best priority. Without one it goes to the multicast
 //! default rules, if it is for a group and there are any, and else to the rules for all.
 
-use super::target::Target;
+use super::destination::Destination;
 use crate::ether::frame::{Headers, TCP, UDP};
 use crate::icm::command::{
-    Command, Failure, Outcome, Status, ensure, not_modelled, reject_stray_bits,
+    Command, CommandError, CommandResult, Status, ensure, not_modelled, reject_reserved_bits,
 };
 use crate::iommu::dma::Dma;
 use crate::layout::{array, be16};
-use crate::mlx4::ethernet;
+use crate::mlx4::eth_port::port_index;
 use crate::mlx4::layout::{rule, specification};
 
 const REGULAR: u32 = 0;
@@ -18,10 +18,10 @@ const ALL_DEFAULT: u32 = 1;
 const MULTICAST_DEFAULT: u32 = 3;
 
 /// The identifiers of specifications.
-const FOR_ETHERNET: u32 = 0xe001;
-const FOR_IPV4: u32 = 0xe002;
-const FOR_TCP: u32 = 0xe004;
-const FOR_UDP: u32 = 0xe006;
+const SPEC_ETH: u32 = 0xe001;
+const SPEC_IPV4: u32 = 0xe002;
+const SPEC_TCP: u32 = 0xe004;
+const SPEC_UDP: u32 = 0xe006;
 
 /// A value and its mask.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ impl<const N: usize> Masked<N> {
 }
 
 /// Each pair is a destination and a source.
-enum Test {
+enum Spec {
     Ethernet {
         addresses: [Masked<6>; 2],
         ethertype: Option<u16>,
@@ -49,18 +49,18 @@ enum Test {
     Ports(u8, [Masked<2>; 2]),
 }
 
-impl Test {
-    fn parse(data: &[u8]) -> Outcome<Test> {
+impl Spec {
+    fn parse(data: &[u8]) -> CommandResult<Spec> {
         let ports = || [Masked::read(data, 10, 14), Masked::read(data, 18, 22)];
         Ok(match (specification::id.get(data), data.len()) {
-            (FOR_ETHERNET, 48) => Test::Ethernet {
+            (SPEC_ETH, 48) => Spec::Ethernet {
                 addresses: [Masked::read(data, 10, 18), Masked::read(data, 26, 34)],
                 ethertype: (data[41] != 0).then(|| be16(data, 42)),
                 vlan: Masked::read(data, 46, 44),
             },
-            (FOR_IPV4, 24) => Test::Ipv4([Masked::read(data, 8, 12), Masked::read(data, 16, 20)]),
-            (FOR_TCP, 24) => Test::Ports(TCP, ports()),
-            (FOR_UDP, 24) => Test::Ports(UDP, ports()),
+            (SPEC_IPV4, 24) => Spec::Ipv4([Masked::read(data, 8, 12), Masked::read(data, 16, 20)]),
+            (SPEC_TCP, 24) => Spec::Ports(TCP, ports()),
+            (SPEC_UDP, 24) => Spec::Ports(UDP, ports()),
             (id, len) => {
                 let text = format_args!("specification {id:#x} of {len} bytes");
                 return Err(not_modelled(text));
@@ -69,9 +69,9 @@ impl Test {
     }
 
     #[inline]
-    fn passes(&self, frame: &[u8], headers: &Headers) -> bool {
+    fn matches(&self, frame: &[u8], headers: &Headers) -> bool {
         match self {
-            Test::Ethernet {
+            Spec::Ethernet {
                 addresses: [to, from],
                 ethertype,
                 vlan,
@@ -82,11 +82,11 @@ impl Test {
                     && ethertype.is_none_or(|wanted| wanted == headers.ethertype)
                     && vlan.matches(&tag.to_be_bytes())
             }
-            Test::Ipv4([to, from]) => headers.ip.is_some_and(|ip| {
+            Spec::Ipv4([to, from]) => headers.ip.is_some_and(|ip| {
                 let addresses = &frame[ip.addresses()];
                 !ip.v6 && from.matches(addresses) && to.matches(&addresses[4..])
             }),
-            Test::Ports(protocol, [to, from]) => headers.ip.is_some_and(|ip| {
+            Spec::Ports(protocol, [to, from]) => headers.ip.is_some_and(|ip| {
                 ip.has_ports
                     && ip.protocol == *protocol
                     && from.matches(&frame[ip.payload..])
@@ -102,18 +102,18 @@ pub struct Rule {
     kind: u32,
     /// Rules are tried from the lowest rank.
     rank: u32,
-    tests: Vec<Test>,
-    target: Target,
+    specs: Vec<Spec>,
+    destination: Destination,
 }
 
 impl Rule {
-    pub fn takes_all(&self) -> bool {
+    pub fn is_all_default(&self) -> bool {
         self.kind == ALL_DEFAULT
     }
 
-    pub fn names(&self, address: [u8; 6]) -> bool {
-        self.tests.iter().any(|test| {
-            matches!(test, Test::Ethernet { addresses: [Masked(value, mask), _], .. }
+    pub fn matches_dmac(&self, address: [u8; 6]) -> bool {
+        self.specs.iter().any(|spec| {
+            matches!(spec, Spec::Ethernet { addresses: [Masked(value, mask), _], .. }
                 if *value == address && *mask == [0xff; 6])
         })
     }
@@ -140,8 +140,8 @@ impl Rules {
         &mut self,
         dma: Dma,
         command: &Command,
-        require: impl Fn(u32) -> Outcome,
-    ) -> Outcome<u64> {
+        require: impl Fn(u32) -> CommandResult,
+    ) -> CommandResult<u64> {
         let input = command.input(dma, command.in_mod as usize * 4)?;
         ensure!(
             input.len() >= rule::SIZE,
@@ -149,8 +149,8 @@ impl Rules {
             "{} words are no rule",
             command.in_mod
         );
-        reject_stray_bits(&rule::LAYOUT, &input)?;
-        let (mut rest, mut tests) = (&input[rule::SIZE..], Vec::new());
+        reject_reserved_bits(&rule::LAYOUT, &input)?;
+        let (mut rest, mut specs) = (&input[rule::SIZE..], Vec::new());
         while !rest.is_empty() {
             let len = specification::words.get(rest) as usize * 4;
             ensure!(
@@ -158,7 +158,7 @@ impl Rules {
                 BadParameter,
                 "a specification of {len} bytes does not fit the rule"
             );
-            tests.push(Test::parse(&rest[..len])?);
+            specs.push(Spec::parse(&rest[..len])?);
             rest = &rest[len..];
         }
         let kind = rule::kind.get(&input);
@@ -169,19 +169,19 @@ impl Rules {
             other => return Err(not_modelled(format_args!("rules of type {other}"))),
         };
         ensure!(
-            tests.is_empty() == (kind != REGULAR),
+            specs.is_empty() == (kind != REGULAR),
             BadParameter,
             "a regular rule needs a specification, and a default rule takes none"
         );
-        let port = ethernet::index(rule::port.get(&input))?;
-        let target = Target {
+        let port = port_index(rule::port.get(&input))?;
+        let destination = Destination {
             qpn: rule::qpn.get(&input),
             blocks_loopback: !rule::allows_loopback.is_set(&input),
             hash: 0,
         };
-        require(target.qpn)?;
+        require(destination.qpn)?;
         if self.rules.len() == self.capacity {
-            return Err(Failure::Refused(Status::LimitExceeded));
+            return Err(CommandError::Refused(Status::LimitExceeded));
         }
         // Identifiers use both halves, so that a driver has to keep them whole.
         self.last_id += 1 << 32 | 1;
@@ -190,15 +190,15 @@ impl Rules {
             port,
             kind,
             rank,
-            tests,
-            target,
+            specs,
+            destination,
         };
         let at = self.rules.partition_point(|other| other.rank <= rank);
         self.rules.insert(at, rule);
         Ok(self.last_id)
     }
 
-    pub fn detach(&mut self, id: u64) -> Outcome {
+    pub fn detach(&mut self, id: u64) -> CommandResult {
         let before = self.rules.len();
         self.rules.retain(|rule| rule.id != id);
         ensure!(
@@ -215,18 +215,26 @@ impl Rules {
     }
 
     #[inline]
-    pub fn find(&self, port: usize, frame: &[u8], headers: &Headers, targets: &mut Vec<Target>) {
+    pub fn find(
+        &self,
+        port: usize,
+        frame: &[u8],
+        headers: &Headers,
+        destinations: &mut Vec<Destination>,
+    ) {
         let mut best = None;
         for rule in self.of_port(port) {
             if best.is_some_and(|rank| rank != rule.rank) {
                 break;
             }
             if (rule.kind != MULTICAST_DEFAULT || frame[0] & 1 != 0)
-                && rule.tests.iter().all(|test| test.passes(frame, headers))
-                && targets.iter().all(|known| known.qpn != rule.target.qpn)
+                && rule.specs.iter().all(|spec| spec.matches(frame, headers))
+                && destinations
+                    .iter()
+                    .all(|known| known.qpn != rule.destination.qpn)
             {
                 best = Some(rule.rank);
-                targets.push(rule.target);
+                destinations.push(rule.destination);
             }
         }
     }

@@ -1,15 +1,15 @@
 //! Which QPs a frame is for, in either steering mode.
 
 pub mod b0;
+pub mod destination;
 pub mod dmfs;
-pub mod target;
 
 use self::b0::Groups;
+use self::destination::Destination;
 use self::dmfs::Rules;
-use self::target::Target;
 use super::tables::Tables;
 use crate::ether::frame::Headers;
-use crate::icm::command::{Outcome, Status, violation};
+use crate::icm::command::{CommandResult, Status, violation};
 
 pub enum Steering {
     Groups(Box<Groups>),
@@ -24,14 +24,14 @@ impl Steering {
         }
     }
 
-    pub fn groups(&mut self) -> Outcome<&mut Groups> {
+    pub fn groups(&mut self) -> CommandResult<&mut Groups> {
         match self {
             Steering::Groups(groups) => Ok(groups),
             Steering::Rules(_) => Err(violation(Status::BadOpcode, "firmware manages steering")),
         }
     }
 
-    pub fn rules(&mut self) -> Outcome<&mut Rules> {
+    pub fn rules(&mut self) -> CommandResult<&mut Rules> {
         match self {
             Steering::Rules(rules) => Ok(rules),
             Steering::Groups(_) => Err(violation(Status::BadOpcode, "steering is in B0 mode")),
@@ -39,16 +39,24 @@ impl Steering {
     }
 
     #[inline]
-    pub fn find(&self, port: usize, frame: &[u8], headers: &Headers, targets: &mut Vec<Target>) {
+    pub fn find(
+        &self,
+        port: usize,
+        frame: &[u8],
+        headers: &Headers,
+        destinations: &mut Vec<Destination>,
+    ) {
         match self {
-            Steering::Groups(groups) => targets.extend_from_slice(groups.ports[port].find(frame)),
-            Steering::Rules(rules) => rules.find(port, frame, headers, targets),
+            Steering::Groups(groups) => {
+                destinations.extend_from_slice(groups.ports[port].find(frame))
+            }
+            Steering::Rules(rules) => rules.find(port, frame, headers, destinations),
         }
     }
 
     /// Linux attaches to the broadcast address last, when it brings an interface up.
     #[inline]
-    pub fn takes_broadcasts(&self, port: usize) -> bool {
+    pub fn accepts_broadcast(&self, port: usize) -> bool {
         self.is_promiscuous(port) || self.owns(port, [0xff; 6])
     }
 
@@ -56,7 +64,7 @@ impl Steering {
     pub fn is_promiscuous(&self, port: usize) -> bool {
         match self {
             Steering::Groups(groups) => groups.ports[port].is_promiscuous(),
-            Steering::Rules(rules) => rules.of_port(port).any(|rule| rule.takes_all()),
+            Steering::Rules(rules) => rules.of_port(port).any(|rule| rule.is_all_default()),
         }
     }
 
@@ -64,7 +72,7 @@ impl Steering {
     pub fn owns(&self, port: usize, address: [u8; 6]) -> bool {
         match self {
             Steering::Groups(groups) => groups.ports[port].addresses.contains_key(&address),
-            Steering::Rules(rules) => rules.of_port(port).any(|rule| rule.names(address)),
+            Steering::Rules(rules) => rules.of_port(port).any(|rule| rule.matches_dmac(address)),
         }
     }
 

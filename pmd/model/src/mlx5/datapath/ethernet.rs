@@ -1,14 +1,14 @@
 //! From a send request's segments to frames, and from those to the wire.
 
-use super::receive::echo;
-use super::wqe::{Failure, Progress, require};
+use super::receive::loop_back;
+use super::wqe::{Progress, WqeError, require};
 use crate::device::Host;
-use crate::ether::frame::{CUSTOMER_VLAN, Cast, SERVICE_VLAN, pad};
-use crate::ether::offload::{self, Wanted, lso_segments};
+use crate::ether::frame::{AddressType, ETH_P_8021AD, ETH_P_8021Q, pad};
+use crate::ether::offload::{self, ChecksumFlags, lso_segments};
 use crate::layout::{Field, array};
-use crate::mlx5::cq::{LENGTH_ERROR, OPERATION_ERROR};
+use crate::mlx5::cq::{LOCAL_LENGTH_ERR, LOCAL_QP_OP_ERR};
 use crate::mlx5::layout::{data_segment, ethernet, ethernet_segment};
-use crate::mlx5::sq::{SEGMENT, Sq};
+use crate::mlx5::sq::{DS_SIZE, Sq};
 use crate::mlx5::state::Mlx5;
 use crate::port::Port;
 
@@ -16,23 +16,23 @@ use crate::port::Port;
 const MIN_INLINE: usize = 18;
 const ETHERNET_HEADER: usize = 14;
 /// Where inline headers start, and where data segments start without any.
-const INLINE_HEADERS: usize = 2 * SEGMENT - 2;
-pub const FIRST_DATA: usize = 2 * SEGMENT;
+const INLINE_HEADERS: usize = 2 * DS_SIZE - 2;
+pub const FIRST_DATA: usize = 2 * DS_SIZE;
 /// Longer frames are an error; shorter ones over the MTU are a drop.
-const LONGEST_FRAME: usize = 1 << 20;
+const MAX_FRAME_LEN: usize = 1 << 20;
 
 /// What the frames of one queue share during a step.
-pub struct Sender<'a> {
+pub struct SendContext<'a> {
     pub port: &'a mut Port,
     pub frame: &'a mut Vec<u8>,
     /// Whether any TIR could take this queue's frames back.
-    pub may_echo: bool,
+    pub may_loop_back: bool,
 }
 
 /// A port without a link holds nothing back: it discards.
 #[inline]
-fn wire_is_full(dev: &Mlx5, sender: &Sender) -> bool {
-    dev.port.link_up && !sender.port.has_room()
+fn wire_is_full(dev: &Mlx5, tx: &SendContext) -> bool {
+    dev.port.link_up && !tx.port.has_room()
 }
 
 /// Collects a request's inline headers and data in `frame`. Returns the headers' length.
@@ -43,8 +43,8 @@ fn assemble(
     sq: &Sq,
     frame: &mut Vec<u8>,
     len: usize,
-) -> Result<usize, Failure> {
-    let ethernet = &sq.request[SEGMENT..FIRST_DATA];
+) -> Result<usize, WqeError> {
+    let ethernet = &sq.wqe[DS_SIZE..FIRST_DATA];
     let tagged = ethernet_segment::insert_vlan.is_set(ethernet);
     let inline = if tagged {
         0
@@ -53,29 +53,29 @@ fn assemble(
     };
     require!(
         INLINE_HEADERS + inline <= len,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "its {inline} inline bytes do not fit its segments"
     );
     frame.clear();
-    frame.extend_from_slice(&sq.request[INLINE_HEADERS..][..inline]);
-    let mut at = (INLINE_HEADERS + inline).next_multiple_of(SEGMENT);
+    frame.extend_from_slice(&sq.wqe[INLINE_HEADERS..][..inline]);
+    let mut at = (INLINE_HEADERS + inline).next_multiple_of(DS_SIZE);
     while at < len {
         at += gather(dev, host, sq, at..len, frame)?;
     }
     let enough = inline >= MIN_INLINE.min(frame.len()) || !dev.caps.needs_inline_header();
     require!(
         enough,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "it has {inline} inline bytes, and this card needs {MIN_INLINE}"
     );
     if tagged && frame.len() >= ETHERNET_HEADER {
         require!(
             dev.caps.ethernet(ethernet::wqe_vlan_insert) != 0,
-            OPERATION_ERROR,
+            LOCAL_QP_OP_ERR,
             "this card inserts no VLAN tag"
         );
         let service = ethernet_segment::insert_svlan.is_set(ethernet);
-        let kind = if service { SERVICE_VLAN } else { CUSTOMER_VLAN };
+        let kind = if service { ETH_P_8021AD } else { ETH_P_8021Q };
         let tag = u32::from(kind) << 16 | ethernet_segment::vlan_tci.get(ethernet);
         frame.splice(12..12, tag.to_be_bytes());
         host.report.counters.inserted_tags += 1;
@@ -83,29 +83,29 @@ fn assemble(
     Ok(inline)
 }
 
-pub fn send_one(
+pub fn send_single(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &Sq,
-    sender: &mut Sender,
+    tx: &mut SendContext,
     len: usize,
-) -> Result<Progress, Failure> {
-    if wire_is_full(dev, sender) {
+) -> Result<Progress, WqeError> {
+    if wire_is_full(dev, tx) {
         return Ok(Progress::WireFull);
     }
-    assemble(dev, host, sq, sender.frame, len)?;
-    transmit(dev, host, sq, sender).map(|()| Progress::Done)
+    assemble(dev, host, sq, tx.frame, len)?;
+    transmit(dev, host, sq, tx).map(|()| Progress::Done)
 }
 
 /// Cuts the data into pieces of `mss` bytes, each behind a copy of the inline headers.
-pub fn send_large(
+pub fn send_lso(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &Sq,
-    sender: &mut Sender,
+    tx: &mut SendContext,
     len: usize,
-) -> Result<Progress, Failure> {
-    if wire_is_full(dev, sender) {
+) -> Result<Progress, WqeError> {
+    if wire_is_full(dev, tx) {
         return Ok(Progress::WireFull);
     }
     let mut whole = Vec::new();
@@ -114,61 +114,59 @@ pub fn send_large(
     let limit = 1usize << dev.caps.ethernet(ethernet::max_lso_cap);
     require!(
         (1..=limit).contains(&payload.len()),
-        LENGTH_ERROR,
+        LOCAL_LENGTH_ERR,
         "a large send has 1 to {limit} bytes of data, not {}",
         payload.len()
     );
-    let mss = ethernet_segment::mss.at(SEGMENT).get(&sq.request) as usize;
-    require!(mss != 0, OPERATION_ERROR, "its segment size is zero");
+    let mss = ethernet_segment::mss.at(DS_SIZE).get(&sq.wqe) as usize;
+    require!(mss != 0, LOCAL_QP_OP_ERR, "its segment size is zero");
     for (segment, piece) in lso_segments(inline, payload, mss) {
         require!(
-            segment.build(sender.frame, headers, piece, &dev.objects.vxlan_ports),
-            OPERATION_ERROR,
+            segment.build(tx.frame, headers, piece, &dev.objects.vxlan_ports),
+            LOCAL_QP_OP_ERR,
             "its {inline} inline bytes do not end with a TCP or UDP header"
         );
-        transmit(dev, host, sq, sender)?;
+        transmit(dev, host, sq, tx)?;
     }
     host.report.counters.segmented_requests += 1;
     Ok(Progress::Done)
 }
 
-pub fn send_many(
+pub fn send_mpw(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &mut Sq,
-    sender: &mut Sender,
+    tx: &mut SendContext,
     len: usize,
-) -> Result<Progress, Failure> {
+) -> Result<Progress, WqeError> {
     let capable = dev.caps.ethernet(ethernet::enhanced_multi_pkt_send_wqe) != 0;
     require!(
         capable,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "this card has no multi-packet sends"
     );
-    let inline = ethernet_segment::inline_size
-        .at(SEGMENT)
-        .is_set(&sq.request);
+    let inline = ethernet_segment::inline_size.at(DS_SIZE).is_set(&sq.wqe);
     require!(
         !inline,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "a multi-packet request has no inline headers"
     );
-    require!(len > FIRST_DATA, OPERATION_ERROR, "it has no frame");
-    let (mut at, mut frames) = sq.resume.unwrap_or((FIRST_DATA, 0));
+    require!(len > FIRST_DATA, LOCAL_QP_OP_ERR, "it has no frame");
+    let (mut at, mut frames) = sq.mpw_resume.unwrap_or((FIRST_DATA, 0));
     while at < len {
-        if wire_is_full(dev, sender) {
-            sq.resume = (frames != 0).then_some((at, frames));
+        if wire_is_full(dev, tx) {
+            sq.mpw_resume = (frames != 0).then_some((at, frames));
             return Ok(Progress::WireFull);
         }
-        let inline = data_segment::inline.at(at).is_set(&sq.request);
+        let inline = data_segment::inline.at(at).is_set(&sq.wqe);
         require!(
             inline || !dev.caps.needs_inline_header(),
-            OPERATION_ERROR,
+            LOCAL_QP_OP_ERR,
             "this card needs inline headers"
         );
-        sender.frame.clear();
-        at += gather(dev, host, sq, at..len, sender.frame)?;
-        transmit(dev, host, sq, sender)?;
+        tx.frame.clear();
+        at += gather(dev, host, sq, at..len, tx.frame)?;
+        transmit(dev, host, sq, tx)?;
         host.report.counters.multi_packet_inline_frames += u64::from(inline);
         frames += 1;
     }
@@ -186,23 +184,27 @@ fn gather(
     sq: &Sq,
     rest: std::ops::Range<usize>,
     frame: &mut Vec<u8>,
-) -> Result<usize, Failure> {
-    let segment = &sq.request[rest];
+) -> Result<usize, WqeError> {
+    let segment = &sq.wqe[rest];
     let count = data_segment::byte_count.get(segment) as usize;
     if data_segment::inline.is_set(segment) {
         require!(
             4 + count <= segment.len(),
-            OPERATION_ERROR,
+            LOCAL_QP_OP_ERR,
             "its {count} inline bytes do not fit its segments"
         );
         frame.extend_from_slice(&segment[4..4 + count]);
-        return Ok((4 + count).next_multiple_of(SEGMENT));
+        return Ok((4 + count).next_multiple_of(DS_SIZE));
     }
     let start = frame.len();
-    require!(count != 0, LENGTH_ERROR, "a byte count of zero means 2 GiB");
     require!(
-        start + count <= LONGEST_FRAME,
-        LENGTH_ERROR,
+        count != 0,
+        LOCAL_LENGTH_ERR,
+        "a byte count of zero means 2 GiB"
+    );
+    require!(
+        start + count <= MAX_FRAME_LEN,
+        LOCAL_LENGTH_ERR,
         "a buffer of {count} bytes is no frame"
     );
     frame.resize(start + count, 0);
@@ -212,33 +214,42 @@ fn gather(
     );
     require!(
         !sq.unfenced.contains(key),
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "it uses key {key:#x} after a UMR, with neither a fence nor a completion between them"
     );
-    dev.objects
-        .mkeys
-        .read(host.dma, sq.queue.domain, key, address, &mut frame[start..])?;
-    Ok(SEGMENT)
+    dev.objects.mkeys.read(
+        host.dma,
+        sq.queue.key_scope,
+        key,
+        address,
+        &mut frame[start..],
+    )?;
+    Ok(DS_SIZE)
 }
 
 #[inline]
-fn transmit(dev: &mut Mlx5, host: &mut Host, sq: &Sq, sender: &mut Sender) -> Result<(), Failure> {
-    let frame = &mut *sender.frame;
+fn transmit(
+    dev: &mut Mlx5,
+    host: &mut Host,
+    sq: &Sq,
+    tx: &mut SendContext,
+) -> Result<(), WqeError> {
+    let frame = &mut *tx.frame;
     require!(
         frame.len() >= ETHERNET_HEADER,
-        LENGTH_ERROR,
+        LOCAL_LENGTH_ERR,
         "{} bytes are no frame",
         frame.len()
     );
     pad(frame);
-    let offloads = &sq.request[SEGMENT..FIRST_DATA];
+    let offloads = &sq.wqe[DS_SIZE..FIRST_DATA];
     if ethernet_segment::cs_flags.is_set(offloads) {
-        let wanted = |ip: Field, transport: Field| Wanted {
-            ip: ip.is_set(offloads),
-            transport: transport.is_set(offloads),
+        let checksums = |l3: Field, l4: Field| ChecksumFlags {
+            l3: l3.is_set(offloads),
+            l4: l4.is_set(offloads),
         };
-        let outer = wanted(ethernet_segment::l3_csum, ethernet_segment::l4_csum);
-        let inner = wanted(
+        let outer = checksums(ethernet_segment::l3_csum, ethernet_segment::l4_csum);
+        let inner = checksums(
             ethernet_segment::l3_inner_csum,
             ethernet_segment::l4_inner_csum,
         );
@@ -254,14 +265,14 @@ fn transmit(dev: &mut Mlx5, host: &mut Host, sq: &Sq, sender: &mut Sender) -> Re
         host.report.counters.dropped_oversize += 1;
         return Ok(());
     }
-    let cast = Cast::of(frame);
-    dev.vport.counters.transmitted[cast as usize].add(frame.len());
-    if dev.vport.loops(cast) {
-        if sender.may_echo {
-            echo(dev, host, frame, sq.transport_domain);
+    let address_type = AddressType::of(frame);
+    dev.vport.counters.transmitted[address_type as usize].add(frame.len());
+    if dev.vport.has_local_loopback(address_type) {
+        if tx.may_loop_back {
+            loop_back(dev, host, frame, sq.transport_domain);
         }
         // The port's switch has one destination for a unicast address.
-        if cast == Cast::Unicast
+        if address_type == AddressType::Unicast
             && dev
                 .vport
                 .owns_address(array(frame, 0), &dev.caps, &dev.objects.l2_table)
@@ -271,9 +282,9 @@ fn transmit(dev: &mut Mlx5, host: &mut Host, sq: &Sq, sender: &mut Sender) -> Re
         }
     }
     if dev.port.link_up {
-        dev.port.counters.count_sent(cast, frame.len());
+        dev.port.counters.count_sent(address_type, frame.len());
         host.report.counters.frames_sent += 1;
-        sender.port.send(frame);
+        tx.port.send(frame);
     } else {
         dev.port.counters.send_discards += 1;
         host.report.counters.dropped_link_down += 1;

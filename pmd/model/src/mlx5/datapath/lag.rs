@@ -3,22 +3,22 @@
 use std::any::Any;
 use std::mem::{swap, take};
 
-use super::receive::{BUDGET, Source, arrive, serve_wire, steer};
+use super::receive::{BUDGET, Source, receive_frame, receive_from_wire, steer};
 use crate::device::{Host, Sibling};
-use crate::ether::frame::{Cast, Headers};
+use crate::ether::frame::{AddressType, Headers};
 use crate::mlx5::caps::LAG_PORTS;
-use crate::mlx5::lag::Sighting;
+use crate::mlx5::lag::PeerState;
 use crate::mlx5::sq::Sq;
 use crate::mlx5::state::Mlx5;
 use crate::port::{Arrival, Port};
 use crate::report::Counters;
 
 /// The card's other function.
-pub struct Partner<'a> {
+pub struct PeerFunction<'a> {
     pub card: &'a mut Mlx5,
     port: &'a mut Port,
     counters: &'a mut Counters,
-    masters: bool,
+    can_dma: bool,
 }
 
 /// What becomes of a frame from port 2 while receive is merged.
@@ -32,19 +32,19 @@ enum Route {
     Back,
 }
 
-impl<'a> Partner<'a> {
-    pub fn new(sibling: Sibling<'a>) -> Option<Partner<'a>> {
+impl<'a> PeerFunction<'a> {
+    pub fn new(sibling: Sibling<'a>) -> Option<PeerFunction<'a>> {
         let device: &mut dyn Any = sibling.device;
-        Some(Partner {
+        Some(PeerFunction {
             card: device.downcast_mut()?,
             port: sibling.port,
             counters: sibling.counters,
-            masters: sibling.masters,
+            can_dma: sibling.can_dma,
         })
     }
 
     /// Exchanges all that belongs to the physical ports of the two functions.
-    fn trade_ports(&mut self, card: &mut Mlx5, counters: &mut Counters) {
+    fn swap_ports(&mut self, card: &mut Mlx5, counters: &mut Counters) {
         swap(&mut card.port, &mut self.card.port);
 
         swap(&mut counters.frames_sent, &mut self.counters.frames_sent);
@@ -55,27 +55,27 @@ impl<'a> Partner<'a> {
     }
 
     /// Lets `card` work with this function's port in the place of its own.
-    pub fn lend_port(
+    pub fn with_port(
         &mut self,
         card: &mut Mlx5,
         host: &mut Host,
         work: impl FnOnce(&mut Mlx5, &mut Host, &mut Port) -> bool,
     ) -> bool {
-        self.trade_ports(card, &mut host.report.counters);
+        self.swap_ports(card, &mut host.report.counters);
         let busy = work(card, host, self.port);
-        self.trade_ports(card, &mut host.report.counters);
+        self.swap_ports(card, &mut host.report.counters);
         busy
     }
 }
 
 /// The merge happens where flow steering starts, so the second function's port and vport come
 /// before it. For a frame that goes back, the first function's verdict is left in place.
-fn route(first: &mut Mlx5, masters: bool, second: &Mlx5, frame: &[u8], arrival: Arrival) -> Route {
+fn route(first: &mut Mlx5, can_dma: bool, second: &Mlx5, frame: &[u8], arrival: Arrival) -> Route {
     if !second.port.link_up || !second.hca.is_running() {
         return Route::Refused(arrival);
     }
-    let ready = masters && first.objects.steering.has_rules();
-    if arrival == Arrival::Waits && !ready && first.objects.steering.demux.is_none() {
+    let ready = can_dma && first.objects.steering.has_rules();
+    if arrival == Arrival::Lossless && !ready && first.objects.steering.demux.is_none() {
         return Route::Wait;
     }
     let fits = second.port.fits(frame.len()) && second.vport.fits(frame.len(), &second.options);
@@ -87,22 +87,22 @@ fn route(first: &mut Mlx5, masters: bool, second: &Mlx5, frame: &[u8], arrival: 
             &second.objects.l2_table,
         )
     {
-        return Route::Refused(Arrival::Passes);
+        return Route::Refused(Arrival::Lossy);
     }
     if reaches_demux(first, frame) {
         Route::Back
-    } else if masters || arrival == Arrival::Passes {
+    } else if can_dma || arrival == Arrival::Lossy {
         Route::First
     } else {
         Route::Wait
     }
 }
 
-/// Takes frames from a port for as long as `arrive` disposes of them.
+/// Takes frames from a port for as long as `receive_frame` disposes of them.
 fn drain(
     card: &mut Mlx5,
     port: &mut Port,
-    mut arrive: impl FnMut(&mut Mlx5, &[u8], Arrival) -> bool,
+    mut receive_frame: impl FnMut(&mut Mlx5, &[u8], Arrival) -> bool,
 ) -> bool {
     let mut frame = take(&mut card.frame);
     let mut taken = 0;
@@ -110,7 +110,7 @@ fn drain(
         && let Some(arrival) = port.peek(&mut frame)
     {
         card.clock.arrival = port.arrived();
-        if !arrive(card, &frame, arrival) {
+        if !receive_frame(card, &frame, arrival) {
             break;
         }
         port.consume();
@@ -122,14 +122,14 @@ fn drain(
 }
 
 pub fn observe_peer(dev: &mut Mlx5, other: Option<&Mlx5>) {
-    dev.lag.peer = other.map_or_else(Sighting::default, |other| Sighting {
+    dev.lag.peer = other.map_or_else(PeerState::default, |other| PeerState {
         running: other.hca.is_running() && other.caps.can_aggregate(),
         lag: other.lag.own,
     });
 }
 
 /// Whether a queue's frames leave by the other function's port.
-pub fn crosses_over(dev: &Mlx5, sq: &Sq) -> bool {
+pub fn sends_on_other_port(dev: &Mlx5, sq: &Sq) -> bool {
     let Some((lag, tisn)) = dev.lag.card_lag().zip(sq.tisn) else {
         return false;
     };
@@ -139,9 +139,9 @@ pub fn crosses_over(dev: &Mlx5, sq: &Sq) -> bool {
     let own = u32::from(dev.options.function) + 1;
     let port = match (tis.strict, tis.affinity) {
         (true, 0) => own,
-        (true, named) => named,
+        (true, affinity) => affinity,
         (false, 0) => lag.remap[(tisn % LAG_PORTS) as usize],
-        (false, named) => lag.remap[named as usize - 1],
+        (false, affinity) => lag.remap[affinity as usize - 1],
     };
     port != own
 }
@@ -155,31 +155,31 @@ fn reaches_demux(dev: &mut Mlx5, frame: &[u8]) -> bool {
     let (headers, ports) = (Headers::parse(frame), &objects.vxlan_ports);
     objects
         .steering
-        .walk(frame, &headers, ports, &mut dev.verdict);
+        .walk(frame, &headers, ports, &mut dev.steered);
     objects.steering.exit = None;
-    dev.verdict.exited
+    dev.steered.exited
 }
 
 /// Serves the function's wire, and its share of port 2's if receive is merged. Each function
 /// stops at a frame that is for the other, so the wire's order is kept.
-pub fn serve_wires(
+pub fn receive_from_wires(
     dev: &mut Mlx5,
     host: &mut Host,
     port: &mut Port,
-    partner: Option<&mut Partner>,
+    peer: Option<&mut PeerFunction>,
 ) -> bool {
-    match partner.filter(|_| dev.lag.card_lag().is_some_and(|lag| lag.merged)) {
-        None => serve_wire(dev, host, port),
+    match peer.filter(|_| dev.lag.card_lag().is_some_and(|lag| lag.vport_lag)) {
+        None => receive_from_wire(dev, host, port),
         Some(second) if dev.options.function == 0 => {
-            serve_wire(dev, host, port) | take_merged(dev, host, second)
+            receive_from_wire(dev, host, port) | receive_as_first(dev, host, second)
         }
-        Some(first) => take_rest(dev, host, port, first),
+        Some(first) => receive_as_second(dev, host, port, first),
     }
 }
 
 /// The first function's share of port 2.
-fn take_merged(dev: &mut Mlx5, host: &mut Host, second: &mut Partner) -> bool {
-    let Partner { card, port, .. } = second;
+fn receive_as_first(dev: &mut Mlx5, host: &mut Host, second: &mut PeerFunction) -> bool {
+    let PeerFunction { card, port, .. } = second;
     drain(dev, port, |first, frame, arrival| {
         let Route::First = route(first, host.bus_master, card, frame, arrival) else {
             return false;
@@ -196,25 +196,30 @@ fn take_merged(dev: &mut Mlx5, host: &mut Host, second: &mut Partner) -> bool {
             host.report.counters.dropped_link_down += 1;
         }
         let physical = &mut card.port.counters;
-        physical.count_received(Cast::of(frame), frame.len());
+        physical.count_received(AddressType::of(frame), frame.len());
         host.report.counters.frames_merged += 1;
         true
     })
 }
 
 /// The second function's share.
-fn take_rest(dev: &mut Mlx5, host: &mut Host, port: &mut Port, first: &mut Partner) -> bool {
+fn receive_as_second(
+    dev: &mut Mlx5,
+    host: &mut Host,
+    port: &mut Port,
+    first: &mut PeerFunction,
+) -> bool {
     drain(dev, port, |second, frame, arrival| {
-        match route(first.card, first.masters, second, frame, arrival) {
+        match route(first.card, first.can_dma, second, frame, arrival) {
             Route::Wait | Route::First => false,
-            Route::Refused(arrival) => arrive(second, host, frame, arrival),
+            Route::Refused(arrival) => receive_frame(second, host, frame, arrival),
             Route::Back => {
-                let taken = arrive(second, host, frame, arrival);
+                let taken = receive_frame(second, host, frame, arrival);
                 if taken {
                     let Mlx5 {
-                        objects, verdict, ..
+                        objects, steered, ..
                     } = &mut *first.card;
-                    objects.steering.count(verdict, frame.len());
+                    objects.steering.count(steered, frame.len());
                     host.report.counters.frames_demuxed += 1;
                 }
                 taken

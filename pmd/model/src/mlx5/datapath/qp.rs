@@ -1,57 +1,57 @@
 //! Reliable queue pairs that are connected to themselves, and their RDMA writes and reads.
 
-use super::ethernet::Sender;
-use super::send::{execute_request, retire, serve_send_queue};
-use super::wqe::{COMPLETE, Failure, fetch, require};
+use super::ethernet::SendContext;
+use super::send::{complete_wqe, execute_wqe, serve_send_queue};
+use super::wqe::{CE_CQE_ALWAYS, WqeError, fetch, require};
 use crate::device::Host;
-use crate::mlx5::cq::{LENGTH_ERROR, OPERATION_ERROR};
+use crate::mlx5::cq::{LOCAL_LENGTH_ERR, LOCAL_QP_OP_ERR};
 use crate::mlx5::layout::{
     control_segment as control, data_segment, remote_address_segment as remote,
 };
 use crate::mlx5::mkey::translate::Remote;
-use crate::mlx5::qp::{Connection, QP1};
-use crate::mlx5::sq::{self, BLOCK, SEGMENT, Sq};
+use crate::mlx5::qp::{QP1, RcState};
+use crate::mlx5::sq::{self, DS_SIZE, Sq, WQEBB};
 use crate::mlx5::state::Mlx5;
 use crate::mlx5::work_queue::State;
 use crate::port::Port;
 
 const WRITE: u32 = 0x08;
 const READ: u32 = 0x10;
-const REMOTE_ACCESS_ERROR: u8 = 0x13;
+const REMOTE_ACCESS_ERR: u8 = 0x13;
 const FIRST_DATA: usize = control::SIZE + remote::SIZE;
 /// The requests that one queue pair executes in one step.
 const BUDGET: usize = 256;
 
 /// The local side of a request.
-enum Piece<'a> {
+enum DataSegment<'a> {
     Inline(&'a [u8]),
     Buffer { key: u32, address: u64, len: usize },
 }
 
-impl Piece<'_> {
+impl DataSegment<'_> {
     fn len(&self) -> usize {
         match self {
-            Piece::Inline(bytes) => bytes.len(),
-            Piece::Buffer { len, .. } => *len,
+            DataSegment::Inline(bytes) => bytes.len(),
+            DataSegment::Buffer { len, .. } => *len,
         }
     }
 }
 
-fn pieces(mut segments: &[u8]) -> Result<Vec<Piece<'_>>, Failure> {
+fn pieces(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
     let mut pieces = Vec::new();
     while !segments.is_empty() {
         let len = data_segment::byte_count.get(segments) as usize;
-        let mut used = SEGMENT;
+        let mut used = DS_SIZE;
         if data_segment::inline.is_set(segments) {
-            used = (4 + len).next_multiple_of(SEGMENT);
+            used = (4 + len).next_multiple_of(DS_SIZE);
             require!(
                 used <= segments.len(),
-                OPERATION_ERROR,
+                LOCAL_QP_OP_ERR,
                 "{len} inline bytes reach past its end"
             );
-            pieces.push(Piece::Inline(&segments[4..4 + len]));
+            pieces.push(DataSegment::Inline(&segments[4..4 + len]));
         } else {
-            pieces.push(Piece::Buffer {
+            pieces.push(DataSegment::Buffer {
                 key: data_segment::lkey.get(segments),
                 address: data_segment::addr.get64(segments),
                 // Zero stands for 2 GiB.
@@ -63,53 +63,53 @@ fn pieces(mut segments: &[u8]) -> Result<Vec<Piece<'_>>, Failure> {
     Ok(pieces)
 }
 
-fn is_signalled(request: &[u8]) -> bool {
-    control::completion_mode.get(request) >= COMPLETE
+fn is_signalled(wqe: &[u8]) -> bool {
+    control::completion_mode.get(wqe) >= CE_CQE_ALWAYS
 }
 
 /// Whether a completion will cover the current request.
 fn is_covered(host: &Host, sq: &Sq) -> bool {
     let queue = &sq.queue;
-    let (mut ahead, mut request) = (0, [0; BLOCK]);
+    let (mut ahead, mut wqe) = (0, [0; WQEBB]);
     while ahead < u32::from(queue.producer.wrapping_sub(queue.consumer)) {
         let address = queue.ring.entry(u32::from(queue.consumer) + ahead);
-        if host.dma.read(address, &mut request).is_err() || is_signalled(&request) {
+        if host.dma.read(address, &mut wqe).is_err() || is_signalled(&wqe) {
             return true;
         }
-        ahead += u32::from(sq::blocks(&request));
+        ahead += u32::from(sq::wqebbs(&wqe));
     }
     false
 }
 
-pub fn serve_loopback(
+pub fn serve_rc_qp(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &mut Sq,
-    connection: &mut Connection,
-    sender: &mut Sender,
+    rc_state: &mut RcState,
+    tx: &mut SendContext,
 ) -> bool {
     if sq.queue.state == State::Error || host.faults.send_error.is_some() {
-        return serve_send_queue(dev, host, sq, sender);
+        return serve_send_queue(dev, host, sq, tx);
     }
     let before = sq.queue.consumer;
     for _ in 0..BUDGET {
         if sq.queue.consumer == sq.queue.producer || sq.queue.state == State::Error {
             break;
         }
-        while connection.syncs.front() == Some(&sq.queue.consumer) {
-            connection.syncs.pop_front();
+        while rc_state.syncs.front() == Some(&sq.queue.consumer) {
+            rc_state.syncs.pop_front();
         }
         let fetched = fetch(host, sq);
-        let opcode = control::opcode.get(&sq.request);
+        let opcode = control::opcode.get(&sq.wqe);
         if dev.late_reads && fetched.is_ok() && opcode == READ && !is_covered(host, sq) {
             break;
         }
         let result = fetched.and_then(|()| match opcode {
-            WRITE | READ => execute_rdma(dev, host, sq, connection, opcode == WRITE),
-            _ => execute_request(dev, host, sq, sender).map(drop),
+            WRITE | READ => execute_rdma(dev, host, sq, rc_state, opcode == WRITE),
+            _ => execute_wqe(dev, host, sq, tx).map(drop),
         });
-        retire(dev, host, sq, result.err());
-        if dev.late_reads && is_signalled(&sq.request) {
+        complete_wqe(dev, host, sq, result.err());
+        if dev.late_reads && is_signalled(&sq.wqe) {
             break;
         }
     }
@@ -120,41 +120,41 @@ fn execute_rdma(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &mut Sq,
-    connection: &mut Connection,
+    rc_state: &mut RcState,
     write: bool,
-) -> Result<(), Failure> {
+) -> Result<(), WqeError> {
     sq.unfenced
-        .reach(sq.queue.consumer, control::fence.is_set(&sq.request));
-    let request = &sq.request[..control::ds.get(&sq.request) as usize * SEGMENT];
+        .reach(sq.queue.consumer, control::fence.is_set(&sq.wqe));
+    let wqe = &sq.wqe[..control::ds.get(&sq.wqe) as usize * DS_SIZE];
     require!(
-        request.len() >= FIRST_DATA && !control::opmod.is_set(request),
-        OPERATION_ERROR,
+        wqe.len() >= FIRST_DATA && !control::opmod.is_set(wqe),
+        LOCAL_QP_OP_ERR,
         "it lacks a remote address, or has an opcode modifier"
     );
-    let pieces = pieces(&request[FIRST_DATA..])?;
-    let len: usize = pieces.iter().map(Piece::len).sum();
+    let pieces = pieces(&wqe[FIRST_DATA..])?;
+    let len: usize = pieces.iter().map(DataSegment::len).sum();
     require!(
-        len <= 1 << connection.log_longest_message,
-        LENGTH_ERROR,
+        len <= 1 << rc_state.log_msg_max,
+        LOCAL_LENGTH_ERR,
         "it moves {len} bytes, and the QP's log_msg_max is {}",
-        connection.log_longest_message
+        rc_state.log_msg_max
     );
     let (allowed, right) = match write {
-        true => (connection.takes_writes, "rwe"),
-        false => (connection.takes_reads, "rre"),
+        true => (rc_state.allows_remote_write, "rwe"),
+        false => (rc_state.allows_remote_read, "rre"),
     };
-    require!(allowed, REMOTE_ACCESS_ERROR, "the QP lacks {right}");
+    require!(allowed, REMOTE_ACCESS_ERR, "the QP lacks {right}");
     if len == 0 {
         return Ok(());
     }
 
-    let (gvmi, dma, domain) = (dev.caps.gvmi(), host.dma, sq.queue.domain);
+    let (gvmi, dma, key_scope) = (dev.caps.gvmi(), host.dma, sq.queue.key_scope);
     let (keys, icm) = (&dev.objects.mkeys, &mut dev.objects.steering.icm);
-    let target = &request[control::SIZE..];
+    let target = &wqe[control::SIZE..];
     let (key, address) = (remote::rkey.get(target), remote::raddr.get64(target));
     let target = keys
-        .locate_remote(domain.pd, key, address, len, write)
-        .map_err(|denied| Failure::new(REMOTE_ACCESS_ERROR, denied))?;
+        .locate_remote(key_scope.pd, key, address, len, write)
+        .map_err(|denied| WqeError::new(REMOTE_ACCESS_ERR, denied))?;
     let mut message = vec![0; len];
     if !write {
         match &target {
@@ -169,19 +169,19 @@ fn execute_rdma(
         let bytes;
         (bytes, rest) = rest.split_at_mut(piece.len());
         match (piece, write) {
-            (Piece::Inline(inline), true) => bytes.copy_from_slice(inline),
-            (Piece::Inline(_), false) => {
-                return Err(Failure::new(OPERATION_ERROR, "a read cannot be inline"));
+            (DataSegment::Inline(inline), true) => bytes.copy_from_slice(inline),
+            (DataSegment::Inline(_), false) => {
+                return Err(WqeError::new(LOCAL_QP_OP_ERR, "a read cannot be inline"));
             }
-            (Piece::Buffer { key, address, .. }, true) => {
-                keys.read(dma, domain, key, address, bytes)?
+            (DataSegment::Buffer { key, address, .. }, true) => {
+                keys.read(dma, key_scope, key, address, bytes)?
             }
-            (Piece::Buffer { key, address, .. }, false) => {
-                keys.write(dma, domain, key, address, bytes)?
+            (DataSegment::Buffer { key, address, .. }, false) => {
+                keys.write(dma, key_scope, key, address, bytes)?
             }
         }
     }
-    let unflushed = connection.unflushed.take();
+    let unflushed = rc_state.unflushed.take();
     match target {
         Remote::Icm(address) if !write && unflushed == Some((address, len)) => {
             host.report.counters.flushed_steering_writes += 1;
@@ -189,9 +189,9 @@ fn execute_rdma(
         _ if !write => {}
         Remote::Icm(address) => {
             host.report.counters.steering_writes += 1;
-            connection.unflushed = Some((address, len));
+            rc_state.unflushed = Some((address, len));
             // The card stores whatever it is given, so the request itself succeeds.
-            if let Err(text) = icm.write(address, &message, gvmi, connection.syncs.len()) {
+            if let Err(text) = icm.write(address, &message, gvmi, rc_state.syncs.len()) {
                 host.report.violation(text);
             }
             dev.watched.check(
@@ -219,14 +219,14 @@ pub fn serve_queue_pairs(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bo
                 host.report.unknown_command("sending on QP1".into());
                 qp.sq.queue.state = State::Error;
             }
-            let mut sender = Sender {
+            let mut tx = SendContext {
                 port,
                 frame: &mut Vec::new(),
-                may_echo: false,
+                may_loop_back: false,
             };
-            busy |= match &mut qp.connection {
-                Some(connection) => serve_loopback(dev, host, &mut qp.sq, connection, &mut sender),
-                None => serve_send_queue(dev, host, &mut qp.sq, &mut sender),
+            busy |= match &mut qp.rc_state {
+                Some(rc_state) => serve_rc_qp(dev, host, &mut qp.sq, rc_state, &mut tx),
+                None => serve_send_queue(dev, host, &mut qp.sq, &mut tx),
             };
             dev.objects.qps.insert(qpn, qp);
         }

@@ -1,12 +1,12 @@
 //! From the wire to a receive completion.
 
 use crate::device::Host;
-use crate::ether::frame::{CUSTOMER_VLAN, Cast, Headers, TCP};
-use crate::mlx5::cq::{self, Cqe, FLUSHED, LENGTH_ERROR, OPERATION_ERROR, PROTECTION_ERROR};
-use crate::mlx5::flow::walk::Verdict;
+use crate::ether::frame::{AddressType, ETH_P_8021Q, Headers, TCP};
+use crate::mlx5::cq::{self, Cqe, LOCAL_LENGTH_ERR, LOCAL_PROT_ERR, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
+use crate::mlx5::flow::walk::SteeringResult;
 use crate::mlx5::layout::cqe;
-use crate::mlx5::rq::Misplaced;
-use crate::mlx5::rss::Pick;
+use crate::mlx5::rq::ScatterError;
+use crate::mlx5::rss::RssResult;
 use crate::mlx5::state::Mlx5;
 use crate::mlx5::work_queue::State;
 use crate::port::{Arrival, Port};
@@ -19,30 +19,30 @@ const VLAN_TAG: std::ops::Range<usize> = 12..16;
 pub enum Source {
     Wire(Arrival),
     /// The function's own frame, from this transport domain.
-    Echo(Option<u32>),
+    Loopback(Option<u32>),
 }
 
 fn customer_tag(headers: &Headers) -> Option<u16> {
     headers
         .vlan
-        .filter(|&(kind, _)| kind == CUSTOMER_VLAN)
+        .filter(|&(kind, _)| kind == ETH_P_8021Q)
         .map(|(_, tag)| tag)
 }
 
 /// Fills in what the parser and the hash found.
 #[inline]
-fn describe(entry: &mut Cqe, frame: &[u8], headers: &Headers, pick: &Pick) {
+fn fill_parser_fields(entry: &mut Cqe, frame: &[u8], headers: &Headers, rss_result: &RssResult) {
     cqe::l2_ok.set(entry, 1);
-    cqe::rss_hash_result.set(entry, pick.hash);
-    cqe::rss_ip_type.set(entry, pick.ip_type);
-    cqe::rss_l4_type.set(entry, pick.l4_type);
+    cqe::rss_hash_result.set(entry, rss_result.hash);
+    cqe::rss_ip_type.set(entry, rss_result.ip_type);
+    cqe::rss_l4_type.set(entry, rss_result.l4_type);
     let Some(ip) = &headers.ip else { return };
     let checksums = ip.verify(frame);
     cqe::l3_hdr_type.set(entry, if ip.v6 { 1 } else { 2 });
     cqe::ip_frag.set(entry, ip.fragment.into());
     cqe::ip_ext_opts.set(entry, ip.has_options().into());
-    cqe::l3_ok.set(entry, checksums.ip_ok.into());
-    cqe::l4_ok.set(entry, checksums.transport_ok.into());
+    cqe::l3_ok.set(entry, checksums.l3_ok.into());
+    cqe::l4_ok.set(entry, checksums.l4_ok.into());
     cqe::check_sum.set(entry, checksums.sum.into());
     if ip.has_ports {
         let segment = &frame[ip.payload..ip.end];
@@ -57,14 +57,14 @@ fn describe(entry: &mut Cqe, frame: &[u8], headers: &Headers, pick: &Pick) {
     }
 }
 
-pub fn serve_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
+pub fn receive_from_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
     let mut frame = std::mem::take(&mut dev.frame);
     let mut taken = 0;
     while taken < BUDGET
         && let Some(arrival) = port.peek(&mut frame)
     {
         dev.clock.arrival = port.arrived();
-        if !arrive(dev, host, &frame, arrival) {
+        if !receive_frame(dev, host, &frame, arrival) {
             break;
         }
         port.consume();
@@ -77,16 +77,16 @@ pub fn serve_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
 
 /// Returns false if the frame has to wait.
 #[inline]
-pub fn arrive(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
+pub fn receive_frame(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
     let open = dev.port.link_up && host.bus_master && dev.hca.is_running();
-    if arrival == Arrival::Waits && !(open && dev.objects.steering.has_rules()) {
+    if arrival == Arrival::Lossless && !(open && dev.objects.steering.has_rules()) {
         return false;
     }
     if !open {
         if dev.port.carrier {
             dev.port
                 .counters
-                .count_received(Cast::of(frame), frame.len());
+                .count_received(AddressType::of(frame), frame.len());
             dev.vnic_env.received_while_down += 1;
         }
         host.report.counters.dropped_link_down += 1;
@@ -111,17 +111,17 @@ pub fn arrive(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arrival) -
     }
     dev.port
         .counters
-        .count_received(Cast::of(frame), frame.len());
+        .count_received(AddressType::of(frame), frame.len());
     true
 }
 
 /// Hands a frame that is being sent back to the function, if its filters match.
-pub fn echo(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain: Option<u32>) {
+pub fn loop_back(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain: Option<u32>) {
     if dev
         .vport
         .accepts(frame, &dev.caps, &dev.options, &dev.objects.l2_table)
     {
-        steer(dev, host, frame, Source::Echo(transport_domain));
+        steer(dev, host, frame, Source::Loopback(transport_domain));
     }
 }
 
@@ -129,75 +129,78 @@ pub fn echo(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain: Opt
 #[inline]
 pub fn steer(dev: &mut Mlx5, host: &mut Host, frame: &[u8], source: Source) -> bool {
     let headers = Headers::parse(frame);
-    let mut verdict = std::mem::take(&mut dev.verdict);
+    let mut steered = std::mem::take(&mut dev.steered);
     dev.objects
         .steering
-        .walk(frame, &headers, &dev.objects.vxlan_ports, &mut verdict);
-    let taken = apply_verdict(dev, host, frame, &headers, source, &mut verdict);
-    dev.verdict = verdict;
+        .walk(frame, &headers, &dev.objects.vxlan_ports, &mut steered);
+    let taken = deliver_steered(dev, host, frame, &headers, source, &mut steered);
+    dev.steered = steered;
     taken
 }
 
 #[inline]
-fn apply_verdict(
+fn deliver_steered(
     dev: &mut Mlx5,
     host: &mut Host,
     frame: &[u8],
     headers: &Headers,
     source: Source,
-    verdict: &mut Verdict,
+    steered: &mut SteeringResult,
 ) -> bool {
-    let cast = Cast::of(frame);
+    let address_type = AddressType::of(frame);
     let objects = &mut dev.objects;
-    verdict.picks.clear();
-    if let Some(text) = verdict.fault.take() {
+    steered.rss_results.clear();
+    if let Some(text) = steered.error.take() {
         host.report
             .violation(format_args!("a frame is lost: {text}"));
     }
-    for &tirn in &verdict.tirs {
+    for &tirn in &steered.tirs {
         let Some(tir) = objects.tirs.get(tirn) else {
             host.report.violation(format_args!(
                 "a frame is lost: a steering entry leads to TIR {tirn:#x}, which does not exist"
             ));
             continue;
         };
-        if !matches!(source, Source::Echo(domain) if tir.blocks(domain, cast)) {
-            verdict
-                .picks
-                .extend(tir.pick(&objects.rqts, frame, headers, &objects.vxlan_ports));
+        if !matches!(source, Source::Loopback(domain) if tir.blocks(domain, address_type)) {
+            steered.rss_results.extend(tir.select_rq(
+                &objects.rqts,
+                frame,
+                headers,
+                &objects.vxlan_ports,
+            ));
         }
     }
     match source {
-        Source::Echo(_) if verdict.picks.is_empty() => return true,
-        Source::Echo(_) => {
+        Source::Loopback(_) if steered.rss_results.is_empty() => return true,
+        Source::Loopback(_) => {
             dev.vport.counters.looped.add(frame.len());
             host.report.counters.frames_echoed += 1;
         }
-        Source::Wire(_) if verdict.picks.is_empty() => {
-            dev.vnic_env.steering_misses += u64::from(verdict.missed);
+        Source::Wire(_) if steered.rss_results.is_empty() => {
+            dev.vnic_env.steering_misses += u64::from(steered.missed);
             host.report.counters.dropped_filtered += 1;
         }
-        Source::Wire(Arrival::Waits) => {
-            if !verdict
-                .picks
+        Source::Wire(Arrival::Lossless) => {
+            if !steered
+                .rss_results
                 .iter()
-                .all(|pick| make_room(dev, host, pick.rqn, frame.len(), headers))
+                .all(|rss_result| make_room(dev, host, rss_result.rqn, frame.len(), headers))
             {
                 return false;
             }
         }
-        Source::Wire(Arrival::Passes) => {}
+        Source::Wire(Arrival::Lossy) => {}
     }
-    dev.vport.counters.received[cast as usize].add(frame.len());
-    dev.objects.steering.count(verdict, frame.len());
+    dev.vport.counters.received[address_type as usize].add(frame.len());
+    dev.objects.steering.count(steered, frame.len());
     let counters = &mut host.report.counters;
-    counters.steering_collisions += verdict.collisions;
-    counters.largest_steering_table = counters.largest_steering_table.max(verdict.largest_table);
-    for pick in &verdict.picks {
-        if make_room(dev, host, pick.rqn, frame.len(), headers) {
-            deliver(dev, host, frame, headers, pick, verdict.flow_tag);
+    counters.steering_collisions += steered.collisions;
+    counters.largest_steering_table = counters.largest_steering_table.max(steered.largest_table);
+    for rss_result in &steered.rss_results {
+        if make_room(dev, host, rss_result.rqn, frame.len(), headers) {
+            deliver(dev, host, frame, headers, rss_result, steered.flow_tag);
         } else {
-            let counter_set = dev.objects.rqs.get(pick.rqn).map(|rq| rq.counter_set);
+            let counter_set = dev.objects.rqs.get(rss_result.rqn).map(|rq| rq.counter_set);
             if let Some(counter) = counter_set.and_then(|id| dev.objects.q_counters.get_mut(id)) {
                 counter.out_of_buffer = counter.out_of_buffer.wrapping_add(1);
             }
@@ -230,22 +233,22 @@ fn deliver(
     host: &mut Host,
     frame: &[u8],
     headers: &Headers,
-    pick: &Pick,
+    rss_result: &RssResult,
     flow_tag: u32,
 ) {
-    let Some(clock) = dev.objects.rqs.get(pick.rqn).map(|rq| rq.queue.clock) else {
+    let Some(clock) = dev.objects.rqs.get(rss_result.rqn).map(|rq| rq.queue.clock) else {
         return;
     };
     let timestamp = dev.clock.timestamp(clock, &dev.caps);
     let objects = &mut dev.objects;
-    let Some(rq) = objects.rqs.get_mut(pick.rqn) else {
+    let Some(rq) = objects.rqs.get_mut(rss_result.rqn) else {
         return;
     };
     let Some(cq) = objects.cqs.get_mut(rq.queue.cqn) else {
         return;
     };
-    let mut entry = rq.completion(cq::RECEIVED);
-    describe(&mut entry, frame, headers, pick);
+    let mut entry = rq.completion(cq::CQE_RESP_SEND);
+    fill_parser_fields(&mut entry, frame, headers, rss_result);
     let mut data = frame;
     if rq.strips_vlan
         && let Some(tag) = customer_tag(headers)
@@ -259,7 +262,7 @@ fn deliver(
     }
     if let Some(error @ (syndrome, _)) = host.faults.receive_error.take() {
         host.report.counters.dropped_error += 1;
-        if matches!(syndrome, OPERATION_ERROR | PROTECTION_ERROR | FLUSHED) {
+        if matches!(syndrome, LOCAL_QP_OP_ERR | LOCAL_PROT_ERR | WR_FLUSH_ERR) {
             rq.queue.state = State::Error;
         }
         return rq.complete_in_error(host, cq, data.len(), error);
@@ -279,15 +282,15 @@ fn deliver(
             host.report.counters.frames_received += 1;
             host.report.counters.frames_in_strides += u64::from(rq.is_striding());
         }
-        Err(Misplaced::TooLong) => {
+        Err(ScatterError::TooLong) => {
             dev.vnic_env.buffer_too_small += 1;
             host.report.counters.dropped_oversize += 1;
-            rq.complete_in_error(host, cq, data.len(), (LENGTH_ERROR, 0));
+            rq.complete_in_error(host, cq, data.len(), (LOCAL_LENGTH_ERR, 0));
         }
-        Err(Misplaced::Denied(error)) => {
+        Err(ScatterError::Denied(error)) => {
             host.report.counters.dropped_error += 1;
             rq.fail(host, error);
-            rq.complete_in_error(host, cq, data.len(), (PROTECTION_ERROR, 0));
+            rq.complete_in_error(host, cq, data.len(), (LOCAL_PROT_ERR, 0));
         }
     }
 }

@@ -1,16 +1,16 @@
 //! Executing a send queue's requests, and completing them.
 
-use super::ethernet::{FIRST_DATA, Sender, send_large, send_many, send_one};
-use super::lag::{Partner, crosses_over};
+use super::ethernet::{FIRST_DATA, SendContext, send_lso, send_mpw, send_single};
+use super::lag::{PeerFunction, sends_on_other_port};
 use super::umr::execute_umr;
 use super::wqe::{
-    COMPLETE, COMPLETE_WITH_EVENT, Failure, LARGE_SEND, MULTI_PACKET, NOP, Progress, SEND, UMR,
-    fetch, require,
+    CE_CQE_ALWAYS, CE_CQE_AND_EQE, ENHANCED_MPSW, LSO, NOP, Progress, SEND, UMR, WqeError, fetch,
+    require,
 };
 use crate::device::Host;
-use crate::mlx5::cq::{self, FLUSHED, OPERATION_ERROR};
+use crate::mlx5::cq::{self, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
 use crate::mlx5::layout::{control_segment as control, cqe, general};
-use crate::mlx5::sq::{self, SEGMENT, Sq};
+use crate::mlx5::sq::{self, DS_SIZE, Sq};
 use crate::mlx5::state::Mlx5;
 use crate::mlx5::work_queue::State;
 use crate::port::Port;
@@ -22,7 +22,7 @@ pub fn serve_send_queues(
     dev: &mut Mlx5,
     host: &mut Host,
     port: &mut Port,
-    mut partner: Option<&mut Partner>,
+    mut peer: Option<&mut PeerFunction>,
 ) -> bool {
     let mut busy = false;
     for sqn in dev.objects.sqs.numbers() {
@@ -33,27 +33,27 @@ pub fn serve_send_queues(
             .is_some_and(|sq| sq.queue.producer != sq.queue.consumer);
         if has_work && let Some(mut sq) = dev.objects.sqs.remove(sqn) {
             let mut frame = std::mem::take(&mut dev.frame);
-            let may_echo = dev
+            let may_loop_back = dev
                 .objects
                 .tirs
-                .find(|tir| tir.may_echo(sq.transport_domain))
+                .find(|tir| tir.may_loop_back(sq.transport_domain))
                 .is_some();
-            let lender = partner.as_mut().filter(|_| crosses_over(dev, &sq));
+            let other_port = peer.as_mut().filter(|_| sends_on_other_port(dev, &sq));
             let mut serve = |card: &mut Mlx5, host: &mut Host, port: &mut Port| {
                 let frame = &mut frame;
                 serve_send_queue(
                     card,
                     host,
                     &mut sq,
-                    &mut Sender {
+                    &mut SendContext {
                         port,
                         frame,
-                        may_echo,
+                        may_loop_back,
                     },
                 )
             };
-            busy |= match lender {
-                Some(partner) => partner.lend_port(dev, host, serve),
+            busy |= match other_port {
+                Some(peer) => peer.with_port(dev, host, serve),
                 None => serve(dev, host, port),
             };
             dev.frame = frame;
@@ -63,59 +63,64 @@ pub fn serve_send_queues(
     busy
 }
 
-pub fn serve_send_queue(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, sender: &mut Sender) -> bool {
-    let before = (sq.queue.consumer, sq.resume);
+pub fn serve_send_queue(
+    dev: &mut Mlx5,
+    host: &mut Host,
+    sq: &mut Sq,
+    tx: &mut SendContext,
+) -> bool {
+    let before = (sq.queue.consumer, sq.mpw_resume);
     for _ in 0..BUDGET {
         if sq.queue.consumer == sq.queue.producer
-            || (sq.queue.state == State::Error && !sq.queue.flushes)
+            || (sq.queue.state == State::Error && !sq.queue.flush_in_error)
         {
             break;
         }
         let result = match (fetch(host, sq), sq.queue.state) {
-            (_, State::Error) => Err(Failure {
-                syndrome: FLUSHED,
+            (_, State::Error) => Err(WqeError {
+                syndrome: WR_FLUSH_ERR,
                 vendor: 0,
                 violation: None,
             }),
-            (fetched, _) => fetched.and_then(|()| execute_request(dev, host, sq, sender)),
+            (fetched, _) => fetched.and_then(|()| execute_wqe(dev, host, sq, tx)),
         };
         match result {
             Ok(Progress::WireFull) => break,
-            Ok(Progress::Done) => retire(dev, host, sq, None),
-            Err(failure) => retire(dev, host, sq, Some(failure)),
+            Ok(Progress::Done) => complete_wqe(dev, host, sq, None),
+            Err(failure) => complete_wqe(dev, host, sq, Some(failure)),
         }
     }
-    before != (sq.queue.consumer, sq.resume)
+    before != (sq.queue.consumer, sq.mpw_resume)
 }
 
-pub fn execute_request(
+pub fn execute_wqe(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &mut Sq,
-    sender: &mut Sender,
-) -> Result<Progress, Failure> {
+    tx: &mut SendContext,
+) -> Result<Progress, WqeError> {
     if let Some((syndrome, vendor)) = host.faults.send_error.take() {
-        return Err(Failure {
+        return Err(WqeError {
             syndrome,
             vendor,
             violation: None,
         });
     }
-    let len = control::ds.get(&sq.request) as usize * SEGMENT;
+    let len = control::ds.get(&sq.wqe) as usize * DS_SIZE;
     let limit = dev.caps.general(general::max_wqe_sz_sq) as usize;
     require!(
         len <= limit,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "it has {len} bytes, and max_wqe_sz_sq is {limit}"
     );
     require!(
-        !control::opmod.is_set(&sq.request),
-        OPERATION_ERROR,
+        !control::opmod.is_set(&sq.wqe),
+        LOCAL_QP_OP_ERR,
         "its opcode modifier is not zero"
     );
-    let opcode = control::opcode.get(&sq.request);
+    let opcode = control::opcode.get(&sq.wqe);
     sq.unfenced
-        .reach(sq.queue.consumer, control::fence.is_set(&sq.request));
+        .reach(sq.queue.consumer, control::fence.is_set(&sq.wqe));
     if opcode == NOP {
         return Ok(Progress::Done);
     }
@@ -131,49 +136,49 @@ pub fn execute_request(
         .map(|()| Progress::Done);
     }
     require!(
-        matches!(opcode, SEND | LARGE_SEND | MULTI_PACKET),
-        OPERATION_ERROR,
+        matches!(opcode, SEND | LSO | ENHANCED_MPSW),
+        LOCAL_QP_OP_ERR,
         "opcode {opcode:#x} is unknown or not modelled"
     );
     require!(
         sq.transport_domain.is_some(),
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "the queue has no TIS"
     );
     require!(
         len >= FIRST_DATA,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "it lacks an Ethernet segment"
     );
     match opcode {
-        SEND => send_one(dev, host, sq, sender, len),
-        LARGE_SEND => send_large(dev, host, sq, sender, len),
-        _ => send_many(dev, host, sq, sender, len),
+        SEND => send_single(dev, host, sq, tx, len),
+        LSO => send_lso(dev, host, sq, tx, len),
+        _ => send_mpw(dev, host, sq, tx, len),
     }
 }
 
 /// Moves past the current request, and completes it if it asked or failed.
-pub fn retire(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Option<Failure>) {
+pub fn complete_wqe(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Option<WqeError>) {
     let index = sq.queue.consumer;
     let posted = sq.queue.producer.wrapping_sub(index);
-    sq.queue.consumer = index.wrapping_add(sq::blocks(&sq.request).min(posted));
-    sq.resume = None;
+    sq.queue.consumer = index.wrapping_add(sq::wqebbs(&sq.wqe).min(posted));
+    sq.mpw_resume = None;
     host.report.counters.send_requests += u64::from(failure.is_none());
-    let mode = control::completion_mode.get(&sq.request);
-    if failure.is_none() && mode < COMPLETE {
+    let mode = control::completion_mode.get(&sq.wqe);
+    if failure.is_none() && mode < CE_CQE_ALWAYS {
         return;
     }
     let mut entry = sq.queue.completion(
         if failure.is_some() {
-            cq::SEND_ERROR
+            cq::CQE_REQ_ERR
         } else {
-            cq::SENT
+            cq::CQE_REQ
         },
         index,
     );
-    cqe::wqe_opcode.set(&mut entry, control::opcode.get(&sq.request));
+    cqe::wqe_opcode.set(&mut entry, control::opcode.get(&sq.wqe));
     cqe::qpn.set(&mut entry, sq.sqn);
-    if let Some(Failure {
+    if let Some(WqeError {
         syndrome,
         vendor,
         violation,
@@ -191,11 +196,11 @@ pub fn retire(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Option<Fail
     } else {
         cqe::timestamp.set64(&mut entry, dev.clock.timestamp(sq.queue.clock, &dev.caps));
     }
-    sq.released = sq.queue.consumer;
+    sq.completed = sq.queue.consumer;
     sq.unfenced.completed(sq.queue.producer);
     host.report.counters.send_completions += 1;
     if let Some(cq) = dev.objects.cqs.get_mut(sq.queue.cqn) {
-        cq.event_forced |= mode == COMPLETE_WITH_EVENT;
+        cq.event_forced |= mode == CE_CQE_AND_EQE;
         cq.push(host, entry);
     }
 }

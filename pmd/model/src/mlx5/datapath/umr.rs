@@ -9,7 +9,7 @@
 
 use std::borrow::Cow;
 
-use super::wqe::Failure;
+use super::wqe::WqeError;
 use crate::device::Host;
 use crate::iommu::dma::Dma;
 use crate::layout::Field;
@@ -17,7 +17,7 @@ use crate::mlx5::caps::Caps;
 use crate::mlx5::layout::{data_segment, general, mkc};
 use crate::mlx5::mkey::table::MkeyTable;
 use crate::mlx5::mkey::umr::{Umr, require};
-use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::registry::{ObjectType, Registry};
 use crate::mlx5::sq::Sq;
 
 const POINTER_ALIGNMENT: u64 = 2048;
@@ -30,9 +30,9 @@ pub fn execute_umr(
     caps: &Caps,
     registry: &mut Registry,
     mkeys: &mut MkeyTable,
-) -> Result<(), Failure> {
-    require!(sq.takes_umr, "the queue was created without reg_umr");
-    let (umr, rest) = Umr::parse(&sq.request[..len])?;
+) -> Result<(), WqeError> {
+    require!(sq.reg_umr, "the queue was created without reg_umr");
+    let (umr, rest) = Umr::parse(&sq.wqe[..len])?;
     let list = match umr.is_inline() {
         true => Cow::Borrowed(rest),
         false => Cow::Owned(fetch_list(host.dma, sq, umr, rest, caps, mkeys)?),
@@ -43,21 +43,21 @@ pub fn execute_umr(
         umr.list_len(),
         list.len()
     );
-    let whole = (sq.kind == Kind::Qp).then_some(host.dma);
+    let must_be_complete = (sq.kind == ObjectType::Qp).then_some(host.dma);
     let before = mkeys.by_index(umr.key() >> 8);
     let was_free = before.is_some_and(|mkey| mkc::free.is_set(&mkey.context));
-    let mkey = mkeys.apply_umr(umr, &list, whole, caps, registry)?;
-    mkey.recycled = whole.is_none();
+    let mkey = mkeys.apply_umr(umr, &list, must_be_complete, caps, registry)?;
+    mkey.recycled = must_be_complete.is_none();
     let counters = &mut host.report.counters;
     counters.umr_requests += 1;
     let bit = |field: Field| u64::from(field.get(&mkey.context));
     match (sq.kind, was_free, mkc::free.is_set(&mkey.context)) {
-        (Kind::Qp, true, false) => {
+        (ObjectType::Qp, true, false) => {
             counters.umr_enabled_keys += 1;
             counters.umr_enabled_relaxed_read += bit(mkc::relaxed_ordering_read);
             counters.umr_enabled_relaxed_write += bit(mkc::relaxed_ordering_write);
         }
-        (Kind::Qp, false, true) => counters.umr_revoked_keys += 1,
+        (ObjectType::Qp, false, true) => counters.umr_revoked_keys += 1,
         _ => {}
     }
     sq.unfenced.add(umr.key());
@@ -72,9 +72,9 @@ fn fetch_list(
     pointer: &[u8],
     caps: &Caps,
     mkeys: &MkeyTable,
-) -> Result<Vec<u8>, Failure> {
+) -> Result<Vec<u8>, WqeError> {
     require!(
-        sq.kind == Kind::Qp,
+        sq.kind == ObjectType::Qp,
         "no driver is known to post a UMR with a pointer to a send queue"
     );
     require!(
@@ -100,9 +100,9 @@ fn fetch_list(
         !sq.unfenced.contains(key),
         "it uses key {key:#x} after a UMR, with neither a fence nor a completion between them"
     );
-    let mut domain = sq.queue.domain;
-    domain.reserved_key &= caps.has(general::umr_ptr_rlky);
+    let mut key_scope = sq.queue.key_scope;
+    key_scope.reserved_lkey &= caps.has(general::umr_ptr_rlky);
     let mut list = vec![0; count];
-    mkeys.read(dma, domain, key, address, &mut list)?;
+    mkeys.read(dma, key_scope, key, address, &mut list)?;
     Ok(list)
 }

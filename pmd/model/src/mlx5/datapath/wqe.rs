@@ -1,33 +1,33 @@
 //! TODO
 
 use crate::device::Host;
-use crate::iommu::dma::Unmapped;
-use crate::mlx5::cq::{OPERATION_ERROR, PROTECTION_ERROR};
+use crate::iommu::dma::DmaError;
+use crate::mlx5::cq::{LOCAL_PROT_ERR, LOCAL_QP_OP_ERR};
 use crate::mlx5::layout::control_segment as control;
-use crate::mlx5::mkey::access::Denied;
-use crate::mlx5::sq::{self, BLOCK, MAX_SEGMENTS, Sq};
+use crate::mlx5::mkey::access::AccessError;
+use crate::mlx5::sq::{self, MAX_DS, Sq, WQEBB};
 
 pub const NOP: u32 = 0x00;
 pub const SEND: u32 = 0x0a;
-pub const LARGE_SEND: u32 = 0x0e;
+pub const LSO: u32 = 0x0e;
 pub const UMR: u32 = 0x25;
-pub const MULTI_PACKET: u32 = 0x29;
+pub const ENHANCED_MPSW: u32 = 0x29;
 /// Values of a request's completion mode.
-pub const COMPLETE: u32 = 2;
-pub const COMPLETE_WITH_EVENT: u32 = 3;
+pub const CE_CQE_ALWAYS: u32 = 2;
+pub const CE_CQE_AND_EQE: u32 = 3;
 
 /// Why a request completes in error.
-pub struct Failure {
+pub struct WqeError {
     pub syndrome: u8,
     pub vendor: u8,
     /// `None` if the driver is not to blame.
     pub violation: Option<String>,
 }
 
-impl Failure {
+impl WqeError {
     #[cold]
-    pub fn new(syndrome: u8, text: impl ToString) -> Failure {
-        Failure {
+    pub fn new(syndrome: u8, text: impl ToString) -> WqeError {
+        WqeError {
             syndrome,
             vendor: 0,
             violation: Some(text.to_string()),
@@ -35,28 +35,28 @@ impl Failure {
     }
 }
 
-impl From<Denied> for Failure {
-    fn from(error: Denied) -> Failure {
-        Failure::new(PROTECTION_ERROR, error)
+impl From<AccessError> for WqeError {
+    fn from(error: AccessError) -> WqeError {
+        WqeError::new(LOCAL_PROT_ERR, error)
     }
 }
 
-impl From<String> for Failure {
-    fn from(text: String) -> Failure {
-        Failure::new(OPERATION_ERROR, text)
+impl From<String> for WqeError {
+    fn from(text: String) -> WqeError {
+        WqeError::new(LOCAL_QP_OP_ERR, text)
     }
 }
 
-impl From<Unmapped> for Failure {
-    fn from(error: Unmapped) -> Failure {
-        Failure::new(PROTECTION_ERROR, error)
+impl From<DmaError> for WqeError {
+    fn from(error: DmaError) -> WqeError {
+        WqeError::new(LOCAL_PROT_ERR, error)
     }
 }
 
 macro_rules! require {
     ($condition:expr, $syndrome:expr, $($text:tt)+) => {
         if !$condition {
-            return Err(Failure::new($syndrome, format_args!($($text)+)));
+            return Err(WqeError::new($syndrome, format_args!($($text)+)));
         }
     };
 }
@@ -70,49 +70,42 @@ pub enum Progress {
 
 /// Copies the current request out of the ring, around its end if need be.
 #[inline]
-pub fn fetch(host: &Host, sq: &mut Sq) -> Result<(), Failure> {
+pub fn fetch(host: &Host, sq: &mut Sq) -> Result<(), WqeError> {
     let Sq {
-        queue,
-        request,
-        sqn,
-        ..
+        queue, wqe, sqn, ..
     } = sq;
     let first = u32::from(queue.consumer);
-    host.dma
-        .read(queue.ring.entry(first), &mut request[..BLOCK])?;
-    let (index, segments) = (
-        control::index.get(request),
-        control::ds.get(request) as usize,
-    );
+    host.dma.read(queue.ring.entry(first), &mut wqe[..WQEBB])?;
+    let (index, segments) = (control::index.get(wqe), control::ds.get(wqe) as usize);
     require!(
         index == first,
-        OPERATION_ERROR,
+        LOCAL_QP_OP_ERR,
         "it says that it is at block {index}"
     );
     require!(
-        control::sqn.get(request) == *sqn,
-        OPERATION_ERROR,
+        control::sqn.get(wqe) == *sqn,
+        LOCAL_QP_OP_ERR,
         "it names SQ {:#x}",
-        control::sqn.get(request)
+        control::sqn.get(wqe)
     );
     require!(
-        (1..=MAX_SEGMENTS).contains(&segments),
-        OPERATION_ERROR,
+        (1..=MAX_DS).contains(&segments),
+        LOCAL_QP_OP_ERR,
         "it has {segments} segments; the count has six bits"
     );
-    let blocks = sq::blocks(request);
+    let wqebbs = sq::wqebbs(wqe);
     require!(
-        blocks <= queue.producer.wrapping_sub(queue.consumer),
-        OPERATION_ERROR,
+        wqebbs <= queue.producer.wrapping_sub(queue.consumer),
+        LOCAL_QP_OP_ERR,
         "it reaches past the doorbell"
     );
-    for (block, counter) in request
-        .chunks_exact_mut(BLOCK)
+    for (wqebb, counter) in wqe
+        .chunks_exact_mut(WQEBB)
         .zip(first..)
-        .take(blocks.into())
+        .take(wqebbs.into())
         .skip(1)
     {
-        host.dma.read(queue.ring.entry(counter), block)?;
+        host.dma.read(queue.ring.entry(counter), wqebb)?;
     }
     Ok(())
 }

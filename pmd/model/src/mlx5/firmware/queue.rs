@@ -3,9 +3,9 @@
 use super::commands::{self, execute};
 use crate::corruption::Statement;
 use crate::device::Host;
-use crate::fault::Strike;
+use crate::fault::CommandFault;
 use crate::mlx5::command::{MANAGE_PAGES, QUERY_PAGES};
-use crate::mlx5::command_queue::{Message, Undelivered, xor};
+use crate::mlx5::command_queue::{DeliveryError, Message, xor};
 use crate::mlx5::eq;
 use crate::mlx5::layout::{command_entry as entry, general, header_in};
 use crate::mlx5::state::Mlx5;
@@ -17,7 +17,7 @@ pub fn serve_commands(dev: &mut Mlx5, host: &mut Host) -> bool {
     let mut busy = false;
     if std::mem::take(&mut host.faults.complete_hung) {
         for (slot, message) in std::mem::take(&mut dev.commands.hung) {
-            resume(dev, host, slot, message);
+            resume_hung_command(dev, host, slot, message);
             busy = true;
         }
     }
@@ -25,7 +25,7 @@ pub fn serve_commands(dev: &mut Mlx5, host: &mut Host) -> bool {
     while slots != 0 {
         let slot = slots.trailing_zeros();
         slots &= slots - 1;
-        if take_up(dev, host, slot) {
+        if start_command(dev, host, slot) {
             dev.commands.rung &= !(1 << slot);
             busy = true;
         }
@@ -34,7 +34,7 @@ pub fn serve_commands(dev: &mut Mlx5, host: &mut Host) -> bool {
 }
 
 /// Returns false if the command has to wait.
-fn take_up(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
+fn start_command(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
     let entry = match dev.commands.read_entry(host.dma, slot) {
         Ok(entry) if entry::own.is_set(&entry) => entry,
         Ok(_) => {
@@ -50,31 +50,31 @@ fn take_up(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
         }
     };
     let opcode = header_in::opcode.get(entry::input.bytes(&entry)) as u16;
-    if dev.pages.starving() && !matches!(opcode, QUERY_PAGES | MANAGE_PAGES) {
+    if dev.pages.is_waiting_for_pages() && !matches!(opcode, QUERY_PAGES | MANAGE_PAGES) {
         return false;
     }
     host.report.counters.commands += 1;
     let must_sign = dev.caps.general(general::cmdif_checksum) == SIGNATURES_CHECKED;
     match Message::fetch(host.dma, entry, must_sign) {
-        Ok(message) => match host.faults.strike(opcode) {
-            Some(Strike::Hang) => dev.commands.hung.push((slot, message)),
-            Some(Strike::Fail { status, syndrome }) => {
-                answer(dev, host, slot, message, Some((status, syndrome)))
+        Ok(message) => match host.faults.take_command_fault(opcode) {
+            Some(CommandFault::Hang) => dev.commands.hung.push((slot, message)),
+            Some(CommandFault::Fail { status, syndrome }) => {
+                complete_command(dev, host, slot, message, Some((status, syndrome)))
             }
-            None => answer(dev, host, slot, message, None),
+            None => complete_command(dev, host, slot, message, None),
         },
-        Err(Undelivered(delivery, text)) => {
+        Err(DeliveryError(delivery, text)) => {
             host.report.violation(format_args!(
                 "command {opcode:#x} was not delivered: {text}"
             ));
-            let listener = dev.objects.eqs.listener(eq::COMMAND);
-            hand_back(dev, host, slot, entry, delivery as u32, listener);
+            let subscriber = dev.objects.eqs.subscriber(eq::COMMAND);
+            return_entry(dev, host, slot, entry, delivery as u32, subscriber);
         }
     }
     true
 }
 
-fn resume(dev: &mut Mlx5, host: &mut Host, slot: u32, message: Message) {
+fn resume_hung_command(dev: &mut Mlx5, host: &mut Host, slot: u32, message: Message) {
     let entry = dev.commands.read_entry(host.dma, slot).ok();
     let now = entry.and_then(|entry| Message::fetch(host.dma, entry, false).ok());
     if now.as_ref() != Some(&message) {
@@ -82,44 +82,46 @@ fn resume(dev: &mut Mlx5, host: &mut Host, slot: u32, message: Message) {
             "the memory of command slot {slot} was reused while firmware owned it"
         ));
     }
-    answer(dev, host, slot, message, None);
+    complete_command(dev, host, slot, message, None);
 }
 
-fn answer(
+fn complete_command(
     dev: &mut Mlx5,
     host: &mut Host,
     slot: u32,
     message: Message,
-    failure: Option<(u8, u32)>,
+    injected: Option<(u8, u32)>,
 ) {
     // The command that creates the listening queue is still polled, so look first.
-    let listener = dev.objects.eqs.listener(eq::COMMAND);
-    let mut output = match failure {
+    let subscriber = dev.objects.eqs.subscriber(eq::COMMAND);
+    let mut output = match injected {
         Some((status, syndrome)) => {
             // Firmware that turns down an answer to its request waits for no other.
-            if message.opcode() == MANAGE_PAGES && dev.pages.starving() {
+            if message.opcode() == MANAGE_PAGES && dev.pages.is_waiting_for_pages() {
                 dev.pages.withdraw_request();
             }
-            commands::failure(message.output_len(), status, syndrome)
+            commands::error_output(message.output_len(), status, syndrome)
         }
         None => execute(dev, host, message.input(), message.output_len()),
     };
-    host.faults.liar.tell(message.statement(), &mut output);
+    host.faults
+        .corruption
+        .apply(message.statement(), &mut output);
     match message.reply(host.dma, &output, dev.caps.has(general::cmdif_checksum)) {
-        Ok(entry) => hand_back(dev, host, slot, entry, 0, listener),
+        Ok(entry) => return_entry(dev, host, slot, entry, 0, subscriber),
         Err(error) => host
             .report
             .violation(format_args!("reply to command slot {slot}: {error}")),
     }
 }
 
-fn hand_back(
+fn return_entry(
     dev: &mut Mlx5,
     host: &mut Host,
     slot: u32,
     mut entry: [u8; entry::SIZE],
     delivery: u32,
-    listener: Option<u32>,
+    subscriber: Option<u32>,
 ) {
     entry::status.set(&mut entry, delivery);
     entry::own.set(&mut entry, 0);
@@ -128,12 +130,14 @@ fn hand_back(
         let signature = !xor(&entry);
         entry::sig.set(&mut entry, signature.into());
     }
-    host.faults.liar.tell(Statement::CommandEntry, &mut entry);
+    host.faults
+        .corruption
+        .apply(Statement::CommandEntry, &mut entry);
     if let Err(error) = host.dma.publish(dev.commands.slot_address(slot), &entry) {
         host.report
             .violation(format_args!("command queue: {error}"));
     }
-    if let Some(eq) = listener.and_then(|eqn| dev.objects.eqs.get_mut(eqn)) {
+    if let Some(eq) = subscriber.and_then(|eqn| dev.objects.eqs.get_mut(eqn)) {
         eq.post(host, eq::Event::CommandDone { slot });
     }
 }

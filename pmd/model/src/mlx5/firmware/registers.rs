@@ -1,7 +1,7 @@
 //! ACCESS_REG: which registers a card has, and those that describe the card itself.
 
 use crate::layout::{Field, Layout};
-use crate::mlx5::command::{Call, Outcome, ensure, not_modelled, reject_stray_bits};
+use crate::mlx5::command::{Command, CommandResult, ensure, not_modelled, reject_reserved_bits};
 use crate::mlx5::init_segment::SECONDS;
 use crate::mlx5::layout::{
     access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pddr, pfcc, pmlp,
@@ -31,7 +31,7 @@ const TIMEOUTS: [(Field, u32); 11] = [
 ];
 
 /// Reads a register into the reply, after writing it if there is something to write.
-type Access = fn(&mut Mlx5, Option<&[u8]>, &mut [u8]) -> Outcome;
+type Access = fn(&mut Mlx5, Option<&[u8]>, &mut [u8]) -> CommandResult;
 
 struct Register {
     id: u32,
@@ -120,7 +120,7 @@ pub fn access_node_description(
     dev: &mut Mlx5,
     written: Option<&[u8]>,
     reply: &mut [u8],
-) -> Outcome {
+) -> CommandResult {
     if let Some(text) = written {
         dev.objects.node_description = Some(text.to_vec());
     }
@@ -135,15 +135,15 @@ pub fn access_node_description(
     Ok(())
 }
 
-pub fn access_register(dev: &mut Mlx5, call: &mut Call) -> Outcome {
-    let id = access_register_in::register_id.get(call.input);
+pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
+    let id = access_register_in::register_id.get(cmd.input);
     if id == HOST_ENDIANNESS {
         ensure!(
             !dev.options.vf,
             BadParameter,
             "only a physical function sets the host's endianness"
         );
-        return call.list(access_register_in::SIZE, 1, 16).map(drop);
+        return cmd.list(access_register_in::SIZE, 1, 16).map(drop);
     }
     let register = REGISTERS.iter().find(|register| register.id == id);
     let register = register.ok_or_else(|| not_modelled(format!("register {id:#x}")))?;
@@ -152,25 +152,25 @@ pub fn access_register(dev: &mut Mlx5, call: &mut Call) -> Outcome {
         BadParameter,
         "this function has no register {id:#x}"
     );
-    let writes = call.op_mod == 0;
+    let writes = cmd.op_mod == 0;
     ensure!(
         !writes || register.writable,
         BadParameter,
         "register {id:#x} is read-only"
     );
     let size = register.layout.size;
-    let request = call
+    let request = cmd
         .list(access_register_in::SIZE, 1, size)?
         .next()
         .unwrap_or_default();
-    reject_stray_bits(register.layout, request)?;
+    reject_reserved_bits(register.layout, request)?;
     // Linux leaves the port number zero in places.
     let port = register
         .layout
         .field("local_port")
         .map_or(0, |field| field.get(request));
     ensure!(port <= 1, BadParameter, "there is no local port {port}");
-    let reply = call.room(access_register_in::SIZE, size)?;
+    let reply = cmd.output_range(access_register_in::SIZE, size)?;
     reply.copy_from_slice(request);
     (register.access)(dev, (writes && !dev.options.vf).then_some(request), reply)
 }
@@ -184,7 +184,7 @@ fn list_registers(dev: &Mlx5, first: u32, mask: &mut [u8]) {
     mask.copy_from_slice(&bits.to_be_bytes());
 }
 
-fn read_pcam(dev: &mut Mlx5, reply: &mut [u8]) -> Outcome {
+fn read_pcam(dev: &mut Mlx5, reply: &mut [u8]) -> CommandResult {
     let first = PORT_REGISTERS + 128 * pcam::access_reg_group.get(reply);
     list_registers(dev, first, pcam::port_access_reg_cap_mask.bytes_mut(reply));
     if !pcam::feature_group.is_set(reply) {
@@ -196,7 +196,7 @@ fn read_pcam(dev: &mut Mlx5, reply: &mut [u8]) -> Outcome {
     Ok(())
 }
 
-fn read_mcam(dev: &mut Mlx5, reply: &mut [u8]) -> Outcome {
+fn read_mcam(dev: &mut Mlx5, reply: &mut [u8]) -> CommandResult {
     let first = MANAGEMENT_REGISTERS + 128 * mcam::access_reg_group.get(reply);
     list_registers(dev, first, mcam::mng_access_reg_cap_mask.bytes_mut(reply));
     if !mcam::feature_group.is_set(reply) {
@@ -205,7 +205,7 @@ fn read_mcam(dev: &mut Mlx5, reply: &mut [u8]) -> Outcome {
     Ok(())
 }
 
-fn read_dtor(reply: &mut [u8]) -> Outcome {
+fn read_dtor(reply: &mut [u8]) -> CommandResult {
     for (field, timeout) in TIMEOUTS {
         field.set(reply, timeout);
     }

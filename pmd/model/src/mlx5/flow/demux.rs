@@ -5,7 +5,7 @@
 
 use super::steering::Steering;
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, ensure};
+use crate::mlx5::command::{Command, CommandResult, ensure};
 use crate::mlx5::lag::LagState;
 use crate::mlx5::layout::{
     create_flow_table_in, flow_table_context as context, flow_table_in, modify_flow_table_in,
@@ -21,7 +21,7 @@ const SELECT_MISS: u32 = 1;
 const SELECT_NEXT: u32 = 1 << 15;
 
 /// The input with its context's next table in the place of an ordinary table's miss table.
-fn as_ordinary(input: &[u8], at: usize) -> Outcome<Vec<u8>> {
+fn as_normal(input: &[u8], at: usize) -> CommandResult<Vec<u8>> {
     let mut input = input.to_vec();
     let table = &mut input[at..];
     ensure!(
@@ -35,7 +35,7 @@ fn as_ordinary(input: &[u8], at: usize) -> Outcome<Vec<u8>> {
     Ok(input)
 }
 
-fn check_ordinary(table: &[u8]) -> Outcome {
+fn check_normal(table: &[u8]) -> CommandResult {
     ensure!(
         !context::lag_master_next_table_id.is_set(table),
         BadParameter,
@@ -45,24 +45,24 @@ fn check_ordinary(table: &[u8]) -> Outcome {
 }
 
 impl Steering {
-    fn names_demux(&self, call: &Call) -> bool {
-        self.demux == Some(flow_table_in::table_id.get(call.input))
+    fn names_demux(&self, cmd: &Command) -> bool {
+        self.demux == Some(flow_table_in::table_id.get(cmd.input))
     }
 
     pub fn create_table(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         options: &Options,
         registry: &mut Registry,
         lag: &mut LagState,
-    ) -> Outcome {
-        if call.op_mod != DEMUX {
-            check_ordinary(&call.input[create_flow_table_in::ctx..])?;
-            return self.create_normal_table(call, caps, registry);
+    ) -> CommandResult {
+        if cmd.op_mod != DEMUX {
+            check_normal(&cmd.input[create_flow_table_in::ctx..])?;
+            return self.create_normal_table(cmd, caps, registry);
         }
         ensure!(
-            lag.own_lag(caps, options)?.merged,
+            lag.own_lag(caps, options)?.vport_lag,
             BadSystemState,
             "a demux table needs a vport LAG"
         );
@@ -72,41 +72,41 @@ impl Steering {
             "there already is a demux table"
         );
         self.create_normal_table(
-            &mut Call {
+            &mut Command {
                 op_mod: 0,
-                input: &as_ordinary(call.input, create_flow_table_in::ctx)?,
-                output: call.output,
-                ..*call
+                input: &as_normal(cmd.input, create_flow_table_in::ctx)?,
+                output: cmd.output,
+                ..*cmd
             },
             caps,
             registry,
         )?;
-        self.demux = Some(object::id.get(call.output));
+        self.demux = Some(object::id.get(cmd.output));
         Ok(())
     }
 
     pub fn modify_table(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
-        if !self.names_demux(call) {
-            check_ordinary(&call.input[modify_flow_table_in::ctx..])?;
-            return self.tables.modify(call, caps, registry);
+    ) -> CommandResult {
+        if !self.names_demux(cmd) {
+            check_normal(&cmd.input[modify_flow_table_in::ctx..])?;
+            return self.tables.modify(cmd, caps, registry);
         }
         ensure!(
-            modify_flow_table_in::modify_field_select.get(call.input) == SELECT_NEXT,
+            modify_flow_table_in::modify_field_select.get(cmd.input) == SELECT_NEXT,
             BadParameter,
             "only the lag_master_next_table_id of a demux table can change"
         );
-        let mut input = as_ordinary(call.input, modify_flow_table_in::ctx)?;
+        let mut input = as_normal(cmd.input, modify_flow_table_in::ctx)?;
         modify_flow_table_in::modify_field_select.set(&mut input, SELECT_MISS);
         self.tables.modify(
-            &mut Call {
+            &mut Command {
                 input: &input,
-                output: call.output,
-                ..*call
+                output: cmd.output,
+                ..*cmd
             },
             caps,
             registry,
@@ -115,13 +115,13 @@ impl Steering {
 
     pub fn destroy_table(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
         writes_pending: bool,
-    ) -> Outcome {
-        self.destroy_normal_table(call, caps, registry, writes_pending)?;
-        if self.names_demux(call) {
+    ) -> CommandResult {
+        self.destroy_normal_table(cmd, caps, registry, writes_pending)?;
+        if self.names_demux(cmd) {
             self.demux = None;
         }
         Ok(())

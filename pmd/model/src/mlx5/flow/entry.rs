@@ -2,26 +2,40 @@
 
 use std::collections::BTreeMap;
 
+use bitflags::bitflags;
+
 use super::group::FlowGroup;
-use super::matching::{Key, read_key};
+use super::matching::{MatchParam, parse_match_param};
 use crate::layout::be32;
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, Status, ensure, not_modelled, violation};
+use crate::mlx5::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
 use crate::mlx5::layout::{delete_fte_in, dest_format, flow_context, flow_table, set_fte_in};
-use crate::mlx5::registry::{Kind, Object, Registry};
+use crate::mlx5::registry::{ObjectId, ObjectType, Registry};
 
-/// Bits of an entry's action.
-const DROP: u32 = 2;
-const FORWARD: u32 = 4;
-const COUNT: u32 = 8;
 /// Destination types.
 const TO_TABLE: u32 = 1;
 const TO_TIR: u32 = 2;
-/// Bits of `modify_enable_mask`.
-const MODIFY_ACTION: u32 = 1;
-const MODIFY_FLOW_TAG: u32 = 2;
-const MODIFY_DESTINATIONS: u32 = 4;
-const MODIFY_COUNTERS: u32 = 8;
+
+bitflags! {
+    /// The `action` of a flow context. The model refuses any other bit.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct FlowAction: u32 {
+        const DROP = 1 << 1;
+        const FWD_DEST = 1 << 2;
+        const COUNT = 1 << 3;
+    }
+}
+
+bitflags! {
+    /// The `modify_enable_mask` of SET_FLOW_TABLE_ENTRY.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct ModifyMask: u32 {
+        const ACTION = 1 << 0;
+        const FLOW_TAG = 1 << 1;
+        const DESTINATIONS = 1 << 2;
+        const COUNTERS = 1 << 3;
+    }
+}
 
 #[derive(Clone)]
 pub struct FlowEntry {
@@ -29,11 +43,11 @@ pub struct FlowEntry {
     /// Its number in the registry.
     pub id: u32,
     pub group: u32,
-    pub mask: Key,
-    pub value: Key,
+    pub mask: MatchParam,
+    pub value: MatchParam,
     /// Whether the mask reaches beyond the outer headers.
-    pub deep: bool,
-    pub action: u32,
+    pub has_inner_mask: bool,
+    pub action: FlowAction,
     pub flow_tag: u32,
     pub tirs: Vec<u32>,
     pub next_table: Option<u32>,
@@ -41,33 +55,36 @@ pub struct FlowEntry {
 }
 
 impl FlowEntry {
-    fn uses(&self) -> Vec<Object> {
-        let tirs = self.tirs.iter().map(|&id| (Kind::Tir, id));
-        let counters = self.counters.iter().map(|&id| (Kind::FlowCounter, id));
-        let table = self.next_table.map(|id| (Kind::FlowTable, id));
+    fn dependencies(&self) -> Vec<ObjectId> {
+        let tirs = self.tirs.iter().map(|&id| (ObjectType::Tir, id));
+        let counters = self
+            .counters
+            .iter()
+            .map(|&id| (ObjectType::FlowCounter, id));
+        let table = self.next_table.map(|id| (ObjectType::FlowTable, id));
         tirs.chain(counters)
             .chain(table)
-            .chain([(Kind::FlowGroup, self.group)])
+            .chain([(ObjectType::FlowGroup, self.group)])
             .collect()
     }
 
-    fn check_action(&self) -> Outcome {
-        if self.action & !(DROP | FORWARD | COUNT) != 0 {
-            return Err(not_modelled(format!("action {:#x}", self.action)));
+    fn check_action(&self) -> CommandResult {
+        if !FlowAction::all().contains(self.action) {
+            return Err(not_modelled(format!("action {:#x}", self.action.bits())));
         }
         ensure!(
-            matches!(self.action & !COUNT, DROP | FORWARD),
+            self.action.contains(FlowAction::DROP) != self.action.contains(FlowAction::FWD_DEST),
             BadParameter,
             "an entry either drops or forwards"
         );
-        let leads_on = !self.tirs.is_empty() || self.next_table.is_some();
+        let has_destination = !self.tirs.is_empty() || self.next_table.is_some();
         ensure!(
-            (self.action & FORWARD != 0) == leads_on,
+            self.action.contains(FlowAction::FWD_DEST) == has_destination,
             BadParameter,
             "forwarding and destinations go together"
         );
         ensure!(
-            (self.action & COUNT != 0) != self.counters.is_empty(),
+            self.action.contains(FlowAction::COUNT) != self.counters.is_empty(),
             BadParameter,
             "counting and counters go together"
         );
@@ -76,13 +93,13 @@ impl FlowEntry {
 
     /// Parses the entry of SET_FLOW_TABLE_ENTRY. `check_jump` checks a destination table's level.
     pub fn parse(
-        call: &Call,
+        cmd: &Command,
         group: &FlowGroup,
         caps: &Caps,
-        mut check_jump: impl FnMut(u32) -> Outcome<u32>,
-    ) -> Outcome<FlowEntry> {
-        let context = &call.input[set_fte_in::ctx..];
-        let index = set_fte_in::flow_index.get(call.input);
+        mut check_jump: impl FnMut(u32) -> CommandResult<u32>,
+    ) -> CommandResult<FlowEntry> {
+        let context = &cmd.input[set_fte_in::ctx..];
+        let index = set_fte_in::flow_index.get(cmd.input);
 
         ensure!(
             group.indices.contains(&index),
@@ -94,9 +111,9 @@ impl FlowEntry {
             id: 0,
             group: group.id,
             mask: group.mask,
-            value: read_key(flow_context::match_value.bytes(context))?,
-            deep: group.mask[1..].as_flattened().iter().any(|&word| word != 0),
-            action: flow_context::action.get(context),
+            value: parse_match_param(flow_context::match_value.bytes(context))?,
+            has_inner_mask: group.mask[1..].as_flattened().iter().any(|&word| word != 0),
+            action: FlowAction::from_bits_retain(flow_context::action.get(context)),
             flow_tag: flow_context::flow_tag.get(context),
             tirs: Vec::new(),
             next_table: None,
@@ -122,7 +139,7 @@ impl FlowEntry {
             BadParameter,
             "{destinations} destinations are too many"
         );
-        let mut list = call.list(set_fte_in::SIZE, destinations + counters, dest_format::SIZE)?;
+        let mut list = cmd.list(set_fte_in::SIZE, destinations + counters, dest_format::SIZE)?;
         for destination in list.by_ref().take(destinations) {
             let id = dest_format::destination_id.get(destination);
             match dest_format::destination_type.get(destination) {
@@ -134,7 +151,7 @@ impl FlowEntry {
                         "a table must be the only destination"
                     );
                     // Linux's steering anchors ask for it whatever `ignore_flow_level` says.
-                    let any_level = set_fte_in::ignore_flow_level.is_set(call.input)
+                    let any_level = set_fte_in::ignore_flow_level.is_set(cmd.input)
                         && caps.steers_by_software();
                     if !any_level {
                         check_jump(id)?;
@@ -167,51 +184,52 @@ impl FlowEntries {
 
     pub fn set(
         &mut self,
-        call: &Call,
+        cmd: &Command,
         mut entry: FlowEntry,
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
+    ) -> CommandResult {
         let index = entry.index;
         let modifiable = caps.receive_table_has(flow_table::flow_modify_en);
         let Some(mut old) = self.0.get(&index).cloned() else {
             ensure!(
-                call.op_mod == 0,
+                cmd.op_mod == 0,
                 BadIndex,
                 "there is no entry {index} to modify"
             );
             entry.check_action()?;
-            entry.id = registry.allocate(Kind::FlowEntry, &entry.uses(), u64::MAX)?;
+            entry.id = registry.allocate(ObjectType::FlowEntry, &entry.dependencies(), u64::MAX)?;
             self.0.insert(index, entry);
             return Ok(());
         };
-        ensure!(call.op_mod == 1, BadIndex, "entry {index} is taken");
+        ensure!(cmd.op_mod == 1, BadIndex, "entry {index} is taken");
         ensure!(modifiable, BadParameter, "this card cannot modify an entry");
-        let selected = set_fte_in::modify_enable_mask.get(call.input);
-        if selected & MODIFY_ACTION != 0 {
+        let selected =
+            ModifyMask::from_bits_truncate(set_fte_in::modify_enable_mask.get(cmd.input));
+        if selected.contains(ModifyMask::ACTION) {
             old.action = entry.action;
         }
-        if selected & MODIFY_FLOW_TAG != 0 {
+        if selected.contains(ModifyMask::FLOW_TAG) {
             old.flow_tag = entry.flow_tag;
         }
-        if selected & MODIFY_DESTINATIONS != 0 {
+        if selected.contains(ModifyMask::DESTINATIONS) {
             (old.tirs, old.next_table) = (entry.tirs, entry.next_table);
         }
-        if selected & MODIFY_COUNTERS != 0 {
+        if selected.contains(ModifyMask::COUNTERS) {
             old.counters = entry.counters;
         }
         old.check_action()?;
-        registry.relink((Kind::FlowEntry, old.id), &old.uses())?;
+        registry.set_dependencies((ObjectType::FlowEntry, old.id), &old.dependencies())?;
         self.0.insert(index, old);
         Ok(())
     }
 
-    pub fn delete(&mut self, call: &Call, registry: &mut Registry) -> Outcome {
-        let index = delete_fte_in::flow_index.get(call.input);
+    pub fn delete(&mut self, cmd: &Command, registry: &mut Registry) -> CommandResult {
+        let index = delete_fte_in::flow_index.get(cmd.input);
         let entry = self
             .0
             .remove(&index)
             .ok_or_else(|| violation(Status::BadIndex, format!("there is no entry {index}")))?;
-        registry.destroy((Kind::FlowEntry, entry.id))
+        registry.destroy((ObjectType::FlowEntry, entry.id))
     }
 }

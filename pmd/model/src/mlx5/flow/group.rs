@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::matching::Key;
+use super::matching::MatchParam;
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, Status, ensure, violation};
+use crate::mlx5::command::{Command, CommandResult, Status, ensure, violation};
 use crate::mlx5::layout::{create_flow_group_in, destroy_flow_group_in};
-use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::registry::{ObjectType, Registry};
 
 #[derive(Clone)]
 pub struct FlowGroup {
     pub id: u32,
     pub indices: std::ops::RangeInclusive<u32>,
-    pub mask: Key,
+    pub mask: MatchParam,
 }
 
 /// The groups of one flow table, by id.
@@ -23,14 +23,14 @@ impl FlowGroups {
     /// CREATE_FLOW_GROUP, in the table of this id and size. `mask` holds the match criteria.
     pub fn create(
         &mut self,
-        call: &mut Call,
-        mask: Key,
+        cmd: &mut Command,
+        mask: MatchParam,
         (table_id, table_size): (u32, u32),
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
-        let first = create_flow_group_in::start_flow_index.get(call.input);
-        let last = create_flow_group_in::end_flow_index.get(call.input);
+    ) -> CommandResult {
+        let first = create_flow_group_in::start_flow_index.get(cmd.input);
+        let last = create_flow_group_in::end_flow_index.get(cmd.input);
         ensure!(
             first <= last && last < table_size,
             BadIndex,
@@ -43,14 +43,19 @@ impl FlowGroups {
             BadIndex,
             "{first}..={last} overlaps another group"
         );
-        let id = registry.create(call, Kind::FlowGroup, &[(Kind::FlowTable, table_id)], caps)?;
+        let id = registry.create(
+            cmd,
+            ObjectType::FlowGroup,
+            &[(ObjectType::FlowTable, table_id)],
+            caps,
+        )?;
         let indices = first..=last;
         self.0.insert(id, FlowGroup { id, indices, mask });
         Ok(())
     }
 
     /// Returns the group that a command names, or fails the command.
-    pub fn require(&self, id: u32) -> Outcome<&FlowGroup> {
+    pub fn require(&self, id: u32) -> CommandResult<&FlowGroup> {
         let missing = || {
             violation(
                 Status::BadResource,
@@ -61,11 +66,11 @@ impl FlowGroups {
     }
 
     /// DESTROY_FLOW_GROUP.
-    pub fn destroy(&mut self, call: &Call, registry: &mut Registry) -> Outcome {
+    pub fn destroy(&mut self, cmd: &Command, registry: &mut Registry) -> CommandResult {
         let id = self
-            .require(destroy_flow_group_in::group_id.get(call.input))?
+            .require(destroy_flow_group_in::group_id.get(cmd.input))?
             .id;
-        registry.destroy((Kind::FlowGroup, id))?;
+        registry.destroy((ObjectType::FlowGroup, id))?;
         self.0.remove(&id);
         Ok(())
     }

@@ -1,19 +1,19 @@
 //! The fields that a flow entry can match: which a card offers, and their values in a frame.
 
-use crate::ether::frame::{CUSTOMER_VLAN, Headers, SERVICE_VLAN, TCP};
+use crate::ether::frame::{ETH_P_8021AD, ETH_P_8021Q, Headers, TCP};
 use crate::ether::tunnel::{Inner, Tunnel};
 use crate::layout::{Field, array, be16, be32};
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Outcome, ensure, not_modelled, reject_stray_bits};
+use crate::mlx5::command::{CommandResult, ensure, not_modelled, reject_reserved_bits};
 use crate::mlx5::layout::{
     flow_fields as can, flow_table, match_headers as key, match_misc as misc,
 };
 
 /// One part of a frame's fields, a mask or a value, in words that are quick to compare.
-pub type Part = [u64; key::SIZE / 8];
+pub type MatchSet = [u64; key::SIZE / 8];
 /// The outer headers, the miscellaneous fields and the inner headers, which is also the order of
 /// their bits in `match_criteria_enable`.
-pub type Key = [Part; 3];
+pub type MatchParam = [MatchSet; 3];
 
 /// Each header field, and the capabilities that offer it in the outer and in the inner headers.
 #[rustfmt::skip]
@@ -42,31 +42,31 @@ const HEADER_FIELDS: [(&str, Field, Field); 21] = [
     ("dst_ip", can::outer_dip, can::inner_dip),
 ];
 
-fn to_part(bytes: &[u8]) -> Part {
+fn to_match_set(bytes: &[u8]) -> MatchSet {
     std::array::from_fn(|word| u64::from_ne_bytes(array(bytes, word * 8)))
 }
 
 #[inline]
-pub fn agrees(fields: &Part, mask: &Part, value: &Part) -> bool {
+pub fn matches_masked(fields: &MatchSet, mask: &MatchSet, value: &MatchSet) -> bool {
     (0..fields.len()).fold(0, |any, i| any | (fields[i] & mask[i]) ^ value[i]) == 0
 }
 
 /// Reads match criteria or a match value.
-pub fn read_key(parameters: &[u8]) -> Outcome<Key> {
+pub fn parse_match_param(parameters: &[u8]) -> CommandResult<MatchParam> {
     let (known, others) = parameters.split_at(3 * key::SIZE);
     if others.iter().any(|&byte| byte != 0) {
         return Err(not_modelled("matching misc_parameters_2 or later".into()));
     }
     let part = |index: usize| &known[index * key::SIZE..];
-    reject_stray_bits(&key::LAYOUT, part(0))?;
-    reject_stray_bits(&misc::LAYOUT, part(1))?;
-    reject_stray_bits(&key::LAYOUT, part(2))?;
-    Ok(std::array::from_fn(|index| to_part(part(index))))
+    reject_reserved_bits(&key::LAYOUT, part(0))?;
+    reject_reserved_bits(&misc::LAYOUT, part(1))?;
+    reject_reserved_bits(&key::LAYOUT, part(2))?;
+    Ok(std::array::from_fn(|index| to_match_set(part(index))))
 }
 
 /// The fields of one layer: `frame` starts with its Ethernet header, unless a tunnel left that out.
 #[inline]
-pub fn header_fields(frame: &[u8], headers: &Headers, has_ethernet: bool) -> Part {
+pub fn header_fields(frame: &[u8], headers: &Headers, has_ethernet: bool) -> MatchSet {
     let fields = &mut [0; key::SIZE];
     if has_ethernet {
         key::dmac_47_16.set(fields, be32(frame, 0));
@@ -76,8 +76,8 @@ pub fn header_fields(frame: &[u8], headers: &Headers, has_ethernet: bool) -> Par
     }
     key::ethertype.set(fields, headers.ethertype.into());
     if let Some((kind, tag)) = headers.vlan {
-        key::cvlan_tag.set(fields, (kind == CUSTOMER_VLAN).into());
-        key::svlan_tag.set(fields, (kind == SERVICE_VLAN).into());
+        key::cvlan_tag.set(fields, (kind == ETH_P_8021Q).into());
+        key::svlan_tag.set(fields, (kind == ETH_P_8021AD).into());
         key::first_prio.set(fields, u32::from(tag) >> 13);
         key::first_cfi.set(fields, u32::from(tag) >> 12);
         key::first_vid.set(fields, tag.into());
@@ -111,11 +111,15 @@ pub fn header_fields(frame: &[u8], headers: &Headers, has_ethernet: bool) -> Par
             key::udp_dport.set(fields, word(2));
         }
     }
-    to_part(fields)
+    to_match_set(fields)
 }
 
 /// The miscellaneous fields and the inner headers. What a frame lacks is zero.
-pub fn deep_fields(frame: &[u8], headers: &Headers, vxlan_ports: &[u16]) -> [Part; 2] {
+pub fn misc_and_inner_fields(
+    frame: &[u8],
+    headers: &Headers,
+    vxlan_ports: &[u16],
+) -> [MatchSet; 2] {
     let fields = &mut [0; misc::SIZE];
     let tunnel = headers
         .ip
@@ -133,7 +137,7 @@ pub fn deep_fields(frame: &[u8], headers: &Headers, vxlan_ports: &[u16]) -> [Par
             header_fields(bytes, &headers, has_ethernet)
         },
     );
-    [to_part(fields), inner.unwrap_or_default()]
+    [to_match_set(fields), inner.unwrap_or_default()]
 }
 
 /// The word of an IPv6 header that ends with its flow label.
@@ -143,10 +147,10 @@ fn flow_label(frame: &[u8], headers: &Headers) -> u32 {
 }
 
 /// Reads a group's criteria, of which `enabled` has a bit for each part.
-pub fn parse_mask(criteria: &[u8], enabled: u32, caps: &Caps) -> Outcome<Key> {
-    let mask = read_key(criteria)?;
+pub fn parse_mask(criteria: &[u8], enabled: u32, caps: &Caps) -> CommandResult<MatchParam> {
+    let mask = parse_match_param(criteria)?;
     ensure!(
-        (0..mask.len()).all(|part| enabled >> part & 1 != 0 || mask[part] == Part::default()),
+        (0..mask.len()).all(|part| enabled >> part & 1 != 0 || mask[part] == MatchSet::default()),
         BadParameter,
         "the criteria are set but not enabled"
     );

@@ -5,16 +5,16 @@ use super::entry::FlowEntries;
 use super::group::FlowGroups;
 use super::table::{FlowTable, FlowTables, check_table_type};
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, Status, ensure, violation};
-use crate::mlx5::icm_map::Target;
+use crate::mlx5::command::{Command, CommandResult, Status, ensure, violation};
+use crate::mlx5::icm_map::SteTarget;
 use crate::mlx5::layout::{create_flow_table_in, flow_table, flow_table_context};
-use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::registry::{ObjectType, Registry};
 use crate::mlx5::sw_steering::commands::report_icm_address;
-use crate::mlx5::sw_steering::icm::Icm;
+use crate::mlx5::sw_steering::icm::SwIcm;
 
 #[derive(Default)]
 pub struct Steering {
-    pub icm: Icm,
+    pub icm: SwIcm,
     /// The function's number, as software's entries must have it.
     pub gvmi: u32,
     pub root: Option<u32>,
@@ -37,7 +37,7 @@ impl Steering {
     }
 
     /// Links the entries of a new table, if software owns it.
-    fn adopt_icm_root(&mut self, context: &[u8], caps: &Caps) -> Outcome<Option<u64>> {
+    fn adopt_icm_root(&mut self, context: &[u8], caps: &Caps) -> CommandResult<Option<u64>> {
         let root = flow_table_context::sw_owner_icm_root_0.get64(context);
         if !flow_table_context::sw_owner.is_set(context) {
             ensure!(root == 0, BadParameter, "an ICM root needs sw_owner");
@@ -62,17 +62,17 @@ impl Steering {
 
     pub fn create_normal_table(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
-        check_table_type(call)?;
+    ) -> CommandResult {
+        check_table_type(cmd)?;
         ensure!(
             caps.receive_table_has(flow_table::ft_support),
             BadParameter,
             "this card has no receive flow tables"
         );
-        let context = &call.input[create_flow_table_in::ctx..];
+        let context = &cmd.input[create_flow_table_in::ctx..];
         let (level, log_size) = (
             flow_table_context::level.get(context),
             flow_table_context::log_size.get(context),
@@ -90,9 +90,9 @@ impl Steering {
         let miss = self.tables.parse_miss(context, level)?;
         let icm_root = self.adopt_icm_root(context, caps)?;
         let id = registry.create(
-            call,
-            Kind::FlowTable,
-            miss.map(|id| (Kind::FlowTable, id)).as_slice(),
+            cmd,
+            ObjectType::FlowTable,
+            miss.map(|id| (ObjectType::FlowTable, id)).as_slice(),
             caps,
         )?;
         let table = FlowTable {
@@ -105,8 +105,8 @@ impl Steering {
         };
         self.tables.insert(id, table);
         report_icm_address(
-            call,
-            icm_root.map_or(Target::Table(id), Target::entry),
+            cmd,
+            icm_root.map_or(SteTarget::Table(id), SteTarget::entry),
             caps,
         );
         Ok(())
@@ -114,13 +114,13 @@ impl Steering {
 
     pub fn destroy_normal_table(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
         writes_pending: bool,
-    ) -> Outcome {
-        let (id, &mut FlowTable { icm_root, .. }) = self.tables.named_by(call)?;
-        registry.destroy((Kind::FlowTable, id))?;
+    ) -> CommandResult {
+        let (id, &mut FlowTable { icm_root, .. }) = self.tables.named_by(cmd)?;
+        registry.destroy((ObjectType::FlowTable, id))?;
         if let Some(root) = icm_root {
             self.icm.remove_root(root, caps.gvmi(), writes_pending);
         }
@@ -129,13 +129,13 @@ impl Steering {
         Ok(())
     }
 
-    pub fn set_root(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
-        if call.op_mod == 1 {
-            check_table_type(call)?;
+    pub fn set_root(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
+        if cmd.op_mod == 1 {
+            check_table_type(cmd)?;
             self.root = None;
             return Ok(());
         }
-        let (id, &mut FlowTable { level, .. }) = self.tables.named_by(call)?;
+        let (id, &mut FlowTable { level, .. }) = self.tables.named_by(cmd)?;
         ensure!(
             level == 0 || caps.receive_table_has(flow_table::modify_root),
             BadParameter,

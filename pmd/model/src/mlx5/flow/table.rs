@@ -4,13 +4,13 @@ use super::entry::{FlowEntries, FlowEntry};
 use super::group::FlowGroups;
 use super::matching::parse_mask;
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, Status, declined, ensure, not_modelled};
-use crate::mlx5::icm_map::Target;
+use crate::mlx5::command::{Command, CommandResult, Status, ensure, expected_error, not_modelled};
+use crate::mlx5::icm_map::SteTarget;
 use crate::mlx5::layout::{
     create_flow_group_in, flow_context, flow_table, flow_table_context, flow_table_in,
     modify_flow_table_in, query_flow_table_out, set_fte_in,
 };
-use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::registry::{ObjectType, Registry};
 use crate::mlx5::table::ObjectTable;
 
 const NIC_RECEIVE: u32 = 0;
@@ -29,8 +29,8 @@ pub struct FlowTable {
 /// The receive flow tables of a function, by id.
 pub type FlowTables = ObjectTable<FlowTable>;
 
-pub fn check_table_type(call: &Call) -> Outcome {
-    match flow_table_in::table_type.get(call.input) {
+pub fn check_table_type(cmd: &Command) -> CommandResult {
+    match flow_table_in::table_type.get(cmd.input) {
         NIC_RECEIVE => Ok(()),
         other => Err(not_modelled(format!("table type {other}"))),
     }
@@ -38,15 +38,15 @@ pub fn check_table_type(call: &Call) -> Outcome {
 
 impl FlowTables {
     /// The table that a command names.
-    pub fn named_by(&mut self, call: &Call) -> Outcome<(u32, &mut FlowTable)> {
-        check_table_type(call)?;
-        let id = flow_table_in::table_id.get(call.input);
-        Ok((id, self.named(Kind::FlowTable, id)?))
+    pub fn named_by(&mut self, cmd: &Command) -> CommandResult<(u32, &mut FlowTable)> {
+        check_table_type(cmd)?;
+        let id = flow_table_in::table_id.get(cmd.input);
+        Ok((id, self.require_mut(ObjectType::FlowTable, id)?))
     }
 
     /// The same, for a command that changes its rules.
-    fn firmware_owned(&mut self, call: &Call) -> Outcome<(u32, &mut FlowTable)> {
-        let (id, table) = self.named_by(call)?;
+    fn firmware_owned(&mut self, cmd: &Command) -> CommandResult<(u32, &mut FlowTable)> {
+        let (id, table) = self.named_by(cmd)?;
         ensure!(
             table.icm_root.is_none(),
             BadResourceState,
@@ -55,8 +55,8 @@ impl FlowTables {
         Ok((id, table))
     }
 
-    fn check_jump(&mut self, from_level: u32, to: u32) -> Outcome<u32> {
-        let level = self.named(Kind::FlowTable, to)?.level;
+    fn check_jump(&mut self, from_level: u32, to: u32) -> CommandResult<u32> {
+        let level = self.require_mut(ObjectType::FlowTable, to)?.level;
         ensure!(
             level > from_level,
             BadParameter,
@@ -65,7 +65,7 @@ impl FlowTables {
         Ok(to)
     }
 
-    pub fn parse_miss(&mut self, context: &[u8], level: u32) -> Outcome<Option<u32>> {
+    pub fn parse_miss(&mut self, context: &[u8], level: u32) -> CommandResult<Option<u32>> {
         match flow_table_context::table_miss_action.get(context) {
             0 => Ok(None),
             // Linux names a next table without looking at `identified_miss_table_mode`, and 6.1
@@ -77,75 +77,87 @@ impl FlowTables {
         }
     }
 
-    pub fn query(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
+    pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let gvmi = caps.steers_by_software().then(|| caps.gvmi());
-        let (id, table) = self.named_by(call)?;
-        let context = &mut call.output[query_flow_table_out::ctx..];
+        let (id, table) = self.named_by(cmd)?;
+        let context = &mut cmd.output[query_flow_table_out::ctx..];
         flow_table_context::sw_owner.set(context, table.icm_root.is_some().into());
         flow_table_context::table_miss_action.set(context, table.miss.is_some().into());
         flow_table_context::table_miss_id.set(context, table.miss.unwrap_or(0));
         flow_table_context::level.set(context, table.level);
         flow_table_context::log_size.set(context, table.size.ilog2());
-        let root = table.icm_root.map_or(Target::Table(id), Target::entry);
+        let root = table
+            .icm_root
+            .map_or(SteTarget::Table(id), SteTarget::entry);
         let address = gvmi.map_or(0, |gvmi| root.address(gvmi));
         flow_table_context::sw_owner_icm_root_0.set64(context, address);
         Ok(())
     }
 
-    pub fn modify(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let (id, &mut FlowTable { level, .. }) = self.firmware_owned(call)?;
+    pub fn modify(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let (id, &mut FlowTable { level, .. }) = self.firmware_owned(cmd)?;
         if !caps.receive_table_has(flow_table::flow_table_modify) {
-            return Err(declined(Status::BadOpcode));
+            return Err(expected_error(Status::BadOpcode));
         }
-        let selected = modify_flow_table_in::modify_field_select.get(call.input);
+        let selected = modify_flow_table_in::modify_field_select.get(cmd.input);
         if selected != 1 {
             return Err(not_modelled(format!("fields {selected:#x}")));
         }
-        let miss = self.parse_miss(&call.input[modify_flow_table_in::ctx..], level)?;
-        registry.relink(
-            (Kind::FlowTable, id),
-            miss.map(|id| (Kind::FlowTable, id)).as_slice(),
+        let miss = self.parse_miss(&cmd.input[modify_flow_table_in::ctx..], level)?;
+        registry.set_dependencies(
+            (ObjectType::FlowTable, id),
+            miss.map(|id| (ObjectType::FlowTable, id)).as_slice(),
         )?;
-        self.named_by(call)?.1.miss = miss;
+        self.named_by(cmd)?.1.miss = miss;
         Ok(())
     }
 
     pub fn create_group(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
+    ) -> CommandResult {
         let mask = parse_mask(
-            create_flow_group_in::match_criteria.bytes(call.input),
-            create_flow_group_in::match_criteria_enable.get(call.input),
+            create_flow_group_in::match_criteria.bytes(cmd.input),
+            create_flow_group_in::match_criteria_enable.get(cmd.input),
             caps,
         )?;
-        let (table_id, table) = self.firmware_owned(call)?;
+        let (table_id, table) = self.firmware_owned(cmd)?;
         table
             .groups
-            .create(call, mask, (table_id, table.size), caps, registry)
+            .create(cmd, mask, (table_id, table.size), caps, registry)
     }
 
-    pub fn destroy_group(&mut self, call: &mut Call, registry: &mut Registry) -> Outcome {
-        self.named_by(call)?.1.groups.destroy(call, registry)
+    pub fn destroy_group(&mut self, cmd: &mut Command, registry: &mut Registry) -> CommandResult {
+        self.named_by(cmd)?.1.groups.destroy(cmd, registry)
     }
 
-    pub fn set_entry(&mut self, call: &mut Call, caps: &Caps, registry: &mut Registry) -> Outcome {
-        let (_, table) = self.named_by(call)?;
+    pub fn set_entry(
+        &mut self,
+        cmd: &mut Command,
+        caps: &Caps,
+        registry: &mut Registry,
+    ) -> CommandResult {
+        let (_, table) = self.named_by(cmd)?;
         let (level, group_id) = (
             table.level,
-            flow_context::group_id.at(set_fte_in::ctx).get(call.input),
+            flow_context::group_id.at(set_fte_in::ctx).get(cmd.input),
         );
         let group = table.groups.require(group_id)?.clone();
-        let entry = FlowEntry::parse(call, &group, caps, |to| self.check_jump(level, to))?;
-        self.named_by(call)?
+        let entry = FlowEntry::parse(cmd, &group, caps, |to| self.check_jump(level, to))?;
+        self.named_by(cmd)?
             .1
             .entries
-            .set(call, entry, caps, registry)
+            .set(cmd, entry, caps, registry)
     }
 
-    pub fn delete_entry(&mut self, call: &mut Call, registry: &mut Registry) -> Outcome {
-        self.named_by(call)?.1.entries.delete(call, registry)
+    pub fn delete_entry(&mut self, cmd: &mut Command, registry: &mut Registry) -> CommandResult {
+        self.named_by(cmd)?.1.entries.delete(cmd, registry)
     }
 }

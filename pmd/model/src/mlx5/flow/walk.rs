@@ -3,19 +3,19 @@
 use std::cell::LazyCell;
 
 use super::entry::FlowEntry;
-use super::matching::{agrees, deep_fields, header_fields};
+use super::matching::{header_fields, matches_masked, misc_and_inner_fields};
 use super::steering::Steering;
 use crate::ether::frame::Headers;
-use crate::mlx5::icm_map::{ENTRY, Target};
-use crate::mlx5::rss::Pick;
+use crate::mlx5::icm_map::{ENTRY, SteTarget};
+use crate::mlx5::rss::RssResult;
 use crate::mlx5::sw_steering::lookup::Packet;
 
 /// Where one frame goes. It is reused from frame to frame.
 #[derive(Default)]
-pub struct Verdict {
+pub struct SteeringResult {
     pub tirs: Vec<u32>,
     /// What the TIRs make of it.
-    pub picks: Vec<Pick>,
+    pub rss_results: Vec<RssResult>,
     pub flow_tag: u32,
     /// Whether the walk ended without a matching entry.
     pub missed: bool,
@@ -26,13 +26,13 @@ pub struct Verdict {
     pub collisions: u64,
     pub largest_table: u64,
     /// What was wrong with them. The frame is then dropped.
-    pub fault: Option<String>,
+    pub error: Option<String>,
 }
 
-impl Verdict {
+impl SteeringResult {
     #[cold]
     fn fail(&mut self, text: String) {
-        (self.fault, self.missed, self.exited) = (Some(text), false, false);
+        (self.error, self.missed, self.exited) = (Some(text), false, false);
     }
 }
 
@@ -44,14 +44,14 @@ impl Steering {
         frame: &[u8],
         headers: &Headers,
         vxlan_ports: &[u16],
-        verdict: &mut Verdict,
+        steered: &mut SteeringResult,
     ) {
-        verdict.tirs.clear();
-        verdict.counters.clear();
-        (verdict.flow_tag, verdict.missed) = (0, true);
-        (verdict.collisions, verdict.largest_table, verdict.fault) = (0, 0, None);
+        steered.tirs.clear();
+        steered.counters.clear();
+        (steered.flow_tag, steered.missed) = (0, true);
+        (steered.collisions, steered.largest_table, steered.error) = (0, 0, None);
         let outer = header_fields(frame, headers, true);
-        let deep = LazyCell::new(|| deep_fields(frame, headers, vxlan_ports));
+        let inner = LazyCell::new(|| misc_and_inner_fields(frame, headers, vxlan_ports));
         let mut visited = 0;
         let mut next = self.root;
         while next != self.exit
@@ -59,41 +59,43 @@ impl Steering {
         {
             visited += 1;
             if visited > self.tables.numbers().len() {
-                return verdict.fail("the flow tables form a loop".into());
+                return steered.fail("the flow tables form a loop".into());
             }
             if let Some(root) = table.icm_root {
-                match self.walk_entries(root, &Packet::new(frame, headers, vxlan_ports), verdict) {
+                match self.walk_entries(root, &Packet::new(frame, headers, vxlan_ports), steered) {
                     Ok(table) => next = table,
-                    Err(text) => return verdict.fail(text),
+                    Err(text) => return steered.fail(text),
                 }
                 continue;
             }
             let matches = |entry: &&FlowEntry| {
                 let FlowEntry { mask, value, .. } = entry;
-                agrees(&outer, &mask[0], &value[0])
-                    && (!entry.deep
-                        || (1..3).all(|part| agrees(&deep[part - 1], &mask[part], &value[part])))
+                matches_masked(&outer, &mask[0], &value[0])
+                    && (!entry.has_inner_mask
+                        || (1..3).all(|part| {
+                            matches_masked(&inner[part - 1], &mask[part], &value[part])
+                        }))
             };
             let entry = table.entries.iter().find(matches);
-            verdict.missed = entry.is_none();
+            steered.missed = entry.is_none();
             next = entry.map_or(table.miss, |entry| entry.next_table);
             if let Some(entry) = entry {
-                entry.tirs.iter().for_each(|&tirn| verdict.tirs.push(tirn));
+                entry.tirs.iter().for_each(|&tirn| steered.tirs.push(tirn));
                 entry
                     .counters
                     .iter()
-                    .for_each(|&id| verdict.counters.push(id));
+                    .for_each(|&id| steered.counters.push(id));
                 if entry.flow_tag != 0 {
-                    verdict.flow_tag = entry.flow_tag;
+                    steered.flow_tag = entry.flow_tag;
                 }
             }
         }
-        verdict.exited = next.is_some() && next == self.exit;
+        steered.exited = next.is_some() && next == self.exit;
     }
 
     #[inline]
-    pub fn count(&mut self, verdict: &Verdict, len: usize) {
-        for &id in &verdict.counters {
+    pub fn count(&mut self, steered: &SteeringResult, len: usize) {
+        for &id in &steered.counters {
             if let Some(counter) = self.counters.get_mut(id) {
                 counter.add(len);
             }
@@ -106,36 +108,39 @@ impl Steering {
         &self,
         root: u64,
         packet: &Packet,
-        verdict: &mut Verdict,
+        steered: &mut SteeringResult,
     ) -> Result<Option<u32>, String> {
         let mut at = root;
         // A frame that meets an entry twice does so for ever. This is Brent's way to notice.
-        let (mut steps, mut landmark) = (0u64, None);
+        let (mut steps, mut checkpoint) = (0u64, None);
         let mut collided = false;
         loop {
-            let blame = |text: &str| format!("the steering entry at {at:#x} {text}");
-            if landmark == Some(at) {
-                return Err(blame("is part of a loop"));
+            let describe_error = |text: &str| format!("the steering entry at {at:#x} {text}");
+            if checkpoint == Some(at) {
+                return Err(describe_error("is part of a loop"));
             }
             steps += 1;
             if steps.is_power_of_two() {
-                landmark = Some(at);
+                checkpoint = Some(at);
             }
-            let entry = self.icm.entry(at, self.gvmi).map_err(|text| blame(&text))?;
+            let entry = self
+                .icm
+                .entry(at, self.gvmi)
+                .map_err(|text| describe_error(&text))?;
             let matches = entry.mask == 0 || packet.fields(entry.lookup) & entry.mask == entry.tag;
             let hit = entry.hit.as_ref().filter(|_| matches);
-            verdict.missed = hit.is_none();
+            steered.missed = hit.is_none();
             let mut index = 0;
             if let Some(hit) = hit {
-                verdict.collisions += u64::from(collided && entry.mask != 0);
-                verdict.flow_tag = hit.flow_tag.unwrap_or(verdict.flow_tag);
+                steered.collisions += u64::from(collided && entry.mask != 0);
+                steered.flow_tag = hit.flow_tag.unwrap_or(steered.flow_tag);
                 for id in hit.counters.into_iter().filter(|&id| id != 0) {
                     if self.counters.get(id).is_none() {
-                        return Err(blame(&format!(
+                        return Err(describe_error(&format!(
                             "names flow counter {id:#x}, which does not exist"
                         )));
                     }
-                    verdict.counters.push(id);
+                    steered.counters.push(id);
                 }
                 if let Some((lookup, byte_mask)) = hit.hash {
                     index = u64::from(packet.hash(lookup, byte_mask));
@@ -143,21 +148,21 @@ impl Steering {
             }
             collided = hit.is_none() && entry.hit.is_some();
             match hit.map(|hit| hit.target).or(entry.miss) {
-                Some(Target::Entries { start, count }) => {
-                    verdict.largest_table = verdict.largest_table.max(count);
+                Some(SteTarget::Entries { start, count }) => {
+                    steered.largest_table = steered.largest_table.max(count);
                     at = start + index % count * ENTRY;
                 }
-                Some(Target::Table(id)) if self.tables.get(id).is_none() => {
-                    return Err(blame(&format!(
+                Some(SteTarget::Table(id)) if self.tables.get(id).is_none() => {
+                    return Err(describe_error(&format!(
                         "leads to flow table {id:#x}, which does not exist"
                     )));
                 }
-                Some(Target::Table(id)) => return Ok(Some(id)),
-                Some(Target::Tir(tirn)) => {
-                    verdict.tirs.push(tirn);
+                Some(SteTarget::Table(id)) => return Ok(Some(id)),
+                Some(SteTarget::Tir(tirn)) => {
+                    steered.tirs.push(tirn);
                     return Ok(None);
                 }
-                Some(Target::Drop) | None => return Ok(None),
+                Some(SteTarget::Drop) | None => return Ok(None),
             }
         }
     }

@@ -1,31 +1,31 @@
 //! Frames whose way no write of steering entries may change.
 
 use super::steering::Steering;
-use super::walk::Verdict;
+use super::walk::SteeringResult;
 use crate::device::Host;
 use crate::ether::frame::Headers;
 
 /// The TIRs, the flow tag, and whether no entry matched.
 type Route = (Vec<u32>, u32, bool);
 
-struct Watched {
+struct WatchedFrame {
     frame: Vec<u8>,
     route: Route,
 }
 
 /// The frames that are steered again after each write of STEs.
 #[derive(Default)]
-pub struct WatchedFrames(Vec<Watched>);
+pub struct WatchedFrames(Vec<WatchedFrame>);
 
 fn find_route(frame: &[u8], steering: &Steering, vxlan_ports: &[u16]) -> Route {
-    let mut verdict = Verdict::default();
-    steering.walk(frame, &Headers::parse(frame), vxlan_ports, &mut verdict);
-    (verdict.tirs, verdict.flow_tag, verdict.missed)
+    let mut steered = SteeringResult::default();
+    steering.walk(frame, &Headers::parse(frame), vxlan_ports, &mut steered);
+    (steered.tirs, steered.flow_tag, steered.missed)
 }
 
 impl WatchedFrames {
     pub fn replace(&mut self, frames: Vec<Vec<u8>>, steering: &Steering, vxlan_ports: &[u16]) {
-        let watch = |frame: Vec<u8>| Watched {
+        let watch = |frame: Vec<u8>| WatchedFrame {
             route: find_route(&frame, steering, vxlan_ports),
             frame,
         };
@@ -33,7 +33,7 @@ impl WatchedFrames {
     }
 
     pub fn check(&self, host: &mut Host, written: u64, steering: &Steering, vxlan_ports: &[u16]) {
-        for (nth, Watched { frame, route }) in self.0.iter().enumerate() {
+        for (nth, WatchedFrame { frame, route }) in self.0.iter().enumerate() {
             let now = find_route(frame, steering, vxlan_ports);
             if now != *route {
                 host.report.violation(format_args!(

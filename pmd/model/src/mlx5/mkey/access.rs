@@ -2,22 +2,22 @@
 
 use std::ops::Range;
 
-use super::key::{Mkey, READ, REMOTE_SHIFT, WRITE};
+use super::key::{Mkey, Rights};
 use super::table::MkeyTable;
-use crate::iommu::dma::{Path, Unmapped};
+use crate::iommu::dma::{DmaError, DmaPath};
 use crate::range::range_at;
 
 pub const ONLY_BY_CROSSING: &str = "is for Data-Direct, and takes a KSM key under a crossing key";
 
 /// On whose behalf memory is reached.
 #[derive(Clone, Copy)]
-pub struct Domain {
+pub struct KeyScope {
     pub pd: u32,
-    pub reserved_key: bool,
+    pub reserved_lkey: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Denied {
+pub enum AccessError {
     #[error("key {key:#x} {why} ({len} bytes at {address:#x})")]
     Key {
         key: u32,
@@ -26,7 +26,7 @@ pub enum Denied {
         why: &'static str,
     },
     #[error(transparent)]
-    Unmapped(#[from] Unmapped),
+    DmaError(#[from] DmaError),
 }
 
 /// One access through one key.
@@ -35,15 +35,15 @@ pub struct Access {
     pub key: u32,
     pub address: u64,
     pub len: usize,
-    pub right: u64,
+    pub right: Rights,
 }
 
 impl Access {
-    pub fn denied(self, why: &'static str) -> Denied {
+    pub fn denied(self, why: &'static str) -> AccessError {
         let Access {
             key, address, len, ..
         } = self;
-        Denied::Key {
+        AccessError::Key {
             key,
             address,
             len,
@@ -53,7 +53,7 @@ impl Access {
 }
 
 /// Takes a bus address, and the bytes of an access that lie there.
-pub type Visit<'a> = dyn FnMut(Path, u64, Range<usize>) -> Result<(), Unmapped> + 'a;
+pub type Visit<'a> = dyn FnMut(DmaPath, u64, Range<usize>) -> Result<(), DmaError> + 'a;
 
 impl Mkey {
     /// Calls `visit` for each piece that is contiguous on the bus. The key must lead to memory.
@@ -61,8 +61,8 @@ impl Mkey {
     pub fn pieces(
         &self,
         access: Access,
-        mut visit: impl FnMut(u64, Range<usize>) -> Result<(), Unmapped>,
-    ) -> Result<(), Denied> {
+        mut visit: impl FnMut(u64, Range<usize>) -> Result<(), DmaError>,
+    ) -> Result<(), AccessError> {
         let Access {
             address,
             len,
@@ -73,7 +73,7 @@ impl Mkey {
             return Ok(visit(address, 0..len)?);
         };
         let page_mask = (1 << table.log_page) - 1;
-        let right = (right | right >> REMOTE_SHIFT) & (READ | WRITE);
+        let right = right.mtt_bit();
         let mut done = 0;
         while done < len {
             let offset = address - table.base + done as u64;
@@ -92,7 +92,7 @@ impl Mkey {
 impl MkeyTable {
     /// The key of an access, if it allows it. It must be in `pd`, unless the access crosses.
     #[inline]
-    pub fn admit(&self, access: Access, pd: Option<u32>) -> Result<&Mkey, Denied> {
+    pub fn check_access(&self, access: Access, pd: Option<u32>) -> Result<&Mkey, AccessError> {
         let deny = |why| Err(access.denied(why));
         let Some(mkey) = self.valid(access.key) else {
             return deny("is not valid");
@@ -100,7 +100,7 @@ impl MkeyTable {
         if pd.is_some_and(|pd| pd != mkey.pd) {
             return deny("belongs to another PD");
         }
-        if mkey.rights & access.right == 0 {
+        if !mkey.rights.contains(access.right) {
             return deny("lacks the right to this access");
         }
         let bytes = range_at(access.address, access.len as u64);

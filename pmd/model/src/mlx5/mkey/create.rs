@@ -1,30 +1,33 @@
 //! The commands that make and name keys.
 
 use super::key::{
-    CROSSING, KSM, LINK, Layer, Link, Mkey, PHYSICAL, Paging, READ, RESERVED_KEY, SW_ICM,
-    TERMINATOR, TRANSLATED, WRITE, access_mode, check_translation,
+    ACCESS_MODE_CROSSING, ACCESS_MODE_KSM, ACCESS_MODE_MTT, ACCESS_MODE_PA, ACCESS_MODE_SW_ICM,
+    Backing, KSM_ENTRY_SIZE, KsmEntry, MTT_READ, MTT_WRITE, Mkey, Paging, RESERVED_LKEY,
+    TERMINATE_SCATTER_LIST_MKEY, access_mode, check_translation,
 };
 use super::table::MkeyTable;
 use crate::layout::{array, be64};
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, Refusal, Status, ensure, not_modelled, violation};
+use crate::mlx5::command::{
+    Command, CommandError, CommandResult, Status, ensure, not_modelled, violation,
+};
 use crate::mlx5::layout::{create_mkey_in, general, mkc, query_special_contexts_out};
-use crate::mlx5::registry::{Kind, Registry};
-use crate::mlx5::sw_steering::icm::Icm;
+use crate::mlx5::registry::{ObjectType, Registry};
+use crate::mlx5::sw_steering::icm::SwIcm;
 use crate::range::range_at;
 
 /// The model's own limit: 1 TiB in pages of 4 KiB.
 const MAX_TRANSLATIONS: usize = 1 << 28;
 
-fn bad_parameter(text: String) -> Refusal {
+fn bad_parameter(text: String) -> CommandError {
     violation(Status::BadParameter, text)
 }
 
 impl Mkey {
     /// How many entries the command brings, if the key has room for them.
-    fn given(&self, call: &Call, per_octword: usize) -> Outcome<usize> {
+    fn given(&self, cmd: &Command, per_octword: usize) -> CommandResult<usize> {
         let given =
-            create_mkey_in::translations_octword_actual_size.get(call.input) as usize * per_octword;
+            create_mkey_in::translations_octword_actual_size.get(cmd.input) as usize * per_octword;
         let capacity = self.capacity();
         ensure!(
             capacity <= MAX_TRANSLATIONS,
@@ -39,23 +42,23 @@ impl Mkey {
         Ok(given)
     }
 
-    fn read_translations(&mut self, call: &Call) -> Outcome {
+    fn parse_mtts(&mut self, cmd: &Command) -> CommandResult {
         let (Some(Paging { log_page, base }), Some(bounds)) = (self.paging, &self.bounds) else {
             return Ok(());
         };
-        let given = self.given(call, 2)?;
+        let given = self.given(cmd, 2)?;
         let spanned = (bounds.end - base).div_ceil(1 << log_page) as usize;
         ensure!(
             self.free || spanned <= given,
             BadParameter,
             "the key spans {spanned} pages, but has {given} translations"
         );
-        let implied = if create_mkey_in::pg_access.is_set(call.input) {
+        let implied = if create_mkey_in::pg_access.is_set(cmd.input) {
             0
         } else {
-            READ | WRITE
+            MTT_READ | MTT_WRITE
         };
-        for entry in call.list(create_mkey_in::SIZE, given, 8)?.take(spanned) {
+        for entry in cmd.list(create_mkey_in::SIZE, given, 8)?.take(spanned) {
             let entry = be64(entry, 0);
             check_translation(entry, log_page).map_err(bad_parameter)?;
             self.entries.push(entry | implied);
@@ -64,7 +67,7 @@ impl Mkey {
     }
 }
 
-fn check_relaxed_ordering(call: &Call, context: &[u8], caps: &Caps) -> Outcome {
+fn check_relaxed_ordering(cmd: &Command, context: &[u8], caps: &Caps) -> CommandResult {
     ensure!(
         !mkc::relaxed_ordering_write.is_set(context) || caps.has(general::relaxed_ordering_write),
         BadParameter,
@@ -77,7 +80,7 @@ fn check_relaxed_ordering(call: &Call, context: &[u8], caps: &Caps) -> Outcome {
             "this card has no relaxed ordering for reads"
         );
         ensure!(
-            call.relaxed_ordering,
+            cmd.relaxed_ordering,
             BadParameter,
             "relaxed ordering for reads needs its bit in the PCIe device control register"
         );
@@ -86,27 +89,28 @@ fn check_relaxed_ordering(call: &Call, context: &[u8], caps: &Caps) -> Outcome {
 }
 
 impl MkeyTable {
-    fn parse_ksm_entries(&self, call: &Call, mkey: &mut Mkey, caps: &Caps) -> Outcome {
+    fn parse_ksm_entries(&self, cmd: &Command, mkey: &mut Mkey, caps: &Caps) -> CommandResult {
         ensure!(
             caps.has(general::fixed_buffer_size),
             BadParameter,
             "this card has no KSM keys"
         );
         ensure!(
-            !create_mkey_in::pg_access.is_set(call.input),
+            !create_mkey_in::pg_access.is_set(cmd.input),
             BadParameter,
             "KSM entries have no rights, so pg_access must be clear"
         );
-        let list = call.list(create_mkey_in::SIZE, mkey.given(call, 1)?, LINK)?;
-        mkey.links = list
-            .map(Link::parse)
+        let list = cmd.list(create_mkey_in::SIZE, mkey.given(cmd, 1)?, KSM_ENTRY_SIZE)?;
+        mkey.ksm_entries = list
+            .map(KsmEntry::parse)
             .collect::<Result<_, _>>()
             .map_err(bad_parameter)?;
-        let link = |page| mkey.links.get(page).copied().unwrap_or_default();
-        self.check_links(mkey, link, true).map_err(bad_parameter)
+        let ksm_entry = |page| mkey.ksm_entries.get(page).copied().unwrap_or_default();
+        self.check_ksm_entries(mkey, ksm_entry, true)
+            .map_err(bad_parameter)
     }
 
-    fn check_crossing(&self, mkey: &Mkey, caps: &Caps) -> Outcome {
+    fn check_crossing(&self, mkey: &Mkey, caps: &Caps) -> CommandResult {
         let context = &mkey.context;
         ensure!(
             caps.has(general::crossing_vhca_mkey),
@@ -147,63 +151,64 @@ impl MkeyTable {
 
     pub fn create(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
-        icm: &Icm,
-    ) -> Outcome {
-        let context = &call.input[create_mkey_in::ctx..];
+        icm: &SwIcm,
+    ) -> CommandResult {
+        let context = &cmd.input[create_mkey_in::ctx..];
         Mkey::check(context).map_err(bad_parameter)?;
-        check_relaxed_ordering(call, context, caps)?;
+        check_relaxed_ordering(cmd, context, caps)?;
         let mut mkey = Mkey::new(array(context, 0));
         let mode = access_mode(context);
         let mut icm_object = None;
         match mode {
-            PHYSICAL => {}
-            SW_ICM => {
+            ACCESS_MODE_PA => {}
+            ACCESS_MODE_SW_ICM => {
                 ensure!(
                     !mkc::length64.is_set(context) && !mkc::umr_en.is_set(context),
                     BadParameter,
                     "a key for SW_ICM can have neither length64 nor umr_en"
                 );
                 let range = range_at(mkc::start_addr.get64(context), mkc::len.get64(context));
-                icm_object = Some((Kind::SwIcm, icm.require_object(&range)?));
+                icm_object = Some((ObjectType::SwIcm, icm.require_object(&range)?));
             }
-            TRANSLATED => mkey.read_translations(call)?,
-            KSM => self.parse_ksm_entries(call, &mut mkey, caps)?,
-            CROSSING => self.check_crossing(&mkey, caps)?,
+            ACCESS_MODE_MTT => mkey.parse_mtts(cmd)?,
+            ACCESS_MODE_KSM => self.parse_ksm_entries(cmd, &mut mkey, caps)?,
+            ACCESS_MODE_CROSSING => self.check_crossing(&mkey, caps)?,
             _ => return Err(not_modelled(format!("access mode {mode}"))),
         }
         ensure!(
-            mode == CROSSING || !mkc::crossing_target_vhca_id.is_set(context),
+            mode == ACCESS_MODE_CROSSING || !mkc::crossing_target_vhca_id.is_set(context),
             BadParameter,
             "only a crossing key has a target function"
         );
-        if create_mkey_in::data_direct.is_set(call.input) {
+        if create_mkey_in::data_direct.is_set(cmd.input) {
             ensure!(
                 caps.has(general::data_direct),
                 BadParameter,
                 "this card has no Data-Direct"
             );
             ensure!(
-                mode == PHYSICAL,
+                mode == ACCESS_MODE_PA,
                 BadParameter,
                 "only a physical key can have data_direct"
             );
-            mkey.layer = Layer::Direct;
+            mkey.backing = Backing::Direct;
         }
-        let mut uses = mkey.uses();
-        uses.extend(icm_object);
-        let index = registry.create(call, Kind::Mkey, &uses, caps)?;
+        let mut dependencies = mkey.dependencies();
+        dependencies.extend(icm_object);
+        let index = registry.create(cmd, ObjectType::Mkey, &dependencies, caps)?;
         self.0.insert(index, mkey);
         Ok(())
     }
 }
 
-pub fn query_special_contexts(call: &mut Call, caps: &Caps) -> Outcome {
-    query_special_contexts_out::resd_lkey.set(call.output, RESERVED_KEY);
+pub fn query_special_contexts(cmd: &mut Command, caps: &Caps) -> CommandResult {
+    query_special_contexts_out::resd_lkey.set(cmd.output, RESERVED_LKEY);
     if caps.has(general::terminate_scatter_list_mkey) {
-        query_special_contexts_out::terminate_scatter_list_mkey.set(call.output, TERMINATOR);
+        query_special_contexts_out::terminate_scatter_list_mkey
+            .set(cmd.output, TERMINATE_SCATTER_LIST_MKEY);
     }
     Ok(())
 }

@@ -7,52 +7,58 @@
 //! A *KSM* key has an entry for each page, which names a key and an address in it. A *crossing*
 //! key passes addresses on unchanged, and is the only way from one PD to another.
 
-use super::access::{Access, Denied, ONLY_BY_CROSSING, Visit};
-use super::key::{Layer, Mkey};
+use super::access::{Access, AccessError, ONLY_BY_CROSSING, Visit};
+use super::key::{Backing, Mkey};
 use super::table::MkeyTable;
-use crate::iommu::dma::Path;
+use crate::iommu::dma::DmaPath;
 
 impl MkeyTable {
     /// Goes on with an access that `mkey` allows, through the keys under it.
     #[inline(never)]
-    pub fn descend(&self, mkey: &Mkey, access: Access, visit: &mut Visit) -> Result<(), Denied> {
-        match mkey.layer {
-            Layer::Crossing { key } => {
+    pub fn translate_indirect(
+        &self,
+        mkey: &Mkey,
+        access: Access,
+        visit: &mut Visit,
+    ) -> Result<(), AccessError> {
+        match mkey.backing {
+            Backing::Crossing { key } => {
                 let access = Access { key, ..access };
-                self.follow_links(self.admit(access, None)?, access, true, visit)
+                self.translate_ksm(self.check_access(access, None)?, access, true, visit)
             }
-            _ => self.follow_links(mkey, access, false, visit),
+            _ => self.translate_ksm(mkey, access, false, visit),
         }
     }
 
-    fn follow_links(
+    fn translate_ksm(
         &self,
         mkey: &Mkey,
         access: Access,
         crossed: bool,
         visit: &mut Visit,
-    ) -> Result<(), Denied> {
-        let (Layer::Ksm { log_page }, Some(bounds)) = (mkey.layer, &mkey.bounds) else {
+    ) -> Result<(), AccessError> {
+        let (Backing::Ksm { log_page }, Some(bounds)) = (mkey.backing, &mkey.bounds) else {
             return Err(access.denied(ONLY_BY_CROSSING));
         };
         let size = 1u64 << log_page;
         let mut done = 0;
         while done < access.len {
             let offset = access.address - bounds.start + done as u64;
-            let link = mkey.links.get((offset >> log_page) as usize);
-            let link = link.filter(|link| link.key != 0);
-            let link = link.ok_or_else(|| access.denied("has a page without an entry"))?;
-            let address = link.address.checked_add(offset % size);
+            let ksm_entry = mkey.ksm_entries.get((offset >> log_page) as usize);
+            let ksm_entry = ksm_entry.filter(|ksm_entry| ksm_entry.key != 0);
+            let ksm_entry =
+                ksm_entry.ok_or_else(|| access.denied("has a page without an entry"))?;
+            let address = ksm_entry.address.checked_add(offset % size);
             let inner = Access {
-                key: link.key,
+                key: ksm_entry.key,
                 address: address.ok_or_else(|| access.denied("has a page that wraps around"))?,
                 len: (access.len - done).min((size - offset % size) as usize),
                 ..access
             };
-            let named = self.admit(inner, Some(mkey.pd))?;
-            let path = match named.layer {
-                Layer::Memory => Path::Own,
-                Layer::Direct if crossed => Path::Direct,
+            let named = self.check_access(inner, Some(mkey.pd))?;
+            let path = match named.backing {
+                Backing::Memory => DmaPath::Own,
+                Backing::Direct if crossed => DmaPath::Direct,
                 _ => return Err(inner.denied(ONLY_BY_CROSSING)),
             };
             named.pieces(inner, |iova, piece| {

@@ -3,29 +3,40 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use bitflags::bitflags;
+
 use crate::layout::{be32, be64};
 use crate::mlx5::layout::mkc;
-use crate::mlx5::registry::{Kind, Object};
+use crate::mlx5::registry::{ObjectId, ObjectType};
 use crate::range::range_at;
 
 /// Ends a scatter list early.
-pub const TERMINATOR: u32 = 0x100;
+pub const TERMINATE_SCATTER_LIST_MKEY: u32 = 0x100;
 /// Reaches any address, from a queue that was created with `rlky`.
-pub const RESERVED_KEY: u32 = 0x200;
+pub const RESERVED_LKEY: u32 = 0x200;
 
 /// Access modes.
-pub const PHYSICAL: u32 = 0;
-pub const TRANSLATED: u32 = 1;
-pub const KSM: u32 = 3;
-pub const SW_ICM: u32 = 4;
-pub const CROSSING: u32 = 6;
+pub const ACCESS_MODE_PA: u32 = 0;
+pub const ACCESS_MODE_MTT: u32 = 1;
+pub const ACCESS_MODE_KSM: u32 = 3;
+pub const ACCESS_MODE_SW_ICM: u32 = 4;
+pub const ACCESS_MODE_CROSSING: u32 = 6;
 
 /// The rights bits of a translation.
-pub const READ: u64 = 1;
-pub const WRITE: u64 = 2;
-/// A key has both again for peers, this much higher.
-pub const REMOTE_SHIFT: u32 = 2;
-pub const LINK: usize = 16;
+pub const MTT_READ: u64 = 1;
+pub const MTT_WRITE: u64 = 2;
+pub const KSM_ENTRY_SIZE: usize = 16;
+
+bitflags! {
+    /// What an mkey allows, or the one right that an access needs.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Rights: u8 {
+        const LOCAL_READ = 1 << 0;
+        const LOCAL_WRITE = 1 << 1;
+        const REMOTE_READ = 1 << 2;
+        const REMOTE_WRITE = 1 << 3;
+    }
+}
 
 pub struct Mkey {
     pub context: [u8; mkc::SIZE],
@@ -35,22 +46,52 @@ pub struct Mkey {
     /// Page addresses, each with its rights. Those past the end have none.
     pub entries: Vec<u64>,
     /// The entries of a KSM key.
-    pub links: Vec<Link>,
+    pub ksm_entries: Vec<KsmEntry>,
     // What the packet path needs of the context.
     pub variant: u32,
     pub pd: u32,
     pub free: bool,
-    pub rights: u64,
+    pub rights: Rights,
     /// The addresses that it covers; `None` for all.
     pub bounds: Option<Range<u64>>,
     /// `None` unless it has translations.
     pub paging: Option<Paging>,
-    pub layer: Layer,
+    pub backing: Backing,
+}
+
+impl Rights {
+    fn of_context(context: &[u8]) -> Rights {
+        let mut rights = Rights::empty();
+        rights.set(Rights::LOCAL_READ, mkc::lr.is_set(context));
+        rights.set(Rights::LOCAL_WRITE, mkc::lw.is_set(context));
+        rights.set(Rights::REMOTE_READ, mkc::rr.is_set(context));
+        rights.set(Rights::REMOTE_WRITE, mkc::rw.is_set(context));
+        rights
+    }
+
+    /// Returns the right that an RDMA WRITE or an RDMA READ needs.
+    pub fn remote(write: bool) -> Rights {
+        if write {
+            Rights::REMOTE_WRITE
+        } else {
+            Rights::REMOTE_READ
+        }
+    }
+
+    /// Returns the bit that an MTT entry must have for this access, whether it is local or remote.
+    #[inline]
+    pub fn mtt_bit(self) -> u64 {
+        if self.intersects(Rights::LOCAL_WRITE | Rights::REMOTE_WRITE) {
+            MTT_WRITE
+        } else {
+            MTT_READ
+        }
+    }
 }
 
 /// What a key leads to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Layer {
+pub enum Backing {
     /// The function's own bus addresses.
     Memory,
     /// Those of the Data-Direct function.
@@ -76,7 +117,7 @@ pub fn access_mode(context: &[u8]) -> u32 {
 
 pub fn check_translation(entry: u64, log_page: u32) -> Result<(), String> {
     let size = 1u64 << log_page.clamp(12, 31);
-    match entry & (size - 1) & !(READ | WRITE) {
+    match entry & (size - 1) & !(MTT_READ | MTT_WRITE) {
         0 => Ok(()),
         _ => Err(format!(
             "translation {entry:#x} is not aligned to the page size of {size}"
@@ -89,8 +130,8 @@ impl Mkey {
     pub fn check(context: &[u8]) -> Result<(), String> {
         let (start, len) = (mkc::start_addr.get64(context), mkc::len.get64(context));
         let log_page = mkc::log_page_size.get(context);
-        let paged = matches!(access_mode(context), TRANSLATED | KSM);
-        let enabled_ksm = access_mode(context) == KSM && !mkc::free.is_set(context);
+        let paged = matches!(access_mode(context), ACCESS_MODE_MTT | ACCESS_MODE_KSM);
+        let enabled_ksm = access_mode(context) == ACCESS_MODE_KSM && !mkc::free.is_set(context);
         if mkc::qpn.get(context) != 0xff_ffff {
             Err("qpn must be 0xffffff".into())
         } else if start.checked_add(len).is_none() {
@@ -117,40 +158,37 @@ impl Mkey {
         Mkey {
             recycled: false,
             entries: Vec::new(),
-            links: Vec::new(),
-            layer: match access_mode(&context) {
-                KSM => Layer::Ksm { log_page },
-                CROSSING => Layer::Crossing {
+            ksm_entries: Vec::new(),
+            backing: match access_mode(&context) {
+                ACCESS_MODE_KSM => Backing::Ksm { log_page },
+                ACCESS_MODE_CROSSING => Backing::Crossing {
                     key: mkc::translations_octword_size.get(&context),
                 },
-                SW_ICM => Layer::Icm { start },
-                _ => Layer::Memory,
+                ACCESS_MODE_SW_ICM => Backing::Icm { start },
+                _ => Backing::Memory,
             },
             variant: mkc::mkey_7_0.get(&context),
             pd: mkc::pd.get(&context),
             free: mkc::free.is_set(&context),
-            rights: u64::from(mkc::lr.get(&context)) * READ
-                + u64::from(mkc::lw.get(&context)) * WRITE
-                + u64::from(mkc::rr.get(&context)) * (READ << REMOTE_SHIFT)
-                + u64::from(mkc::rw.get(&context)) * (WRITE << REMOTE_SHIFT),
+            rights: Rights::of_context(&context),
             bounds: match access_mode(&context) {
-                SW_ICM => Some(0..len),
+                ACCESS_MODE_SW_ICM => Some(0..len),
                 _ => (!mkc::length64.is_set(&context)).then(|| range_at(start, len)),
             },
-            paging: (access_mode(&context) == TRANSLATED).then_some(Paging { log_page, base }),
+            paging: (access_mode(&context) == ACCESS_MODE_MTT).then_some(Paging { log_page, base }),
             context,
         }
     }
 
     /// Takes on another context, and keeps its translations.
-    pub fn adopt(&mut self, context: [u8; mkc::SIZE]) {
+    pub fn set_context(&mut self, context: [u8; mkc::SIZE]) {
         let next = Mkey::new(context);
         *self = Mkey {
             entries: std::mem::take(&mut self.entries),
-            links: std::mem::take(&mut self.links),
-            layer: match self.layer {
-                Layer::Direct => Layer::Direct,
-                _ => next.layer,
+            ksm_entries: std::mem::take(&mut self.ksm_entries),
+            backing: match self.backing {
+                Backing::Direct => Backing::Direct,
+                _ => next.backing,
             },
             ..next
         };
@@ -159,8 +197,8 @@ impl Mkey {
     /// How many translations it has room for.
     pub fn capacity(&self) -> usize {
         let octwords = mkc::translations_octword_size.get(&self.context) as usize;
-        match self.layer {
-            Layer::Ksm { .. } => octwords,
+        match self.backing {
+            Backing::Ksm { .. } => octwords,
             _ => self.paging.map_or(0, |_| octwords * 2),
         }
     }
@@ -183,13 +221,15 @@ impl Mkey {
     }
 
     pub fn is_ksm(&self) -> bool {
-        matches!(self.layer, Layer::Ksm { .. })
+        matches!(self.backing, Backing::Ksm { .. })
     }
 
     /// The length of each page that an enabled KSM key covers.
     pub fn page_lengths(&self) -> impl Iterator<Item = u64> + use<> {
-        let (size, len) = match self.layer {
-            Layer::Ksm { log_page } if !self.free => (1 << log_page, mkc::len.get64(&self.context)),
+        let (size, len) = match self.backing {
+            Backing::Ksm { log_page } if !self.free => {
+                (1 << log_page, mkc::len.get64(&self.context))
+            }
             _ => (1, 0),
         };
         (0..len.div_ceil(size)).map(move |page| size.min(len - page * size))
@@ -197,38 +237,38 @@ impl Mkey {
 
     /// The distinct keys that its entries in use name.
     pub fn entry_keys(&self) -> Vec<u32> {
-        let used = self.links.iter().zip(self.page_lengths());
-        let keys: BTreeSet<u32> = used.map(|(link, _)| link.key).collect();
+        let used = self.ksm_entries.iter().zip(self.page_lengths());
+        let keys: BTreeSet<u32> = used.map(|(ksm_entry, _)| ksm_entry.key).collect();
         keys.into_iter().filter(|&key| key != 0).collect()
     }
 
     pub fn crossed(&self) -> Option<u32> {
-        match self.layer {
-            Layer::Crossing { key } => Some(key),
+        match self.backing {
+            Backing::Crossing { key } => Some(key),
             _ => None,
         }
     }
 
     /// What cannot be destroyed before it.
-    pub fn uses(&self) -> Vec<Object> {
+    pub fn dependencies(&self) -> Vec<ObjectId> {
         let keys = self.entry_keys().into_iter().chain(self.crossed());
-        keys.map(|key| (Kind::Mkey, key >> 8))
-            .chain([(Kind::Pd, self.pd)])
+        keys.map(|key| (ObjectType::Mkey, key >> 8))
+            .chain([(ObjectType::Pd, self.pd)])
             .collect()
     }
 }
 
 /// An entry of a KSM key. One with key 0 is a hole.
 #[derive(Clone, Copy, Default)]
-pub struct Link {
+pub struct KsmEntry {
     pub key: u32,
     pub address: u64,
 }
 
-impl Link {
-    pub fn parse(entry: &[u8]) -> Result<Link, String> {
+impl KsmEntry {
+    pub fn parse(entry: &[u8]) -> Result<KsmEntry, String> {
         match be32(entry, 0) {
-            0 => Ok(Link {
+            0 => Ok(KsmEntry {
                 key: be32(entry, 4),
                 address: be64(entry, 8),
             }),

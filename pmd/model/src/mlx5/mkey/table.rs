@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::key::{Layer, Link, Mkey};
-use crate::iommu::dma::Path;
+use super::key::{Backing, KsmEntry, Mkey};
+use crate::iommu::dma::DmaPath;
 use crate::key_info::KeyInfo;
 use crate::mlx5::layout::mkc;
 use crate::mlx5::table::ObjectTable;
@@ -21,8 +21,8 @@ impl MkeyTable {
                 key: index << 8 | mkey.variant,
                 start: bounds.start,
                 len: bounds.end - bounds.start,
-                page_size: match mkey.layer {
-                    Layer::Ksm { log_page } => 1 << log_page,
+                page_size: match mkey.backing {
+                    Backing::Ksm { log_page } => 1 << log_page,
                     _ => mkey.paging.map_or(0, |paging| 1 << paging.log_page),
                 },
                 local_write: mkc::lw.is_set(&mkey.context),
@@ -31,7 +31,7 @@ impl MkeyTable {
                 relaxed_read: mkc::relaxed_ordering_read.is_set(&mkey.context),
                 relaxed_write: mkc::relaxed_ordering_write.is_set(&mkey.context),
                 free: mkey.free,
-                data_direct: mkey.layer == Layer::Direct,
+                data_direct: mkey.backing == Backing::Direct,
                 crossed: mkey.crossed(),
                 entry_keys: mkey.entry_keys(),
                 table_offset: 0,
@@ -53,10 +53,10 @@ impl MkeyTable {
     }
 
     /// A key whose translations lead into `range` of the addresses on `path`.
-    pub fn holder(&self, path: Path, range: &Range<u64>) -> Option<u32> {
+    pub fn dma_user(&self, path: DmaPath, range: &Range<u64>) -> Option<u32> {
         self.0.find(|mkey| {
-            if mkey.is_ksm() || path == Path::Direct {
-                return !mkey.recycled && self.links_hold(mkey, path, range);
+            if mkey.is_ksm() || path == DmaPath::Direct {
+                return !mkey.recycled && self.ksm_entries_overlap(mkey, path, range);
             }
             let (Some(table), Some(bounds), false) =
                 (mkey.paging, &mkey.bounds, mkey.free || mkey.recycled)
@@ -80,12 +80,12 @@ impl MkeyTable {
         mkey.filter(|mkey| mkey.variant == key & 0xff && !mkey.free)
     }
 
-    /// Checks the entries that an enabled KSM key uses. It may have holes unless it must be `whole`.
-    pub fn check_links(
+    /// Checks the entries that an enabled KSM key uses. It may have holes unless it must be `must_be_complete`.
+    pub fn check_ksm_entries(
         &self,
         mkey: &Mkey,
-        link: impl Fn(usize) -> Link,
-        whole: bool,
+        ksm_entry: impl Fn(usize) -> KsmEntry,
+        must_be_complete: bool,
     ) -> Result<(), String> {
         let (spanned, room) = (mkey.page_lengths().size_hint().0, mkey.capacity());
         if spanned > room {
@@ -94,9 +94,9 @@ impl MkeyTable {
             ));
         }
         for page in 0..spanned {
-            let key = link(page).key;
+            let key = ksm_entry(page).key;
             let why = match self.valid(key) {
-                None if key == 0 && !whole => continue,
+                None if key == 0 && !must_be_complete => continue,
                 None => "is not valid",
                 Some(named) if named.pd != mkey.pd => "belongs to another PD",
                 Some(named) if named.is_ksm() || named.crossed().is_some() => {
@@ -110,16 +110,17 @@ impl MkeyTable {
     }
 
     /// Whether a KSM key's entries lead into `range` of bus addresses on `path`.
-    pub fn links_hold(&self, mkey: &Mkey, path: Path, range: &Range<u64>) -> bool {
+    pub fn ksm_entries_overlap(&self, mkey: &Mkey, path: DmaPath, range: &Range<u64>) -> bool {
         let on_path = |named: &Mkey| {
-            named.paging.is_none() && (named.layer == Layer::Direct) == (path == Path::Direct)
+            named.paging.is_none()
+                && (named.backing == Backing::Direct) == (path == DmaPath::Direct)
         };
-        mkey.links
+        mkey.ksm_entries
             .iter()
             .zip(mkey.page_lengths())
-            .any(|(link, len)| {
-                overlap(&range_at(link.address, len), range)
-                    && self.valid(link.key).is_some_and(on_path)
+            .any(|(ksm_entry, len)| {
+                overlap(&range_at(ksm_entry.address, len), range)
+                    && self.valid(ksm_entry.key).is_some_and(on_path)
             })
     }
 }

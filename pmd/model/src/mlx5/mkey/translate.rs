@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use super::access::{Access, Denied, Domain};
-use super::key::{Layer, READ, REMOTE_SHIFT, RESERVED_KEY, WRITE};
+use super::access::{Access, AccessError, KeyScope};
+use super::key::{Backing, RESERVED_LKEY, Rights};
 use super::table::MkeyTable;
-use crate::iommu::dma::{Dma, Path, Unmapped};
-use crate::key_info::Pieces;
+use crate::iommu::dma::{Dma, DmaError, DmaPath};
+use crate::key_info::BusSegments;
 use crate::range::range_at;
 
 /// Where an RDMA write or read leads.
 pub enum Remote {
     Icm(u64),
-    Host(Pieces),
+    Host(BusSegments),
 }
 
 impl MkeyTable {
@@ -20,17 +20,17 @@ impl MkeyTable {
     pub fn read(
         &self,
         dma: Dma,
-        domain: Domain,
+        key_scope: KeyScope,
         key: u32,
         address: u64,
         data: &mut [u8],
-    ) -> Result<(), Denied> {
+    ) -> Result<(), AccessError> {
         self.walk(
-            domain,
+            key_scope,
             key,
             address,
             data.len(),
-            READ,
+            Rights::LOCAL_READ,
             |path, iova, piece| dma.read_on(path, iova, &mut data[piece]),
         )
     }
@@ -39,17 +39,17 @@ impl MkeyTable {
     pub fn write(
         &self,
         dma: Dma,
-        domain: Domain,
+        key_scope: KeyScope,
         key: u32,
         address: u64,
         data: &[u8],
-    ) -> Result<(), Denied> {
+    ) -> Result<(), AccessError> {
         self.walk(
-            domain,
+            key_scope,
             key,
             address,
             data.len(),
-            WRITE,
+            Rights::LOCAL_WRITE,
             |path, iova, piece| dma.write_on(path, iova, &data[piece]),
         )
     }
@@ -58,15 +58,15 @@ impl MkeyTable {
     #[inline]
     fn walk(
         &self,
-        domain: Domain,
+        key_scope: KeyScope,
         key: u32,
         address: u64,
         len: usize,
-        right: u64,
-        mut visit: impl FnMut(Path, u64, Range<usize>) -> Result<(), Unmapped>,
-    ) -> Result<(), Denied> {
-        if key == RESERVED_KEY && domain.reserved_key {
-            return Ok(visit(Path::Own, address, 0..len)?);
+        right: Rights,
+        mut visit: impl FnMut(DmaPath, u64, Range<usize>) -> Result<(), DmaError>,
+    ) -> Result<(), AccessError> {
+        if key == RESERVED_LKEY && key_scope.reserved_lkey {
+            return Ok(visit(DmaPath::Own, address, 0..len)?);
         }
         let access = Access {
             key,
@@ -74,11 +74,11 @@ impl MkeyTable {
             len,
             right,
         };
-        let mkey = self.admit(access, Some(domain.pd))?;
-        match mkey.layer {
-            Layer::Memory => mkey.pieces(access, |iova, piece| visit(Path::Own, iova, piece)),
-            Layer::Icm { .. } => Err(access.denied("is for SW_ICM, and only a target of RDMA")),
-            _ => self.descend(mkey, access, &mut visit),
+        let mkey = self.check_access(access, Some(key_scope.pd))?;
+        match mkey.backing {
+            Backing::Memory => mkey.pieces(access, |iova, piece| visit(DmaPath::Own, iova, piece)),
+            Backing::Icm { .. } => Err(access.denied("is for SW_ICM, and only a target of RDMA")),
+            _ => self.translate_indirect(mkey, access, &mut visit),
         }
     }
 
@@ -90,15 +90,15 @@ impl MkeyTable {
         address: u64,
         len: usize,
         write: bool,
-    ) -> Result<Remote, Denied> {
+    ) -> Result<Remote, AccessError> {
         let access = Access {
             key,
             address,
             len,
-            right: if write { WRITE } else { READ } << REMOTE_SHIFT,
+            right: Rights::remote(write),
         };
-        match self.admit(access, Some(pd))?.layer {
-            Layer::Icm { start } => Ok(Remote::Icm(start + address)),
+        match self.check_access(access, Some(pd))?.backing {
+            Backing::Icm { start } => Ok(Remote::Icm(start + address)),
             _ => self
                 .translate_remote(key, range_at(address, len as u64), write)
                 .map(Remote::Host),
@@ -111,18 +111,25 @@ impl MkeyTable {
         key: u32,
         bytes: Range<u64>,
         write: bool,
-    ) -> Result<Pieces, Denied> {
-        let domain = Domain {
+    ) -> Result<BusSegments, AccessError> {
+        let key_scope = KeyScope {
             pd: self.0.get(key >> 8).map_or(0, |mkey| mkey.pd),
-            reserved_key: false,
+            reserved_lkey: false,
         };
-        let right = if write { WRITE } else { READ } << REMOTE_SHIFT;
+        let right = Rights::remote(write);
         let len = (bytes.end - bytes.start) as usize;
-        let mut pieces = Pieces::new();
-        self.walk(domain, key, bytes.start, len, right, |path, iova, piece| {
-            pieces.push((path, iova, piece));
-            Ok(())
-        })?;
+        let mut pieces = BusSegments::new();
+        self.walk(
+            key_scope,
+            key,
+            bytes.start,
+            len,
+            right,
+            |path, iova, piece| {
+                pieces.push((path, iova, piece));
+                Ok(())
+            },
+        )?;
         Ok(pieces)
     }
 }

@@ -1,12 +1,12 @@
 //! TODO
 
-use super::key::{LINK, Link, Mkey, check_translation};
+use super::key::{KSM_ENTRY_SIZE, KsmEntry, Mkey, check_translation};
 use super::table::MkeyTable;
 use crate::iommu::dma::Dma;
 use crate::layout::{Field, be64};
 use crate::mlx5::caps::Caps;
 use crate::mlx5::layout::{control_segment, general, mkc, umr_control, umr_request};
-use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::registry::{ObjectType, Registry};
 
 /// Lists and their offsets are counted in these, and aligned to four of them.
 const OCTWORD: usize = 16;
@@ -62,13 +62,16 @@ pub struct Umr<'a>(&'a [u8]);
 
 impl<'a> Umr<'a> {
     /// Splits a request into its fixed part and the segments that follow.
-    pub fn parse(request: &'a [u8]) -> Result<(Umr<'a>, &'a [u8]), String> {
-        let (fixed, rest) = request
+    pub fn parse(wqe: &'a [u8]) -> Result<(Umr<'a>, &'a [u8]), String> {
+        let (fixed, rest) = wqe
             .split_at_checked(umr_request::SIZE)
             .ok_or("it is too short for a UMR")?;
         let umr = Umr(fixed);
-        let stray = umr_control::LAYOUT.stray_bits(umr.control());
-        require!(stray.is_none(), "its UMR segment has reserved bits set");
+        let undeclared = umr_control::LAYOUT.undeclared_bits(umr.control());
+        require!(
+            undeclared.is_none(),
+            "its UMR segment has reserved bits set"
+        );
         require!(
             umr.list_len().is_multiple_of(ALIGNMENT),
             "its list of {} bytes is not padded to {ALIGNMENT}",
@@ -146,52 +149,52 @@ impl MkeyTable {
         index: u32,
         context: [u8; mkc::SIZE],
         (offset, list): (usize, &[u8]),
-        whole: bool,
+        must_be_complete: bool,
         registry: &mut Registry,
     ) -> Result<&mut Mkey, String> {
         let missing = || format!("there is no key with index {index:#x}");
         let mkey = self.by_index(index).ok_or_else(missing)?;
-        let (end, room) = (offset + list.len(), mkey.capacity() * LINK);
+        let (end, room) = (offset + list.len(), mkey.capacity() * KSM_ENTRY_SIZE);
         if !list.is_empty() && end > room {
             return Err(format!(
                 "its list ends at byte {end}, and the key has room for {room}"
             ));
         }
         Mkey::check(&context)?;
-        let given: Vec<Link> = list
-            .chunks_exact(LINK)
-            .map(Link::parse)
+        let given: Vec<KsmEntry> = list
+            .chunks_exact(KSM_ENTRY_SIZE)
+            .map(KsmEntry::parse)
             .collect::<Result<_, _>>()?;
-        let written = offset / LINK..end / LINK;
+        let written = offset / KSM_ENTRY_SIZE..end / KSM_ENTRY_SIZE;
         let next = Mkey::new(context);
-        let link = |page: usize| match written.contains(&page) {
+        let ksm_entry = |page: usize| match written.contains(&page) {
             true => given[page - written.start],
-            false => mkey.links.get(page).copied().unwrap_or_default(),
+            false => mkey.ksm_entries.get(page).copied().unwrap_or_default(),
         };
-        self.check_links(&next, link, whole)?;
-        if !registry.contains((Kind::Pd, next.pd)) {
+        self.check_ksm_entries(&next, ksm_entry, must_be_complete)?;
+        if !registry.contains((ObjectType::Pd, next.pd)) {
             return Err(format!("there is no PD {:#x}", next.pd));
         }
 
         let mkey = self.by_index_mut(index).ok_or_else(missing)?;
-        mkey.adopt(context);
+        mkey.set_context(context);
         if !given.is_empty() {
-            mkey.links
-                .resize(written.end.max(mkey.links.len()), Link::default());
-            mkey.links[written].copy_from_slice(&given);
+            mkey.ksm_entries
+                .resize(written.end.max(mkey.ksm_entries.len()), KsmEntry::default());
+            mkey.ksm_entries[written].copy_from_slice(&given);
         }
-        let linked = registry.relink((Kind::Mkey, index), &mkey.uses());
+        let linked = registry.set_dependencies((ObjectType::Mkey, index), &mkey.dependencies());
         assert!(linked.is_ok(), "the PD and the keys were checked above");
         Ok(mkey)
     }
 
     /// Carries out a request with its `list` of translations. One that fails changes nothing.
-    /// With `whole`, an enabled key must lead to memory that is mapped there.
+    /// With `must_be_complete`, an enabled key must lead to memory that is mapped there.
     pub fn apply_umr(
         &mut self,
         umr: Umr,
         list: &[u8],
-        whole: Option<Dma>,
+        must_be_complete: Option<Dma>,
         caps: &Caps,
         registry: &mut Registry,
     ) -> Result<&mut Mkey, String> {
@@ -221,7 +224,7 @@ impl MkeyTable {
                 key >> 8,
                 context,
                 (umr.offset(), list),
-                whole.is_some(),
+                must_be_complete.is_some(),
                 registry,
             );
         }
@@ -247,7 +250,7 @@ impl MkeyTable {
             .clone()
             .try_for_each(|entry| check_translation(entry, log_page))?;
         Mkey::check(&context)?;
-        if let Some(dma) = whole.filter(|_| enabled && mkey.is_paged()) {
+        if let Some(dma) = must_be_complete.filter(|_| enabled && mkey.is_paged()) {
             let first = umr.offset() / TRANSLATION;
             let written = first..first + entries.len();
             let pages = match context == mkey.context {
@@ -259,12 +262,12 @@ impl MkeyTable {
                 false => mkey.translations().get(page).copied().unwrap_or(0),
             })?;
         }
-        let uses = [(Kind::Pd, mkc::pd.get(&context))];
-        let linked = registry.relink((Kind::Mkey, key >> 8), &uses);
-        require!(linked.is_ok(), "there is no PD {:#x}", uses[0].1);
+        let dependencies = [(ObjectType::Pd, mkc::pd.get(&context))];
+        let linked = registry.set_dependencies((ObjectType::Mkey, key >> 8), &dependencies);
+        require!(linked.is_ok(), "there is no PD {:#x}", dependencies[0].1);
 
         let mkey = self.by_index_mut(key >> 8).ok_or_else(missing)?;
-        mkey.adopt(context);
+        mkey.set_context(context);
         mkey.translate(umr.offset() / TRANSLATION, entries);
         Ok(mkey)
     }

@@ -1,18 +1,26 @@
 //! TODO
 
-use crate::ether::frame::{Cast, FCS_LEN};
+use crate::ether::frame::{AddressType, FCS_LEN};
 use crate::layout::Field;
-use crate::mlx5::command::{Outcome, not_modelled};
+use crate::mlx5::command::{CommandResult, not_modelled};
 use crate::mlx5::layout::{
     ieee_802_3, per_priority, phys_layer, phys_layer_statistical, ppcnt, rfc_2819, rfc_2863,
 };
-use crate::mlx5::traffic_counter::Traffic;
+use crate::mlx5::traffic_counter::TrafficCounter;
 use crate::options::Options;
 
-fn total_with_pauses(casts: [Traffic; 3], pauses: u64) -> Traffic {
-    Traffic {
-        packets: casts.iter().map(|cast| cast.packets).sum::<u64>() + pauses,
-        octets: casts.iter().map(|cast| cast.octets).sum::<u64>() + pauses * PAUSE_FRAME,
+fn total_with_pauses(by_type: [TrafficCounter; 3], pauses: u64) -> TrafficCounter {
+    TrafficCounter {
+        packets: by_type
+            .iter()
+            .map(|address_type| address_type.packets)
+            .sum::<u64>()
+            + pauses,
+        octets: by_type
+            .iter()
+            .map(|address_type| address_type.octets)
+            .sum::<u64>()
+            + pauses * PAUSE_FRAME,
     }
 }
 
@@ -23,8 +31,8 @@ const PHYSICAL_LAYER: u32 = 0x12;
 
 #[derive(Clone, Copy, Default)]
 pub struct PortCounters {
-    received: [Traffic; 3],
-    sent: [Traffic; 3],
+    received: [TrafficCounter; 3],
+    sent: [TrafficCounter; 3],
     sizes: [u64; SIZE_CLASSES.len()],
     pub too_long: u64,
     pub send_discards: u64,
@@ -35,16 +43,16 @@ pub struct PortCounters {
 
 impl PortCounters {
     #[inline]
-    pub fn count_received(&mut self, cast: Cast, len: usize) {
-        self.received[cast as usize].add(len);
+    pub fn count_received(&mut self, address_type: AddressType, len: usize) {
+        self.received[address_type as usize].add(len);
         if let Some(class) = SIZE_CLASSES.iter().position(|&end| len + FCS_LEN <= end) {
             self.sizes[class] += 1;
         }
     }
 
     #[inline]
-    pub fn count_sent(&mut self, cast: Cast, len: usize) {
-        self.sent[cast as usize].add(len);
+    pub fn count_sent(&mut self, address_type: AddressType, len: usize) {
+        self.sent[address_type as usize].add(len);
     }
 
     #[inline]
@@ -61,8 +69,10 @@ impl PortCounters {
             total_with_pauses(self.received, pauses_in),
             total_with_pauses(self.sent, pauses_out),
         );
-        let [unicast_in, multicast_in, broadcast_in] = self.received.map(|cast| cast.packets);
-        let [unicast_out, multicast_out, broadcast_out] = self.sent.map(|cast| cast.packets);
+        let [unicast_in, multicast_in, broadcast_in] =
+            self.received.map(|address_type| address_type.packets);
+        let [unicast_out, multicast_out, broadcast_out] =
+            self.sent.map(|address_type| address_type.packets);
         Some(match (group, priority) {
             (0, _) => vec![
                 (ieee_802_3::a_frames_transmitted_ok, sent.packets),
@@ -124,7 +134,7 @@ impl PortCounters {
     }
 
     /// Fills in PPCNT. A virtual function sees none of the port's traffic.
-    pub fn access_ppcnt(&mut self, register: &mut [u8], options: &Options) -> Outcome {
+    pub fn access_ppcnt(&mut self, register: &mut [u8], options: &Options) -> CommandResult {
         let counters = if options.vf {
             PortCounters::default()
         } else {

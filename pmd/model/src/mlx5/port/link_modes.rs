@@ -5,7 +5,7 @@
 
 use crate::layout::Field;
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Outcome, ensure, not_modelled};
+use crate::mlx5::command::{CommandResult, ensure, not_modelled};
 use crate::mlx5::layout::{pplm, ptys};
 
 const ETHERNET: u32 = 4;
@@ -114,7 +114,7 @@ impl LinkModes {
         reply: &mut [u8],
         caps: &Caps,
         carrier: bool,
-    ) -> Outcome {
+    ) -> CommandResult {
         if ptys::proto_mask.get(reply) != ETHERNET {
             return Err(not_modelled(
                 "PTYS of a protocol other than Ethernet".into(),
@@ -169,7 +169,7 @@ impl LinkModes {
         written: Option<&[u8]>,
         reply: &mut [u8],
         carrier: bool,
-    ) -> Outcome {
+    ) -> CommandResult {
         if let Some(register) = written {
             for (_, admin, kinds) in OVERRIDES {
                 let kind = admin.get(register);

@@ -12,7 +12,7 @@ use std::ops::RangeInclusive;
 use self::counters::PortCounters;
 use self::link_modes::LinkModes;
 use super::caps::Caps;
-use super::command::{Call, Outcome, ensure, not_modelled};
+use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::eq::{EqTable, Event};
 use super::layout::{
     general, modify_vport_state_in, paos, pddr, pfcc, pmtu, query_vport_state_out,
@@ -87,7 +87,7 @@ impl PhysicalPort {
         let up = self.carrier && self.uplink != VPORT_DOWN;
         let changed = std::mem::replace(&mut self.link_up, up) != up;
         if changed {
-            eqs.broadcast(host, Event::PortChange { up });
+            eqs.post_async(host, Event::PortChange { up });
         }
         changed
     }
@@ -101,19 +101,19 @@ impl PhysicalPort {
         }
     }
 
-    pub fn query_vport_state(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
-        let admin_state = match call.op_mod {
+    pub fn query_vport_state(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
+        let admin_state = match cmd.op_mod {
             OWN_VPORT => VPORT_UP,
-            _ => check_uplink(call, caps).map(|()| self.uplink)?,
+            _ => check_uplink(cmd, caps).map(|()| self.uplink)?,
         };
-        query_vport_state_out::admin_state.set(call.output, admin_state);
-        query_vport_state_out::state.set(call.output, self.link_up.into());
+        query_vport_state_out::admin_state.set(cmd.output, admin_state);
+        query_vport_state_out::state.set(cmd.output, self.link_up.into());
         Ok(())
     }
 
-    pub fn modify_vport_state(&mut self, call: &mut Call, caps: &Caps) -> Outcome {
-        check_uplink(call, caps)?;
-        let state = modify_vport_state_in::admin_state.get(call.input);
+    pub fn modify_vport_state(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
+        check_uplink(cmd, caps)?;
+        let state = modify_vport_state_in::admin_state.get(cmd.input);
         ensure!(
             state <= VPORT_AUTO,
             BadParameter,
@@ -123,7 +123,7 @@ impl PhysicalPort {
         Ok(())
     }
 
-    pub fn read_pddr(&mut self, reply: &mut [u8]) -> Outcome {
+    pub fn read_pddr(&mut self, reply: &mut [u8]) -> CommandResult {
         let (page, group) = (pddr::page_select.get(reply), pddr::group_opcode.get(reply));
         if (page, group) != (TROUBLESHOOTING_PAGE, 0) {
             return Err(not_modelled(format!("PDDR page {page}, group {group}")));
@@ -134,7 +134,7 @@ impl PhysicalPort {
         Ok(())
     }
 
-    pub fn access_pmtu(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub fn access_pmtu(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> CommandResult {
         if let Some(mtu) = written.map(|register| pmtu::admin_mtu.get(register)) {
             ensure!(
                 MTUS.contains(&mtu),
@@ -154,7 +154,7 @@ impl PhysicalPort {
         written: Option<&[u8]>,
         reply: &mut [u8],
         caps: &Caps,
-    ) -> Outcome {
+    ) -> CommandResult {
         if let Some(register) = written.filter(|register| paos::ase.is_set(register)) {
             let status = paos::admin_status.get(register);
             ensure!(
@@ -170,7 +170,7 @@ impl PhysicalPort {
         Ok(())
     }
 
-    pub fn access_pfcc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> Outcome {
+    pub fn access_pfcc(&mut self, written: Option<&[u8]>, reply: &mut [u8]) -> CommandResult {
         if let Some(register) = written {
             self.sends_pause = pfcc::pptx.is_set(register);
             self.obeys_pause = pfcc::pprx.is_set(register);
@@ -181,9 +181,9 @@ impl PhysicalPort {
     }
 }
 
-fn check_uplink(call: &Call, caps: &Caps) -> Outcome {
-    if call.op_mod != UPLINK {
-        return Err(not_modelled(format!("op_mod {:#x}", call.op_mod)));
+fn check_uplink(cmd: &Command, caps: &Caps) -> CommandResult {
+    if cmd.op_mod != UPLINK {
+        return Err(not_modelled(format!("op_mod {:#x}", cmd.op_mod)));
     }
     ensure!(
         caps.has(general::uplink_follow),

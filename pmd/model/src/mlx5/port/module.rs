@@ -3,7 +3,7 @@
 //! A port of 25 Gb/s has an SFP28 (SFF-8472), a faster one a QSFP28 (SFF-8636). Both are made up.
 
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Outcome, ensure};
+use crate::mlx5::command::{CommandResult, ensure};
 use crate::mlx5::layout::{mcia, pmlp};
 
 /// Not zero, so that a driver that does not ask PMLP is caught.
@@ -44,7 +44,7 @@ impl Memory {
     }
 
     /// Stores the check code of a range right after it.
-    fn seal(&mut self, range: std::ops::Range<usize>) {
+    fn store_check_code(&mut self, range: std::ops::Range<usize>) {
         let end = range.end;
         self.0[end] = self.0[range]
             .iter()
@@ -52,7 +52,7 @@ impl Memory {
     }
 }
 
-fn sfp(address: u32, page: u32, light: u16) -> Option<Memory> {
+fn sfp(address: u32, page: u32, rx_power: u16) -> Option<Memory> {
     let mut memory = Memory([0; 256]);
     match (address, page) {
         (IDENTITY, 0) => {
@@ -68,8 +68,8 @@ fn sfp(address: u32, page: u32, light: u16) -> Option<Memory> {
             memory.put(68, SERIAL_AND_DATE);
             // Calibrated diagnostics with average power and alarms, by revision 12.
             memory.put(92, &[0x68, 0x80, 0x08]);
-            memory.seal(0..63);
-            memory.seal(64..95);
+            memory.store_check_code(0..63);
+            memory.store_check_code(64..95);
         }
         (DIAGNOSTICS, 0) => {
             let limits = [
@@ -80,20 +80,23 @@ fn sfp(address: u32, page: u32, light: u16) -> Option<Memory> {
                 POWER_LIMITS,
             ];
             memory.put_words(0, limits.as_flattened());
-            memory.seal(0..95);
-            memory.put_words(96, &[TEMPERATURE, VOLTAGE, BIAS, SENT_POWER, light]);
+            memory.store_check_code(0..95);
+            memory.put_words(96, &[TEMPERATURE, VOLTAGE, BIAS, SENT_POWER, rx_power]);
         }
         _ => return None,
     }
     Some(memory)
 }
 
-fn qsfp(address: u32, page: u32, light: u16) -> Option<Memory> {
+fn qsfp(address: u32, page: u32, rx_power: u16) -> Option<Memory> {
     let mut memory = Memory([0; 256]);
     // A QSFP28 by revision 2.5, with pages.
     memory.put(0, &[0x11, 0x07]);
     memory.put_words(22, &[TEMPERATURE, 0, VOLTAGE]);
-    memory.put_words(34, [[light; 4], [BIAS; 4], [SENT_POWER; 4]].as_flattened());
+    memory.put_words(
+        34,
+        [[rx_power; 4], [BIAS; 4], [SENT_POWER; 4]].as_flattened(),
+    );
     match (address, page) {
         (IDENTITY, 0) => {
             // An MPO connector; the compliance is in byte 192, and the rate in byte 222.
@@ -108,8 +111,8 @@ fn qsfp(address: u32, page: u32, light: u16) -> Option<Memory> {
             memory.put(196, SERIAL_AND_DATE);
             // It measures temperature, voltage, and average power in both directions.
             memory.put(220, &[0x3c, 0, 103]);
-            memory.seal(128..191);
-            memory.seal(192..223);
+            memory.store_check_code(128..191);
+            memory.store_check_code(192..223);
         }
         (IDENTITY, 1 | 2) => {}
         (IDENTITY, 3) => {
@@ -125,7 +128,7 @@ fn qsfp(address: u32, page: u32, light: u16) -> Option<Memory> {
     Some(memory)
 }
 
-pub fn read_pmlp(reply: &mut [u8], caps: &Caps) -> Outcome {
+pub fn read_pmlp(reply: &mut [u8], caps: &Caps) -> CommandResult {
     let width = if caps.has_sfp() { 1 } else { 4 };
     pmlp::width.set(reply, width);
     for lane in 0..width {
@@ -135,7 +138,7 @@ pub fn read_pmlp(reply: &mut [u8], caps: &Caps) -> Outcome {
     Ok(())
 }
 
-pub fn read_mcia(reply: &mut [u8], caps: &Caps, carrier: bool, has_module: bool) -> Outcome {
+pub fn read_mcia(reply: &mut [u8], caps: &Caps, carrier: bool, has_module: bool) -> CommandResult {
     let module = mcia::module.get(reply);
     ensure!(
         module == MODULE,
@@ -150,11 +153,11 @@ pub fn read_mcia(reply: &mut [u8], caps: &Caps, carrier: bool, has_module: bool)
         "{len} bytes at {start} do not fit the register or the page"
     );
     let read = if caps.has_sfp() { sfp } else { qsfp };
-    let light = if carrier { RECEIVED_POWER } else { 0 };
+    let rx_power = if carrier { RECEIVED_POWER } else { 0 };
     match read(
         mcia::i2c_device_address.get(reply),
         mcia::page_number.get(reply),
-        light,
+        rx_power,
     ) {
         _ if !has_module => mcia::status.set(reply, NOT_CONNECTED),
         None => mcia::status.set(reply, I2C_ERROR),

@@ -2,26 +2,26 @@
 
 use std::ops::Range;
 
-use super::icm::Icm;
+use super::icm::SwIcm;
 use crate::mlx5::caps::Caps;
-use crate::mlx5::command::{Call, Outcome, Status, ensure, not_modelled, violation};
-use crate::mlx5::icm_map::{self, OBJ_TYPE_SW_ICM, Target};
+use crate::mlx5::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
+use crate::mlx5::icm_map::{self, OBJ_TYPE_SW_ICM, SteTarget};
 use crate::mlx5::layout::{create_sw_icm_in, general, general_object, icm_address_out};
-use crate::mlx5::registry::{Kind, Registry};
+use crate::mlx5::registry::{ObjectType, Registry};
 use crate::range::{overlap, range_at};
 
 /// Adds to the reply of CREATE_TIR or CREATE_FLOW_TABLE how an entry leads to the object.
-pub fn report_icm_address(call: &mut Call, target: Target, caps: &Caps) {
+pub fn report_icm_address(cmd: &mut Command, target: SteTarget, caps: &Caps) {
     if caps.steers_by_software() {
         let address = target.address(caps.gvmi());
-        icm_address_out::icm_address_63_40.set(call.output, (address >> 40) as u32);
-        icm_address_out::icm_address_39_32.set(call.output, (address >> 32) as u32);
-        icm_address_out::icm_address_31_0.set(call.output, address as u32);
+        icm_address_out::icm_address_63_40.set(cmd.output, (address >> 40) as u32);
+        icm_address_out::icm_address_39_32.set(cmd.output, (address >> 32) as u32);
+        icm_address_out::icm_address_31_0.set(cmd.output, address as u32);
     }
 }
 
-fn check_object_type(call: &Call, caps: &Caps) -> Outcome {
-    let kind = call.op_mod;
+fn check_object_type(cmd: &Command, caps: &Caps) -> CommandResult {
+    let kind = cmd.op_mod;
     if kind != OBJ_TYPE_SW_ICM {
         return Err(not_modelled(format!("object type {kind:#x}")));
     }
@@ -33,16 +33,16 @@ fn check_object_type(call: &Call, caps: &Caps) -> Outcome {
     Ok(())
 }
 
-impl Icm {
+impl SwIcm {
     pub fn create_object(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
-        check_object_type(call, caps)?;
-        let log_size = create_sw_icm_in::log_sw_icm_size.get(call.input);
-        let start = create_sw_icm_in::sw_icm_start_addr.get64(call.input);
+    ) -> CommandResult {
+        check_object_type(cmd, caps)?;
+        let log_size = create_sw_icm_in::log_sw_icm_size.get(cmd.input);
+        let start = create_sw_icm_in::sw_icm_start_addr.get64(cmd.input);
         let range = range_at(start, 1 << log_size.min(63));
         ensure!(
             log_size >= icm_map::LOG_BLOCK && start.trailing_zeros() >= icm_map::LOG_BLOCK,
@@ -61,30 +61,30 @@ impl Icm {
             BadParameter,
             "2^{log_size} bytes at {start:#x} overlap another SW_ICM object"
         );
-        let id = registry.create(call, Kind::SwIcm, &[], caps)?;
+        let id = registry.create(cmd, ObjectType::SwIcm, &[], caps)?;
         self.objects.insert(id, range);
         Ok(())
     }
 
     pub fn destroy_object(
         &mut self,
-        call: &mut Call,
+        cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
-    ) -> Outcome {
-        check_object_type(call, caps)?;
-        let id = general_object::obj_id.get(call.input);
+    ) -> CommandResult {
+        check_object_type(cmd, caps)?;
+        let id = general_object::obj_id.get(cmd.input);
         if let Some(entry) = self.linked_entry_of(id) {
             let text = format!("a flow table still leads to the entry at {entry:#x}");
             return Err(violation(Status::ResourceBusy, text));
         }
-        registry.destroy((Kind::SwIcm, id))?;
+        registry.destroy((ObjectType::SwIcm, id))?;
         self.free(id);
         Ok(())
     }
 
     /// The SW_ICM object that a key of these addresses lies in.
-    pub fn require_object(&self, range: &Range<u64>) -> Outcome<u32> {
+    pub fn require_object(&self, range: &Range<u64>) -> CommandResult<u32> {
         self.object_of(range).ok_or_else(|| {
             let Range { start, end } = range;
             let text = format!("{start:#x}..{end:#x} is not inside one SW_ICM object");

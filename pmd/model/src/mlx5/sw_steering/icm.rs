@@ -4,12 +4,12 @@
 //! becomes so and whenever it is then written, since a frame may come at any time. Once unlinked it
 //! is *stale* until the next SYNC_STEERING: the card may still have it cached.
 
-use std::collections::hash_map::Entry as Place;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::ste::{Entry, Raw, can_hit};
-use crate::mlx5::icm_map::{ENTRY, Target, is_entry};
+use super::ste::{RawSte, Ste, can_hit};
+use crate::mlx5::icm_map::{ENTRY, SteTarget, is_entry};
 use crate::range::range_at;
 
 /// The entries in one block of an SW_ICM object. Only blocks that were touched are stored.
@@ -18,8 +18,8 @@ const BLOCK: u64 = PER_BLOCK as u64 * ENTRY;
 const REUSED: &str = "was unlinked, and is reused without a SYNC_STEERING since";
 
 #[derive(Clone, Copy)]
-struct Slot {
-    raw: Raw,
+struct SteSlot {
+    raw: RawSte,
     /// A bit for each byte.
     written: u64,
     /// The links to it alone, and the linked hash tables that it is part of.
@@ -30,7 +30,7 @@ struct Slot {
     rewritten: bool,
 }
 
-const EMPTY: Slot = Slot {
+const EMPTY: SteSlot = SteSlot {
     raw: [0; _],
     written: 0,
     links: 0,
@@ -41,31 +41,31 @@ const EMPTY: Slot = Slot {
 struct HashTable {
     links: u32,
     /// Whether all of it had been written, so that its entries count as linked.
-    whole: bool,
+    complete: bool,
 }
 
 /// One write, or the creation or end of a flow table.
-struct Change {
+struct Update {
     gvmi: u32,
     /// How many SYNC_STEERING commands came before it.
     syncs: u64,
     /// The first thing that is wrong with it.
-    fault: Option<String>,
+    error: Option<String>,
 }
 
-impl Change {
+impl Update {
     #[cold]
-    fn blame(&mut self, entry: u64, text: &str) {
-        self.fault
+    fn fail(&mut self, entry: u64, text: &str) {
+        self.error
             .get_or_insert_with(|| format!("the steering entry at {entry:#x} {text}"));
     }
 }
 
 #[derive(Default)]
-pub struct Icm {
+pub struct SwIcm {
     /// The SW_ICM objects.
     pub objects: BTreeMap<u32, Range<u64>>,
-    blocks: HashMap<u64, Box<[Slot; PER_BLOCK]>>,
+    blocks: HashMap<u64, Box<[SteSlot; PER_BLOCK]>>,
     /// By start and number of entries.
     tables: HashMap<(u64, u64), HashTable>,
     syncs: u64,
@@ -91,7 +91,7 @@ fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, 
     })
 }
 
-impl Icm {
+impl SwIcm {
     pub fn object_of(&self, range: &Range<u64>) -> Option<u32> {
         let holds = |object: &Range<u64>| object.start <= range.start && range.end <= object.end;
         let mut objects = self.objects.iter();
@@ -121,26 +121,26 @@ impl Icm {
         self.syncs += 1;
     }
 
-    fn slot(&self, entry: u64) -> &Slot {
+    fn slot(&self, entry: u64) -> &SteSlot {
         let block = self.blocks.get(&(entry - entry % BLOCK));
         block.map_or(&EMPTY, |slots| &slots[(entry % BLOCK / ENTRY) as usize])
     }
 
-    fn slot_mut(&mut self, entry: u64) -> &mut Slot {
+    fn slot_mut(&mut self, entry: u64) -> &mut SteSlot {
         let block = self.blocks.entry(entry - entry % BLOCK);
         &mut block.or_insert_with(|| Box::new([EMPTY; _]))[(entry % BLOCK / ENTRY) as usize]
     }
 
     /// The error goes on from "the entry".
-    pub fn entry(&self, entry: u64, gvmi: u32) -> Result<Entry, String> {
+    pub fn entry(&self, entry: u64, gvmi: u32) -> Result<Ste, String> {
         match self.slot(entry) {
-            slot if slot.written == u64::MAX => Entry::decode(&slot.raw, gvmi),
-            _ => Err(self.absence(entry).into()),
+            slot if slot.written == u64::MAX => Ste::decode(&slot.raw, gvmi),
+            _ => Err(self.why_missing(entry).into()),
         }
     }
 
     #[cold]
-    fn absence(&self, entry: u64) -> &'static str {
+    fn why_missing(&self, entry: u64) -> &'static str {
         match self.object_of(&range_at(entry, ENTRY)) {
             Some(_) => "is linked, but was never written in full",
             None => "is linked, but is outside allocated ICM",
@@ -164,10 +164,10 @@ impl Icm {
         overtaken_by: usize,
     ) -> Result<(), String> {
         let syncs = self.syncs - overtaken_by as u64;
-        let mut change = Change {
+        let mut update = Update {
             gvmi,
             syncs,
-            fault: None,
+            error: None,
         };
         let mut updated = Vec::new();
         for (entry, within, piece) in pieces(address, data.len()) {
@@ -181,14 +181,14 @@ impl Icm {
                 // Linux empties each entry of a rule after it has unlinked it.
                 slot.rewritten = true;
                 if can_hit(&slot.raw) {
-                    change.blame(entry, REUSED);
+                    update.fail(entry, REUSED);
                 }
             }
         }
         // The new links come first, so that what stays linked is never stale.
         for &(entry, _) in &updated {
-            let targets = self.inspect(entry, &mut change);
-            self.link(targets.into_iter().flatten().collect(), &mut change);
+            let targets = self.checked_targets(entry, &mut update);
+            self.link(targets.into_iter().flatten().collect(), &mut update);
         }
         // Both drivers free a collision entry just before they unlink it, and that may be what
         // makes them sync. So the first update after a sync leaves no miss chain stale.
@@ -198,7 +198,7 @@ impl Icm {
             self.unlink(miss, gvmi, if races { syncs } else { syncs + 1 });
             self.unlink(hit, gvmi, syncs + 1);
         }
-        change.fault.map_or(Ok(()), Err)
+        update.error.map_or(Ok(()), Err)
     }
 
     /// Links the root of a new flow table, unless something is wrong with what it leads to.
@@ -206,88 +206,88 @@ impl Icm {
         if !is_entry(root) {
             return Err(format!("the root {root:#x} is no entry of steering ICM"));
         }
-        let mut change = Change {
+        let mut update = Update {
             gvmi,
             syncs: self.syncs,
-            fault: None,
+            error: None,
         };
-        self.link(vec![Target::entry(root)], &mut change);
-        if change.fault.is_some() {
-            self.unlink(Some(Target::entry(root)), gvmi, 0);
+        self.link(vec![SteTarget::entry(root)], &mut update);
+        if update.error.is_some() {
+            self.unlink(Some(SteTarget::entry(root)), gvmi, 0);
         }
-        change.fault.map_or(Ok(()), Err)
+        update.error.map_or(Ok(()), Err)
     }
 
     /// Drivers destroy a table without waiting for their last writes to it. While those are
-    /// `under_way`, they could not be told from reuse.
-    pub fn remove_root(&mut self, root: u64, gvmi: u32, under_way: bool) {
-        let fresh_from = if under_way { 0 } else { self.syncs + 1 };
-        self.unlink(Some(Target::entry(root)), gvmi, fresh_from);
+    /// `writes_pending`, they could not be told from reuse.
+    pub fn remove_root(&mut self, root: u64, gvmi: u32, writes_pending: bool) {
+        let fresh_from = if writes_pending { 0 } else { self.syncs + 1 };
+        self.unlink(Some(SteTarget::entry(root)), gvmi, fresh_from);
     }
 
     /// An entry that makes no sense leads nowhere.
-    fn targets(&self, entry: u64, gvmi: u32) -> [Option<Target>; 2] {
+    fn targets(&self, entry: u64, gvmi: u32) -> [Option<SteTarget>; 2] {
         self.entry(entry, gvmi)
             .map_or([None; 2], |entry| entry.targets())
     }
 
     /// As `targets`, for an entry that has to make sense.
-    fn inspect(&self, entry: u64, change: &mut Change) -> [Option<Target>; 2] {
-        let decoded = self.entry(entry, change.gvmi);
-        let decoded = decoded.inspect_err(|text| change.blame(entry, text));
+    fn checked_targets(&self, entry: u64, update: &mut Update) -> [Option<SteTarget>; 2] {
+        let decoded = self.entry(entry, update.gvmi);
+        let decoded = decoded.inspect_err(|text| update.fail(entry, text));
         decoded.map_or([None; 2], |entry| entry.targets())
     }
 
     /// Counts a link to a hash table. Returns whether its entries gain one.
-    fn link_table(&mut self, start: u64, count: u64, change: &mut Change) -> bool {
+    fn link_table(&mut self, start: u64, count: u64, update: &mut Update) -> bool {
         if let Some(table) = self.tables.get_mut(&(start, count)) {
             table.links += 1;
             return false;
         }
         let hole = entries(start, count).find(|&entry| self.slot(entry).written != u64::MAX);
         if let Some(entry) = hole {
-            change.blame(entry, self.absence(entry));
+            update.fail(entry, self.why_missing(entry));
         }
-        let whole = hole.is_none();
+        let complete = hole.is_none();
         self.tables
-            .insert((start, count), HashTable { links: 1, whole });
-        whole
+            .insert((start, count), HashTable { links: 1, complete });
+        complete
     }
 
     /// Returns whether its entries lose a link.
     fn unlink_table(&mut self, start: u64, count: u64) -> bool {
-        let Place::Occupied(mut table) = self.tables.entry((start, count)) else {
+        let Entry::Occupied(mut table) = self.tables.entry((start, count)) else {
             return false;
         };
         table.get_mut().links -= 1;
-        table.get().links == 0 && table.remove().whole
+        table.get().links == 0 && table.remove().complete
     }
 
-    fn link(&mut self, mut pending: Vec<Target>, change: &mut Change) {
+    fn link(&mut self, mut pending: Vec<SteTarget>, update: &mut Update) {
         while let Some(target) = pending.pop() {
-            let Target::Entries { start, count } = target else {
+            let SteTarget::Entries { start, count } = target else {
                 continue;
             };
-            if count > 1 && !self.link_table(start, count, change) {
+            if count > 1 && !self.link_table(start, count, update) {
                 continue;
             }
             for entry in entries(start, count) {
                 let slot = self.slot_mut(entry);
                 slot.links += 1;
                 if slot.links == 1 {
-                    if slot.rewritten && change.syncs < slot.fresh_from {
-                        change.blame(entry, REUSED);
+                    if slot.rewritten && update.syncs < slot.fresh_from {
+                        update.fail(entry, REUSED);
                     }
-                    pending.extend(self.inspect(entry, change).into_iter().flatten());
+                    pending.extend(self.checked_targets(entry, update).into_iter().flatten());
                 }
             }
         }
     }
 
-    fn unlink(&mut self, target: Option<Target>, gvmi: u32, fresh_from: u64) {
+    fn unlink(&mut self, target: Option<SteTarget>, gvmi: u32, fresh_from: u64) {
         let mut pending = Vec::from_iter(target);
         while let Some(target) = pending.pop() {
-            let Target::Entries { start, count } = target else {
+            let SteTarget::Entries { start, count } = target else {
                 continue;
             };
             if count > 1 && !self.unlink_table(start, count) {

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::LazyLock;
 
-use crate::ether::frame::{CUSTOMER_VLAN, Headers, Ip, SERVICE_VLAN, TCP, UDP};
+use crate::ether::frame::{ETH_P_8021AD, ETH_P_8021Q, Headers, IpPacket, TCP, UDP};
 use crate::ether::tunnel::{Inner, Tunnel};
 use crate::layout::{Field, Layout, be16, be32};
 use crate::mlx5::layout::{
@@ -40,26 +40,26 @@ const DEFINERS: [Definer; 10] = [
 static UNKNOWN_BITS: LazyLock<[u128; DEFINERS.len()]> = LazyLock::new(|| {
     DEFINERS.map(|(_, layout, _)| {
         let mut bits = [0xff; 16];
-        layout.erase(&mut bits);
+        layout.clear_fields(&mut bits);
         u128::from_be_bytes(bits)
     })
 });
 
 #[derive(Clone, Copy)]
-pub struct Lookup {
+pub struct LookupType {
     definer: usize,
     inner: bool,
 }
 
-impl Lookup {
-    pub fn new(code: u32) -> Result<Lookup, String> {
+impl LookupType {
+    pub fn new(code: u32) -> Result<LookupType, String> {
         let definer = DEFINERS
             .iter()
             .position(|(codes, ..)| codes.contains(&code));
         let definer = definer.ok_or_else(|| {
             format!("has lookup type {code:#06x}, which is unknown or not modelled")
         })?;
-        Ok(Lookup {
+        Ok(LookupType {
             definer,
             inner: DEFINERS[definer].0[1] == code,
         })
@@ -113,7 +113,7 @@ impl<'a> Packet<'a> {
     }
 
     /// A field that the frame lacks is zero.
-    pub fn fields(&self, lookup: Lookup) -> u128 {
+    pub fn fields(&self, lookup: LookupType) -> u128 {
         let layer = match lookup.inner {
             true => self.inner.get_or_init(|| self.find_inner()).as_ref(),
             false => Some(&self.outer),
@@ -127,7 +127,7 @@ impl<'a> Packet<'a> {
 
     /// CRC-32 without its two inversions and with its bytes swapped. The highest bit of the byte
     /// mask keeps the first byte.
-    pub fn hash(&self, lookup: Lookup, byte_mask: u16) -> u32 {
+    pub fn hash(&self, lookup: LookupType, byte_mask: u16) -> u32 {
         let fields = self.fields(lookup).to_be_bytes();
         let kept: Tag = std::array::from_fn(|at| fields[at] * (byte_mask >> (15 - at) & 1) as u8);
         let mut crc = crc32fast::Hasher::new_with_initial(!0);
@@ -157,15 +157,15 @@ impl Layer<'_> {
         if self.headers.vlan.is_some() {
             let at = 12 + 4 * depth;
             match be16(self.bytes, at) {
-                SERVICE_VLAN => qualifier.set(tag, 1),
-                CUSTOMER_VLAN => qualifier.set(tag, 2),
+                ETH_P_8021AD => qualifier.set(tag, 1),
+                ETH_P_8021Q => qualifier.set(tag, 2),
                 _ => return,
             }
             control.set(tag, be16(self.bytes, at + 2).into());
         }
     }
 
-    fn ip(&self, field: impl Fn(&Ip) -> u32) -> u32 {
+    fn ip(&self, field: impl Fn(&IpPacket) -> u32) -> u32 {
         self.headers.ip.as_ref().map_or(0, field)
     }
 

@@ -1,11 +1,11 @@
 //! What the 64 bytes of a steering entry say.
 
-use super::lookup::{DONT_CARE, Lookup};
+use super::lookup::{DONT_CARE, LookupType};
 use crate::layout::array;
-use crate::mlx5::icm_map::{GVMI_SHIFT, Target};
+use crate::mlx5::icm_map::{GVMI_SHIFT, SteTarget};
 use crate::mlx5::layout::{ste, ste_action};
 
-pub type Raw = [u8; ste::SIZE];
+pub type RawSte = [u8; ste::SIZE];
 
 /// The two formats with a bit mask. The format is also the upper byte of the lookup type.
 const MASKED: [u32; 2] = [0, 1];
@@ -14,30 +14,30 @@ const UNMASKED: [u32; 2] = [2, 4];
 
 /// Action ids. No driver here sends the last; NVIDIA's `mlx_steering_dump` decodes it.
 const NOP: u32 = 0x00;
-const FLOW_TAG: u32 = 0x0c;
+pub const FLOW_TAG: u32 = 0x0c;
 const COUNTER: u32 = 0x14;
 
 /// What a frame that matches gets.
 pub struct Hit {
-    pub target: Target,
+    pub target: SteTarget,
     /// The fields that pick an entry of the target, and their bytes that count.
-    pub hash: Option<(Lookup, u16)>,
+    pub hash: Option<(LookupType, u16)>,
     pub flow_tag: Option<u32>,
     /// The entry's own, then those of its actions. Zero is none.
     pub counters: [u32; 4],
 }
 
-pub struct Entry {
-    pub lookup: Lookup,
+pub struct Ste {
+    pub lookup: LookupType,
     pub mask: u128,
     pub tag: u128,
     /// `None` if no frame can match. Drivers leave anything in the fields that are then unused.
     pub hit: Option<Hit>,
     /// `None` if every frame matches.
-    pub miss: Option<Target>,
+    pub miss: Option<SteTarget>,
 }
 
-fn mask_and_tag(raw: &Raw) -> (u128, u128) {
+fn mask_and_tag(raw: &RawSte) -> (u128, u128) {
     let [mask, tag] =
         [ste::mask, ste::tag].map(|field| u128::from_be_bytes(array(field.bytes(raw), 0)));
     if MASKED.contains(&ste::entry_format.get(raw)) {
@@ -48,14 +48,14 @@ fn mask_and_tag(raw: &Raw) -> (u128, u128) {
 }
 
 /// Drivers make an entry miss always by a bit of its tag that is outside its mask.
-pub fn can_hit(raw: &Raw) -> bool {
+pub fn can_hit(raw: &RawSte) -> bool {
     let (mask, tag) = mask_and_tag(raw);
     tag & !mask == 0
 }
 
-impl Entry {
+impl Ste {
     /// The error goes on from "the entry".
-    pub fn decode(raw: &Raw, gvmi: u32) -> Result<Entry, String> {
+    pub fn decode(raw: &RawSte, gvmi: u32) -> Result<Ste, String> {
         let (format, definer) = (
             ste::entry_format.get(raw),
             ste::match_definer_ctx_idx.get(raw),
@@ -71,17 +71,17 @@ impl Entry {
         if options.iter().any(|field| field.is_set(raw)) || masked && ste::mask_mode.is_set(raw) {
             return Err("has control bits that are reserved or not modelled".into());
         }
-        let lookup = Lookup::new(if masked { format << 8 } else { 0 } | definer)?;
+        let lookup = LookupType::new(if masked { format << 8 } else { 0 } | definer)?;
         let (mask, tag) = mask_and_tag(raw);
         lookup.check_mask(mask)?;
         let miss = || {
             let address = u64::from(ste::miss_address_63_48.get(raw)) << GVMI_SHIFT
                 | u64::from(ste::miss_address_39_32.get(raw)) << 32
                 | u64::from(ste::miss_address_31_6.get(raw)) << 6;
-            Target::at(address, 1, gvmi).map_err(|text| format!("has a miss that {text}"))
+            SteTarget::at(address, 1, gvmi).map_err(|text| format!("has a miss that {text}"))
         };
         let hit = can_hit(raw).then(|| Hit::decode(raw, masked, gvmi));
-        Ok(Entry {
+        Ok(Ste {
             lookup,
             mask,
             tag,
@@ -91,19 +91,19 @@ impl Entry {
     }
 
     /// Where its hit and its miss lead.
-    pub fn targets(&self) -> [Option<Target>; 2] {
+    pub fn targets(&self) -> [Option<SteTarget>; 2] {
         [self.hit.as_ref().map(|hit| hit.target), self.miss]
     }
 }
 
 impl Hit {
-    fn decode(raw: &Raw, masked: bool, gvmi: u32) -> Result<Hit, String> {
+    fn decode(raw: &RawSte, masked: bool, gvmi: u32) -> Result<Hit, String> {
         // The address in units of 32 bytes. Its lowest set bit is the number of entries.
         let packed = u64::from(ste::next_table_base_39_32_size.get(raw)) << 27
             | u64::from(ste::next_table_base_31_5_size.get(raw));
         let count = packed & packed.wrapping_neg();
         let owner = u64::from(ste::next_table_base_63_48.get(raw));
-        let target = Target::at(owner << GVMI_SHIFT | (packed - count) << 5, count, gvmi);
+        let target = SteTarget::at(owner << GVMI_SHIFT | (packed - count) << 5, count, gvmi);
         let mut hit = Hit {
             target: target.map_err(|text| format!("has a hit that {text}"))?,
             hash: None,
@@ -121,7 +121,7 @@ impl Hit {
                 return Err("has no byte mask, but leads to a hash table".into());
             }
             let next = ste::next_entry_format.get(raw) << 8 | ste::hash_definer_ctx_idx.get(raw);
-            hit.hash = Some((Lookup::new(next)?, ste::byte_mask.get(raw) as u16));
+            hit.hash = Some((LookupType::new(next)?, ste::byte_mask.get(raw) as u16));
         }
         let actions = if masked {
             ste::double_action

@@ -10,8 +10,8 @@ use super::opcodes::{
 };
 use super::statistics::Statistics;
 use crate::device::Host;
-use crate::ether::frame::{CUSTOMER_VLAN, Cast, FCS_LEN, Headers};
-use crate::icm::command::{Command, Outcome, ensure, not_modelled, reject_stray_bits};
+use crate::ether::frame::{AddressType, ETH_P_8021Q, FCS_LEN, Headers};
+use crate::icm::command::{Command, CommandResult, ensure, not_modelled, reject_reserved_bits};
 use crate::iommu::dma::Dma;
 use crate::layout::{array, be64};
 
@@ -33,7 +33,7 @@ const TOP_BIT: u64 = 1 << 63;
 const MAC_BITS: u64 = (1 << 48) - 1;
 const VLAN_FILTER_SIZE: usize = 512;
 
-pub struct Ethernet {
+pub struct EthPort {
     /// Between INIT_PORT and CLOSE_PORT.
     pub open: bool,
     pub link_up: bool,
@@ -46,9 +46,9 @@ pub struct Ethernet {
     pub statistics: Statistics,
 }
 
-impl Default for Ethernet {
-    fn default() -> Ethernet {
-        Ethernet {
+impl Default for EthPort {
+    fn default() -> EthPort {
+        EthPort {
             open: false,
             link_up: false,
             mtu: DEFAULT_MTU,
@@ -61,7 +61,7 @@ impl Default for Ethernet {
 }
 
 /// Commands count ports from 1.
-pub fn index(number: u32) -> Outcome<usize> {
+pub fn port_index(number: u32) -> CommandResult<usize> {
     ensure!(
         (1..=PORTS as u32).contains(&number),
         BadParameter,
@@ -71,7 +71,7 @@ pub fn index(number: u32) -> Outcome<usize> {
 }
 
 /// The answer to QUERY_PORT.
-pub fn describe(mac: [u8; 6], link_up: bool, infiniband: bool) -> [u8; port_info::SIZE] {
+pub fn query_port(mac: [u8; 6], link_up: bool, infiniband: bool) -> [u8; port_info::SIZE] {
     let mut info = [0; port_info::SIZE];
     for (field, value) in [
         (port_info::link_up, link_up.into()),
@@ -90,8 +90,8 @@ pub fn describe(mac: [u8; 6], link_up: bool, infiniband: bool) -> [u8; port_info
     info
 }
 
-impl Ethernet {
-    pub fn execute(&mut self, dma: Dma, command: &Command) -> Outcome {
+impl EthPort {
+    pub fn execute(&mut self, dma: Dma, command: &Command) -> CommandResult {
         match (command.opcode, command.in_mod >> 8) {
             // Linux repeats both.
             (INIT_PORT, 0) => self.open = true,
@@ -100,9 +100,9 @@ impl Ethernet {
             // Only A0 steering and RDMA look into these two tables.
             (SET_PORT, MAC_TABLE) => {
                 let table = command.input(dma, 8 << LOG_TABLE_ENTRIES)?;
-                let stray = |entry| be64(entry, 0) & !(TOP_BIT | MAC_BITS) != 0;
+                let undeclared = |entry| be64(entry, 0) & !(TOP_BIT | MAC_BITS) != 0;
                 ensure!(
-                    !table.chunks(8).any(stray),
+                    !table.chunks(8).any(undeclared),
                     BadParameter,
                     "the MAC table has reserved bits"
                 );
@@ -131,8 +131,8 @@ impl Ethernet {
     }
 
     /// No wire carries pause frames, so those settings have no effect.
-    fn configure(&mut self, input: &[u8]) -> Outcome {
-        reject_stray_bits(&port_general::LAYOUT, input)?;
+    fn configure(&mut self, input: &[u8]) -> CommandResult {
+        reject_reserved_bits(&port_general::LAYOUT, input)?;
         if port_general::set_mtu.is_set(input) {
             let mtu = port_general::mtu.get(input);
             ensure!(
@@ -153,19 +153,19 @@ impl Ethernet {
     /// Linux leaves the VLAN filter on in promiscuous mode, so that mode must pass it.
     #[inline]
     pub fn accepts(&self, frame: &[u8], headers: &Headers, promiscuous: impl Fn() -> bool) -> bool {
-        if let (Some(vlans), Some((CUSTOMER_VLAN, tag))) = (&self.vlans, headers.vlan) {
+        if let (Some(vlans), Some((ETH_P_8021Q, tag))) = (&self.vlans, headers.vlan) {
             let id = usize::from(tag & 0xfff);
             if vlans[VLAN_FILTER_SIZE - 1 - id / 8] >> (id % 8) & 1 == 0 && !promiscuous() {
                 return false;
             }
         }
         !self.filters_multicast
-            || Cast::of(frame) == Cast::Unicast
+            || AddressType::of(frame) == AddressType::Unicast
             || self.multicast.contains(&frame[..6])
     }
 }
 
-pub fn update_links(host: &mut Host, eqs: &mut EqTable, ports: &mut [Ethernet]) -> bool {
+pub fn update_links(host: &mut Host, eqs: &mut EqTable, ports: &mut [EthPort]) -> bool {
     let mut changed = false;
     for (index, port) in ports.iter_mut().enumerate() {
         let up = port.open && !host.faults.is_unplugged(index);
@@ -173,7 +173,7 @@ pub fn update_links(host: &mut Host, eqs: &mut EqTable, ports: &mut [Ethernet]) 
             let mut event = eq::event(eq::PORT_CHANGE);
             eqe::subtype.set(&mut event, if up { LINK_UP } else { LINK_DOWN });
             eqe::port.set(&mut event, index as u32 + 1);
-            eqs.announce(host, event);
+            eqs.post_async(host, event);
             changed = true;
         }
     }

@@ -1,7 +1,7 @@
 //! TODO
 
 #[derive(Clone, Copy)]
-pub struct Target {
+pub struct Destination {
     pub qpn: u32,
     /// Whether the QP is spared the multicast frames that it sent itself.
     pub blocks_loopback: bool,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::command::{Command, Outcome, Status, ensure, not_modelled, violation};
-use super::mtt::{ENTRY, Footprint, Mtt};
-use crate::iommu::dma::{Dma, Path};
-use crate::key_info::{KeyInfo, Pieces};
+use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
+use super::mtt::{BusRanges, ENTRY, Mtt};
+use crate::iommu::dma::{Dma, DmaPath};
+use crate::key_info::{BusSegments, KeyInfo};
 use crate::layout::{Field, array, layout};
 use crate::range::{overlap, range_at};
 
@@ -29,7 +29,7 @@ layout! {
 }
 
 /// The status with which a driver hands over a valid entry.
-const SOFTWARE_OWNS: u32 = 0xf;
+const STATUS_SW_OWNS: u32 = 0xf;
 
 /// Who reaches memory, and how. A local access names its queue's protection domain.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ pub enum Access {
 }
 
 impl Access {
-    fn needs(self) -> (Field, Option<u32>) {
+    fn required_right(self) -> (Field, Option<u32>) {
         match self {
             Access::LocalRead { pd } => (mpt::local_read, Some(pd)),
             Access::LocalWrite { pd } => (mpt::local_write, Some(pd)),
@@ -61,7 +61,7 @@ pub struct Paging {
 
 /// The MPT, as INIT_HCA describes it.
 #[derive(Clone, Copy, Default)]
-pub struct Geometry {
+pub struct MptGeometry {
     pub base: u64,
     pub entry_size: u64,
     /// A power of two.
@@ -71,7 +71,7 @@ pub struct Geometry {
     pub rotated: bool,
 }
 
-struct Key {
+struct Mpt {
     entry: [u8; mpt::SIZE],
     /// As work requests and peers give it.
     key: u32,
@@ -80,25 +80,25 @@ struct Key {
     paging: Option<Paging>,
     /// Where its MTT entries lie in the store.
     entries: Range<u64>,
-    footprint: Footprint,
+    bus_ranges: BusRanges,
 }
 
 #[derive(Default)]
-pub struct Keys {
-    geometry: Geometry,
-    live: BTreeMap<u32, Key>,
+pub struct MptTable {
+    geometry: MptGeometry,
+    owned: BTreeMap<u32, Mpt>,
 }
 
-impl Keys {
-    pub fn new(geometry: Geometry) -> Keys {
-        Keys {
+impl MptTable {
+    pub fn new(geometry: MptGeometry) -> MptTable {
+        MptTable {
             geometry,
-            live: BTreeMap::new(),
+            owned: BTreeMap::new(),
         }
     }
 
     /// Where the MPT entry of this index lies in the store.
-    fn place(&self, index: u32) -> Range<u64> {
+    fn entry_range(&self, index: u32) -> Range<u64> {
         let size = self.geometry.entry_size;
         range_at(self.geometry.base + u64::from(index) * size, size)
     }
@@ -108,8 +108,8 @@ impl Keys {
         &mut self,
         mtt: Mtt,
         command: &Command,
-        paging: impl FnOnce(&[u8]) -> Outcome<Paging>,
-    ) -> Outcome {
+        paging: impl FnOnce(&[u8]) -> CommandResult<Paging>,
+    ) -> CommandResult {
         let (index, table) = (command.in_mod, self.geometry);
         ensure!(
             index < table.count,
@@ -122,7 +122,7 @@ impl Keys {
             "MPT entry {index} is reserved for firmware"
         );
         ensure!(
-            !self.live.contains_key(&index),
+            !self.owned.contains_key(&index),
             BadResourceState,
             "the card already owns MPT entry {index}"
         );
@@ -131,7 +131,7 @@ impl Keys {
             return Err(not_modelled("memory windows"));
         }
         ensure!(
-            mpt::status.get(&entry) == SOFTWARE_OWNS,
+            mpt::status.get(&entry) == STATUS_SW_OWNS,
             BadParameter,
             "the entry's status is not 0xf"
         );
@@ -147,42 +147,44 @@ impl Keys {
             BadParameter,
             "the key wraps around the address space"
         );
-        let mut new = Key {
+        let mut new = Mpt {
             entry,
             key: key.rotate_left(8 * u32::from(table.rotated)),
             bounds: range_at(start, len),
             paging: None,
             entries: 0..0,
-            footprint: Footprint::default(),
+            bus_ranges: BusRanges::default(),
         };
         if !mpt::physical.is_set(&entry) {
-            new.take_pages(mtt, paging(&entry)?)?;
+            new.load_mtt(mtt, paging(&entry)?)?;
         }
-        let stored = mtt.store.write(mtt.dma, self.place(index).start, &entry);
+        let stored = mtt
+            .store
+            .write(mtt.dma, self.entry_range(index).start, &entry);
         stored.map_err(|text| violation(Status::BadResource, format!("its MPT entry: {text}")))?;
-        self.live.insert(index, new);
+        self.owned.insert(index, new);
         Ok(())
     }
 
     /// HW2SW_MPT. Modifier 1 spares the output mailbox.
-    pub fn disable(&mut self, dma: Dma, command: &Command) -> Outcome {
+    pub fn disable(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let index = command.in_mod;
-        let Some(key) = self.live.get(&index) else {
+        let Some(key) = self.owned.get(&index) else {
             let text = format!("the card does not own MPT entry {index}");
             return Err(violation(Status::BadResourceState, text));
         };
         if command.op_mod & 1 == 0 {
             command.output(dma, &key.entry)?;
         }
-        self.live.remove(&index);
+        self.owned.remove(&index);
         Ok(())
     }
 
     /// How many MTT entries the key at this index has, and in how many runs of bus addresses.
-    pub fn extent(&self, index: u32) -> (u64, u64) {
-        self.live.get(&index).map_or((0, 0), |key| {
+    pub fn mtt_size(&self, index: u32) -> (u64, u64) {
+        self.owned.get(&index).map_or((0, 0), |key| {
             let bytes = key.entries.end - key.entries.start;
-            (bytes / ENTRY, key.footprint.fragments)
+            (bytes / ENTRY, key.bus_ranges.fragments)
         })
     }
 
@@ -201,11 +203,11 @@ impl Keys {
         bytes: Range<u64>,
         mut visit: impl FnMut(u64, Range<usize>),
     ) -> Result<(), String> {
-        let found = self.live.get(&self.index(key));
+        let found = self.owned.get(&self.index(key));
         let Some(found) = found.filter(|found| found.key == key) else {
             return Err(format!("key {key:#x} is not valid"));
         };
-        let (right, pd) = access.needs();
+        let (right, pd) = access.required_right();
         if pd.is_some_and(|pd| pd != mpt::pd.get(&found.entry)) {
             return Err(format!("key {key:#x} belongs to another PD"));
         }
@@ -229,28 +231,28 @@ impl Keys {
     }
 
     /// Names a key whose entries lead into these bus addresses.
-    pub fn holder(&self, range: &Range<u64>) -> Option<String> {
-        let mut keys = self.live.values();
-        keys.find(|key| key.footprint.overlaps(range))
-            .map(Key::name)
+    pub fn dma_user(&self, range: &Range<u64>) -> Option<String> {
+        let mut keys = self.owned.values();
+        keys.find(|key| key.bus_ranges.overlaps(range))
+            .map(Mpt::name)
     }
 
     /// Names a key whose MPT entry or MTT entries lie in this range of the store.
-    pub fn user(&self, range: &Range<u64>) -> Option<String> {
-        self.live
+    pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
+        self.owned
             .iter()
             .find(|&(&index, key)| {
-                overlap(&key.entries, range) || overlap(&self.place(index), range)
+                overlap(&key.entries, range) || overlap(&self.entry_range(index), range)
             })
             .map(|(_, key)| key.name())
     }
 
     pub fn leftovers(&self) -> Vec<String> {
-        self.live.values().map(Key::name).collect()
+        self.owned.values().map(Mpt::name).collect()
     }
 
     pub fn list(&self) -> Vec<KeyInfo> {
-        let describe = |key: &Key| KeyInfo {
+        let describe = |key: &Mpt| KeyInfo {
             key: key.key,
             start: key.bounds.start,
             len: key.bounds.end - key.bounds.start,
@@ -261,7 +263,7 @@ impl Keys {
             table_offset: key.paging.map_or(0, |paging| paging.table_offset),
             ..KeyInfo::default()
         };
-        self.live.values().map(describe).collect()
+        self.owned.values().map(describe).collect()
     }
 
     /// Translates an access by a remote peer into pieces that are contiguous on the bus.
@@ -271,21 +273,21 @@ impl Keys {
         key: u32,
         bytes: Range<u64>,
         write: bool,
-    ) -> Result<Pieces, String> {
+    ) -> Result<BusSegments, String> {
         let access = if write {
             Access::RemoteWrite
         } else {
             Access::RemoteRead
         };
-        let mut pieces = Pieces::new();
+        let mut pieces = BusSegments::new();
         self.translate(mtt, access, key, bytes, |bus, piece| {
-            pieces.push((Path::Own, bus, piece))
+            pieces.push((DmaPath::Own, bus, piece))
         })?;
         Ok(pieces)
     }
 }
 
-impl Key {
+impl Mpt {
     fn name(&self) -> String {
         format!("key {:#x}", self.key)
     }
@@ -296,7 +298,7 @@ impl Key {
         bytes.start - base..bytes.end - base
     }
 
-    fn take_pages(&mut self, mtt: Mtt, paging: Paging) -> Outcome {
+    fn load_mtt(&mut self, mtt: Mtt, paging: Paging) -> CommandResult {
         let Paging {
             log_page,
             table_offset,
@@ -310,7 +312,7 @@ impl Key {
         let bad = |text| violation(Status::BadParameter, text);
         let count = bytes.end.div_ceil(1 << log_page);
         self.entries = mtt.locate(table_offset, count).map_err(bad)?;
-        self.footprint = mtt.footprint(table_offset, log_page, bytes).map_err(bad)?;
+        self.bus_ranges = mtt.bus_ranges(table_offset, log_page, bytes).map_err(bad)?;
         self.paging = Some(paging);
         Ok(())
     }
