@@ -1,4 +1,4 @@
-//! Choosing what a model is.
+//! The [`Builder`], which picks a card family and assembles a [`Model`] around it.
 
 use std::fmt;
 
@@ -14,19 +14,20 @@ use crate::profile::Profile;
 use crate::vpd::Vpd;
 use crate::wire::Wire;
 
-/// What an mlx5 card offers of PCIe relaxed ordering. The default is nothing.
+/// The PCIe relaxed-ordering features that an mlx5 card supports. By default it supports none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RelaxedOrdering {
-    /// `relaxed_ordering_read`: a key may have the read bit.
+    /// `relaxed_ordering_read`: an mkey may enable relaxed ordering for reads.
     pub read: bool,
-    /// `relaxed_ordering_write`: a key may have the write bit.
+    /// `relaxed_ordering_write`: an mkey may enable relaxed ordering for writes.
     pub write: bool,
-    /// `relaxed_ordering_read_umr`: a UMR may change the read bit.
+    /// `relaxed_ordering_read_umr`: a UMR may change an mkey's setting for reads.
     pub read_umr: bool,
-    /// `relaxed_ordering_write_umr`: a UMR may change the write bit.
+    /// `relaxed_ordering_write_umr`: a UMR may change an mkey's setting for writes.
     pub write_umr: bool,
-    /// `relaxed_ordering_read_pci_enabled`: a key may have the read bit while the PCIe bit is set.
+    /// `relaxed_ordering_read_pci_enabled`: an mkey may enable relaxed ordering for reads while the
+    /// PCIe device control register allows it.
     pub read_pci_enabled: bool,
     /// The relaxed-ordering bit of the PCIe device control register, after each reset.
     pub pci_control: bool,
@@ -67,7 +68,7 @@ impl Builder {
         }
     }
 
-    /// The name in messages. The default is `model` and the index.
+    /// Sets the name that messages use. The default is `model` followed by the index.
     pub fn name(mut self, name: &str) -> Builder {
         self.name = Some(name.to_owned());
         self
@@ -79,37 +80,38 @@ impl Builder {
         self
     }
 
-    /// A virtual function, whose physical function some other driver runs.
+    /// Makes it a virtual function, whose physical function belongs to some other driver.
     pub fn vf(mut self, vf: bool) -> Builder {
         self.options.vf = vf;
         self
     }
 
-    /// Whether a virtual function's promiscuity takes effect. The default is true.
+    /// Sets whether a virtual function's promiscuous mode takes effect. The default is true.
     pub fn trusted(mut self, trusted: bool) -> Builder {
         self.options.trusted = trusted;
         self
     }
 
-    /// A port in InfiniBand mode. From ConnectX-4 on it also refuses Ethernet queues.
+    /// Puts the port in InfiniBand mode. From ConnectX-4 on, such a card refuses Ethernet queues.
     pub fn infiniband(mut self, infiniband: bool) -> Builder {
         self.options.infiniband = infiniband;
         self
     }
 
-    /// A Tavor whose memory has no BAR, so that only WRITE_MTT reaches its table.
+    /// Leaves a Tavor's memory without a BAR, so that a driver can fill the MTT only with
+    /// WRITE_MTT.
     pub fn hidden_ddr(mut self, hidden: bool) -> Builder {
         self.options.hidden_ddr = hidden;
         self
     }
 
-    /// What the port is plugged into. Without a wire, frames are kept for [`Model::take_sent`].
+    /// Plugs the port into `wire`. Without a wire, sent frames are kept for [`Model::take_sent`].
     pub fn wire(mut self, wire: Box<dyn Wire>) -> Builder {
         self.wire = Some(wire);
         self
     }
 
-    /// What the [second port](Model::second_port) of a ConnectX-3 is plugged into.
+    /// Plugs the [second port](Model::second_port) of a ConnectX-3 into `wire`.
     pub fn second_wire(mut self, wire: Box<dyn Wire>) -> Builder {
         self.second_wire = Some(wire);
         self
@@ -125,6 +127,7 @@ impl Builder {
         self
     }
 
+    /// Sets the name and the wire of a ConnectX-3's second port.
     pub(crate) fn second(mut self, name: String, wire: Option<Box<dyn Wire>>) -> Builder {
         (self.second_name, self.second_wire) = (Some(name), wire);
         self
@@ -136,7 +139,7 @@ impl Builder {
         self
     }
 
-    /// Replaces what the profile says of relaxed ordering.
+    /// Overrides the profile's relaxed-ordering capabilities.
     pub fn relaxed_ordering(mut self, offer: RelaxedOrdering) -> Builder {
         self.options.pci_relaxed_ordering = offer.pci_control;
         self.capability("relaxed_ordering_read", offer.read.into())
@@ -149,7 +152,7 @@ impl Builder {
             )
     }
 
-    /// The function, as after power-on.
+    /// Builds the function, in its state after power-on.
     ///
     /// # Panics
     ///
@@ -214,7 +217,7 @@ impl fmt::Debug for Builder {
 }
 
 impl Model {
-    /// Starts to describe a function: a physical one with an Ethernet port, unless told otherwise.
+    /// Starts to build a model. By default it is a physical function with an Ethernet port.
     pub fn builder(profile: Profile) -> Builder {
         Builder::new(profile)
     }

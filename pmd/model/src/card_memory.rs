@@ -1,4 +1,5 @@
-//! Memory on the card, which a driver may map and store into without the model seeing it.
+//! Memory on the card itself, such as Tavor's DDR. A driver may map it and write to it directly,
+//! without the model seeing the access.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +9,8 @@ use std::ptr::NonNull;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-/// A shared file, so that another process can map it too. Untouched pages cost nothing.
+/// Card memory, backed by a memfd so that another process can map it too. Pages that are never
+/// touched take no memory.
 pub struct CardMemory {
     file: File,
     map: MmapRaw,

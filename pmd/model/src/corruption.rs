@@ -1,8 +1,12 @@
-//! A card that does not tell the truth.
+//! Fault injection that corrupts what a card reports to its driver.
+//!
+//! Each place where a card hands data to the driver passes it through the [`CorruptionHook`] first.
+//! [`Model::lie`](crate::Model::lie) installs the hook.
 
 use std::fmt;
 
-/// Something that a card tells its driver, for [`Model::lie`].
+/// The kind of data that a card is about to report, for [`Model::lie`](crate::Model::lie) to
+/// corrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Statement {
@@ -11,32 +15,33 @@ pub enum Statement {
         /// Where the read starts.
         offset: usize,
     },
-    /// A read of a register. On the older cards that includes a command's status.
+    /// A register read. On ConnectX-3 and InfiniHost, that includes a command's status.
     Register {
         /// The BAR.
         bar: u8,
         /// Where the read starts.
         offset: u64,
     },
-    /// A command's output: on mlx5 all of it, and on the older cards its mailbox.
+    /// A command's output: all of it on mlx5, and the output mailbox on ConnectX-3 and InfiniHost.
     Reply {
-        /// The command.
+        /// The command's opcode.
         opcode: u16,
-        /// For mlx5's ACCESS_REG the register, and otherwise the opcode's modifier.
+        /// The register id for mlx5's ACCESS_REG, and the opcode modifier for any other command.
         subject: u16,
     },
-    /// An entry of mlx5's command queue, as firmware hands it back.
+    /// An entry of mlx5's command queue, as firmware returns it to the driver.
     CommandEntry,
-    /// An entry of an event queue, on mlx5 or ConnectX-3.
+    /// An EQE, on mlx5 or ConnectX-3.
     Event,
-    /// A completion of any queue, or the title of a compressed session.
+    /// A CQE of any queue, including the title CQE of a compressed session.
     Completion,
-    /// An array of lengths in a compressed session.
+    /// An array of mini CQEs in a compressed session.
     Lengths,
 }
 
 type CorruptFn = dyn FnMut(Statement, &mut [u8]) + Send;
 
+/// The function that a test has installed to corrupt the card's reports, if there is one.
 #[derive(Default)]
 pub(crate) struct CorruptionHook(pub Option<Box<CorruptFn>>);
 
@@ -45,7 +50,7 @@ impl CorruptionHook {
         self.0.is_none()
     }
 
-    /// Turns the truth into what the driver will see.
+    /// Lets the hook change `bytes` before the driver sees them.
     #[inline]
     pub fn apply(&mut self, statement: Statement, bytes: &mut [u8]) {
         if let Some(corrupt) = &mut self.0 {

@@ -1,7 +1,7 @@
-//! The Data-Direct function: a ConnectX-8's second way to memory.
+//! The Data-Direct function, a second PCI function through which a ConnectX-8 reaches memory.
 //!
-//! Linux only enables it, reads its id and maps memory for it. So it has no BAR and no interrupt
-//! here, and the card does its DMA.
+//! Linux only enables this function, reads its id from the VPD and maps memory for it. So the model
+//! gives it no BAR and no interrupt, and the card's main function does the DMA on its behalf.
 
 use std::ops::Range;
 
@@ -12,10 +12,10 @@ use crate::pci::Identity;
 use crate::port::Port;
 
 const DEVICE: u16 = 0x2100;
-/// An assumption: a DMA controller.
+/// The PCI class of a DMA controller. That a real card reports this class is an assumption.
 const CLASS: u32 = 0x08_0100;
 
-/// What QUERY_VUID and the VPD call the Data-Direct function of a card, or the card itself.
+/// Returns the id that QUERY_VUID and the VPD report for a card or for its Data-Direct function.
 pub fn unique_id(index: u8, direct: bool) -> String {
     format!("MODEL{index:03}F{}", u8::from(direct))
 }

@@ -1,4 +1,7 @@
-//! The seam between the parts that every card shares and a card family.
+//! The interface between the family-independent part of a model and a card family.
+//!
+//! [`Model`](crate::Model) handles PCI configuration space, locking and interrupts. It passes BAR
+//! accesses and steps to a [`Device`], together with a [`Host`] through which the device does DMA.
 
 use std::any::Any;
 use std::ops::Range;
@@ -12,57 +15,58 @@ use crate::port::Port;
 use crate::queue_info::QueueInfo;
 use crate::report::{Counters, Report};
 
-/// What a card can reach during one register access or one step.
+/// Everything outside the card that it can use during one register access or one step.
 pub struct Host<'a> {
     pub dma: Dma<'a>,
     /// Whether the function may start DMA. If not, `dma` reaches nothing.
     pub bus_master: bool,
-    /// The bit in the PCIe device control register.
+    /// The relaxed-ordering enable bit of the PCIe device control register.
     pub relaxed_ordering: bool,
     pub report: &'a mut Report,
     pub faults: &'a mut Faults,
     /// One bit for each MSI-X vector to raise once the model is unlocked.
     pub interrupts: u64,
-    /// Set to reset the whole function, configuration space included, once this access ends.
+    /// A device sets this to reset the whole function, with its configuration space, after the
+    /// access.
     pub reset: bool,
 }
 
-/// The card's other function, during a step. Its host memory is out of reach.
+/// The card's other PCI function, lent for one step. Its DMA address space is not available.
 pub struct Sibling<'a> {
     pub device: &'a mut dyn Device,
     pub port: &'a mut Port,
     pub counters: &'a mut Counters,
-    /// Whether it can do DMA.
+    /// Whether that function can do DMA.
     pub can_dma: bool,
 }
 
-/// A card family: everything behind the BARs.
+/// One card family's implementation of everything behind the BARs.
 pub trait Device: Any + Send {
     fn identity(&self) -> Identity;
 
-    /// Reads inside a BAR. `data` arrives zeroed.
+    /// Handles a read of a BAR. The caller has zeroed `data`.
     fn read(&mut self, host: &mut Host, bar: u8, offset: u64, data: &mut [u8]);
 
-    /// Writes inside a BAR. Polled doorbell words arrive here too.
+    /// Handles a write to a BAR. Doorbells that the model finds by polling arrive here too.
     fn write(&mut self, host: &mut Host, bar: u8, offset: u64, data: &[u8]);
 
-    /// Whether a send doorbell can lie at this offset.
+    /// Whether this offset can be a send doorbell.
     fn is_doorbell(&self, bar: u8, offset: u64) -> bool;
 
-    /// One bounded round of work. Returns whether anything happened.
+    /// Does one bounded round of work. Returns whether anything happened.
     fn step(&mut self, host: &mut Host, port: &mut Port) -> bool;
 
-    /// The same with every port, for a card that has more than one.
+    /// Like `step`, for a function that has more than one port.
     fn step_ports(&mut self, host: &mut Host, ports: &mut [Port]) -> bool {
         self.step(host, &mut ports[0])
     }
 
-    /// The same for a function that shares its card with another.
+    /// Like `step`, for a function that shares its card with another function.
     fn step_with_sibling(&mut self, host: &mut Host, port: &mut Port, _sibling: Sibling) -> bool {
         self.step(host, port)
     }
 
-    /// Follows the cable, before either function of a card steps. Returns whether the link changed.
+    /// Updates the link state before either function of a card steps. Returns whether it changed.
     fn update_link(&mut self, _host: &mut Host) -> bool {
         false
     }
@@ -70,24 +74,26 @@ pub trait Device: Any + Send {
     /// Returns to the state after power-on.
     fn reset(&mut self);
 
-    /// Names something that may still reach these addresses by DMA.
+    /// Names an object through which the card may still do DMA to `range`, if there is one.
     fn dma_user(&self, range: &Range<u64>) -> Option<String>;
 
-    /// The same for addresses of the card's Data-Direct function.
+    /// Like `dma_user`, for a range in the address space of the Data-Direct function.
     fn direct_dma_user(&self, _range: &Range<u64>) -> Option<String> {
         None
     }
 
-    /// Names what a driver that has finished should have released.
+    /// Names everything that the driver still has to release.
     fn leftovers(&self) -> Vec<String>;
 
+    /// Returns how many host pages firmware holds.
     fn firmware_pages(&self) -> u64;
 
+    /// Returns how many bytes of ICM are mapped or allocated.
     fn icm_bytes(&self) -> u64 {
         0
     }
 
-    /// The memory behind a BAR that has no registers. It must outlive a reset.
+    /// Returns the memory behind a BAR that has no registers. The memory must survive a reset.
     fn memory(&self, _bar: u8) -> Option<&CardMemory> {
         None
     }
@@ -96,7 +102,7 @@ pub trait Device: Any + Send {
 
     fn watch_steering(&mut self, _frames: Vec<Vec<u8>>) {}
 
-    /// `data` arrives zeroed.
+    /// Reads software ICM. The caller has zeroed `data`.
     fn read_steering_memory(&self, _address: u64, _data: &mut [u8]) {}
 
     fn keys(&self) -> Vec<KeyInfo>;
@@ -105,7 +111,7 @@ pub trait Device: Any + Send {
         Vec::new()
     }
 
-    /// Where a peer's access leads, or why the key forbids it.
+    /// Translates a remote peer's access to bus addresses, or says why the key forbids it.
     fn translate_remote(
         &self,
         dma: Dma,

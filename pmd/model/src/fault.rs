@@ -1,10 +1,10 @@
-//! Faults that a test can inject.
+//! Fault injection: the faults that a test can ask for, and those that are currently in force.
 
 use std::time::Duration;
 
 use crate::corruption::CorruptionHook;
 
-/// Something that goes wrong through no fault of the driver, so it is no violation.
+/// An injected failure. The driver did not cause it, so it is not a violation.
 ///
 /// A reset ends only [`DeadFirmware`](Fault::DeadFirmware), [`HangUmr`](Fault::HangUmr) and the
 /// commands that hang.
@@ -13,9 +13,9 @@ use crate::corruption::CorruptionHook;
 pub enum Fault {
     /// One command fails without taking effect.
     FailCommand {
-        /// Which commands count; `None` counts all.
+        /// The opcode that is affected, or `None` for every opcode.
         opcode: Option<u16>,
-        /// How many of them pass first.
+        /// How many such commands succeed before the one that fails.
         skip: u32,
         /// The command's status.
         status: u8,
@@ -24,60 +24,62 @@ pub enum Fault {
     },
     /// One command stays with firmware until [`CompleteHung`](Fault::CompleteHung) or a reset.
     HangCommand {
-        /// Which commands count; `None` counts all.
+        /// The opcode that is affected, or `None` for every opcode.
         opcode: Option<u16>,
-        /// How many of them pass first.
+        /// How many such commands complete before the one that hangs.
         skip: u32,
     },
     /// Commands that hang take effect and complete in the next step.
     CompleteHung,
     /// One command hangs, and completes once the host has [waited](crate::Model::wait) for `time`.
     SlowCommand {
-        /// How many commands pass first.
+        /// How many commands complete normally first.
         skip: u32,
         /// How long it takes.
         time: Duration,
     },
     /// The function's [address space](crate::Iommu) refuses one mapping, with `ENOMEM`.
     FailMapping {
-        /// How many pass first.
+        /// How many mappings succeed first.
         skip: u32,
     },
-    /// The next send request, a UMR included, completes in error and stops its queue.
+    /// The next send WQE, which may be a UMR, completes in error and puts its queue in the error
+    /// state.
     SendError {
-        /// The completion's syndrome.
+        /// The syndrome in the CQE.
         syndrome: u8,
-        /// The completion's vendor syndrome.
+        /// The vendor syndrome in the CQE.
         vendor: u8,
     },
-    /// UMR queue pairs neither execute nor flush requests, until the function is reset.
+    /// QPs neither execute nor flush their WQEs, until the function is reset.
     HangUmr,
-    /// The next frame completes in error. Syndromes 2, 4 and 5 also stop its queue.
+    /// The next received frame completes in error. Syndromes 2, 4 and 5 also put its queue in the
+    /// error state.
     ReceiveError {
-        /// The completion's syndrome.
+        /// The syndrome in the CQE.
         syndrome: u8,
-        /// The completion's vendor syndrome.
+        /// The vendor syndrome in the CQE.
         vendor: u8,
     },
-    /// The next receive completion reports this byte count.
+    /// The next receive CQE reports this byte count instead of the real one.
     ReceiveLength(u32),
-    /// The completion queue that is written next overruns instead. It takes no more completions,
-    /// and an event says so.
+    /// The next CQ that the card would write to overruns instead. It takes no more CQEs, and the
+    /// card posts a CQ error event.
     CompletionOverrun,
     /// The cable is plugged in or pulled.
     Link(bool),
     /// An mlx5 port's module is plugged in, or pulled, which also takes the link down.
     Module(bool),
-    /// An mlx5 port counts pause frames, which hold nothing up. As IEEE 802.3 has it, they are also
-    /// among the port's good frames, with 64 bytes each.
+    /// An mlx5 port counts pause frames, without pausing any traffic. As IEEE 802.3 requires, they
+    /// also count among the port's good frames, with 64 bytes each.
     PauseFrames {
         /// How many arrived.
         received: u32,
         /// How many the port sent.
         sent: u32,
     },
-    /// Firmware asks for pages, or offers them back if negative. From the event that announces a
-    /// positive request until its answer, other commands stall.
+    /// Firmware asks for this many pages, or offers them back if the number is negative. Once the
+    /// event for a positive request is posted, other commands stall until the driver answers it.
     RequestPages(i32),
     /// The health counter stops and no command completes, until a reset. Queues keep running.
     DeadFirmware,
@@ -87,23 +89,24 @@ pub enum Fault {
     CorruptPayload,
 }
 
-/// What becomes of a command that a fault strikes.
+/// The effect of an injected fault on a command.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum CommandFault {
     Fail { status: u8, syndrome: u32 },
     Hang,
 }
 
+/// A command fault that is waiting for the command that it applies to.
 #[derive(Debug)]
 struct PendingCommandFault {
     opcode: Option<u16>,
     skip: u32,
     effect: CommandFault,
-    /// How long a command hangs, if not for ever.
+    /// How long the command hangs, or `None` if it hangs until it is told to complete.
     time: Option<Duration>,
 }
 
-/// The faults in force.
+/// The injected faults that are in force.
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
     command_faults: Vec<PendingCommandFault>,
@@ -121,7 +124,7 @@ pub(crate) struct Faults {
     pub cable_pulled: bool,
     second_cable_pulled: bool,
     pub module_pulled: bool,
-    /// Received and sent, and not yet counted.
+    /// Pause frames that were received and sent, and that the port has not counted yet.
     pub pause_frames: [u64; 2],
     pub page_request: Option<i32>,
     pub dead_firmware: bool,
@@ -134,7 +137,7 @@ impl Faults {
         [self.cable_pulled, self.second_cable_pulled][port]
     }
 
-    /// Only the link belongs to `port`. The other faults are the function's.
+    /// Puts a fault in force. A link fault applies to `port`, and any other to the whole function.
     pub fn add(&mut self, fault: Fault, port: usize) {
         match fault {
             Fault::FailCommand {
@@ -186,6 +189,7 @@ impl Faults {
         }
     }
 
+    /// Advances the time of a slow command, which completes when its time is up.
     pub fn pass_time(&mut self, time: Duration) {
         if let Some(left) = self.slow_command_left {
             self.slow_command_left = left.checked_sub(time);
@@ -193,7 +197,7 @@ impl Faults {
         }
     }
 
-    /// Counts a mapping, and tells whether it fails.
+    /// Counts a request for a DMA mapping, and returns whether it must fail.
     pub fn refuses_mapping(&mut self) -> bool {
         let due = self.mappings_before_failure == Some(0);
         self.mappings_before_failure = self
@@ -202,7 +206,7 @@ impl Faults {
         due
     }
 
-    /// Counts a command against every trap, and springs the first that is due.
+    /// Counts a command against every pending fault, and returns the first fault that is due.
     pub fn take_command_fault(&mut self, opcode: u16) -> Option<CommandFault> {
         let mut effect = None;
         self.command_faults.retain_mut(|pending| {

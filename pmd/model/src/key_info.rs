@@ -1,14 +1,14 @@
-//! Memory keys as a remote peer meets them.
+//! What a test can learn about a card's memory keys, and the error of a refused remote access.
 
 use std::ops::Range;
 
 use crate::iommu::dma::DmaPath;
 
-/// A key that the card holds.
+/// A description of one memory key that the card holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyInfo {
-    /// The whole key, as a work request or a peer gives it.
+    /// The whole key, as a WQE or a remote peer gives it.
     pub key: u32,
     /// The first address that it covers.
     pub start: u64,
@@ -28,13 +28,13 @@ pub struct KeyInfo {
     pub relaxed_read: bool,
     /// Whether its writes may use PCIe relaxed ordering.
     pub relaxed_write: bool,
-    /// Whether it waits for a UMR. A free key allows no access.
+    /// Whether it is in the free state, in which it allows no access until a UMR enables it.
     pub free: bool,
     /// Whether it is a physical key for the addresses of the Data-Direct function.
     pub data_direct: bool,
-    /// The key under it, if it is a crossing key.
+    /// The key that it points to, if it is a crossing key.
     pub crossed: Option<u32>,
-    /// The distinct keys that a KSM key's entries in use name, in ascending order.
+    /// For a KSM key, the distinct keys that its entries point to, in ascending order.
     pub entry_keys: Vec<u32>,
 }
 
@@ -43,5 +43,5 @@ pub struct KeyInfo {
 #[error("protection error: {0}")]
 pub struct ProtectionError(pub(crate) String);
 
-/// Bus addresses, each with the bytes of an access that lie there.
+/// A translated access. Each piece has its path, its bus address and its position in the access.
 pub(crate) type BusSegments = Vec<(DmaPath, u64, Range<usize>)>;

@@ -1,6 +1,9 @@
 //! Named bit fields of big-endian hardware structures.
+//!
+//! The `layout!` macro declares each structure's fields once. The same declarations tell the model
+//! which bits are reserved, so that it can refuse a driver that sets them.
 
-/// Bits of one big-endian 32-bit word, or a run of whole bytes when wider than that.
+/// A field: some bits of one big-endian 32-bit word, or a run of whole bytes if it is wider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {
     byte: usize,
@@ -9,7 +12,7 @@ pub struct Field {
 }
 
 impl Field {
-    /// The field at `byte` with `bits` given as `[bit]` or `[high, low]`.
+    /// Makes the field in the word at offset `byte`, with `bits` given as `[bit]` or `[high, low]`.
     pub const fn new(byte: usize, bits: &[u32]) -> Field {
         let low = bits[bits.len() - 1];
         Field {
@@ -19,7 +22,7 @@ impl Field {
         }
     }
 
-    /// The same field of a structure that starts at `base`.
+    /// Returns this field's position when its structure is embedded at offset `base`.
     pub const fn at(self, base: usize) -> Field {
         Field {
             byte: self.byte + base,
@@ -27,7 +30,7 @@ impl Field {
         }
     }
 
-    /// The largest value of a field of at most 32 bits.
+    /// Returns the largest value of a field of at most 32 bits.
     pub const fn max(self) -> u32 {
         u32::MAX >> (32 - self.width)
     }
@@ -114,7 +117,7 @@ pub fn be64(data: &[u8], at: usize) -> u64 {
     u64::from_be_bytes(array(data, at))
 }
 
-/// Everything that the model knows of one structure.
+/// The size and the declared fields of one structure.
 #[derive(Debug)]
 pub struct Layout {
     pub size: usize,
@@ -131,7 +134,8 @@ impl Layout {
             .map(|&(_, field)| field)
     }
 
-    /// The offset and stray bits of the first word that has bits outside every declared field.
+    /// Finds the first word that has bits set outside every declared field. Returns its offset and
+    /// those bits.
     pub fn undeclared_bits(&self, data: &[u8]) -> Option<(usize, u32)> {
         let mut rest = data[..self.size].to_vec();
         self.clear_fields(&mut rest);

@@ -1,4 +1,4 @@
-//! TODO
+//! The options of a model, as [`Builder`](crate::Builder) passes them to a card family.
 
 use crate::profile::Profile;
 
@@ -9,7 +9,7 @@ pub(crate) struct Options {
     pub index: u8,
     /// The PCI function number.
     pub function: u8,
-    /// The address of the card's first function, if this is the second.
+    /// The MAC address of the card's first function, if this is the second.
     pub first_mac: Option<[u8; 6]>,
     pub vf: bool,
     pub trusted: bool,
@@ -20,12 +20,12 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// The address of the function's first port.
+    /// Returns the MAC address of the function's first port.
     pub fn mac(&self) -> [u8; 6] {
         self.macs()[usize::from(self.function)]
     }
 
-    /// A locally administered address for each port.
+    /// Returns a locally administered MAC address for each of the card's ports.
     pub fn macs(&self) -> [[u8; 6]; 2] {
         [0, 1].map(|port| [0x02, 0x15, 0xb3, port, u8::from(self.vf), self.index])
     }

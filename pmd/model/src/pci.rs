@@ -16,7 +16,7 @@ const RELAXED_ORDERING: u32 = 1 << 4;
 const MSIX: usize = 0x9c;
 const MSIX_ENTRY: usize = 16;
 
-/// How a function presents itself.
+/// The ids, BARs and PCIe link that a function shows in its configuration space.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
     pub device: u16,
@@ -24,7 +24,7 @@ pub struct Identity {
     /// The sizes of the 64-bit BARs 0, 2 and 4; zero where there is none.
     pub bars: [u64; 3],
     pub vectors: u16,
-    /// Offsets in BAR 0.
+    /// The offsets in BAR 0 of the MSI-X table and, next, of its pending bit array.
     pub msix_table: u32,
     pub msix_pending: u32,
     pub generation: u32,
@@ -64,7 +64,7 @@ impl ConfigSpace {
             .filter(|&(_, size)| size != 0)
         {
             let address_bits = !(size - 1);
-            // 64-bit prefetchable memory.
+            // Each BAR is 64-bit prefetchable memory.
             space.define(0x10 + 8 * i, 0xc, address_bits as u32);
             space.define(0x14 + 8 * i, 0, (address_bits >> 32) as u32);
         }
@@ -78,7 +78,8 @@ impl ConfigSpace {
         }
         space.define(0x3c, 0, 0xff);
 
-        // A version 2 endpoint with 512-byte payloads, extended tags and function-level reset.
+        // The function is a version 2 endpoint with 512-byte payloads, extended tags and
+        // function-level reset.
         let link = identity.generation | identity.lanes << 4;
         let next = if identity.vectors == 0 {
             0
@@ -110,6 +111,7 @@ impl ConfigSpace {
         space
     }
 
+    /// Sets the value of a 32-bit register, and which of its bits the host may write.
     fn define(&mut self, offset: usize, value: u32, writable: u32) {
         self.bytes[offset..offset + 4].copy_from_slice(&value.to_le_bytes());
         self.writable[offset..offset + 4].copy_from_slice(&writable.to_le_bytes());
@@ -142,7 +144,8 @@ impl ConfigSpace {
         }
     }
 
-    /// Bytes past the end read as all ones. A VPD access ends after the first look at its flag.
+    /// Reads configuration space. Bytes past the end read as all ones. A VPD access completes once
+    /// the host has polled its flag one time.
     pub fn read(&mut self, offset: usize, data: &mut [u8]) {
         for (i, byte) in data.iter_mut().enumerate() {
             *byte = *self.bytes.get(offset.saturating_add(i)).unwrap_or(&0xff);
@@ -154,7 +157,7 @@ impl ConfigSpace {
         }
     }
 
-    /// Returns whether the write asks for a function-level reset.
+    /// Writes configuration space. Returns whether the write asks for a function-level reset.
     pub fn write(&mut self, offset: usize, data: &[u8]) -> bool {
         let mut reset = false;
         for (at, &byte) in (offset..SIZE).zip(data) {
@@ -167,7 +170,7 @@ impl ConfigSpace {
         reset
     }
 
-    /// The bytes of the MSI-X table that an access covers, if it lies inside the table.
+    /// Returns the bytes of the MSI-X table that an access covers, if it is inside the table.
     pub fn msix_bytes(&mut self, bar: u8, access: Range<u64>) -> Option<&mut [u8]> {
         let base = u64::from(self.identity.msix_table);
         let start = access.start.checked_sub(base).filter(|_| bar == 0)?;

@@ -1,4 +1,5 @@
-//! The card's end of the wire.
+//! The card's end of a [`Wire`]. It merges the frames that a test injects with those from the wire,
+//! and keeps the wire's first error.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,7 +11,8 @@ use crate::wire::Wire;
 /// How many buffers of injected frames are kept for reuse.
 const SPARE_BUFFERS: usize = 1024;
 
-/// How the frame at the head of the line behaves when it cannot be delivered yet.
+/// What happens to an arriving frame that cannot be delivered yet. A lossless one waits, and a
+/// lossy one is dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     Lossless,
@@ -25,7 +27,7 @@ pub struct Port {
     sent: Vec<Vec<u8>>,
     /// Whether the wire's frames have to stay on it for now.
     pub held: bool,
-    /// The directions fail apart, so that a cut-off input loses none of the output.
+    /// Input and output fail separately, so that a truncated input loses none of the output.
     input_failed: bool,
     output_failed: bool,
     error: Option<io::Error>,
@@ -136,7 +138,7 @@ impl Port {
             let result = wire.flush();
             self.note_output(result);
         }
-        // The first caller gets the error itself, later ones a copy.
+        // The first caller gets the error itself, and later callers get a copy.
         let Some(error) = self.error.take() else {
             return Ok(());
         };

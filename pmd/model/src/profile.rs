@@ -20,9 +20,9 @@ pub enum Profile {
     Cx8,
     /// ConnectX-3.
     Cx3,
-    /// InfiniHost (MT23108), whose tables lie in the card's own memory.
+    /// InfiniHost (MT23108), whose tables are in the card's own memory.
     Tavor,
-    /// InfiniHost III Ex (MT25208) without memory, whose tables lie in the host's.
+    /// InfiniHost III Ex (MT25208) without memory, whose tables are in host memory.
     Arbel,
 }
 
@@ -68,7 +68,7 @@ impl fmt::Display for Profile {
     }
 }
 
-/// A name that is no [`Profile`].
+/// The error for a name that is not that of a [`Profile`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown card {0:?}; choose one of {known}", known = Profile::ALL.map(Profile::name).join(", "))]
 pub struct UnknownProfile(String);

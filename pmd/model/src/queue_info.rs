@@ -1,8 +1,9 @@
-//! Where a card's queues lie in host memory, for a benchmark that plays the card by itself.
+//! The host addresses of a card's queues, for a benchmark that writes CQEs in the place of the
+//! model.
 
 use std::ptr::NonNull;
 
-/// A ring that is one piece of host memory, and the record in which the driver counts its entries.
+/// A ring that is contiguous in host memory, and its doorbell record.
 ///
 /// The pointers are valid until the driver destroys the queue.
 #[derive(Clone, Copy, Debug)]
@@ -18,17 +19,17 @@ pub struct RingInfo {
     pub doorbell_record: NonNull<u8>,
 }
 
-/// An mlx5 receive or send queue with its completion queue.
+/// An mlx5 RQ or SQ, with its CQ.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct QueueInfo {
-    /// The queue's number.
+    /// Its RQN or SQN.
     pub number: u32,
-    /// Its work requests.
+    /// Its ring of WQEs.
     pub wq: RingInfo,
-    /// Its completions.
+    /// The ring of its CQ.
     pub cq: RingInfo,
-    /// Whether the completion queue takes compressed sessions in the basic layout.
+    /// Whether the CQ uses CQE compression in the basic layout.
     pub basic_compression: bool,
     /// For a send queue, the offset in BAR 0 of its first [doorbell](crate::Model::doorbell).
     pub doorbell: Option<u64>,

@@ -1,4 +1,4 @@
-//! TODO
+//! Helpers for ranges of addresses.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-/// The range of `len` bytes from `start`, cut off at the end of the address space.
+/// Returns the range of `len` bytes from `start`, cut off at the end of the address space.
 pub fn range_at(start: u64, len: u64) -> Range<u64> {
     start..start.saturating_add(len)
 }

@@ -1,4 +1,4 @@
-//! What the model saw.
+//! What a model records for a test: violations, commands that it does not implement, and counters.
 
 use std::fmt;
 use std::time::Duration;
@@ -23,9 +23,10 @@ impl fmt::Display for Violation {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Counters {
-    /// Commands that firmware took up, including those that failed or hung.
+    /// Commands that firmware started, including those that failed or hung.
     pub commands: u64,
-    /// Mappings that the function's address space was asked for, including those that a fault failed.
+    /// Requests for a DMA mapping in the function's address space, including those that a fault
+    /// failed.
     pub mappings: u64,
     /// Function-level and software resets.
     pub resets: u64,
@@ -33,25 +34,26 @@ pub struct Counters {
     pub violations: u64,
     /// MSI-X interrupts raised.
     pub interrupts: u64,
-    /// Send doorbells seen. In process, those rung on one word between two steps count as one.
+    /// Send doorbells seen. In process, those that are rung on one word between two steps count as
+    /// one.
     pub doorbells: u64,
     /// Stores that followed an mlx5 doorbell as the rest of a BlueFlame copy.
     pub blueflame_stores: u64,
-    /// Send requests executed, including NOPs.
+    /// Send WQEs executed, including NOPs.
     pub send_requests: u64,
-    /// Send completions written, including errors and flushes.
+    /// Send CQEs written, including errors and flushes.
     pub send_completions: u64,
-    /// Multi-packet send requests executed.
+    /// Enhanced multi-packet (eMPW) WQEs executed.
     pub multi_packet_requests: u64,
-    /// The most frames in one multi-packet request.
+    /// The most frames in one eMPW WQE.
     pub largest_multi_packet: u64,
-    /// Frames that lay inline in multi-packet requests.
+    /// Frames that were inline in eMPW WQEs.
     pub multi_packet_inline_frames: u64,
-    /// Large sends that were cut into segments.
+    /// LSO WQEs that were cut into segments.
     pub segmented_requests: u64,
     /// VLAN tags that an mlx5 card put into frames.
     pub inserted_tags: u64,
-    /// UMR requests executed.
+    /// UMR WQEs executed.
     pub umr_requests: u64,
     /// Bytes that the card read through its Data-Direct function.
     pub direct_read_bytes: u64,
@@ -69,11 +71,12 @@ pub struct Counters {
     pub frames_sent: u64,
     /// Frames written to a receive queue.
     pub frames_received: u64,
-    /// Received frames that went into strides.
+    /// Frames written to a striding RQ.
     pub frames_in_strides: u64,
-    /// Sent frames that the card handed back to the function itself.
+    /// Sent frames that were looped back to the function itself.
     pub frames_echoed: u64,
-    /// Frames for the function's own address, which stayed inside the card, echoed or not.
+    /// Sent frames for the function's own address. They stay inside the card, whether or not a
+    /// queue receives them.
     pub frames_to_self: u64,
     /// CREATE_LAG commands that took effect.
     pub lags_created: u64,
@@ -83,13 +86,13 @@ pub struct Counters {
     pub frames_merged: u64,
     /// Frames from port 2 that a demux table led back to this function, the second.
     pub frames_demuxed: u64,
-    /// Compressed sessions written.
+    /// Sessions of compressed CQEs written.
     pub compressed_sessions: u64,
     /// The most frames in one compressed session, including its title.
     pub longest_session: u64,
     /// Compressed sessions that wrapped around their completion queue.
     pub sessions_across_ring_end: u64,
-    /// Wrapped sessions that were longer than one array of eight.
+    /// Sessions that wrapped and had more than one array of eight mini CQEs.
     pub long_sessions_across_ring_end: u64,
     /// Frames over the MTU in either direction, or too long for their receive buffer.
     pub dropped_oversize: u64,
@@ -97,7 +100,7 @@ pub struct Counters {
     pub dropped_oversize_at_port: u64,
     /// Frames whose receive queue had no buffer or was not ready.
     pub dropped_no_buffer: u64,
-    /// Frames that the address filter or the flow tables turned away.
+    /// Frames that the address filter or the flow tables dropped.
     pub dropped_filtered: u64,
     /// Frames in either direction while the link was down.
     pub dropped_link_down: u64,
@@ -115,7 +118,7 @@ pub struct Counters {
     pub largest_key_fragments: u64,
     /// RDMA writes into software ICM.
     pub steering_writes: u64,
-    /// Those whose next request read the same bytes back.
+    /// Those of the `steering_writes` whose next WQE read the same bytes back.
     pub flushed_steering_writes: u64,
     /// The most entries in a hash table of software steering that a frame was looked up in.
     pub largest_steering_table: u64,
@@ -127,7 +130,7 @@ pub struct Counters {
 pub(crate) struct Report {
     pub name: String,
     pub counters: Counters,
-    /// Only its counts of frames are used.
+    /// The counters of a ConnectX-3's second port. Only its frame counters are used.
     second_port: Counters,
     pub violations: Vec<Violation>,
     pub unknown_commands: Vec<String>,
@@ -143,7 +146,7 @@ impl Report {
         }
     }
 
-    /// Where a port's frames are counted.
+    /// Returns the counters in which a port's frames are counted.
     #[inline]
     pub fn port_counters(&mut self, port: usize) -> &mut Counters {
         match port {
@@ -152,7 +155,7 @@ impl Report {
         }
     }
 
-    /// The function's counters, with the frames of one port.
+    /// Returns the function's counters, with the frame counters of one port.
     pub fn counters_for_port(&mut self, port: usize) -> Counters {
         let frames = *self.port_counters(port);
         Counters {

@@ -1,4 +1,4 @@
-//! A thread that steps models.
+//! [`Runner`], a thread that steps models so that they behave like cards that work on their own.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::model::Model;
 
-/// Idle rounds after which the thread sleeps instead of yielding.
+/// After this many idle rounds, the thread sleeps instead of yielding.
 const IDLE_YIELDS: u32 = 200;
 const IDLE_SLEEP: Duration = Duration::from_micros(100);
 

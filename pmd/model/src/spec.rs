@@ -19,7 +19,7 @@ use crate::{Builder, Fault, Model, Profile};
 pub struct Spec {
     /// The `N` of `modelN`.
     pub index: u8,
-    /// `card=`. A second port that has no such key is a `cx3`'s until [`Spec::link`] has run.
+    /// `card=`. A second port without this key counts as a `cx3` until [`Spec::link`] has run.
     pub profile: Profile,
     /// Whether `card=` was given.
     names_card: bool,
@@ -73,7 +73,7 @@ pub enum SpecError {
         /// The key, as it was typed.
         key: String,
     },
-    /// The descriptions are wrong in themselves, or at odds with each other.
+    /// A description is invalid, or conflicts with another.
     #[error("{0}")]
     Invalid(String),
     /// A capture cannot be read or written.
@@ -242,7 +242,7 @@ fn check_names(specs: &[Spec]) -> Result<(), SpecError> {
     Ok(())
 }
 
-/// The profile of `card`, if the model at `position` can be its second port.
+/// Returns the profile of `card`, if the model at `position` can be its second port.
 fn profile_of_card(specs: &[Spec], position: usize, card: u8) -> Result<Profile, SpecError> {
     let (spec, earlier) = (&specs[position], &specs[..position]);
     let refuse = |problem: &str| {
@@ -275,7 +275,7 @@ fn profile_of_card(specs: &[Spec], position: usize, card: u8) -> Result<Profile,
     }
 }
 
-/// Both ends of every cable, by model. One model naming the other is enough.
+/// Makes both ends of every cable, by model index. It is enough for one model to name the other.
 fn lay_cables(specs: &[Spec]) -> Result<HashMap<u8, Box<dyn Wire>>, SpecError> {
     let mut ends = HashMap::<u8, Box<dyn Wire>>::new();
     for spec in specs {
@@ -292,7 +292,7 @@ fn lay_cables(specs: &[Spec]) -> Result<HashMap<u8, Box<dyn Wire>>, SpecError> {
             Some(other) if other.wire == WireSpec::Default && !ends.contains_key(&peer) => other,
             Some(_) => return refuse("already has another wire"),
         };
-        // An end that says nothing of the timing takes the other's.
+        // An end that gives no timing uses the other end's.
         let shape = |own: &Spec, other: &Spec| match own.shape == Shape::default() {
             true => other.shape,
             false => own.shape,
@@ -304,7 +304,7 @@ fn lay_cables(specs: &[Spec]) -> Result<HashMap<u8, Box<dyn Wire>>, SpecError> {
     Ok(ends)
 }
 
-/// The outputs by model, none of which is an input or another output.
+/// Opens the outputs, by model index, and checks that none is also an input or another output.
 fn prepare_outputs(specs: &[Spec]) -> Result<HashMap<u8, CaptureOutput>, SpecError> {
     let mut outputs = HashMap::new();
     for spec in specs {

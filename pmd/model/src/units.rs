@@ -1,4 +1,4 @@
-//! Times and rates as people write them.
+//! Parses times and amounts with units, as `--vdev` keys and the tools' options take them.
 
 use std::time::Duration;
 

@@ -1,11 +1,11 @@
 //! Vital product data, and the PCI capability through which it is read.
 
-/// Tags of resources.
+/// The resource tags of a VPD image.
 const NAME: u8 = 0x82;
 const READ_ONLY: u8 = 0x90;
 const END: u8 = 0x78;
 
-/// The capability's size, and offsets in it.
+/// The capability's size, followed by the offsets of its fields.
 pub const SIZE: usize = 8;
 const ADDRESS: usize = 2;
 pub const FLAG_BYTE: usize = 3;
@@ -15,12 +15,12 @@ const FLAG: u16 = 0x8000;
 #[derive(Clone)]
 pub struct Vpd {
     image: Vec<u8>,
-    /// The address register was written, and nobody has looked at its flag since.
+    /// Whether the address register was written and the host has not polled its flag since.
     pub busy: bool,
 }
 
 impl Vpd {
-    /// A product name, then read-only keywords, which end with the checksum.
+    /// Builds the image from a product name and read-only keywords, and appends the checksum.
     pub fn new(name: &str, keywords: &[(&str, &str)]) -> Vpd {
         let mut fields = Vec::new();
         for (keyword, value) in keywords.iter().chain(&[("RV", "\0")]) {
@@ -40,7 +40,8 @@ impl Vpd {
         Vpd { image, busy: false }
     }
 
-    /// Ends the access that the capability's `registers` ask for, if any. A write changes nothing.
+    /// Completes the access that the capability's `registers` ask for, if there is one. A write
+    /// changes nothing.
     pub fn complete(&mut self, registers: &mut [u8]) {
         if !std::mem::take(&mut self.busy) {
             return;

@@ -1,4 +1,4 @@
-//! Telling a model's work from that of the driver, on whose thread it runs.
+//! A hook that tells a model's work apart from that of the driver, on whose thread it runs.
 
 use std::cell::Cell;
 
@@ -6,13 +6,15 @@ thread_local! {
     static HOOK: Cell<Option<fn(bool)>> = const { Cell::new(None) };
 }
 
-/// Calls `hook` with `true` whenever a model starts to work on this thread, and with `false`
-/// when it stops. A benchmark uses it to leave out time and memory that would be a card's.
+/// Calls `hook` with `true` whenever a model starts to work on this thread, and with `false` when
+/// it stops. A benchmark uses it to leave out the time and memory that a real card would not take
+/// from the host.
 pub fn set_work_hook(hook: fn(bool)) {
     HOOK.set(Some(hook));
 }
 
-/// Lasts as long as a piece of work. Only the outermost one is reported.
+/// Calls the hook when it is made and when it is dropped. Of nested guards, only the outermost
+/// does.
 pub(crate) struct WorkGuard(Option<fn(bool)>);
 
 impl WorkGuard {

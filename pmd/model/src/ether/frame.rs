@@ -1,4 +1,5 @@
-//! What a card's parser finds in a frame, and the checksums that it checks and fills in.
+//! The card's packet parser: it finds the L2, L3 and L4 headers of a frame, and verifies or
+//! computes their checksums.
 
 use std::ops::Range;
 
@@ -11,14 +12,14 @@ pub const IPV6: u16 = 0x86dd;
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 const IPV6_FRAGMENT: u8 = 44;
-/// Hop-by-hop options, routing and destination options.
+/// The IPv6 extension headers that the parser skips: hop-by-hop, routing and destination options.
 const IPV6_OPTIONS: [u8; 3] = [0, 43, 60];
-/// The shortest frame on a cable, without its check sequence.
+/// The length of the shortest Ethernet frame, without its FCS.
 const MIN_FRAME: usize = 60;
 /// The length of the frame check sequence.
 pub const FCS_LEN: usize = 4;
 
-/// Who a frame is for.
+/// The type of a frame's destination MAC address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressType {
     Unicast,
@@ -38,7 +39,7 @@ impl AddressType {
     }
 }
 
-/// An IP packet that lies wholly inside its frame. Offsets count from the frame's start.
+/// An IP packet that fits inside its frame. Offsets count from the start of the frame.
 #[derive(Clone, Copy, Debug)]
 pub struct IpPacket {
     pub v6: bool,
@@ -53,16 +54,18 @@ pub struct IpPacket {
     pub has_ports: bool,
 }
 
+/// What the parser found in a frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Headers {
-    /// The outer tag's type and control information.
+    /// The TPID and TCI of the outer VLAN tag.
     pub vlan: Option<(u16, u16)>,
-    /// The type after at most two tags.
+    /// The EtherType that follows at most two VLAN tags.
     pub ethertype: u16,
     pub ip: Option<IpPacket>,
 }
 
-/// The outer tag, the type after at most two tags, and the length of a frame's link header.
+/// Returns a frame's outer VLAN tag, its EtherType after at most two tags, and the length of its L2
+/// header.
 #[inline]
 pub fn l2_header(frame: &[u8]) -> (Option<(u16, u16)>, u16, usize) {
     let (mut at, mut vlan) = (12, None);
@@ -86,7 +89,7 @@ impl Headers {
     }
 }
 
-/// What the receive side reports of a packet's checksums.
+/// The results of receive checksum offload, as a CQE reports them.
 #[derive(Clone, Copy, Debug)]
 pub struct Checksums {
     pub l3_ok: bool,
@@ -161,7 +164,7 @@ impl IpPacket {
         self.payload - self.start > if self.v6 { 40 } else { 20 }
     }
 
-    /// The source address followed by the destination address.
+    /// Returns the position of the source address and the destination address, which are adjacent.
     pub fn addresses(&self) -> Range<usize> {
         if self.v6 {
             self.start + 8..self.start + 40
@@ -170,6 +173,7 @@ impl IpPacket {
         }
     }
 
+    /// Returns the unfolded sum of the TCP or UDP pseudo-header.
     fn pseudo_header(&self, frame: &[u8]) -> u64 {
         sum(&frame[self.addresses()]) + u64::from(self.protocol) + (self.end - self.payload) as u64
     }
@@ -217,7 +221,7 @@ impl IpPacket {
     }
 }
 
-/// The sum of big-endian words, not yet folded.
+/// Adds up big-endian words for the Internet checksum. The result still has to be folded.
 #[inline]
 fn sum(data: &[u8]) -> u64 {
     let (words, tail) = data.as_chunks::<4>();
@@ -237,6 +241,7 @@ fn fold(mut sum: u64) -> u16 {
     sum as u16
 }
 
+/// Pads a short frame with zeros to the minimum length.
 pub fn pad(frame: &mut Vec<u8>) {
     if frame.len() < MIN_FRAME {
         frame.resize(MIN_FRAME, 0);

@@ -1,15 +1,16 @@
-//! The hashes of receive-side scaling.
+//! The hash functions of receive-side scaling (RSS).
 
 use crate::layout::be32;
 
 /// The longest input: two IPv6 addresses and two ports.
 pub const MAX_INPUT: usize = 36;
 
-/// A Toeplitz hash, as a table of what each byte value adds at each position.
+/// A Toeplitz hash. It is precomputed as a table of each byte value's contribution at each
+/// position.
 pub struct Toeplitz(Vec<[u32; 256]>);
 
 impl Toeplitz {
-    /// `key` has 40 bytes.
+    /// Builds the table for a key of 40 bytes.
     pub fn new(key: &[u8]) -> Toeplitz {
         let table = (0..MAX_INPUT).map(|position| {
             let window = u64::from(be32(key, position)) << 8 | u64::from(key[position + 4]);
@@ -32,7 +33,7 @@ impl Toeplitz {
     }
 }
 
-/// The XOR of all bytes, with its bits in reverse order.
+/// Returns the XOR of all bytes, with its bits in reverse order.
 pub fn inverted_xor8(input: &[u8]) -> u32 {
     u32::from(
         input
@@ -42,7 +43,8 @@ pub fn inverted_xor8(input: &[u8]) -> u32 {
     )
 }
 
-/// Replaces a source and a destination by their OR and their XOR, which both directions share.
+/// Replaces a source and a destination with their OR and their XOR, so that both directions of a
+/// flow hash alike.
 pub fn make_symmetric(pair: &mut [u8]) {
     let (source, destination) = pair.split_at_mut(pair.len() / 2);
     for (a, b) in source.iter_mut().zip(destination) {

@@ -1,4 +1,4 @@
-//! TODO
+//! Packet processing that all Ethernet cards share: parsing, RSS hashes, checksums and LSO.
 
 pub mod frame;
 pub mod hash;

@@ -1,10 +1,10 @@
-//! What a card does to a frame that it sends: checksums and segmentation.
+//! Send offloads: checksum insertion and large send offload (LSO).
 
 use super::frame::{Headers, IPV4, IPV6, IpPacket, TCP, UDP, l2_header, pad};
 use super::tunnel::Tunnel;
 use crate::layout::{be16, be32};
 
-/// TCP flags that belong to the last segment only, and to the first only.
+/// Only the last segment keeps the FIN and PSH flags, and only the first keeps CWR.
 const TCP_FIN_PSH: u8 = 0x09;
 const TCP_CWR: u8 = 0x80;
 
@@ -15,7 +15,7 @@ pub struct ChecksumFlags {
     pub l4: bool,
 }
 
-/// The type and offset of what a VXLAN or GRE packet carries.
+/// Returns the EtherType and offset of the packet inside a VXLAN or GRE tunnel.
 fn tunnel(frame: &[u8], outer: &IpPacket, vxlan_ports: &[u16]) -> Option<(u16, usize)> {
     Tunnel::find(frame, outer, vxlan_ports)?.packet(frame)
 }
@@ -29,7 +29,7 @@ fn fill(frame: &mut [u8], ip: &IpPacket, flags: ChecksumFlags) {
     }
 }
 
-/// Fills in those of the wanted checksums that the frame has.
+/// Fills in the requested checksums, as far as the frame has the headers for them.
 #[inline]
 pub fn fill_checksums(
     frame: &mut [u8],
@@ -49,20 +49,20 @@ pub fn fill_checksums(
     fill(frame, &ip, outer);
 }
 
-/// One of the frames that a large send is cut into.
+/// One of the frames that an LSO WQE is cut into.
 #[derive(Clone, Copy)]
 pub struct LsoSegment {
     number: usize,
-    /// The payload of the segments before it.
+    /// How many payload bytes the earlier segments carried.
     offset: usize,
     last: bool,
     headers: usize,
-    /// Without padding.
+    /// The frame's length before padding.
     len: usize,
 }
 
 impl LsoSegment {
-    /// Gives an IP header this segment's length and number, whatever length it had.
+    /// Writes this segment's length into an IP header, and adds its number to the IPv4 id.
     fn adjust_ip(self, frame: &mut [u8], ethertype: u16, start: usize) -> Option<IpPacket> {
         let len = self.len.checked_sub(start).filter(|&len| len >= 20)?;
         let mut set = |at, value: usize| {
@@ -81,8 +81,8 @@ impl LsoSegment {
         IpPacket::parse(frame, ethertype, start)
     }
 
-    /// Makes the copied headers of a padded frame its own. Returns `None` unless they end with a
-    /// TCP or UDP header. The length in that UDP header is left to the driver.
+    /// Updates the copied headers of a padded frame for this segment. Returns `None` unless they
+    /// end with a TCP or UDP header. The driver has to set the length in such a UDP header itself.
     fn adjust(self, frame: &mut [u8], vxlan_ports: &[u16]) -> Option<()> {
         let (_, ethertype, start) = l2_header(frame);
         let mut ip = self.adjust_ip(frame, ethertype, start)?;

@@ -1,28 +1,28 @@
-//! The tunnels that a card's parser looks into: VXLAN and GRE.
+//! The tunnels that the card's parser looks into: VXLAN and GRE.
 
 use super::frame::{Headers, IpPacket, UDP, l2_header};
 use crate::layout::{be16, be32};
 
 const GRE: u8 = 47;
-/// The protocol in a GRE header that a whole frame follows.
+/// Transparent Ethernet bridging: a GRE header with this protocol is followed by a whole frame.
 const ETH_P_TEB: u16 = 0x6558;
-/// The UDP port that a card takes for VXLAN unasked.
+/// The standard VXLAN port, which a card recognises without being configured.
 const VXLAN_PORT: u16 = 4789;
-/// A UDP header and a VXLAN header.
+/// The length of a UDP header and a VXLAN header.
 const VXLAN_HEADERS: usize = 16;
-/// An Ethernet header with two tags.
+/// The length of an Ethernet header with two VLAN tags.
 const MAX_L2_HEADER: usize = 22;
 
 #[derive(Clone, Copy)]
 pub struct Tunnel {
-    /// Where its load starts in the frame.
+    /// The offset of the tunnel's payload in the frame.
     start: usize,
-    /// The load's type, unless it is a whole frame.
+    /// The payload's EtherType, or `None` if the payload is an Ethernet frame.
     ethertype: Option<u16>,
     pub vni: Option<u32>,
 }
 
-/// What a tunnel carries. The offsets in `headers` count from the start of `bytes`.
+/// The packet inside a tunnel. The offsets in `headers` count from the start of `bytes`.
 pub struct Inner<'a> {
     pub bytes: &'a [u8],
     pub headers: Headers,
@@ -42,7 +42,7 @@ impl Tunnel {
                 })
             }
             GRE if !outer.fragment && payload.len() >= 4 => Some(Tunnel {
-                // A checksum, a key and a sequence number take a word each.
+                // The optional checksum, key and sequence number each add four bytes.
                 start: outer.payload + 4 + 4 * (payload[0] & 0xb0).count_ones() as usize,
                 ethertype: Some(be16(payload, 2)).filter(|&protocol| protocol != ETH_P_TEB),
                 vni: None,
@@ -51,7 +51,7 @@ impl Tunnel {
         }
     }
 
-    /// The type of the inner packet, and its offset in the frame.
+    /// Returns the EtherType of the inner packet, and its offset in the frame.
     pub fn packet(self, frame: &[u8]) -> Option<(u16, usize)> {
         if let Some(ethertype) = self.ethertype {
             return Some((ethertype, self.start));

@@ -1,4 +1,4 @@
-//! One command, its mailboxes and how it ends.
+//! A firmware command of ConnectX-3 or InfiniHost: its parameters, its mailboxes and its errors.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use super::PAGE;
 use crate::iommu::dma::{Dma, DmaError};
 use crate::layout::Layout;
 
+/// The status with which a command fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     InternalError = 0x01,
@@ -21,15 +22,16 @@ pub enum Status {
     NoAttachedMemory = 0x22,
 }
 
+/// Why a command failed.
 #[derive(Debug)]
 pub enum CommandError {
-    /// An answer that a correct driver can get.
+    /// A failure that a correct driver can also meet, so it is not a violation.
     Refused(Status),
     Violation(Status, String),
     NotModelled(String),
 }
 
-/// A command's success carries its immediate result, if it has one.
+/// The result of a command. `T` is its immediate output parameter, if it has one.
 pub type CommandResult<T = ()> = Result<T, CommandError>;
 
 pub fn violation(status: Status, text: impl fmt::Display) -> CommandError {
@@ -57,7 +59,7 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// The contents of the command register when its go bit was set.
+/// A command, as the host command register (HCR) held it when the driver set the go bit.
 #[derive(Clone, Copy, Debug)]
 pub struct Command {
     pub opcode: u16,
@@ -66,12 +68,12 @@ pub struct Command {
     pub in_mod: u32,
     pub out_param: u64,
     pub token: u16,
-    /// Whether it completes by an event, not in the register.
+    /// Whether firmware reports its completion with an event instead of in the HCR.
     pub event: bool,
 }
 
 impl Command {
-    /// The first `len` bytes of the input mailbox.
+    /// Reads the first `len` bytes of the input mailbox.
     pub fn input(&self, dma: Dma, len: usize) -> CommandResult<Vec<u8>> {
         check_mailbox(self.in_param, len)?;
         let mut data = vec![0; len];
@@ -79,14 +81,14 @@ impl Command {
         Ok(data)
     }
 
-    /// Fills the start of the output mailbox.
+    /// Writes `data` to the start of the output mailbox.
     pub fn output(&self, dma: Dma, data: &[u8]) -> CommandResult {
         check_mailbox(self.out_param, data.len())?;
         Ok(dma.write(self.out_param, data)?)
     }
 }
 
-/// Linux's mailboxes are whole pages, on both families.
+/// Checks that a mailbox is one aligned page, which is what Linux uses on both families.
 fn check_mailbox(address: u64, len: usize) -> CommandResult {
     ensure!(
         address.is_multiple_of(PAGE),

@@ -1,22 +1,17 @@
-//! What InfiniHost and ConnectX-3 share.
+//! The parts that InfiniHost and ConnectX-3 share: the command interface, ICM and memory keys.
 //!
-//! Both take one command at a time through a register in BAR 0, with parameters in *mailboxes*.
-//! Their tables lie in *ICM*, an address space that the driver backs with host pages, or on Tavor
-//! in the card's own memory. A key names an entry of the *MPT*, which points at a run of page
-//! addresses in the *MTT*:
-//!
-//! ```text
-//! key -> MPT entry -> MTT entries (stored by the driver) -> bus addresses
-//! ```
-//!
-//! A family serves commands like this:
+//! Both take one command at a time through the host command register (HCR) in BAR 0, with larger
+//! parameters in mailboxes. Their context tables are in interconnect context memory (ICM), an
+//! address space that the driver backs with host pages. Tavor keeps them in its own memory instead.
+//! A memory key selects an entry of the memory protection table (MPT), which points to a run of
+//! page addresses in the memory translation table (MTT):
 //!
 //! ```text
-//! if let Some(taken) = registers.take(host) {
-//!     let outcome = taken.injected.is_none().then(|| execute(&taken.command));
-//!     if let Some(completion) = registers.finish(host, &taken, name, outcome) { post an event }
-//! }
+//! key -> MPT entry -> MTT entries (written by the driver) -> bus addresses
 //! ```
+//!
+//! A family takes each command from [`registers::CommandRegisters`], executes it unless a fault was
+//! injected, and passes the result back to be finished.
 
 pub mod command;
 pub mod mpt_table;
@@ -25,5 +20,5 @@ pub mod registers;
 pub mod space;
 pub mod table;
 
-/// The unit of ICM, and the size of a mailbox.
+/// The size of an ICM page, and of a mailbox.
 pub const PAGE: u64 = 4096;

@@ -1,4 +1,4 @@
-//! Memory keys: the entries of the MPT that the card owns.
+//! The memory protection table (MPT): the memory keys that the driver has handed to the card.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::layout::{Field, array, layout};
 use crate::range::{overlap, range_at};
 
 layout! {
-    /// What an MPT entry has in the same place on both families.
+    /// The fields of an MPT entry that both families have at the same offset.
     mpt[0x40] {
         status @ 0x00[31:28],
         remote_write @ 0x00[13],
@@ -31,7 +31,7 @@ layout! {
 /// The status with which a driver hands over a valid entry.
 const STATUS_SW_OWNS: u32 = 0xf;
 
-/// Who reaches memory, and how. A local access names its queue's protection domain.
+/// The kind of an access through a key. A local access carries the PD of its queue.
 #[derive(Clone, Copy, Debug)]
 pub enum Access {
     LocalRead { pd: u32 },
@@ -41,6 +41,7 @@ pub enum Access {
 }
 
 impl Access {
+    /// Returns the MPT bit that must be set for this access, and the PD that the key must be in.
     fn required_right(self) -> (Field, Option<u32>) {
         match self {
             Access::LocalRead { pd } => (mpt::local_read, Some(pd)),
@@ -51,38 +52,41 @@ impl Access {
     }
 }
 
-/// Where a key's entries are. The families encode both differently.
+/// A key's page size and the position of its MTT entries. Each family encodes these differently.
 #[derive(Clone, Copy)]
 pub struct Paging {
     pub log_page: u32,
-    /// In bytes from the start of the MTT.
+    /// The offset of the first entry from the start of the MTT, in bytes.
     pub table_offset: u64,
 }
 
-/// The MPT, as INIT_HCA describes it.
+/// The position and size of the MPT, as given to INIT_HCA.
 #[derive(Clone, Copy, Default)]
 pub struct MptGeometry {
     pub base: u64,
     pub entry_size: u64,
-    /// A power of two.
+    /// The number of entries, which is a power of two.
     pub count: u32,
     pub reserved: u32,
-    /// Whether a key is its entry's `key` field rotated left by a byte, as on all but Tavor.
+    /// Whether a key is its entry's `key` field rotated left by a byte. That holds on all but
+    /// Tavor.
     pub rotated: bool,
 }
 
+/// One MPT entry that the card owns.
 struct Mpt {
     entry: [u8; mpt::SIZE],
-    /// As work requests and peers give it.
+    /// The key as WQEs and remote peers give it.
     key: u32,
     bounds: Range<u64>,
-    /// `None` if addresses are physical.
+    /// `None` for a physical key, whose addresses are not translated.
     paging: Option<Paging>,
-    /// Where its MTT entries lie in the store.
+    /// The addresses of its MTT entries in table memory.
     entries: Range<u64>,
     bus_ranges: BusRanges,
 }
 
+/// The MPT entries that the card owns, by index.
 #[derive(Default)]
 pub struct MptTable {
     geometry: MptGeometry,
@@ -97,13 +101,13 @@ impl MptTable {
         }
     }
 
-    /// Where the MPT entry of this index lies in the store.
+    /// Returns the addresses of an MPT entry in table memory.
     fn entry_range(&self, index: u32) -> Range<u64> {
         let size = self.geometry.entry_size;
         range_at(self.geometry.base + u64::from(index) * size, size)
     }
 
-    /// SW2HW_MPT. `paging` decodes the family's own fields, of an entry that is not physical.
+    /// Executes SW2HW_MPT. Unless the key is physical, `paging` decodes the family's own fields.
     pub fn enable(
         &mut self,
         mtt: Mtt,
@@ -166,7 +170,7 @@ impl MptTable {
         Ok(())
     }
 
-    /// HW2SW_MPT. Modifier 1 spares the output mailbox.
+    /// Executes HW2SW_MPT. With opcode modifier 1 it writes no output mailbox.
     pub fn disable(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let index = command.in_mod;
         let Some(key) = self.owned.get(&index) else {
@@ -180,7 +184,8 @@ impl MptTable {
         Ok(())
     }
 
-    /// How many MTT entries the key at this index has, and in how many runs of bus addresses.
+    /// Returns how many MTT entries the key at this index has, and how many contiguous runs of bus
+    /// addresses they form.
     pub fn mtt_size(&self, index: u32) -> (u64, u64) {
         self.owned.get(&index).map_or((0, 0), |key| {
             let bytes = key.entries.end - key.entries.start;
@@ -188,13 +193,14 @@ impl MptTable {
         })
     }
 
-    /// The MPT index that a key selects.
+    /// Returns the MPT index that a key selects.
     pub fn index(&self, key: u32) -> u32 {
         let field = key.rotate_right(8 * u32::from(self.geometry.rotated));
         field & self.geometry.count.wrapping_sub(1)
     }
 
-    /// Checks an access, and calls `visit` with the bus address of each piece and its place in it.
+    /// Checks an access. Then calls `visit` for each contiguous piece, with its bus address and its
+    /// position within the access.
     pub fn translate(
         &self,
         mtt: Mtt,
@@ -230,14 +236,14 @@ impl MptTable {
         .map_err(|text| format!("key {key:#x}: {text}"))
     }
 
-    /// Names a key whose entries lead into these bus addresses.
+    /// Names a key whose MTT entries point into this range of bus addresses.
     pub fn dma_user(&self, range: &Range<u64>) -> Option<String> {
         let mut keys = self.owned.values();
         keys.find(|key| key.bus_ranges.overlaps(range))
             .map(Mpt::name)
     }
 
-    /// Names a key whose MPT entry or MTT entries lie in this range of the store.
+    /// Names a key whose MPT entry or MTT entries are in this range of table memory.
     pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         self.owned
             .iter()
@@ -292,12 +298,13 @@ impl Mpt {
         format!("key {:#x}", self.key)
     }
 
-    /// Addresses of the key, counted from the start of its first page.
+    /// Converts addresses of the key to offsets from the start of its first page.
     fn within_pages(&self, paging: Paging, bytes: &Range<u64>) -> Range<u64> {
         let base = self.bounds.start >> paging.log_page << paging.log_page;
         bytes.start - base..bytes.end - base
     }
 
+    /// Validates the key's MTT entries, and records which bus addresses they point to.
     fn load_mtt(&mut self, mtt: Mtt, paging: Paging) -> CommandResult {
         let Paging {
             log_page,

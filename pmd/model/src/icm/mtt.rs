@@ -1,4 +1,6 @@
-//! The table of page addresses. The model keeps no copy: it reads what the driver stored.
+//! The memory translation table (MTT), which holds the page addresses of keys and rings.
+//!
+//! The model keeps no copy of it. Each translation reads what the driver has written.
 
 use std::ops::Range;
 
@@ -7,30 +9,30 @@ use crate::layout::be64;
 
 pub const ENTRY: u64 = 8;
 const PRESENT: u64 = 1;
-/// How many entries are fetched at once.
+/// How many entries one read of table memory fetches.
 const BATCH: u64 = 512;
 
-/// Where a card's tables lie: ICM, or its own memory.
+/// The memory that holds a card's tables: ICM, or the card's own DDR.
 pub trait TableMemory {
     fn read(&self, dma: Dma, address: u64, data: &mut [u8]) -> Result<(), String>;
     fn write(&self, dma: Dma, address: u64, data: &[u8]) -> Result<(), String>;
 }
 
-/// The table, for the length of one command or access.
+/// A view of the MTT, valid for one command or one access.
 #[derive(Clone, Copy)]
 pub struct Mtt<'a> {
     pub store: &'a dyn TableMemory,
     pub dma: Dma<'a>,
-    /// Its address in the store.
+    /// Its address in table memory.
     pub base: u64,
-    /// The bytes at its start that belong to firmware.
+    /// How many bytes at its start are reserved for firmware.
     pub reserved: u64,
     /// Its size in bytes.
     pub size: u64,
 }
 
 impl Mtt<'_> {
-    /// The addresses in the store of `count` entries from byte `offset`, if a driver may use them.
+    /// Returns the addresses of `count` entries from byte `offset` on, if a driver may use them.
     pub fn locate(&self, offset: u64, count: u64) -> Result<Range<u64>, String> {
         let end = offset.saturating_add(count.saturating_mul(ENTRY));
         if !offset.is_multiple_of(ENTRY) {
@@ -46,8 +48,8 @@ impl Mtt<'_> {
         }
     }
 
-    /// Calls `visit` with the bus address and length of each piece of `bytes`, which count from the
-    /// start of the first page. The entries start at byte `offset` of the table.
+    /// Calls `visit` with the bus address and length of each page's part of `bytes`, which are
+    /// offsets from the start of the first page. The entries start at byte `offset` of the table.
     pub fn walk(
         &self,
         offset: u64,
@@ -85,7 +87,8 @@ impl Mtt<'_> {
         Ok(())
     }
 
-    /// Checks that every entry for `bytes` is valid and leads to mapped memory, and returns that.
+    /// Checks that every entry for `bytes` is valid and points to mapped memory, and returns those
+    /// bus addresses.
     pub fn bus_ranges(
         &self,
         offset: u64,
@@ -115,13 +118,13 @@ impl Mtt<'_> {
     }
 }
 
-/// The bus addresses that some entries led to when they were handed over, sorted and disjoint.
+/// The bus addresses that a key or ring pointed to when the card took it over, sorted and disjoint.
 ///
-/// It serves only to judge an unmapping, never to translate.
+/// They serve only to detect memory that is unmapped too early. Translation never uses them.
 #[derive(Default)]
 pub struct BusRanges {
     runs: Vec<Range<u64>>,
-    /// How many runs there were in the order of the entries.
+    /// How many contiguous runs the entries formed, before sorting.
     pub fragments: u64,
 }
 

@@ -1,4 +1,5 @@
-//! The registers of BAR 0 that both families have: commands, reset and the error buffer.
+//! The registers of BAR 0 that both families have: the host command register (HCR), the reset
+//! register and the catastrophic error buffer.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use crate::layout::{be32, layout};
 use crate::range::{overlap, range_at};
 
 pub const BAR_SIZE: u64 = 1 << 20;
-/// Where firmware reports a catastrophic error. QUERY_FW tells the driver; the place is ours.
+/// The offset of the catastrophic error buffer. The model chooses it, and QUERY_FW reports it.
 pub const ERROR_BUFFER: u64 = 0x1_f020;
 pub const ERROR_WORDS: u32 = 16;
 
@@ -18,14 +19,14 @@ const HCR: Range<u64> = 0x8_0680..0x8_0680 + hcr::SIZE as u64;
 const RESET: u64 = 0xf_0010;
 /// Linux's mthca reads the top byte as the kind of error, and 0 as "internal".
 const INTERNAL_ERROR: u32 = 0x0000_0001;
-/// Linux gives these a number as input, not a mailbox: MAP_EQ, SET_MCAST_FLTR,
-/// QP_FLOW_STEERING_DETACH, UNMAP_ICM and SET_ICM_SIZE.
+/// The commands whose input parameter is a number instead of a mailbox address: MAP_EQ,
+/// SET_MCAST_FLTR, QP_FLOW_STEERING_DETACH, UNMAP_ICM and SET_ICM_SIZE.
 const IMMEDIATE: [u16; 5] = [0x12, 0x48, 0x66, 0xff9, 0xffd];
-/// The word with the go bit.
+/// The index of the HCR word that has the go bit.
 const LAST_WORD: usize = 6;
 
 layout! {
-    /// The command register.
+    /// The host command register.
     hcr[0x1c] {
         in_param @ 0x00[63:0],
         in_mod @ 0x08[31:0],
@@ -40,7 +41,7 @@ layout! {
     };
 }
 
-/// What the event of a finished command carries.
+/// The contents of a command completion event.
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
     pub token: u16,
@@ -48,10 +49,10 @@ pub struct Completion {
     pub out_param: u64,
 }
 
-/// A command that firmware has taken up.
+/// A command that firmware has read from the HCR.
 pub struct PostedCommand {
     pub command: Command,
-    /// The status with which a fault ends it. It must not run then.
+    /// The status with which an injected fault fails it. If this is set, the command must not run.
     pub injected: Option<u8>,
 }
 
@@ -61,7 +62,7 @@ pub struct CommandRegisters {
     toggles: bool,
     /// One bit for each word that was written since the last command.
     written: u8,
-    /// Whether the register holds a command that firmware has not taken up.
+    /// Whether the HCR holds a command that firmware has not read yet.
     posted: bool,
     hung: Vec<Command>,
 }
@@ -77,7 +78,7 @@ impl CommandRegisters {
         }
     }
 
-    /// Reads BAR 0. False if the offset is left to the family.
+    /// Handles a read of BAR 0. Returns false if the offset is not one of these registers.
     pub fn read(&self, host: &mut Host, offset: u64, data: &mut [u8]) -> bool {
         let access = range_at(offset, data.len() as u64);
         if overlap(&access, &HCR) {
@@ -95,7 +96,7 @@ impl CommandRegisters {
         overlap(&access, &range_at(ERROR_BUFFER, 4 * u64::from(ERROR_WORDS)))
     }
 
-    /// Writes BAR 0. False if the offset is left to the family.
+    /// Handles a write to BAR 0. Returns false if the offset is not one of these registers.
     pub fn write(&mut self, host: &mut Host, offset: u64, data: &[u8]) -> bool {
         let access = range_at(offset, data.len() as u64);
         let result = if overlap(&access, &HCR) {
@@ -139,7 +140,7 @@ impl CommandRegisters {
         Ok(())
     }
 
-    /// The next command for firmware. Each must be passed to [`finish`](CommandRegisters::finish).
+    /// Takes the next command. The caller must pass it to [`finish`](CommandRegisters::finish).
     pub fn take(&mut self, host: &mut Host) -> Option<PostedCommand> {
         if host.faults.dead_firmware {
             return None;
@@ -178,9 +179,10 @@ impl CommandRegisters {
         Some(PostedCommand { command, injected })
     }
 
-    /// Ends a command, which messages call `name`. Returns the event to post, if it asked for one.
+    /// Completes a command, which messages call `name`. Returns the event to post, if the driver
+    /// asked for one.
     ///
-    /// `outcome` is `None` if the command did not run because a fault struck it.
+    /// `outcome` is `None` if an injected fault kept the command from running.
     pub fn finish(
         &mut self,
         host: &mut Host,
@@ -211,7 +213,7 @@ impl CommandRegisters {
         None
     }
 
-    /// Whether a command that has not finished names an address in `range` as a parameter.
+    /// Whether an unfinished command has a mailbox in `range`.
     pub fn uses_address(&self, range: &Range<u64>) -> bool {
         let posted = (
             hcr::opcode.get(&self.hcr) as u16,
@@ -226,12 +228,13 @@ impl CommandRegisters {
     }
 }
 
+/// Passes a command's output mailbox through the corruption hook.
 fn corrupt_mailbox(host: &mut Host, command: &Command) {
     let (opcode, subject) = (command.opcode, command.op_mod.into());
     let mut mailbox = [0; 4096];
     if host.dma.read(command.out_param, &mut mailbox).is_ok() {
         (host.faults.corruption).apply(Statement::Reply { opcode, subject }, &mut mailbox);
-        // If it cannot be written, the command has already failed on that.
+        // If the mailbox is not writable, the command has already failed for that reason.
         let _ = host.dma.write(command.out_param, &mailbox);
     }
 }
@@ -243,6 +246,7 @@ fn word_index(access: &Range<u64>) -> Result<usize, &'static str> {
     }
 }
 
+/// Records a failed command as a violation or as not modelled, and returns its status.
 fn report_error(host: &mut Host, name: &str, failure: CommandError) -> Status {
     match failure {
         CommandError::Refused(status) => status,

@@ -1,4 +1,6 @@
-//! The host memory that a driver lends to firmware: its own area, auxiliary pages and ICM.
+//! The host memory that a driver gives to firmware: the firmware area, auxiliary pages and ICM.
+//!
+//! The commands that map and unmap this memory must come in a fixed order, which is checked here.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,12 +23,12 @@ opcodes! {
     RUN_FW = 0xff6,
 }
 
-/// An entry of a mapping command: an ICM address, then a bus address with its size.
+/// The size of an entry in a mapping command: an ICM address, then a bus address with its size.
 const ENTRY: usize = 16;
-/// The model's own rule for how many auxiliary pages it asks for.
+/// The model asks for one auxiliary page for this much ICM. The ratio is its own choice.
 const ICM_PER_AUX_PAGE: u64 = 256 << 20;
 
-/// Disjoint ranges, by their start. Each has a length and the address that it leads to.
+/// Disjoint address ranges, by their start. Each has a length and the address that it maps to.
 #[derive(Default)]
 struct Extents {
     map: BTreeMap<u64, (u64, u64)>,
@@ -39,13 +41,13 @@ impl Extents {
         self.bytes += len;
     }
 
-    /// The start, length and target of the last extent that overlaps `range`.
+    /// Returns the start, length and target of the last extent that overlaps `range`.
     fn find(&self, range: &Range<u64>) -> Option<(u64, u64, u64)> {
         let (&start, &(len, target)) = self.map.range(..range.end).next_back()?;
         (start + len > range.start && !range.is_empty()).then_some((start, len, target))
     }
 
-    /// Cuts `range` out, and returns the targets of what was removed.
+    /// Removes `range`, and returns the ranges that the removed parts mapped to.
     fn remove(&mut self, range: &Range<u64>) -> Vec<Range<u64>> {
         let mut removed = Vec::new();
         while let Some((start, len, target)) = self.find(range) {
@@ -64,22 +66,24 @@ impl Extents {
     }
 }
 
+/// The memory that firmware has been given, and the mapping of ICM onto it.
 pub struct Icm {
     firmware_size: u64,
     max_size: u64,
     running: bool,
-    /// From SET_ICM_SIZE.
+    /// The size that SET_ICM_SIZE gave, rounded up to whole pages.
     size: Option<u64>,
-    /// These three are by bus address.
+    /// The bus addresses of the firmware area. The next two are those of auxiliary pages and ICM.
     firmware: Extents,
     aux: Extents,
     backing: Extents,
-    /// From ICM addresses to bus addresses.
+    /// Maps ICM addresses to bus addresses.
     mapped: Extents,
 }
 
 impl Icm {
-    /// For firmware that needs `firmware_pages` and can address `max_size` bytes of ICM.
+    /// Starts empty, for firmware that needs `firmware_pages` and can address `max_size` bytes of
+    /// ICM.
     pub fn new(firmware_pages: u64, max_size: u64) -> Icm {
         Icm {
             firmware_size: firmware_pages * PAGE,
@@ -93,9 +97,10 @@ impl Icm {
         }
     }
 
-    /// Runs one of this module's commands; `None` for any other.
+    /// Executes a command that concerns this memory. Returns `None` for any other command.
     ///
-    /// `open` says whether INIT_HCA is in force. `icm_user` names what needs a range of ICM now.
+    /// `open` says whether INIT_HCA is in force. `icm_user` names an object that still needs a
+    /// range of ICM.
     pub fn execute(
         &mut self,
         dma: Dma,
@@ -117,7 +122,7 @@ impl Icm {
         Some(done.map(|()| 0))
     }
 
-    /// The ICM address and bus range of each entry of a mapping command.
+    /// Parses the entries of a mapping command into ICM addresses and ranges of bus addresses.
     fn entries(&self, dma: Dma, command: &Command) -> CommandResult<Vec<(u64, Range<u64>)>> {
         ensure!(command.in_mod != 0, BadParameter, "no pages were given");
         let input = command.input(dma, command.in_mod as usize * ENTRY)?;
@@ -247,7 +252,8 @@ impl Icm {
         Ok(())
     }
 
-    /// Holes are allowed: Linux unmaps 256 KiB even of a table that is smaller.
+    /// Executes UNMAP_ICM. The range may have holes, because Linux unmaps 256 KiB even of a smaller
+    /// table.
     fn unmap(
         &mut self,
         command: &Command,
@@ -275,7 +281,7 @@ impl Icm {
         self.running
     }
 
-    /// The size of ICM, once it is ready for use.
+    /// Returns the size of ICM, or fails the command if ICM is not ready for use.
     pub fn size(&self) -> CommandResult<u64> {
         let ready = |&size: &u64| self.aux.bytes / PAGE >= aux_pages(size);
         self.size.filter(ready).ok_or_else(|| {
@@ -292,7 +298,8 @@ impl Icm {
             .map_err(|text| violation(Status::BadResource, format_args!("{what}: {text}")))
     }
 
-    /// Calls `visit` with the bus address of each piece of `range`, and its place in the range.
+    /// Calls `visit` for each contiguous piece of an ICM range, with its bus address and its
+    /// position within the range.
     fn pieces(
         &self,
         range: &Range<u64>,
@@ -310,7 +317,7 @@ impl Icm {
         Ok(())
     }
 
-    /// Names what holds any of these bus addresses.
+    /// Names the area that uses any of these bus addresses.
     pub fn dma_user(&self, range: &Range<u64>) -> Option<String> {
         self.areas()
             .into_iter()
@@ -334,12 +341,12 @@ impl Icm {
         ]
     }
 
-    /// The pages of MAP_FA and MAP_ICM_AUX.
+    /// Returns how many pages MAP_FA and MAP_ICM_AUX have mapped.
     pub fn firmware_pages(&self) -> u64 {
         (self.firmware.bytes + self.aux.bytes) / PAGE
     }
 
-    /// The bytes of MAP_ICM.
+    /// Returns how many bytes MAP_ICM has mapped.
     pub fn mapped_bytes(&self) -> u64 {
         self.mapped.bytes
     }

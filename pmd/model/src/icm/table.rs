@@ -1,4 +1,5 @@
-//! TODO
+//! The table type for the EQs, CQs and QPs of ConnectX-3 and InfiniHost. On these cards the driver
+//! chooses each object's number, so the table is a map.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};

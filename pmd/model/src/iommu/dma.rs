@@ -1,4 +1,6 @@
-//! TODO
+//! DMA: reads and writes of host memory through the mappings of an [`Iommu`](super::Iommu).
+//!
+//! This is the only code of the model that dereferences host addresses.
 
 #![allow(unsafe_code)]
 
@@ -9,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::layout::array;
 
+/// One contiguous mapping from I/O virtual addresses (IOVAs) to host memory.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mapping {
     pub(super) iova: u64,
@@ -19,7 +22,7 @@ pub(crate) struct Mapping {
 
 // SAFETY: the caller of `Iommu::map` lends the memory to whichever thread steps a model.
 unsafe impl Send for Mapping {}
-// SAFETY: as above; a shared `Mapping` is only numbers.
+// SAFETY: a shared `Mapping` gives access only to its numbers, and the memory is lent as above.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -28,10 +31,11 @@ impl Mapping {
     }
 }
 
-/// Sorted and disjoint. Hosts hand out addresses from one end, which is where a deque is cheap.
+/// The mappings of an address space, sorted and disjoint. Hosts allocate IOVAs from one end of the
+/// space, and a deque inserts cheaply at either end.
 pub(crate) type Mappings = VecDeque<Mapping>;
 
-/// An address that DMA could not reach.
+/// Why a DMA access failed.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum DmaError {
     #[error("address {0:#x} is not mapped")]
@@ -50,18 +54,19 @@ enum Access {
     Write,
 }
 
-/// Access to mapped memory. It borrows from the read lock, so nothing is unmapped under it.
+/// Access to mapped memory. It borrows from the mappings' read lock, so nothing can be unmapped
+/// while it exists.
 #[derive(Clone, Copy)]
 pub(crate) struct Dma<'a>(pub &'a Mappings, pub Option<&'a DirectDma<'a>>);
 
-/// Which function of a card carries an access.
+/// Which PCI function of a card carries a DMA access.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DmaPath {
     Own,
     Direct,
 }
 
-/// What a Data-Direct function with bus mastering reaches, and how many bytes it has carried.
+/// The mappings of a Data-Direct function that has bus mastering, and the bytes that it has moved.
 pub(crate) struct DirectDma<'a> {
     mappings: &'a Mappings,
     pub read: Cell<u64>,
@@ -79,10 +84,10 @@ impl<'a> DirectDma<'a> {
 }
 
 impl Dma<'_> {
-    /// Reaches nothing.
+    /// The access of a function without bus mastering: every address fails.
     pub const NONE: Dma<'static> = Dma(&Mappings::new(), None);
 
-    /// Does `work` on the Data-Direct function's addresses.
+    /// Runs `work` in the address space of the Data-Direct function.
     #[inline(never)]
     fn direct(
         &self,
@@ -133,7 +138,7 @@ impl Dma<'_> {
         Ok(())
     }
 
-    /// The host address of `iova`, and how many bytes its mapping has from there.
+    /// Returns the host address of `iova`, and how many bytes of its mapping follow.
     #[inline]
     fn find(&self, iova: u64, access: Access) -> Result<(*mut u8, usize), DmaError> {
         let after = self.0.partition_point(|mapping| mapping.iova <= iova);
@@ -176,6 +181,7 @@ impl Dma<'_> {
         Ok(())
     }
 
+    /// Returns the host address that `iova` maps to.
     pub fn host(&self, iova: u64) -> Option<NonNull<u8>> {
         NonNull::new(self.find(iova, Access::Read).ok()?.0)
     }
@@ -200,7 +206,7 @@ impl Dma<'_> {
     #[inline]
     pub fn write(&self, iova: u64, data: &[u8]) -> Result<(), DmaError> {
         self.pieces(iova, data.len(), Access::Write, |host, at, len| {
-            // SAFETY: as in `read`.
+            // SAFETY: the piece lies inside a writable mapping and inside `data`, as in `read`.
             unsafe { ptr::copy_nonoverlapping(data.as_ptr().add(at), host, len) }
         })
     }
@@ -213,7 +219,8 @@ impl Dma<'_> {
         Ok(unsafe { AtomicU32::from_ptr(host.cast()) })
     }
 
-    /// Reads an aligned big-endian word that another thread publishes, before what it covers.
+    /// Reads an aligned big-endian word with acquire ordering, so that later reads see everything
+    /// that the driver wrote before it.
     #[inline]
     pub fn load_acquire(&self, iova: u64) -> Result<u32, DmaError> {
         Ok(u32::from_be(
@@ -221,7 +228,8 @@ impl Dma<'_> {
         ))
     }
 
-    /// Writes an aligned entry. Its last word, which hands it over, is released last.
+    /// Writes an aligned CQE, EQE or command entry. Its last word has the owner bit, so that word
+    /// is written last, with release ordering.
     #[inline]
     pub fn publish<const N: usize>(&self, iova: u64, entry: &[u8; N]) -> Result<(), DmaError> {
         self.write(iova, &entry[..N - 4])?;

@@ -1,4 +1,6 @@
-//! The only way from a model to host memory.
+//! A modelled IOMMU. It is the only way from a model to host memory.
+//!
+//! [`Iommu`] is the host's side, which maps and unmaps. [`dma`] is the card's side.
 #![allow(unsafe_code)]
 
 pub mod dma;
@@ -38,17 +40,18 @@ struct AddressSpace {
 pub struct Iommu(Arc<AddressSpace>);
 
 impl Iommu {
-    /// 48 bits of addresses, without x86's interrupt window.
+    /// Makes an address space of 48 bits, without x86's interrupt window.
     pub fn new() -> Iommu {
         Iommu::with_ranges(vec![0..=0xfedf_ffff, 0xfef0_0000..=(1 << 48) - 1])
     }
 
-    /// An address space in which only `ranges` can be mapped.
+    /// Makes an address space in which only `ranges` can be mapped.
     pub fn with_ranges(ranges: Vec<RangeInclusive<u64>>) -> Iommu {
         Iommu::with_limits(ranges, MAX_MAPPINGS)
     }
 
-    /// Any address and any number of mappings, for a mirror of an IOMMU that sets its own limits.
+    /// Makes an address space that takes any address and any number of mappings. It suits a mirror
+    /// of a real IOMMU, which enforces its own limits.
     pub fn unlimited() -> Iommu {
         Iommu::with_limits(vec![0..=u64::MAX], usize::MAX)
     }
@@ -62,7 +65,7 @@ impl Iommu {
         }))
     }
 
-    /// The addresses that can be mapped.
+    /// Returns the ranges of addresses that can be mapped.
     pub fn ranges(&self) -> Vec<RangeInclusive<u64>> {
         self.0.ranges.clone()
     }
@@ -161,7 +164,7 @@ impl Iommu {
             return Err(Errno::INVAL.into());
         }
         mappings.drain(start..end);
-        // A step locks its model first and the mappings second.
+        // A step locks its model before the mappings, so release these before locking any model.
         drop(mappings);
         for function in self.functions() {
             function.unmapped(self, &(iova..last.saturating_add(1)));
@@ -175,7 +178,7 @@ impl Iommu {
         functions.into_iter().filter_map(|known| known.upgrade())
     }
 
-    /// Whether a mapping leads to any of these addresses of the host.
+    /// Whether any of this range of host memory is mapped.
     pub fn reaches(&self, host: Range<usize>) -> bool {
         self.mappings().iter().any(|mapping| {
             let start = mapping.host.addr().get();
@@ -183,11 +186,12 @@ impl Iommu {
         })
     }
 
-    /// The size of all mappings together.
+    /// Returns the total size of all mappings.
     pub fn mapped_bytes(&self) -> u64 {
         self.mappings().iter().map(|mapping| mapping.len).sum()
     }
 
+    /// Whether both are handles to the same address space.
     pub(crate) fn is(&self, other: &Iommu) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -233,6 +237,7 @@ impl fmt::Debug for Iommu {
 
 #[cfg(test)]
 mod tests {
+    use super::dma::{Dma, DmaError};
     use super::*;
 
     #[repr(align(4096))]
@@ -243,7 +248,7 @@ mod tests {
         let mut page = Page([7; PAGE as usize]);
         let iommu = Iommu::unlimited();
         // SAFETY: the page outlives the address space, and no reference to it is held.
-        unsafe { iommu.map_read_only(0, NonNull::from(&mut page).address_type(), 4096) }.unwrap();
+        unsafe { iommu.map_read_only(0, NonNull::from(&mut page).cast(), 4096) }.unwrap();
         let mappings = iommu.mappings();
         let dma = Dma(&mappings, None);
         assert_eq!(dma.load_acquire(0).unwrap(), 0x0707_0707);

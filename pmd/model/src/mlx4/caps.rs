@@ -1,4 +1,6 @@
-//! What firmware says of itself. The offsets are Linux's; the values are assumptions.
+//! The capabilities that ConnectX-3 firmware reports, and the replies to the queries for them.
+//!
+//! The offsets come from Linux's `mlx4/fw.c`. The values are assumptions.
 
 use std::ops::Range;
 
@@ -9,7 +11,8 @@ use crate::icm::registers::{ERROR_BUFFER, ERROR_WORDS};
 pub const FIRMWARE_PAGES: u16 = 1024;
 pub const MAX_ICM: u64 = 1 << 42;
 pub const VECTORS: u16 = 64;
-/// The first half of BAR 2. The second half has a BlueFlame page for each of its pages.
+/// The size of the first half of BAR 2, which holds the UAR pages. The second half has a BlueFlame
+/// page for each of them.
 pub const UAR_AREA: u64 = 4 << 20;
 pub const BLUEFLAME_REGISTER: u64 = 512;
 pub const COUNTERS: usize = 128;
@@ -26,7 +29,7 @@ pub const ALT_ENTRY: u64 = 64;
 pub const RDMARC_ENTRY: u64 = 32;
 pub const CMPT_ENTRY: u64 = 64;
 pub const PORTS: usize = 2;
-/// For legacy interrupts, which the model never raises.
+/// The register that clears legacy interrupts, which the model never raises.
 pub const CLEAR_INTERRUPT: Range<u64> = 0xf_0058..0xf_0060;
 pub const EQS_PER_PAGE: u32 = 4;
 
@@ -52,13 +55,14 @@ pub const CQS: Limits = limits(24, 7, 128);
 pub const EQS: Limits = limits(9, 3, 128);
 pub const MPTS: Limits = limits(24, 8, 64);
 
-/// Large sends with long headers, unicast loopback, keeping the FCS, RSS on UDP, B0 steering of
-/// both kinds, counters, and entries of 64 bytes in EQs and CQs.
+/// The device flags: LSO with long headers, unicast loopback, keeping the FCS, RSS on UDP, B0
+/// steering for unicast and multicast, counters, and 64-byte EQEs and CQEs.
 const FLAGS: u64 = 1 << 15 | 1 << 32 | 1 << 34 | 1 << 40 | 3 << 41 | 1 << 48 | 3 << 61;
-/// UPDATE_QP, and the check of a looped frame's source, by context and by update.
+/// The extended flags: UPDATE_QP, and the loopback source check both in the QP context and through
+/// UPDATE_QP.
 const MORE_FLAGS: u32 = 1 << 16 | 3 << 18;
 
-/// A mailbox that is being filled.
+/// An output mailbox under construction.
 pub struct Mailbox(pub Vec<u8>);
 
 impl Mailbox {
@@ -76,11 +80,11 @@ impl Mailbox {
 pub fn query_fw() -> Mailbox {
     Mailbox::new()
         .put(0x00, 2, FIRMWARE_PAGES)
-        // Version 2.42.5000, with its last part in the middle.
+        // The version is 2.42.5000. The subminor number is stored between the other two.
         .put(0x02, 2, 2_u16)
         .put(0x04, 2, 5000_u16)
         .put(0x06, 2, 42_u16)
-        // The interface's revision, and the logarithm of the commands that may be under way.
+        // These are the command interface revision, and log2 of the most commands in flight.
         .put(0x0a, 2, 3_u16)
         .put(0x0f, 1, 4_u8)
         .put(0x20, 8, CLEAR_INTERRUPT.start)
@@ -90,7 +94,7 @@ pub fn query_fw() -> Mailbox {
 
 pub fn query_adapter() -> Mailbox {
     let mut reply = Mailbox::new();
-    // The board's name has each word reversed.
+    // Firmware reverses the bytes in each word of the board id.
     for (word, text) in reply.0[0xf0..]
         .chunks_mut(4)
         .zip(b"MODEL_CX3\0\0\0".chunks(4))
@@ -101,12 +105,13 @@ pub fn query_adapter() -> Mailbox {
     reply
 }
 
-/// Both ports report the transport checksum in a bit, and IPOK for any IP packet.
+/// Replies to CONFIG_DEV. Both ports report the L4 checksum in a CQE bit, and set IPOK for any IP
+/// packet.
 pub fn config_dev() -> Mailbox {
     Mailbox::new().put(0x83, 1, 0x33_u8)
 }
 
-/// What INIT_HCA was given, with the core clock in MHz.
+/// Replies to QUERY_HCA with the parameters of INIT_HCA and the core clock in MHz.
 pub fn query_hca(parameters: &[u8]) -> Mailbox {
     Mailbox(parameters.to_vec()).put(0x0c, 2, 427_u16)
 }
@@ -126,35 +131,35 @@ pub fn query_dev_cap() -> Mailbox {
         (0x1e, EQS.log_reserved),
         (0x1f, EQS.log_max),
         (0x20, LOG_RESERVED_MTTS << 4),
-        // The logarithm of the largest region.
+        // This is log2 of the largest memory region.
         (0x21, 64),
         (0x22, MPTS.log_reserved),
         (0x2d, LOG_MAX_LSO),
-        // RSS by XOR and by Toeplitz.
+        // RSS supports the XOR and Toeplitz functions.
         (0x2e, 0x30 | LOG_MAX_RANGE),
         (0x37, PORTS as u32),
-        // The logarithm of the longest message.
+        // This is log2 of the longest message.
         (0x38, 30),
-        // The UAR pages that have the doorbells of the reserved EQs.
+        // These UAR pages are reserved for the doorbells of firmware's EQs.
         (0x48, ((1 << EQS.log_reserved) / EQS_PER_PAGE) << 4),
         (0x49, UAR_AREA.ilog2() - 20),
         (0x4b, 12),
-        // BlueFlame, with eight registers to a page.
+        // BlueFlame is supported, with eight registers in a page.
         (0x4c, 0x80),
         (0x4d, BLUEFLAME_REGISTER.ilog2()),
         (0x4e, 3),
-        // Segments in a send request and in a receive request.
+        // These are the most data segments in a send WQE and in a receive WQE.
         (0x51, 62),
         (0x55, MAX_RECEIVE_SEGMENTS),
-        // The logarithm of the QPs in a group.
+        // This is log2 of the most QPs in a multicast group.
         (0x61, 8),
         (0x63, LOG_MAX_GROUPS),
         (0x64, RESERVED_PDS << 4),
         (0x65, LOG_MAX_PDS),
-        // Flow steering, and its QPs to a rule.
+        // Device-managed flow steering is supported, with this limit on a rule's QPs.
         (0x76, 0x80),
         (0x77, 22),
-        // CONFIG_DEV.
+        // CONFIG_DEV is supported.
         (0x94, 0x20),
     ];
     let sizes = [

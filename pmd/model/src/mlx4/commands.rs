@@ -1,4 +1,4 @@
-//! Firmware: takes a command from the register and passes it to the part that it concerns.
+//! Command dispatch: takes a command from the HCR and passes it to the object that it concerns.
 
 use super::caps::{self, Mailbox};
 use super::eq;
@@ -21,16 +21,16 @@ use crate::icm::mpt_table::{Paging, mpt};
 use crate::icm::space::{self, Icm};
 use crate::layout::{Field, be16};
 
-/// Linux lays out ICM for 128 EQs, last of all, but maps the contexts of 1,024. So a card has to
-/// round the size that it is told; by how much is an assumption.
+/// Linux lays out ICM for 128 EQs, at the very end, but maps the contexts of 1,024. So a real card
+/// must round up the size that SET_ICM_SIZE gives. By how much is an assumption.
 const ICM_GRANULE: u64 = 256 << 10;
 const MAD_SIZE: usize = 256;
-/// Versions, class and method of a subnet-management query.
+/// The start of a subnet management Get: its two versions, its class and its method.
 const MAD_GET: [u8; 4] = [1; 4];
 const MAD_RESPONSE: u8 = 0x80;
 const PORT_INFO: u16 = 0x15;
 const RESET_COUNTER: u32 = 1 << 31;
-/// In an MPT entry: the logarithm of its page size.
+/// The field of an MPT entry that holds log2 of its page size.
 const ENTITY_SIZE: Field = Field::new(0x38, &[31, 0]);
 
 fn check_page_size(input: &[u8]) -> CommandResult {
@@ -46,6 +46,7 @@ fn guid([a, b, c, d, e, f]: [u8; 6]) -> Mailbox {
         .put(0x1c, 4, u32::from_be_bytes([0xfe, d, e, f]))
 }
 
+/// Executes the command in the HCR, if there is one. Returns whether there was.
 pub fn serve_command(dev: &mut Mlx4, host: &mut Host) -> bool {
     let Some(posted_command) = dev.registers.take(host) else {
         return false;
@@ -68,6 +69,7 @@ pub fn serve_command(dev: &mut Mlx4, host: &mut Host) -> bool {
     true
 }
 
+/// Executes a command that needs no open HCA, and passes any other on.
 fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResult<u64> {
     let (dma, Command { opcode, op_mod, .. }) = (host.dma, command);
     if command_name(opcode).is_none() {
@@ -103,7 +105,7 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
         }
         MOD_STAT_CFG if op_mod == 0 => check_page_size(&command.input(dma, 0x100)?),
         MOD_STAT_CFG => reply(guid(dev.macs[port_index(command.in_mod >> 8)?])),
-        // The model keeps no copy of a key's translations, and never ails unless it is dead.
+        // The model caches no translations, and it is healthy whenever it answers at all.
         NOP | SYNC_TPT | HW_HEALTH_CHECK => Ok(()),
         INIT_HCA => {
             ensure!(hca.is_none(), BadSystemState, "the HCA is already open");
@@ -125,6 +127,7 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
     .map(|()| 0)
 }
 
+/// Executes a command that is valid only between INIT_HCA and CLOSE_HCA.
 fn execute_on_hca(
     hca: &mut Hca,
     host: &mut Host,

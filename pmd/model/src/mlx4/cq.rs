@@ -1,4 +1,4 @@
-//! Completion queues.
+//! Completion queues (CQs): their commands, and writing CQEs to them.
 
 use super::caps;
 use super::eq::{self, EqTable};
@@ -26,7 +26,7 @@ pub struct Cq {
     pub entries: OwnerRing,
     pub uar: u32,
     pub eqn: u32,
-    /// The address of its consumer index, and the last value that was read there.
+    /// The address of the consumer index. `consumed` is the value that was last read there.
     pub doorbell_record: u64,
     consumed: u32,
     may_overrun: bool,
@@ -37,7 +37,7 @@ pub struct Cq {
 /// The CQs that the card owns, by CQN.
 pub type CqTable = ObjectTable<Cq>;
 
-/// An entry for a request of a QP, without its opcode.
+/// Starts the CQE for a QP's WQE. The caller sets the opcode.
 #[inline]
 pub fn completion(qpn: u32, wqe_index: u32) -> Entry {
     let mut entry = Entry::default();
@@ -46,6 +46,7 @@ pub fn completion(qpn: u32, wqe_index: u32) -> Entry {
     entry
 }
 
+/// Turns a CQE into an error CQE with this syndrome and vendor syndrome.
 pub fn in_error(mut entry: Entry, (syndrome, vendor): (u8, u8)) -> Entry {
     cqe::opcode.set(&mut entry, ERROR);
     cqe::syndrome.set(&mut entry, syndrome.into());
@@ -54,6 +55,7 @@ pub fn in_error(mut entry: Entry, (syndrome, vendor): (u8, u8)) -> Entry {
 }
 
 impl Cq {
+    /// Writes a CQE, or overruns if the driver has not consumed enough of them.
     #[inline]
     pub fn push(&mut self, host: &mut Host, eqs: &mut EqTable, entry: Entry) {
         if self.failed {
@@ -84,6 +86,7 @@ impl Cq {
         self.entries.unread_from(self.consumed) >= self.entries.size() && !self.may_overrun
     }
 
+    /// Reports a violation, and puts the CQ in the error state.
     #[cold]
     fn fail(&mut self, host: &mut Host, eqs: &mut EqTable, syndrome: u32, text: String) {
         let name = Object::Cq(self.cqn);
@@ -100,6 +103,7 @@ impl Cq {
         eqs.post_async(host, event);
     }
 
+    /// Disarms the CQ and posts its completion event.
     fn notify(&mut self, host: &mut Host, eqs: &mut EqTable) {
         self.armed = false;
         let mut event = eq::event(eq::COMPLETION);
@@ -107,6 +111,7 @@ impl Cq {
         eqs.post(host, self.eqn, event);
     }
 
+    /// Handles the arm doorbell. The event is posted at once if unread CQEs are waiting.
     pub fn arm(&mut self, host: &mut Host, eqs: &mut EqTable, consumer: u32) {
         self.armed = true;
         if self.entries.unread_from(consumer) != 0 {
@@ -115,7 +120,7 @@ impl Cq {
     }
 }
 
-/// Fails a command unless a doorbell record of `len` bytes can lie at this address.
+/// Fails a command unless a doorbell record of `len` bytes at this address is aligned and mapped.
 pub fn check_doorbell_record(dma: Dma, address: u64, len: usize) -> CommandResult {
     ensure!(
         address.is_multiple_of(len as u64),
@@ -126,6 +131,7 @@ pub fn check_doorbell_record(dma: Dma, address: u64, len: usize) -> CommandResul
 }
 
 impl CqTable {
+    /// Executes SW2HW_CQ.
     pub fn create(
         &mut self,
         dma: Dma,
@@ -185,12 +191,14 @@ impl CqTable {
         Ok(())
     }
 
-    /// The settings are upper bounds on delay, so a card without timing meets any of them.
+    /// Executes MODIFY_CQ. The moderation settings are upper bounds on delay, so a model that never
+    /// delays meets all of them.
     pub fn modify(&self, dma: Dma, command: &Command) -> CommandResult {
         self.require(command.in_mod)?;
         reject_reserved_bits(&context::LAYOUT, &command.input(dma, context::SIZE)?)
     }
 
+    /// Executes HW2SW_CQ.
     pub fn destroy(
         &mut self,
         host: &mut Host,

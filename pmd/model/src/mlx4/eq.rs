@@ -1,4 +1,4 @@
-//! Event queues and their interrupts.
+//! Event queues (EQs): their commands, posting EQEs and raising their interrupts.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub const COMMAND: u32 = 0x0a;
 const ARMED: u32 = 9;
 const FIRED: u32 = 10;
 const ALWAYS_ARMED: u32 = 11;
-/// In a doorbell it arms; in MAP_EQ it unmaps.
+/// In an EQ doorbell this bit arms the EQ. In MAP_EQ it unmaps the events.
 const TOP_BIT: u32 = 1 << 31;
 
 pub struct Eq {
@@ -31,13 +31,15 @@ pub struct Eq {
     may_overrun: bool,
 }
 
+/// The EQs that the card owns, by EQN, and the types of event that each one takes.
 #[derive(Default)]
 pub struct EqTable {
     pub queues: BTreeMap<u32, Eq>,
-    /// The EQ for each type of event.
+    /// The EQN for each type of asynchronous event.
     mapped: BTreeMap<u32, u32>,
 }
 
+/// Starts an EQE of this type.
 pub fn event(kind: u32) -> Entry {
     let mut entry = Entry::default();
     eqe::kind.set(&mut entry, kind);
@@ -45,6 +47,7 @@ pub fn event(kind: u32) -> Entry {
 }
 
 impl Eq {
+    /// Raises the EQ's interrupt if it is armed and has unread EQEs.
     fn fire(&mut self, host: &mut Host) {
         if self.state != FIRED && self.entries.unread_from(self.consumed) != 0 {
             host.interrupts |= 1 << self.vector;
@@ -69,12 +72,13 @@ impl EqTable {
         }
     }
 
-    /// Posts an event to the EQ that is mapped for its type. False if there is none.
+    /// Posts an event to the EQ that is mapped for its type. Returns false if there is none.
     pub fn post_async(&mut self, host: &mut Host, entry: Entry) -> bool {
         let eqn = self.mapped.get(&eqe::kind.get(&entry)).copied();
         eqn.map(|eqn| self.post(host, eqn, entry)).is_some()
     }
 
+    /// Handles an EQ doorbell, which carries the consumer index and may arm the EQ.
     pub fn update_consumer_index(
         &mut self,
         host: &mut Host,
@@ -105,6 +109,7 @@ impl EqTable {
         Ok(())
     }
 
+    /// Executes MAP_EQ.
     pub fn map(&mut self, command: &Command) -> CommandResult {
         let eqn = command.in_mod & !TOP_BIT;
         self.require(eqn)?;
@@ -118,6 +123,7 @@ impl EqTable {
         Ok(())
     }
 
+    /// Executes SW2HW_EQ.
     pub fn create(
         &mut self,
         dma: Dma,
@@ -169,6 +175,7 @@ impl EqTable {
         Ok(())
     }
 
+    /// Executes HW2SW_EQ.
     pub fn destroy(
         &mut self,
         host: &mut Host,

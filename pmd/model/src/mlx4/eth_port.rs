@@ -1,4 +1,4 @@
-//! One Ethernet port: its link, MTU and filters.
+//! One Ethernet port of a ConnectX-3: its link state, MTU, VLAN filter and multicast filter.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +15,7 @@ use crate::icm::command::{Command, CommandResult, ensure, not_modelled, reject_r
 use crate::iommu::dma::Dma;
 use crate::layout::{array, be64};
 
-/// The longest payload, and what Linux adds to it: a header, two tags and the FCS.
+/// The longest payload. Linux adds `OVERHEAD` to it for the header, two VLAN tags and the FCS.
 const MAX_PAYLOAD: u32 = 9900;
 const OVERHEAD: u32 = 26;
 const DEFAULT_MTU: usize = 1522;
@@ -24,24 +24,24 @@ const LOG_TABLE_ENTRIES: u32 = 7;
 const LINK_DOWN: u32 = 1;
 const LINK_UP: u32 = 4;
 
-/// What SET_PORT sets.
+/// The selectors of SET_PORT, in its input modifier.
 const GENERAL: u32 = 0;
 const MAC_TABLE: u32 = 2;
 const VLAN_TABLE: u32 = 3;
-/// The bit of a MAC table's entry that makes it valid, and of SET_MCAST_FLTR that clears.
+/// In a MAC table entry this bit means valid. In SET_MCAST_FLTR it clears the filter.
 const TOP_BIT: u64 = 1 << 63;
 const MAC_BITS: u64 = (1 << 48) - 1;
 const VLAN_FILTER_SIZE: usize = 512;
 
 pub struct EthPort {
-    /// Between INIT_PORT and CLOSE_PORT.
+    /// Whether the port is between INIT_PORT and CLOSE_PORT.
     pub open: bool,
     pub link_up: bool,
-    /// The longest frame, with its FCS.
+    /// The length of the longest frame, including its FCS.
     mtu: usize,
     multicast: BTreeSet<[u8; 6]>,
     filters_multicast: bool,
-    /// A bit for each VLAN, as one big-endian number.
+    /// The VLAN filter: one bit for each VLAN id, stored as one big-endian number.
     vlans: Option<Vec<u8>>,
     pub statistics: Statistics,
 }
@@ -60,7 +60,7 @@ impl Default for EthPort {
     }
 }
 
-/// Commands count ports from 1.
+/// Converts a command's port number, which counts from 1, to an index.
 pub fn port_index(number: u32) -> CommandResult<usize> {
     ensure!(
         (1..=PORTS as u32).contains(&number),
@@ -70,7 +70,7 @@ pub fn port_index(number: u32) -> CommandResult<usize> {
     Ok(number as usize - 1)
 }
 
-/// The answer to QUERY_PORT.
+/// Builds the reply to QUERY_PORT.
 pub fn query_port(mac: [u8; 6], link_up: bool, infiniband: bool) -> [u8; port_info::SIZE] {
     let mut info = [0; port_info::SIZE];
     for (field, value) in [
@@ -91,13 +91,14 @@ pub fn query_port(mac: [u8; 6], link_up: bool, infiniband: bool) -> [u8; port_in
 }
 
 impl EthPort {
+    /// Executes a command that concerns only this port.
     pub fn execute(&mut self, dma: Dma, command: &Command) -> CommandResult {
         match (command.opcode, command.in_mod >> 8) {
-            // Linux repeats both.
+            // Linux sends both of these more than once, so repeating them is allowed.
             (INIT_PORT, 0) => self.open = true,
             (CLOSE_PORT, 0) => self.open = false,
             (SET_PORT, GENERAL) => self.configure(&command.input(dma, port_general::SIZE)?)?,
-            // Only A0 steering and RDMA look into these two tables.
+            // Only A0 steering and RDMA use these two tables, so the model checks and drops them.
             (SET_PORT, MAC_TABLE) => {
                 let table = command.input(dma, 8 << LOG_TABLE_ENTRIES)?;
                 let undeclared = |entry| be64(entry, 0) & !(TOP_BIT | MAC_BITS) != 0;
@@ -130,7 +131,8 @@ impl EthPort {
         Ok(())
     }
 
-    /// No wire carries pause frames, so those settings have no effect.
+    /// Applies the general port context. No wire carries pause frames, so the pause settings have
+    /// no effect.
     fn configure(&mut self, input: &[u8]) -> CommandResult {
         reject_reserved_bits(&port_general::LAYOUT, input)?;
         if port_general::set_mtu.is_set(input) {
@@ -150,7 +152,8 @@ impl EthPort {
         frame.len() + FCS_LEN <= self.mtu
     }
 
-    /// Linux leaves the VLAN filter on in promiscuous mode, so that mode must pass it.
+    /// Whether a frame passes the VLAN and multicast filters. Linux leaves the VLAN filter on in
+    /// promiscuous mode, so that mode must bypass it.
     #[inline]
     pub fn accepts(&self, frame: &[u8], headers: &Headers, promiscuous: impl Fn() -> bool) -> bool {
         if let (Some(vlans), Some((ETH_P_8021Q, tag))) = (&self.vlans, headers.vlan) {
@@ -165,6 +168,7 @@ impl EthPort {
     }
 }
 
+/// Updates each port's link state and posts an event for each change. Returns whether any changed.
 pub fn update_links(host: &mut Host, eqs: &mut EqTable, ports: &mut [EthPort]) -> bool {
     let mut changed = false;
     for (index, port) in ports.iter_mut().enumerate() {

@@ -1,4 +1,4 @@
-//! TODO
+//! The open HCA: the tables of all objects, and the questions that concern several of them.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use super::steering::destination::Destination;
 use super::tables::{Object, Tables};
 use crate::icm::mpt_table::MptTable;
 
-/// Everything that lives between INIT_HCA and CLOSE_HCA.
+/// Everything that exists between INIT_HCA and CLOSE_HCA.
 pub struct Hca {
     pub tables: Tables,
     pub keys: MptTable,
@@ -23,13 +23,15 @@ pub struct Hca {
     pub cqs: CqTable,
 
     pub qps: QpTable,
-    /// The send rings of QPs. They lie apart, because a send can end in any QP's receive ring.
+    /// The SQs are kept apart from their QPs, because a frame that one sends can loop back into the
+    /// RQ of any QP.
     pub sqs: SqTable,
 
     pub steering: Steering,
     pub ports: [EthPort; PORTS],
     pub traffic: [TrafficCounter; caps::COUNTERS],
-    /// Buffers that are kept so that the packet path does not allocate.
+    /// This and the next two fields are scratch space, kept so that the packet path does not
+    /// allocate.
     pub frame: Vec<u8>,
     pub stored: Vec<u8>,
     pub destinations: Vec<Destination>,
@@ -54,7 +56,7 @@ impl Hca {
         }
     }
 
-    /// Every queue, with the memory that it holds.
+    /// Returns every EQ, CQ and QP, each with its ring if it has one.
     pub fn queues(&self) -> impl Iterator<Item = (Object, Option<&Ring>)> {
         let eqs = self.eqs.queues.iter();
         let eqs = eqs.map(|(&n, eq)| (Object::Eq(n), Some(&eq.entries.ring)));
@@ -67,7 +69,7 @@ impl Hca {
         eqs.chain(cqs).chain(qps)
     }
 
-    /// Names what needs any of this range of ICM.
+    /// Names an object that needs any of this range of ICM.
     pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let queue = self.queues().find(|&(object, ring)| {
             self.tables.holds(object, range) || ring.is_some_and(|ring| ring.has_mtt_in(range))
@@ -87,7 +89,7 @@ impl Hca {
         names
     }
 
-    /// Names a queue whose doorbell record lies at one of these bus addresses.
+    /// Names a queue whose doorbell record is in this range of bus addresses.
     pub(super) fn doorbell_record_user(&self, range: &Range<u64>) -> Option<String> {
         let cqs = self
             .cqs

@@ -3,7 +3,7 @@
 use crate::layout::layout;
 
 layout! {
-    /// The answer to QUERY_PORT.
+    /// The reply to QUERY_PORT.
     port_info[0x28] {
         link_up @ 0x00[31],
         suggests_ethernet @ 0x00[27],
@@ -95,7 +95,7 @@ layout! {
         is_send @ 0x1c[6],
         opcode @ 0x1c[4:0],
     };
-    /// `mlx4_qp_context`, with `mlx4_rss_context` over its paths.
+    /// `mlx4_qp_context`. An RSS QP has `mlx4_rss_context` in the place of its paths.
     qp_context[0xf8] {
         state @ 0x00[31:28],
         service @ 0x00[23:16],
@@ -176,7 +176,7 @@ layout! {
         key @ 0x04[31:0],
         address @ 0x08[63:0],
     };
-    /// The start of `mlx4_mgm`. Its members follow.
+    /// The start of `mlx4_mgm`, a multicast group entry. Its member QPs follow.
     group[0x20] {
         next @ 0x00[31:6],
         protocol @ 0x04[31:30],

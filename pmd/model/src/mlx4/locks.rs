@@ -1,14 +1,14 @@
-//! The locks in BAR 0, and the doorbells in BAR 2.
+//! The ownership word and the semaphore in BAR 0, which a driver takes before it resets the card.
 
 const OWNER: u64 = 0x8_069c;
 const SEMAPHORE: u64 = 0xf_03fc;
 
-/// Two words that read as zero once, which takes them, until zero is written to them.
+/// Two hardware locks. Reading zero from one takes it, and writing zero releases it.
 #[derive(Default)]
 pub struct Locks {
     owned: bool,
     semaphore: bool,
-    /// Whether the reset that is under way came through the register.
+    /// Whether the reset in progress came through the reset register.
     pub own_reset: bool,
 }
 
@@ -21,13 +21,15 @@ impl Locks {
         }
     }
 
+    /// Handles a read of BAR 0. Returns false if the offset is not a lock.
     pub fn read(&mut self, offset: u64, data: &mut [u8]) -> bool {
         let lock = self.at(offset, data.len());
         lock.map(|taken| data[3] = std::mem::replace(taken, true).into())
             .is_some()
     }
 
-    /// Linux takes ownership before its reset, and gives it up only at the end.
+    /// Returns the locks as a reset leaves them. Linux takes ownership before it resets the card
+    /// and releases it only on unload, so ownership survives the driver's own reset.
     pub fn after_reset(&self) -> Locks {
         Locks {
             owned: self.owned && self.own_reset,

@@ -1,16 +1,20 @@
-//! ConnectX-3, with two Ethernet ports.
+//! The model of ConnectX-3, with two Ethernet ports.
 //!
-//! Commands, tables and keys work as [`crate::icm`] describes. The driver numbers every object
-//! itself, and maps the ICM for its context first.
+//! Commands, context tables and keys work as [`crate::icm`] describes. The driver chooses every
+//! object's number, and must map the ICM for its context first.
 //!
 //! ```text
 //! wire -> port filters -> steering -> (RSS QP ->) QP -> CQ -> EQ -> MSI-X
 //! wire <- QP <- doorbell in a UAR page of BAR 2   QP -> CQ
 //! ```
 //!
-//! A *QP* is a send and a receive ring of requests (*WQEs*). A send ring has no producer index:
-//! the first word of each WQE says who owns it. Steering is either *B0*, a hash table of groups
-//! that the driver keeps, or rules that firmware keeps.
+//! A queue pair (QP) has a send queue and a receive queue of work queue entries (WQEs). The send
+//! queue has no producer index: the owner bit in each WQE says whether the card may take it.
+//! Steering is either B0, a hash table of groups that the driver maintains, or device-managed flow
+//! steering (DMFS), whose rules firmware maintains.
+//!
+//! Each object has a file of its own, and [`hca`] collects their tables. Above those, [`commands`]
+//! dispatches commands, and [`receive`] and [`send`] move frames.
 
 mod caps;
 mod commands;
@@ -78,7 +82,7 @@ impl Device for Mlx4 {
     fn write(&mut self, host: &mut Host, bar: u8, offset: u64, data: &[u8]) {
         let result = match (bar, &mut self.hca) {
             (0, _) => self.write_register(host, offset, data),
-            // A driver may cut DMA under queues that other threads still ring.
+            // A driver may turn off bus mastering while other threads still ring doorbells.
             _ if !host.bus_master => Ok(()),
             (_, Some(hca)) => write_uar(
                 host,
@@ -169,6 +173,7 @@ impl Device for Mlx4 {
     }
 }
 
+/// Does one round of sending and receiving on both ports. Returns whether anything happened.
 fn serve_ports(hca: &mut Hca, host: &mut Host, icm: &Icm, ports: &mut [Port]) -> bool {
     let mut busy = update_links(host, &mut hca.eqs, &mut hca.ports);
     if host.bus_master {

@@ -1,4 +1,4 @@
-//! TODO
+//! The opcodes of the ConnectX-3 commands that the model implements.
 
 use crate::icm::command::opcodes;
 use crate::icm::space;
@@ -52,7 +52,7 @@ pub fn command_name(opcode: u16) -> Option<&'static str> {
     opcode_name(opcode).or_else(|| space::opcode_name(opcode))
 }
 
-/// The opcode modifiers that are modelled.
+/// Returns the opcode modifiers that the model implements for a command.
 pub fn modifiers(opcode: u16) -> &'static [u8] {
     match opcode {
         CLOSE_HCA | HW2SW_MPT | WRITE_MCG | MGID_HASH => &[0, 1],

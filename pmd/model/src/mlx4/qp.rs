@@ -1,7 +1,7 @@
-//! Queue pairs and their states.
+//! Queue pairs (QPs) and their state transitions.
 //!
-//! RST2INIT_QP takes the rings, CQs, PD and UAR from the context. INIT2RTR_QP takes the port, the
-//! counter, RSS and what is kept of a frame.
+//! RST2INIT_QP takes the rings, CQs, PD and UAR from the QP context. INIT2RTR_QP takes the port,
+//! the counter, the RSS settings, and whether VLAN tags and the FCS are stripped.
 
 use std::sync::Arc;
 
@@ -24,22 +24,23 @@ use crate::iommu::dma::Dma;
 use crate::layout::be32;
 
 const RAW_ETHERNET: u32 = 7;
-/// Where the context starts in a mailbox. A mask of optional parameters comes first.
+/// The offset of the QP context in a mailbox. A mask of optional parameters comes before it.
 const CONTEXT: usize = 8;
-/// A counter index that counts nowhere.
+/// The counter index of a QP whose traffic is not counted.
 const NO_COUNTER: u32 = 0xff;
 
+/// The state of a QP. One that is in the reset state is not in the table at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Init,
     Rtr,
     Rts,
-    /// Sends are flushed, and frames still arrive.
+    /// Send WQEs are flushed, but the QP still receives.
     SqError,
     Error,
 }
 
-/// What INIT2RTR_QP says.
+/// The settings that INIT2RTR_QP gives a QP.
 #[derive(Clone, Copy, Default)]
 pub struct QpPath {
     pub port: usize,
@@ -53,10 +54,11 @@ pub struct Qp {
     pub state: State,
     pub pd: u32,
     pub uar: u32,
-    /// For sending and for receiving.
+    /// The send CQN and the receive CQN.
     pub cqs: [u32; 2],
     pub path: QpPath,
-    /// Both rings lie in it. A ring of one entry is taken as unused, and needs no memory.
+    /// The buffer that holds both work queues. A queue of one entry counts as unused, and needs no
+    /// memory.
     pub ring: Option<Arc<Ring>>,
     pub rq: Option<Rq>,
     pub rss: Option<Rss>,
@@ -65,7 +67,8 @@ pub struct Qp {
 /// The QPs that are not in the reset state, by QPN.
 pub type QpTable = ObjectTable<Box<Qp>>;
 
-/// The send and the receive ring. The one with the larger stride comes first, or else the former.
+/// Lays out the SQ and the RQ in the QP's buffer. The one with the larger stride comes first. With
+/// equal strides, the SQ does.
 fn geometries(input: &[u8]) -> CommandResult<[WqGeometry; 2]> {
     let [mut send, mut receive] = [
         (context::log_sq_size, context::log_sq_stride),
@@ -115,6 +118,7 @@ fn read_context(dma: Dma, command: &Command) -> CommandResult<Vec<u8>> {
 }
 
 impl QpTable {
+    /// Executes RST2INIT_QP.
     pub fn create(
         &mut self,
         dma: Dma,
@@ -186,6 +190,7 @@ impl QpTable {
         Ok(self.get_mut(&qpn).ok_or_else(missing)?)
     }
 
+    /// Executes INIT2RTR_QP, RTR2RTS_QP or SQERR2RTS_QP.
     pub fn advance(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let (from, to) = match command.opcode {
             INIT2RTR_QP => (State::Init, State::Rtr),
@@ -223,6 +228,7 @@ impl QpTable {
         Ok(())
     }
 
+    /// Executes UPDATE_QP.
     pub fn update(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let input = command.input(dma, qp_update::SIZE + context::SIZE)?;
         reject_reserved_bits(&qp_update::LAYOUT, &input)?;
@@ -239,6 +245,8 @@ impl QpTable {
         Ok(())
     }
 
+    /// Executes 2ERR_QP. WQEs that were posted without a doorbell are fetched, so that they are
+    /// flushed too.
     pub fn move_to_error(
         &mut self,
         host: &mut Host,
@@ -258,6 +266,7 @@ impl QpTable {
         Ok(())
     }
 
+    /// Executes 2RST_QP.
     pub fn reset(
         &mut self,
         host: &mut Host,

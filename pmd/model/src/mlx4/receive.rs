@@ -1,4 +1,4 @@
-//! From the wire to a receive completion.
+//! The receive path: from the wire, through the port's filters and steering, to an RQ and its CQE.
 
 use super::cq::{self, LOCAL_LENGTH_ERR, LOCAL_PROT_ERR, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
 use super::hca::Hca;
@@ -13,23 +13,24 @@ use crate::ether::frame::{AddressType, ETH_P_8021Q, Headers, TCP};
 use crate::icm::space::Icm;
 use crate::port::{Arrival, Port};
 
-/// The frames that one step takes from a wire.
+/// The most frames that one step takes from a wire.
 const BUDGET: usize = 256;
 const VLAN_TAG: std::ops::Range<usize> = 12..16;
-/// The opcode of a received frame's completion.
+/// The opcode in the CQE of a received frame.
 const CQE_OPCODE_RECEIVE: u32 = 1;
 
+/// Where a received frame came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Wire(Arrival),
-    /// The function's own frame, from this QP with this counter index.
+    /// A frame that this function sent, from this QP with this counter index.
     Loopback {
         qpn: u32,
         counter: usize,
     },
 }
 
-/// What happens on the wires while the HCA is closed.
+/// Drops the frames that cannot wait while the HCA is closed. Returns whether there were any.
 pub fn drop_lossy_frames(host: &mut Host, ports: &mut [Port]) -> bool {
     let (mut frame, mut dropped) = (Vec::new(), 0);
     for (index, port) in ports.iter_mut().enumerate() {
@@ -42,7 +43,8 @@ pub fn drop_lossy_frames(host: &mut Host, ports: &mut [Port]) -> bool {
     dropped != 0
 }
 
-/// Fills in what the parser found. A tag is reported whether or not it was stripped.
+/// Fills in the CQE fields that come from the parser. A VLAN tag is reported whether or not it was
+/// stripped.
 #[inline]
 fn fill_parser_fields(entry: &mut Entry, frame: &[u8], headers: &Headers) {
     if let Some((kind, tag)) = headers.vlan {
@@ -75,6 +77,7 @@ fn fill_parser_fields(entry: &mut Entry, frame: &[u8], headers: &Headers) {
     }
 }
 
+/// Receives frames from one port's wire until one has to wait. Returns whether any was taken.
 pub fn receive_from_wire(
     hca: &mut Hca,
     host: &mut Host,
@@ -95,7 +98,7 @@ pub fn receive_from_wire(
     taken != 0
 }
 
-/// Returns false if the frame has to wait.
+/// Delivers or drops one frame from the wire. Returns false if the frame has to wait.
 #[inline]
 fn receive_frame(
     hca: &mut Hca,
@@ -126,7 +129,8 @@ fn receive_frame(
     true
 }
 
-/// Returns false if the frame has to wait, in which case nothing is counted.
+/// Steers a frame and delivers it to each destination. Returns false if the frame has to wait, in
+/// which case nothing is counted.
 #[inline]
 pub fn steer(
     hca: &mut Hca,
@@ -166,7 +170,7 @@ pub fn steer(
     !waits
 }
 
-/// Lists the QPs that are to store a frame.
+/// Lists the QPs that receive a frame, after RSS and the loopback checks.
 #[inline]
 fn find_destinations(
     hca: &Hca,
@@ -184,7 +188,7 @@ fn find_destinations(
     destinations.retain_mut(|destination| {
         let attached = destination.qpn;
         let qp = hca.qps.get(&attached);
-        // A QP of the other port is not on this one's path.
+        // A QP that belongs to the other port receives nothing from this one.
         if qp.is_some_and(|qp| qp.state != State::Init && qp.path.port != port) {
             return false;
         }
@@ -201,6 +205,7 @@ fn find_destinations(
     });
 }
 
+/// Whether a QP can receive and has a WQE posted.
 #[inline]
 fn has_room(hca: &mut Hca, host: &mut Host, qpn: u32) -> bool {
     let qp = hca.qps.get_mut(&qpn);
@@ -209,7 +214,7 @@ fn has_room(hca: &mut Hca, host: &mut Host, qpn: u32) -> bool {
         .is_some_and(|rq| rq.has_wqe(host))
 }
 
-/// Writes a frame, for which there is room, and its completion.
+/// Writes a frame and its CQE. The QP must have a WQE posted.
 #[inline]
 fn deliver(
     hca: &mut Hca,
@@ -273,6 +278,7 @@ fn deliver(
     cq.push(host, &mut hca.eqs, entry);
 }
 
+/// Completes the receive WQEs of QPs in the error state with flush errors.
 pub fn flush_receive_queues(hca: &mut Hca, host: &mut Host) -> bool {
     let mut busy = false;
     for qp in hca.qps.values_mut().filter(|qp| qp.state == State::Error) {

@@ -1,4 +1,4 @@
-//! The buffer of a queue, which a context describes by a run of MTT entries.
+//! The memory of EQs, CQs and work queues. A context describes it by a run of MTT entries.
 
 use std::ops::Range;
 
@@ -13,19 +13,20 @@ use crate::layout::Field;
 use crate::range::overlap;
 use crate::report::Report;
 
-/// An entry of an EQ or a CQ. In a slot of 64 bytes it is the second half.
+/// An EQE or a CQE. With 64-byte entries, it is the second half of its slot.
 pub type Entry = [u8; 32];
 const OWNER: u8 = 0x80;
 /// Consumer indexes have 24 bits.
 const INDEX_MASK: u32 = 0xff_ffff;
 
-/// Like a card, it reads its translations once. They must stay in place all the same.
+/// A queue's buffer. Like a real card, the model reads its MTT entries only once, but the driver
+/// must still leave them unchanged.
 pub struct Ring {
     pages: Vec<u64>,
     log_page: u32,
     len: u64,
     table_offset: u64,
-    /// Where its entries lie in ICM.
+    /// The addresses of its MTT entries in ICM.
     mtt_range: Range<u64>,
     bus_ranges: BusRanges,
 }
@@ -37,7 +38,8 @@ fn pages(mtt: Mtt, table_offset: u64, log_page: u32, len: u64) -> Result<Vec<u64
 }
 
 impl Ring {
-    /// The fields are the context's page size and both parts of its MTT offset.
+    /// Reads the ring's pages from the MTT. `fields` are the context's page size, and the high and
+    /// low parts of its MTT offset.
     pub fn new(mtt: Mtt, context: &[u8], fields: [Field; 3], len: u64) -> CommandResult<Ring> {
         let [log_page, high, low] = fields.map(|field| field.get(context));
         ensure!(
@@ -60,6 +62,7 @@ impl Ring {
         })
     }
 
+    /// Returns the bus address of a byte of the ring.
     #[inline]
     pub fn address(&self, offset: u64) -> u64 {
         self.pages[(offset >> self.log_page) as usize] + (offset & ((1 << self.log_page) - 1))
@@ -73,7 +76,8 @@ impl Ring {
         overlap(&self.mtt_range, icm)
     }
 
-    /// Checks, as its queue goes, that the MTT still describes it.
+    /// Reports a violation if the ring's MTT entries have changed. Called when its queue is
+    /// destroyed.
     pub fn check_mtt_unchanged(&self, mtt: Mtt, report: &mut Report, queue: Object) {
         if pages(mtt, self.table_offset, self.log_page, self.len).as_ref() != Ok(&self.pages) {
             report.violation(format_args!("the MTT entries of {queue} changed under it"));
@@ -81,7 +85,8 @@ impl Ring {
     }
 }
 
-/// A ring that the card fills. An entry's owner bit is the parity of its lap.
+/// An EQ's or CQ's ring, which the card fills. The owner bit that it writes toggles each time the
+/// producer index wraps.
 pub struct OwnerRing {
     pub ring: Ring,
     log_size: u32,
@@ -90,7 +95,7 @@ pub struct OwnerRing {
 }
 
 impl OwnerRing {
-    /// Linux leaves it to firmware to mark every slot as empty.
+    /// Marks every entry as owned by hardware, because Linux leaves that to firmware.
     pub fn new(dma: Dma, ring: Ring, log_size: u32, slot: u64) -> CommandResult<OwnerRing> {
         let mut empty = vec![0; ring.len.min(PAGE) as usize];
         for slot in empty.chunks_mut(slot as usize) {
@@ -107,7 +112,7 @@ impl OwnerRing {
         })
     }
 
-    /// How many entries a consumer with this index has yet to read.
+    /// Returns how many entries a consumer with this index has yet to read.
     #[inline]
     pub fn unread_from(&self, consumer: u32) -> u32 {
         self.produced.wrapping_sub(consumer) & INDEX_MASK
@@ -118,6 +123,7 @@ impl OwnerRing {
         1 << self.log_size
     }
 
+    /// Sets the entry's owner bit and writes it at the producer index.
     #[inline]
     pub fn push(
         &mut self,
@@ -136,7 +142,7 @@ impl OwnerRing {
     }
 }
 
-/// Where a ring lies in the buffer of its QP.
+/// The position, size and stride of an SQ or RQ within the buffer of its QP.
 #[derive(Clone, Copy)]
 pub struct WqGeometry {
     pub offset: u64,
@@ -158,6 +164,7 @@ impl WqGeometry {
         1 << self.log_size
     }
 
+    /// Returns the offset in the buffer of the entry at a free-running index.
     #[inline]
     pub fn place(self, index: u32) -> u64 {
         self.offset + (u64::from(index & (self.size() - 1)) << self.log_stride)

@@ -1,4 +1,5 @@
-//! A receive ring. Its doorbell is a 16-bit count of requests in host memory.
+//! The receive queue (RQ) of a QP. The driver posts WQEs by advancing a 16-bit counter in the
+//! doorbell record.
 
 use std::sync::Arc;
 
@@ -11,9 +12,10 @@ use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::range::range_at;
 
-/// Ends a scatter list early.
+/// A data segment with this key ends a scatter list early.
 const TERMINATE_SCATTER_LIST_KEY: u32 = 0x100;
 
+/// Why a frame could not be written to a WQE's buffers.
 pub enum ScatterError {
     TooLong,
     Denied(String),
@@ -26,7 +28,7 @@ pub struct Rq {
     pub doorbell_record: u64,
     posted: u16,
     consumed: u16,
-    /// Set once its record made no sense. It takes no more frames.
+    /// Set once the doorbell record held an impossible value. The RQ then takes no more frames.
     failed: bool,
 }
 
@@ -43,10 +45,11 @@ impl Rq {
         }
     }
 
+    /// Whether a WQE is posted. The doorbell record is read only when the known WQEs are used up.
     #[inline]
     pub fn has_wqe(&mut self, host: &mut Host) -> bool {
         if self.posted == self.consumed && !self.failed {
-            // Its page cannot be unmapped without a violation.
+            // A failed read needs no report here: unmapping the record was already a violation.
             let posted = host.dma.load_acquire(self.doorbell_record);
             let posted = posted.map_or(self.posted, |word| word as u16);
             let waiting = posted.wrapping_sub(self.consumed);
@@ -64,7 +67,7 @@ impl Rq {
         self.posted != self.consumed
     }
 
-    /// Writes `data` to the buffers of the next request.
+    /// Writes `data` to the buffers of the next WQE.
     #[inline]
     pub fn scatter(
         &self,
@@ -100,7 +103,7 @@ impl Rq {
         Err(ScatterError::TooLong)
     }
 
-    /// Moves past the next request, and starts its completion.
+    /// Consumes the next WQE, and returns the start of its CQE.
     #[inline]
     pub fn consume(&mut self) -> Entry {
         let index = self.consumed;

@@ -1,4 +1,5 @@
-//! A QP that spreads frames over a range of others.
+//! Receive-side scaling (RSS). On ConnectX-3, an RSS QP distributes frames over a range of other
+//! QPs.
 
 use super::layout::qp_context as context;
 use crate::ether::frame::{Headers, TCP};
@@ -8,7 +9,7 @@ pub const LOG_MAX_RANGE: u32 = 7;
 const XOR: u32 = 0;
 const TOEPLITZ: u32 = 1;
 
-/// What is hashed of one IP version.
+/// The header fields that are hashed for one IP version.
 #[derive(Clone, Copy)]
 struct Fields {
     addresses: bool,
@@ -19,10 +20,10 @@ struct Fields {
 pub struct Rss {
     base: u32,
     udp_base: u32,
-    /// Takes the frames of which nothing is hashed.
+    /// The QP for frames that have none of the hashed fields.
     default: u32,
     mask: u32,
-    /// For IPv4 and IPv6.
+    /// The fields for IPv4, then those for IPv6.
     fields: [Fields; 2],
     toeplitz: Option<Toeplitz>,
 }
@@ -70,7 +71,7 @@ impl Rss {
         Ok(rss)
     }
 
-    /// The QP for a frame, and the frame's hash.
+    /// Returns the QPN that receives a frame, and the frame's hash.
     #[inline]
     pub fn select_qp(&self, frame: &[u8], headers: &Headers) -> (u32, u32) {
         let Some(ip) = &headers.ip else {
@@ -95,7 +96,7 @@ impl Rss {
         }
         let hash = match &self.toeplitz {
             Some(toeplitz) => toeplitz.hash(&input[..len]),
-            // No driver tells how the card folds its XOR.
+            // No driver shows how a card computes its XOR hash, so this is an assumption.
             None => input.iter().fold(0, |hash, byte| hash ^ byte).into(),
         };
         (base + (hash & self.mask), hash)

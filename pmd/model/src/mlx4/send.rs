@@ -1,4 +1,4 @@
-//! From a send request to frames, and from those to the wire or back into the card.
+//! The send path: from a send WQE to frames, and from those to the wire or back into the card.
 
 use super::cq::{self, LOCAL_LENGTH_ERR, LOCAL_PROT_ERR, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
 use super::hca::Hca;
@@ -16,19 +16,20 @@ use crate::layout::array;
 use crate::port::Port;
 use crate::range::range_at;
 
-pub const NOP: u32 = 0x00;
+const NOP: u32 = 0x00;
 const SEND: u32 = 0x0a;
 const LSO: u32 = 0x0e;
-/// The requests that one step takes from a ring.
+/// The most WQEs that one step executes from an SQ.
 const BUDGET: usize = 256;
-/// Linux pads shorter frames, because the card cannot send them.
+/// The card cannot send a shorter frame, which is why Linux pads to this length.
 const MIN_FRAME_LEN: usize = 17;
-/// Longer frames are an error; shorter ones over the MTU are a drop.
+/// A longer frame is a WQE error. One that only exceeds the MTU is dropped.
 const MAX_FRAME_LEN: usize = 1 << 20;
 
-/// A completion's syndrome, and what the driver did wrong.
+/// The syndrome for an error CQE, and a description of the driver's mistake.
 type WqeError = (u8, String);
 
+/// Fails the WQE with a syndrome, as a violation, unless the condition holds.
 macro_rules! require {
     ($condition:expr, $syndrome:ident, $($text:tt)+) => {
         if !$condition {
@@ -37,7 +38,7 @@ macro_rules! require {
     };
 }
 
-/// What the requests of one ring share during a step.
+/// What the WQEs of one SQ share during a step.
 struct SendContext<'a> {
     icm: &'a Icm,
     qpn: u32,
@@ -47,7 +48,7 @@ struct SendContext<'a> {
     frame: &'a mut Vec<u8>,
 }
 
-/// Gives a frame the tag and the checksums that its request asks for, and its padding.
+/// Inserts the VLAN tag that the WQE asks for, pads the frame and fills in its checksums.
 #[inline]
 fn finish_frame(frame: &mut Vec<u8>, wqe: &[u8]) {
     let service = control::insert_service_vlan.is_set(wqe);
@@ -125,7 +126,7 @@ fn serve_send_queue(hca: &mut Hca, host: &mut Host, sq: &mut Sq, tx: &mut SendCo
     served != 0
 }
 
-/// Runs a request. Returns its syndromes if it failed.
+/// Executes a WQE. If it fails, returns the syndrome and the vendor syndrome for its CQE.
 #[inline]
 fn try_execute_wqe(
     hca: &mut Hca,
@@ -203,7 +204,7 @@ fn execute_wqe(
     Ok(())
 }
 
-/// Collects the data of the segments from `at` on in the sender's frame.
+/// Gathers the WQE's data segments, from offset `at` on, into the frame buffer.
 #[inline]
 fn gather(
     hca: &Hca,
@@ -255,7 +256,7 @@ fn gather(
     Ok(())
 }
 
-/// Cuts the data into pieces of `mss` bytes, each behind a copy of the request's headers.
+/// Executes an LSO WQE: sends its data in pieces of `mss` bytes, each behind a copy of the headers.
 fn send_lso(
     hca: &mut Hca,
     host: &mut Host,
@@ -298,6 +299,7 @@ fn send_lso(
     Ok(())
 }
 
+/// Finishes one frame, and sends it to the wire, loops it back, or both.
 #[inline]
 fn transmit(hca: &mut Hca, host: &mut Host, tx: &mut SendContext, wqe: &[u8]) {
     let frame = &mut *tx.frame;
@@ -316,7 +318,7 @@ fn transmit(hca: &mut Hca, host: &mut Host, tx: &mut SendContext, wqe: &[u8]) {
     if let Some(traffic) = hca.traffic.get_mut(counter) {
         statistics::add(&mut traffic.sent, frame.len());
     }
-    // The card's switch goes by the address in the request, not by the frame's.
+    // The card decides on loopback by the MAC address in the WQE, not the one in the frame.
     let destination = u64::from(control::destination_high.get(wqe)) << 32
         | u64::from(control::destination_low.get(wqe));
     let destination: [u8; 6] = array(&destination.to_be_bytes(), 2);

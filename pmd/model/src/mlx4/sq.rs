@@ -1,7 +1,9 @@
-//! A send ring: which requests the card owns, and what its prefetcher would have met.
+//! The send queue (SQ) of a QP: which WQEs the card owns, and whether the driver has stamped the
+//! rest.
 //!
-//! A card reads up to 2 KiB ahead, in blocks of 64 bytes and at any time. So a driver keeps that
-//! much of the ring free, and *stamps* the first word of each free block to mark it as stale.
+//! A card may prefetch up to 2 KiB past the last WQE at any time, in basic blocks (TXBBs) of 64
+//! bytes. So a driver must keep that much of the ring free, and must stamp the first word of each
+//! free TXBB so that it does not look like a WQE.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,19 +18,19 @@ pub const DS_SIZE: usize = 16;
 pub const TXBB: usize = 64;
 const PREFETCH: u32 = 2048 / TXBB as u32;
 const OWNER: u32 = 1 << 31;
-/// The opcode that a stamp seems to have.
+/// The opcode that a stamp would have if it were read as a WQE.
 pub const STAMP_OPCODE: u32 = 0x1f;
 
-/// What is known of the first word of a block.
+/// What the model remembers of the first word of a TXBB.
 #[derive(Clone, Copy, Default)]
 struct Txbb {
-    /// Its value in the last request that covered it.
+    /// Its value in the last WQE that covered this TXBB.
     last: u32,
-    /// Whether it still had that value, and no stamp, when it came within the prefetcher's reach.
+    /// Whether it still had that value, instead of a stamp, when the prefetcher first reached it.
     stale: bool,
 }
 
-/// A request that the card owns. Positions count blocks from the ring's first use.
+/// A WQE that the card owns. Its start and end are free-running counts of TXBBs.
 #[derive(Clone, Copy)]
 pub struct PostedWqe {
     start: u32,
@@ -39,20 +41,20 @@ pub struct PostedWqe {
 pub struct Sq {
     qpn: u32,
     ring: Arc<Ring>,
-    /// The ring as blocks, whatever its stride.
+    /// The ring's geometry in TXBBs, whatever its stride is.
     geometry: WqGeometry,
-    /// In blocks. Requests start at its multiples, and completions count in it.
+    /// The stride in TXBBs. WQEs start at multiples of it, and the index in a CQE counts strides.
     stride: u32,
     prefetches: bool,
     txbbs: Vec<Txbb>,
     pub pending: VecDeque<PostedWqe>,
-    /// The end of the last request that was fetched.
+    /// The end of the last WQE that was fetched.
     fetched: u32,
-    /// The end of the last request that a completion covers.
+    /// The end of the last WQE that a CQE covers.
     completed: u32,
-    /// The end of the blocks that the prefetcher has looked at.
+    /// The end of the TXBBs that the prefetcher has read.
     prefetched: u32,
-    /// After a breach of these rules, further ones are not reported.
+    /// Only the first violation of an SQ is reported, because the later ones follow from it.
     violation_reported: bool,
     pub bytes: Vec<u8>,
 }
@@ -102,7 +104,7 @@ impl Sq {
         }
     }
 
-    /// Takes over every request that the driver has given up. A doorbell does this.
+    /// Takes every WQE whose owner bit gives it to the card. This is what a doorbell does.
     pub fn fetch(&mut self, host: &mut Host) {
         if let Err(error) = self.try_fetch(host) {
             self.report_once(host, error);
@@ -130,7 +132,8 @@ impl Sq {
                         stale: false,
                     },
                 );
-                // With the same value, the driver may just have been ahead of the prefetcher.
+                // If the value is unchanged, the driver may have written this WQE before the
+                // prefetch.
                 if txbb.stale && txbb.last != word {
                     let text = format_args!("block {} was not stamped", position & (size - 1));
                     self.report_once(host, text);
@@ -138,7 +141,7 @@ impl Sq {
             }
             self.txbb(start).stale = false;
             let end = start.wrapping_add(txbbs.next_multiple_of(self.stride));
-            // No completion is written meanwhile, so the driver knew of none beyond `completed`.
+            // No CQE is written during this loop, so the driver knew of none beyond `completed`.
             let headroom = u32::from(self.prefetches) * (PREFETCH + self.stride);
             if end.wrapping_sub(self.completed) + headroom > size {
                 let text = format_args!(
@@ -157,6 +160,7 @@ impl Sq {
         }
     }
 
+    /// Reads ahead as a card would, and notes which TXBBs were not stamped.
     fn prefetch(&mut self, dma: Dma) -> Result<(), DmaError> {
         let seen = self.prefetched.wrapping_sub(self.fetched);
         for ahead in if seen <= PREFETCH { seen } else { 0 }..PREFETCH {
@@ -169,7 +173,7 @@ impl Sq {
         Ok(())
     }
 
-    /// Copies a request, which may wrap around the ring, into `bytes`.
+    /// Copies a WQE, which may wrap around the end of the ring, into `bytes`.
     #[inline]
     pub fn load(&mut self, dma: Dma, posted: PostedWqe) -> Result<(), DmaError> {
         self.bytes.resize(posted.len, 0);
@@ -180,6 +184,7 @@ impl Sq {
         Ok(())
     }
 
+    /// Returns the WQE index that the CQE for this WQE reports.
     pub fn index(&self, posted: PostedWqe) -> u32 {
         posted.start / self.stride
     }

@@ -1,4 +1,4 @@
-//! TODO
+//! The state of a ConnectX-3 function that exists whether or not the HCA is open.
 
 use super::caps::{self, CLEAR_INTERRUPT, PORTS};
 use super::hca::Hca;
@@ -9,13 +9,13 @@ use crate::icm::space::Icm;
 
 pub struct Mlx4 {
     pub macs: [[u8; 6]; PORTS],
-    /// Whether the ports say that they have only InfiniBand.
+    /// Whether the ports report that they support only InfiniBand.
     pub infiniband: bool,
     pub registers: CommandRegisters,
     pub locks: Locks,
     pub icm: Icm,
     pub hca: Option<Box<Hca>>,
-    /// What was still there at CLOSE_HCA.
+    /// The names of the objects that still existed at CLOSE_HCA.
     pub leaked_at_close: Vec<String>,
 }
 
@@ -32,6 +32,7 @@ impl Mlx4 {
         }
     }
 
+    /// Handles a write to BAR 0.
     pub(super) fn write_register(
         &mut self,
         host: &mut Host,

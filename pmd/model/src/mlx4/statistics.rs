@@ -1,18 +1,18 @@
-//! The counters behind DUMP_ETH_STATS and QUERY_IF_STAT.
+//! The port counters of DUMP_ETH_STATS, and the per-QP counters of QUERY_IF_STAT.
 
 use crate::ether::frame::{AddressType, FCS_LEN, l2_header};
 
 /// The size of `mlx4_en_stat_out_mbox`.
-pub const DUMP_SIZE: usize = 0xbac;
-/// The longest frame of each size class but the last, which ends at the MTU.
+const DUMP_SIZE: usize = 0xbac;
+/// The longest frame of each size class. One more class follows, which ends at the MTU.
 const SIZE_CLASSES: [usize; 8] = [64, 127, 255, 511, 1023, 1518, 1522, 1548];
-/// Each counter exists for eight priorities, and then for frames without a tag.
+/// Each counter has one instance for each of eight priorities, and one more for untagged frames.
 const UNTAGGED: usize = 8;
 
-/// Where the counters of one direction lie.
+/// The offsets of one direction's counters in the reply to DUMP_ETH_STATS.
 struct Offsets {
     sizes: usize,
-    /// From one row of counters to the next.
+    /// The distance from one row of counters to the next.
     row: usize,
     octets: usize,
     totals: usize,
@@ -30,12 +30,12 @@ const TX: Offsets = Offsets {
     octets: 0x9b8,
     totals: 0xa98,
 };
-/// The rows after those of the size classes.
+/// The indices of the rows that follow the size classes.
 const GIANT: usize = 9;
 const BROADCAST: usize = 10;
 const MULTICAST: usize = 11;
 const GOOD: usize = 12;
-/// From one priority's octets or totals to the next one's.
+/// The distance from one priority's octet or total counter to the next priority's.
 const TRIPLE: usize = 24;
 
 const ALL_DROPS: usize = 0xb98;
@@ -44,6 +44,7 @@ const LENGTH_DROPS: usize = 0xba0;
 const ALL_RECEIVED: usize = 0xba4;
 const SEND_DROPS: usize = 0xba8;
 
+/// The port's counters for one direction.
 #[derive(Default)]
 pub struct Direction {
     rows: [[u64; UNTAGGED + 1]; GOOD + 1],
@@ -91,7 +92,7 @@ impl Direction {
 pub struct Statistics {
     pub received: Direction,
     pub sent: Direction,
-    /// Frames that found no buffer.
+    /// Frames that were dropped because their RQ had no WQE.
     pub overflows: u64,
     /// Frames that arrived longer than the MTU.
     pub too_long: u64,
@@ -117,7 +118,7 @@ impl Statistics {
     }
 }
 
-/// What the QPs that name one counter index have moved: frames and bytes.
+/// The frames and bytes of all QPs that share one counter index.
 #[derive(Clone, Copy, Default)]
 pub struct TrafficCounter {
     pub received: [u64; 2],
@@ -130,7 +131,7 @@ pub fn add(count: &mut [u64; 2], len: usize) {
 }
 
 impl TrafficCounter {
-    /// As `mlx4_counter`.
+    /// Encodes the counts as Linux's `mlx4_counter`.
     pub fn dump(&self) -> Vec<u8> {
         let words = [[0; 2], self.received, self.sent].into_iter().flatten();
         words.flat_map(u64::to_be_bytes).collect()

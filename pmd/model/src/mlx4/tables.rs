@@ -1,4 +1,5 @@
-//! INIT_HCA: where the driver put each table in ICM, and the modes that it chose.
+//! The parameters of INIT_HCA: where the driver put each context table in ICM, and which modes it
+//! chose.
 
 use std::fmt;
 use std::ops::Range;
@@ -28,7 +29,7 @@ layout! {
         log_uars @ 0x128[15:8],
         log_uar_page @ 0x128[7:0],
     };
-    /// The steering table, which has a place for each mode.
+    /// The parameters of the steering table. Each steering mode has them at an offset of its own.
     steering[0x1c] {
         base @ 0x00[63:0],
         log_entry @ 0x10[7:0],
@@ -38,7 +39,8 @@ layout! {
 }
 
 pub const SIZE: usize = init_hca::SIZE;
-/// The offsets of the tables' addresses. Most have a logarithm in their last byte.
+/// The offsets of the tables' base addresses. Most have log2 of the table's size in their last
+/// byte.
 const QPC: usize = 0x30;
 const SRQC: usize = 0x48;
 const CQC: usize = 0x50;
@@ -51,11 +53,12 @@ const DMPT: usize = 0xf0;
 const MTT: usize = 0x100;
 const CMPT: usize = 0x108;
 const RULES: usize = 0x1d0;
-/// The cMPT has a part of 2^24 entries for each of QPs, SRQs, CQs and EQs.
+/// The cMPT has one part of 2^24 entries for each of QPs, SRQs, CQs and EQs.
 const CMPT_PART: u64 = caps::CMPT_ENTRY << 24;
-/// The pages below this one have the doorbells of EQs.
+/// The first UAR page for queues. The pages below it hold the EQ doorbells.
 const FIRST_UAR: u32 = 128;
 
+/// An EQ, CQ or QP, with its number.
 #[derive(Clone, Copy)]
 pub enum Object {
     Eq(u32),
@@ -73,13 +76,15 @@ impl fmt::Display for Object {
     }
 }
 
+/// One context table in ICM.
 #[derive(Clone, Copy)]
 pub struct Table {
     name: &'static str,
     base: u64,
     pub entry: u64,
     pub count: u32,
-    /// The first entries belong to firmware, and stay mapped while the HCA is open.
+    /// How many entries at the start belong to firmware. They must stay mapped while the HCA is
+    /// open.
     reserved: u32,
 }
 
@@ -99,7 +104,7 @@ impl Table {
         })
     }
 
-    /// Another table for the same objects.
+    /// Returns another table with an entry for each of the same objects.
     fn with_base(self, name: &'static str, base: u64, entry: u64) -> Table {
         Table {
             name,
@@ -109,26 +114,28 @@ impl Table {
         }
     }
 
+    /// Returns the ICM addresses of the first `count` entries.
     fn first(&self, count: u32) -> Range<u64> {
         range_at(self.base, u64::from(count) * self.entry)
     }
 
+    /// Returns the ICM addresses of one entry.
     pub fn place(&self, index: u32) -> Range<u64> {
         range_at(self.first(index).end, self.entry)
     }
 }
 
 pub struct Tables {
-    /// The mailbox of INIT_HCA.
+    /// The input mailbox of INIT_HCA, which QUERY_HCA returns.
     pub parameters: Vec<u8>,
     qp: [Table; 5],
     srq: [Table; 2],
     cq: [Table; 2],
     eq: [Table; 2],
     mpt: Table,
-    /// Only its reserved part: INIT_HCA does not give its size.
+    /// Only the reserved part of the MTT, because INIT_HCA does not give the MTT's size.
     mtt: Table,
-    /// It ends where the next table starts.
+    /// The MTT is taken to end where the next table starts.
     mtt_size: u64,
     pub steering: Table,
     /// How many of the steering table's entries a hash can select, in B0 mode.
@@ -159,7 +166,8 @@ fn steering_table(input: &[u8]) -> CommandResult<(Table, Option<u32>)> {
     };
     let (base, log_count) = (steering::base.get64(input), steering::log_count.get(input));
     let mut table = Table::new("steering table", base, log_count, limits)?;
-    // Firmware may use any entry for a rule. A group needs only its own.
+    // Firmware may use any entry for a DMFS rule, so all must be mapped. A B0 group needs only its
+    // own.
     table.reserved = if managed { table.count } else { 0 };
     let log_buckets = steering::log_buckets.get(input);
     ensure!(
@@ -245,6 +253,8 @@ impl Tables {
         Ok(tables)
     }
 
+    /// Checks that the tables are aligned, fit in ICM and do not overlap, and that firmware's
+    /// entries are mapped.
     fn check(&self, icm: &Icm, icm_size: u64) -> CommandResult {
         for (position, table) in self.all().enumerate() {
             let (name, range) = (table.name, table.first(table.count));
@@ -274,6 +284,7 @@ impl Tables {
         queues.into_iter().flatten().chain(others)
     }
 
+    /// Returns the tables in which an object has a context, and the object's number.
     fn of(&self, object: Object) -> (&[Table], u32) {
         match object {
             Object::Eq(number) => (&self.eq, number),
@@ -307,13 +318,14 @@ impl Tables {
         Ok(())
     }
 
-    /// Whether a context of `object` lies in this range of ICM.
+    /// Whether any context of `object` is in this range of ICM.
     pub fn holds(&self, object: Object, range: &Range<u64>) -> bool {
         let (tables, number) = self.of(object);
         let mut places = tables.iter().map(|table| table.place(number));
         places.any(|place| overlap(&place, range))
     }
 
+    /// Whether any of firmware's own entries is in this range of ICM.
     pub fn reserves(&self, range: &Range<u64>) -> bool {
         self.all()
             .any(|table| table.reserved != 0 && overlap(&table.first(table.reserved), range))
@@ -340,6 +352,7 @@ impl Tables {
         }
     }
 
+    /// Executes CONF_SPECIAL_QP.
     pub fn place_special_qps(&mut self, base: u32) -> CommandResult {
         ensure!(
             base.is_multiple_of(SPECIAL_QPS) && base >> caps::QPS.log_max == 0,

@@ -1,4 +1,4 @@
-//! TODO
+//! The user access region (UAR) pages of BAR 2, which hold the doorbells of SQs, CQs and EQs.
 
 use std::ops::Range;
 
@@ -17,6 +17,7 @@ const ARM_CQ: u64 = 0x20;
 const EQ_DOORBELLS: Range<u64> = 0x800..0x820;
 const ANY_COMPLETION: u32 = 2;
 
+/// Handles a send doorbell for a QP.
 fn ring_sq(
     host: &mut Host,
     uar: u32,
@@ -38,6 +39,7 @@ fn ring_sq(
     Ok(())
 }
 
+/// Decodes a write to a UAR page or a BlueFlame page, and passes it to the queue that it names.
 pub fn write_uar(
     host: &mut Host,
     offset: u64,
@@ -49,7 +51,8 @@ pub fn write_uar(
 ) -> Result<(), String> {
     let (uar, register) = ((offset % UAR_AREA / PAGE) as u32, offset % PAGE);
     if offset >= UAR_AREA {
-        // A BlueFlame copy. Its start is a doorbell, and the ring has the same request.
+        // The start of a BlueFlame copy acts as a doorbell. The rest is ignored, because the ring
+        // holds the same WQE.
         return match (register % (BLUEFLAME_REGISTER / 2), data.len()) {
             (0, 8..) => ring_sq(
                 host,
@@ -63,7 +66,7 @@ pub fn write_uar(
         };
     }
     match (register, data) {
-        // A doorbell word in process has room for eight bytes.
+        // The in-process doorbell word is eight bytes wide, so both lengths are accepted.
         (SEND, [_, _, _, 0] | [_, _, _, 0, 0, 0, 0, 0]) => {
             ring_sq(host, uar, be32(data, 0) >> 8, qps, sqs)
         }

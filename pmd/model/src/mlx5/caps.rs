@@ -1,4 +1,7 @@
-//! The profiles: what each card is, and its capability pages.
+//! The capability pages of a function, and the commands that read and change them.
+//!
+//! The pages are built from the [card's profile](super::card) and a test's overrides. The other
+//! objects check a driver's commands against them.
 
 use super::card::{CardProfile, card, generations};
 use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
@@ -14,7 +17,7 @@ use crate::options::Options;
 
 const PAGE: usize = 4096;
 
-/// What a virtual function lacks.
+/// The capabilities that a virtual function lacks.
 const VIRTUAL_FUNCTION: FieldValues = &[
     (general::vport_group_manager, 0),
     (general::vhca_group_manager, 0),
@@ -35,7 +38,7 @@ const INFINIBAND: FieldValues = &[
     (general::roce, 0),
 ];
 
-/// What SET_HCA_CAP may change, up to the maximum.
+/// The capabilities that SET_HCA_CAP may change, each up to its maximum.
 const WRITABLE: [Field; 6] = [
     general::cache_line_128byte,
     general::log_max_qp,
@@ -48,7 +51,7 @@ const WRITABLE: [Field; 6] = [
 pub const LAG_PORTS: u32 = 2;
 /// Values of the `wqe_inline_mode` capability.
 pub const INLINE_BY_VPORT: u32 = 1;
-pub const INLINE_NOT_REQUIRED: u32 = 2;
+const INLINE_NOT_REQUIRED: u32 = 2;
 
 fn apply(page: &mut [u8], values: FieldValues) {
     for &(field, value) in values {
@@ -62,7 +65,8 @@ fn page(values: FieldValues) -> Vec<u8> {
     page
 }
 
-/// Only the general page has a maximum that differs from its current value.
+/// The capability pages of one function. Only the general page has maximum values that differ from
+/// its current ones.
 pub struct Caps {
     /// The kind of card, with what no capability page says about it.
     pub card: &'static CardProfile,
@@ -133,7 +137,8 @@ impl Caps {
         if caps.has(general::device_memory) {
             let gvmi = caps.general(general::vhca_id);
             advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
-            // Overrides decide whether there is such memory, and also win over what it advertises.
+            // The overrides are applied twice: they decide whether the card has device memory, and
+            // they also win over the values that were just advertised.
             customise(&mut caps);
         }
         caps.derive();
@@ -170,6 +175,7 @@ impl Caps {
         assert!(known, "the model has no capability named {name}");
     }
 
+    /// Recomputes the capabilities that follow from others.
     fn derive(&mut self) {
         let per_page =
             self.general(general::uar_4k) << self.general(general::log_uar_page_sz).min(16);
@@ -202,6 +208,7 @@ impl Caps {
         1 << (20 + self.general(general::uar_sz).min(20))
     }
 
+    /// Returns log2 of the distance between UARs in BAR 0.
     pub fn log_uar_spacing(&self) -> u32 {
         if self.has(general::uar_4k) {
             12
@@ -214,7 +221,8 @@ impl Caps {
         self.has(general::sq_ts_format) || self.has(general::rq_ts_format)
     }
 
-    /// The card has one time of day, which its physical function sets.
+    /// Whether this function may set the real-time clock. A card has one, which its physical
+    /// function controls.
     pub fn sets_real_time(&self, options: &Options) -> bool {
         self.has_real_time() && !options.vf
     }
@@ -225,12 +233,13 @@ impl Caps {
             .any(|&owner| self.receive_table(owner) != 0)
     }
 
-    /// The function's number in the top 16 bits of a steering address.
+    /// Returns the function's GVMI, the number in the top 16 bits of a steering address.
     pub fn gvmi(&self) -> u32 {
         self.general(general::vhca_id)
     }
 
-    /// Whether a frame's L2 header must be inline. The vport, when asked, says so.
+    /// Whether a send WQE must carry the L2 header inline. If the capability defers to the vport,
+    /// the model's vport requires it.
     #[inline]
     pub fn needs_inline_header(&self) -> bool {
         self.ethernet(ethernet::wqe_inline_mode) != INLINE_NOT_REQUIRED
@@ -240,7 +249,7 @@ impl Caps {
         self.has(general::eswitch_manager) && self.has(general::log_max_l2_table)
     }
 
-    /// As Linux's `mlx5_lag_is_supported`.
+    /// Whether the function can join a LAG, by the test of Linux's `mlx5_lag_is_supported`.
     pub fn can_aggregate(&self) -> bool {
         self.has(general::vport_group_manager)
             && self.has(general::lag_master)
@@ -251,14 +260,17 @@ impl Caps {
         self.receive_table(capability) != 0
     }
 
+    /// Whether the port has the extended link modes of PTYS.
     pub fn has_extended_modes(&self) -> bool {
         self.card.extended_link_modes
     }
 
+    /// Whether the port's cage takes an SFP module instead of a QSFP module.
     pub fn has_sfp(&self) -> bool {
         self.card.gigabits <= 25
     }
 
+    /// Executes QUERY_HCA_CAP.
     pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         let current = cmd.op_mod & 1 != 0;
         let reply = match cmd.op_mod >> 1 {
@@ -268,9 +280,9 @@ impl Caps {
             3 => &page(connectx4::ATOMICS),
             4 => &self.rdma,
             7 => &self.flow_tables,
-            // The switch offers no table and no feature beyond its L2 table.
+            // The e-switch pages are empty, because the model's switch has only its L2 table.
             8 | 9 if self.has(general::eswitch_manager) => &page(&[]),
-            // rdma-core asks without looking at `device_memory`.
+            // rdma-core asks for this page without checking the `device_memory` capability.
             0xf => &self.device_memory,
             0x20 if self.has(general::hca_cap_2) => &self.general_2,
             other => return Err(not_modelled(format!("capability page {other:#x}"))),
@@ -308,6 +320,7 @@ impl Caps {
         Ok(())
     }
 
+    /// Executes SET_HCA_CAP.
     pub fn set(&mut self, cmd: &mut Command) -> CommandResult {
         let wanted = hca_cap::capability.bytes(cmd.input);
         let mut next = self.general.clone();

@@ -1,4 +1,6 @@
-//! TODO
+//! The profiles of ConnectX-4 to ConnectX-8. Each lists what it adds to the generation before it.
+//!
+//! Only [ConnectX-4](super::connectx4) follows a recording. The other values are assumptions.
 
 use super::connectx4;
 use super::icm_map::OBJ_TYPE_SW_ICM;
@@ -6,7 +8,7 @@ use super::layout::{ethernet, flow_fields, flow_table, general, general_2, rdma}
 use crate::layout::FieldValues;
 use crate::profile::Profile;
 
-/// What one card adds to the card before it.
+/// The identity of one generation, and the capabilities that it adds to the one before it.
 pub struct CardProfile {
     pub pf_device: u16,
     pub vf_device: u16,
@@ -133,7 +135,7 @@ const CX6DX: CardProfile = CardProfile {
         (general::eth_wqe_too_small, 1),
         (general::sq_ts_format, 2),
         (general::rq_ts_format, 2),
-        // Not zero, so that a steering entry that leaves it out is caught.
+        // This is not zero, to catch a driver that leaves it out of its STEs.
         (general::vhca_id, 1),
         (general::steering_format_version, 1),
         (general::device_memory, 1),
@@ -174,7 +176,7 @@ const CX8: CardProfile = CardProfile {
     firmware: [40, 44, 1000],
     general: &[
         (general::hca_cap_2, 1),
-        // Not zero, so that a driver that leaves it out is caught.
+        // This is not zero, to catch a driver that leaves it out of its commands.
         (general::vhca_id, 2),
         (general::fixed_buffer_size, 1),
         (general::crossing_vhca_mkey, 1),
@@ -185,6 +187,7 @@ const CX8: CardProfile = CardProfile {
     ..CX7
 };
 
+/// Returns the profiles from ConnectX-4 up to this one.
 pub fn generations(profile: Profile) -> &'static [CardProfile] {
     match profile {
         Profile::Cx4 => &[CX4],

@@ -1,4 +1,5 @@
-//! The two clocks: one counts ticks since reset, the other keeps the time of day.
+//! The card's two clocks, which timestamp CQEs: a free-running counter, and the real-time clock
+//! that the MTUTC register sets.
 
 use std::time::Instant;
 
@@ -12,26 +13,26 @@ const SECOND: u64 = 1_000_000_000;
 const SET_TIME: u32 = 1;
 const ADJUST_TIME: u32 = 2;
 const ADJUST_FREQUENCY: u32 = 3;
-/// The largest correction of the frequency, in parts per billion, as a power of two.
+/// Log2 of the largest frequency correction, in parts per billion.
 const LOG_MAX_CORRECTION: u32 = 26;
 
-/// Which clock stamps a queue's completions.
+/// Which clock timestamps a queue's CQEs.
 #[derive(Clone, Copy)]
 pub enum TimestampFormat {
     FreeRunning,
-    /// Seconds in the upper half, nanoseconds in the lower.
+    /// Seconds in the upper 32 bits, and nanoseconds in the lower.
     RealTime,
 }
 
 pub struct Clock {
     started: Instant,
-    /// A moment in nanoseconds since `started`, and the time of day at that moment.
+    /// A point in time as nanoseconds since `started`, and the time of day at that point.
     anchor: (u64, u64),
-    /// In parts per billion.
+    /// The frequency correction, in parts per billion.
     correction: i32,
-    /// The moment of this step's completions, once one has needed it.
+    /// The time of this step's CQEs, in nanoseconds since `started`. It is fixed when first needed.
     step_elapsed: Option<u64>,
-    /// When the frame that is being received reached the port, if its wire knows.
+    /// When the frame being received reached the port, if its wire knows that.
     pub arrival: Option<Instant>,
 }
 
@@ -86,7 +87,8 @@ impl Clock {
         self.value_at(format, self.now(), caps)
     }
 
-    /// All completions of one step bear the same time, but for frames whose wire timed them.
+    /// Returns the timestamp for a CQE. All CQEs of one step get the same one, except for frames
+    /// whose wire knows when they arrived.
     #[inline]
     pub fn timestamp(&mut self, format: TimestampFormat, caps: &Caps) -> u64 {
         if let Some(arrival) = self.arrival {

@@ -1,4 +1,4 @@
-//! What a command handler is given, and how it refuses.
+//! A firmware command as its handler sees it, and the ways in which a handler can fail it.
 
 use crate::iommu::dma::{Dma, DmaError};
 use crate::layout::Layout;
@@ -8,6 +8,7 @@ pub const QUERY_PAGES: u16 = 0x107;
 pub const MANAGE_PAGES: u16 = 0x108;
 pub const INIT_HCA: u16 = 0x102;
 
+/// The status with which a command fails.
 #[derive(Clone, Copy, Debug)]
 pub enum Status {
     BadOpcode = 0x02,
@@ -22,11 +23,11 @@ pub enum Status {
     BadOutputLength = 0x51,
 }
 
-/// Whose fault a refusal is.
+/// Why a command failed, which decides how the failure is reported.
 pub enum Cause {
     Violation(String),
     NotModelled(String),
-    /// A correct driver cannot always avoid it.
+    /// A correct driver cannot always avoid this failure, so it is not reported.
     Expected,
 }
 
@@ -37,6 +38,7 @@ pub struct CommandError {
 
 pub type CommandResult<T = ()> = Result<T, CommandError>;
 
+/// Makes an error that is recorded as a violation.
 pub fn violation(status: Status, text: String) -> CommandError {
     CommandError {
         status,
@@ -44,6 +46,7 @@ pub fn violation(status: Status, text: String) -> CommandError {
     }
 }
 
+/// Makes an error for something that a real card may allow, but that the model does not implement.
 pub fn not_modelled(what: String) -> CommandError {
     CommandError {
         status: Status::BadParameter,
@@ -51,6 +54,7 @@ pub fn not_modelled(what: String) -> CommandError {
     }
 }
 
+/// Makes an error that a correct driver can also meet, such as an exhausted limit.
 pub fn expected_error(status: Status) -> CommandError {
     CommandError {
         status,
@@ -64,7 +68,7 @@ impl From<DmaError> for CommandError {
     }
 }
 
-/// Refuses the command with a status, as a violation, unless the condition holds.
+/// Fails the command with a status, as a violation, unless the condition holds.
 macro_rules! ensure {
     ($condition:expr, $status:ident, $($text:tt)+) => {
         if !$condition {
@@ -75,21 +79,23 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// One command. Both buffers are zero-padded so that every fixed field can be reached.
+/// One command. Both buffers are padded with zeros, so a handler can reach every fixed field
+/// without a length check.
 pub struct Command<'a> {
     pub op_mod: u32,
     pub input: &'a [u8],
     pub output: &'a mut [u8],
-    /// The lengths that the driver gave.
+    /// The lengths of the input and the output, as the driver gave them.
     pub input_len: usize,
     pub output_len: usize,
     pub dma: Dma<'a>,
-    /// The bit in the PCIe device control register.
+    /// The relaxed-ordering enable bit of the PCIe device control register.
     pub relaxed_ordering: bool,
 }
 
 impl<'a> Command<'a> {
-    /// The `count` items of `size` bytes that follow the fixed part of the input at `start`.
+    /// Returns the `count` items of `size` bytes at offset `start` of the input, or fails the
+    /// command if the input is too short.
     pub fn list(
         &self,
         start: usize,
@@ -106,7 +112,8 @@ impl<'a> Command<'a> {
         Ok(self.input[start..end].chunks_exact(size))
     }
 
-    /// Room for `len` bytes of output from `start`.
+    /// Returns `len` bytes at offset `start` of the output, or fails the command if the output is
+    /// too short.
     pub fn output_range(&mut self, start: usize, len: usize) -> CommandResult<&mut [u8]> {
         let end = start + len;
         ensure!(
@@ -119,6 +126,7 @@ impl<'a> Command<'a> {
     }
 }
 
+/// Fails a command if `data` has bits set outside the fields that `layout` declares.
 pub fn reject_reserved_bits(layout: &Layout, data: &[u8]) -> CommandResult {
     let undeclared = layout.undeclared_bits(data);
     let (offset, bits) = undeclared.unwrap_or_default();

@@ -1,4 +1,7 @@
-//! How commands reach firmware and their replies return: slots, mailbox chains and signatures.
+//! The command queue, which carries commands to firmware and replies back.
+//!
+//! Each slot holds the first 16 bytes of a command's input and output. The rest is in chains of
+//! mailbox blocks. This file checks their tokens, numbers and signatures.
 
 use std::ops::Range;
 
@@ -16,6 +19,7 @@ const BLOCK_DATA: usize = 512;
 const BLOCK_ALIGNMENT: u64 = 1024;
 const LENGTHS: Range<usize> = 8..1 << 26;
 
+/// The delivery status in a command entry, when firmware could not read the command.
 #[derive(Clone, Copy)]
 pub enum DeliveryStatus {
     Signature = 0x1,
@@ -30,6 +34,7 @@ pub enum DeliveryStatus {
     Descriptor = 0x10,
 }
 
+/// A delivery status, and a description of the driver's mistake.
 pub struct DeliveryError(pub DeliveryStatus, pub String);
 
 impl From<DmaError> for DeliveryError {
@@ -38,6 +43,7 @@ impl From<DmaError> for DeliveryError {
     }
 }
 
+/// Fails the delivery of a command unless the condition holds.
 macro_rules! require {
     ($condition:expr, $delivery:expr, $($text:tt)+) => {
         if !$condition {
@@ -46,13 +52,14 @@ macro_rules! require {
     };
 }
 
+/// One block of a mailbox chain, and the bus address that it was read from.
 #[derive(PartialEq, Eq)]
 struct Block {
     address: u64,
     bytes: [u8; mailbox::SIZE],
 }
 
-/// A command as it lies in the driver's memory.
+/// A copy of a command's entry and mailbox chains, as they were in the driver's memory.
 #[derive(PartialEq, Eq)]
 pub struct Message {
     entry: [u8; entry::SIZE],
@@ -63,7 +70,7 @@ pub struct Message {
 #[derive(Default)]
 pub struct CommandQueue {
     pub address: Option<u64>,
-    /// One bit for each slot that was rung and has not been taken up.
+    /// One bit for each slot whose doorbell was rung and whose command has not started.
     pub rung: u32,
     pub hung: Vec<(u32, Message)>,
 }
@@ -73,6 +80,7 @@ pub fn xor(bytes: &[u8]) -> u8 {
 }
 
 impl Message {
+    /// Reads and checks the mailbox chains of a command entry.
     pub fn fetch(
         dma: Dma,
         entry: [u8; entry::SIZE],
@@ -185,6 +193,7 @@ impl Message {
         header_in::opcode.get(entry::input.bytes(&self.entry)) as u16
     }
 
+    /// Identifies the reply for the corruption hook.
     pub fn statement(&self) -> Statement {
         let input = entry::input.bytes(&self.entry);
         let opcode = header_in::opcode.get(input) as u16;
@@ -199,7 +208,8 @@ impl Message {
         entry::outlen.get(&self.entry) as usize
     }
 
-    /// Writes the reply's blocks, and returns the entry that completes it.
+    /// Writes the output's mailbox blocks, and returns the entry with the start of the output in
+    /// it.
     pub fn reply(
         mut self,
         dma: Dma,
@@ -224,6 +234,7 @@ impl Message {
 }
 
 impl CommandQueue {
+    /// Handles the command doorbell, which has one bit for each slot.
     pub fn ring(&mut self, slots: u32) -> Result<(), String> {
         let owned = self
             .hung
@@ -239,7 +250,7 @@ impl CommandQueue {
         }
     }
 
-    /// Whether firmware has begun such a command and not finished it.
+    /// Whether firmware has started a command with this opcode and not completed it.
     pub fn is_busy_with(&self, opcode: u16) -> bool {
         (self.hung.iter()).any(|(_, message)| message.opcode() == opcode)
     }
@@ -248,7 +259,7 @@ impl CommandQueue {
         self.rung == 0 && self.hung.is_empty()
     }
 
-    /// Whether the queue, or a mailbox of a command that hangs, lies in `range`.
+    /// Whether the queue, or a mailbox of a hung command, overlaps `range`.
     pub fn overlaps(&self, range: &Range<u64>, enabled: bool) -> bool {
         let queue = self.address.filter(|_| enabled || !self.is_idle());
         let mut blocks = self

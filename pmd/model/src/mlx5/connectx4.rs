@@ -1,12 +1,12 @@
-//! What a ConnectX-4 Lx with firmware 14.12.1220 reports about itself.
+//! The capabilities of a ConnectX-4 Lx with firmware 14.12.1220.
 //!
-//! The figures are those of a firmware trace that the Snabb project recorded. A test
-//! holds them to it. Every other profile starts from here.
+//! The values come from a firmware trace that the Snabb project recorded, and a test compares them
+//! with it. Every other profile starts from these.
 
 use super::layout::{atomics, ethernet, flow_fields, flow_table, general, rdma};
 use crate::layout::{Field, FieldValues};
 
-/// General capabilities, as current after a reset.
+/// The current general capabilities after a reset.
 pub const GENERAL: FieldValues = &[
     (general::log_max_srq_sz, 15),
     (general::log_max_qp_sz, 15),
@@ -102,7 +102,7 @@ pub const GENERAL: FieldValues = &[
     (general::cqe_compression_max_num, 16),
 ];
 
-/// Where the maximum differs from [`GENERAL`].
+/// The maximum values that differ from [`GENERAL`].
 pub const GENERAL_MAXIMUM: FieldValues = &[
     (general::log_max_qp, 23),
     (general::gid_table_size, 4),
@@ -149,7 +149,7 @@ pub const RDMA: FieldValues = &[
     (rdma::roce_address_table_size, 256),
 ];
 
-/// What the four types of flow table share.
+/// The properties that all four types of flow table have.
 pub const FLOW_TABLE: FieldValues = &[
     (flow_table::ft_support, 1),
     (flow_table::log_max_ft_size, 16),
@@ -160,7 +160,7 @@ pub const FLOW_TABLE: FieldValues = &[
     (flow_table::modify_root, 1),
 ];
 
-/// What every type of flow table can match, whole or under a mask.
+/// The fields that every type of flow table can match, exactly or under a mask.
 pub const FLOW_FIELDS: &[Field] = &[
     flow_fields::outer_dmac,
     flow_fields::outer_smac,

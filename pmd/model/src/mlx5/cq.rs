@@ -1,6 +1,7 @@
-//! Completion queues, plain and compressed.
+//! Completion queues (CQs): their commands, and writing plain and compressed CQEs to them.
 //!
-//! A session of `n` frames takes `n` slots in either layout:
+//! With CQE compression, a run of similar frames is written as one session: a full title CQE, and
+//! arrays of mini CQEs. A session of `n` frames takes `n` slots in either layout:
 //!
 //! ```text
 //! basic      title(n) | minis 0..8 | untouched ... | minis 8..16 at slot 8 | ...
@@ -30,28 +31,31 @@ pub const CQE_RESP_ERR: u32 = 14;
 const CQE_INVALID: u32 = 15;
 const FORMAT_COMPRESSED: u32 = 3;
 
-/// Syndromes of error completions.
+/// The syndromes of error CQEs.
 pub const LOCAL_LENGTH_ERR: u8 = 0x01;
 pub const LOCAL_QP_OP_ERR: u8 = 0x02;
 pub const LOCAL_PROT_ERR: u8 = 0x04;
 pub const WR_FLUSH_ERR: u8 = 0x05;
 
-/// What a mini CQE carries besides its length.
+/// The mini CQE formats, named after what each carries besides the byte count.
 const MINI_HASH: u32 = 0;
 const MINI_CHECKSUM: u32 = 1;
 const MINI_CHECKSUM_AND_STRIDE: u32 = 3;
 
+/// Why a CQ is in the error state. The value is the syndrome of its error event.
 #[derive(Clone, Copy)]
 enum CqFailure {
     Overrun = 1,
     Access = 2,
 }
 
-/// Frames whose completions are held back until the step ends.
+/// The frames of the open compression session. Their CQEs are held back until the session ends, at
+/// the latest with the step.
 struct CompressionSession {
-    /// The first frame's completion.
+    /// The CQE of the first frame.
     title: Cqe,
-    /// The title without what differs from frame to frame.
+    /// The title without the fields that a mini CQE carries. A frame joins the session only if its
+    /// CQE agrees with this.
     shared: Cqe,
     /// The `wqe_counter` that a driver infers for the next frame.
     next_counter: u16,
@@ -68,11 +72,11 @@ pub struct Cq {
     ignore_overrun: bool,
     pub enhanced: bool,
     mini_format: u32,
-    /// 1 without compression.
+    /// The most frames in a session, or 1 if the CQ does not compress.
     pub max_session_len: usize,
     session: CompressionSession,
     producer: u32,
-    /// As last read from the doorbell record.
+    /// The consumer index, as it was last read from the doorbell record.
     consumer: u32,
     armed_at: Option<u32>,
     pub event_forced: bool,
@@ -88,17 +92,19 @@ impl Cq {
         self.ring.overlaps(range) || self.doorbell_record.overlaps(range)
     }
 
+    /// Handles the arm doorbell. An event is due once the producer index differs from `consumer`.
     pub fn arm(&mut self, consumer: u32) {
         self.armed_at = Some(consumer);
     }
 
-    /// The fields of a 128-byte CQE are in its second half.
+    /// Returns the address of the CQE at an index. A 128-byte CQE has its fields in the second
+    /// half.
     #[inline]
     fn slot(&self, counter: u32) -> u64 {
         self.ring.entry(counter) + (self.ring.stride() - cqe::SIZE) as u64
     }
 
-    /// Whether a driver that polls this slot takes it for a completion.
+    /// Whether a driver that polls this index would take it for a new CQE.
     #[inline]
     fn is_software_owned(&self, dma: Dma, counter: u32) -> Result<bool, DmaError> {
         let mut entry = [0; cqe::SIZE];
@@ -118,7 +124,7 @@ impl Cq {
         self.failure = Some(failure);
     }
 
-    /// Whether one more completion fits. If not, the queue has overrun.
+    /// Returns whether one more CQE fits. If it does not, the CQ has overrun and takes no more.
     #[inline]
     fn reserve(&mut self, host: &mut Host) -> bool {
         if self.failure.is_some() {
@@ -149,7 +155,7 @@ impl Cq {
         self.failure.is_none()
     }
 
-    /// Writes a completion that is never compressed.
+    /// Writes a CQE that is never compressed.
     #[inline]
     pub fn push(&mut self, host: &mut Host, entry: Cqe) {
         self.end_session(host);
@@ -160,7 +166,8 @@ impl Cq {
         }
     }
 
-    /// Completes a frame of queue `rqn`, which used up `advance` requests or strides.
+    /// Completes a frame of RQ `rqn`, compressing its CQE if it can. The frame consumed `advance`
+    /// WQEs or strides.
     #[inline]
     pub fn push_frame(&mut self, host: &mut Host, entry: Cqe, advance: u16, rqn: u32) {
         if self.max_session_len == 1 {
@@ -170,7 +177,7 @@ impl Cq {
         for field in [cqe::rss_hash_result, cqe::check_sum, cqe::wqe_counter] {
             field.set(&mut shared, 0);
         }
-        // Queues that share this one never share a session.
+        // Frames of different RQs never share a session, even if the RQs share this CQ.
         cqe::byte_cnt.set(&mut shared, rqn);
         let counter = cqe::wqe_counter.get(&entry) as u16;
         let session = &self.session;
@@ -201,6 +208,7 @@ impl Cq {
         session.minis.push(mini);
     }
 
+    /// Writes the open session to the ring. A session of one frame becomes a plain CQE.
     #[inline]
     fn end_session(&mut self, host: &mut Host) {
         let count = self.session.minis.len() as u32;
@@ -226,7 +234,7 @@ impl Cq {
         self.advance(host, result, count);
     }
 
-    /// The slot that the driver polls next must not look valid before it is written.
+    /// Reports a violation if the slot that the driver polls next looks valid before it is written.
     #[inline]
     fn check_next_cqe_is_invalid(&self, host: &mut Host) {
         if !self.ignore_overrun
@@ -237,6 +245,7 @@ impl Cq {
         }
     }
 
+    /// Advances the producer index over `count` CQEs, unless writing them failed.
     #[inline]
     fn advance(&mut self, host: &mut Host, written: Result<(), DmaError>, count: u32) {
         match written {
@@ -245,6 +254,7 @@ impl Cq {
         }
     }
 
+    /// Sets the ownership fields of a CQE and writes it.
     #[inline]
     fn write_cqe(&self, host: &mut Host, counter: u32, mut entry: Cqe) -> Result<(), DmaError> {
         let wrap_count = self.ring.wrap_count(counter);
@@ -280,7 +290,8 @@ impl Cq {
     fn write_enhanced(&self, host: &mut Host) -> Result<(), DmaError> {
         for (index, minis) in (0..).zip(self.session.minis[1..].chunks(7)) {
             let first = self.producer.wrapping_add(1 + index * 7);
-            // No driver rewrites skipped slots, so a stale count would come round in 256 laps.
+            // No driver rewrites the skipped slots. Without this write, a stale validity count
+            // would look valid again after 256 trips around the ring.
             for skipped in (1..minis.len() as u32).map(|offset| first.wrapping_add(offset)) {
                 host.dma.write(
                     self.slot(skipped) + 62,
@@ -303,6 +314,7 @@ fn mini_array(minis: &[Mini]) -> Cqe {
 }
 
 impl CqTable {
+    /// Executes CREATE_CQ.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -405,6 +417,7 @@ impl CqTable {
         Ok(())
     }
 
+    /// Executes QUERY_CQ.
     pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         let cq = self.require_mut(ObjectType::Cq, object::id.get(cmd.input))?;
         let context = &mut cmd.output[create_cq_in::ctx..][..cqc::SIZE];
@@ -415,7 +428,7 @@ impl CqTable {
         Ok(())
     }
 
-    /// Moderation is recorded, but no event is held back for it.
+    /// Executes MODIFY_CQ. The moderation settings are stored, but no event is delayed by them.
     pub fn modify(&mut self, cmd: &mut Command) -> CommandResult {
         let cq = self.require_mut(ObjectType::Cq, modify_cq_in::cqn.get(cmd.input))?;
         let selected = modify_cq_in::field_select.get(cmd.input);
@@ -434,7 +447,8 @@ impl CqTable {
         Ok(())
     }
 
-    /// Writes the sessions that were held back, and posts the events that are due.
+    /// Writes every open compression session, and posts the completion and error events that are
+    /// due.
     pub fn finish_completions(&mut self, host: &mut Host, eqs: &mut EqTable) {
         for cqn in self.numbers() {
             let Some(cq) = self.get_mut(cqn) else {

@@ -1,4 +1,4 @@
-//! Event queues and their interrupts.
+//! Event queues (EQs): their commands, posting EQEs and raising their interrupts.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
@@ -15,7 +15,7 @@ const PORT_CHANGE: u32 = 0x09;
 pub const COMMAND: u32 = 0x0a;
 const PAGE_REQUEST: u32 = 0x0b;
 
-/// Consumer counters of event and completion queues have 24 bits.
+/// The consumer counters of EQs and CQs have 24 bits.
 pub const COUNTER_MASK: u32 = 0xff_ffff;
 pub const MSIX_VECTORS: u16 = 64;
 
@@ -69,6 +69,7 @@ pub struct Eq {
 pub type EqTable = ObjectTable<Eq>;
 
 impl Eq {
+    /// Writes an EQE, and raises the interrupt if the EQ is armed.
     pub fn post(&mut self, host: &mut Host, event: Event) {
         let eqn = self.eqn;
         if !self.ignore_overrun && self.unread() >= self.ring.entries() {
@@ -97,6 +98,7 @@ impl Eq {
         }
     }
 
+    /// Handles an EQ doorbell, which carries the consumer index and may arm the EQ.
     pub fn update_consumer_index(
         &mut self,
         host: &mut Host,
@@ -117,6 +119,7 @@ impl Eq {
 }
 
 impl EqTable {
+    /// Executes CREATE_EQ.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -168,12 +171,12 @@ impl EqTable {
         Ok(())
     }
 
-    /// The queue that takes events of a type.
+    /// Returns the EQN of the EQ that subscribes to a type of event.
     pub fn subscriber(&self, event_type: u32) -> Option<u32> {
         self.find(|eq| eq.subscriptions >> event_type & 1 != 0)
     }
 
-    /// Posts an event to the queue that listens for it. Returns false if none does.
+    /// Posts an event to the EQ that subscribes to its type. Returns false if there is none.
     pub fn post_async(&mut self, host: &mut Host, event: Event) -> bool {
         let subscriber = self
             .subscriber(eqe::event_type.get(&event.encode()))

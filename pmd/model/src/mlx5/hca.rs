@@ -1,4 +1,5 @@
-//! Bring-up and teardown.
+//! The life cycle of the host channel adapter (HCA), from ENABLE_HCA to DISABLE_HCA, and which
+//! commands each stage allows.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, Status, ensure, violation};
@@ -9,7 +10,7 @@ use super::pages::Pages;
 use crate::options::Options;
 use crate::pci;
 
-/// The interface step that every current driver selects.
+/// The interface step sequence id (ISSI) that every current driver selects.
 const ISSI: u32 = 1;
 const IEEE_VENDOR: u32 = 0x0002c9;
 /// The profiles of TEARDOWN_HCA.
@@ -23,20 +24,20 @@ enum State {
     Disabled,
     Enabled,
     Running,
-    /// Waits for the driver to disable the interface.
+    /// A fast teardown is prepared, and firmware waits for the driver to disable the interface.
     FastTeardown,
     TornDown,
 }
 
-/// When a command is allowed.
+/// The part of the life cycle in which a command is allowed.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage {
     Disabled,
     /// From ENABLE_HCA to DISABLE_HCA.
     Enabled,
-    /// As `Enabled`, once firmware has its boot pages.
+    /// Like `Enabled`, but only once firmware has its boot pages.
     Booted,
-    /// As `Booted`, before INIT_HCA.
+    /// Like `Booted`, but only before INIT_HCA.
     Configuring,
     Running,
 }
@@ -60,6 +61,7 @@ impl Hca {
         self.state == State::FastTeardown
     }
 
+    /// Fails a command unless the HCA is in the stage that the command needs.
     pub fn check_stage(&self, stage: Stage, pages: &Pages) -> CommandResult {
         let state = self.state;
         let allowed = match stage {
@@ -100,6 +102,7 @@ impl Hca {
         Ok(())
     }
 
+    /// Executes INIT_HCA.
     pub fn init(&mut self, _: &mut Command, pages: &Pages) -> CommandResult {
         ensure!(self.issi == ISSI, BadSystemState, "SET_ISSI comes first");
         ensure!(
@@ -111,6 +114,7 @@ impl Hca {
         Ok(())
     }
 
+    /// Executes ENABLE_HCA.
     pub fn enable(
         &mut self,
         _: &mut Command,
@@ -127,8 +131,8 @@ impl Hca {
         Ok(())
     }
 
-    /// TEARDOWN_HCA. A graceful teardown fails unless `check_released` passes. Returns whether the
-    /// teardown was forced, in which case the caller must drop every object.
+    /// Executes TEARDOWN_HCA. A graceful teardown fails unless `check_released` passes. Returns
+    /// whether the teardown was forced, in which case the caller must drop every object.
     pub fn teardown(
         &mut self,
         cmd: &mut Command,
@@ -159,6 +163,7 @@ impl Hca {
         Ok(profile == FORCE_CLOSE)
     }
 
+    /// Executes DISABLE_HCA, which also restores the capabilities.
     pub fn disable(
         &mut self,
         _: &mut Command,

@@ -1,4 +1,6 @@
-//! What lies where in the card's memory. The places and sizes are the model's own choice.
+//! The address map of the card's interconnect context memory (ICM), as software steering sees it.
+//!
+//! The addresses and sizes are the model's own choice. A driver learns them from the capabilities.
 
 use std::ops::Range;
 
@@ -6,15 +8,16 @@ use super::layout::{device_memory as offer, flow_tables, ste};
 use crate::layout::Field;
 
 pub const ENTRY: u64 = ste::SIZE as u64;
-/// What SW_ICM objects are made of.
+/// Log2 of the block size in which SW_ICM objects are allocated.
 pub const LOG_BLOCK: u32 = 12;
-/// An entry holds this many bits of an address, and above them the function's number.
+/// An STE holds this many bits of an address. The function's GVMI goes above them.
 const ADDRESS_BITS: u32 = 40;
 pub const GVMI_SHIFT: u32 = 48;
 
 const STEERING: Range<u64> = 0x12_8000_0000..0x13_0000_0000;
-/// Each window, and the capabilities for its start and size. rdma-core opens no domain without
-/// those for header changes. They can be allocated and written, but no action reads them.
+/// The windows of ICM that software may allocate, each with the capabilities for its start and
+/// size. rdma-core opens no domain without the two for header rewriting. Those can be allocated and
+/// written, but no action reads them.
 const WINDOWS: [(Range<u64>, Field, Field); 3] = [
     (
         STEERING,
@@ -33,19 +36,19 @@ const WINDOWS: [(Range<u64>, Field, Field); 3] = [
     ),
 ];
 
-/// Firmware's own entries. Each TIR and each flow table has one, by its number.
+/// The addresses of firmware's own STEs. Each TIR and each flow table has one, at its number.
 const RECEIVE_DROP: u64 = 0x21_0000_1040;
 const TRANSMIT_DROP: u64 = 0x21_0000_2040;
 const TRANSMIT_ALLOW: u64 = 0x21_0000_3040;
 const TIRS: Range<u64> = 0x22_4000_0000..0x22_8000_0000;
 const TABLES: Range<u64> = 0x23_4000_0000..0x23_8000_0000;
-/// The type of a general object, and its bit in `general_obj_types`.
+/// The general object type of SW_ICM, which is also its bit in `general_obj_types`.
 pub const OBJ_TYPE_SW_ICM: u32 = 8;
 
-/// Where a hit or a miss leads.
+/// Where the hit address or the miss address of an STE leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SteTarget {
-    /// A hash table of `count` entries, or a single one.
+    /// A hash table of `count` STEs, or a single STE.
     Entries {
         start: u64,
         count: u64,
@@ -60,7 +63,7 @@ impl SteTarget {
         SteTarget::Entries { start, count: 1 }
     }
 
-    /// What `count` entries at an address are, for the function `gvmi`.
+    /// Decodes the address of `count` STEs, for the function with this GVMI.
     pub fn at(address: u64, count: u64, gvmi: u32) -> Result<SteTarget, String> {
         let (owner, start) = (address >> GVMI_SHIFT, address % (1 << ADDRESS_BITS));
         let number = |area: Range<u64>| ((start - area.start) / ENTRY) as u32;
@@ -83,7 +86,7 @@ impl SteTarget {
         }
     }
 
-    /// The address that firmware reports.
+    /// Returns the address that firmware reports for this target.
     pub fn address(self, gvmi: u32) -> u64 {
         let start = match self {
             SteTarget::Entries { start, .. } => return start,
@@ -95,11 +98,13 @@ impl SteTarget {
     }
 }
 
+/// Whether `range` is inside one of the windows that software may allocate.
 pub fn is_offered(range: &Range<u64>) -> bool {
     let holds = |window: &Range<u64>| window.start <= range.start && range.end <= window.end;
     WINDOWS.iter().any(|(window, ..)| holds(window))
 }
 
+/// Whether an STE can start at this address.
 pub fn is_entry(address: u64) -> bool {
     STEERING.contains(&address) && address.is_multiple_of(ENTRY)
 }

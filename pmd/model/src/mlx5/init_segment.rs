@@ -1,4 +1,7 @@
-//! The registers at the start of BAR 0, `mlx5_init_seg` in Linux.
+//! The initialization segment: the registers at the start of BAR 0, `mlx5_init_seg` in Linux.
+//!
+//! A driver reads the firmware version, the health counter and the clocks here, and tells firmware
+//! where the command queue is.
 
 use super::caps::Caps;
 use super::clock::{Clock, TimestampFormat};
@@ -9,7 +12,7 @@ use super::layout::general;
 use crate::device::Host;
 use crate::layout::be32;
 
-/// The init segment and the MSI-X structures. UARs lie above.
+/// The size of the init segment and the MSI-X structures. The UARs come after them.
 pub const SIZE: u64 = 0x4000;
 
 const FIRMWARE_REVISION: u64 = 0x00;
@@ -34,16 +37,17 @@ const FIRMWARE_INTERNAL_ERROR: u32 = 1;
 const FULL_DRIVER: u32 = 0;
 const DISABLED: u32 = 1;
 const SOFTWARE_RESET: u32 = 7;
-/// A timeout is a value, below a unit that is milliseconds if zero.
+/// A timeout register holds a value, and above it a unit. The unit zero is milliseconds.
 pub const SECONDS: u32 = 1 << 29;
-pub const COMMAND_TIMEOUT_VALUE: u32 = SECONDS | 60;
-pub const INIT_TIMEOUT_VALUE: u32 = 2000;
+const COMMAND_TIMEOUT_VALUE: u32 = SECONDS | 60;
+const INIT_TIMEOUT_VALUE: u32 = 2000;
 
 #[derive(Default)]
 pub struct InitSegment {
-    /// Firmware takes one step to start, and one to take over a command queue.
+    /// Clear while firmware initializes, which takes one step after a reset and one after it is
+    /// given a command queue.
     ready: bool,
-    /// The high word, until the low word takes it.
+    /// The high word of the command queue's address. It takes effect when the low word is written.
     address_high: Option<u32>,
     health_counter: u32,
 }
@@ -57,7 +61,7 @@ pub enum Reset {
 }
 
 impl InitSegment {
-    /// Firmware's heartbeat. Returns whether it has just become ready.
+    /// Advances the health counter by one step. Returns whether firmware has just become ready.
     pub fn tick(&mut self) -> bool {
         self.health_counter = self.health_counter.wrapping_add(1);
         !std::mem::replace(&mut self.ready, true)
@@ -96,8 +100,8 @@ impl InitSegment {
         let [major, minor, patch] = caps.card.firmware;
         let address = commands.address.unwrap_or_default();
         let real_time = caps.has_real_time();
-        // Linux looks at it only from the end of ENABLE_HCA to the start of DISABLE_HCA, because
-        // firmware may call the interface disabled at any other time.
+        // Linux checks the interface state only from the end of ENABLE_HCA to the start of
+        // DISABLE_HCA, because firmware may report it as disabled at any other time.
         let enabled = hca.is_enabled() && !commands.is_busy_with(DISABLE_HCA);
         let interface_state = if enabled { FULL_DRIVER } else { DISABLED };
         match offset {
@@ -127,6 +131,7 @@ impl InitSegment {
         }
     }
 
+    /// Handles a write. Returns the reset that the write asks for, which the caller must carry out.
     pub fn write(
         &mut self,
         host: &mut Host,

@@ -1,4 +1,5 @@
-//! TODO
+//! The L2 table of the port's switch, which leads unicast addresses to a function. On a function
+//! that manages the switch, unicast frames arrive only for addresses in this table.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
@@ -10,6 +11,7 @@ use crate::layout::array;
 pub struct L2Table(Vec<(u32, [u8; 6])>);
 
 impl L2Table {
+    /// Executes SET_L2_TABLE_ENTRY.
     pub fn set_entry(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         ensure!(
             caps.manages_l2_table(),
@@ -30,6 +32,7 @@ impl L2Table {
         Ok(())
     }
 
+    /// Executes DELETE_L2_TABLE_ENTRY.
     pub fn delete_entry(&mut self, cmd: &mut Command) -> CommandResult {
         let index = delete_l2_table_entry_in::table_index.get(cmd.input);
         ensure!(

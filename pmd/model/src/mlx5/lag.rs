@@ -1,4 +1,4 @@
-//! Firmware link aggregation between the two functions of a card.
+//! Firmware link aggregation (LAG) between the two functions of a card.
 //!
 //! | After | Sent frames leave by | Frames from port 2 go to |
 //! |---|---|---|
@@ -7,8 +7,9 @@
 //! | CREATE_VPORT_LAG | The same | The first function's root table |
 //! | A demux table | The same | The same, but from that table back to the second's root |
 //!
-//! That is the message of Linux's commit 84df61ebc69b, "Add HW interfaces used by LAG". The card
-//! never remaps by itself: the driver watches the links.
+//! This follows the message of Linux's commit 84df61ebc69b, "Add HW interfaces used by LAG". The
+//! card never remaps by itself when a link fails: the driver has to watch the links. The frames are
+//! moved in [`datapath::lag`](super::datapath::lag).
 
 use super::caps::{Caps, LAG_PORTS};
 use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
@@ -17,19 +18,20 @@ use crate::options::Options;
 use crate::report::Counters;
 
 const QUEUE_AFFINITY: u32 = 0;
-/// The bit of MODIFY_LAG's `field_select` for the remap.
+/// The bit of MODIFY_LAG's `field_select` that changes the port remap.
 const SELECT_REMAP: u32 = 1;
 
 /// The card's LAG, which its first function holds.
 #[derive(Clone, Copy)]
 pub struct Lag {
-    /// The port that each affinity leads to. Both count from 1.
+    /// The port that each of the two TX affinities is remapped to. Affinities and ports count from
+    /// 1.
     pub remap: [u32; 2],
     /// Whether CREATE_VPORT_LAG is in force.
     pub vport_lag: bool,
 }
 
-/// What a function knows of the other, as of the start of its step.
+/// The state of the card's other function, as it was at the start of this function's step.
 #[derive(Clone, Copy, Default)]
 pub struct PeerState {
     pub running: bool,
@@ -73,7 +75,7 @@ fn parse_remap(context: &[u8]) -> CommandResult<[u32; 2]> {
     Ok(remap)
 }
 
-/// Commands that took effect in this step, on their way to the model's counters.
+/// The LAG commands that took effect in this step, until they are added to the model's counters.
 #[derive(Default)]
 pub struct LagCounts {
     created: u64,
@@ -88,11 +90,12 @@ impl LagCounts {
 }
 
 impl LagState {
-    /// The card's LAG, as either function sees it.
+    /// Returns the card's LAG, whichever function holds it.
     pub fn card_lag(&self) -> Option<Lag> {
         self.own.or(self.peer.lag)
     }
 
+    /// Returns the LAG that this function holds, or fails the command.
     pub fn own_lag(&mut self, caps: &Caps, options: &Options) -> CommandResult<&mut Lag> {
         check_lag_master(caps, options)?;
         self.own.as_mut().ok_or_else(|| {
@@ -101,7 +104,7 @@ impl LagState {
         })
     }
 
-    /// The second function may not be torn down under the first one's LAG.
+    /// Fails a teardown of the second function while the first still holds a LAG.
     pub fn check_not_in_lag(&self) -> CommandResult {
         ensure!(
             self.peer.lag.is_none(),
@@ -111,6 +114,7 @@ impl LagState {
         Ok(())
     }
 
+    /// Executes CREATE_LAG.
     pub fn create(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         check_lag_master(caps, options)?;
         ensure!(
@@ -131,6 +135,7 @@ impl LagState {
         Ok(())
     }
 
+    /// Executes MODIFY_LAG.
     pub fn modify(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         let lag = self.own_lag(caps, options)?;
         let selected = modify_lag_in::field_select.get(cmd.input);
@@ -142,6 +147,7 @@ impl LagState {
         Ok(())
     }
 
+    /// Executes QUERY_LAG.
     pub fn query(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         check_lag_master(caps, options)?;
         if let Some(Lag { remap, .. }) = self.own {
@@ -153,6 +159,7 @@ impl LagState {
         Ok(())
     }
 
+    /// Executes DESTROY_LAG.
     pub fn destroy(&mut self, _: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         ensure!(
             !self.own_lag(caps, options)?.vport_lag,

@@ -1,16 +1,25 @@
-//! ConnectX-4 and later.
+//! The model of ConnectX-4 and later.
 //!
-//! BAR 0 starts with the *init segment*, through which a driver finds the *command queue*.
-//! Commands create every other object:
+//! BAR 0 starts with the init segment, through which a driver sets up the command queue. Commands
+//! create every other object:
 //!
 //! ```text
 //! wire -> vport filter -> flow tables -> TIR -> RQT -> RQ -> CQ -> EQ -> MSI-X
 //! wire <- TIS <- SQ <- doorbell in a UAR               SQ -> CQ
 //! ```
 //!
-//! A *UAR* is a page of doorbells. *SQ* and *RQ* are rings of work requests (*WQEs*), which name
-//! memory by an address and a key (*mkey*). A *CQ* takes their completions (*CQEs*), an *EQ* takes
-//! events. A *TIR* picks an RQ, directly or by hashing into an *RQT*.
+//! A user access region (UAR) is a page of doorbells. Send and receive queues (SQs and RQs) are
+//! rings of work queue entries (WQEs), which name memory by an address and a memory key (mkey). A
+//! completion queue (CQ) takes their completions (CQEs), and an event queue (EQ) takes events. A
+//! transport interface receive (TIR) picks an RQ, directly or by hashing into an RQ table (RQT).
+//!
+//! The files form layers, and each imports only from the layers before it:
+//!
+//! 1. [`layout`], [`command`], [`caps`] and [`registry`] are what every object needs.
+//! 2. Each object has a file with its type, its table and its commands, such as [`cq`] or [`rq`].
+//! 3. [`state`] collects those tables into one function.
+//! 4. [`firmware`] dispatches commands to the objects, and [`datapath`] moves frames through them.
+//! 5. This file connects BAR accesses and steps to all of that.
 
 mod caps;
 mod card;
@@ -151,7 +160,7 @@ impl Device for Mlx5 {
     }
 
     fn reset(&mut self) {
-        // The uplink belongs to the card's switch, not to the function.
+        // The uplink state belongs to the card's switch, so it survives a reset of the function.
         let uplink = self.port.uplink;
         let late_reads = self.late_reads;
         *self = Mlx5::new(self.options.clone());
@@ -226,7 +235,8 @@ impl Device for Mlx5 {
     }
 }
 
-/// One step. `peer` is the card's other function, if it has one.
+/// Does one step: firmware first, then sending, then receiving. `peer` is the card's other
+/// function, if it has one.
 fn step_function(
     dev: &mut Mlx5,
     host: &mut Host,

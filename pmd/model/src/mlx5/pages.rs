@@ -1,4 +1,4 @@
-//! Host memory that firmware borrows.
+//! The host pages that firmware borrows: at boot, before INIT_HCA and on request while it runs.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use crate::device::Host;
 use crate::layout::be64;
 
 const PAGE: u64 = 4096;
-/// The most pages that one command returns, so that a driver has to ask again.
+/// The most pages that one command returns. The limit makes a driver ask more than once.
 const RETURNED_AT_ONCE: usize = 4096;
 
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Pages {
     held: BTreeSet<u64>,
     boot_needed: u32,
     init_needed: u32,
-    /// The open run-time request; negative to give pages back.
+    /// The open run-time request. A negative number offers pages back.
     request: i32,
     announced: bool,
 }
@@ -36,7 +36,7 @@ impl Pages {
         self.has_boot_pages() && self.init_needed == 0
     }
 
-    /// Whether commands stall for want of pages.
+    /// Whether other commands stall until the driver answers a request for pages.
     pub fn is_waiting_for_pages(&self) -> bool {
         self.announced && self.request > 0
     }
@@ -56,6 +56,7 @@ impl Pages {
             .is_some()
     }
 
+    /// Takes `count` pages from the driver.
     fn give(&mut self, cmd: &mut Command, count: u32) -> CommandResult {
         let needed = [
             self.boot_needed,
@@ -94,6 +95,7 @@ impl Pages {
         Ok(())
     }
 
+    /// Returns up to `count` pages to the driver.
     fn take(&mut self, cmd: &mut Command, count: u32, running: bool) -> CommandResult {
         ensure!(
             count as i32 >= 0,
@@ -122,6 +124,7 @@ impl Pages {
         Ok(())
     }
 
+    /// Executes QUERY_PAGES.
     pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         ensure!(
             cmd.op_mod != 0,
@@ -139,12 +142,13 @@ impl Pages {
         Ok(())
     }
 
+    /// Executes MANAGE_PAGES.
     pub fn manage(&mut self, cmd: &mut Command, running: bool) -> CommandResult {
         let count = manage_pages_in::input_num_entries.get(cmd.input);
         match cmd.op_mod {
             1 => self.give(cmd, count),
             2 => self.take(cmd, count, running),
-            // The driver cannot give: firmware makes do.
+            // The driver reports that it cannot allocate the pages, and firmware does without them.
             _ => {
                 ensure!(
                     self.request > 0,
@@ -157,7 +161,7 @@ impl Pages {
         }
     }
 
-    /// Takes up an injected request, and posts its event once some queue listens.
+    /// Starts an injected page request, and posts its event as soon as an EQ subscribes to it.
     pub fn announce_request(&mut self, host: &mut Host, eqs: &mut EqTable, running: bool) -> bool {
         if running && let Some(count) = host.faults.page_request.take() {
             self.request = count.max(-(self.held.len() as i32));

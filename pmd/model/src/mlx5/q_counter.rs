@@ -1,4 +1,4 @@
-//! TODO
+//! Queue counter sets, which count the frames that RQs drop for lack of a WQE.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult};
@@ -17,6 +17,7 @@ pub struct QCounter {
 pub type QCounterTable = ObjectTable<QCounter>;
 
 impl QCounterTable {
+    /// Executes ALLOC_Q_COUNTER.
     pub fn alloc(
         &mut self,
         cmd: &mut Command,
@@ -28,6 +29,7 @@ impl QCounterTable {
         Ok(())
     }
 
+    /// Executes QUERY_Q_COUNTER.
     pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         let counter = self.require_mut(
             ObjectType::QCounter,

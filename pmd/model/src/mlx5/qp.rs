@@ -1,6 +1,9 @@
-//! Queue pairs. One of type REG_UMR is a send queue that only changes memory keys. A reliable one
-//! (RC) is [connected to itself](super::loopback). QP1, which Linux opens on every RoCE port, goes
-//! through the same states, but carries no datagram.
+//! Queue pairs (QPs) and their state transitions.
+//!
+//! The model has three service types. A REG_UMR QP is a send queue that only changes mkeys. A
+//! reliable connected (RC) QP must be connected to itself. QP1, which Linux opens on every RoCE
+//! port, goes through the same states but carries no datagram.
+//! [`datapath::qp`](super::datapath::qp) executes the WQEs.
 //!
 //! ```text
 //! reset -> init -> ready to receive -> ready to send      any state -> error, or reset
@@ -26,10 +29,10 @@ const REG_UMR: u32 = 0xc;
 const MIGRATED: u32 = 3;
 const NON_ZERO_RQ: u32 = 0;
 const ZERO_LEN_RQ: u32 = 3;
-/// 256 to 4,096 bytes.
+/// The codes of the path MTUs from 256 to 4,096 bytes.
 const MTUS: RangeInclusive<u32> = 1..=5;
 
-/// How far a queue pair has been brought up. An error is in its send queue's state.
+/// How far a QP has been brought up. The error state is kept in its SQ instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QpState {
     Reset,
@@ -43,9 +46,9 @@ pub struct Qp {
     receive_ring: Option<Ring>,
     pub service: u32,
     qp_state: QpState,
-    /// A reliable one has it from RST2INIT_QP on.
+    /// Only an RC QP has this, from RST2INIT_QP on.
     pub rc_state: Option<RcState>,
-    /// What it has depended on since its creation.
+    /// The objects that CREATE_QP named. RST2INIT_QP adds more in the registry.
     dependencies: Vec<ObjectId>,
 }
 
@@ -57,12 +60,12 @@ impl Qp {
         self.sq.queue.producer != self.sq.queue.consumer
     }
 
-    /// Whether it may still have RDMA writes to execute.
+    /// Whether it may still have RDMA WRITEs to execute.
     pub fn is_writing(&self) -> bool {
         self.rc_state.is_some() && self.has_work()
     }
 
-    /// A SYNC_STEERING comes after all that has been posted.
+    /// Records that a SYNC_STEERING came after every WQE that has been posted so far.
     pub fn record_sync(&mut self) {
         if self.has_work()
             && let Some(rc_state) = &mut self.rc_state
@@ -76,12 +79,13 @@ impl Qp {
     }
 }
 
-/// The object that a field names, unless the field is zero.
+/// Returns the object that a context field names, or `None` if the field is zero.
 fn optional(kind: ObjectType, id: u32) -> Option<ObjectId> {
     (id != 0).then_some((kind, id))
 }
 
-/// Drivers name the path's state of a reliable QP only until it is initialised.
+/// Checks and returns the service type of a QP context. Drivers set the path migration state of an
+/// RC QP only up to RST2INIT_QP, so it is not checked afterwards.
 fn service_type(context: &[u8], initialised: bool) -> CommandResult<u32> {
     let service = qpc::st.get(context);
     if !matches!(service, SERVICE_RC | QP1 | REG_UMR) {
@@ -95,19 +99,20 @@ fn service_type(context: &[u8], initialised: bool) -> CommandResult<u32> {
     Ok(service)
 }
 
+/// The state of an RC QP's connection to itself.
 #[derive(Default)]
 pub struct RcState {
     pub allows_remote_read: bool,
     pub allows_remote_write: bool,
     pub log_msg_max: u32,
-    /// The address and length, if the last request wrote to ICM.
+    /// The ICM address and length of the last WQE, if it was a write to ICM.
     pub unflushed: Option<(u64, usize)>,
-    /// Where the producer stood at each SYNC_STEERING that the consumer has not reached yet.
+    /// The producer index at each SYNC_STEERING that the consumer has not reached yet.
     pub syncs: VecDeque<u16>,
 }
 
 impl RcState {
-    /// Takes the rights from the context of RST2INIT_QP.
+    /// Takes the remote access rights from the context of RST2INIT_QP.
     pub fn new(context: &[u8]) -> RcState {
         RcState {
             allows_remote_read: qpc::rre.is_set(context),
@@ -116,14 +121,14 @@ impl RcState {
         }
     }
 
-    /// Takes the path from the context of INIT2RTR_QP.
+    /// Takes the longest message size from the context of INIT2RTR_QP.
     pub fn connect(&mut self, context: &[u8]) {
         self.log_msg_max = qpc::log_msg_max.get(context);
     }
 }
 
-/// Checks the context of INIT2RTR_QP.
-pub fn check_loopback(context: &[u8], qpn: u32, caps: &Caps, roce_enabled: bool) -> CommandResult {
+/// Checks that the context of INIT2RTR_QP connects the QP to itself with force loopback.
+fn check_loopback(context: &[u8], qpn: u32, caps: &Caps, roce_enabled: bool) -> CommandResult {
     let peer = qpc::remote_qpn.get(context);
     if !qpc::fl.is_set(context) {
         return Err(not_modelled("an RC QP without force loopback".into()));
@@ -154,7 +159,7 @@ pub fn check_loopback(context: &[u8], qpn: u32, caps: &Caps, roce_enabled: bool)
     Ok(())
 }
 
-/// The logarithms of the receive ring's entries and of their size, if there is one.
+/// Returns log2 of the RQ's size and log2 of its stride, if the QP has an RQ.
 fn rq_geometry(context: &[u8], service: u32, caps: &Caps) -> CommandResult<Option<(u32, u32)>> {
     let (kind, log_size) = (qpc::rq_type.get(context), qpc::log_rq_size.get(context));
     let absent = kind == ZERO_LEN_RQ && log_size == 0;
@@ -174,7 +179,8 @@ fn rq_geometry(context: &[u8], service: u32, caps: &Caps) -> CommandResult<Optio
     Ok((!absent).then(|| (log_size, qpc::log_rq_stride.get(context) + LOG_DS_SIZE)))
 }
 
-/// The receive ring and the send ring, which follows it in their buffer.
+/// Returns the QP's receive ring and its send ring, which follows it in the same buffer. The buffer
+/// is a page list or part of a UMEM.
 fn parse_rings(
     cmd: &Command,
     service: u32,
@@ -230,6 +236,7 @@ fn parse_doorbell_record(
 }
 
 impl QpTable {
+    /// Executes CREATE_QP.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -285,7 +292,7 @@ impl QpTable {
         Ok(())
     }
 
-    /// Takes a queue pair one step towards sending.
+    /// Executes RST2INIT_QP, INIT2RTR_QP or RTR2RTS_QP.
     pub fn advance(
         &mut self,
         cmd: &mut Command,
@@ -327,7 +334,7 @@ impl QpTable {
         if to == QpState::Init {
             let port = qpc::vhca_port_num.get(context);
             ensure!(port == 1, BadParameter, "there is no port {port}");
-            // Linux names the PD only here.
+            // Linux may leave the PD out of CREATE_QP and give it only here.
             let pd = optional(ObjectType::Pd, qpc::pd.get(context));
             let pd = pd.unwrap_or((ObjectType::Pd, queue.key_scope.pd));
             let mut dependencies = qp.dependencies.clone();
@@ -352,13 +359,14 @@ impl QpTable {
         Ok(())
     }
 
+    /// Executes 2ERR_QP.
     pub fn move_to_error(&mut self, cmd: &mut Command) -> CommandResult {
         let qp = self.require_mut(ObjectType::Qp, object::id.get(cmd.input))?;
         qp.sq.queue.state = State::Error;
         Ok(())
     }
 
-    /// Requests that were not executed are dropped without a completion.
+    /// Executes 2RST_QP. WQEs that were not executed are dropped without a CQE.
     pub fn reset(&mut self, cmd: &mut Command) -> CommandResult {
         let qp = self.require_mut(ObjectType::Qp, object::id.get(cmd.input))?;
         let queue = &mut qp.sq.queue;

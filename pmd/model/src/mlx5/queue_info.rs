@@ -1,4 +1,4 @@
-//! The answer to [`Model::queues`](crate::Model::queues).
+//! Finds the host addresses of a function's rings, for [`Model::queues`](crate::Model::queues).
 
 use super::ring::{DoorbellRecord, Ring};
 use super::state::Mlx5;
@@ -7,7 +7,7 @@ use super::work_queue::WorkQueue;
 use crate::iommu::dma::Dma;
 use crate::queue_info::{QueueInfo, RingInfo};
 
-/// `None` if the ring is scattered in host memory.
+/// Describes a ring, or returns `None` if it is not contiguous in host memory.
 fn locate(dma: Dma, ring: &Ring, doorbell_record: DoorbellRecord) -> Option<RingInfo> {
     let (start, stride) = (dma.host(ring.entry(0))?, ring.stride());
     let in_line = |index| {

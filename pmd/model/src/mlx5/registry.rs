@@ -1,4 +1,5 @@
-//! Object numbers, and which object depends on which.
+//! The registry of a function's objects. It allocates their numbers, and tracks which object
+//! depends on which, so that none is destroyed while another still uses it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +35,8 @@ pub enum ObjectType {
 }
 
 impl ObjectType {
-    /// The name and first number. The numbers differ so that a mixed-up one is caught.
+    /// Returns the type's name and its first number. The first numbers differ between types, to
+    /// catch a driver that mixes them up.
     const fn name_and_first_id(self) -> (&'static str, u32) {
         match self {
             ObjectType::Uar => ("UAR", 0x10),
@@ -64,12 +66,14 @@ impl ObjectType {
     }
 }
 
+/// An object's type and number.
 pub type ObjectId = (ObjectType, u32);
 
 pub fn object_name((kind, id): ObjectId) -> String {
     format!("{} {id:#x}", kind.name_and_first_id().0)
 }
 
+/// The objects that one object depends on, and how many objects depend on it.
 struct Node {
     dependencies: Vec<ObjectId>,
     dependents: usize,
@@ -78,7 +82,7 @@ struct Node {
 #[derive(Default)]
 pub struct Registry {
     nodes: BTreeMap<ObjectId, Node>,
-    /// Numbers that were released, for reuse.
+    /// The numbers that were released and can be used again.
     free: BTreeSet<ObjectId>,
 }
 
@@ -87,6 +91,7 @@ impl Registry {
         self.nodes.contains_key(&object)
     }
 
+    /// Fails a command unless the object exists.
     pub fn require(&self, object: ObjectId) -> CommandResult {
         ensure!(
             self.contains(object),
@@ -97,7 +102,8 @@ impl Registry {
         Ok(())
     }
 
-    /// Numbers a new object that keeps `dependencies` alive, unless `limit` of its kind exist.
+    /// Allocates the number of a new object that keeps `dependencies` alive. Fails if `limit`
+    /// objects of its type exist.
     pub fn allocate(
         &mut self,
         kind: ObjectType,
@@ -155,6 +161,7 @@ impl Registry {
         Ok(())
     }
 
+    /// Releases an object's number, or fails the command if another object depends on it.
     pub fn destroy(&mut self, object: ObjectId) -> CommandResult {
         self.require(object)?;
         if self.nodes[&object].dependents != 0
@@ -178,7 +185,8 @@ impl Registry {
         self.nodes.keys().copied().map(object_name)
     }
 
-    /// Numbers a new object and puts the number in the reply.
+    /// Allocates the number of a new object within the card's limits, and writes it to the
+    /// command's output.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -197,7 +205,8 @@ impl Registry {
             ObjectType::Mkey => power(general::log_max_mkey),
             ObjectType::Sq => power(general::log_max_sq),
             ObjectType::Rq => power(general::log_max_rq),
-            // A doorbell names a QP or an SQ by its number alone.
+            // A doorbell names a QP or an SQ only by its number, so the two ranges must not
+            // overlap.
             ObjectType::Qp => power(general::log_max_qp)
                 .min(u64::from(ObjectType::Sq.name_and_first_id().1) - first),
             ObjectType::Xrcd => power(general::log_max_xrcd),

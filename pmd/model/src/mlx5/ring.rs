@@ -1,4 +1,4 @@
-//! The memory of a queue: a list of pages.
+//! The memory of a queue: its ring, which is a list of pages, and its doorbell record.
 
 use std::ops::Range;
 
@@ -6,22 +6,23 @@ use super::command::{Command, CommandResult, ensure};
 use crate::layout::be64;
 use crate::range::{overlap, range_at};
 
-/// Where the page list starts in every command that creates a queue.
+/// The offset of the page list in every command that creates a queue.
 const PAGE_LIST: usize = 0x110;
-/// Where a context counts strides from 16 bytes.
+/// Some contexts give a stride as log2 of a multiple of 16 bytes. Adding this converts it to bytes.
 pub const LOG_DS_SIZE: u32 = 4;
 
 pub struct Ring {
     pages: Vec<u64>,
     log_page: u32,
-    /// Where it starts in its first page.
+    /// The ring's offset in its first page.
     start: u64,
     log_stride: u32,
     pub log_entries: u32,
 }
 
 impl Ring {
-    /// Reads a command's page list. `log_page_4k` counts from 4 KiB, as queue contexts do.
+    /// Makes a ring from a command's page list. `log_page_4k` is relative to 4 KiB, as in queue
+    /// contexts.
     pub fn new(
         cmd: &Command,
         log_entries: u32,
@@ -33,7 +34,7 @@ impl Ring {
         Ring::within(cmd, (&pages, log_page), 0, log_entries, log_stride)
     }
 
-    /// The pages of a command's list that hold `len` bytes, which must be all of the list.
+    /// Reads a command's page list, which must have exactly the pages for `len` bytes.
     pub fn listed(cmd: &Command, len: u64, log_page: u32) -> CommandResult<Vec<u64>> {
         let count = len.div_ceil(1 << log_page) as usize;
         let list = cmd.list(PAGE_LIST, count, 8)?;
@@ -55,7 +56,7 @@ impl Ring {
         Ok(pages)
     }
 
-    /// A ring that starts `start` bytes into a buffer, which it shares with another.
+    /// Makes a ring that starts `start` bytes into a buffer, which it may share with another ring.
     pub fn within(
         cmd: &Command,
         (pages, log_page): (&[u64], u32),
@@ -84,7 +85,7 @@ impl Ring {
         Ok(ring)
     }
 
-    /// Its bytes in each page.
+    /// Returns the ring's range of bus addresses in each of its pages.
     fn pieces(&self) -> impl Iterator<Item = Range<u64>> {
         let size = 1 << self.log_page;
         let end = self.start + (1 << (self.log_entries + self.log_stride));
@@ -103,14 +104,14 @@ impl Ring {
         1 << self.log_stride
     }
 
-    /// The address of the entry that a free-running counter points at.
+    /// Returns the bus address of the entry at a free-running index.
     #[inline]
     pub fn entry(&self, counter: u32) -> u64 {
         let offset = self.start + (u64::from(counter & (self.entries() - 1)) << self.log_stride);
         self.pages[(offset >> self.log_page) as usize] + (offset & ((1 << self.log_page) - 1))
     }
 
-    /// How often a counter has gone round.
+    /// Returns how many times a free-running index has wrapped around the ring.
     #[inline]
     pub fn wrap_count(&self, counter: u32) -> u32 {
         counter >> self.log_entries
@@ -121,7 +122,7 @@ impl Ring {
     }
 }
 
-/// The two words in which a driver publishes a queue's counters.
+/// The bus address of the two words in which a driver publishes a queue's indices.
 #[derive(Clone, Copy)]
 pub struct DoorbellRecord(pub u64);
 

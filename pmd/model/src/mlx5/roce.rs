@@ -1,5 +1,5 @@
-//! What Linux's `mlx5_ib` sets up before it registers memory: shared receive queues and RoCE
-//! addresses. They are checked and held, but no RDMA packet ever arrives for them.
+//! The RoCE commands that Linux's `mlx5_ib` sends before it registers memory. The model checks and
+//! stores their settings, but no RoCE packet ever arrives.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ const DEFAULT_PARTITION: u32 = 0xffff;
 pub struct RoceAddresses(BTreeSet<u32>);
 
 impl RoceAddresses {
-    /// An address of zeroes clears its entry.
+    /// Executes SET_ROCE_ADDRESS. An address of all zeros clears the entry.
     pub fn set(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         use set_roce_address_in as address;
         ensure!(caps.has(general::roce), BadOpcode, "this card has no RoCE");
@@ -55,7 +55,7 @@ impl RoceAddresses {
     }
 }
 
-/// RoCE has only the default partition.
+/// Executes QUERY_HCA_VPORT_PKEY. RoCE has only the default partition.
 pub fn query_pkey(cmd: &mut Command) -> CommandResult {
     let index = query_hca_vport_pkey_in::pkey_index.get(cmd.input);
     ensure!(index == 0, BadIndex, "there is no partition key {index}");
@@ -63,7 +63,7 @@ pub fn query_pkey(cmd: &mut Command) -> CommandResult {
     Ok(())
 }
 
-/// These count RoCE's congestion notices, so all are zero.
+/// Executes QUERY_CONG_STATISTICS. The counters concern RoCE traffic, so all are zero.
 pub fn query_cong_statistics(_: &mut Command, caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::cc_query_allowed),

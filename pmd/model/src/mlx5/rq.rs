@@ -1,4 +1,7 @@
-//! Receive queues: their commands, and placing a frame in their buffers.
+//! Receive queues (RQs): their commands, and scattering a frame into the buffers of a WQE.
+//!
+//! An RQ is cyclic or a linked list. Either kind can be striding, in which case one WQE takes many
+//! frames.
 
 use bitflags::bitflags;
 
@@ -18,7 +21,7 @@ use crate::device::Host;
 use crate::iommu::dma::{Dma, DmaError};
 
 const DS_SIZE: usize = data_segment::SIZE;
-/// Flags in a striding queue's `byte_cnt`, above the count of strides and the length.
+/// The flag of a filler CQE in a striding RQ's `byte_cnt`, above the stride count and the length.
 const FILLER: u32 = 1 << 31;
 
 bitflags! {
@@ -30,7 +33,7 @@ bitflags! {
     }
 }
 
-/// A queue whose every request is one large buffer, which frames fill stride by stride.
+/// The strides of a striding RQ. Each WQE is one large buffer, which frames fill stride by stride.
 #[derive(Clone, Copy)]
 struct Strides {
     log_size: u32,
@@ -41,11 +44,11 @@ pub struct Rq {
     pub queue: WorkQueue,
     pub rqn: u32,
     pub strips_vlan: bool,
-    /// Zero for none.
+    /// The id of its queue counter set, or zero for none.
     pub counter_set: u32,
     linked: bool,
     strides: Option<Strides>,
-    /// The current request of a linked list.
+    /// The index of the current WQE of a linked list.
     head: u16,
     next_stride: u32,
 }
@@ -53,7 +56,7 @@ pub struct Rq {
 /// The RQs of a function, by RQN.
 pub type RqTable = ObjectTable<Rq>;
 
-/// Why a frame was not placed.
+/// Why a frame could not be written to a WQE's buffers.
 pub enum ScatterError {
     TooLong,
     Denied(AccessError),
@@ -66,7 +69,7 @@ impl<E: Into<AccessError>> From<E> for ScatterError {
 }
 
 impl Rq {
-    /// The current request: its index in a linked list, else the consumer counter.
+    /// Returns the index of the current WQE: the head of a linked list, or else the consumer index.
     #[inline]
     fn current(&self) -> u16 {
         if self.linked {
@@ -76,11 +79,13 @@ impl Rq {
         }
     }
 
+    /// Returns the bus address of the current WQE.
     #[inline]
     fn wqe(&self) -> u64 {
         self.queue.ring.entry(self.current().into())
     }
 
+    /// Reports a violation, and puts the RQ in the error state.
     #[cold]
     pub fn fail(&mut self, host: &mut Host, text: impl std::fmt::Display) {
         host.report
@@ -88,7 +93,7 @@ impl Rq {
         self.queue.state = State::Error;
     }
 
-    /// Whether a request is posted. The record is read only when the known ones are used up.
+    /// Whether a WQE is posted. The doorbell record is read only when the known WQEs are used up.
     #[inline]
     fn has_wqe(&mut self, host: &mut Host) -> bool {
         let queue = &mut self.queue;
@@ -117,14 +122,16 @@ impl Rq {
         false
     }
 
-    /// The strides that a frame takes, if the queue is striding and a request can hold it.
+    /// Returns how many strides a frame takes, if the RQ is striding and one WQE can hold the
+    /// frame.
     #[inline]
     fn strides_for(&self, len: usize) -> Option<u32> {
         let strides = self.strides?;
         Some(len.div_ceil(1 << strides.log_size) as u32).filter(|&needed| needed <= strides.count)
     }
 
-    /// Whether a frame can be placed now. Strides too few for it are given up with a filler.
+    /// Returns whether the RQ can take a frame now. If the current WQE has too few strides left, a
+    /// filler CQE consumes them first.
     #[inline]
     pub fn make_room(&mut self, host: &mut Host, cq: &mut Cq, len: usize) -> bool {
         if self.queue.state != State::Ready || !self.has_wqe(host) {
@@ -152,7 +159,7 @@ impl Rq {
             .map_or(0, |strides| strides.count - self.next_stride)
     }
 
-    /// A completion for the current position.
+    /// Starts the CQE for the current WQE and stride.
     #[inline]
     pub fn completion(&self, opcode: u32) -> Cqe {
         if self.strides.is_none() {
@@ -163,7 +170,7 @@ impl Rq {
         entry
     }
 
-    /// Writes a frame into the current request.
+    /// Writes a frame into the buffers of the current WQE.
     #[inline]
     pub fn scatter(
         &self,
@@ -209,8 +216,8 @@ impl Rq {
         Err(ScatterError::TooLong)
     }
 
-    /// Uses up the room of a frame. Returns its `byte_cnt` for a reported length, and how far
-    /// `wqe_counter` moves on.
+    /// Consumes the WQE or the strides of a frame. Returns the CQE's `byte_cnt` for the `reported`
+    /// length, and how far `wqe_counter` advances.
     #[inline]
     pub fn consume(&mut self, host: &mut Host, len: usize, reported: u32) -> (u32, u16) {
         if self.strides.is_none() {
@@ -241,13 +248,14 @@ impl Rq {
         self.next_stride = 0;
     }
 
+    /// Reads the index of the next WQE in a linked list.
     fn link(&self, dma: Dma) -> Result<u32, DmaError> {
         let mut segment = [0; next_segment::SIZE];
         dma.read(self.wqe(), &mut segment)
             .map(|()| next_segment::next_wqe_index.get(&segment))
     }
 
-    /// Uses up the room of a frame with an error completion.
+    /// Consumes the WQE or the strides of a frame, and writes an error CQE.
     pub fn complete_in_error(
         &mut self,
         host: &mut Host,
@@ -291,7 +299,7 @@ fn parse_strides(ring: &[u8], caps: &Caps) -> CommandResult<Strides> {
         BadParameter,
         "this card has no strides of 2^{log_size} bytes"
     );
-    // The field is signed, and counts from 2^9.
+    // The field is signed, and relative to 2^9 strides.
     let log_count = (wq::log_wqe_num_of_strides.get(ring) + 9) % 16;
     let log_count = if log_count == 0 { 16 } else { log_count };
     let fewest = if caps.has(general::ext_stride_num_range) {
@@ -311,6 +319,7 @@ fn parse_strides(ring: &[u8], caps: &Caps) -> CommandResult<Strides> {
 }
 
 impl RqTable {
+    /// Executes CREATE_RQ.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -352,6 +361,7 @@ impl RqTable {
         Ok(())
     }
 
+    /// Executes MODIFY_RQ.
     pub fn modify(
         &mut self,
         cmd: &mut Command,
@@ -389,6 +399,7 @@ impl RqTable {
         registry.set_dependencies((ObjectType::Rq, rq.rqn), &dependencies)
     }
 
+    /// Executes QUERY_RQ.
     pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         let rq = self.require_mut(ObjectType::Rq, object::id.get(cmd.input))?;
         let context = rq.queue.query(cmd);
@@ -397,7 +408,8 @@ impl RqTable {
         Ok(())
     }
 
-    /// Hands back the requests of queues in the error state.
+    /// Completes the WQEs of RQs in the error state with flush errors. Returns whether there were
+    /// any.
     pub fn flush(&mut self, host: &mut Host, cqs: &mut CqTable) -> bool {
         let mut busy = false;
         for rq in self
@@ -411,7 +423,7 @@ impl RqTable {
                 if !rq.queue.flush_in_error || !rq.has_wqe(host) {
                     break;
                 }
-                // A frame too long for any request takes the rest of this one.
+                // A length that no WQE can hold consumes all that is left of this one.
                 rq.complete_in_error(host, cq, i32::MAX as usize, (cq::WR_FLUSH_ERR, 0));
                 busy = true;
             }

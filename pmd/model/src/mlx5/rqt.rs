@@ -1,4 +1,4 @@
-//! TODO
+//! RQ tables (RQTs): the indirection tables that map an RSS hash to an RQ.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
@@ -15,7 +15,7 @@ pub struct Rqt {
 /// The RQTs of a function, by RQTN.
 pub type RqtTable = ObjectTable<Rqt>;
 
-/// Reads the queue list of CREATE_RQT or MODIFY_RQT.
+/// Parses the RQ list of CREATE_RQT or MODIFY_RQT. Also returns the RQs as dependencies.
 fn parse_rqns(cmd: &Command, max_size: u32) -> CommandResult<(Vec<u32>, Vec<ObjectId>)> {
     let size = rqtc::rqt_actual_size.at(create_rqt_in::ctx).get(cmd.input);
     ensure!(
@@ -32,6 +32,7 @@ fn parse_rqns(cmd: &Command, max_size: u32) -> CommandResult<(Vec<u32>, Vec<Obje
 }
 
 impl RqtTable {
+    /// Executes CREATE_RQT.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -51,6 +52,7 @@ impl RqtTable {
         Ok(())
     }
 
+    /// Executes MODIFY_RQT.
     pub fn modify(&mut self, cmd: &mut Command, registry: &mut Registry) -> CommandResult {
         let rqtn = modify_rqt_in::rqtn.get(cmd.input);
         let rqt = self.require_mut(ObjectType::Rqt, rqtn)?;

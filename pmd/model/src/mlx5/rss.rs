@@ -1,4 +1,4 @@
-//! TODO
+//! Receive-side scaling (RSS): the hash settings of a TIR, and the hash that they give a frame.
 
 use bitflags::bitflags;
 
@@ -7,7 +7,7 @@ use super::layout::tirc;
 use crate::ether::frame::{Headers, TCP, UDP};
 use crate::ether::hash::{self, Toeplitz};
 
-/// Encapsulating security payload and authentication header.
+/// The IP protocol numbers of IPsec's encapsulating security payload and authentication header.
 const ESP: u8 = 50;
 const AH: u8 = 51;
 
@@ -39,7 +39,7 @@ pub struct RssConfig {
     fields: HashFields,
 }
 
-/// The queue for a frame, and the hash as its completion reports it.
+/// The RQ for a frame, with the hash and the hash types that its CQE reports.
 #[derive(Clone, Copy, Default)]
 pub struct RssResult {
     pub rqn: u32,
@@ -49,8 +49,9 @@ pub struct RssResult {
 }
 
 impl RssConfig {
+    /// Parses the hash settings of a TIR context.
     pub fn read(context: &[u8]) -> CommandResult<RssConfig> {
-        // The selector of inner fields follows that of the outer ones.
+        // The selector for inner fields is the word after the one for outer fields.
         let inner = tirc::rx_hash_field_selector_inner.is_set(context);
         if inner && tirc::selected_fields.is_set(context) {
             return Err(not_modelled(
@@ -88,7 +89,7 @@ impl RssConfig {
         })
     }
 
-    /// Hashes those selected fields that the frame has.
+    /// Hashes the selected fields, as far as the frame has them.
     #[inline]
     pub fn apply(&self, frame: &[u8], headers: &Headers) -> RssResult {
         let mut result = RssResult::default();

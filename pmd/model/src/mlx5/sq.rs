@@ -1,4 +1,7 @@
-//! Send queues: their commands and their doorbells.
+//! Send queues (SQs): their commands and their doorbells.
+//!
+//! A send WQE takes one or more 64-byte basic blocks (WQEBBs), and its size is counted in 16-byte
+//! data segments (DS). [`datapath::send`](super::datapath::send) executes the WQEs.
 
 use super::caps::{Caps, INLINE_BY_VPORT};
 use super::command::{Command, CommandResult, ensure, not_modelled};
@@ -14,36 +17,40 @@ use crate::iommu::dma::Dma;
 const CYCLIC: u32 = 1;
 pub const WQEBB: usize = 64;
 pub const DS_SIZE: usize = 16;
-/// The count of a request's segments has six bits.
+/// The DS count of a WQE has six bits.
 pub const MAX_DS: usize = 63;
 
+/// An Ethernet SQ, or the send queue of a QP.
 pub struct Sq {
     pub queue: WorkQueue,
-    /// An SQ, or the QP that it is part of.
+    /// Whether it is an SQ or part of a QP.
     pub kind: ObjectType,
     pub sqn: u32,
     pub uar: u32,
-    /// That of its TIS. A queue without one cannot send frames.
+    /// The transport domain of its TIS. A queue without a TIS cannot send frames.
     pub transport_domain: Option<u32>,
     pub tisn: Option<u32>,
     pub reg_umr: bool,
-    /// Linux rings such a queue through the fast-path registers only.
+    /// Linux rings such a queue only through the fast-path BlueFlame registers, so the model
+    /// requires that.
     pub latency_sensitive: bool,
     pub unfenced: UnfencedKeys,
-    /// The end of the last request that a completion has covered.
+    /// The index after the last WQE that a CQE has covered. The driver may reuse the ring up to
+    /// here.
     pub completed: u16,
-    /// Where a multi-packet request that waits for the wire goes on, and its frames so far.
+    /// For an eMPW WQE that waits for the wire: the offset of its next segment, and the frames sent
+    /// so far.
     pub mpw_resume: Option<(usize, u64)>,
-    /// Where in the BAR a BlueFlame copy that began with its last doorbell would go on.
+    /// The BAR offset of the next store of a BlueFlame copy that began with the last doorbell.
     pub blueflame_offset: u64,
-    /// The request being executed.
+    /// A copy of the WQE that is being executed.
     pub wqe: [u8; (MAX_DS + 1) * DS_SIZE],
 }
 
 /// The SQs of a function, by SQN.
 pub type SqTable = ObjectTable<Box<Sq>>;
 
-/// The blocks that a request takes. One that claims no segment still takes its first.
+/// Returns how many WQEBBs a WQE takes. One with a DS count of zero still takes one.
 pub fn wqebbs(control: &[u8]) -> u16 {
     (control_segment::ds.get(control) as usize & MAX_DS)
         .div_ceil(WQEBB / DS_SIZE)
@@ -79,13 +86,14 @@ impl Sq {
         object_name((self.kind, self.sqn))
     }
 
-    /// The queue was reset.
+    /// Forgets the progress of all WQEs, when the queue is reset.
     pub fn discard_wqes(&mut self) {
         (self.completed, self.mpw_resume) = (0, None);
         self.unfenced = UnfencedKeys::default();
     }
 
-    /// Opens the queue up to the end of the request that `doorbell` starts.
+    /// Checks a doorbell against the ring and the doorbell record, and advances the producer index
+    /// past the WQE that it names.
     pub fn ring_doorbell(&mut self, dma: Dma, doorbell: &[u8]) -> Result<(), String> {
         let queue = &mut self.queue;
         if queue.state == State::Reset {
@@ -127,7 +135,8 @@ impl Sq {
     }
 }
 
-/// The keys that a queue has changed, and that its later requests may not count on without a fence.
+/// The mkeys that a queue has changed by UMR. A later WQE may use one only after a fence, or if it
+/// was posted after a CQE that covers the UMR.
 #[derive(Default)]
 pub struct UnfencedKeys(Vec<(u32, Option<u16>)>);
 
@@ -137,7 +146,7 @@ impl UnfencedKeys {
         self.0.push((key >> 8, None));
     }
 
-    /// A completion was written. Whatever is posted from `producer` on may have waited for it.
+    /// Records that a CQE was written. WQEs from index `producer` on may have waited for it.
     #[inline]
     pub fn completed(&mut self, producer: u16) {
         for (_, safe_from) in &mut self.0 {
@@ -145,7 +154,7 @@ impl UnfencedKeys {
         }
     }
 
-    /// The request at `index` starts.
+    /// Records that the WQE at `index` starts, and forgets the mkeys that are safe from here on.
     #[inline]
     pub fn reach(&mut self, index: u16, fenced: bool) {
         self.0
@@ -159,6 +168,7 @@ impl UnfencedKeys {
 }
 
 impl SqTable {
+    /// Executes CREATE_SQ.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -217,6 +227,7 @@ impl SqTable {
         Ok(())
     }
 
+    /// Executes MODIFY_SQ.
     pub fn modify(&mut self, cmd: &mut Command) -> CommandResult {
         let sq = self.require_mut(ObjectType::Sq, modify_sq_in::sqn.get(cmd.input))?;
         let selected = modify_sq_in::modify_bitmask.get64(cmd.input);
@@ -232,6 +243,7 @@ impl SqTable {
         Ok(())
     }
 
+    /// Executes QUERY_SQ.
     pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
         self.require_mut(ObjectType::Sq, object::id.get(cmd.input))?
             .queue
@@ -239,8 +251,9 @@ impl SqTable {
         Ok(())
     }
 
-    /// A BlueFlame copy that arrives in pieces is only a doorbell: the request is read from the
-    /// ring. Linux tests for write combining by just that.
+    /// Accepts the next store of a BlueFlame copy, if an SQ expects it at this offset. A copy that
+    /// arrives in pieces acts only as a doorbell, and the WQE is read from the ring. Linux relies
+    /// on that to test for write combining.
     pub fn continue_blueflame_copy(&mut self, offset: u64) -> bool {
         let mut queues = self.values_mut();
         let copying_sq = queues.find(|sq| sq.blueflame_offset == offset);

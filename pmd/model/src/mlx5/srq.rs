@@ -1,4 +1,5 @@
-//! TODO
+//! Shared receive queues (RMPs and XRC SRQs) and XRC domains, which Linux's `mlx5_ib` creates when
+//! it starts. The model checks them and tracks their memory, but delivers nothing to them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,10 +12,10 @@ use super::ring::{DoorbellRecord, LOG_DS_SIZE, Ring};
 use super::work_queue::State;
 
 const LINKED_LIST: u32 = 0;
-/// A link to the next request, and one buffer.
+/// The smallest WQE has a link to the next WQE and one data segment.
 const LOG_MIN_WQE_SIZE: u32 = 5;
 
-/// The memory of a receive queue that nothing is delivered to.
+/// The memory of a shared receive queue.
 pub struct Srq {
     ring: Ring,
     doorbell_record: DoorbellRecord,

@@ -1,4 +1,5 @@
-//! TODO
+//! The state of one mlx5 function: every object's table, collected for command dispatch and the
+//! data path to work on.
 
 use std::ops::Range;
 
@@ -61,6 +62,7 @@ pub struct Objects {
 }
 
 impl Objects {
+    /// Executes the destroy command of an object that needs no more than its number.
     pub fn destroy(&mut self, cmd: &mut Command, kind: ObjectType) -> CommandResult {
         let id = object::id.get(cmd.input);
         self.registry.destroy((kind, id))?;

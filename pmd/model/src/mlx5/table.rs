@@ -1,9 +1,10 @@
-//! TODO
+//! The table type that holds all objects of one type, such as a function's CQs. Each object's file
+//! adds its commands in an `impl` block of its own.
 
 use super::command::{CommandResult, Status, violation};
 use super::registry::{ObjectType, object_name};
 
-/// The state of every object of one kind, found by number without a search.
+/// The objects of one type, in an array by number, so that the packet path needs no search.
 pub struct ObjectTable<T> {
     first: u32,
     slots: Vec<Option<T>>,
@@ -19,7 +20,8 @@ impl<T> Default for ObjectTable<T> {
 }
 
 impl<T> ObjectTable<T> {
-    /// The registry numbers upwards from a kind's first number, so the first `id` is the lowest.
+    /// Stores an object. The registry allocates numbers upwards, so the first `id` ever inserted is
+    /// the lowest.
     pub fn insert(&mut self, id: u32, value: T) {
         if self.slots.is_empty() {
             self.first = id;
@@ -45,7 +47,7 @@ impl<T> ObjectTable<T> {
             .as_mut()
     }
 
-    /// The object that a command names.
+    /// Returns the object that a command names, or fails the command.
     pub fn require_mut(&mut self, kind: ObjectType, id: u32) -> CommandResult<&mut T> {
         self.get_mut(id).ok_or_else(|| {
             violation(
@@ -61,7 +63,7 @@ impl<T> ObjectTable<T> {
             .take()
     }
 
-    /// A range that holds every number in use.
+    /// Returns a range that includes every number in use.
     pub fn numbers(&self) -> std::ops::Range<u32> {
         self.first..self.first + self.slots.len() as u32
     }

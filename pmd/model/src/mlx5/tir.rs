@@ -1,4 +1,5 @@
-//! Choosing a receive queue: TIRs and their tables.
+//! Transport interface receive (TIR) objects. A flow table entry forwards to a TIR, which picks an
+//! RQ, directly or by RSS through an RQT.
 
 use bitflags::bitflags;
 
@@ -36,6 +37,7 @@ pub struct Tir {
 pub type TirTable = ObjectTable<Tir>;
 
 impl Tir {
+    /// Hashes a frame and picks its RQ.
     #[inline]
     pub fn select_rq(
         &self,
@@ -61,7 +63,8 @@ impl Tir {
         Some(RssResult { rqn, ..rss_result })
     }
 
-    /// Whether it refuses the function's own frame. Only its own transport domain can be blocked.
+    /// Whether the TIR refuses a looped-back frame. It can block only frames from its own transport
+    /// domain.
     pub fn blocks(&self, sender_td: Option<u32>, address_type: AddressType) -> bool {
         let bit = if address_type == AddressType::Unicast {
             SelfLoopback::UNICAST
@@ -78,6 +81,7 @@ impl Tir {
 }
 
 impl TirTable {
+    /// Executes CREATE_TIR.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -111,11 +115,13 @@ impl TirTable {
         Ok(())
     }
 
+    /// Executes MODIFY_TIR.
     pub fn modify(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let tir = self.require_mut(ObjectType::Tir, modify_tir_in::tirn.get(cmd.input))?;
         let context = &cmd.input[modify_tir_in::ctx..];
-        // Linux asks whatever the capability says, and cannot open the port if that fails. It
-        // only warns that loopback is not prevented, so such a card ignores the request.
+        // Linux sets `self_lb_en` whatever the capability says, and cannot open the port if the
+        // command fails. On a card without the capability it only warns, so such a card must ignore
+        // the bit.
         let loopback = modify_tir_in::self_lb_en.is_set(cmd.input)
             && caps.ethernet(ethernet::self_lb_en_modifiable) != 0;
         if modify_tir_in::hash.is_set(cmd.input) {

@@ -1,4 +1,5 @@
-//! What a send queue sends through: a transport domain and, under a LAG, a port.
+//! Transport interface send (TIS) objects. A TIS gives its SQs a transport domain and, under a LAG,
+//! a port.
 
 use super::caps::{Caps, LAG_PORTS};
 use super::command::{Command, CommandResult, ensure};
@@ -10,9 +11,9 @@ use super::table::ObjectTable;
 #[derive(Clone, Copy)]
 pub struct Tis {
     pub transport_domain: u32,
-    /// A port, from 1. Zero leaves the choice to the card.
+    /// The port that it sends on under a LAG, counted from 1. Zero leaves the choice to the card.
     pub affinity: u32,
-    /// Whether the LAG's remap passes it by.
+    /// Whether the affinity ignores the LAG's port remap.
     pub strict: bool,
 }
 
@@ -46,6 +47,7 @@ fn parse_strict_affinity(context: &[u8], caps: &Caps) -> CommandResult<bool> {
 }
 
 impl TisTable {
+    /// Executes CREATE_TIS.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -69,6 +71,7 @@ impl TisTable {
         Ok(())
     }
 
+    /// Executes MODIFY_TIS.
     pub fn modify(&mut self, cmd: &mut Command, caps: &Caps, lag: &LagState) -> CommandResult {
         let tisn = modify_tis_in::tisn.get(cmd.input);
         let context = &cmd.input[modify_tis_in::ctx..];

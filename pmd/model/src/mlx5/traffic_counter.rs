@@ -1,4 +1,5 @@
-//! TODO
+//! A count of packets and octets, `traffic_counter` in Linux. Flow, vport and port counters are
+//! made of these.
 
 use crate::ether::frame::FCS_LEN;
 
@@ -11,7 +12,7 @@ pub struct TrafficCounter {
 impl TrafficCounter {
     pub const SIZE: usize = 16;
 
-    /// Counts a frame with its check sequence, as cards do.
+    /// Counts a frame of `len` bytes. As on a real card, the octets include the FCS.
     #[inline]
     pub fn add(&mut self, len: usize) {
         self.packets += 1;

@@ -1,4 +1,4 @@
-//! Doorbell pages.
+//! User access regions (UARs): the pages of BAR 0 that hold the doorbells of SQs, CQs and EQs.
 
 use std::ops::Range;
 
@@ -13,12 +13,14 @@ use crate::device::Host;
 const ARM_CQ: u64 = 0x20;
 const ARM_EQ: u64 = 0x40;
 const UPDATE_EQ: u64 = 0x48;
-/// Four BlueFlame registers, each of two halves that start with a doorbell.
+/// The offsets of a UAR's four BlueFlame registers. Each has two halves, and each half starts with
+/// a send doorbell.
 pub const SEND_DOORBELLS: Range<u64> = 0x800..0x1000;
 const HALF_REGISTER: u64 = 0x100;
-/// The last two are the fast path.
+/// The last two BlueFlame registers are the fast path.
 const FAST_PATH: u64 = SEND_DOORBELLS.start + 4 * HALF_REGISTER;
 
+/// Decodes a write to a UAR, and passes it to the queue that it names.
 pub fn write_uar(
     host: &mut Host,
     offset: u64,
@@ -29,7 +31,7 @@ pub fn write_uar(
     sqs: &mut SqTable,
     qps: &mut QpTable,
 ) -> Result<(), String> {
-    // A driver may cut DMA under queues that other threads still ring.
+    // A driver may turn off bus mastering while other threads still ring doorbells.
     if !host.bus_master {
         return Ok(());
     }

@@ -1,14 +1,17 @@
-//! TODO
+//! User contexts. Linux creates one for each program that sends its own commands through DEVX, and
+//! those commands carry its id (`uid`).
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
 use super::layout::general;
 use super::registry::{ObjectType, Registry};
 
-/// The kernel's own commands, and those for objects that every context may use.
+/// The uids that need no context: that of the kernel's own commands, and that of objects which all
+/// contexts share.
 const NO_CONTEXT: [u32; 2] = [0, 0xffff];
 
-/// The model does not keep one context from another's objects.
+/// Checks that a command's user context exists. The model does not isolate contexts from each
+/// other.
 pub fn check_uid(uid: u32, registry: &mut Registry) -> CommandResult {
     if NO_CONTEXT.contains(&uid) {
         return Ok(());

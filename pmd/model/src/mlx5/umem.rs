@@ -1,5 +1,5 @@
-//! What DEVX adds for programs that send their own commands through Linux: a context for each,
-//! and memory that the kernel has registered for their queues (*UMEM*).
+//! User memory (UMEM) objects: memory that the kernel has registered, in which a DEVX program can
+//! put a QP's rings and doorbell record.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub const LOG_PAGE: u32 = 12;
 pub struct Umem {
     pages: Vec<u64>,
     log_page: u32,
-    /// Where it starts in its first page.
+    /// The UMEM's offset in its first page.
     start: u64,
 }
 
@@ -29,7 +29,8 @@ impl Umem {
         self.pages.iter().any(held)
     }
 
-    /// The pages of 4 KiB that hold `len` bytes from `offset`, and where those start in the first.
+    /// Returns the 4 KiB pages that hold `len` bytes from `offset` on, and the offset of those
+    /// bytes in the first page.
     pub fn locate(&self, offset: u64, len: u64) -> CommandResult<(Vec<u64>, u64)> {
         let bytes = range_at(self.start.saturating_add(offset), len);
         ensure!(
@@ -46,6 +47,7 @@ impl Umem {
 }
 
 impl UmemTable {
+    /// Executes CREATE_UMEM.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -61,7 +63,7 @@ impl UmemTable {
         let start = u64::from(create_umem_in::page_offset.get(cmd.input));
         let count = create_umem_in::num_of_mtt.get64(cmd.input);
         let list = cmd.list(create_umem_in::SIZE, count.min(1 << 32) as usize, 8)?;
-        // The two lowest bits are rights.
+        // The two lowest bits of each entry are its access rights.
         let pages: Vec<u64> = list.map(|entry| be64(entry, 0) & !3).collect();
         ensure!(
             start >> log_page == 0 && pages.iter().all(|page| page.trailing_zeros() >= log_page),

@@ -1,4 +1,5 @@
-//! The function's virtual port: its address, its MTU and what it lets in.
+//! The function's virtual port (vport): its MAC address, its MTU, and the filter that decides which
+//! frames reach the flow tables.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
@@ -26,10 +27,11 @@ pub struct Vport {
     promisc_uc: bool,
     promisc_mc: bool,
     promisc_all: bool,
-    /// Whether it takes back its own unicast and its own multicast frames.
+    /// Whether local loopback is on for unicast frames. The next field is for multicast frames.
     local_lb_uc: bool,
     local_lb_mc: bool,
-    /// Unicast addresses, multicast addresses and VLANs. VLANs filter nothing.
+    /// The lists of unicast addresses, multicast addresses and VLANs. The VLAN list is stored, but
+    /// filters nothing.
     lists: [Vec<ListEntry>; 3],
     pub counters: VportCounters,
 }
@@ -59,16 +61,20 @@ impl Vport {
         }
     }
 
+    /// Whether one of the lists has this address.
     fn lists(&self, list: usize, address: [u8; 6]) -> bool {
         self.lists[list].iter().any(|listed| listed[2..] == address)
     }
 
-    /// A virtual function's MTU has no effect: only its physical function's counts.
+    /// Whether a frame fits the vport's MTU. A virtual function's own MTU has no effect, because
+    /// its physical function's applies.
     #[inline]
     pub fn fits(&self, len: usize, options: &Options) -> bool {
         options.vf || len + FCS_LEN <= self.mtu as usize
     }
 
+    /// Whether a frame passes the address filter. Promiscuous mode has no effect on an untrusted
+    /// virtual function.
     #[inline]
     pub fn accepts(
         &self,
@@ -101,6 +107,7 @@ impl Vport {
         (address == self.mac || self.lists(UNICAST_LIST, address)) && switched()
     }
 
+    /// Executes QUERY_NIC_VPORT_CONTEXT.
     pub fn query_context(
         &mut self,
         cmd: &mut Command,
@@ -121,7 +128,7 @@ impl Vport {
         context::disable_uc_local_lb.set(reply, (!self.local_lb_uc).into());
         context::disable_mc_local_lb.set(reply, (!self.local_lb_mc).into());
         context::mtu.set(reply, self.mtu);
-        // Linux takes functions with the same system image for one card.
+        // Linux treats functions with the same system image GUID as one card.
         let image = options.first_mac.unwrap_or(options.mac());
         context::system_image_guid.set64(reply, guid(image));
         for field in [context::port_guid, context::node_guid] {
@@ -133,7 +140,7 @@ impl Vport {
         context::allowed_list_type.set(reply, list_type);
         context::allowed_list_size.set(reply, list.len() as u32);
         context::permanent_address.bytes_mut(reply)[2..].copy_from_slice(&self.mac);
-        // The list goes as far as the driver left room for it.
+        // The list is cut off where the driver's output buffer ends.
         for (room, listed) in reply[context::SIZE..]
             .chunks_exact_mut(size_of::<ListEntry>())
             .zip(list)
@@ -143,6 +150,7 @@ impl Vport {
         Ok(())
     }
 
+    /// Executes MODIFY_NIC_VPORT_CONTEXT.
     pub fn modify_context(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let wanted = &cmd.input[modify::ctx..];
         let selected = |field: Field| field.is_set(cmd.input);
@@ -215,8 +223,8 @@ impl Vport {
     }
 }
 
-/// rdma-core asks the switch's manager about its vport and the host's functions. Without an
-/// embedded switch, all that it reads is zero.
+/// Executes QUERY_ESW_VPORT_CONTEXT and QUERY_ESW_FUNCTIONS, which rdma-core sends on an e-switch
+/// manager. The model has no e-switch, so the replies are all zero.
 pub fn query_eswitch(_: &mut Command, caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::eswitch_manager),

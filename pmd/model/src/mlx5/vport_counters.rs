@@ -1,21 +1,22 @@
-//! TODO
+//! The vport's traffic counters, and the drop counters of the vNIC environment.
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
 use super::layout::{general, query_vnic_env_out, query_vport_counter_in, query_vport_counter_out};
 use super::traffic_counter::TrafficCounter;
 
-/// The arrays are indexed by [`AddressType`].
+/// The vport's counts. The arrays are indexed by [`AddressType`].
 #[derive(Default)]
 pub struct VportCounters {
     pub received: [TrafficCounter; 3],
     pub transmitted: [TrafficCounter; 3],
     pub receive_errors: TrafficCounter,
     pub transmit_errors: TrafficCounter,
-    /// The function's own frames among the received ones.
+    /// The received frames that came by local loopback.
     pub looped: TrafficCounter,
 }
 
+/// The vNIC environment's counters of dropped frames.
 #[derive(Default)]
 pub struct VnicEnv {
     pub steering_misses: u64,
@@ -24,6 +25,7 @@ pub struct VnicEnv {
 }
 
 impl VportCounters {
+    /// Executes QUERY_VPORT_COUNTER.
     pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         use query_vport_counter_out as reply;
         let received = [
@@ -59,6 +61,7 @@ impl VportCounters {
 }
 
 impl VnicEnv {
+    /// Executes QUERY_VNIC_ENV.
     pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let (misses, too_small) = (
             caps.has(general::nic_receive_steering_discard),

@@ -1,4 +1,4 @@
-//! TODO
+//! The table of extra UDP ports that the card's parser treats as VXLAN.
 
 use std::ops::Deref;
 
@@ -7,7 +7,7 @@ use super::command::{Command, CommandResult, Status, ensure, expected_error};
 use super::layout::{ethernet, vxlan_udp_dport_in};
 use crate::options::Options;
 
-/// How many VXLAN ports a card has if it does not say.
+/// The size of the table on a card whose capabilities do not give one.
 const VXLAN_PORTS: u32 = 4;
 
 /// The UDP ports that the card parses as VXLAN, besides the standard port 4789.
@@ -24,6 +24,7 @@ impl Deref for VxlanPorts {
 }
 
 impl VxlanPorts {
+    /// Executes ADD_VXLAN_UDP_DPORT.
     pub fn add(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         let offered = caps.ethernet(ethernet::tunnel_stateless_vxlan) != 0;
         ensure!(
@@ -49,6 +50,7 @@ impl VxlanPorts {
         Ok(())
     }
 
+    /// Executes DELETE_VXLAN_UDP_DPORT.
     pub fn delete(&mut self, cmd: &mut Command) -> CommandResult {
         let port = vxlan_udp_dport_in::vxlan_udp_port.get(cmd.input) as u16;
         let ports = &mut self.0;

@@ -1,4 +1,5 @@
-//! What send and receive queues share: a ring, a record and three states.
+//! The work queue that SQs and RQs both contain: a ring, a doorbell record, two indices and a
+//! state.
 
 use std::ops::Range;
 
@@ -11,8 +12,8 @@ use super::mkey::access::KeyScope;
 use super::ring::{DoorbellRecord, Ring};
 use crate::layout::Field;
 
-/// Where the context lies in the commands on either kind of queue. The fields that this module
-/// reads through `sqc` lie at the same place in `rqc`.
+/// The offset of the context in the commands for both SQs and RQs. The fields that this file reads
+/// through `sqc` are at the same offsets in `rqc`.
 const CONTEXT: usize = create_sq_in::ctx;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,13 +47,13 @@ pub struct WorkQueue {
     pub clock: TimestampFormat,
     pub flush_in_error: bool,
     pub state: State,
-    /// In requests for a receive queue, in 64-byte blocks for a send queue.
+    /// The producer and consumer indices count WQEs in an RQ, and WQEBBs in an SQ.
     pub producer: u16,
     pub consumer: u16,
 }
 
 impl WorkQueue {
-    /// The send queue of a queue pair, which has a context of another shape and always flushes.
+    /// Makes the send queue of a QP, which has no SQ context and always flushes in error.
     pub fn of_queue_pair(
         ring: Ring,
         doorbell_record: DoorbellRecord,
@@ -79,15 +80,15 @@ impl WorkQueue {
         self.ring.overlaps(range) || self.doorbell_record.overlaps(range)
     }
 
-    /// Moves from the state that the driver believes in to the one in the command's context.
-    /// Returns whether the queue was reset.
+    /// Makes the state transition of MODIFY_SQ or MODIFY_RQ. `believed` is the state that the
+    /// driver says the queue is in. Returns whether the queue was reset.
     pub fn transition(&mut self, cmd: &Command, believed: u32) -> CommandResult<bool> {
         let (from, to) = (
             State::decode(believed)?,
             State::decode(sqc::state.at(CONTEXT).get(cmd.input))?,
         );
         if (from, self.state) == (State::Ready, State::Error) {
-            // The driver may not have seen the error yet.
+            // The driver may not have seen the error CQE yet, so this is no violation.
             return Err(expected_error(Status::BadResourceState));
         }
         ensure!(
@@ -129,6 +130,7 @@ impl WorkQueue {
         context
     }
 
+    /// Starts a CQE of this queue.
     #[inline]
     pub fn completion(&self, opcode: u32, counter: u16) -> Cqe {
         let mut entry = [0; cqe::SIZE];
@@ -139,7 +141,8 @@ impl WorkQueue {
     }
 }
 
-/// `clocks` is the capability that lists the timestamp formats for this kind of queue.
+/// Parses the work queue of CREATE_SQ or CREATE_RQ. `clocks` is the capability that lists the
+/// timestamp formats for this kind of queue.
 pub fn parse_work_queue(cmd: &Command, clocks: Field, caps: &Caps) -> CommandResult<WorkQueue> {
     ensure!(
         caps.has(general::eth_net_offloads),

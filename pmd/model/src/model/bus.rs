@@ -1,4 +1,4 @@
-//! The function as the host's PCI bus sees it.
+//! The PCI side of a [`Model`]: configuration space, BAR accesses, doorbells, reset and interrupts.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -12,12 +12,12 @@ use crate::corruption::Statement;
 use crate::iommu::Iommu;
 use crate::range::range_at;
 
-/// The header type in configuration space, and its bit for a device with several functions.
+/// The offset of the header type in configuration space, and its bit for a multi-function device.
 const HEADER_TYPE: usize = 0x0e;
 const MULTIFUNCTION: u8 = 0x80;
 
 impl Model {
-    /// The address space that it was last [attached](Model::attach) to.
+    /// Returns the address space that the function was last [attached](Model::attach) to.
     pub fn iommu(&self) -> Option<Iommu> {
         self.0.lock().iommu.clone()
     }
@@ -52,12 +52,12 @@ impl Model {
         }
     }
 
-    /// The size of a BAR in bytes; zero if the function has no such BAR.
+    /// Returns the size of a BAR in bytes, or zero if the function has no such BAR.
     pub fn bar_size(&self, bar: u8) -> u64 {
         self.0.lock().config.bar_size(bar)
     }
 
-    /// How many MSI-X vectors the function has.
+    /// Returns how many MSI-X vectors the function has.
     pub fn vectors(&self) -> u16 {
         self.0.lock().config.vectors()
     }
@@ -101,7 +101,8 @@ impl Model {
         }
     }
 
-    /// The 8-byte word that stands for the send doorbell at this BAR offset, if one can lie there.
+    /// Returns an 8-byte word in memory that stands for the send doorbell at this BAR offset, or
+    /// `None` if there is no doorbell at that offset.
     ///
     /// The word is valid for as long as any clone of the model lives. [`step`](Model::step) swaps
     /// it with zero, so two send queues must not share one.
@@ -125,14 +126,15 @@ impl Model {
         NonNull::new(doorbells[at].word.0.as_ptr().cast())
     }
 
-    /// A BAR that is plain memory, such as Tavor's BAR 4. A driver may store into it directly.
+    /// Returns the bytes of a BAR that is plain memory, such as Tavor's BAR 4. A driver may write
+    /// to them directly.
     ///
-    /// It is valid for as long as any clone of the model lives.
+    /// They are valid for as long as any clone of the model lives.
     pub fn bar_memory(&self, bar: u8) -> Option<NonNull<[u8]>> {
         self.0.lock().device.memory(bar)?.bytes()
     }
 
-    /// The file behind [`bar_memory`](Model::bar_memory), for another process to map.
+    /// Returns the file behind [`bar_memory`](Model::bar_memory), for another process to map.
     ///
     /// # Errors
     ///
@@ -140,14 +142,15 @@ impl Model {
     ///
     /// # Safety
     ///
-    /// The card's tables lie in it, so each write to it counts as a [`bar_write`](Model::bar_write).
+    /// The file holds the card's tables, so each write to it counts as a
+    /// [`bar_write`](Model::bar_write).
     pub unsafe fn bar_file(&self, bar: u8) -> io::Result<Option<File>> {
         let state = self.0.lock();
         let memory = state.device.memory(bar);
         memory.map(|memory| memory.file().try_clone()).transpose()
     }
 
-    /// A function-level reset: all objects and pages are forgotten and bus mastering is off.
+    /// Does a function-level reset, which drops all objects and pages and turns bus mastering off.
     ///
     /// Violations and counters survive, and so do frames that wait on the wire.
     pub fn reset(&self) {

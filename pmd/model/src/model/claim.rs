@@ -1,4 +1,4 @@
-//! Putting a function into an address space, for one driver at a time.
+//! Attaches a function to a DMA address space, for one driver at a time.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ pub struct Claim {
 }
 
 impl Model {
-    /// Puts the function's DMA into `iommu`, in place of any earlier one, and turns bus mastering
-    /// off: the addresses that its queues were given mean something else there.
+    /// Attaches the function to `iommu`, in place of any earlier address space. This turns bus
+    /// mastering off, because the addresses that its queues were given mean something else there.
     ///
     /// # Panics
     ///
@@ -23,7 +23,8 @@ impl Model {
         assert!(self.claim(iommu).is_some(), "{} is claimed", self.name());
     }
 
-    /// [Attaches](Model::attach) the function and claims it. `None` if it is claimed already.
+    /// [Attaches](Model::attach) the function and claims it. Returns `None` if it is already
+    /// claimed.
     pub fn claim(&self, iommu: &Iommu) -> Option<Claim> {
         let mut state = self.0.lock();
         if state.claim.strong_count() > 0 {

@@ -1,4 +1,4 @@
-//! TODO
+//! The calls with which a test feeds frames to a [`Model`]'s port and collects those that it sent.
 
 use std::io;
 
@@ -6,7 +6,8 @@ use super::Model;
 use crate::port::Arrival;
 
 impl Model {
-    /// A frame arrives, ahead of the wire's. Like a capture's, it waits for the port and a buffer.
+    /// Makes a frame arrive, ahead of any on the wire. Like a frame from a capture, it waits until
+    /// the port is ready and has a buffer.
     pub fn inject(&self, frame: &[u8]) {
         self.0.lock().ports[self.1].inject(frame, Arrival::Lossless);
     }
@@ -23,7 +24,8 @@ impl Model {
         self.0.lock().ports[self.1].held = held;
     }
 
-    /// The frames that have left since the last call, if the model was built without a wire.
+    /// Returns the frames that were sent since the last call, if the model was built without a
+    /// wire.
     pub fn take_sent(&self) -> Vec<Vec<u8>> {
         self.0.lock().ports[self.1].take_sent()
     }

@@ -1,4 +1,7 @@
-//! The handle to one modelled PCI function.
+//! [`Model`], the public handle to one modelled PCI function.
+//!
+//! This file has its identity and its reports. The child modules add the other calls by topic, and
+//! [`shared`] holds the state behind all handles.
 
 mod bus;
 mod claim;
@@ -73,69 +76,75 @@ impl Model {
         Model(shared, 0)
     }
 
-    /// The card's Data-Direct function (15b3:2100), if it is a physical function of a ConnectX-8.
+    /// Returns the card's Data-Direct function (15b3:2100), if this is a physical function of a
+    /// ConnectX-8.
     ///
-    /// It has its own configuration space, [address space](Model::attach) and reset, and no BAR.
-    /// The keys, the counts of bytes and the violations of DMA through it are the card's.
+    /// That function has its own configuration space, [address space](Model::attach) and reset, and
+    /// no BAR. Its keys, its byte counts and its DMA violations are reported by this one.
     pub fn direct_function(&self) -> Option<Model> {
         self.0.direct.clone().map(|direct| Model(direct, 0))
     }
 
-    /// A handle to the same function for its second port, if the card has two.
+    /// Returns a handle for the function's second port, if it has two.
     ///
-    /// Its name, address, wire, link faults and counts of frames are that port's.
+    /// The handle's name, MAC address, wire, link faults and frame counters are those of that port.
     pub fn second_port(&self) -> Option<Model> {
         (self.0.names.len() > 1).then(|| Model(Arc::clone(&self.0), 1))
     }
 
-    /// Which port this is a handle for: 0 or 1.
+    /// Returns which port this handle is for: 0 or 1.
     pub fn port(&self) -> usize {
         self.1
     }
 
-    /// The PCI function number: 1 for a [second function](Builder::second_function_of), or else 0.
+    /// Returns the PCI function number: 1 for a [second function](Builder::second_function_of), and
+    /// 0 otherwise.
     pub fn function(&self) -> u8 {
         self.0.first.is_some().into()
     }
 
-    /// The name in messages.
+    /// Returns the name that messages use.
     pub fn name(&self) -> String {
         self.0.names[self.1].clone()
     }
 
-    /// The kind of card.
+    /// Returns the kind of card.
     pub fn profile(&self) -> Profile {
         self.0.profile
     }
 
-    /// The MAC address that the port has after a reset.
+    /// Returns the MAC address that the port has after a reset.
     pub fn mac(&self) -> [u8; 6] {
         self.0.macs[self.1]
     }
 
-    /// The receive queues of an mlx5 card, then its send queues, without those that are scattered
-    /// in host memory. Whoever serves a queue in the place of the model must not step it meanwhile.
+    /// Returns where the RQs of an mlx5 card are in host memory, followed by its SQs. Queues whose
+    /// rings are not contiguous are left out. A caller that serves a queue in the place of the
+    /// model must not step the model meanwhile.
     pub fn queues(&self) -> Vec<QueueInfo> {
         self.0
             .run(self.0.lock(), |device, host, _, _| device.queues(host.dma))
     }
 
-    /// The first 100 violations. [`Counters::violations`] counts all.
+    /// Returns the first 100 violations. [`Counters::violations`] counts all of them.
     pub fn violations(&self) -> Vec<Violation> {
         self.0.lock().report.violations.clone()
     }
 
-    /// Commands, and uses of commands, that failed because the model does not implement them.
+    /// Returns the commands, and the features of commands, that failed because the model does not
+    /// implement them.
     pub fn unknown_commands(&self) -> Vec<String> {
         self.0.lock().report.unknown_commands.clone()
     }
 
-    /// What a driver that has finished should have released: objects, pages and the function.
+    /// Names everything that the driver still has to release: objects, pages and the function
+    /// itself.
     pub fn leftovers(&self) -> Vec<String> {
         self.0.lock().device.leftovers()
     }
 
-    /// Ends a test, once the driver has closed the card: checks that it left nothing to object to.
+    /// Checks, at the end of a test, that the driver broke no rule and released everything. Call it
+    /// after the driver has closed the card.
     ///
     /// # Panics
     ///
@@ -167,7 +176,8 @@ impl Model {
         );
     }
 
-    /// The totals since the model was built, with the frames of this handle's port.
+    /// Returns the totals since the model was built. The frame counters are those of this handle's
+    /// port.
     pub fn counters(&self) -> Counters {
         let mut state = self.0.lock();
         Counters {

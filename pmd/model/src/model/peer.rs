@@ -1,4 +1,5 @@
-//! TODO
+//! The calls with which a test inspects a card's memory keys, and uses them as a remote RDMA peer
+//! would.
 
 use std::ops::Range;
 
@@ -7,7 +8,7 @@ use crate::device::{Device, Host};
 use crate::iommu::dma::{DmaError, DmaPath};
 use crate::key_info::{KeyInfo, ProtectionError};
 
-/// Checks all of an access before any of it is done, then calls `copy` for each piece.
+/// Checks a whole remote access, and only then calls `copy` for each contiguous piece.
 fn access(
     device: &dyn Device,
     host: &Host,
@@ -36,7 +37,7 @@ fn access(
 }
 
 impl Model {
-    /// The keys that the card holds now. On mlx5 that includes [free](KeyInfo::free) ones.
+    /// Returns the keys that the card holds now. On mlx5 that includes [free](KeyInfo::free) ones.
     pub fn keys(&self) -> Vec<KeyInfo> {
         self.0.lock().device.keys()
     }

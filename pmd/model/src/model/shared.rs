@@ -1,4 +1,4 @@
-//! What all handles to a function share, and how its device is run.
+//! The state that all handles to one function share, and how its device gets access to the host.
 //!
 //! Locks are taken in this order: a card's first function, its second, a Data-Direct function, and
 //! then the mappings of an address space. Interrupts are raised with none of them held.
@@ -22,19 +22,22 @@ use crate::work_hook::WorkGuard;
 #[repr(align(64))]
 pub(crate) struct DoorbellWord(pub AtomicU64);
 
+/// A send doorbell that a driver in this process rings by a store to memory, and that each step
+/// polls.
 pub(crate) struct Doorbell {
     pub bar: u8,
     pub offset: u64,
     pub word: Arc<DoorbellWord>,
 }
 
+/// The mutable state of a function, behind its lock.
 pub(crate) struct State {
     pub device: Box<dyn Device>,
     pub config: ConfigSpace,
     pub ports: Vec<Port>,
     pub iommu: Option<Iommu>,
     pub claim: Weak<()>,
-    /// Never shrinks: drivers hold pointers to the words.
+    /// This never shrinks, because drivers hold pointers to the words.
     pub doorbells: Vec<Doorbell>,
     pub report: Report,
     pub faults: Faults,
@@ -43,18 +46,18 @@ pub(crate) struct State {
 pub type InterruptHandler = Box<dyn Fn(u16) + Send>;
 
 pub(crate) struct Shared {
-    /// One for each port. The first is also the function's.
+    /// The name of each port. The first is also the function's name.
     pub names: Vec<String>,
     pub profile: Profile,
     pub macs: [[u8; 6]; 2],
     pub vf: bool,
     pub state: Mutex<State>,
-    /// Callers that are blocked on `state`.
+    /// How many callers are blocked on `state`.
     pub waiting: AtomicU32,
     pub handler: Mutex<Option<InterruptHandler>>,
-    /// A card's Data-Direct function. It is locked after the card, never before.
+    /// The card's Data-Direct function. It must be locked after the card, never before.
     pub direct: Option<Arc<Shared>>,
-    /// A Data-Direct function's card.
+    /// On a Data-Direct function, the card's main function.
     pub card: OnceLock<Weak<Shared>>,
     /// The first function of the card, if this is the second.
     pub first: Option<Arc<Shared>>,
@@ -105,7 +108,7 @@ impl State {
 }
 
 impl Shared {
-    /// The other function of the card.
+    /// Returns the other function of the card.
     pub fn sibling(&self) -> Option<Arc<Shared>> {
         self.first.clone().or_else(|| self.second.get()?.upgrade())
     }
@@ -123,7 +126,8 @@ impl Shared {
         result
     }
 
-    /// Also returns the interrupts, for the caller to [raise](Shared::raise) once it has unlocked.
+    /// Like `run`, but keeps the lock. It returns the interrupts, for the caller to
+    /// [raise](Shared::raise) after unlocking.
     pub fn run_locked<R>(
         &self,
         state: &mut State,

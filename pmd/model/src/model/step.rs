@@ -1,4 +1,5 @@
-//! Letting a card work.
+//! Stepping a [`Model`]. A model does its work only when it is stepped, which makes tests
+//! deterministic.
 
 use std::sync::atomic::Ordering;
 use std::thread;
@@ -8,10 +9,11 @@ use super::Model;
 use super::shared::{Doorbell, Shared};
 use crate::device::{Device, Host, Sibling};
 
-/// How often a runner yields to callers that wait for the lock before it takes its own turn.
+/// The most times that a stepping thread yields to callers who wait for the lock.
 const MAX_YIELDS: u32 = 64;
 
-/// Doorbells come first in a step: they were rung before any command that now waits.
+/// Passes the doorbells that were rung to the device. This comes first in a step, because they were
+/// rung before any command that is now waiting.
 fn poll_doorbells(device: &mut dyn Device, host: &mut Host, doorbells: &[Doorbell]) -> bool {
     let mut busy = false;
     for Doorbell { bar, offset, word } in doorbells {
@@ -34,11 +36,11 @@ fn step_single(function: &Shared, at: Option<Instant>) -> bool {
     })
 }
 
-/// Steps a card's first function and then its second, each with the other's port at hand.
+/// Steps a card's first function and then its second. Each can use the other's port.
 fn step_pair(functions: [&Shared; 2], at: Option<Instant>) -> bool {
     let mut states = functions.map(Shared::lock);
     let (mut busy, mut interrupts) = (false, [0; 2]);
-    // Either may send on the other's port, so both links are known before anything is sent.
+    // Either function may send on the other's port, so update both links before anything is sent.
     for (n, state) in states.iter_mut().enumerate() {
         let (changed, raised) = functions[n].run_locked(state, |device, host, ports, _| {
             ports[0].begin_step(at);
@@ -73,15 +75,16 @@ fn step_pair(functions: [&Shared; 2], at: Option<Instant>) -> bool {
 }
 
 impl Model {
-    /// One bounded round of firmware, send queues and then the wire. True if anything happened.
+    /// Does one bounded round of work: firmware commands, then sending, then receiving. Returns
+    /// whether anything happened.
     ///
     /// On a card with [two functions](crate::Builder::second_function_of), it steps both.
     pub fn step(&self) -> bool {
         self.step_with(None)
     }
 
-    /// A [step](Model::step) for which the wire and the completions' timestamps take `now` as the
-    /// time. With it a test needs no sleep to see a delay, a stall or a rate limit.
+    /// Does a [step](Model::step) in which the wire and the CQE timestamps take `now` as the time.
+    /// With it, a test can see a delay, a stall or a rate limit without sleeping.
     pub fn step_at(&self, now: Instant) -> bool {
         self.step_with(Some(now))
     }
@@ -94,7 +97,8 @@ impl Model {
         }
     }
 
-    /// What a host does in place of sleeping for `time`: the model's clock moves on, with one step.
+    /// Advances the model's clock by `time` and does one step. A driver calls this instead of
+    /// sleeping.
     pub fn wait(&self, time: Duration) {
         let mut state = self.0.lock();
         state.report.waited += time;
@@ -103,7 +107,7 @@ impl Model {
         self.step();
     }
 
-    /// The model's clock: the sum of all [waits](Model::wait).
+    /// Returns the model's clock, which is the sum of all [waits](Model::wait).
     pub fn waited(&self) -> Duration {
         self.0.lock().report.waited
     }
@@ -113,9 +117,10 @@ impl Model {
         while self.step() {}
     }
 
-    /// Lets callers that wait for the lock go first. The lock alone is not fair.
+    /// Lets other threads that are waiting to call the model go first.
     ///
-    /// A thread that steps in a loop calls this before each step.
+    /// The model's lock is not fair, so a thread that steps in a loop should call this before each
+    /// step.
     pub fn yield_to_waiters(&self) {
         let sibling = self.0.sibling();
         let has_waiters = |function: &Shared| function.waiting.load(Ordering::Relaxed) != 0;

@@ -1,4 +1,5 @@
-//! What the two cards say of themselves. The figures are assumptions that Linux accepts.
+//! The capabilities that Tavor and Arbel report, and the replies to the queries for them. The
+//! values are assumptions that Linux accepts.
 
 use super::layout::{dev_lim, query_adapter, query_ddr, query_fw};
 use crate::icm::{mtt, registers};
@@ -7,12 +8,13 @@ use crate::pci::VENDOR;
 pub const UAR_SIZE: u64 = 8 << 20;
 pub const PORTS: u32 = 2;
 pub const REVISION: u32 = 0xa1;
-/// In InfiniBand's encodings: 2,048 bytes; 1x and 4x; eight lanes.
+/// These three use InfiniBand's encodings: an MTU of 2,048 bytes, widths of 1x and 4x, and eight
+/// virtual lanes.
 pub const MTU: u32 = 4;
 pub const WIDTHS: u32 = 3;
 pub const VIRTUAL_LANES: u32 = 4;
 
-/// Tavor's memory, at the card's own address for it. Firmware keeps the top.
+/// The card's own address of Tavor's memory. Firmware keeps the top of it for itself.
 pub const DDR_START: u64 = 0xd800_0000;
 pub const DDR_SIZE: u64 = 128 << 20;
 pub const FIRMWARE_START: u64 = DDR_START + DDR_SIZE - (4 << 20);
@@ -20,17 +22,19 @@ pub const FIRMWARE_START: u64 = DDR_START + DDR_SIZE - (4 << 20);
 pub const FIRMWARE_PAGES: u64 = 1280;
 pub const MAX_ICM: u64 = 1 << 36;
 
-/// Firmware gives registers by its own address for BAR 0, which a driver must mask off.
+/// Firmware reports registers relative to its own address for BAR 0, which a driver must mask off.
 const BAR_ADDRESS: u64 = 0xfe80_0000;
-/// RC, UC, UD, shared receive queues, key violation counters, path migration and atomics.
+/// The device flags: RC, UC, UD, shared receive queues, key violation counters, path migration and
+/// atomics.
 const FLAGS: u32 = 0x0006_0347;
 pub const MSIX_VECTORS: u16 = 32;
-pub const CLEAR_INTERRUPT: u64 = 0xf_00d8;
-/// Arbel's firmware chooses these places. The first is a 64-bit mask, the second 8 bytes to an EQ.
+const CLEAR_INTERRUPT: u64 = 0xf_00d8;
+/// The offsets of Arbel's EQ registers, which firmware chooses. The first is a 64-bit mask of EQs
+/// to arm. The second has 8 bytes for each EQ's consumer index.
 pub const ARBEL_ARM: u64 = 0x4_0000;
 pub const ARBEL_CONSUMERS: u64 = 0x4_1000;
 
-/// One kind of context.
+/// The entry size and the limits of one type of context.
 #[derive(Clone, Copy)]
 pub struct ContextType {
     pub name: &'static str,
@@ -54,9 +58,9 @@ pub const SRQ: ContextType = kind("SRQ", 32, 4, 10);
 pub const CQ: ContextType = kind("CQ", 64, 7, 24);
 pub const EQ: ContextType = kind("EQ", 64, 0, 6);
 pub const MPT: ContextType = kind("MPT", 64, 4, 24);
-pub const LOG_GROUPS: u32 = 13;
+const LOG_GROUPS: u32 = 13;
 pub const UAR_SCRATCH_ENTRY: u64 = 32;
-/// Of segments on Tavor, of entries on Arbel.
+/// Log2 of the MTT's reserved part, in segments on Tavor and in entries on Arbel.
 pub const LOG_RESERVED_MTTS: u32 = 4;
 
 pub fn fw_reply(mode: Mode) -> [u8; query_fw::SIZE] {
@@ -179,6 +183,7 @@ pub fn dev_lim_reply(mode: Mode) -> [u8; dev_lim::SIZE] {
     out
 }
 
+/// Which of the two InfiniHost designs a card is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Tavor,
@@ -186,6 +191,7 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Returns the PCI device id.
     pub fn device(self) -> u16 {
         match self {
             Mode::Tavor => 0x5a44,

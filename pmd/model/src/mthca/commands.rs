@@ -1,4 +1,4 @@
-//! The commands that the model has, and what each one runs.
+//! Command dispatch: takes a command from the HCR and passes it to the object that it concerns.
 
 use super::caps;
 use super::hca::Hca;
@@ -17,6 +17,7 @@ use crate::icm::command::{
 };
 use crate::icm::space::RUN_FW;
 
+/// Executes the command in the HCR, if there is one. Returns whether there was.
 pub fn serve_command(dev: &mut Mthca, host: &mut Host) -> bool {
     let Some(posted_command) = dev.registers.take(host) else {
         return false;
@@ -44,7 +45,7 @@ pub fn serve_command(dev: &mut Mthca, host: &mut Host) -> bool {
     true
 }
 
-pub fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult<u64> {
+fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult<u64> {
     if command_name(command.opcode).is_none() {
         return Err(not_modelled("unknown opcode"));
     }
@@ -59,6 +60,7 @@ pub fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandRe
     execute_general(dev, host, command).map(|()| 0)
 }
 
+/// Executes a command that needs no open HCA, and passes any other on.
 fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult {
     let (dma, mode) = (host.dma, dev.mode);
     match (command.opcode, &mut dev.memory) {
@@ -102,6 +104,7 @@ fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> Comma
     }
 }
 
+/// Executes a command that is valid only between INIT_HCA and CLOSE_HCA.
 fn execute_on_hca(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult {
     let Some(hca) = &mut dev.hca else {
         return Err(violation(

@@ -1,4 +1,4 @@
-//! TODO
+//! Completion queues (CQs). Their contexts are checked, but no CQE is ever written.
 
 use super::eq::EqTable;
 use super::layout::queue;
@@ -19,6 +19,7 @@ pub struct Cq {
 pub type CqTable = ObjectTable<Cq>;
 
 impl CqTable {
+    /// Executes SW2HW_CQ.
     pub fn create(
         &mut self,
         memory: &Memory,
@@ -43,6 +44,7 @@ impl CqTable {
         Ok(())
     }
 
+    /// Executes HW2SW_CQ. `used_by_qp` says whether a QP still uses the CQ with an index.
     pub fn destroy(
         &mut self,
         mtt: Mtt,

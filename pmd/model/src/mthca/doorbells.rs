@@ -19,6 +19,7 @@ const TAVOR_EQ: u64 = 0x28;
 const ARM: u32 = 2;
 const SET_CONSUMER: u32 = 4;
 
+/// Handles a write to one of Arbel's EQ registers in BAR 0.
 pub fn write_register(
     offset: u64,
     data: &[u8],
@@ -43,6 +44,7 @@ pub fn write_register(
     Ok(())
 }
 
+/// Handles a doorbell in a UAR.
 pub fn write_uar(
     report: &mut Report,
     offset: u64,
@@ -57,7 +59,7 @@ pub fn write_uar(
     }
     match (offset % PAGE, mode) {
         (SEND, _) => report.unknown_command("sending on InfiniBand".into()),
-        // Nothing ever arrives or completes, so new buffers and armed CQs just wait.
+        // No packet ever arrives or completes, so receive and CQ doorbells have no effect.
         (TAVOR_RECEIVE, Mode::Tavor) | (CQ, _) => {}
         (TAVOR_EQ, Mode::Tavor) => {
             let eq = eqs.require(tavor_eq_doorbell::eq.get(data))?;

@@ -1,4 +1,4 @@
-//! Event queues. With the ports down, the only event is the end of a command.
+//! Event queues (EQs). The ports stay down, so the only event is the completion of a command.
 
 use std::sync::atomic::{Ordering, fence};
 
@@ -16,14 +16,14 @@ use crate::layout::array;
 use crate::range::range_at;
 
 const COMMAND_EVENT: u32 = 0x0a;
-/// An interrupt number from here on names an MSI-X vector.
+/// Interrupt numbers from this one on select an MSI-X vector.
 const MSIX: u32 = 128;
 const UNMAP: u32 = 1 << 31;
 
 pub struct Eq {
     context: [u8; queue::SIZE],
     pd: u32,
-    /// One bit for each kind of event.
+    /// One bit for each type of event that is mapped to this EQ.
     events: u64,
     producer: u32,
     pub consumer: u32,
@@ -48,6 +48,7 @@ impl Eq {
 }
 
 impl EqTable {
+    /// Executes SW2HW_EQ.
     pub fn create(
         &mut self,
         memory: &Memory,
@@ -100,6 +101,7 @@ impl EqTable {
         eq.ok_or_else(|| format!("the card does not own EQ {number}"))
     }
 
+    /// Executes HW2SW_EQ.
     pub fn destroy(&mut self, mtt: Mtt, command: &Command, used_by_cq: bool) -> CommandResult {
         let number = command.in_mod;
         let eq = self
@@ -112,6 +114,7 @@ impl EqTable {
         Ok(())
     }
 
+    /// Executes MAP_EQ.
     pub fn map(&mut self, command: &Command) -> CommandResult {
         let (number, events) = (command.in_mod & !UNMAP, command.in_param);
         let eq = self

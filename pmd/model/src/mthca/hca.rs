@@ -1,4 +1,4 @@
-//! Everything that lives between INIT_HCA and CLOSE_HCA, and the commands for keys.
+//! The open HCA: the tables of all objects, and the commands for keys and MTT entries.
 
 use std::ops::Range;
 
@@ -20,6 +20,7 @@ use crate::report::Counters;
 /// WRITE_MTT's mailbox starts with an address and a reserved word.
 const WRITE_MTT_HEADER: usize = 16;
 
+/// Everything that exists between INIT_HCA and CLOSE_HCA.
 pub struct Hca {
     pub mode: Mode,
     pub tables: Tables,
@@ -32,6 +33,7 @@ pub struct Hca {
 }
 
 impl Hca {
+    /// Executes INIT_HCA.
     pub fn open(mode: Mode, memory: &Memory, input: &[u8]) -> CommandResult<Hca> {
         let tables = Tables::parse(memory, input)?;
         let keys = MptTable::new(MptGeometry {
@@ -53,6 +55,7 @@ impl Hca {
         })
     }
 
+    /// Executes SW2HW_MPT.
     pub fn enable_key(
         &mut self,
         mtt: Mtt,
@@ -79,8 +82,10 @@ impl Hca {
         Ok(())
     }
 
+    /// Executes HW2SW_MPT.
     pub fn disable_key(&mut self, mtt: Mtt, command: &Command) -> CommandResult {
-        // Not so a CQ's or QP's: when a process dies, Linux may take the key first.
+        // Only an EQ protects its key. When a process dies, Linux may free the key of a CQ or QP
+        // first.
         for (number, eq) in self.eqs.iter() {
             ensure!(
                 self.keys.index(eq.key()) != command.in_mod,
@@ -109,7 +114,8 @@ impl Hca {
         Ok(())
     }
 
-    /// Each queue's name and the places of its context. Only a QP has two.
+    /// Returns each queue's name and the ICM addresses of its contexts. Only a QP has two different
+    /// ones.
     fn queues(&self) -> impl Iterator<Item = (String, [Range<u64>; 2])> {
         let Tables {
             eq,
@@ -127,7 +133,7 @@ impl Hca {
         })
     }
 
-    /// Names something that needs this range of ICM.
+    /// Names an object that needs any of this range of ICM.
     pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let queue = || {
             self.queues()

@@ -84,7 +84,7 @@ layout! {
         max_icm @ 0xa0[63:0],
     };
 
-    /// The logarithm of a context table's length shares the last byte of its base.
+    /// The input of INIT_HCA. Log2 of a table's size shares the last byte of its base address.
     init_hca[0x200] {
         big_endian_host @ 0x14[1],
         qp_base @ 0x30[63:0],
@@ -111,12 +111,12 @@ layout! {
         arbel_uar_context_base @ 0x138[63:0],
     };
 
-    /// What an MPT entry has besides the fields that ConnectX-3 shares.
+    /// The fields of an MPT entry that are not shared with ConnectX-3.
     mpt[0x40] {
         log_pages @ 0x04[4:0],
     };
 
-    /// An EQ's context and a CQ's, which start alike.
+    /// The context of an EQ or a CQ, which have the same layout at the start.
     queue[0x40] {
         translated @ 0x00[18],
         eq_armed @ 0x00[8],
@@ -129,7 +129,7 @@ layout! {
         key @ 0x1c[31:0],
     };
 
-    /// The mailbox of a QP's transition.
+    /// The input mailbox of a QP state transition.
     qp[0x200] {
         pd @ 0x6c[23:0],
         key @ 0x74[31:0],
@@ -137,7 +137,7 @@ layout! {
         receive_cq @ 0xa4[23:0],
     };
 
-    /// The event of a finished command.
+    /// The EQE for a completed command.
     event[0x20] {
         kind @ 0x00[23:16],
         token @ 0x04[15:0],

@@ -1,4 +1,4 @@
-//! Where the tables lie, and how INIT_HCA lays them out.
+//! The memory that holds an InfiniHost's tables: DDR on the card for Tavor, and ICM for Arbel.
 
 use std::ops::Range;
 
@@ -10,16 +10,18 @@ use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 
 pub enum Memory {
-    /// Tavor's. SYS_EN enables it.
+    /// Tavor's own memory, which SYS_EN enables.
     Ddr { ddr: CardMemory, enabled: bool },
-    /// Arbel's.
+    /// Arbel's ICM, which the driver backs with host pages.
     Icm(Icm),
 }
 
 impl Memory {
+    /// Makes the table memory of a card after power-on.
+    ///
     /// # Panics
     ///
-    /// If the process can get no memory for a Tavor.
+    /// If the process cannot allocate a Tavor's memory.
     pub fn new(mode: Mode) -> Memory {
         match mode {
             Mode::Tavor => Memory::Ddr {

@@ -1,8 +1,11 @@
-//! InfiniHost, as far as memory registration and Linux's probe need it.
+//! The model of InfiniHost, as far as memory registration and Linux's probe need it.
 //!
-//! *Tavor* keeps its tables in its own memory, which is BAR 4 unless it is hidden. *Arbel* keeps
-//! them in ICM. BAR 0 has the registers, BAR 2 the pages of doorbells (*UARs*). Commands and keys
-//! are described in [`crate::icm`]. Both ports are InfiniBand and stay down.
+//! Tavor keeps its tables in its own memory, which is BAR 4 unless it is hidden. Arbel keeps them
+//! in ICM. BAR 0 has the registers, and BAR 2 the doorbell pages (UARs). Commands and keys work as
+//! [`crate::icm`] describes. Both ports are InfiniBand ports that stay down.
+//!
+//! Each object has a file of its own, and [`hca`] collects their tables. Above those, [`commands`]
+//! dispatches commands.
 
 mod caps;
 mod commands;

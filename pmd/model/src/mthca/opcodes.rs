@@ -1,4 +1,4 @@
-//! TODO
+//! The opcodes of the InfiniHost commands that the model implements.
 
 use crate::icm::command::opcodes;
 use crate::icm::space;

@@ -7,10 +7,10 @@ use crate::iommu::dma::Dma;
 
 const GET: u32 = 1;
 const ATTRIBUTE: usize = 0x40;
-/// Classes.
+/// The management classes of a MAD.
 const SUBNET: u32 = 0x01;
 const PERFORMANCE: u32 = 0x04;
-/// Attributes.
+/// The attribute ids of a MAD.
 const CLASS_PORT_INFO: u32 = 0x01;
 const NODE_DESCRIPTION: u32 = 0x10;
 const NODE_INFO: u32 = 0x11;
@@ -45,6 +45,7 @@ impl Ports {
         Ok(&mut self.0[number as usize - 1])
     }
 
+    /// Executes INIT_IB.
     pub fn open(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let input = command.input(dma, init_ib::SIZE)?;
         for (name, field, limit) in [
@@ -63,19 +64,20 @@ impl Ports {
         Ok(())
     }
 
-    /// Linux closes each port twice.
+    /// Executes CLOSE_IB. Linux closes each port twice, so closing a closed port is allowed.
     pub fn close(&mut self, command: &Command) -> CommandResult {
         self.require(command.in_mod)?.open = false;
         Ok(())
     }
 
+    /// Executes SET_IB.
     pub fn set(&mut self, dma: Dma, command: &Command) -> CommandResult {
         let input = command.input(dma, set_ib::SIZE)?;
         self.require(command.in_mod)?.capabilities = set_ib::capabilities.get(&input);
         Ok(())
     }
 
-    /// MAD_IFC. A port's GUID follows the node's.
+    /// Executes MAD_IFC. A port's GUID is the node's GUID plus the port number.
     pub fn answer_mad(
         &mut self,
         dma: Dma,
@@ -93,7 +95,7 @@ impl Ports {
         let data = &mut packet[ATTRIBUTE..][..node_info::SIZE];
         data.fill(0);
         match (method, class, attribute) {
-            // Version 1, with no optional counters.
+            // Both versions are 1, and there are no optional counters.
             (GET, PERFORMANCE, CLASS_PORT_INFO) => data[..2].fill(1),
             (GET, SUBNET, NODE_DESCRIPTION) => {
                 let name = b"InfiniHost model";
@@ -110,7 +112,7 @@ impl Ports {
                 node_info::device.set(data, mode.device().into());
                 node_info::revision.set(data, REVISION);
             }
-            // Each table is one block, with only its first entry set.
+            // The GUID and P_Key tables each have one block, in which only the first entry is set.
             (GET, SUBNET, GUID_INFO) if modifier == 0 => {
                 data[..8].copy_from_slice(&port_guid.to_be_bytes());
             }

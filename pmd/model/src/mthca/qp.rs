@@ -1,4 +1,4 @@
-//! CQs and QPs. Their contexts and states are checked, but no packet ever moves.
+//! Queue pairs (QPs). Their contexts and state transitions are checked, but they move no packet.
 
 use super::cq::CqTable;
 use super::layout::qp;
@@ -10,7 +10,7 @@ use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::icm::table::ObjectTable;
 
-/// Modifiers of the transition to reset.
+/// The opcode modifier bits of the transition to the reset state.
 const NO_OUTPUT: u8 = 1;
 const FROM_ANY_STATE: u8 = 2;
 
@@ -25,9 +25,9 @@ enum State {
 /// A QP that is not in the reset state.
 pub struct Qp {
     state: State,
-    /// The indices of its CQs; none if it went from reset straight to error.
+    /// The indices of its CQs. There are none if it went from reset straight to the error state.
     cqs: Vec<u32>,
-    /// The mailbox with which it left the reset state.
+    /// The input mailbox of the transition that took it out of the reset state.
     context: Vec<u8>,
 }
 
@@ -42,6 +42,7 @@ fn qp_index(command: &Command, tables: &Tables) -> CommandResult<u32> {
 }
 
 impl QpTable {
+    /// Executes a transition to any state but reset.
     pub fn modify(
         &mut self,
         memory: &Memory,
@@ -92,6 +93,7 @@ impl QpTable {
         Ok(())
     }
 
+    /// Executes the transition to the reset state.
     pub fn reset(&mut self, mtt: Mtt, command: &Command, tables: &Tables) -> CommandResult {
         let index = qp_index(command, tables)?;
         let now = self.get(&index).map(|qp| qp.state);
@@ -119,6 +121,7 @@ impl QpTable {
 pub struct SpecialQps([u32; 4]);
 
 impl SpecialQps {
+    /// Executes CONF_SPECIAL_QP.
     pub fn configure(&mut self, command: &Command, tables: &Tables) -> CommandResult {
         let (first, table) = (command.in_mod, tables.qp);
         ensure!(

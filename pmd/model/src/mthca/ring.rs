@@ -1,4 +1,5 @@
-//! TODO
+//! The check of a ring that EQs and CQs share. On InfiniHost a ring is reached through a memory
+//! key.
 
 use super::layout::{event, queue};
 use crate::icm::command::{CommandResult, Status, ensure, not_modelled, violation};
@@ -6,7 +7,7 @@ use crate::icm::mpt_table::{Access, MptTable};
 use crate::icm::mtt::Mtt;
 use crate::range::range_at;
 
-/// Checks that the ring of an EQ or CQ, whose entries are the same size, can be written.
+/// Checks that the card can write the whole ring of an EQ or CQ. EQEs and CQEs have the same size.
 pub fn check_ring(mtt: Mtt, context: &[u8], pd: u32, keys: &MptTable) -> CommandResult {
     if !queue::translated.is_set(context) {
         return Err(not_modelled("rings without a key"));

@@ -1,4 +1,4 @@
-//! TODO
+//! The state of an InfiniHost function that exists whether or not the HCA is open.
 
 use super::caps::Mode;
 use super::hca::Hca;
@@ -14,7 +14,7 @@ pub struct Mthca {
     pub registers: CommandRegisters,
     pub memory: Memory,
     pub hca: Option<Hca>,
-    /// What was still alive at CLOSE_HCA.
+    /// The names of the objects that still existed at CLOSE_HCA.
     pub leaked_at_close: Vec<String>,
 }
 

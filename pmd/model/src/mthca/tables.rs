@@ -1,4 +1,5 @@
-//! TODO
+//! The parameters of INIT_HCA: where the driver put each context table, and the checks of that
+//! layout.
 
 use std::ops::Range;
 
@@ -43,7 +44,8 @@ impl Table {
         range_at(self.base + u64::from(first) * size, u64::from(count) * size)
     }
 
-    /// Linux lets the upper bits of a number vary; the lower ones select the entry.
+    /// Returns the index of an object's context. Linux varies the upper bits of an object's number,
+    /// and only the lower bits select the entry.
     pub fn index(&self, number: u32) -> u32 {
         number & (self.count - 1)
     }
@@ -74,9 +76,10 @@ pub struct Tables {
     pub cq: Table,
     pub eq: Table,
     pub mpt: Table,
-    /// INIT_HCA gives no length: it ends where the next table starts.
+    /// The addresses of the MTT. INIT_HCA gives no length, so it is taken to end where the next
+    /// table starts.
     pub mtt: Range<u64>,
-    /// What a key's first entry is aligned to.
+    /// The alignment of a key's first MTT entry, in bytes.
     pub mtt_segment: u64,
     /// The entries that firmware keeps for itself, with the name of their table.
     reserved: Vec<(&'static str, Range<u64>)>,
@@ -168,7 +171,7 @@ impl Tables {
         }
     }
 
-    /// The offset in the MTT of an address that a driver gave.
+    /// Converts an address that the driver gave to an offset in the MTT.
     pub fn mtt_offset(&self, address: u64) -> CommandResult<u64> {
         ensure!(
             self.mtt.contains(&address),
@@ -179,13 +182,14 @@ impl Tables {
         Ok(address - self.mtt.start)
     }
 
-    /// Names firmware's own entries in this range.
+    /// Names firmware's own entries in this range of ICM, if there are any.
     pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let (name, _) = self.reserved.iter().find(|(_, own)| overlap(own, range))?;
         Some(format!("firmware's {name} entries"))
     }
 }
 
+/// Checks that each table is inside `room`, is aligned to its size and overlaps no other.
 fn check_areas(room: &Range<u64>, areas: &[(&str, Range<u64>)]) -> CommandResult {
     for (position, (name, area)) in areas.iter().enumerate() {
         ensure!(

@@ -1,4 +1,4 @@
-//! Reading one description.
+//! Parses one `--vdev` description into a [`Spec`].
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -68,7 +68,7 @@ impl<'a> Keys<'a> {
         invalid(self.index, problem)
     }
 
-    /// A value that `parse` accepts. `wanted` says which those are.
+    /// Parses the value of `key` with `parse`. `wanted` describes the valid values for the error.
     fn value<T>(
         &self,
         key: &str,

@@ -14,13 +14,14 @@ use super::shape::{Shape, Shaper};
 /// than this many frames per wire circulate in it.
 pub const CABLE_FRAMES: usize = 1024;
 
-/// How many frames a direction holds if it has a [`Shape`], where frames spend time.
+/// How many frames one direction holds if it has a [`Shape`]. Frames spend time on such a wire, so
+/// it needs more room.
 pub const SHAPED_FRAMES: usize = 32_768;
 
 #[derive(Debug)]
 struct Frame {
     bytes: Vec<u8>,
-    /// `None` in a lane without a shape.
+    /// When it reaches the far end, or `None` if the lane has no shape.
     arrival: Option<Instant>,
 }
 
@@ -121,8 +122,8 @@ impl Wire for Cable {
         lane.frames.len() < lane.shaper.as_ref().map_or(CABLE_FRAMES, |_| SHAPED_FRAMES)
     }
 
-    // A card asks for room once per work request, which may hold several frames. So the lane
-    // takes them all, and overshoots by at most one request.
+    // A card asks for room once for each WQE, which may hold several frames. So the lane takes them
+    // all, and exceeds its limit by at most one WQE.
     fn send(&mut self, frame: &[u8]) -> io::Result<()> {
         let mut lane = lock(&self.outgoing);
         let shaper = lane.shaper.as_mut();

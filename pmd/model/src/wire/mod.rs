@@ -1,4 +1,5 @@
-//! What a modelled port is plugged into.
+//! The wires that a modelled port can be plugged into: a cable, a loopback plug, capture files or a
+//! TAP device.
 
 mod cable;
 mod capture;
@@ -19,7 +20,7 @@ pub use tap::Tap;
 ///
 /// The card, not the wire, pads short frames to 60 bytes, in both directions.
 pub trait Wire: Send {
-    /// The next arriving frame. It stays in place until [`consume`](Wire::consume).
+    /// Returns the next arriving frame. It stays in place until [`consume`](Wire::consume).
     fn peek(&mut self) -> io::Result<Option<&[u8]>>;
 
     /// Discards the frame that [`peek`](Wire::peek) last returned.

@@ -1,8 +1,9 @@
-//! What a cable or a plug does to frames: a rate limit, then a delay, then one stall.
+//! The timing of a cable or a loopback plug. Frames pass a rate limit, then a delay, then one
+//! stall.
 
 use std::time::{Duration, Instant};
 
-/// The check sequence, the preamble and the gap between frames.
+/// The bytes that each frame adds on the line: the FCS, the preamble and the gap between frames.
 const FRAME_OVERHEAD: u128 = 4 + 8 + 12;
 /// The longest that a frame waits for a rate-limited line. One that would wait longer is lost.
 pub const BUFFER_TIME: Duration = Duration::from_millis(1);
@@ -40,7 +41,7 @@ pub(super) struct Shaper {
 }
 
 impl Shaper {
-    /// `None` if the shape changes nothing.
+    /// Returns `None` if the shape changes nothing.
     pub fn new(shape: Shape) -> Option<Shaper> {
         (shape != Shape::default()).then_some(Shaper {
             shape,
@@ -50,7 +51,7 @@ impl Shaper {
         })
     }
 
-    /// When a frame of `len` bytes that leaves `now` arrives, or `None` if it is lost.
+    /// Returns when a frame of `len` bytes that leaves `now` arrives, or `None` if it is lost.
     pub fn arrival(&mut self, now: Instant, len: usize) -> Option<Instant> {
         let mut arrival = self.serialise(now, len)? + self.shape.delay;
         if let Some(stall) = self.shape.stall.filter(|stall| stall.after == self.passed) {

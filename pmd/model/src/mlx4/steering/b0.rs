@@ -1,7 +1,7 @@
-//! B0 steering: a chained hash table of groups that the driver keeps, and default groups.
+//! B0 steering: a chained hash table of groups that the driver maintains, and default groups.
 //!
-//! A frame goes to the members of its address's group. Only without one does it go to a default
-//! group, so a promiscuous QP has to join every other group too.
+//! A frame goes to the members of the group for its destination address. It goes to a default group
+//! only if there is no such group, so a promiscuous QP has to join every other group too.
 
 use std::collections::BTreeMap;
 
@@ -16,16 +16,17 @@ use crate::mlx4::layout::{group, member};
 use crate::mlx4::tables::Table;
 
 const ETHERNET: u32 = 1;
-/// In a GID's eighth byte, and in the modifier that selects a default group.
+/// Marks unicast, both in the eighth byte of a GID and in the modifier that selects a default
+/// group.
 const UNICAST: u8 = 2;
 const GID_PORT: usize = 5;
 const GID_ADDRESS: usize = 10;
 
-/// What one port's frames can reach.
+/// The groups that the frames of one port can reach, by destination address.
 #[derive(Default)]
 pub struct PortGroups {
     pub addresses: BTreeMap<[u8; 6], Vec<Destination>>,
-    /// For unicast and for multicast.
+    /// The members of the default groups for unicast and for multicast.
     defaults: [Vec<Destination>; 2],
 }
 
@@ -41,6 +42,7 @@ impl PortGroups {
     }
 }
 
+/// The multicast group (MCG) table, as the driver has written it.
 pub struct Groups {
     table: Table,
     buckets: u32,
@@ -59,7 +61,7 @@ fn members(entry: &[u8]) -> Vec<Destination> {
     words.take(count).map(destination).collect()
 }
 
-/// The GID under which the card looks for an address.
+/// Builds the GID under which the card looks up a MAC address on a port.
 fn gid(port: usize, address: [u8; 6]) -> [u8; 16] {
     let mut gid = [0; 16];
     gid[GID_PORT] = port as u8 + 1;
@@ -78,11 +80,12 @@ impl Groups {
         }
     }
 
-    /// The function is the model's own; a driver has to ask.
+    /// Hashes a GID. The hash function is the model's own, so a driver has to ask with MGID_HASH.
     fn bucket(&self, gid: &[u8]) -> u32 {
         crc32fast::hash(gid) & (self.buckets - 1)
     }
 
+    /// Executes MGID_HASH.
     pub fn hash(&self, dma: Dma, command: &Command) -> CommandResult<u64> {
         if command.op_mod == 0 {
             return Err(not_modelled("the hash for InfiniBand"));
@@ -99,12 +102,14 @@ impl Groups {
         icm.require(&self.table.place(index), "its entry")
     }
 
+    /// Executes READ_MCG.
     pub fn read(&self, dma: Dma, icm: &Icm, command: &Command) -> CommandResult {
         self.require(icm, command.in_mod)?;
         let empty = vec![0; self.table.entry as usize];
         command.output(dma, self.entries.get(&command.in_mod).unwrap_or(&empty))
     }
 
+    /// Executes WRITE_MCG, for a table entry or for a default group.
     pub fn write(&mut self, dma: Dma, icm: &Icm, command: &Command) -> CommandResult {
         let entry = command.input(dma, self.table.entry as usize)?;
         reject_reserved_bits(&group::LAYOUT, &entry)?;
@@ -140,7 +145,7 @@ impl Groups {
         Ok(())
     }
 
-    /// The group that the chain from a GID's bucket leads to.
+    /// Follows the chain from a GID's bucket to the group with that GID.
     fn look_up(&self, gid: &[u8]) -> Option<&Vec<u8>> {
         let first = self.entries.get(&self.bucket(gid));
         let next = |entry: &&Vec<u8>| match group::next.get(entry) {
@@ -163,7 +168,8 @@ impl Groups {
         }
     }
 
-    /// An entry that was cut out of its chain keeps its members, and is no leftover.
+    /// Names the groups that frames can still reach. An entry that was unlinked from its chain
+    /// keeps its members, but does not count.
     pub fn leftovers(&self) -> Vec<String> {
         let mut names = Vec::new();
         for (number, port) in (1..).zip(&self.ports) {

@@ -1,7 +1,7 @@
-//! Steering that firmware manages.
+//! Device-managed flow steering (DMFS), in which firmware keeps the rules.
 //!
-//! A frame goes to the matching rules of the best priority. Without one it goes to the multicast
-//! default rules, if it is for a group and there are any, and else to the rules for all.
+//! A frame goes to the matching rules of the best priority. If none matches, a multicast frame goes
+//! to the multicast default rules, if there are any. Otherwise it goes to the all-default rules.
 
 use super::destination::Destination;
 use crate::ether::frame::{Headers, TCP, UDP};
@@ -17,7 +17,7 @@ const REGULAR: u32 = 0;
 const ALL_DEFAULT: u32 = 1;
 const MULTICAST_DEFAULT: u32 = 3;
 
-/// The identifiers of specifications.
+/// The ids of the flow specifications that the model implements.
 const SPEC_ETH: u32 = 0xe001;
 const SPEC_IPV4: u32 = 0xe002;
 const SPEC_TCP: u32 = 0xe004;
@@ -38,7 +38,7 @@ impl<const N: usize> Masked<N> {
     }
 }
 
-/// Each pair is a destination and a source.
+/// One flow specification of a rule. In each pair, the destination comes before the source.
 enum Spec {
     Ethernet {
         addresses: [Masked<6>; 2],
@@ -100,7 +100,7 @@ pub struct Rule {
     id: u64,
     port: usize,
     kind: u32,
-    /// Rules are tried from the lowest rank.
+    /// Rules with a lower rank are tried first.
     rank: u32,
     specs: Vec<Spec>,
     destination: Destination,
@@ -111,6 +111,7 @@ impl Rule {
         self.kind == ALL_DEFAULT
     }
 
+    /// Whether the rule matches exactly this destination MAC address.
     pub fn matches_dmac(&self, address: [u8; 6]) -> bool {
         self.specs.iter().any(|spec| {
             matches!(spec, Spec::Ethernet { addresses: [Masked(value, mask), _], .. }
@@ -121,7 +122,7 @@ impl Rule {
 
 pub struct Rules {
     capacity: usize,
-    /// In order of rank.
+    /// Sorted by rank.
     rules: Vec<Rule>,
     last_id: u64,
 }
@@ -135,7 +136,8 @@ impl Rules {
         }
     }
 
-    /// `require` checks the rule's QP, which may be in reset: that is how Linux drops frames.
+    /// Executes QP_FLOW_STEERING_ATTACH. `require` checks the rule's QPN. That QP may be in the
+    /// reset state, which is how Linux drops frames.
     pub fn attach(
         &mut self,
         dma: Dma,
@@ -183,7 +185,7 @@ impl Rules {
         if self.rules.len() == self.capacity {
             return Err(CommandError::Refused(Status::LimitExceeded));
         }
-        // Identifiers use both halves, so that a driver has to keep them whole.
+        // Rule ids use both 32-bit halves, to catch a driver that truncates them.
         self.last_id += 1 << 32 | 1;
         let rule = Rule {
             id: self.last_id,
@@ -198,6 +200,7 @@ impl Rules {
         Ok(self.last_id)
     }
 
+    /// Executes QP_FLOW_STEERING_DETACH.
     pub fn detach(&mut self, id: u64) -> CommandResult {
         let before = self.rules.len();
         self.rules.retain(|rule| rule.id != id);

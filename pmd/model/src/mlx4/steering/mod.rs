@@ -1,4 +1,4 @@
-//! Which QPs a frame is for, in either steering mode.
+//! Receive steering, which finds the QPs for a frame. INIT_HCA selects either [`b0`] or [`dmfs`].
 
 pub mod b0;
 pub mod destination;
@@ -24,6 +24,7 @@ impl Steering {
         }
     }
 
+    /// Returns the B0 table, or fails the command if the other mode is in force.
     pub fn groups(&mut self) -> CommandResult<&mut Groups> {
         match self {
             Steering::Groups(groups) => Ok(groups),
@@ -31,6 +32,7 @@ impl Steering {
         }
     }
 
+    /// Returns the DMFS rules, or fails the command if the other mode is in force.
     pub fn rules(&mut self) -> CommandResult<&mut Rules> {
         match self {
             Steering::Rules(rules) => Ok(rules),
@@ -54,13 +56,14 @@ impl Steering {
         }
     }
 
-    /// Linux attaches to the broadcast address last, when it brings an interface up.
+    /// Whether broadcasts reach a QP. Linux attaches to the broadcast address last when it brings
+    /// an interface up, so this shows that the port is ready for frames.
     #[inline]
     pub fn accepts_broadcast(&self, port: usize) -> bool {
         self.is_promiscuous(port) || self.owns(port, [0xff; 6])
     }
 
-    /// Whether something takes the unicast frames that match nothing else.
+    /// Whether some QP receives the unicast frames that match nothing else.
     pub fn is_promiscuous(&self, port: usize) -> bool {
         match self {
             Steering::Groups(groups) => groups.ports[port].is_promiscuous(),
@@ -68,7 +71,7 @@ impl Steering {
         }
     }
 
-    /// Whether this very address is steered to a QP.
+    /// Whether exactly this address is steered to a QP.
     pub fn owns(&self, port: usize, address: [u8; 6]) -> bool {
         match self {
             Steering::Groups(groups) => groups.ports[port].addresses.contains_key(&address),

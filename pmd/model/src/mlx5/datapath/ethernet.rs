@@ -1,4 +1,5 @@
-//! From a send request's segments to frames, and from those to the wire.
+//! Executes Ethernet send WQEs: plain, LSO and enhanced multi-packet (eMPW). Their frames go to the
+//! wire, or loop back into the receive path.
 
 use super::receive::loop_back;
 use super::wqe::{Progress, WqeError, require};
@@ -12,30 +13,31 @@ use crate::mlx5::sq::{DS_SIZE, Sq};
 use crate::mlx5::state::Mlx5;
 use crate::port::Port;
 
-/// An Ethernet header with one VLAN tag.
+/// The fewest inline bytes on a card that needs inline headers: an Ethernet header with one tag.
 const MIN_INLINE: usize = 18;
 const ETHERNET_HEADER: usize = 14;
-/// Where inline headers start, and where data segments start without any.
+/// The offset of the inline headers in a WQE. Without any, data segments start at `FIRST_DATA`.
 const INLINE_HEADERS: usize = 2 * DS_SIZE - 2;
 pub const FIRST_DATA: usize = 2 * DS_SIZE;
-/// Longer frames are an error; shorter ones over the MTU are a drop.
+/// A longer frame is a WQE error. One that only exceeds the MTU is dropped.
 const MAX_FRAME_LEN: usize = 1 << 20;
 
-/// What the frames of one queue share during a step.
+/// What the frames of one SQ share during a step.
 pub struct SendContext<'a> {
     pub port: &'a mut Port,
     pub frame: &'a mut Vec<u8>,
-    /// Whether any TIR could take this queue's frames back.
+    /// Whether any TIR would accept this SQ's frames by local loopback.
     pub may_loop_back: bool,
 }
 
-/// A port without a link holds nothing back: it discards.
+/// Whether sending has to wait. A port whose link is down never waits, because it discards.
 #[inline]
 fn wire_is_full(dev: &Mlx5, tx: &SendContext) -> bool {
     dev.port.link_up && !tx.port.has_room()
 }
 
-/// Collects a request's inline headers and data in `frame`. Returns the headers' length.
+/// Gathers a WQE's inline headers and data into `frame`, and inserts a VLAN tag if it asks for one.
+/// Returns the length of the inline headers.
 #[inline]
 fn assemble(
     dev: &Mlx5,
@@ -83,6 +85,7 @@ fn assemble(
     Ok(inline)
 }
 
+/// Executes a SEND WQE, which holds one frame.
 pub fn send_single(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -97,7 +100,8 @@ pub fn send_single(
     transmit(dev, host, sq, tx).map(|()| Progress::Done)
 }
 
-/// Cuts the data into pieces of `mss` bytes, each behind a copy of the inline headers.
+/// Executes an LSO WQE: sends its data in pieces of `mss` bytes, each behind a copy of the inline
+/// headers.
 pub fn send_lso(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -132,6 +136,8 @@ pub fn send_lso(
     Ok(Progress::Done)
 }
 
+/// Executes an eMPW WQE, in which each data segment is a frame. If the wire fills up, the WQE
+/// resumes in a later step.
 pub fn send_mpw(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -176,7 +182,8 @@ pub fn send_mpw(
     Ok(Progress::Done)
 }
 
-/// Appends the data of the first segment in `rest` of the request. Returns the room it took.
+/// Appends the data of the first segment in `rest` of the WQE to `frame`. Returns how many bytes of
+/// the WQE that segment takes.
 #[inline]
 fn gather(
     dev: &Mlx5,
@@ -227,6 +234,7 @@ fn gather(
     Ok(DS_SIZE)
 }
 
+/// Pads one frame and fills in its checksums. Then sends it to the wire, loops it back, or both.
 #[inline]
 fn transmit(
     dev: &mut Mlx5,
@@ -271,7 +279,8 @@ fn transmit(
         if tx.may_loop_back {
             loop_back(dev, host, frame, sq.transport_domain);
         }
-        // The port's switch has one destination for a unicast address.
+        // The port's switch has one destination for each unicast address, so this frame stays
+        // inside.
         if address_type == AddressType::Unicast
             && dev
                 .vport

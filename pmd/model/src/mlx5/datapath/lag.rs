@@ -1,4 +1,6 @@
-//! Frames that cross from one function of a card to the port of the other.
+//! Traffic under a LAG: frames that cross between one function of a card and the other's port.
+//!
+//! The table in [`mlx5::lag`](crate::mlx5::lag) shows where frames go in each state.
 
 use std::any::Any;
 use std::mem::{swap, take};
@@ -13,7 +15,7 @@ use crate::mlx5::state::Mlx5;
 use crate::port::{Arrival, Port};
 use crate::report::Counters;
 
-/// The card's other function.
+/// The card's other function, with its port and its counters.
 pub struct PeerFunction<'a> {
     pub card: &'a mut Mlx5,
     port: &'a mut Port,
@@ -21,14 +23,14 @@ pub struct PeerFunction<'a> {
     can_dma: bool,
 }
 
-/// What becomes of a frame from port 2 while receive is merged.
+/// What happens to a frame from port 2 while a vport LAG is in force.
 enum Route {
     Wait,
-    /// On to the first function's root table.
+    /// It goes to the first function's root flow table.
     First,
-    /// The second function's port or vport does not let it in.
+    /// The second function's port or vport refuses it.
     Refused(Arrival),
-    /// Through the demux table, back to the second function's root table.
+    /// The demux table sends it back to the second function's root flow table.
     Back,
 }
 
@@ -43,7 +45,7 @@ impl<'a> PeerFunction<'a> {
         })
     }
 
-    /// Exchanges all that belongs to the physical ports of the two functions.
+    /// Swaps the physical ports of the two functions, with their counters.
     fn swap_ports(&mut self, card: &mut Mlx5, counters: &mut Counters) {
         swap(&mut card.port, &mut self.card.port);
 
@@ -54,7 +56,7 @@ impl<'a> PeerFunction<'a> {
         );
     }
 
-    /// Lets `card` work with this function's port in the place of its own.
+    /// Runs `work` on `card` with this function's port in the place of its own.
     pub fn with_port(
         &mut self,
         card: &mut Mlx5,
@@ -68,8 +70,9 @@ impl<'a> PeerFunction<'a> {
     }
 }
 
-/// The merge happens where flow steering starts, so the second function's port and vport come
-/// before it. For a frame that goes back, the first function's verdict is left in place.
+/// Decides which function takes a frame from port 2. The ports merge where flow steering starts, so
+/// the second function's port and vport filter the frame first. For [`Route::Back`], the first
+/// function's steering result stays in place for the caller to count.
 fn route(first: &mut Mlx5, can_dma: bool, second: &Mlx5, frame: &[u8], arrival: Arrival) -> Route {
     if !second.port.link_up || !second.hca.is_running() {
         return Route::Refused(arrival);
@@ -98,7 +101,7 @@ fn route(first: &mut Mlx5, can_dma: bool, second: &Mlx5, frame: &[u8], arrival: 
     }
 }
 
-/// Takes frames from a port for as long as `receive_frame` disposes of them.
+/// Takes frames from a port for as long as `receive_frame` accepts them.
 fn drain(
     card: &mut Mlx5,
     port: &mut Port,
@@ -121,6 +124,7 @@ fn drain(
     taken != 0
 }
 
+/// Records the state of the card's other function for the commands of this step.
 pub fn observe_peer(dev: &mut Mlx5, other: Option<&Mlx5>) {
     dev.lag.peer = other.map_or_else(PeerState::default, |other| PeerState {
         running: other.hca.is_running() && other.caps.can_aggregate(),
@@ -128,7 +132,7 @@ pub fn observe_peer(dev: &mut Mlx5, other: Option<&Mlx5>) {
     });
 }
 
-/// Whether a queue's frames leave by the other function's port.
+/// Whether an SQ's frames leave by the other function's port.
 pub fn sends_on_other_port(dev: &Mlx5, sq: &Sq) -> bool {
     let Some((lag, tisn)) = dev.lag.card_lag().zip(sq.tisn) else {
         return false;
@@ -146,6 +150,7 @@ pub fn sends_on_other_port(dev: &Mlx5, sq: &Sq) -> bool {
     port != own
 }
 
+/// Whether the flow tables lead a frame to the LAG's demux table.
 fn reaches_demux(dev: &mut Mlx5, frame: &[u8]) -> bool {
     let objects = &mut dev.objects;
     if objects.steering.demux.is_none() {
@@ -160,8 +165,8 @@ fn reaches_demux(dev: &mut Mlx5, frame: &[u8]) -> bool {
     dev.steered.exited
 }
 
-/// Serves the function's wire, and its share of port 2's if receive is merged. Each function
-/// stops at a frame that is for the other, so the wire's order is kept.
+/// Receives from the function's own wire and, under a vport LAG, its share of the frames from port
+/// 2. Each function stops at a frame that is for the other, which keeps the frames in order.
 pub fn receive_from_wires(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -177,7 +182,7 @@ pub fn receive_from_wires(
     }
 }
 
-/// The first function's share of port 2.
+/// Receives the frames from port 2 that go to the first function.
 fn receive_as_first(dev: &mut Mlx5, host: &mut Host, second: &mut PeerFunction) -> bool {
     let PeerFunction { card, port, .. } = second;
     drain(dev, port, |first, frame, arrival| {
@@ -185,7 +190,7 @@ fn receive_as_first(dev: &mut Mlx5, host: &mut Host, second: &mut PeerFunction) 
             return false;
         };
         if host.bus_master {
-            // It came in through the second function's vport, which counts it.
+            // The frame came in through the second function's vport, so that vport counts it.
             swap(&mut first.vport.counters, &mut card.vport.counters);
             let taken = steer(first, host, frame, Source::Wire(arrival));
             swap(&mut first.vport.counters, &mut card.vport.counters);
@@ -202,7 +207,7 @@ fn receive_as_first(dev: &mut Mlx5, host: &mut Host, second: &mut PeerFunction) 
     })
 }
 
-/// The second function's share.
+/// Receives the frames from port 2 that the second function takes or drops.
 fn receive_as_second(
     dev: &mut Mlx5,
     host: &mut Host,

@@ -1,4 +1,10 @@
-//! TODO
+//! The data path, which moves frames and executes WQEs on top of the objects.
+//!
+//! ```text
+//! receive:  lag -> receive -> flow tables -> TIR -> RQ -> CQ
+//! send:     send or qp -> ethernet -> wire, or back into receive
+//!                      -> umr -> mkey
+//! ```
 
 pub mod ethernet;
 pub mod lag;

@@ -1,4 +1,5 @@
-//! Reliable queue pairs that are connected to themselves, and their RDMA writes and reads.
+//! Executes the WQEs of QPs. An RC QP is connected to itself, and runs RDMA WRITEs and READs, which
+//! software steering uses to reach ICM.
 
 use super::ethernet::SendContext;
 use super::send::{complete_wqe, execute_wqe, serve_send_queue};
@@ -19,10 +20,10 @@ const WRITE: u32 = 0x08;
 const READ: u32 = 0x10;
 const REMOTE_ACCESS_ERR: u8 = 0x13;
 const FIRST_DATA: usize = control::SIZE + remote::SIZE;
-/// The requests that one queue pair executes in one step.
+/// The most WQEs that one QP executes in one step.
 const BUDGET: usize = 256;
 
-/// The local side of a request.
+/// The local data of an RDMA WQE: inline bytes, or a buffer.
 enum DataSegment<'a> {
     Inline(&'a [u8]),
     Buffer { key: u32, address: u64, len: usize },
@@ -37,6 +38,7 @@ impl DataSegment<'_> {
     }
 }
 
+/// Parses the data segments of an RDMA WQE.
 fn pieces(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
     let mut pieces = Vec::new();
     while !segments.is_empty() {
@@ -54,7 +56,7 @@ fn pieces(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
             pieces.push(DataSegment::Buffer {
                 key: data_segment::lkey.get(segments),
                 address: data_segment::addr.get64(segments),
-                // Zero stands for 2 GiB.
+                // A byte count of zero means 2 GiB.
                 len: if len == 0 { 1 << 31 } else { len },
             });
         }
@@ -67,7 +69,7 @@ fn is_signalled(wqe: &[u8]) -> bool {
     control::completion_mode.get(wqe) >= CE_CQE_ALWAYS
 }
 
-/// Whether a completion will cover the current request.
+/// Whether the current WQE or a later posted one is signalled, so that a CQE will cover it.
 fn is_covered(host: &Host, sq: &Sq) -> bool {
     let queue = &sq.queue;
     let (mut ahead, mut wqe) = (0, [0; WQEBB]);
@@ -81,7 +83,7 @@ fn is_covered(host: &Host, sq: &Sq) -> bool {
     false
 }
 
-pub fn serve_rc_qp(
+fn serve_rc_qp(
     dev: &mut Mlx5,
     host: &mut Host,
     sq: &mut Sq,
@@ -208,6 +210,7 @@ fn execute_rdma(
     Ok(())
 }
 
+/// Executes the posted WQEs of every QP. Returns whether there were any.
 pub fn serve_queue_pairs(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
     let mut busy = false;
     for qpn in dev.objects.qps.numbers() {

@@ -1,4 +1,5 @@
-//! From the wire to a receive completion.
+//! The receive path: from the wire, through the vport's filter, the flow tables and a TIR, to an RQ
+//! and its CQE.
 
 use crate::device::Host;
 use crate::ether::frame::{AddressType, ETH_P_8021Q, Headers, TCP};
@@ -11,14 +12,15 @@ use crate::mlx5::state::Mlx5;
 use crate::mlx5::work_queue::State;
 use crate::port::{Arrival, Port};
 
-/// The frames that one step takes from the wire.
+/// The most frames that one step takes from the wire.
 pub const BUDGET: usize = 256;
 const VLAN_TAG: std::ops::Range<usize> = 12..16;
 
+/// Where a received frame came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Wire(Arrival),
-    /// The function's own frame, from this transport domain.
+    /// A frame that this function sent, from this transport domain.
     Loopback(Option<u32>),
 }
 
@@ -29,7 +31,7 @@ fn customer_tag(headers: &Headers) -> Option<u16> {
         .map(|(_, tag)| tag)
 }
 
-/// Fills in what the parser and the hash found.
+/// Fills in the CQE fields that come from the parser and from RSS.
 #[inline]
 fn fill_parser_fields(entry: &mut Cqe, frame: &[u8], headers: &Headers, rss_result: &RssResult) {
     cqe::l2_ok.set(entry, 1);
@@ -47,7 +49,7 @@ fn fill_parser_fields(entry: &mut Cqe, frame: &[u8], headers: &Headers, rss_resu
     if ip.has_ports {
         let segment = &frame[ip.payload..ip.end];
         let kind = match ip.protocol {
-            // Without an acknowledgement; only an acknowledgement; one with data.
+            // The CQE tells apart TCP without the ACK flag, a bare ACK, and an ACK with data.
             TCP if segment[13] & 0x10 == 0 => 1,
             TCP if segment.len() <= usize::from(segment[12] >> 4) * 4 => 3,
             TCP => 4,
@@ -57,6 +59,7 @@ fn fill_parser_fields(entry: &mut Cqe, frame: &[u8], headers: &Headers, rss_resu
     }
 }
 
+/// Receives frames from the wire until one has to wait. Returns whether any was taken.
 pub fn receive_from_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
     let mut frame = std::mem::take(&mut dev.frame);
     let mut taken = 0;
@@ -75,7 +78,7 @@ pub fn receive_from_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bo
     taken != 0
 }
 
-/// Returns false if the frame has to wait.
+/// Delivers or drops one frame from the wire. Returns false if the frame has to wait.
 #[inline]
 pub fn receive_frame(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arrival) -> bool {
     let open = dev.port.link_up && host.bus_master && dev.hca.is_running();
@@ -115,7 +118,7 @@ pub fn receive_frame(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arr
     true
 }
 
-/// Hands a frame that is being sent back to the function, if its filters match.
+/// Loops a sent frame back to the function, if its vport accepts the frame.
 pub fn loop_back(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain: Option<u32>) {
     if dev
         .vport
@@ -125,7 +128,8 @@ pub fn loop_back(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain
     }
 }
 
-/// Returns false if the frame has to wait, in which case nothing is counted.
+/// Runs a frame through the flow tables and delivers it. Returns false if the frame has to wait, in
+/// which case nothing is counted.
 #[inline]
 pub fn steer(dev: &mut Mlx5, host: &mut Host, frame: &[u8], source: Source) -> bool {
     let headers = Headers::parse(frame);
@@ -138,6 +142,8 @@ pub fn steer(dev: &mut Mlx5, host: &mut Host, frame: &[u8], source: Source) -> b
     taken
 }
 
+/// Delivers a frame to the RQ of each TIR that steering chose, and counts it. Returns false if the
+/// frame has to wait.
 #[inline]
 fn deliver_steered(
     dev: &mut Mlx5,
@@ -210,6 +216,7 @@ fn deliver_steered(
     true
 }
 
+/// Returns whether an RQ can take a frame of `len` bytes now, less any VLAN tag that it strips.
 #[inline]
 fn make_room(dev: &mut Mlx5, host: &mut Host, rqn: u32, len: usize, headers: &Headers) -> bool {
     let Some(rq) = dev.objects.rqs.get_mut(rqn) else {
@@ -226,7 +233,7 @@ fn make_room(dev: &mut Mlx5, host: &mut Host, rqn: u32, len: usize, headers: &He
     rq.make_room(host, cq, len - stripped)
 }
 
-/// Writes a frame, for which there is room, and its completion.
+/// Writes a frame and its CQE. The RQ must have room for it.
 #[inline]
 fn deliver(
     dev: &mut Mlx5,

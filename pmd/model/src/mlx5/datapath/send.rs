@@ -1,4 +1,5 @@
-//! Executing a send queue's requests, and completing them.
+//! The send path: takes the WQEs that a doorbell has posted to an SQ, executes them and writes
+//! their CQEs.
 
 use super::ethernet::{FIRST_DATA, SendContext, send_lso, send_mpw, send_single};
 use super::lag::{PeerFunction, sends_on_other_port};
@@ -15,9 +16,10 @@ use crate::mlx5::state::Mlx5;
 use crate::mlx5::work_queue::State;
 use crate::port::Port;
 
-/// The requests that one queue executes in one step.
+/// The most WQEs that one SQ executes in one step.
 const BUDGET: usize = 256;
 
+/// Executes the posted WQEs of every SQ. Returns whether any made progress.
 pub fn serve_send_queues(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -63,6 +65,7 @@ pub fn serve_send_queues(
     busy
 }
 
+/// Executes or flushes the posted WQEs of one SQ. Returns whether it made progress.
 pub fn serve_send_queue(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -93,6 +96,7 @@ pub fn serve_send_queue(
     before != (sq.queue.consumer, sq.mpw_resume)
 }
 
+/// Checks the control segment of the WQE that was fetched, and executes it by its opcode.
 pub fn execute_wqe(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -157,7 +161,7 @@ pub fn execute_wqe(
     }
 }
 
-/// Moves past the current request, and completes it if it asked or failed.
+/// Consumes the current WQE, and writes a CQE if the WQE is signalled or has failed.
 pub fn complete_wqe(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Option<WqeError>) {
     let index = sq.queue.consumer;
     let posted = sq.queue.producer.wrapping_sub(index);

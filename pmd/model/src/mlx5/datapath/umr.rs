@@ -1,11 +1,8 @@
-//! UMR: a work request that changes a memory key.
+//! Executes user-mode memory registration (UMR) WQEs, which change an mkey.
 //!
-//! ```text
-//! control (16) | UMR control (48) | key context (64) | translations, or a pointer to them
-//! ```
-//!
-//! An Ethernet send queue takes only inline lists, and may leave holes in a key: Linux fills those
-//! of its receive rings as it goes. A key that a queue pair leaves enabled must be whole.
+//! An Ethernet SQ takes only inline translation lists, and may leave holes in an mkey, because
+//! Linux fills the mkeys of its receive rings as it goes. An mkey that a QP leaves enabled must
+//! have all of its translations. [`mkey::umr`](crate::mlx5::mkey::umr) makes the change itself.
 
 use std::borrow::Cow;
 
@@ -22,7 +19,7 @@ use crate::mlx5::sq::Sq;
 
 const POINTER_ALIGNMENT: u64 = 2048;
 
-/// Executes the request of `len` bytes that a queue has fetched.
+/// Executes the UMR WQE of `len` bytes that an SQ has fetched.
 pub fn execute_umr(
     host: &mut Host,
     sq: &mut Sq,
@@ -64,7 +61,7 @@ pub fn execute_umr(
     Ok(())
 }
 
-/// Reads the list that a request points to.
+/// Reads the translation list that a UMR WQE points to.
 fn fetch_list(
     dma: Dma,
     sq: &Sq,

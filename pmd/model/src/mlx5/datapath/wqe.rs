@@ -1,4 +1,5 @@
-//! TODO
+//! What all send WQEs share: their opcodes, fetching one from its ring, and the ways in which one
+//! can fail.
 
 use crate::device::Host;
 use crate::iommu::dma::DmaError;
@@ -12,15 +13,15 @@ pub const SEND: u32 = 0x0a;
 pub const LSO: u32 = 0x0e;
 pub const UMR: u32 = 0x25;
 pub const ENHANCED_MPSW: u32 = 0x29;
-/// Values of a request's completion mode.
+/// Values of the control segment's completion mode, `ce`.
 pub const CE_CQE_ALWAYS: u32 = 2;
 pub const CE_CQE_AND_EQE: u32 = 3;
 
-/// Why a request completes in error.
+/// Why a WQE completes in error.
 pub struct WqeError {
     pub syndrome: u8,
     pub vendor: u8,
-    /// `None` if the driver is not to blame.
+    /// The driver's mistake, or `None` for a flush or an injected fault.
     pub violation: Option<String>,
 }
 
@@ -53,6 +54,7 @@ impl From<DmaError> for WqeError {
     }
 }
 
+/// Fails the WQE with a syndrome, as a violation, unless the condition holds.
 macro_rules! require {
     ($condition:expr, $syndrome:expr, $($text:tt)+) => {
         if !$condition {
@@ -63,12 +65,13 @@ macro_rules! require {
 
 pub(super) use require;
 
+/// Whether a WQE has finished, or has to wait for room on the wire.
 pub enum Progress {
     Done,
     WireFull,
 }
 
-/// Copies the current request out of the ring, around its end if need be.
+/// Copies the current WQE out of the ring, wrapping at its end, and checks its control segment.
 #[inline]
 pub fn fetch(host: &Host, sq: &mut Sq) -> Result<(), WqeError> {
     let Sq {

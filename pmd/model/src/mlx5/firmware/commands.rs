@@ -1,4 +1,5 @@
-//! The commands that firmware knows, and the checks that they all share.
+//! Command dispatch: the table of commands that firmware implements, and the checks that they all
+//! share.
 
 use super::registers::access_register;
 use crate::device::Host;
@@ -18,20 +19,23 @@ use crate::mlx5::state::{Mlx5, Objects};
 use crate::mlx5::uctx::{check_uid, create_uctx};
 use crate::mlx5::vport::query_eswitch;
 
-/// No fixed part of an input or output is longer.
+/// The length of the longest fixed part of any input or output.
 const MAX_FIXED_LEN: usize = hca_cap::SIZE;
 
+/// How one command is checked and which handler runs it.
 struct CommandSpec {
     opcode: u16,
     name: &'static str,
     stage: Stage,
-    /// The highest modifier that the model knows.
+    /// The highest `op_mod` that the model implements.
     last_op_mod: u32,
     input: &'static Layout,
     output_len: usize,
     run: fn(&mut Mlx5, &mut Command) -> CommandResult,
 }
 
+/// Declares the command table. Each row has the opcode, the name, the stage in which the command is
+/// allowed, the range of `op_mod`, the input's layout, the least output length and the handler.
 macro_rules! commands {
     ($($opcode:literal $name:ident $stage:ident ..=$last_op_mod:literal $input:ident -> $output_len:literal $run:expr;)*) => {
         &[$(CommandSpec {
@@ -255,7 +259,7 @@ const COMMANDS: &[CommandSpec] = commands! {
         |dev, cmd| dev.caps.query_vuid(cmd, &dev.options);
 };
 
-/// The output of a command that failed.
+/// Builds the output of a command that failed.
 pub fn error_output(output_len: usize, status: u8, syndrome: u32) -> Vec<u8> {
     let mut output = vec![0; output_len];
     header_out::status.set(&mut output, status.into());
@@ -263,8 +267,9 @@ pub fn error_output(output_len: usize, status: u8, syndrome: u32) -> Vec<u8> {
     output
 }
 
-/// Linux does not wait for its writes first, so this covers all whose doorbell has been rung.
-pub fn sync_steering(dev: &mut Mlx5, _: &mut Command) -> CommandResult {
+/// Executes SYNC_STEERING. Linux does not wait for its ICM writes before it syncs, so the sync
+/// covers every write whose doorbell has been rung.
+fn sync_steering(dev: &mut Mlx5, _: &mut Command) -> CommandResult {
     ensure!(
         dev.caps.steers_by_software(),
         BadOpcode,
@@ -275,7 +280,7 @@ pub fn sync_steering(dev: &mut Mlx5, _: &mut Command) -> CommandResult {
     Ok(())
 }
 
-/// TEARDOWN_HCA, which concerns every kind of object.
+/// Executes TEARDOWN_HCA, which concerns every kind of object.
 fn teardown_hca(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     let alive = dev.object_names();
     let check_released = || {
@@ -298,7 +303,7 @@ fn teardown_hca(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     Ok(())
 }
 
-/// Runs a command that was delivered intact, and returns its output.
+/// Executes a command that was delivered intact, reports any failure, and returns the output.
 pub fn execute(dev: &mut Mlx5, host: &mut Host, mut input: Vec<u8>, output_len: usize) -> Vec<u8> {
     let input_len = input.len();
     input.resize(input_len.max(MAX_FIXED_LEN), 0);
@@ -339,8 +344,9 @@ pub fn execute(dev: &mut Mlx5, host: &mut Host, mut input: Vec<u8>, output_len: 
     error_output(output_len, status as u8, opcode << 8 | status as u32)
 }
 
+/// Checks a command's lengths, `op_mod`, reserved bits and stage, and then runs its handler.
 fn check_and_run(dev: &mut Mlx5, spec: &CommandSpec, cmd: &mut Command) -> CommandResult {
-    // INIT_HCA has grown since the first drivers, which send only its header.
+    // The input of INIT_HCA has grown over time. Early drivers send only its header.
     let needed = if spec.opcode == INIT_HCA {
         empty::SIZE
     } else {

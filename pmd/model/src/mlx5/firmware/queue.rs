@@ -1,4 +1,5 @@
-//! TODO
+//! Firmware's side of the command queue: it starts the commands whose doorbell was rung, applies
+//! injected faults, and returns each entry to the driver.
 
 use super::commands::{self, execute};
 use crate::corruption::Statement;
@@ -10,9 +11,11 @@ use crate::mlx5::eq;
 use crate::mlx5::layout::{command_entry as entry, general, header_in};
 use crate::mlx5::state::Mlx5;
 
-/// The value of `cmdif_checksum` that makes signatures compulsory. Any but zero signs replies.
+/// The value of `cmdif_checksum` that makes signatures mandatory. With any value but zero, firmware
+/// signs its replies.
 const SIGNATURES_CHECKED: u32 = 3;
 
+/// Serves every slot whose doorbell was rung. Returns whether anything happened.
 pub fn serve_commands(dev: &mut Mlx5, host: &mut Host) -> bool {
     let mut busy = false;
     if std::mem::take(&mut host.faults.complete_hung) {
@@ -33,7 +36,7 @@ pub fn serve_commands(dev: &mut Mlx5, host: &mut Host) -> bool {
     busy
 }
 
-/// Returns false if the command has to wait.
+/// Starts the command in a slot. Returns false if the command has to wait.
 fn start_command(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
     let entry = match dev.commands.read_entry(host.dma, slot) {
         Ok(entry) if entry::own.is_set(&entry) => entry,
@@ -74,6 +77,7 @@ fn start_command(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
     true
 }
 
+/// Completes a hung command, after checking that the driver has left its memory alone.
 fn resume_hung_command(dev: &mut Mlx5, host: &mut Host, slot: u32, message: Message) {
     let entry = dev.commands.read_entry(host.dma, slot).ok();
     let now = entry.and_then(|entry| Message::fetch(host.dma, entry, false).ok());
@@ -85,6 +89,7 @@ fn resume_hung_command(dev: &mut Mlx5, host: &mut Host, slot: u32, message: Mess
     complete_command(dev, host, slot, message, None);
 }
 
+/// Executes a command, or fails it with the `injected` status and syndrome, and writes its reply.
 fn complete_command(
     dev: &mut Mlx5,
     host: &mut Host,
@@ -92,11 +97,13 @@ fn complete_command(
     message: Message,
     injected: Option<(u8, u32)>,
 ) {
-    // The command that creates the listening queue is still polled, so look first.
+    // The command that creates the command EQ is itself still polled, so look for that EQ before
+    // executing anything.
     let subscriber = dev.objects.eqs.subscriber(eq::COMMAND);
     let mut output = match injected {
         Some((status, syndrome)) => {
-            // Firmware that turns down an answer to its request waits for no other.
+            // If firmware fails the driver's answer to a page request, it does not wait for
+            // another.
             if message.opcode() == MANAGE_PAGES && dev.pages.is_waiting_for_pages() {
                 dev.pages.withdraw_request();
             }
@@ -115,6 +122,8 @@ fn complete_command(
     }
 }
 
+/// Gives a command entry back to the driver, and posts the completion event if an EQ subscribes to
+/// it.
 fn return_entry(
     dev: &mut Mlx5,
     host: &mut Host,

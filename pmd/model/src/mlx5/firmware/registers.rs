@@ -1,4 +1,4 @@
-//! ACCESS_REG: which registers a card has, and those that describe the card itself.
+//! ACCESS_REG: the table of registers, and the registers that describe the card itself.
 
 use crate::layout::{Field, Layout};
 use crate::mlx5::command::{Command, CommandResult, ensure, not_modelled, reject_reserved_bits};
@@ -11,11 +11,12 @@ use crate::mlx5::port::module::{read_mcia, read_pmlp};
 use crate::mlx5::state::Mlx5;
 
 const HOST_ENDIANNESS: u32 = 0x7004;
-/// PCAM and MCAM each list 128 registers, from these numbers on.
+/// PCAM and MCAM each list 128 registers, starting at these ids.
 const PORT_REGISTERS: u32 = 0x5000;
 const MANAGEMENT_REGISTERS: u32 = 0x9000;
 
-/// Two are above the defaults of Linux, so that a driver that does not ask is caught.
+/// The timeouts of the DTOR register. Two are above Linux's defaults, to catch a driver that does
+/// not read them.
 const TIMEOUTS: [(Field, u32); 11] = [
     (dtor::pcie_toggle_to, 2000),
     (dtor::health_poll_to, 2100),
@@ -30,7 +31,8 @@ const TIMEOUTS: [(Field, u32); 11] = [
     (dtor::reset_unload_to, SECONDS | 300),
 ];
 
-/// Reads a register into the reply, after writing it if there is something to write.
+/// A register's handler. It applies the written value, if there is one, and then reads the register
+/// into the reply.
 type Access = fn(&mut Mlx5, Option<&[u8]>, &mut [u8]) -> CommandResult;
 
 struct Register {
@@ -116,7 +118,7 @@ const REGISTERS: &[Register] = &[
         .only_if(|dev| dev.caps.has(general::dtor)),
 ];
 
-pub fn access_node_description(
+fn access_node_description(
     dev: &mut Mlx5,
     written: Option<&[u8]>,
     reply: &mut [u8],
@@ -135,6 +137,7 @@ pub fn access_node_description(
     Ok(())
 }
 
+/// Executes ACCESS_REG.
 pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     let id = access_register_in::register_id.get(cmd.input);
     if id == HOST_ENDIANNESS {
@@ -164,7 +167,7 @@ pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
         .next()
         .unwrap_or_default();
     reject_reserved_bits(register.layout, request)?;
-    // Linux leaves the port number zero in places.
+    // Linux sometimes leaves the local port number at zero, so that is accepted too.
     let port = register
         .layout
         .field("local_port")
@@ -175,7 +178,7 @@ pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     (register.access)(dev, (writes && !dev.options.vf).then_some(request), reply)
 }
 
-/// One bit for each register that this function has among the 128 from `first` on.
+/// Sets one bit in `mask` for each register that this function has among the 128 from `first` on.
 fn list_registers(dev: &Mlx5, first: u32, mask: &mut [u8]) {
     let bits = REGISTERS
         .iter()

@@ -1,4 +1,4 @@
-//! TODO
+//! Flow counters, which count the frames that match a flow table entry or an STE.
 
 use crate::mlx5::caps::Caps;
 use crate::mlx5::command::{Command, CommandResult, Status, expected_error};
@@ -11,6 +11,7 @@ use crate::mlx5::traffic_counter::TrafficCounter;
 pub type FlowCounterTable = ObjectTable<TrafficCounter>;
 
 impl FlowCounterTable {
+    /// Executes ALLOC_FLOW_COUNTER.
     pub fn alloc(
         &mut self,
         cmd: &mut Command,
@@ -25,6 +26,7 @@ impl FlowCounterTable {
         Ok(())
     }
 
+    /// Executes DEALLOC_FLOW_COUNTER.
     pub fn dealloc(&mut self, cmd: &mut Command, registry: &mut Registry) -> CommandResult {
         let id = flow_counter::flow_counter_id.get(cmd.input);
         registry.destroy((ObjectType::FlowCounter, id))?;
@@ -32,7 +34,7 @@ impl FlowCounterTable {
         Ok(())
     }
 
-    /// In a query of several, numbers that are not allocated read as zero.
+    /// Executes QUERY_FLOW_COUNTER. In a bulk query, ids that are not allocated read as zero.
     pub fn query(&mut self, cmd: &mut Command, registry: &mut Registry) -> CommandResult {
         let first = query_flow_counter_in::flow_counter_id.get(cmd.input);
         let count = query_flow_counter_in::num_of_counters.get(cmd.input) as usize;

@@ -1,7 +1,8 @@
 //! The LAG demux table, which sends a frame from port 2 back to the second function.
 //!
-//! For other frames it is an empty table whose misses go to `lag_master_next_table_id`, and so it
-//! is kept as one. These commands stand in front of those for ordinary tables.
+//! For any other frame it acts as an empty table whose misses go to `lag_master_next_table_id`, so
+//! the model stores it as one. The flow table commands start here, and those for normal tables are
+//! passed on.
 
 use super::steering::Steering;
 use crate::mlx5::caps::Caps;
@@ -14,13 +15,14 @@ use crate::mlx5::layout::{
 use crate::mlx5::registry::Registry;
 use crate::options::Options;
 
-/// The `op_mod` of CREATE_FLOW_TABLE.
+/// The `op_mod` of CREATE_FLOW_TABLE that asks for a demux table.
 const DEMUX: u32 = 1;
 /// Bits of MODIFY_FLOW_TABLE's `modify_field_select`.
 const SELECT_MISS: u32 = 1;
 const SELECT_NEXT: u32 = 1 << 15;
 
-/// The input with its context's next table in the place of an ordinary table's miss table.
+/// Rewrites a command on a demux table as one on a normal table, whose miss table is the demux
+/// table's next table.
 fn as_normal(input: &[u8], at: usize) -> CommandResult<Vec<u8>> {
     let mut input = input.to_vec();
     let table = &mut input[at..];
@@ -45,10 +47,12 @@ fn check_normal(table: &[u8]) -> CommandResult {
 }
 
 impl Steering {
+    /// Whether a command is for the demux table.
     fn names_demux(&self, cmd: &Command) -> bool {
         self.demux == Some(flow_table_in::table_id.get(cmd.input))
     }
 
+    /// Executes CREATE_FLOW_TABLE.
     pub fn create_table(
         &mut self,
         cmd: &mut Command,
@@ -85,6 +89,7 @@ impl Steering {
         Ok(())
     }
 
+    /// Executes MODIFY_FLOW_TABLE.
     pub fn modify_table(
         &mut self,
         cmd: &mut Command,
@@ -113,6 +118,7 @@ impl Steering {
         )
     }
 
+    /// Executes DESTROY_FLOW_TABLE.
     pub fn destroy_table(
         &mut self,
         cmd: &mut Command,

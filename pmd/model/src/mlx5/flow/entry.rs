@@ -1,4 +1,5 @@
-//! TODO
+//! Flow table entries (FTEs). An entry has a value to match under its group's mask, an action and
+//! destinations.
 
 use std::collections::BTreeMap;
 
@@ -40,12 +41,12 @@ bitflags! {
 #[derive(Clone)]
 pub struct FlowEntry {
     pub index: u32,
-    /// Its number in the registry.
+    /// Its id in the registry, which tracks the objects that it depends on.
     pub id: u32,
     pub group: u32,
     pub mask: MatchParam,
     pub value: MatchParam,
-    /// Whether the mask reaches beyond the outer headers.
+    /// Whether the mask covers miscellaneous fields or inner headers, which take longer to parse.
     pub has_inner_mask: bool,
     pub action: FlowAction,
     pub flow_tag: u32,
@@ -150,7 +151,8 @@ impl FlowEntry {
                         BadParameter,
                         "a table must be the only destination"
                     );
-                    // Linux's steering anchors ask for it whatever `ignore_flow_level` says.
+                    // Linux sets `ignore_flow_level` for its steering anchors without checking the
+                    // capability of that name.
                     let any_level = set_fte_in::ignore_flow_level.is_set(cmd.input)
                         && caps.steers_by_software();
                     if !any_level {
@@ -182,6 +184,7 @@ impl FlowEntries {
         self.0.values()
     }
 
+    /// Executes SET_FLOW_TABLE_ENTRY, which adds `entry` or modifies the one at its index.
     pub fn set(
         &mut self,
         cmd: &Command,
@@ -224,6 +227,7 @@ impl FlowEntries {
         Ok(())
     }
 
+    /// Executes DELETE_FLOW_TABLE_ENTRY.
     pub fn delete(&mut self, cmd: &Command, registry: &mut Registry) -> CommandResult {
         let index = delete_fte_in::flow_index.get(cmd.input);
         let entry = self

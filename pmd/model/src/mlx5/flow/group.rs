@@ -1,4 +1,4 @@
-//! TODO
+//! Flow groups. A group is a range of indices in a flow table, whose entries share one mask.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,8 @@ pub struct FlowGroup {
 pub struct FlowGroups(BTreeMap<u32, FlowGroup>);
 
 impl FlowGroups {
-    /// CREATE_FLOW_GROUP, in the table of this id and size. `mask` holds the match criteria.
+    /// Executes CREATE_FLOW_GROUP in the table of this id and size. `mask` holds the match
+    /// criteria.
     pub fn create(
         &mut self,
         cmd: &mut Command,
@@ -65,7 +66,7 @@ impl FlowGroups {
         self.0.get(&id).ok_or_else(missing)
     }
 
-    /// DESTROY_FLOW_GROUP.
+    /// Executes DESTROY_FLOW_GROUP.
     pub fn destroy(&mut self, cmd: &Command, registry: &mut Registry) -> CommandResult {
         let id = self
             .require(destroy_flow_group_in::group_id.get(cmd.input))?

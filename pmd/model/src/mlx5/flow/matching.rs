@@ -1,4 +1,5 @@
-//! The fields that a flow entry can match: which a card offers, and their values in a frame.
+//! Match parameters: the fields that a flow table entry can match, which of them a card supports,
+//! and their values in a frame.
 
 use crate::ether::frame::{ETH_P_8021AD, ETH_P_8021Q, Headers, TCP};
 use crate::ether::tunnel::{Inner, Tunnel};
@@ -9,13 +10,14 @@ use crate::mlx5::layout::{
     flow_fields as can, flow_table, match_headers as key, match_misc as misc,
 };
 
-/// One part of a frame's fields, a mask or a value, in words that are quick to compare.
+/// One 64-byte set of a frame's fields, of a mask or of a value, in words that are quick to
+/// compare.
 pub type MatchSet = [u64; key::SIZE / 8];
-/// The outer headers, the miscellaneous fields and the inner headers, which is also the order of
-/// their bits in `match_criteria_enable`.
+/// The outer headers, the miscellaneous fields and the inner headers. Their bits in
+/// `match_criteria_enable` are in the same order.
 pub type MatchParam = [MatchSet; 3];
 
-/// Each header field, and the capabilities that offer it in the outer and in the inner headers.
+/// Each header field, with the capabilities that allow matching it in the outer and inner headers.
 #[rustfmt::skip]
 const HEADER_FIELDS: [(&str, Field, Field); 21] = [
     ("smac_47_16", can::outer_smac, can::inner_smac),
@@ -34,7 +36,7 @@ const HEADER_FIELDS: [(&str, Field, Field); 21] = [
     ("tcp_flags", can::outer_tcp_flags, can::inner_tcp_flags),
     ("tcp_sport", can::outer_tcp_sport, can::inner_tcp_sport),
     ("tcp_dport", can::outer_tcp_dport, can::inner_tcp_dport),
-    // The inner time to live has no capability of its own.
+    // The inner TTL has no capability of its own.
     ("ttl_hoplimit", can::outer_ipv4_ttl, can::outer_ipv4_ttl),
     ("udp_sport", can::outer_udp_sport, can::inner_udp_sport),
     ("udp_dport", can::outer_udp_dport, can::inner_udp_dport),
@@ -51,7 +53,7 @@ pub fn matches_masked(fields: &MatchSet, mask: &MatchSet, value: &MatchSet) -> b
     (0..fields.len()).fold(0, |any, i| any | (fields[i] & mask[i]) ^ value[i]) == 0
 }
 
-/// Reads match criteria or a match value.
+/// Parses match criteria or a match value.
 pub fn parse_match_param(parameters: &[u8]) -> CommandResult<MatchParam> {
     let (known, others) = parameters.split_at(3 * key::SIZE);
     if others.iter().any(|&byte| byte != 0) {
@@ -64,7 +66,8 @@ pub fn parse_match_param(parameters: &[u8]) -> CommandResult<MatchParam> {
     Ok(std::array::from_fn(|index| to_match_set(part(index))))
 }
 
-/// The fields of one layer: `frame` starts with its Ethernet header, unless a tunnel left that out.
+/// Extracts the outer or the inner header fields. `frame` starts with an Ethernet header, unless a
+/// tunnel left that out.
 #[inline]
 pub fn header_fields(frame: &[u8], headers: &Headers, has_ethernet: bool) -> MatchSet {
     let fields = &mut [0; key::SIZE];
@@ -114,7 +117,7 @@ pub fn header_fields(frame: &[u8], headers: &Headers, has_ethernet: bool) -> Mat
     to_match_set(fields)
 }
 
-/// The miscellaneous fields and the inner headers. What a frame lacks is zero.
+/// Extracts the miscellaneous fields and the inner headers. Fields that the frame lacks are zero.
 pub fn misc_and_inner_fields(
     frame: &[u8],
     headers: &Headers,
@@ -140,13 +143,13 @@ pub fn misc_and_inner_fields(
     [to_match_set(fields), inner.unwrap_or_default()]
 }
 
-/// The word of an IPv6 header that ends with its flow label.
+/// Returns the first word of an IPv6 header, which ends with the flow label.
 fn flow_label(frame: &[u8], headers: &Headers) -> u32 {
     let ip = headers.ip.filter(|ip| ip.v6);
     ip.map_or(0, |ip| be32(frame, ip.start))
 }
 
-/// Reads a group's criteria, of which `enabled` has a bit for each part.
+/// Parses a flow group's match criteria. `enabled` is its `match_criteria_enable`.
 pub fn parse_mask(criteria: &[u8], enabled: u32, caps: &Caps) -> CommandResult<MatchParam> {
     let mask = parse_match_param(criteria)?;
     ensure!(

@@ -1,4 +1,8 @@
-//! TODO
+//! Receive flow steering.
+//!
+//! A [`table`] has [`group`]s, each with a mask, and a group has [`entry`]s, each with a value and
+//! an action. [`steering`] holds the tables and their root, and [`walk`] runs a frame through them.
+//! A table that software owns has [STEs](super::sw_steering) instead of groups and entries.
 
 pub mod counter;
 pub mod demux;

@@ -1,4 +1,5 @@
-//! TODO
+//! The steering state of a function, and the commands that create and destroy flow tables and
+//! choose the root.
 
 use super::counter::FlowCounterTable;
 use super::entry::FlowEntries;
@@ -12,22 +13,24 @@ use crate::mlx5::registry::{ObjectType, Registry};
 use crate::mlx5::sw_steering::commands::report_icm_address;
 use crate::mlx5::sw_steering::icm::SwIcm;
 
+/// The flow tables of a function, with their root, their counters and software's ICM.
 #[derive(Default)]
 pub struct Steering {
     pub icm: SwIcm,
-    /// The function's number, as software's entries must have it.
+    /// The function's GVMI, which every STE must carry.
     pub gvmi: u32,
     pub root: Option<u32>,
     pub tables: FlowTables,
     pub counters: FlowCounterTable,
-    /// A table at which a walk ends.
+    /// A table at which a walk stops. It is set only to find out whether a frame reaches the demux
+    /// table.
     pub exit: Option<u32>,
     /// The id of the LAG's demux table.
     pub demux: Option<u32>,
 }
 
 impl Steering {
-    /// Whether a root table is set and can lead anywhere.
+    /// Whether a root table is set, and has entries or somewhere to send its misses.
     #[inline]
     pub fn has_rules(&self) -> bool {
         let root = self.root.and_then(|id| self.tables.get(id));
@@ -36,7 +39,7 @@ impl Steering {
         })
     }
 
-    /// Links the entries of a new table, if software owns it.
+    /// If software owns a new table, links the STEs at its root and returns the root's address.
     fn adopt_icm_root(&mut self, context: &[u8], caps: &Caps) -> CommandResult<Option<u64>> {
         let root = flow_table_context::sw_owner_icm_root_0.get64(context);
         if !flow_table_context::sw_owner.is_set(context) {
@@ -129,6 +132,7 @@ impl Steering {
         Ok(())
     }
 
+    /// Executes SET_FLOW_TABLE_ROOT.
     pub fn set_root(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         if cmd.op_mod == 1 {
             check_table_type(cmd)?;

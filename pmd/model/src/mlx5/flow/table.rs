@@ -1,4 +1,4 @@
-//! TODO
+//! Flow tables, and the commands that query and change a table, its groups and its entries.
 
 use super::entry::{FlowEntries, FlowEntry};
 use super::group::FlowGroups;
@@ -18,9 +18,9 @@ const NIC_RECEIVE: u32 = 0;
 pub struct FlowTable {
     pub level: u32,
     pub size: u32,
-    /// Where frames that match nothing go; `None` drops them.
+    /// The table for frames that match no entry. With `None` they are dropped.
     pub miss: Option<u32>,
-    /// Its first steering entry, if software owns it. Then it has no groups.
+    /// The ICM address of its first STE, if software owns the table. It then has no groups.
     pub icm_root: Option<u64>,
     pub groups: FlowGroups,
     pub entries: FlowEntries,
@@ -37,14 +37,14 @@ pub fn check_table_type(cmd: &Command) -> CommandResult {
 }
 
 impl FlowTables {
-    /// The table that a command names.
+    /// Returns the table that a command names, with its id.
     pub fn named_by(&mut self, cmd: &Command) -> CommandResult<(u32, &mut FlowTable)> {
         check_table_type(cmd)?;
         let id = flow_table_in::table_id.get(cmd.input);
         Ok((id, self.require_mut(ObjectType::FlowTable, id)?))
     }
 
-    /// The same, for a command that changes its rules.
+    /// Like `named_by`, but fails the command if software owns the table.
     fn firmware_owned(&mut self, cmd: &Command) -> CommandResult<(u32, &mut FlowTable)> {
         let (id, table) = self.named_by(cmd)?;
         ensure!(
@@ -55,6 +55,7 @@ impl FlowTables {
         Ok((id, table))
     }
 
+    /// Checks that a table at `from_level` may forward to table `to`, whose level must be higher.
     fn check_jump(&mut self, from_level: u32, to: u32) -> CommandResult<u32> {
         let level = self.require_mut(ObjectType::FlowTable, to)?.level;
         ensure!(
@@ -65,11 +66,12 @@ impl FlowTables {
         Ok(to)
     }
 
+    /// Parses the miss action of a table context. Returns the miss table, if there is one.
     pub fn parse_miss(&mut self, context: &[u8], level: u32) -> CommandResult<Option<u32>> {
         match flow_table_context::table_miss_action.get(context) {
             0 => Ok(None),
-            // Linux names a next table without looking at `identified_miss_table_mode`, and 6.1
-            // receives nothing unless misses go there.
+            // Linux sets a miss table without checking `identified_miss_table_mode`, and Linux 6.1
+            // receives nothing unless misses go there. So every card accepts it.
             1 => self
                 .check_jump(level, flow_table_context::table_miss_id.get(context))
                 .map(Some),
@@ -77,6 +79,7 @@ impl FlowTables {
         }
     }
 
+    /// Executes QUERY_FLOW_TABLE.
     pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let gvmi = caps.steers_by_software().then(|| caps.gvmi());
         let (id, table) = self.named_by(cmd)?;
@@ -94,6 +97,7 @@ impl FlowTables {
         Ok(())
     }
 
+    /// Executes MODIFY_FLOW_TABLE on a normal table.
     pub fn modify(
         &mut self,
         cmd: &mut Command,

@@ -1,4 +1,4 @@
-//! The receive flow tables, and a frame's walk through them.
+//! Runs a received frame through the flow tables, including those that software owns.
 
 use std::cell::LazyCell;
 
@@ -10,22 +10,23 @@ use crate::mlx5::icm_map::{ENTRY, SteTarget};
 use crate::mlx5::rss::RssResult;
 use crate::mlx5::sw_steering::lookup::Packet;
 
-/// Where one frame goes. It is reused from frame to frame.
+/// The result of steering one frame. It is reused for the next frame, to avoid allocation.
 #[derive(Default)]
 pub struct SteeringResult {
     pub tirs: Vec<u32>,
-    /// What the TIRs make of it.
+    /// The RQ and the hash that each TIR chose.
     pub rss_results: Vec<RssResult>,
     pub flow_tag: u32,
     /// Whether the walk ended without a matching entry.
     pub missed: bool,
-    /// Whether it ended at [`Steering::exit`].
+    /// Whether the walk ended at [`Steering::exit`].
     pub exited: bool,
     pub counters: Vec<u32>,
-    /// What software's entries added to `steering_collisions` and `largest_steering_table`.
+    /// This and the next field feed the counters `steering_collisions` and
+    /// `largest_steering_table`.
     pub collisions: u64,
     pub largest_table: u64,
-    /// What was wrong with them. The frame is then dropped.
+    /// What was wrong with the tables or STEs on the way. The frame is then dropped.
     pub error: Option<String>,
 }
 
@@ -37,7 +38,8 @@ impl SteeringResult {
 }
 
 impl Steering {
-    /// Changes nothing, so that a frame which then has to wait is counted once.
+    /// Steers a frame from the root table. It changes no state, so a frame that has to wait can be
+    /// steered again and is still counted once.
     #[inline]
     pub fn walk(
         &self,
@@ -93,6 +95,7 @@ impl Steering {
         steered.exited = next.is_some() && next == self.exit;
     }
 
+    /// Adds a steered frame to the flow counters that it matched.
     #[inline]
     pub fn count(&mut self, steered: &SteeringResult, len: usize) {
         for &id in &steered.counters {
@@ -102,8 +105,8 @@ impl Steering {
         }
     }
 
-    /// Walks from a software-owned table's root. Returns the flow table at which the frame goes
-    /// on, if any.
+    /// Walks the STEs of a software-owned table from its root. Returns the flow table at which the
+    /// frame continues, if there is one.
     fn walk_entries(
         &self,
         root: u64,
@@ -111,7 +114,7 @@ impl Steering {
         steered: &mut SteeringResult,
     ) -> Result<Option<u32>, String> {
         let mut at = root;
-        // A frame that meets an entry twice does so for ever. This is Brent's way to notice.
+        // A frame that meets an STE twice would loop for ever. Brent's algorithm detects that.
         let (mut steps, mut checkpoint) = (0u64, None);
         let mut collided = false;
         loop {

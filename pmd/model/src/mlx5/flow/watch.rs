@@ -1,11 +1,12 @@
-//! Frames whose way no write of steering entries may change.
+//! A check for hitless updates of software steering: a test names frames, and no write of STEs may
+//! change where they are steered.
 
 use super::steering::Steering;
 use super::walk::SteeringResult;
 use crate::device::Host;
 use crate::ether::frame::Headers;
 
-/// The TIRs, the flow tag, and whether no entry matched.
+/// Where a frame is steered: its TIRs, its flow tag, and whether it matched no entry.
 type Route = (Vec<u32>, u32, bool);
 
 struct WatchedFrame {
@@ -24,6 +25,7 @@ fn find_route(frame: &[u8], steering: &Steering, vxlan_ports: &[u16]) -> Route {
 }
 
 impl WatchedFrames {
+    /// Watches these frames from now on, and records where each is steered at present.
     pub fn replace(&mut self, frames: Vec<Vec<u8>>, steering: &Steering, vxlan_ports: &[u16]) {
         let watch = |frame: Vec<u8>| WatchedFrame {
             route: find_route(&frame, steering, vxlan_ports),
@@ -32,6 +34,7 @@ impl WatchedFrames {
         self.0 = frames.into_iter().map(watch).collect();
     }
 
+    /// Reports a violation for each frame that the write to ICM address `written` has rerouted.
     pub fn check(&self, host: &mut Host, written: u64, steering: &Steering, vxlan_ports: &[u16]) {
         for (nth, WatchedFrame { frame, route }) in self.0.iter().enumerate() {
             let now = find_route(frame, steering, vxlan_ports);

@@ -135,7 +135,7 @@ layout! {
         log_max_vlan_list @ 0x7c[20:16],
         log_max_current_mc_list @ 0x7c[12:8],
         log_max_current_uc_list @ 0x7c[4:0],
-        // The lower half of its 64 bits.
+        // This is the lower half of a 64-bit field.
         general_obj_types @ 0x84[31:0],
         sq_ts_format @ 0x88[31:30],
         rq_ts_format @ 0x88[29:28],

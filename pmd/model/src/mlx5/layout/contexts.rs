@@ -190,7 +190,7 @@ layout! {
         dst_ip @ 0x30[127:0],
     };
 
-    /// What lies between those two.
+    /// The miscellaneous match fields, which come between the outer and the inner headers.
     match_misc[0x40] {
         vxlan_vni @ 0x14[31:8],
         outer_ipv6_flow_label @ 0x1c[19:0],

@@ -29,7 +29,7 @@ layout! {
         sig @ 0x23c[7:0],
     };
 
-    /// An event, `mlx5_eqe`. The fields from 0x20 on belong to one type each.
+    /// An EQE, `mlx5_eqe`. Each field from 0x20 on belongs to one type of event.
     eqe[0x40] {
         event_type @ 0x00[23:16],
         sub_type @ 0x00[7:0],
@@ -42,7 +42,7 @@ layout! {
         owner @ 0x3c[0],
     };
 
-    /// A completion, `mlx5_cqe64` and `mlx5_err_cqe`.
+    /// A CQE, `mlx5_cqe64` and `mlx5_err_cqe`.
     cqe[0x40] {
         wqe_id @ 0x00[15:0],
         rss_hash_result @ 0x0c[31:0],
@@ -73,7 +73,7 @@ layout! {
         owner @ 0x3c[0],
     };
 
-    /// One frame of a compressed session, `mlx5_mini_cqe8`.
+    /// A mini CQE, `mlx5_mini_cqe8`, which describes one frame of a compressed session.
     mini_cqe[0x08] {
         rx_hash_result @ 0x00[31:0],
         checksum @ 0x00[31:16],
@@ -81,7 +81,7 @@ layout! {
         byte_cnt @ 0x04[31:0],
     };
 
-    /// The start of a send request, `mlx5_wqe_ctrl_seg`. A doorbell is its first eight bytes.
+    /// The start of a send WQE, `mlx5_wqe_ctrl_seg`. A doorbell carries its first eight bytes.
     control_segment[0x10] {
         opmod @ 0x00[31:24],
         index @ 0x00[23:8],
@@ -107,7 +107,7 @@ layout! {
         vlan_tci @ 0x0c[15:0],
     };
 
-    /// `mlx5_wqe_data_seg`. In a send request, `inline` puts the data after the first word.
+    /// `mlx5_wqe_data_seg`. In a send WQE, the `inline` bit puts the data after the first word.
     data_segment[0x10] {
         inline @ 0x00[31],
         byte_count @ 0x00[30:0],
@@ -121,7 +121,8 @@ layout! {
         rkey @ 0x08[31:0],
     };
 
-    /// `mlx5_wqe_umr_ctrl_seg`. Each check fails the request if the key is as its name says.
+    /// `mlx5_wqe_umr_ctrl_seg`. `check_free` fails the WQE if the mkey is free, and
+    /// `check_not_free` if it is not.
     umr_control[0x30] {
         inline @ 0x00[31],
         check_free @ 0x00[30],
@@ -133,24 +134,24 @@ layout! {
         xlt_offset_47_16 @ 0x10[31:0],
     };
 
-    /// The fixed part of a UMR request.
+    /// The fixed part of a UMR WQE.
     umr_request[0x80] {} with {
         control @ 0x10: umr_control,
         mkey @ 0x40: mkc,
     };
 
-    /// The start of a linked or striding receive request, `mlx5_wqe_srq_next_seg`.
+    /// The start of a linked-list or striding receive WQE, `mlx5_wqe_srq_next_seg`.
     next_segment[0x10] {
         next_wqe_index @ 0x00[15:0],
     };
 
-    /// What arms a completion queue, at UAR + 0x20.
+    /// The doorbell that arms a CQ, at offset 0x20 of a UAR.
     cq_doorbell[0x08] {
         consumer @ 0x00[23:0],
         cqn @ 0x04[23:0],
     };
 
-    /// What reports consumed events, at UAR + 0x40 and 0x48.
+    /// The doorbell that carries an EQ's consumer index, at offsets 0x40 and 0x48 of a UAR.
     eq_doorbell[0x04] {
         eqn @ 0x00[31:24],
         consumer @ 0x00[23:0],

@@ -1,4 +1,5 @@
-//! Where every field lies. Nothing here does I/O.
+//! The layouts of all mlx5 structures. They are declared here from Linux's headers, and share
+//! nothing with the driver's. Nothing here does I/O.
 
 mod capabilities;
 mod commands;

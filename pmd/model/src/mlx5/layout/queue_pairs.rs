@@ -4,7 +4,7 @@ use super::wq;
 use crate::layout::layout;
 
 layout! {
-    /// Queue pair. Of its primary path it has only what force loopback needs.
+    /// The QP context. Of the primary path it has only the fields that force loopback needs.
     qpc[0xe8] {
         lag_tx_port_affinity @ 0x00[27:24],
         st @ 0x00[23:16],

@@ -13,7 +13,7 @@ layout! {
         e @ 0x04[1:0],
     };
 
-    /// The text by which an RDMA node names itself.
+    /// The description of an RDMA node.
     node_desc[0x40] {
         desc @ 0x00[511:0],
     };

@@ -41,7 +41,7 @@ layout! {
         ctx @ 0x18: flow_table_context,
     };
 
-    /// A steering entry as it lies in ICM. One without a mask has a third action in the place of
+    /// A steering table entry (STE) in ICM. One without a mask has a third action in the place of
     /// the word at 0x14.
     ste[0x40] {
         entry_format @ 0x00[31:24],
@@ -50,13 +50,13 @@ layout! {
         match_definer_ctx_idx @ 0x04[15:8],
         miss_address_39_32 @ 0x04[7:0],
         miss_address_31_6 @ 0x08[31:6],
-        // With `match_polarity` and `reparse`.
+        // This includes `match_polarity` and `reparse`.
         match_options @ 0x08[5:0],
         next_table_base_63_48 @ 0x0c[31:16],
         hash_definer_ctx_idx @ 0x0c[15:8],
         next_table_base_39_32_size @ 0x0c[7:0],
         next_table_base_31_5_size @ 0x10[31:5],
-        // With `hash_type` and `hash_after_actions`.
+        // This includes `hash_type` and `hash_after_actions`.
         hash_options @ 0x10[4:0],
         byte_mask @ 0x14[31:16],
         next_entry_format @ 0x14[15],

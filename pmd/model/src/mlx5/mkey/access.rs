@@ -1,4 +1,4 @@
-//! What a key allows, and where it leads.
+//! The checks of one access through an mkey, and its translation through the mkey's MTT entries.
 
 use std::ops::Range;
 
@@ -9,13 +9,15 @@ use crate::range::range_at;
 
 pub const ONLY_BY_CROSSING: &str = "is for Data-Direct, and takes a KSM key under a crossing key";
 
-/// On whose behalf memory is reached.
+/// Which mkeys a queue may use: those of its PD, and the reserved lkey if it was created with
+/// `rlky`.
 #[derive(Clone, Copy)]
 pub struct KeyScope {
     pub pd: u32,
     pub reserved_lkey: bool,
 }
 
+/// Why an access through an mkey failed.
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
     #[error("key {key:#x} {why} ({len} bytes at {address:#x})")]
@@ -29,7 +31,7 @@ pub enum AccessError {
     DmaError(#[from] DmaError),
 }
 
-/// One access through one key.
+/// One access through one mkey.
 #[derive(Clone, Copy)]
 pub struct Access {
     pub key: u32,
@@ -52,11 +54,13 @@ impl Access {
     }
 }
 
-/// Takes a bus address, and the bytes of an access that lie there.
+/// A callback for each contiguous piece of an access. It gets the DMA path, the bus address and the
+/// piece's position within the access.
 pub type Visit<'a> = dyn FnMut(DmaPath, u64, Range<usize>) -> Result<(), DmaError> + 'a;
 
 impl Mkey {
-    /// Calls `visit` for each piece that is contiguous on the bus. The key must lead to memory.
+    /// Calls `visit` for each piece that is contiguous on the bus. The mkey must be physical or
+    /// have MTT entries.
     #[inline]
     pub fn pieces(
         &self,
@@ -90,7 +94,8 @@ impl Mkey {
 }
 
 impl MkeyTable {
-    /// The key of an access, if it allows it. It must be in `pd`, unless the access crosses.
+    /// Returns the mkey of an access, if it is valid and allows the access. It must be in `pd`,
+    /// which is `None` behind a crossing mkey.
     #[inline]
     pub fn check_access(&self, access: Access, pd: Option<u32>) -> Result<&Mkey, AccessError> {
         let deny = |why| Err(access.denied(why));

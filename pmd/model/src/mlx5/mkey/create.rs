@@ -1,4 +1,4 @@
-//! The commands that make and name keys.
+//! CREATE_MKEY with its checks for each access mode, and QUERY_SPECIAL_CONTEXTS.
 
 use super::key::{
     ACCESS_MODE_CROSSING, ACCESS_MODE_KSM, ACCESS_MODE_MTT, ACCESS_MODE_PA, ACCESS_MODE_SW_ICM,
@@ -16,7 +16,7 @@ use crate::mlx5::registry::{ObjectType, Registry};
 use crate::mlx5::sw_steering::icm::SwIcm;
 use crate::range::range_at;
 
-/// The model's own limit: 1 TiB in pages of 4 KiB.
+/// The model's own limit on the translations of one mkey: 1 TiB in pages of 4 KiB.
 const MAX_TRANSLATIONS: usize = 1 << 28;
 
 fn bad_parameter(text: String) -> CommandError {
@@ -24,7 +24,8 @@ fn bad_parameter(text: String) -> CommandError {
 }
 
 impl Mkey {
-    /// How many entries the command brings, if the key has room for them.
+    /// Returns how many translations the command carries, or fails it if the mkey has no room for
+    /// them.
     fn given(&self, cmd: &Command, per_octword: usize) -> CommandResult<usize> {
         let given =
             create_mkey_in::translations_octword_actual_size.get(cmd.input) as usize * per_octword;
@@ -149,6 +150,7 @@ impl MkeyTable {
         Ok(())
     }
 
+    /// Executes CREATE_MKEY.
     pub fn create(
         &mut self,
         cmd: &mut Command,

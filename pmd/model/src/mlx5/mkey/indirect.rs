@@ -1,11 +1,11 @@
-//! MkeyTable that lead to other keys. Data-Direct stacks three:
+//! Translation through indirect mkeys, which point to other mkeys. Data-Direct stacks three:
 //!
 //! ```text
-//! crossing key (the user's PD) -> KSM key -> physical key with data_direct (both in another PD)
+//! crossing mkey (user's PD) -> KSM mkey -> physical mkey with data_direct (both in another PD)
 //! ```
 //!
-//! A *KSM* key has an entry for each page, which names a key and an address in it. A *crossing*
-//! key passes addresses on unchanged, and is the only way from one PD to another.
+//! A KSM mkey has an entry for each page, which names an mkey and an address in it. A crossing mkey
+//! passes addresses on unchanged, and is the only way from one PD to another.
 
 use super::access::{Access, AccessError, ONLY_BY_CROSSING, Visit};
 use super::key::{Backing, Mkey};
@@ -13,7 +13,7 @@ use super::table::MkeyTable;
 use crate::iommu::dma::DmaPath;
 
 impl MkeyTable {
-    /// Goes on with an access that `mkey` allows, through the keys under it.
+    /// Translates an access that the indirect `mkey` allows, through the mkeys that it points to.
     #[inline(never)]
     pub fn translate_indirect(
         &self,

@@ -1,4 +1,4 @@
-//! Memory keys: the only way from a work request to its data.
+//! One memory key (mkey): its context, its rights and its translations.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -10,19 +10,19 @@ use crate::mlx5::layout::mkc;
 use crate::mlx5::registry::{ObjectId, ObjectType};
 use crate::range::range_at;
 
-/// Ends a scatter list early.
+/// A data segment with this lkey ends a scatter list early.
 pub const TERMINATE_SCATTER_LIST_MKEY: u32 = 0x100;
-/// Reaches any address, from a queue that was created with `rlky`.
+/// The lkey that reaches any bus address, on a queue that was created with `rlky`.
 pub const RESERVED_LKEY: u32 = 0x200;
 
-/// Access modes.
+/// The access modes of an mkey context.
 pub const ACCESS_MODE_PA: u32 = 0;
 pub const ACCESS_MODE_MTT: u32 = 1;
 pub const ACCESS_MODE_KSM: u32 = 3;
 pub const ACCESS_MODE_SW_ICM: u32 = 4;
 pub const ACCESS_MODE_CROSSING: u32 = 6;
 
-/// The rights bits of a translation.
+/// The read and write bits of an MTT entry.
 pub const MTT_READ: u64 = 1;
 pub const MTT_WRITE: u64 = 2;
 pub const KSM_ENTRY_SIZE: usize = 16;
@@ -40,21 +40,22 @@ bitflags! {
 
 pub struct Mkey {
     pub context: [u8; mkc::SIZE],
-    /// Linux points the key of a receive ring at new pages as it goes, and unmaps the old ones
-    /// without telling the card. Such a key holds no memory; DMA through it is still checked.
+    /// Whether an Ethernet SQ's UMR last changed it. Linux keeps pointing the mkey of a receive
+    /// ring at new pages, and unmaps the old ones without telling the card. So unmapping the pages
+    /// of such an mkey is no violation, but DMA through it is still checked.
     pub recycled: bool,
-    /// Page addresses, each with its rights. Those past the end have none.
+    /// The MTT entries: page addresses, each with its rights. Pages past the end have no rights.
     pub entries: Vec<u64>,
-    /// The entries of a KSM key.
+    /// The entries of a KSM mkey.
     pub ksm_entries: Vec<KsmEntry>,
-    // What the packet path needs of the context.
+    // The fields from here on are decoded from the context once, for the packet path.
     pub variant: u32,
     pub pd: u32,
     pub free: bool,
     pub rights: Rights,
-    /// The addresses that it covers; `None` for all.
+    /// The addresses that it covers, or `None` if it covers all.
     pub bounds: Option<Range<u64>>,
-    /// `None` unless it has translations.
+    /// `None` unless the mkey has MTT entries.
     pub paging: Option<Paging>,
     pub backing: Backing,
 }
@@ -89,18 +90,18 @@ impl Rights {
     }
 }
 
-/// What a key leads to.
+/// What an mkey's addresses are translated to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Backing {
-    /// The function's own bus addresses.
+    /// Bus addresses of the function itself.
     Memory,
-    /// Those of the Data-Direct function.
+    /// Bus addresses of the Data-Direct function.
     Direct,
-    /// Another key for each page.
+    /// Addresses of another mkey, chosen for each page.
     Ksm { log_page: u32 },
-    /// One other key, in any PD.
+    /// The same addresses in one other mkey, which may be in any PD.
     Crossing { key: u32 },
-    /// The card's own memory from this address on. The key's addresses start at zero.
+    /// The card's ICM from this address on. The mkey's own addresses start at zero.
     Icm { start: u64 },
 }
 
@@ -115,6 +116,7 @@ pub fn access_mode(context: &[u8]) -> u32 {
     mkc::access_mode_4_2.get(context) << 2 | mkc::access_mode_1_0.get(context)
 }
 
+/// Checks that an MTT entry is aligned to the page size.
 pub fn check_translation(entry: u64, log_page: u32) -> Result<(), String> {
     let size = 1u64 << log_page.clamp(12, 31);
     match entry & (size - 1) & !(MTT_READ | MTT_WRITE) {
@@ -126,7 +128,7 @@ pub fn check_translation(entry: u64, log_page: u32) -> Result<(), String> {
 }
 
 impl Mkey {
-    /// The rules for a context, whether a command or a UMR made it.
+    /// Checks the rules that every mkey context must follow, whether a command or a UMR made it.
     pub fn check(context: &[u8]) -> Result<(), String> {
         let (start, len) = (mkc::start_addr.get64(context), mkc::len.get64(context));
         let log_page = mkc::log_page_size.get(context);
@@ -180,7 +182,7 @@ impl Mkey {
         }
     }
 
-    /// Takes on another context, and keeps its translations.
+    /// Replaces the context, and keeps the translations.
     pub fn set_context(&mut self, context: [u8; mkc::SIZE]) {
         let next = Mkey::new(context);
         *self = Mkey {
@@ -194,7 +196,7 @@ impl Mkey {
         };
     }
 
-    /// How many translations it has room for.
+    /// Returns how many translations the mkey has room for.
     pub fn capacity(&self) -> usize {
         let octwords = mkc::translations_octword_size.get(&self.context) as usize;
         match self.backing {
@@ -211,7 +213,7 @@ impl Mkey {
         &self.entries
     }
 
-    /// Replaces translations from the `first` on.
+    /// Replaces the MTT entries from index `first` on.
     pub fn translate(&mut self, first: usize, entries: impl ExactSizeIterator<Item = u64>) {
         if entries.len() != 0 {
             let end = first + entries.len();
@@ -224,7 +226,7 @@ impl Mkey {
         matches!(self.backing, Backing::Ksm { .. })
     }
 
-    /// The length of each page that an enabled KSM key covers.
+    /// Returns the length of each page that an enabled KSM mkey covers.
     pub fn page_lengths(&self) -> impl Iterator<Item = u64> + use<> {
         let (size, len) = match self.backing {
             Backing::Ksm { log_page } if !self.free => {
@@ -235,13 +237,14 @@ impl Mkey {
         (0..len.div_ceil(size)).map(move |page| size.min(len - page * size))
     }
 
-    /// The distinct keys that its entries in use name.
+    /// Returns the distinct mkeys that the KSM entries in use point to.
     pub fn entry_keys(&self) -> Vec<u32> {
         let used = self.ksm_entries.iter().zip(self.page_lengths());
         let keys: BTreeSet<u32> = used.map(|(ksm_entry, _)| ksm_entry.key).collect();
         keys.into_iter().filter(|&key| key != 0).collect()
     }
 
+    /// Returns the mkey that a crossing mkey points to.
     pub fn crossed(&self) -> Option<u32> {
         match self.backing {
             Backing::Crossing { key } => Some(key),
@@ -249,7 +252,7 @@ impl Mkey {
         }
     }
 
-    /// What cannot be destroyed before it.
+    /// Returns the objects that cannot be destroyed while this mkey exists.
     pub fn dependencies(&self) -> Vec<ObjectId> {
         let keys = self.entry_keys().into_iter().chain(self.crossed());
         keys.map(|key| (ObjectType::Mkey, key >> 8))
@@ -258,7 +261,7 @@ impl Mkey {
     }
 }
 
-/// An entry of a KSM key. One with key 0 is a hole.
+/// An entry of a KSM mkey. One whose key is 0 is a hole.
 #[derive(Clone, Copy, Default)]
 pub struct KsmEntry {
     pub key: u32,

@@ -1,4 +1,4 @@
-//! TODO
+//! The table of a function's mkeys, and the checks that involve more than one of them.
 
 use std::ops::Range;
 
@@ -9,6 +9,7 @@ use crate::mlx5::layout::mkc;
 use crate::mlx5::table::ObjectTable;
 use crate::range::{overlap, range_at};
 
+/// The mkeys of a function, by index. The index is the upper 24 bits of a key.
 #[derive(Default)]
 pub struct MkeyTable(pub(super) ObjectTable<Mkey>);
 
@@ -52,7 +53,7 @@ impl MkeyTable {
         self.0.remove(index);
     }
 
-    /// A key whose translations lead into `range` of the addresses on `path`.
+    /// Finds an mkey whose translations point into `range` of the bus addresses on `path`.
     pub fn dma_user(&self, path: DmaPath, range: &Range<u64>) -> Option<u32> {
         self.0.find(|mkey| {
             if mkey.is_ksm() || path == DmaPath::Direct {
@@ -66,7 +67,7 @@ impl MkeyTable {
             let size = 1u64 << table.log_page;
             let covered = bounds.start - table.base..bounds.end - table.base;
             (0..).zip(&mkey.entries).any(|(index, entry)| {
-                // The first and last pages count only as far as the key covers them.
+                // The first and last pages count only as far as the mkey covers them.
                 let start = covered.start.saturating_sub(index * size);
                 let end = covered.end.saturating_sub(index * size).min(size);
                 start < end && overlap(&range_at((entry & !(size - 1)) + start, end - start), range)
@@ -74,13 +75,15 @@ impl MkeyTable {
         })
     }
 
+    /// Returns the mkey that `key` names, if its low byte matches and it is not free.
     #[inline]
     pub fn valid(&self, key: u32) -> Option<&Mkey> {
         let mkey = self.0.get(key >> 8);
         mkey.filter(|mkey| mkey.variant == key & 0xff && !mkey.free)
     }
 
-    /// Checks the entries that an enabled KSM key uses. It may have holes unless it must be `must_be_complete`.
+    /// Checks the entries that an enabled KSM mkey uses. Holes are allowed unless
+    /// `must_be_complete` is set.
     pub fn check_ksm_entries(
         &self,
         mkey: &Mkey,
@@ -109,7 +112,7 @@ impl MkeyTable {
         Ok(())
     }
 
-    /// Whether a KSM key's entries lead into `range` of bus addresses on `path`.
+    /// Whether a KSM mkey's entries point into `range` of the bus addresses on `path`.
     pub fn ksm_entries_overlap(&self, mkey: &Mkey, path: DmaPath, range: &Range<u64>) -> bool {
         let on_path = |named: &Mkey| {
             named.paging.is_none()

@@ -1,4 +1,4 @@
-//! TODO
+//! Reads, writes and remote accesses through an mkey of any kind. This is what the data path calls.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::iommu::dma::{Dma, DmaError, DmaPath};
 use crate::key_info::BusSegments;
 use crate::range::range_at;
 
-/// Where an RDMA write or read leads.
+/// The target of an RDMA WRITE or READ: an address in ICM, or pieces of host memory.
 pub enum Remote {
     Icm(u64),
     Host(BusSegments),
@@ -82,7 +82,7 @@ impl MkeyTable {
         }
     }
 
-    /// The target of a request that arrives at a queue pair in `pd`.
+    /// Translates the remote address of an RDMA operation that arrives at a QP in `pd`.
     pub fn locate_remote(
         &self,
         pd: u32,
@@ -105,7 +105,8 @@ impl MkeyTable {
         }
     }
 
-    /// A peer is taken to be connected to a queue in the key's own PD.
+    /// Translates a remote peer's access. The peer is taken to be connected to a QP in the mkey's
+    /// own PD.
     pub fn translate_remote(
         &self,
         key: u32,

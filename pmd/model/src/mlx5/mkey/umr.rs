@@ -1,4 +1,11 @@
-//! TODO
+//! Applies a user-mode memory registration (UMR) WQE to an mkey.
+//!
+//! ```text
+//! control (16) | UMR control (48) | mkey context (64) | translations, or a pointer to them
+//! ```
+//!
+//! The mask in the UMR control segment selects the fields of the context that change. A UMR that
+//! fails changes nothing.
 
 use super::key::{KSM_ENTRY_SIZE, KsmEntry, Mkey, check_translation};
 use super::table::MkeyTable;
@@ -8,19 +15,19 @@ use crate::mlx5::caps::Caps;
 use crate::mlx5::layout::{control_segment, general, mkc, umr_control, umr_request};
 use crate::mlx5::registry::{ObjectType, Registry};
 
-/// Lists and their offsets are counted in these, and aligned to four of them.
+/// A translation list's length and offset count octwords, and must be multiples of four of them.
 const OCTWORD: usize = 16;
 const ALIGNMENT: usize = 64;
 const TRANSLATION: usize = 8;
-/// The rights bits of a translation.
+/// The read and write bits of an MTT entry.
 const PRESENT: u64 = 3;
-/// Bits of `mkey_mask`, and the capability that takes each away.
+/// Bits of `mkey_mask` that a card can lack, each with the capability that disables it.
 const DISABLED: [(u32, Field, &str); 2] = [
     (1, general::umr_modify_entity_size_disabled, "a page size"),
     (21, general::umr_modify_atomic_disabled, "the atomic right"),
 ];
 
-/// The bit of `mkey_mask` that selects each field, and the capability that it takes.
+/// The bit of `mkey_mask` that selects each field, and the capability that it needs.
 const FIELDS: [(u32, Field, Option<Field>); 14] = [
     (0, mkc::len, None),
     (1, mkc::log_page_size, None),
@@ -46,6 +53,7 @@ const FIELDS: [(u32, Field, Option<Field>); 14] = [
     ),
 ];
 
+/// Fails the UMR, as a violation, unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($text:tt)+) => {
         if !$condition {
@@ -56,12 +64,12 @@ macro_rules! require {
 
 pub(crate) use require;
 
-/// The fixed part of a request.
+/// The fixed part of a UMR WQE.
 #[derive(Clone, Copy)]
 pub struct Umr<'a>(&'a [u8]);
 
 impl<'a> Umr<'a> {
-    /// Splits a request into its fixed part and the segments that follow.
+    /// Splits a WQE into its fixed part and the segments that follow.
     pub fn parse(wqe: &'a [u8]) -> Result<(Umr<'a>, &'a [u8]), String> {
         let (fixed, rest) = wqe
             .split_at_checked(umr_request::SIZE)
@@ -97,12 +105,12 @@ impl<'a> Umr<'a> {
         umr_control::inline.is_set(self.control())
     }
 
-    /// The bytes of translations that it brings.
+    /// Returns the length of the translation list in bytes.
     pub fn list_len(self) -> usize {
         umr_control::xlt_octowords.get(self.control()) as usize * OCTWORD
     }
 
-    /// Where in the key's translations they go, in bytes.
+    /// Returns the byte offset in the mkey's translations at which the list is written.
     fn offset(self) -> usize {
         let control = self.control();
         let octwords = (umr_control::xlt_offset_47_16.get(control) as usize) << 16
@@ -111,7 +119,7 @@ impl<'a> Umr<'a> {
     }
 }
 
-/// Checks that the pages of an enabled key lead to mapped memory, as far as the key covers them.
+/// Checks that the pages of an enabled mkey point to mapped memory, as far as the mkey covers them.
 fn check_pages(
     dma: Dma,
     context: &[u8],
@@ -143,7 +151,7 @@ fn check_pages(
 }
 
 impl MkeyTable {
-    /// Gives a KSM key another context, and a `list` of entries from byte `offset` on.
+    /// Gives a KSM mkey a new context, and writes a `list` of entries at byte `offset`.
     pub fn modify_ksm_key(
         &mut self,
         index: u32,
@@ -188,8 +196,8 @@ impl MkeyTable {
         Ok(mkey)
     }
 
-    /// Carries out a request with its `list` of translations. One that fails changes nothing.
-    /// With `must_be_complete`, an enabled key must lead to memory that is mapped there.
+    /// Applies a UMR with its `list` of translations. If `must_be_complete` is given, an mkey that
+    /// ends up enabled must point only to memory that is mapped there.
     pub fn apply_umr(
         &mut self,
         umr: Umr,
@@ -229,7 +237,8 @@ impl MkeyTable {
             );
         }
         let room = mkey.capacity() * TRANSLATION;
-        // Linux pads a list to 64 bytes even for a key of four translations.
+        // Linux pads a list to 64 bytes even for an mkey of four translations, so zero padding may
+        // run past the end.
         let (fitting, padding) = list.split_at(list.len().min(room.saturating_sub(umr.offset())));
         let is_padding = padding.len() < 64 && padding.iter().all(|&byte| byte == 0);
         let list = if is_padding { fitting } else { list };
@@ -238,7 +247,8 @@ impl MkeyTable {
             "its list ends at byte {}, and the key has room for {room}",
             umr.offset() + list.len()
         );
-        // A free key may get its page size only with the last part of its list.
+        // A free mkey may get its page size only with the last part of its list, so until then
+        // entries need only be aligned to 4 KiB.
         let enabled = !mkc::free.is_set(&context);
         let log_page = if enabled {
             mkc::log_page_size.get(&context)
@@ -273,7 +283,7 @@ impl MkeyTable {
     }
 }
 
-/// The context that a key has after the request.
+/// Returns the context that an mkey has after the UMR.
 fn merge_context(umr: Umr, mkey: &Mkey, caps: &Caps) -> Result<[u8; mkc::SIZE], String> {
     let (mut context, wanted) = (mkey.context, &umr.0[umr_request::mkey..]);
     let mut mask = umr_control::mkey_mask.get64(umr.control());

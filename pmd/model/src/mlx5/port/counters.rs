@@ -1,4 +1,4 @@
-//! TODO
+//! The counters of the physical port, which a driver reads through the PPCNT register.
 
 use crate::ether::frame::{AddressType, FCS_LEN};
 use crate::layout::Field;
@@ -9,6 +9,7 @@ use crate::mlx5::layout::{
 use crate::mlx5::traffic_counter::TrafficCounter;
 use crate::options::Options;
 
+/// Adds up unicast, multicast and broadcast traffic, and the pause frames.
 fn total_with_pauses(by_type: [TrafficCounter; 3], pauses: u64) -> TrafficCounter {
     TrafficCounter {
         packets: by_type
@@ -24,11 +25,12 @@ fn total_with_pauses(by_type: [TrafficCounter; 3], pauses: u64) -> TrafficCounte
     }
 }
 
-/// The upper ends of RFC 2819's size classes.
+/// The longest frame of each size class of RFC 2819.
 const SIZE_CLASSES: [usize; 10] = [64, 127, 255, 511, 1023, 1518, 2047, 4095, 8191, 10_239];
 const PAUSE_FRAME: u64 = 64;
 const PHYSICAL_LAYER: u32 = 0x12;
 
+/// The port's counts. The traffic arrays are indexed by [`AddressType`].
 #[derive(Clone, Copy, Default)]
 pub struct PortCounters {
     received: [TrafficCounter; 3],
@@ -37,7 +39,7 @@ pub struct PortCounters {
     pub too_long: u64,
     pub send_discards: u64,
     pub link_downs: u32,
-    /// Received and sent.
+    /// The pause frames that were received, and those that were sent.
     pauses: [u64; 2],
 }
 
@@ -62,7 +64,8 @@ impl PortCounters {
         self.sizes[0] += received;
     }
 
-    /// The counters of a PPCNT group that can be other than zero.
+    /// Returns the counters of a PPCNT group that can be nonzero, or `None` if the group is not
+    /// modelled.
     fn group(&self, group: u32, priority: u32) -> Option<Vec<(Field, u64)>> {
         let [pauses_in, pauses_out] = self.pauses;
         let (received, sent) = (
@@ -127,7 +130,8 @@ impl PortCounters {
                 phys_layer_statistical::phy_received_bits,
                 received.octets * 8,
             )],
-            // All traffic has priority 0, the port's buffer never fills and its signal is clean.
+            // These are all zero: all traffic has priority 0, the port's buffer never fills and its
+            // signal has no errors.
             (0x10, 1..8) | (5 | PHYSICAL_LAYER, _) => Vec::new(),
             _ => return None,
         })

@@ -1,7 +1,7 @@
-//! The port's speed and error correction: PTYS and PPLM.
+//! The port's link modes and forward error correction (FEC): the PTYS and PPLM registers.
 //!
-//! What is written takes effect when the link next comes up, which is why Linux toggles it. The
-//! far end agrees to everything.
+//! A written setting takes effect when the link next comes up, which is why Linux toggles the link.
+//! The link partner accepts every mode.
 
 use crate::layout::Field;
 use crate::mlx5::caps::Caps;
@@ -15,12 +15,13 @@ const FORCED: u32 = 3;
 const NO_LINK: u32 = 4;
 const FIBRE: u32 = 6;
 
-/// Kinds of error correction, a bit each. An override of zero leaves the choice to the card.
+/// The FEC modes, one bit each. An override of zero leaves the choice to the card.
 const NO_FEC: u32 = 1;
 const FIRECODE: u32 = 2;
 const REED_SOLOMON: u32 = 4;
 
-/// The speeds that share a pair of PPLM's fields: those, and the kinds that they have.
+/// For each group of speeds: PPLM's capability field, its admin field, and the FEC modes that it
+/// has.
 #[rustfmt::skip]
 const OVERRIDES: [(Field, Field, u32); 4] = [
     (pplm::fec_override_cap_10g_40g, pplm::fec_override_admin_10g_40g, NO_FEC | FIRECODE),
@@ -31,7 +32,8 @@ const OVERRIDES: [(Field, Field, u32); 4] = [
 
 struct Speed {
     gigabits: u32,
-    /// Its bits in `eth_proto_*`, the module's own first, and its bit in `ext_eth_proto_*`.
+    /// Its bit numbers in `eth_proto_*`, with the module's own mode first. `extended` is its bit
+    /// number in `ext_eth_proto_*`.
     modes: &'static [u32],
     extended: u32,
     /// An index into [`OVERRIDES`].
@@ -58,11 +60,12 @@ struct Modes {
 
 #[derive(Default)]
 pub struct LinkModes {
-    /// In one of the numberings only. `None` is all that the port has.
+    /// The modes that the driver allows, in one numbering only. `None` allows all that the port
+    /// has.
     allowed: Option<Modes>,
     forced: bool,
     overrides: [u32; OVERRIDES.len()],
-    /// What the link came up with.
+    /// The mode in which the link came up.
     active: Modes,
     active_fec: u32,
 }

@@ -1,7 +1,7 @@
-//! The physical port and its registers.
+//! The physical port: its link state, MTU and pause settings, and the registers for them.
 //!
 //! On a virtual function the port belongs to another driver, which keeps it up at the largest MTU.
-//! Writes succeed, since Linux makes them, but change nothing.
+//! Register writes succeed there, because Linux makes them, but they change nothing.
 
 pub mod counters;
 pub mod link_modes;
@@ -20,18 +20,18 @@ use super::layout::{
 use crate::device::Host;
 use crate::ether::frame::FCS_LEN;
 
-/// MTUs count the whole frame with a VLAN tag and its check sequence: the payload and 22 bytes.
+/// An MTU counts the whole frame, with a VLAN tag and the FCS. That is the payload plus 22 bytes.
 pub const DEFAULT_MTU: u32 = 1522;
-pub const MAX_MTU: u32 = 10_000;
+const MAX_MTU: u32 = 10_000;
 pub const MTUS: RangeInclusive<u32> = 64..=MAX_MTU;
 
 const UP: u32 = 1;
 const DOWN: u32 = 2;
 
-/// Whose state a command on vport states means.
+/// The `op_mod` values that select a vport in QUERY_VPORT_STATE and MODIFY_VPORT_STATE.
 const OWN_VPORT: u32 = 0;
 const UPLINK: u32 = 2;
-/// Administrative states of a vport. The last follows the physical port.
+/// The administrative states of a vport. `VPORT_AUTO` follows the physical port.
 const VPORT_DOWN: u32 = 0;
 const VPORT_UP: u32 = 1;
 const VPORT_AUTO: u32 = 2;
@@ -76,7 +76,8 @@ impl PhysicalPort {
         len + FCS_LEN <= self.mtu as usize
     }
 
-    /// Follows the cable and the administrative status. Returns whether the link changed.
+    /// Updates the link from the cable, the module and the administrative status, and posts an
+    /// event if it changed. Returns whether it did.
     #[inline]
     pub fn update_link(&mut self, host: &mut Host, caps: &Caps, eqs: &mut EqTable) -> bool {
         self.has_module = !host.faults.module_pulled;

@@ -6,9 +6,9 @@ use crate::mlx5::caps::Caps;
 use crate::mlx5::command::{CommandResult, ensure};
 use crate::mlx5::layout::{mcia, pmlp};
 
-/// Not zero, so that a driver that does not ask PMLP is caught.
+/// The module number. It is not zero, to catch a driver that does not read it from PMLP.
 const MODULE: u32 = 1;
-/// I2C addresses. Only an SFP has the second, for its diagnostics.
+/// The module's I2C addresses. Only an SFP has the second, for its diagnostics.
 const IDENTITY: u32 = 0x50;
 const DIAGNOSTICS: u32 = 0x51;
 /// Values of MCIA's status.
@@ -17,19 +17,20 @@ const I2C_ERROR: u32 = 9;
 
 const VENDOR: &[u8; 16] = b"MLX-PMD MODEL   ";
 const SERIAL_AND_DATE: &[u8; 24] = b"MODEL0000001    240101  ";
-/// 35.5 °C in 256ths, 3.3 V in 100 µV, 7 mA in 2 µA, and 0.8 and 0.7 mW in 0.1 µW.
+/// The monitored values: 35.5 °C in units of 1/256 °C, 3.3 V in units of 100 µV, 7 mA in units of 2
+/// µA, and 0.8 mW and 0.7 mW in units of 0.1 µW.
 const TEMPERATURE: u16 = 0x2380;
 const VOLTAGE: u16 = 33_000;
 const BIAS: u16 = 3500;
 const SENT_POWER: u16 = 8000;
 const RECEIVED_POWER: u16 = 7000;
-/// High and low alarm, then high and low warning.
+/// Each set of limits has the high and low alarm, and then the high and low warning.
 const TEMPERATURE_LIMITS: [u16; 4] = [80 << 8, 0xf600, 70 << 8, 0];
 const VOLTAGE_LIMITS: [u16; 4] = [36_000, 30_000, 35_000, 31_000];
 const BIAS_LIMITS: [u16; 4] = [6000, 1000, 5500, 1500];
 const POWER_LIMITS: [u16; 4] = [21_000, 500, 17_000, 1000];
 
-/// What one I2C address shows: the lower page, then the selected upper page.
+/// The EEPROM at one I2C address: the lower page, then the selected upper page.
 struct Memory([u8; 256]);
 
 impl Memory {
@@ -56,17 +57,17 @@ fn sfp(address: u32, page: u32, rx_power: u16) -> Option<Memory> {
     let mut memory = Memory([0; 256]);
     match (address, page) {
         (IDENTITY, 0) => {
-            // An SFP with an LC connector; 64B/66B at a rate that byte 66 gives.
+            // This is an SFP with an LC connector, and 64B/66B encoding at the rate in byte 66.
             memory.put(0, &[0x03, 0x04, 0x07]);
             memory.put(11, &[0x06, 0xff]);
             memory.put(20, VENDOR);
-            // 25GBASE-SR.
+            // The compliance code is 25GBASE-SR.
             memory.put(36, &[0x02]);
             memory.put(40, b"SFP28-25G-SR    A1  ");
             memory.put_words(60, &[850]);
             memory.put(66, &[103]);
             memory.put(68, SERIAL_AND_DATE);
-            // Calibrated diagnostics with average power and alarms, by revision 12.
+            // It has calibrated diagnostics with average power and alarms, as in revision 12.
             memory.put(92, &[0x68, 0x80, 0x08]);
             memory.store_check_code(0..63);
             memory.store_check_code(64..95);
@@ -90,7 +91,7 @@ fn sfp(address: u32, page: u32, rx_power: u16) -> Option<Memory> {
 
 fn qsfp(address: u32, page: u32, rx_power: u16) -> Option<Memory> {
     let mut memory = Memory([0; 256]);
-    // A QSFP28 by revision 2.5, with pages.
+    // This is a QSFP28 of revision 2.5, with paged memory.
     memory.put(0, &[0x11, 0x07]);
     memory.put_words(22, &[TEMPERATURE, 0, VOLTAGE]);
     memory.put_words(
@@ -99,14 +100,15 @@ fn qsfp(address: u32, page: u32, rx_power: u16) -> Option<Memory> {
     );
     match (address, page) {
         (IDENTITY, 0) => {
-            // An MPO connector; the compliance is in byte 192, and the rate in byte 222.
+            // It has an MPO connector. The compliance code is in byte 192, and the rate in byte
+            // 222.
             memory.put(128, &[0x11, 0x8c, 0x0c, 0x80]);
             memory.put(139, &[0x05, 0xff]);
             memory.put(148, VENDOR);
             memory.put(168, b"QSFP28-100G-SR4 A1");
-            // 850 nm in 20ths.
+            // The wavelength is 850 nm, in units of 0.05 nm.
             memory.put_words(186, &[17_000]);
-            // 100GBASE-SR4.
+            // The compliance code is 100GBASE-SR4.
             memory.put(192, &[0x02]);
             memory.put(196, SERIAL_AND_DATE);
             // It measures temperature, voltage, and average power in both directions.

@@ -1,4 +1,4 @@
-//! TODO
+//! The commands for SW_ICM objects, with which a driver allocates ICM for its STEs.
 
 use std::ops::Range;
 
@@ -10,7 +10,8 @@ use crate::mlx5::layout::{create_sw_icm_in, general, general_object, icm_address
 use crate::mlx5::registry::{ObjectType, Registry};
 use crate::range::{overlap, range_at};
 
-/// Adds to the reply of CREATE_TIR or CREATE_FLOW_TABLE how an entry leads to the object.
+/// Adds the new object's ICM address to the reply of CREATE_TIR or CREATE_FLOW_TABLE, so that an
+/// STE can point to it.
 pub fn report_icm_address(cmd: &mut Command, target: SteTarget, caps: &Caps) {
     if caps.steers_by_software() {
         let address = target.address(caps.gvmi());
@@ -34,6 +35,7 @@ fn check_object_type(cmd: &Command, caps: &Caps) -> CommandResult {
 }
 
 impl SwIcm {
+    /// Executes CREATE_GENERAL_OBJECT for SW_ICM.
     pub fn create_object(
         &mut self,
         cmd: &mut Command,
@@ -66,6 +68,7 @@ impl SwIcm {
         Ok(())
     }
 
+    /// Executes DESTROY_GENERAL_OBJECT for SW_ICM.
     pub fn destroy_object(
         &mut self,
         cmd: &mut Command,
@@ -83,7 +86,7 @@ impl SwIcm {
         Ok(())
     }
 
-    /// The SW_ICM object that a key of these addresses lies in.
+    /// Returns the id of the SW_ICM object that contains `range`, or fails the command.
     pub fn require_object(&self, range: &Range<u64>) -> CommandResult<u32> {
         self.object_of(range).ok_or_else(|| {
             let Range { start, end } = range;

@@ -1,8 +1,8 @@
-//! Software's part of the card's memory, and which of its entries a frame can reach.
+//! The ICM that software has allocated, and which of its STEs a frame can reach.
 //!
-//! An entry is *linked* while a software-owned flow table leads to it. It is checked when it
-//! becomes so and whenever it is then written, since a frame may come at any time. Once unlinked it
-//! is *stale* until the next SYNC_STEERING: the card may still have it cached.
+//! An STE is linked while a software-owned flow table leads to it. It is checked when it becomes
+//! linked and after each later write, because a frame may arrive at any time. Once unlinked, it is
+//! stale until the next SYNC_STEERING: the card may still have it cached, so it must not be reused.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -12,7 +12,7 @@ use super::ste::{RawSte, Ste, can_hit};
 use crate::mlx5::icm_map::{ENTRY, SteTarget, is_entry};
 use crate::range::range_at;
 
-/// The entries in one block of an SW_ICM object. Only blocks that were touched are stored.
+/// The number of STEs in one block of an SW_ICM object. Only blocks that were touched are stored.
 const PER_BLOCK: usize = 64;
 const BLOCK: u64 = PER_BLOCK as u64 * ENTRY;
 const REUSED: &str = "was unlinked, and is reused without a SYNC_STEERING since";
@@ -20,11 +20,11 @@ const REUSED: &str = "was unlinked, and is reused without a SYNC_STEERING since"
 #[derive(Clone, Copy)]
 struct SteSlot {
     raw: RawSte,
-    /// A bit for each byte.
+    /// One bit for each byte that has been written.
     written: u64,
-    /// The links to it alone, and the linked hash tables that it is part of.
+    /// How many links lead to it, directly or through a hash table that it is part of.
     links: u32,
-    /// It is stale for a write that comes after fewer syncs than this.
+    /// The STE is stale for any write that comes after fewer SYNC_STEERING commands than this.
     fresh_from: u64,
     /// Whether it was written while stale.
     rewritten: bool,
@@ -40,16 +40,17 @@ const EMPTY: SteSlot = SteSlot {
 
 struct HashTable {
     links: u32,
-    /// Whether all of it had been written, so that its entries count as linked.
+    /// Whether all of its STEs had been written when it was linked. Only then do they count as
+    /// linked.
     complete: bool,
 }
 
-/// One write, or the creation or end of a flow table.
+/// One update in progress: a write to ICM, or the creation of a flow table.
 struct Update {
     gvmi: u32,
     /// How many SYNC_STEERING commands came before it.
     syncs: u64,
-    /// The first thing that is wrong with it.
+    /// The first error that was found in it.
     error: Option<String>,
 }
 
@@ -63,13 +64,13 @@ impl Update {
 
 #[derive(Default)]
 pub struct SwIcm {
-    /// The SW_ICM objects.
+    /// The address range of each SW_ICM object, by id.
     pub objects: BTreeMap<u32, Range<u64>>,
     blocks: HashMap<u64, Box<[SteSlot; PER_BLOCK]>>,
-    /// By start and number of entries.
+    /// The linked hash tables, by their address and their number of STEs.
     tables: HashMap<(u64, u64), HashTable>,
     syncs: u64,
-    /// How many syncs came before the latest write to a linked entry.
+    /// How many SYNC_STEERING commands came before the latest write to a linked STE.
     syncs_at_update: u64,
 }
 
@@ -77,7 +78,8 @@ fn entries(start: u64, count: u64) -> impl Iterator<Item = u64> {
     (0..count).map(move |index| start + index * ENTRY)
 }
 
-/// Cuts an access into the address of each entry, its bytes in that entry, and those in the access.
+/// Splits an access by STE. Each piece has the STE's address, the bytes within that STE, and the
+/// same bytes within the access.
 fn pieces(address: u64, len: usize) -> impl Iterator<Item = (u64, Range<usize>, Range<usize>)> {
     let bytes = range_at(address, len as u64);
     let starts = (address - address % ENTRY..bytes.end).step_by(ENTRY as usize);
@@ -131,7 +133,7 @@ impl SwIcm {
         &mut block.or_insert_with(|| Box::new([EMPTY; _]))[(entry % BLOCK / ENTRY) as usize]
     }
 
-    /// The error goes on from "the entry".
+    /// Decodes the STE at an address. An error completes a sentence that starts with "the entry".
     pub fn entry(&self, entry: u64, gvmi: u32) -> Result<Ste, String> {
         match self.slot(entry) {
             slot if slot.written == u64::MAX => Ste::decode(&slot.raw, gvmi),
@@ -147,15 +149,15 @@ impl SwIcm {
         }
     }
 
-    /// What was never written reads as zero.
+    /// Reads ICM. Bytes that were never written read as zero.
     pub fn read(&self, address: u64, data: &mut [u8]) {
         for (entry, within, piece) in pieces(address, data.len()) {
             data[piece].copy_from_slice(&self.slot(entry).raw[within]);
         }
     }
 
-    /// Stores a write that was posted before the latest `overtaken_by` syncs, whatever is wrong
-    /// with it.
+    /// Stores a write, even a faulty one, and updates the links. The write was posted before the
+    /// latest `overtaken_by` SYNC_STEERING commands.
     pub fn write(
         &mut self,
         address: u64,
@@ -178,20 +180,23 @@ impl SwIcm {
             slot.written |= u64::MAX >> (ENTRY as usize - within.len()) << within.start;
             slot.raw[within].copy_from_slice(&data[piece]);
             if slot.links == 0 && syncs < slot.fresh_from {
-                // Linux empties each entry of a rule after it has unlinked it.
+                // Linux clears each STE of a rule after unlinking it, so only one that can hit is
+                // reuse.
                 slot.rewritten = true;
                 if can_hit(&slot.raw) {
                     update.fail(entry, REUSED);
                 }
             }
         }
-        // The new links come first, so that what stays linked is never stale.
+        // Add the new links before removing the old, so that an STE that stays linked never turns
+        // stale.
         for &(entry, _) in &updated {
             let targets = self.checked_targets(entry, &mut update);
             self.link(targets.into_iter().flatten().collect(), &mut update);
         }
-        // Both drivers free a collision entry just before they unlink it, and that may be what
-        // makes them sync. So the first update after a sync leaves no miss chain stale.
+        // Linux and rdma-core both free a collision entry just before they unlink it, and freeing
+        // it may be what makes them sync. So the first update after a sync leaves no miss chain
+        // stale.
         let races = !updated.is_empty() && self.syncs_at_update < syncs;
         for (_, [hit, miss]) in updated {
             self.syncs_at_update = self.syncs_at_update.max(syncs);
@@ -201,7 +206,8 @@ impl SwIcm {
         update.error.map_or(Ok(()), Err)
     }
 
-    /// Links the root of a new flow table, unless something is wrong with what it leads to.
+    /// Links the root STE of a new flow table. If any STE that it leads to is faulty, nothing is
+    /// linked.
     pub fn add_root(&mut self, root: u64, gvmi: u32) -> Result<(), String> {
         if !is_entry(root) {
             return Err(format!("the root {root:#x} is no entry of steering ICM"));
@@ -218,27 +224,28 @@ impl SwIcm {
         update.error.map_or(Ok(()), Err)
     }
 
-    /// Drivers destroy a table without waiting for their last writes to it. While those are
-    /// `writes_pending`, they could not be told from reuse.
+    /// Unlinks the root STE of a destroyed flow table. Drivers do not wait for their last writes to
+    /// the table, and those would look like reuse. So with `writes_pending`, the STEs do not turn
+    /// stale.
     pub fn remove_root(&mut self, root: u64, gvmi: u32, writes_pending: bool) {
         let fresh_from = if writes_pending { 0 } else { self.syncs + 1 };
         self.unlink(Some(SteTarget::entry(root)), gvmi, fresh_from);
     }
 
-    /// An entry that makes no sense leads nowhere.
+    /// Returns the hit and miss targets of an STE. One that cannot be decoded has none.
     fn targets(&self, entry: u64, gvmi: u32) -> [Option<SteTarget>; 2] {
         self.entry(entry, gvmi)
             .map_or([None; 2], |entry| entry.targets())
     }
 
-    /// As `targets`, for an entry that has to make sense.
+    /// Like `targets`, but an STE that cannot be decoded fails the update.
     fn checked_targets(&self, entry: u64, update: &mut Update) -> [Option<SteTarget>; 2] {
         let decoded = self.entry(entry, update.gvmi);
         let decoded = decoded.inspect_err(|text| update.fail(entry, text));
         decoded.map_or([None; 2], |entry| entry.targets())
     }
 
-    /// Counts a link to a hash table. Returns whether its entries gain one.
+    /// Counts a new link to a hash table. Returns whether its STEs gain a link.
     fn link_table(&mut self, start: u64, count: u64, update: &mut Update) -> bool {
         if let Some(table) = self.tables.get_mut(&(start, count)) {
             table.links += 1;
@@ -254,7 +261,7 @@ impl SwIcm {
         complete
     }
 
-    /// Returns whether its entries lose a link.
+    /// Removes a link to a hash table. Returns whether its STEs lose a link.
     fn unlink_table(&mut self, start: u64, count: u64) -> bool {
         let Entry::Occupied(mut table) = self.tables.entry((start, count)) else {
             return false;
@@ -263,6 +270,7 @@ impl SwIcm {
         table.get().links == 0 && table.remove().complete
     }
 
+    /// Adds a link to each target, and to everything that becomes reachable through it.
     fn link(&mut self, mut pending: Vec<SteTarget>, update: &mut Update) {
         while let Some(target) = pending.pop() {
             let SteTarget::Entries { start, count } = target else {
@@ -284,6 +292,7 @@ impl SwIcm {
         }
     }
 
+    /// Removes a link from a target, and from everything that is no longer reachable.
     fn unlink(&mut self, target: Option<SteTarget>, gvmi: u32, fresh_from: u64) {
         let mut pending = Vec::from_iter(target);
         while let Some(target) = pending.pop() {

@@ -1,4 +1,5 @@
-//! Lookup types: the 16 bytes of a frame's fields that an entry compares and a table hashes.
+//! Lookup types. Each selects 16 bytes of a frame's fields, which an STE compares with its tag and
+//! which a hash table hashes.
 
 use std::cell::OnceCell;
 use std::sync::LazyLock;
@@ -11,14 +12,16 @@ use crate::mlx5::layout::{
     ste_l4_misc,
 };
 
-/// It is also the inner `ETHL3_IPV4_MISC`; only the empty mask tells them apart.
+/// The lookup type that matches nothing in particular. The inner `ETHL3_IPV4_MISC` has the same
+/// code, and only the empty mask tells them apart.
 pub const DONT_CARE: u32 = 0x000f;
 
 type Tag = [u8; 16];
 const DESTINATION_MAC: usize = 0;
 const SOURCE_MAC: usize = 6;
 
-/// The lookup types of the outer and of the inner headers, their fields, and what fills those in.
+/// A definer: its outer and inner lookup types, the layout of its fields, and the function that
+/// extracts them from a frame.
 type Definer = ([u32; 2], &'static Layout, fn(&Layer, &mut Tag));
 
 #[rustfmt::skip]
@@ -32,7 +35,7 @@ const DEFINERS: [Definer; 10] = [
     ([0x0107, 0x0108], &ste_ipv6_address::LAYOUT, |layer, tag| *tag = layer.addresses()[1]),
     ([0x0109, 0x010a], &ste_ipv6_address::LAYOUT, |layer, tag| *tag = layer.addresses()[0]),
     ([0x0113, 0x0114], &ste_l4_misc::LAYOUT, |layer, tag| layer.l4_misc(tag)),
-    // It has only an inner form.
+    // This lookup type has only an inner form.
     ([0x0002, 0x0002], &ste_l2_tunnel::LAYOUT, |layer, tag| layer.l2_tunnel(tag)),
 ];
 
@@ -112,7 +115,7 @@ impl<'a> Packet<'a> {
         })
     }
 
-    /// A field that the frame lacks is zero.
+    /// Extracts the fields of a lookup type. A field that the frame lacks is zero.
     pub fn fields(&self, lookup: LookupType) -> u128 {
         let layer = match lookup.inner {
             true => self.inner.get_or_init(|| self.find_inner()).as_ref(),
@@ -125,8 +128,8 @@ impl<'a> Packet<'a> {
         u128::from_be_bytes(tag)
     }
 
-    /// CRC-32 without its two inversions and with its bytes swapped. The highest bit of the byte
-    /// mask keeps the first byte.
+    /// Hashes the fields of a lookup type as the card does: CRC-32 without its two inversions, with
+    /// the result's bytes swapped. The highest bit of `byte_mask` selects the first byte.
     pub fn hash(&self, lookup: LookupType, byte_mask: u16) -> u32 {
         let fields = self.fields(lookup).to_be_bytes();
         let kept: Tag = std::array::from_fn(|at| fields[at] * (byte_mask >> (15 - at) & 1) as u8);
@@ -136,7 +139,7 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// The outer headers, or those in a tunnel.
+/// One layer of headers: the outer ones, or those inside a tunnel.
 struct Layer<'a> {
     bytes: &'a [u8],
     headers: Headers,
@@ -152,7 +155,7 @@ impl Layer<'_> {
         }
     }
 
-    /// The first tag (0) or the second (1).
+    /// Fills in the first VLAN tag if `depth` is 0, and the second if it is 1.
     fn vlan(&self, depth: usize, [qualifier, control]: [Field; 2], tag: &mut Tag) {
         if self.headers.vlan.is_some() {
             let at = 12 + 4 * depth;
@@ -194,8 +197,9 @@ impl Layer<'_> {
         ip.map_or(0, |ip| be32(self.bytes, ip.payload + at))
     }
 
-    /// Source and destination. As in firmware's tables, an IPv4 address is the end of an IPv6 one,
-    /// so only a match on `l3_type` or the EtherType keeps the two versions apart.
+    /// Returns the source and destination IP addresses. As in firmware's tables, an IPv4 address
+    /// takes the last four bytes of an IPv6 one, so only a match on `l3_type` or the EtherType
+    /// keeps the versions apart.
     fn addresses(&self) -> [Tag; 2] {
         let mut both = [Tag::default(); 2];
         if let Some(ip) = &self.headers.ip {

@@ -1,4 +1,5 @@
-//! Software steering: the driver writes steering entries (*STEs*) into the card's memory (*ICM*).
+//! Software steering: the driver writes steering table entries (STEs) straight into the card's ICM,
+//! instead of sending flow table commands.
 //!
 //! ```text
 //! flow table -> root entry --hit--> table[hash] --hit--> ... --hit--> TIR, flow table or drop

@@ -1,4 +1,4 @@
-//! What the 64 bytes of a steering entry say.
+//! Decodes the 64 bytes of a steering table entry (STE).
 
 use super::lookup::{DONT_CARE, LookupType};
 use crate::layout::array;
@@ -9,21 +9,23 @@ pub type RawSte = [u8; ste::SIZE];
 
 /// The two formats with a bit mask. The format is also the upper byte of the lookup type.
 const MASKED: [u32; 2] = [0, 1];
-/// What Linux and rdma-core, in this order, use for an entry that only holds actions.
+/// The formats of an STE that holds only actions. Linux uses the first, and rdma-core the second.
 const UNMASKED: [u32; 2] = [2, 4];
 
-/// Action ids. No driver here sends the last; NVIDIA's `mlx_steering_dump` decodes it.
+/// The action ids. Neither Linux nor rdma-core sends `COUNTER`; NVIDIA's `mlx_steering_dump`
+/// decodes it.
 const NOP: u32 = 0x00;
-pub const FLOW_TAG: u32 = 0x0c;
+const FLOW_TAG: u32 = 0x0c;
 const COUNTER: u32 = 0x14;
 
-/// What a frame that matches gets.
+/// What an STE does with a frame that matches it.
 pub struct Hit {
     pub target: SteTarget,
-    /// The fields that pick an entry of the target, and their bytes that count.
+    /// If the target is a hash table: the lookup type to hash, and the mask of its bytes that
+    /// count.
     pub hash: Option<(LookupType, u16)>,
     pub flow_tag: Option<u32>,
-    /// The entry's own, then those of its actions. Zero is none.
+    /// The ids of the STE's own flow counter and of those in its actions. Zero means none.
     pub counters: [u32; 4],
 }
 
@@ -31,7 +33,8 @@ pub struct Ste {
     pub lookup: LookupType,
     pub mask: u128,
     pub tag: u128,
-    /// `None` if no frame can match. Drivers leave anything in the fields that are then unused.
+    /// `None` if no frame can match. The hit fields are then not decoded, because drivers leave
+    /// garbage in them.
     pub hit: Option<Hit>,
     /// `None` if every frame matches.
     pub miss: Option<SteTarget>,
@@ -47,14 +50,15 @@ fn mask_and_tag(raw: &RawSte) -> (u128, u128) {
     }
 }
 
-/// Drivers make an entry miss always by a bit of its tag that is outside its mask.
+/// Whether any frame can match. Drivers make an STE always miss by setting a tag bit outside its
+/// mask.
 pub fn can_hit(raw: &RawSte) -> bool {
     let (mask, tag) = mask_and_tag(raw);
     tag & !mask == 0
 }
 
 impl Ste {
-    /// The error goes on from "the entry".
+    /// Decodes an STE. An error completes a sentence that starts with "the entry".
     pub fn decode(raw: &RawSte, gvmi: u32) -> Result<Ste, String> {
         let (format, definer) = (
             ste::entry_format.get(raw),
@@ -90,7 +94,7 @@ impl Ste {
         })
     }
 
-    /// Where its hit and its miss lead.
+    /// Returns its hit target and its miss target.
     pub fn targets(&self) -> [Option<SteTarget>; 2] {
         [self.hit.as_ref().map(|hit| hit.target), self.miss]
     }
@@ -98,7 +102,7 @@ impl Ste {
 
 impl Hit {
     fn decode(raw: &RawSte, masked: bool, gvmi: u32) -> Result<Hit, String> {
-        // The address in units of 32 bytes. Its lowest set bit is the number of entries.
+        // The address is in units of 32 bytes, and its lowest set bit gives the number of STEs.
         let packed = u64::from(ste::next_table_base_39_32_size.get(raw)) << 27
             | u64::from(ste::next_table_base_31_5_size.get(raw));
         let count = packed & packed.wrapping_neg();

@@ -139,7 +139,7 @@ struct Reader {
 
 impl Reader {
     fn open(path: &Path, repeat: bool) -> Result<Self, Problem> {
-        // Asked before opening, which would block on a pipe.
+        // Check the file's type before opening it, because opening a pipe would block.
         let metadata = fs::metadata(path).map_err(Problem::Read)?;
         if !metadata.is_file() {
             return Err(Problem::NotAFile);

@@ -24,7 +24,7 @@ pub struct CaptureError {
 }
 
 impl CaptureError {
-    /// Has the message name the key of a model that gave the file, such as `rx_pcap`.
+    /// Makes the message name the model and the key that gave the file, such as `rx_pcap`.
     pub(crate) fn of_key(mut self, model: &str, key: &str) -> Self {
         self.label = format!("{model}: {key}=");
         self
