@@ -111,8 +111,8 @@ impl LsoSegment {
         (ip.payload + len == self.headers).then_some(())
     }
 
-    /// Builds the segment's padded frame in `frame`. Returns false if `headers` do not end with a TCP or
-    /// UDP header.
+    /// Builds the segment's padded frame in `frame`. Returns false if `headers` do not end with a
+    /// TCP or UDP header.
     pub fn build(
         self,
         frame: &mut Vec<u8>,

@@ -182,16 +182,16 @@ impl CommandRegisters {
     /// Completes a command, which messages call `name`. Returns the event to post, if the driver
     /// asked for one.
     ///
-    /// `outcome` is `None` if an injected fault kept the command from running.
+    /// `result` is `None` if an injected fault kept the command from running.
     pub fn finish(
         &mut self,
         host: &mut Host,
         posted_command: &PostedCommand,
         name: &str,
-        outcome: Option<CommandResult<u64>>,
+        result: Option<CommandResult<u64>>,
     ) -> Option<Completion> {
         let PostedCommand { command, injected } = posted_command;
-        let (status, out_param) = match outcome {
+        let (status, out_param) = match result {
             None => (injected.unwrap_or(Status::InternalError as u8), 0),
             Some(Ok(immediate)) => (0, immediate),
             Some(Err(failure)) => (report_error(host, name, failure) as u8, 0),

@@ -23,7 +23,8 @@ pub(crate) trait AttachedFunction: Send + Sync {
     /// Counts a request for a mapping, and returns whether an injected fault makes it fail.
     fn refuses_mapping(&self) -> bool;
 
-    /// Reports a violation if the function could still do DMA to `range`, which `iommu` has unmapped.
+    /// Reports a violation if the function could still do DMA to `range`, which `iommu` has
+    /// unmapped.
     fn unmapped(&self, iommu: &Iommu, range: &Range<u64>);
 }
 

@@ -33,19 +33,6 @@ const RESET_COUNTER: u32 = 1 << 31;
 /// The field of an MPT entry that holds log2 of its page size.
 const ENTITY_SIZE: Field = Field::new(0x38, &[31, 0]);
 
-fn check_page_size(input: &[u8]) -> CommandResult {
-    match input[3] == 0 && input.iter().skip(4).chain(&input[..2]).all(|&b| b == 0) {
-        true => Ok(()),
-        false => Err(not_modelled("any setting but pages of 4 KiB")),
-    }
-}
-
-fn guid([a, b, c, d, e, f]: [u8; 6]) -> Mailbox {
-    Mailbox::new()
-        .put(0x14, 4, u32::from_be_bytes([a, b, c, 0xff]))
-        .put(0x1c, 4, u32::from_be_bytes([0xfe, d, e, f]))
-}
-
 /// Executes the command in the HCR, if there is one. Returns whether there was.
 pub fn serve_command(dev: &mut Mlx4, host: &mut Host) -> bool {
     let Some(posted_command) = dev.registers.take(host) else {
@@ -54,8 +41,8 @@ pub fn serve_command(dev: &mut Mlx4, host: &mut Host) -> bool {
     let opcode = posted_command.command.opcode;
     let name = command_name(opcode).map_or_else(|| format!("command {opcode:#x}"), str::to_owned);
     let runs = posted_command.injected.is_none();
-    let outcome = runs.then(|| execute(dev, host, posted_command.command));
-    if let Some(done) = dev.registers.finish(host, &posted_command, &name, outcome) {
+    let result = runs.then(|| execute(dev, host, posted_command.command));
+    if let Some(done) = dev.registers.finish(host, &posted_command, &name, result) {
         let mut event = eq::event(eq::COMMAND);
         eqe::token.set(&mut event, done.token.into());
         eqe::status.set(&mut event, done.status.into());
@@ -84,8 +71,8 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
     }
     let (command, hca) = (&command, dev.hca.as_deref());
     let icm_user = |range: &_| hca?.icm_user(range);
-    if let Some(outcome) = dev.icm.execute(dma, command, hca.is_some(), icm_user) {
-        return outcome;
+    if let Some(result) = dev.icm.execute(dma, command, hca.is_some(), icm_user) {
+        return result;
     }
     ensure!(
         dev.icm.is_running() || opcode == QUERY_FW,
@@ -205,4 +192,17 @@ fn execute_on_hca(
         _ => hca.ports[port_index(command.in_mod & 0xff)?].execute(dma, command),
     }
     .map(|()| 0)
+}
+
+fn check_page_size(input: &[u8]) -> CommandResult {
+    match input[3] == 0 && input.iter().skip(4).chain(&input[..2]).all(|&b| b == 0) {
+        true => Ok(()),
+        false => Err(not_modelled("any setting but pages of 4 KiB")),
+    }
+}
+
+fn guid([a, b, c, d, e, f]: [u8; 6]) -> Mailbox {
+    Mailbox::new()
+        .put(0x14, 4, u32::from_be_bytes([a, b, c, 0xff]))
+        .put(0x1c, 4, u32::from_be_bytes([0xfe, d, e, f]))
 }

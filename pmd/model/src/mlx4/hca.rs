@@ -21,19 +21,17 @@ pub struct Hca {
     pub keys: MptTable,
     pub eqs: EqTable,
     pub cqs: CqTable,
-
     pub qps: QpTable,
     /// The SQs are kept apart from their QPs, because a frame that one sends can loop back into the
     /// RQ of any QP.
     pub sqs: SqTable,
-
     pub steering: Steering,
     pub ports: [EthPort; PORTS],
     pub traffic: [TrafficCounter; caps::COUNTERS],
     /// This and the next two fields are scratch space, kept so that the packet path does not
     /// allocate.
     pub frame: Vec<u8>,
-    pub stored: Vec<u8>,
+    pub rewritten_frame: Vec<u8>,
     pub destinations: Vec<Destination>,
 }
 
@@ -45,12 +43,11 @@ impl Hca {
             cqs: CqTable::default(),
             qps: QpTable::default(),
             sqs: SqTable::default(),
-
             steering: Steering::new(&tables),
             ports: Default::default(),
             traffic: [TrafficCounter::default(); caps::COUNTERS],
             frame: Vec::new(),
-            stored: Vec::new(),
+            rewritten_frame: Vec::new(),
             destinations: Vec::new(),
             tables,
         }
@@ -72,12 +69,17 @@ impl Hca {
     /// Names an object that needs any of this range of ICM.
     pub fn icm_user(&self, range: &Range<u64>) -> Option<String> {
         let queue = self.queues().find(|&(object, ring)| {
-            self.tables.holds(object, range) || ring.is_some_and(|ring| ring.has_mtt_in(range))
+            self.tables.has_context_in(object, range)
+                || ring.is_some_and(|ring| ring.has_mtt_in(range))
         });
         queue
             .map(|(object, _)| object.to_string())
             .or_else(|| self.keys.icm_user(range))
-            .or_else(|| self.tables.reserves(range).then(|| "firmware".to_owned()))
+            .or_else(|| {
+                self.tables
+                    .has_reserved_in(range)
+                    .then(|| "firmware".to_owned())
+            })
     }
 
     pub fn leftovers(&self) -> Vec<String> {

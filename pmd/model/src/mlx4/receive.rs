@@ -43,40 +43,6 @@ pub fn drop_lossy_frames(host: &mut Host, ports: &mut [Port]) -> bool {
     dropped != 0
 }
 
-/// Fills in the CQE fields that come from the parser. A VLAN tag is reported whether or not it was
-/// stripped.
-#[inline]
-fn fill_parser_fields(entry: &mut Entry, frame: &[u8], headers: &Headers) {
-    if let Some((kind, tag)) = headers.vlan {
-        match kind {
-            ETH_P_8021Q => cqe::customer_vlan.set(entry, 1),
-            _ => cqe::service_vlan.set(entry, 1),
-        }
-        cqe::vlan.set(entry, tag.into());
-    }
-    let Some(ip) = &headers.ip else { return };
-    let checksums = ip.verify(frame);
-    if ip.v6 {
-        cqe::ipv6.set(entry, 1);
-        cqe::ipv6_fragment.set(entry, ip.fragment.into());
-    } else {
-        cqe::ipv4.set(entry, 1);
-        cqe::ipv4_fragment.set(entry, ip.fragment.into());
-        cqe::ipv4_options.set(entry, ip.has_options().into());
-    }
-    cqe::ip_ok.set(entry, checksums.l3_ok.into());
-    if ip.has_ports {
-        match ip.protocol {
-            TCP => cqe::tcp.set(entry, 1),
-            _ => cqe::udp.set(entry, 1),
-        }
-    }
-    if checksums.l4_ok {
-        cqe::l4_csum.set(entry, 1);
-        cqe::checksum.set(entry, 0xffff);
-    }
-}
-
 /// Receives frames from one port's wire until one has to wait. Returns whether any was taken.
 pub fn receive_from_wire(
     hca: &mut Hca,
@@ -233,15 +199,16 @@ fn deliver(
     let strips = !qp.path.keeps_vlan && matches!(headers.vlan, Some((ETH_P_8021Q, _)));
     let mut data = frame;
     if strips || qp.path.keeps_fcs {
-        hca.stored.clear();
-        hca.stored.extend_from_slice(frame);
+        hca.rewritten_frame.clear();
+        hca.rewritten_frame.extend_from_slice(frame);
         if qp.path.keeps_fcs {
-            hca.stored.extend(crc32fast::hash(frame).to_le_bytes());
+            hca.rewritten_frame
+                .extend(crc32fast::hash(frame).to_le_bytes());
         }
         if strips {
-            hca.stored.drain(VLAN_TAG);
+            hca.rewritten_frame.drain(VLAN_TAG);
         }
-        data = &hca.stored;
+        data = &hca.rewritten_frame;
     }
     let mtt = hca.tables.mtt(icm, host.dma);
     let error = host.faults.receive_error.take().or_else(|| {
@@ -276,6 +243,40 @@ fn deliver(
     cqe::hash.set(&mut entry, destination.hash);
     fill_parser_fields(&mut entry, frame, headers);
     cq.push(host, &mut hca.eqs, entry);
+}
+
+/// Fills in the CQE fields that come from the parser. A VLAN tag is reported whether or not it was
+/// stripped.
+#[inline]
+fn fill_parser_fields(entry: &mut Entry, frame: &[u8], headers: &Headers) {
+    if let Some((kind, tag)) = headers.vlan {
+        match kind {
+            ETH_P_8021Q => cqe::customer_vlan.set(entry, 1),
+            _ => cqe::service_vlan.set(entry, 1),
+        }
+        cqe::vlan.set(entry, tag.into());
+    }
+    let Some(ip) = &headers.ip else { return };
+    let checksums = ip.verify(frame);
+    if ip.v6 {
+        cqe::ipv6.set(entry, 1);
+        cqe::ipv6_fragment.set(entry, ip.fragment.into());
+    } else {
+        cqe::ipv4.set(entry, 1);
+        cqe::ipv4_fragment.set(entry, ip.fragment.into());
+        cqe::ipv4_options.set(entry, ip.has_options().into());
+    }
+    cqe::ip_ok.set(entry, checksums.l3_ok.into());
+    if ip.has_ports {
+        match ip.protocol {
+            TCP => cqe::tcp.set(entry, 1),
+            _ => cqe::udp.set(entry, 1),
+        }
+    }
+    if checksums.l4_ok {
+        cqe::l4_csum.set(entry, 1);
+        cqe::checksum.set(entry, 0xffff);
+    }
 }
 
 /// Completes the receive WQEs of QPs in the error state with flush errors.

@@ -166,7 +166,7 @@ impl WqGeometry {
 
     /// Returns the offset in the buffer of the entry at a free-running index.
     #[inline]
-    pub fn place(self, index: u32) -> u64 {
+    pub fn offset_of(self, index: u32) -> u64 {
         self.offset + (u64::from(index & (self.size() - 1)) << self.log_stride)
     }
 }

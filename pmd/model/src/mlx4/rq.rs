@@ -76,7 +76,7 @@ impl Rq {
         pd: u32,
         data: &[u8],
     ) -> Result<(), ScatterError> {
-        let (start, mut rest) = (self.geometry.place(self.consumed.into()), data);
+        let (start, mut rest) = (self.geometry.offset_of(self.consumed.into()), data);
         for at in (0..1 << self.geometry.log_stride).step_by(DS_SIZE) {
             let mut segment = [0; DS_SIZE];
             let mut copied = mtt.dma.read(self.ring.address(start + at), &mut segment);

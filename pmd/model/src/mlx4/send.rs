@@ -48,29 +48,6 @@ struct SendContext<'a> {
     frame: &'a mut Vec<u8>,
 }
 
-/// Inserts the VLAN tag that the WQE asks for, pads the frame and fills in its checksums.
-#[inline]
-fn finish_frame(frame: &mut Vec<u8>, wqe: &[u8]) {
-    let service = control::insert_service_vlan.is_set(wqe);
-    if service || control::insert_customer_vlan.is_set(wqe) {
-        let kind = if service { ETH_P_8021AD } else { ETH_P_8021Q };
-        let tag = u32::from(kind) << 16 | control::vlan.get(wqe);
-        frame.splice(12..12, tag.to_be_bytes());
-    }
-    pad(frame);
-    let checksums = ChecksumFlags {
-        l3: control::ip_csum.is_set(wqe),
-        l4: control::tcp_udp_csum.is_set(wqe),
-    };
-    if checksums.l3 || checksums.l4 {
-        let inner = ChecksumFlags {
-            l3: false,
-            l4: false,
-        };
-        offload::fill_checksums(frame, checksums, inner, &[]);
-    }
-}
-
 pub fn serve_send_queues(hca: &mut Hca, host: &mut Host, icm: &Icm, ports: &mut [Port]) -> bool {
     let mut sqs = std::mem::take(&mut hca.sqs);
     let mut frame = std::mem::take(&mut hca.frame);
@@ -350,5 +327,28 @@ fn transmit(hca: &mut Hca, host: &mut Host, tx: &mut SendContext, wqe: &[u8]) {
     } else {
         ethernet.statistics.send_drops += 1;
         host.report.port_counters(port).dropped_link_down += 1;
+    }
+}
+
+/// Inserts the VLAN tag that the WQE asks for, pads the frame and fills in its checksums.
+#[inline]
+fn finish_frame(frame: &mut Vec<u8>, wqe: &[u8]) {
+    let service = control::insert_service_vlan.is_set(wqe);
+    if service || control::insert_customer_vlan.is_set(wqe) {
+        let kind = if service { ETH_P_8021AD } else { ETH_P_8021Q };
+        let tag = u32::from(kind) << 16 | control::vlan.get(wqe);
+        frame.splice(12..12, tag.to_be_bytes());
+    }
+    pad(frame);
+    let checksums = ChecksumFlags {
+        l3: control::ip_csum.is_set(wqe),
+        l4: control::tcp_udp_csum.is_set(wqe),
+    };
+    if checksums.l3 || checksums.l4 {
+        let inner = ChecksumFlags {
+            l3: false,
+            l4: false,
+        };
+        offload::fill_checksums(frame, checksums, inner, &[]);
     }
 }

@@ -88,7 +88,7 @@ impl Sq {
 
     #[inline]
     fn address(&self, position: u32) -> u64 {
-        self.ring.address(self.geometry.place(position))
+        self.ring.address(self.geometry.offset_of(position))
     }
 
     #[inline]
@@ -178,7 +178,7 @@ impl Sq {
     pub fn load(&mut self, dma: Dma, posted: PostedWqe) -> Result<(), DmaError> {
         self.bytes.resize(posted.len, 0);
         for (txbb, piece) in (0..).zip(self.bytes.chunks_mut(TXBB)) {
-            let place = self.geometry.place(posted.start.wrapping_add(txbb));
+            let place = self.geometry.offset_of(posted.start.wrapping_add(txbb));
             dma.read(self.ring.address(place), piece)?;
         }
         Ok(())

@@ -120,7 +120,7 @@ impl Table {
     }
 
     /// Returns the ICM addresses of one entry.
-    pub fn place(&self, index: u32) -> Range<u64> {
+    pub fn entry_range(&self, index: u32) -> Range<u64> {
         range_at(self.first(index).end, self.entry)
     }
 }
@@ -304,7 +304,7 @@ impl Tables {
         );
         tables.iter().try_for_each(|table| {
             let what = format!("{object} in the {}", table.name);
-            icm.require(&table.place(number), &what)
+            icm.require(&table.entry_range(number), &what)
         })
     }
 
@@ -319,14 +319,14 @@ impl Tables {
     }
 
     /// Whether any context of `object` is in this range of ICM.
-    pub fn holds(&self, object: Object, range: &Range<u64>) -> bool {
+    pub fn has_context_in(&self, object: Object, range: &Range<u64>) -> bool {
         let (tables, number) = self.of(object);
-        let mut places = tables.iter().map(|table| table.place(number));
-        places.any(|place| overlap(&place, range))
+        let mut ranges = tables.iter().map(|table| table.entry_range(number));
+        ranges.any(|entry_range| overlap(&entry_range, range))
     }
 
     /// Whether any of firmware's own entries is in this range of ICM.
-    pub fn reserves(&self, range: &Range<u64>) -> bool {
+    pub fn has_reserved_in(&self, range: &Range<u64>) -> bool {
         self.all()
             .any(|table| table.reserved != 0 && overlap(&table.first(table.reserved), range))
     }

@@ -271,7 +271,7 @@ impl Caps {
     }
 
     /// Executes QUERY_HCA_CAP.
-    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+    pub fn query(&self, cmd: &mut Command) -> CommandResult {
         let current = cmd.op_mod & 1 != 0;
         let reply = match cmd.op_mod >> 1 {
             0 if current => &self.general,
@@ -293,7 +293,7 @@ impl Caps {
         Ok(())
     }
 
-    pub fn query_vuid(&mut self, cmd: &mut Command, options: &Options) -> CommandResult {
+    pub fn query_vuid(&self, cmd: &mut Command, options: &Options) -> CommandResult {
         ensure!(
             self.has(general::hca_cap_2) && general_2::query_vuid.is_set(&self.general_2),
             BadOpcode,

@@ -22,7 +22,7 @@ use crate::device::Host;
 use crate::iommu::dma::{Dma, DmaError};
 
 pub type Cqe = [u8; cqe::SIZE];
-type Mini = [u8; mini_cqe::SIZE];
+type MiniCqe = [u8; mini_cqe::SIZE];
 
 pub const CQE_REQ: u32 = 0;
 pub const CQE_RESP_SEND: u32 = 2;
@@ -59,7 +59,7 @@ struct CompressionSession {
     shared: Cqe,
     /// The `wqe_counter` that a driver infers for the next frame.
     next_counter: u16,
-    minis: Vec<Mini>,
+    minis: Vec<MiniCqe>,
 }
 
 pub struct Cq {
@@ -307,7 +307,7 @@ impl Cq {
     }
 }
 
-fn mini_array(minis: &[Mini]) -> Cqe {
+fn mini_array(minis: &[MiniCqe]) -> Cqe {
     let mut array = [0; cqe::SIZE];
     array[..minis.len() * mini_cqe::SIZE].copy_from_slice(minis.as_flattened());
     array

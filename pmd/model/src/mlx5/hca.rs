@@ -84,7 +84,7 @@ impl Hca {
         Ok(())
     }
 
-    pub fn query_issi(&mut self, cmd: &mut Command) -> CommandResult {
+    pub fn query_issi(&self, cmd: &mut Command) -> CommandResult {
         query_issi_out::current_issi.set(cmd.output, self.issi);
         query_issi_out::supported_issi_dw0.set(cmd.output, 1 << ISSI);
         Ok(())
@@ -103,7 +103,7 @@ impl Hca {
     }
 
     /// Executes INIT_HCA.
-    pub fn init(&mut self, _: &mut Command, pages: &Pages) -> CommandResult {
+    pub fn init(&mut self, pages: &Pages) -> CommandResult {
         ensure!(self.issi == ISSI, BadSystemState, "SET_ISSI comes first");
         ensure!(
             pages.has_init_pages(),
@@ -115,13 +115,7 @@ impl Hca {
     }
 
     /// Executes ENABLE_HCA.
-    pub fn enable(
-        &mut self,
-        _: &mut Command,
-        caps: &Caps,
-        options: &Options,
-        pages: &mut Pages,
-    ) -> CommandResult {
+    pub fn enable(&mut self, caps: &Caps, options: &Options, pages: &mut Pages) -> CommandResult {
         self.state = State::Enabled;
         // A virtual function's pages come from the driver of its physical function.
         if !options.vf {
@@ -166,7 +160,6 @@ impl Hca {
     /// Executes DISABLE_HCA, which also restores the capabilities.
     pub fn disable(
         &mut self,
-        _: &mut Command,
         caps: &mut Caps,
         options: &Options,
         pages: &mut Pages,

@@ -67,28 +67,8 @@ impl InitSegment {
         !std::mem::replace(&mut self.ready, true)
     }
 
-    pub fn read(
-        &mut self,
-        host: &mut Host,
-        offset: u64,
-        data: &mut [u8],
-        caps: &Caps,
-        hca: &Hca,
-        commands: &CommandQueue,
-        clock: &Clock,
-    ) {
-        let mut word = [0; 4];
-        for (at, byte) in (offset..).zip(data) {
-            if at == offset || at.is_multiple_of(4) {
-                word = self
-                    .read_register(host, at & !3, caps, hca, commands, clock)
-                    .to_be_bytes();
-            }
-            *byte = word[at as usize % 4];
-        }
-    }
-
-    fn read_register(
+    /// Reads the 32-bit register at an aligned offset.
+    pub fn read_register(
         &mut self,
         host: &Host,
         offset: u64,

@@ -89,6 +89,20 @@ impl LagCounts {
     }
 }
 
+fn check_lag_master(caps: &Caps, options: &Options) -> CommandResult {
+    ensure!(
+        caps.can_aggregate(),
+        BadOpcode,
+        "this function lacks vport_group_manager, lag_master or two num_lag_ports"
+    );
+    ensure!(
+        options.function == 0,
+        BadOpcode,
+        "LAG commands go to the card's first function"
+    );
+    Ok(())
+}
+
 impl LagState {
     /// Returns the card's LAG, whichever function holds it.
     pub fn card_lag(&self) -> Option<Lag> {
@@ -148,7 +162,7 @@ impl LagState {
     }
 
     /// Executes QUERY_LAG.
-    pub fn query(&mut self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
+    pub fn query(&self, cmd: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
         check_lag_master(caps, options)?;
         if let Some(Lag { remap, .. }) = self.own {
             let reply = &mut cmd.output[create_lag_in::ctx..];
@@ -160,7 +174,7 @@ impl LagState {
     }
 
     /// Executes DESTROY_LAG.
-    pub fn destroy(&mut self, _: &mut Command, caps: &Caps, options: &Options) -> CommandResult {
+    pub fn destroy(&mut self, caps: &Caps, options: &Options) -> CommandResult {
         ensure!(
             !self.own_lag(caps, options)?.vport_lag,
             ResourceBusy,
@@ -170,12 +184,7 @@ impl LagState {
         Ok(())
     }
 
-    pub fn create_vport_lag(
-        &mut self,
-        _: &mut Command,
-        caps: &Caps,
-        options: &Options,
-    ) -> CommandResult {
+    pub fn create_vport_lag(&mut self, caps: &Caps, options: &Options) -> CommandResult {
         let lag = self.own_lag(caps, options)?;
         ensure!(
             !lag.vport_lag,
@@ -188,7 +197,6 @@ impl LagState {
 
     pub fn destroy_vport_lag(
         &mut self,
-        _: &mut Command,
         caps: &Caps,
         options: &Options,
         demux_table: Option<u32>,
@@ -200,18 +208,4 @@ impl LagState {
         lag.vport_lag = false;
         Ok(())
     }
-}
-
-fn check_lag_master(caps: &Caps, options: &Options) -> CommandResult {
-    ensure!(
-        caps.can_aggregate(),
-        BadOpcode,
-        "this function lacks vport_group_manager, lag_master or two num_lag_ports"
-    );
-    ensure!(
-        options.function == 0,
-        BadOpcode,
-        "LAG commands go to the card's first function"
-    );
-    Ok(())
 }

@@ -77,7 +77,8 @@ use self::init_segment::Reset;
 use self::queue_info::locate_queues;
 use self::registry::{ObjectType, object_name};
 pub use self::state::Mlx5;
-use self::uar::write_uar;
+use self::state::Objects;
+use self::uar::Uars;
 use crate::device::{Device, Host, Sibling};
 use crate::iommu::dma::{Dma, DmaPath};
 use crate::key_info::{BusSegments, KeyInfo};
@@ -109,31 +110,27 @@ impl Device for Mlx5 {
     }
 
     fn read(&mut self, host: &mut Host, _bar: u8, offset: u64, data: &mut [u8]) {
-        self.init_segment.read(
-            host,
-            offset,
-            data,
-            &self.caps,
-            &self.hca,
-            &self.commands,
-            &self.clock,
-        );
+        let (caps, hca, commands, clock) = (&self.caps, &self.hca, &self.commands, &self.clock);
+        let mut word = [0; 4];
+        for (at, byte) in (offset..).zip(data) {
+            if at == offset || at.is_multiple_of(4) {
+                let value =
+                    self.init_segment
+                        .read_register(host, at & !3, caps, hca, commands, clock);
+                word = value.to_be_bytes();
+            }
+            *byte = word[at as usize % 4];
+        }
     }
 
     fn write(&mut self, host: &mut Host, _bar: u8, offset: u64, data: &[u8]) {
         let result = if offset < init_segment::SIZE {
             write_init_segment(self, host, offset, data)
         } else {
-            write_uar(
-                host,
-                offset,
-                data,
-                &self.caps,
-                &mut self.objects.eqs,
-                &mut self.objects.cqs,
-                &mut self.objects.sqs,
-                &mut self.objects.qps,
-            )
+            let Objects {
+                eqs, cqs, sqs, qps, ..
+            } = &mut self.objects;
+            Uars { eqs, cqs, sqs, qps }.write(host, offset, data, &self.caps)
         };
         if let Err(text) = result {
             host.report.violation(text);
@@ -243,7 +240,7 @@ fn step_function(
     port: &mut Port,
     mut peer: Option<PeerFunction>,
 ) -> bool {
-    observe_peer(dev, peer.as_ref().map(|peer| &*peer.card));
+    observe_peer(dev, peer.as_ref().map(|peer| &*peer.dev));
     dev.clock.begin_step(port.now);
     let mut busy = dev.port.update_link(host, &dev.caps, &mut dev.objects.eqs);
     dev.port

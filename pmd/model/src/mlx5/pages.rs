@@ -125,7 +125,7 @@ impl Pages {
     }
 
     /// Executes QUERY_PAGES.
-    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+    pub fn query(&self, cmd: &mut Command) -> CommandResult {
         ensure!(
             cmd.op_mod != 0,
             BadParameter,

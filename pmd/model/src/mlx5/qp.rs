@@ -41,6 +41,34 @@ pub enum QpState {
     Rts,
 }
 
+/// The state of an RC QP's connection to itself.
+#[derive(Default)]
+pub struct RcState {
+    pub allows_remote_read: bool,
+    pub allows_remote_write: bool,
+    pub log_msg_max: u32,
+    /// The ICM address and length of the last WQE, if it was a write to ICM.
+    pub unflushed: Option<(u64, usize)>,
+    /// The producer index at each SYNC_STEERING that the consumer has not reached yet.
+    pub syncs: VecDeque<u16>,
+}
+
+impl RcState {
+    /// Takes the remote access rights from the context of RST2INIT_QP.
+    pub fn new(context: &[u8]) -> RcState {
+        RcState {
+            allows_remote_read: qpc::rre.is_set(context),
+            allows_remote_write: qpc::rwe.is_set(context),
+            ..RcState::default()
+        }
+    }
+
+    /// Takes the longest message size from the context of INIT2RTR_QP.
+    pub fn connect(&mut self, context: &[u8]) {
+        self.log_msg_max = qpc::log_msg_max.get(context);
+    }
+}
+
 pub struct Qp {
     pub sq: Sq,
     receive_ring: Option<Ring>,
@@ -97,34 +125,6 @@ fn service_type(context: &[u8], initialised: bool) -> CommandResult<u32> {
         "a QP without an alternate path is in the migrated state"
     );
     Ok(service)
-}
-
-/// The state of an RC QP's connection to itself.
-#[derive(Default)]
-pub struct RcState {
-    pub allows_remote_read: bool,
-    pub allows_remote_write: bool,
-    pub log_msg_max: u32,
-    /// The ICM address and length of the last WQE, if it was a write to ICM.
-    pub unflushed: Option<(u64, usize)>,
-    /// The producer index at each SYNC_STEERING that the consumer has not reached yet.
-    pub syncs: VecDeque<u16>,
-}
-
-impl RcState {
-    /// Takes the remote access rights from the context of RST2INIT_QP.
-    pub fn new(context: &[u8]) -> RcState {
-        RcState {
-            allows_remote_read: qpc::rre.is_set(context),
-            allows_remote_write: qpc::rwe.is_set(context),
-            ..RcState::default()
-        }
-    }
-
-    /// Takes the longest message size from the context of INIT2RTR_QP.
-    pub fn connect(&mut self, context: &[u8]) {
-        self.log_msg_max = qpc::log_msg_max.get(context);
-    }
 }
 
 /// Checks that the context of INIT2RTR_QP connects the QP to itself with force loopback.
@@ -206,7 +206,7 @@ fn parse_rings(
         (umem.locate(offset, len)?, umem::LOG_PAGE)
     } else {
         let log_page = qpc::log_page_size.get(context) + 12;
-        ((Ring::listed(cmd, len, log_page)?, 0), log_page)
+        ((Ring::parse_page_list(cmd, len, log_page)?, 0), log_page)
     };
     let ring = |start, (log_size, log_stride)| {
         Ring::within(cmd, (&pages, log_page), start, log_size, log_stride)

@@ -30,12 +30,12 @@ impl Ring {
         log_page_4k: u32,
     ) -> CommandResult<Ring> {
         let log_page = log_page_4k + 12;
-        let pages = Ring::listed(cmd, 1 << (log_entries + log_stride), log_page)?;
+        let pages = Ring::parse_page_list(cmd, 1 << (log_entries + log_stride), log_page)?;
         Ring::within(cmd, (&pages, log_page), 0, log_entries, log_stride)
     }
 
     /// Reads a command's page list, which must have exactly the pages for `len` bytes.
-    pub fn listed(cmd: &Command, len: u64, log_page: u32) -> CommandResult<Vec<u64>> {
+    pub fn parse_page_list(cmd: &Command, len: u64, log_page: u32) -> CommandResult<Vec<u64>> {
         let count = len.div_ceil(1 << log_page) as usize;
         let list = cmd.list(PAGE_LIST, count, 8)?;
         let pages: Vec<u64> = list.map(|entry| be64(entry, 0)).collect();

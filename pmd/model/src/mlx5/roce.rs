@@ -64,7 +64,7 @@ pub fn query_pkey(cmd: &mut Command) -> CommandResult {
 }
 
 /// Executes QUERY_CONG_STATISTICS. The counters concern RoCE traffic, so all are zero.
-pub fn query_cong_statistics(_: &mut Command, caps: &Caps) -> CommandResult {
+pub fn query_cong_statistics(caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::cc_query_allowed),
         BadOpcode,

@@ -156,7 +156,7 @@ impl UnfencedKeys {
 
     /// Records that the WQE at `index` starts, and forgets the mkeys that are safe from here on.
     #[inline]
-    pub fn reach(&mut self, index: u16, fenced: bool) {
+    pub fn begin_wqe(&mut self, index: u16, fenced: bool) {
         self.0
             .retain(|&(_, safe_from)| !fenced && safe_from != Some(index));
     }

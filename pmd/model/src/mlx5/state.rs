@@ -124,7 +124,8 @@ pub struct Mlx5 {
     /// See [`Model::set_late_reads`](crate::Model::set_late_reads).
     pub late_reads: bool,
     pub watched: WatchedFrames,
-    /// This and the next two fields are scratch space, kept so that the packet path does not allocate.
+    /// This and the next two fields are scratch space, kept so that the packet path does not
+    /// allocate.
     pub frame: Vec<u8>,
     pub untagged: Vec<u8>,
     pub steered: SteeringResult,

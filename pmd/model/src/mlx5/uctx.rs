@@ -12,7 +12,7 @@ const NO_CONTEXT: [u32; 2] = [0, 0xffff];
 
 /// Checks that a command's user context exists. The model does not isolate contexts from each
 /// other.
-pub fn check_uid(uid: u32, registry: &mut Registry) -> CommandResult {
+pub fn check_uid(uid: u32, registry: &Registry) -> CommandResult {
     if NO_CONTEXT.contains(&uid) {
         return Ok(());
     }

@@ -109,7 +109,7 @@ impl Vport {
 
     /// Executes QUERY_NIC_VPORT_CONTEXT.
     pub fn query_context(
-        &mut self,
+        &self,
         cmd: &mut Command,
         caps: &Caps,
         options: &Options,
@@ -225,7 +225,7 @@ impl Vport {
 
 /// Executes QUERY_ESW_VPORT_CONTEXT and QUERY_ESW_FUNCTIONS, which rdma-core sends on an e-switch
 /// manager. The model has no e-switch, so the replies are all zero.
-pub fn query_eswitch(_: &mut Command, caps: &Caps) -> CommandResult {
+pub fn query_eswitch(caps: &Caps) -> CommandResult {
     ensure!(
         caps.has(general::eswitch_manager),
         BadOpcode,

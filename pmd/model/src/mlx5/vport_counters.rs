@@ -5,7 +5,7 @@ use super::command::{Command, CommandResult, ensure};
 use super::layout::{general, query_vnic_env_out, query_vport_counter_in, query_vport_counter_out};
 use super::traffic_counter::TrafficCounter;
 
-/// The vport's counts. The arrays are indexed by [`AddressType`].
+/// The vport's counts. The arrays are indexed by [`AddressType`](crate::ether::frame::AddressType).
 #[derive(Default)]
 pub struct VportCounters {
     pub received: [TrafficCounter; 3],
@@ -62,7 +62,7 @@ impl VportCounters {
 
 impl VnicEnv {
     /// Executes QUERY_VNIC_ENV.
-    pub fn query(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
+    pub fn query(&self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let (misses, too_small) = (
             caps.has(general::nic_receive_steering_discard),
             caps.has(general::eth_wqe_too_small),

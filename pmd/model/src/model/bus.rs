@@ -84,8 +84,8 @@ impl Model {
     /// # Safety
     ///
     /// A write can aim DMA at anything that the function's [`Iommu`] maps, now or at a later step.
-    /// That DMA must keep the promise of [`Iommu::map`], and read no bytes under a mutable reference.
-    /// So only the function's driver may write what starts a command or a request.
+    /// That DMA must keep the promise of [`Iommu::map`], and read no bytes under a mutable
+    /// reference. So only the function's driver may write what starts a command or a WQE.
     pub unsafe fn bar_write(&self, bar: u8, offset: u64, data: &[u8]) {
         let access = range_at(offset, data.len() as u64);
         let mut state = self.0.lock();

@@ -97,8 +97,8 @@ impl Model {
         self.1
     }
 
-    /// Returns the PCI function number: 1 for a [second function](Builder::second_function_of), and
-    /// 0 otherwise.
+    /// Returns the PCI function number: 1 for a [second
+    /// function](crate::Builder::second_function_of), and 0 otherwise.
     pub fn function(&self) -> u8 {
         self.0.first.is_some().into()
     }

@@ -34,6 +34,23 @@ const CLEAR_INTERRUPT: u64 = 0xf_00d8;
 pub const ARBEL_ARM: u64 = 0x4_0000;
 pub const ARBEL_CONSUMERS: u64 = 0x4_1000;
 
+/// Which of the two InfiniHost designs a card is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Tavor,
+    Arbel,
+}
+
+impl Mode {
+    /// Returns the PCI device id.
+    pub fn device(self) -> u16 {
+        match self {
+            Mode::Tavor => 0x5a44,
+            Mode::Arbel => 0x6282,
+        }
+    }
+}
+
 /// The entry size and the limits of one type of context.
 #[derive(Clone, Copy)]
 pub struct ContextType {
@@ -181,21 +198,4 @@ pub fn dev_lim_reply(mode: Mode) -> [u8; dev_lim::SIZE] {
         max_icm.set64(&mut out, MAX_ICM);
     }
     out
-}
-
-/// Which of the two InfiniHost designs a card is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Tavor,
-    Arbel,
-}
-
-impl Mode {
-    /// Returns the PCI device id.
-    pub fn device(self) -> u16 {
-        match self {
-            Mode::Tavor => 0x5a44,
-            Mode::Arbel => 0x6282,
-        }
-    }
 }

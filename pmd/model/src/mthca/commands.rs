@@ -25,11 +25,11 @@ pub fn serve_command(dev: &mut Mthca, host: &mut Host) -> bool {
     let command = &posted_command.command;
     let name = command_name(command.opcode)
         .map_or_else(|| format!("command {:#x}", command.opcode), str::to_owned);
-    let outcome = posted_command
+    let result = posted_command
         .injected
         .is_none()
         .then(|| execute(dev, host, command));
-    if let Some(completion) = dev.registers.finish(host, &posted_command, &name, outcome) {
+    if let Some(completion) = dev.registers.finish(host, &posted_command, &name, result) {
         let posted = match &mut dev.hca {
             Some(hca) => hca.eqs.post_command_completion(
                 hca.tables.mtt(&dev.memory, host.dma),
@@ -51,11 +51,11 @@ fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult
     }
     let hca = dev.hca.as_ref();
     if let Memory::Icm(icm) = &mut dev.memory
-        && let Some(outcome) = icm.execute(host.dma, command, hca.is_some(), |range| {
+        && let Some(result) = icm.execute(host.dma, command, hca.is_some(), |range| {
             hca?.icm_user(range)
         })
     {
-        return outcome;
+        return result;
     }
     execute_general(dev, host, command).map(|()| 0)
 }

@@ -99,7 +99,7 @@ impl Groups {
             BadIndex,
             "the steering table has no entry {index}"
         );
-        icm.require(&self.table.place(index), "its entry")
+        icm.require(&self.table.entry_range(index), "its entry")
     }
 
     /// Executes READ_MCG.

@@ -17,7 +17,7 @@ use crate::report::Counters;
 
 /// The card's other function, with its port and its counters.
 pub struct PeerFunction<'a> {
-    pub card: &'a mut Mlx5,
+    pub dev: &'a mut Mlx5,
     port: &'a mut Port,
     counters: &'a mut Counters,
     can_dma: bool,
@@ -38,7 +38,7 @@ impl<'a> PeerFunction<'a> {
     pub fn new(sibling: Sibling<'a>) -> Option<PeerFunction<'a>> {
         let device: &mut dyn Any = sibling.device;
         Some(PeerFunction {
-            card: device.downcast_mut()?,
+            dev: device.downcast_mut()?,
             port: sibling.port,
             counters: sibling.counters,
             can_dma: sibling.can_dma,
@@ -46,8 +46,8 @@ impl<'a> PeerFunction<'a> {
     }
 
     /// Swaps the physical ports of the two functions, with their counters.
-    fn swap_ports(&mut self, card: &mut Mlx5, counters: &mut Counters) {
-        swap(&mut card.port, &mut self.card.port);
+    fn swap_ports(&mut self, dev: &mut Mlx5, counters: &mut Counters) {
+        swap(&mut dev.port, &mut self.dev.port);
 
         swap(&mut counters.frames_sent, &mut self.counters.frames_sent);
         swap(
@@ -56,16 +56,16 @@ impl<'a> PeerFunction<'a> {
         );
     }
 
-    /// Runs `work` on `card` with this function's port in the place of its own.
+    /// Runs `work` on `dev` with this function's port in the place of its own.
     pub fn with_port(
         &mut self,
-        card: &mut Mlx5,
+        dev: &mut Mlx5,
         host: &mut Host,
         work: impl FnOnce(&mut Mlx5, &mut Host, &mut Port) -> bool,
     ) -> bool {
-        self.swap_ports(card, &mut host.report.counters);
-        let busy = work(card, host, self.port);
-        self.swap_ports(card, &mut host.report.counters);
+        self.swap_ports(dev, &mut host.report.counters);
+        let busy = work(dev, host, self.port);
+        self.swap_ports(dev, &mut host.report.counters);
         busy
     }
 }
@@ -103,24 +103,24 @@ fn route(first: &mut Mlx5, can_dma: bool, second: &Mlx5, frame: &[u8], arrival: 
 
 /// Takes frames from a port for as long as `receive_frame` accepts them.
 fn drain(
-    card: &mut Mlx5,
+    dev: &mut Mlx5,
     port: &mut Port,
     mut receive_frame: impl FnMut(&mut Mlx5, &[u8], Arrival) -> bool,
 ) -> bool {
-    let mut frame = take(&mut card.frame);
+    let mut frame = take(&mut dev.frame);
     let mut taken = 0;
     while taken < BUDGET
         && let Some(arrival) = port.peek(&mut frame)
     {
-        card.clock.arrival = port.arrived();
-        if !receive_frame(card, &frame, arrival) {
+        dev.clock.arrival = port.arrived();
+        if !receive_frame(dev, &frame, arrival) {
             break;
         }
         port.consume();
         taken += 1;
     }
-    card.clock.arrival = None;
-    card.frame = frame;
+    dev.clock.arrival = None;
+    dev.frame = frame;
     taken != 0
 }
 
@@ -184,23 +184,25 @@ pub fn receive_from_wires(
 
 /// Receives the frames from port 2 that go to the first function.
 fn receive_as_first(dev: &mut Mlx5, host: &mut Host, second: &mut PeerFunction) -> bool {
-    let PeerFunction { card, port, .. } = second;
+    let PeerFunction {
+        dev: second, port, ..
+    } = second;
     drain(dev, port, |first, frame, arrival| {
-        let Route::First = route(first, host.bus_master, card, frame, arrival) else {
+        let Route::First = route(first, host.bus_master, second, frame, arrival) else {
             return false;
         };
         if host.bus_master {
             // The frame came in through the second function's vport, so that vport counts it.
-            swap(&mut first.vport.counters, &mut card.vport.counters);
+            swap(&mut first.vport.counters, &mut second.vport.counters);
             let taken = steer(first, host, frame, Source::Wire(arrival));
-            swap(&mut first.vport.counters, &mut card.vport.counters);
+            swap(&mut first.vport.counters, &mut second.vport.counters);
             if !taken {
                 return false;
             }
         } else {
             host.report.counters.dropped_link_down += 1;
         }
-        let physical = &mut card.port.counters;
+        let physical = &mut second.port.counters;
         physical.count_received(AddressType::of(frame), frame.len());
         host.report.counters.frames_merged += 1;
         true
@@ -215,7 +217,7 @@ fn receive_as_second(
     first: &mut PeerFunction,
 ) -> bool {
     drain(dev, port, |second, frame, arrival| {
-        match route(first.card, first.can_dma, second, frame, arrival) {
+        match route(first.dev, first.can_dma, second, frame, arrival) {
             Route::Wait | Route::First => false,
             Route::Refused(arrival) => receive_frame(second, host, frame, arrival),
             Route::Back => {
@@ -223,7 +225,7 @@ fn receive_as_second(
                 if taken {
                     let Mlx5 {
                         objects, steered, ..
-                    } = &mut *first.card;
+                    } = &mut *first.dev;
                     objects.steering.count(steered, frame.len());
                     host.report.counters.frames_demuxed += 1;
                 }

@@ -39,8 +39,8 @@ impl DataSegment<'_> {
 }
 
 /// Parses the data segments of an RDMA WQE.
-fn pieces(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
-    let mut pieces = Vec::new();
+fn data_segments(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
+    let mut data_segments = Vec::new();
     while !segments.is_empty() {
         let len = data_segment::byte_count.get(segments) as usize;
         let mut used = DS_SIZE;
@@ -51,9 +51,9 @@ fn pieces(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
                 LOCAL_QP_OP_ERR,
                 "{len} inline bytes reach past its end"
             );
-            pieces.push(DataSegment::Inline(&segments[4..4 + len]));
+            data_segments.push(DataSegment::Inline(&segments[4..4 + len]));
         } else {
-            pieces.push(DataSegment::Buffer {
+            data_segments.push(DataSegment::Buffer {
                 key: data_segment::lkey.get(segments),
                 address: data_segment::addr.get64(segments),
                 // A byte count of zero means 2 GiB.
@@ -62,7 +62,7 @@ fn pieces(mut segments: &[u8]) -> Result<Vec<DataSegment<'_>>, WqeError> {
         }
         segments = &segments[used..];
     }
-    Ok(pieces)
+    Ok(data_segments)
 }
 
 fn is_signalled(wqe: &[u8]) -> bool {
@@ -70,7 +70,7 @@ fn is_signalled(wqe: &[u8]) -> bool {
 }
 
 /// Whether the current WQE or a later posted one is signalled, so that a CQE will cover it.
-fn is_covered(host: &Host, sq: &Sq) -> bool {
+fn will_be_completed(host: &Host, sq: &Sq) -> bool {
     let queue = &sq.queue;
     let (mut ahead, mut wqe) = (0, [0; WQEBB]);
     while ahead < u32::from(queue.producer.wrapping_sub(queue.consumer)) {
@@ -81,6 +81,33 @@ fn is_covered(host: &Host, sq: &Sq) -> bool {
         ahead += u32::from(sq::wqebbs(&wqe));
     }
     false
+}
+
+/// Executes the posted WQEs of every QP. Returns whether there were any.
+pub fn serve_queue_pairs(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
+    let mut busy = false;
+    for qpn in dev.objects.qps.numbers() {
+        if !host.faults.hang_umr
+            && dev.objects.qps.get(qpn).is_some_and(|qp| qp.has_work())
+            && let Some(mut qp) = dev.objects.qps.remove(qpn)
+        {
+            if qp.service == QP1 && qp.sq.queue.state == State::Ready {
+                host.report.unknown_command("sending on QP1".into());
+                qp.sq.queue.state = State::Error;
+            }
+            let mut tx = SendContext {
+                port,
+                frame: &mut Vec::new(),
+                may_loop_back: false,
+            };
+            busy |= match &mut qp.rc_state {
+                Some(rc_state) => serve_rc_qp(dev, host, &mut qp.sq, rc_state, &mut tx),
+                None => serve_send_queue(dev, host, &mut qp.sq, &mut tx),
+            };
+            dev.objects.qps.insert(qpn, qp);
+        }
+    }
+    busy
 }
 
 fn serve_rc_qp(
@@ -103,7 +130,7 @@ fn serve_rc_qp(
         }
         let fetched = fetch(host, sq);
         let opcode = control::opcode.get(&sq.wqe);
-        if dev.late_reads && fetched.is_ok() && opcode == READ && !is_covered(host, sq) {
+        if dev.late_reads && fetched.is_ok() && opcode == READ && !will_be_completed(host, sq) {
             break;
         }
         let result = fetched.and_then(|()| match opcode {
@@ -126,15 +153,15 @@ fn execute_rdma(
     write: bool,
 ) -> Result<(), WqeError> {
     sq.unfenced
-        .reach(sq.queue.consumer, control::fence.is_set(&sq.wqe));
+        .begin_wqe(sq.queue.consumer, control::fence.is_set(&sq.wqe));
     let wqe = &sq.wqe[..control::ds.get(&sq.wqe) as usize * DS_SIZE];
     require!(
         wqe.len() >= FIRST_DATA && !control::opmod.is_set(wqe),
         LOCAL_QP_OP_ERR,
         "it lacks a remote address, or has an opcode modifier"
     );
-    let pieces = pieces(&wqe[FIRST_DATA..])?;
-    let len: usize = pieces.iter().map(DataSegment::len).sum();
+    let data_segments = data_segments(&wqe[FIRST_DATA..])?;
+    let len: usize = data_segments.iter().map(DataSegment::len).sum();
     require!(
         len <= 1 << rc_state.log_msg_max,
         LOCAL_LENGTH_ERR,
@@ -167,10 +194,10 @@ fn execute_rdma(
         }
     }
     let mut rest = &mut message[..];
-    for piece in pieces {
+    for segment in data_segments {
         let bytes;
-        (bytes, rest) = rest.split_at_mut(piece.len());
-        match (piece, write) {
+        (bytes, rest) = rest.split_at_mut(segment.len());
+        match (segment, write) {
             (DataSegment::Inline(inline), true) => bytes.copy_from_slice(inline),
             (DataSegment::Inline(_), false) => {
                 return Err(WqeError::new(LOCAL_QP_OP_ERR, "a read cannot be inline"));
@@ -192,7 +219,7 @@ fn execute_rdma(
         Remote::Icm(address) => {
             host.report.counters.steering_writes += 1;
             rc_state.unflushed = Some((address, len));
-            // The card stores whatever it is given, so the request itself succeeds.
+            // The card stores whatever it is given, so the WQE itself succeeds.
             if let Err(text) = icm.write(address, &message, gvmi, rc_state.syncs.len()) {
                 host.report.violation(text);
             }
@@ -208,31 +235,4 @@ fn execute_rdma(
             .try_for_each(|(path, bus, part)| dma.write_on(path, bus, &message[part]))?,
     }
     Ok(())
-}
-
-/// Executes the posted WQEs of every QP. Returns whether there were any.
-pub fn serve_queue_pairs(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
-    let mut busy = false;
-    for qpn in dev.objects.qps.numbers() {
-        if !host.faults.hang_umr
-            && dev.objects.qps.get(qpn).is_some_and(|qp| qp.has_work())
-            && let Some(mut qp) = dev.objects.qps.remove(qpn)
-        {
-            if qp.service == QP1 && qp.sq.queue.state == State::Ready {
-                host.report.unknown_command("sending on QP1".into());
-                qp.sq.queue.state = State::Error;
-            }
-            let mut tx = SendContext {
-                port,
-                frame: &mut Vec::new(),
-                may_loop_back: false,
-            };
-            busy |= match &mut qp.rc_state {
-                Some(rc_state) => serve_rc_qp(dev, host, &mut qp.sq, rc_state, &mut tx),
-                None => serve_send_queue(dev, host, &mut qp.sq, &mut tx),
-            };
-            dev.objects.qps.insert(qpn, qp);
-        }
-    }
-    busy
 }

@@ -24,41 +24,6 @@ pub enum Source {
     Loopback(Option<u32>),
 }
 
-fn customer_tag(headers: &Headers) -> Option<u16> {
-    headers
-        .vlan
-        .filter(|&(kind, _)| kind == ETH_P_8021Q)
-        .map(|(_, tag)| tag)
-}
-
-/// Fills in the CQE fields that come from the parser and from RSS.
-#[inline]
-fn fill_parser_fields(entry: &mut Cqe, frame: &[u8], headers: &Headers, rss_result: &RssResult) {
-    cqe::l2_ok.set(entry, 1);
-    cqe::rss_hash_result.set(entry, rss_result.hash);
-    cqe::rss_ip_type.set(entry, rss_result.ip_type);
-    cqe::rss_l4_type.set(entry, rss_result.l4_type);
-    let Some(ip) = &headers.ip else { return };
-    let checksums = ip.verify(frame);
-    cqe::l3_hdr_type.set(entry, if ip.v6 { 1 } else { 2 });
-    cqe::ip_frag.set(entry, ip.fragment.into());
-    cqe::ip_ext_opts.set(entry, ip.has_options().into());
-    cqe::l3_ok.set(entry, checksums.l3_ok.into());
-    cqe::l4_ok.set(entry, checksums.l4_ok.into());
-    cqe::check_sum.set(entry, checksums.sum.into());
-    if ip.has_ports {
-        let segment = &frame[ip.payload..ip.end];
-        let kind = match ip.protocol {
-            // The CQE tells apart TCP without the ACK flag, a bare ACK, and an ACK with data.
-            TCP if segment[13] & 0x10 == 0 => 1,
-            TCP if segment.len() <= usize::from(segment[12] >> 4) * 4 => 3,
-            TCP => 4,
-            _ => 2,
-        };
-        cqe::l4_hdr_type.set(entry, kind);
-    }
-}
-
 /// Receives frames from the wire until one has to wait. Returns whether any was taken.
 pub fn receive_from_wire(dev: &mut Mlx5, host: &mut Host, port: &mut Port) -> bool {
     let mut frame = std::mem::take(&mut dev.frame);
@@ -299,5 +264,40 @@ fn deliver(
             rq.fail(host, error);
             rq.complete_in_error(host, cq, data.len(), (LOCAL_PROT_ERR, 0));
         }
+    }
+}
+
+fn customer_tag(headers: &Headers) -> Option<u16> {
+    headers
+        .vlan
+        .filter(|&(kind, _)| kind == ETH_P_8021Q)
+        .map(|(_, tag)| tag)
+}
+
+/// Fills in the CQE fields that come from the parser and from RSS.
+#[inline]
+fn fill_parser_fields(entry: &mut Cqe, frame: &[u8], headers: &Headers, rss_result: &RssResult) {
+    cqe::l2_ok.set(entry, 1);
+    cqe::rss_hash_result.set(entry, rss_result.hash);
+    cqe::rss_ip_type.set(entry, rss_result.ip_type);
+    cqe::rss_l4_type.set(entry, rss_result.l4_type);
+    let Some(ip) = &headers.ip else { return };
+    let checksums = ip.verify(frame);
+    cqe::l3_hdr_type.set(entry, if ip.v6 { 1 } else { 2 });
+    cqe::ip_frag.set(entry, ip.fragment.into());
+    cqe::ip_ext_opts.set(entry, ip.has_options().into());
+    cqe::l3_ok.set(entry, checksums.l3_ok.into());
+    cqe::l4_ok.set(entry, checksums.l4_ok.into());
+    cqe::check_sum.set(entry, checksums.sum.into());
+    if ip.has_ports {
+        let segment = &frame[ip.payload..ip.end];
+        let kind = match ip.protocol {
+            // The CQE tells apart TCP without the ACK flag, a bare ACK, and an ACK with data.
+            TCP if segment[13] & 0x10 == 0 => 1,
+            TCP if segment.len() <= usize::from(segment[12] >> 4) * 4 => 3,
+            TCP => 4,
+            _ => 2,
+        };
+        cqe::l4_hdr_type.set(entry, kind);
     }
 }

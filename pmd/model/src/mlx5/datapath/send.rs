@@ -41,10 +41,10 @@ pub fn serve_send_queues(
                 .find(|tir| tir.may_loop_back(sq.transport_domain))
                 .is_some();
             let other_port = peer.as_mut().filter(|_| sends_on_other_port(dev, &sq));
-            let mut serve = |card: &mut Mlx5, host: &mut Host, port: &mut Port| {
+            let mut serve = |dev: &mut Mlx5, host: &mut Host, port: &mut Port| {
                 let frame = &mut frame;
                 serve_send_queue(
-                    card,
+                    dev,
                     host,
                     &mut sq,
                     &mut SendContext {
@@ -124,7 +124,7 @@ pub fn execute_wqe(
     );
     let opcode = control::opcode.get(&sq.wqe);
     sq.unfenced
-        .reach(sq.queue.consumer, control::fence.is_set(&sq.wqe));
+        .begin_wqe(sq.queue.consumer, control::fence.is_set(&sq.wqe));
     if opcode == NOP {
         return Ok(Progress::Done);
     }

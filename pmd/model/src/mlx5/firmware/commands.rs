@@ -56,13 +56,13 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x101 QUERY_ADAPTER Booted ..=0 empty -> 0x110
         |dev, cmd| query_adapter(cmd, &dev.options);
     0x102 INIT_HCA Configuring ..=0 init_hca_in -> 0x10
-        |dev, cmd| dev.hca.init(cmd, &dev.pages);
+        |dev, _| dev.hca.init(&dev.pages);
     0x103 TEARDOWN_HCA Running ..=0 teardown_hca_in -> 0x10
         teardown_hca;
     0x104 ENABLE_HCA Disabled ..=0 empty -> 0x0c
-        |dev, cmd| dev.hca.enable(cmd, &dev.caps, &dev.options, &mut dev.pages);
+        |dev, _| dev.hca.enable(&dev.caps, &dev.options, &mut dev.pages);
     0x105 DISABLE_HCA Enabled ..=0 empty -> 0x0c
-        |dev, cmd| dev.hca.disable(cmd, &mut dev.caps, &dev.options, &mut dev.pages);
+        |dev, _| dev.hca.disable(&mut dev.caps, &dev.options, &mut dev.pages);
     0x107 QUERY_PAGES Enabled ..=3 empty -> 0x10
         |dev, cmd| dev.pages.query(cmd);
     0x108 MANAGE_PAGES Enabled ..=2 manage_pages_in -> 0x10
@@ -112,13 +112,13 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x706 DESTROY_XRC_SRQ Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::XrcSrq);
     0x740 QUERY_ESW_FUNCTIONS Running ..=0 empty -> 0x10
-        |dev, cmd| query_eswitch(cmd, &dev.caps);
+        |dev, _| query_eswitch(&dev.caps);
     0x750 QUERY_VPORT_STATE Running ..=2 empty -> 0x10
         |dev, cmd| dev.port.query_vport_state(cmd, &dev.caps);
     0x751 MODIFY_VPORT_STATE Running ..=2 modify_vport_state_in -> 0x10
         |dev, cmd| dev.port.modify_vport_state(cmd, &dev.caps);
     0x752 QUERY_ESW_VPORT_CONTEXT Running ..=0 empty -> 0x110
-        |dev, cmd| query_eswitch(cmd, &dev.caps);
+        |dev, _| query_eswitch(&dev.caps);
     0x754 QUERY_NIC_VPORT_CONTEXT Running ..=0 query_nic_vport_context_in -> 0x110
         |dev, cmd| dev.vport.query_context(cmd, &dev.caps, &dev.options);
     0x755 MODIFY_NIC_VPORT_CONTEXT Running ..=0 modify_nic_vport_context_in -> 0x10
@@ -158,7 +158,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x817 DEALLOC_TRANSPORT_DOMAIN Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::Td);
     0x826 QUERY_CONG_STATISTICS Running ..=0 empty -> 0x110
-        |dev, cmd| query_cong_statistics(cmd, &dev.caps);
+        |dev, _| query_cong_statistics(&dev.caps);
     0x827 ADD_VXLAN_UDP_DPORT Running ..=0 vxlan_udp_dport_in -> 0x10
         |dev, cmd| dev.objects.vxlan_ports.add(cmd, &dev.caps, &dev.options);
     0x828 DELETE_VXLAN_UDP_DPORT Running ..=0 vxlan_udp_dport_in -> 0x10
@@ -174,11 +174,11 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x842 QUERY_LAG Running ..=0 empty -> 0x10
         |dev, cmd| dev.lag.query(cmd, &dev.caps, &dev.options);
     0x843 DESTROY_LAG Running ..=0 empty -> 0x10
-        |dev, cmd| dev.lag.destroy(cmd, &dev.caps, &dev.options);
+        |dev, _| dev.lag.destroy(&dev.caps, &dev.options);
     0x844 CREATE_VPORT_LAG Running ..=0 empty -> 0x10
-        |dev, cmd| dev.lag.create_vport_lag(cmd, &dev.caps, &dev.options);
+        |dev, _| dev.lag.create_vport_lag(&dev.caps, &dev.options);
     0x845 DESTROY_VPORT_LAG Running ..=0 empty -> 0x10
-        |dev, cmd| dev.lag.destroy_vport_lag(cmd, &dev.caps, &dev.options, dev.objects.steering.demux);
+        |dev, _| dev.lag.destroy_vport_lag(&dev.caps, &dev.options, dev.objects.steering.demux);
     0x900 CREATE_TIR Running ..=0 create_tir_in -> 0x10
         |dev, cmd| dev.objects.tirs.create(cmd, &dev.caps, &mut dev.objects.registry);
     0x901 MODIFY_TIR Running ..=0 modify_tir_in -> 0x10
@@ -238,7 +238,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x93a DEALLOC_FLOW_COUNTER Running ..=0 flow_counter -> 0x10
         |dev, cmd| dev.objects.steering.counters.dealloc(cmd, &mut dev.objects.registry);
     0x93b QUERY_FLOW_COUNTER Running ..=0 query_flow_counter_in -> 0x10
-        |dev, cmd| dev.objects.steering.counters.query(cmd, &mut dev.objects.registry);
+        |dev, cmd| dev.objects.steering.counters.query(cmd, & dev.objects.registry);
     0x93c MODIFY_FLOW_TABLE Running ..=0 modify_flow_table_in -> 0x10
         |dev, cmd| dev.objects.steering.modify_table(cmd, &dev.caps, &mut dev.objects.registry);
     0xa00 CREATE_GENERAL_OBJECT Running ..=0xffff create_sw_icm_in -> 0x10
@@ -328,9 +328,9 @@ pub fn execute(dev: &mut Mlx5, host: &mut Host, mut input: Vec<u8>, output_len: 
         dma: host.dma,
         relaxed_ordering: host.relaxed_ordering,
     };
-    let outcome =
-        check_uid(uid, &mut dev.objects.registry).and_then(|()| check_and_run(dev, spec, &mut cmd));
-    let Err(CommandError { status, cause }) = outcome else {
+    let result =
+        check_uid(uid, &dev.objects.registry).and_then(|()| check_and_run(dev, spec, &mut cmd));
+    let Err(CommandError { status, cause }) = result else {
         output.truncate(output_len);
         return output;
     };

@@ -187,7 +187,7 @@ fn list_registers(dev: &Mlx5, first: u32, mask: &mut [u8]) {
     mask.copy_from_slice(&bits.to_be_bytes());
 }
 
-fn read_pcam(dev: &mut Mlx5, reply: &mut [u8]) -> CommandResult {
+fn read_pcam(dev: &Mlx5, reply: &mut [u8]) -> CommandResult {
     let first = PORT_REGISTERS + 128 * pcam::access_reg_group.get(reply);
     list_registers(dev, first, pcam::port_access_reg_cap_mask.bytes_mut(reply));
     if !pcam::feature_group.is_set(reply) {
@@ -199,7 +199,7 @@ fn read_pcam(dev: &mut Mlx5, reply: &mut [u8]) -> CommandResult {
     Ok(())
 }
 
-fn read_mcam(dev: &mut Mlx5, reply: &mut [u8]) -> CommandResult {
+fn read_mcam(dev: &Mlx5, reply: &mut [u8]) -> CommandResult {
     let first = MANAGEMENT_REGISTERS + 128 * mcam::access_reg_group.get(reply);
     list_registers(dev, first, mcam::mng_access_reg_cap_mask.bytes_mut(reply));
     if !mcam::feature_group.is_set(reply) {

@@ -35,7 +35,7 @@ impl FlowCounterTable {
     }
 
     /// Executes QUERY_FLOW_COUNTER. In a bulk query, ids that are not allocated read as zero.
-    pub fn query(&mut self, cmd: &mut Command, registry: &mut Registry) -> CommandResult {
+    pub fn query(&mut self, cmd: &mut Command, registry: &Registry) -> CommandResult {
         let first = query_flow_counter_in::flow_counter_id.get(cmd.input);
         let count = query_flow_counter_in::num_of_counters.get(cmd.input) as usize;
         let clear = query_flow_counter_in::clear.is_set(cmd.input);

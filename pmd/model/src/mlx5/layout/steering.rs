@@ -15,7 +15,7 @@ layout! {
         header_modify_pattern_sw_icm_start_address @ 0x38[63:0],
     };
 
-    /// DESTROY_GENERAL_OBJECT. The type lies where other commands have their modifier.
+    /// DESTROY_GENERAL_OBJECT. The object type is where other commands have their modifier.
     general_object[0x10] {
         obj_id @ 0x08[31:0],
     };

@@ -81,7 +81,7 @@ impl Mkey {
         let mut done = 0;
         while done < len {
             let offset = address - table.base + done as u64;
-            let entry = self.entries.get((offset >> table.log_page) as usize);
+            let entry = self.mtts.get((offset >> table.log_page) as usize);
             let Some(entry) = entry.filter(|&entry| entry & right != 0) else {
                 return Err(access.denied("has a page without the right to this access"));
             };

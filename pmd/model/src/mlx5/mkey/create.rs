@@ -26,7 +26,7 @@ fn bad_parameter(text: String) -> CommandError {
 impl Mkey {
     /// Returns how many translations the command carries, or fails it if the mkey has no room for
     /// them.
-    fn given(&self, cmd: &Command, per_octword: usize) -> CommandResult<usize> {
+    fn translation_count(&self, cmd: &Command, per_octword: usize) -> CommandResult<usize> {
         let given =
             create_mkey_in::translations_octword_actual_size.get(cmd.input) as usize * per_octword;
         let capacity = self.capacity();
@@ -47,7 +47,7 @@ impl Mkey {
         let (Some(Paging { log_page, base }), Some(bounds)) = (self.paging, &self.bounds) else {
             return Ok(());
         };
-        let given = self.given(cmd, 2)?;
+        let given = self.translation_count(cmd, 2)?;
         let spanned = (bounds.end - base).div_ceil(1 << log_page) as usize;
         ensure!(
             self.free || spanned <= given,
@@ -62,7 +62,7 @@ impl Mkey {
         for entry in cmd.list(create_mkey_in::SIZE, given, 8)?.take(spanned) {
             let entry = be64(entry, 0);
             check_translation(entry, log_page).map_err(bad_parameter)?;
-            self.entries.push(entry | implied);
+            self.mtts.push(entry | implied);
         }
         Ok(())
     }
@@ -101,7 +101,11 @@ impl MkeyTable {
             BadParameter,
             "KSM entries have no rights, so pg_access must be clear"
         );
-        let list = cmd.list(create_mkey_in::SIZE, mkey.given(cmd, 1)?, KSM_ENTRY_SIZE)?;
+        let list = cmd.list(
+            create_mkey_in::SIZE,
+            mkey.translation_count(cmd, 1)?,
+            KSM_ENTRY_SIZE,
+        )?;
         mkey.ksm_entries = list
             .map(KsmEntry::parse)
             .collect::<Result<_, _>>()

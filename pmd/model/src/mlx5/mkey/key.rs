@@ -38,28 +38,6 @@ bitflags! {
     }
 }
 
-pub struct Mkey {
-    pub context: [u8; mkc::SIZE],
-    /// Whether an Ethernet SQ's UMR last changed it. Linux keeps pointing the mkey of a receive
-    /// ring at new pages, and unmaps the old ones without telling the card. So unmapping the pages
-    /// of such an mkey is no violation, but DMA through it is still checked.
-    pub recycled: bool,
-    /// The MTT entries: page addresses, each with its rights. Pages past the end have no rights.
-    pub entries: Vec<u64>,
-    /// The entries of a KSM mkey.
-    pub ksm_entries: Vec<KsmEntry>,
-    // The fields from here on are decoded from the context once, for the packet path.
-    pub variant: u32,
-    pub pd: u32,
-    pub free: bool,
-    pub rights: Rights,
-    /// The addresses that it covers, or `None` if it covers all.
-    pub bounds: Option<Range<u64>>,
-    /// `None` unless the mkey has MTT entries.
-    pub paging: Option<Paging>,
-    pub backing: Backing,
-}
-
 impl Rights {
     fn of_context(context: &[u8]) -> Rights {
         let mut rights = Rights::empty();
@@ -88,6 +66,28 @@ impl Rights {
             MTT_READ
         }
     }
+}
+
+pub struct Mkey {
+    pub context: [u8; mkc::SIZE],
+    /// Whether an Ethernet SQ's UMR last changed it. Linux keeps pointing the mkey of a receive
+    /// ring at new pages, and unmaps the old ones without telling the card. So unmapping the pages
+    /// of such an mkey is no violation, but DMA through it is still checked.
+    pub recycled: bool,
+    /// The MTT entries: page addresses, each with its rights. Pages past the end have no rights.
+    pub mtts: Vec<u64>,
+    /// The entries of a KSM mkey.
+    pub ksm_entries: Vec<KsmEntry>,
+    // The fields from here on are decoded from the context once, for the packet path.
+    pub variant: u32,
+    pub pd: u32,
+    pub free: bool,
+    pub rights: Rights,
+    /// The addresses that it covers, or `None` if it covers all.
+    pub bounds: Option<Range<u64>>,
+    /// `None` unless the mkey has MTT entries.
+    pub paging: Option<Paging>,
+    pub backing: Backing,
 }
 
 /// What an mkey's addresses are translated to.
@@ -159,7 +159,7 @@ impl Mkey {
         let base = start >> log_page << log_page;
         Mkey {
             recycled: false,
-            entries: Vec::new(),
+            mtts: Vec::new(),
             ksm_entries: Vec::new(),
             backing: match access_mode(&context) {
                 ACCESS_MODE_KSM => Backing::Ksm { log_page },
@@ -186,7 +186,7 @@ impl Mkey {
     pub fn set_context(&mut self, context: [u8; mkc::SIZE]) {
         let next = Mkey::new(context);
         *self = Mkey {
-            entries: std::mem::take(&mut self.entries),
+            mtts: std::mem::take(&mut self.mtts),
             ksm_entries: std::mem::take(&mut self.ksm_entries),
             backing: match self.backing {
                 Backing::Direct => Backing::Direct,
@@ -209,16 +209,12 @@ impl Mkey {
         self.paging.is_some()
     }
 
-    pub fn translations(&self) -> &[u64] {
-        &self.entries
-    }
-
     /// Replaces the MTT entries from index `first` on.
-    pub fn translate(&mut self, first: usize, entries: impl ExactSizeIterator<Item = u64>) {
+    pub fn write_mtts(&mut self, first: usize, entries: impl ExactSizeIterator<Item = u64>) {
         if entries.len() != 0 {
             let end = first + entries.len();
-            self.entries.resize(end.max(self.entries.len()), 0);
-            self.entries.splice(first..end, entries);
+            self.mtts.resize(end.max(self.mtts.len()), 0);
+            self.mtts.splice(first..end, entries);
         }
     }
 

@@ -66,7 +66,7 @@ impl MkeyTable {
             };
             let size = 1u64 << table.log_page;
             let covered = bounds.start - table.base..bounds.end - table.base;
-            (0..).zip(&mkey.entries).any(|(index, entry)| {
+            (0..).zip(&mkey.mtts).any(|(index, entry)| {
                 // The first and last pages count only as far as the mkey covers them.
                 let start = covered.start.saturating_sub(index * size);
                 let end = covered.end.saturating_sub(index * size).min(size);

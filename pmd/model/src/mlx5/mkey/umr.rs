@@ -269,7 +269,7 @@ impl MkeyTable {
             };
             check_pages(dma, &context, pages, |page| match written.contains(&page) {
                 true => be64(list, (page - first) * TRANSLATION),
-                false => mkey.translations().get(page).copied().unwrap_or(0),
+                false => mkey.mtts.get(page).copied().unwrap_or(0),
             })?;
         }
         let dependencies = [(ObjectType::Pd, mkc::pd.get(&context))];
@@ -278,7 +278,7 @@ impl MkeyTable {
 
         let mkey = self.by_index_mut(key >> 8).ok_or_else(missing)?;
         mkey.set_context(context);
-        mkey.translate(umr.offset() / TRANSLATION, entries);
+        mkey.write_mtts(umr.offset() / TRANSLATION, entries);
         Ok(mkey)
     }
 }

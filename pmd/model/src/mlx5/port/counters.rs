@@ -9,22 +9,6 @@ use crate::mlx5::layout::{
 use crate::mlx5::traffic_counter::TrafficCounter;
 use crate::options::Options;
 
-/// Adds up unicast, multicast and broadcast traffic, and the pause frames.
-fn total_with_pauses(by_type: [TrafficCounter; 3], pauses: u64) -> TrafficCounter {
-    TrafficCounter {
-        packets: by_type
-            .iter()
-            .map(|address_type| address_type.packets)
-            .sum::<u64>()
-            + pauses,
-        octets: by_type
-            .iter()
-            .map(|address_type| address_type.octets)
-            .sum::<u64>()
-            + pauses * PAUSE_FRAME,
-    }
-}
-
 /// The longest frame of each size class of RFC 2819.
 const SIZE_CLASSES: [usize; 10] = [64, 127, 255, 511, 1023, 1518, 2047, 4095, 8191, 10_239];
 const PAUSE_FRAME: u64 = 64;
@@ -41,6 +25,14 @@ pub struct PortCounters {
     pub link_downs: u32,
     /// The pause frames that were received, and those that were sent.
     pauses: [u64; 2],
+}
+
+/// Adds up unicast, multicast and broadcast traffic, and the pause frames.
+fn total_with_pauses(by_type: [TrafficCounter; 3], pauses: u64) -> TrafficCounter {
+    TrafficCounter {
+        packets: by_type.iter().map(|counter| counter.packets).sum::<u64>() + pauses,
+        octets: by_type.iter().map(|counter| counter.octets).sum::<u64>() + pauses * PAUSE_FRAME,
+    }
 }
 
 impl PortCounters {
@@ -72,10 +64,8 @@ impl PortCounters {
             total_with_pauses(self.received, pauses_in),
             total_with_pauses(self.sent, pauses_out),
         );
-        let [unicast_in, multicast_in, broadcast_in] =
-            self.received.map(|address_type| address_type.packets);
-        let [unicast_out, multicast_out, broadcast_out] =
-            self.sent.map(|address_type| address_type.packets);
+        let [unicast_in, multicast_in, broadcast_in] = self.received.map(|counter| counter.packets);
+        let [unicast_out, multicast_out, broadcast_out] = self.sent.map(|counter| counter.packets);
         Some(match (group, priority) {
             (0, _) => vec![
                 (ieee_802_3::a_frames_transmitted_ok, sent.packets),

@@ -102,7 +102,7 @@ impl PhysicalPort {
         }
     }
 
-    pub fn query_vport_state(&mut self, cmd: &mut Command, caps: &Caps) -> CommandResult {
+    pub fn query_vport_state(&self, cmd: &mut Command, caps: &Caps) -> CommandResult {
         let admin_state = match cmd.op_mod {
             OWN_VPORT => VPORT_UP,
             _ => check_uplink(cmd, caps).map(|()| self.uplink)?,
@@ -124,7 +124,7 @@ impl PhysicalPort {
         Ok(())
     }
 
-    pub fn read_pddr(&mut self, reply: &mut [u8]) -> CommandResult {
+    pub fn read_pddr(&self, reply: &mut [u8]) -> CommandResult {
         let (page, group) = (pddr::page_select.get(reply), pddr::group_opcode.get(reply));
         if (page, group) != (TROUBLESHOOTING_PAGE, 0) {
             return Err(not_modelled(format!("PDDR page {page}, group {group}")));
