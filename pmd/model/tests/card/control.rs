@@ -1,4 +1,4 @@
-//! Mistakes in bring-up, commands and firmware pages.
+//! Mistakes in bring-up, in the command queue and with firmware pages.
 
 use mlx_pmd_model::Fault;
 use mlx_pmd_model::Profile::{Cx4, Cx5};
@@ -11,29 +11,29 @@ fn nothing_runs_without_bus_mastering() {
     host.memory.config_write(&host.model, 4, &[0b010, 0]);
     host.post(&command(ENABLE_HCA, 0, 16), 16);
     assert_eq!(host.ring(), None);
-    host.assert_caught("bus mastering off");
+    host.assert_violation("bus mastering off");
 }
 
 #[test]
 fn both_initializing_waits_are_needed() {
-    let host = Host::cold(Cx4);
-    host.announce_queue();
-    host.assert_caught("0x10 was written while firmware was initializing");
+    let host = Host::powered_on(Cx4);
+    host.set_command_queue();
+    host.assert_violation("0x10 was written while firmware was initializing");
 
-    let mut host = Host::cold(Cx4);
+    let mut host = Host::powered_on(Cx4);
     host.model.settle();
-    host.announce_queue();
+    host.set_command_queue();
     host.post(&command(ENABLE_HCA, 0, 16), 16);
     assert_eq!(host.ring(), None);
-    host.assert_caught("0x18 was written while firmware was initializing");
+    host.assert_violation("0x18 was written while firmware was initializing");
 }
 
 #[test]
 fn the_high_address_word_comes_first() {
-    let host = Host::cold(Cx4);
+    let host = Host::powered_on(Cx4);
     host.model.settle();
     host.register(ADDRESS_LOW, host.slot as u32);
-    host.assert_caught("before the high one");
+    host.assert_violation("before the high one");
 }
 
 #[test]
@@ -53,18 +53,18 @@ fn a_malformed_command_is_not_delivered() {
         let base = if in_entry { host.slot } else { mailbox };
         host.memory.write(base + offset, &[byte]);
         assert_eq!(host.ring(), Some(delivery), "{cause}");
-        host.assert_caught(cause);
+        host.assert_violation(cause);
     }
 }
 
 #[test]
 fn reserved_bits_of_a_command_must_be_zero() {
     let mut host = Host::running(Cx5, 0);
-    assert_eq!(
-        host.status(command(ALLOC_PD, 0, 16).set(12, 1)),
-        BAD_PARAMETER
+    host.assert_refused(
+        command(ALLOC_PD, 0, 16).set(12, 1),
+        BAD_PARAMETER,
+        "reserved",
     );
-    host.assert_caught("reserved");
 }
 
 #[test]
@@ -92,17 +92,17 @@ fn a_command_that_timed_out_keeps_its_memory() {
     };
     let (host, _) = hang();
     host.ring();
-    host.assert_caught("rung while firmware owned it");
+    host.assert_violation("rung while firmware owned it");
 
     let (host, mailbox) = hang();
     host.memory.unmap(mailbox);
-    host.assert_caught("held by firmware");
+    host.assert_violation("held by firmware");
 
     let (host, mailbox) = hang();
     host.memory.write(mailbox, &[1]);
     host.model.fault(Fault::CompleteHung);
     host.model.settle();
-    host.assert_caught("was reused");
+    host.assert_violation("was reused");
 }
 
 #[test]
@@ -114,19 +114,21 @@ fn capabilities_are_set_from_the_current_page() {
         } else {
             Vec::new()
         };
-        assert_eq!(host.status(set_capabilities(&page)), BAD_PARAMETER);
-        host.assert_caught("start from the current page");
+        host.assert_refused(
+            set_capabilities(&page),
+            BAD_PARAMETER,
+            "start from the current page",
+        );
     }
 }
 
 #[test]
 fn firmware_does_not_start_without_its_pages() {
     let mut host = Host::booted(Cx4);
-    assert_eq!(host.status(command(INIT_HCA, 0, 16)), 4);
-    host.assert_caught("lacks its init pages");
+    host.assert_refused(command(INIT_HCA, 0, 16), 4, "lacks its init pages");
 }
 
-fn asking_for(pages: i32) -> Host {
+fn with_page_request(pages: i32) -> Host {
     let mut host = Host::running(Cx5, 0);
     let uar = host.run(command(ALLOC_UAR, 0, 16));
     host.event_queue(uar, 1 << 0xb);
@@ -137,24 +139,23 @@ fn asking_for(pages: i32) -> Host {
 
 #[test]
 fn commands_stall_until_a_page_request_is_answered() {
-    let mut host = asking_for(3);
+    let mut host = with_page_request(3);
     host.post(&command(NOP, 0, 16), 16);
     assert_eq!(host.ring(), None);
 
-    let mut host = asking_for(3);
-    host.satisfy(3);
+    let mut host = with_page_request(3);
+    host.give_pages(3);
     host.run(command(NOP, 0, 16));
-    host.assert_blameless();
+    host.assert_no_violation();
 }
 
 #[test]
 fn a_page_count_has_a_sign() {
-    let mut host = asking_for(-3);
+    let mut host = with_page_request(-3);
     let count = word(&host.call(command(QUERY_PAGES, 3, 16), 16), 12);
     assert_eq!(count as i32, -3);
     let (give, _) = host.pages(3);
-    assert_eq!(host.status(give), BAD_PARAMETER);
-    host.assert_caught("firmware wants 0");
+    host.assert_refused(give, BAD_PARAMETER, "firmware wants 0");
     assert_eq!(
         host.status(command(MANAGE_PAGES, 2, 16).set(12, count)),
         BAD_PARAMETER
@@ -164,18 +165,15 @@ fn a_page_count_has_a_sign() {
 #[test]
 fn firmware_pages_stay_mapped() {
     let mut host = Host::booted(Cx5);
-    let pages = host.satisfy(2);
+    let pages = host.give_pages(2);
     host.memory.unmap(pages);
-    host.assert_caught("held by firmware");
+    host.assert_violation("held by firmware");
 }
 
-/// A key that translates one page, and that page.
+/// Returns the CREATE_MKEY for an mkey that translates one page, and the address of that page.
 fn translated_key(host: &mut Host, log_page: u32) -> (Words, u64) {
     let (pd, page) = (host.run(command(ALLOC_PD, 0, 16)), host.memory.alloc(4096));
-    let input = command(CREATE_MKEY, 0, 0x120)
-        .set(0x10, 0xd << 8)
-        .set(0x14, 0xffff_ff00)
-        .set(0x1c, pd)
+    let input = create_mkey(0x120, 0xd << 8, pd)
         .set64(0x28, 4096)
         .set(0x44, 1)
         .set(0x48, log_page)
@@ -190,15 +188,14 @@ fn the_pages_of_a_live_key_stay_mapped() {
     let (input, page) = translated_key(&mut host, 12);
     host.run(input);
     host.memory.unmap(page);
-    host.assert_caught("was unmapped while held by");
+    host.assert_violation("was unmapped while held by");
 }
 
 #[test]
 fn the_page_size_of_a_key_is_absolute() {
     let mut host = Host::running(Cx5, 0);
     let (input, _) = translated_key(&mut host, 0);
-    assert_eq!(host.status(input), BAD_PARAMETER);
-    host.assert_caught("CREATE_MKEY");
+    host.assert_refused(input, BAD_PARAMETER, "CREATE_MKEY");
 }
 
 #[test]
@@ -210,11 +207,11 @@ fn an_event_queue_overruns_unless_consumption_is_reported() {
         host.run(command(NOP, 0, 16));
         host.register(u64::from(uar) * 4096 + 0x48, eqn << 24 | consumed);
     }
-    host.assert_blameless();
+    host.assert_no_violation();
     for _ in 0..5 {
         host.run(command(NOP, 0, 16));
     }
-    host.assert_caught("overran");
+    host.assert_violation("overran");
 }
 
 #[test]

@@ -1,28 +1,23 @@
-//! Data-Direct: the second function, and the three keys that lead through it.
+//! Data-Direct: its PCI function, and the three mkeys that lead through it.
 
 use mlx_pmd_model::Model;
 use mlx_pmd_model::Profile::{Cx7, Cx8};
 
+use crate::common::Memory;
 use crate::host::*;
-use crate::memory::Memory;
 use crate::queues::*;
 
-const QUERY_VUID: u32 = 0xb22;
-const DESTROY_MKEY: u32 = 0x202;
 const ALL_RIGHTS: u32 = 0xf << 10;
 const REMOTE_WRITE: u32 = 1 << 13;
 const FREE: u32 = 1 << 30;
 const UMR_EN: u32 = 1 << 15;
 const KSM: u32 = 3 << 8;
 const CROSSING: u32 = 1 << 26 | 2 << 8;
-/// Where the region of two pages starts.
+/// The start address of a region of two pages.
 const START: u64 = 0x7000_0000;
 
 fn key(flags: u32, pd: u32) -> Words {
-    command(CREATE_MKEY, 0, 0x130)
-        .set(0x10, flags)
-        .set(0x14, 0xffff_ff00)
-        .set(0x1c, pd)
+    create_mkey(0x130, flags, pd)
 }
 
 fn physical(rights: u32, pd: u32) -> Words {
@@ -33,26 +28,25 @@ fn vhca_id(host: &mut Host) -> u32 {
     word(&host.capabilities(1), 4) & 0xffff
 }
 
-struct Rig {
+struct DataDirect {
     nic: Nic,
     function: Model,
     memory: Memory,
-    /// The region's pages, in the second function's addresses.
+    /// The region's pages, as addresses of the Data-Direct function.
     pages: [u64; 2],
     pd: u32,
     physical: u32,
 }
 
-impl Rig {
-    fn new(rights: u32) -> Rig {
+impl DataDirect {
+    fn new(rights: u32) -> DataDirect {
         let mut nic = Nic::new(Cx8);
-        let (function, mut memory) = (nic.host.model.direct_function().unwrap(), Memory::new());
-        function.attach(&memory.iommu);
-        memory.config_write(&function, 4, &[0b110, 0]);
+        let function = nic.host.model.direct_function().unwrap();
+        let mut memory = Memory::attach(&function);
         let [second, first] = [(); 2].map(|()| memory.alloc(4096));
         let pd = nic.host.run(command(ALLOC_PD, 0, 16));
         let physical = nic.host.run(physical(rights, pd)) << 8;
-        Rig {
+        DataDirect {
             nic,
             function,
             memory,
@@ -93,7 +87,7 @@ impl Rig {
         self.nic.host.run(input) << 8
     }
 
-    /// The KSM key and the crossing key.
+    /// Creates the region's KSM mkey and its crossing mkey.
     fn region(&mut self, ksm_rights: u32, crossing_rights: u32) -> (u32, u32) {
         let ksm = self.create(self.ksm(ksm_rights));
         let input = self.crossing(crossing_rights, ksm);
@@ -107,10 +101,9 @@ impl Rig {
     }
 }
 
-/// The VPD's first bytes, through the first capability.
+/// Reads the start of the VPD, through the first PCI capability.
 fn vpd(function: &Model) -> Vec<u8> {
-    let memory = Memory::new();
-    function.attach(&memory.iommu);
+    let memory = Memory::attach(function);
     let read = |offset| {
         let mut bytes = [0; 4];
         function.config_read(offset, &mut bytes);
@@ -158,13 +151,13 @@ fn the_functions_of_a_card_share_an_id_that_no_other_card_has() {
 
 #[test]
 fn frames_travel_through_the_second_function() {
-    let mut rig = Rig::new(ALL_RIGHTS);
-    let (_, crossing) = rig.region(ALL_RIGHTS, ALL_RIGHTS);
-    let Rig {
+    let mut direct = DataDirect::new(ALL_RIGHTS);
+    let (_, crossing) = direct.region(ALL_RIGHTS, ALL_RIGHTS);
+    let DataDirect {
         nic, memory, pages, ..
-    } = &mut rig;
+    } = &mut direct;
     (nic.key, nic.buffer) = (crossing, START + 4096 - 24);
-    nic.listen();
+    nic.start_receiving();
     assert!(nic.receives(64));
     assert_eq!(
         [
@@ -181,20 +174,20 @@ fn frames_travel_through_the_second_function() {
         (counters.direct_read_bytes, counters.direct_written_bytes),
         (64, 64)
     );
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 
-    rig.function.reset();
-    rig.nic.submit(&rig.nic.send(1, 0));
-    rig.nic.host.assert_caught("no bus mastering");
+    direct.function.reset();
+    direct.nic.submit(&direct.nic.send(1, 0));
+    direct.nic.host.assert_violation("no bus mastering");
 }
 
 #[test]
 fn every_layer_checks_rights_and_only_the_crossing_key_leads_in() {
     for lacking in 0..4 {
         let rights = |layer| ALL_RIGHTS & !(u32::from(layer == lacking) * REMOTE_WRITE);
-        let mut rig = Rig::new(rights(0));
-        let (ksm, crossing) = rig.region(rights(1), rights(2));
-        let model = &rig.nic.host.model;
+        let mut direct = DataDirect::new(rights(0));
+        let (ksm, crossing) = direct.region(rights(1), rights(2));
+        let model = &direct.nic.host.model;
         assert_eq!(
             model.peer_write(crossing, START, &[7]).is_ok(),
             lacking == 3
@@ -206,7 +199,7 @@ fn every_layer_checks_rights_and_only_the_crossing_key_leads_in() {
             (crossing, START - 1),
             (crossing, START + 8192),
             (ksm, START),
-            (rig.physical, rig.pages[0]),
+            (direct.physical, direct.pages[0]),
         ] {
             assert!(model.peer_read(key, address, &mut byte).is_err());
         }
@@ -215,23 +208,33 @@ fn every_layer_checks_rights_and_only_the_crossing_key_leads_in() {
 
 #[test]
 fn a_live_key_holds_the_keys_and_pages_under_it() {
-    let mut rig = Rig::new(ALL_RIGHTS);
-    let (ksm, crossing) = rig.region(ALL_RIGHTS, ALL_RIGHTS);
-    let keys = rig.nic.host.model.keys();
+    let mut direct = DataDirect::new(ALL_RIGHTS);
+    let (ksm, crossing) = direct.region(ALL_RIGHTS, ALL_RIGHTS);
+    let keys = direct.nic.host.model.keys();
     assert!(keys[1].data_direct);
-    assert_eq!(keys[2].entry_keys, [rig.physical]);
+    assert_eq!(keys[2].entry_keys, [direct.physical]);
     assert_eq!(keys[3].crossed, Some(ksm));
-    rig.memory.unmap(rig.pages[1]);
-    rig.nic.host.assert_caught("unmapped while held by mkey");
-    let order = [rig.physical, ksm, crossing, rig.physical, ksm, rig.physical];
-    assert_eq!(order.map(|key| rig.destroy(key)), [6, 6, 0, 6, 0, 0]);
+    direct.memory.unmap(direct.pages[1]);
+    direct
+        .nic
+        .host
+        .assert_violation("unmapped while held by mkey");
+    let order = [
+        direct.physical,
+        ksm,
+        crossing,
+        direct.physical,
+        ksm,
+        direct.physical,
+    ];
+    assert_eq!(order.map(|key| direct.destroy(key)), [6, 6, 0, 6, 0, 0]);
 }
 
 #[test]
 fn a_umr_fills_and_revokes_a_ksm_key() {
-    let mut rig = Rig::new(ALL_RIGHTS);
-    assert_eq!(rig.nic.open_sq(1 << 19), 0);
-    let ksm = rig.create(rig.empty_ksm(ALL_RIGHTS | FREE | UMR_EN));
+    let mut direct = DataDirect::new(ALL_RIGHTS);
+    assert_eq!(direct.nic.open_sq(1 << 19), 0);
+    let ksm = direct.create(direct.empty_ksm(ALL_RIGHTS | FREE | UMR_EN));
     let umr = |nic: &Nic, index, segments| {
         nic.nop(index, segments)
             .bytes(3, &[0x25])
@@ -239,21 +242,22 @@ fn a_umr_fills_and_revokes_a_ksm_key() {
             .set(0x10, 0x90 << 24)
             .set64(0x18, 1 << 29)
     };
-    rig.nic
-        .submit(&rig.entries(umr(&rig.nic, 0, 12).set(0x14, 4 << 16), 0x80));
-    let input = rig.crossing(ALL_RIGHTS, ksm);
-    let crossing = rig.create(input);
-    let model = rig.nic.host.model.clone();
+    direct
+        .nic
+        .submit(&direct.entries(umr(&direct.nic, 0, 12).set(0x14, 4 << 16), 0x80));
+    let input = direct.crossing(ALL_RIGHTS, ksm);
+    let crossing = direct.create(input);
+    let model = direct.nic.host.model.clone();
     model.peer_write(crossing, START + 4096, &[7]).unwrap();
-    assert_eq!(rig.memory.read(rig.pages[1], 1), [7]);
-    assert_eq!(model.keys()[2].entry_keys, [rig.physical]);
+    assert_eq!(direct.memory.read(direct.pages[1], 1), [7]);
+    assert_eq!(model.keys()[2].entry_keys, [direct.physical]);
 
-    rig.nic.submit(&umr(&rig.nic, 3, 8).set(0x40, FREE));
+    direct.nic.submit(&umr(&direct.nic, 3, 8).set(0x40, FREE));
     assert!(model.peer_write(crossing, START, &[7]).is_err());
-    assert_eq!(rig.destroy(rig.physical), 0);
-    rig.nic.host.assert_blameless();
-    rig.nic.submit(&umr(&rig.nic, 5, 8));
-    rig.nic.host.assert_caught("KSM entry 0 names key");
+    assert_eq!(direct.destroy(direct.physical), 0);
+    direct.nic.host.assert_no_violation();
+    direct.nic.submit(&umr(&direct.nic, 5, 8));
+    direct.nic.host.assert_violation("KSM entry 0 names key");
 }
 
 #[test]
@@ -274,14 +278,14 @@ fn each_malformed_key_is_refused_and_named() {
         (true, 0x44, 0x7700, "is not valid"),
         (true, 0x10, CROSSING | UMR_EN, "changed by UMR"),
     ] {
-        let mut rig = Rig::new(ALL_RIGHTS);
-        let mut input = rig.ksm(ALL_RIGHTS);
+        let mut direct = DataDirect::new(ALL_RIGHTS);
+        let mut input = direct.ksm(ALL_RIGHTS);
         if crossing {
-            let ksm = rig.create(input);
-            input = rig.crossing(ALL_RIGHTS, ksm);
+            let ksm = direct.create(input);
+            input = direct.crossing(ALL_RIGHTS, ksm);
         }
-        assert_ne!(rig.nic.host.status(input.set(offset, value)), 0);
-        rig.nic.host.assert_caught(cause);
+        assert_ne!(direct.nic.host.status(input.set(offset, value)), 0);
+        direct.nic.host.assert_violation(cause);
     }
 }
 
@@ -296,6 +300,6 @@ fn an_older_card_has_none_of_it() {
         let mut host = Nic::new(Cx7).host;
         assert!(host.model.direct_function().is_none());
         assert_ne!(host.call(input, 0xc0)[0], 0);
-        host.assert_caught(cause);
+        host.assert_violation(cause);
     }
 }

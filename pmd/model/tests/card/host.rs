@@ -1,22 +1,10 @@
-//! A host that drives registers and the command queue, and can be made to do it wrongly.
+//! A minimal host that drives the init segment and the command queue. Tests can make it break any
+//! rule.
 
 use mlx_pmd_model::{Model, Profile};
 
-use crate::memory::{Memory, PAGE};
-
-pub const QUERY_HCA_CAP: u32 = 0x100;
-pub const INIT_HCA: u32 = 0x102;
-pub const ENABLE_HCA: u32 = 0x104;
-pub const QUERY_PAGES: u32 = 0x107;
-pub const MANAGE_PAGES: u32 = 0x108;
-pub const SET_HCA_CAP: u32 = 0x109;
-pub const QUERY_ISSI: u32 = 0x10a;
-pub const SET_ISSI: u32 = 0x10b;
-pub const CREATE_MKEY: u32 = 0x200;
-pub const CREATE_EQ: u32 = 0x301;
-pub const ALLOC_PD: u32 = 0x800;
-pub const ALLOC_UAR: u32 = 0x802;
-pub const NOP: u32 = 0x80d;
+use crate::common::{Memory, PAGE};
+pub use crate::opcodes::*;
 
 pub const BAD_PARAMETER: u8 = 3;
 
@@ -25,7 +13,7 @@ pub const ADDRESS_LOW: u64 = 0x14;
 pub const COMMAND_DOORBELL: u64 = 0x18;
 const TOKEN: u32 = 0x5a;
 
-/// Big-endian words under construction.
+/// A buffer of big-endian words under construction.
 #[derive(Clone)]
 pub struct Words(pub Vec<u8>);
 
@@ -52,9 +40,9 @@ pub fn command(opcode: u32, op_mod: u32, len: usize) -> Words {
     Words::new(len).set(0, opcode << 16).set(4, op_mod)
 }
 
-/// ACCESS_REG for a register of `len` bytes.
+/// Builds an ACCESS_REG command for a register of `len` bytes.
 pub fn register(id: u32, read: bool, len: usize) -> Words {
-    command(0x805, read.into(), 16 + len).set(8, id)
+    command(ACCESS_REG, read.into(), 16 + len).set(8, id)
 }
 
 pub fn word(bytes: &[u8], offset: usize) -> u32 {
@@ -69,20 +57,18 @@ pub struct Host {
 }
 
 impl Host {
-    /// Straight after power-on, with bus mastering.
-    pub fn cold(profile: Profile) -> Host {
+    /// Makes a host whose card has just been powered on, with bus mastering enabled.
+    pub fn powered_on(profile: Profile) -> Host {
         Host::plug(Model::builder(profile).build())
     }
 
-    /// After INIT_HCA, on a card with choices of its own.
+    /// Brings a custom model up to INIT_HCA.
     pub fn running_on(model: Model) -> Host {
         Host::plug(model).connect().boot().start(0)
     }
 
     fn plug(model: Model) -> Host {
-        let mut memory = Memory::new();
-        model.attach(&memory.iommu);
-        memory.config_write(&model, 4, &[0b110, 0]);
+        let mut memory = Memory::attach(&model);
         let slot = memory.alloc(PAGE);
         Host {
             model,
@@ -91,31 +77,32 @@ impl Host {
         }
     }
 
-    /// Ready for the first command.
+    /// Makes a host whose card is ready for its first command.
     pub fn connected(profile: Profile) -> Host {
-        Host::cold(profile).connect()
+        Host::powered_on(profile).connect()
     }
 
-    /// Enabled, and with boot pages given.
+    /// Makes a host whose card is enabled and has its boot pages.
     pub fn booted(profile: Profile) -> Host {
         Host::connected(profile).boot()
     }
 
-    /// After INIT_HCA, with UARs that lie `4096 << log_uar_page` bytes apart.
+    /// Makes a host whose card has run INIT_HCA, with UARs that are `4096 << log_uar_page` bytes
+    /// apart.
     pub fn running(profile: Profile, log_uar_page: u16) -> Host {
         Host::booted(profile).start(log_uar_page)
     }
 
-    /// Running again after a function reset.
+    /// Resets the function and brings it up again.
     pub fn restarted(self) -> Host {
         self.model.reset();
-        self.memory.config_write(&self.model, 4, &[0b110, 0]);
+        self.memory.enable_bus_mastering(&self.model);
         self.connect().boot().start(0)
     }
 
     fn connect(self) -> Host {
         self.model.settle();
-        self.announce_queue();
+        self.set_command_queue();
         self.model.settle();
         self
     }
@@ -123,14 +110,14 @@ impl Host {
     fn boot(mut self) -> Host {
         self.run(command(ENABLE_HCA, 0, 16));
         self.run(command(SET_ISSI, 0, 16).set(8, 1));
-        self.satisfy(1);
+        self.give_pages(1);
         self
     }
 
     fn start(mut self, log_uar_page: u16) -> Host {
         let current = self.capabilities(1);
         self.run(set_capabilities(&current).bytes(0x10 + 0x92, &log_uar_page.to_be_bytes()));
-        self.satisfy(2);
+        self.give_pages(2);
         self.run(command(INIT_HCA, 0, 16));
         self
     }
@@ -143,12 +130,12 @@ impl Host {
         self.memory.bar_write(&self.model, 0, offset, data);
     }
 
-    pub fn announce_queue(&self) {
+    pub fn set_command_queue(&self) {
         self.register(ADDRESS_HIGH, (self.slot >> 32) as u32);
         self.register(ADDRESS_LOW, self.slot as u32);
     }
 
-    /// A chain of mailboxes for what follows a message's first 16 bytes.
+    /// Builds the mailbox chain for everything after a message's first 16 bytes.
     fn chain(&mut self, message: &[u8]) -> u64 {
         let blocks = message[16..].chunks(512);
         let count = blocks.len();
@@ -163,17 +150,17 @@ impl Host {
             } else {
                 0
             };
-            let block = Words::new(0x240)
+            let wqebb = Words::new(0x240)
                 .bytes(0, data)
                 .set64(0x230, next)
                 .set(0x238, number as u32)
                 .set(0x23c, TOKEN << 16);
-            self.memory.write(address, &block.0);
+            self.memory.write(address, &wqebb.0);
         }
         first
     }
 
-    /// Writes a command without ringing. Returns the address of its output chain.
+    /// Writes a command without ringing the doorbell. Returns the address of its output chain.
     pub fn post(&mut self, input: &Words, output_len: usize) -> u64 {
         let (input_chain, output_chain) = (self.chain(&input.0), self.chain(&vec![0; output_len]));
         let entry = Words::new(64)
@@ -188,7 +175,8 @@ impl Host {
         output_chain
     }
 
-    /// Returns the delivery status, or `None` while firmware owns the entry.
+    /// Rings the command doorbell. Returns the delivery status, or `None` if firmware still owns
+    /// the entry.
     pub fn ring(&self) -> Option<u8> {
         self.register(COMMAND_DOORBELL, 1);
         self.model.settle();
@@ -200,8 +188,8 @@ impl Host {
         let chain = self.post(&input, output_len);
         assert_eq!(self.ring(), Some(0), "{:?}", self.model.violations());
         let mut output = self.memory.read(self.slot + 0x20, 16);
-        for block in 0..(output_len as u64 - 16).div_ceil(512) {
-            output.extend(self.memory.read(chain + block * 1024, 512));
+        for wqebb in 0..(output_len as u64 - 16).div_ceil(512) {
+            output.extend(self.memory.read(chain + wqebb * 1024, 512));
         }
         output.truncate(output_len);
         output
@@ -217,7 +205,7 @@ impl Host {
         word(&self.run_with(input, 32), 8) & 0xff_ffff
     }
 
-    /// As `run`, but returns the whole output.
+    /// Like `run`, but returns the whole output.
     #[track_caller]
     pub fn run_with(&mut self, input: Words, output_len: usize) -> Vec<u8> {
         let output = self.call(input, output_len);
@@ -230,7 +218,7 @@ impl Host {
             .split_off(16)
     }
 
-    /// The command that gives `count` fresh pages, and the address of the first.
+    /// Returns a MANAGE_PAGES command that gives `count` new pages, and the address of the first.
     pub fn pages(&mut self, count: u32) -> (Words, u64) {
         let first = self.memory.alloc(count as usize * PAGE);
         let mut input = command(MANAGE_PAGES, 1, 16).set(12, count);
@@ -240,14 +228,14 @@ impl Host {
     }
 
     /// Gives the boot (1), init (2) or run-time (3) pages. Returns the address of the first.
-    pub fn satisfy(&mut self, kind: u32) -> u64 {
+    pub fn give_pages(&mut self, kind: u32) -> u64 {
         let count = word(&self.call(command(QUERY_PAGES, kind, 16), 16), 12);
         let (input, first) = self.pages(count);
         self.run(input);
         first
     }
 
-    /// A ring of 64-byte entries whose last bytes are all `last`.
+    /// Allocates a ring of 64-byte entries, each with `last` as its last byte.
     pub fn ring_of(&mut self, log_entries: u32, last: u8) -> u64 {
         let address = self.memory.alloc(64 << log_entries);
         let entry = Words::new(64).set(60, last.into());
@@ -256,7 +244,7 @@ impl Host {
         address
     }
 
-    /// An event queue of four entries for the event types in `mask`.
+    /// Creates an EQ of four entries for the event types in `mask`.
     pub fn event_queue(&mut self, uar: u32, mask: u64) -> u32 {
         let ring = self.ring_of(2, 1);
         self.run(
@@ -268,22 +256,55 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn assert_blameless(&self) {
+    pub fn assert_no_violation(&self) {
         assert_eq!(self.model.violations(), []);
         assert_eq!(self.model.unknown_commands(), [""; 0]);
     }
 
-    /// The first violation must name the cause, so all that came before it was accepted.
+    /// Asserts that the first violation names `cause`, which also shows that everything before it
+    /// was accepted.
     #[track_caller]
-    pub fn assert_caught(&self, cause: &str) {
+    pub fn assert_violation(&self, cause: &str) {
         let seen = self.model.violations();
         let named = seen
             .first()
             .is_some_and(|first| first.to_string().contains(cause));
         assert!(named, "expected {cause:?}, saw {seen:?}");
     }
+
+    /// Creates a flow table at `level` whose one entry forwards every frame to `destination`.
+    pub fn forwarding_table(&mut self, level: u32, destination: u32) -> u32 {
+        let table = self.run(command(CREATE_FLOW_TABLE, 0, 0x40).set(0x18, level << 16));
+        let group = self.run(command(CREATE_FLOW_GROUP, 0, 0x400).set(0x14, table));
+        let entry = command(SET_FLOW_TABLE_ENTRY, 0, 0x348)
+            .set(0x14, table)
+            .set(0x44, group);
+        self.run(entry.set(0x4c, 4).set(0x50, 1).set(0x340, destination));
+        table
+    }
+
+    /// Asserts that a command fails with `status`, and that the first violation names `cause`.
+    #[track_caller]
+    pub fn assert_refused(&mut self, input: Words, status: u8, cause: &str) {
+        assert_eq!(self.status(input), status, "{cause}");
+        self.assert_violation(cause);
+    }
 }
 
 pub fn set_capabilities(page: &[u8]) -> Words {
     command(SET_HCA_CAP, 0, 0x1010).bytes(16, page)
+}
+
+/// Starts a CREATE_MKEY of `len` bytes. `flags` is the first word of the mkey context, and `pd` the
+/// word that also holds `length64`.
+pub fn create_mkey(len: usize, flags: u32, pd: u32) -> Words {
+    command(CREATE_MKEY, 0, len)
+        .set(0x10, flags)
+        .set(0x14, 0xffff_ff00)
+        .set(0x1c, pd)
+}
+
+/// Builds the SET_FLOW_TABLE_ROOT that makes `table` the root.
+pub fn set_root(table: u32) -> Words {
+    command(SET_FLOW_TABLE_ROOT, 0, 0x40).set(0x14, table)
 }

@@ -8,11 +8,6 @@ use mlx_pmd_model::{Fault, Model, Profile};
 use crate::host::*;
 use crate::queues::*;
 
-const QUERY_LAG: u32 = 0x842;
-const DESTROY_LAG: u32 = 0x843;
-const CREATE_VPORT_LAG: u32 = 0x844;
-const DESTROY_VPORT_LAG: u32 = 0x845;
-const TEARDOWN_HCA: u32 = 0x103;
 const STRICT: u32 = 1 << 31;
 
 fn plain(opcode: u32) -> Words {
@@ -20,15 +15,17 @@ fn plain(opcode: u32) -> Words {
 }
 
 fn create_lag([one, two]: [u32; 2]) -> Words {
-    plain(0x840).set(12, two << 8 | one)
+    plain(CREATE_LAG).set(12, two << 8 | one)
 }
 
 fn modify_lag([one, two]: [u32; 2]) -> Words {
-    command(0x841, 0, 0x18).set(12, 1).set(0x14, two << 8 | one)
+    command(MODIFY_LAG, 0, 0x18)
+        .set(12, 1)
+        .set(0x14, two << 8 | one)
 }
 
 fn demux(next: u32) -> Words {
-    command(0x930, 1, 0x40).set(0x20, next)
+    command(CREATE_FLOW_TABLE, 1, 0x40).set(0x20, next)
 }
 
 fn functions(profile: Profile) -> [Model; 2] {
@@ -47,7 +44,7 @@ fn bonded() -> [Nic; 2] {
     nics
 }
 
-/// Gives a function a new send queue, whose TIS has this first word.
+/// Gives a function a new SQ, whose TIS context starts with this word.
 fn reopen(nic: &mut Nic, tis: u32) {
     nic.tis_flags = tis;
     assert_eq!(nic.open_sq(0), 0);
@@ -72,15 +69,17 @@ fn receive(nics: &[Nic; 2], wire: usize, frame: &[u8]) -> [u64; 2] {
     [0, 1].map(|n| after[n] - before[n])
 }
 
-/// The low word of a counter of PPCNT.
+/// Reads the low word of a PPCNT counter.
 fn port_counter(nic: &mut Nic, group: u32, offset: usize) -> u32 {
-    let input = register(0x5008, true, 0x100).set(0x10, 1 << 16 | group);
+    let input = register(PPCNT, true, 0x100).set(0x10, 1 << 16 | group);
     word(&nic.host.run_with(input, 0x110), 0x18 + offset + 4)
 }
 
-/// The unicast frames that the vport has received and sent.
+/// Reads how many unicast frames the vport has received and sent.
 fn vport_counters(nic: &mut Nic) -> [u32; 2] {
-    let output = nic.host.run_with(command(0x770, 0, 0x20), 0x210);
+    let output = nic
+        .host
+        .run_with(command(QUERY_VPORT_COUNTER, 0, 0x20), 0x210);
     [0x94, 0xa4].map(|offset| word(&output, offset))
 }
 
@@ -99,10 +98,10 @@ fn two_functions_show_that_they_are_one_card() {
         model.config_read(0x0e, &mut header_type);
         let mut host = Host::running_on(model);
         let general = host.capabilities(1);
-        let vport = host.run_with(plain(0x754), 0x110);
+        let vport = host.run_with(plain(QUERY_NIC_VPORT_CONTEXT), 0x110);
         let guid = |at: usize| vport[0x10 + at..][..8].to_vec();
-        let facts = [header_type[0], general[0x4f], general[0xc1]];
-        (facts, guid(0x28), guid(0x38), host)
+        let capabilities = [header_type[0], general[0x4f], general[0xc1]];
+        (capabilities, guid(0x28), guid(0x38), host)
     };
     let [first, second] = functions(Cx6dx).map(describe);
     let other = describe(without_lag(Model::builder(Cx6dx).index(1)));
@@ -134,7 +133,7 @@ fn an_affinity_counts_only_under_a_lag_and_follows_its_remap() {
     assert_eq!(nics[0].host.run(plain(QUERY_LAG)), 0);
     let counters = nics[0].host.model.counters();
     assert_eq!([counters.lags_created, counters.lag_remaps], [1, 2]);
-    nics[0].host.assert_blameless();
+    nics[0].host.assert_no_violation();
 }
 
 #[test]
@@ -159,7 +158,7 @@ fn automatic_affinities_alternate_and_can_be_changed() {
     assert_eq!(send(&nics, 0, 0), [1, 0]);
     reopen(&mut nics[0], 0);
     assert_eq!(send(&nics, 0, 0), [0, 1]);
-    let change = command(0x913, 0, 0xc0).set(8, nics[0].tis);
+    let change = command(MODIFY_TIS, 0, 0xc0).set(8, nics[0].tis);
     nics[0].host.run(change.set(0x14, 4).set(0x20, 1 << 24));
     assert_eq!(send(&nics, 0, 1), [1, 0]);
 }
@@ -171,10 +170,10 @@ fn a_frame_for_a_dead_port_completes_and_is_counted_there() {
     assert_eq!(send(&nics, 0, 0), [0, 1]);
     nics[1].host.model.fault(Fault::Link(false));
     assert_eq!(send(&nics, 0, 1), [0, 0]);
-    assert_eq!(nics[0].completion(1), (SENT, 0, 1));
+    assert_eq!(nics[0].completion(1), (CQE_REQ, 0, 1));
     let seen = nics.each_mut().map(|nic| {
         let model = nic.host.model.counters();
-        // a_frames_transmitted_ok and if_out_discards.
+        // These are a_frames_transmitted_ok and if_out_discards.
         let port = [port_counter(nic, 0, 0), port_counter(nic, 1, 0x38)];
         (
             vport_counters(nic)[1],
@@ -186,7 +185,7 @@ fn a_frame_for_a_dead_port_completes_and_is_counted_there() {
 }
 
 #[test]
-fn each_function_hears_only_of_its_own_link() {
+fn each_function_gets_events_only_for_its_own_link() {
     let mut nics = bonded();
     let rings = nics.each_mut().map(|nic| {
         let ring = nic.host.ring_of(2, 1);
@@ -203,7 +202,7 @@ fn each_function_hears_only_of_its_own_link() {
 #[test]
 fn only_a_vport_lag_merges_receive_and_the_second_vport_still_filters() {
     let mut nics = bonded();
-    nics.iter_mut().for_each(Nic::listen);
+    nics.iter_mut().for_each(Nic::start_receiving);
     assert_eq!(receive(&nics, 1, &frame(64)), [0, 1]);
     nics[0].host.run(plain(CREATE_VPORT_LAG));
     assert_eq!(receive(&nics, 1, &frame(64)), [1, 0]);
@@ -220,7 +219,7 @@ fn only_a_vport_lag_merges_receive_and_the_second_vport_still_filters() {
     nics[0].host.run(plain(DESTROY_VPORT_LAG));
     assert_eq!(receive(&nics, 1, &frame(64)), [0, 1]);
     assert_eq!(nics[0].host.model.counters().frames_merged, 1);
-    nics.iter().for_each(|nic| nic.host.assert_blameless());
+    nics.iter().for_each(|nic| nic.host.assert_no_violation());
 }
 
 #[test]
@@ -232,7 +231,7 @@ fn a_merged_frame_waits_for_the_first_function_and_needs_no_table_of_the_second(
     nics[1].host.model.inject(&frame(64));
     nics[1].host.model.settle();
     assert!(!nics[1].host.model.input_exhausted());
-    nics[0].listen();
+    nics[0].start_receiving();
     assert!(nics[1].host.model.input_exhausted());
     assert_eq!(nics[0].host.model.counters().frames_received, 1);
 }
@@ -240,29 +239,30 @@ fn a_merged_frame_waits_for_the_first_function_and_needs_no_table_of_the_second(
 #[test]
 fn a_demux_table_hands_back_what_came_from_port_two() {
     let mut nics = bonded();
-    nics.iter_mut().for_each(Nic::listen);
+    nics.iter_mut().for_each(Nic::start_receiving);
     let tir = nics[0].tir;
     let host = &mut nics[0].host;
     host.run(plain(CREATE_VPORT_LAG));
-    let next = host.run(command(0x930, 0, 0x40).set(0x18, 1 << 16));
-    let group = host.run(command(0x933, 0, 0x400).set(0x14, next));
-    let entry = command(0x936, 0, 0x348).set(0x14, next).set(0x44, group);
-    host.run(entry.set(0x4c, 4).set(0x50, 1).set(0x340, 2 << 24 | tir));
+    let next = host.forwarding_table(1, 2 << 24 | tir);
     let table = host.run(demux(next));
-    // It does nothing until a walk reaches it.
+    // The demux table has no effect until steering leads to it.
     assert_eq!(receive(&nics, 1, &frame(64)), [1, 0]);
-    nics[0].host.run(command(0x92f, 0, 0x40).set(0x14, table));
+    nics[0].host.run(set_root(table));
     assert_eq!(receive(&nics, 1, &frame(64)), [0, 1]);
     assert_eq!(receive(&nics, 0, &frame(64)), [1, 0]);
-    nics[0]
-        .host
-        .run(command(0x93c, 0, 0x40).set(12, 1 << 15).set(0x14, table));
+    nics[0].host.run(
+        command(MODIFY_FLOW_TABLE, 0, 0x40)
+            .set(12, 1 << 15)
+            .set(0x14, table),
+    );
     assert_eq!(receive(&nics, 0, &frame(64)), [0, 0]);
     assert_eq!(receive(&nics, 1, &frame(64)), [0, 1]);
     assert_eq!(nics[1].host.model.counters().frames_demuxed, 2);
-    nics[0].host.run(command(0x931, 0, 0x40).set(0x14, table));
+    nics[0]
+        .host
+        .run(command(DESTROY_FLOW_TABLE, 0, 0x40).set(0x14, table));
     nics[0].host.run(plain(DESTROY_VPORT_LAG));
-    nics[0].host.assert_blameless();
+    nics[0].host.assert_no_violation();
 }
 
 #[test]
@@ -293,7 +293,7 @@ fn commands_out_of_order_or_on_the_wrong_function_are_caught() {
         (
             vec![],
             0,
-            command(0x912, 0, 0xc0).set(0x20, 3 << 24),
+            command(CREATE_TIS, 0, 0xc0).set(0x20, 3 << 24),
             "num_lag_ports is 2",
         ),
     ] {
@@ -302,7 +302,7 @@ fn commands_out_of_order_or_on_the_wrong_function_are_caught() {
             hosts[0].run(input);
         }
         assert_ne!(hosts[function].status(last), 0, "{cause}");
-        hosts[function].assert_caught(cause);
+        hosts[function].assert_violation(cause);
     }
 }
 
@@ -318,7 +318,7 @@ fn a_lag_needs_two_running_functions_that_are_capable() {
     ] {
         let mut host = Host::running_on(model);
         assert_ne!(host.status(create_lag([1, 2])), 0);
-        host.assert_caught(cause);
+        host.assert_violation(cause);
     }
 }
 
@@ -336,7 +336,7 @@ fn a_lag_is_left_over_until_the_first_function_is_reset() {
 fn two_threads_step_the_two_functions_and_lose_nothing() {
     const FRAMES: u64 = 2000;
     let mut nics = bonded();
-    nics.iter_mut().for_each(Nic::listen);
+    nics.iter_mut().for_each(Nic::start_receiving);
     nics[0].host.run(plain(CREATE_VPORT_LAG));
     thread::scope(|scope| {
         for model in nics.each_ref().map(|nic| &nic.host.model) {

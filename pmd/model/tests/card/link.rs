@@ -7,15 +7,15 @@ use crate::host::*;
 use crate::queues::*;
 
 fn ptys(read: bool) -> Words {
-    register(0x5004, read, 0x40).set(0x10, 1 << 16 | 4)
+    register(PTYS, read, 0x40).set(0x10, 1 << 16 | 4)
 }
 
 fn pplm(read: bool) -> Words {
-    register(0x5023, read, 0x28).set(0x10, 1 << 16)
+    register(PPLM, read, 0x28).set(0x10, 1 << 16)
 }
 
 fn mcia(address: u32, start: u32, len: u32) -> Words {
-    register(0x9014, true, 0x40)
+    register(MCIA, true, 0x40)
         .set(0x10, 1 << 16)
         .set(0x14, address << 24 | start)
         .set(0x18, len)
@@ -28,7 +28,7 @@ fn speed_and_error_correction_change_when_the_link_next_comes_up() {
         (modes, word(&nic.host.run_with(pplm(true), 0x38), 0x1c))
     };
     let mut nic = Nic::new(Cx6dx);
-    // 10 or 25 Gb/s, and Firecode at 25.
+    // Allow 10 and 25 Gb/s, and ask for Firecode at 25 Gb/s.
     nic.host
         .run_with(ptys(false).set(0x24, 1 << 4 | 1 << 6), 0x50);
     nic.host.run_with(pplm(false).set(0x24, 2 << 4), 0x38);
@@ -36,7 +36,7 @@ fn speed_and_error_correction_change_when_the_link_next_comes_up() {
     nic.link(false);
     nic.link(true);
     assert_eq!(active(&mut nic), (1 << 6, 2));
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn settings_that_the_port_lacks_are_refused() {
     ] {
         let mut host = Host::running(profile, 0);
         assert_eq!(host.call(input, 0x50)[0], BAD_PARAMETER, "{cause}");
-        host.assert_caught(cause);
+        host.assert_violation(cause);
     }
 }
 
@@ -65,7 +65,7 @@ fn a_module_answers_until_it_is_pulled() {
     nic.host.model.fault(Fault::Module(false));
     assert_eq!(nic.host.run_with(mcia(0x50, 40, 12), 0x50)[0x13], 3);
     assert_eq!(word(&nic.host.run_with(ptys(true), 0x50), 0x34), 0);
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn pause_frames_count_as_such_and_as_good_frames() {
         received: 3,
         sent: 5,
     });
-    let reply = nic.host.run_with(register(0x5008, true, 0x100), 0x110);
+    let reply = nic.host.run_with(register(PPCNT, true, 0x100), 0x110);
     let counters = [0x88, 0x90, 0x08, 0x00, 0x28].map(|at| word(&reply, 0x1c + at));
     assert_eq!(counters, [3, 5, 3, 5, 3 * 64]);
 }

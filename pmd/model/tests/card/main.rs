@@ -1,22 +1,25 @@
-//! The model, as seen by a host that shares no code with it or with the driver.
+//! Tests of the mlx5 model, through a host that shares no code with the model or with the driver.
 //!
 //! Offsets are in bytes and follow Linux's `mlx5_ifc.h`, `device.h` and `qp.h`.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod control;
 mod direct;
 mod host;
 mod lag;
 mod link;
-mod memory;
+
+mod icm;
 mod offloads;
+mod opcodes;
 mod port;
 mod queue_pair;
 mod queues;
 mod receive;
 mod reference;
 mod relaxed;
-mod ring;
-mod software;
 mod steering;
+mod sw_steering;
 mod traffic;
 mod umr;

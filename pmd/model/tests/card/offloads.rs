@@ -1,4 +1,4 @@
-//! What a card does to the frames that it sends. `etherparse` builds the expected ones.
+//! Send offloads. `etherparse` builds the expected frames.
 
 use etherparse::{IpHeaders, Ipv4Header, PacketBuilder, ip_number};
 use mlx_pmd_model::Profile::{Cx4, Cx5};
@@ -19,22 +19,22 @@ fn segment(id: u16, sequence: u32, last: bool, payload: &[u8]) -> Vec<u8> {
     frame
 }
 
-fn send_large(nic: &Nic, inline: u32, mss: u32) {
+fn send_lso(nic: &Nic, inline: u32, mss: u32) {
     let whole = segment(0xffff, u32::MAX - 1200, true, &frame(2500));
     nic.host.memory.write(nic.buffer, &whole);
-    let request = nic
+    let wqe = nic
         .send(0, inline)
         .bytes(3, &[0x0e])
         .set(0x14, 0xc0 << 24 | mss)
         .bytes(30, &whole[..inline as usize]);
-    let at = request.0.len() - 16;
-    nic.submit(&nic.data(request, at, inline, whole.len() as u32));
+    let at = wqe.0.len() - 16;
+    nic.submit(&nic.data(wqe, at, inline, whole.len() as u32));
 }
 
 #[test]
-fn a_large_send_is_cut_as_a_stack_would_cut_it() {
+fn an_lso_wqe_is_cut_as_a_stack_would_cut_it() {
     let nic = Nic::new(Cx4);
-    send_large(&nic, HEADERS, 1000);
+    send_lso(&nic, HEADERS, 1000);
     let payload = frame(2500);
     let expected = [
         segment(0xffff, u32::MAX - 1200, false, &payload[..1000]),
@@ -45,15 +45,15 @@ fn a_large_send_is_cut_as_a_stack_would_cut_it() {
 }
 
 #[test]
-fn a_large_send_needs_exactly_its_headers_inline_and_a_segment_size() {
+fn an_lso_wqe_needs_exactly_its_headers_inline_and_a_segment_size() {
     for (inline, mss, cause) in [
         (HEADERS - 20, 1000, "do not end with a TCP"),
         (HEADERS + 2, 1000, "do not end with a TCP"),
         (HEADERS, 0, "segment size is zero"),
     ] {
         let nic = Nic::new(Cx5);
-        send_large(&nic, inline, mss);
-        nic.host.assert_caught(cause);
+        send_lso(&nic, inline, mss);
+        nic.host.assert_violation(cause);
     }
 }
 
@@ -68,14 +68,14 @@ fn a_tag_is_inserted_after_the_addresses() {
 }
 
 #[test]
-fn a_multi_packet_request_mixes_inline_frames_and_pointers() {
+fn a_multi_packet_wqe_mixes_inline_frames_and_pointers() {
     let nic = Nic::new(Cx5);
-    let request = nic
+    let wqe = nic
         .nop(0, 8)
         .bytes(3, &[0x29])
         .set(0x20, 1 << 31 | 61)
         .bytes(0x24, &frame(61));
-    nic.submit(&nic.data(request, 0x70, 0, 64));
+    nic.submit(&nic.data(wqe, 0x70, 0, 64));
     assert_eq!(nic.host.model.take_sent(), [frame(61), frame(64)]);
     assert_eq!(nic.host.model.counters().multi_packet_inline_frames, 1);
 }

@@ -9,12 +9,12 @@ use crate::queues::*;
 const REAL_TIME: u32 = 2 << 4;
 
 fn link_is_up(nic: &mut Nic) -> bool {
-    nic.host.call(command(0x750, 0, 16), 16)[15] & 0xf == 1
+    nic.host.call(command(QUERY_VPORT_STATE, 0, 16), 16)[15] & 0xf == 1
 }
 
 #[test]
 fn an_uplink_that_was_left_down_stays_down_for_the_next_driver() {
-    let uplink = |state: u32| command(0x751, 2, 16).set(12, state << 4);
+    let uplink = |state: u32| command(MODIFY_VPORT_STATE, 2, 16).set(12, state << 4);
     let mut nic = Nic::new(Cx5);
     assert!(link_is_up(&mut nic));
     nic.host.run(uplink(0));
@@ -23,20 +23,20 @@ fn an_uplink_that_was_left_down_stays_down_for_the_next_driver() {
     assert!(!link_is_up(&mut nic));
     nic.host.run(uplink(2));
     assert!(link_is_up(&mut nic));
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 
     let mut host = Host::running(Cx4, 0);
-    assert_eq!(host.status(uplink(2)), BAD_PARAMETER);
-    host.assert_caught("does not control the uplink");
+    host.assert_refused(uplink(2), BAD_PARAMETER, "does not control the uplink");
 }
 
-/// Listens, and has a frame for its own address in the buffer.
-fn talking_to_itself(loopback: u32) -> (Nic, Vec<u8>) {
+/// Makes a NIC that is receiving, and has a frame for its own address in its buffer.
+fn with_frame_to_self(loopback: u32) -> (Nic, Vec<u8>) {
     let mut nic = Nic::new(Cx5);
     nic.loopback = loopback;
-    nic.listen();
+    nic.start_receiving();
     let mac = nic.host.model.mac();
-    nic.host.run(command(0x829, 0, 0x40).bytes(0x22, &mac));
+    nic.host
+        .run(command(SET_L2_TABLE_ENTRY, 0, 0x40).bytes(0x22, &mac));
     let own = Words(frame(64)).bytes(0, &mac).0;
     nic.host.memory.write(nic.buffer, &own);
     (nic, own)
@@ -44,7 +44,7 @@ fn talking_to_itself(loopback: u32) -> (Nic, Vec<u8>) {
 
 #[test]
 fn a_frame_for_the_own_address_stays_inside_and_can_be_corrupted() {
-    let (nic, mut own) = talking_to_itself(1);
+    let (nic, mut own) = with_frame_to_self(1);
     nic.host.model.fault(Fault::CorruptPayload);
     nic.submit(&nic.send(0, 0));
     own[63] ^= 1;
@@ -55,7 +55,7 @@ fn a_frame_for_the_own_address_stays_inside_and_can_be_corrupted() {
 #[test]
 fn a_set_bit_of_self_lb_block_lets_the_own_frames_in() {
     for (bits, echoed) in [(0, 0), (1, 1), (2, 0), (3, 1)] {
-        let (nic, _) = talking_to_itself(bits);
+        let (nic, _) = with_frame_to_self(bits);
         nic.submit(&nic.send(0, 0));
         assert_eq!(nic.host.model.counters().frames_echoed, echoed, "{bits}");
     }
@@ -63,9 +63,9 @@ fn a_set_bit_of_self_lb_block_lets_the_own_frames_in() {
 
 #[test]
 fn without_local_loopback_it_leaves_like_any_other() {
-    let (mut nic, own) = talking_to_itself(1);
+    let (mut nic, own) = with_frame_to_self(1);
     nic.host.run(
-        command(0x755, 0, 0x200)
+        command(MODIFY_NIC_VPORT_CONTEXT, 0, 0x200)
             .set(0xc, 1 << 11)
             .set(0x100, 1 << 1),
     );
@@ -79,7 +79,7 @@ fn real_time_stamps_follow_the_clock_that_was_set() {
     const SET: u32 = 1_800_000_000;
     let mut nic = Nic::new(Cx6dx);
     nic.host.run_with(
-        register(0x9055, false, 0x1c).set(0x10, 1).set(0x20, SET),
+        register(MTUTC, false, 0x1c).set(0x10, 1).set(0x20, SET),
         0x2c,
     );
     assert_eq!(nic.open_sq(REAL_TIME), 0);
@@ -92,21 +92,21 @@ fn real_time_stamps_follow_the_clock_that_was_set() {
 
     let mut nic = Nic::new(Cx5);
     assert_eq!(nic.open_sq(REAL_TIME), BAD_PARAMETER);
-    nic.host.assert_caught("lacks timestamp format 2");
+    nic.host.assert_violation("lacks timestamp format 2");
 }
 
 #[test]
 fn a_card_has_only_the_registers_that_it_announces() {
     let mut host = Host::running(Cx7, 0);
-    let pcam = host.run_with(register(0x507f, true, 0x50), 0x60);
-    // PMLP, PMTU, PTYS, PAOS, PFCC and PPCNT.
+    let pcam = host.run_with(register(PCAM, true, 0x50), 0x60);
+    // These bits are PMLP, PMTU, PTYS, PAOS, PFCC and PPCNT.
     assert_eq!(word(&pcam, 0x24), 0x1dc);
-    let dtor = host.run_with(register(0xc00e, true, 0x40), 0x50);
+    let dtor = host.run_with(register(DTOR, true, 0x40), 0x50);
     assert_eq!(word(&dtor, 0x38), 3000);
 
-    for (profile, id) in [(Cx4, 0x507f), (Cx5, 0x9055), (Cx6dx, 0xc00e)] {
+    for (profile, id) in [(Cx4, PCAM), (Cx5, MTUTC), (Cx6dx, DTOR)] {
         let mut host = Host::running(profile, 0);
         assert_eq!(host.call(register(id, true, 0x50), 0x60)[0], BAD_PARAMETER);
-        host.assert_caught("has no register");
+        host.assert_violation("has no register");
     }
 }

@@ -1,4 +1,4 @@
-//! Changing a key from a UMR queue pair.
+//! Changing an mkey by UMR from a QP.
 
 use mlx_pmd_model::Fault;
 use mlx_pmd_model::Profile::{self, Cx4, Cx5};
@@ -6,53 +6,46 @@ use mlx_pmd_model::Profile::{self, Cx4, Cx5};
 use crate::host::*;
 use crate::queues::*;
 
-const RST2INIT: u32 = 0x502;
-const INIT2RTR: u32 = 0x503;
-const RTR2RTS: u32 = 0x504;
-const TO_RESET: u32 = 0x50a;
-/// Service type REG_UMR, migrated.
+/// The service type REG_UMR, in the migrated state.
 const SERVICE: u32 = 0xc << 16 | 3 << 11;
-/// The mask of length, page size, start, key byte and `free`.
+/// The UMR mask that selects the length, the page size, the start, the key byte and `free`.
 const ENABLE: u64 = 1 | 1 << 1 | 1 << 6 | 1 << 13 | 1 << 29;
 const CHUNK: u32 = 512;
 
-struct Rig {
+struct UmrQp {
     nic: Nic,
     key: u32,
-    /// A chunk of translations, which all lead to the buffer.
+    /// The address of one chunk of translations, which all point to the buffer.
     list: u64,
     posted: u32,
 }
 
-impl Rig {
-    /// A new queue pair in the place of the send queue, and a free key with room for `pages`.
-    fn created(profile: Profile, pages: u32) -> Rig {
+impl UmrQp {
+    /// Creates a QP in the place of the SQ, and a free mkey with room for `pages`.
+    fn created(profile: Profile, pages: u32) -> UmrQp {
         let mut nic = Nic::new(profile);
         let memory = &mut nic.host.memory;
-        let [ring, record, list] = [8192, 8, 4096].map(|len| memory.alloc(len));
+        let [ring, doorbell_record, list] = [8192, 8, 4096].map(|len| memory.alloc(len));
         memory.write(list, &(nic.buffer | 3).to_be_bytes().repeat(CHUNK as usize));
-        let qp = command(0x500, 0, 0x118)
+        let qp = command(CREATE_QP, 0, 0x118)
             .set(0x18, SERVICE)
             .set(0x20, SIZE.ilog2() << 11)
             .set(0x24, nic.uar)
             .set(0x94, nic.cq.number)
-            .set64(0xb8, record)
+            .set64(0xb8, doorbell_record)
             .set(0xc4, 3 << 24)
             .set64(0x110, ring);
         let number = nic.host.run(qp);
         nic.sq = Queue {
             number,
             ring,
-            record,
+            doorbell_record,
         };
-        let key = command(CREATE_MKEY, 0, 0x110)
-            .set(0x10, 1 << 30 | 1 << 15 | 0x1d << 8)
-            .set(0x14, 0xffff_ff00)
-            .set(0x1c, nic.pd)
+        let key = create_mkey(0x110, 1 << 30 | 1 << 15 | 0x1d << 8, nic.pd)
             .set(0x44, pages / 2)
             .set(0x48, 21);
         let key = nic.host.run(key) << 8 | 7;
-        Rig {
+        UmrQp {
             nic,
             key,
             list,
@@ -60,10 +53,10 @@ impl Rig {
         }
     }
 
-    fn ready(profile: Profile, pages: u32) -> Rig {
-        let mut rig = Rig::created(profile, pages);
-        rig.start();
-        rig
+    fn ready(profile: Profile, pages: u32) -> UmrQp {
+        let mut umr = UmrQp::created(profile, pages);
+        umr.start();
+        umr
     }
 
     fn modify(&mut self, opcode: u32) -> u8 {
@@ -77,12 +70,12 @@ impl Rig {
 
     fn start(&mut self) {
         assert_eq!(
-            [RST2INIT, INIT2RTR, RTR2RTS].map(|step| self.modify(step)),
+            [RST2INIT_QP, INIT2RTR_QP, RTR2RTS_QP].map(|step| self.modify(step)),
             [0; 3]
         );
     }
 
-    /// Writes one chunk of a key that must be free.
+    /// Builds a UMR WQE that writes one chunk of translations. The mkey must be free.
     fn chunk(&self, number: u32) -> Words {
         let offset = number * CHUNK / 2;
         self.nic
@@ -97,7 +90,7 @@ impl Rig {
             .set64(0x88, self.list)
     }
 
-    /// Also enables the key, up to the end of that chunk.
+    /// Like `chunk`, but also enables the mkey up to the end of that chunk.
     fn last(&self, number: u32) -> Words {
         self.chunk(number)
             .set64(0x18, ENABLE)
@@ -106,11 +99,12 @@ impl Rig {
             .set(0x78, 12)
     }
 
-    /// Returns the completion's opcode and syndrome. Four blocks a request never pass the ring's end.
-    fn post(&mut self, request: Words) -> (u8, u8) {
+    /// Posts a WQE, and returns its CQE's opcode and syndrome. Each is padded to four WQEBBs, so
+    /// that none crosses the end of the ring.
+    fn post(&mut self, wqe: Words) -> (u8, u8) {
         let index = self.posted * 4;
         self.nic
-            .submit(&request.bytes(1, &(index as u16).to_be_bytes()));
+            .submit(&wqe.bytes(1, &(index as u16).to_be_bytes()));
         self.nic.submit(&self.nic.nop(index + 3, 1).set(8, 0));
         let (opcode, syndrome, _) = self.nic.completion(self.posted);
         self.posted += 1;
@@ -127,133 +121,129 @@ impl Rig {
 
 #[test]
 fn a_gibibyte_is_written_in_chunks_enabled_by_the_last_and_revoked() {
-    let mut rig = Rig::ready(Cx5, 512 * CHUNK);
+    let mut umr = UmrQp::ready(Cx5, 512 * CHUNK);
     for number in 0..511 {
-        assert_eq!(rig.post(rig.chunk(number)), (SENT, 0));
+        assert_eq!(umr.post(umr.chunk(number)), (CQE_REQ, 0));
     }
-    assert!(!rig.is_readable(0));
-    assert_eq!(rig.post(rig.last(511)), (SENT, 0));
-    assert!(rig.is_readable(0) && rig.is_readable((1 << 30) - 4096));
+    assert!(!umr.is_readable(0));
+    assert_eq!(umr.post(umr.last(511)), (CQE_REQ, 0));
+    assert!(umr.is_readable(0) && umr.is_readable((1 << 30) - 4096));
 
-    let revoke = rig.chunk(0).set(0x10, 0x80 << 24).set(0x14, 0);
+    let revoke = umr.chunk(0).set(0x10, 0x80 << 24).set(0x14, 0);
     let revoke = revoke
         .set64(0x18, 1 << 29)
         .set(0x40, 1 << 30)
         .bytes(7, &[8]);
-    rig.nic.submit(&Words(
+    umr.nic.submit(&Words(
         revoke.bytes(1, &2048u16.to_be_bytes()).0[..128].to_vec(),
     ));
-    assert!(!rig.is_readable(0));
-    assert_eq!(rig.nic.host.model.counters().umr_requests, 513);
-    rig.nic.host.memory.unmap(rig.nic.buffer);
-    rig.nic.host.assert_blameless();
+    assert!(!umr.is_readable(0));
+    assert_eq!(umr.nic.host.model.counters().umr_requests, 513);
+    umr.nic.host.memory.unmap(umr.nic.buffer);
+    umr.nic.host.assert_no_violation();
 }
 
 #[test]
-fn each_bad_request_fails_is_named_and_leaves_the_key_free() {
-    type Spoil = fn(&mut Rig) -> Words;
-    let cases: [(Spoil, &str); 8] = [
-        (|rig| rig.last(1), "translation 0 was never written"),
-        (|rig| rig.last(2), "has room for 8192"),
+fn each_bad_wqe_fails_is_named_and_leaves_the_key_free() {
+    type BuildWqe = fn(&mut UmrQp) -> Words;
+    let cases: [(BuildWqe, &str); 8] = [
+        (|umr| umr.last(1), "translation 0 was never written"),
+        (|umr| umr.last(2), "has room for 8192"),
         (
-            |rig| rig.last(0).set64(0x88, rig.list + 64),
+            |umr| umr.last(0).set64(0x88, umr.list + 64),
             "not aligned to 2048",
         ),
-        (|rig| rig.last(0).set(0x80, 64), "points to 64"),
-        (|rig| rig.last(0).set(0x84, rig.key), "is not valid"),
-        (|rig| rig.last(0).set(0x20, 1), "offsets have 16 bits"),
+        (|umr| umr.last(0).set(0x80, 64), "points to 64"),
+        (|umr| umr.last(0).set(0x84, umr.key), "is not valid"),
+        (|umr| umr.last(0).set(0x20, 1), "offsets have 16 bits"),
         (
-            |rig| rig.last(0).set64(0x18, ENABLE | 1 << 25),
+            |umr| umr.last(0).set64(0x18, ENABLE | 1 << 25),
             "relaxed ordering",
         ),
         (
-            |rig| {
-                rig.nic.host.memory.unmap(rig.nic.buffer);
-                rig.last(0)
+            |umr| {
+                umr.nic.host.memory.unmap(umr.nic.buffer);
+                umr.last(0)
             },
             "is not mapped",
         ),
     ];
-    for (spoil, cause) in cases {
-        let mut rig = Rig::ready(Cx4, 2 * CHUNK);
-        let request = spoil(&mut rig);
-        assert_eq!(rig.post(request).0, SEND_ERROR, "{cause}");
-        rig.nic.host.assert_caught(cause);
-        assert!(rig.nic.host.model.keys().iter().any(|info| info.free));
+    for (build_wqe, cause) in cases {
+        let mut umr = UmrQp::ready(Cx4, 2 * CHUNK);
+        let wqe = build_wqe(&mut umr);
+        assert_eq!(umr.post(wqe).0, CQE_REQ_ERR, "{cause}");
+        umr.nic.host.assert_violation(cause);
+        assert!(umr.nic.host.model.keys().iter().any(|info| info.free));
     }
 }
 
 #[test]
 fn an_enabled_key_holds_its_pages() {
-    let mut rig = Rig::ready(Cx5, CHUNK);
-    assert_eq!(rig.post(rig.last(0)), (SENT, 0));
-    rig.nic.host.memory.unmap(rig.nic.buffer);
-    rig.nic.host.assert_caught("mkey");
+    let mut umr = UmrQp::ready(Cx5, CHUNK);
+    assert_eq!(umr.post(umr.last(0)), (CQE_REQ, 0));
+    umr.nic.host.memory.unmap(umr.nic.buffer);
+    umr.nic.host.assert_violation("mkey");
 }
 
 #[test]
 fn no_state_can_be_skipped() {
-    let mut rig = Rig::created(Cx5, CHUNK);
-    assert_ne!(rig.modify(RTR2RTS), 0);
-    rig.nic.host.assert_caught("in state Reset");
+    let mut umr = UmrQp::created(Cx5, CHUNK);
+    assert_ne!(umr.modify(RTR2RTS_QP), 0);
+    umr.nic.host.assert_violation("in state Reset");
 
-    let mut rig = Rig::created(Cx5, CHUNK);
-    assert_eq!(rig.modify(RST2INIT), 0);
-    assert_eq!(rig.post(rig.last(0)).0, UNWRITTEN);
-    rig.nic.host.assert_caught("before the queue was ready");
+    let mut umr = UmrQp::created(Cx5, CHUNK);
+    assert_eq!(umr.modify(RST2INIT_QP), 0);
+    assert_eq!(umr.post(umr.last(0)).0, CQE_INVALID);
+    umr.nic.host.assert_violation("before the queue was ready");
 }
 
 #[test]
 fn an_error_flushes_what_follows_until_the_queue_pair_is_reset() {
-    let mut rig = Rig::ready(Cx5, CHUNK);
-    rig.nic.host.model.fault(Fault::SendError {
+    let mut umr = UmrQp::ready(Cx5, CHUNK);
+    umr.nic.host.model.fault(Fault::SendError {
         syndrome: 6,
         vendor: 0,
     });
-    assert_eq!(rig.post(rig.last(0)), (SEND_ERROR, 6));
-    assert_eq!(rig.nic.completion(1), (SEND_ERROR, 5, 3));
-    rig.nic
+    assert_eq!(umr.post(umr.last(0)), (CQE_REQ_ERR, 6));
+    assert_eq!(umr.nic.completion(1), (CQE_REQ_ERR, 5, 3));
+    umr.nic
         .host
-        .run(command(TO_RESET, 0, 16).set(8, rig.nic.sq.number));
-    rig.start();
-    rig.nic.submit(&rig.last(0));
-    assert_eq!(rig.nic.completion(2), (SENT, 0, 0));
-    assert!(rig.is_readable(0));
-    rig.nic.host.assert_blameless();
+        .run(command(QP_2RST, 0, 16).set(8, umr.nic.sq.number));
+    umr.start();
+    umr.nic.submit(&umr.last(0));
+    assert_eq!(umr.nic.completion(2), (CQE_REQ, 0, 0));
+    assert!(umr.is_readable(0));
+    umr.nic.host.assert_no_violation();
 }
 
 #[test]
 fn a_hung_queue_pair_executes_nothing() {
-    let mut rig = Rig::ready(Cx5, CHUNK);
-    rig.nic.host.model.fault(Fault::HangUmr);
-    assert_eq!(rig.post(rig.last(0)).0, UNWRITTEN);
-    assert!(!rig.is_readable(0));
-    rig.nic.host.assert_blameless();
+    let mut umr = UmrQp::ready(Cx5, CHUNK);
+    umr.nic.host.model.fault(Fault::HangUmr);
+    assert_eq!(umr.post(umr.last(0)).0, CQE_INVALID);
+    assert!(!umr.is_readable(0));
+    umr.nic.host.assert_no_violation();
 }
 
 #[test]
 fn a_ksm_key_takes_entries_of_sixteen_bytes_and_must_be_whole() {
     for first in [0, 1] {
-        let mut rig = Rig::ready(Profile::Cx8, 8);
-        let nic = &mut rig.nic;
-        let ksm = command(CREATE_MKEY, 0, 0x110)
-            .set(0x10, 1 << 30 | 1 << 15 | 0xf << 8)
-            .set(0x14, 0xffff_ff00)
-            .set(0x1c, nic.pd)
-            .set(0x44, CHUNK);
-        rig.key = nic.host.run(ksm) << 8;
+        let mut umr = UmrQp::ready(Profile::Cx8, 8);
+        let nic = &mut umr.nic;
+        let ksm = create_mkey(0x110, 1 << 30 | 1 << 15 | 0xf << 8, nic.pd).set(0x44, CHUNK);
+        umr.key = nic.host.run(ksm) << 8;
         let entry = Words::new(16).set(4, nic.key).set64(8, nic.buffer);
-        nic.host.memory.write(rig.list, &entry.0.repeat(256));
+        nic.host.memory.write(umr.list, &entry.0.repeat(256));
         if first == 0 {
-            assert_eq!(rig.post(rig.chunk(0)), (SENT, 0));
+            assert_eq!(umr.post(umr.chunk(0)), (CQE_REQ, 0));
         }
-        rig.post(rig.last(1).set64(0x58, 512 * 4096));
+        umr.post(umr.last(1).set64(0x58, 512 * 4096));
         if first == 0 {
-            let key = rig.nic.host.model.keys().pop().unwrap();
-            assert_eq!((key.free, key.entry_keys), (false, vec![rig.nic.key]));
-            rig.nic.host.assert_blameless();
+            let key = umr.nic.host.model.keys().pop().unwrap();
+            assert_eq!((key.free, key.entry_keys), (false, vec![umr.nic.key]));
+            umr.nic.host.assert_no_violation();
         } else {
-            rig.nic.host.assert_caught("KSM entry 0 names key 0x0");
+            umr.nic.host.assert_violation("KSM entry 0 names key 0x0");
         }
     }
 }

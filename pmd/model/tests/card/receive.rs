@@ -1,4 +1,4 @@
-//! Compressed completions and striding queues.
+//! CQE compression and striding RQs.
 
 use mlx_pmd_model::Profile::Cx6dx;
 
@@ -15,11 +15,11 @@ fn arrive(nic: &Nic, lengths: impl IntoIterator<Item = usize>) {
     nic.host.model.settle();
 }
 
-/// Has received a session of 12 frames, the first of 60 bytes and each one longer.
+/// Makes a NIC that has received a compressed session of 12 frames, of 60 to 71 bytes.
 fn after_a_session() -> Nic {
     let mut nic = Nic::compressing();
     assert_eq!(nic.open_sq(0), 0);
-    nic.listen();
+    nic.start_receiving();
     arrive(&nic, 60..72);
     nic
 }
@@ -48,17 +48,18 @@ fn every_slot_of_a_session_needs_its_owner_byte_rewritten() {
             nic.submit(&nic.nop(index, 1));
         }
         if rewrites {
-            nic.host.assert_blameless();
+            nic.host.assert_no_violation();
         } else {
-            nic.host.assert_caught("a stale owner byte");
+            nic.host.assert_violation("a stale owner byte");
         }
     }
 }
 
-/// A cyclic queue whose requests have 8 strides of 256 bytes, in alternate halves of the buffer.
+/// Makes a cyclic striding RQ whose WQEs have 8 strides of 256 bytes, in alternate halves of the
+/// buffer.
 fn striding(posted: u32) -> (Nic, Queue) {
     let mut nic = Nic::new(Cx6dx);
-    let (input, rq) = nic.work_queue(0x908, 5);
+    let (input, rq) = nic.work_queue(CREATE_RQ, 5);
     let input = input.set(0x50, 3 << 28).set(0x74, 10 << 8 | 2);
     let halves = [0, 2048].map(|start| nic.data(Words::new(32), 16, start, start + 2048).0);
     let root = nic.receive_into(input, rq, &halves.concat(), posted);
@@ -90,14 +91,16 @@ fn a_filler_gives_up_the_strides_that_are_too_few_and_brings_no_frame() {
     assert_eq!(memory.read(nic.buffer + 512, 1000), frame(1000));
     assert_eq!(memory.read(nic.buffer + 1536, 512), [0; 512]);
     assert_eq!(memory.read(nic.buffer + 2048, 600), frame(600));
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 }
 
 #[test]
-fn a_striding_request_cannot_be_posted_again_while_the_card_has_it() {
+fn a_striding_wqe_cannot_be_posted_again_while_the_card_has_it() {
     let (nic, rq) = striding(1);
     arrive(&nic, [1024, 1024]);
-    nic.host.memory.write(rq.record, &(SIZE + 2).to_be_bytes());
+    nic.host
+        .memory
+        .write(rq.doorbell_record, &(SIZE + 2).to_be_bytes());
     arrive(&nic, [64]);
-    nic.host.assert_caught("more than the ring holds");
+    nic.host.assert_violation("more than the ring holds");
 }

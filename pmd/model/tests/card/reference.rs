@@ -1,4 +1,5 @@
-//! Replays what Linux said to a real ConnectX-4 Lx, as the Snabb project recorded it.
+//! Replays the commands that Linux sent to a real ConnectX-4 Lx, as the Snabb project recorded
+//! them.
 
 use std::path::Path;
 use std::process::Command;
@@ -7,9 +8,7 @@ use mlx_pmd_model::Profile;
 
 use crate::host::*;
 
-const QUERY_ADAPTER: u32 = 0x101;
-
-/// Each dump in the kernel's log: a command entry, then its mailboxes of 576 bytes.
+/// Reads each dump in the kernel's log: a command entry, then its mailboxes of 576 bytes.
 fn dumps() -> Vec<Vec<u8>> {
     let folder = std::env::var_os("MLX_PMD_REFERENCE_DATA")
         .expect("MLX_PMD_REFERENCE_DATA must name the folder of reference data");
@@ -46,10 +45,11 @@ fn dumps() -> Vec<Vec<u8>> {
     dumps
 }
 
-/// The input or output in a dump. The log omits the mailbox of two short commands; it reads as zero.
+/// Extracts the input or the output from a dump. The log omits the mailbox of two short commands,
+/// which then reads as zero.
 fn message(dump: &[u8], inline: usize, length: usize) -> Vec<u8> {
     let mut message = dump[inline..][..16].to_vec();
-    message.extend(dump[64..].chunks(576).flat_map(|block| &block[..512]));
+    message.extend(dump[64..].chunks(576).flat_map(|wqebb| &wqebb[..512]));
     message.resize(word(dump, length) as usize, 0);
     message
 }
@@ -107,5 +107,5 @@ fn cx4_answers_as_the_recorded_card() {
         host.model.violations()
     );
     assert_eq!(host.model.counters().firmware_pages, 6 + 12_868);
-    host.assert_blameless();
+    host.assert_no_violation();
 }

@@ -1,4 +1,4 @@
-//! Which keys may have relaxed ordering.
+//! Which mkeys may enable relaxed ordering.
 
 use mlx_pmd_model::{Model, Profile, RelaxedOrdering};
 
@@ -9,10 +9,7 @@ const DEVICE_CONTROL: usize = 0x68;
 fn create(host: &mut Host, read: bool, write: bool) -> u8 {
     let pd = host.run(command(ALLOC_PD, 0, 16));
     host.status(
-        command(CREATE_MKEY, 0, 0x110)
-            .set(0x10, u32::from(write) << 18 | 0xc << 8)
-            .set(0x14, 0xffff_ff00)
-            .set(0x1c, 1 << 31 | pd)
+        create_mkey(0x110, u32::from(write) << 18 | 0xc << 8, 1 << 31 | pd)
             .set(0x48, u32::from(read) << 6),
     )
 }
@@ -50,5 +47,5 @@ fn the_pcie_bit_counts_as_it_is_now_and_a_reset_restores_it() {
     assert_eq!(create(&mut host, true, false), 0);
     let mut host = host.restarted();
     assert_eq!(create(&mut host, true, false), BAD_PARAMETER);
-    host.assert_caught("device control register");
+    host.assert_violation("device control register");
 }

@@ -5,7 +5,7 @@ use mlx_pmd_model::Profile::{Cx4, Cx5};
 use crate::host::*;
 use crate::queues::*;
 
-/// Where the parts of match criteria start, and the bits that enable all three.
+/// The offsets of the parts of the match criteria, and the bits that enable all three parts.
 const MISC: usize = 0x40;
 const INNER: usize = 0x80;
 const ALL_PARTS: u32 = 7;
@@ -28,7 +28,7 @@ pub fn vxlan(port: u16, vni: u32, inner_port: u16) -> Vec<u8> {
 }
 
 fn group(table: u32, index: u32, mask: &Words) -> Words {
-    command(0x933, 0, 0x400)
+    command(CREATE_FLOW_GROUP, 0, 0x400)
         .set(0x14, table)
         .set(0x1c, index)
         .set(0x24, index)
@@ -36,14 +36,16 @@ fn group(table: u32, index: u32, mask: &Words) -> Words {
         .bytes(0x40, &mask.0)
 }
 
-/// Makes a root table of entries, each a mask and a value, that tag frames with 1, 2 and so on.
+/// Makes a root table from masks and values. Its entries tag frames with 1, 2 and so on.
 fn tagging(nic: &mut Nic, entries: &[(Words, Words)]) {
-    nic.listen();
-    let table = nic.host.run(command(0x930, 0, 0x40).set(0x18, 4));
+    nic.start_receiving();
+    let table = nic
+        .host
+        .run(command(CREATE_FLOW_TABLE, 0, 0x40).set(0x18, 4));
     for (index, (mask, value)) in (0..).zip(entries) {
         let group = nic.host.run(group(table, index, mask));
         nic.host.run(
-            command(0x936, 0, 0x348)
+            command(SET_FLOW_TABLE_ENTRY, 0, 0x348)
                 .set(0x14, table)
                 .set(0x20, index)
                 .set(0x44, group)
@@ -54,7 +56,7 @@ fn tagging(nic: &mut Nic, entries: &[(Words, Words)]) {
                 .set(0x340, 2 << 24 | nic.tir),
         );
     }
-    nic.host.run(command(0x92f, 0, 0x40).set(0x14, table));
+    nic.host.run(set_root(table));
 }
 
 fn key() -> Words {
@@ -91,9 +93,10 @@ fn entries_match_the_network_and_the_inner_headers_of_vxlan_under_masks() {
     ] {
         assert_eq!(tag_of(&nic, &frame), tag, "{frame:02x?}");
     }
-    nic.host.run(command(0x827, 0, 16).set(12, 8472));
+    nic.host
+        .run(command(ADD_VXLAN_UDP_DPORT, 0, 16).set(12, 8472));
     assert_eq!(tag_of(&nic, &vxlan(8472, 0x12_3456, 0x50)), Some(1));
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 }
 
 #[test]
@@ -104,15 +107,14 @@ fn a_group_needs_the_capability_and_the_enabling_bit_of_each_field() {
         (Cx5, 3, "set but not enabled"),
     ] {
         let mut host = Host::running(profile, 0);
-        let table = host.run(command(0x930, 0, 0x40));
+        let table = host.run(command(CREATE_FLOW_TABLE, 0, 0x40));
         let input = group(table, 0, &inner_version).set(0x3c, enabled);
-        assert_eq!(host.status(input), BAD_PARAMETER);
-        host.assert_caught(cause);
+        host.assert_refused(input, BAD_PARAMETER, cause);
     }
 }
 
 #[test]
-fn a_session_ends_where_the_tag_the_vlan_a_header_type_or_a_verdict_differs() {
+fn a_session_ends_where_the_tag_the_vlan_a_header_type_or_a_checksum_result_differs() {
     let plain = udp(1, &[0; 40]);
     let changed = |at, bytes: &[u8]| Words(plain.clone()).bytes(at, bytes).0;
     let with_vlan = [&plain[..12], &[0x81, 0, 0, 5], &plain[12..]].concat();
@@ -137,7 +139,7 @@ fn a_session_ends_where_the_tag_the_vlan_a_header_type_or_a_verdict_differs() {
 #[test]
 fn every_offered_frame_is_delivered_or_shows_in_a_counter() {
     let mut nic = Nic::new(Cx5);
-    nic.counter_set = nic.host.run(command(0x771, 0, 16));
+    nic.counter_set = nic.host.run(command(ALLOC_Q_COUNTER, 0, 16));
     let port = |port| key().set(0x1c, port);
     tagging(&mut nic, &[(port(0xffff), port(1))]);
     nic.port_mtu(2000);
@@ -149,15 +151,17 @@ fn every_offered_frame_is_delivered_or_shows_in_a_counter() {
     offer(&nic, 3, udp(2, &[]));
     offer(&nic, 4, udp(1, &[0; 1600]));
     offer(&nic, 5, udp(1, &[0; 2000]));
-    nic.host.run(command(0x751, 2, 16));
+    nic.host.run(command(MODIFY_VPORT_STATE, 2, 16));
     offer(&nic, 6, udp(1, &[]));
 
     assert_eq!(nic.host.model.counters().frames_received, SIZE.into());
-    let queue = command(0x773, 0, 0x20).set(0x1c, nic.counter_set);
+    let queue = command(QUERY_Q_COUNTER, 0, 0x20).set(0x1c, nic.counter_set);
     let queue = nic.host.run_with(queue, 0x100);
-    let environment = nic.host.run_with(command(0x76f, 0, 16), 0x210);
-    let vport = nic.host.run_with(command(0x770, 0, 0x20), 0x210);
-    let port = nic.host.run_with(register(0x5008, true, 0x100), 0x110);
+    let environment = nic.host.run_with(command(QUERY_VNIC_ENV, 0, 16), 0x210);
+    let vport = nic
+        .host
+        .run_with(command(QUERY_VPORT_COUNTER, 0, 0x20), 0x210);
+    let port = nic.host.run_with(register(PPCNT, true, 0x100), 0x110);
     let drops = [
         word(&queue, 0x30),
         word(&environment, 0x24),
@@ -166,7 +170,7 @@ fn every_offered_frame_is_delivered_or_shows_in_a_counter() {
         word(&environment, 0x2c),
     ];
     assert_eq!(drops, [2, 3, 4, 5, 6]);
-    // All but those that were too long for the port are among its good frames.
+    // The port counts every frame as good, except those that were too long for it.
     assert_eq!(word(&port, 0x24), SIZE + 2 + 3 + 4 + 6);
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 }

@@ -1,4 +1,4 @@
-//! Mistakes in queues, doorbells and the port's set-up.
+//! Mistakes with queues, doorbells and the port's set-up.
 
 use mlx_pmd_model::Fault;
 use mlx_pmd_model::Profile::{self, Cx4, Cx5};
@@ -8,7 +8,7 @@ use crate::queues::*;
 
 fn receiving() -> Nic {
     let mut nic = Nic::new(Cx5);
-    nic.listen();
+    nic.start_receiving();
     nic
 }
 
@@ -18,14 +18,12 @@ fn a_correct_host_sends_and_receives_on_every_card() {
         let mut nic = Nic::new(profile);
         nic.submit(&nic.send(0, 18));
         assert_eq!(nic.host.model.take_sent(), [frame(64)]);
-        assert_eq!(nic.completion(0), (SENT, 0, 0));
-        let root = nic.receive_path();
-        nic.host.run(root);
-        nic.promiscuous(true);
+        assert_eq!(nic.completion(0), (CQE_REQ, 0, 0));
+        nic.start_receiving();
         assert!(nic.receives(200));
         assert_eq!(nic.host.memory.read(nic.buffer, 200), frame(200));
         assert_eq!(nic.completion(1), (2, 0, 0));
-        nic.host.assert_blameless();
+        nic.host.assert_no_violation();
     }
 }
 
@@ -55,7 +53,7 @@ fn both_mtus_count_and_include_22_bytes() {
         let mut nic = receiving();
         nic.port_mtu(port);
         nic.vport_mtu(vport);
-        // 2,000 bytes of payload behind a header with a VLAN tag.
+        // This is 2,000 bytes of payload behind a header with a VLAN tag.
         assert_eq!(nic.receives(2018), passes, "{port}, {vport}");
         assert_eq!(
             nic.host.model.counters().dropped_oversize,
@@ -68,13 +66,13 @@ fn both_mtus_count_and_include_22_bytes() {
 fn a_completion_queue_overruns_unless_consumption_is_reported() {
     let nic = Nic::new(Cx5);
     (0..SIZE).for_each(|index| nic.submit(&nic.nop(index, 1)));
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
     nic.submit(&nic.nop(SIZE, 1));
-    nic.host.assert_caught("overrun");
+    nic.host.assert_violation("overrun");
 }
 
 #[test]
-fn the_request_counter_has_16_bits_and_the_consumer_index_more() {
+fn the_wqe_counter_has_16_bits_and_the_consumer_index_more() {
     for mask in [0xff_ffff, 0xffff] {
         let nic = Nic::new(Cx5);
         let last = 0x1_0000 + 2 * SIZE;
@@ -83,10 +81,10 @@ fn the_request_counter_has_16_bits_and_the_consumer_index_more() {
             nic.submit(&nic.nop(index, 1));
         }
         if mask == 0xffff {
-            nic.host.assert_caught("overrun");
+            nic.host.assert_violation("overrun");
         } else {
-            assert_eq!(nic.completion(last), (SENT, 0, 2 * SIZE));
-            nic.host.assert_blameless();
+            assert_eq!(nic.completion(last), (CQE_REQ, 0, 2 * SIZE));
+            nic.host.assert_no_violation();
         }
     }
 }
@@ -95,80 +93,82 @@ fn the_request_counter_has_16_bits_and_the_consumer_index_more() {
 fn a_zero_filled_completion_queue_is_refused() {
     let mut nic = Nic::new(Cx5);
     let (input, _) = nic.completion_queue(0);
-    assert_eq!(nic.host.status(input), BAD_PARAMETER);
-    nic.host.assert_caught("already looks like a completion");
+    nic.host
+        .assert_refused(input, BAD_PARAMETER, "already looks like a completion");
 }
 
 #[test]
 fn the_page_size_of_a_queue_counts_from_4_kib() {
     let mut nic = Nic::new(Cx5);
     let (input, _) = nic.completion_queue(INVALID);
-    assert_eq!(nic.host.status(input.set(0x28, 12 << 24)), BAD_PARAMETER);
-    nic.host.assert_caught("not aligned to its size");
+    nic.host.assert_refused(
+        input.set(0x28, 12 << 24),
+        BAD_PARAMETER,
+        "not aligned to its size",
+    );
 }
 
 #[test]
-fn uars_lie_one_system_page_apart() {
+fn uars_are_one_system_page_apart() {
     let nic = Nic::on(Host::running(Cx4, 4), 65_536);
     nic.submit(&nic.send(0, 18));
     assert_eq!(nic.host.model.take_sent().len(), 1);
 
     let nic = Nic::on(Host::running(Cx4, 4), 4096);
     nic.submit(&nic.send(0, 18));
-    nic.host.assert_caught("not on that UAR");
+    nic.host.assert_violation("not on that UAR");
 }
 
 #[test]
 fn a_doorbell_is_one_store() {
     let nic = Nic::new(Cx5);
-    let request = nic.send(0, 18);
-    nic.place(&request);
-    nic.record(&request);
-    nic.host.store(nic.doorbell, &request.0[..4]);
-    nic.host.assert_caught("each is one store");
+    let wqe = nic.send(0, 18);
+    nic.write_wqe(&wqe);
+    nic.update_doorbell_record(&wqe);
+    nic.host.store(nic.doorbell, &wqe.0[..4]);
+    nic.host.assert_violation("each is one store");
 }
 
 #[test]
 fn a_blueflame_copy_is_one_doorbell_if_its_stores_are_in_order() {
     let nic = Nic::new(Cx5);
-    let (model, request) = (&nic.host.model, nic.send(0, 18));
-    nic.submit(&request);
+    let (model, wqe) = (&nic.host.model, nic.send(0, 18));
+    nic.submit(&wqe);
     for at in [8, 16] {
-        nic.host
-            .store(nic.doorbell + at as u64, &request.0[at..at + 8]);
+        nic.host.store(nic.doorbell + at as u64, &wqe.0[at..at + 8]);
     }
     model.settle();
     assert_eq!(model.take_sent(), [frame(64)]);
     assert_eq!(model.counters().blueflame_stores, 2);
-    nic.host.assert_blameless();
-    nic.host.store(nic.doorbell + 32, &request.0[32..40]);
-    nic.host.assert_caught("are no doorbell");
+    nic.host.assert_no_violation();
+    nic.host.store(nic.doorbell + 32, &wqe.0[32..40]);
+    nic.host.assert_violation("are no doorbell");
 }
 
 #[test]
-fn a_doorbell_follows_its_request_and_its_record() {
+fn a_doorbell_follows_its_wqe_and_its_doorbell_record() {
     let nic = Nic::new(Cx5);
-    let request = nic.send(0, 18);
-    nic.place(&request);
-    nic.knock(&request);
-    nic.host.assert_caught("the record says 0");
+    let wqe = nic.send(0, 18);
+    nic.write_wqe(&wqe);
+    nic.ring_doorbell(&wqe);
+    nic.host.assert_violation("the record says 0");
 
     let nic = Nic::new(Cx5);
-    let request = nic.send(0, 18);
-    nic.record(&request);
-    nic.knock(&request);
+    let wqe = nic.send(0, 18);
+    nic.update_doorbell_record(&wqe);
+    nic.ring_doorbell(&wqe);
     nic.host
-        .assert_caught("differs from the start of the request");
+        .assert_violation("differs from the start of the request");
 }
 
 #[test]
-fn send_progress_counts_blocks() {
+fn send_progress_counts_wqebbs() {
     let nic = Nic::new(Cx5);
     nic.submit(&nic.send(0, 40));
     nic.submit(&nic.send(2, 40));
-    assert_eq!(nic.completion(1), (SENT, 0, 2));
+    assert_eq!(nic.completion(1), (CQE_REQ, 0, 2));
     nic.submit(&nic.send(2, 18));
-    nic.host.assert_caught("the doorbell names block 2");
+    nic.host.assert_violation("the doorbell names block 2");
 }
 
 #[test]
@@ -177,9 +177,9 @@ fn only_a_completion_frees_the_ring_and_only_on_request() {
     let silent = |index| nic.send(index, 18).set(8, 0);
     (0..SIZE).for_each(|index| nic.submit(&silent(index)));
     assert_eq!(nic.host.model.take_sent().len(), SIZE as usize);
-    assert_eq!(nic.completion(0).0, UNWRITTEN);
+    assert_eq!(nic.completion(0).0, CQE_INVALID);
     nic.submit(&silent(SIZE));
-    nic.host.assert_caught("completions reach only 0");
+    nic.host.assert_violation("completions reach only 0");
 }
 
 #[test]
@@ -187,8 +187,8 @@ fn only_connectx4_needs_inline_headers() {
     for inline in [0, 14] {
         let nic = Nic::new(Cx4);
         nic.submit(&nic.send(0, inline));
-        assert_eq!(nic.completion(0), (SEND_ERROR, 2, 0));
-        nic.host.assert_caught("this card needs 18");
+        assert_eq!(nic.completion(0), (CQE_REQ_ERR, 2, 0));
+        nic.host.assert_violation("this card needs 18");
     }
     let nic = Nic::new(Cx5);
     nic.submit(&nic.send(0, 0));
@@ -196,26 +196,26 @@ fn only_connectx4_needs_inline_headers() {
 }
 
 #[test]
-fn a_request_has_at_most_63_segments() {
+fn a_wqe_has_at_most_63_segments() {
     let nic = Nic::new(Cx5);
     nic.submit(&nic.nop(0, 63));
     nic.submit(&nic.nop(16, 64));
-    assert_eq!(nic.completion(1), (SEND_ERROR, 2, 16));
-    nic.host.assert_caught("64 segments");
+    assert_eq!(nic.completion(1), (CQE_REQ_ERR, 2, 16));
+    nic.host.assert_violation("64 segments");
 }
 
 #[test]
-fn a_request_wraps_at_the_end_of_the_ring() {
+fn a_wqe_wraps_at_the_end_of_the_ring() {
     for wraps in [true, false] {
         let nic = Nic::new(Cx5);
         (0..SIZE - 1).for_each(|index| nic.submit(&nic.nop(index, 1)));
-        let request = nic.send(SIZE - 1, 40);
+        let wqe = nic.send(SIZE - 1, 40);
         if wraps {
-            nic.host.memory.write(nic.sq.ring, &request.0[64..]);
+            nic.host.memory.write(nic.sq.ring, &wqe.0[64..]);
         }
-        nic.submit(&request);
+        nic.submit(&wqe);
         let (opcode, ..) = nic.completion(SIZE - 1);
-        assert_eq!(opcode, if wraps { SENT } else { SEND_ERROR });
+        assert_eq!(opcode, if wraps { CQE_REQ } else { CQE_REQ_ERR });
         assert_eq!(nic.host.model.take_sent() == [frame(64)], wraps);
     }
 }
@@ -225,11 +225,11 @@ fn an_unmapped_buffer_completes_in_error() {
     let nic = Nic::new(Cx5);
     nic.host.memory.unmap(nic.buffer);
     nic.submit(&nic.send(0, 18));
-    assert_eq!(nic.completion(0), (SEND_ERROR, 4, 0));
-    nic.host.assert_caught("request at block 0");
+    assert_eq!(nic.completion(0), (CQE_REQ_ERR, 4, 0));
+    nic.host.assert_violation("request at block 0");
 }
 
-/// A send queue that failed at block `index` and flushed the request after it.
+/// Makes an SQ whose WQE at `index` failed, and that has flushed the WQE after it.
 fn failed_at(index: u32) -> Nic {
     let nic = Nic::new(Cx5);
     for index in 0..index {
@@ -243,8 +243,8 @@ fn failed_at(index: u32) -> Nic {
     });
     nic.submit(&nic.send(index, 18));
     nic.submit(&nic.send(index + 1, 18));
-    assert_eq!(nic.completion(index), (SEND_ERROR, 4, index));
-    assert_eq!(nic.completion(index + 1), (SEND_ERROR, 5, index + 1));
+    assert_eq!(nic.completion(index), (CQE_REQ_ERR, 4, index));
+    assert_eq!(nic.completion(index + 1), (CQE_REQ_ERR, 5, index + 1));
     nic
 }
 
@@ -259,7 +259,7 @@ fn recovered_at(index: u32) -> Nic {
 fn recovery_passes_through_the_reset_state() {
     let mut nic = failed_at(0);
     assert_eq!(nic.move_sq(ERROR, READY), 9);
-    nic.host.assert_caught("cannot go from Error to Ready");
+    nic.host.assert_violation("cannot go from Error to Ready");
 }
 
 #[test]
@@ -267,15 +267,15 @@ fn a_recovered_queue_starts_at_zero() {
     let nic = recovered_at(SIZE);
     nic.submit(&nic.send(0, 18));
     assert_eq!(nic.host.model.take_sent(), [frame(64)]);
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 
     let nic = recovered_at(SIZE);
     nic.submit(&nic.send(SIZE + 2, 18));
-    nic.host.assert_caught("the doorbell names block 66");
+    nic.host.assert_violation("the doorbell names block 66");
 }
 
 #[test]
-fn an_old_counter_in_the_first_lap_sends_old_requests_again() {
+fn an_old_counter_in_the_first_pass_of_the_ring_sends_old_wqes_again() {
     let nic = recovered_at(3);
     nic.submit(&nic.send(5, 18));
     assert_eq!(nic.host.model.take_sent().len(), 6);

@@ -1,4 +1,4 @@
-//! Changing a key from a send queue.
+//! Changing an mkey by UMR from an Ethernet SQ.
 
 use mlx_pmd_model::Profile::{self, Cx4, Cx5, Cx6dx, Cx7};
 
@@ -10,12 +10,9 @@ const UMR_EN: u32 = 1 << 15;
 const INLINE_AT_OFFSET: u32 = 0x90 << 24;
 const FREE: u64 = 1 << 29;
 
-/// A free key for 16 pages at address 0.
+/// Creates a free mkey for 16 pages at address 0.
 fn free_key(nic: &mut Nic, flags: u32) -> u32 {
-    let input = command(CREATE_MKEY, 0, 0x110)
-        .set(0x10, 1 << 30 | 0xd << 8 | flags)
-        .set(0x14, 0xffff_ff00)
-        .set(0x1c, nic.pd)
+    let input = create_mkey(0x110, 1 << 30 | 0xd << 8 | flags, nic.pd)
         .set64(0x28, 16 * 4096)
         .set(0x44, 8)
         .set(0x48, 12);
@@ -29,7 +26,8 @@ fn ready(profile: Profile) -> (Nic, u32) {
     (nic, key)
 }
 
-/// Takes three blocks, makes the key valid and leads its page 8 to the buffer, for reading.
+/// Builds a UMR WQE of three WQEBBs. It enables the mkey and points its page 8 at the buffer, for
+/// reading.
 fn umr(nic: &Nic, key: u32) -> Words {
     nic.nop(0, 12)
         .bytes(3, &[0x25])
@@ -65,7 +63,7 @@ fn a_peer_needs_the_remote_right_and_every_page() {
     assert_eq!(data, [0xaa; 4097]);
     model.peer_read(remote, 8 * 4096, &mut data[..64]).unwrap();
     assert_eq!(data[..64], frame(64));
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
 }
 
 #[test]
@@ -74,13 +72,13 @@ fn a_key_leads_only_where_a_umr_has_pointed_it() {
     nic.submit(&umr(&nic, key));
     nic.submit(&send_from(&nic, 3, key, 8));
     assert_eq!(nic.host.model.take_sent(), [frame(64)]);
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
     nic.submit(&send_from(&nic, 4, key, 9));
-    nic.host.assert_caught("a page without the right");
+    nic.host.assert_violation("a page without the right");
 
     let (nic, key) = ready(Cx5);
     nic.submit(&send_from(&nic, 0, key, 8));
-    nic.host.assert_caught("is not valid");
+    nic.host.assert_violation("is not valid");
 }
 
 #[test]
@@ -100,8 +98,8 @@ fn each_malformed_umr_fails_and_is_named() {
     ] {
         let (nic, key) = ready(Cx5);
         nic.submit(&umr(&nic, key).set(offset, value));
-        assert_eq!(nic.completion(0), (SEND_ERROR, 2, 0), "{cause}");
-        nic.host.assert_caught(cause);
+        assert_eq!(nic.completion(0), (CQE_REQ_ERR, 2, 0), "{cause}");
+        nic.host.assert_violation(cause);
     }
 }
 
@@ -109,27 +107,28 @@ fn each_malformed_umr_fails_and_is_named() {
 fn card_queue_and_key_must_all_allow_umr() {
     let mut nic = Nic::new(Cx4);
     assert_eq!(nic.open_sq(REG_UMR), BAD_PARAMETER);
-    nic.host.assert_caught("take no UMR");
+    nic.host.assert_violation("take no UMR");
 
     let mut nic = Nic::new(Cx5);
     let key = free_key(&mut nic, UMR_EN);
     nic.submit(&umr(&nic, key));
-    nic.host.assert_caught("without reg_umr");
+    nic.host.assert_violation("without reg_umr");
 
     let (mut nic, _) = ready(Cx5);
     let key = free_key(&mut nic, 0);
     nic.submit(&umr(&nic, key));
-    nic.host.assert_caught("without umr_en");
+    nic.host.assert_violation("without umr_en");
 }
 
 #[test]
-fn a_request_that_does_not_wait_for_a_umr_needs_a_fence() {
+fn a_wqe_that_does_not_wait_for_a_umr_needs_a_fence() {
     for fence in [0, 1 << 5] {
         let (nic, key) = ready(Cx5);
-        nic.place(&umr(&nic, key));
+        nic.write_wqe(&umr(&nic, key));
         nic.submit(&send_from(&nic, 3, key, 8).set(8, fence | 2 << 2));
         if fence == 0 {
-            nic.host.assert_caught("neither a fence nor a completion");
+            nic.host
+                .assert_violation("neither a fence nor a completion");
         } else {
             assert_eq!(nic.host.model.take_sent(), [frame(64)]);
         }
@@ -139,7 +138,7 @@ fn a_request_that_does_not_wait_for_a_umr_needs_a_fence() {
 #[test]
 fn only_connectx7_changes_relaxed_ordering_by_umr() {
     for bit in [25, 47] {
-        for (profile, opcode) in [(Cx6dx, SEND_ERROR), (Cx7, SENT)] {
+        for (profile, opcode) in [(Cx6dx, CQE_REQ_ERR), (Cx7, CQE_REQ)] {
             let (nic, key) = ready(profile);
             nic.submit(&umr(&nic, key).set64(0x18, FREE | 1 << bit));
             assert_eq!(nic.completion(0).0, opcode);
@@ -152,7 +151,7 @@ fn a_page_may_be_unmapped_under_a_key_of_a_send_queue_but_not_used_afterwards() 
     let (nic, key) = ready(Cx5);
     nic.submit(&umr(&nic, key));
     nic.host.memory.unmap(nic.buffer);
-    nic.host.assert_blameless();
+    nic.host.assert_no_violation();
     nic.submit(&send_from(&nic, 3, key, 8));
-    nic.host.assert_caught("is not mapped");
+    nic.host.assert_violation("is not mapped");
 }

@@ -1,12 +1,13 @@
-//! Brings up one promiscuous QP on the second port, with one CQ for both directions.
+//! A minimal ConnectX-3 driver. It brings up one promiscuous QP on the second port, with one CQ for
+//! both directions.
 
 use mlx_pmd_model::{Model, Profile};
 
-use crate::memory::{Memory, PAGE};
+use crate::common::{Memory, PAGE};
 
 pub const QP: u32 = 64;
 pub const CQ: u32 = 128;
-/// The entries of every ring.
+/// The number of entries in every ring.
 pub const RING: u32 = 64;
 pub const SOLICITED: u32 = 2;
 pub const SIGNALLED: u32 = 0xc;
@@ -27,7 +28,7 @@ pub struct Host {
     /// The send ring's page, then the receive ring's.
     pub rings: u64,
     cq: u64,
-    /// The CQ's record, and at 8 the receive ring's.
+    /// The CQ's doorbell record, and at offset 8 the RQ's.
     records: u64,
     pub buffer: u64,
     sent: u32,
@@ -50,9 +51,7 @@ fn wide(at: u64, value: u64) -> [(u64, u32); 2] {
 impl Host {
     pub fn start() -> Host {
         let card = Model::builder(Profile::Cx3).build();
-        let mut memory = Memory::new();
-        card.attach(&memory.iommu);
-        memory.config_write(&card, 4, &[6]);
+        let mut memory = Memory::attach(&card);
         let mut host = Host {
             port: card.second_port().unwrap(),
             card,
@@ -100,23 +99,23 @@ impl Host {
         assert!(result.is_ok(), "{:?}", self.card.violations());
     }
 
-    fn lend(&mut self, opcode: u32, icm: u64, len: usize) -> u64 {
+    fn map_pages(&mut self, opcode: u32, icm: u64, len: usize) -> u64 {
         let pages = self.memory.alloc(len);
         let entry = pages | u64::from((len / PAGE).ilog2());
         self.post(opcode, 1, &[wide(0, icm), wide(8, entry)].concat());
         pages
     }
 
-    /// Returns where the MTT lies.
+    /// Maps ICM and runs INIT_HCA. Returns the bus address of the MTT.
     fn open_hca(&mut self) -> u64 {
-        self.lend(0xfff, 0, 1024 * PAGE);
+        self.map_pages(0xfff, 0, 1024 * PAGE);
         self.post(0xff6, 0, &[]);
         let aux = self.command(0xffd, 0, 5 << 30, 0).unwrap() as usize;
-        self.lend(0xffc, 0, aux.next_power_of_two() * PAGE);
+        self.map_pages(0xffc, 0, aux.next_power_of_two() * PAGE);
         for part in 0..4 {
-            self.lend(0xffa, part << 30, MAPPED);
+            self.map_pages(0xffa, part << 30, MAPPED);
         }
-        // Flow steering, with 16 entries of 128 bytes; 512 keys; 256 UAR pages.
+        // Ask for DMFS with 16 entries of 128 bytes, for 512 keys and for 256 UAR pages.
         let mut words = vec![(0, 2 << 24), (0x14, 1 << 6), (0x1e0, 7), (0x1e8, 4)];
         words.extend([(0xf8, 9), (0x128, 8 << 8)]);
         let counted = [(0x30, 12), (0x48, 6), (0x50, 8), (0x80, 4)];
@@ -124,7 +123,7 @@ impl Host {
         let mut last = 0;
         for (n, (at, log)) in (0..).zip(counted.into_iter().chain(others)) {
             let base = (4 << 30) + n * TABLE;
-            last = self.lend(0xffa, base, MAPPED);
+            last = self.map_pages(0xffa, base, MAPPED);
             words.extend(wide(at, base | log));
         }
         self.post(0x07, 0, &words);
@@ -173,7 +172,8 @@ impl Host {
         self.send_in_pieces(frame, frame.len(), flags);
     }
 
-    /// Each frame of a lap has a buffer of its own, if it is short.
+    /// Posts a frame as data segments of `piece` bytes. Each slot of the ring has its own buffer,
+    /// as long as the frames are short.
     pub fn send_in_pieces(&mut self, frame: &[u8], piece: usize, flags: u32) {
         let slot = u64::from(self.sent % RING);
         let data = self.buffer + slot * 60;
@@ -214,7 +214,7 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn assert_blamed(&self, cause: &str) {
+    pub fn assert_violation(&self, cause: &str) {
         let violations = self.card.violations();
         let last = violations.last().map(ToString::to_string);
         assert!(

@@ -1,10 +1,11 @@
-//! The ConnectX-3 model, as seen by a host that shares no code with it or with the driver.
+//! Tests of the ConnectX-3 model, through a host that shares no code with the model or with the
+//! driver.
 //!
 //! Offsets are in bytes and follow Linux's `mlx4`.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod host;
-#[path = "../card/memory.rs"]
-mod memory;
 
 use host::{CQ, Host, QP, RING, SIGNALLED, SOLICITED};
 use mlx_pmd_model::Fault;
@@ -13,13 +14,13 @@ fn frame(to: [u8; 6], len: usize) -> Vec<u8> {
     to.into_iter().chain((6..len).map(|at| at as u8)).collect()
 }
 
-const STRANGER: [u8; 6] = [2, 0, 0, 0, 0, 9];
+const OTHER_MAC: [u8; 6] = [2, 0, 0, 0, 0, 9];
 
 #[test]
-fn frames_cross_the_second_port_for_many_laps() {
+fn frames_cross_the_second_port_across_many_ring_wraps() {
     let mut host = Host::start();
     for round in 0..70_000 {
-        let frame = frame(STRANGER, 60 + round as usize % 100);
+        let frame = frame(OTHER_MAC, 60 + round as usize % 100);
         host.post_receive(2048);
         host.port.inject(&frame);
         host.port.settle();
@@ -43,7 +44,7 @@ fn frames_cross_the_second_port_for_many_laps() {
 fn a_frame_waits_for_its_own_link_and_for_a_buffer() {
     let mut host = Host::start();
     host.card.fault(Fault::Link(false));
-    host.port.inject(&frame(STRANGER, 60));
+    host.port.inject(&frame(OTHER_MAC, 60));
     host.port.settle();
     assert!(!host.port.input_exhausted() && host.card.input_exhausted());
     host.port.fault(Fault::Link(false));
@@ -59,8 +60,8 @@ fn a_frame_waits_for_its_own_link_and_for_a_buffer() {
 fn a_short_buffer_is_an_error_and_a_long_frame_a_drop() {
     let mut host = Host::start();
     host.post_receive(64);
-    host.port.inject(&frame(STRANGER, 1519));
-    host.port.inject(&frame(STRANGER, 1518));
+    host.port.inject(&frame(OTHER_MAC, 1519));
+    host.port.inject(&frame(OTHER_MAC, 1518));
     host.port.settle();
     let cqe = host.poll().unwrap();
     assert_eq!((cqe[0x1b], cqe[0x1f]), (1, 0x1e));
@@ -72,7 +73,7 @@ fn a_short_buffer_is_an_error_and_a_long_frame_a_drop() {
 fn short_frames_are_padded_and_a_forced_loop_stays_inside() {
     let mut host = Host::start();
     host.post_receive(2048);
-    host.send(&frame(STRANGER, 17), SOLICITED | 1);
+    host.send(&frame(OTHER_MAC, 17), SOLICITED | 1);
     host.ring();
     assert_eq!(host.poll().unwrap()[0x17], 60);
     assert_eq!((host.poll(), host.port.take_sent()), (None, vec![]));
@@ -81,51 +82,51 @@ fn short_frames_are_padded_and_a_forced_loop_stays_inside() {
 #[test]
 fn a_failed_send_flushes_those_behind_it() {
     let mut host = Host::start();
-    host.send(&frame(STRANGER, 16), SOLICITED);
-    host.send(&frame(STRANGER, 60), SOLICITED);
+    host.send(&frame(OTHER_MAC, 16), SOLICITED);
+    host.send(&frame(OTHER_MAC, 60), SOLICITED);
     host.ring();
     assert_eq!([(); 2].map(|()| host.poll().unwrap()[0x1b]), [1, 5]);
-    host.assert_blamed("the card needs 17");
+    host.assert_violation("the card needs 17");
 }
 
 #[test]
 fn a_send_needs_the_solicited_bit() {
     let mut host = Host::start();
-    host.send(&frame(STRANGER, 60), 0);
+    host.send(&frame(OTHER_MAC, 60), 0);
     host.ring();
-    host.assert_blamed("ICRC");
+    host.assert_violation("ICRC");
 }
 
 #[test]
-fn the_prefetcher_needs_33_free_blocks() {
+fn the_prefetcher_needs_33_free_txbbs() {
     let mut host = Host::start();
     for _ in 0..RING - 33 {
-        host.send(&frame(STRANGER, 60), SOLICITED);
+        host.send(&frame(OTHER_MAC, 60), SOLICITED);
     }
     host.ring();
     assert_eq!(host.card.violations(), []);
-    host.send(&frame(STRANGER, 60), SOLICITED);
+    host.send(&frame(OTHER_MAC, 60), SOLICITED);
     host.ring();
-    host.assert_blamed("must stay free");
+    host.assert_violation("must stay free");
 }
 
 #[test]
-fn the_later_blocks_of_a_request_must_have_been_stamped() {
+fn the_later_txbbs_of_a_wqe_must_have_been_stamped() {
     for stamps in [true, false] {
         let mut host = Host::start();
         for _ in 0..RING {
-            host.send(&frame(STRANGER, 60), SOLICITED | SIGNALLED);
+            host.send(&frame(OTHER_MAC, 60), SOLICITED | SIGNALLED);
             host.ring();
             host.poll().unwrap();
             if stamps {
                 host.stamp_last();
             }
         }
-        host.send_in_pieces(&frame(STRANGER, 60), 15, SOLICITED);
+        host.send_in_pieces(&frame(OTHER_MAC, 60), 15, SOLICITED);
         host.ring();
         match stamps {
             true => assert_eq!(host.card.violations(), []),
-            false => host.assert_blamed("block 1 was not stamped"),
+            false => host.assert_violation("block 1 was not stamped"),
         }
     }
 }
@@ -135,19 +136,19 @@ fn a_cq_overruns_without_its_consumer_index() {
     let mut host = Host::start();
     for _ in 0..=RING {
         assert_eq!(host.card.violations(), []);
-        host.send(&frame(STRANGER, 60), SOLICITED | SIGNALLED);
+        host.send(&frame(OTHER_MAC, 60), SOLICITED | SIGNALLED);
         host.ring();
     }
-    host.assert_blamed("overran");
+    host.assert_violation("overran");
 }
 
 #[test]
 fn a_queue_needs_its_icm_and_holds_its_cq_and_its_ring() {
     let host = Host::start();
     assert!(host.command(0x19, 0, 0, QP + 0x800).is_err());
-    host.assert_blamed("in the QP table: ICM at");
+    host.assert_violation("in the QP table: ICM at");
     assert!(host.command(0x17, 1, 0, CQ).is_err());
-    host.assert_blamed("still names CQ");
+    host.assert_violation("still names CQ");
     host.memory.unmap(host.rings);
-    host.assert_blamed("held by QP");
+    host.assert_violation("held by QP");
 }

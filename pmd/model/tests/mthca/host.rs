@@ -1,8 +1,8 @@
-//! The least that a driver must do.
+//! A minimal InfiniHost driver, which does just enough to register memory.
 
 use mlx_pmd_model::{Model, Profile};
 
-use crate::memory::{Memory, PAGE};
+use crate::common::{Memory, PAGE};
 
 pub const HCR: u64 = 0x8_0680;
 pub const GO: u32 = 1 << 23;
@@ -14,10 +14,11 @@ pub const MAP_ICM: u32 = 0xffa;
 pub const UNMAP_ICM: u32 = 0xff9;
 pub const ALL_RIGHTS: u32 = 0xf << 10;
 
-/// The tables take the first half of this, and the MTT the second.
+/// The size of the table memory. The context tables take the first half, and the MTT the second.
 const SPACE: u64 = 2 << 20;
 pub const MTT: u64 = SPACE / 2;
-/// Where in the MTT the tests' entries start: near the end of a table page.
+/// The offset in the MTT of the tests' first entry. It is near the end of a page, so that the
+/// entries cross into the next.
 pub const FIRST: u64 = 0x1fc0;
 pub const INDEX: u32 = 20;
 
@@ -47,9 +48,7 @@ impl Host {
 
     pub fn open(profile: Profile, hidden: bool) -> Host {
         let model = Model::builder(profile).hidden_ddr(hidden).build();
-        let mut memory = Memory::new();
-        model.attach(&memory.iommu);
-        memory.config_write(&model, 4, &[6]);
+        let mut memory = Memory::attach(&model);
         let mailbox = memory.alloc(PAGE);
         let mut host = Host {
             model,
@@ -64,14 +63,14 @@ impl Host {
             host.base = u64::from_be_bytes(host.memory.read(mailbox, 8).try_into().unwrap());
         } else {
             assert_eq!(host.command(0xff8, 0, 0), 0x22);
-            host.lend(0xfff, 8 << 20);
+            host.map_pages(0xfff, 8 << 20);
             assert_eq!(host.command(0xff6, 0, 0), 0);
             assert_eq!(host.command(0xffd, SPACE, 0), 0);
-            host.lend(0xffc, 2 * PAGE);
-            host.icm = Some(host.lend(MAP_ICM, SPACE as usize));
+            host.map_pages(0xffc, 2 * PAGE);
+            host.icm = Some(host.map_pages(MAP_ICM, SPACE as usize));
         }
         let mut input = [0; 0x200];
-        // QP, SRQ, CQ, extended QP, EQ and MPT, each with the logarithm of its length.
+        // These are the QP, SRQ, CQ, extended QP, EQ and MPT tables, each with log2 of its size.
         let tables = [
             (0x30, 5),
             (0x48, 5),
@@ -95,7 +94,7 @@ impl Host {
         host
     }
 
-    fn lend(&mut self, opcode: u32, len: usize) -> u64 {
+    fn map_pages(&mut self, opcode: u32, len: usize) -> u64 {
         let bus = self.memory.alloc(len);
         assert_eq!(
             self.map(opcode, 0, bus | u64::from((len / PAGE).ilog2())),
@@ -178,7 +177,7 @@ impl Host {
         }
     }
 
-    /// SW2HW_MPT, for [`Host::key`].
+    /// Runs SW2HW_MPT for [`Host::key`].
     pub fn enable(&self, rights: u32, start: u64, len: u64, log_page: u64, offset: u64) -> u8 {
         let mut entry = [0; 0x40];
         put(
@@ -209,7 +208,7 @@ impl Host {
     }
 
     #[track_caller]
-    pub fn assert_caught(&self, text: &str) {
+    pub fn assert_violation(&self, text: &str) {
         let last = self.model.violations().pop().map(|last| last.to_string());
         assert!(
             last.as_ref().is_some_and(|last| last.contains(text)),

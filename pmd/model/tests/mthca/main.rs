@@ -1,8 +1,9 @@
-//! The InfiniHost models, as seen by a host that shares no code with them or with the driver.
+//! Tests of the InfiniHost models, through a host that shares no code with the models or with the
+//! driver.
 //!
 //! Offsets are in bytes and follow Linux's `mthca_cmd.c` and `mthca_mr.c`.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod host;
-#[path = "../card/memory.rs"]
-mod memory;
 mod rules;

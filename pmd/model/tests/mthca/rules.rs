@@ -1,7 +1,9 @@
+//! Keys, ICM and the command register of Tavor and Arbel.
+
 use mlx_pmd_model::{Fault, Profile};
 
+use crate::common::PAGE;
 use crate::host::*;
-use crate::memory::PAGE;
 
 const START: u64 = 0x7000_0123;
 const LEN: u64 = 9 * 4096;
@@ -73,12 +75,12 @@ fn a_key_needs_all_of_its_entries() {
         ] {
             host.store(FIRST + 9 * 8, &[last]);
             assert_ne!(host.enable(ALL_RIGHTS, START, LEN, 12, FIRST), 0);
-            host.assert_caught(cause);
+            host.assert_violation(cause);
         }
         assert_ne!(host.enable(ALL_RIGHTS, START, LEN, 12, 0), 0);
-        host.assert_caught("reserved for firmware");
+        host.assert_violation("reserved for firmware");
         assert_ne!(host.enable(ALL_RIGHTS, START, 1 << 40, 12, FIRST), 0);
-        host.assert_caught("leave the MTT");
+        host.assert_violation("leave the MTT");
         assert_eq!(host.model.keys(), []);
     }
 }
@@ -92,7 +94,7 @@ fn a_huge_page_holds_only_the_bytes_of_its_key() {
         host.memory.unmap(neighbour);
         assert_eq!(host.model.violations(), []);
         host.memory.unmap(own);
-        host.assert_caught("held by key");
+        host.assert_violation("held by key");
     }
 }
 
@@ -102,14 +104,14 @@ fn icm_stays_mapped_while_it_is_needed() {
     host.pages();
     assert_eq!(host.enable(ALL_RIGHTS, START, LEN, 12, FIRST), 0);
     assert_ne!(host.command(UNMAP_ICM, MTT + 0x2000, 1), 0);
-    host.assert_caught("needed by key");
+    host.assert_violation("needed by key");
     assert_ne!(host.command(UNMAP_ICM, MTT, 1), 0);
-    host.assert_caught("firmware's MTT entries");
+    host.assert_violation("firmware's MTT entries");
     assert_eq!(host.command(HW2SW_MPT, 0, INDEX), 0);
     assert_eq!(host.command(UNMAP_ICM, MTT + 0x2000, 1), 0);
     assert_eq!(host.model.counters().icm_bytes, (2 << 20) - 4096);
     assert_ne!(host.enable(ALL_RIGHTS, START, LEN, 12, FIRST), 0);
-    host.assert_caught("is not mapped");
+    host.assert_violation("is not mapped");
 
     let fresh = host.memory.alloc(2 * PAGE);
     for (icm, page, cause) in [
@@ -119,36 +121,36 @@ fn icm_stays_mapped_while_it_is_needed() {
         (2 * MTT, fresh, "within"),
     ] {
         assert_ne!(host.map(MAP_ICM, icm, page), 0);
-        host.assert_caught(cause);
+        host.assert_violation(cause);
     }
     host.memory.unmap(host.icm.unwrap());
-    host.assert_caught("held by ICM");
+    host.assert_violation("held by ICM");
 }
 
 #[test]
 fn the_command_register_is_strict() {
     let host = Host::open(Profile::Tavor, true);
     host.write(HCR, &[0; 8]);
-    host.assert_caught("32-bit");
+    host.assert_violation("32-bit");
     host.write(HCR + 0x18, &(GO | NOP).to_be_bytes());
-    host.assert_caught("other six words");
+    host.assert_violation("other six words");
     host.post(NOP | 1 << 21, 0, 0);
-    host.assert_caught("toggle");
+    host.assert_violation("toggle");
     assert_ne!(host.command(WRITE_MTT, host.mailbox, 511), 0);
-    host.assert_caught("do not fit a mailbox");
+    host.assert_violation("do not fit a mailbox");
     assert_ne!(host.command(WRITE_MTT, host.mailbox + 8, 2), 0);
-    host.assert_caught("not aligned");
+    host.assert_violation("not aligned");
     host.model.fault(Fault::HangCommand {
         opcode: None,
         skip: 0,
     });
     host.post(NOP, 0, 0);
     host.write(HCR, &[0; 4]);
-    host.assert_caught("while its go bit was set");
+    host.assert_violation("while its go bit was set");
 }
 
 #[test]
-fn faults_strike_commands_and_a_reset_ends_them() {
+fn faults_fail_or_hang_commands_and_a_reset_ends_them() {
     for host in Host::all() {
         let (model, opcode, skip) = (&host.model, None, 0);
         model.fault(Fault::FailCommand {
@@ -178,6 +180,6 @@ fn faults_strike_commands_and_a_reset_ends_them() {
         assert_eq!((host.register(buffer), host.register(HCR + 0x18)), (0, 0));
         model.assert_clean();
         assert_ne!(host.command(0x04, 0, 0), 0);
-        host.assert_caught("bus mastering is off");
+        host.assert_violation("bus mastering is off");
     }
 }

@@ -9,22 +9,30 @@ use mlx_pmd_model::{Iommu, Model};
 pub const PAGE: usize = 4096;
 
 pub struct Memory {
-    pub iommu: Iommu,
+    iommu: Iommu,
     regions: BTreeMap<u64, MmapRaw>,
     next: u64,
 }
 
 #[allow(unsafe_code)]
 impl Memory {
-    pub fn new() -> Memory {
-        Memory {
+    /// Attaches `model` to a new address space, and turns on its bus mastering.
+    pub fn attach(model: &Model) -> Memory {
+        let memory = Memory {
             iommu: Iommu::new(),
             regions: BTreeMap::new(),
             next: 1 << 32,
-        }
+        };
+        model.attach(&memory.iommu);
+        memory.enable_bus_mastering(model);
+        memory
     }
 
-    /// Zeroed pages, aligned to their size.
+    pub fn enable_bus_mastering(&self, model: &Model) {
+        self.config_write(model, 4, &[0b110, 0]);
+    }
+
+    /// Allocates and maps zeroed pages, aligned to their size.
     pub fn alloc(&mut self, len: usize) -> u64 {
         let len = len.next_power_of_two().max(PAGE);
         let address = self.next.next_multiple_of(len as u64);

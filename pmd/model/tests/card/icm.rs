@@ -1,4 +1,4 @@
-//! A reliable queue pair looped to itself, with software ICM to write to.
+//! An RC QP that is connected to itself, and the software ICM that it writes to.
 
 use mlx_pmd_model::Model;
 use mlx_pmd_model::Profile::{Cx5, Cx6dx};
@@ -6,19 +6,18 @@ use mlx_pmd_model::Profile::{Cx5, Cx6dx};
 use crate::host::*;
 use crate::queues::*;
 
-pub const SYNC_STEERING: u32 = 0xb00;
 pub const LOG_ICM: u32 = 29;
 const WRITE: u8 = 0x08;
 const READ: u8 = 0x10;
 const REMOTE_ACCESS_ERROR: u8 = 0x13;
-/// The most that one request moves.
+/// The most bytes that one WQE moves.
 const STAGING: usize = 1 << 16;
 
-/// A wrong command or entry, and what its violation says.
+/// A function that builds a faulty command or STE, and the text that its violation must contain.
 pub type Mistake<T> = (fn(&mut T) -> Words, &'static str);
 
-pub struct Ring {
-    /// Its send queue is the queue pair's. Its completion queue is free for frames.
+pub struct IcmWriter {
+    /// Its SQ is the QP's send queue. Its CQ is left free for frames.
     pub nic: Nic,
     completions: Queue,
     pub icm: u64,
@@ -29,7 +28,7 @@ pub struct Ring {
 }
 
 pub fn sw_icm(start: u64, log_size: u32) -> Words {
-    command(0xa00, 8, 0x50)
+    command(CREATE_GENERAL_OBJECT, 8, 0x50)
         .set(0x18, log_size)
         .set64(0x20, start)
 }
@@ -40,46 +39,47 @@ pub fn long(bytes: &[u8], offset: usize) -> u64 {
 
 /// Creates a queue pair as Linux's `dr_send.c` does. Returns the status of INIT2RTR_QP.
 fn connect(nic: &mut Nic, cqn: u32) -> u8 {
-    let [buffer, record] = [8192, 8].map(|len| nic.host.memory.alloc(len));
+    let [buffer, doorbell_record] = [8192, 8].map(|len| nic.host.memory.alloc(len));
     let number = nic.host.run(
-        command(0x500, 0, 0x120)
+        command(CREATE_QP, 0, 0x120)
             .set(0x18, 3 << 11)
             .set(0x1c, nic.pd)
             .set(0x20, 2 << 19 | SIZE.ilog2() << 11)
             .set(0x24, nic.uar)
             .set(0x94, cqn)
             .set(0xb4, cqn)
-            .set64(0xb8, record)
+            .set64(0xb8, doorbell_record)
             .set64(0x110, buffer)
             .set64(0x118, buffer + 4096),
     );
-    // Four receive requests of 16 bytes come first.
+    // Four receive WQEs of 16 bytes come first.
     let ring = buffer + 64;
     nic.sq = Queue {
         number,
         ring,
-        record,
+        doorbell_record,
     };
     let modify = |opcode| command(opcode, 0, 0x110).set(8, number).set(0x54, 1 << 16);
     nic.host
-        .run(modify(0x502).set(0x18, 3 << 11).set(0xa8, 3 << 14));
-    let path = modify(0x503).set(0x20, 3 << 29 | 20 << 24);
+        .run(modify(RST2INIT_QP).set(0x18, 3 << 11).set(0xa8, 3 << 14));
+    let path = modify(INIT2RTR_QP).set(0x20, 3 << 29 | 20 << 24);
     let status = nic.host.status(path.set(0x2c, number).set(0x30, 1 << 31));
     if status == 0 {
-        nic.host.run(modify(0x504).set(0x88, 7 << 16 | 7 << 13));
+        nic.host
+            .run(modify(RTR2RTS_QP).set(0x88, 7 << 16 | 7 << 13));
     }
     status
 }
 
-impl Ring {
-    pub fn on(mut nic: Nic) -> Ring {
+impl IcmWriter {
+    pub fn on(mut nic: Nic) -> IcmWriter {
         let (input, completions) = nic.completion_queue(INVALID);
-        // It ignores overruns.
+        // This CQ ignores overruns.
         let cqn = nic.host.run(input.set(0x10, 1 << 17));
         assert_eq!(connect(&mut nic, cqn), 0);
         let icm = long(&nic.host.capabilities(0xf << 1 | 1), 0x18);
         let object = nic.host.run(sw_icm(icm, LOG_ICM));
-        let mut ring = Ring {
+        let mut writer = IcmWriter {
             staging: nic.host.memory.alloc(STAGING),
             nic,
             completions,
@@ -88,21 +88,18 @@ impl Ring {
             key: 0,
             posted: 0,
         };
-        ring.key = ring.nic.host.run(ring.icm_key(icm, 1 << LOG_ICM)) << 8;
-        ring
+        writer.key = writer.nic.host.run(writer.icm_key(icm, 1 << LOG_ICM)) << 8;
+        writer
     }
 
     fn icm_key(&self, start: u64, len: u64) -> Words {
-        command(CREATE_MKEY, 0, 0x110)
-            .set(0x10, 1 << 26 | 0xf << 10)
-            .set(0x14, 0xffff_ff00)
-            .set(0x1c, self.nic.pd)
+        create_mkey(0x110, 1 << 26 | 0xf << 10, self.nic.pd)
             .set64(0x20, start)
             .set64(0x28, len)
     }
 
-    /// A signalled request between the staging buffer and ICM.
-    fn request(&self, opcode: u8, offset: u64, len: usize) -> Words {
+    /// Builds a signalled RDMA WQE between the staging buffer and ICM.
+    fn wqe(&self, opcode: u8, offset: u64, len: usize) -> Words {
         self.nic
             .nop(self.posted, 3)
             .bytes(3, &[opcode])
@@ -113,17 +110,17 @@ impl Ring {
             .set64(0x28, self.staging)
     }
 
-    /// Rings without a step.
-    fn post(&mut self, request: &Words) {
-        self.nic.place(request);
-        self.nic.record(request);
-        self.nic.host.store(self.nic.doorbell, &request.0[..8]);
-        self.posted += request.0.len().div_ceil(64) as u32;
+    /// Posts a WQE and rings the doorbell, without stepping the model.
+    fn post(&mut self, wqe: &Words) {
+        self.nic.write_wqe(wqe);
+        self.nic.update_doorbell_record(wqe);
+        self.nic.host.store(self.nic.doorbell, &wqe.0[..8]);
+        self.posted += wqe.0.len().div_ceil(64) as u32;
     }
 
     pub fn post_write(&mut self, offset: u64, data: &[u8]) {
         self.nic.host.memory.write(self.staging, data);
-        self.post(&self.request(WRITE, offset, data.len()));
+        self.post(&self.wqe(WRITE, offset, data.len()));
     }
 
     pub fn write(&mut self, offset: u64, data: &[u8]) {
@@ -133,12 +130,12 @@ impl Ring {
         }
     }
 
-    /// The opcode and syndrome of a completion.
+    /// Returns the opcode and the syndrome of a CQE.
     fn completion(&self, number: u64) -> (u8, u8) {
         let entry = self.completions.ring + number * 64;
         let entry = self.nic.host.memory.read(entry, 64);
         let opcode = entry[63] >> 4;
-        (opcode, if opcode == SEND_ERROR { entry[55] } else { 0 })
+        (opcode, if opcode == CQE_REQ_ERR { entry[55] } else { 0 })
     }
 
     fn staged(&self, len: usize) -> Vec<u8> {
@@ -148,77 +145,90 @@ impl Ring {
 
 #[test]
 fn writes_by_pointer_and_inline_reach_icm_and_a_read_brings_them_back() {
-    let mut ring = Ring::on(Nic::new(Cx6dx));
+    let mut writer = IcmWriter::on(Nic::new(Cx6dx));
     let far = (1 << LOG_ICM) - 200;
-    ring.write(far, &frame(100));
-    let inline = ring.nic.nop(ring.posted, 7).bytes(3, &[WRITE]).set(8, 0);
-    let inline = inline.set64(0x10, far + 100).set(0x18, ring.key);
-    ring.post(&inline.set(0x20, 1 << 31 | 64).bytes(0x24, &[7; 64]));
-    ring.post(&ring.request(READ, far, 200));
-    let model = &ring.nic.host.model;
+    writer.write(far, &frame(100));
+    let inline = writer
+        .nic
+        .nop(writer.posted, 7)
+        .bytes(3, &[WRITE])
+        .set(8, 0);
+    let inline = inline.set64(0x10, far + 100).set(0x18, writer.key);
+    writer.post(&inline.set(0x20, 1 << 31 | 64).bytes(0x24, &[7; 64]));
+    writer.post(&writer.wqe(READ, far, 200));
+    let model = &writer.nic.host.model;
     model.settle();
     let expected = [frame(100), vec![7; 64], vec![0; 36]].concat();
-    assert_eq!(model.steering_memory(ring.icm + far, 200), expected);
-    assert_eq!(ring.staged(200), expected);
-    let completions = [0, 1, 2].map(|number| ring.completion(number).0);
-    assert_eq!(completions, [SENT, SENT, UNWRITTEN]);
-    ring.nic.host.assert_blameless();
+    assert_eq!(model.steering_memory(writer.icm + far, 200), expected);
+    assert_eq!(writer.staged(200), expected);
+    let completions = [0, 1, 2].map(|number| writer.completion(number).0);
+    assert_eq!(completions, [CQE_REQ, CQE_REQ, CQE_INVALID]);
+    writer.nic.host.assert_no_violation();
 }
 
 #[test]
 fn a_late_read_waits_for_the_completion_that_covers_it() {
-    let mut ring = Ring::on(Nic::new(Cx6dx));
-    let model = ring.nic.host.model.clone();
+    let mut writer = IcmWriter::on(Nic::new(Cx6dx));
+    let model = writer.nic.host.model.clone();
     model.set_late_reads(true);
-    ring.post_write(0, &[1; 64]);
-    ring.post(&ring.request(READ, 0, 64).set(8, 0));
+    writer.post_write(0, &[1; 64]);
+    writer.post(&writer.wqe(READ, 0, 64).set(8, 0));
     model.settle();
-    assert_eq!(ring.completion(0), (SENT, 0));
+    assert_eq!(writer.completion(0), (CQE_REQ, 0));
 
     // The read now overwrites what the next write was to carry.
-    ring.post_write(64, &[2; 64]);
-    ring.post(&ring.request(WRITE, 128, 64));
-    assert_eq!(ring.staged(64), [2; 64]);
+    writer.post_write(64, &[2; 64]);
+    writer.post(&writer.wqe(WRITE, 128, 64));
+    assert_eq!(writer.staged(64), [2; 64]);
     model.step();
-    assert_eq!(model.steering_memory(ring.icm + 64, 64), [1; 64]);
-    assert_eq!([1, 2].map(|n| ring.completion(n).0), [SENT, UNWRITTEN]);
-    ring.nic.host.assert_blameless();
+    assert_eq!(model.steering_memory(writer.icm + 64, 64), [1; 64]);
+    assert_eq!(
+        [1, 2].map(|n| writer.completion(n).0),
+        [CQE_REQ, CQE_INVALID]
+    );
+    writer.nic.host.assert_no_violation();
 }
 
 #[test]
 fn a_write_that_its_key_does_not_cover_fails_and_stores_nothing() {
     let end = 1 << LOG_ICM;
-    // A key's addresses start at zero, not at those of the card.
+    // An mkey's addresses start at zero, not at the card's address of the ICM.
     for offset in [|_| (1 << LOG_ICM) - 32, |icm| icm] {
-        let mut ring = Ring::on(Nic::new(Cx6dx));
-        ring.write(offset(ring.icm), &[1; 64]);
-        assert_eq!(ring.completion(0), (SEND_ERROR, REMOTE_ACCESS_ERROR));
-        let host = &ring.nic.host;
-        assert_eq!(host.model.steering_memory(ring.icm + end - 32, 32), [0; 32]);
-        host.assert_caught("does not cover");
+        let mut writer = IcmWriter::on(Nic::new(Cx6dx));
+        writer.write(offset(writer.icm), &[1; 64]);
+        assert_eq!(writer.completion(0), (CQE_REQ_ERR, REMOTE_ACCESS_ERROR));
+        let host = &writer.nic.host;
+        assert_eq!(
+            host.model.steering_memory(writer.icm + end - 32, 32),
+            [0; 32]
+        );
+        host.assert_violation("does not cover");
     }
 }
 
 #[test]
 fn icm_and_its_keys_stay_inside_what_was_offered() {
-    let mistakes: [Mistake<Ring>; 5] = [
-        (|ring| sw_icm(ring.icm + 4096, 12), "overlap"),
-        (|ring| sw_icm(ring.icm - 4096, 12), "outside the windows"),
-        (|ring| sw_icm(ring.icm + (1 << LOG_ICM), 6), "blocks"),
+    let mistakes: [Mistake<IcmWriter>; 5] = [
+        (|writer| sw_icm(writer.icm + 4096, 12), "overlap"),
         (
-            |ring| ring.icm_key(ring.icm + 64, 1 << LOG_ICM),
+            |writer| sw_icm(writer.icm - 4096, 12),
+            "outside the windows",
+        ),
+        (|writer| sw_icm(writer.icm + (1 << LOG_ICM), 6), "blocks"),
+        (
+            |writer| writer.icm_key(writer.icm + 64, 1 << LOG_ICM),
             "not inside",
         ),
         (
-            |ring| command(0xa03, 8, 16).set(8, ring.object),
+            |writer| command(DESTROY_GENERAL_OBJECT, 8, 16).set(8, writer.object),
             "in use by mkey",
         ),
     ];
     for (mistake, cause) in mistakes {
-        let mut ring = Ring::on(Nic::new(Cx6dx));
-        let input = mistake(&mut ring);
-        assert_ne!(ring.nic.host.status(input), 0);
-        ring.nic.host.assert_caught(cause);
+        let mut writer = IcmWriter::on(Nic::new(Cx6dx));
+        let input = mistake(&mut writer);
+        assert_ne!(writer.nic.host.status(input), 0);
+        writer.nic.host.assert_violation(cause);
     }
 }
 
@@ -229,8 +239,11 @@ fn force_loopback_needs_the_capability_for_the_state_of_roce() {
             let name = format!("fl_rc_qp_when_roce_{lacking}");
             let model = Model::builder(Cx6dx).capability(&name, 0).build();
             let mut nic = Nic::on(Host::running_on(model), 4096);
-            nic.host
-                .run(command(0x755, 0, 0x200).set(0xc, 2).set(0x100, roce));
+            nic.host.run(
+                command(MODIFY_NIC_VPORT_CONTEXT, 0, 0x200)
+                    .set(0xc, 2)
+                    .set(0x100, roce),
+            );
             let cqn = nic.cq.number;
             assert_eq!(connect(&mut nic, cqn) != 0, roce == state);
         }
@@ -240,6 +253,5 @@ fn force_loopback_needs_the_capability_for_the_state_of_roce() {
 #[test]
 fn a_connectx_5_has_no_software_icm() {
     let mut host = Host::running(Cx5, 0);
-    assert_eq!(host.status(sw_icm(1 << 32, 20)), BAD_PARAMETER);
-    host.assert_caught("no SW_ICM");
+    host.assert_refused(sw_icm(1 << 32, 20), BAD_PARAMETER, "no SW_ICM");
 }
