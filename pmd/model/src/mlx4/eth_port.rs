@@ -169,6 +169,7 @@ impl EthPort {
 }
 
 /// Updates each port's link state and posts an event for each change. Returns whether any changed.
+#[inline]
 pub fn update_links(host: &mut Host, eqs: &mut EqTable, ports: &mut [EthPort]) -> bool {
     let mut changed = false;
     for (index, port) in ports.iter_mut().enumerate() {

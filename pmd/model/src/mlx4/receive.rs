@@ -97,7 +97,8 @@ fn receive_frame(
 
 /// Steers a frame and delivers it to each destination. Returns false if the frame has to wait, in
 /// which case nothing is counted.
-#[inline]
+// Inlining this makes every idle step pay for setting it up.
+#[inline(never)]
 pub fn steer(
     hca: &mut Hca,
     host: &mut Host,
