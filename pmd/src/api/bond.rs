@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::family::{Either, Family};
-use super::port::{Parent, PortState, SharedPortState};
 use super::port_mut::forward_to_port;
+use super::port_state::{Parent, PortState, SharedPortState};
 use super::{Card, Port, PortMut, TxQueue};
 use crate::error::{Error, Feature, Result};
 use crate::ether::{Event, Link, Module};
@@ -156,7 +156,7 @@ fn driver<Mlx4>(driver: &mut Either<mlx5::Port, Mlx4>) -> &mut mlx5::Port {
 
 /// Opens a send queue. `state` is the contents of `bond`, which the caller has locked.
 fn open(bond: &SharedPortState, state: &mut PortState, at: Placement) -> Result<TxQueue> {
-    let sender = driver(&mut state.driver).open_sender(at, state.statistics.open_tx_queues())?;
+    let sender = driver(&mut state.driver).open_sq(at, state.statistics.open_tx_queues())?;
     let card = Family::Mlx5(driver(&mut state.driver).card().clone());
     let queue = TxQueue::new(sender.into(), Parent::new(bond, state, &card), state);
     state.statistics.add_tx_queue(queue.counters().clone());

@@ -3,7 +3,7 @@
 use std::sync::MutexGuard;
 
 use super::Port;
-use super::port::PortState;
+use super::port_state::PortState;
 use crate::error::Result;
 use crate::stats::{Account, PauseFrames, PortStats};
 use crate::sync::lock;

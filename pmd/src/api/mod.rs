@@ -10,6 +10,7 @@ mod filters;
 mod link;
 mod port;
 mod port_mut;
+mod port_state;
 mod region;
 mod rss;
 mod rules;

@@ -2,7 +2,7 @@
 
 use super::Port;
 use super::family::{Either, either};
-use super::port::not_started;
+use super::port_state::not_started;
 use crate::error::{Feature, Result};
 use crate::ether::{Flow, Rss};
 use crate::sync::lock;

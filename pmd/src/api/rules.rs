@@ -2,7 +2,7 @@
 
 use super::Port;
 use super::family::Either;
-use super::port::not_started;
+use super::port_state::not_started;
 use crate::error::{Error, Feature, Result};
 use crate::ether::{Rule, RuleId, RuleStats};
 use crate::mlx5::Rules;

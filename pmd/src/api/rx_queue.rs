@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::family::{Either, either};
-use super::port::Parent;
-use crate::datapath::Completions;
+use super::port_state::Parent;
 use crate::error::Result;
 use crate::ether::QueueError;
 use crate::fork::ProcessLocal;
@@ -15,37 +14,46 @@ use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
-type Receiver = Either<mlx5::Receiver, mlx4::Receiver>;
+type Rq = Either<mlx5::Rq, mlx4::Rq>;
 
-impl From<mlx5::Receiver> for Receiver {
-    fn from(queue: mlx5::Receiver) -> Receiver {
+impl From<mlx5::Rq> for Rq {
+    fn from(queue: mlx5::Rq) -> Rq {
         Either::Mlx5(queue)
     }
 }
 
-impl From<mlx4::Receiver> for Receiver {
-    fn from(queue: mlx4::Receiver) -> Receiver {
+impl From<mlx4::Rq> for Rq {
+    fn from(queue: mlx4::Rq) -> Rq {
         Either::Mlx4(queue)
     }
 }
 
-/// A receive queue, for one thread at a time.
+/// A receive queue, for one thread at a time. [`Port::start`](crate::Port::start) gives it.
+///
+/// ```
+/// # use mlx_pmd::{Burst, QueueError, RxQueue};
+/// /// Counts the bytes that arrive, until the queue fails.
+/// fn count(rx: &mut RxQueue, bytes: &mut usize) -> Result<(), QueueError> {
+///     let mut burst = Burst::default();
+///     loop {
+///         rx.receive(&mut burst)?;
+///         *bytes += burst.iter().map(|packet| packet.len()).sum::<usize>();
+///         burst.clear();
+///     }
+/// }
+/// ```
 ///
 /// Dropping it leads its flows to the port's other receive queues, and frees its buffers.
 pub struct RxQueue {
-    driver: ProcessLocal<Receiver>,
+    driver: ProcessLocal<Rq>,
     number: usize,
+    /// Keeps other ports from counting on the buffers that this queue needs.
     _buffers: Reservation,
     port: Parent,
 }
 
 impl RxQueue {
-    pub(super) fn new(
-        driver: Receiver,
-        number: usize,
-        buffers: Reservation,
-        port: Parent,
-    ) -> RxQueue {
+    pub(super) fn new(driver: Rq, number: usize, buffers: Reservation, port: Parent) -> RxQueue {
         RxQueue {
             driver: ProcessLocal::new(driver),
             number,
@@ -60,7 +68,10 @@ impl RxQueue {
     /// What `burst` held before is not in the result. So a loop that works on the result touches
     /// each packet once, even when a full send ring has left some in the burst.
     ///
-    /// An error comes only after every packet that arrived before it.
+    /// # Errors
+    ///
+    /// A [`QueueError`] once the queue has stopped, but only after every packet that arrived before
+    /// that. Each call repeats it until [`recover`](RxQueue::recover).
     #[inline(always)]
     pub fn receive_new<'a>(
         &mut self,
@@ -72,32 +83,37 @@ impl RxQueue {
     }
 
     /// As [`receive_new`](RxQueue::receive_new), but returns how many packets it appended.
+    ///
+    /// # Errors
+    ///
+    /// The same.
     #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
-        // Both are at the same offsets in every family's queue, so these matches cost nothing.
-        let watch = either!(&*self.driver, queue => queue.card.watch());
-        let alarm = either!(&*self.driver, queue => queue.card.alarm());
-        if watch.is_idle(alarm) {
+        // The CQ is at the same offset in every family's RQ, so this match costs nothing.
+        if either!(&*self.driver, rq => &rq.cq.idle).is_idle() {
             return Ok(0);
         }
         // This emits no instruction. It keeps the load of the family's tag out of the idle poll.
         compiler_fence(Ordering::SeqCst);
-        either!(&mut *self.driver, queue => queue.receive(burst))
+        either!(&mut *self.driver, rq => rq.receive(burst)).map(|count| count as usize)
     }
 
     /// Restarts the queue after an error that [needs it](QueueError::needs_recovery), and discards
-    /// the frames that it still holds. Filters, RSS and rules stay. After a failure it can be
-    /// called again.
+    /// the frames that it still holds. Filters, RSS and rules stay.
     ///
-    /// For a queue that is well it does nothing, and does not ask the card.
+    /// For a queue that has not stopped it does nothing, and does not ask the card.
+    ///
+    /// # Errors
+    ///
+    /// Those of the firmware. The queue then stays stopped, and this can be called again.
     pub fn recover(&mut self) -> Result<()> {
-        if !either!(&*self.driver, queue => queue.needs_recovery()) {
+        if !either!(&*self.driver, rq => rq.needs_recovery()) {
             return Ok(());
         }
         // Steering must not change while the queue gets a new place in it.
         let mut port = lock(&self.port.state);
-        either!(&mut *self.driver, queue => queue.recover())?;
-        port.note_losses();
+        either!(&mut *self.driver, rq => rq.recover())?;
+        port.update_statistics_after_recovery();
         Ok(())
     }
 
@@ -107,7 +123,7 @@ impl RxQueue {
     }
 
     pub(super) fn counters(&self) -> &Arc<QueueCounters> {
-        either!(&*self.driver, queue => &queue.counters)
+        either!(&*self.driver, rq => &rq.ring.counters)
     }
 }
 

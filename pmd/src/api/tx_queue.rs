@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Region;
 use super::family::{Either, either};
-use super::port::{DRAIN_TIMEOUT, Parent, PortState};
-use crate::datapath::{Alarm, Unsent};
+use super::port_state::{DRAIN_TIMEOUT, Parent, PortState};
+use crate::datapath::{QueueEvents, Unsent};
 use crate::error::Result;
 use crate::ether::{Affinity, Departure, QueueError};
 use crate::fork::ProcessLocal;
@@ -16,67 +16,87 @@ use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
 
-type Sender = Either<mlx5::Sender, mlx4::Sender>;
+type Sq = Either<mlx5::Sq, mlx4::Sq>;
 
-impl From<mlx5::Sender> for Sender {
-    fn from(queue: mlx5::Sender) -> Sender {
+impl From<mlx5::Sq> for Sq {
+    fn from(queue: mlx5::Sq) -> Sq {
         Either::Mlx5(queue)
     }
 }
 
-impl From<mlx4::Sender> for Sender {
-    fn from(queue: mlx4::Sender) -> Sender {
+impl From<mlx4::Sq> for Sq {
+    fn from(queue: mlx4::Sq) -> Sq {
         Either::Mlx4(queue)
     }
 }
 
-/// A send queue, for one thread at a time.
+/// A send queue, for one thread at a time. [`Port::start`](crate::Port::start) gives it.
+///
+/// ```
+/// # use mlx_pmd::{Burst, QueueError, TxQueue};
+/// /// Sends every packet of `burst`, and waits until the card has sent them all.
+/// fn send_all(tx: &mut TxQueue, burst: &mut Burst) -> Result<(), QueueError> {
+///     while !burst.is_empty() {
+///         tx.send(burst)?;
+///     }
+///     while tx.flush()? > 0 {}
+///     Ok(())
+/// }
+/// ```
 ///
 /// Dropping it waits up to a second for its frames to leave. Any that remain count as errors.
 pub struct TxQueue {
-    driver: ProcessLocal<Sender>,
+    driver: ProcessLocal<Sq>,
     port: Parent,
 }
 
 impl TxQueue {
     /// `state` is that of `port`.
-    pub(super) fn new(driver: Sender, port: Parent, state: &mut PortState) -> TxQueue {
+    pub(super) fn new(driver: Sq, port: Parent, state: &mut PortState) -> TxQueue {
         let queue = TxQueue {
             driver: ProcessLocal::new(driver),
             port,
         };
-        state.signal_at_stop(queue.alarm().stop_signal());
+        state.signal_at_stop(queue.events().stop_signal());
         queue
     }
 
-    fn alarm(&self) -> &Alarm {
-        either!(&*self.driver, queue => queue.alarm())
+    fn events(&self) -> &QueueEvents {
+        either!(&*self.driver, sq => &sq.cq.idle.events)
     }
 
     /// Takes packets from the front of `burst`, as far as the ring has room, and returns how many.
     /// The rest stay in `burst`. It never waits for the card.
     ///
-    /// It stops before a packet that this queue cannot send, and fails if that is the first. So an
-    /// error always means that no packet was taken.
-    ///
     /// A packet shorter than an Ethernet header, too long for the MTU, or to be segmented but not
     /// TCP, is taken, dropped and counted in [`QueueStats::errors`]. The card pads frames to 60 bytes.
+    ///
+    /// # Errors
+    ///
+    /// An error always means that no packet was taken. The call stops before a packet that this
+    /// queue cannot send, and fails only if that is the first:
+    ///
+    /// - [`QueueError::ForeignPacket`] if it is of another pool than the port was started with.
+    /// - [`QueueError::Unsupported`] if it asks for an offload that the card lacks.
+    ///
+    /// After [`Port::stop`](crate::Port::stop) it is [`QueueError::PortStopped`]. Any other error
+    /// [needs recovery](QueueError::needs_recovery).
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         let offered = burst.len();
-        either!(&mut *self.driver, queue => match queue.alarm().is_raised() {
-            false => queue.send(burst)?,
+        either!(&mut *self.driver, sq => match sq.cq.idle.events.is_stopped_or_failed() {
+            false => sq.send(burst)?,
             true => self.refuse(offered)?,
         });
         Ok(offered - burst.len())
     }
 
-    /// The outcome of offering `count` packets while the alarm is raised. A forwarding loop that
+    /// The outcome of offering `count` packets once the port has stopped or the CQ has failed. A forwarding loop that
     /// has nothing to send goes on undisturbed through a stop.
     #[cold]
     fn refuse(&mut self, count: usize) -> Result<(), QueueError> {
         self.flush()?;
-        match (self.alarm().port_has_stopped(), count) {
+        match (self.events().port_has_stopped(), count) {
             (true, 0) => Ok(()),
             (true, _) => Err(QueueError::PortStopped),
             (false, _) => Err(QueueError::CompletionQueueFailed),
@@ -84,46 +104,60 @@ impl TxQueue {
     }
 
     /// Sends frames straight from a region, each a range of its bytes, as far as the ring has room,
-    /// and returns how many. It stops before a range that cannot be sent, and fails if that is the
-    /// first. It never waits for the card.
+    /// and returns how many. It never waits for the card.
     ///
     /// The region is in flight until a later call on this queue has seen the frames leave.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](TxQueue::send), and [`QueueError::ForeignRegion`] for a region of another card.
+    /// It stops before a range that is outside the region or no frame's length, and fails with
+    /// [`QueueError::BadRange`] if that is the first.
     pub fn send_from(
         &mut self,
         region: &Region,
         frames: &[Range<usize>],
     ) -> Result<usize, QueueError> {
-        if self.alarm().is_raised() {
+        if self.events().is_stopped_or_failed() {
             return self.refuse(frames.len()).map(|()| 0);
         }
-        either!(&mut *self.driver, queue => queue.send_from(&region.key.registration, frames))
+        either!(&mut *self.driver, sq => sq.send_from(&region.key.registration, frames))
     }
 
     /// Sends packets from the front of `burst`, each followed by its range of a region, without a
     /// copy. A packet holds at least the Ethernet header, and for segmenting all headers up to TCP's.
     /// It takes and refuses them as [`send_from`](TxQueue::send_from) does, and the rest stay in `burst`.
+    ///
+    /// # Errors
+    ///
+    /// Those of `send_from`, and [`QueueError::BadPacket`] if the first packet and its range make no
+    /// frame. On ConnectX-3 it is always [`QueueError::Unsupported`].
     pub fn send_joined(
         &mut self,
         burst: &mut Burst,
         region: &Region,
         payloads: &[Range<usize>],
     ) -> Result<usize, QueueError> {
-        if self.alarm().is_raised() {
+        if self.events().is_stopped_or_failed() {
             return self.refuse(burst.len().min(payloads.len())).map(|()| 0);
         }
         match &mut *self.driver {
-            Either::Mlx5(queue) => queue.send_joined(burst, &region.key.registration, payloads),
+            Either::Mlx5(sq) => sq.send_joined(burst, &region.key.registration, payloads),
             Either::Mlx4(_) => Err(QueueError::Unsupported),
         }
     }
 
     /// Frees the buffers of packets that have left, and returns how many have not. It never waits for the card.
     ///
-    /// [`send`](TxQueue::send) learns of departures only in batches. Call this until it returns 0
+    /// [`send`](TxQueue::send) asks the card for a completion only once in several packets. Call this until it returns 0
     /// to know that the last packet has left. On a card that has died it never does, so
     /// [`poll`](crate::Card::poll) meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// A [`QueueError`] that [needs recovery](QueueError::needs_recovery), once the queue has stopped.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
-        either!(&mut *self.driver, queue => queue.flush())
+        either!(&mut *self.driver, sq => sq.flush())
     }
 
     /// The oldest send timestamp that has not been taken. It needs
@@ -132,7 +166,7 @@ impl TxQueue {
     /// The queue keeps a ring's worth, and forgets older ones and those from before a recovery.
     pub fn departure(&mut self) -> Option<Departure> {
         match &mut *self.driver {
-            Either::Mlx5(queue) => queue.departure(),
+            Either::Mlx5(sq) => sq.departure(),
             Either::Mlx4(_) => None,
         }
     }
@@ -140,33 +174,36 @@ impl TxQueue {
     /// The queue's ports in a [`Bond`](crate::Bond), and otherwise `None`. It does not ask the card.
     pub fn affinity(&self) -> Option<Affinity> {
         match &*self.driver {
-            Either::Mlx5(queue) => queue.affinity(),
+            Either::Mlx5(sq) => sq.affinity(),
             Either::Mlx4(_) => None,
         }
     }
 
     /// Restarts the queue after an error that [needs it](QueueError::needs_recovery), and frees the
-    /// packets that it held. Those that had not left count as errors. After a failure it can be
-    /// called again.
+    /// packets that it held. Those that had not left count as errors.
     ///
-    /// For a queue that is well it does nothing, and does not ask the card.
+    /// For a queue that has not stopped it does nothing, and does not ask the card.
+    ///
+    /// # Errors
+    ///
+    /// Those of the firmware. The queue then stays stopped, and this can be called again.
     pub fn recover(&mut self) -> Result<()> {
-        let stopped = either!(&*self.driver, queue => queue.out.fault.is_some());
-        if !stopped && !self.alarm().cq_has_failed() {
+        let stopped = either!(&*self.driver, sq => sq.error.is_some());
+        if !stopped && !self.events().cq_has_failed() {
             return Ok(());
         }
         let mut port = lock(&self.port.state);
-        let unsent = either!(&mut *self.driver, queue => {
-            let unsent = queue.unsent();
-            *queue = queue.replacement()?;
+        let unsent = either!(&mut *self.driver, sq => {
+            let unsent = sq.unsent();
+            *sq = sq.replacement()?;
             unsent
         });
         match self.port.has_stopped(&port) {
-            true => self.alarm().stop_signal().raise(),
-            false => port.signal_at_stop(self.alarm().stop_signal()),
+            true => self.events().stop_signal().raise(),
+            false => port.signal_at_stop(self.events().stop_signal()),
         }
         self.write_off(unsent, &port);
-        port.note_losses();
+        port.update_statistics_after_recovery();
         Ok(())
     }
 
@@ -186,13 +223,16 @@ impl TxQueue {
     }
 
     pub(super) fn counters(&self) -> &Arc<QueueCounters> {
-        either!(&*self.driver, queue => &queue.out.counters)
+        either!(&*self.driver, sq => &sq.counters)
     }
 
     /// What it was made with, and what its card can do.
     #[cfg(feature = "smoltcp")]
-    pub(crate) fn origin(&self) -> (&crate::datapath::Setup, crate::ether::Capabilities) {
-        either!(&*self.driver, queue => queue.origin())
+    pub(crate) fn origin(&self) -> (&crate::datapath::QueueSetup, crate::ether::Capabilities) {
+        (
+            either!(&*self.driver, sq => sq.setup()),
+            self.port.card.capabilities(),
+        )
     }
 }
 
@@ -201,11 +241,11 @@ impl Drop for TxQueue {
         if self.port.is_inherited() {
             return;
         }
-        let (card, stopped) = (self.port.card.clone(), self.alarm().port_has_stopped());
+        let (card, stopped) = (self.port.card.clone(), self.events().port_has_stopped());
         // After an error nothing more leaves, and a stop has done the waiting already.
         let settled = || Ok((stopped || !matches!(self.flush(), Ok(1..))).then_some(()));
         let waited = card.nic().wait("sending", DRAIN_TIMEOUT, settled);
-        let unsent = either!(&mut *self.driver, queue => queue.unsent());
+        let unsent = either!(&mut *self.driver, sq => sq.unsent());
         if waited.is_err() {
             let (name, frames) = (card.name(), unsent.frames);
             log_warn!("{name}: {frames} frames had not left when their send queue was dropped");

@@ -5,13 +5,14 @@ use std::ops::RangeInclusive;
 use super::{ClockFormat, Rss};
 use crate::bus::Nic;
 use crate::error::{Error, Feature, Invalid, Parameter, Result};
-use crate::mem::{Burst, Holding, Pool, PoolConfig};
+use crate::mem::{BufferRing, Burst, Pool, PoolConfig};
 use crate::setters::setters;
 
 /// The length of an Ethernet header, and so of the shortest frame.
 pub(crate) const HEADER_LEN: usize = 14;
+pub(crate) const VLAN_TAG_LEN: usize = 4;
 /// What a frame may have beyond the MTU: its header and one VLAN tag.
-pub(super) const FRAME_OVERHEAD: usize = HEADER_LEN + 4;
+pub(super) const FRAME_OVERHEAD: usize = HEADER_LEN + VLAN_TAG_LEN;
 /// The length of the frame check sequence, which the MTU registers of the cards include.
 pub(crate) const FCS_LEN: usize = 4;
 
@@ -181,7 +182,7 @@ impl PortConfig {
         // A send queue keeps up to twice its cache, with the buffers that await a completion. So
         // the queues together leave at least half of the free buffers to the application.
         let cache_size = (capacity - reserved - rings) / (4 * (self.rx_queues + self.tx_queues));
-        Ok(cache_size.clamp(1, Holding::MAX_SPARE))
+        Ok(cache_size.clamp(1, BufferRing::MAX_CACHE))
     }
 }
 
@@ -190,7 +191,7 @@ impl PoolConfig {
     /// spare for each receive queue. Add the packets that the application holds beyond that.
     pub fn for_ports(config: &PortConfig, ports: usize) -> PoolConfig {
         let buffers_for = |queues: usize, ring: usize, extra: usize| {
-            queues.saturating_mul(ring.saturating_add(Holding::MAX_SPARE + extra))
+            queues.saturating_mul(ring.saturating_add(BufferRing::MAX_CACHE + extra))
         };
         let receive = buffers_for(config.rx_queues, config.rx_ring, Burst::MAX);
         let send = buffers_for(config.tx_queues, config.tx_ring, 0);

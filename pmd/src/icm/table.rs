@@ -242,6 +242,8 @@ impl Icm {
             .range(..=address)
             .next_back()
             .expect("the address is mapped");
-        chunk.words.run(((address - start) / 8) as u32, count)
+        chunk
+            .words
+            .contiguous(((address - start) / 8) as u32, count)
     }
 }

@@ -5,70 +5,85 @@ use std::fmt;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 
-use super::{Buffer, Checksum, Offloads, PacketType, PoolId, Status, Timestamp};
+use super::metadata::Metadata;
+use super::{Buffer, Checksum, Offloads, PacketType, PoolId, RxFlags, Timestamp};
 use crate::error::{Error, Invalid, Result};
 
-/// The offloads that a packet asks for, in the upper byte of its pool's number.
-const IP_CHECKSUM: u16 = 1 << 8;
-const L4_CHECKSUM: u16 = 1 << 9;
-const TAG: u16 = 1 << 10;
-const SEGMENT: u16 = 1 << 11;
-
-/// What does not fit the packet itself, at the start of its buffer's prefix. Any bytes are valid
-/// notes, and the packet's bits say which of them mean something.
-#[derive(Clone, Copy)]
-#[repr(C, packed)]
-pub(crate) struct Notes {
-    pub timestamp: Timestamp,
-    pub hash: u32,
-    pub mark: u32,
-    pub stripped: u16,
-    tag: u16,
-    segment_size: u16,
+bitflags::bitflags! {
+    /// The send offloads that a packet asks for. They share a word with its pool's id.
+    #[derive(Clone, Copy)]
+    struct TxFlags: u16 {
+        const IP_CHECKSUM = 1 << 8;
+        const L4_CHECKSUM = 1 << 9;
+        const VLAN = 1 << 10;
+        const TSO = 1 << 11;
+    }
 }
 
-/// One Ethernet frame, without its check sequence. It acts as a byte slice.
+/// One Ethernet frame, without its check sequence: what DPDK calls an mbuf. It acts as a byte slice.
 ///
+/// ```
+/// # use mlx_pmd::{Packet, Result};
+/// /// Puts an 802.1Q tag after the addresses, in software.
+/// fn add_tag(packet: &mut Packet, id: u16) -> Result<()> {
+///     packet.prepend(4)?;
+///     packet.copy_within(4..16, 0);
+///     packet[12..14].copy_from_slice(&0x8100_u16.to_be_bytes());
+///     packet[14..16].copy_from_slice(&id.to_be_bytes());
+///     Ok(())
+/// }
+/// ```
+///
+/// Packets come from [`RxQueue::receive`](crate::RxQueue::receive) and [`Pool::alloc`](crate::Pool::alloc).
 /// A packet owns its buffer and stays valid after its port, card and pool are gone. Dropping it
 /// takes the pool's lock; a [`Burst`](crate::Burst) drops many under one.
-// The vector kernels rely on this layout. A packet that has moved its start or asks for an offload
-// has bits in the upper part of `len` or `pool`, so their checks turn it away at no cost.
+// The SIMD loops and `PacketBounds` rely on this layout. A packet is plain if it starts at its
+// buffer's address and asks for no offload. Any other has bits set in the upper part of `len` or
+// `pool`, so the comparison that checks its length and pool also sends it down the slower path.
 #[repr(C)]
 pub struct Packet {
+    /// The frame's first byte.
     start: Buffer,
-    /// The upper half is how far `start` is past the buffer's own, with a sign.
+    /// The lower half is the length. The upper half is the signed offset of `start` in the buffer.
     len: u32,
+    /// The lower byte is the pool's id, and the upper byte has the [`TxFlags`].
     pool: PoolId,
-    status: Status,
+    rx_flags: RxFlags,
 }
 
 const _: () = assert!(size_of::<Packet>() == 16);
 
+/// The handle, as queues see it.
 impl Packet {
-    /// How many bytes can be [prepended](Packet::prepend) to a new packet.
-    pub const HEADROOM: usize = 128;
-
-    /// A packet that owns nothing yet. It may be taken as initialised by whoever owns `buffer`,
-    /// if that is of `pool`, at least `len` bytes long and out of every card's hands.
+    /// A plain packet that does not own its buffer yet. Whoever owns `buffer` may take the value as
+    /// initialised, if that is of `pool`, is at least `len` bytes long, and no card will touch it.
     #[inline(always)]
-    pub(crate) fn unclaimed(buffer: Buffer, len: u32, pool: PoolId) -> MaybeUninit<Packet> {
+    pub(crate) fn from_raw_parts(buffer: Buffer, len: u32, pool: PoolId) -> MaybeUninit<Packet> {
         MaybeUninit::new(Packet {
             start: buffer,
             len,
             pool,
-            status: Status::default(),
+            rx_flags: RxFlags::empty(),
         })
     }
 
+    /// The buffer, length and pool of a plain packet. For any other, the length or the pool is out
+    /// of every queue's bounds.
     #[inline(always)]
-    fn shift(&self) -> isize {
+    pub(crate) fn raw_parts(&self) -> (Buffer, u32, PoolId) {
+        (self.start, self.len, self.pool)
+    }
+
+    /// How far the frame starts after the buffer's address. It is negative after a `prepend`.
+    #[inline(always)]
+    fn offset(&self) -> isize {
         self.len as i32 as isize >> 16
     }
 
     #[inline(always)]
     pub(crate) fn buffer(&self) -> Buffer {
-        // SAFETY: this undoes what `place` did.
-        Buffer(unsafe { self.start.0.offset(-self.shift()) })
+        // SAFETY: this undoes what `move_start` did.
+        Buffer(unsafe { self.start.0.offset(-self.offset()) })
     }
 
     /// Where the frame starts.
@@ -82,113 +97,153 @@ impl Packet {
         PoolId(self.pool.0 & 0xff)
     }
 
-    /// Buffer, length and pool of a plain packet. Any other has a length or a pool that cannot be.
+    /// Whether it is of the same pool as `other`, and asks for the same kinds of offload.
     #[inline(always)]
-    pub(crate) fn fields(&self) -> (Buffer, u32, PoolId) {
-        (self.start, self.len, self.pool)
+    pub(crate) fn has_pool_and_offloads_of(&self, other: &Packet) -> bool {
+        self.pool == other.pool
     }
 
     #[inline(always)]
-    pub(crate) fn set_status(&mut self, status: Status) {
-        self.status = status;
-    }
-
-    #[inline(always)]
-    fn notes(&self) -> &Notes {
+    fn metadata(&self) -> &Metadata {
         // SAFETY: the prefix goes with the buffer, and no card writes to it.
         unsafe { self.buffer().0.sub(Buffer::PREFIX).cast().as_ref() }
     }
 
     #[inline(always)]
-    pub(crate) fn notes_mut(&mut self) -> &mut Notes {
+    fn metadata_mut(&mut self) -> &mut Metadata {
         // SAFETY: as above, and `&mut self` makes the access exclusive.
         unsafe { self.buffer().0.sub(Buffer::PREFIX).cast().as_mut() }
     }
 
     #[inline(always)]
-    fn noted(&self, bit: u16) -> Option<&Notes> {
-        (self.status.0 & bit != 0).then(|| self.notes())
+    fn metadata_if(&self, flag: RxFlags) -> Option<&Metadata> {
+        self.rx_flags.contains(flag).then(|| self.metadata())
     }
 
+    /// Replaces every flag, so it comes before the setters below.
+    #[inline(always)]
+    pub(crate) fn set_rx_flags(&mut self, flags: RxFlags) {
+        self.rx_flags = flags;
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_rss_hash(&mut self, hash: u32) {
+        self.metadata_mut().rss_hash = hash;
+        self.rx_flags |= RxFlags::RSS_HASH;
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_mark(&mut self, mark: u32) {
+        self.metadata_mut().mark = mark;
+        self.rx_flags |= RxFlags::MARK;
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_stripped_vlan(&mut self, tci: u16) {
+        self.metadata_mut().stripped_vlan = tci;
+        self.rx_flags |= RxFlags::VLAN_STRIPPED;
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_timestamp(&mut self, timestamp: Timestamp) {
+        self.metadata_mut().timestamp = timestamp;
+        self.rx_flags |= RxFlags::TIMESTAMP;
+    }
+}
+
+/// What the card reported on receiving it, and what it does on sending it.
+impl Packet {
     /// The card's verdict on the IP header, as the packet arrived. It needs
     /// [`rx_checksum`](crate::PortConfig::rx_checksum).
     #[inline]
     pub fn ip_checksum(&self) -> Checksum {
-        self.status.ip()
+        self.rx_flags.ip_checksum()
     }
 
     /// The same for TCP or UDP.
     #[inline]
     pub fn l4_checksum(&self) -> Checksum {
-        self.status.l4()
+        self.rx_flags.l4_checksum()
     }
 
     /// Its headers, as it arrived. It needs [`rx_packet_type`](crate::PortConfig::rx_packet_type).
     #[inline]
     pub fn packet_type(&self) -> PacketType {
-        self.status.packet_type()
+        self.rx_flags.packet_type()
     }
 
     /// The hash that chose its queue, if one did. It needs [`rx_hash`](crate::PortConfig::rx_hash).
     #[inline]
     pub fn rss_hash(&self) -> Option<u32> {
-        self.noted(Status::HASHED).map(|notes| notes.hash)
+        self.metadata_if(RxFlags::RSS_HASH).map(|it| it.rss_hash)
     }
 
     /// The mark of the rule that it matched. It needs [`rx_mark`](crate::PortConfig::rx_mark).
     #[inline]
     pub fn mark(&self) -> Option<u32> {
-        self.noted(Status::MARKED).map(|notes| notes.mark)
+        self.metadata_if(RxFlags::MARK).map(|it| it.mark)
     }
 
     /// The priority and id of the tag that [`vlan_strip`](crate::PortConfig::vlan_strip) took out.
     #[inline]
     pub fn stripped_vlan(&self) -> Option<u16> {
-        self.noted(Status::STRIPPED).map(|notes| notes.stripped)
+        self.metadata_if(RxFlags::VLAN_STRIPPED)
+            .map(|it| it.stripped_vlan)
     }
 
     /// When the frame arrived. It needs [`timestamps`](crate::PortConfig::timestamps).
     #[inline]
     pub fn timestamp(&self) -> Option<Timestamp> {
-        self.noted(Status::STAMPED).map(|notes| notes.timestamp)
+        self.metadata_if(RxFlags::TIMESTAMP).map(|it| it.timestamp)
     }
 
     /// What the card will do to it when it is sent.
     #[inline]
     pub fn offloads(&self) -> Offloads {
-        let asks = |bit| self.pool.0 & bit != 0;
+        let asks = |flag| TxFlags::from_bits_retain(self.pool.0).contains(flag);
         Offloads {
-            ip_checksum: asks(IP_CHECKSUM),
-            l4_checksum: asks(L4_CHECKSUM),
-            vlan: asks(TAG).then(|| self.notes().tag),
-            segment_size: asks(SEGMENT).then(|| self.notes().segment_size),
+            ip_checksum: asks(TxFlags::IP_CHECKSUM),
+            l4_checksum: asks(TxFlags::L4_CHECKSUM),
+            vlan: asks(TxFlags::VLAN).then(|| self.metadata().vlan_to_insert),
+            segment_size: asks(TxFlags::TSO).then(|| self.metadata().segment_size),
         }
     }
 
     /// Replaces what the card will do to it when it is sent.
     #[inline]
     pub fn set_offloads(&mut self, offloads: Offloads) {
-        self.pool = self.pool();
-        self.pool.0 |= if offloads.ip_checksum { IP_CHECKSUM } else { 0 };
-        self.pool.0 |= if offloads.l4_checksum { L4_CHECKSUM } else { 0 };
-        if let Some(tag) = offloads.vlan {
-            self.notes_mut().tag = tag;
-            self.pool.0 |= TAG;
+        let mut flags = TxFlags::empty();
+        flags.set(TxFlags::IP_CHECKSUM, offloads.ip_checksum);
+        flags.set(TxFlags::L4_CHECKSUM, offloads.l4_checksum);
+        if let Some(tci) = offloads.vlan {
+            self.metadata_mut().vlan_to_insert = tci;
+            flags |= TxFlags::VLAN;
         }
         if let Some(size) = offloads.segment_size {
-            self.notes_mut().segment_size = size;
-            self.pool.0 |= SEGMENT;
+            self.metadata_mut().segment_size = size;
+            flags |= TxFlags::TSO;
         }
+        self.pool = PoolId(self.pool().0 | flags.bits());
     }
+}
+
+/// Changing its length.
+impl Packet {
+    /// How many bytes can be [prepended](Packet::prepend) to a new packet.
+    pub const HEADROOM: usize = Buffer::HEADROOM;
 
     /// The longest that this packet can be, from where it starts now.
     #[inline]
     pub fn capacity(&self) -> usize {
-        let room = self.pool.buffer_size() as isize - self.shift();
+        let room = self.pool.buffer_size() as isize - self.offset();
         (room as usize).min(u16::MAX.into())
     }
 
     /// Shortens the frame, or lengthens it with zeroes.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::FrameTooLong`] if `len` is over the [capacity](Packet::capacity).
     #[inline]
     pub fn set_len(&mut self, len: usize) -> Result<()> {
         let before = self.len();
@@ -213,11 +268,15 @@ impl Packet {
     /// How many bytes can be prepended.
     #[inline]
     pub fn headroom(&self) -> usize {
-        let before = (Packet::HEADROOM as isize + self.shift()) as usize;
+        let before = (Packet::HEADROOM as isize + self.offset()) as usize;
         before.min(usize::from(u16::MAX) - self.len())
     }
 
     /// Lengthens the frame at its front with zeroes, and returns the new bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::OutOfRange`] if `count` is over the [headroom](Packet::headroom).
     #[inline]
     pub fn prepend(&mut self, count: usize) -> Result<&mut [u8]> {
         let added = self.prepend_unzeroed(count)?;
@@ -231,28 +290,33 @@ impl Packet {
     pub fn prepend_unzeroed(&mut self, count: usize) -> Result<&mut [u8]> {
         Error::check_range("the number of bytes to prepend", count, 0..=self.headroom())?;
         // SAFETY: the new start is inside the headroom.
-        unsafe { self.place(-(count as isize)) };
+        unsafe { self.move_start(-(count as isize)) };
         Ok(&mut self[..count])
     }
 
-    /// Takes bytes off the front of the frame, up to 32,767 in all.
+    /// Takes bytes off the front of the frame.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::OutOfRange`] if the frame is shorter, or over 32,767 bytes would be gone in all.
     #[inline]
     pub fn trim(&mut self, count: usize) -> Result<()> {
-        let most = self.len().min((i16::MAX as isize - self.shift()) as usize);
+        let most = self.len().min((i16::MAX as isize - self.offset()) as usize);
         Error::check_range("the number of bytes to trim", count, 0..=most)?;
         // SAFETY: the new start is inside the frame, or at its end.
-        unsafe { self.place(count as isize) };
+        unsafe { self.move_start(count as isize) };
         Ok(())
     }
 
     /// # Safety
     ///
-    /// The start stays between the headroom's and the frame's end, and shift and length fit 16 bits.
+    /// The new start lies between the start of the headroom and the end of the frame, and the new offset
+    /// and length each fit 16 bits.
     #[inline(always)]
-    unsafe fn place(&mut self, step: isize) {
+    unsafe fn move_start(&mut self, step: isize) {
         // SAFETY: as the caller says.
         self.start = Buffer(unsafe { self.start.0.offset(step) });
-        self.len = ((self.shift() + step) << 16 | (self.len as u16 as isize - step)) as u32;
+        self.len = ((self.offset() + step) << 16 | (self.len as u16 as isize - step)) as u32;
     }
 }
 
@@ -266,7 +330,7 @@ impl Deref for Packet {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the packet owns `len` initialised bytes, which the shelf keeps mapped until the
+        // SAFETY: the packet owns `len` initialised bytes, which its mempool keeps mapped until the
         // buffer is back.
         unsafe { std::slice::from_raw_parts(self.start.0.as_ptr(), (self.len as u16).into()) }
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::{Buffer, Burst, Dma, DmaRegion, Domain, Memory, Packet, PoolId};
 use crate::error::{Error, Parameter, Refused, Result};
+use crate::setters::setters;
 
 const CACHE_LINE: usize = 64;
 
@@ -36,6 +37,15 @@ impl Default for PoolConfig {
     }
 }
 
+setters! {
+    PoolConfig {
+        with_buffers(buffers: usize);
+        with_buffer_size(buffer_size: usize);
+        with_numa_node(numa_node: impl Into<Option<u32>>);
+        with_data_direct(data_direct: bool);
+    }
+}
+
 impl PoolConfig {
     const BUFFERS: RangeInclusive<usize> = 1..=1 << 24;
     const BUFFER_SIZES: RangeInclusive<usize> = 64..=65_535;
@@ -53,6 +63,10 @@ impl PoolConfig {
     }
 
     /// Checks the limits, without allocating anything.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::OutOfRange`](crate::Invalid::OutOfRange), which names the field and its range.
     pub fn validate(&self) -> Result<()> {
         Error::check_range(Parameter::Buffers, self.buffers, Self::BUFFERS)?;
         Error::check_range(Parameter::BufferSize, self.buffer_size, Self::BUFFER_SIZES)?;
@@ -61,11 +75,23 @@ impl PoolConfig {
     }
 }
 
-/// Packet buffers that every card in a [`Domain`] can use. Clones share the buffers.
+/// Packet buffers that every card in a [`Domain`] can use: what DPDK calls a mempool.
+///
+/// ```
+/// # use mlx_pmd::{Domain, Pool, PoolConfig, Result};
+/// fn small_pool(domain: &Domain) -> Result<Pool> {
+///     let pool = Pool::new(domain, &PoolConfig::default().with_buffers(1024))?;
+///     let packet = pool.alloc(60).expect("a new pool is full");
+///     assert_eq!((packet.len(), pool.available()), (60, 1023));
+///     Ok(pool)
+/// }
+/// ```
+///
+/// Clones share the buffers. The memory is freed once every clone, packet and queue is gone.
 #[derive(Clone)]
-pub struct Pool(Arc<Handle>);
+pub struct Pool(Arc<Shared>);
 
-struct Handle {
+struct Shared {
     id: PoolId,
     config: PoolConfig,
     memory: DmaRegion,
@@ -85,34 +111,44 @@ impl Drop for Reservation {
     }
 }
 
-impl Drop for Handle {
+impl Drop for Shared {
     fn drop(&mut self) {
         self.id.close();
     }
 }
 
 impl Pool {
-    /// Allocates and maps the buffers. Up to 256 pools can be alive at once.
+    /// Allocates the buffers, and maps them for the domain's cards.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if `config` is out of range, or 256 pools are alive already. Any other
+    /// error comes from allocating or pinning the memory, and its text names the limit to raise.
     pub fn new(domain: &Domain, config: &PoolConfig) -> Result<Pool> {
         config.validate()?;
         let memory = Dma::new(&domain.on_node(config.numa_node), config.bytes())?;
         if !memory.is_huge() {
             log_info!("the packet pool is on ordinary pages, not hugepages");
         }
-        Pool::over(DmaRegion::whole(Arc::new(memory)), config)
+        Pool::in_region(DmaRegion::whole(Arc::new(memory)), config)
     }
 
     /// Lays the buffers out in `memory`, which may be a [peer's](crate::Peer), from its start. It
     /// needs [`PoolConfig::bytes`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] as for [`new`](Pool::new), or if the memory is too short. The memory is
+    /// handed back.
     pub fn in_memory(memory: Memory, config: &PoolConfig) -> Result<Pool, Refused<Memory>> {
-        let (span, needed) = (memory.dma_region().clone(), config.bytes());
+        let (region, needed) = (memory.dma_region().clone(), config.bytes());
         (config.validate())
-            .and_then(|()| Error::check_range("the pool's size in bytes", needed, 1..=span.len()))
-            .and_then(|()| Pool::over(span, config))
+            .and_then(|()| Error::check_range("the pool's size in bytes", needed, 1..=region.len()))
+            .and_then(|()| Pool::in_region(region, config))
             .map_err(|error| Refused::new(error, memory))
     }
 
-    fn over(memory: DmaRegion, config: &PoolConfig) -> Result<Pool> {
+    fn in_region(memory: DmaRegion, config: &PoolConfig) -> Result<Pool> {
         let id = PoolId::open(
             memory.clone(),
             config.buffers,
@@ -121,7 +157,7 @@ impl Pool {
         )?;
         let config = config.clone();
         let reserved = AtomicUsize::new(0);
-        Ok(Pool(Arc::new(Handle {
+        Ok(Pool(Arc::new(Shared {
             id,
             config,
             memory,
@@ -160,11 +196,11 @@ impl Pool {
     /// whatever frame its buffer held last.
     pub fn alloc_unzeroed(&self, len: usize) -> Option<Packet> {
         let mut packet = None;
-        self.take(1, len, |new| packet = Some(new));
+        self.alloc_each(1, len, |new| packet = Some(new));
         packet
     }
 
-    /// A packet with the bytes of `packet`, for sending both. It has none of its details or offloads.
+    /// A packet with the bytes of `packet`, for sending both. It has none of its metadata or offloads.
     /// `None` as for [`alloc`](Pool::alloc).
     pub fn copy(&self, packet: &Packet) -> Option<Packet> {
         let mut copy = self.alloc_unzeroed(packet.len())?;
@@ -184,7 +220,7 @@ impl Pool {
     /// As [`fill`](Pool::fill), with packets as [`alloc_unzeroed`](Pool::alloc_unzeroed) gives them.
     pub fn fill_unzeroed(&self, burst: &mut Burst, len: usize) -> usize {
         let before = burst.len();
-        self.take(burst.capacity() - before, len, |packet| {
+        self.alloc_each(burst.capacity() - before, len, |packet| {
             // Dropping a packet here would take the lock again. None is left over in any case.
             std::mem::forget(burst.push(packet));
         });
@@ -192,13 +228,15 @@ impl Pool {
     }
 
     #[inline]
-    fn take(&self, count: usize, len: usize, mut receive: impl FnMut(Packet)) {
+    fn alloc_each(&self, count: usize, len: usize, mut receive: impl FnMut(Packet)) {
         let id = self.0.id;
         if len <= id.buffer_size() {
-            id.take(count, |buffers| {
+            id.get_bulk(count, |buffers| {
                 for &buffer in buffers {
-                    // SAFETY: the shelf gives up this buffer, and `len` fits it.
-                    receive(unsafe { Packet::unclaimed(buffer, len as u32, id).assume_init() });
+                    // SAFETY: the mempool gives up this buffer, and `len` fits it.
+                    receive(unsafe {
+                        Packet::from_raw_parts(buffer, len as u32, id).assume_init()
+                    });
                 }
             });
         }

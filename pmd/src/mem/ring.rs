@@ -1,4 +1,4 @@
-//! Arrays that the driver and a card both use.
+//! Rings in DMA memory, which the driver and a card both use: CQs, EQs and work queues.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
@@ -98,6 +98,8 @@ impl<const N: usize> Entry<N> {
 /// A power-of-two number of entries in DMA memory, indexed by a counter that runs freely.
 pub(crate) struct Ring<const N: usize> {
     entries: NonNull<Entry<N>>,
+    len: u32,
+    /// One less than `len`. Both are stored, since the packet path needs both.
     mask: u32,
     memory: Arc<Dma>,
 }
@@ -123,6 +125,7 @@ impl<const N: usize> Ring<N> {
         };
         Ok(Ring {
             entries: entries.cast(),
+            len: len as u32,
             mask: len as u32 - 1,
             memory,
         })
@@ -130,12 +133,13 @@ impl<const N: usize> Ring<N> {
 
     #[inline(always)]
     pub fn len(&self) -> u32 {
-        self.mask + 1
+        self.len
     }
 
-    /// Whether `index` is in an odd pass over the ring.
+    /// The owner bit that goes with `index`: clear in the first pass over the ring, set in the second,
+    /// and so on.
     #[inline(always)]
-    pub fn odd_lap(&self, index: u32) -> bool {
+    pub fn owner_bit(&self, index: u32) -> bool {
         index & self.len() != 0
     }
 
@@ -151,27 +155,42 @@ impl<const N: usize> Ring<N> {
         unsafe { self.entries.add((index & self.mask) as usize).as_ref() }
     }
 
-    /// `count` entries from `index` on, or fewer where the ring ends first.
+    /// The entry at `index` and the one after it.
+    ///
+    /// # Safety
+    ///
+    /// The first is not the ring's last entry.
     #[inline(always)]
-    pub fn run(&self, index: u32, count: usize) -> &[Entry<N>] {
+    pub unsafe fn at_and_following(&self, index: u32) -> (&Entry<N>, &Entry<N>) {
+        debug_assert!(index & self.mask != self.mask);
+        // SAFETY: the mask keeps the first inside the memory, and the caller says that another follows.
+        unsafe {
+            let entry = self.entries.add(self.position(index));
+            (entry.as_ref(), entry.add(1).as_ref())
+        }
+    }
+
+    /// `count` entries from `index` on, or fewer if the ring wraps before that.
+    #[inline(always)]
+    pub fn contiguous(&self, index: u32, count: usize) -> &[Entry<N>] {
         let first = (index & self.mask) as usize;
         let count = count.min(self.len() as usize - first);
-        // SAFETY: the run ends inside the memory, which `self` keeps mapped.
+        // SAFETY: the entries end inside the memory, which `self` keeps mapped.
         unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) }
     }
 
-    /// `count` entries from `index` on, unless that is none or the ring ends first.
+    /// Exactly `count` entries from `index` on. `None` if `count` is zero or the ring wraps before that.
     #[inline(always)]
-    pub fn whole_run(&self, index: u32, count: usize) -> Option<&[Entry<N>]> {
+    pub fn contiguous_exact(&self, index: u32, count: usize) -> Option<&[Entry<N>]> {
         let first = self.position(index);
-        // SAFETY: the run ends inside the memory, which `self` keeps mapped.
+        // SAFETY: the entries end inside the memory, which `self` keeps mapped.
         (count.wrapping_sub(1) <= self.mask as usize - first)
             .then(|| unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) })
     }
 
     /// Copies in bytes from `offset` past the entry at `index` on, round the ring's end if need be.
     #[inline(always)]
-    pub fn write_across(&self, index: u32, offset: usize, bytes: &[u8]) {
+    pub fn write_wrapping(&self, index: u32, offset: usize, bytes: &[u8]) {
         let size = self.len() as usize * N;
         let start = self.position(index.wrapping_add((offset / N) as u32)) * N + offset % N;
         assert!(bytes.len() <= size);

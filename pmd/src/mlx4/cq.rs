@@ -1,47 +1,38 @@
-//! A completion queue, with entries of 32 bytes.
+//! A completion queue (CQ). Each receiving or sending QP has one of its own.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use super::Card;
+use super::cqe::OwnerOpcode;
 use super::layout::opcode::{HW2SW_CQ, SW2HW_CQ};
-use super::layout::queues::{CqContext, Cqe, ErrorCqe};
-use crate::bus::barrier;
-use crate::datapath::{self, DoorbellRecord};
+use super::layout::queues::{CqContext, Cqe};
+use crate::datapath::{CqRing, DoorbellRecord};
 use crate::error::Result;
-use crate::ether::QueueError;
 use crate::icm::layout::NO_OUTPUT;
 use crate::icm::{Command, Object};
-use crate::layout::{Layout, Value};
-use crate::mem::{Entry, Ring};
+use crate::layout::Value;
+use crate::mem::Ring;
 use crate::object::CommandInterface;
 use crate::sync::lock;
 
-pub(super) type Slot = Entry<{ Cqe::SIZE }>;
-
-pub(super) type CompletionQueue = datapath::CompletionQueue<{ Cqe::SIZE }, Object>;
-
-/// The byte with a completion's owner and opcode, which the card writes last.
-#[inline(always)]
-pub(super) fn last_byte(slot: &Slot) -> u32 {
-    slot.load::<u8>(Cqe::opcode.last_byte()).into()
+/// It dereferences to its ring, which has the consumer index.
+// The ring comes first for the sake of the idle check at its start.
+#[repr(C)]
+pub(crate) struct Cq {
+    ring: CqRing<{ Cqe::SIZE }>,
+    pub(super) object: Arc<Object>,
 }
 
-pub(super) fn decode_error(slot: &Slot) -> QueueError {
-    let ErrorCqe {
-        vendor_err_syndrome: vendor,
-        syndrome,
-    } = ErrorCqe::decode(&slot.to_array());
-    QueueError::Stopped { syndrome, vendor }
-}
-
-impl CompletionQueue {
-    pub(super) fn create(card: &Card, len: usize) -> Result<CompletionQueue> {
+impl Cq {
+    /// A CQ of `len` entries, a power of two.
+    pub(super) fn create(card: &Card, len: usize) -> Result<Cq> {
         let hca = &card.hca;
-        let (ring, record) = (
-            Ring::new(&hca.domain, len)?,
-            DoorbellRecord::new(&hca.domain)?,
-        );
-        // The card writes zero owner bits in its first lap.
-        for slot in ring.run(0, len) {
-            slot.store(Cqe::owner.offset, Cqe::owner.with(1).to_be());
+        let ring = Ring::new(&hca.domain, len)?;
+        let record = DoorbellRecord::new(&hca.domain)?;
+        // The card's first pass has owner bit 0, so zeroed entries would look like CQEs.
+        for entry in ring.contiguous(0, len) {
+            entry.store(Cqe::owner.offset, Cqe::owner.with(1).to_be());
         }
         let number = card.allocate_numbers(&card.cqs, 1, "completion queues")?;
         let (mtt_addr, dependencies) = card.mr_table.mtt.write_ring_mtts(ring.memory())?;
@@ -58,19 +49,33 @@ impl CompletionQueue {
         let destroy = Command::new(HW2SW_CQ).modifier(cqn).op_mod(NO_OUTPUT);
         let dependencies = dependencies.with_memory((number, record.memory()));
         let object = Object::new(hca, created.map(|()| (cqn, destroy)), dependencies)?;
-        let alarm = lock(&card.events).alarm_for(&*hca.function, card.ports(), cqn);
-        Ok(CompletionQueue::new(ring, record, object, alarm))
+        let events = lock(&card.events).subscribe_cq_errors(&*hca.function, card.ports(), cqn);
+        Ok(Cq {
+            ring: CqRing::new(ring, record, events),
+            object: Arc::new(object),
+        })
     }
 
-    /// The next completion and its [`last_byte`], if the card has written it.
+    /// The last byte of the next CQE, if the card has written it. It is not consumed.
     #[inline(always)]
-    pub(super) fn peek(&mut self) -> Option<(&Slot, u32)> {
-        let last = last_byte(self.ring.at(self.next));
-        if (Cqe::owner.of(last) != 0) != self.ring.odd_lap(self.next) {
-            self.rest(last as u8);
-            return None;
-        }
-        barrier::from_device();
-        Some((self.ring.at(self.next), last))
+    pub(super) fn peek(&mut self) -> Option<OwnerOpcode> {
+        let is_written = |last_byte, owner_bit| OwnerOpcode(last_byte).is_written(owner_bit);
+        self.ring.poll(is_written).map(OwnerOpcode)
+    }
+}
+
+impl Deref for Cq {
+    type Target = CqRing<{ Cqe::SIZE }>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.ring
+    }
+}
+
+impl DerefMut for Cq {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.ring
     }
 }

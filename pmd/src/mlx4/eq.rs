@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::layout::opcode::{HW2SW_EQ, MAP_EQ, SW2HW_EQ};
 use super::layout::setup::*;
 use crate::bus::{Function, barrier};
-use crate::datapath::{Alarm, Alarms, EqeFormat};
+use crate::datapath::{CqTable, EqeFormat, QueueEvents};
 use crate::error::Result;
 use crate::ether::{Event, PendingEvents};
 use crate::icm::layout::{NO_OUTPUT, UAR_BAR};
@@ -22,7 +22,7 @@ const ENTRIES: usize = 2048;
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
     consumer_index: u32,
-    alarms: Alarms,
+    cqs: CqTable,
     pending_events: PendingEvents,
     /// MAP_EQ's routing of events to this EQ. It has the EQ itself as a dependency.
     event_mapping: Object,
@@ -33,7 +33,7 @@ impl EventQueue {
         let ring = Ring::new(&hca.domain, ENTRIES)?;
         // The card writes an owner bit of 0 on its first pass through the ring, so empty EQEs start
         // at 1.
-        for entry in ring.run(0, ENTRIES) {
+        for entry in ring.contiguous(0, ENTRIES) {
             entry.store(Eqe::owner.offset, Eqe::owner.with(1).to_be());
         }
         let (mtt_addr, dependencies) = mtt_table.write_ring_mtts(ring.memory())?;
@@ -56,7 +56,7 @@ impl EventQueue {
             cq_error: EVENT_CQ_ERROR,
         };
         Ok(EventQueue {
-            alarms: Alarms::new(&ring, format),
+            cqs: CqTable::new(&ring, format),
             ring,
             consumer_index: 0,
             pending_events: PendingEvents::default(),
@@ -70,17 +70,22 @@ impl EventQueue {
         self.pending_events.pop()
     }
 
-    /// Creates the alarm for a new CQ. It drains the EQ first, because any error event that is
+    /// Adds a new CQ to the table. It drains the EQ first, because any error event that is
     /// still in there belongs to an earlier CQ with the same number.
-    pub fn alarm_for(&mut self, function: &dyn Function, ports: usize, cqn: u32) -> Alarm {
+    pub fn subscribe_cq_errors(
+        &mut self,
+        function: &dyn Function,
+        ports: usize,
+        cqn: u32,
+    ) -> QueueEvents {
         self.process_events(function, ports);
-        self.alarms.add(cqn)
+        self.cqs.add(cqn)
     }
 
     fn process_events(&mut self, function: &dyn Function, ports: usize) {
         for _ in 0..ENTRIES {
             let entry = self.ring.at(self.consumer_index);
-            if (entry.field(Eqe::owner) != 0) != self.ring.odd_lap(self.consumer_index) {
+            if (entry.field(Eqe::owner) != 0) != self.ring.owner_bit(self.consumer_index) {
                 break;
             }
             barrier::from_device();
@@ -104,12 +109,12 @@ impl EventQueue {
                 }
                 (EVENT_CQ_ERROR, _) => {
                     log_error!("{}: completion queue {cqn:#x} failed", function.name());
-                    self.alarms.raise(cqn);
+                    self.cqs.report_cq_error(cqn);
                     self.pending_events.push(Event::CompletionQueueFailed);
                 }
                 _ => log_debug!("{}: ignoring event {kind:#x}", function.name()),
             }
-            self.alarms.set_consumer_index(self.consumer_index);
+            self.cqs.set_consumer_index(self.consumer_index);
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::Card;
 use super::layout::opcode::*;
 use super::layout::port::*;
 use super::layout::queues::{HASH_TOEPLITZ, RssContext};
-use super::qp::{Place, QueuePair, idle_send_ring};
-use super::{Card, Receiver};
+use super::qp::{Qp, QpAttributes, unused_send_ring};
+use super::rq::Rq;
 use crate::datapath::DoorbellRecord;
 use crate::error::{Feature, Resource, Result};
 use crate::ether::{Filters, MacAddress, PortConfig, Rss, RssFields, RxMode};
@@ -40,7 +41,7 @@ struct Gate {
     /// What the port's table of addresses holds, and what empties it.
     listed: Option<(Vec<MacAddress>, Object)>,
     max_listed: usize,
-    target: Arc<QueuePair>,
+    target: Arc<Qp>,
     port: u8,
     loopback: bool,
 }
@@ -72,21 +73,26 @@ fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
 }
 
 /// A queue pair that hashes packets over `queues`, whose numbers are in a row.
-fn spreader(card: &Card, port: u8, queues: &[Receiver], rss: &Rss) -> Result<Arc<QueuePair>> {
-    let first = &queues[0].card;
+fn spreader(card: &Card, port: u8, queues: &[Rq], rss: &Rss) -> Result<Arc<Qp>> {
+    let first = &queues[0];
     if queues.len() == 1 {
         return Ok(first.qp.clone());
     }
     let domain = &card.hca.domain;
-    let numbers = &Arc::new(card.allocate_numbers(&card.qps, 1, "queue pairs")?);
-    let place = Place {
+    let qpns = &Arc::new(card.allocate_numbers(&card.qps, 1, "queue pairs")?);
+    let attributes = QpAttributes {
         port,
-        numbers,
+        qpns,
         nth: 0,
-        cq: first.cq(),
+        cq: &first.cq.object,
     };
-    let ring = Ring::<16>::after(domain, &idle_send_ring(), 1)?;
-    let mut qp = QueuePair::new(card, place, ring.memory(), &DoorbellRecord::new(domain)?)?;
+    let ring = Ring::<16>::after(domain, &unused_send_ring(), 1)?;
+    let mut qp = Qp::new(
+        card,
+        attributes,
+        ring.memory(),
+        &DoorbellRecord::new(domain)?,
+    )?;
     let (base_qpn, has) = (first.qp.number(), |kind| rss.fields.contains(kind));
     let udp = has(RssFields::IPV4_UDP) || has(RssFields::IPV6_UDP);
     qp.context.rss = true;
@@ -104,9 +110,8 @@ fn spreader(card: &Card, port: u8, queues: &[Receiver], rss: &Rss) -> Result<Arc
         rss_key: rss.key,
         base_qpn_udp: if udp { base_qpn } else { 0 },
     });
-    qp.keep(Dependencies::objects(
-        queues.iter().map(|queue| &queue.card.qp),
-    ));
+    qp.object
+        .add_dependencies(Dependencies::objects(queues.iter().map(|queue| &queue.qp)));
     qp.start().map(|()| Arc::new(qp))
 }
 
@@ -115,7 +120,7 @@ impl FlowSteering {
     pub fn create(
         card: &Card,
         port: u8,
-        queues: &[Receiver],
+        queues: &[Rq],
         config: &PortConfig,
         address: MacAddress,
         filters: &Filters,
@@ -179,8 +184,8 @@ impl FlowSteering {
             ..all
         };
         // A QP takes its RSS context only on the way out of reset. It keeps its steering rules.
-        qp.halt()?;
-        qp.start_with(Some(&narrowed))?;
+        qp.move_to_reset()?;
+        qp.start_with_rss(Some(&narrowed))?;
         for (slot, queue) in self.rss.table.iter_mut().enumerate() {
             *queue = first + slot % len;
         }

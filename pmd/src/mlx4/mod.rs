@@ -23,6 +23,7 @@
 mod card;
 mod counters;
 mod cq;
+mod cqe;
 mod eq;
 mod flow;
 mod layout;
@@ -30,11 +31,12 @@ mod port;
 mod products;
 mod profile;
 mod qp;
-mod receive;
-mod send;
+mod rq;
+mod sq;
+mod wqe;
 
 pub(crate) use card::Card;
 pub(crate) use port::Port;
 pub(crate) use products::product;
-pub(crate) use receive::Receiver;
-pub(crate) use send::Sender;
+pub(crate) use rq::Rq;
+pub(crate) use sq::Sq;

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::Card;
 use super::counters::Counters;
 use super::flow::FlowSteering;
 use super::layout::opcode::*;
 use super::layout::port::*;
-use super::receive::ReceiveQueue;
-use super::{Card, Receiver, Sender};
-use crate::datapath::Setup;
+use super::rq::Rq;
+use super::sq::Sq;
+use crate::datapath::{QueueSetup, RxMetadata};
 use crate::error::{Feature, Result};
 use crate::ether::{FCS_LEN, Filters, Limits, Link, MacAddress, Pause, PortConfig, Rss, RxMode};
 use crate::icm::{Command, Object};
@@ -77,7 +78,7 @@ impl Port {
 
     pub fn limits(&self) -> Result<Limits> {
         let Card { limits, caps, .. } = &*self.card;
-        // A send ring has twice as many blocks as packets, for the card's reading ahead.
+        // A send ring has twice as many WQEBBs as packets, since the card reads ahead.
         let max_ring = (1 << limits.max_qp_size.min(caps.log_max_cq_size).min(15)) / 2;
         let queues = if caps.toeplitz {
             1 << caps.log_rss_table
@@ -91,6 +92,7 @@ impl Port {
         let (hca, limits) = (&self.card.hca, self.limits()?);
         let max_frame = (limits.max_frame + FCS_LEN) as u16;
         config.check_card(&*hca.function, limits.max_ring, max_frame)?;
+        RxMetadata::check(config, &*hca.function, self.card.capabilities())?;
         let (queues, most) = (config.rx_queues, limits.max_rx_queues);
         if !queues.is_power_of_two() || queues > most {
             return Err(hca.function.unsupported(Feature::RxQueues { max: most }, format!(
@@ -129,10 +131,10 @@ impl Port {
 
     pub fn start(
         &mut self,
-        setup: &Setup,
+        setup: &QueueSetup,
         address: MacAddress,
         filters: &Filters,
-    ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
+    ) -> Result<(Vec<Rq>, Vec<Sq>)> {
         let (card, config, port) = (&self.card, &setup.config, self.number);
         self.check_limits(config)?;
         let max_frame = (config.longest_frame() + FCS_LEN) as u16;
@@ -142,20 +144,19 @@ impl Port {
         // As in Linux, the port is up as Ethernet before it gets queues and rules.
         let link = Object::new(&card.hca, opened, Dependencies::default())?;
 
-        let numbers =
-            Arc::new(card.allocate_numbers(&card.qps, config.rx_queues, "queue pairs")?);
-        let receivers = (0..config.rx_queues)
-            .map(|nth| ReceiveQueue::create(card, setup, port, &numbers, nth))
+        let qpns = Arc::new(card.allocate_numbers(&card.qps, config.rx_queues, "queue pairs")?);
+        let rqs = (0..config.rx_queues)
+            .map(|nth| Rq::create(card, setup, port, &qpns, nth))
             .collect::<Result<Vec<_>>>()?;
-        let senders = (0..config.tx_queues)
-            .map(|_| Sender::create(card, setup, port, Arc::default()))
+        let sqs = (0..config.tx_queues)
+            .map(|_| Sq::create(card, setup, port, Arc::default()))
             .collect::<Result<Vec<_>>>()?;
         self.running = Some(Running {
-            steering: FlowSteering::create(card, port, &receivers, config, address, filters)?,
+            steering: FlowSteering::create(card, port, &rqs, config, address, filters)?,
             link,
             max_frame,
         });
-        Ok((receivers, senders))
+        Ok((rqs, sqs))
     }
 
     pub fn is_running(&self) -> bool {

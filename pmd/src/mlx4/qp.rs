@@ -1,4 +1,4 @@
-//! Raw Ethernet queue pairs.
+//! A raw Ethernet queue pair (QP), and its transitions between the reset state and ready.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,20 +10,20 @@ use crate::error::Result;
 use crate::icm::{Block, Command, Hca, Object};
 use crate::layout::{Layout, Value};
 use crate::mem::Dma;
-use crate::object::{CommandInterface, Dependencies};
+use crate::object::CommandInterface;
 use crate::sync::lock;
 
-/// Where a queue pair belongs.
-pub(super) struct Place<'a> {
+/// What a QP is created with.
+pub(super) struct QpAttributes<'a> {
     /// Counted from 1.
     pub port: u8,
-    /// It has the `nth` of these numbers.
-    pub numbers: &'a Arc<Block>,
+    /// It has the `nth` of these QP numbers.
+    pub qpns: &'a Arc<Block>,
     pub nth: usize,
     pub cq: &'a Arc<Object>,
 }
 
-pub(super) struct QueuePair {
+pub(super) struct Qp {
     pub object: Object,
     pub context: QpContext,
     pub rss: Option<RssContext>,
@@ -32,21 +32,21 @@ pub(super) struct QueuePair {
     cq: Arc<Mutex<Arc<Object>>>,
 }
 
-impl QueuePair {
-    /// A queue pair in the reset state, with a send ring of one block and no receive ring.
+impl Qp {
+    /// A QP in the reset state, with a send ring of one WQEBB and no receive ring.
     pub fn new(
         card: &Card,
-        place: Place,
+        attributes: QpAttributes,
         ring: Arc<Dma>,
         record: &DoorbellRecord,
-    ) -> Result<QueuePair> {
-        let number = place.numbers.start + place.nth;
+    ) -> Result<Qp> {
+        let number = attributes.qpns.start + attributes.nth;
         let (qpn, hca) = (number as u32, card.hca.clone());
         let (mtt_addr, dependencies) = card.mr_table.mtt.write_ring_mtts(ring)?;
-        let cq = Arc::new(Mutex::new(place.cq.clone()));
+        let cq = Arc::new(Mutex::new(attributes.cq.clone()));
         let dependencies = dependencies
             .with_object(cq.clone())
-            .with_memory((place.numbers.clone(), record.memory()));
+            .with_memory((attributes.qpns.clone(), record.memory()));
         let dependencies = card.map_contexts(&card.tables.qp, number, dependencies)?;
         let counters = if card.caps.counters {
             card.caps.max_counters
@@ -57,21 +57,21 @@ impl QueuePair {
             service: RAW,
             pd: card.limits.reserved_pds.into(),
             mtu_msgmax: 0xff,
-            log_sq_stride: (BLOCK / 16).ilog2() as u8,
+            log_sq_stride: (WQEBB / 16).ilog2() as u8,
             usr_page: card.uar,
             local_qpn: qpn,
             // The last counter counts nothing.
             counter_index: counters.wrapping_sub(1) as u8,
             ackto: 1,
-            sched_queue: schedule_queue(place.port),
-            cqn_send: place.cq.number,
-            cqn_recv: place.cq.number,
+            sched_queue: schedule_queue(attributes.port),
+            cqn_send: attributes.cq.number,
+            cqn_recv: attributes.cq.number,
             db_rec_addr: record.address(),
             keep_vlan: true,
             mtt_addr,
             ..QpContext::ZERO
         };
-        Ok(QueuePair {
+        Ok(Qp {
             object: Object::new(&hca, Ok((qpn, reset(qpn))), dependencies)?,
             context,
             rss: None,
@@ -84,23 +84,19 @@ impl QueuePair {
         self.object.number
     }
 
-    pub fn keep(&mut self, dependencies: Dependencies) {
-        self.object.add_dependencies(dependencies);
-    }
-
     /// Takes it from the reset state to ready, with another CQ.
-    pub fn start_on(&self, cq: &Arc<Object>) -> Result<()> {
+    pub fn start_with_cq(&self, cq: &Arc<Object>) -> Result<()> {
         *lock(&self.cq) = cq.clone();
         self.start()
     }
 
-    /// Likewise with the CQ that it has.
+    /// The same with the CQ that it has.
     pub fn start(&self) -> Result<()> {
-        self.start_with(self.rss.as_ref())
+        self.start_with_rss(self.rss.as_ref())
     }
 
-    /// Likewise with other RSS settings than those that it was made with.
-    pub fn start_with(&self, rss: Option<&RssContext>) -> Result<()> {
+    /// The same with other RSS settings than those that it was made with.
+    pub fn start_with_rss(&self, rss: Option<&RssContext>) -> Result<()> {
         let cqn = lock(&self.cq).number;
         for (transition, state) in [
             (RST2INIT_QP, STATE_INIT),
@@ -128,7 +124,7 @@ impl QueuePair {
     }
 
     /// Once this succeeds, the card has let go of the rings and their buffers.
-    pub fn halt(&self) -> Result<()> {
+    pub fn move_to_reset(&self) -> Result<()> {
         self.hca.run(&reset(self.number()))
     }
 }
@@ -137,13 +133,13 @@ fn reset(qpn: u32) -> Command {
     Command::new(ANY2RST_QP).modifier(qpn).op_mod(DIRECTLY)
 }
 
-/// The send ring of a queue pair that never sends: one block that the card does not own.
-pub(super) fn idle_send_ring() -> [u8; BLOCK] {
-    let mut block = [0; BLOCK];
+/// The send ring of a QP that never sends: one WQEBB that the card does not own.
+pub(super) fn unused_send_ring() -> [u8; WQEBB] {
+    let mut wqebb = [0; WQEBB];
     Control {
         owner: true,
         ..Control::ZERO
     }
-    .encode(&mut block);
-    block
+    .encode(&mut wqebb);
+    wqebb
 }

@@ -6,10 +6,13 @@ use super::bond::Bond;
 use super::counters::Counters;
 use super::flow::{FlowSteering, RuleList};
 use super::lag::SecondPortFilter;
-use super::path::{ReceiveQueue, Receiver, SendSetup, Sender};
+use super::rq::{Rq, RqAttributes};
 use super::rqt::RqSet;
+use super::sq::Sq;
+use super::sq_attributes::SqAttributes;
+use super::tis::Tis;
 use super::{Card, registers, vport};
-use crate::datapath::Setup;
+use crate::datapath::{QueueSetup, RxMetadata};
 use crate::error::{Error, Resource, Result};
 use crate::ether::{
     FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Rss, Rule, RuleId, RxMode,
@@ -19,13 +22,13 @@ use crate::stats::{HwCounters, Stat};
 pub(crate) struct Port {
     running: Option<Running>,
     counters: Counters,
-    /// What drop rules took before the last stop. `None` once they have taken frames uncounted.
+    /// The frames that rules dropped before the last stop. `None` once a rule without a counter has dropped any.
     earlier_rule_drops: Option<u64>,
     /// The rules that ended with the last stop, until the next start.
     ended_rules: Option<Box<dyn RuleList>>,
-    /// The card's counter: the port of a bond for the next context, or queue without one.
+    /// The port of a bond that the next send context, or queue without a context, gets as its home.
     turn: usize,
-    lag: Option<Bond>,
+    bond: Option<Bond>,
     card: Arc<Card>,
 }
 
@@ -38,10 +41,10 @@ pub(crate) enum Placement {
 
 struct Running {
     steering: FlowSteering,
-    mirror: Option<SecondPortFilter>,
+    second_port_filter: Option<SecondPortFilter>,
     rqs: Arc<RqSet>,
-    /// In a bond, one for each home port.
-    send_setups: Vec<SendSetup>,
+    /// One for each port of a bond, and otherwise one.
+    sq_attributes: Vec<Arc<SqAttributes>>,
 }
 
 fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
@@ -72,14 +75,14 @@ impl Port {
             earlier_rule_drops: Some(0),
             ended_rules: None,
             turn: 0,
-            lag: None,
+            bond: None,
             card,
         }
     }
 
     pub fn bonded(cards: [&Arc<Card>; 2]) -> Result<Port> {
         let mut port = Port::new(cards[0].clone());
-        port.lag = Some(Bond::create(cards)?);
+        port.bond = Some(Bond::create(cards)?);
         Ok(port)
     }
 
@@ -91,14 +94,14 @@ impl Port {
     /// The functions whose wires are this port's.
     fn cards(&self) -> &[Arc<Card>] {
         let alone = std::slice::from_ref(&self.card);
-        self.lag.as_ref().map_or(alone, |lag| &lag.cards)
+        self.bond.as_ref().map_or(alone, |bond| &bond.cards)
     }
 
-    /// The same without a second function of whose death the application has been told.
+    /// The same, but without a second function that has died, once `poll` has reported that.
     fn living_cards(&self) -> &[Arc<Card>] {
-        let told = (self.lag.as_ref()).is_some_and(|lag| lag.failover.has_reported_death());
+        let reported = (self.bond.as_ref()).is_some_and(|bond| bond.failover.has_reported_death());
         match self.cards() {
-            [_, second] if told && second.backend.check_alive().is_err() => &self.cards()[..1],
+            [_, second] if reported && second.backend.check_alive().is_err() => &self.cards()[..1],
             cards => cards,
         }
     }
@@ -152,10 +155,10 @@ impl Port {
 
     pub fn start(
         &mut self,
-        setup: &Setup,
+        setup: &QueueSetup,
         address: MacAddress,
         filters: &Filters,
-    ) -> Result<(Vec<Receiver>, Vec<Sender>)> {
+    ) -> Result<(Vec<Rq>, Vec<Sq>)> {
         let config = &setup.config;
         let (card, backend) = (&self.card, &self.card.backend);
         config.check_card(
@@ -163,27 +166,28 @@ impl Port {
             self.max_ring(),
             registers::max_frame(backend)?,
         )?;
+        RxMetadata::check(config, backend.nic(), card.capabilities())?;
         let max_frame = (config.longest_frame() + FCS_LEN) as u16;
         (self.cards().iter()).try_for_each(|card| set_max_frame(card, max_frame))?;
         vport::set_local_loopback(backend, config.loopback)?;
 
         let counter = self.counters.q_counter(backend)?;
         let rqs = Arc::<RqSet>::default();
-        let receivers = (0..config.rx_queues)
-            .map(|_| ReceiveQueue::create(card, setup, counter.as_ref(), &rqs))
+        let rq_attributes = RqAttributes::new(backend, &card.pd, counter.as_ref(), &rqs, setup);
+        let rx_queues = (0..config.rx_queues)
+            .map(|_| Rq::create(&rq_attributes, setup))
             .collect::<Result<Vec<_>>>()?;
         let ports = self.cards().len();
-        let home = |port| (self.lag.as_ref()).map(|lag| (port, lag.failover.clone()));
-        let send_setups = (0..ports)
-            .map(|port| SendSetup::create(card, setup.clone(), home(port)))
+        let sq_attributes = (0..ports)
+            .map(|port| self.sq_attributes(port, setup))
             .collect::<Result<Vec<_>>>()?;
         let turns = self.turn..self.turn + config.tx_queues;
-        let senders = (turns.clone())
-            .map(|turn| Sender::create(&send_setups[turn % ports], Arc::default()))
+        let tx_queues = (turns.clone())
+            .map(|turn| Sq::create(&sq_attributes[turn % ports], Arc::default()))
             .collect::<Result<Vec<_>>>()?;
 
         let steering = FlowSteering::create(&card.hca, &rqs, config, address, filters)?;
-        let mirror = (self.cards().get(1))
+        let second_port_filter = (self.cards().get(1))
             .map(|second| {
                 SecondPortFilter::create(&second.backend, RxMode::new(config, address, filters))
             })
@@ -194,28 +198,36 @@ impl Port {
         self.ended_rules = None;
         self.running = Some(Running {
             steering,
-            mirror,
+            second_port_filter,
             rqs,
-            send_setups,
+            sq_attributes,
         });
-        Ok((receivers, senders))
+        Ok((rx_queues, tx_queues))
+    }
+
+    /// Creates the TIS of a port of the bond, or of the only port, and the settings of its SQs.
+    fn sq_attributes(&self, port: usize, setup: &QueueSetup) -> Result<Arc<SqAttributes>> {
+        let card = &self.card;
+        let home = (self.bond.as_ref()).map(|bond| (port, bond.failover.clone()));
+        let tis = Tis::create(&card.backend, &card.transport_domain, home)?;
+        SqAttributes::new(&card.backend, &card.pd, tis, setup).map(Arc::new)
     }
 
     fn raise_links(&self) -> Result<()> {
         let raised = (self.cards().iter()).try_for_each(|card| set_link(card, true));
-        if let Some(lag) = &self.lag {
+        if let Some(bond) = &self.bond {
             // A switch would go on sending to a link of a bond that did not start.
             if raised.is_err()
                 && let Err(error) = self.lower_links()
             {
                 log_warn!("cannot take the bond's links down again: {error}");
             }
-            lag.failover.follow_links();
+            bond.failover.follow_links();
         }
         raised
     }
 
-    /// A failure on one port does not spare the other.
+    /// It goes on to the second port even if the first fails.
     fn lower_links(&self) -> Result<()> {
         let outcomes = self.living_cards().iter().map(|card| set_link(card, false));
         Result::from_iter(outcomes.collect::<Vec<_>>())
@@ -230,15 +242,15 @@ impl Port {
         set_link(&self.cards()[port], up)
     }
 
-    /// Advances the card's counter, and returns the port that it named.
+    /// Returns the port whose turn it is, and gives the next turn to the other.
     pub fn take_turn(&mut self) -> usize {
         let turn = self.turn;
         self.turn = (turn + 1) % self.cards().len();
         turn
     }
 
-    /// One more send queue beside `open` others. A failure costs no turn.
-    pub fn open_sender(&mut self, placement: Placement, open: usize) -> Result<Sender> {
+    /// Creates one more SQ beside `open` others. After a failure it is still the same port's turn.
+    pub fn open_sq(&mut self, placement: Placement, open: usize) -> Result<Sq> {
         let Some(running) = &self.running else {
             let what = "the bond is not started; further send queues take its pool and settings";
             return Err(Error::invalid(what));
@@ -248,7 +260,7 @@ impl Port {
             let what = format!("a bond has at most {most} send queues");
             return Err(self.card.backend.exhausted(Resource::Queues, what));
         }
-        let create = |port: usize| Sender::create(&running.send_setups[port], Arc::default());
+        let create = |port: usize| Sq::create(&running.sq_attributes[port], Arc::default());
         match placement {
             Placement::On(port) => create(port),
             Placement::InTurn => create(self.turn).inspect(|_| _ = self.take_turn()),
@@ -311,17 +323,21 @@ impl Port {
         self.running.as_mut().map(|running| &mut running.steering)
     }
 
-    /// Changes what a running port takes, on both wires of a bond.
+    /// Changes which frames a running port receives, on both wires of a bond.
     pub fn change_rx_mode(&mut self, edit: impl Fn(&mut RxMode)) -> Result<()> {
         let both = self.living_cards().len() > 1;
         let Some(Running {
-            steering, mirror, ..
+            steering,
+            second_port_filter,
+            ..
         }) = &mut self.running
         else {
             return Ok(());
         };
-        match mirror.as_mut().filter(|_| both) {
-            Some(mirror) => mirror.change(&edit, || steering.change_rx_mode(&edit)),
+        match second_port_filter.as_mut().filter(|_| both) {
+            Some(second_port_filter) => {
+                second_port_filter.change(&edit, || steering.change_rx_mode(&edit))
+            }
             None => steering.change_rx_mode(edit),
         }
     }
@@ -330,8 +346,8 @@ impl Port {
         let mut hw_counters = HwCounters::default();
         hw_counters.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
         self.counters.read(&self.card, &mut hw_counters)?;
-        (self.lag.as_mut()).map_or(Ok(hw_counters), |lag| {
-            lag.add_second_port_counters(hw_counters)
+        (self.bond.as_mut()).map_or(Ok(hw_counters), |bond| {
+            bond.add_second_port_counters(hw_counters)
         })
     }
 }

@@ -1,4 +1,5 @@
-//! A queue pair whose requests work on the card itself.
+//! A queue pair (QP) whose WQEs change the card's own state: mkeys by UMR, or steering entries by
+//! RDMA writes to its ICM. No frame passes through it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,33 +8,35 @@ use std::time::Duration;
 use super::backend::alloc_uar;
 use super::backend::{Backend, Command};
 use super::backend::{Dependencies, Object, QueueMemory};
+use super::cq::Cq;
+use super::cqe;
 use super::layout::descriptors::*;
 use super::layout::interface::{FAST_PATH_REGISTER, UAR_SEND};
 use super::layout::opcode;
 use super::layout::qp::*;
 use super::layout::queues::default_timestamp_format;
-use super::path::{CompletionQueue, decode_error};
 use crate::bus::{Doorbell, barrier};
 use crate::datapath::DoorbellRecord;
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::Ring;
 
-/// The most requests that are pending at once.
-const ROOM: usize = 32;
-/// Every request gets room for this many blocks.
-const REQUEST_BLOCKS: usize = 4;
+/// The most WQEs that are pending at once.
+const MAX_PENDING: usize = 32;
+/// The longest WQE. The ring has this many WQEBBs for each pending one.
+const MAX_WQEBBS: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// It changes keys.
+    /// It changes mkeys.
     Umr,
     /// It is connected to itself, and writes and reads the card's memory.
     Steering,
 }
 
 impl Purpose {
+    /// What error messages call one of its WQEs.
     fn request(self) -> &'static str {
         match self {
             Purpose::Umr => "a UMR request",
@@ -41,8 +44,8 @@ impl Purpose {
         }
     }
 
-    /// The contexts that take the queue pair to its three further states.
-    fn states(self, qpn: u32, created: &QpContext) -> [QpContext; 3] {
+    /// The contexts for RST2INIT_QP, INIT2RTR_QP and RTR2RTS_QP.
+    fn transitions(self, qpn: u32, created: &QpContext) -> [QpContext; 3] {
         if self == Purpose::Umr {
             let context = QpContext {
                 st: created.st,
@@ -72,34 +75,35 @@ impl Purpose {
     }
 }
 
-/// After any failure it is good only for destroying, which ends its pending requests.
-pub(super) struct QueuePair {
+/// After any failure it can only be destroyed, which ends its pending WQEs.
+pub(super) struct Qp {
     segments: Ring<SEGMENT>,
     record: DoorbellRecord,
     doorbell: Doorbell<u64>,
-    cq: CompletionQueue,
-    /// The next block, and the start of the last request.
-    head: u32,
-    last: u64,
-    /// Counts of requests. A completion also stands for every request before its own.
+    cq: Cq,
+    /// Counted in WQEBBs.
+    producer_index: u32,
+    /// The first eight bytes of the newest WQE, which are what the doorbell takes.
+    last_control: u64,
+    /// Counts of WQEs. A CQE also completes every WQE before its own.
     posted: u64,
     completed: u64,
-    /// The first block of each pending request that asked for a completion, and the count up to it.
+    /// For each pending signalled WQE, its first WQEBB, and what `posted` was just after it.
     signalled: VecDeque<(u16, u64)>,
     purpose: Purpose,
     pub object: Object,
     backend: Arc<dyn Backend>,
 }
 
-impl QueuePair {
-    /// One that is ready for requests, and keeps `needs` until the card has let go of it.
+impl Qp {
+    /// A QP that is ready to send. It keeps `dependencies` until the card has let go of it.
     pub fn create(
         backend: &Arc<dyn Backend>,
         pd: &Arc<Object>,
         purpose: Purpose,
         dependencies: Dependencies,
-    ) -> Result<QueuePair> {
-        let (general, blocks) = (&backend.caps().general, ROOM * REQUEST_BLOCKS);
+    ) -> Result<Qp> {
+        let (general, wqebbs) = (&backend.caps().general, MAX_PENDING * MAX_WQEBBS);
         let uar = alloc_uar(backend)?;
         let umr = purpose == Purpose::Umr;
         let latency_sensitive = umr && !general.qp_latency_sensitive_disable;
@@ -110,8 +114,8 @@ impl QueuePair {
         };
         let offset = UAR_SEND + (register << general.log_bf_reg_size);
         let doorbell = backend.doorbell(uar.number, offset)?;
-        let cq = CompletionQueue::create(backend, 2 * ROOM, false)?;
-        let segments = Ring::new(backend.domain(), blocks * BLOCK_SEGMENTS as usize)?;
+        let cq = Cq::create(backend, 2 * MAX_PENDING, false)?;
+        let segments = Ring::new(backend.domain(), wqebbs * SEGMENTS_PER_WQEBB)?;
         let record = DoorbellRecord::new(backend.domain())?;
         let qpc = QpContext {
             st: if umr { SERVICE_UMR } else { SERVICE_RELIABLE },
@@ -122,7 +126,7 @@ impl QueuePair {
             cqn_rcv: cq.object.number,
             latency_sensitive,
             pd: pd.number,
-            log_sq_size: blocks.ilog2() as u8,
+            log_sq_size: wqebbs.ilog2() as u8,
             ts_format: default_timestamp_format(backend.caps().roce.qp_ts_format),
             rlky: true,
             uar_page: uar.number,
@@ -136,26 +140,26 @@ impl QueuePair {
         let object = Object::adopt(backend, created, opcode::DESTROY_QP, dependencies)?;
         let qpn = object.number;
         let steps = [opcode::RST2INIT_QP, opcode::INIT2RTR_QP, opcode::RTR2RTS_QP];
-        for (step, qpc) in steps.into_iter().zip(purpose.states(qpn, &qpc)) {
+        for (step, qpc) in steps.into_iter().zip(purpose.transitions(qpn, &qpc)) {
             backend.run(&Command::new(step, &ModifyQpIn { qpn, qpc }))?;
         }
-        Ok(QueuePair {
+        Ok(Qp {
             segments,
             record,
             doorbell,
             cq,
-            head: 0,
-            last: 0,
+            producer_index: 0,
+            last_control: 0,
             posted: 0,
             completed: 0,
-            signalled: VecDeque::with_capacity(ROOM),
+            signalled: VecDeque::with_capacity(MAX_PENDING),
             purpose,
             object,
             backend: backend.clone(),
         })
     }
 
-    /// How many requests it has ever been given.
+    /// How many WQEs it has ever been given.
     pub fn posted(&self) -> u64 {
         self.posted
     }
@@ -165,14 +169,14 @@ impl QueuePair {
         self.posted - self.completed
     }
 
-    /// Adds a request, given its `fm_ce_se`, the key that it is about if any, and the whole
-    /// segments that follow its control segment. The card learns of it by [`ring`](Self::ring).
+    /// Writes a WQE. `flags` is its `fm_ce_se`, `key` the mkey that a UMR changes, and `body` the
+    /// segments after its control segment. The card learns of it at the next doorbell.
     #[inline(always)]
     pub fn push(&mut self, opcode: u8, flags: u8, key: u32, body: &[[u8; SEGMENT]]) {
-        let blocks = (1 + body.len() as u32).div_ceil(BLOCK_SEGMENTS);
-        assert!(blocks as usize <= REQUEST_BLOCKS && self.pending() < ROOM as u64);
+        let wqebbs = (1 + body.len() as u32).div_ceil(SEGMENTS_PER_WQEBB as u32);
+        assert!(wqebbs as usize <= MAX_WQEBBS && self.pending() < MAX_PENDING as u64);
         let mut control: [u8; SEGMENT] = ControlSegment {
-            index: self.head as u16,
+            index: self.producer_index as u16,
             opcode,
             sqn: self.object.number,
             segments: 1 + body.len() as u8,
@@ -180,60 +184,62 @@ impl QueuePair {
         }
         .to_array();
         RequestKey { key }.encode(&mut control);
-        let first = self.head.wrapping_mul(BLOCK_SEGMENTS);
+        let first = self.producer_index.wrapping_mul(SEGMENTS_PER_WQEBB as u32);
         self.segments.at(first).write(0, &control);
         for (nth, segment) in (1..).zip(body) {
             self.segments.at(first.wrapping_add(nth)).write(0, segment);
         }
         self.posted += 1;
         if flags & SIGNALLED != 0 {
-            self.signalled.push_back((self.head as u16, self.posted));
+            self.signalled
+                .push_back((self.producer_index as u16, self.posted));
         }
-        self.head = self.head.wrapping_add(blocks);
-        self.last = u64::from_ne_bytes(std::array::from_fn(|i| control[i]));
+        self.producer_index = self.producer_index.wrapping_add(wqebbs);
+        self.last_control = u64::from_ne_bytes(std::array::from_fn(|i| control[i]));
     }
 
-    pub fn ring(&mut self) {
-        // The card may fetch the requests as soon as it sees the counter.
+    pub fn ring_doorbell(&mut self) {
+        // The card may fetch the WQEs as soon as it sees the producer index.
         barrier::to_device();
-        self.record.publish(QueueRecord::send, self.head);
-        self.doorbell.ring(self.last);
+        self.record.write(QueueRecord::send, self.producer_index);
+        self.doorbell.ring(self.last_control);
     }
 
-    /// Waits until the first `count` requests have succeeded. The last of them, or a later one,
-    /// must have asked for a completion.
+    /// Waits until the first `count` WQEs have succeeded. The last of them, or a later one,
+    /// must be signalled.
     #[inline]
     pub fn wait_for(&mut self, count: u64) -> Result<()> {
         while self.completed < count {
-            self.take_completion()?;
+            self.wait_for_cqe()?;
         }
         Ok(())
     }
 
-    fn take_completion(&mut self) -> Result<()> {
-        let (cq, function) = (&mut self.cq, self.backend.nic());
+    fn wait_for_cqe(&mut self) -> Result<()> {
+        let (cq, nic) = (&mut self.cq, self.backend.nic());
         let request = self.purpose.request();
         let op_own = match cq.peek() {
             Some(op_own) => op_own,
-            None => function.wait(request, TIMEOUT, || Ok(cq.peek()))?,
+            None => nic.wait(request, TIMEOUT, || Ok(cq.peek()))?,
         };
         if op_own.opcode() == CQE_SEND_ERROR {
-            let cause = decode_error(cq.slot());
-            return Err(function.protocol_error(format!("{request} failed: {cause}")));
+            let cause = cqe::error(cq.next_cqe());
+            return Err(nic.protocol_error(format!("{request} failed: {cause}")));
         }
-        let start = cq.slot().field(Cqe::wqe_counter) as u16;
+        let wqe_index = cq.next_cqe().field(Cqe::wqe_counter) as u16;
         let awaited = self.signalled.pop_front();
-        let Some((_, count)) = awaited.filter(|one| (CQE_SENT, one.0) == (op_own.opcode(), start))
+        let Some((_, count)) =
+            awaited.filter(|&(index, _)| op_own.opcode() == CQE_SENT && index == wqe_index)
         else {
-            return Err(function.protocol_error(format!("{request} got another's completion")));
+            return Err(nic.protocol_error(format!("{request} got another's completion")));
         };
         self.completed = count;
         cq.advance(1);
-        cq.publish();
+        cq.update_doorbell_record();
         Ok(())
     }
 
-    /// The same for every request.
+    /// Waits until every WQE has succeeded.
     pub fn finish(&mut self) -> Result<()> {
         self.wait_for(self.posted)
     }

@@ -65,7 +65,7 @@ impl SmoltcpDevice {
     pub fn new(rx: RxQueue, tx: TxQueue) -> Result<SmoltcpDevice> {
         let (setup, capabilities) = tx.origin();
         let mut sender = Sender {
-            pool: setup.pool.clone(),
+            pool: setup.pool_key.pool.clone(),
             longest_frame: setup.config.mtu + HEADER_LEN,
             checksums: Checksums {
                 receive: setup.config.rx_checksum,

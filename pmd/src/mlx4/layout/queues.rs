@@ -1,11 +1,11 @@
-//! Queue contexts, work requests and completions.
+//! Queue contexts, WQEs and CQEs.
 
 use crate::layout::layout;
 
-/// A send ring counts in blocks of this many bytes.
-pub(crate) const BLOCK: usize = 64;
-/// The card reads up to 2 KiB ahead, so this many blocks after the newest request stay stamped.
-pub(crate) const HEADROOM: usize = 2048 / BLOCK + 1;
+/// A send ring counts in WQE basic blocks (WQEBBs) of this many bytes.
+pub(crate) const WQEBB: usize = 64;
+/// The card reads up to 2 KiB ahead, so this many WQEBBs after the newest WQE stay stamped.
+pub(crate) const HEADROOM: usize = 2048 / WQEBB + 1;
 pub(crate) const SEND_DOORBELL: u64 = 0x14;
 
 pub(crate) const STATE_INIT: u8 = 1;
@@ -72,7 +72,7 @@ layout! {
         base_qpn_udp: u32      @ 0x34[31:0],
     }
 
-    /// The card takes a request whose `owner` is the parity of its lap. On a raw queue, InfiniBand's
+    /// The card takes a WQE whose `owner` is the owner bit of the current pass. On a raw queue, InfiniBand's
     /// "solicited" bit stands for `no_icrc`: without it the card appends that checksum to the frame.
     Control[0x10] = "struct mlx4_wqe_ctrl_seg" {
         owner:    bool @ 0x00[31] = "<.owner_opcode",
@@ -118,8 +118,9 @@ layout! {
     }
 }
 
-const _: () =
-    assert!(Cqe::byte_cnt.offset == Cqe::ip_ok.offset + 4 * crate::datapath::Length::WORD);
+const _: () = assert!(
+    Cqe::byte_cnt.offset == Cqe::ip_ok.offset + crate::datapath::MiniCqe::BYTE_COUNT_OFFSET
+);
 
 /// The schedule queue that Linux's Ethernet driver uses, for a port counted from 1.
 pub(crate) fn schedule_queue(port: u8) -> u8 {
@@ -129,14 +130,14 @@ pub(crate) fn schedule_queue(port: u8) -> u8 {
 /// The card pads only frames of at least this length (`MIN_PKT_LEN` in `mlx4_en.h`).
 pub(crate) const SHORTEST_FRAME: usize = 17;
 
-/// The first word, as it lies in memory, of a block that was last used in a lap of this parity.
+/// The first word, as it lies in memory, of a free WQEBB that was last used with this owner bit.
 #[inline(always)]
-pub(crate) fn stamp(odd_lap: bool) -> u32 {
-    (!Control::owner.with(1) | Control::owner.with(odd_lap.into())).to_be()
+pub(crate) fn stamp(owner_bit: bool) -> u32 {
+    (!Control::owner.with(1) | Control::owner.with(owner_bit.into())).to_be()
 }
 
-/// The first word, as it lies in memory, that hands a send to the card.
+/// The first word, as it lies in memory, that gives a SEND WQE to the card.
 #[inline(always)]
-pub(crate) fn handover(odd_lap: bool) -> u32 {
-    (Control::opcode.with(WQE_SEND.into()) | Control::owner.with(odd_lap.into())).to_be()
+pub(crate) fn owned_by_card(owner_bit: bool) -> u32 {
+    (Control::opcode.with(WQE_SEND.into()) | Control::owner.with(owner_bit.into())).to_be()
 }

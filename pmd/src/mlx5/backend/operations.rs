@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Command, HcaCaps};
 use crate::bus::{Doorbell, Nic};
-use crate::datapath::{Alarm, DoorbellRecord};
+use crate::datapath::{DoorbellRecord, QueueEvents};
 use crate::error::Result;
 use crate::ether::{ClockFormat, Event, MacAddress};
 use crate::layout::Layout;
@@ -89,8 +89,8 @@ pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
 
     fn create_qp(&self, context: QpContext, memory: &QueueMemory) -> Result<u32>;
 
-    /// Returns the flag by which a queue learns of a CQ error event for this CQ.
-    fn cq_alarm(&self, cqn: u32) -> Result<Alarm>;
+    /// Returns the means by which a queue learns of a CQ error event for this CQ.
+    fn subscribe_cq_errors(&self, cqn: u32) -> Result<QueueEvents>;
 
     /// The doorbell register at `offset` in the page of a UAR.
     fn doorbell(&self, uar: u32, offset: u64) -> Result<Doorbell<u64>>;

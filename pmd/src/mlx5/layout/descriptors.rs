@@ -1,19 +1,19 @@
-//! Work requests, completions and records.
+//! Work queue entries (WQEs) and completion queue entries (CQEs).
 
 pub(crate) use crate::datapath::layout::{QueueRecord, SEGMENT};
 use crate::layout::layout;
 
-/// A send queue counts in blocks of this many segments.
-pub(crate) const BLOCK_SEGMENTS: u32 = 4;
-pub(crate) const BLOCK: usize = SEGMENT * BLOCK_SEGMENTS as usize;
-/// The segment count has six bits, and Linux and DPDK stop at whole blocks.
+/// A send queue counts in WQE basic blocks (WQEBBs) of this many segments.
+pub(crate) const SEGMENTS_PER_WQEBB: usize = 4;
+pub(crate) const WQEBB: usize = SEGMENT * SEGMENTS_PER_WQEBB;
+/// The segment count has six bits, and Linux and DPDK stop at whole WQEBBs.
 pub(crate) const MAX_SEGMENTS: usize = 60;
 
 pub(crate) const WQE_NOP: u8 = 0x00;
 pub(crate) const WQE_SEND: u8 = 0x0a;
-pub(crate) const WQE_SEGMENTED: u8 = 0x0e;
+pub(crate) const WQE_LSO: u8 = 0x0e;
 pub(crate) const WQE_MULTI_PACKET: u8 = 0x29;
-/// In `fm_ce_se`: write a completion for this request.
+/// In `fm_ce_se`: write a CQE for this WQE.
 pub(crate) const SIGNALLED: u8 = 0x08;
 
 pub(crate) const CQE_SENT: u8 = 0;
@@ -28,8 +28,8 @@ pub(crate) const HEADER_IPV4: u8 = 2;
 pub(crate) const HEADER_UDP: u8 = 2;
 pub(crate) const HEADER_LAST_TCP: u8 = 4;
 
-/// A compressed session's lengths come in arrays of this many mini completions.
-pub(crate) const MINIS_PER_ARRAY: usize = 8;
+/// A compressed session's mini-CQEs come in arrays of this many.
+pub(crate) const MINI_CQES_PER_ARRAY: usize = 8;
 
 layout! {
     ControlSegment[0x10] = "struct mlx5_wqe_ctrl_seg" {
@@ -49,7 +49,7 @@ layout! {
         inline_start: [u8; 2] @ 0x0e = ".inline_hdr.start",
     }
 
-    /// Starts a frame that lies inside a multi-packet request.
+    /// Starts a frame that lies inside a multi-packet WQE.
     InlineSegment[0x04] = "struct mlx5_wqe_inline_seg" {
         inline:     bool @ 0x00[31] = "<.byte_count",
         byte_count: u32  @ 0x00[30:0] = "<.byte_count",
@@ -64,7 +64,7 @@ layout! {
     }
 
     /// What the card found in a frame. In a compressed session only the hash differs from the title's.
-    Findings[0x40] = "struct mlx5_cqe64" {
+    CqeMetadata[0x40] = "struct mlx5_cqe64" {
         rss_hash_result: u32  @ 0x0c[31:0],
         hashed_ip:       u8   @ 0x10[27:26] = "<.rss_hash_type",
         l4_ok:           bool @ 0x1c[26] = "<.hds_ip_ext",
@@ -87,8 +87,8 @@ layout! {
     }
 }
 
-const _: () = assert!(MiniCqe::byte_cnt.offset == 4 * crate::datapath::Length::WORD);
-const _: () = assert!(Cqe::byte_cnt.offset == crate::datapath::SLOT_LENGTH);
+const _: () = assert!(MiniCqe::byte_cnt.offset == crate::datapath::MiniCqe::BYTE_COUNT_OFFSET);
+const _: () = assert!(Cqe::byte_cnt.offset == crate::datapath::CQE_BYTE_COUNT);
 
 impl ControlSegment {
     /// The segment as two words in the card's byte order, of which the doorbell takes the first.
@@ -102,17 +102,19 @@ impl ControlSegment {
     }
 }
 
-/// A completion's last byte, which the card writes last.
+/// A CQE's last byte, which the card writes last: its opcode, its format and its owner bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct OpOwn(pub u8);
 
 impl OpOwn {
     pub const OFFSET: usize = Cqe::op_own.last_byte();
+    const OPCODE_AND_FORMAT: u8 = 0xfc;
+    const FORMAT_COMPRESSED: u8 = 0x0c;
 
-    /// An uncompressed, unsolicited completion.
+    /// That of an uncompressed, unsolicited CQE.
     #[inline(always)]
-    pub const fn plain(opcode: u8, odd_lap: bool) -> OpOwn {
-        OpOwn(opcode << 4 | odd_lap as u8)
+    pub const fn new(opcode: u8, owner_bit: bool) -> OpOwn {
+        OpOwn(opcode << 4 | owner_bit as u8)
     }
 
     #[inline(always)]
@@ -120,29 +122,22 @@ impl OpOwn {
         self.0 >> 4
     }
 
+    /// Whether it is that of a received packet's own CQE.
     #[inline(always)]
-    pub fn compressed(self) -> OpOwn {
-        OpOwn(self.0 | 0x0c)
+    pub fn is_received(self) -> bool {
+        self.0 & Self::OPCODE_AND_FORMAT == CQE_RECEIVED << 4
     }
 
+    /// Whether it is that of the title of a compressed session.
     #[inline(always)]
-    pub fn is_compressed(self) -> bool {
-        self == self.compressed()
+    pub fn is_session(self) -> bool {
+        self.0 & Self::OPCODE_AND_FORMAT == CQE_RECEIVED << 4 | Self::FORMAT_COMPRESSED
     }
 
-    /// The byte as it would be if this lap were an even one.
+    /// `owner_bit` is that of the current pass over the ring. As in Linux's Ethernet driver, nothing
+    /// else is compared, so every entry has to be given its pass's owner bit by the card or the driver.
     #[inline(always)]
-    pub fn in_lap(self, odd_lap: bool) -> OpOwn {
-        OpOwn(self.0 ^ odd_lap as u8)
-    }
-
-    #[inline(always)]
-    pub fn odd_lap(self) -> bool {
-        self.0 & 1 != 0
-    }
-
-    #[inline(always)]
-    pub fn is_written(self, odd_lap: bool) -> bool {
-        self.odd_lap() == odd_lap && self.opcode() != CQE_INVALID
+    pub fn is_written(self, owner_bit: bool) -> bool {
+        (self.0 ^ u8::from(owner_bit)) & 1 == 0
     }
 }

@@ -17,7 +17,7 @@ use crate::mlx5::layout::PAGE;
 use crate::mlx5::layout::descriptors::SIGNALLED;
 use crate::mlx5::layout::mkey::*;
 use crate::mlx5::layout::qp::{SMALL_FENCE, WQE_UMR};
-use crate::mlx5::qp::{Purpose, QueuePair};
+use crate::mlx5::qp::{Purpose, Qp};
 use crate::reg::{self, Chunk, FillStats, Method, MttWriter, PageList, RegionConfig, Request};
 
 /// The number of staging pages, and so the most WQEs that are outstanding at once.
@@ -59,7 +59,7 @@ pub(super) struct MkeyUpdate {
 }
 
 pub(super) struct UmrQueue {
-    qp: QueuePair,
+    qp: Qp,
     staging: Ring<WORD>,
     /// The address and the key by which the card reads the staging pages.
     address: u64,
@@ -79,7 +79,7 @@ impl UmrQueue {
             .with_object(key)
             .with_memory(dma_region);
         Ok(UmrQueue {
-            qp: QueuePair::create(backend, pd, Purpose::Umr, dependencies)?,
+            qp: Qp::create(backend, pd, Purpose::Umr, dependencies)?,
             staging,
             address,
             lkey,
@@ -104,7 +104,7 @@ impl UmrQueue {
         self.next_staging_page()?;
         self.qp
             .push(WQE_UMR, SIGNALLED | SMALL_FENCE, key, body.as_chunks().0);
-        self.qp.ring();
+        self.qp.ring_doorbell();
         Ok(())
     }
 
@@ -172,7 +172,7 @@ impl MttWriter for UmrMttWriter<'_> {
             used.next_multiple_of(UMR_XLT_ALIGNMENT),
         );
         let start = umr.next_staging_page()? * PAGE;
-        let words = umr.staging.run((start / WORD) as u32, len / WORD);
+        let words = umr.staging.contiguous((start / WORD) as u32, len / WORD);
         match self.format {
             EntryFormat::Mtt => chunk.store(words, |word, page| {
                 word.write(0, &(page | MTT_PRESENT).to_be_bytes())

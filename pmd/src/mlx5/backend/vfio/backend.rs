@@ -7,7 +7,7 @@ use super::commands::{self, with_pas};
 use super::firmware::Firmware;
 use super::init_segment::{self, BAR};
 use crate::bus::{Doorbell, Function, Nic};
-use crate::datapath::Alarm;
+use crate::datapath::QueueEvents;
 use crate::error::{Error, Result};
 use crate::ether::{ClockFormat, Event};
 use crate::fork::ProcessLocal;
@@ -142,8 +142,8 @@ impl Backend for Vfio {
         self.create_queue(opcode::CREATE_QP, &CreateQpIn { qpc }, memory)
     }
 
-    fn cq_alarm(&self, cqn: u32) -> Result<Alarm> {
-        self.firmware()?.cq_alarm(cqn)
+    fn subscribe_cq_errors(&self, cqn: u32) -> Result<QueueEvents> {
+        self.firmware()?.subscribe_cq_errors(cqn)
     }
 
     fn doorbell(&self, uar: u32, offset: u64) -> Result<Doorbell<u64>> {

@@ -5,7 +5,7 @@
 use super::commands::with_pas;
 use super::init_segment::BAR;
 use crate::bus::{Function, barrier};
-use crate::datapath::{Alarms, EqeFormat};
+use crate::datapath::{CqTable, EqeFormat};
 use crate::error::Result;
 use crate::layout::{Layout, Value};
 use crate::mem::{Domain, Ring};
@@ -22,7 +22,7 @@ const OWNER: usize = Eqe::owner.last_byte();
 pub(super) struct EventQueue {
     ring: Ring<{ Eqe::SIZE }>,
     consumer_index: u32,
-    pub alarms: Alarms,
+    pub cqs: CqTable,
     /// The queue's number and the BAR offset of its UAR, while it exists on the card.
     pub created: Option<(u8, u64)>,
     /// Set once DESTROY_EQ has been posted. That command can itself wait for a page request, so
@@ -36,7 +36,7 @@ impl EventQueue {
         let ring = Ring::new(domain, ENTRIES)?;
         // The card writes an owner bit of 0 on its first pass through the ring, so empty EQEs start
         // at 1.
-        for entry in ring.run(0, ENTRIES) {
+        for entry in ring.contiguous(0, ENTRIES) {
             entry.store(OWNER, 1u8);
         }
         let format = EqeFormat {
@@ -46,7 +46,7 @@ impl EventQueue {
             cq_error: EVENT_CQ_ERROR,
         };
         Ok(EventQueue {
-            alarms: Alarms::new(&ring, format),
+            cqs: CqTable::new(&ring, format),
             ring,
             consumer_index: 0,
             created: None,
@@ -72,16 +72,16 @@ impl EventQueue {
     pub fn next(&mut self, function: &dyn Function) -> Option<Eqe> {
         let (eqn, uar) = self.created?;
         let entry = self.ring.at(self.consumer_index);
-        if (entry.load::<u8>(OWNER) & 1 != 0) != self.ring.odd_lap(self.consumer_index) {
+        if (entry.load::<u8>(OWNER) & 1 != 0) != self.ring.owner_bit(self.consumer_index) {
             return None;
         }
         barrier::from_device();
         let event = Eqe::decode(&entry.to_array());
         if event.kind == EVENT_CQ_ERROR {
-            self.alarms.raise(event.cqn);
+            self.cqs.report_cq_error(event.cqn);
         }
         self.consumer_index = self.consumer_index.wrapping_add(1);
-        self.alarms.set_consumer_index(self.consumer_index);
+        self.cqs.set_consumer_index(self.consumer_index);
         if self.closing {
             return Some(event);
         }

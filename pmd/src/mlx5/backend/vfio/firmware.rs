@@ -12,7 +12,7 @@ use super::eq::{self, EventQueue};
 use super::health::{self, HealthCounter};
 use super::pages::FirmwarePages;
 use crate::bus::{Function, Iova};
-use crate::datapath::Alarm;
+use crate::datapath::QueueEvents;
 use crate::error::{Error, Feature, Result};
 use crate::ether::{Event, PendingEvents};
 use crate::layout::{Layout, Value};
@@ -168,11 +168,11 @@ impl Firmware {
         Ok(self.pending_events.pop())
     }
 
-    /// Creates the alarm for a new CQ. It drains the EQ first, because any error event that is
+    /// Adds a new CQ to the table. It drains the EQ first, because any error event that is
     /// still in there belongs to an earlier CQ with the same number.
-    pub fn cq_alarm(&mut self, cqn: u32) -> Result<Alarm> {
+    pub fn subscribe_cq_errors(&mut self, cqn: u32) -> Result<QueueEvents> {
         self.process_events(eq::ENTRIES)?;
-        Ok(self.live_memory()?.eq.alarms.add(cqn))
+        Ok(self.live_memory()?.eq.cqs.add(cqn))
     }
 
     pub fn free_when_dma_stops(&mut self, memory: Vec<Dependency>, cause: &Error) {

@@ -19,7 +19,7 @@ use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::descriptors::SIGNALLED;
 use crate::mlx5::layout::qp::{RemoteAddress, WQE_RDMA_READ, WQE_RDMA_WRITE};
 use crate::mlx5::layout::software::HwSte;
-use crate::mlx5::qp::{Purpose, QueuePair};
+use crate::mlx5::qp::{Purpose, Qp};
 use crate::reg::{Access, Method, RegionConfig, Registration};
 
 /// The size of a staging slot, which is 64 KiB.
@@ -47,7 +47,7 @@ impl LocalAddress {
 }
 
 pub(super) struct SendRing {
-    qp: QueuePair,
+    qp: Qp,
     staging: Ring<{ HwSte::SIZE }>,
     first_slot: LocalAddress,
     read_buffer: LocalAddress,
@@ -78,7 +78,7 @@ impl SendRing {
             .with_object(mkeys)
             .with_memory(regions);
         Ok(SendRing {
-            qp: QueuePair::create(&hca.backend, &hca.pd, Purpose::Steering, dependencies)?,
+            qp: Qp::create(&hca.backend, &hca.pd, Purpose::Steering, dependencies)?,
             staging,
             first_slot,
             read_buffer,
@@ -97,7 +97,7 @@ impl SendRing {
     ) -> Result<()> {
         self.write(remote, count, encode)?;
         self.push_wqe(WQE_RDMA_READ, remote, self.read_buffer, count, false);
-        self.qp.ring();
+        self.qp.ring_doorbell();
         Ok(())
     }
 
@@ -106,7 +106,7 @@ impl SendRing {
     pub fn drain(&mut self, any_ste: RemoteAddress) -> Result<()> {
         if self.qp.pending() > 0 {
             self.push_wqe(WQE_RDMA_READ, any_ste, self.read_buffer, 1, true);
-            self.qp.ring();
+            self.qp.ring_doorbell();
         }
         self.qp.finish()
     }
@@ -123,7 +123,9 @@ impl SendRing {
         assert!(count <= MAX_STES_PER_POST);
         let must_complete = (self.qp.posted() + 1).saturating_sub(MAX_PENDING_WQES);
         self.qp.wait_for(self.last_write[slot].max(must_complete))?;
-        let staged = self.staging.run((slot * MAX_STES_PER_POST) as u32, count);
+        let staged = self
+            .staging
+            .contiguous((slot * MAX_STES_PER_POST) as u32, count);
         for (nth, staged) in staged.iter().enumerate() {
             staged.write(0, &encode(nth));
         }

@@ -46,7 +46,7 @@ fn card_memory_after_an_unpaired_write(
             let into = read_buffer(slot, ring.read_buffer);
             ring.push_wqe(WQE_RDMA_READ, remote(nth), into, 1, false);
         }
-        ring.qp.ring();
+        ring.qp.ring_doorbell();
         most_pending = most_pending.max(ring.qp.pending());
     }
     assert_eq!(most_pending, 17);

@@ -1,0 +1,129 @@
+//! What a port shares with its queues, which may be on other threads.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::family::{Either, Family, either};
+use crate::datapath::StopSignal;
+use crate::error::{Error, Invalid, Result};
+use crate::ether::{Filters, RxMode};
+use crate::fork::ProcessLocal;
+use crate::stats::Statistics;
+use crate::{mlx4, mlx5};
+
+/// How long a stop, or the drop of a send queue, waits for frames to leave.
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The driver inside holds the card, so a forked child that leaks this also leaves the card open.
+pub(super) type SharedPortState = Arc<ProcessLocal<Mutex<PortState>>>;
+
+pub(super) struct PortState {
+    pub driver: Either<mlx5::Port, mlx4::Port>,
+    pub statistics: Statistics,
+    pub filters: Filters,
+    /// How often the port has been stopped, by which a queue tells whether it is of this start.
+    pub stops: u64,
+    /// One for each send queue of this start.
+    stop_signals: Vec<StopSignal>,
+    /// Last, so that the port can be taken again only once the driver has let go of it.
+    _taken: Vec<Arc<()>>,
+}
+
+impl PortState {
+    /// `taken` marks the card's ports as in use for as long as this lives.
+    pub fn new(driver: Either<mlx5::Port, mlx4::Port>, taken: Vec<Arc<()>>) -> Result<PortState> {
+        // Bound anew, so that after an error it is dropped before `taken`.
+        let mut driver = driver;
+        Ok(PortState {
+            statistics: Statistics::open(either!(&mut driver, port => port.counters())?),
+            driver,
+            filters: Filters::default(),
+            stops: 0,
+            stop_signals: Vec::new(),
+            _taken: taken,
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
+        either!(&self.driver, port => port.is_running())
+    }
+
+    /// Changes what the port takes, if it runs. After an error it takes what it did before.
+    pub fn change_rx_mode(&mut self, edit: impl Fn(&mut RxMode)) -> Result<()> {
+        either!(&mut self.driver, port => port.change_rx_mode(edit))
+    }
+
+    /// Has the next stop raise `signal`.
+    pub fn signal_at_stop(&mut self, signal: StopSignal) {
+        self.stop_signals.retain(StopSignal::is_connected);
+        self.stop_signals.push(signal);
+    }
+
+    /// Closes the send queues to further packets, and waits for those that they hold.
+    ///
+    /// The queues may be on other threads, so it is the card's counters that tell when all has left.
+    pub fn drain_send_queues(&mut self, card: &Family, counters_see_all: bool) -> Result<()> {
+        self.stops += 1;
+        self.stop_signals.drain(..).for_each(StopSignal::raise);
+        let drained = card.nic().wait("sending", DRAIN_TIMEOUT, || {
+            Ok(match self.update_statistics() {
+                Ok(()) if self.statistics.unsent() > 0 => None,
+                outcome => Some(outcome),
+            })
+        });
+        drained.unwrap_or_else(|_timeout| {
+            if counters_see_all {
+                let (name, frames) = (card.name(), self.statistics.unsent());
+                log_warn!("{name}: {frames} frames had not left when the port stopped");
+                self.statistics.count_unsent_as_lost();
+            }
+            Ok(())
+        })
+    }
+
+    pub fn update_statistics(&mut self) -> Result<()> {
+        let driver = &mut self.driver;
+        self.statistics
+            .update(|| either!(driver, port => port.counters()))
+    }
+
+    /// Reads the counters before new frames can be mistaken for those that a recovery lost.
+    pub fn update_statistics_after_recovery(&mut self) {
+        if let Err(error) = self.update_statistics() {
+            log_warn!("cannot count what a recovery lost yet: {error}");
+        }
+    }
+}
+
+/// The port that a queue belongs to, which the queue keeps running.
+#[derive(Clone)]
+pub(super) struct Parent {
+    pub state: SharedPortState,
+    pub card: Family,
+    stops: u64,
+}
+
+impl Parent {
+    /// `locked` is what `state` holds.
+    pub fn new(state: &SharedPortState, locked: &PortState, card: &Family) -> Parent {
+        Parent {
+            state: state.clone(),
+            card: card.clone(),
+            stops: locked.stops,
+        }
+    }
+
+    /// Whether the port has been stopped since the queue was made.
+    pub fn has_stopped(&self, locked: &PortState) -> bool {
+        locked.stops != self.stops
+    }
+
+    /// Whether this is a forked child's copy, which must touch neither the card nor a lock.
+    pub fn is_inherited(&self) -> bool {
+        self.state.is_inherited()
+    }
+}
+
+pub(super) fn not_started(hint: &'static str) -> Error {
+    Error::Invalid(Invalid::NotStarted { hint })
+}

@@ -1,0 +1,291 @@
+//! What a send queue has given to the card, and the card has not completed.
+//!
+//! ```text
+//! buffers:  start ........ completed_end ....... end
+//!           | sent, free   | the card may read   |
+//! WQEBBs:                  consumer_index        the queue's producer index
+//! ```
+//!
+//! Only some WQEs are signalled, that is, ask for a CQE. The card completes WQEs in order, so one
+//! CQE frees the WQEBBs and buffers of every WQE up to its own.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::index::{distance, is_before};
+use super::setup::batch_size;
+use super::{PacketBounds, QueueSetup};
+use crate::ether::QueueError;
+use crate::mem::{Buffer, BufferRing, LocalRing};
+use crate::object::Dependencies;
+use crate::reg::Registration;
+
+/// A signalled WQE, and what its CQE will free.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SignalledWqe {
+    /// The index of its first WQEBB, which its CQE has to report.
+    pub wqe_index: u16,
+    /// The index after its last WQEBB.
+    pub wqebbs_end: u32,
+    buffers_end: u32,
+}
+
+/// A region that has to stay registered until the WQEs before `wqebbs_end` have completed.
+struct RegionInFlight {
+    wqebbs_end: u32,
+    /// How many of those WQEs are frames of the region alone, and so have no buffer.
+    frames: usize,
+    registration: Arc<Registration>,
+}
+
+/// The frames of a send queue that the card has not confirmed sending.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unsent {
+    pub frames: usize,
+    pub bytes: usize,
+}
+
+pub(crate) struct InFlight {
+    buffers: BufferRing,
+    /// The index in `buffers` of the oldest one that the card may still read.
+    completed_end: u32,
+    max_buffers: u32,
+    /// How far the end of `buffers`, and the producer index, may advance before the next CQE.
+    buffers_limit: u32,
+    wqebbs_limit: u32,
+    /// The oldest WQEBB that the card may still read.
+    pub consumer_index: u32,
+    /// Indexed like the CQ, which has an entry for each WQEBB.
+    signalled: LocalRing<SignalledWqe>,
+    signalled_count: u32,
+    /// The WQE that takes the end of `buffers` to this index has to be signalled.
+    signal_at: u32,
+    signal_interval: u32,
+    regions: VecDeque<RegionInFlight>,
+    /// Identifies the card, so that the regions of others can be refused.
+    card_id: usize,
+}
+
+impl InFlight {
+    /// For a send queue of which `wqebbs` may be in use at once.
+    pub fn new(setup: &QueueSetup, wqebbs: usize) -> InFlight {
+        let max_buffers = setup.config.tx_ring;
+        let signal_interval = match setup.config.timestamps {
+            // A timestamp comes in a CQE, so every WQE is signalled.
+            Some(_) => 0,
+            // Sent buffers wait for the next signalled WQE, and a small pool has few to spare.
+            None => batch_size(max_buffers).min(setup.cache_size) as u32,
+        };
+        InFlight {
+            buffers: BufferRing::new(&setup.pool_key.pool, max_buffers, setup.cache_size),
+            completed_end: 0,
+            max_buffers: max_buffers as u32,
+            buffers_limit: max_buffers as u32,
+            wqebbs_limit: wqebbs as u32,
+            consumer_index: 0,
+            signalled: LocalRing::new(wqebbs, SignalledWqe::default()),
+            signalled_count: 0,
+            signal_at: signal_interval,
+            signal_interval,
+            regions: VecDeque::with_capacity(wqebbs),
+            card_id: setup.pool_key.registration.card,
+        }
+    }
+
+    #[inline(always)]
+    pub fn free_wqebbs(&self, producer_index: u32) -> usize {
+        distance(producer_index, self.wqebbs_limit)
+    }
+
+    /// How many more buffers may be in flight.
+    #[inline(always)]
+    pub fn buffer_room(&self) -> usize {
+        distance(self.buffers.end(), self.buffers_limit)
+    }
+
+    /// Up to `count` entries for the buffers of new WQEs, to be filled and then
+    /// [committed](InFlight::commit_buffers).
+    #[inline(always)]
+    pub fn unused_entries(&mut self, count: usize) -> &mut [Buffer] {
+        // SAFETY: at most `max_buffers` are in flight, and at most `MAX_CACHE` are free.
+        unsafe { self.buffers.unused_entries(count.min(self.buffer_room())) }
+    }
+
+    /// Exactly that many entries, or none.
+    #[inline(always)]
+    pub fn unused_entries_exact(&mut self, count: usize) -> Option<&mut [Buffer]> {
+        if count > self.buffer_room() {
+            return None;
+        }
+        // SAFETY: as in `unused_entries`.
+        unsafe { self.buffers.unused_entries(count) }.get_mut(..count)
+    }
+
+    /// # Safety
+    ///
+    /// The first `count` unused entries hold buffers of this pool that their owner gives up.
+    #[inline(always)]
+    pub unsafe fn commit_buffers(&mut self, count: usize) {
+        // SAFETY: as the caller says.
+        unsafe { self.buffers.commit(count) };
+    }
+
+    /// # Safety
+    ///
+    /// There is room for a buffer. This one is of this pool, and its owner gives it up.
+    #[inline(always)]
+    pub unsafe fn push_buffer(&mut self, buffer: Buffer) {
+        // SAFETY: as the caller says.
+        unsafe { self.buffers.push(buffer) };
+    }
+
+    /// Frees the buffer of a packet that cannot be sent.
+    ///
+    /// # Safety
+    ///
+    /// It is of this pool, and its owner gives it up.
+    #[cold]
+    pub unsafe fn free_unsent(&mut self, buffer: Buffer) {
+        if self.cached() >= BufferRing::MAX_CACHE {
+            self.flush_cache();
+        }
+        // SAFETY: the cache has room for another buffer, and the caller says the rest.
+        unsafe { self.buffers.push_front(buffer) };
+    }
+
+    #[inline(always)]
+    fn cached(&self) -> usize {
+        distance(self.buffers.start(), self.completed_end)
+    }
+
+    /// Gives the sent buffers back to the pool.
+    #[inline(always)]
+    pub fn flush_cache(&mut self) {
+        if self.cached() > 0 {
+            // SAFETY: the card has completed the WQEs of those before `completed_end`.
+            unsafe { self.buffers.free_before(self.completed_end) };
+        }
+    }
+
+    /// Whether any buffer has been posted since the last signalled WQE.
+    #[inline(always)]
+    pub fn has_unsignalled_buffers(&self) -> bool {
+        self.buffers.end() != self.signal_at.wrapping_sub(self.signal_interval)
+    }
+
+    /// Tells whether the newest WQE, which has these WQEBBs, is to be signalled, and if so notes it.
+    /// It is if that is `wanted`, or enough buffers have been posted since the last that was.
+    #[inline(always)]
+    pub fn signal_if_due(&mut self, wqebbs: Range<u32>, wanted: bool) -> bool {
+        let signalled = wanted || !is_before(self.buffers.end(), self.signal_at);
+        if signalled {
+            self.push_signalled(wqebbs);
+        }
+        signalled
+    }
+
+    /// How many packets have not been seen to leave.
+    pub fn pending(&self) -> usize {
+        let from_regions: usize = self.regions.iter().map(|region| region.frames).sum();
+        distance(self.completed_end, self.buffers.end()) + from_regions
+    }
+
+    /// Notes that the newest WQE, which has these WQEBBs, is signalled.
+    #[inline(always)]
+    pub fn push_signalled(&mut self, wqebbs: Range<u32>) {
+        self.signal_at = self.buffers.end().wrapping_add(self.signal_interval);
+        let wqe = SignalledWqe {
+            wqe_index: wqebbs.start as u16,
+            wqebbs_end: wqebbs.end,
+            buffers_end: self.buffers.end(),
+        };
+        self.signalled.set(self.signalled_count, wqe);
+        self.signalled_count = self.signalled_count.wrapping_add(1);
+    }
+
+    /// The index in the CQ at which the next signalled WQE will complete.
+    pub fn signalled_count(&self) -> u32 {
+        self.signalled_count
+    }
+
+    /// The WQE that the CQE at this index has to complete. `None` if no CQE is due there.
+    #[inline(always)]
+    pub fn expected_at(&self, cq_index: u32) -> Option<SignalledWqe> {
+        (cq_index != self.signalled_count).then(|| self.signalled.get(cq_index))
+    }
+
+    /// Frees everything up to and including the WQE that completed at this index of the CQ.
+    ///
+    /// # Safety
+    ///
+    /// The CQE at that index has been read, and reported that WQE as sent.
+    #[inline(always)]
+    pub unsafe fn complete(&mut self, cq_index: u32) {
+        let wqe = self.signalled.get(cq_index);
+        (self.consumer_index, self.completed_end) = (wqe.wqebbs_end, wqe.buffers_end);
+        self.wqebbs_limit = wqe.wqebbs_end.wrapping_add(self.signalled.len() as u32);
+        self.buffers_limit = wqe.buffers_end.wrapping_add(self.max_buffers);
+        if self.cached() >= self.buffers.cache_size {
+            self.flush_cache();
+        }
+        if !self.regions.is_empty() {
+            self.release_regions();
+        }
+    }
+
+    /// This never deregisters: the card keeps a region that was dropped in flight.
+    #[cold]
+    fn release_regions(&mut self) {
+        let completed = |it: &mut RegionInFlight| !is_before(self.consumer_index, it.wqebbs_end);
+        while self.regions.pop_front_if(completed).is_some() {}
+    }
+
+    pub fn check_region(&self, region: &Registration) -> Result<(), QueueError> {
+        match region.card == self.card_id {
+            true => Ok(()),
+            false => Err(QueueError::ForeignRegion),
+        }
+    }
+
+    /// The first of `frames`, at most `limit`, that can be sent from `region`. It fails if the very
+    /// first cannot.
+    pub fn sendable_frames<'a>(
+        &self,
+        region: &Registration,
+        frames: &'a [Range<usize>],
+        bounds: &PacketBounds,
+        limit: usize,
+    ) -> Result<&'a [Range<usize>], QueueError> {
+        let fits = |frame: &&Range<usize>| {
+            frame.end <= region.dma_region.len() && bounds.fits(frame.len())
+        };
+        self.check_region(region)?;
+        if frames.first().is_some_and(|first| !fits(&first)) {
+            return Err(QueueError::BadRange);
+        }
+        Ok(&frames[..frames.iter().take(limit).take_while(fits).count()])
+    }
+
+    /// Keeps a region until the newest WQE, which is signalled and ends at `wqebbs_end`, has
+    /// completed. `frames` WQEs are sending from it without a buffer.
+    pub fn push_region(&mut self, region: &Arc<Registration>, frames: usize, wqebbs_end: u32) {
+        self.regions.push_back(RegionInFlight {
+            wqebbs_end,
+            frames,
+            registration: region.clone(),
+        });
+    }
+
+    /// Moves out the buffers and regions, which have to outlive the card's queue.
+    pub fn take_dependencies(&mut self) -> Dependencies {
+        let buffers = Dependencies::default().with_memory(self.buffers.take());
+        let regions = self.regions.drain(..).map(|region| region.registration);
+        regions.fold(buffers, |dependencies, region| {
+            dependencies
+                .with_memory(region.dma_region.clone())
+                .with_object(region)
+        })
+    }
+}

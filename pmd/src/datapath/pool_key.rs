@@ -1,0 +1,46 @@
+//! From a packet's pool to the lkey that its WQE needs.
+//!
+//! A packet names its pool, and a card reaches each pool under one mkey. So a WQE needs no search
+//! by address, as it does in DPDK.
+
+use std::sync::Arc;
+
+use super::PacketBounds;
+use crate::ether::QueueError;
+use crate::mem::{Packet, Pool};
+use crate::reg::Registration;
+
+/// A pool, and its registration with one card.
+#[derive(Clone)]
+pub(crate) struct PoolKey {
+    pub pool: Pool,
+    pub registration: Arc<Registration>,
+}
+
+/// The pool that a send queue saw last, and its lkey. A packet of that pool is recognised by the
+/// same comparison that checks its length.
+#[derive(Clone, Copy)]
+pub(crate) struct MrCache {
+    pub bounds: PacketBounds,
+    pub lkey: u32,
+}
+
+impl MrCache {
+    /// For a queue that sends frames of `shortest` to `longest` bytes.
+    pub fn new(key: &PoolKey, shortest: usize, longest: usize) -> MrCache {
+        MrCache {
+            bounds: PacketBounds::new(key.pool.id(), shortest, longest),
+            lkey: key.registration.lkey,
+        }
+    }
+
+    /// Makes the pool of `packet` the current one. A port registers only the pool that it was
+    /// started with, so any other is refused.
+    #[inline(always)]
+    pub fn select(&mut self, packet: &Packet) -> Result<(), QueueError> {
+        match packet.pool() == self.bounds.pool() {
+            true => Ok(()),
+            false => Err(QueueError::ForeignPacket),
+        }
+    }
+}

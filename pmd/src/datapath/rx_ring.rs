@@ -1,0 +1,240 @@
+//! The WQEs of a receive queue and their buffers, one buffer to a WQE.
+//!
+//! ```text
+//! buffers:  start ........ posted_end ...... end
+//!           | the card's   | cache of free   |
+//!             oldest first
+//! WQEs:                    producer_index
+//! ```
+//!
+//! The WQEs, the buffers and the CQ each have an index of their own. A family's receive loop reads
+//! the CQEs, and tells this ring only how many of the oldest buffers have been completed.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::index::{distance, is_before};
+use super::layout::{QueueRecord, SEGMENT};
+use super::setup::batch_size;
+use super::simd::Counts;
+use super::{CqRing, DoorbellRecord, PacketBounds, QueueSetup, Simd, cold_path};
+use crate::bus::barrier;
+use crate::ether::{HEADER_LEN, QueueError};
+use crate::mem::{Buffer, BufferRing, Burst, Entry, Packet, Ring};
+use crate::stats::QueueCounters;
+
+pub(crate) struct RxRing {
+    buffers: BufferRing,
+    /// The index in `buffers` after the last one that is posted.
+    posted_end: u32,
+    /// A refill is due once the buffers before this index have been completed.
+    refill_at: u32,
+    pub wqes: Ring<SEGMENT>,
+    /// How many WQEs have been posted since the card's queue last left the reset state.
+    producer_index: u32,
+    pub record: DoorbellRecord,
+    refill_batch: u32,
+    pub bounds: PacketBounds,
+    buffer_size: u32,
+    lkey: u32,
+    pub counters: Arc<QueueCounters>,
+}
+
+impl RxRing {
+    /// A ring with nothing posted.
+    pub fn new(wqes: Ring<SEGMENT>, record: DoorbellRecord, setup: &QueueSetup) -> RxRing {
+        let (pool, len) = (&setup.pool_key.pool, wqes.len() as usize);
+        // A virtual function is given every frame that its physical function's MTU lets in.
+        let longest = pool.buffer_size().min(setup.config.longest_frame());
+        RxRing {
+            buffers: BufferRing::new(pool, len, setup.cache_size),
+            posted_end: 0,
+            refill_at: 0,
+            wqes,
+            producer_index: 0,
+            record,
+            refill_batch: batch_size(len) as u32,
+            bounds: PacketBounds::new(pool.id(), HEADER_LEN, longest),
+            buffer_size: pool.buffer_size() as u32,
+            lkey: setup.pool_key.registration.lkey,
+            counters: Arc::default(),
+        }
+    }
+
+    /// How many buffers the card has. No completion can stand for more.
+    #[inline(always)]
+    pub fn posted(&self) -> usize {
+        distance(self.buffers.start(), self.posted_end)
+    }
+
+    /// The oldest posted buffers: `count` of them, or fewer if that is all or the ring wraps.
+    #[inline(always)]
+    pub fn oldest_posted(&self, count: usize) -> &[Buffer] {
+        (self.buffers).contiguous(self.buffers.start(), count.min(self.posted()))
+    }
+
+    /// Moves the oldest buffers into `burst`, as the packets that are already written there.
+    ///
+    /// # Safety
+    ///
+    /// The card has completed the oldest `packets` buffers, and that many unused entries of `burst`
+    /// hold their packets, with lengths that are within bounds.
+    #[inline(always)]
+    pub unsafe fn deliver(&mut self, burst: &mut Burst, Counts { packets, bytes }: Counts) {
+        // SAFETY: the packets own the buffers from now on, as the caller says.
+        unsafe {
+            burst.commit(packets);
+            self.buffers.forget_oldest(packets);
+        }
+        self.counters.count(packets, bytes);
+    }
+
+    /// Delivers the oldest buffer alone, if `burst` has room and `cq` has its CQE and no other.
+    ///
+    /// # Safety
+    ///
+    /// `cq` is this ring's. `read_len` is as [`CqRing::poll_single`] asks, and returns only the byte
+    /// count of a written CQE of a good packet.
+    #[inline(always)]
+    pub unsafe fn receive_single<const N: usize>(
+        &mut self,
+        cq: &mut CqRing<N>,
+        burst: &mut Burst,
+        read_len: impl FnOnce(&Entry<N>, bool, u8) -> Option<u32>,
+    ) -> bool {
+        let Some(len) = cq.poll_single(
+            #[inline(always)]
+            |cqe, owner_bit, following| {
+                let len = read_len(cqe, owner_bit, following)?;
+                (self.bounds.contains(len) && !burst.is_full()).then_some(len)
+            },
+        ) else {
+            return false;
+        };
+        burst.unused_entries()[0] =
+            Packet::from_raw_parts(self.buffers.oldest(), len, self.bounds.pool());
+        // SAFETY: `finish_burst` allows singles only for posted buffers. The CQE completed the
+        // oldest of them, and its length is in bounds.
+        unsafe { self.deliver(burst, Counts::one(len)) };
+        true
+    }
+
+    /// Ends a call that has added `count` packets to `burst`, and gives its result. It refills the
+    /// ring if that is due, unless the queue has stopped with `error`.
+    ///
+    /// `next_is_plain` tells whether the next packet needs nothing of its CQE but the byte count.
+    #[inline(always)]
+    pub fn finish_burst<const N: usize>(
+        &mut self,
+        cq: &mut CqRing<N>,
+        error: &mut Option<QueueError>,
+        burst: &Burst,
+        count: usize,
+        next_is_plain: impl FnOnce() -> bool,
+        simd: Simd,
+    ) -> Result<u32, QueueError> {
+        if burst.is_full() {
+            // More CQEs are likely to be waiting, and can be fetched while these packets are worked on.
+            cq.prefetch(count);
+        } else if count == 0 && cq.poll_error() {
+            error.get_or_insert(QueueError::CompletionQueueFailed);
+        }
+        cq.forbid_singles();
+        if let Some(error) = error {
+            cold_path();
+            cq.force_poll();
+            // The packets that came before the error go first.
+            return if count == 0 {
+                Err(*error)
+            } else {
+                Ok(count as u32)
+            };
+        }
+        if !is_before(self.buffers.start(), self.refill_at) {
+            self.refill(cq, simd);
+        }
+        if count <= 1 && next_is_plain() {
+            // The packet after which a refill is due has to come this way again. With an empty pool
+            // that is the very next.
+            let until_refill = self.refill_at.wrapping_sub(self.buffers.start()) as i32;
+            cq.allow_singles((until_refill - 1).max(0) as u32);
+        }
+        Ok(count as u32)
+    }
+
+    /// Counts the oldest buffer's frame as an error, and keeps the buffer to be posted again.
+    ///
+    /// # Safety
+    ///
+    /// The buffer is posted, and the card has completed it.
+    #[cold]
+    pub unsafe fn drop_oldest(&mut self) {
+        let buffer = self.buffers.oldest();
+        // SAFETY: the buffer only moves from the ring's front to its back.
+        unsafe {
+            self.buffers.forget_oldest(1);
+            self.buffers.push(buffer);
+        }
+        self.counters.errors.add(1);
+    }
+
+    /// Posts a buffer in every free WQE, as far as the pool allows, and tells the card.
+    #[inline(always)]
+    pub fn refill<const N: usize>(&mut self, cq: &mut CqRing<N>, simd: Simd) {
+        let mut left = self.wqes.len() as usize - self.posted();
+        if self.cached() < left && !self.fill_cache(left) {
+            left = self.cached();
+            // No CQE may come to end the idleness, so every poll has to try the pool again.
+            cq.force_poll();
+        }
+        let (mut producer_index, mut posted_end) = (self.producer_index, self.posted_end);
+        while left > 0 {
+            let wqes = self.wqes.contiguous(producer_index, left);
+            let buffers = self.buffers.contiguous(posted_end, wqes.len());
+            simd.write_rx_wqes(buffers, self.buffer_size, self.lkey, wqes);
+            producer_index = producer_index.wrapping_add(buffers.len() as u32);
+            posted_end = posted_end.wrapping_add(buffers.len() as u32);
+            left -= buffers.len();
+        }
+        (self.producer_index, self.posted_end) = (producer_index, posted_end);
+        self.refill_at = posted_end.wrapping_sub(self.wqes.len() - self.refill_batch);
+        // The CQ has an entry for each WQE. It cannot overrun, because the card learns of its free
+        // entries before it is given the WQEs that will fill them.
+        cq.update_doorbell_record();
+        // The card may fetch the WQEs as soon as it sees the producer index.
+        barrier::to_device();
+        self.record.write(QueueRecord::receive, producer_index);
+    }
+
+    #[inline(always)]
+    fn cached(&self) -> usize {
+        distance(self.posted_end, self.buffers.end())
+    }
+
+    /// Takes buffers from the pool, and tells whether the cache now has `wanted` of them.
+    #[inline(never)]
+    fn fill_cache(&mut self, wanted: usize) -> bool {
+        (self.buffers).alloc_bulk(self.buffers.cache_size.max(wanted - self.cached()));
+        let enough = self.cached() >= wanted;
+        self.counters.no_buffer.add((!enough).into());
+        enough
+    }
+
+    /// Frees every buffer, and counts WQEs from zero again as the card does.
+    ///
+    /// # Safety
+    ///
+    /// The card's queue is in the reset state.
+    pub unsafe fn reset(&mut self) {
+        let end = self.buffers.end();
+        // SAFETY: a queue in the reset state holds no buffer.
+        unsafe { self.buffers.free_before(end) };
+        (self.posted_end, self.producer_index) = (end, 0);
+        self.record.write(QueueRecord::receive, 0);
+    }
+
+    /// Moves the buffers out, for a queue that the card did not confirm stopping.
+    pub fn take_buffers(&mut self) -> BufferRing {
+        self.buffers.take()
+    }
+}

@@ -1,0 +1,83 @@
+//! The loops, one packet at a time. Each goes on after the packets that its vector form has `done`.
+
+use std::mem::MaybeUninit;
+
+use super::formats::{CQE_BYTE_COUNT, CQE_OP_OWN, Counts, Cqe64, MiniCqe};
+use crate::bus::barrier;
+use crate::datapath::PacketBounds;
+use crate::datapath::layout::{SEGMENT, data_segment};
+use crate::mem::{Buffer, Entry, Packet};
+
+#[inline(always)]
+pub(super) fn packets_from_cqes(
+    mut done: Counts,
+    cqes: &[Cqe64],
+    op_own: u8,
+    buffers: &[Buffer],
+    bounds: &PacketBounds,
+    out: &mut [MaybeUninit<Packet>],
+) -> Counts {
+    // Ownership is checked first for all, so that one barrier serves them all.
+    let mut written = done.packets;
+    while written < cqes.len() && cqes[written].load::<u8>(CQE_OP_OWN) == op_own {
+        written += 1;
+    }
+    barrier::from_device();
+    while done.packets < written.min(cqes.len())
+        && let len = u32::from_be(cqes[done.packets].load(CQE_BYTE_COUNT))
+        && bounds.contains(len)
+    {
+        out[done.packets] = Packet::from_raw_parts(buffers[done.packets], len, bounds.pool());
+        done.add_packet(len);
+    }
+    done
+}
+
+#[inline(always)]
+pub(super) fn packets_from_mini_cqes(
+    mut done: Counts,
+    mini_cqes: &[MiniCqe],
+    buffers: &[Buffer],
+    bounds: &PacketBounds,
+    out: &mut [MaybeUninit<Packet>],
+) -> Counts {
+    while done.packets < mini_cqes.len()
+        && let len = mini_cqes[done.packets].byte_count()
+        && bounds.contains(len)
+    {
+        out[done.packets] = Packet::from_raw_parts(buffers[done.packets], len, bounds.pool());
+        done.add_packet(len);
+    }
+    done
+}
+
+#[inline(always)]
+pub(super) fn write_rx_wqes(
+    done: usize,
+    buffers: &[Buffer],
+    size: u32,
+    lkey: u32,
+    wqes: &[Entry<SEGMENT>],
+) {
+    for nth in done..buffers.len() {
+        wqes[nth].write(0, &data_segment(buffers[nth].address(), size, lkey));
+    }
+}
+
+#[inline(always)]
+pub(super) fn write_data_segments(
+    mut done: Counts,
+    packets: &[Packet],
+    bounds: &PacketBounds,
+    lkey: u32,
+    segments: &[Entry<SEGMENT>],
+    buffers: &mut [Buffer],
+) -> Counts {
+    while done.packets < packets.len() && bounds.accepts(&packets[done.packets]) {
+        let (buffer, len, _) = packets[done.packets].raw_parts();
+        buffers[done.packets] = buffer;
+        segments[done.packets].write(0, &data_segment(buffer.address(), len, lkey));
+        done.add_packet(len);
+    }
+    done
+}

@@ -1,0 +1,43 @@
+//! A packet buffer, which DPDK calls an mbuf's data room.
+//!
+//! ```text
+//! | metadata, 64 bytes | headroom, 128 bytes | frame, up to the pool's buffer size |
+//!                                            ^ the buffer's address
+//! ```
+//!
+//! No WQE ever names the metadata, so the card cannot write to it.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+/// The address of a packet buffer. It carries no ownership: whichever free list, buffer ring or
+/// packet holds the value owns the buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Buffer(pub(super) NonNull<u8>);
+
+// SAFETY: an address alone gives no access.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// The value of a ring entry that holds no buffer.
+    pub const NONE: Buffer = Buffer(NonNull::dangling());
+
+    pub const HEADROOM: usize = 128;
+
+    /// How many bytes before its address belong to a buffer: the metadata and the headroom.
+    pub const PREFIX: usize = 64 + Buffer::HEADROOM;
+
+    /// A pool is registered under its virtual addresses, so this is also the address in a WQE.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.0.addr().get() as u64
+    }
+
+    #[cfg(test)]
+    pub fn at_address(address: usize) -> Buffer {
+        Buffer(NonNull::without_provenance(address.try_into().unwrap()))
+    }
+}

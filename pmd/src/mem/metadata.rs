@@ -1,0 +1,131 @@
+//! The metadata of a packet: what the card reported on receiving it, and the arguments of its send offloads.
+
+/// A card's verdict on a checksum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Checksum {
+    /// The packet has no such checksum, the card could not tell, or the port was not asked to.
+    Unknown,
+    /// It is right. As in DPDK, this is also the verdict on a sound IPv6 header, which has no checksum.
+    Good,
+    /// It is wrong, which software has confirmed.
+    Bad,
+}
+
+/// A reading of a card's [`Clock`](crate::Clock), as the card gave it.
+///
+/// Timestamps of one card, in one format, compare in the order of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(pub u64);
+
+/// The headers that a card found in a packet, outside any tunnel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PacketType {
+    /// `None` if it is not IP, or the port was not asked.
+    pub network: Option<Network>,
+    /// `None` for any other protocol.
+    pub transport: Option<Transport>,
+}
+
+/// A version of IP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Network {
+    /// Version 4.
+    Ipv4 = 1,
+    /// Version 6.
+    Ipv6,
+}
+
+/// What an IP packet carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// TCP, in a packet that is whole.
+    Tcp = 1,
+    /// UDP, likewise.
+    Udp,
+    /// A piece of a larger packet, whatever its protocol.
+    Fragment,
+}
+
+/// The metadata that does not fit a packet's 16 bytes. It lies at the start of the buffer's prefix.
+///
+/// Any bytes are a valid value. Flags in the packet say which fields have been set for it.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+pub(super) struct Metadata {
+    pub timestamp: Timestamp,
+    pub rss_hash: u32,
+    pub mark: u32,
+    pub stripped_vlan: u16,
+    pub vlan_to_insert: u16,
+    pub segment_size: u16,
+}
+
+bitflags::bitflags! {
+    /// What DPDK keeps in an mbuf's `packet_type` and receive `ol_flags`. The empty set says nothing.
+    ///
+    /// The low byte has four fields of two bits: the IP and the L4 [`Checksum`], the [`Network`] and
+    /// the [`Transport`]. Each flag says that a field of the [`Metadata`] is set.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[repr(transparent)]
+    pub(crate) struct RxFlags: u16 {
+        const TIMESTAMP = 1 << 8;
+        const RSS_HASH = 1 << 9;
+        const MARK = 1 << 10;
+        const VLAN_STRIPPED = 1 << 11;
+    }
+}
+
+impl RxFlags {
+    const IP_CHECKSUM_SHIFT: u16 = 0;
+    const L4_CHECKSUM_SHIFT: u16 = 2;
+    const NETWORK_SHIFT: u16 = 4;
+    const TRANSPORT_SHIFT: u16 = 6;
+
+    #[inline(always)]
+    pub fn new(ip: Checksum, l4: Checksum, packet_type: PacketType) -> RxFlags {
+        let network = packet_type.network.map_or(0, |it| it as u16);
+        let transport = packet_type.transport.map_or(0, |it| it as u16);
+        RxFlags::from_bits_retain(
+            (ip as u16) << Self::IP_CHECKSUM_SHIFT
+                | (l4 as u16) << Self::L4_CHECKSUM_SHIFT
+                | network << Self::NETWORK_SHIFT
+                | transport << Self::TRANSPORT_SHIFT,
+        )
+    }
+
+    #[inline(always)]
+    fn field(self, shift: u16) -> usize {
+        usize::from(self.bits() >> shift) & 3
+    }
+
+    #[inline(always)]
+    pub fn packet_type(self) -> PacketType {
+        use {Network::*, Transport::*};
+        let networks = [None, Some(Ipv4), Some(Ipv6), None];
+        let transports = [None, Some(Tcp), Some(Udp), Some(Fragment)];
+        PacketType {
+            network: networks[self.field(Self::NETWORK_SHIFT)],
+            transport: transports[self.field(Self::TRANSPORT_SHIFT)],
+        }
+    }
+
+    #[inline(always)]
+    fn checksum(self, shift: u16) -> Checksum {
+        use Checksum::*;
+        [Unknown, Good, Bad, Unknown][self.field(shift)]
+    }
+
+    #[inline(always)]
+    pub fn ip_checksum(self) -> Checksum {
+        self.checksum(Self::IP_CHECKSUM_SHIFT)
+    }
+
+    #[inline(always)]
+    pub fn l4_checksum(self) -> Checksum {
+        self.checksum(Self::L4_CHECKSUM_SHIFT)
+    }
+}

@@ -1,0 +1,72 @@
+//! A completion queue (CQ). Each RQ, SQ and QP has one of its own.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use super::backend::{Backend, Dependencies, Object, QueueMemory};
+use super::cqe;
+use super::layout::descriptors::{Cqe, OpOwn};
+use super::layout::opcode;
+use super::layout::queues::{ArmRecord, CqContext, NEVER_ARMED};
+use crate::datapath::{CqRing, DoorbellRecord};
+use crate::error::Result;
+use crate::layout::Value;
+use crate::mem::Ring;
+
+/// It dereferences to its ring, which has the consumer index.
+// The ring comes first for the sake of the idle check at its start.
+#[repr(C)]
+pub(crate) struct Cq {
+    ring: CqRing<{ Cqe::SIZE }>,
+    pub(super) object: Arc<Object>,
+}
+
+impl Cq {
+    /// A CQ of `len` entries, a power of two. With `compressed` the card may compress its CQEs.
+    pub(super) fn create(backend: &Arc<dyn Backend>, len: usize, compressed: bool) -> Result<Cq> {
+        let cqes = Ring::new(backend.domain(), len)?;
+        let record = DoorbellRecord::new(backend.domain())?;
+        // The card's first pass has owner bit 0, so zeroed entries would look like CQEs.
+        for entry in cqes.contiguous(0, len) {
+            cqe::invalidate(entry, true);
+        }
+        record.write(ArmRecord::sequence, NEVER_ARMED);
+        let context = CqContext {
+            cqe_comp_en: compressed,
+            log_cq_size: len.ilog2() as u8,
+            ..CqContext::ZERO
+        };
+        let memory = QueueMemory::new(&cqes, &record);
+        let created = backend.create_cq(context, &memory);
+        let dependencies = Dependencies::default().with_memory(memory);
+        let object = Object::adopt(backend, created, opcode::DESTROY_CQ, dependencies)?;
+        let events = backend.subscribe_cq_errors(object.number)?;
+        Ok(Cq {
+            ring: CqRing::new(cqes, record, events),
+            object: Arc::new(object),
+        })
+    }
+
+    /// The `op_own` byte of the next CQE, if the card has written it. It is not consumed.
+    #[inline(always)]
+    pub(super) fn peek(&mut self) -> Option<OpOwn> {
+        let is_written = |last_byte, owner_bit| OpOwn(last_byte).is_written(owner_bit);
+        self.ring.poll(is_written).map(OpOwn)
+    }
+}
+
+impl Deref for Cq {
+    type Target = CqRing<{ Cqe::SIZE }>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.ring
+    }
+}
+
+impl DerefMut for Cq {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.ring
+    }
+}

@@ -1,0 +1,137 @@
+//! The settings of a port's SQs, worked out once from the card's capabilities and the options, and
+//! the commands that create an SQ from them.
+
+use std::sync::Arc;
+
+use super::backend::{Backend, Command, Dependencies, Object, QueueMemory, alloc_uar};
+use super::clock::timestamp_format;
+use super::cq::Cq;
+use super::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
+use super::layout::descriptors::{MAX_SEGMENTS, SEGMENT, WQEBB};
+use super::layout::interface::UAR_SEND;
+use super::layout::opcode;
+use super::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
+use super::layout::queues::*;
+use super::tis::Tis;
+use super::tx_offloads::TxOffloadCaps;
+use super::vport;
+use super::wqe::{self, HEADER_SEGMENTS, WqeRing};
+use crate::datapath::{DoorbellRecord, QueueSetup};
+use crate::error::{Feature, Result};
+use crate::layout::Value;
+use crate::mem::Ring;
+
+/// How much of each frame a card may need inline, to steer it before it fetches the rest. As in
+/// DPDK: an Ethernet header with one tag, then an IPv6 header, then a TCP header.
+pub(super) const MIN_INLINE_L2: usize = 18;
+const MIN_INLINE_IP: usize = 58;
+pub(super) const MIN_INLINE_L4: usize = 78;
+
+pub(super) struct SqAttributes {
+    pub setup: QueueSetup,
+    pub tis: Tis,
+    /// The value for the SQ context's `min_wqe_inline_mode`.
+    context_inline_mode: u8,
+    pub min_inline: usize,
+    /// The most segments of a multi-packet WQE. `None` if the queue posts none.
+    pub multi_packet_segments: Option<usize>,
+    pub offloads: TxOffloadCaps,
+    /// The length of the ring.
+    pub wqebbs: usize,
+    pd: Arc<Object>,
+    backend: Arc<dyn Backend>,
+}
+
+impl SqAttributes {
+    pub fn new(
+        backend: &Arc<dyn Backend>,
+        pd: &Arc<Object>,
+        tis: Tis,
+        setup: &QueueSetup,
+    ) -> Result<SqAttributes> {
+        let (general, ethernet) = (&backend.caps().general, &backend.caps().ethernet);
+        let (config, options) = (&setup.config, &setup.options);
+        let by_vport = ethernet.wqe_inline_mode == INLINE_BY_VPORT;
+        let inline_mode = match ethernet.wqe_inline_mode {
+            INLINE_NOT_REQUIRED => INLINE_NONE,
+            INLINE_BY_VPORT => vport::context(backend)?.min_wqe_inline_mode,
+            _ => INLINE_L2,
+        };
+        let min_inline = match inline_mode {
+            INLINE_NONE => 0,
+            INLINE_L2 => MIN_INLINE_L2,
+            INLINE_IP => MIN_INLINE_IP,
+            _ => MIN_INLINE_L4,
+        };
+        let max_segments = usize::from(general.max_wqe_sz_sq) / SEGMENT;
+        let max_segments = max_segments.clamp(HEADER_SEGMENTS + 1, MAX_SEGMENTS);
+        let (wanted, most) = (options.inline_max, wqe::longest_inline_frame(max_segments));
+        if wanted > most {
+            let what = format!("txq_inline_max can be at most {most} on this card, not {wanted}");
+            return Err(backend.unsupported(Feature::InlineSize { max: most }, what));
+        }
+        // A multi-packet WQE has no inline headers, and its one CQE has one timestamp.
+        let multi_packet = ethernet.enhanced_multi_pkt_send_wqe
+            && options.multi_packet_send
+            && min_inline == 0
+            && config.timestamps.is_none();
+        // The ring has room for `tx_ring` inlined frames, as far as the card allows.
+        let wqebbs_per_frame = wqe::wqebbs_for(wqe::segments_with_headers(wanted));
+        let max_wqebbs = 1 << general.log_max_wq_sz.min(general.log_max_cq_sz).min(15);
+        let has_tso = ethernet.csum_cap && ethernet.max_lso_cap != 0;
+        Ok(SqAttributes {
+            setup: setup.clone(),
+            tis,
+            context_inline_mode: if by_vport { inline_mode } else { 0 },
+            min_inline,
+            multi_packet_segments: multi_packet.then_some(max_segments),
+            offloads: TxOffloadCaps {
+                checksums: ethernet.csum_cap,
+                max_tso_data: has_tso.then(|| 1 << ethernet.max_lso_cap),
+            },
+            wqebbs: (config.tx_ring * wqebbs_per_frame.next_power_of_two()).min(max_wqebbs),
+            pd: pd.clone(),
+            backend: backend.clone(),
+        })
+    }
+
+    /// A CQ, and an SQ in the ready state with its ring.
+    pub fn create_objects(&self) -> Result<(Cq, Object, WqeRing)> {
+        let (backend, config) = (&self.backend, &self.setup.config);
+        // Each SQ has a UAR of its own, so that threads never share a doorbell.
+        let uar = alloc_uar(backend)?;
+        let doorbell = backend.doorbell(uar.number, UAR_SEND)?;
+        // After an error the card completes every WQE, signalled or not, so the CQ is as long as the SQ.
+        let cq = Cq::create(backend, self.wqebbs, false)?;
+        let wqebbs = Ring::new(backend.domain(), self.wqebbs)?;
+        let record = DoorbellRecord::new(backend.domain())?;
+        let context = SqContext {
+            flush_in_error_en: true,
+            min_wqe_inline_mode: self.context_inline_mode,
+            ts_format: timestamp_format(config.timestamps, backend.caps().general.sq_ts_format),
+            cqn: cq.object.number,
+            tis_lst_sz: 1,
+            tis_num_0: self.tis.object.number,
+            wq: WorkQueue {
+                wq_type: WQ_CYCLIC,
+                pd: self.pd.number,
+                uar_page: uar.number,
+                log_wq_stride: WQEBB.ilog2() as u8,
+                log_wq_sz: self.wqebbs.ilog2() as u8,
+                ..WorkQueue::ZERO
+            },
+        };
+        let memory = QueueMemory::new(&wqebbs, &record);
+        let created = backend.create_sq(context, &memory);
+        let dependencies = Dependencies::objects([&cq.object, &uar, &self.tis.object, &self.pd])
+            .with_object(self.setup.pool_key.registration.clone())
+            .with_memory(memory);
+        let sq = Object::adopt(backend, created, opcode::DESTROY_SQ, dependencies)?;
+        let (number, from, to) = (sq.number, STATE_RESET, STATE_READY);
+        backend.run(&Command::new(
+            opcode::MODIFY_SQ,
+            &ModifyQueueIn { from, number, to },
+        ))?;
+        Ok((cq, sq, WqeRing::new(wqebbs, record, doorbell, number)))
+    }
+}

@@ -1,0 +1,40 @@
+//! A transport interface send (TIS): the point at which the frames of some SQs enter the port.
+
+use std::sync::Arc;
+
+use super::backend::{Backend, Command, Dependencies, Object};
+use super::lag::Failover;
+use super::layout::opcode;
+use super::layout::queues::CreateTisIn;
+use crate::error::Result;
+use crate::ether::Affinity;
+
+pub(super) struct Tis {
+    pub object: Arc<Object>,
+    /// In a bond, the port that it sends on, and what moves it to the other while that has no link.
+    home: Option<(usize, Arc<Failover>)>,
+}
+
+impl Tis {
+    pub fn create(
+        backend: &Arc<dyn Backend>,
+        transport_domain: &Arc<Object>,
+        home: Option<(usize, Arc<Failover>)>,
+    ) -> Result<Tis> {
+        let input = CreateTisIn {
+            // Ports count from 1. The affinity is not strict, so that firmware's remap applies to it.
+            affinity: home.as_ref().map_or(0, |&(port, _)| port as u8 + 1),
+            transport_domain: transport_domain.number,
+        };
+        let create = Command::new(opcode::CREATE_TIS, &input);
+        let dependencies = Dependencies::objects([transport_domain]);
+        let object = Object::create(backend, &create, opcode::DESTROY_TIS, dependencies)?.into();
+        Ok(Tis { object, home })
+    }
+
+    pub fn affinity(&self) -> Option<Affinity> {
+        let &(home, ref failover) = self.home.as_ref()?;
+        let current = failover.port_for(home);
+        Some(Affinity { home, current })
+    }
+}
