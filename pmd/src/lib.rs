@@ -4,13 +4,50 @@
 //! its [`Port`]. That gives [`RxQueue`]s and [`TxQueue`]s, which move [`Burst`]s of [`Packet`]s
 //! without allocating and without system calls.
 //!
-//! [`Card::register`] lets a card reach an application's own [`Memory`], and a [`Bond`] joins the
-//! two ports of a card.
+//! This program sends each frame back to where it came from. It runs on a software card, which the
+//! `model` feature provides. For a real one, call `domain.attach("3b:00.0".parse()?)` instead.
 //!
-//! With the `model` feature, the same code runs on a software card. The `smoltcp` feature adds
-//! `SmoltcpDevice`, for that TCP/IP stack.
+//! ```
+//! use mlx_pmd::model::{Model, Profile};
+//! use mlx_pmd::{Burst, Card, CardOptions, Domain, Pool, PoolConfig, PortConfig, Queues};
+//!
+//! let model = Model::builder(Profile::Cx6dx).build();
+//! let domain = Domain::default();
+//! let device = domain.attach_model(&model)?;
+//!
+//! let config = PortConfig::default().with_promiscuous(true);
+//! let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+//! let card = Card::open(device, &CardOptions::default())?;
+//! let mut port = card.port(0)?;
+//! let Queues { mut rx, mut tx } = port.start(&config, &pool)?;
+//!
+//! model.inject(&[2; 60]);
+//! let mut burst = Burst::new(32)?;
+//! while model.step() {
+//!     for packet in rx[0].receive_new(&mut burst)? {
+//!         packet[..12].rotate_left(6); // swaps the two MAC addresses
+//!     }
+//!     tx[0].send(&mut burst)?; // what does not fit the ring stays in `burst`
+//! }
+//! assert_eq!(model.take_sent().len(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Start at | In DPDK |
+//! |---|---|---|
+//! | set up queues, the MTU and offloads | [`PortConfig`] | `rte_eth_dev_configure` |
+//! | spread flows over queues | [`Rss`] | `rte_eth_rss_conf` |
+//! | steer, mark or drop chosen flows | [`Rule`] | `rte_flow` |
+//! | read counters, and find where frames were lost | [`Port::stats`], [`Port::account`] | `rte_eth_stats_get` |
+//! | let a card reach the application's own memory | [`Region`] | `rte_dev_dma_map` |
+//! | join the two ports of a card | [`Bond`] | |
+//! | handle a failure | [`Error`], [`QueueError`] | `rte_errno` |
+//!
+//! The driver has no thread of its own, so call [`Card::poll`] a few times a second. The `smoltcp`
+//! feature adds `SmoltcpDevice`, for that TCP/IP stack.
 //!
 //! The driver has not yet run on a physical card.
+#![warn(clippy::missing_errors_doc)]
 
 // First, so that every other module has its macros.
 #[macro_use]

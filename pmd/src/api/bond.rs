@@ -25,6 +25,25 @@ use crate::sync::lock;
 /// and the other is up.
 ///
 /// The bond ends when it and all its queues are dropped. The cards' own ports can then be taken again.
+///
+/// ```
+/// # use mlx_pmd::model::{Model, Profile};
+/// # use mlx_pmd::*;
+/// # let one = Model::builder(Profile::Cx6dx).build();
+/// # let other = Model::builder(Profile::Cx6dx).second_function_of(&one).build();
+/// # let (domain, options) = (Domain::default(), CardOptions::default());
+/// # let first = Card::open(domain.attach_model(&one)?, &options)?;
+/// # let second = Card::open(domain.attach_model(&other)?, &options)?;
+/// // `first` and `second` are the two functions of one card, such as 3b:00.0 and 3b:00.1.
+/// let mut bond = Bond::new(&first, &second)?;
+/// let config = PortConfig::default().with_tx_queues(2);
+/// let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
+/// let queues = bond.start(&config, &pool)?;
+///
+/// let homes: Vec<_> = queues.tx.iter().map(|tx| tx.affinity().unwrap().home).collect();
+/// assert_eq!(homes, [0, 1]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Bond {
     port: Port,
     cards: [Arc<mlx5::Card>; 2],
@@ -45,7 +64,14 @@ impl Bond {
     /// Joins the two functions of a card, each of which is a [`Card`] whose port is not taken.
     ///
     /// All queues are on `first`, so pools, regions and clocks have to be that card's.
-    /// [`Error::InUse`] is given only for two functions that could otherwise be bonded.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Unsupported`] if either function cannot be bonded.
+    /// - [`Error::Invalid`] if they are not the first and the second function of one card.
+    /// - [`Error::InUse`] if a port is taken. This is given only for two functions that could
+    ///   otherwise be bonded.
+    /// - An [error of the card](crate::Error#errors-of-the-card).
     pub fn new(first: &Card, second: &Card) -> Result<Bond> {
         let cards = [bondable(first)?, bondable(second)?];
         mlx5::check_pair(cards.each_ref())?;
@@ -60,6 +86,10 @@ impl Bond {
     ///
     /// Send queues move only during this call or those two, so frames for a dead link are lost
     /// until the next. With nothing to do it reads a few registers and makes no system call.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Card::poll`], from either card.
     pub fn poll(&self) -> Result<Option<Event>> {
         for (port, card) in self.cards.iter().enumerate() {
             match card.poll()? {
@@ -72,6 +102,10 @@ impl Bond {
     }
 
     /// Asks the card for the link of each port. That of a second function that has died is down.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn links(&self) -> Result<[Link; 2]> {
         let links = driver(&mut lock(&self.port.state).driver).links()?;
         Ok([links[0], links[1]])
@@ -79,12 +113,21 @@ impl Bond {
 
     /// Takes the link of `port`, 0 or 1, of a started bond down or up again, as when its cable is
     /// pulled. The next start brings it up too.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if `port` is over 1 or the bond is stopped, or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn set_link(&mut self, port: usize, up: bool) -> Result<()> {
         Error::check_range("the bond's port", port, 0..=1)?;
         driver(&mut lock(&self.port.state).driver).set_link(port, up)
     }
 
     /// As [`Port::module`], for each port.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn modules(&self) -> Result<[Option<Module>; 2]> {
         Ok([self.cards[0].module()?, self.cards[1].module()?])
     }
@@ -102,6 +145,11 @@ impl Bond {
 
     /// Opens one more send queue on a started bond, without a context. Its home is the next port in
     /// the bond's own rotation. The queues of [`Port::start`] get theirs in this way too.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the bond is stopped, [`Error::Exhausted`] if it has 256 send queues,
+    /// or an [error of the card](crate::Error#errors-of-the-card).
     pub fn open_tx_queue(&self) -> Result<TxQueue> {
         open(
             &self.port.state,
@@ -111,6 +159,10 @@ impl Bond {
     }
 
     /// Opens one more send queue whose home is `port`, 0 or 1. This does not advance any rotation.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open_tx_queue`](Bond::open_tx_queue), and [`Error::Invalid`] if `port` is over 1.
     pub fn open_tx_queue_on(&self, port: usize) -> Result<TxQueue> {
         Error::check_range("the bond's port", port, 0..=1)?;
         open(
@@ -123,6 +175,10 @@ impl Bond {
 
 impl SendContext {
     /// Opens one more send queue on the started bond, at home on this context's next port.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Bond::open_tx_queue`], and [`Error::Invalid`] if the bond has ended.
     pub fn open_tx_queue(&self) -> Result<TxQueue> {
         let ended = || Error::invalid("the context's bond has ended");
         let bond = self.bond.upgrade().ok_or_else(ended)?;

@@ -15,6 +15,10 @@ use crate::reg::{Method, RegionConfig};
 use crate::sync::lock;
 
 /// The supported cards that are bound to vfio-pci, in address order.
+///
+/// # Errors
+///
+/// [`Error::System`] if sysfs does not give the PCI id of a function on vfio-pci.
 pub fn bound_cards() -> Result<Vec<PciAddress>> {
     let mut cards = Vec::new();
     for device in Host::local().devices() {
@@ -28,6 +32,10 @@ pub fn bound_cards() -> Result<Vec<PciAddress>> {
 impl PciDevice {
     /// The name of the card, such as `ConnectX-6 Dx`, if it is a supported one. A
     /// [`DirectFunction`] is called `Data-Direct`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::System`] if sysfs does not give the PCI id of the function.
     pub fn product(&self) -> Result<Option<&'static str>> {
         let identity = self.identity()?;
         let direct = DirectFunction::has(identity).then_some("Data-Direct");
@@ -35,6 +43,10 @@ impl PciDevice {
     }
 
     /// The most Ethernet ports that a card of its kind has. An open card knows its own number.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::System`] if sysfs does not give the PCI id of the function.
     pub fn max_ports(&self) -> Result<usize> {
         Ok(match identify(self.identity()?) {
             Some((_, Kind::Mlx5)) => 1,
@@ -66,6 +78,24 @@ pub struct CardInfo {
 /// One PCI function, reset and brought up.
 ///
 /// It is taken down when it, its ports, their queues, its regions and its clocks have all been dropped.
+///
+/// ```
+/// use mlx_pmd::model::{Model, Profile};
+/// use mlx_pmd::{Card, CardOptions, Domain};
+///
+/// let model = Model::builder(Profile::Cx7).build();
+/// let device = Domain::default().attach_model(&model)?;
+/// let card = Card::open(device, &CardOptions::default().with_inline_max(128))?;
+/// assert_eq!(card.info().product, "ConnectX-7");
+/// assert!(card.capabilities().tso);
+///
+/// // A running application does this a few times a second.
+/// while let Some(event) = card.poll()? {
+///     println!("{event:?}");
+/// }
+/// card.close()?;
+/// # Ok::<(), mlx_pmd::Error>(())
+/// ```
 pub struct Card {
     pub(super) family: ProcessLocal<Family>,
     pub(super) options: CardOptions,
@@ -75,6 +105,16 @@ pub struct Card {
 
 impl Card {
     /// Resets the device and starts its firmware.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`] if an option is out of range.
+    /// - [`Error::Unsupported`] if the driver cannot run this card, or not with the way of steering
+    ///   that was asked for.
+    /// - [`Error::InUse`] if another function of the card owns it.
+    /// - [`Error::MemoryLock`] or [`Error::System`] if VFIO fails, or the memory that firmware
+    ///   needs cannot be had.
+    /// - An [error of the card](crate::Error#errors-of-the-card).
     pub fn open(device: Device, options: &CardOptions) -> Result<Card> {
         options.validate()?;
         let attached = &device.attached;
@@ -117,6 +157,12 @@ impl Card {
     }
 
     /// Takes a port, counted from 0. It can be taken again once it and its queues are dropped.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the card has no such port, [`Error::Unsupported`] if it is not an
+    /// Ethernet port, [`Error::InUse`] if it is still taken, or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn port(&self, index: usize) -> Result<Port> {
         let Some(last) = self.info.ports.checked_sub(1) else {
             return Err(self.family.nic().unsupported(Feature::Ethernet, format!(
@@ -145,8 +191,18 @@ impl Card {
         Ok(token)
     }
 
-    /// Lets the card reach `memory`, given an [`Access`](crate::Access) or a [`RegionConfig`]. After
-    /// a failure the error holds the memory. If the card may have kept a key for peers, its DMA is
+    /// Lets the card reach `memory`, given an [`Access`](crate::Access) or a [`RegionConfig`].
+    /// [`Region`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`] if the memory is empty or of another domain, or pages of the given size
+    ///   cannot describe it.
+    /// - [`Error::Unsupported`] if the card lacks the method, the page size or Data-Direct.
+    /// - [`Error::Exhausted`] if it has no key or no translation entries left.
+    /// - An [error of the card](crate::Error#errors-of-the-card).
+    ///
+    /// The [`Refused`] gives the memory back. If the card may have kept a key for peers, its DMA is
     /// turned off first.
     pub fn register(
         &self,
@@ -158,6 +214,12 @@ impl Card {
 
     /// Finds the card's own Data-Direct function among `functions` by its unique id, and enables
     /// Data-Direct through it until the card closes. Returns its index in the list.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if the card has no Data-Direct, [`Error::Invalid`] if it is paired
+    /// already, none of the functions is its own or one is of another domain, or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn pair(&self, functions: &[DirectFunction]) -> Result<usize> {
         let Family::Mlx5(card) = &*self.family else {
             return Err(self.family.no_data_direct());
@@ -172,6 +234,10 @@ impl Card {
     }
 
     /// One of the card's clocks, if its [`capabilities`](Card::capabilities) have it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if the card has no such clock.
     pub fn clock(&self, format: ClockFormat) -> Result<Clock> {
         Clock::new(&self.family, format)
     }
@@ -186,19 +252,27 @@ impl Card {
         self.family.domain()
     }
 
-    /// Serves firmware's requests and returns the next event, if there is one. It fails if the card
-    /// has died.
+    /// Serves firmware's requests and returns the next event, if there is one.
     ///
     /// The driver has no thread of its own, so call this a few times a second from any thread.
     /// With nothing to do it reads a few registers and makes no system call. If the card is in a
     /// [`Bond`](crate::Bond), it also moves send queues as this card's link changes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Dead`] once the card has died, or any other [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn poll(&self) -> Result<Option<Event>> {
         self.family.poll()
     }
 
     /// Takes the card down now, and reports what dropping it would only log.
     ///
-    /// It fails if a port, queue, region or clock is still alive. The card then closes with the last of them.
+    /// # Errors
+    ///
+    /// [`Error::InUse`] if a port, queue, region or clock is still alive, in which case the card
+    /// closes with the last of them. Otherwise only an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn close(self) -> Result<()> {
         self.family
             .into_inner()?

@@ -22,6 +22,11 @@ impl DirectFunction {
     }
 
     /// Opens the function and reads its id.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] if the device is not a Data-Direct function or has no unique id, or
+    /// [`Error::System`] if VFIO cannot open it.
     pub fn open(device: Device) -> Result<DirectFunction> {
         let identity = device.attached.identity;
         if !DirectFunction::has(identity) {

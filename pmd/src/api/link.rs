@@ -61,23 +61,44 @@ impl Port {
     }
 
     /// Asks the card for the state of the link. [`Card::poll`](crate::Card::poll) tells of changes.
+    ///
+    /// # Errors
+    ///
+    /// Only an [error of the card](crate::Error#errors-of-the-card).
     pub fn link(&self) -> Result<Link> {
         either!(&lock(&self.state).driver, port => port.link())
     }
 
     /// The speeds that the port has, and those that it may use.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`speeds`](Capabilities::speeds), or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn speeds(&self) -> Result<Speeds> {
         self.card_supporting(Feature::Speed, "list speeds", |has| has.speeds)?
             .speeds()
     }
 
     /// Chooses the speed. If that is a change, the link goes down and trains again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`set_speed`](Capabilities::set_speed) or for a speed that the port cannot use, or an [error
+    /// of the card](crate::Error#errors-of-the-card).
     pub fn set_speed(&mut self, speed: Speed) -> Result<()> {
         let card = self.card_supporting(Feature::Speed, "set the speed", |has| has.set_speed)?;
         self.set_on_each_port(card, speed, configured_speed, mlx5::Card::set_speed)
     }
 
     /// The port's forward error correction.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`fec`](Capabilities::fec), or an [error of the card](crate::Error#errors-of-the-card).
     pub fn fec(&self) -> Result<FecStatus> {
         self.card_supporting(Feature::Fec, "report FEC", |has| has.fec)?
             .fec()
@@ -85,6 +106,12 @@ impl Port {
 
     /// Chooses the error correction for every speed that has it; the others choose by themselves.
     /// If that is a change, the link goes down and trains again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`fec`](Capabilities::fec) or for a mode that the port lacks, or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn set_fec(&mut self, fec: Fec) -> Result<()> {
         let card = self.card_supporting(Feature::Fec, "set FEC", |has| has.fec)?;
         let configured = |card: &mlx5::Card| Ok(card.fec()?.configured);
@@ -92,6 +119,11 @@ impl Port {
     }
 
     /// Which directions of flow control are on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`pause`](Capabilities::pause), or an [error of the card](crate::Error#errors-of-the-card).
     pub fn pause(&self) -> Result<Pause> {
         match &lock(&self.state).driver {
             Either::Mlx4(port) => Ok(port.pause()),
@@ -102,6 +134,11 @@ impl Port {
     }
 
     /// Switches flow control on or off in each direction.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`pause`](Capabilities::pause), or an [error of the card](crate::Error#errors-of-the-card).
     pub fn set_pause(&mut self, pause: Pause) -> Result<()> {
         match &mut lock(&self.state).driver {
             Either::Mlx4(port) => port.set_pause(pause),
@@ -114,6 +151,12 @@ impl Port {
     }
 
     /// Reads the transceiver or cable, over a slow bus. `None` if there is none that answers.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) without the capability
+    /// [`module`](Capabilities::module), or an [error of the
+    /// card](crate::Error#errors-of-the-card).
     pub fn module(&self) -> Result<Option<Module>> {
         self.card_supporting(Feature::Module, "read the module", |has| has.module)?
             .module()

@@ -35,6 +35,10 @@ pub struct Queues {
 ///     // Move each pair of `rx` and `tx` to a thread of its own.
 ///     port.stop()
 /// }
+/// # let model = mlx_pmd::model::Model::builder(mlx_pmd::model::Profile::Cx6dx).build();
+/// # let domain = Domain::default();
+/// # run(&domain, &Card::open(domain.attach_model(&model)?, &Default::default())?)?;
+/// # Ok::<(), mlx_pmd::Error>(())
 /// ```
 ///
 /// It runs until it is stopped, or until it and all its queues are dropped.

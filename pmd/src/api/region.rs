@@ -14,6 +14,21 @@ use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 ///
 /// Dropping it deregisters and frees the memory. If frames are still being sent from it, that is left
 /// to the first [`Card::poll`](crate::Card::poll) or registration after they have been seen to leave.
+///
+/// ```
+/// # use mlx_pmd::model::{Model, Profile};
+/// # use mlx_pmd::*;
+/// # let model = Model::builder(Profile::Cx6dx).build();
+/// # let card = Card::open(Domain::default().attach_model(&model)?, &CardOptions::default())?;
+/// let memory = Memory::new(card.domain(), 1 << 20)?;
+/// let mut region = card.register(memory, Access::REMOTE_READ)?;
+/// region.write(0, b"hello")?;
+/// println!("a peer finds it at {:#x} under key {:#x}", region.address(), region.rkey());
+///
+/// let memory = region.deregister()?;
+/// assert_eq!(&memory[..5], b"hello");
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Region {
     pub(super) key: ProcessLocal<RegionKey>,
     memory: Memory,
@@ -100,7 +115,11 @@ impl Region {
         (!access.is_remote()).then(|| &mut self.memory[..])
     }
 
-    /// Copies bytes out, whatever the card is doing. It fails if they are not all in the region.
+    /// Copies bytes out, whatever the card is doing.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::OutsideRegion`] if the bytes are not all in the region.
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let source = self.at(offset, bytes.len())?;
         // SAFETY: `at` checked the range, which `&self` keeps other threads from writing.
@@ -108,8 +127,12 @@ impl Region {
         Ok(())
     }
 
-    /// Copies bytes in, whatever the card is doing. It fails if they do not all fit. A frame that
-    /// is in flight may leave with any mixture of its old and new bytes.
+    /// Copies bytes in, whatever the card is doing. A frame that is in flight may leave with any
+    /// mixture of its old and new bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid::OutsideRegion`] if the bytes are not all in the region.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         let target = self.at(offset, bytes.len())?;
         // SAFETY: `at` checked the range, and `&mut self` rules out any reference to it.
@@ -128,8 +151,13 @@ impl Region {
             })
     }
 
-    /// Revokes the key and returns the memory. If the region is in flight, or the card does not
-    /// confirm, the error holds the region, which the card may still reach.
+    /// Revokes the key and returns the memory.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`] if the region is in flight, or an [error of the
+    /// card](crate::Error#errors-of-the-card). The [`Refused`] gives the region back, and the card
+    /// may still reach it.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
         let RegionKey { registration, card } = &mut *self.key;
         let idle = not_in_flight(registration, card);
@@ -140,6 +168,11 @@ impl Region {
     }
 
     /// Changes its rights. The keys stay where UMR can do that, and are replaced elsewhere.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`] if the region is in flight, and those of
+    /// [`Card::register`](crate::Card::register).
     ///
     /// After a failure, [`info`](Region::info) shows every right that the region may have. If the
     /// failure may have left a second key that peers can use, the card's DMA is turned off.
@@ -162,6 +195,11 @@ impl Region {
 
     /// Registers other memory in place of its own, which it returns. The keys stay where UMR can do
     /// that, and are replaced elsewhere.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`] if the region is in flight, and those of
+    /// [`Card::register`](crate::Card::register).
     ///
     /// After a failure the error holds the new memory, and the region keeps its old memory. If the
     /// card failed, the region's key may have been revoked, and `set_access` makes a new one. If

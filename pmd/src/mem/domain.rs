@@ -18,6 +18,25 @@ use crate::sync::lock;
 /// the memory limits then fails before any card has been reset. How much memory firmware needs is
 /// known only once its card is opened.
 ///
+/// ```
+/// use mlx_pmd::model::{Model, Profile};
+/// use mlx_pmd::{Card, CardOptions, Domain, Pool, PoolConfig, PortConfig};
+///
+/// let models = [0, 1].map(|index| Model::builder(Profile::Cx6dx).index(index).build());
+/// let domain = Domain::default();
+/// let devices = [domain.attach_model(&models[0])?, domain.attach_model(&models[1])?];
+///
+/// // One pool serves both ports, so either can send what the other has received.
+/// let config = PortConfig::default();
+/// let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 2))?;
+/// let mut queues = Vec::new();
+/// for device in devices {
+///     let card = Card::open(device, &CardOptions::default())?;
+///     queues.push(card.port(0)?.start(&config, &pool)?);
+/// }
+/// # Ok::<(), mlx_pmd::Error>(())
+/// ```
+///
 /// [`Pool`]: crate::Pool
 #[derive(Clone, Default)]
 pub struct Domain {
@@ -45,6 +64,17 @@ impl Domain {
     }
 
     /// Adds a card that is bound to vfio-pci. The card itself is not touched yet.
+    ///
+    /// # Errors
+    ///
+    /// Each names its remedy.
+    ///
+    /// - [`Error::NoSuchDevice`] or [`Error::NotBound`] if there is no card on vfio-pci at the
+    ///   address.
+    /// - [`Error::NoIommu`], [`Error::SharedGroup`], [`Error::ReservedRegion`] or
+    ///   [`Error::Unsupported`] if the platform cannot isolate it.
+    /// - [`Error::Permission`] or [`Error::System`] if VFIO cannot be opened.
+    /// - [`Error::InUse`] if it is attached already, here or in another process.
     pub fn attach(&self, address: PciAddress) -> Result<Device> {
         let attached = self
             .address_space()?
@@ -54,6 +84,10 @@ impl Domain {
     }
 
     /// Adds a software card.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`] if the model is attached already.
     #[cfg(feature = "model")]
     pub fn attach_model(&self, model: &mlx_pmd_model::Model) -> Result<Device> {
         let attached = self.address_space()?.iommus.attach_model(model)?;

@@ -75,12 +75,22 @@ pub struct Memory(pub(super) DmaRegion);
 
 impl Memory {
     /// `len` zeroed bytes.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`with_config`](Memory::with_config).
     pub fn new(domain: &Domain, len: usize) -> Result<Memory> {
         let default = MemoryConfig::default();
         Memory::with_config(domain, &MemoryConfig { len, ..default })
     }
 
     /// Zeroed bytes of any alignment, contiguous or scattered for cards.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if `config` is out of range or the domain has no device yet,
+    /// [`Error::MemoryLock`] past the limit on locked memory, or [`Error::System`] if the host
+    /// cannot provide or map it.
     pub fn with_config(domain: &Domain, config: &MemoryConfig) -> Result<Memory> {
         config.validate()?;
         let size = (config.offset + config.len).max(1);
@@ -98,6 +108,12 @@ impl Memory {
     ///
     /// The IOMMU maps whole pages, so the heap around these bytes is protected from the card only
     /// by the bounds of its key. Unlike other DMA memory, adopted bytes are inherited by `fork`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the domain has no device yet, [`Error::MemoryLock`] past the limit on
+    /// locked memory, or [`Error::System`] if the bytes cannot be mapped. The [`Refused`] gives
+    /// them back.
     pub fn adopt(domain: &Domain, bytes: Box<[u8]>) -> Result<Memory, Refused<Box<[u8]>>> {
         if bytes.is_empty() {
             return Memory::new(domain, 0).map_err(|error| Refused::new(error, bytes));

@@ -256,6 +256,10 @@ impl Packet {
 
     /// As [`set_len`](Packet::set_len), for a caller that writes every added byte. Until then those
     /// show whatever the buffer held, which may be part of another frame.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`set_len`](Packet::set_len).
     #[inline]
     pub fn set_len_unzeroed(&mut self, len: usize) -> Result<()> {
         if len > self.capacity() {
@@ -286,6 +290,10 @@ impl Packet {
 
     /// As [`prepend`](Packet::prepend), for a caller that writes every new byte. Until then those
     /// show whatever the buffer held, which may be part of another frame.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`prepend`](Packet::prepend).
     #[inline]
     pub fn prepend_unzeroed(&mut self, count: usize) -> Result<&mut [u8]> {
         Error::check_range("the number of bytes to prepend", count, 0..=self.headroom())?;

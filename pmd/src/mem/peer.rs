@@ -20,6 +20,11 @@ pub struct Peer {
 
 impl Peer {
     /// Opens the device and turns on its BARs. The kernel may reset it first.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::System`](crate::Error::System) if VFIO cannot open the device or reach its
+    /// configuration space.
     pub fn open(device: Device) -> Result<Peer> {
         let (function, domain) = device.open()?;
         function.enable_bars().map(|()| Peer { function, domain })
@@ -37,6 +42,11 @@ impl Peer {
     /// The range behaves as memory, and not as registers, under accesses of any size and alignment.
     /// No other `Memory` overlaps it, and the device itself does not change bytes while a slice or
     /// a packet shows them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`](crate::Error::Unsupported) if the range is not in a BAR that can be
+    /// mapped, or [`Error::System`](crate::Error::System) if the IOMMU refuses it.
     pub unsafe fn memory(&self, bar: u8, range: Range<usize>) -> Result<Memory> {
         let (page, size) = (host_page(), self.bar_size(bar));
         let first = range.start - range.start % page;
