@@ -1,4 +1,8 @@
-//! Which frames a port receives, and on which queue.
+//! Steering on ConnectX-3: which frames a port receives, and on which queue.
+//!
+//! The driver uses device-managed flow steering (DMFS), with one rule for each destination address
+//! or receive mode. Every rule leads to the same QP. With several receive queues that is an RSS QP,
+//! which has no frames of its own and hashes them over the QPs of the queues.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,38 +27,42 @@ pub(crate) struct FlowSteering {
     rss: Rss,
     /// Whether the application still has each receive queue.
     open: Vec<bool>,
-    gate: Gate,
+    l2_rules: L2Rules,
 }
 
-/// What one rule lets through.
+/// The frames that one DMFS rule lets through.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pass {
+enum Filter {
     Address(MacAddress),
     AllMulticast,
-    Everything,
-    /// Last, as in Linux.
+    Promiscuous,
+    /// This is last in the order, so that its rule is attached last, as in Linux.
     Broadcast,
 }
 
-struct Gate {
-    rules: BTreeMap<Pass, Object>,
-    /// What the port's table of addresses holds, and what empties it.
-    listed: Option<(Vec<MacAddress>, Object)>,
-    max_listed: usize,
-    target: Arc<Qp>,
+/// The DMFS rules of a port, and its MAC table.
+struct L2Rules {
+    rules: BTreeMap<Filter, Object>,
+    /// The addresses in the port's MAC table, and an object that empties the table when it is
+    /// dropped.
+    mac_table: Option<(Vec<MacAddress>, Object)>,
+    mac_table_size: usize,
+    qp: Arc<Qp>,
     port: u8,
     loopback: bool,
 }
 
-/// What the card will do for `wanted`, with the table written out.
+/// Checks that the card can do `wanted`, and returns the settings that will be in force.
 fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
-    let refuse = |what| Err(card.hca.function.unsupported(Feature::Rss, what));
+    let unsupported = |what| Err(card.hca.function.unsupported(Feature::Rss, what));
     let mut rss = wanted.without_or_xor().expanded(queues, Rss::MAX_TABLE_LEN);
     if (0..)
         .zip(&rss.table)
         .any(|(slot, &queue)| queue != slot % queues)
     {
-        return refuse("this card has no RSS table; it spreads evenly over all receive queues");
+        return unsupported(
+            "this card has no RSS table; it spreads evenly over all receive queues",
+        );
     }
     // Without the addresses the card would hash the ports alone.
     for (addresses, tcp, udp) in [
@@ -63,7 +71,9 @@ fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
     ] {
         let has = |kind| rss.fields.contains(kind);
         if (has(tcp) || has(udp)) && !has(addresses) {
-            return refuse("this card hashes TCP or UDP only together with all other IP packets");
+            return unsupported(
+                "this card hashes TCP or UDP only together with all other IP packets",
+            );
         }
     }
     if !card.caps.udp_rss {
@@ -72,8 +82,9 @@ fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
     Ok(rss)
 }
 
-/// A queue pair that hashes packets over `queues`, whose numbers are in a row.
-fn spreader(card: &Card, port: u8, queues: &[Rq], rss: &Rss) -> Result<Arc<Qp>> {
+/// Creates the RSS QP over `queues`, whose QP numbers are consecutive. A single queue needs none,
+/// and its own QP is returned.
+fn create_rss_qp(card: &Card, port: u8, queues: &[Rq], rss: &Rss) -> Result<Arc<Qp>> {
     let first = &queues[0];
     if queues.len() == 1 {
         return Ok(first.qp.clone());
@@ -126,44 +137,44 @@ impl FlowSteering {
         filters: &Filters,
     ) -> Result<FlowSteering> {
         let rss = check_rss(card, &config.rss, queues.len())?;
-        let facts: QueryPortOut = card
+        let port_caps: QueryPortOut = card
             .hca
             .query(&Command::new(QUERY_PORT).modifier(port.into()))?;
-        let mut gate = Gate {
+        let mut l2_rules = L2Rules {
             rules: BTreeMap::new(),
-            listed: None,
-            max_listed: 1 << facts.log_macs,
-            target: spreader(card, port, queues, &rss)?,
+            mac_table: None,
+            mac_table_size: 1 << port_caps.log_macs,
+            qp: create_rss_qp(card, port, queues, &rss)?,
             port,
             loopback: config.loopback,
         };
-        // The rules alone decide about multicast.
+        // The port's own multicast filter is turned off, so that the DMFS rules alone decide.
         card.hca.run(
             &Command::new(SET_MCAST_FLTR)
                 .modifier(port.into())
                 .op_mod(FILTER_OFF),
         )?;
         let rx_mode = RxMode::new(config, address, filters);
-        gate.enforce(&rx_mode)?;
+        l2_rules.apply(&rx_mode)?;
         Ok(FlowSteering {
             rx_mode,
             rss,
             open: vec![true; queues.len()],
-            gate,
+            l2_rules,
         })
     }
 
     pub fn change_rx_mode(&mut self, edit: impl FnOnce(&mut RxMode)) -> Result<()> {
-        (self.rx_mode).change(edit, |rx_mode| self.gate.enforce(rx_mode))
+        (self.rx_mode).change(edit, |rx_mode| self.l2_rules.apply(rx_mode))
     }
 
-    /// Stops leading frames to a receive queue, unless it is the last.
+    /// Stops steering frames to a receive queue, unless it is the last.
     ///
     /// This card has no RSS table. It hashes over a range of QPs whose length is a power of two and
     /// whose start is a multiple of that, so RSS moves to the longest such range of open queues.
     pub fn close_queue(&mut self, number: usize) -> Result<()> {
         self.open[number] = false;
-        let (qp, queues) = (&self.gate.target, self.open.len());
+        let (qp, queues) = (&self.l2_rules.qp, self.open.len());
         let mut lengths = (0..queues.ilog2()).rev().map(|log| 1 << log);
         let range = lengths.find_map(|len| {
             let nth = self.open.chunks(len).position(|it| !it.contains(&false))?;
@@ -176,7 +187,7 @@ impl FlowSteering {
             return Ok(());
         }
         let base_qpn = all.base_qpn + first as u32;
-        let narrowed = RssContext {
+        let narrower = RssContext {
             log_queues: len.ilog2() as u8,
             base_qpn,
             default_qpn: base_qpn,
@@ -185,7 +196,7 @@ impl FlowSteering {
         };
         // A QP takes its RSS context only on the way out of reset. It keeps its steering rules.
         qp.move_to_reset()?;
-        qp.start_with_rss(Some(&narrowed))?;
+        qp.start_with_rss(Some(&narrower))?;
         for (slot, queue) in self.rss.table.iter_mut().enumerate() {
             *queue = first + slot % len;
         }
@@ -197,41 +208,50 @@ impl FlowSteering {
     }
 }
 
-impl Gate {
-    /// Sends the commands that are still needed, so it also repairs what a failed call left.
-    fn enforce(&mut self, rx_mode: &RxMode) -> Result<()> {
+impl L2Rules {
+    /// Brings the card in line with `rx_mode`. It sends only the commands that are still needed, so
+    /// it also repairs what a failed call has left.
+    fn apply(&mut self, rx_mode: &RxMode) -> Result<()> {
         let addresses = rx_mode.unicast().into_iter().chain(rx_mode.multicast());
-        let pass = |address| match address {
-            MacAddress::BROADCAST => Pass::Broadcast,
-            _ => Pass::Address(address),
+        let filter_for = |address| match address {
+            MacAddress::BROADCAST => Filter::Broadcast,
+            _ => Filter::Address(address),
         };
-        let mut wanted: BTreeSet<_> = addresses.map(pass).collect();
-        wanted.extend(rx_mode.promiscuous.then_some(Pass::Everything));
-        wanted.extend(rx_mode.filters.all_multicast.then_some(Pass::AllMulticast));
-        self.list(rx_mode.unicast())?;
-        for &pass in &wanted {
-            if !self.rules.contains_key(&pass) {
-                self.rules.insert(pass, self.rule(pass)?);
+        let mut wanted: BTreeSet<_> = addresses.map(filter_for).collect();
+        wanted.extend(rx_mode.promiscuous.then_some(Filter::Promiscuous));
+        wanted.extend(
+            rx_mode
+                .filters
+                .all_multicast
+                .then_some(Filter::AllMulticast),
+        );
+        self.set_mac_table(rx_mode.unicast())?;
+        for &filter in &wanted {
+            if !self.rules.contains_key(&filter) {
+                self.rules.insert(filter, self.attach_rule(filter)?);
             }
         }
         let mut unwanted = self.rules.keys().copied().collect::<Vec<_>>();
-        unwanted.retain(|pass| !wanted.contains(pass));
-        for pass in unwanted {
-            self.rules.get_mut(&pass).map(Object::destroy).transpose()?;
-            self.rules.remove(&pass);
+        unwanted.retain(|filter| !wanted.contains(filter));
+        for filter in unwanted {
+            self.rules
+                .get_mut(&filter)
+                .map(Object::destroy)
+                .transpose()?;
+            self.rules.remove(&filter);
         }
         Ok(())
     }
 
-    fn list(&mut self, addresses: Vec<MacAddress>) -> Result<()> {
+    fn set_mac_table(&mut self, addresses: Vec<MacAddress>) -> Result<()> {
         if self
-            .listed
+            .mac_table
             .as_ref()
-            .is_some_and(|listed| listed.0 == addresses)
+            .is_some_and(|mac_table| mac_table.0 == addresses)
         {
             return Ok(());
         }
-        let (hca, limit) = (&self.target.hca, self.max_listed);
+        let (hca, limit) = (&self.qp.hca, self.mac_table_size);
         if addresses.len() > limit {
             let what = format!("the port has room for {limit} unicast addresses, its own included");
             return Err(hca.function.exhausted(Resource::UnicastAddresses, what));
@@ -244,27 +264,27 @@ impl Gate {
                 .bytes(addresses.iter().flat_map(entry).collect())
         };
         hca.run(&table(&addresses))?;
-        let clears = match self.listed.take() {
-            Some((_, clears)) => clears,
+        let clear_on_drop = match self.mac_table.take() {
+            Some((_, clear_on_drop)) => clear_on_drop,
             None => Object::new(hca, Ok((0, table(&[]))), Dependencies::default())?,
         };
-        self.listed = Some((addresses, clears));
+        self.mac_table = Some((addresses, clear_on_drop));
         Ok(())
     }
 
-    fn rule(&self, pass: Pass) -> Result<Object> {
-        let (kind, destination) = match pass {
-            Pass::Address(address) => (RULE_REGULAR, Some(address)),
-            Pass::Broadcast => (RULE_REGULAR, Some(MacAddress::BROADCAST)),
-            Pass::AllMulticast => (RULE_MULTICAST_DEFAULT, None),
-            Pass::Everything => (RULE_ALL_DEFAULT, None),
+    fn attach_rule(&self, filter: Filter) -> Result<Object> {
+        let (kind, destination) = match filter {
+            Filter::Address(address) => (RULE_REGULAR, Some(address)),
+            Filter::Broadcast => (RULE_REGULAR, Some(MacAddress::BROADCAST)),
+            Filter::AllMulticast => (RULE_MULTICAST_DEFAULT, None),
+            Filter::Promiscuous => (RULE_ALL_DEFAULT, None),
         };
         let rule = Rule {
             prio: destination.map_or(0, |_| PRIORITY_NIC),
             kind,
             allow_loopback: self.loopback,
             port: self.port,
-            qpn: self.target.number(),
+            qpn: self.qp.number(),
         };
         let mut bytes = rule.to_bytes();
         if let Some(MacAddress(dst_mac)) = destination {
@@ -279,10 +299,10 @@ impl Gate {
                 .to_bytes(),
             );
         }
-        let hca = &self.target.hca;
+        let hca = &self.qp.hca;
         let attach = Command::new(QP_FLOW_STEERING_ATTACH).modifier((bytes.len() / 4) as u32);
         let id = hca.query_immediate(&attach.bytes(bytes));
         let attached = id.map(|id| (0, Command::new(QP_FLOW_STEERING_DETACH).immediate(id)));
-        Object::new(hca, attached, Dependencies::objects([&self.target]))
+        Object::new(hca, attached, Dependencies::objects([&self.qp]))
     }
 }

@@ -136,6 +136,8 @@ impl Slots {
     /// so rules that do not overlap fill the table without a move. `cost` tells how many commands it
     /// takes to move the group in a slot.
     pub fn vacancy(&self, priority: u32, after: Option<u32>, cost: impl Fn(u32) -> u32) -> Vacancy {
+        // The group may go into any gap from `first` to `last`. The last is preferred, which keeps
+        // the groups of a priority in the order of their age.
         let start = self.groups.partition_point(|it| it.priority < priority);
         let last = self.groups.partition_point(|it| it.priority <= priority);
         let first = after.map_or(start, |slot| self.position(slot) + 1);

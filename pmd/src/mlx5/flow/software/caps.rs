@@ -27,7 +27,7 @@ pub(in crate::mlx5) fn why_unsupported(caps: &HcaCaps) -> Option<&'static str> {
 pub(in crate::mlx5) fn check(backend: &Arc<dyn Backend>) -> Result<DeviceMemoryCaps> {
     let refuse = |why| -> Error { crate::ether::Steering::unsupported(backend.nic(), why) };
     let HcaCaps { general, roce, .. } = &backend.caps();
-    if let Some(why) = why_unsupported(&backend.caps()) {
+    if let Some(why) = why_unsupported(backend.caps()) {
         return Err(refuse(why));
     }
     // The send ring's QP must allow forced loopback. Without that it would need a RoCE address,
