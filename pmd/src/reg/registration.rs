@@ -11,7 +11,7 @@ pub(crate) struct Registration {
     pub info: RegionInfo,
     pub key: Box<dyn MemoryKey>,
     pub dma_region: DmaRegion,
-    /// The [`id`](crate::bus::Nic::id) of the function that has the key.
+    /// The `Nic::id` of the function that has the key.
     pub card: usize,
 }
 
