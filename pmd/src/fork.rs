@@ -25,7 +25,7 @@ use std::sync::{Mutex, MutexGuard, Once};
 
 use memmap2::{Advice, MmapRaw};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Invalid, Result};
 use crate::sync::lock;
 
 /// How many forks lie between the first process and this one. Unlike a process id, it can be read
@@ -66,10 +66,7 @@ impl<T> ProcessLocal<T> {
     /// The value, or an error in a forked child.
     pub fn checked(&self) -> Result<&T> {
         if self.is_inherited() {
-            return Err(Error::invalid(
-                "a domain and its cards stay with the process that created the domain; \
-                 create it after `fork`",
-            ));
+            return Err(Error::Invalid(Invalid::Inherited));
         }
         Ok(&self.value)
     }

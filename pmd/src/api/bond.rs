@@ -9,7 +9,7 @@ use super::family::{Either, Family};
 use super::port_mut::forward_to_port;
 use super::port_state::{Parent, PortState, SharedPortState};
 use super::{Card, Port, PortMut, TxQueue};
-use crate::error::{Error, Feature, Result};
+use crate::error::{Error, Feature, Invalid, Result};
 use crate::ether::{Event, Link, Module};
 use crate::fork::ProcessLocal;
 use crate::mlx5::{self, Placement};
@@ -78,6 +78,7 @@ impl Bond {
         let taken = vec![first.take_port(0)?, second.take_port(0)?];
         let driver = Either::Mlx5(mlx5::Port::bonded(cards.each_ref())?);
         let mut port = Port::with_driver(&first.family, driver, &first.options, taken)?;
+        first.refresh_counters_of(&port);
         port.second = Some(cards[1].clone());
         Ok(Bond { port, cards })
     }
@@ -178,9 +179,9 @@ impl SendContext {
     ///
     /// # Errors
     ///
-    /// Those of [`Bond::open_tx_queue`], and [`Error::Invalid`] if the bond has ended.
+    /// Those of [`Bond::open_tx_queue`], and [`Invalid::BondEnded`] if the bond has ended.
     pub fn open_tx_queue(&self) -> Result<TxQueue> {
-        let ended = || Error::invalid("the context's bond has ended");
+        let ended = || Error::Invalid(Invalid::BondEnded);
         let bond = self.bond.upgrade().ok_or_else(ended)?;
         let mut state = lock(&bond);
         let port = self.next_port.load(Relaxed);

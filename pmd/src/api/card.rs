@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::counter_refresh::CounterRefresh;
 use super::family::{Family, Kind, identify};
 use super::{Clock, DirectFunction, Port, Region};
 use crate::bus::PciAddress;
@@ -101,6 +102,7 @@ pub struct Card {
     pub(super) options: CardOptions,
     info: CardInfo,
     ports_taken: Mutex<Vec<Weak<()>>>,
+    counter_refresh: Mutex<CounterRefresh>,
 }
 
 impl Card {
@@ -143,6 +145,7 @@ impl Card {
             family: ProcessLocal::new(family),
             options: options.clone(),
             ports_taken: Mutex::new((0..ports).map(|_| Weak::new()).collect()),
+            counter_refresh: Mutex::default(),
         })
     }
 
@@ -171,11 +174,20 @@ impl Card {
             )));
         };
         Error::check_range("the port index", index, 0..=last)?;
-        Port::new(&self.family, index, &self.options, self.take_port(index)?)
+        let port = Port::new(&self.family, index, &self.options, self.take_port(index)?)?;
+        self.refresh_counters_of(&port);
+        Ok(port)
+    }
+
+    /// Has [`poll`](Card::poll) read the port's counters from time to time.
+    pub(super) fn refresh_counters_of(&self, port: &Port) {
+        lock(&self.counter_refresh).add(&port.state, self.family.nic());
     }
 
     /// Marks a port as taken for as long as the returned token lives.
     pub(super) fn take_port(&self, index: usize) -> Result<Arc<()>> {
+        // A refresh on another thread may be holding the last reference to a port that was dropped.
+        let _no_refresh = lock(&self.counter_refresh);
         let ports_taken = &mut lock(&self.ports_taken)[index];
         if ports_taken.strong_count() > 0 {
             return Err(Error::InUse {
@@ -255,7 +267,8 @@ impl Card {
     /// Serves firmware's requests and returns the next event, if there is one.
     ///
     /// The driver has no thread of its own, so call this a few times a second from any thread.
-    /// With nothing to do it reads a few registers and makes no system call. If the card is in a
+    /// With nothing to do it reads a few registers and makes no system call. Every ten seconds it
+    /// reads the counters of the running ports, so that those of 32 bits do not wrap unseen. If the card is in a
     /// [`Bond`](crate::Bond), it also moves send queues as this card's link changes.
     ///
     /// # Errors
@@ -263,7 +276,9 @@ impl Card {
     /// [`Error::Dead`] once the card has died, or any other [error of the
     /// card](crate::Error#errors-of-the-card).
     pub fn poll(&self) -> Result<Option<Event>> {
-        self.family.poll()
+        let event = self.family.poll()?;
+        lock(&self.counter_refresh).run(self.family.nic());
+        Ok(event)
     }
 
     /// Takes the card down now, and reports what dropping it would only log.

@@ -10,9 +10,6 @@ use crate::sync::lock;
 
 /// Counters run from when the port was taken or they were reset, through stops and starts. Each of
 /// these calls asks the firmware, so keep them off the packet path.
-///
-/// Cards count some drops in only 32 bits. Those counts stay right if one of these calls is made at
-/// least once in every four billion drops.
 impl Port {
     fn with_fresh_counters(&self) -> Result<MutexGuard<'_, PortState>> {
         let mut state = lock(&self.state);

@@ -3,6 +3,7 @@
 mod bond;
 mod card;
 mod clock;
+mod counter_refresh;
 mod counters;
 mod direct;
 mod family;

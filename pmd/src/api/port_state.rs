@@ -87,11 +87,12 @@ impl PortState {
             .update(|| either!(driver, port => port.counters()))
     }
 
-    /// Reads the counters before new frames can be mistaken for those that a recovery lost.
-    pub fn update_statistics_after_recovery(&mut self) {
-        if let Err(error) = self.update_statistics() {
-            log_warn!("cannot count what a recovery lost yet: {error}");
-        }
+    /// The same for a caller that has no use for the error. Returns whether the counters were read.
+    pub fn update_statistics_or_warn(&mut self) -> bool {
+        let outcome = self.update_statistics();
+        outcome
+            .inspect_err(|error| log_warn!("cannot read the port's counters: {error}"))
+            .is_ok()
     }
 }
 

@@ -86,7 +86,7 @@ impl RxQueue {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// Those of `receive_new`.
     #[inline(always)]
     pub fn receive(&mut self, burst: &mut Burst) -> Result<usize, QueueError> {
         // The CQ is at the same offset in every family's RQ, so this match costs nothing.
@@ -113,7 +113,8 @@ impl RxQueue {
         // Steering must not change while the queue gets a new place in it.
         let mut port = lock(&self.port.state);
         either!(&mut *self.driver, rq => rq.recover())?;
-        port.update_statistics_after_recovery();
+        // This comes before new frames can be mistaken for those that the recovery lost.
+        port.update_statistics_or_warn();
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Region;
 use super::family::{Either, either};
@@ -15,6 +16,10 @@ use crate::mem::Burst;
 use crate::stats::{QueueCounters, QueueStats};
 use crate::sync::lock;
 use crate::{mlx4, mlx5};
+
+/// How long a send queue of a stopped port waits for its last CQE. The stop has already waited for
+/// its frames.
+const CQE_TIMEOUT: Duration = Duration::from_millis(10);
 
 type Sq = Either<mlx5::Sq, mlx4::Sq>;
 
@@ -202,19 +207,36 @@ impl TxQueue {
             true => self.events().stop_signal().raise(),
             false => port.signal_at_stop(self.events().stop_signal()),
         }
-        self.write_off(unsent, &port);
-        port.update_statistics_after_recovery();
+        self.count_as_lost(unsent, &mut port);
         Ok(())
     }
 
-    fn write_off(&self, unsent: Unsent, port: &PortState) {
-        let counters = self.counters();
-        counters.maybe_lost.add(unsent.frames);
-        // A stop has already counted what had not left by then.
-        if !self.port.has_stopped(port) {
-            counters.lost.add(unsent.frames);
-            counters.lost_bytes.add(unsent.bytes);
+    /// Counts the frames that the card has not confirmed, but for those that its counters show as sent.
+    fn count_as_lost(&self, Unsent { frames, bytes }: Unsent, port: &mut PortState) {
+        if frames > 0 {
+            self.counters().maybe_lost.add(frames);
+            let counters_read = port.update_statistics_or_warn();
+            let stopped = self.port.has_stopped(port);
+            (port.statistics).count_lost_in_queue(
+                self.counters(),
+                [frames, bytes],
+                counters_read,
+                stopped,
+            );
         }
+    }
+
+    /// Sends all of `burst` within a bounded wait, and counts what is left then as errors.
+    #[cfg(feature = "smoltcp")]
+    pub(crate) fn send_or_count(&mut self, burst: &mut Burst) {
+        if self.port.is_inherited() || burst.is_empty() {
+            return;
+        }
+        let card = self.port.card.clone();
+        let done = || Ok((self.send(burst).is_err() || burst.is_empty()).then_some(()));
+        let _timeout = card.nic().wait("sending", DRAIN_TIMEOUT, done);
+        self.counters().errors.add(burst.len());
+        burst.clear();
     }
 
     /// The queue's counters.
@@ -241,16 +263,20 @@ impl Drop for TxQueue {
         if self.port.is_inherited() {
             return;
         }
-        let (card, stopped) = (self.port.card.clone(), self.events().port_has_stopped());
-        // After an error nothing more leaves, and a stop has done the waiting already.
-        let settled = || Ok((stopped || !matches!(self.flush(), Ok(1..))).then_some(()));
-        let waited = card.nic().wait("sending", DRAIN_TIMEOUT, settled);
+        let card = self.port.card.clone();
+        let limit = match self.events().port_has_stopped() {
+            true => CQE_TIMEOUT,
+            false => DRAIN_TIMEOUT,
+        };
+        // After an error nothing more leaves.
+        let settled = || Ok((!matches!(self.flush(), Ok(1..))).then_some(()));
+        let waited = card.nic().wait("sending", limit, settled);
         let unsent = either!(&mut *self.driver, sq => sq.unsent());
         if waited.is_err() {
             let (name, frames) = (card.name(), unsent.frames);
             log_warn!("{name}: {frames} frames had not left when their send queue was dropped");
         }
-        self.write_off(unsent, &lock(&self.port.state));
+        self.count_as_lost(unsent, &mut lock(&self.port.state));
     }
 }
 

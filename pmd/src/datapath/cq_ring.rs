@@ -157,7 +157,12 @@ impl<const N: usize> CqRing<N> {
     /// Whether the card has reported an error of this CQ. It is cheap while no event comes.
     #[inline(always)]
     pub fn poll_error(&mut self) -> bool {
-        self.idle.events.poll_cq_error()
+        if self.idle.events.next_eqe_word() != self.idle.events.eqe_word_seen() {
+            self.idle.events.skip_written_eqes();
+            // `seen` was made from the owner word of another EQE, which the next one may come to equal.
+            self.force_poll();
+        }
+        self.idle.events.cq_is_known_failed()
     }
 
     #[inline(always)]

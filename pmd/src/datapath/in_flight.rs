@@ -175,8 +175,8 @@ impl InFlight {
         self.buffers.end() != self.signal_at.wrapping_sub(self.signal_interval)
     }
 
-    /// Tells whether the newest WQE, which has these WQEBBs, is to be signalled, and if so notes it.
-    /// It is if that is `wanted`, or enough buffers have been posted since the last that was.
+    /// Decides whether the newest WQE, which has these WQEBBs, is signalled, and if so notes that.
+    /// A WQE is signalled if `wanted` is set, or enough buffers have been posted since the last one.
     #[inline(always)]
     pub fn signal_if_due(&mut self, wqebbs: Range<u32>, wanted: bool) -> bool {
         let signalled = wanted || !is_before(self.buffers.end(), self.signal_at);

@@ -34,8 +34,8 @@ impl MrCache {
         }
     }
 
-    /// Makes the pool of `packet` the current one. A port registers only the pool that it was
-    /// started with, so any other is refused.
+    /// Makes sure that the cache holds the key of the packet's pool. A port registers only the pool
+    /// that it was started with, so this refuses a packet of any other.
     #[inline(always)]
     pub fn select(&mut self, packet: &Packet) -> Result<(), QueueError> {
         match packet.pool() == self.bounds.pool() {

@@ -85,7 +85,7 @@ impl CqTable {
             cqn,
             eq: self.eq.clone(),
         };
-        events.poll_changed_eq();
+        events.skip_written_eqes();
         events
     }
 
@@ -137,22 +137,20 @@ impl QueueEvents {
         self.eqe_word_seen
     }
 
+    /// It looks at the EQEs that nobody has consumed yet, too.
     pub fn cq_has_failed(&self) -> bool {
         self.scan_eq();
-        self.flags.load(Relaxed) & CQ_FAILED != 0
+        self.cq_is_known_failed()
     }
 
-    /// As [`cq_has_failed`](QueueEvents::cq_has_failed), but cheap while no event comes.
     #[inline(always)]
-    pub fn poll_cq_error(&mut self) -> bool {
-        if self.next_eqe_word() != self.eqe_word_seen {
-            self.poll_changed_eq();
-        }
+    pub fn cq_is_known_failed(&self) -> bool {
         self.flags.load(Relaxed) & CQ_FAILED != 0
     }
 
+    /// Looks for this CQ in the EQEs that have come, and moves on to the first that is not written.
     #[cold]
-    fn poll_changed_eq(&mut self) {
+    pub fn skip_written_eqes(&mut self) {
         let (index, word) = self.scan_eq();
         (self.next_eqe, self.eqe_word_seen) = (self.eq.address(index, self.eq.format.owner), word);
     }

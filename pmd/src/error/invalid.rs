@@ -110,6 +110,32 @@ pub enum Invalid {
     #[error("the port has no such rule; rules end when a port stops")]
     NoSuchRule,
 
+    /// The bond of a [`SendContext`](crate::SendContext) has been dropped.
+    #[error("the context's bond has ended")]
+    BondEnded,
+
+    /// The card already has its Data-Direct function.
+    #[error("the card is already paired")]
+    AlreadyPaired,
+
+    /// The call needs a free buffer, and the pool has none.
+    #[error("the pool has no buffer left for sending; size it with PoolConfig::for_ports")]
+    PoolEmpty,
+
+    /// The process has as many pools as it can.
+    #[error("at most {max} pools can be alive")]
+    #[non_exhaustive]
+    TooManyPools {
+        /// How many that is.
+        max: usize,
+    },
+
+    /// The value was inherited from the parent process by `fork`.
+    #[error(
+        "a domain and its cards stay with the process that created the domain; create it after `fork`"
+    )]
+    Inherited,
+
     /// Any other mistake, in words. A later release may give it a variant of its own.
     #[error("{0}")]
     Other(String),

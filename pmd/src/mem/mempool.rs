@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once};
 
 use super::{Buffer, DmaRegion};
-use crate::error::{During, Error, Result};
+use crate::error::{During, Error, Invalid, Result};
 use crate::fork;
 use crate::sync::lock;
 
@@ -101,9 +101,7 @@ impl PoolId {
                 return Ok(PoolId(id));
             }
         }
-        Err(Error::invalid(format!(
-            "at most {MAX_POOLS} pools can be alive"
-        )))
+        Err(Error::Invalid(Invalid::TooManyPools { max: MAX_POOLS }))
     }
 
     #[inline]

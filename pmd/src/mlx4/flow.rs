@@ -27,6 +27,8 @@ pub(crate) struct FlowSteering {
     rss: Rss,
     /// Whether the application still has each receive queue.
     open: Vec<bool>,
+    /// The RSS context in force, once that is no longer the one that the QP was created with.
+    narrowed_rss: Option<RssContext>,
     l2_rules: L2Rules,
 }
 
@@ -159,6 +161,7 @@ impl FlowSteering {
         Ok(FlowSteering {
             rx_mode,
             rss,
+            narrowed_rss: None,
             open: vec![true; queues.len()],
             l2_rules,
         })
@@ -196,7 +199,13 @@ impl FlowSteering {
         };
         // A QP takes its RSS context only on the way out of reset. It keeps its steering rules.
         qp.move_to_reset()?;
-        qp.start_with_rss(Some(&narrower))?;
+        if let Err(error) = qp.start_with_rss(Some(&narrower)) {
+            // Left as it is, the QP would pass nothing to any queue.
+            qp.move_to_reset()?;
+            qp.start_with_rss(self.narrowed_rss.or(qp.rss).as_ref())?;
+            return Err(error);
+        }
+        self.narrowed_rss = Some(narrower);
         for (slot, queue) in self.rss.table.iter_mut().enumerate() {
             *queue = first + slot % len;
         }

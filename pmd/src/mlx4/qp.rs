@@ -17,7 +17,7 @@ use crate::sync::lock;
 pub(super) struct QpAttributes<'a> {
     /// Counted from 1.
     pub port: u8,
-    /// It has the `nth` of these QP numbers.
+    /// A block of consecutive QP numbers, of which the QP takes the `nth`.
     pub qpns: &'a Arc<Block>,
     pub nth: usize,
     pub cq: &'a Arc<Object>,
@@ -90,12 +90,12 @@ impl Qp {
         self.start()
     }
 
-    /// The same with the CQ that it has.
+    /// Takes it from the reset state to ready, with the CQ that it has.
     pub fn start(&self) -> Result<()> {
         self.start_with_rss(self.rss.as_ref())
     }
 
-    /// The same with other RSS settings than those that it was made with.
+    /// Takes it from the reset state to ready, with these RSS settings in place of its first ones.
     pub fn start_with_rss(&self, rss: Option<&RssContext>) -> Result<()> {
         let cqn = lock(&self.cq).number;
         for (transition, state) in [

@@ -241,6 +241,10 @@ impl Sq {
     /// Returns how many packets have not been seen to leave.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         self.poll_cq()?;
+        // The idle check can miss an EQE that a later pass over the EQ has overwritten.
+        if self.cq.poll_error() {
+            return Err(self.stop(QueueError::CompletionQueueFailed));
+        }
         self.in_flight.flush_cache();
         Ok(self.in_flight.pending())
     }

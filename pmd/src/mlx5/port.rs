@@ -13,7 +13,7 @@ use super::sq_attributes::SqAttributes;
 use super::tis::Tis;
 use super::{Card, registers, vport};
 use crate::datapath::{QueueSetup, RxMetadata};
-use crate::error::{Error, Resource, Result};
+use crate::error::{Error, Invalid, Resource, Result};
 use crate::ether::{
     FCS_LEN, Filters, Limits, Link, MacAddress, PortConfig, Rss, Rule, RuleId, RxMode,
 };
@@ -236,8 +236,8 @@ impl Port {
     /// Takes one link of a bond down or up.
     pub fn set_link(&self, port: usize, up: bool) -> Result<()> {
         if !self.is_running() {
-            let what = "the bond is not started, so both its links are down";
-            return Err(Error::invalid(what));
+            let hint = "both links of the bond are down until then";
+            return Err(Error::Invalid(Invalid::NotStarted { hint }));
         }
         set_link(&self.cards()[port], up)
     }
@@ -252,8 +252,8 @@ impl Port {
     /// Creates one more SQ beside `open` others. After a failure it is still the same port's turn.
     pub fn open_sq(&mut self, placement: Placement, open: usize) -> Result<Sq> {
         let Some(running) = &self.running else {
-            let what = "the bond is not started; further send queues take its pool and settings";
-            return Err(Error::invalid(what));
+            let hint = "further send queues take the bond's pool and settings";
+            return Err(Error::Invalid(Invalid::NotStarted { hint }));
         };
         let most = *PortConfig::QUEUES.end();
         if open >= most {

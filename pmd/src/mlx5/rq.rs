@@ -230,7 +230,8 @@ impl Rq {
         )
     }
 
-    /// The same up to the end of one array of mini-CQEs, or a packet with a bad length.
+    /// Takes packets of the current session up to the end of one array of mini-CQEs, or drops one
+    /// that has a bad length.
     #[inline(always)]
     fn receive_mini_cqe_array(&mut self, burst: &mut Burst, simd: Simd) {
         let (title, out) = (self.session.title, burst.unused_entries());

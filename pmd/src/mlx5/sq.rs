@@ -80,7 +80,7 @@ impl Sq {
         posted
     }
 
-    /// It stops before a packet that is refused, and fails only if that is the first.
+    /// Posts packets in as many WQEs as they need. It stops before a packet that is refused, and fails only if that is the first.
     #[inline(never)]
     fn send_in_several_wqes(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
         self.poll_cq()?;
@@ -164,7 +164,7 @@ impl Sq {
         false
     }
 
-    /// The same for as many of the packets as fit before either ring wraps or is full.
+    /// Posts one WQE of pointers for as many of the packets as fit before either ring wraps or is full.
     #[inline(never)]
     fn post_pointers_that_fit(&mut self, packets: &[Packet]) -> usize {
         let wqebbs = (self.wqes.wqebbs).contiguous(self.wqes.producer_index, self.free_wqebbs());
@@ -478,6 +478,10 @@ impl Sq {
     /// Asks for a CQE for all that is posted, and returns how many packets have not been seen to leave.
     pub fn flush(&mut self) -> Result<usize, QueueError> {
         self.poll_cq()?;
+        // The idle check can miss an EQE that a later pass over the EQ has overwritten.
+        if self.cq.poll_error() {
+            return Err(self.stop(QueueError::CompletionQueueFailed));
+        }
         self.in_flight.flush_cache();
         if self.in_flight.has_unsignalled_buffers() {
             self.finish_wqe(WQE_NOP, 1, true);

@@ -8,7 +8,7 @@ use smoltcp::phy::{self, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 
 use crate::api::{RxQueue, TxQueue};
-use crate::error::{Error, Result};
+use crate::error::{Error, Invalid, Result};
 use crate::ether::{HEADER_LEN, QueueError};
 use crate::mem::{Burst, Packet, Pool};
 use checksums::Checksums;
@@ -43,7 +43,8 @@ struct Receiver {
 }
 
 struct Sender {
-    queue: TxQueue,
+    /// `None` only once `into_queues` has taken it.
+    queue: Option<TxQueue>,
     pool: Pool,
     longest_frame: usize,
     checksums: Checksums,
@@ -61,7 +62,7 @@ impl SmoltcpDevice {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] if the pool has no free buffer for sending.
+    /// [`Invalid::PoolEmpty`] if the pool has no free buffer for sending.
     pub fn new(rx: RxQueue, tx: TxQueue) -> Result<SmoltcpDevice> {
         let (setup, capabilities) = tx.origin();
         let mut sender = Sender {
@@ -71,14 +72,12 @@ impl SmoltcpDevice {
                 receive: setup.config.rx_checksum,
                 send: capabilities.tx_checksum,
             },
-            queue: tx,
+            queue: Some(tx),
             empty_buffers: Burst::new(BURST_SIZE)?,
             written: Burst::new(BURST_SIZE)?,
         };
         if !sender.ensure_buffer() {
-            let what =
-                "the pool has no buffer left for sending; size it with PoolConfig::for_ports";
-            return Err(Error::invalid(what));
+            return Err(Error::Invalid(Invalid::PoolEmpty));
         }
         let receiver = Receiver {
             queue: rx,
@@ -114,7 +113,7 @@ impl SmoltcpDevice {
     pub fn recover(&mut self) -> Result<()> {
         self.first_error = None;
         self.receiver.queue.recover()?;
-        self.sender.queue.recover()
+        self.sender.queue().recover()
     }
 
     /// How many frames were kept from smoltcp because a checksum that it leaves to the card was
@@ -123,9 +122,16 @@ impl SmoltcpDevice {
         self.receiver.rejected
     }
 
-    /// Gives the queues back. Frames that smoltcp has not read, or the ring has not taken, are freed.
-    pub fn into_queues(self) -> (RxQueue, TxQueue) {
-        (self.receiver.queue, self.sender.queue)
+    /// Gives the queues back. Frames that smoltcp has not read are freed.
+    ///
+    /// This, and dropping the device, waits up to a second for the send queue to take the frames that
+    /// smoltcp has written. Any that remain count as the queue's errors.
+    pub fn into_queues(mut self) -> (RxQueue, TxQueue) {
+        let tx = self
+            .sender
+            .finish()
+            .expect("only this call takes the queue");
+        (self.receiver.queue, tx)
     }
 
     /// Whether there is a buffer for one more frame, and room for that frame in `written`.
@@ -139,7 +145,7 @@ impl SmoltcpDevice {
             // else would free.
             self.receiver.read.clear();
             sender.send()?;
-            sender.queue.flush()?;
+            sender.queue().flush()?;
         }
         Ok(sender.ensure_buffer() && sender.written.len() < BURST_SIZE)
     }
@@ -189,7 +195,24 @@ impl Sender {
     }
 
     fn send(&mut self) -> Result<(), QueueError> {
-        self.queue.send(&mut self.written).map(drop)
+        let queue = self.queue.as_mut().expect("the device has its queue");
+        queue.send(&mut self.written).map(drop)
+    }
+
+    fn queue(&mut self) -> &mut TxQueue {
+        self.queue.as_mut().expect("the device has its queue")
+    }
+
+    fn finish(&mut self) -> Option<TxQueue> {
+        let mut queue = self.queue.take()?;
+        queue.send_or_count(&mut self.written);
+        Some(queue)
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        self.finish();
     }
 }
 

@@ -90,7 +90,8 @@ pub enum Cause {
     Unmatched,
     /// A rule dropped it.
     DropRule,
-    /// Its receive queue had no buffer: the application could not keep up.
+    /// Its receive queue had no buffer: the application could not keep up, or has dropped all of
+    /// the port's receive queues.
     NoBuffer,
     /// It was in a queue that has since been dropped, recovered or replaced by a new start.
     Abandoned,

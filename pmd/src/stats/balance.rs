@@ -36,13 +36,14 @@ pub(super) fn unreceived(now: &Snapshot, since_start: &HwCounters) -> u64 {
     }
 }
 
-/// The frames that the send queues of the last start have taken and the card has not sent.
-pub(super) fn unsent(now: &Snapshot, since_start: &HwCounters) -> u64 {
+/// The frames that the send queues of the last start have taken and the card has not sent. `None`
+/// if the card counts no sent frames.
+pub(super) fn unsent(now: &Snapshot, since_start: &HwCounters) -> Option<u64> {
     let (tx, errors) = (now.tx.current, since_start.get(TxVportErrors).unwrap_or(0));
     let gone = (since_start.sum(VPORT_TX))
         .map(|out| out + errors)
         .or(since_start.sum(&[Departed, TxPhyDiscards, TxPhyErrors]));
-    gone.map_or(0, |gone| tx.packets.saturating_sub(gone))
+    gone.map(|gone| tx.packets.saturating_sub(gone))
 }
 
 /// The bytes of the [`unsent`] frames. The card's padding of short frames makes this a little too

@@ -54,6 +54,23 @@ impl QueueCounts {
         self.combine(other, u64::wrapping_sub)
     }
 
+    pub fn min(self, other: QueueCounts) -> QueueCounts {
+        self.combine(other, u64::min)
+    }
+
+    pub fn max(self, other: QueueCounts) -> QueueCounts {
+        self.combine(other, u64::max)
+    }
+
+    /// Counts of nothing but lost frames.
+    pub fn lost(lost: u64, lost_bytes: u64) -> QueueCounts {
+        QueueCounts {
+            lost,
+            lost_bytes,
+            ..QueueCounts::default()
+        }
+    }
+
     pub fn stats(self) -> QueueStats {
         QueueStats {
             // A frame may be posted before a reset of the statistics and lost after it, so `lost`

@@ -11,6 +11,7 @@ mod account;
 mod balance;
 mod counters;
 mod hw_counters;
+mod lost_before_reset;
 mod queues;
 mod snapshot;
 mod statistics;

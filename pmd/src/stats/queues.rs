@@ -42,6 +42,11 @@ impl QueueHistory {
         open.count()
     }
 
+    /// Whether it is a queue of the last start.
+    pub fn is_current(&self, queue: &Arc<QueueCounters>) -> bool {
+        self.current.iter().any(|it| Arc::ptr_eq(it, queue))
+    }
+
     /// Gives a further queue the lowest number that no open one has.
     pub fn add(&mut self, queue: Arc<QueueCounters>) {
         for (counters, closed) in self.current.iter_mut().zip(&mut self.closed) {

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use super::balance;
+use super::counters::QueueCounts;
 use super::hw_counters::{HwCounters, MonotonicCounters, Stat};
+use super::lost_before_reset::LostBeforeReset;
 use super::queues::{QueueHistory, QueueTotals};
 use super::snapshot::Snapshot;
 use super::{Account, PauseFrames, PortStats, QueueCounters};
@@ -48,6 +50,7 @@ pub(crate) struct Statistics {
     rx_backlog: Backlog,
     tx_backlog: Backlog,
     at_stats_reset: Snapshot,
+    lost_before_reset: LostBeforeReset,
     at_xstats_reset: Snapshot,
     /// The frames that were waiting at the last reset of `xstats`.
     rx_waiting_at_reset: u64,
@@ -76,7 +79,7 @@ impl Statistics {
         self.rx_backlog
             .update(&now.rx, balance::unreceived(now, &since_start));
         self.tx_backlog
-            .update(&now.tx, balance::unsent(now, &since_start));
+            .update(&now.tx, balance::unsent(now, &since_start).unwrap_or(0));
         Ok(())
     }
 
@@ -107,16 +110,52 @@ impl Statistics {
     /// vain.
     pub fn count_unsent_as_lost(&mut self) {
         if let frames @ 1.. = self.unsent() {
-            let since_start = self.now.card.since(&self.at_start);
-            let lost = &mut self.tx.lost_at_stops;
-            lost.lost = lost.lost.wrapping_add(frames);
-            lost.lost_bytes =
-                (lost.lost_bytes).wrapping_add(balance::unsent_bytes(&self.now, &since_start));
+            let bytes = balance::unsent_bytes(&self.now, &self.now.card.since(&self.at_start));
+            self.tx.lost_at_stops = self.tx.lost_at_stops.plus(QueueCounts::lost(frames, bytes));
+            self.note_new_losses();
         }
+    }
+
+    /// Charges a send queue that is recovered or dropped with the frames and bytes that the card has
+    /// not confirmed. After a CQ error some of those have left, so it is charged no more than is missing.
+    ///
+    /// `counters_read` says that the last update came after the card had stopped sending them.
+    pub fn count_lost_in_queue(
+        &mut self,
+        queue: &Arc<QueueCounters>,
+        unconfirmed: [usize; 2],
+        counters_read: bool,
+        port_has_stopped: bool,
+    ) {
+        let mut lost = QueueCounts::lost(unconfirmed[0] as u64, unconfirmed[1] as u64);
+        let since_start = self.now.card.since(&self.at_start);
+        let missing = match balance::unsent(&self.now, &since_start) {
+            _ if !self.tx.is_current(queue) => Some(self.tx.lost_at_stops),
+            Some(frames) if counters_read => Some(QueueCounts::lost(
+                frames.saturating_sub(self.now.tx.current.lost),
+                balance::unsent_bytes(&self.now, &since_start),
+            )),
+            _ => None,
+        };
+        if let Some(missing) = missing.filter(|missing| missing.lost < lost.lost) {
+            lost = lost.min(missing);
+        }
+        queue.lost.add(lost.lost as usize);
+        queue.lost_bytes.add(lost.lost_bytes as usize);
+        if port_has_stopped {
+            // The stop counted these frames without knowing their queue.
+            self.tx.lost_at_stops = self.tx.lost_at_stops.minus(lost.min(self.tx.lost_at_stops));
+        }
+        self.note_new_losses();
+    }
+
+    fn note_new_losses(&mut self) {
+        (self.lost_before_reset).update(&self.tx.read().since(&self.at_stats_reset.tx));
     }
 
     pub fn reset_stats(&mut self) {
         self.at_stats_reset = self.now.clone();
+        self.lost_before_reset = LostBeforeReset::default();
     }
 
     pub fn reset_xstats(&mut self) {
@@ -128,7 +167,7 @@ impl Statistics {
 
     pub fn stats(&self) -> PortStats {
         let Snapshot { card, rx, tx } = self.now.since(&self.at_stats_reset);
-        let (rx, tx) = (rx.sum().stats(), tx.sum().stats());
+        let (rx, tx) = (rx.sum().stats(), self.lost_before_reset.port_stats(&tx));
         let refused = card.sum(&[Stat::Damaged, Stat::TooLong, Stat::RxVportErrors]);
         PortStats {
             rx_packets: rx.packets,
@@ -161,7 +200,7 @@ impl Statistics {
             all.push((format!("rx_q{number}_bytes"), queue.bytes));
             all.push((format!("rx_q{number}_errors"), queue.errors));
         }
-        for (number, queue) in tx.per_queue().iter().map(|it| it.stats()).enumerate() {
+        for (number, queue) in self.lost_before_reset.queue_stats(&tx).enumerate() {
             all.push((format!("tx_q{number}_packets"), queue.packets));
             all.push((format!("tx_q{number}_bytes"), queue.bytes));
         }

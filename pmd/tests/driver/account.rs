@@ -424,3 +424,24 @@ fn what_rules_and_the_vlan_filter_drop_has_its_own_entries() {
         rig.finish();
     }
 }
+
+#[test]
+fn polling_reads_the_counters_before_those_of_32_bits_can_wrap() {
+    for profile in ETHERNET {
+        let rig = Rig::new(profile, &config(16));
+        let commands_of = |work: &dyn Fn()| {
+            let before = rig.model.counters().commands;
+            work();
+            rig.model.counters().commands - before
+        };
+        rig.events();
+        let of_a_reading = commands_of(&|| _ = rig.port.stats().unwrap());
+        assert!(of_a_reading > 0);
+        for _ in 0..2 {
+            rig.model.wait(std::time::Duration::from_secs(10));
+            assert_eq!(commands_of(&|| drop(rig.events())), of_a_reading);
+            assert_eq!(commands_of(&|| drop(rig.events())), 0);
+        }
+        rig.finish();
+    }
+}

@@ -1,6 +1,6 @@
 //! When a send queue is dropped or its port stops, the frames in it are sent or counted as errors.
 
-use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::model::{Fault, Model, Profile};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
@@ -52,6 +52,79 @@ fn frames_that_cannot_leave_count_as_errors_and_those_before_them_as_sent() {
             assert_eq!((account.delivered, account.dropped()), (3, 5));
             rig.finish();
         }
+    }
+}
+
+/// Posts five frames of 100 bytes that cannot leave.
+fn post_doomed_frames(rig: &mut Rig) {
+    rig.model.fault(SEND_ERROR);
+    rig.send(&numbered_frames(5, 100));
+    rig.model.settle();
+    assert!(rig.tx[0].flush().is_err());
+}
+
+fn queue_packets(rig: &Rig, queue: usize) -> u64 {
+    let (xstats, name) = (rig.port.xstats().unwrap(), format!("tx_q{queue}_packets"));
+    xstats.iter().find(|it| it.0 == name).unwrap().1
+}
+
+#[test]
+fn frames_posted_before_a_reset_and_lost_after_it_are_not_taken_from_later_ones() {
+    for profile in ETHERNET {
+        let mut rig = Rig::new(profile, &config(64).with_tx_queues(2));
+        post_doomed_frames(&mut rig);
+        rig.port.reset_stats().unwrap();
+        let mut burst = rig.burst_of(&numbered_frames(10, 100));
+        assert_eq!(rig.tx[1].send(&mut burst), Ok(10));
+        rig.model.settle();
+        rig.tx[0].recover().unwrap();
+        rig.send(&numbered_frames(3, 100));
+        assert_eq!(rig.sent().len(), 13);
+        assert_eq!(tx_counts(&rig), [13, 1300, 5], "{profile}");
+        assert_eq!([0, 1].map(|queue| queue_packets(&rig, queue)), [3, 10]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn what_a_stop_lost_is_charged_once_and_to_its_queue() {
+    for profile in ETHERNET {
+        for (reset, loopback) in [(false, false), (true, false), (false, true)] {
+            let mut rig = Rig::new(
+                profile,
+                &config(64).with_tx_queues(2).with_loopback(loopback),
+            );
+            let mut burst = rig.burst_of(&numbered_frames(3, 100));
+            assert_eq!(rig.tx[1].send(&mut burst), Ok(3));
+            rig.model.settle();
+            post_doomed_frames(&mut rig);
+            rig.port.stop().unwrap();
+            if reset {
+                rig.port.reset_stats().unwrap();
+            }
+            // The queue that lost nothing goes first.
+            rig.tx.reverse();
+            rig.tx.clear();
+            let expected = if reset { [0; 3] } else { [3, 300, 5] };
+            assert_eq!(tx_counts(&rig), expected, "{profile}, loopback {loopback}");
+            assert_eq!(
+                [0, 1].map(|queue| queue_packets(&rig, queue)),
+                [0, expected[0]]
+            );
+            rig.finish();
+        }
+    }
+}
+
+#[test]
+fn a_virtual_function_counts_its_lost_frames_too() {
+    for end in ENDINGS {
+        let model = Model::builder(Profile::Cx6dx).vf(true).build();
+        let mut rig = Rig::open(model, &config(64), &CardOptions::default()).unwrap();
+        post_doomed_frames(&mut rig);
+        end(&mut rig);
+        assert_eq!(tx_counts(&rig), [0, 0, 5]);
+        rig.finish();
     }
 }
 

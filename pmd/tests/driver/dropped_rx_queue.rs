@@ -79,3 +79,21 @@ fn neither_rules_nor_later_rss_settings_lead_to_a_dropped_queue() {
     assert_eq!(arrivals(&mut rig, &[0, 1, 2]), [2; FLOWS as usize + 1]);
     rig.finish();
 }
+
+#[test]
+fn the_other_queues_go_on_receiving_if_connectx3_refuses_to_narrow_its_rss() {
+    // The RSS QP is reset by one command and started by three.
+    for skip in 0..4 {
+        let mut rig = four_queues(Profile::Cx3);
+        let before = arrivals(&mut rig, &[0, 1, 2, 3]);
+        rig.model.fault(fail_command(None, skip));
+        rig.rx.pop();
+        let datagram = |port| udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (port, 7));
+        let kept = (0..FLOWS).filter(|&port| before[usize::from(port)] != 3);
+        kept.clone()
+            .for_each(|port| rig.model.offer(&datagram(port)));
+        let received: usize = (0..3).map(|queue| rig.receive_all(queue).len()).sum();
+        assert_eq!(received, kept.count(), "command {skip} failed");
+        rig.finish();
+    }
+}

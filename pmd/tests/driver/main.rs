@@ -5,6 +5,7 @@
 
 mod account;
 mod bond;
+mod burst;
 mod connectx3;
 mod counter_wrap;
 mod counters;

@@ -297,3 +297,34 @@ fn an_empty_pool_is_refused() {
     let error = SmoltcpDevice::new(rig.rx.remove(0), rig.tx.remove(0)).unwrap_err();
     assert!(error.to_string().contains("no buffer left"), "{error}");
 }
+
+#[test]
+fn frames_that_smoltcp_has_written_leave_when_the_device_ends() {
+    let endings: [fn(SmoltcpDevice); 2] = [drop, |device| drop(device.into_queues())];
+    for (profile, end) in ETHERNET
+        .into_iter()
+        .flat_map(|it| endings.map(|end| (it, end)))
+    {
+        // The ring is shorter than what is written, so the end has to wait for room.
+        let (mut host, frames) = (
+            Host::new(model(profile), &config(16)),
+            numbered_frames(30, 100),
+        );
+        assert!(frames.iter().all(|frame| host.write(frame)));
+        end(host.device);
+        assert_eq!(host.model.take_sent(), frames, "{profile}");
+    }
+}
+
+#[test]
+fn written_frames_that_the_queue_cannot_take_count_as_its_errors() {
+    let mut host = Host::new(model(Profile::Cx6dx), &config(16));
+    host.model.fault(SEND_ERROR);
+    assert!(
+        numbered_frames(30, 100)
+            .iter()
+            .all(|frame| host.write(frame))
+    );
+    let (_, tx) = host.device.into_queues();
+    assert_eq!((tx.stats().packets, tx.stats().errors), (16, 14));
+}

@@ -115,6 +115,12 @@ fn after_an_overrun_one_call_recovers_a_send_queue() {
         rig.tx[0].recover().unwrap();
         assert_eq!(rig.model.take_sent(), numbered_frames(5, 64));
 
+        let stats = rig.port.stats().unwrap();
+        assert_eq!(
+            (stats.tx_packets, stats.tx_bytes, stats.tx_errors),
+            (5, 320, 0)
+        );
+
         // All five were sent, so the account must not count any of the next frames as lost.
         burst = rig.burst_of(&numbered_frames(2, 64));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(2));
@@ -355,6 +361,33 @@ fn pages_come_and_go_while_frames_wait() {
             );
         }
         send_held(&mut rig, held);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_queue_sees_its_cq_fail_wherever_the_eq_stands() {
+    for profile in [Profile::Cx6dx, Profile::Cx3] {
+        let mut rig = Rig::new(profile, &config(16));
+        let mut burst = Burst::default();
+        // Each round takes three EQEs, so the failure comes at every position of the largest EQ.
+        for round in 0..2048 {
+            for plugged in [false, true] {
+                assert_eq!(rig.rx[0].receive(&mut burst), Ok(0));
+                rig.model.fault(Fault::Link(plugged));
+                rig.model.settle();
+            }
+            assert_eq!(rig.rx[0].receive(&mut burst), Ok(0));
+            rig.model.fault(Fault::CompletionOverrun);
+            rig.inject(&[frame(0, 64)]);
+            assert_eq!(
+                rig.rx[0].receive(&mut burst),
+                CQ_FAILED,
+                "{profile}, round {round}"
+            );
+            rig.events();
+            rig.rx[0].recover().unwrap();
+        }
         rig.finish();
     }
 }

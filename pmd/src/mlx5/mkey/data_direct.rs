@@ -15,7 +15,7 @@ use super::factory::MkeyFactory;
 use super::object::Mkey;
 use super::umr::EntryFormat;
 use crate::bus::Function;
-use crate::error::{Error, Feature, Result};
+use crate::error::{Error, Feature, Invalid, Result};
 use crate::layout::Value;
 use crate::mem::DmaRegion;
 use crate::mlx5::backend::{Command, Dependencies, alloc_pd};
@@ -122,7 +122,7 @@ impl DataDirect {
     pub fn pair(&self, candidates: &[Arc<SecondFunction>]) -> Result<usize> {
         let (function, mut physical) = (self.factory.backend.nic(), lock(&self.physical));
         if physical.is_some() {
-            return Err(Error::invalid("the card is already paired"));
+            return Err(Error::Invalid(Invalid::AlreadyPaired));
         }
         let id = self.query_vuid()?;
         let id = id.ok_or_else(|| {

@@ -172,7 +172,7 @@ pub fn of(profile: Profile) -> Vec<Field> {
         fields.extend(registers(source, "InitSegment", 0));
         entries.extend([
             (Statement::CommandEntry, "CommandEntry", 0),
-            (Statement::Completion, "Findings", 0),
+            (Statement::Completion, "CqeMetadata", 0),
             (Statement::Lengths, "MiniCqe", 0),
             (Statement::Lengths, "MiniCqe", 56),
             (Statement::Lengths, "Cqe", 0),
