@@ -21,7 +21,7 @@ use super::environment::Environment;
 use super::probe::{Probes, UNUSED_MAC};
 
 const LINK_WAIT: Duration = Duration::from_secs(30);
-/// How often the main thread serves the firmware and shows progress.
+/// How often the main thread handles the cards' events and shows progress.
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -150,7 +150,7 @@ impl Testbed {
     }
 
     /// Runs each job on a polling core. Meanwhile this thread does all that a timed loop may not:
-    /// it serves the firmware and calls `tick`.
+    /// it handles the cards' events and calls `tick`.
     pub fn run<T: Send, Job: FnOnce() -> Result<T> + Send>(
         &self,
         jobs: impl IntoIterator<Item = Job>,

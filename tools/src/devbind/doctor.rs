@@ -70,8 +70,8 @@ pub fn run(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
     Ok(())
 }
 
-fn pass_or_problem(verdict: Result<String, Error>) -> Result<CheckResult> {
-    Ok(verdict.map_or_else(|error| Problem(error.to_string()), Pass))
+fn pass_or_problem(checked: Result<String, Error>) -> Result<CheckResult> {
+    Ok(checked.map_or_else(|error| Problem(error.to_string()), Pass))
 }
 
 fn read(host: &Host, path: &str) -> Result<String> {

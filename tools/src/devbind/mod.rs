@@ -44,7 +44,7 @@ struct Args {
     #[arg(long, group = "action", requires = "devices")]
     restore: bool,
 
-    /// Name each obstacle and its cure, and change nothing
+    /// Name each obstacle and its remedy, and change nothing
     #[arg(long, group = "action")]
     doctor: bool,
 

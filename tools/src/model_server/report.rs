@@ -5,7 +5,7 @@ use std::fmt;
 use mlx_pmd_model::{Counters, Model};
 use serde_json::{Value, json};
 
-use crate::model_server::serve::Function;
+use super::serve::Function;
 
 struct ModelReport {
     model: Model,

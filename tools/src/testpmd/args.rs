@@ -234,6 +234,7 @@ impl CaptureArg {
     }
 }
 
+/// Both halves of the command line, with the options that may stand in either merged.
 pub struct CommandLine {
     pub eal: EalArgs,
     pub app: AppArgs,

@@ -73,8 +73,8 @@ fn bond(bond: &BondStatus) -> Value {
 
 fn stream(stream: &StreamStats) -> Value {
     json!({
-        "rx_port": stream.route.from,
-        "tx_port": stream.route.to,
+        "rx_port": stream.port_pair.from,
+        "tx_port": stream.port_pair.to,
         "queue": stream.queue,
         "rx_packets": stream.rx_packets,
         "tx_packets": stream.tx_packets,

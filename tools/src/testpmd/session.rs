@@ -24,6 +24,7 @@ use crate::testpmd::text::{self, stats::NicStatsDisplay};
 /// How often the main thread checks the cards, the clock and the signals.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
+/// The state of a run, on which every command works.
 pub struct Session {
     /// It is declared before `testbed` because it holds queues, and so has to be dropped first. It
     /// is also `None` during [`with_forwarding_paused`](Self::with_forwarding_paused).
@@ -261,7 +262,8 @@ impl Session {
         let running = running.map(|forwarding| forwarding.counts(&self.testbed, &self.config));
         let (running, mut snapshot) = (running.transpose()?, self.stats()?);
         for stream in running.into_iter().flatten() {
-            for port in (snapshot.ports.iter_mut()).filter(|port| port.number == stream.route.from)
+            for port in
+                (snapshot.ports.iter_mut()).filter(|port| port.number == stream.port_pair.from)
             {
                 stream.add_checksums_to(&mut port.bad_checksums);
             }

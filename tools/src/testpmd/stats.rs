@@ -5,12 +5,14 @@ use mlx_pmd::{CardInfo, Link, MacAddress, PortStats};
 
 use crate::testpmd::config::PortPair;
 
+/// The counters of every port and stream at one moment.
 pub struct Stats {
     pub ports: Vec<PortSnapshot>,
     pub streams: Vec<StreamStats>,
     pub hugepages: bool,
 }
 
+/// A port's state and counters at one moment.
 #[derive(Clone)]
 pub struct PortSnapshot {
     pub number: usize,
@@ -37,7 +39,9 @@ pub struct BondStatus {
 #[derive(Clone)]
 pub struct BondQueue {
     pub number: usize,
+    /// The member that the queue sends on while that member's link is up.
     pub home: usize,
+    /// The member that it sends on now.
     pub current: usize,
 }
 
@@ -98,7 +102,7 @@ impl PortSnapshot {
 /// What one stream has forwarded and dropped.
 #[derive(Clone, Copy)]
 pub struct StreamStats {
-    pub route: PortPair,
+    pub port_pair: PortPair,
     /// The number of the send queue, and of the first receive queue.
     pub queue: usize,
     pub rx_packets: u64,
@@ -117,10 +121,10 @@ impl StreamStats {
 
     /// Zeroes the counts of what the stream received from `port` and sent to it.
     pub fn clear(&mut self, port: usize) {
-        if self.route.from == port {
+        if self.port_pair.from == port {
             self.rx_packets = 0;
         }
-        if self.route.to == port {
+        if self.port_pair.to == port {
             (self.tx_packets, self.tx_errors, self.abandoned) = (0, 0, 0);
         }
     }
@@ -131,7 +135,7 @@ impl StreamStats {
 
     /// Adds these counts to the entry of the same stream in `totals`, which it creates if need be.
     pub fn add_to(self, totals: &mut Vec<Self>) {
-        let key = |stats: &Self| (stats.route.from, stats.route.to, stats.queue);
+        let key = |stats: &Self| (stats.port_pair.from, stats.port_pair.to, stats.queue);
         match totals.iter_mut().find(|total| key(total) == key(&self)) {
             Some(total) => total.add(&self),
             None => totals.push(self),

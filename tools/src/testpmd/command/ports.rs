@@ -62,10 +62,10 @@ fn stop(session: &mut Session, args: &Args) -> Result<()> {
     );
     let ports = selected_ports(session, args, 0)?;
     let rules = ports.iter().map(|port| &session.testbed.ports[port].rules);
-    let (rules, quiet) = (rules.flatten().count(), session.config.verbose == 0);
+    let (rules, verbose_is_off) = (rules.flatten().count(), session.config.verbose == 0);
     configure_ports(session, args, 0, |settings| {
         settings.started = false;
-        if quiet {
+        if verbose_is_off {
             let port = &mut settings.port;
             (port.rx_packet_type, port.rx_hash, port.rx_mark) = (false, false, false);
         }

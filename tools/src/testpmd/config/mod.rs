@@ -61,6 +61,7 @@ impl fmt::Display for SettingError {
 
 impl std::error::Error for SettingError {}
 
+/// Everything that options and commands can set.
 #[derive(Clone)]
 pub struct Config {
     pub mode: Mode,
@@ -94,6 +95,7 @@ pub struct Config {
 /// A bond's members, each with the peer address that it gets back when the bond ends.
 pub type Members = BTreeMap<usize, MacAddress>;
 
+/// The settings of one port. `port` is the part that the library applies.
 #[derive(Clone)]
 pub struct PortSettings {
     pub started: bool,
@@ -261,9 +263,9 @@ impl Config {
     }
 
     /// The port pairs that `--port-topology` gives: one for each port in use, in rising order.
-    pub fn routes(&self) -> Vec<PortPair> {
+    pub fn port_pairs(&self) -> Vec<PortPair> {
         let used: Vec<usize> = self.ports.keys().copied().collect();
-        let route = |(position, &from): (usize, &usize)| {
+        let port_pair = |(position, &from): (usize, &usize)| {
             let to = match self.topology {
                 _ if self.mode == Mode::Icmpecho => from,
                 Topology::Paired => *used.get(position ^ 1).unwrap_or(&from),
@@ -273,14 +275,14 @@ impl Config {
             let peer = self.ports[&to].peer;
             PortPair { from, to, peer }
         };
-        used.iter().enumerate().map(route).collect()
+        used.iter().enumerate().map(port_pair).collect()
     }
 
     /// The port pair and queue of each stream. As in testpmd, the streams of every port's queue 0
     /// come first, then those of queue 1.
     pub fn streams(&self) -> Vec<(PortPair, usize)> {
-        let routes = self.routes();
-        let each = |queue| routes.iter().map(move |&route| (route, queue));
+        let port_pairs = self.port_pairs();
+        let each = |queue| port_pairs.iter().map(move |&port_pair| (port_pair, queue));
         (0..self.streams_per_port()).flat_map(each).collect()
     }
 

@@ -98,10 +98,10 @@ impl Forwarding {
         let result = self.halt().and(self.flush(testbed));
         for stream in self.streams {
             let (stats, (rx, tx)) = stream.finish();
-            let receiver = testbed.port_state(stats.route.from);
+            let receiver = testbed.port_state(stats.port_pair.from);
             receiver.rx.extend(rx);
             stats.add_checksums_to(&mut receiver.bad_checksums);
-            let sender = testbed.port_state(stats.route.to);
+            let sender = testbed.port_state(stats.port_pair.to);
             sender.tx.extend(tx.map(|tx| (stats.queue, tx)));
             sender.abandoned += stats.abandoned;
             stats.add_to(totals);
@@ -144,23 +144,30 @@ fn create_streams(
         }),
     };
     let count = config.streams_per_port();
-    let stream = |(route, queue): (PortPair, usize)| {
+    let stream = |(port_pair, queue): (PortPair, usize)| {
         // Mode `txonly` drains only a model's receive queues, whose wire would otherwise block once
         // it is full.
-        let reads = config.mode != Mode::Txonly || testbed.model(route.from).is_some();
-        let receivers = &mut testbed.port_state(route.from).rx;
+        let reads = config.mode != Mode::Txonly || testbed.model(port_pair.from).is_some();
+        let receivers = &mut testbed.port_state(port_pair.from).rx;
         let rx = receivers.extract_if(.., |number, _| reads && number % count == queue);
         let rx = rx.collect();
-        let sender = testbed.port_state(route.to);
+        let sender = testbed.port_state(port_pair.to);
         let (ends, source) = ((rx, sender.tx.remove(&queue)), sender.port.mac());
-        let own = config.ports[&route.to].queue_rates.get(&queue);
+        let own = config.ports[&port_pair.to].queue_rates.get(&queue);
         let own = own.map(|mbps| rate_limiter(Rate::Bits(mbps * 1_000_000)));
         let options = StreamOptions {
-            received: observers(route.from, false),
-            sent: observers(route.to, true),
-            rate_limiter: own.or_else(|| port_limiters.get(&route.to).cloned()),
+            received: observers(port_pair.from, false),
+            sent: observers(port_pair.to, true),
+            rate_limiter: own.or_else(|| port_limiters.get(&port_pair.to).cloned()),
         };
-        Stream::new(config, (route, queue), ends, source, &testbed.pool, options)
+        Stream::new(
+            config,
+            (port_pair, queue),
+            ends,
+            source,
+            &testbed.pool,
+            options,
+        )
     };
     config.streams().into_iter().map(stream).collect()
 }

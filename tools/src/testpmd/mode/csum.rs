@@ -47,11 +47,11 @@ pub fn find_bad_checksums(packet: &Packet) -> [bool; 2] {
     };
     let bad_ip = match packet.ip_checksum() {
         Checksum::Unknown => !ip.v6 && checksum(&[&packet[ip.header.clone()]]) != 0,
-        verdict => verdict == Checksum::Bad,
+        status => status == Checksum::Bad,
     };
     let bad_l4 = match packet.l4_checksum() {
         Checksum::Unknown => Segment::of(packet, &ip).is_some_and(|l4| l4.sum(packet, &ip) != 0),
-        verdict => verdict == Checksum::Bad,
+        status => status == Checksum::Bad,
     };
     [bad_ip, bad_l4]
 }

@@ -181,7 +181,7 @@ impl<'a> LoopbackPort<'a> {
     }
 }
 
-/// A frame from the port to itself, which a card's own switch turns back before the wire.
+/// A frame from the port to itself, which the card loops back internally.
 fn frame(mac: MacAddress, number: usize, len: usize) -> Result<Vec<u8>> {
     let payload: Vec<u8> = (0..len - GENERATED_HEADERS)
         .map(|offset| (((number + 1) * 0x9e37 * (offset + 1)) >> 7) as u8)

@@ -21,6 +21,7 @@ use crate::testpmd::offloads::TxOffloads;
 use crate::testpmd::rate::RateLimiter;
 use crate::testpmd::stats::StreamStats;
 
+/// One stream, which owns its queues and is polled by one thread.
 pub struct Stream {
     /// Whether the stream has nothing to do but pass `outgoing` from `rx` to `tx`.
     fast_path: bool,
@@ -87,7 +88,7 @@ impl Stream {
     /// `source` is the address of the sending port.
     pub fn new(
         config: &Config,
-        (route, queue): (PortPair, usize),
+        (port_pair, queue): (PortPair, usize),
         (queues, tx): StreamQueues,
         source: MacAddress,
         pool: &Pool,
@@ -98,28 +99,28 @@ impl Stream {
             rx: RxQueues {
                 queues,
                 last_polled: 0,
-                port: route.from,
+                port: port_pair.from,
             },
             tx,
             outgoing: Burst::new(config.burst)?,
             pending: Burst::new(config.burst)?,
             discarded: Burst::new(config.burst)?,
             mode: config.mode,
-            tx_offloads: config.ports[&route.to].tx_offloads.clone(),
+            tx_offloads: config.ports[&port_pair.to].tx_offloads.clone(),
             source,
-            addresses: mode::addresses(route.peer, source),
+            addresses: mode::addresses(port_pair.peer, source),
             generator: Generator::new(
                 config.mode,
                 config.tx_pkt_len,
                 config.flows,
-                route.peer,
+                port_pair.peer,
                 source,
                 pool,
             )?,
             first_bursts: 0,
             options,
             stats: StreamStats {
-                route,
+                port_pair,
                 queue,
                 rx_packets: 0,
                 tx_packets: 0,
@@ -237,7 +238,7 @@ impl Stream {
                 packet.set_offloads(offloads);
             }
         }
-        let (port, queue) = (self.stats.route.to, self.stats.queue);
+        let (port, queue) = (self.stats.port_pair.to, self.stats.queue);
         let describe = || verbose::sent(port, queue, &self.outgoing);
         self.options.sent.show(&self.outgoing, describe)
     }
@@ -313,8 +314,10 @@ impl Stream {
     }
 
     fn tx_error(&self, error: anyhow::Error) -> anyhow::Error {
-        let StreamStats { route, queue, .. } = self.stats;
-        anyhow!("port {}, send queue {queue}: {error:#}", route.to)
+        let StreamStats {
+            port_pair, queue, ..
+        } = self.stats;
+        anyhow!("port {}, send queue {queue}: {error:#}", port_pair.to)
     }
 }
 

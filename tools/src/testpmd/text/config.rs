@@ -21,10 +21,10 @@ pub fn forwarding(config: &Config) -> String {
             None => format!("Thread {thread}"),
         };
         lines.push(format!("{place} forwards packets on {share} streams:"));
-        for (route, queue) in streams.by_ref().take(share) {
+        for (port_pair, queue) in streams.by_ref().take(share) {
             lines.push(format!(
                 "  RX P={}/Q={queue} -> TX P={}/Q={queue} peer={}",
-                route.from, route.to, route.peer
+                port_pair.from, port_pair.to, port_pair.peer
             ));
         }
     }

@@ -77,13 +77,15 @@ pub fn forward(snapshot: &Stats, csum: bool) -> String {
 }
 
 fn stream_block(stream: &StreamStats) -> String {
-    let StreamStats { route, queue, .. } = stream;
+    let StreamStats {
+        port_pair, queue, ..
+    } = stream;
     format!(
         "\n  ------- Forward Stats for RX Port={:2}/Queue={queue:2} -> \
          TX Port={:2}/Queue={queue:2} -------\n  \
          RX-packets: {:<14} TX-packets: {:<14} TX-dropped: {:<14}",
-        route.from,
-        route.to,
+        port_pair.from,
+        port_pair.to,
         stream.rx_packets,
         stream.tx_packets,
         stream.tx_dropped()
