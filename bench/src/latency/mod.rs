@@ -170,7 +170,7 @@ impl Session<'_> {
             // Made on the polling core, so that its memory is on that core's node.
             let mut prober = Prober::new(plan, probes, &testbed.pool, clock)?;
             prober.intervals = recorder;
-            Ok(prober.run(testbed, queues, &sent)?)
+            prober.run(testbed, queues, &sent)
         };
         let bar = traffic::progress_bar(if counted {
             case.to_string()

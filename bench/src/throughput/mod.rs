@@ -132,7 +132,7 @@ impl Session<'_> {
         let jobs = self
             .shares
             .iter_mut()
-            .map(|queues| move || Ok(trial.worker(queues)?.run(testbed)?));
+            .map(|queues| move || trial.worker(queues)?.run(testbed));
         let pace = rate.map_or("flat out".into(), |rate| {
             format!("{}pps", with_prefix(rate))
         });
