@@ -109,6 +109,8 @@ pub use stats::{PauseFrames, PortStats, QueueStats};
 #[cfg(all(doctest, feature = "model"))]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #[doc = include_str!("../docs/bonding.md")]
+#[doc = include_str!("../docs/dpdk.md")]
+#[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/offloads.md")]
 #[doc = include_str!("../docs/ports.md")]
 #[doc = include_str!("../docs/registration.md")]
