@@ -30,19 +30,19 @@ use crate::reg::{Access, RegionConfig, RegionInfo, Registration};
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Region {
-    pub(super) key: ProcessLocal<RegionKey>,
+    pub(super) key: ProcessLocal<RegisteredKey>,
     memory: Memory,
     config: RegionConfig,
 }
 
 /// The part of a region that has a destructor, so that the memory can be moved out of the rest.
-pub(super) struct RegionKey {
+pub(super) struct RegisteredKey {
     /// A send queue holds a clone while it has frames in flight from the region.
     pub registration: Arc<Registration>,
     card: Family,
 }
 
-impl Drop for RegionKey {
+impl Drop for RegisteredKey {
     fn drop(&mut self) {
         if Arc::strong_count(&self.registration) > 1
             && let Some(deferred) = self.card.deferred_regions()
@@ -63,7 +63,7 @@ impl Region {
             card.register(dma_region, &config)
         }) {
             Ok(registration) => Ok(Region {
-                key: ProcessLocal::new(RegionKey {
+                key: ProcessLocal::new(RegisteredKey {
                     registration: Arc::new(registration),
                     card,
                 }),
@@ -159,7 +159,7 @@ impl Region {
     /// card](crate::Error#errors-of-the-card). The [`Refused`] gives the region back, and the card
     /// may still reach it.
     pub fn deregister(mut self) -> Result<Memory, Refused<Region>> {
-        let RegionKey { registration, card } = &mut *self.key;
+        let RegisteredKey { registration, card } = &mut *self.key;
         let idle = not_in_flight(registration, card);
         match idle.and_then(|registration| registration.key.revoke()) {
             Ok(()) => Ok(self.memory),
@@ -181,7 +181,7 @@ impl Region {
             access,
             ..self.config.clone()
         };
-        let RegionKey { registration, card } = &mut *self.key;
+        let RegisteredKey { registration, card } = &mut *self.key;
         let registration = not_in_flight(registration, card)?;
         if !(registration.key).set_access(access.with_implied(), &mut registration.info)? {
             let dma_region = self.memory.dma_region();
@@ -211,7 +211,7 @@ impl Region {
         config: impl Into<RegionConfig>,
     ) -> Result<Memory, Refused<Memory>> {
         let (config, dma_region) = (config.into(), memory.dma_region());
-        let RegionKey { registration, card } = &mut *self.key;
+        let RegisteredKey { registration, card } = &mut *self.key;
         let outcome = not_in_flight(registration, card).and_then(|registration| {
             card.check_domain("the memory", dma_region.dma().domain())?;
             guard_remote_access(card, dma_region, config.access, |dma_region| {

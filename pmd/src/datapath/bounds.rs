@@ -50,7 +50,7 @@ impl PacketBounds {
     /// Whether it is a plain packet of the pool, with a length in range. A plain packet starts at
     /// its buffer's address and asks for no offload.
     #[inline(always)]
-    pub fn accepts(&self, packet: &Packet) -> bool {
+    pub fn accepts_plain(&self, packet: &Packet) -> bool {
         let (_, len, pool) = packet.raw_parts();
         pool == self.pool && self.contains(len)
     }

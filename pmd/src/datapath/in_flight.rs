@@ -90,7 +90,7 @@ impl InFlight {
             signal_at: signal_interval,
             signal_interval,
             regions: VecDeque::with_capacity(wqebbs),
-            card_id: setup.pool_key.registration.card,
+            card_id: setup.pool_key.registration.card_id,
         }
     }
 
@@ -243,7 +243,7 @@ impl InFlight {
     }
 
     pub fn check_region(&self, region: &Registration) -> Result<(), QueueError> {
-        match region.card == self.card_id {
+        match region.card_id == self.card_id {
             true => Ok(()),
             false => Err(QueueError::ForeignRegion),
         }

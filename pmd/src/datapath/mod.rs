@@ -25,7 +25,7 @@ pub(crate) use doorbell_record::DoorbellRecord;
 pub(crate) use hint::cold_path;
 pub(crate) use in_flight::{InFlight, Unsent};
 pub(crate) use layout::data_segment;
-pub(crate) use pool_key::{MrCache, PoolKey};
+pub(crate) use pool_key::{PoolKey, TxPool};
 pub(crate) use queue_events::{CqTable, EqeFormat, QueueEvents, StopSignal};
 pub(crate) use rx_metadata::RxMetadata;
 pub(crate) use rx_ring::RxRing;

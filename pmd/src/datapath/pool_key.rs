@@ -17,27 +17,26 @@ pub(crate) struct PoolKey {
     pub registration: Arc<Registration>,
 }
 
-/// The pool that a send queue saw last, and its lkey. A packet of that pool is recognised by the
+/// The pool that a send queue sends from, and its lkey. A packet of that pool is recognised by the
 /// same comparison that checks its length.
 #[derive(Clone, Copy)]
-pub(crate) struct MrCache {
+pub(crate) struct TxPool {
     pub bounds: PacketBounds,
     pub lkey: u32,
 }
 
-impl MrCache {
+impl TxPool {
     /// For a queue that sends frames of `shortest` to `longest` bytes.
-    pub fn new(key: &PoolKey, shortest: usize, longest: usize) -> MrCache {
-        MrCache {
+    pub fn new(key: &PoolKey, shortest: usize, longest: usize) -> TxPool {
+        TxPool {
             bounds: PacketBounds::new(key.pool.id(), shortest, longest),
             lkey: key.registration.lkey,
         }
     }
 
-    /// Makes sure that the cache holds the key of the packet's pool. A port registers only the pool
-    /// that it was started with, so this refuses a packet of any other.
+    /// Refuses a packet of another pool. A port registers only the pool that it was started with.
     #[inline(always)]
-    pub fn select(&mut self, packet: &Packet) -> Result<(), QueueError> {
+    pub fn check(&self, packet: &Packet) -> Result<(), QueueError> {
         match packet.pool() == self.bounds.pool() {
             true => Ok(()),
             false => Err(QueueError::ForeignPacket),

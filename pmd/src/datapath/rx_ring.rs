@@ -122,7 +122,7 @@ impl RxRing {
     /// Ends a call that has added `count` packets to `burst`, and gives its result. It refills the
     /// ring if that is due, unless the queue has stopped with `error`.
     ///
-    /// `next_is_plain` tells whether the next packet needs nothing of its CQE but the byte count.
+    /// `next_needs_only_len` tells whether the next packet needs nothing of its CQE but the byte count.
     #[inline(always)]
     pub fn finish_burst<const N: usize>(
         &mut self,
@@ -130,7 +130,7 @@ impl RxRing {
         error: &mut Option<QueueError>,
         burst: &Burst,
         count: usize,
-        next_is_plain: impl FnOnce() -> bool,
+        next_needs_only_len: impl FnOnce() -> bool,
         simd: Simd,
     ) -> Result<u32, QueueError> {
         if burst.is_full() {
@@ -153,9 +153,9 @@ impl RxRing {
         if !is_before(self.buffers.start(), self.refill_at) {
             self.refill(cq, simd);
         }
-        if count <= 1 && next_is_plain() {
-            // The packet after which a refill is due has to come this way again. With an empty pool
-            // that is the very next.
+        if count <= 1 && next_needs_only_len() {
+            // `receive_single` never refills, so it has to stop one packet before a refill is due.
+            // With an empty pool that is at once.
             let until_refill = self.refill_at.wrapping_sub(self.buffers.start()) as i32;
             cq.allow_singles((until_refill - 1).max(0) as u32);
         }

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::backing::Backing;
 use super::pages::{Pages, host_page};
-use super::{Domain, check_headroom};
+use super::{Domain, check_memory_limit};
 use crate::bus::Iova;
 use crate::error::{During, Error, Result};
 
@@ -44,7 +44,7 @@ impl Dma {
         let node = domain.numa_node.or(domain.address_space()?.numa_node);
         // The last term leaves room for a pool's free list, which takes up to a fortieth of the
         // pool's size.
-        let pages = check_headroom(len + align + len / 32)
+        let pages = check_memory_limit(len + align + len / 32)
             .and_then(|()| Pages::new(len, align, domain.hugepages, node))
             .during(format_args!("allocate {len} bytes of DMA memory"))?;
         Ok(Dma::from_backing(domain, Backing::Pages(pages)))

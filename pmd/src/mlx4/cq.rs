@@ -17,7 +17,7 @@ use crate::object::CommandInterface;
 use crate::sync::lock;
 
 /// It dereferences to its ring, which has the consumer index.
-// The ring comes first for the sake of the idle check at its start.
+// The ring comes first, so that the idle check has one offset in every family and needs no match.
 #[repr(C)]
 pub(crate) struct Cq {
     ring: CqRing<{ Cqe::SIZE }>,

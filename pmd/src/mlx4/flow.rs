@@ -1,8 +1,7 @@
 //! Steering on ConnectX-3: which frames a port receives, and on which queue.
 //!
 //! The driver uses device-managed flow steering (DMFS), with one rule for each destination address
-//! or receive mode. Every rule leads to the same QP. With several receive queues that is an RSS QP,
-//! which has no frames of its own and hashes them over the QPs of the queues.
+//! or receive mode. Every rule leads to the same QP.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,25 +9,20 @@ use std::sync::Arc;
 use super::Card;
 use super::layout::opcode::*;
 use super::layout::port::*;
-use super::layout::queues::{HASH_TOEPLITZ, RssContext};
-use super::qp::{Qp, QpAttributes, unused_send_ring};
+use super::mac_table::MacTable;
+use super::qp::Qp;
 use super::rq::Rq;
-use crate::datapath::DoorbellRecord;
-use crate::error::{Feature, Resource, Result};
-use crate::ether::{Filters, MacAddress, PortConfig, Rss, RssFields, RxMode};
+use super::rss::RssQp;
+use crate::error::Result;
+use crate::ether::{Filters, MacAddress, PortConfig, Rss, RxMode};
 use crate::icm::{Command, Object};
 use crate::layout::{Layout, Value};
-use crate::mem::Ring;
 use crate::object::{CommandInterface, Dependencies};
 
 /// The steering of a running port.
 pub(crate) struct FlowSteering {
     rx_mode: RxMode,
-    rss: Rss,
-    /// Whether the application still has each receive queue.
-    open: Vec<bool>,
-    /// The RSS context in force, once that is no longer the one that the QP was created with.
-    narrowed_rss: Option<RssContext>,
+    rss: RssQp,
     l2_rules: L2Rules,
 }
 
@@ -45,87 +39,10 @@ enum Filter {
 /// The DMFS rules of a port, and its MAC table.
 struct L2Rules {
     rules: BTreeMap<Filter, Object>,
-    /// The addresses in the port's MAC table, and an object that empties the table when it is
-    /// dropped.
-    mac_table: Option<(Vec<MacAddress>, Object)>,
-    mac_table_size: usize,
+    mac_table: MacTable,
     qp: Arc<Qp>,
     port: u8,
     loopback: bool,
-}
-
-/// Checks that the card can do `wanted`, and returns the settings that will be in force.
-fn check_rss(card: &Card, wanted: &Rss, queues: usize) -> Result<Rss> {
-    let unsupported = |what| Err(card.hca.function.unsupported(Feature::Rss, what));
-    let mut rss = wanted.without_or_xor().expanded(queues, Rss::MAX_TABLE_LEN);
-    if (0..)
-        .zip(&rss.table)
-        .any(|(slot, &queue)| queue != slot % queues)
-    {
-        return unsupported(
-            "this card has no RSS table; it spreads evenly over all receive queues",
-        );
-    }
-    // Without the addresses the card would hash the ports alone.
-    for (addresses, tcp, udp) in [
-        (RssFields::IPV4, RssFields::IPV4_TCP, RssFields::IPV4_UDP),
-        (RssFields::IPV6, RssFields::IPV6_TCP, RssFields::IPV6_UDP),
-    ] {
-        let has = |kind| rss.fields.contains(kind);
-        if (has(tcp) || has(udp)) && !has(addresses) {
-            return unsupported(
-                "this card hashes TCP or UDP only together with all other IP packets",
-            );
-        }
-    }
-    if !card.caps.udp_rss {
-        rss.fields = rss.fields.without(RssFields::UDP);
-    }
-    Ok(rss)
-}
-
-/// Creates the RSS QP over `queues`, whose QP numbers are consecutive. A single queue needs none,
-/// and its own QP is returned.
-fn create_rss_qp(card: &Card, port: u8, queues: &[Rq], rss: &Rss) -> Result<Arc<Qp>> {
-    let first = &queues[0];
-    if queues.len() == 1 {
-        return Ok(first.qp.clone());
-    }
-    let domain = &card.hca.domain;
-    let qpns = &Arc::new(card.allocate_numbers(&card.qps, 1, "queue pairs")?);
-    let attributes = QpAttributes {
-        port,
-        qpns,
-        nth: 0,
-        cq: &first.cq.object,
-    };
-    let ring = Ring::<16>::after(domain, &unused_send_ring(), 1)?;
-    let mut qp = Qp::new(
-        card,
-        attributes,
-        ring.memory(),
-        &DoorbellRecord::new(domain)?,
-    )?;
-    let (base_qpn, has) = (first.qp.number(), |kind| rss.fields.contains(kind));
-    let udp = has(RssFields::IPV4_UDP) || has(RssFields::IPV6_UDP);
-    qp.context.rss = true;
-    qp.rss = Some(RssContext {
-        log_queues: queues.len().ilog2() as u8,
-        base_qpn,
-        default_qpn: base_qpn,
-        hash_fn: HASH_TOEPLITZ,
-        ipv4: has(RssFields::IPV4),
-        tcp_ipv4: has(RssFields::IPV4_TCP),
-        udp_ipv4: has(RssFields::IPV4_UDP),
-        ipv6: has(RssFields::IPV6),
-        tcp_ipv6: has(RssFields::IPV6_TCP),
-        udp_ipv6: has(RssFields::IPV6_UDP),
-        rss_key: rss.key,
-        base_qpn_udp: if udp { base_qpn } else { 0 },
-    });
-    qp.object
-        .add_dependencies(Dependencies::objects(queues.iter().map(|queue| &queue.qp)));
-    qp.start().map(|()| Arc::new(qp))
 }
 
 impl FlowSteering {
@@ -138,15 +55,11 @@ impl FlowSteering {
         address: MacAddress,
         filters: &Filters,
     ) -> Result<FlowSteering> {
-        let rss = check_rss(card, &config.rss, queues.len())?;
-        let port_caps: QueryPortOut = card
-            .hca
-            .query(&Command::new(QUERY_PORT).modifier(port.into()))?;
+        let rss = RssQp::create(card, port, queues, &config.rss)?;
         let mut l2_rules = L2Rules {
             rules: BTreeMap::new(),
-            mac_table: None,
-            mac_table_size: 1 << port_caps.log_macs,
-            qp: create_rss_qp(card, port, queues, &rss)?,
+            mac_table: MacTable::new(&card.hca, port)?,
+            qp: rss.qp.clone(),
             port,
             loopback: config.loopback,
         };
@@ -161,8 +74,6 @@ impl FlowSteering {
         Ok(FlowSteering {
             rx_mode,
             rss,
-            narrowed_rss: None,
-            open: vec![true; queues.len()],
             l2_rules,
         })
     }
@@ -172,48 +83,12 @@ impl FlowSteering {
     }
 
     /// Stops steering frames to a receive queue, unless it is the last.
-    ///
-    /// This card has no RSS table. It hashes over a range of QPs whose length is a power of two and
-    /// whose start is a multiple of that, so RSS moves to the longest such range of open queues.
     pub fn close_queue(&mut self, number: usize) -> Result<()> {
-        self.open[number] = false;
-        let (qp, queues) = (&self.l2_rules.qp, self.open.len());
-        let mut lengths = (0..queues.ilog2()).rev().map(|log| 1 << log);
-        let range = lengths.find_map(|len| {
-            let nth = self.open.chunks(len).position(|it| !it.contains(&false))?;
-            Some((nth * len, len))
-        });
-        let (Some(all), Some((first, len))) = (qp.rss, range) else {
-            return Ok(());
-        };
-        if !self.rss.table.contains(&number) {
-            return Ok(());
-        }
-        let base_qpn = all.base_qpn + first as u32;
-        let narrower = RssContext {
-            log_queues: len.ilog2() as u8,
-            base_qpn,
-            default_qpn: base_qpn,
-            base_qpn_udp: if all.base_qpn_udp == 0 { 0 } else { base_qpn },
-            ..all
-        };
-        // A QP takes its RSS context only on the way out of reset. It keeps its steering rules.
-        qp.move_to_reset()?;
-        if let Err(error) = qp.start_with_rss(Some(&narrower)) {
-            // Left as it is, the QP would pass nothing to any queue.
-            qp.move_to_reset()?;
-            qp.start_with_rss(self.narrowed_rss.or(qp.rss).as_ref())?;
-            return Err(error);
-        }
-        self.narrowed_rss = Some(narrower);
-        for (slot, queue) in self.rss.table.iter_mut().enumerate() {
-            *queue = first + slot % len;
-        }
-        Ok(())
+        self.rss.close_queue(number)
     }
 
     pub fn rss(&self) -> &Rss {
-        &self.rss
+        &self.rss.settings
     }
 }
 
@@ -234,7 +109,7 @@ impl L2Rules {
                 .all_multicast
                 .then_some(Filter::AllMulticast),
         );
-        self.set_mac_table(rx_mode.unicast())?;
+        self.mac_table.set(rx_mode.unicast())?;
         for &filter in &wanted {
             if !self.rules.contains_key(&filter) {
                 self.rules.insert(filter, self.attach_rule(filter)?);
@@ -249,35 +124,6 @@ impl L2Rules {
                 .transpose()?;
             self.rules.remove(&filter);
         }
-        Ok(())
-    }
-
-    fn set_mac_table(&mut self, addresses: Vec<MacAddress>) -> Result<()> {
-        if self
-            .mac_table
-            .as_ref()
-            .is_some_and(|mac_table| mac_table.0 == addresses)
-        {
-            return Ok(());
-        }
-        let (hca, limit) = (&self.qp.hca, self.mac_table_size);
-        if addresses.len() > limit {
-            let what = format!("the port has room for {limit} unicast addresses, its own included");
-            return Err(hca.function.exhausted(Resource::UnicastAddresses, what));
-        }
-        let table = |addresses: &[MacAddress]| {
-            let entry = |&MacAddress(mac)| MacEntry { valid: true, mac }.to_bytes();
-            Command::new(SET_PORT)
-                .op_mod(ETHERNET)
-                .modifier(setting(MAC_TABLE, self.port))
-                .bytes(addresses.iter().flat_map(entry).collect())
-        };
-        hca.run(&table(&addresses))?;
-        let clear_on_drop = match self.mac_table.take() {
-            Some((_, clear_on_drop)) => clear_on_drop,
-            None => Object::new(hca, Ok((0, table(&[]))), Dependencies::default())?,
-        };
-        self.mac_table = Some((addresses, clear_on_drop));
         Ok(())
     }
 

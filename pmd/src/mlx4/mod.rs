@@ -27,11 +27,13 @@ mod cqe;
 mod eq;
 mod flow;
 mod layout;
+mod mac_table;
 mod port;
 mod products;
 mod profile;
 mod qp;
 mod rq;
+mod rss;
 mod sq;
 mod wqe;
 

@@ -21,7 +21,7 @@ use crate::object::{CommandInterface, Dependencies};
 /// How many CQEs are turned into packets at a time.
 const BATCH: usize = 32;
 
-// The CQ comes first for the sake of the idle check at its start.
+// The CQ comes first, so that the idle check has one offset in every family and needs no match.
 #[repr(C)]
 pub(crate) struct Rq {
     pub cq: Cq,
@@ -64,13 +64,13 @@ impl Rq {
             self.poll_cq(burst, simd);
         }
         let count = burst.len() - before;
-        let next_is_plain = || self.metadata.is_none();
+        let next_needs_only_len = || self.metadata.is_none();
         (self.ring).finish_burst(
             &mut self.cq,
             &mut self.error,
             burst,
             count,
-            next_is_plain,
+            next_needs_only_len,
             simd,
         )
     }

@@ -14,7 +14,7 @@ use super::layout::queues::{Cqe, SEND_DOORBELL, SHORTEST_FRAME};
 use super::qp::{Qp, QpAttributes};
 use super::wqe::{self, WqeRing};
 use crate::bus::Doorbell;
-use crate::datapath::{DoorbellRecord, InFlight, MrCache, QueueSetup, Unsent, cold_path};
+use crate::datapath::{DoorbellRecord, InFlight, QueueSetup, TxPool, Unsent, cold_path};
 use crate::error::Result;
 use crate::ether::{HEADER_LEN, QueueError, VLAN_TAG_LEN};
 use crate::icm::layout::{PAGE, UAR_BAR};
@@ -23,13 +23,13 @@ use crate::object::Dependencies;
 use crate::reg::Registration;
 use crate::stats::QueueCounters;
 
-// The CQ comes first for the sake of the idle check at its start.
+// The CQ comes first, so that the idle check has one offset in every family and needs no match.
 #[repr(C)]
 pub(crate) struct Sq {
     pub cq: Cq,
     wqes: WqeRing,
     in_flight: InFlight,
-    mr_cache: MrCache,
+    pool: TxPool,
     /// Why the queue has stopped. Every call repeats it until the queue is replaced.
     pub error: Option<QueueError>,
     pub counters: Arc<QueueCounters>,
@@ -87,14 +87,14 @@ impl Sq {
             .wqebbs
             .contiguous(first_wqe, packets.len().min(room));
         let buffers = self.in_flight.unused_entries(wqes.len());
-        let (MrCache { bounds, lkey }, mut count, mut bytes) = (self.mr_cache, 0, 0);
+        let (TxPool { bounds, lkey }, mut count, mut bytes) = (self.pool, 0, 0);
         for ((packet, wqe), entry) in packets.iter().zip(wqes).zip(buffers) {
-            if !bounds.accepts(packet) {
+            if !bounds.accepts_plain(packet) {
                 break;
             }
             let (buffer, len, _) = packet.raw_parts();
             *entry = buffer;
-            wqe::write_pointer(wqe, buffer.address(), len, lkey);
+            wqe::write_data_segment(wqe, buffer.address(), len, lkey);
             (count, bytes) = (count + 1, bytes + len as usize);
         }
         // SAFETY: `bounds` accepted the packets, so they are of this pool. The caller forgets them.
@@ -114,7 +114,7 @@ impl Sq {
     /// cannot become a frame, it is dropped and counted as an error.
     #[inline(never)]
     fn post_other(&mut self, packet: &mut Packet) -> Result<(), QueueError> {
-        self.mr_cache.select(packet)?;
+        self.pool.check(packet)?;
         let offloads = packet.offloads();
         if offloads.segment_size.is_some() {
             return Err(QueueError::Unsupported);
@@ -124,14 +124,14 @@ impl Sq {
             let _ = packet.set_len(SHORTEST_FRAME);
         }
         let len = packet.len() + offloads.vlan.map_or(0, |_| VLAN_TAG_LEN);
-        if !(self.mr_cache.bounds.fits(packet.len()) && self.mr_cache.bounds.fits(len)) {
+        if !(self.pool.bounds.fits(packet.len()) && self.pool.bounds.fits(len)) {
             // SAFETY: the packet is of this pool, and the caller forgets it.
             unsafe { self.in_flight.free_unsent(packet.buffer()) };
             self.counters.errors.add(1);
             return Ok(());
         }
         self.wqes.write_offloads(offloads);
-        (self.wqes).push(packet.address(), packet.len(), self.mr_cache.lkey, packet);
+        (self.wqes).push(packet.address(), packet.len(), self.pool.lkey, packet);
         // SAFETY: there is room for as many buffers as WQEs. This one is of this pool, and the caller
         // forgets it.
         unsafe { self.in_flight.push_buffer(packet.buffer()) };
@@ -145,7 +145,7 @@ impl Sq {
         frames: &[Range<usize>],
     ) -> Result<usize, QueueError> {
         self.poll_cq()?;
-        let (first_wqe, bounds) = (self.wqes.producer_index, &self.mr_cache.bounds);
+        let (first_wqe, bounds) = (self.wqes.producer_index, &self.pool.bounds);
         let frames = (self.in_flight).sendable_frames(region, frames, bounds, self.free_wqes())?;
         for frame in frames {
             let mut destination = [0; 6];
@@ -305,7 +305,7 @@ impl Sq {
             cq,
             wqes,
             in_flight: InFlight::new(setup, config.tx_ring),
-            mr_cache: MrCache::new(&setup.pool_key, SHORTEST_FRAME, config.longest_frame()),
+            pool: TxPool::new(&setup.pool_key, SHORTEST_FRAME, config.longest_frame()),
             error: None,
             counters,
             qp,

@@ -24,7 +24,7 @@ pub(super) fn wqebbs_for(packets: usize) -> usize {
 }
 
 #[inline(always)]
-pub(super) fn write_pointer(wqe: &Entry<WQEBB>, address: u64, len: u32, lkey: u32) {
+pub(super) fn write_data_segment(wqe: &Entry<WQEBB>, address: u64, len: u32, lkey: u32) {
     wqe.write(Control::SIZE, &data_segment(address, len, lkey));
 }
 
@@ -74,7 +74,7 @@ impl WqeRing {
 
     /// Writes the WQE at the producer index for a frame that starts with `destination`, and moves past it.
     pub fn push(&mut self, address: u64, len: usize, lkey: u32, destination: &[u8]) {
-        write_pointer(
+        write_data_segment(
             self.wqebbs.at(self.producer_index),
             address,
             len as u32,

@@ -6,6 +6,8 @@
 //! | RQ, SQ | receive queue and send queue: rings of work queue entries (WQEs) |
 //! | WQEBB | the 64-byte basic block in which a send WQE's size is counted |
 //! | CQ | completion queue: a ring of CQEs, by which the card reports finished WQEs |
+//! | session, title, mini-CQE | compressed CQEs: one full CQE, the title, and 8 bytes for each packet |
+//! | eMPW | enhanced multi-packet write: one send WQE with several packets |
 //! | EQ | event queue: page requests, link changes and CQ errors |
 //! | doorbell record | a queue's producer or consumer index in host memory, which the card reads |
 //! | UAR | user access region: a page of BAR 0 that holds doorbell registers |

@@ -1,7 +1,9 @@
 //! A send queue (SQ).
 //!
-//! Each `post` method writes WQEs for the first of its packets, takes over their buffers, and returns
-//! how many it took; the caller then makes the burst forget those. Zero means that the ring is full.
+//! Each `post` method writes WQEs for the first of its packets and takes over their buffers; the caller
+//! then makes the burst forget those. A plain packet starts at its buffer's address and asks for no
+//! offload, so one data segment describes it.
+//!
 //! One WQEBB always stays free, for the NOP by which a flush asks for a CQE.
 #![allow(unsafe_code)]
 
@@ -15,8 +17,8 @@ use super::layout::descriptors::*;
 use super::sq_attributes::{MIN_INLINE_L2, MIN_INLINE_L4, SqAttributes};
 use super::tx_offloads::{MAX_INLINE_HEADERS, TxOffloadCaps, checksum_flags, insert_vlan_tag};
 use super::tx_timestamps::TxTimestamps;
-use super::wqe::{self, HEADER_SEGMENTS, Pointer, WqeRing};
-use crate::datapath::{InFlight, MrCache, Simd, Unsent, cold_path};
+use super::wqe::{self, HEADER_SEGMENTS, Sge, WqeRing};
+use crate::datapath::{InFlight, Simd, TxPool, Unsent, cold_path};
 use crate::error::Result;
 use crate::ether::{Affinity, Departure, HEADER_LEN, QueueError};
 use crate::layout::Value;
@@ -24,17 +26,17 @@ use crate::mem::{Burst, Packet};
 use crate::reg::Registration;
 use crate::stats::QueueCounters;
 
-// The CQ comes first for the sake of the idle check at its start.
+// The CQ comes first, so that the idle check has one offset in every family and needs no match.
 #[repr(C)]
 pub(crate) struct Sq {
     pub cq: Cq,
     wqes: WqeRing,
     in_flight: InFlight,
-    mr_cache: MrCache,
+    pool: TxPool,
     /// Why the queue has stopped. Every call repeats it until the queue is replaced.
     pub error: Option<QueueError>,
-    /// How many packets a WQE of nothing but pointers may have. Zero if any bytes go inline.
-    max_pointers: usize,
+    /// How many plain packets one WQE may have. Zero if any bytes go inline.
+    max_plain_packets: usize,
     /// The most segments of a multi-packet WQE. Zero if the queue posts none.
     multi_packet_segments: usize,
     /// How much of every frame the card needs inline.
@@ -56,12 +58,14 @@ impl Sq {
     pub fn send(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
         let sent_in_one_wqe = match &burst[..] {
             // At low rates most packets go alone, and this has no loop to set up.
-            single @ [_] if self.cq.idle.is_idle() => self.send_pointers(single, Simd::NONE),
-            packets if packets.len().wrapping_sub(1) < self.max_pointers => self.simd.dispatch(
-                packets,
-                #[inline(always)]
-                |packets, simd| self.poll_cq().is_ok() && self.send_pointers(packets, simd),
-            ),
+            single @ [_] if self.cq.idle.is_idle() => self.send_plain(single, Simd::NONE),
+            packets if packets.len().wrapping_sub(1) < self.max_plain_packets => {
+                self.simd.dispatch(
+                    packets,
+                    #[inline(always)]
+                    |packets, simd| self.poll_cq().is_ok() && self.send_plain(packets, simd),
+                )
+            }
             _ => false,
         };
         if !sent_in_one_wqe {
@@ -72,8 +76,8 @@ impl Sq {
     }
 
     #[inline(always)]
-    fn send_pointers(&mut self, packets: &[Packet], simd: Simd) -> bool {
-        let posted = self.post_pointers(packets, simd);
+    fn send_plain(&mut self, packets: &[Packet], simd: Simd) -> bool {
+        let posted = self.post_plain(packets, simd);
         if posted {
             self.wqes.ring_doorbell();
         }
@@ -100,48 +104,49 @@ impl Sq {
         Ok(())
     }
 
-    /// Posts the first packets in whichever shape of WQE suits the very first.
+    /// Posts the first packets in whichever shape of WQE suits the very first. Returns how many
+    /// it took, which is zero if the ring is full.
     #[inline(always)]
     fn post_next(&mut self, packets: &[Packet]) -> Result<usize, QueueError> {
         let first = &packets[0];
-        self.mr_cache.select(first)?;
-        if self.max_pointers > 0
-            && let count @ 1.. = self.post_pointers_that_fit(packets)
+        self.pool.check(first)?;
+        if self.max_plain_packets > 0
+            && let count @ 1.. = self.post_plain_that_fit(packets)
         {
             return Ok(count);
         }
-        let (bounds, room) = (&self.mr_cache.bounds, self.in_flight.buffer_room());
+        let (bounds, room) = (&self.pool.bounds, self.in_flight.buffer_room());
         let shares_wqe = self.multi_packet_segments > 0 && packets.len() > 1;
         if shares_wqe && self.offloads.allow_multi_packet(first) && bounds.fits(first.len()) {
             Ok(self.post_multi_packet(&packets[..packets.len().min(room)]))
-        } else if bounds.accepts(first) {
+        } else if bounds.accepts_plain(first) {
             Ok(self.post_one_wqe_each(&packets[..packets.len().min(room)]))
         } else {
             self.post_with_offloads(first, None, false)
         }
     }
 
-    /// Posts all of the packets, at least one, in one WQE of pointers, or else none of them and
-    /// returns `false`.
+    /// Posts all of the packets, at least one, in one WQE with a data segment for each. If one
+    /// is not plain, or the WQE does not fit, it posts none and returns `false`.
     #[inline(always)]
-    fn post_pointers(&mut self, packets: &[Packet], simd: Simd) -> bool {
+    fn post_plain(&mut self, packets: &[Packet], simd: Simd) -> bool {
         let (count, segments) = (packets.len(), HEADER_SEGMENTS + packets.len());
         let free_wqebbs = self.in_flight.free_wqebbs(self.wqes.producer_index);
         let wqebbs = self.wqes.wqebbs_of_next(segments);
-        if count <= self.max_pointers
+        if count <= self.max_plain_packets
             && wqe::wqebbs_for(segments) < free_wqebbs
-            && let Some([control, ethernet, pointers @ ..]) =
-                self.wqes.contiguous_segments(segments)
+            && let Some([control, ethernet, data @ ..]) = self.wqes.contiguous_segments(segments)
             && let Some(buffers) = self.in_flight.unused_entries_exact(count)
         {
             // SAFETY: the WQE's WQEBBs hold `segments`, of which these are all but the first two.
-            let pointers = unsafe { pointers.get_unchecked(..count) };
-            let MrCache { bounds, lkey } = &self.mr_cache;
-            let written = simd.write_data_segments(packets, bounds, *lkey, pointers, buffers);
+            let data = unsafe { data.get_unchecked(..count) };
+            let TxPool { bounds, lkey } = &self.pool;
+            let written = simd.write_data_segments(packets, bounds, *lkey, data, buffers);
             if written.packets == count {
                 ethernet.write(0, &[0; EthernetSegment::SIZE]);
                 if count > 1 {
-                    // The next burst's WQE will start about here, in a line that the card has read.
+                    // The card's reads take the ring's lines out of the cache. A WQE of 32 packets has
+                    // nine WQEBBs, so this fetches the last line of the next such WQE.
                     ethernet.prefetch::<17>();
                 }
                 // SAFETY: `bounds` accepted the packets, so they are of this pool. The caller forgets them.
@@ -149,7 +154,7 @@ impl Sq {
                 self.counters.count(count, written.bytes);
                 let signalled = self.in_flight.signal_if_due(wqebbs, false);
                 let opcode = if count > 1 {
-                    WQE_MULTI_PACKET
+                    WQE_ENHANCED_MPSW
                 } else {
                     WQE_SEND
                 };
@@ -164,24 +169,24 @@ impl Sq {
         false
     }
 
-    /// Posts one WQE of pointers for as many of the packets as fit before either ring wraps or is full.
+    /// Posts one WQE of data segments for as many of the packets as fit before either ring wraps or is full.
     #[inline(never)]
-    fn post_pointers_that_fit(&mut self, packets: &[Packet]) -> usize {
+    fn post_plain_that_fit(&mut self, packets: &[Packet]) -> usize {
         let wqebbs = (self.wqes.wqebbs).contiguous(self.wqes.producer_index, self.free_wqebbs());
-        let pointers = (wqebbs.len() * SEGMENTS_PER_WQEBB).saturating_sub(HEADER_SEGMENTS);
-        let count = pointers.min(self.max_pointers).min(packets.len());
+        let room = (wqebbs.len() * SEGMENTS_PER_WQEBB).saturating_sub(HEADER_SEGMENTS);
+        let count = room.min(self.max_plain_packets).min(packets.len());
         match self.in_flight.unused_entries(count).len() {
             0 => 0,
             count => self.simd.dispatch(
                 &packets[..count],
                 #[inline(always)]
-                |packets, simd| packets.len() * usize::from(self.post_pointers(packets, simd)),
+                |packets, simd| packets.len() * usize::from(self.post_plain(packets, simd)),
             ),
         }
     }
 
-    /// Posts one multi-packet WQE, of pointers and inlined frames, for the packets that ask for the
-    /// same checksums as the first. That is of the current pool, and there is room for all their buffers.
+    /// Posts one multi-packet WQE (eMPW), of data segments and inlined frames, for the packets that ask for the
+    /// same checksums as the first. That is of the queue's pool, and there is room for all their buffers.
     #[inline(never)]
     fn post_multi_packet(&mut self, packets: &[Packet]) -> usize {
         let Some(first) = packets.first() else {
@@ -197,14 +202,14 @@ impl Sq {
                 1
             };
             if !packet.has_pool_and_offloads_of(first)
-                || !self.mr_cache.bounds.fits(packet.len())
+                || !self.pool.bounds.fits(packet.len())
                 || segments + needed > max_segments
             {
                 break;
             }
             match inlined {
                 true => self.wqes.write_inline_frame(segments, packet),
-                false => self.wqes.write_pointer(segments, self.pointer_to(packet)),
+                false => self.wqes.write_data_segment(segments, self.sge_of(packet)),
             }
             // SAFETY: there is room for the buffer, it is of this pool, and the caller forgets it.
             unsafe { self.in_flight.push_buffer(packet.buffer()) };
@@ -213,7 +218,7 @@ impl Sq {
         if count > 0 {
             self.wqes
                 .write_ethernet(checksum_flags(first.offloads()), &[]);
-            self.finish_wqe(WQE_MULTI_PACKET, segments, false);
+            self.finish_wqe(WQE_ENHANCED_MPSW, segments, false);
             self.counters.count(count, bytes);
         }
         count
@@ -228,14 +233,14 @@ impl Sq {
                 true => packet.len(),
                 false => self.min_inline.min(packet.len()),
             };
-            if !self.mr_cache.bounds.accepts(packet)
+            if !self.pool.bounds.accepts_plain(packet)
                 || wqe::segments_for_frame(inline_len, packet.len()) > self.free_segments()
             {
                 break;
             }
             // SAFETY: there is room for the buffer, it is of this pool, and the caller forgets it.
             unsafe { self.in_flight.push_buffer(packet.raw_parts().0) };
-            let frame = self.pointer_to(packet);
+            let frame = self.sge_of(packet);
             let segments = match inline_len {
                 // With a constant length, ConnectX-4's header is copied without a call.
                 MIN_INLINE_L2 => self.wqes.write_frame(&packet[..MIN_INLINE_L2], frame),
@@ -248,7 +253,7 @@ impl Sq {
         count
     }
 
-    /// Posts a SEND or LSO WQE for one packet of the current pool, followed by `payload` if there is
+    /// Posts a SEND or LSO WQE for one packet of the queue's pool, followed by `payload` if there is
     /// one. That is a range within its region, which the caller has to keep in flight.
     fn post_with_offloads(
         &mut self,
@@ -258,19 +263,19 @@ impl Sq {
     ) -> Result<usize, QueueError> {
         let payload_len = payload.map_or(0, |(_, range)| range.len());
         let layout =
-            (self.offloads).lay_out(packet, payload_len, self.min_inline, &self.mr_cache.bounds)?;
+            (self.offloads).lay_out(packet, payload_len, self.min_inline, &self.pool.bounds)?;
         // The inline headers may reach into the payload, and each part may have bytes left after them.
         let from_packet = layout.inline_len.min(packet.len());
-        let rest_of_packet = self.pointer_to(packet).skip(from_packet);
+        let rest_of_packet = self.sge_of(packet).skip(from_packet);
         let rest_of_payload = payload.map(|(region, range)| {
-            pointer_into(region, range).skip(layout.inline_len - from_packet)
+            sge_in_region(region, range).skip(layout.inline_len - from_packet)
         });
-        let pointers = [rest_of_packet]
+        let sges = [rest_of_packet]
             .into_iter()
             .chain(rest_of_payload)
             .filter(|it| it.len > 0);
-        let first_pointer = wqe::segments_with_headers(layout.inline_len + layout.tag_len);
-        let segments = first_pointer + pointers.clone().count();
+        let first_data_segment = wqe::segments_with_headers(layout.inline_len + layout.tag_len);
+        let segments = first_data_segment + sges.clone().count();
         if segments > self.free_segments() || self.in_flight.buffer_room() == 0 {
             return Ok(0);
         }
@@ -286,8 +291,8 @@ impl Sq {
             insert_vlan_tag(headers, tci);
         }
         self.wqes.write_ethernet(layout.ethernet, headers);
-        for (nth, pointer) in (first_pointer..).zip(pointers) {
-            self.wqes.write_pointer(nth, pointer);
+        for (nth, sge) in (first_data_segment..).zip(sges) {
+            self.wqes.write_data_segment(nth, sge);
         }
         // SAFETY: there is room for the buffer, it is of this pool, and the caller forgets it.
         unsafe { self.in_flight.push_buffer(packet.buffer()) };
@@ -302,7 +307,7 @@ impl Sq {
         Ok(1)
     }
 
-    /// Takes a packet of the current pool that cannot become frames, and counts it as an error.
+    /// Takes a packet of the queue's pool that cannot become frames, and counts it as an error.
     #[cold]
     fn drop_packet(&mut self, packet: &Packet) -> usize {
         // SAFETY: the packet is of this pool, and the caller forgets it.
@@ -324,11 +329,11 @@ impl Sq {
     }
 
     #[inline(always)]
-    fn pointer_to(&self, packet: &Packet) -> Pointer {
-        Pointer {
+    fn sge_of(&self, packet: &Packet) -> Sge {
+        Sge {
             address: packet.address(),
             len: packet.len(),
-            lkey: self.mr_cache.lkey,
+            lkey: self.pool.lkey,
         }
     }
 
@@ -344,8 +349,8 @@ impl Sq {
     }
 }
 
-fn pointer_into(region: &Registration, range: &Range<usize>) -> Pointer {
-    Pointer {
+fn sge_in_region(region: &Registration, range: &Range<usize>) -> Sge {
+    Sge {
         address: region.dma_region.address() + range.start as u64,
         len: range.len(),
         lkey: region.lkey,
@@ -361,7 +366,7 @@ impl Sq {
     ) -> Result<usize, QueueError> {
         self.poll_cq()?;
         let wqebbs_each = wqe::wqebbs_for(wqe::segments_with_headers(self.min_inline) + 1);
-        let (bounds, limit) = (&self.mr_cache.bounds, self.free_wqebbs() / wqebbs_each);
+        let (bounds, limit) = (&self.pool.bounds, self.free_wqebbs() / wqebbs_each);
         let frames = self
             .in_flight
             .sendable_frames(region, frames, bounds, limit)?;
@@ -369,7 +374,7 @@ impl Sq {
             let headers = &mut [0; MIN_INLINE_L4][..self.min_inline.min(frame.len())];
             // SAFETY: the caller's borrow of the region keeps other threads from writing it.
             unsafe { region.dma_region.read(frame.start, headers) };
-            let segments = self.wqes.write_frame(headers, pointer_into(region, frame));
+            let segments = self.wqes.write_frame(headers, sge_in_region(region, frame));
             self.finish_wqe(WQE_SEND, segments, nth + 1 == frames.len());
             self.counters.count(1, frame.len());
         }
@@ -390,7 +395,7 @@ impl Sq {
         self.in_flight.check_region(region)?;
         let (offered, mut taken) = (burst.len().min(payloads.len()), 0);
         for (packet, range) in burst.iter().zip(payloads) {
-            let posted = self.mr_cache.select(packet).and_then(|()| {
+            let posted = self.pool.check(packet).and_then(|()| {
                 if range.start > range.end || range.end > region.dma_region.len() {
                     return Err(QueueError::BadRange);
                 }
@@ -522,7 +527,7 @@ impl Sq {
         let (setup, (cq, object, wqes)) = (&attributes.setup, attributes.create_objects()?);
         // As in DPDK, no frame is inlined that is no more than an Ethernet header with a tag.
         let inline_lengths = MIN_INLINE_L2 + 1..=setup.options.inline_max;
-        let max_pointers = match attributes.multi_packet_segments {
+        let max_plain_packets = match attributes.multi_packet_segments {
             _ if attributes.min_inline > 0 || !inline_lengths.is_empty() => 0,
             Some(segments) => segments - HEADER_SEGMENTS,
             None => 1,
@@ -532,9 +537,9 @@ impl Sq {
             cq,
             wqes,
             in_flight: InFlight::new(setup, attributes.wqebbs),
-            mr_cache: MrCache::new(&setup.pool_key, HEADER_LEN, setup.config.longest_frame()),
+            pool: TxPool::new(&setup.pool_key, HEADER_LEN, setup.config.longest_frame()),
             error: None,
-            max_pointers,
+            max_plain_packets,
             multi_packet_segments: attributes.multi_packet_segments.unwrap_or(0),
             min_inline: attributes.min_inline,
             inline_lengths,

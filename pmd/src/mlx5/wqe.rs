@@ -4,8 +4,8 @@
 //! and may wrap round the ring's end. There are two shapes:
 //!
 //! ```text
-//! SEND, LSO:      | control | Ethernet, inline headers ... | pointer | pointer |
-//! multi-packet:   | control | Ethernet | pointer | length, inline frame ... | pointer | ...
+//! SEND, LSO:      | control | Ethernet, inline headers ... | data | data |
+//! multi-packet:   | control | Ethernet | data | length, inline frame ... | data | ...
 //! ```
 
 use std::ops::Range;
@@ -49,19 +49,19 @@ pub(super) fn longest_inline_frame(max_segments: usize) -> usize {
     (max_segments - HEADER_SEGMENTS) * SEGMENT - InlineSegment::SIZE
 }
 
-/// Bytes that the card reads by DMA: what a pointer segment holds.
+/// A scatter/gather entry: the bytes that a data segment makes the card read by DMA.
 #[derive(Clone, Copy)]
-pub(super) struct Pointer {
+pub(super) struct Sge {
     pub address: u64,
     pub len: usize,
     pub lkey: u32,
 }
 
-impl Pointer {
+impl Sge {
     /// The same without its first `count` bytes.
     #[inline(always)]
-    pub fn skip(self, count: usize) -> Pointer {
-        Pointer {
+    pub fn skip(self, count: usize) -> Sge {
+        Sge {
             address: self.address + count as u64,
             len: self.len - count,
             ..self
@@ -142,7 +142,7 @@ impl WqeRing {
     }
 
     #[inline(always)]
-    pub fn write_pointer(&self, nth: usize, Pointer { address, len, lkey }: Pointer) {
+    pub fn write_data_segment(&self, nth: usize, Sge { address, len, lkey }: Sge) {
         (self.segment(nth)).write(0, &data_segment(address, len as u32, lkey));
     }
 
@@ -161,10 +161,10 @@ impl WqeRing {
     /// Writes all but the control segment of a SEND WQE for `frame`, whose first bytes are `headers`.
     /// Returns how many segments the WQE has.
     #[inline(always)]
-    pub fn write_frame(&self, headers: &[u8], frame: Pointer) -> usize {
+    pub fn write_frame(&self, headers: &[u8], frame: Sge) -> usize {
         self.write_ethernet(EthernetSegment::ZERO, headers);
         if frame.len > headers.len() {
-            self.write_pointer(
+            self.write_data_segment(
                 segments_with_headers(headers.len()),
                 frame.skip(headers.len()),
             );
@@ -234,7 +234,7 @@ fn count_frames(control: ControlSegment, segment: impl Fn(usize) -> [u8; SEGMENT
     let headers = usize::from(ethernet.inline_size);
     let (mut nth, mut data_segments, mut data) = (segments_with_headers(headers), 0, 0);
     while nth < control.segments.into() {
-        // A pointer starts with its length too, and has the inline bit clear.
+        // A data segment starts with its length too, and has the inline bit clear.
         let InlineSegment { inline, byte_count } = InlineSegment::decode(&segment(nth));
         (data_segments, data) = (data_segments + 1, data + byte_count as usize);
         nth += if inline {
@@ -244,7 +244,7 @@ fn count_frames(control: ControlSegment, segment: impl Fn(usize) -> [u8; SEGMENT
         };
     }
     let frames = match control.opcode {
-        WQE_MULTI_PACKET => data_segments,
+        WQE_ENHANCED_MPSW => data_segments,
         WQE_LSO => data.div_ceil(ethernet.mss.max(1).into()),
         _ => 1,
     };

@@ -12,7 +12,7 @@ pub(crate) struct Registration {
     pub key: Box<dyn MemoryKey>,
     pub dma_region: DmaRegion,
     /// The `Nic::id` of the function that has the key.
-    pub card: usize,
+    pub card_id: usize,
 }
 
 /// A memory key on a card. Dropping it revokes it. If the card does not confirm that, the memory

@@ -70,7 +70,7 @@ impl<'a> Request<'a> {
             },
             key: Box::new(key),
             dma_region: self.dma_region.clone(),
-            card: self.nic.id(),
+            card_id: self.nic.id(),
         }
     }
 }

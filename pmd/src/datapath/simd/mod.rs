@@ -1,4 +1,4 @@
-//! The loops that run once for each packet. Each has an AVX2 and a portable form with equal results.
+//! The loops that run once for each packet. Their AVX2 and portable forms give equal results.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;

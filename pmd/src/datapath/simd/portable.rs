@@ -73,7 +73,7 @@ pub(super) fn write_data_segments(
     segments: &[Entry<SEGMENT>],
     buffers: &mut [Buffer],
 ) -> Counts {
-    while done.packets < packets.len() && bounds.accepts(&packets[done.packets]) {
+    while done.packets < packets.len() && bounds.accepts_plain(&packets[done.packets]) {
         let (buffer, len, _) = packets[done.packets].raw_parts();
         buffers[done.packets] = buffer;
         segments[done.packets].write(0, &data_segment(buffer.address(), len, lkey));

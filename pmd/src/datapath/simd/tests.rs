@@ -1,4 +1,5 @@
 //! Compares the AVX2 form of each loop with the portable one.
+#![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 

@@ -12,7 +12,7 @@ pub(crate) const MAX_SEGMENTS: usize = 60;
 pub(crate) const WQE_NOP: u8 = 0x00;
 pub(crate) const WQE_SEND: u8 = 0x0a;
 pub(crate) const WQE_LSO: u8 = 0x0e;
-pub(crate) const WQE_MULTI_PACKET: u8 = 0x29;
+pub(crate) const WQE_ENHANCED_MPSW: u8 = 0x29;
 /// In `fm_ce_se`: write a CQE for this WQE.
 pub(crate) const SIGNALLED: u8 = 0x08;
 

@@ -68,7 +68,7 @@ fn linux_headers_agree_with_every_layout() {
         descriptors::CqeMetadata::l3_ok.with(1) >> 24 => "CQE_L3_OK",
         descriptors::CqeMetadata::l4_ok.with(1) >> 24 => "CQE_L4_OK",
         descriptors::WQE_SEND => "MLX5_OPCODE_SEND",
-        descriptors::WQE_MULTI_PACKET => "MLX5_OPCODE_ENHANCED_MPSW",
+        descriptors::WQE_ENHANCED_MPSW => "MLX5_OPCODE_ENHANCED_MPSW",
         descriptors::SIGNALLED => "MLX5_WQE_CTRL_CQ_UPDATE",
         descriptors::CQE_SENT => "MLX5_CQE_REQ",
         descriptors::CQE_RECEIVED => "MLX5_CQE_RESP_SEND",

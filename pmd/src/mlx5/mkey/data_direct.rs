@@ -10,9 +10,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::cached_mkey::{CachedMkey, UmrRegistrar};
 use super::factory::MkeyFactory;
 use super::object::Mkey;
+use super::registrar::{UmrMkey, UmrRegistrar};
 use super::umr::EntryFormat;
 use crate::bus::Function;
 use crate::error::{Error, Feature, Invalid, Result};
@@ -66,7 +66,7 @@ struct PhysicalMkeys {
 
 struct DataDirectKey {
     /// The crossing mkey holds this too, as a dependency, so that it is never freed first.
-    ksm_mkey: Arc<Mutex<CachedMkey>>,
+    ksm_mkey: Arc<Mutex<UmrMkey>>,
     crossing: Mkey,
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::cached_mkey::UmrRegistrar;
 use super::data_direct::{DataDirect, SecondFunction};
 use super::factory::MkeyFactory;
 use super::object::Mkey;
+use super::registrar::UmrRegistrar;
 use super::umr::EntryFormat;
 use crate::error::{Error, Result};
 use crate::ether::CardOptions;

@@ -8,12 +8,12 @@
 //! ```
 
 mod cache;
-mod cached_mkey;
 mod context;
 mod data_direct;
 mod factory;
 mod mkeys;
 mod object;
+mod registrar;
 mod umr;
 
 pub(crate) use data_direct::SecondFunction;

@@ -182,7 +182,7 @@ fn rss(cursor: &mut Cursor, parsed_rule: &mut ParsedRule) -> Option<Rss> {
             }
             "types" => {
                 while cursor.keyword("end").is_none() {
-                    rss.fields = rss.fields | rss_type(cursor)?;
+                    rss.fields |= rss_type(cursor)?;
                     parsed_rule.has_types = true;
                 }
             }

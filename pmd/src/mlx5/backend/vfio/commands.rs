@@ -6,7 +6,7 @@
 use crate::bus::Iova;
 use crate::error::{During, Result};
 use crate::layout::{Layout, Value};
-use crate::mem::check_headroom;
+use crate::mem::check_memory_limit;
 use crate::mlx5::backend::{Command, VportChange};
 use crate::mlx5::layout::caps::GeneralCaps;
 use crate::mlx5::layout::mkey::{CreateMkeyIn, MkeyContext};
@@ -32,7 +32,7 @@ pub(super) fn access_reg(op_mod: u16, register_id: u16, register: &[u8]) -> Comm
 pub(super) fn create_mkey(context: MkeyContext, pages: &PageList) -> Result<(Command, FillStats)> {
     let count = pages.count();
     // This covers the list in the command, and its copy in the mailboxes.
-    check_headroom(count * 32).during(format_args!("list {count} pages"))?;
+    check_memory_limit(count * 32).during(format_args!("list {count} pages"))?;
     let octwords = count.div_ceil(2) as u32;
     let mut input = CreateMkeyIn::ZERO;
     input.context = context;

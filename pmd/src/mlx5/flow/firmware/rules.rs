@@ -9,7 +9,7 @@ use super::slots::{Slots, Vacancy};
 use crate::error::{During, Feature, Resource, Result};
 use crate::ether::flow::{CheckedRule, Match};
 use crate::ether::{Action, Rule, RuleId, RuleStats};
-use crate::mem::check_headroom;
+use crate::mem::check_memory_limit;
 use crate::mlx5::flow::actions::{self, DestinationCache, SharedDestination};
 use crate::mlx5::flow::counter::FlowCounter;
 use crate::mlx5::flow::fte::{FlowContext, Fte};
@@ -135,7 +135,7 @@ impl FirmwareRules {
             self.check_counter_available()?;
         }
         self.destinations.check_room(rx, &action)?;
-        check_headroom(0).during("keep more rules")?;
+        check_memory_limit(0).during("keep more rules")?;
         let placement = self.matchers.place(rule.priority, &rule.matches);
         if matches!(placement, Placement::NewGroup { .. }) && self.slots.is_full() {
             let what = format!(

@@ -12,7 +12,7 @@ use super::tree::SteTree;
 use crate::error::{During, Error, Resource, Result};
 use crate::ether::flow::CheckedRule;
 use crate::ether::{Action, Rule, RuleId, RuleStats, Steering};
-use crate::mem::check_headroom;
+use crate::mem::check_memory_limit;
 use crate::mlx5::backend::{Backend, Dependencies};
 use crate::mlx5::flow::actions::{self, DestinationCache, SharedDestination};
 use crate::mlx5::flow::rules::{RuleList, Rules};
@@ -155,7 +155,7 @@ impl SoftwareRules {
         }
         if self.rules.len() % 1024 == 1023 {
             // This is enough for every list that grows with the rules to double.
-            check_headroom(self.rules.len() * 256).during("keep more rules")?;
+            check_memory_limit(self.rules.len() * 256).during("keep more rules")?;
         }
         self.icm.check_usable()?;
         Ok((rule, tuple))

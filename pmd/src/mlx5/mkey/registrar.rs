@@ -1,7 +1,7 @@
 //! Registration by UMR, and the life of an mkey that is registered in this way.
 //!
 //! ```text
-//! MkeyCache or CREATE_MKEY -> free mkey -> UMR fills it -> CachedMkey -> UMR frees it -> MkeyCache
+//! MkeyCache or CREATE_MKEY -> free mkey -> UMR fills it -> UmrMkey -> UMR frees it -> MkeyCache
 //! ```
 //!
 //! An mkey whose UMR has failed is in an unknown state, so it is destroyed and not cached.
@@ -34,8 +34,8 @@ pub(super) struct UmrRegistrar {
     factory: Arc<MkeyFactory>,
 }
 
-/// An mkey in use, which returns to the cache when it is revoked.
-pub(super) struct CachedMkey {
+/// An mkey that UMR has filled, which returns to the cache when it is revoked.
+pub(super) struct UmrMkey {
     /// `None` once the card can no longer reach the memory.
     entry: Option<CacheEntry>,
     dma_region: DmaRegion,
@@ -140,7 +140,7 @@ impl UmrRegistrar {
         self: &Arc<Self>,
         request: &Request,
         format: EntryFormat,
-    ) -> Result<(u32, CachedMkey, FillStats)> {
+    ) -> Result<(u32, UmrMkey, FillStats)> {
         let class = self.class(request, format);
         let cached = lock(&self.cache).take(class);
         let entry = cached.map_or_else(|| self.create_free(class), Ok)?;
@@ -157,7 +157,7 @@ impl UmrRegistrar {
         variant: u8,
         request: &Request,
         format: EntryFormat,
-    ) -> Result<(u32, CachedMkey, FillStats)> {
+    ) -> Result<(u32, UmrMkey, FillStats)> {
         let update = MkeyUpdate {
             key: entry.mkey.key(),
             mask: MKEY_MASK_FREE | MKEY_MASK_KEY | MKEY_MASK_TRANSLATION | self.access_mask(),
@@ -177,7 +177,7 @@ impl UmrRegistrar {
                 let (lkey, entry, registrar) = (entry.mkey.key(), Some(entry), self.clone());
                 Ok((
                     lkey,
-                    CachedMkey {
+                    UmrMkey {
                         entry,
                         dma_region,
                         registrar,
@@ -198,7 +198,7 @@ impl UmrRegistrar {
     }
 }
 
-impl CachedMkey {
+impl UmrMkey {
     /// Marks the mkey as free by UMR, and returns it for reuse. If UMR fails, it destroys the mkey
     /// instead.
     fn invalidate(&mut self) -> Result<Option<CacheEntry>> {
@@ -225,7 +225,7 @@ impl CachedMkey {
     }
 }
 
-impl MemoryKey for CachedMkey {
+impl MemoryKey for UmrMkey {
     fn revoke(&mut self) -> Result<()> {
         let evicted = self
             .invalidate()?
@@ -285,7 +285,7 @@ impl MemoryKey for CachedMkey {
     }
 }
 
-impl Drop for CachedMkey {
+impl Drop for UmrMkey {
     fn drop(&mut self) {
         if self.revoke().is_err()
             && let Some(entry) = &mut self.entry

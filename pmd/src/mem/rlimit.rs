@@ -9,10 +9,10 @@ use memmap2::MmapOptions;
 use rustix::process::{Resource, getrlimit};
 
 /// Several times what the longest queue allocates on the heap.
-const HEADROOM: usize = 16 << 20;
+const MARGIN: usize = 16 << 20;
 
-/// Fails, naming the limit, unless the process may grow by `bytes` and the headroom.
-pub(crate) fn check_headroom(bytes: usize) -> io::Result<()> {
+/// Fails, naming the limit, unless the process may grow by `bytes` and the margin.
+pub(crate) fn check_memory_limit(bytes: usize) -> io::Result<()> {
     let limits = [(Resource::As, 'v'), (Resource::Data, 'd')].into_iter();
     let remedies: Vec<_> = limits
         .filter_map(|(resource, option)| {
@@ -23,7 +23,7 @@ pub(crate) fn check_headroom(bytes: usize) -> io::Result<()> {
         })
         .collect();
     let mut trial = MmapOptions::new();
-    trial.len(bytes.saturating_add(HEADROOM)).no_reserve_swap();
+    trial.len(bytes.saturating_add(MARGIN)).no_reserve_swap();
     if remedies.is_empty() || trial.map_anon().is_ok() {
         return Ok(());
     }
