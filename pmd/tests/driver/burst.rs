@@ -1,10 +1,14 @@
 //! `Burst` behaves like a standard collection of a fixed capacity, and loses no buffer.
 
+use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
 fn pool() -> Pool {
     let config = PoolConfig::default().with_buffers(64).with_buffer_size(128);
-    Pool::new(&Domain::default(), &config).unwrap()
+    let domain = Domain::default();
+    let model = Model::builder(Profile::Cx6dx).build();
+    let _device = domain.attach_model(&model).unwrap();
+    Pool::new(&domain, &config).unwrap()
 }
 
 /// Packets that their lengths tell apart.
