@@ -88,10 +88,9 @@ impl Simd {
     /// Does the same for the start of a compressed session, whose title is the first of `cqes`, and
     /// stores `invalid` in the last byte of each entry that it consumes.
     ///
-    /// It takes only whole arrays of eight mini-CQEs, and without AVX2 none. The rest of the session
-    /// has to go through [`packets_from_mini_cqes`](Simd::packets_from_mini_cqes).
+    /// It takes only whole arrays of eight mini-CQEs. The rest of the session has to go through
+    /// [`packets_from_mini_cqes`](Simd::packets_from_mini_cqes).
     #[inline(always)]
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn packets_from_session(
         self,
         cqes: &[Cqe64],
@@ -101,7 +100,13 @@ impl Simd {
         out: &mut [MaybeUninit<Packet>],
     ) -> Counts {
         let (buffers, out) = (&buffers[..cqes.len()], &mut out[..cqes.len()]);
-        vector_part!(self.packets_from_session(cqes, invalid, buffers, bounds, out))
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Simd { avx2: true } => {
+                vector_part!(self.packets_from_session(cqes, invalid, buffers, bounds, out))
+            }
+            _ => portable::packets_from_session(cqes, invalid, buffers, bounds, out),
+        }
     }
 
     /// Writes a packet to `out` for each mini-CQE and its buffer. It stops before the first byte

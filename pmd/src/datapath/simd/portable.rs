@@ -1,4 +1,4 @@
-//! The loops, one packet at a time. Each goes on after the packets that its vector form has `done`.
+//! The loops, one packet at a time. Most go on after the packets that their vector form has `done`.
 
 use std::mem::MaybeUninit;
 
@@ -29,6 +29,35 @@ pub(super) fn packets_from_cqes(
     {
         out[done.packets] = Packet::from_raw_parts(buffers[done.packets], len, bounds.pool());
         done.add_packet(len);
+    }
+    done
+}
+
+#[inline(always)]
+pub(super) fn packets_from_session(
+    cqes: &[Cqe64],
+    invalid: u8,
+    buffers: &[Buffer],
+    bounds: &PacketBounds,
+    out: &mut [MaybeUninit<Packet>],
+) -> Counts {
+    let mut done = Counts::default();
+    let arrays = (cqes.as_chunks::<8>().0.iter())
+        .zip(buffers.as_chunks::<8>().0)
+        .zip(out.as_chunks_mut::<8>().0);
+    // The first array comes after the title. Each later one is in the first of its eight entries.
+    let mut array_offset = 1;
+    for ((cqes, buffers), out) in arrays {
+        let mini_cqes = MiniCqe::array(cqes[std::mem::take(&mut array_offset)].to_array());
+        let array = packets_from_mini_cqes(Counts::default(), &mini_cqes, buffers, bounds, out);
+        if array.packets < mini_cqes.len() {
+            break;
+        }
+        for cqe in cqes {
+            cqe.store(CQE_OP_OWN, invalid);
+        }
+        done.packets += array.packets;
+        done.bytes += array.bytes;
     }
     done
 }

@@ -102,9 +102,9 @@ proptest! {
     }
 
     #[test]
-    #[cfg(target_arch = "x86_64")]
     fn a_session_gives_whole_good_arrays_and_invalidates_their_entries(
         items in prop::collection::vec((buffer(), length()), 2..40),
+        vector: bool,
     ) {
         const INVALID: u8 = 0xf1;
         let (buffers, entries) = (Vec::from_iter(items.iter().map(|item| item.0)), Entry::zeroed(items.len()));
@@ -114,7 +114,7 @@ proptest! {
         let before: Vec<u8> = entries.iter().map(|entry| entry.load(CQE_OP_OWN)).collect();
         let mut out: Vec<_> = items.iter().map(|_| MaybeUninit::uninit()).collect();
         let bounds = PacketBounds::new(POOL, SHORTEST, LONGEST);
-        let Counts { packets: count, bytes: sum } = Simd::detect(true).packets_from_session(&entries, INVALID, &buffers, &bounds, &mut out);
+        let Counts { packets: count, bytes: sum } = Simd::detect(vector).packets_from_session(&entries, INVALID, &buffers, &bounds, &mut out);
 
         let good = items.iter().take_while(|item| (14..=1518).contains(&item.1)).count() / 8 * 8;
         prop_assert_eq!((count, sum), (good, items[..good].iter().map(|item| item.1 as usize).sum()));
