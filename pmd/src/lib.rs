@@ -90,8 +90,8 @@ pub use ether::{
 };
 pub use ether::{Affinity, Fec, FecStatus, Limits, Module, ModulePage, Pause, Speed, Speeds};
 pub use ether::{
-    Capabilities, CardOptions, ClockFormat, Departure, Event, Link, MacAddress, PortConfig,
-    QueueError,
+    Capabilities, CardOptions, ClockFormat, Departure, Event, HealthBuffer, Link, MacAddress,
+    PortConfig, QueueError,
 };
 pub use mem::{
     Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Network, Offloads, Packet,

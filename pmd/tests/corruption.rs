@@ -130,11 +130,16 @@ fn every_capability_of_mlx5_may_be_extreme() {
 
 #[test]
 fn every_other_field_of_mlx5_may_be_extreme() {
-    // The driver only writes the first two, and reads the last only if the health syndrome is set.
+    // The driver only writes the first two, and reads the others only if the health syndrome is set.
     let never_read = [
         "InitSegment.cmdq_phy_addr_63_32",
         "InitSegment.command_doorbell_vector",
-        "InitSegment.reset_requested",
+        "InitSegment.assert_var",
+        "InitSegment.assert_exit_ptr",
+        "InitSegment.assert_callra",
+        "InitSegment.health_time",
+        "InitSegment.hw_id",
+        "InitSegment.severity",
     ];
     sweep(&mlx5(), |field| !is_capability(field), &never_read);
 }

@@ -9,7 +9,7 @@ use super::{Clock, DirectFunction, Port, Region};
 use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::error::{Error, Feature, Holder, Refused, Result};
-use crate::ether::{Capabilities, CardOptions, ClockFormat, Event};
+use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, HealthBuffer};
 use crate::fork::ProcessLocal;
 use crate::mem::{Device, Domain, Memory};
 use crate::reg::{Method, RegionConfig};
@@ -279,6 +279,15 @@ impl Card {
         let event = self.family.poll()?;
         lock(&self.counter_refresh).run(self.family.nic());
         Ok(event)
+    }
+
+    /// The last error that firmware has recorded, also on a card that has died. The driver logs
+    /// each one as it sees it. Only ConnectX-4 and later have such a record.
+    pub fn health_buffer(&self) -> Option<HealthBuffer> {
+        match &*self.family {
+            Family::Mlx5(card) => card.health_buffer(),
+            _ => None,
+        }
     }
 
     /// Takes the card down now, and reports what dropping it would only log.

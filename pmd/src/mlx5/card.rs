@@ -12,7 +12,7 @@ use super::flow::FlowLimits;
 use super::hca::Hca;
 use super::lag::{self, Failover};
 use crate::error::Result;
-use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, Steering};
+use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, HealthBuffer, Steering};
 use crate::object::LeakGuard;
 use crate::reg::DeferredRegions;
 use crate::sync::lock;
@@ -95,6 +95,10 @@ impl Card {
             Some(failover) => failover.poll(&self.backend),
             None => self.backend.poll(),
         }
+    }
+
+    pub fn health_buffer(&self) -> Option<HealthBuffer> {
+        self.backend.health_buffer()
     }
 
     /// Destroys the card's own objects, and then tears the function down.

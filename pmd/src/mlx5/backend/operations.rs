@@ -7,7 +7,7 @@ use super::{Command, HcaCaps};
 use crate::bus::{Doorbell, Nic};
 use crate::datapath::{DoorbellRecord, QueueEvents};
 use crate::error::Result;
-use crate::ether::{ClockFormat, Event, MacAddress};
+use crate::ether::{ClockFormat, Event, HealthBuffer, MacAddress};
 use crate::layout::Layout;
 use crate::mem::{Dma, Domain, Ring};
 use crate::mlx5::layout::mkey::MkeyContext;
@@ -111,6 +111,9 @@ pub(crate) trait Backend: Nic + CommandInterface<Command = Command> {
     /// Checks firmware's health, serves its requests, and returns the next event for the
     /// application.
     fn poll(&self) -> Result<Option<Event>>;
+
+    /// The last error that firmware has recorded since the function was opened.
+    fn health_buffer(&self) -> Option<HealthBuffer>;
 
     /// Fails if the card is known to be dead or closed.
     fn check_alive(&self) -> Result<()>;

@@ -9,7 +9,7 @@ use super::init_segment::{self, BAR};
 use crate::bus::{Doorbell, Function, Nic};
 use crate::datapath::QueueEvents;
 use crate::error::{Error, Result};
-use crate::ether::{ClockFormat, Event};
+use crate::ether::{ClockFormat, Event, HealthBuffer};
 use crate::fork::ProcessLocal;
 use crate::layout::{Layout, Opcode};
 use crate::mem::Domain;
@@ -190,6 +190,11 @@ impl Backend for Vfio {
 
     fn poll(&self) -> Result<Option<Event>> {
         self.firmware()?.poll()
+    }
+
+    fn health_buffer(&self) -> Option<HealthBuffer> {
+        let log = &mut self.firmware().ok()?.health_log;
+        log.update(&*self.function).or(log.last)
     }
 
     fn check_alive(&self) -> Result<()> {

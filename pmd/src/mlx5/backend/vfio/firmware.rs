@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::command_queue::{CommandQueue, SlotKind};
 use super::commands::{self, with_pas};
 use super::eq::{self, EventQueue};
-use super::health::{self, HealthCounter};
+use super::health::{self, HealthCounter, HealthLog};
 use super::pages::FirmwarePages;
 use crate::bus::{Function, Iova};
 use crate::datapath::QueueEvents;
@@ -65,6 +65,7 @@ pub(super) struct Firmware {
     /// The error of the first destroy command that failed. Teardown then resets the function.
     pub failed_destroy: Option<String>,
     pub health: HealthCounter,
+    pub health_log: HealthLog,
     pub pending_events: PendingEvents,
 }
 
@@ -97,7 +98,9 @@ impl Firmware {
     /// Marks the card as dead if `reason` is given. Fails if the card is dead, for this or an
     /// earlier reason.
     fn fail_if(&mut self, reason: Option<String>) -> Result<()> {
-        self.fatal_error = self.fatal_error.take().or(reason);
+        if let (None, Some(reason)) = (&self.fatal_error, reason) {
+            self.fatal_error = Some(self.health_log.explain(&*self.function, reason));
+        }
         self.live_memory().map(drop)
     }
 
@@ -124,14 +127,16 @@ impl Firmware {
             // command.
             polls += 1;
             if polls.is_multiple_of(16) {
+                self.health_log.update(&*function);
                 let reason = health::fatal_error_during(&*function, command.opcode);
                 self.fail_if(reason.map(|reason| format!("during {name}, {reason}")))?;
             }
             Ok(None)
         });
         // Firmware may still write to the slot and its mailboxes, so neither is used again.
-        let outcome = outcome.inspect_err(|_| {
-            self.fatal_error.get_or_insert(format!("{name} timed out"));
+        let outcome = outcome.map_err(|error| {
+            let _ = self.fail_if(Some(format!("{name} timed out")));
+            self.health_log.explain_timeout(&*function, name, error)
         });
         let reply = outcome?.map_err(|status| {
             let cause = opcode::delivery_name(status);
@@ -161,6 +166,7 @@ impl Firmware {
 
     pub fn poll(&mut self) -> Result<Option<Event>> {
         self.live_memory()?;
+        self.health_log.update(&*self.function);
         let reason = health::fatal_error(&*self.function);
         let reason = reason.or_else(|| self.health.check(&*self.function));
         self.fail_if(reason)?;

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::init_segment;
 use crate::bus::Function;
+use crate::error::Error;
+use crate::ether::HealthBuffer;
 use crate::mlx5::layout::interface::{INTERFACE_DISABLED, INTERFACE_RESET, InitSegment};
 use crate::mlx5::layout::opcode::{DISABLE_HCA, ENABLE_HCA, Opcode};
 
@@ -38,11 +40,69 @@ pub(super) fn fatal_error(function: &dyn Function) -> Option<String> {
         INTERFACE_RESET => return Some("firmware is resetting".into()),
         _ => {}
     }
-    let syndrome = read(InitSegment::syndrome);
-    (syndrome != 0 && read(InitSegment::reset_requested) != 0).then(|| {
-        let extended = read(InitSegment::ext_syndrome);
-        format!("firmware asks for a reset (syndrome {syndrome:#x}, extended {extended:#x})")
+    (read(InitSegment::syndrome) != 0 && read(InitSegment::reset_requested) != 0)
+        .then(|| "firmware asks for a reset".into())
+}
+
+/// Reads the health buffer. Returns `None` if it has no syndrome, or the function has left the bus.
+fn read_buffer(function: &dyn Function) -> Option<HealthBuffer> {
+    let read = |field| init_segment::read(function, field);
+    let syndrome = read(InitSegment::syndrome) as u8;
+    if syndrome == 0 || check_presence(function).is_some() {
+        return None;
+    }
+    let assert_var = |nth| (InitSegment::assert_var.offset + 4 * nth) as u64;
+    Some(HealthBuffer {
+        syndrome,
+        ext_syndrome: read(InitSegment::ext_syndrome) as u16,
+        severity: (read(InitSegment::severity_valid) != 0)
+            .then(|| read(InitSegment::severity) as u8),
+        reset_requested: read(InitSegment::reset_requested) != 0,
+        cold_reset_required: read(InitSegment::cold_reset_required) != 0,
+        irisc_index: read(InitSegment::irisc_index) as u8,
+        assert_var: std::array::from_fn(|nth| function.read(init_segment::BAR, assert_var(nth))),
+        assert_exit_ptr: read(InitSegment::assert_exit_ptr),
+        assert_callra: read(InitSegment::assert_callra),
+        time: read(InitSegment::health_time),
+        fw_version: read(InitSegment::fw_version),
+        hw_id: read(InitSegment::hw_id),
     })
+}
+
+/// Logs each new content of the health buffer once, and keeps the last, which a reset would clear.
+#[derive(Default)]
+pub(super) struct HealthLog {
+    pub last: Option<HealthBuffer>,
+}
+
+impl HealthLog {
+    /// Returns what the buffer has now. A syndrome alone is not fatal: firmware may go on after it.
+    pub fn update(&mut self, function: &dyn Function) -> Option<HealthBuffer> {
+        let buffer = read_buffer(function)?;
+        if self.last.replace(buffer) != Some(buffer) {
+            log_error!("{}: {buffer}", function.name());
+        }
+        Some(buffer)
+    }
+
+    /// Adds firmware's own account, if it gives one, to the sign by which the driver saw it fail.
+    pub fn explain(&mut self, function: &dyn Function, sign: String) -> String {
+        match self.update(function) {
+            Some(buffer) => format!("{sign}; {}", buffer.summary()),
+            None => sign,
+        }
+    }
+
+    /// Turns a timeout into [`Error::Dead`] with its cause, if the buffer has one.
+    pub fn explain_timeout(&mut self, function: &dyn Function, step: &str, error: Error) -> Error {
+        if !matches!(error, Error::Timeout { .. }) || self.update(function).is_none() {
+            return error;
+        }
+        Error::Dead {
+            device: function.name().into(),
+            reason: self.explain(function, format!("{step} timed out")),
+        }
+    }
 }
 
 /// Watches the health counter, which running firmware increments all the time.

@@ -11,7 +11,8 @@ use std::time::Duration;
 use super::command_queue::CommandQueue;
 use super::eq::EventQueue;
 use super::firmware::{Firmware, FirmwareMemory, InitProgress};
-use super::{health, init_segment};
+use super::health::{self, HealthLog};
+use super::init_segment;
 use crate::bus::Function;
 use crate::error::{Error, Feature, Result};
 use crate::layout::{Layout, Value};
@@ -40,7 +41,7 @@ fn wait_for_firmware(
     // does at the timeout.
     function.wait(step, limit, ready).map_err(|timeout| {
         if read(InitSegment::fw_version) != u32::MAX {
-            return timeout;
+            return HealthLog::default().explain_timeout(&**function, step, timeout);
         }
         Error::Dead {
             device: function.name().into(),
@@ -94,6 +95,7 @@ impl Firmware {
             fatal_error: None,
             failed_destroy: None,
             health: Default::default(),
+            health_log: Default::default(),
             pending_events: Default::default(),
         })
     }
@@ -263,6 +265,9 @@ impl Firmware {
             return Ok(());
         }
         let orderly = self.teardown();
+        if orderly.is_err() {
+            self.health_log.update(&*self.function);
+        }
         let stopped = self.function.stop_dma();
         let reset = orderly.is_err() && self.function.reset().unwrap_or(false);
         let memory = self.memory.take();
