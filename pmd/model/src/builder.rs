@@ -55,6 +55,9 @@ impl Builder {
             trusted: true,
             infiniband: false,
             hidden_ddr: false,
+            port_starts_up: false,
+            trust_dscp: false,
+            loopback_needs_link: false,
             pci_relaxed_ordering: true,
             capabilities: Vec::new(),
         };
@@ -102,6 +105,33 @@ impl Builder {
     /// WRITE_MTT.
     pub fn hidden_ddr(mut self, hidden: bool) -> Builder {
         self.options.hidden_ddr = hidden;
+        self
+    }
+
+    /// Makes an mlx5 port administratively up after power-on and after each reset, like one that
+    /// another host of a multi-host card keeps up. By default a physical function's port stays down
+    /// until the driver writes PAOS.
+    pub fn port_starts_up(mut self, up: bool) -> Builder {
+        self.options.port_starts_up = up;
+        self
+    }
+
+    /// Makes an mlx5 port take a frame's priority from its DSCP, as if an earlier driver had set
+    /// that in the QPTS register. It also sets the `qcam_reg` capability.
+    ///
+    /// A card that needs inline headers then needs the IP header inline too.
+    pub fn trust_dscp(mut self, dscp: bool) -> Builder {
+        self.options.trust_dscp = dscp;
+        match dscp {
+            true => self.capability("qcam_reg", 1),
+            false => self,
+        }
+    }
+
+    /// Makes an mlx5 card discard every sent frame while its link is down, including those that it
+    /// would loop back. By default local loopback works without a link.
+    pub fn loopback_needs_link(mut self, needs_link: bool) -> Builder {
+        self.options.loopback_needs_link = needs_link;
         self
     }
 

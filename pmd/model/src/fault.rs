@@ -22,6 +22,14 @@ pub enum Fault {
         /// The command's syndrome.
         syndrome: u32,
     },
+    /// An mlx5 card fails these commands every time, without their taking effect.
+    /// [`Counters::refused_commands`](crate::Counters::refused_commands) counts them.
+    Refuse {
+        /// The commands that fail.
+        commands: Commands,
+        /// Their status.
+        status: u8,
+    },
     /// One command stays with firmware until [`CompleteHung`](Fault::CompleteHung) or a reset.
     HangCommand {
         /// The opcode that is affected, or `None` for every opcode.
@@ -89,6 +97,22 @@ pub enum Fault {
     CorruptPayload,
 }
 
+/// The commands that a [`Fault::Refuse`] applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Commands {
+    /// Every command with this opcode.
+    Opcode(u16),
+    /// Every command with this opcode and this `op_mod`.
+    OpMod(u16, u16),
+    /// Every ACCESS_REG that reads the register with this id.
+    RegisterRead(u16),
+    /// Every ACCESS_REG that writes the register with this id.
+    RegisterWrite(u16),
+    /// Every MODIFY_NIC_VPORT_CONTEXT that has any of these bits in its `field_select`.
+    VportFields(u32),
+}
+
 /// The effect of an injected fault on a command.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum CommandFault {
@@ -110,6 +134,8 @@ struct PendingCommandFault {
 #[derive(Debug, Default)]
 pub(crate) struct Faults {
     command_faults: Vec<PendingCommandFault>,
+    /// The commands that always fail, each with its status.
+    pub refusals: Vec<(Commands, u8)>,
     pub corruption: CorruptionHook,
     pub complete_hung: bool,
     /// How much longer a slow command takes.
@@ -166,6 +192,7 @@ impl Faults {
                 effect: CommandFault::Hang,
                 time: Some(time),
             }),
+            Fault::Refuse { commands, status } => self.refusals.push((commands, status)),
             Fault::FailMapping { skip } => self.mappings_before_failure = Some(skip),
             Fault::CompleteHung => self.complete_hung = true,
             Fault::SendError { syndrome, vendor } => self.send_error = Some((syndrome, vendor)),

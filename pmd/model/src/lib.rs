@@ -46,7 +46,7 @@ mod work_hook;
 
 pub use builder::{Builder, RelaxedOrdering};
 pub use corruption::Statement;
-pub use fault::Fault;
+pub use fault::{Commands, Fault};
 pub use iommu::Iommu;
 pub use key_info::{KeyInfo, ProtectionError};
 pub use model::{Claim, Model};

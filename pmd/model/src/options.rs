@@ -15,6 +15,9 @@ pub(crate) struct Options {
     pub trusted: bool,
     pub infiniband: bool,
     pub hidden_ddr: bool,
+    pub port_starts_up: bool,
+    pub trust_dscp: bool,
+    pub loopback_needs_link: bool,
     pub pci_relaxed_ordering: bool,
     pub capabilities: Vec<(String, u64)>,
 }

@@ -25,6 +25,8 @@ impl fmt::Display for Violation {
 pub struct Counters {
     /// Commands that firmware started, including those that failed or hung.
     pub commands: u64,
+    /// Commands that failed because of a [`Fault::Refuse`](crate::Fault::Refuse).
+    pub refused_commands: u64,
     /// Requests for a DMA mapping in the function's address space, including those that a fault
     /// failed.
     pub mappings: u64,

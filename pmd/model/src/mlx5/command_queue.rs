@@ -7,12 +7,20 @@ use std::ops::Range;
 
 use super::layout::{access_register_in, command_entry as entry, header_in, mailbox};
 use crate::corruption::Statement;
+use crate::fault::Commands;
 use crate::iommu::dma::{Dma, DmaError};
+use crate::layout::be32;
 use crate::range::{overlap, range_at};
 
 pub const LOG_SLOTS: u32 = 5;
 pub const LOG_STRIDE: u32 = 6;
 const ACCESS_REG: u16 = 0x805;
+/// The `op_mod` values of ACCESS_REG.
+const WRITE_REGISTER: u32 = 0;
+const READ_REGISTER: u32 = 1;
+const MODIFY_NIC_VPORT_CONTEXT: u16 = 0x755;
+/// The offset of `field_select` in the input of MODIFY_NIC_VPORT_CONTEXT.
+const FIELD_SELECT: usize = 0x0c;
 const PCI_TRANSPORT: u32 = 7;
 const INLINE: usize = 16;
 const BLOCK_DATA: usize = 512;
@@ -191,6 +199,25 @@ impl Message {
 
     pub fn opcode(&self) -> u16 {
         header_in::opcode.get(entry::input.bytes(&self.entry)) as u16
+    }
+
+    /// Whether this command is one of `commands`.
+    pub fn is_among(&self, commands: Commands) -> bool {
+        let input = entry::input.bytes(&self.entry);
+        let (opcode, op_mod) = (self.opcode(), header_in::op_mod.get(input));
+        let accesses = |id: u16, direction| {
+            (opcode, op_mod) == (ACCESS_REG, direction)
+                && access_register_in::register_id.get(input) == u32::from(id)
+        };
+        match commands {
+            Commands::Opcode(wanted) => opcode == wanted,
+            Commands::OpMod(wanted, modifier) => (opcode, op_mod) == (wanted, modifier.into()),
+            Commands::RegisterRead(id) => accesses(id, READ_REGISTER),
+            Commands::RegisterWrite(id) => accesses(id, WRITE_REGISTER),
+            Commands::VportFields(fields) => {
+                opcode == MODIFY_NIC_VPORT_CONTEXT && be32(input, FIELD_SELECT) & fields != 0
+            }
+        }
     }
 
     /// Identifies the reply for the corruption hook.

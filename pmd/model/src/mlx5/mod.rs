@@ -158,10 +158,11 @@ impl Device for Mlx5 {
 
     fn reset(&mut self) {
         // The uplink state belongs to the card's switch, so it survives a reset of the function.
-        let uplink = self.port.uplink;
+        // The trust state is assumed to survive too.
+        let (uplink, trust) = (self.port.uplink, self.port.trust);
         let late_reads = self.late_reads;
         *self = Mlx5::new(self.options.clone());
-        self.port.uplink = uplink;
+        (self.port.uplink, self.port.trust) = (uplink, trust);
         self.late_reads = late_reads;
     }
 

@@ -30,6 +30,8 @@ pub struct Sq {
     /// The transport domain of its TIS. A queue without a TIS cannot send frames.
     pub transport_domain: Option<u32>,
     pub tisn: Option<u32>,
+    /// The `min_wqe_inline_mode` of its context.
+    pub min_inline_mode: u32,
     pub reg_umr: bool,
     /// Linux rings such a queue only through the fast-path BlueFlame registers, so the model
     /// requires that.
@@ -72,6 +74,7 @@ impl Sq {
             uar,
             transport_domain,
             tisn: None,
+            min_inline_mode: 0,
             reg_umr,
             latency_sensitive: false,
             unfenced: UnfencedKeys::default(),
@@ -221,6 +224,7 @@ impl SqTable {
         let transport_domain = tis.and_then(|tisn| Some(tises.get(tisn)?.transport_domain));
         let sq = Sq {
             tisn: tis,
+            min_inline_mode: sqc::min_wqe_inline_mode.get(context),
             ..Sq::new(queue, (ObjectType::Sq, sqn), uar, transport_domain, reg_umr)
         };
         self.insert(sqn, Box::new(sq));

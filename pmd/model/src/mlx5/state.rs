@@ -142,7 +142,7 @@ impl Mlx5 {
             pages: Pages::default(),
             objects: Objects::default(),
             vport: Vport::new(options.mac()),
-            port: PhysicalPort::new(options.vf),
+            port: PhysicalPort::new(&options),
             vnic_env: VnicEnv::default(),
             clock: Clock::default(),
             lag: LagState::default(),

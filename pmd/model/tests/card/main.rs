@@ -9,6 +9,7 @@ mod direct;
 mod host;
 mod lag;
 mod link;
+mod min_inline;
 
 mod icm;
 mod offloads;
@@ -18,6 +19,7 @@ mod queue_pair;
 mod queues;
 mod receive;
 mod reference;
+mod refusals;
 mod relaxed;
 mod steering;
 mod sw_steering;

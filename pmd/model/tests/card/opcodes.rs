@@ -62,6 +62,9 @@ pub const DESTROY_GENERAL_OBJECT: u32 = 0xa03;
 pub const SYNC_STEERING: u32 = 0xb00;
 pub const QUERY_VUID: u32 = 0xb22;
 
+pub const QPTS: u32 = 0x4002;
+pub const QPDPM: u32 = 0x4013;
+pub const QCAM: u32 = 0x4019;
 pub const PMTU: u32 = 0x5003;
 pub const PTYS: u32 = 0x5004;
 pub const PAOS: u32 = 0x5006;

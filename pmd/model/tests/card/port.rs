@@ -1,7 +1,7 @@
 //! The uplink, local loopback, the clocks and the registers that describe a card.
 
-use mlx_pmd_model::Fault;
 use mlx_pmd_model::Profile::{Cx4, Cx5, Cx6dx, Cx7};
+use mlx_pmd_model::{Fault, Model};
 
 use crate::host::*;
 use crate::queues::*;
@@ -31,7 +31,10 @@ fn an_uplink_that_was_left_down_stays_down_for_the_next_driver() {
 
 /// Makes a NIC that is receiving, and has a frame for its own address in its buffer.
 fn with_frame_to_self(loopback: u32) -> (Nic, Vec<u8>) {
-    let mut nic = Nic::new(Cx5);
+    address_frame_to_self(Nic::new(Cx5), loopback)
+}
+
+fn address_frame_to_self(mut nic: Nic, loopback: u32) -> (Nic, Vec<u8>) {
     nic.loopback = loopback;
     nic.start_receiving();
     let mac = nic.host.model.mac();
@@ -58,6 +61,23 @@ fn a_set_bit_of_self_lb_block_lets_the_own_frames_in() {
         let (nic, _) = with_frame_to_self(bits);
         nic.submit(&nic.send(0, 0));
         assert_eq!(nic.host.model.counters().frames_echoed, echoed, "{bits}");
+    }
+}
+
+#[test]
+fn loopback_can_be_made_to_need_a_link() {
+    for (needs_link, cable, echoed) in [(false, false, 1), (true, false, 0), (true, true, 1)] {
+        let model = Model::builder(Cx5).loopback_needs_link(needs_link).build();
+        let (nic, _) = address_frame_to_self(Nic::on(Host::running_on(model), 4096), 1);
+        nic.host.model.fault(Fault::Link(cable));
+        nic.submit(&nic.send(0, 0));
+        let counters = nic.host.model.counters();
+        assert_eq!(
+            (counters.frames_echoed, counters.dropped_link_down),
+            (echoed, 1 - echoed)
+        );
+        assert_eq!(counters.send_completions, 1);
+        nic.host.assert_no_violation();
     }
 }
 

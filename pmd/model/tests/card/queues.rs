@@ -36,6 +36,8 @@ pub struct Nic {
     pub buffer: u64,
     /// The `self_lb_block` of the next TIR.
     pub loopback: u32,
+    /// The `min_wqe_inline_mode` of the next SQ.
+    pub inline_mode: u32,
     /// The counter set of the next receive queue.
     pub counter_set: u32,
     /// The latest TIR.
@@ -88,6 +90,7 @@ impl Nic {
             sq,
             buffer,
             loopback: 0,
+            inline_mode: 1,
             counter_set: 0,
             tir: 0,
             tis_flags: 0,
@@ -114,9 +117,9 @@ impl Nic {
         let input = command(CREATE_TIS, 0, 0xc0).set(0x20, self.tis_flags);
         self.tis = self.host.run(input.set(0x44, self.domain));
         let (input, sq) = self.work_queue(CREATE_SQ, 6);
-        // Flush on error, and inline the L2 header.
+        // Bit 28 asks for flushes on error.
         let input = input
-            .set(0x20, 1 << 28 | 1 << 24 | flags)
+            .set(0x20, 1 << 28 | self.inline_mode << 24 | flags)
             .set(0x40, 1 << 16)
             .set(0x4c, self.tis)
             .set(0x5c, self.uar);

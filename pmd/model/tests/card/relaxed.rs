@@ -49,3 +49,25 @@ fn the_pcie_bit_counts_as_it_is_now_and_a_reset_restores_it() {
     assert_eq!(create(&mut host, true, false), BAD_PARAMETER);
     host.assert_violation("device control register");
 }
+
+#[test]
+fn a_card_without_strict_ordering_takes_only_keys_with_relaxed_writes() {
+    let builder = Model::builder(Profile::Cx7).capability("mkc_order_write_after_write_ro_only", 1);
+    let mut host = Host::running_on(builder.build());
+    assert_eq!(word(&host.capabilities(1), 0x74) >> 22 & 3, 1);
+    assert_eq!(create(&mut host, false, true), 0);
+    assert_eq!(create(&mut host, true, false), BAD_PARAMETER);
+    host.assert_violation("every key needs relaxed_ordering_write");
+}
+
+#[test]
+fn relaxed_reads_after_writes_need_their_capability() {
+    for (offered, status) in [(0, BAD_PARAMETER), (1, 0)] {
+        let builder =
+            Model::builder(Profile::Cx7).capability("mkc_order_read_after_write", offered);
+        let mut host = Host::running_on(builder.build());
+        let pd = host.run(command(ALLOC_PD, 0, 16));
+        let key = create_mkey(0x110, 0xc << 8, 1 << 31 | pd).set(0x48, 2 << 8);
+        assert_eq!(host.status(key), status);
+    }
+}

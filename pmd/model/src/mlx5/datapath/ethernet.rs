@@ -1,6 +1,7 @@
 //! Executes Ethernet send WQEs: plain, LSO and enhanced multi-packet (eMPW). Their frames go to the
 //! wire, or loop back into the receive path.
 
+use super::min_inline::check_inline_headers;
 use super::receive::loop_back;
 use super::wqe::{Progress, WqeError, require};
 use crate::device::Host;
@@ -13,8 +14,6 @@ use crate::mlx5::sq::{DS_SIZE, Sq};
 use crate::mlx5::state::Mlx5;
 use crate::port::Port;
 
-/// The fewest inline bytes on a card that needs inline headers: an Ethernet header with one tag.
-const MIN_INLINE: usize = 18;
 const ETHERNET_HEADER: usize = 14;
 /// The offset of the inline headers in a WQE. Without any, data segments start at `FIRST_DATA`.
 const INLINE_HEADERS: usize = 2 * DS_SIZE - 2;
@@ -64,12 +63,7 @@ fn assemble(
     while at < len {
         at += gather(dev, host, sq, at..len, frame)?;
     }
-    let enough = inline >= MIN_INLINE.min(frame.len()) || !dev.caps.needs_inline_header();
-    require!(
-        enough,
-        LOCAL_QP_OP_ERR,
-        "it has {inline} inline bytes, and this card needs {MIN_INLINE}"
-    );
+    check_inline_headers(dev, sq, frame, inline)?;
     if tagged && frame.len() >= ETHERNET_HEADER {
         require!(
             dev.caps.ethernet(ethernet::wqe_vlan_insert) != 0,
@@ -275,7 +269,8 @@ fn transmit(
     }
     let address_type = AddressType::of(frame);
     dev.vport.counters.transmitted[address_type as usize].add(frame.len());
-    if dev.vport.has_local_loopback(address_type) {
+    let loopback_works = dev.port.link_up || !dev.options.loopback_needs_link;
+    if loopback_works && dev.vport.has_local_loopback(address_type) {
         if tx.may_loop_back {
             loop_back(dev, host, frame, sq.transport_domain);
         }

@@ -8,6 +8,7 @@
 
 pub mod ethernet;
 pub mod lag;
+mod min_inline;
 pub mod qp;
 pub mod receive;
 pub mod send;

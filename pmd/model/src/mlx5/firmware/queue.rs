@@ -59,7 +59,7 @@ fn start_command(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
     host.report.counters.commands += 1;
     let must_sign = dev.caps.general(general::cmdif_checksum) == SIGNATURES_CHECKED;
     match Message::fetch(host.dma, entry, must_sign) {
-        Ok(message) => match host.faults.take_command_fault(opcode) {
+        Ok(message) => match injected_fault(host, &message) {
             Some(CommandFault::Hang) => dev.commands.hung.push((slot, message)),
             Some(CommandFault::Fail { status, syndrome }) => {
                 complete_command(dev, host, slot, message, Some((status, syndrome)))
@@ -75,6 +75,19 @@ fn start_command(dev: &mut Mlx5, host: &mut Host, slot: u32) -> bool {
         }
     }
     true
+}
+
+/// Returns the fault that applies to a command. A fault for one command comes before a lasting
+/// refusal.
+fn injected_fault(host: &mut Host, message: &Message) -> Option<CommandFault> {
+    let opcode = message.opcode();
+    host.faults.take_command_fault(opcode).or_else(|| {
+        let mut refusals = host.faults.refusals.iter();
+        let &(_, status) = refusals.find(|&&(commands, _)| message.is_among(commands))?;
+        host.report.counters.refused_commands += 1;
+        let syndrome = u32::from(opcode) << 8 | u32::from(status);
+        Some(CommandFault::Fail { status, syndrome })
+    })
 }
 
 /// Completes a hung command, after checking that the driver has left its memory alone.

@@ -5,13 +5,15 @@ use crate::mlx5::command::{Command, CommandResult, ensure, not_modelled, reject_
 use crate::mlx5::init_segment::SECONDS;
 use crate::mlx5::layout::{
     access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pddr, pfcc, pmlp,
-    pmtu, ppcnt, pplm, ptys,
+    pmtu, ppcnt, pplm, ptys, qcam, qpdpm, qpts,
 };
 use crate::mlx5::port::module::{read_mcia, read_pmlp};
+use crate::mlx5::port::qos::access_qpdpm;
 use crate::mlx5::state::Mlx5;
 
 const HOST_ENDIANNESS: u32 = 0x7004;
-/// PCAM and MCAM each list 128 registers, starting at these ids.
+/// QCAM, PCAM and MCAM each list 128 registers, starting at these ids.
+const QOS_REGISTERS: u32 = 0x4000;
 const PORT_REGISTERS: u32 = 0x5000;
 const MANAGEMENT_REGISTERS: u32 = 0x9000;
 
@@ -67,6 +69,17 @@ impl Register {
 }
 
 const REGISTERS: &[Register] = &[
+    Register::new(0x4002, &qpts::LAYOUT, |dev, written, reply| {
+        dev.port.trust.access_qpts(written, reply)
+    })
+    .only_if(|dev| dev.caps.has(general::qcam_reg)),
+    Register::new(0x4013, &qpdpm::LAYOUT, |_, written, reply| {
+        access_qpdpm(written, reply)
+    })
+    .only_if(|dev| dev.caps.has(general::qcam_reg)),
+    Register::new(0x4019, &qcam::LAYOUT, |dev, _, reply| read_qcam(dev, reply))
+        .read_only()
+        .only_if(|dev| dev.caps.has(general::qcam_reg)),
     Register::new(0x5002, &pmlp::LAYOUT, |dev, _, reply| {
         read_pmlp(reply, &dev.caps)
     })
@@ -185,6 +198,12 @@ fn list_registers(dev: &Mlx5, first: u32, mask: &mut [u8]) {
         .filter(|register| (first..first + 128).contains(&register.id) && (register.present)(dev))
         .fold(0u128, |bits, register| bits | 1 << (register.id - first));
     mask.copy_from_slice(&bits.to_be_bytes());
+}
+
+fn read_qcam(dev: &Mlx5, reply: &mut [u8]) -> CommandResult {
+    let first = QOS_REGISTERS + 128 * qcam::access_reg_group.get(reply);
+    list_registers(dev, first, qcam::qos_access_reg_cap_mask.bytes_mut(reply));
+    Ok(())
 }
 
 fn read_pcam(dev: &Mlx5, reply: &mut [u8]) -> CommandResult {

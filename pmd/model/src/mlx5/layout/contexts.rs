@@ -53,6 +53,8 @@ layout! {
         len @ 0x18[63:0],
         crossing_target_vhca_id @ 0x30[31:16],
         translations_octword_size @ 0x34[31:0],
+        // This name is from DPDK's `mlx5_prm.h`.
+        order_read_after_write @ 0x38[9:8],
         relaxed_ordering_read @ 0x38[6],
         log_page_size @ 0x38[5:0],
     };

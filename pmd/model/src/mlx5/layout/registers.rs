@@ -109,6 +109,25 @@ layout! {
         ptpcyc2realtime_modify @ 0x34[20],
     };
 
+    /// Which QoS registers and features there are.
+    qcam[0x48] {
+        feature_group @ 0x00[23:16],
+        access_reg_group @ 0x00[7:0],
+        qos_access_reg_cap_mask @ 0x08[127:0],
+    };
+
+    /// Which header field gives a frame its priority.
+    qpts[0x08] {
+        local_port @ 0x00[23:16],
+        trust_state @ 0x04[2:0],
+    };
+
+    /// The priority of each DSCP value, in the low bits of a 16-bit entry.
+    qpdpm[0x84] {
+        local_port @ 0x00[23:16],
+        dscp @ 0x04[1023:0],
+    };
+
     /// The time of day.
     mtutc[0x1c] {
         log_max_freq_adjustment @ 0x00[20:16],

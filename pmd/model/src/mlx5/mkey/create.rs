@@ -5,6 +5,7 @@ use super::key::{
     Backing, KSM_ENTRY_SIZE, KsmEntry, MTT_READ, MTT_WRITE, Mkey, Paging, RESERVED_LKEY,
     TERMINATE_SCATTER_LIST_MKEY, access_mode, check_translation,
 };
+use super::ordering::check_ordering;
 use super::table::MkeyTable;
 use crate::layout::{array, be64};
 use crate::mlx5::caps::Caps;
@@ -66,27 +67,6 @@ impl Mkey {
         }
         Ok(())
     }
-}
-
-fn check_relaxed_ordering(cmd: &Command, context: &[u8], caps: &Caps) -> CommandResult {
-    ensure!(
-        !mkc::relaxed_ordering_write.is_set(context) || caps.has(general::relaxed_ordering_write),
-        BadParameter,
-        "this card has no relaxed ordering for writes"
-    );
-    if mkc::relaxed_ordering_read.is_set(context) && !caps.has(general::relaxed_ordering_read) {
-        ensure!(
-            caps.has(general::relaxed_ordering_read_pci_enabled),
-            BadParameter,
-            "this card has no relaxed ordering for reads"
-        );
-        ensure!(
-            cmd.relaxed_ordering,
-            BadParameter,
-            "relaxed ordering for reads needs its bit in the PCIe device control register"
-        );
-    }
-    Ok(())
 }
 
 impl MkeyTable {
@@ -164,7 +144,7 @@ impl MkeyTable {
     ) -> CommandResult {
         let context = &cmd.input[create_mkey_in::ctx..];
         Mkey::check(context).map_err(bad_parameter)?;
-        check_relaxed_ordering(cmd, context, caps)?;
+        check_ordering(cmd, context, caps)?;
         let mut mkey = Mkey::new(array(context, 0));
         let mode = access_mode(context);
         let mut icm_object = None;

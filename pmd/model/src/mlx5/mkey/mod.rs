@@ -8,6 +8,7 @@ pub mod access;
 pub mod create;
 pub mod indirect;
 pub mod key;
+mod ordering;
 pub mod table;
 pub mod translate;
 pub mod umr;

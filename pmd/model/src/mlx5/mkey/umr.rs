@@ -8,6 +8,7 @@
 //! fails changes nothing.
 
 use super::key::{KSM_ENTRY_SIZE, KsmEntry, Mkey, check_translation};
+use super::ordering::{RELAXED_ONLY, has_allowed_write_order};
 use super::table::MkeyTable;
 use crate::iommu::dma::Dma;
 use crate::layout::{Field, be64};
@@ -307,5 +308,6 @@ fn merge_context(umr: Umr, mkey: &Mkey, caps: &Caps) -> Result<[u8; mkc::SIZE], 
         mask == 0,
         "bits {mask:#x} of its mask are reserved or not modelled"
     );
+    require!(has_allowed_write_order(&context, caps), "{RELAXED_ONLY}");
     Ok(context)
 }

@@ -6,11 +6,13 @@
 pub mod counters;
 pub mod link_modes;
 pub mod module;
+pub mod qos;
 
 use std::ops::RangeInclusive;
 
 use self::counters::PortCounters;
 use self::link_modes::LinkModes;
+use self::qos::Trust;
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::eq::{EqTable, Event};
@@ -19,6 +21,7 @@ use super::layout::{
 };
 use crate::device::Host;
 use crate::ether::frame::FCS_LEN;
+use crate::options::Options;
 
 /// An MTU counts the whole frame, with a VLAN tag and the FCS. That is the payload plus 22 bytes.
 pub const DEFAULT_MTU: u32 = 1522;
@@ -48,6 +51,7 @@ pub struct PhysicalPort {
     pub has_module: bool,
     pub link_modes: LinkModes,
     pub counters: PortCounters,
+    pub trust: Trust,
     admin_up: bool,
     mtu: u32,
     sends_pause: bool,
@@ -55,8 +59,8 @@ pub struct PhysicalPort {
 }
 
 impl PhysicalPort {
-    pub fn new(vf: bool) -> PhysicalPort {
-        let mtu = if vf { MAX_MTU } else { DEFAULT_MTU };
+    pub fn new(options: &Options) -> PhysicalPort {
+        let mtu = if options.vf { MAX_MTU } else { DEFAULT_MTU };
         PhysicalPort {
             link_up: false,
             uplink: VPORT_AUTO,
@@ -64,7 +68,12 @@ impl PhysicalPort {
             has_module: true,
             link_modes: LinkModes::default(),
             counters: PortCounters::default(),
-            admin_up: vf,
+            trust: if options.trust_dscp {
+                Trust::Dscp
+            } else {
+                Trust::Pcp
+            },
+            admin_up: options.vf || options.port_starts_up,
             mtu,
             sends_pause: true,
             obeys_pause: true,
