@@ -42,6 +42,7 @@
 //! | let a card reach the application's own memory | [`Region`] | `rte_dev_dma_map` |
 //! | join the two ports of a card | [`Bond`] | |
 //! | handle a failure | [`Error`], [`QueueError`] | `rte_errno` |
+//! | gather what a fault report needs | [`Diagnostics`] | |
 //!
 //! The driver has no thread of its own, so call [`Card::poll`] a few times a second. The `smoltcp`
 //! feature adds `SmoltcpDevice`, for that TCP/IP stack.
@@ -81,6 +82,7 @@ pub use api::{
     Bond, Card, CardInfo, Clock, DirectFunction, Port, PortMut, Queues, Region, RxQueue,
     SendContext, TxQueue, bound_cards,
 };
+pub use api::{CapabilityPage, Diagnostics, PciConfig, TracedCommand, TracedReply};
 pub use bus::PciAddress;
 pub use bus::sysfs::{Host, PciDevice};
 pub use error::{Error, Feature, Holder, Invalid, Parameter, Refused, Resource, Result};

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::counter_refresh::CounterRefresh;
 use super::family::{Family, Kind, identify};
 use super::{Clock, DirectFunction, Port, Region};
-use crate::bus::PciAddress;
 use crate::bus::sysfs::{Host, PciDevice};
+use crate::bus::{Function, PciAddress};
 use crate::error::{Error, Feature, Holder, Refused, Result};
 use crate::ether::{Capabilities, CardOptions, ClockFormat, Event, HealthBuffer};
 use crate::fork::ProcessLocal;
@@ -118,6 +118,15 @@ impl Card {
     ///   needs cannot be had.
     /// - An [error of the card](crate::Error#errors-of-the-card).
     pub fn open(device: Device, options: &CardOptions) -> Result<Card> {
+        Card::open_through(device, options, |function, _| function)
+    }
+
+    /// Opens the card through the function that `wrap` puts in front of its own.
+    pub(super) fn open_through(
+        device: Device,
+        options: &CardOptions,
+        wrap: impl FnOnce(Arc<dyn Function>, Kind) -> Arc<dyn Function>,
+    ) -> Result<Card> {
         options.validate()?;
         let attached = &device.attached;
         let (name, identity, modelled) =
@@ -131,7 +140,7 @@ impl Card {
             ),
         })?;
         let (function, domain) = device.open()?;
-        let family = Family::open(kind, function, domain, options)?;
+        let family = Family::open(kind, wrap(function, kind), domain, options)?;
         let ports = family.ethernet_ports();
         Ok(Card {
             info: CardInfo {

@@ -167,6 +167,19 @@ impl Region {
         }
     }
 
+    /// Revokes the key and keeps the region, until [`set_access`](Region::set_access) makes a new
+    /// key. A frame that is sent from it meanwhile stops its send queue with an error, so this is
+    /// also the way to test [`TxQueue::recover`](crate::TxQueue::recover) on a card.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`] if the region is in flight, or an [error of the
+    /// card](crate::Error#errors-of-the-card).
+    pub fn revoke(&mut self) -> Result<()> {
+        let RegisteredKey { registration, card } = &mut *self.key;
+        not_in_flight(registration, card)?.key.revoke()
+    }
+
     /// Changes its rights. The keys stay where UMR can do that, and are replaced elsewhere.
     ///
     /// # Errors

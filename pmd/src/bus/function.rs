@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::Nic;
+use super::{Nic, Observer};
 use crate::error::Result;
 
 const PCI_COMMAND: usize = 0x04;
@@ -60,6 +60,11 @@ pub(crate) unsafe trait Function: Nic {
 
     /// Resets the function. `false` means that the platform has no way to.
     fn reset(&self) -> Result<bool>;
+
+    /// Who is to be told of each firmware command.
+    fn observer(&self) -> Option<&dyn Observer> {
+        None
+    }
 }
 
 impl Deref for dyn Function {

@@ -7,6 +7,7 @@ mod address;
 mod bar_memory;
 pub(crate) mod barrier;
 pub(crate) mod config;
+mod config_dump;
 mod doorbell;
 mod function;
 mod iommu;
@@ -14,6 +15,7 @@ mod iommu_set;
 #[cfg(feature = "model")]
 mod model;
 mod nic;
+mod observer;
 pub(crate) mod sysfs;
 mod vfio;
 
@@ -24,3 +26,6 @@ pub(crate) use function::{Attached, Function, PciId};
 pub(crate) use iommu::Iova;
 pub(crate) use iommu_set::IommuSet;
 pub(crate) use nic::Nic;
+pub(crate) use observer::{
+    Allowed, ByteRanges, CapabilityQuery, ObservedCommand, ObservedReply, Observer,
+};

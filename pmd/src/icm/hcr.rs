@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Command;
 use super::layout::{CONTROL_BAR, HCR, Hcr, PAGE, POLLED_TOKEN, UAR_BAR, status_name};
-use crate::bus::{Function, barrier};
+use crate::bus::{Function, ObservedCommand, ObservedReply, barrier};
 use crate::error::{Error, Feature, Result};
 use crate::layout::{Layout, Value};
 use crate::mem::{Dma, Domain, Ring};
@@ -136,6 +136,16 @@ impl CommandRegister {
             "{device}: {name} {modifier:#x}/{op_mod} {immediate:#x} {}",
             HexDump(bytes)
         );
+        let immediate_bytes = immediate.to_be_bytes();
+        let observed = ObservedCommand {
+            opcode,
+            op_mod: op_mod.into(),
+            modifier,
+            input: mailbox.as_deref().unwrap_or(&immediate_bytes),
+        };
+        if let Some(observer) = function.observer() {
+            observer.posted(&observed);
+        }
         let address = |index| self.mailboxes.iova(index).0;
         if mailbox.is_some() {
             let inbox = self.mailboxes.at(INBOX);
@@ -175,6 +185,22 @@ impl CommandRegister {
             "{device}: {name} reply {status:#x} {value:#x} {}",
             HexDump(reply)
         );
+        if let Some(observer) = function.observer() {
+            let immediate = value.to_be_bytes();
+            let output = if reply.is_empty() {
+                &immediate
+            } else {
+                &*reply
+            };
+            observer.completed(
+                &observed,
+                &ObservedReply {
+                    status,
+                    syndrome: 0,
+                    output,
+                },
+            );
+        }
         if status == 0 {
             return Ok(value);
         }

@@ -24,6 +24,7 @@ mod card;
 mod counters;
 mod cq;
 mod cqe;
+pub(crate) mod diagnostics;
 mod eq;
 mod flow;
 mod layout;

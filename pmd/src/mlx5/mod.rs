@@ -48,6 +48,7 @@ mod counters;
 mod cq;
 mod cqe;
 mod cqe_compression;
+pub(crate) mod diagnostics;
 mod fec;
 mod flow;
 mod hca;
@@ -71,7 +72,7 @@ mod tx_timestamps;
 mod vport;
 mod wqe;
 
-pub(crate) use backend::Vfio;
+pub(crate) use backend::{Vfio, firmware_version, read_health_buffer};
 pub(crate) use bond::check_pair;
 pub(crate) use card::Card;
 pub(crate) use flow::Rules;

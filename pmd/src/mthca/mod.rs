@@ -14,6 +14,7 @@
 //! ```
 
 mod card;
+pub(crate) mod diagnostics;
 mod layout;
 mod products;
 mod profile;

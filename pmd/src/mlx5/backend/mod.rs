@@ -13,6 +13,6 @@ pub(crate) use caps::HcaCaps;
 pub(crate) use command::Command;
 pub(crate) use object::{Object, alloc_pd, alloc_uar, allocate};
 pub(crate) use operations::{Backend, QueueMemory, VportChange};
-pub(crate) use vfio::Vfio;
+pub(crate) use vfio::{Vfio, firmware_version, read_health_buffer};
 
 pub(crate) use crate::object::Dependencies;

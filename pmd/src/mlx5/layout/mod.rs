@@ -1,5 +1,6 @@
 //! The card's structures and numbers, from Linux's `include/linux/mlx5`.
 
+pub(super) mod cap_pages;
 pub(super) mod caps;
 pub(super) mod counters;
 pub(super) mod descriptors;

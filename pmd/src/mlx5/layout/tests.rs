@@ -18,6 +18,7 @@ fn linux_headers_agree_with_every_layout() {
     let mut assertions = headers();
     for layouts in [
         crate::datapath::layout::DECLARED,
+        cap_pages::DECLARED,
         caps::DECLARED,
         counters::DECLARED,
         descriptors::DECLARED,

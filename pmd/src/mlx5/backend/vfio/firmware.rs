@@ -11,7 +11,7 @@ use super::commands::{self, with_pas};
 use super::eq::{self, EventQueue};
 use super::health::{self, HealthCounter, HealthLog};
 use super::pages::FirmwarePages;
-use crate::bus::{Function, Iova};
+use crate::bus::{Function, Iova, ObservedCommand, ObservedReply};
 use crate::datapath::QueueEvents;
 use crate::error::{Error, Feature, Result};
 use crate::ether::{Event, PendingEvents};
@@ -113,6 +113,15 @@ impl Firmware {
         };
         let command_queue = &mut self.live_memory()?.command_queue;
         log_debug!("{device}: {name} {}", HexDump(&command.bytes));
+        let observed = ObservedCommand {
+            opcode: command.opcode,
+            op_mod: Header::decode(&command.bytes).op_mod,
+            modifier: 0,
+            input: &command.bytes,
+        };
+        if let Some(observer) = function.observer() {
+            observer.posted(&observed);
+        }
         command_queue.post(&*function, kind, &command.bytes, reply_len)?;
 
         let mut polls = 0u32;
@@ -146,6 +155,18 @@ impl Firmware {
         })?;
         self.health.restart();
         log_debug!("{device}: {name} reply {}", HexDump(&reply));
+        if let Some(observer) = function.observer() {
+            let Status { status, syndrome } = Status::decode(&reply);
+            let output = &reply;
+            observer.completed(
+                &observed,
+                &ObservedReply {
+                    status,
+                    syndrome,
+                    output,
+                },
+            );
+        }
         check_status(device, name, &reply).map(|()| reply)
     }
 

@@ -45,7 +45,7 @@ pub(super) fn fatal_error(function: &dyn Function) -> Option<String> {
 }
 
 /// Reads the health buffer. Returns `None` if it has no syndrome, or the function has left the bus.
-fn read_buffer(function: &dyn Function) -> Option<HealthBuffer> {
+pub(crate) fn read_health_buffer(function: &dyn Function) -> Option<HealthBuffer> {
     let read = |field| init_segment::read(function, field);
     let syndrome = read(InitSegment::syndrome) as u8;
     if syndrome == 0 || check_presence(function).is_some() {
@@ -78,9 +78,12 @@ pub(super) struct HealthLog {
 impl HealthLog {
     /// Returns what the buffer has now. A syndrome alone is not fatal: firmware may go on after it.
     pub fn update(&mut self, function: &dyn Function) -> Option<HealthBuffer> {
-        let buffer = read_buffer(function)?;
+        let buffer = read_health_buffer(function)?;
         if self.last.replace(buffer) != Some(buffer) {
             log_error!("{}: {buffer}", function.name());
+            if let Some(observer) = function.observer() {
+                observer.health_changed();
+            }
         }
         Some(buffer)
     }

@@ -50,6 +50,15 @@ fn wait_for_firmware(
     })
 }
 
+pub(crate) fn firmware_version(function: &dyn Function) -> String {
+    let read = |field| init_segment::read(function, field);
+    let (major, minor) = (
+        read(InitSegment::fw_rev_major),
+        read(InitSegment::fw_rev_minor),
+    );
+    format!("{major}.{minor}.{}", read(InitSegment::fw_rev_subminor))
+}
+
 impl Firmware {
     /// Resets the function and gives it a command queue.
     pub fn new(function: Arc<dyn Function>, domain: Domain) -> Result<Firmware> {
@@ -110,11 +119,7 @@ impl Firmware {
         }
         let limit = queue_timeout.max(QUEUE_TIMEOUT);
         wait_for_firmware(&self.function, "command queue set-up", limit)?;
-        let (major, minor) = (
-            read(InitSegment::fw_rev_major),
-            read(InitSegment::fw_rev_minor),
-        );
-        let version = format!("{major}.{minor}.{}", read(InitSegment::fw_rev_subminor));
+        let version = firmware_version(&*self.function);
         log_info!("{}: firmware {version}", self.function.name());
 
         self.run(&Command::bare(opcode::ENABLE_HCA))?;

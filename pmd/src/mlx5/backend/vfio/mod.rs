@@ -22,3 +22,5 @@ mod pages;
 mod tests;
 
 pub(crate) use backend::Vfio;
+pub(crate) use health::read_health_buffer;
+pub(crate) use init::firmware_version;
