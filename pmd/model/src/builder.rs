@@ -46,24 +46,9 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(profile: Profile) -> Builder {
-        let options = Options {
-            profile,
-            index: 0,
-            function: 0,
-            first_mac: None,
-            vf: false,
-            trusted: true,
-            infiniband: false,
-            hidden_ddr: false,
-            port_starts_up: false,
-            trust_dscp: false,
-            loopback_needs_link: false,
-            pci_relaxed_ordering: true,
-            capabilities: Vec::new(),
-        };
         Builder {
             name: None,
-            options,
+            options: Options::new(profile),
             wire: None,
             second_name: None,
             second_wire: None,

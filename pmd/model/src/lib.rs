@@ -36,6 +36,8 @@ mod port;
 mod profile;
 mod queue_info;
 mod range;
+#[cfg(test)]
+mod recorded;
 mod report;
 mod runner;
 mod spec;

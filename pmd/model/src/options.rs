@@ -23,6 +23,25 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    /// Returns the options of a card's first physical function, with an Ethernet port.
+    pub fn new(profile: Profile) -> Options {
+        Options {
+            profile,
+            index: 0,
+            function: 0,
+            first_mac: None,
+            vf: false,
+            trusted: true,
+            infiniband: false,
+            hidden_ddr: false,
+            port_starts_up: false,
+            trust_dscp: false,
+            loopback_needs_link: false,
+            pci_relaxed_ordering: true,
+            capabilities: Vec::new(),
+        }
+    }
+
     /// Returns the MAC address of the function's first port.
     pub fn mac(&self) -> [u8; 6] {
         self.macs()[usize::from(self.function)]

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// A kind of card. Only [`Cx4`](Profile::Cx4) follows a recording; the others are assumptions.
+/// A kind of card. The capabilities of [`Cx3`](Profile::Cx3), [`Cx4`](Profile::Cx4) and
+/// [`Cx6dx`](Profile::Cx6dx) follow recordings; those of the others are assumptions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Profile {

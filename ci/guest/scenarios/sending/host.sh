@@ -7,5 +7,7 @@
 
 compile send
 boot_pairs --cpus 1
-# Linux puts the tag of a large send into the headers, and leaves the other four to the card.
-expect "$REPORT" '.models[].counters | .segmented_requests == 6 and .inserted_tags == 4'
+expect "$REPORT" '.models[].counters.segmented_requests == 6'
+# Linux puts the tag of a large send into the headers, and leaves the other four to the card. The
+# cx6dx lacks wqe_vlan_insert, so there Linux writes them all.
+expect "$REPORT" '[.models[].counters.inserted_tags] == [4, 0, 4, 4]'

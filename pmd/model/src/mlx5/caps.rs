@@ -8,14 +8,15 @@ use super::command::{Command, CommandResult, Status, ensure, not_modelled, viola
 use super::connectx4;
 use super::icm_map::advertise;
 use super::layout::{
-    device_memory, ethernet, flow_table, flow_tables, general, general_2, hca_cap, query_vuid_in,
-    query_vuid_out, rdma,
+    debug_cap, device_memory, dtor, ethernet, flow_table, flow_tables, general, general_2, hca_cap,
+    port_selection, query_vuid_in, query_vuid_out, rdma,
 };
 use crate::data_direct::unique_id;
 use crate::layout::{Field, FieldValues, be32};
 use crate::options::Options;
 
 const PAGE: usize = 4096;
+const EMPTY: &[u8] = &[0; PAGE];
 
 /// The capabilities that a virtual function lacks.
 const VIRTUAL_FUNCTION: FieldValues = &[
@@ -27,6 +28,12 @@ const VIRTUAL_FUNCTION: FieldValues = &[
     (general::uplink_follow, 0),
     (general::log_max_l2_table, 0),
     (general::data_direct, 0),
+    (general::vhca_resource_manager, 0),
+    (general::sbcam_reg, 0),
+    (general::ports_check, 0),
+    (general::beacon_led, 0),
+    (general::pps, 0),
+    (general::pps_modify, 0),
 ];
 
 const INFINIBAND: FieldValues = &[
@@ -76,7 +83,12 @@ pub struct Caps {
     ethernet: Vec<u8>,
     flow_tables: Vec<u8>,
     rdma: Vec<u8>,
+    atomics: Vec<u8>,
+    debug: Vec<u8>,
     device_memory: Vec<u8>,
+    port_selection: Vec<u8>,
+    /// The DTOR register.
+    timeouts: Vec<u8>,
 }
 
 impl Caps {
@@ -89,7 +101,11 @@ impl Caps {
             ethernet: page(&[]),
             flow_tables: page(&[]),
             rdma: page(&[]),
+            atomics: page(connectx4::ATOMICS),
+            debug: page(&[]),
             device_memory: page(&[]),
+            port_selection: page(&[]),
+            timeouts: vec![0; dtor::SIZE],
         };
         for table in [
             flow_tables::receive,
@@ -109,11 +125,14 @@ impl Caps {
             .at(flow_tables::transmit)
             .set(&mut caps.flow_tables, 0);
         for card in generations(options.profile) {
+            caps.set_general(card.recorded_general);
             caps.set_general(card.general);
             apply(&mut caps.general_maximum, card.general_maximum);
             apply(&mut caps.general_2, card.general_2);
             apply(&mut caps.ethernet, card.ethernet);
             apply(&mut caps.rdma, card.rdma);
+            apply(&mut caps.debug, card.debug);
+            apply(&mut caps.timeouts, card.timeouts);
             apply(
                 &mut caps.flow_tables[flow_tables::receive..],
                 card.receive_table,
@@ -158,18 +177,24 @@ impl Caps {
             (&general_2::LAYOUT, &mut self.general_2[..]),
             (&ethernet::LAYOUT, &mut self.ethernet[..]),
             (&rdma::LAYOUT, &mut self.rdma[..]),
+            (&debug_cap::LAYOUT, &mut self.debug[..]),
+            (&port_selection::LAYOUT, &mut self.port_selection[..]),
             (&device_memory::LAYOUT, &mut self.device_memory[..]),
             (&flow_table::LAYOUT, &mut self.flow_tables[receive..]),
         ];
         let mut known = false;
         for (layout, page) in pages {
             if let Some(field) = layout.field(name) {
+                known = true;
+                if field.bytes(page).len() == size_of::<u64>() {
+                    field.set64(page, value);
+                    continue;
+                }
                 assert!(
                     value <= u64::from(field.max()),
                     "{value} does not fit capability {name}"
                 );
                 field.set(page, value as u32);
-                known = true;
             }
         }
         assert!(known, "the model has no capability named {name}");
@@ -270,23 +295,42 @@ impl Caps {
         self.card.gigabits <= 25
     }
 
-    /// Executes QUERY_HCA_CAP.
-    pub fn query(&self, cmd: &mut Command) -> CommandResult {
-        let current = cmd.op_mod & 1 != 0;
-        let reply = match cmd.op_mod >> 1 {
+    /// Fills in the DTOR register.
+    pub fn write_timeouts(&self, register: &mut [u8]) {
+        register.copy_from_slice(&self.timeouts);
+    }
+
+    /// Returns the current or the maximum values of a page, by its number in Linux's
+    /// `mlx5_cap_type`, if the function has that page.
+    pub fn page(&self, kind: u32, current: bool) -> Option<&[u8]> {
+        Some(match kind {
             0 if current => &self.general,
             0 => &self.general_maximum,
             1 => &self.ethernet,
-            3 => &page(connectx4::ATOMICS),
+            3 => &self.atomics,
             4 => &self.rdma,
             7 => &self.flow_tables,
             // The e-switch pages are empty, because the model's switch has only its L2 table.
-            8 | 9 if self.has(general::eswitch_manager) => &page(&[]),
+            8 | 9 if self.has(general::eswitch_manager) => EMPTY,
+            // So are those of on-demand paging, rate limits and events for DEVX, which no source
+            // gives.
+            2 if self.has(general::pg) => EMPTY,
+            0xc if self.has(general::qos) => EMPTY,
+            0x14 if self.has(general::event_cap) => EMPTY,
+            0xd if self.has(general::debug) => &self.debug,
             // rdma-core asks for this page without checking the `device_memory` capability.
             0xf => &self.device_memory,
             0x20 if self.has(general::hca_cap_2) => &self.general_2,
-            other => return Err(not_modelled(format!("capability page {other:#x}"))),
-        };
+            0x25 if self.has(general::port_selection_cap) => &self.port_selection,
+            _ => return None,
+        })
+    }
+
+    /// Executes QUERY_HCA_CAP.
+    pub fn query(&self, cmd: &mut Command) -> CommandResult {
+        let kind = cmd.op_mod >> 1;
+        let reply = self.page(kind, cmd.op_mod & 1 != 0);
+        let reply = reply.ok_or_else(|| not_modelled(format!("capability page {kind:#x}")))?;
         hca_cap::capability
             .bytes_mut(cmd.output)
             .copy_from_slice(reply);

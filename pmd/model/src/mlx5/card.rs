@@ -1,10 +1,11 @@
 //! The profiles of ConnectX-4 to ConnectX-8. Each lists what it adds to the generation before it.
 //!
-//! Only [ConnectX-4](super::connectx4) follows a recording. The other values are assumptions.
+//! The values in [`connectx4`] and [`connectx6dx`] were recorded on real cards. Those in this file
+//! are assumptions.
 
-use super::connectx4;
 use super::icm_map::OBJ_TYPE_SW_ICM;
-use super::layout::{ethernet, flow_fields, flow_table, general, general_2, rdma};
+use super::layout::{TIMEOUT_SECONDS, dtor, ethernet, flow_fields, flow_table, general, general_2};
+use super::{connectx4, connectx6dx};
 use crate::layout::FieldValues;
 use crate::profile::Profile;
 
@@ -20,13 +21,18 @@ pub struct CardProfile {
     pub extended_link_modes: bool,
     pub boot_pages: u32,
     pub init_pages: u32,
+    pub recorded_general: FieldValues,
+    /// The general capabilities for which there is no recording.
     pub general: FieldValues,
     /// Features that are off until SET_HCA_CAP turns them on.
     pub general_maximum: FieldValues,
     pub general_2: FieldValues,
     pub ethernet: FieldValues,
     pub rdma: FieldValues,
+    pub debug: FieldValues,
     pub receive_table: FieldValues,
+    /// The DTOR register.
+    pub timeouts: FieldValues,
 }
 
 const CX4: CardProfile = CardProfile {
@@ -39,12 +45,15 @@ const CX4: CardProfile = CardProfile {
     extended_link_modes: false,
     boot_pages: 6,
     init_pages: 12_868,
-    general: connectx4::GENERAL,
+    recorded_general: connectx4::GENERAL,
+    general: &[],
     general_maximum: connectx4::GENERAL_MAXIMUM,
     general_2: &[],
     ethernet: connectx4::ETHERNET,
     rdma: connectx4::RDMA,
+    debug: &[],
     receive_table: &[(flow_fields::source_eswitch_port.at(flow_table::support), 1)],
+    timeouts: &[],
 };
 
 const CX5: CardProfile = CardProfile {
@@ -57,6 +66,7 @@ const CX5: CardProfile = CardProfile {
     extended_link_modes: false,
     boot_pages: 8,
     init_pages: 4500,
+    recorded_general: &[],
     general: &[
         (general::device_frequency_mhz, 156),
         (general::device_frequency_khz, 156_250),
@@ -85,6 +95,9 @@ const CX5: CardProfile = CardProfile {
         (general::disable_local_lb_mc, 1),
         (general::pcam_reg, 1),
         (general::mcam_reg, 1),
+        // DPDK's guide lists features for this card that need DEVX.
+        (general::log_max_uctx, 10),
+        (general::log_max_umem, 20),
     ],
     general_maximum: &[(general::uar_4k, 1)],
     general_2: &[],
@@ -97,6 +110,8 @@ const CX5: CardProfile = CardProfile {
         (ethernet::wqe_vlan_insert, 1),
     ],
     rdma: &[],
+    debug: &[],
+    timeouts: &[],
     receive_table: &[
         (flow_table::flow_counter, 1),
         (flow_table::flow_modify_en, 1),
@@ -126,33 +141,26 @@ const CX6DX: CardProfile = CardProfile {
     firmware: [22, 39, 1000],
     pcie_generation: 4,
     extended_link_modes: true,
+    recorded_general: connectx6dx::GENERAL,
     general: &[
         (general::device_frequency_mhz, 1000),
         (general::device_frequency_khz, 1_000_000),
-        (general::relaxed_ordering_write, 1),
         (general::relaxed_ordering_read, 1),
-        (general::mini_cqe_resp_stride_index, 1),
-        (general::eth_wqe_too_small, 1),
         (general::sq_ts_format, 2),
         (general::rq_ts_format, 2),
         // This is not zero, to catch a driver that leaves it out of its STEs.
         (general::vhca_id, 1),
         (general::steering_format_version, 1),
-        (general::device_memory, 1),
         (general::general_obj_types, 1 << OBJ_TYPE_SW_ICM),
         (general::fl_rc_qp_when_roce_disabled, 1),
-        (general::isolate_vl_tc_new, 1),
-        (general::log_max_uctx, 10),
-        (general::log_max_umem, 20),
-        (general::shared_object_to_user_object_allowed, 1),
     ],
     general_maximum: &[],
-    ethernet: &[],
-    rdma: &[
-        (rdma::fl_rc_qp_when_roce_disabled, 1),
-        (rdma::fl_rc_qp_when_roce_enabled, 1),
-    ],
+    general_2: connectx6dx::GENERAL_2,
+    ethernet: connectx6dx::ETHERNET,
+    rdma: connectx6dx::RDMA,
+    debug: connectx6dx::DEBUG,
     receive_table: &[(flow_table::sw_owner_v2, 1)],
+    timeouts: connectx6dx::TIMEOUTS,
     ..CX5
 };
 
@@ -160,13 +168,28 @@ const CX7: CardProfile = CardProfile {
     pf_device: 0x1021,
     firmware: [28, 39, 1000],
     pcie_generation: 5,
+    recorded_general: &[],
     general: &[
         (general::relaxed_ordering_write_umr, 1),
         (general::relaxed_ordering_read_umr, 1),
         (general::enhanced_cqe_compression, 1),
         (general::terminate_scatter_list_mkey, 1),
-        (general::dtor, 1),
         (general::steering_format_version, 2),
+        // The recorded ConnectX-6 Dx lacks these two and `wqe_vlan_insert`. No source says whether
+        // later cards do, so they differ from it and a driver meets both cases.
+        (general::uplink_follow, 1),
+        (general::shared_object_to_user_object_allowed, 1),
+    ],
+    general_2: &[],
+    ethernet: &[(ethernet::wqe_vlan_insert, 1)],
+    rdma: &[],
+    debug: &[],
+    // The first two are above Linux's defaults, to catch a driver that does not read them.
+    timeouts: &[
+        (dtor::health_poll_to, 2100),
+        (dtor::reclaim_pages_to, 6000),
+        (dtor::tear_down_to, 3000),
+        (dtor::reset_unload_to, TIMEOUT_SECONDS | 300),
     ],
     ..CX6DX
 };
@@ -175,10 +198,8 @@ const CX8: CardProfile = CardProfile {
     pf_device: 0x1023,
     firmware: [40, 44, 1000],
     general: &[
-        (general::hca_cap_2, 1),
         // This is not zero, to catch a driver that leaves it out of its commands.
         (general::vhca_id, 2),
-        (general::fixed_buffer_size, 1),
         (general::crossing_vhca_mkey, 1),
         (general::data_direct, 1),
         (general::steering_format_version, 3),

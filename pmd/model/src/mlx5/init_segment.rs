@@ -8,7 +8,7 @@ use super::clock::{Clock, TimestampFormat};
 use super::command::DISABLE_HCA;
 use super::command_queue::{CommandQueue, LOG_SLOTS, LOG_STRIDE};
 use super::hca::Hca;
-use super::layout::general;
+use super::layout::{TIMEOUT_SECONDS, general};
 use crate::device::Host;
 use crate::layout::be32;
 
@@ -37,9 +37,7 @@ const FIRMWARE_INTERNAL_ERROR: u32 = 1;
 const FULL_DRIVER: u32 = 0;
 const DISABLED: u32 = 1;
 const SOFTWARE_RESET: u32 = 7;
-/// A timeout register holds a value, and above it a unit. The unit zero is milliseconds.
-pub const SECONDS: u32 = 1 << 29;
-const COMMAND_TIMEOUT_VALUE: u32 = SECONDS | 60;
+const COMMAND_TIMEOUT_VALUE: u32 = TIMEOUT_SECONDS | 60;
 const INIT_TIMEOUT_VALUE: u32 = 2000;
 
 #[derive(Default)]

@@ -27,6 +27,7 @@ mod clock;
 mod command;
 mod command_queue;
 mod connectx4;
+mod connectx6dx;
 mod cq;
 mod datapath;
 mod eq;
@@ -44,6 +45,8 @@ mod port;
 mod q_counter;
 mod qp;
 mod queue_info;
+#[cfg(test)]
+mod reference;
 mod registry;
 mod ring;
 mod roce;

@@ -217,7 +217,10 @@ impl Registry {
             ObjectType::Tis => power(general::log_max_tis),
             ObjectType::QCounter => caps.general(general::max_qp_cnt).min(255).into(),
             ObjectType::FlowTable | ObjectType::FlowGroup | ObjectType::FlowEntry => u64::MAX,
-            ObjectType::FlowCounter => caps.general(general::max_flow_counter_15_0).into(),
+            ObjectType::FlowCounter => {
+                let high = caps.general(general::max_flow_counter_31_16);
+                (high << 16 | caps.general(general::max_flow_counter_15_0)).into()
+            }
             ObjectType::SwIcm => u64::MAX,
             ObjectType::UserContext => power(general::log_max_uctx).min(0xffff - first),
             ObjectType::Umem => power(general::log_max_umem),

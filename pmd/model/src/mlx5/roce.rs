@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure};
-use super::connectx4;
 use super::layout::{
     general, query_hca_vport_pkey_in, query_hca_vport_pkey_out, rdma, set_roce_address_in,
 };
@@ -25,11 +24,8 @@ impl RoceAddresses {
         use set_roce_address_in as address;
         ensure!(caps.has(general::roce), BadOpcode, "this card has no RoCE");
         let index = address::roce_address_index.get(cmd.input);
-        let size = connectx4::RDMA
-            .iter()
-            .find_map(|&(field, value)| (field == rdma::roce_address_table_size).then_some(value));
         ensure!(
-            Some(index) < size,
+            index < caps.rdma(rdma::roce_address_table_size),
             BadIndex,
             "the table has no entry {index}"
         );

@@ -1,7 +1,7 @@
 //! Data-Direct: its PCI function, and the three mkeys that lead through it.
 
 use mlx_pmd_model::Model;
-use mlx_pmd_model::Profile::{Cx7, Cx8};
+use mlx_pmd_model::Profile::{Cx5, Cx7, Cx8};
 
 use crate::common::Memory;
 use crate::host::*;
@@ -291,13 +291,13 @@ fn each_malformed_key_is_refused_and_named() {
 
 #[test]
 fn an_older_card_has_none_of_it() {
-    for (input, cause) in [
-        (physical(ALL_RIGHTS, 0x140), "no Data-Direct"),
-        (key(KSM | FREE, 0x140), "no KSM keys"),
-        (key(CROSSING, 0x140), "no crossing keys"),
-        (command(QUERY_VUID, 0, 16), "no unique ids"),
+    for (profile, input, cause) in [
+        (Cx7, physical(ALL_RIGHTS, 0x140), "no Data-Direct"),
+        (Cx5, key(KSM | FREE, 0x140), "no KSM keys"),
+        (Cx7, key(CROSSING, 0x140), "no crossing keys"),
+        (Cx7, command(QUERY_VUID, 0, 16), "no unique ids"),
     ] {
-        let mut host = Nic::new(Cx7).host;
+        let mut host = Nic::new(profile).host;
         assert!(host.model.direct_function().is_none());
         assert_ne!(host.call(input, 0xc0)[0], 0);
         host.assert_violation(cause);

@@ -107,7 +107,7 @@ fn two_functions_show_that_they_are_one_card() {
     let other = describe(without_lag(Model::builder(Cx6dx).index(1)));
     assert_eq!(
         [first.0, second.0, other.0],
-        [[0x80, 0x92, 1], [0x80, 0x92, 2], [0, 0, 1]]
+        [[0x80, 0xd2, 1], [0x80, 0xd2, 2], [0, 0x40, 1]]
     );
     assert!(first.1 == second.1 && first.1 != other.1, "system image");
     assert_ne!(first.2, second.2, "node");

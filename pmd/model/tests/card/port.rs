@@ -124,7 +124,7 @@ fn a_card_has_only_the_registers_that_it_announces() {
     let dtor = host.run_with(register(DTOR, true, 0x40), 0x50);
     assert_eq!(word(&dtor, 0x38), 3000);
 
-    for (profile, id) in [(Cx4, PCAM), (Cx5, MTUTC), (Cx6dx, DTOR)] {
+    for (profile, id) in [(Cx4, PCAM), (Cx5, MTUTC), (Cx5, DTOR)] {
         let mut host = Host::running(profile, 0);
         assert_eq!(host.call(register(id, true, 0x50), 0x60)[0], BAD_PARAMETER);
         host.assert_violation("has no register");

@@ -187,7 +187,8 @@ fn only_connectx4_needs_inline_headers() {
     for inline in [0, 14] {
         let nic = Nic::new(Cx4);
         nic.submit(&nic.send(0, inline));
-        assert_eq!(nic.completion(0), (CQE_REQ_ERR, 2, 0));
+        assert_eq!(nic.completion(0), (CQE_REQ_ERR, 1, 0));
+        assert_eq!(nic.entry(0)[0x36], 0x68, "the vendor syndrome");
         nic.host.assert_violation("this card needs 18");
     }
     let nic = Nic::new(Cx5);

@@ -29,7 +29,9 @@ fn rig(profile: Profile, queues: usize) -> Rig {
 
 /// A ConnectX-6 Dx with one capability changed.
 fn rig_with(capability: &str, value: u64) -> Rig {
-    let model = Model::builder(Profile::Cx6dx).capability(capability, value);
+    // Without its upper half, the number of flow counters is one capability.
+    let model = Model::builder(Profile::Cx6dx).capability("max_flow_counter_31_16", 0);
+    let model = model.capability(capability, value);
     let config = steering_config(Profile::Cx6dx, 4);
     Rig::open(model.build(), &config, &CardOptions::default()).unwrap()
 }

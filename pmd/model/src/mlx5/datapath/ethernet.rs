@@ -64,6 +64,11 @@ fn assemble(
         at += gather(dev, host, sq, at..len, frame)?;
     }
     check_inline_headers(dev, sq, frame, inline)?;
+    require!(
+        !ethernet_segment::swp_offsets.is_set(ethernet),
+        LOCAL_QP_OP_ERR,
+        "it gives offsets for the software parser, which is not modelled"
+    );
     if tagged && frame.len() >= ETHERNET_HEADER {
         require!(
             dev.caps.ethernet(ethernet::wqe_vlan_insert) != 0,

@@ -4,7 +4,7 @@
 use super::wqe::{WqeError, require};
 use crate::ether::frame::Headers;
 use crate::mlx5::caps::INLINE_BY_VPORT;
-use crate::mlx5::cq::LOCAL_QP_OP_ERR;
+use crate::mlx5::cq::{LOCAL_LENGTH_ERR, LOCAL_QP_OP_ERR};
 use crate::mlx5::layout::ethernet;
 use crate::mlx5::port::qos::Trust;
 use crate::mlx5::sq::Sq;
@@ -16,6 +16,9 @@ const MIN_INLINE: usize = 18;
 const SHORTEST_IP_FRAME: usize = 34;
 /// The value of `min_wqe_inline_mode` that stands for the L2 and IP headers.
 const INLINE_MODE_IP: u32 = 2;
+/// The vendor syndrome that a ConnectX-4 Lx gave for a send without its inline header (netdev list,
+/// 2021-01-05, "Re: mlx5 error when the skb linear space is empty").
+const MISSING_INLINE_HEADER: u8 = 0x68;
 
 /// Returns the length of a frame's L2 and IP headers, if it has an IP header.
 fn ip_headers_len(frame: &[u8]) -> Option<usize> {
@@ -51,10 +54,12 @@ pub fn check_inline_headers(
             (needed, reason) = (len, " while its port trusts DSCP");
         }
     }
-    require!(
-        inline >= needed.min(frame.len()),
-        LOCAL_QP_OP_ERR,
-        "it has {inline} inline bytes, and this card needs {needed}{reason}"
-    );
+    if inline < needed.min(frame.len()) {
+        let text = format!("it has {inline} inline bytes, and this card needs {needed}{reason}");
+        return Err(WqeError {
+            vendor: MISSING_INLINE_HEADER,
+            ..WqeError::new(LOCAL_LENGTH_ERR, text)
+        });
+    }
     Ok(())
 }

@@ -1,14 +1,14 @@
 //! ACCESS_REG: the table of registers, and the registers that describe the card itself.
 
-use crate::layout::{Field, Layout};
+use crate::layout::Layout;
 use crate::mlx5::command::{Command, CommandResult, ensure, not_modelled, reject_reserved_bits};
-use crate::mlx5::init_segment::SECONDS;
 use crate::mlx5::layout::{
-    access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pddr, pfcc, pmlp,
-    pmtu, ppcnt, pplm, ptys, qcam, qpdpm, qpts,
+    access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pcmr, pddr, pfcc,
+    pmlp, pmtu, ppcnt, pplm, ptys, qcam, qetcr, qpdpm, qpts, qtct, sbcam,
 };
 use crate::mlx5::port::module::{read_mcia, read_pmlp};
 use crate::mlx5::port::qos::access_qpdpm;
+use crate::mlx5::port::traffic_classes::read_sbcam;
 use crate::mlx5::state::Mlx5;
 
 const HOST_ENDIANNESS: u32 = 0x7004;
@@ -16,22 +16,6 @@ const HOST_ENDIANNESS: u32 = 0x7004;
 const QOS_REGISTERS: u32 = 0x4000;
 const PORT_REGISTERS: u32 = 0x5000;
 const MANAGEMENT_REGISTERS: u32 = 0x9000;
-
-/// The timeouts of the DTOR register. Two are above Linux's defaults, to catch a driver that does
-/// not read them.
-const TIMEOUTS: [(Field, u32); 11] = [
-    (dtor::pcie_toggle_to, 2000),
-    (dtor::health_poll_to, 2100),
-    (dtor::full_crdump_to, SECONDS | 60),
-    (dtor::fw_reset_to, SECONDS | 60),
-    (dtor::flush_on_err_to, 2000),
-    (dtor::pci_sync_update_to, 5000),
-    (dtor::tear_down_to, 3000),
-    (dtor::fsm_reactivate_to, 5000),
-    (dtor::reclaim_pages_to, 6000),
-    (dtor::reclaim_vfs_pages_to, SECONDS | 120),
-    (dtor::reset_unload_to, SECONDS | 300),
-];
 
 /// A register's handler. It applies the written value, if there is one, and then reads the register
 /// into the reply.
@@ -77,6 +61,14 @@ const REGISTERS: &[Register] = &[
         access_qpdpm(written, reply)
     })
     .only_if(|dev| dev.caps.has(general::qcam_reg)),
+    Register::new(0x4005, &qetcr::LAYOUT, |dev, written, reply| {
+        dev.port.traffic_classes.access_qetcr(written, reply)
+    })
+    .only_if(|dev| dev.caps.has(general::qos) && dev.caps.has(general::ets)),
+    Register::new(0x400a, &qtct::LAYOUT, |dev, written, reply| {
+        dev.port.traffic_classes.access_qtct(written, reply)
+    })
+    .only_if(|dev| dev.caps.has(general::qos) && dev.caps.has(general::ets)),
     Register::new(0x4019, &qcam::LAYOUT, |dev, _, reply| read_qcam(dev, reply))
         .read_only()
         .only_if(|dev| dev.caps.has(general::qcam_reg)),
@@ -111,6 +103,13 @@ const REGISTERS: &[Register] = &[
         dev.port.read_pddr(reply)
     })
     .read_only(),
+    // The port always checks the FCS, and offers none of this register's settings.
+    Register::new(0x5041, &pcmr::LAYOUT, |_, _, reply| {
+        pcmr::fcs_chk.set(reply, 1);
+        Ok(())
+    })
+    .read_only()
+    .only_if(|dev| dev.caps.has(general::ports_check)),
     Register::new(0x507f, &pcam::LAYOUT, |dev, _, reply| read_pcam(dev, reply))
         .read_only()
         .only_if(|dev| dev.caps.has(general::pcam_reg)),
@@ -126,9 +125,15 @@ const REGISTERS: &[Register] = &[
     Register::new(0x907f, &mcam::LAYOUT, |dev, _, reply| read_mcam(dev, reply))
         .read_only()
         .only_if(|dev| dev.caps.has(general::mcam_reg)),
-    Register::new(0xc00e, &dtor::LAYOUT, |_, _, reply| read_dtor(reply))
+    Register::new(0xb01f, &sbcam::LAYOUT, |_, _, reply| read_sbcam(reply))
         .read_only()
-        .only_if(|dev| dev.caps.has(general::dtor)),
+        .only_if(|dev| dev.caps.has(general::sbcam_reg)),
+    Register::new(0xc00e, &dtor::LAYOUT, |dev, _, reply| {
+        dev.caps.write_timeouts(reply);
+        Ok(())
+    })
+    .read_only()
+    .only_if(|dev| dev.caps.has(general::dtor)),
 ];
 
 fn access_node_description(
@@ -223,13 +228,6 @@ fn read_mcam(dev: &Mlx5, reply: &mut [u8]) -> CommandResult {
     list_registers(dev, first, mcam::mng_access_reg_cap_mask.bytes_mut(reply));
     if !mcam::feature_group.is_set(reply) {
         mcam::ptpcyc2realtime_modify.set(reply, dev.caps.sets_real_time(&dev.options).into());
-    }
-    Ok(())
-}
-
-fn read_dtor(reply: &mut [u8]) -> CommandResult {
-    for (field, timeout) in TIMEOUTS {
-        field.set(reply, timeout);
     }
     Ok(())
 }

@@ -116,7 +116,9 @@ layout! {
 
     /// QUERY_SPECIAL_CONTEXTS output.
     query_special_contexts_out[0x20] {
+        dump_fill_mkey @ 0x08[31:0],
         resd_lkey @ 0x0c[31:0],
+        null_mkey @ 0x10[31:0],
         terminate_scatter_list_mkey @ 0x14[31:0],
     };
 

@@ -84,6 +84,7 @@ layout! {
         min_wqe_inline_mode @ 0x00[26:24],
         state @ 0x00[23:20],
         reg_umr @ 0x00[19],
+        allow_swp @ 0x00[18],
         ts_format @ 0x00[5:4],
         user_index @ 0x04[23:0],
         cqn @ 0x08[23:0],

@@ -95,6 +95,7 @@ layout! {
 
     /// `mlx5_wqe_eth_seg`. Inline headers start in its last two bytes, unless it inserts a tag.
     ethernet_segment[0x10] {
+        swp_offsets @ 0x00[31:0],
         l4_csum @ 0x04[31],
         cs_flags @ 0x04[31:24],
         l3_csum @ 0x04[30],

@@ -2,6 +2,9 @@
 
 use crate::layout::layout;
 
+/// A timeout holds a value, and above it a unit. The unit zero is milliseconds.
+pub const TIMEOUT_SECONDS: u32 = 1 << 29;
+
 layout! {
     /// Administrative and operational status.
     paos[0x10] {
@@ -153,9 +156,42 @@ layout! {
         reset_unload_to @ 0x38[31:0],
     };
 
+    /// The traffic class of one priority.
+    qtct[0x08] {
+        port_number @ 0x00[23:16],
+        prio @ 0x00[2:0],
+        tclass @ 0x04[2:0],
+    };
+
+    /// Enhanced transmission selection: an `ets_tcn_config` for each traffic class.
+    qetcr[0x50] {
+        port_number @ 0x00[23:16],
+        tc_configuration @ 0x08[511:0],
+    };
+
+    /// `g` and `b` say that a write sets the group and the bandwidth.
+    ets_tcn_config[0x08] {
+        g @ 0x00[31],
+        b @ 0x00[30],
+        group @ 0x00[19:16],
+        bw_allocation @ 0x00[6:0],
+    };
+
+    /// The capabilities of the port's shared buffer.
+    sbcam[0x4c] {
+        cap_cell_size @ 0x44[31:16],
+    };
+
+    /// The checks that a port makes on each frame.
+    pcmr[0x0c] {
+        local_port @ 0x00[23:16],
+        fcs_chk @ 0x08[1],
+    };
+
     /// Counters.
     ppcnt[0x100] {
         local_port @ 0x00[23:16],
+        pnat @ 0x00[15:14],
         grp @ 0x00[5:0],
         clr @ 0x04[31],
         prio_tc @ 0x04[4:0],

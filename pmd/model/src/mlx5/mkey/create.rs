@@ -20,6 +20,10 @@ use crate::range::range_at;
 /// The model's own limit on the translations of one mkey: 1 TiB in pages of 4 KiB.
 const MAX_TRANSLATIONS: usize = 1 << 28;
 
+/// The numbers of two special mkeys. They are the model's own choice, and their use is refused.
+const NULL_MKEY: u32 = 0x300;
+const DUMP_FILL_MKEY: u32 = 0x700;
+
 fn bad_parameter(text: String) -> CommandError {
     violation(Status::BadParameter, text)
 }
@@ -192,6 +196,12 @@ impl MkeyTable {
 
 pub fn query_special_contexts(cmd: &mut Command, caps: &Caps) -> CommandResult {
     query_special_contexts_out::resd_lkey.set(cmd.output, RESERVED_LKEY);
+    if caps.has(general::null_mkey) {
+        query_special_contexts_out::null_mkey.set(cmd.output, NULL_MKEY);
+    }
+    if caps.has(general::dump_fill_mkey) {
+        query_special_contexts_out::dump_fill_mkey.set(cmd.output, DUMP_FILL_MKEY);
+    }
     if caps.has(general::terminate_scatter_list_mkey) {
         query_special_contexts_out::terminate_scatter_list_mkey
             .set(cmd.output, TERMINATE_SCATTER_LIST_MKEY);

@@ -122,7 +122,7 @@ impl PortCounters {
             )],
             // These are all zero: all traffic has priority 0, the port's buffer never fills and its
             // signal has no errors.
-            (0x10, 1..8) | (5 | PHYSICAL_LAYER, _) => Vec::new(),
+            (0x10, 1..8) | (0x11 | 0x13, 0..8) | (5 | PHYSICAL_LAYER, _) => Vec::new(),
             _ => return None,
         })
     }

@@ -7,12 +7,14 @@ pub mod counters;
 pub mod link_modes;
 pub mod module;
 pub mod qos;
+pub mod traffic_classes;
 
 use std::ops::RangeInclusive;
 
 use self::counters::PortCounters;
 use self::link_modes::LinkModes;
 use self::qos::Trust;
+use self::traffic_classes::TrafficClasses;
 use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::eq::{EqTable, Event};
@@ -52,6 +54,7 @@ pub struct PhysicalPort {
     pub link_modes: LinkModes,
     pub counters: PortCounters,
     pub trust: Trust,
+    pub traffic_classes: TrafficClasses,
     admin_up: bool,
     mtu: u32,
     sends_pause: bool,
@@ -73,6 +76,7 @@ impl PhysicalPort {
             } else {
                 Trust::Pcp
             },
+            traffic_classes: TrafficClasses::default(),
             admin_up: options.vf || options.port_starts_up,
             mtu,
             sends_pause: true,
