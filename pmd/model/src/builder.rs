@@ -9,9 +9,9 @@ use crate::mlx5::Mlx5;
 use crate::model::Model;
 use crate::mthca::Mthca;
 use crate::options::Options;
+use crate::pci::Vpd;
 use crate::port::Port;
 use crate::profile::Profile;
-use crate::vpd::Vpd;
 use crate::wire::Wire;
 
 /// The PCIe relaxed-ordering features that an mlx5 card supports. By default it supports none.
@@ -218,8 +218,29 @@ impl Builder {
             let ports = vec![(format!("{name} direct"), Port::new(None))];
             Model::new(options, function, ports, Some(vpd), None, None)
         });
-        Model::new(options, device, ports, None, direct, self.first)
+        Model::new(
+            options,
+            device,
+            ports,
+            card_vpd(options),
+            direct,
+            self.first,
+        )
     }
+}
+
+/// Returns the vital product data of the functions that have it on real cards. Both functions of a
+/// card show one serial number, which is made up.
+fn card_vpd(options: &Options) -> Option<Vpd> {
+    let has_vpd = match options.profile {
+        Profile::Tavor | Profile::Arbel => false,
+        Profile::Cx8 => true,
+        _ => !options.vf,
+    };
+    let [.., card] = options.first_mac.unwrap_or(options.mac());
+    let part = format!("MODEL-{}", options.profile).to_uppercase();
+    let serial = format!("MODEL{card:03}");
+    has_vpd.then(|| Vpd::new("Software model", &[("PN", &part), ("SN", &serial)]))
 }
 
 impl fmt::Debug for Builder {

@@ -8,11 +8,11 @@ use std::ops::Range;
 use crate::device::{Device, Host};
 use crate::iommu::dma::Dma;
 use crate::key_info::{BusSegments, KeyInfo};
-use crate::pci::Identity;
+use crate::pci::{FunctionKind, Identity};
 use crate::port::Port;
 
 const DEVICE: u16 = 0x2100;
-/// The PCI class of a DMA controller. That a real card reports this class is an assumption.
+/// The PCI class of a DMA controller, which sysfs shows for this function in a GB300 tray.
 const CLASS: u32 = 0x08_0100;
 
 /// Returns the id that QUERY_VUID and the VPD report for a card or for its Data-Direct function.
@@ -28,7 +28,9 @@ impl Device for DirectFunction {
     fn identity(&self) -> Identity {
         Identity {
             device: DEVICE,
+            subsystem: DEVICE,
             class: CLASS,
+            kind: FunctionKind::Minimal,
             bars: [0; 3],
             vectors: 0,
             ..self.card

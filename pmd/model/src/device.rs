@@ -25,7 +25,7 @@ pub struct Host<'a> {
     pub report: &'a mut Report,
     pub faults: &'a mut Faults,
     /// One bit for each MSI-X vector to raise once the model is unlocked.
-    pub interrupts: u64,
+    pub interrupts: u128,
     /// A device sets this to reset the whole function, with its configuration space, after the
     /// access.
     pub reset: bool,

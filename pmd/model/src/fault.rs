@@ -4,9 +4,25 @@ use std::time::Duration;
 
 use crate::corruption::CorruptionHook;
 
+/// An error that firmware reports in the health buffer of an mlx5 card. Each gives the buffer that
+/// a real card left, with that card's firmware version and hardware id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FirmwareError {
+    /// An internal error (syndrome 0x01) that stops firmware.
+    Crashed,
+    /// An internal error (syndrome 0x01) after which firmware goes on.
+    Internal,
+    /// A hardware error beyond recovery (syndrome 0x08), which stops firmware.
+    Unrecoverable,
+    /// The card is too hot (syndrome 0x10), which stops firmware.
+    Overheated,
+}
+
 /// An injected failure. The driver did not cause it, so it is not a violation.
 ///
-/// A reset ends only [`DeadFirmware`](Fault::DeadFirmware), [`HangUmr`](Fault::HangUmr) and the
+/// A reset ends only [`DeadFirmware`](Fault::DeadFirmware), [`Firmware`](Fault::Firmware),
+/// [`HangUmr`](Fault::HangUmr) and the
 /// commands that hang.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -89,8 +105,12 @@ pub enum Fault {
     /// Firmware asks for this many pages, or offers them back if the number is negative. Once the
     /// event for a positive request is posted, other commands stall until the driver answers it.
     RequestPages(i32),
-    /// The health counter stops and no command completes, until a reset. Queues keep running.
+    /// The health counter stops and no command completes, until a reset. Queues keep running. On
+    /// mlx5 this is [`FirmwareError::Crashed`].
     DeadFirmware,
+    /// Firmware reports an error, until a reset. One that stops firmware does so as
+    /// [`DeadFirmware`](Fault::DeadFirmware) does.
+    Firmware(FirmwareError),
     /// The function falls off the bus: reads give all ones, writes are lost and DMA stops.
     AllOnes,
     /// The last bit of every frame sent is flipped, whether it leaves or is looped back.
@@ -154,6 +174,7 @@ pub(crate) struct Faults {
     pub pause_frames: [u64; 2],
     pub page_request: Option<i32>,
     pub dead_firmware: bool,
+    pub firmware_error: Option<FirmwareError>,
     pub all_ones: bool,
     pub corrupt_payload: bool,
 }
@@ -210,10 +231,19 @@ impl Faults {
                 self.pause_frames[1] += u64::from(sent);
             }
             Fault::RequestPages(count) => self.page_request = Some(count),
-            Fault::DeadFirmware => self.dead_firmware = true,
+            Fault::DeadFirmware => self.add(Fault::Firmware(FirmwareError::Crashed), port),
+            Fault::Firmware(error) => {
+                self.firmware_error = Some(error);
+                self.dead_firmware |= error != FirmwareError::Internal;
+            }
             Fault::AllOnes => self.all_ones = true,
             Fault::CorruptPayload => self.corrupt_payload = true,
         }
+    }
+
+    /// Ends the faults of firmware, as a reset does.
+    pub fn restart_firmware(&mut self) {
+        (self.dead_firmware, self.firmware_error) = (false, None);
     }
 
     /// Advances the time of a slow command, which completes when its time is up.

@@ -42,13 +42,12 @@ mod report;
 mod runner;
 mod spec;
 pub mod units;
-mod vpd;
 pub mod wire;
 mod work_hook;
 
 pub use builder::{Builder, RelaxedOrdering};
 pub use corruption::Statement;
-pub use fault::{Commands, Fault};
+pub use fault::{Commands, Fault, FirmwareError};
 pub use iommu::Iommu;
 pub use key_info::{KeyInfo, ProtectionError};
 pub use model::{Claim, Model};

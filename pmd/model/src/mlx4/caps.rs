@@ -10,7 +10,7 @@ use crate::icm::registers::{ERROR_BUFFER, ERROR_WORDS};
 
 pub const FIRMWARE_PAGES: u16 = 1024;
 pub const MAX_ICM: u64 = 1 << 42;
-pub const VECTORS: u16 = 64;
+pub const VECTORS: u16 = 128;
 /// The size of the first half of BAR 2, which holds the UAR pages. The second half has a BlueFlame
 /// page for each of them.
 pub const UAR_AREA: u64 = 4 << 20;

@@ -51,7 +51,7 @@ use crate::icm::space::Icm;
 use crate::icm::{PAGE, registers};
 use crate::iommu::dma::Dma;
 use crate::key_info::{BusSegments, KeyInfo};
-use crate::pci::Identity;
+use crate::pci::{FunctionKind, Identity};
 use crate::port::Port;
 
 pub use self::state::Mlx4;
@@ -60,13 +60,19 @@ impl Device for Mlx4 {
     fn identity(&self) -> Identity {
         Identity {
             device: 0x1003,
-            class: 0x02_0000,
+            subsystem: 0x0050,
+            class: if self.infiniband {
+                0x02_0700
+            } else {
+                0x02_0000
+            },
             bars: [registers::BAR_SIZE, 2 * caps::UAR_AREA, 0],
             vectors: caps::VECTORS,
             msix_table: 0x7_c000,
             msix_pending: 0x7_d000,
             generation: 3,
             lanes: 8,
+            kind: FunctionKind::ConnectX3,
         }
     }
 

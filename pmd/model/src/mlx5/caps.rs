@@ -18,8 +18,13 @@ use crate::options::Options;
 const PAGE: usize = 4096;
 const EMPTY: &[u8] = &[0; PAGE];
 
+const PF_VECTORS: u16 = 64;
+const VF_VECTORS: u16 = 12;
+
 /// The capabilities that a virtual function lacks.
 const VIRTUAL_FUNCTION: FieldValues = &[
+    // This makes its BAR 1 MiB, as on real cards.
+    (general::uar_sz, 0),
     (general::vport_group_manager, 0),
     (general::vhca_group_manager, 0),
     (general::eswitch_manager, 0),
@@ -77,6 +82,8 @@ fn page(values: FieldValues) -> Vec<u8> {
 pub struct Caps {
     /// The kind of card, with what no capability page says about it.
     pub card: &'static CardProfile,
+    /// How many MSI-X vectors the function has.
+    pub vectors: u16,
     general: Vec<u8>,
     general_maximum: Vec<u8>,
     general_2: Vec<u8>,
@@ -95,6 +102,7 @@ impl Caps {
     pub fn new(options: &Options) -> Caps {
         let mut caps = Caps {
             card: card(options.profile),
+            vectors: if options.vf { VF_VECTORS } else { PF_VECTORS },
             general: page(&[]),
             general_maximum: page(&[]),
             general_2: page(&[]),

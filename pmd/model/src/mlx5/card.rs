@@ -1,18 +1,24 @@
 //! The profiles of ConnectX-4 to ConnectX-8. Each lists what it adds to the generation before it.
 //!
-//! The values in [`connectx4`] and [`connectx6dx`] were recorded on real cards. Those in this file
-//! are assumptions.
+//! The values in [`connectx4`] and [`connectx6dx`] were recorded on real cards. The capabilities in
+//! this file are assumptions.
 
 use super::icm_map::OBJ_TYPE_SW_ICM;
 use super::layout::{TIMEOUT_SECONDS, dtor, ethernet, flow_fields, flow_table, general, general_2};
 use super::{connectx4, connectx6dx};
 use crate::layout::FieldValues;
+use crate::pci::registers::{
+    EXT_ACS, EXT_AER, EXT_ARI, EXT_DATA_LINK, EXT_MARGINING, EXT_PHY_16GT, EXT_SECONDARY, EXT_SRIOV,
+};
 use crate::profile::Profile;
 
 /// The identity of one generation, and the capabilities that it adds to the one before it.
 pub struct CardProfile {
     pub pf_device: u16,
     pub vf_device: u16,
+    pub subsystem: u16,
+    /// A physical function's extended PCI capabilities, as offsets and ids.
+    pub extended_capabilities: &'static [(usize, u16)],
     pub firmware: [u32; 3],
     pub pcie_generation: u32,
     pub pcie_lanes: u32,
@@ -38,6 +44,13 @@ pub struct CardProfile {
 const CX4: CardProfile = CardProfile {
     pf_device: 0x1015,
     vf_device: 0x1016,
+    subsystem: 0x009c,
+    extended_capabilities: &[
+        (0x100, EXT_AER),
+        (0x150, EXT_ARI),
+        (0x180, EXT_SRIOV),
+        (0x230, EXT_ACS),
+    ],
     firmware: [14, 12, 1220],
     pcie_generation: 3,
     pcie_lanes: 8,
@@ -59,6 +72,8 @@ const CX4: CardProfile = CardProfile {
 const CX5: CardProfile = CardProfile {
     pf_device: 0x1017,
     vf_device: 0x1018,
+    subsystem: 0x0080,
+    extended_capabilities: CX4.extended_capabilities,
     firmware: [16, 35, 1000],
     pcie_generation: 3,
     pcie_lanes: 16,
@@ -138,6 +153,16 @@ const CX5: CardProfile = CardProfile {
 const CX6DX: CardProfile = CardProfile {
     pf_device: 0x101d,
     vf_device: 0x101e,
+    extended_capabilities: &[
+        (0x100, EXT_AER),
+        (0x150, EXT_ARI),
+        (0x180, EXT_SRIOV),
+        (0x1c0, EXT_SECONDARY),
+        (0x230, EXT_ACS),
+        (0x320, EXT_MARGINING),
+        (0x370, EXT_PHY_16GT),
+        (0x420, EXT_DATA_LINK),
+    ],
     firmware: [22, 39, 1000],
     pcie_generation: 4,
     extended_link_modes: true,
@@ -166,6 +191,13 @@ const CX6DX: CardProfile = CardProfile {
 
 const CX7: CardProfile = CardProfile {
     pf_device: 0x1021,
+    extended_capabilities: &[
+        (0x100, EXT_AER),
+        (0x150, EXT_ARI),
+        (0x180, EXT_SRIOV),
+        (0x230, EXT_ACS),
+        (0x420, EXT_DATA_LINK),
+    ],
     firmware: [28, 39, 1000],
     pcie_generation: 5,
     recorded_general: &[],
@@ -197,6 +229,7 @@ const CX7: CardProfile = CardProfile {
 const CX8: CardProfile = CardProfile {
     pf_device: 0x1023,
     firmware: [40, 44, 1000],
+    pcie_generation: 6,
     general: &[
         // This is not zero, to catch a driver that leaves it out of its commands.
         (general::vhca_id, 2),

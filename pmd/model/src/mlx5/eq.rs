@@ -17,7 +17,6 @@ const PAGE_REQUEST: u32 = 0x0b;
 
 /// The consumer counters of EQs and CQs have 24 bits.
 pub const COUNTER_MASK: u32 = 0xff_ffff;
-pub const MSIX_VECTORS: u16 = 64;
 
 #[derive(Clone, Copy)]
 pub enum Event {
@@ -134,7 +133,7 @@ impl EqTable {
             "2^{log_size} entries are too many"
         );
         ensure!(
-            vector < MSIX_VECTORS.into(),
+            vector < caps.vectors.into(),
             BadParameter,
             "there is no MSI-X vector {vector}"
         );

@@ -8,6 +8,7 @@ use super::clock::{Clock, TimestampFormat};
 use super::command::DISABLE_HCA;
 use super::command_queue::{CommandQueue, LOG_SLOTS, LOG_STRIDE};
 use super::hca::Hca;
+use super::health;
 use super::layout::{TIMEOUT_SECONDS, general};
 use crate::device::Host;
 use crate::layout::be32;
@@ -21,7 +22,6 @@ const QUEUE_ADDRESS_HIGH: u64 = 0x10;
 const QUEUE_ADDRESS_LOW: u64 = 0x14;
 const COMMAND_DOORBELL: u64 = 0x18;
 const INITIALIZING: u64 = 0x1fc;
-const HEALTH_SYNDROME: u64 = 0x23c;
 const COMMAND_TIMEOUT: u64 = 0xff8;
 const INIT_TIMEOUT: u64 = 0xffc;
 const TIMER_HIGH: u64 = 0x1000;
@@ -31,7 +31,6 @@ const REAL_TIME_HIGH: u64 = 0x1040;
 const REAL_TIME_LOW: u64 = 0x1044;
 
 const COMMAND_INTERFACE: u32 = 5;
-const FIRMWARE_INTERNAL_ERROR: u32 = 1;
 
 /// Values of the interface state, in bits 10:8 of the low address word.
 const FULL_DRIVER: u32 = 0;
@@ -90,7 +89,10 @@ impl InitSegment {
                 address as u32 | interface_state << 8 | LOG_SLOTS << 4 | LOG_STRIDE
             }
             INITIALIZING => u32::from(!self.ready) << 31,
-            HEALTH_SYNDROME if host.faults.dead_firmware => FIRMWARE_INTERNAL_ERROR << 16,
+            _ if health::BUFFER.contains(&offset) => {
+                let error = host.faults.firmware_error;
+                error.map_or(0, |error| health::read_word(error, offset))
+            }
             COMMAND_TIMEOUT if caps.has(general::dtor) => COMMAND_TIMEOUT_VALUE,
             INIT_TIMEOUT if caps.has(general::dtor) => INIT_TIMEOUT_VALUE,
             TIMER_HIGH => (clock.read(TimestampFormat::FreeRunning, caps) >> 32) as u32,

@@ -34,6 +34,7 @@ mod eq;
 mod firmware;
 mod flow;
 mod hca;
+mod health;
 mod icm_map;
 mod init_segment;
 mod l2_table;
@@ -74,7 +75,6 @@ use std::ops::Range;
 use self::datapath::lag::{PeerFunction, observe_peer, receive_from_wires};
 use self::datapath::qp::serve_queue_pairs;
 use self::datapath::send::serve_send_queues;
-use self::eq::MSIX_VECTORS;
 use self::firmware::queue::serve_commands;
 use self::init_segment::Reset;
 use self::queue_info::locate_queues;
@@ -85,26 +85,32 @@ use self::uar::Uars;
 use crate::device::{Device, Host, Sibling};
 use crate::iommu::dma::{Dma, DmaPath};
 use crate::key_info::{BusSegments, KeyInfo};
-use crate::pci::Identity;
+use crate::pci::{FunctionKind, Identity};
 use crate::port::Port;
 use crate::queue_info::QueueInfo;
 
 impl Device for Mlx5 {
     fn identity(&self) -> Identity {
         let card = self.caps.card;
+        let physical = FunctionKind::Physical {
+            vf_device: card.vf_device,
+            extended: card.extended_capabilities,
+        };
+        let (device, kind) = match self.options.vf {
+            true => (card.vf_device, FunctionKind::Virtual),
+            false => (card.pf_device, physical),
+        };
         Identity {
-            device: if self.options.vf {
-                card.vf_device
-            } else {
-                card.pf_device
-            },
+            device,
+            subsystem: card.subsystem,
+            kind,
             class: if self.options.infiniband {
                 0x02_0700
             } else {
                 0x02_0000
             },
             bars: [self.caps.bar_size(), 0, 0],
-            vectors: MSIX_VECTORS,
+            vectors: self.caps.vectors,
             msix_table: 0x2000,
             msix_pending: 0x3000,
             generation: card.pcie_generation,
@@ -291,7 +297,7 @@ fn write_init_segment(
     let prepared = dev.hca.fast_teardown_prepared();
     dev.reset();
     if reset == Reset::Software {
-        host.faults.dead_firmware = false;
+        host.faults.restart_firmware();
         host.report.counters.resets += 1;
     } else if !prepared {
         return Err("the interface was disabled without preparing a fast teardown".into());

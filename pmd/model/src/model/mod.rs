@@ -20,12 +20,11 @@ use self::shared::{Shared, State};
 use crate::device::Device;
 use crate::fault::Faults;
 use crate::options::Options;
-use crate::pci::ConfigSpace;
+use crate::pci::{ConfigSpace, Vpd};
 use crate::port::Port;
 use crate::profile::Profile;
 use crate::queue_info::QueueInfo;
 use crate::report::{Counters, Report, Violation};
-use crate::vpd::Vpd;
 
 pub use self::claim::Claim;
 

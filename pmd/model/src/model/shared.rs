@@ -101,7 +101,7 @@ impl State {
         for doorbell in &self.doorbells {
             doorbell.word.0.store(0, Ordering::Relaxed);
         }
-        self.faults.dead_firmware = false;
+        self.faults.restart_firmware();
         self.faults.hang_umr = false;
         self.report.counters.resets += 1;
     }
@@ -132,7 +132,7 @@ impl Shared {
         &self,
         state: &mut State,
         work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
-    ) -> (R, u64) {
+    ) -> (R, u128) {
         let bus_master = state.config.bus_master();
         let second = self.direct.as_ref().map(|direct| direct.lock());
         let mappings = state
@@ -183,11 +183,11 @@ impl Shared {
         (result, interrupts)
     }
 
-    pub fn raise(&self, interrupts: u64) {
+    pub fn raise(&self, interrupts: u128) {
         if interrupts != 0
             && let Some(raise) = &*self.handler.lock().unwrap_or_else(PoisonError::into_inner)
         {
-            (0..64)
+            (0..128)
                 .filter(|vector| interrupts >> vector & 1 != 0)
                 .for_each(raise);
         }

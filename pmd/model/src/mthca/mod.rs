@@ -34,7 +34,7 @@ use crate::icm::registers::{self, CommandRegisters};
 use crate::icm::space::Icm;
 use crate::iommu::dma::Dma;
 use crate::key_info::{BusSegments, KeyInfo};
-use crate::pci::Identity;
+use crate::pci::{FunctionKind, Identity};
 use crate::port::Port;
 
 pub use self::state::Mthca;
@@ -46,6 +46,7 @@ impl Device for Mthca {
         let ddr = self.memory(DDR_BAR).map_or(0, |_| caps::DDR_SIZE);
         Identity {
             device: self.mode.device(),
+            subsystem: self.mode.device(),
             class: 0x0c_0600,
             bars: [registers::BAR_SIZE, caps::UAR_SIZE, ddr],
             vectors: MSIX_VECTORS,
@@ -53,6 +54,7 @@ impl Device for Mthca {
             msix_pending: 0x8_2200,
             generation: 1,
             lanes: 8,
+            kind: FunctionKind::Minimal,
         }
     }
 
@@ -92,7 +94,10 @@ impl Device for Mthca {
 
     fn step(&mut self, host: &mut Host, _port: &mut Port) -> bool {
         let busy = serve_command(self, host);
-        host.interrupts |= self.hca.as_mut().map_or(0, |hca| hca.eqs.fire());
+        host.interrupts |= self
+            .hca
+            .as_mut()
+            .map_or(0, |hca| u128::from(hca.eqs.fire()));
         busy || host.interrupts != 0
     }
 

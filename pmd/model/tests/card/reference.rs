@@ -1,18 +1,23 @@
 //! Replays the commands that Linux sent to a real ConnectX-4 Lx, as the Snabb project recorded
-//! them.
+//! them, and a bad send whose completion was posted to the netdev list.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use mlx_pmd_model::Profile;
 
 use crate::host::*;
+use crate::queues::*;
+
+fn reference_file(name: &str) -> PathBuf {
+    let folder = std::env::var_os("MLX_PMD_REFERENCE_DATA")
+        .expect("MLX_PMD_REFERENCE_DATA must name the folder of reference data");
+    Path::new(&folder).join(name)
+}
 
 /// Reads each dump in the kernel's log: a command entry, then its mailboxes of 576 bytes.
 fn dumps() -> Vec<Vec<u8>> {
-    let folder = std::env::var_os("MLX_PMD_REFERENCE_DATA")
-        .expect("MLX_PMD_REFERENCE_DATA must name the folder of reference data");
-    let path = Path::new(&folder).join("trace-mlx5_core.txt.gz");
+    let path = reference_file("trace-mlx5_core.txt.gz");
     let gzip = Command::new("gzip")
         .arg("-dc")
         .arg(path)
@@ -108,4 +113,24 @@ fn cx4_answers_as_the_recorded_card() {
     );
     assert_eq!(host.model.counters().firmware_pages, 6 + 12_868);
     host.assert_no_violation();
+}
+
+#[test]
+#[ignore = "needs MLX_PMD_REFERENCE_DATA"]
+fn cx4_fails_a_send_without_inline_headers_as_the_recorded_card() {
+    let path = reference_file("real-cards/cx4lx-no-inline.hex");
+    let text = std::fs::read_to_string(path).unwrap();
+    let rows = text.split_once("# completion\n").unwrap().1.lines();
+    let recorded: Vec<u8> = rows
+        .flat_map(|row| row.split_whitespace().skip(1))
+        .map(|byte| u8::from_str_radix(byte, 16).unwrap())
+        .collect();
+    let nic = Nic::new(Profile::Cx4);
+    nic.submit(&nic.send(0, 0));
+    let ours = nic.entry(0);
+    // These are both syndromes, the WQE's opcode and the CQE's. Of the rest, the queue's number and
+    // the counter differ by nature, and the model leaves out the hardware syndrome at 0x34.
+    assert_eq!(ours[0x36..0x39], recorded[0x36..0x39]);
+    assert_eq!(ours[0x3f] >> 4, recorded[0x3f] >> 4);
+    assert_eq!(ours[..0x30], recorded[..0x30]);
 }
