@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use crate::card_report::CardReport;
 use crate::data_direct::{DirectFunction, unique_id};
 use crate::device::Device;
+use crate::like::options_like;
 use crate::mlx4::Mlx4;
 use crate::mlx5::Mlx5;
 use crate::model::Model;
@@ -199,7 +201,10 @@ impl Builder {
             Profile::Cx4 | Profile::Cx5 | Profile::Cx6dx | Profile::Cx7 | Profile::Cx8 => {
                 Box::new(Mlx5::new(options))
             }
-            Profile::Cx3 => Box::new(Mlx4::new(options.macs(), options.infiniband)),
+            Profile::Cx3 => Box::new(Mlx4 {
+                like: options.like.clone(),
+                ..Mlx4::new(options.macs(), options.infiniband)
+            }),
         };
         let mut ports = vec![(name.clone(), Port::new(self.wire))];
         if self.options.profile == Profile::Cx3 {
@@ -216,6 +221,10 @@ impl Builder {
             let id = unique_id(options.index, true);
             let vpd = Vpd::new("Data-Direct model", &[("PN", "MODEL-CX8"), ("VU", &id)]);
             let ports = vec![(format!("{name} direct"), Port::new(None))];
+            let options = &Options {
+                like: None,
+                ..options.clone()
+            };
             Model::new(options, function, ports, Some(vpd), None, None)
         });
         Model::new(
@@ -256,5 +265,21 @@ impl Model {
     /// Starts to build a model. By default it is a physical function with an Ethernet port.
     pub fn builder(profile: Profile) -> Builder {
         Builder::new(profile)
+    }
+
+    /// Starts to build a model with the capabilities and the configuration space of a reported
+    /// card. All else comes from the nearest profile.
+    ///
+    /// ```no_run
+    /// use mlx_pmd_model::{CardReport, Model};
+    ///
+    /// let model = Model::builder_like(&CardReport::read("card.json")?).build();
+    /// # Ok::<(), mlx_pmd_model::CardReportError>(())
+    /// ```
+    pub fn builder_like(report: &CardReport) -> Builder {
+        Builder {
+            options: options_like(report),
+            ..Builder::new(Profile::default())
+        }
     }
 }

@@ -17,6 +17,7 @@
 
 mod builder;
 mod card_memory;
+mod card_report;
 mod corruption;
 mod data_direct;
 mod device;
@@ -26,6 +27,7 @@ mod icm;
 mod iommu;
 mod key_info;
 mod layout;
+mod like;
 mod mlx4;
 mod mlx5;
 mod model;
@@ -46,6 +48,7 @@ pub mod wire;
 mod work_hook;
 
 pub use builder::{Builder, RelaxedOrdering};
+pub use card_report::{CardReport, CardReportError};
 pub use corruption::Statement;
 pub use fault::{Commands, Fault, FirmwareError};
 pub use iommu::Iommu;

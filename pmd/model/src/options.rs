@@ -1,5 +1,8 @@
 //! The options of a model, as [`Builder`](crate::Builder) passes them to a card family.
 
+use std::sync::Arc;
+
+use crate::card_report::CardReport;
 use crate::profile::Profile;
 
 /// The choices that a card family needs to know.
@@ -20,6 +23,8 @@ pub(crate) struct Options {
     pub loopback_needs_link: bool,
     pub pci_relaxed_ordering: bool,
     pub capabilities: Vec<(String, u64)>,
+    /// The card whose capabilities and configuration space replace the profile's.
+    pub like: Option<Arc<CardReport>>,
 }
 
 impl Options {
@@ -39,6 +44,7 @@ impl Options {
             loopback_needs_link: false,
             pci_relaxed_ordering: true,
             capabilities: Vec::new(),
+            like: None,
         }
     }
 

@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use crate::wire::{
     Capture, CaptureError, CaptureInput, CaptureOutput, Loopback, Shape, Tap, Wire, shaped_cable,
 };
-use crate::{Builder, Fault, Model, Profile};
+use crate::{Builder, CardReport, CardReportError, Fault, Model, Profile};
 
-/// A model to build, parsed from `modelN[,key=value…]`.
+/// A model to build, parsed from `modelN[,key=value…]`. Parsing reads the file of `like=`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Spec {
@@ -21,8 +21,12 @@ pub struct Spec {
     pub index: u8,
     /// `card=`. A second port without this key counts as a `cx3` until [`Spec::link`] has run.
     pub profile: Profile,
-    /// Whether `card=` was given.
+    /// Whether `card=` or `like=` was given.
     names_card: bool,
+    /// `like=`: the file, and the card that it describes.
+    like: Option<(PathBuf, CardReport)>,
+    /// `link=`: whether it has a link. Without one, an mlx5 card loops nothing back either.
+    pub link: bool,
     /// `vf=`: whether it is a virtual function.
     pub vf: bool,
     /// `trust=`: whether a virtual function may be promiscuous. It may, unless told otherwise.
@@ -79,6 +83,16 @@ pub enum SpecError {
     /// A capture cannot be read or written.
     #[error(transparent)]
     Capture(#[from] CaptureError),
+    /// The file of `like=` cannot be used.
+    #[error("model{index}: like={}: {cause}", path.display())]
+    Like {
+        /// The model that it was given for.
+        index: u8,
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: CardReportError,
+    },
     /// A TAP device cannot be opened.
     #[error(transparent)]
     Tap(io::Error),
@@ -92,6 +106,8 @@ impl Spec {
     /// The keys that may follow the name.
     pub const KEYS: &[&str] = &[
         "card",
+        "like",
+        "link",
         "rx_pcap",
         "tx_pcap",
         "infinite_rx",
@@ -199,7 +215,12 @@ impl Spec {
     }
 
     fn builder(&self, wire: Option<Box<dyn Wire>>) -> Builder {
-        let builder = Model::builder(self.profile)
+        let builder = match &self.like {
+            Some((_, report)) => Model::builder_like(report),
+            None => Model::builder(self.profile),
+        };
+        let builder = builder
+            .loopback_needs_link(!self.link)
             .name(&self.name())
             .index(self.index)
             .vf(self.vf)
@@ -213,7 +234,15 @@ impl Spec {
         if self.corrupt {
             model.fault(Fault::CorruptPayload);
         }
+        if !self.link {
+            model.fault(Fault::Link(false));
+        }
         model
+    }
+
+    /// The file of `like=`.
+    pub fn like_path(&self) -> Option<&Path> {
+        self.like.as_ref().map(|(path, _)| path.as_path())
     }
 
     /// The files of `rx_pcap=` and `tx_pcap=`.
@@ -270,6 +299,11 @@ fn profile_of_card(specs: &[Spec], position: usize, card: u8) -> Result<Profile,
             spec.index,
             "corrupt= belongs to the card, not to its second port",
         ))
+    } else if profile == Profile::Cx3 && (spec.like.is_some() || !spec.link) {
+        Err(invalid(
+            spec.index,
+            "the second port of a cx3 takes neither like= nor link=",
+        ))
     } else {
         Ok(profile)
     }
@@ -316,7 +350,11 @@ fn prepare_outputs(specs: &[Spec]) -> Result<HashMap<u8, CaptureOutput>, SpecErr
         for other in specs {
             let (input, their_output) = other.captures();
             let their_output = their_output.filter(|_| other.index != spec.index);
-            for (key, theirs) in [("rx_pcap", input), ("tx_pcap", their_output)] {
+            for (key, theirs) in [
+                ("rx_pcap", input),
+                ("tx_pcap", their_output),
+                ("like", other.like_path()),
+            ] {
                 if theirs.is_some_and(|theirs| output.overwrites(theirs)) {
                     let owner = other.name();
                     let problem = format!("tx_pcap={path:?} would overwrite the {key} of {owner}");

@@ -1,7 +1,7 @@
 //! `--doctor`: finds what would keep the driver from opening a card, or slow it down, and names the
 //! remedy. It changes nothing.
 
-use std::fs;
+use std::{fmt, fs};
 
 use crate::cli::Console;
 use crate::cores::CoreList;
@@ -13,6 +13,7 @@ use crate::devbind::status::NO_CARD;
 
 /// A ConnectX-4's firmware takes 50 MiB, and one port's default pool and rings 8 MiB.
 const LOCKED_PER_CARD: u64 = 64 << 20;
+const PROBLEM: &str = "problem";
 
 enum CheckResult {
     Pass(String),
@@ -39,24 +40,63 @@ const CHECKS: [(&str, Check); 9] = [
     ("pcie link", pcie_link),
 ];
 
+/// The outcome of one check. It prints as a line of the doctor's table.
+#[derive(Clone)]
+pub struct Finding {
+    pub check: &'static str,
+    pub result: &'static str,
+    pub detail: String,
+}
+
+impl Finding {
+    pub fn is_problem(&self) -> bool {
+        self.result == PROBLEM
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "  {:<18}{:<13}{}", self.check, self.result, self.detail)
+    }
+}
+
+/// Makes every check of one device.
+pub fn examine(host: &Host, device: &PciDevice) -> Vec<Finding> {
+    let finding = |(check, run): (_, Check)| {
+        let (result, detail) = match run(host, device) {
+            Ok(Pass(detail)) => ("ok", detail),
+            Ok(Warning(detail)) => ("warning", detail),
+            Ok(Problem(detail)) => (PROBLEM, detail),
+            Err(reason) => ("not checked", reason.to_string()),
+        };
+        Finding {
+            check,
+            result,
+            detail,
+        }
+    };
+    CHECKS.into_iter().map(finding).collect()
+}
+
 pub fn run(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
     let (mut entries, mut problems) = (Vec::new(), Vec::new());
     for device in devices {
         let (address, product) = (device.address().to_string(), device.product()?);
         console.print_line(format_args!("{address}: {}", product.unwrap_or("unknown")))?;
         let mut rows = Vec::new();
-        for (name, check) in CHECKS {
-            let (result, detail) = match check(host, device) {
-                Ok(Pass(detail)) => ("ok", detail),
-                Ok(Warning(detail)) => ("warning", detail),
-                Ok(Problem(detail)) => {
-                    problems.push(format!("{name} of {address}"));
-                    ("problem", detail)
-                }
-                Err(reason) => ("not checked", reason.to_string()),
-            };
-            console.print_line(format_args!("  {name:<18}{result:<13}{detail}"))?;
-            rows.push(json!({"check": name, "result": result, "detail": detail}));
+        for finding in examine(host, device) {
+            let Finding {
+                check,
+                result,
+                detail,
+            } = &finding;
+            problems.extend(
+                finding
+                    .is_problem()
+                    .then(|| format!("{check} of {address}")),
+            );
+            console.print_line(&finding)?;
+            rows.push(json!({"check": check, "result": result, "detail": detail}));
         }
         entries.push(json!({"address": address, "product": product, "checks": rows}));
     }

@@ -2,7 +2,7 @@
 //! the host is set up for the driver.
 
 mod bind;
-mod doctor;
+pub(crate) mod doctor;
 mod status;
 
 use std::path::PathBuf;

@@ -20,7 +20,7 @@ pub struct DeviceArgs {
     #[arg(short, long, value_name = "ADDRESS", conflicts_with = "allow")]
     block: Vec<PciAddress>,
 
-    /// Take a software card. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust,
+    /// Take a software card. Keys: card, like, link, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust,
     /// corrupt, hidden_ddr, port_of, delay, stall, stall_after, rate
     #[arg(long, value_name = "modelN[,KEY=VALUE…]")]
     vdev: Vec<String>,

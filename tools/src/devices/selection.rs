@@ -50,10 +50,11 @@ pub struct OpenPort {
 
 /// One of the chosen cards, for a tool that opens it alone, as often as it likes.
 pub struct SelectedCard {
-    address: Option<PciAddress>,
+    /// `None` for a model.
+    pub address: Option<PciAddress>,
     /// The model behind it, which has no wire.
     pub model: Option<Model>,
-    /// The indices of its chosen ports.
+    /// The indices of its chosen ports. It is empty if none was chosen.
     pub ports: Vec<usize>,
     /// The driver options that the user gave.
     pub options: CardOptions,
@@ -61,6 +62,17 @@ pub struct SelectedCard {
 }
 
 impl SelectedCard {
+    /// A model with all its ports, and the default options.
+    pub fn of_model(model: Model) -> SelectedCard {
+        SelectedCard {
+            address: None,
+            model: Some(model),
+            ports: Vec::new(),
+            options: CardOptions::default(),
+            hugepages: Hugepages::Never,
+        }
+    }
+
     /// Attaches the card to a DMA domain of its own.
     pub fn attach(&self) -> Result<(Domain, Device)> {
         let domain = Domain::new(self.hugepages);

@@ -31,8 +31,8 @@ Examples:
   mlx-testpmd --vdev model0,card=cx5,rx_pcap=in.pcap,tx_pcap=out.pcap -- --forward-mode=macswap
   # A prompt.
   mlx-testpmd --vdev model0 -- -i
-  # Check a real card, feature by feature.
-  mlx-testpmd -a 0000:3b:00.0 --selftest
+  # Check the host and a real card, feature by feature, and write a file to send to us.
+  mlx-testpmd -a 0000:3b:00.0 --report card.json
   # Two real ports, with four queues each on two forwarding cores.
   mlx-testpmd -l 0-2 -a 0000:3b:00.0 -a 0000:3b:00.1 -- --rxq=4 --txq=4 --nb-cores=2";
 
@@ -65,6 +65,11 @@ struct CommonArgs {
     /// Do not forward: check each card feature by feature, through its internal loopback
     #[arg(long)]
     selftest: bool,
+
+    /// Do not forward: check the host and every feature of one card, and write a fault report
+    /// without addresses or serial numbers
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
 #[derive(Debug, Parser)]
@@ -241,6 +246,7 @@ pub struct CommandLine {
     pub duration: Option<Duration>,
     pub json: bool,
     pub selftest: bool,
+    pub report: Option<PathBuf>,
 }
 
 impl CommandLine {
@@ -255,6 +261,7 @@ impl CommandLine {
             duration: app.common.duration.or(eal.common.duration),
             json: app.common.json || eal.common.json,
             selftest: app.common.selftest || eal.common.selftest,
+            report: app.common.report.clone().or(eal.common.report.clone()),
             eal,
             app,
         })

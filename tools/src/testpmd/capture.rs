@@ -38,7 +38,9 @@ impl PortCapture {
         );
         let output = CaptureOutput::new(&request.path)?;
         let captures = others.values().map(|other| &other.request.path);
-        let mut in_use = config.wire_files().chain(captures).chain(scripts);
+        let reports = config.models().flat_map(|(_, spec)| spec.like_path());
+        let files = config.wire_files().chain(captures).chain(scripts);
+        let mut in_use = files.map(PathBuf::as_path).chain(reports);
         if let Some(path) = in_use.find(|path| output.overwrites(path)) {
             bail!("the capture would overwrite {path:?}, which this run uses");
         }

@@ -16,6 +16,7 @@ mod offloads;
 mod outcome;
 mod prompt;
 mod rate;
+mod report;
 mod rss_types;
 mod selftest;
 mod session;
@@ -37,8 +38,10 @@ use crate::testpmd::outcome::StopReason;
 use crate::testpmd::session::Session;
 use crate::testpmd::testbed::Testbed;
 
-/// Parses and checks a command line as [`run`] does, but opens no device and no file. Returns the
-/// number of forwarding streams that it asks for.
+pub use report::report_on_model;
+
+/// Parses and checks a command line as [`run`] does, but opens no device, and no file but those of
+/// `like=`. Returns the number of forwarding streams that it asks for.
 pub fn check_command_line(words: impl IntoIterator<Item = OsString>) -> Result<usize> {
     let line = CommandLine::parse(words)?;
     let selection = line.eal.devices.select()?;
@@ -49,7 +52,12 @@ pub fn check_command_line(words: impl IntoIterator<Item = OsString>) -> Result<u
 pub fn run() -> Result<()> {
     let line = CommandLine::parse(std::env::args_os())?;
     let console = Console::new(line.json);
-    let selection = line.eal.devices.select()?.with_ports()?;
+    let selection = line.eal.devices.select()?;
+    // This comes before `with_ports`, which may open a card, because the report has to record that.
+    if let Some(path) = &line.report {
+        return report::run(&selection, path, console);
+    }
+    let selection = selection.with_ports()?;
     if line.selftest {
         return selftest::run(&selection, console);
     }

@@ -45,6 +45,19 @@ fn it_names_the_card_and_the_feature_when_a_payload_is_corrupted() {
 }
 
 #[test]
+fn it_asks_for_a_cable_when_nothing_comes_back_without_a_link() {
+    let output = Scratch::new().run("--vdev model0,link=0 --selftest --json");
+    assert_eq!(output.status.code(), Some(1));
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    let advice = "self-test incomplete: model0: no link, and no frame came back: connect a cable";
+    assert!(stderr.contains(advice), "{stderr}");
+    let document: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(document["ok"], false);
+    assert_eq!(document["cards"][0]["link_up"], false);
+    assert_eq!(features(&document, 0, "no link").len(), 10);
+}
+
+#[test]
 fn it_leaves_a_models_captures_alone() {
     let scratch = Scratch::new();
     std::fs::write(scratch.path("out"), "precious").unwrap();

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Forwards a capture through each of the first four cards, then runs failures.sh or handover.sh.
-# older.sh has cards of its own.
+# older.sh and report.sh have cards of their own.
 BITS=$1 FRAMES=$2 PART=$3
 USER_ID=1000
 AS_USER=(setpriv --reuid "$USER_ID" --regid "$USER_ID" --clear-groups)
@@ -78,7 +78,7 @@ width=$(((0x$(cat /sys/class/iommu/dmar0/intel-iommu/cap) >> 16 & 63) + 1))
 [ "$width" = "$BITS" ] || fail "the IOMMU has $width address bits, not $BITS"
 
 step 30 modprobe -a vfio-pci vfio_iommu_type1
-if [ "$PART" != older ]; then
+if [ "$PART" = failures ] || [ "$PART" = handover ]; then
     step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:0:4}"
     give_to_user "${CARDS[1]}"
     give_to_user "${CARDS[3]}"

@@ -14,6 +14,7 @@
 //! injected, and passes the result back to be finished.
 
 pub mod command;
+pub mod like;
 pub mod mpt_table;
 pub mod mtt;
 pub mod registers;

@@ -17,6 +17,7 @@ use super::state::Mlx4;
 use super::tables::{self, Tables};
 use crate::device::Host;
 use crate::icm::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
+use crate::icm::like::answer;
 use crate::icm::mpt_table::{Paging, mpt};
 use crate::icm::space::{self, Icm};
 use crate::layout::{Field, be16};
@@ -79,7 +80,7 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
         BadSystemState,
         "RUN_FW must come first"
     );
-    let reply = |reply: Mailbox| command.output(dma, &reply.0);
+    let reply = |reply: Mailbox| answer(dev.like.as_deref(), command, dma, &reply.0);
     match opcode {
         QUERY_FW => reply(caps::query_fw()),
         QUERY_DEV_CAP => reply(caps::query_dev_cap()),
@@ -88,7 +89,9 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
         QUERY_PORT => {
             let port = port_index(command.in_mod)?;
             let up = hca.is_some_and(|hca| hca.ports[port].link_up);
-            command.output(dma, &query_port(dev.macs[port], up, dev.infiniband))
+            reply(Mailbox(
+                query_port(dev.macs[port], up, dev.infiniband).into(),
+            ))
         }
         MOD_STAT_CFG if op_mod == 0 => check_page_size(&command.input(dma, 0x100)?),
         MOD_STAT_CFG => reply(guid(dev.macs[port_index(command.in_mod >> 8)?])),

@@ -123,9 +123,9 @@ impl Device for Mlx4 {
     }
 
     fn reset(&mut self) {
-        let locks = self.locks.after_reset();
+        let (locks, like) = (self.locks.after_reset(), self.like.take());
         *self = Mlx4::new(self.macs, self.infiniband);
-        self.locks = locks;
+        (self.locks, self.like) = (locks, like);
     }
 
     fn dma_user(&self, range: &Range<u64>) -> Option<String> {

@@ -1,8 +1,11 @@
 //! The state of a ConnectX-3 function that exists whether or not the HCA is open.
 
+use std::sync::Arc;
+
 use super::caps::{self, CLEAR_INTERRUPT, PORTS};
 use super::hca::Hca;
 use super::locks::Locks;
+use crate::card_report::CardReport;
 use crate::device::Host;
 use crate::icm::registers::CommandRegisters;
 use crate::icm::space::Icm;
@@ -11,6 +14,8 @@ pub struct Mlx4 {
     pub macs: [[u8; 6]; PORTS],
     /// Whether the ports report that they support only InfiniBand.
     pub infiniband: bool,
+    /// The card whose capabilities the queries give.
+    pub like: Option<Arc<CardReport>>,
     pub registers: CommandRegisters,
     pub locks: Locks,
     pub icm: Icm,
@@ -24,6 +29,7 @@ impl Mlx4 {
         Mlx4 {
             macs,
             infiniband,
+            like: None,
             registers: CommandRegisters::new(true),
             locks: Locks::default(),
             icm: Icm::new(caps::FIRMWARE_PAGES.into(), caps::MAX_ICM),

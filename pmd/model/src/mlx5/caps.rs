@@ -3,14 +3,17 @@
 //! The pages are built from the [card's profile](super::card) and a test's overrides. The other
 //! objects check a driver's commands against them.
 
+use std::sync::Arc;
+
 use super::card::{CardProfile, card, generations};
 use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
 use super::connectx4;
-use super::icm_map::advertise;
+use super::icm_map::{advertise, relocate};
 use super::layout::{
     debug_cap, device_memory, dtor, ethernet, flow_table, flow_tables, general, general_2, hca_cap,
     port_selection, query_vuid_in, query_vuid_out, rdma,
 };
+use crate::card_report::CardReport;
 use crate::data_direct::unique_id;
 use crate::layout::{Field, FieldValues, be32};
 use crate::options::Options;
@@ -96,6 +99,8 @@ pub struct Caps {
     port_selection: Vec<u8>,
     /// The DTOR register.
     timeouts: Vec<u8>,
+    /// A reported card, which supplies the pages that the model itself never reads.
+    like: Option<Arc<CardReport>>,
 }
 
 impl Caps {
@@ -114,6 +119,7 @@ impl Caps {
             device_memory: page(&[]),
             port_selection: page(&[]),
             timeouts: vec![0; dtor::SIZE],
+            like: options.like.clone(),
         };
         for table in [
             flow_tables::receive,
@@ -155,6 +161,9 @@ impl Caps {
         if options.infiniband {
             caps.set_general(INFINIBAND);
         }
+        if let Some(report) = &options.like {
+            caps.adopt(report);
+        }
         let customise = |caps: &mut Self| {
             for (name, value) in &options.capabilities {
                 caps.set_by_name(name, *value);
@@ -163,13 +172,49 @@ impl Caps {
         customise(&mut caps);
         if caps.has(general::device_memory) {
             let gvmi = caps.general(general::vhca_id);
-            advertise(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
+            let place = if caps.like.is_some() {
+                relocate
+            } else {
+                advertise
+            };
+            place(&mut caps.device_memory, &mut caps.flow_tables, gvmi);
             // The overrides are applied twice: they decide whether the card has device memory, and
             // they also win over the values that were just advertised.
             customise(&mut caps);
         }
-        caps.derive();
+        if caps.like.is_none() {
+            caps.derive();
+        }
         caps
+    }
+
+    /// The page that the model acts on for this `op_mod` of QUERY_HCA_CAP, if there is one.
+    fn own_page(&mut self, op_mod: u32) -> Option<&mut Vec<u8>> {
+        Some(match (op_mod >> 1, op_mod & 1 != 0) {
+            (0, false) => &mut self.general_maximum,
+            (0, true) => &mut self.general,
+            (1, true) => &mut self.ethernet,
+            (4, true) => &mut self.rdma,
+            (7, true) => &mut self.flow_tables,
+            (0xd, true) => &mut self.debug,
+            (0xf, true) => &mut self.device_memory,
+            (0x20, true) => &mut self.general_2,
+            (0x25, true) => &mut self.port_selection,
+            _ => return None,
+        })
+    }
+
+    /// Takes over a reported card's pages. One that the report lacks stays the profile's.
+    fn adopt(&mut self, report: &CardReport) {
+        for (op_mod, reported) in report.replies("QUERY_HCA_CAP") {
+            if let Some(page) = self.own_page(op_mod) {
+                page.copy_from_slice(reported);
+            }
+        }
+        // A card that failed early was asked only for its current values.
+        if report.reply("QUERY_HCA_CAP", 0).is_none() {
+            self.general_maximum = self.general.clone();
+        }
     }
 
     fn set_general(&mut self, values: FieldValues) {
@@ -335,9 +380,11 @@ impl Caps {
     }
 
     /// Executes QUERY_HCA_CAP.
-    pub fn query(&self, cmd: &mut Command) -> CommandResult {
-        let kind = cmd.op_mod >> 1;
-        let reply = self.page(kind, cmd.op_mod & 1 != 0);
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        let (kind, is_own) = (cmd.op_mod >> 1, self.own_page(cmd.op_mod).is_some());
+        let like = self.like.as_ref().filter(|_| !is_own);
+        let reported = like.and_then(|like| like.reply("QUERY_HCA_CAP", cmd.op_mod));
+        let reply = reported.or_else(|| self.page(kind, cmd.op_mod & 1 != 0));
         let reply = reply.ok_or_else(|| not_modelled(format!("capability page {kind:#x}")))?;
         hca_cap::capability
             .bytes_mut(cmd.output)
@@ -399,8 +446,14 @@ impl Caps {
             );
             return Err(violation(Status::BadParameter, text));
         }
+        let uar_fields = [general::uar_4k, general::log_uar_page_sz];
+        let resizes_uars = uar_fields
+            .iter()
+            .any(|&it| it.get(&next) != self.general(it));
         self.general = next;
-        self.derive();
+        if resizes_uars {
+            self.derive();
+        }
         Ok(())
     }
 }

@@ -124,3 +124,15 @@ pub fn advertise(memory: &mut [u8], tables: &mut [u8], gvmi: u32) {
         field.set64(tables, u64::from(gvmi) << GVMI_SHIFT | address);
     }
 }
+
+/// Moves the windows in a reported card's pages to the model's addresses. Each keeps its size, as
+/// far as the model has room for that.
+pub fn relocate(memory: &mut [u8], tables: &mut [u8], gvmi: u32) {
+    let reported = memory.to_vec();
+    advertise(memory, tables, gvmi);
+    for (_, _, log_size) in WINDOWS {
+        log_size.set(memory, log_size.get(&reported).min(log_size.get(memory)));
+    }
+    let granularity = offer::log_sw_icm_alloc_granularity;
+    granularity.set(memory, granularity.get(&reported).max(LOG_BLOCK));
+}

@@ -77,6 +77,7 @@ use self::datapath::qp::serve_queue_pairs;
 use self::datapath::send::serve_send_queues;
 use self::firmware::queue::serve_commands;
 use self::init_segment::Reset;
+pub use self::layout::general;
 use self::queue_info::locate_queues;
 use self::registry::{ObjectType, object_name};
 pub use self::state::Mlx5;

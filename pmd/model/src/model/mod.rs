@@ -42,8 +42,12 @@ impl Model {
         first: Option<Model>,
     ) -> Model {
         let (names, ports): (Vec<_>, _) = ports.into_iter().unzip();
+        let config = match &options.like {
+            Some(card) => ConfigSpace::from_bytes(card.config_at_reset(), card.bars(), vpd),
+            None => ConfigSpace::new(device.identity(), options.pci_relaxed_ordering, vpd),
+        };
         let state = State {
-            config: ConfigSpace::new(device.identity(), options.pci_relaxed_ordering, vpd),
+            config,
             device,
             ports,
             iommu: None,

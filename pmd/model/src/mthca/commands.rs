@@ -15,6 +15,7 @@ use crate::device::Host;
 use crate::icm::command::{
     Command, CommandError, CommandResult, Status, ensure, not_modelled, violation,
 };
+use crate::icm::like::answer;
 use crate::icm::space::RUN_FW;
 
 /// Executes the command in the HCR, if there is one. Returns whether there was.
@@ -64,7 +65,7 @@ fn execute(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult
 fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> CommandResult {
     let (dma, mode) = (host.dma, dev.mode);
     match (command.opcode, &mut dev.memory) {
-        (QUERY_FW, _) => return command.output(dma, &caps::fw_reply(mode)),
+        (QUERY_FW, _) => return answer(dev.like.as_deref(), command, dma, &caps::fw_reply(mode)),
         (SYS_EN, Memory::Ddr { enabled, .. }) => {
             ensure!(!*enabled, BadSystemState, "the system is already enabled");
             *enabled = true;
@@ -92,7 +93,12 @@ fn execute_general(dev: &mut Mthca, host: &mut Host, command: &Command) -> Comma
     match command.opcode {
         NOP => Ok(()),
         QUERY_DDR => command.output(dma, &caps::ddr_reply(dev.hidden_ddr)),
-        QUERY_DEV_LIM => command.output(dma, &caps::dev_lim_reply(mode)),
+        QUERY_DEV_LIM => answer(
+            dev.like.as_deref(),
+            command,
+            dma,
+            &caps::dev_lim_reply(mode),
+        ),
         QUERY_ADAPTER => command.output(dma, &caps::adapter_reply(mode)),
         INIT_HCA => {
             ensure!(dev.hca.is_none(), BadSystemState, "the HCA is already open");

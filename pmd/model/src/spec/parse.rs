@@ -6,9 +6,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::{Spec, SpecError, WireSpec, invalid};
-use crate::Profile;
+use crate::like::options_like;
 use crate::units::{parse_amount, parse_time};
 use crate::wire::{Shape, Stall, Tap};
+use crate::{CardReport, Profile};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const STALL_AFTER: u64 = 2000;
@@ -78,6 +79,23 @@ impl<'a> Keys<'a> {
         let problem = |text| self.refuse(format!("{key}= takes {wanted}, not {text:?}"));
         let parse = |text| parse(text).ok_or_else(|| problem(text));
         self.get(key).map(parse).transpose()
+    }
+
+    fn like(&self) -> Result<Option<(PathBuf, CardReport)>, SpecError> {
+        let Some(path) = self.get("like").map(PathBuf::from) else {
+            return Ok(None);
+        };
+        let mut decided = ["card", "vf", "hidden_ddr"].into_iter();
+        if let Some(key) = decided.find(|key| self.get(key).is_some()) {
+            return Err(self.refuse(format!(
+                "like= and {key}= conflict: the report says what the card is"
+            )));
+        }
+        let index = self.index;
+        match CardReport::read(&path) {
+            Ok(report) => Ok(Some((path, report))),
+            Err(cause) => Err(SpecError::Like { index, path, cause }),
+        }
     }
 
     fn shape(&self) -> Result<Shape, SpecError> {
@@ -162,12 +180,17 @@ impl FromStr for Spec {
         })?;
         let keys = Keys::parse(index, parts)?;
         let profile = keys.get("card").map(str::parse::<Profile>).transpose();
-        let vf = keys.flag("vf")?.unwrap_or(false);
+        let like = keys.like()?;
+        let reported = like.as_ref().map(|(_, report)| options_like(report));
+        let vf = keys
+            .flag("vf")?
+            .unwrap_or(reported.as_ref().is_some_and(|it| it.vf));
         let trusted = keys.flag("trust")?;
         if trusted.is_some() && !vf {
             return Err(keys.refuse("trust= needs vf=1"));
         }
         let profile = profile.map_err(|error| keys.refuse(format!("card=: {error}")))?;
+        let profile = profile.or(reported.as_ref().map(|it| it.profile));
         let port_of = keys.model("port_of")?;
         if port_of.is_some() && vf {
             return Err(keys.refuse("port_of= and vf=1 conflict: a second port is a physical one"));
@@ -187,7 +210,9 @@ impl FromStr for Spec {
             index,
             profile,
             names_card,
-            hidden_ddr: hidden_ddr.unwrap_or(false),
+            like,
+            link: keys.flag("link")?.unwrap_or(true),
+            hidden_ddr: hidden_ddr.unwrap_or(reported.is_some_and(|it| it.hidden_ddr)),
             port_of,
             vf,
             trusted: trusted.unwrap_or(true),

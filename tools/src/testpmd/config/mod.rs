@@ -341,7 +341,7 @@ impl Config {
         bail!("Invalid port {number}: {reason}")
     }
 
-    fn models(&self) -> impl Iterator<Item = (usize, &Spec)> {
+    pub fn models(&self) -> impl Iterator<Item = (usize, &Spec)> {
         let devices = self.devices.iter().enumerate();
         devices.filter_map(|(port, spec)| Some((port, spec.as_ref()?)))
     }

@@ -1,96 +1,106 @@
-//! Opens a card in internal loopback for one check, and sends frames through it.
+//! Starts a port in internal loopback for one check, and sends frames through it.
 
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::cli::Interrupt;
-use crate::devices::{SelectedCard, model_failures};
 use anyhow::{Result, anyhow, bail, ensure};
-use etherparse::PacketBuilder;
 use mlx_pmd::*;
 
-use crate::testpmd::mode::GENERATED_HEADERS;
+use super::card::{CardUnderTest, OpenCard};
+use super::frames::{Headers, describe_difference};
 
 pub const RING: usize = 256;
 const LINK_WAIT: Duration = Duration::from_secs(30);
 /// How long nothing may happen before a frame counts as lost.
 const LOSS_TIMEOUT: Duration = Duration::from_secs(3);
+/// The same, once the card is known to return nothing without a link.
+const SILENT_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// The port of a card that is being tested.
-#[derive(Clone, Copy)]
-pub struct PortUnderTest<'a> {
-    pub target: &'a SelectedCard,
+/// Frames were lost, but that may only mean that the card needs a link to loop them back.
+#[derive(Debug)]
+pub struct NoLink;
+
+impl fmt::Display for NoLink {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "no link, and no frame came back: connect a cable or a loopback plug and try again",
+        )
+    }
+}
+
+impl std::error::Error for NoLink {}
+
+/// One port of the card, and what earlier checks have shown about its link.
+pub struct PortUnderTest {
     pub index: usize,
-    pub interrupt: Interrupt,
+    /// Whether the link came up at the last start. It is `None` before the first.
+    pub link_up: Cell<Option<bool>>,
+    /// Whether frames loop back without a link, once a check has tried that.
+    loops_without_link: Cell<Option<bool>>,
 }
 
-/// What is known of a card before the checks.
-pub struct CardState {
-    pub info: CardInfo,
-    pub capabilities: Capabilities,
-    pub link_up: bool,
+impl PortUnderTest {
+    pub fn new(index: usize) -> PortUnderTest {
+        PortUnderTest {
+            index,
+            link_up: Cell::new(None),
+            loops_without_link: Cell::new(None),
+        }
+    }
 }
 
-pub fn read_card_state(under_test: PortUnderTest) -> Result<CardState> {
-    let loopback = LoopbackPort::open(
-        under_test,
-        &under_test.target.options,
-        PortConfig::default(),
-    )?;
-    let state = CardState {
-        info: loopback.card.info().clone(),
-        capabilities: loopback.card.capabilities(),
-        link_up: loopback.wait_for_link()?,
-    };
-    loopback.close().map(|()| state)
+/// A frame that has come back.
+pub struct Returned {
+    pub queue: usize,
+    pub packet: Packet,
 }
 
 pub struct LoopbackPort<'a> {
     pub queues: Queues,
     pub port: Port,
-    card: Card,
-    pool: Pool,
+    pub open: OpenCard<'a>,
+    pub pool: Pool,
     config: PortConfig,
-    target: &'a SelectedCard,
-    interrupt: Interrupt,
+    under_test: &'a PortUnderTest,
+    /// The send queue that the next frames take.
+    tx_queue: usize,
 }
 
 impl<'a> LoopbackPort<'a> {
     pub fn open(
-        PortUnderTest {
-            target,
-            index,
-            interrupt,
-        }: PortUnderTest<'a>,
+        card: CardUnderTest<'a>,
+        under_test: &'a PortUnderTest,
         options: &CardOptions,
         mut config: PortConfig,
     ) -> Result<Self> {
         (config.rx_ring, config.tx_ring, config.loopback) = (RING, RING, true);
-        let (domain, device) = target.attach()?;
+        let (domain, device) = card.target.attach()?;
         let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1))?;
-        let card = Card::open(device, options)?;
-        let mut port = card.port(index)?;
-        Ok(LoopbackPort {
+        let open = OpenCard::open_device(card, device, options)?;
+        let mut port = open.card.port(under_test.index)?;
+        let loopback = LoopbackPort {
             queues: port.start(&config, &pool)?,
             port,
-            card,
+            open,
             pool,
             config,
-            target,
-            interrupt,
-        })
+            under_test,
+            tx_queue: 0,
+        };
+        loopback.await_link().map(|()| loopback)
     }
 
-    pub fn wait_for_link(&self) -> Result<bool> {
-        let deadline = Instant::now() + LINK_WAIT;
-        while !self.port.link()?.up {
-            ensure!(!self.interrupt.arrived(), "the self-test was interrupted");
-            if Instant::now() > deadline {
-                return Ok(false);
-            }
-            std::thread::sleep(Duration::from_millis(50));
+    /// A link that came up before has to come up again. Once it has not, no check waits for it.
+    pub fn await_link(&self) -> Result<()> {
+        let before = self.under_test.link_up.get();
+        if before != Some(false) {
+            let up = (self.open).wait_until(LINK_WAIT, || Ok(self.port.link()?.up))?;
+            self.under_test.link_up.set(Some(up));
+            ensure!(up || before.is_none(), "the link did not come up again");
         }
-        Ok(true)
+        Ok(())
     }
 
     pub fn restart(&mut self) -> Result<()> {
@@ -98,69 +108,119 @@ impl<'a> LoopbackPort<'a> {
         self.queues.rx.clear();
         self.queues.tx.clear();
         self.queues = self.port.start(&self.config, &self.pool)?;
-        Ok(())
+        self.await_link()
+    }
+
+    pub fn mac(&self) -> MacAddress {
+        self.port.mac()
     }
 
     /// Sends a distinct frame of each length, each of another flow, in bursts of `burst`. Returns
     /// how many came back on each receive queue, once all have, unchanged.
     pub fn exchange(&mut self, lengths: &[usize], burst: usize) -> Result<Vec<usize>> {
-        let mac = self.port.mac();
-        let frames = lengths
-            .iter()
-            .enumerate()
-            .map(|(n, &len)| frame(mac, n, len));
-        let frames = frames.collect::<Result<Vec<_>>>()?;
+        let frame = |(number, &len)| Headers::udp(self.mac(), number).frame(len);
+        let frames: Vec<_> = lengths.iter().enumerate().map(frame).collect();
         let mut per_queue = vec![0; self.queues.rx.len()];
         for (round, frames) in frames.chunks(burst).enumerate() {
-            let mut out = Burst::new(burst)?;
-            for frame in frames {
-                let packet = self.pool.alloc_unzeroed(frame.len());
-                let mut packet = packet.ok_or_else(|| anyhow!("buffers do not come back"))?;
-                packet.copy_from_slice(frame);
-                out.push(packet).expect("a chunk fits its burst");
+            self.tx_queue = round % self.queues.tx.len();
+            for returned in self.round_trip(frames)? {
+                per_queue[returned.queue] += 1;
             }
-            let queue = round % self.queues.tx.len();
-            self.send_and_check(queue, &mut out, frames, &mut per_queue)?;
         }
         Ok(per_queue)
     }
 
-    fn send_and_check(
+    /// Sends one burst, and returns its frames in order once all have come back unchanged.
+    pub fn round_trip(&mut self, frames: &[Vec<u8>]) -> Result<Vec<Returned>> {
+        self.send_expecting(frames, Offloads::default(), frames)
+    }
+
+    /// Sends one burst, and returns the `expected` frames in order once exactly those have come.
+    pub fn send_expecting(
         &mut self,
-        queue: usize,
-        out: &mut Burst,
         frames: &[Vec<u8>],
-        per_queue: &mut [usize],
-    ) -> Result<()> {
-        let mut awaited: HashMap<&[u8], usize> = frames.iter().map(|f| &f[..]).zip(0..).collect();
-        let (mut back, mut deadline) = (Burst::new(32)?, Instant::now() + LOSS_TIMEOUT);
-        let mac = self.port.mac();
+        offloads: Offloads,
+        expected: &[Vec<u8>],
+    ) -> Result<Vec<Returned>> {
+        let mut out = self.burst_of(frames, offloads)?;
+        self.collect(expected, |tx| tx.send(&mut out).map(drop))
+    }
+
+    /// Sends the frames of `dropped`, and then those of `passed`. Only the second may come back.
+    pub fn expect_filtered(&mut self, dropped: &[Vec<u8>], passed: &[Vec<u8>]) -> Result<()> {
+        let sent = [dropped, passed].concat();
+        let mut out = self.burst_of(&sent, Offloads::default())?;
+        let send = |tx: &mut TxQueue| tx.send(&mut out).map(drop);
+        self.collect_except(passed, dropped, send).map(drop)
+    }
+
+    pub fn burst_of(&self, frames: &[Vec<u8>], offloads: Offloads) -> Result<Burst> {
+        let mut burst = Burst::new(frames.len())?;
+        for frame in frames {
+            let packet = self.pool.alloc_unzeroed(frame.len());
+            let mut packet = packet.ok_or_else(|| anyhow!("buffers do not come back"))?;
+            packet.copy_from_slice(frame);
+            packet.set_offloads(offloads);
+            burst.push(packet).expect("the burst has room for all");
+        }
+        Ok(burst)
+    }
+
+    /// Calls `send` again and again, until the `expected` frames have come back.
+    pub fn collect(
+        &mut self,
+        expected: &[Vec<u8>],
+        send: impl FnMut(&mut TxQueue) -> Result<(), QueueError>,
+    ) -> Result<Vec<Returned>> {
+        self.collect_except(expected, &[], send)
+    }
+
+    fn collect_except(
+        &mut self,
+        expected: &[Vec<u8>],
+        dropped: &[Vec<u8>],
+        mut send: impl FnMut(&mut TxQueue) -> Result<(), QueueError>,
+    ) -> Result<Vec<Returned>> {
+        let mut awaited: HashMap<&[u8], usize> = expected.iter().map(|f| &f[..]).zip(0..).collect();
+        let mut returned = Vec::from_iter(expected.iter().map(|_| None));
+        let had_link = self.under_test.link_up.get() == Some(true) || self.port.link()?.up;
+        let loops_without_link = &self.under_test.loops_without_link;
+        let timeout = match (had_link, loops_without_link.get()) {
+            (false, Some(false)) => SILENT_TIMEOUT,
+            _ => LOSS_TIMEOUT,
+        };
+        let (mut back, mut deadline) = (Burst::new(32)?, Instant::now() + timeout);
+        let mac = self.mac();
         loop {
             let late = Instant::now() > deadline;
-            let tx = &mut self.queues.tx[queue];
-            tx.send(out)?;
-            let unsent = tx.flush()?;
-            if let Some(model) = &self.target.model {
-                model.settle();
-                model.take_sent();
-            }
-            for (rx, count) in self.queues.rx.iter_mut().zip(&mut *per_queue) {
+            send(&mut self.queues.tx[self.tx_queue])?;
+            let unsent = self.flush()?;
+            for (queue, rx) in self.queues.rx.iter_mut().enumerate() {
                 rx.receive(&mut back)?;
                 // Other stations may be sending to the port meanwhile.
                 for packet in back.drain().filter(|packet| packet[6..12] == mac.0) {
-                    if awaited.remove(&packet[..]).is_none() {
-                        bail!(describe_difference(&packet, frames));
+                    if !had_link {
+                        loops_without_link.set(Some(true));
                     }
-                    *count += 1;
+                    let unwanted = dropped.iter().any(|frame| frame[..] == packet[..]);
+                    ensure!(!unwanted, "a frame came back that should have been dropped");
+                    let Some(position) = awaited.remove(&packet[..]) else {
+                        bail!(describe_difference(&packet, expected));
+                    };
+                    returned[position] = Some(Returned { queue, packet });
                     deadline = Instant::now() + LOSS_TIMEOUT;
                 }
             }
             if awaited.is_empty() && unsent == 0 {
-                return Ok(());
+                return Ok(returned.into_iter().flatten().collect());
             }
             if late && Instant::now() > deadline {
-                self.card.poll()?;
-                let (lost, all) = (awaited.len(), frames.len());
+                self.open.card.poll()?;
+                if !had_link && loops_without_link.get() != Some(true) {
+                    loops_without_link.set(Some(false));
+                    bail!(NoLink);
+                }
+                let (lost, all) = (awaited.len(), expected.len());
                 let link = if self.port.link()?.up { "up" } else { "down" };
                 bail!(
                     "{lost} of {all} frames did not come back; {unsent} sends are open, and the link is {link}"
@@ -169,63 +229,22 @@ impl<'a> LoopbackPort<'a> {
         }
     }
 
-    /// Closes the card. Fails if that does, if a buffer leaked, or if the model found something
-    /// wrong.
+    /// Lets the card send, and returns how many sends it has not completed.
+    pub fn flush(&mut self) -> Result<usize, QueueError> {
+        let unsent = self.queues.tx[self.tx_queue].flush()?;
+        if let Some(model) = self.open.model() {
+            model.settle();
+            model.take_sent();
+        }
+        Ok(unsent)
+    }
+
+    /// Closes the card. Fails if that does, or if a buffer leaked.
     pub fn close(self) -> Result<()> {
         drop((self.queues, self.port));
-        self.card.close()?;
+        self.open.close()?;
         let leaked = self.pool.capacity() - self.pool.available();
         ensure!(leaked == 0, "{leaked} buffers did not come back");
-        let failure = self.target.model.iter().flat_map(model_failures).next();
-        failure.map_or(Ok(()), Err)
-    }
-}
-
-/// A frame from the port to itself, which the card loops back internally.
-fn frame(mac: MacAddress, number: usize, len: usize) -> Result<Vec<u8>> {
-    let payload: Vec<u8> = (0..len - GENERATED_HEADERS)
-        .map(|offset| (((number + 1) * 0x9e37 * (offset + 1)) >> 7) as u8)
-        .collect();
-    let mut frame = Vec::with_capacity(len);
-    PacketBuilder::ethernet2(mac.0, mac.0)
-        .ipv4(
-            [198, 18, (number >> 8) as u8, number as u8],
-            [198, 19, 0, 1],
-            64,
-        )
-        .udp(9, 9)
-        .write(&mut frame, &payload)?;
-    Ok(frame)
-}
-
-/// Says how a frame differs from the most similar one that was sent.
-fn describe_difference(got: &[u8], sent: &[Vec<u8>]) -> String {
-    let common = |frame: &[u8]| frame.iter().zip(got).take_while(|(a, b)| a == b).count();
-    let nearest = sent.iter().max_by_key(|frame| common(frame));
-    let nearest = nearest.expect("a burst is not empty");
-    let (at, len) = (common(nearest), nearest.len());
-    match (nearest.get(at), got.get(at)) {
-        (Some(was), Some(is)) => {
-            format!("byte {at} of a {len}-byte frame came back as {is:#04x}, not {was:#04x}")
-        }
-        (None, None) => format!("a {len}-byte frame came back twice"),
-        _ => format!("a {len}-byte frame came back with {} bytes", got.len()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_kind_of_damage_is_told_apart() {
-        let sent = [vec![1, 2, 3], vec![1, 5, 6, 7]];
-        let told = |got: &[u8]| describe_difference(got, &sent);
-        assert_eq!(
-            told(&[1, 5, 6, 8]),
-            "byte 3 of a 4-byte frame came back as 0x08, not 0x07"
-        );
-        assert_eq!(told(&[1, 5, 6]), "a 4-byte frame came back with 3 bytes");
-        assert_eq!(told(&[1, 2, 3]), "a 3-byte frame came back twice");
+        Ok(())
     }
 }

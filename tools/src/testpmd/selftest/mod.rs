@@ -1,46 +1,75 @@
-//! `--selftest`: checks each card feature by feature, through its internal loopback.
+//! `--selftest`: checks each card's basic features one by one, through its internal loopback.
+//!
+//! `--report` runs the same [`checks`], and all the others.
 
-mod checks;
-mod loopback;
+pub(super) mod card;
+pub(super) mod check;
+pub(super) mod checks;
+mod frames;
+pub(super) mod loopback;
 
 use crate::cli::{Console, Interrupt};
 use crate::devices::Selection;
 use anyhow::{Result, bail};
-use mlx_pmd::CardInfo;
+use mlx_pmd::{CardInfo, Diagnostics, PortConfig};
 use serde_json::{Value, json};
 
-use checks::{CHECKS, CheckResult};
-use loopback::PortUnderTest;
+use card::CardUnderTest;
+use check::{CheckResult, Verdict};
+use loopback::{LoopbackPort, NoLink, PortUnderTest};
+
+/// What keeps the self-test from passing.
+#[derive(Default)]
+struct Problems {
+    /// Each port's name, with its checks that failed.
+    failures: Vec<String>,
+    /// The names of the ports that returned nothing without a link.
+    without_link: Vec<String>,
+}
 
 pub fn run(selection: &Selection, console: Console) -> Result<()> {
     let interrupt = Interrupt::catch()?;
-    let (mut cards, mut failures) = (Vec::new(), Vec::new());
+    let (mut cards, mut problems) = (Vec::new(), Problems::default());
     for target in selection.cards_without_wires() {
+        let card = CardUnderTest {
+            target: &target,
+            diagnostics: &Diagnostics::default(),
+            interrupt,
+        };
         for &index in &target.ports {
-            let under_test = PortUnderTest {
-                target: &target,
-                index,
-                interrupt,
-            };
-            cards.push(test_port(under_test, console, &mut failures)?);
+            let port = PortUnderTest::new(index);
+            cards.push(test_port(card, &port, console, &mut problems)?);
         }
     }
-    console.print_json(&json!({"ok": failures.is_empty(), "cards": cards}))?;
+    let Problems {
+        failures,
+        without_link,
+    } = problems;
+    let ok = failures.is_empty() && without_link.is_empty();
+    console.print_json(&json!({"ok": ok, "cards": cards}))?;
     if !failures.is_empty() {
         bail!(
-            "self-test failed: {}; RUST_LOG=debug shows every firmware command",
+            "self-test failed: {}; --report FILE writes all that a fault report needs",
             failures.join("; ")
+        );
+    } else if !ok {
+        bail!(
+            "self-test incomplete: {}: {NoLink}",
+            without_link.join(", ")
         );
     }
     console.print_line("Self-test passed")
 }
 
 fn test_port(
-    under_test: PortUnderTest,
+    card: CardUnderTest,
+    port: &PortUnderTest,
     console: Console,
-    failures: &mut Vec<String>,
+    problems: &mut Problems,
 ) -> Result<Value> {
-    let state = loopback::read_card_state(under_test)?;
+    let loopback = LoopbackPort::open(card, port, &card.target.options, PortConfig::default())?;
+    let (state, link_up) = (loopback.open.state(), port.link_up.get() == Some(true));
+    loopback.close()?;
     let CardInfo {
         name,
         product,
@@ -51,38 +80,36 @@ fn test_port(
     } = &state.info;
     let name = match ports {
         1 => name.clone(),
-        _ => format!("{name} port {}", under_test.index),
+        _ => format!("{name} port {}", port.index),
     };
     let kind = if *modelled { " (model)" } else { "" };
-    let link = if state.link_up { "up" } else { "down" };
+    let link = if link_up { "up" } else { "down" };
     console.print_line(format_args!(
         "{name}: {product}{kind}, firmware {firmware}, link {link}"
     ))?;
-    let (mut rows, mut failed) = (Vec::new(), Vec::new());
-    for check in CHECKS {
-        if under_test.interrupt.arrived() {
+    let (mut rows, mut failed, mut needs_link) = (Vec::new(), Vec::new(), false);
+    for check in checks::quick() {
+        if card.interrupt.arrived() {
             bail!("the self-test was interrupted");
         }
-        let (result, detail) = match check.run(under_test, &state) {
-            Ok(CheckResult::Passed(detail)) => ("passed", detail),
-            Ok(CheckResult::Skipped(reason)) => ("skipped", reason.into()),
-            Err(error) => {
-                failed.push(check.feature);
-                ("failed", error.to_string())
-            }
-        };
-        console.print_line(format_args!("  {:<24}{result:<9}{detail}", check.feature))?;
-        rows.push(json!({"feature": check.feature, "result": result, "detail": detail}));
+        let result = check.run(card, &state, port);
+        let result = result.unwrap_or_else(CheckResult::from);
+        failed.extend((result.verdict == Verdict::Failed).then_some(check.feature));
+        needs_link |= result.verdict == Verdict::NoLink;
+        console.print_line(result.line(check.feature))?;
+        let (verdict, detail) = (result.verdict.name(), result.detail);
+        rows.push(json!({"feature": check.feature, "result": verdict, "detail": detail}));
     }
     if !failed.is_empty() {
-        failures.push(format!("{name}: {}", failed.join(", ")));
+        (problems.failures).push(format!("{name}: {}", failed.join(", ")));
     }
+    (problems.without_link).extend(needs_link.then(|| name.clone()));
     Ok(json!({
         "name": name,
         "product": product,
         "firmware": firmware,
         "modelled": modelled,
-        "link_up": state.link_up,
+        "link_up": link_up,
         "checks": rows,
     }))
 }

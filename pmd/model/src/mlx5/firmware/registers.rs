@@ -193,6 +193,13 @@ pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     ensure!(port <= 1, BadParameter, "there is no local port {port}");
     let reply = cmd.output_range(access_register_in::SIZE, size)?;
     reply.copy_from_slice(request);
+    // A report has the capability registers, by their id and the group in their first word.
+    if let (Some(like), [0, 0, 0, group, ..]) = (&dev.options.like, request)
+        && let Some(reported) = like.reply("ACCESS_REG", id << 8 | u32::from(*group))
+    {
+        reply.copy_from_slice(&reported[..size]);
+        return Ok(());
+    }
     (register.access)(dev, (writes && !dev.options.vf).then_some(request), reply)
 }
 
