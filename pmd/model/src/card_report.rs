@@ -173,7 +173,7 @@ fn check_format(document: &JsonObject) -> Result<(), CardReportError> {
             "it has format version {version}, and this mlx-pmd reads up to {known}; update mlx-pmd"
         ))),
         Some(1..) => Ok(()),
-        _ => Err(damaged("format_version", "a positive number")),
+        _ => Err(damaged("format_version", "a whole number, such as 1")),
     }
 }
 

@@ -12,6 +12,8 @@ fn keys_reach_their_fields() {
         index: 7,
         profile: Profile::Cx4,
         names_card: true,
+        like: None,
+        link: true,
         vf: true,
         trusted: false,
         corrupt: false,
