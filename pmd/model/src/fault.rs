@@ -94,8 +94,8 @@ pub enum Fault {
     Link(bool),
     /// An mlx5 port's module is plugged in, or pulled, which also takes the link down.
     Module(bool),
-    /// An mlx5 port counts pause frames, without pausing any traffic. As IEEE 802.3 requires, they
-    /// also count among the port's good frames, with 64 bytes each.
+    /// The function's first port counts pause frames, without pausing any traffic. On mlx5 they also
+    /// count among the port's good frames, with 64 bytes each, as IEEE 802.3 requires.
     PauseFrames {
         /// How many arrived.
         received: u32,

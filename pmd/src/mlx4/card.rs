@@ -79,6 +79,24 @@ fn first_special_qp(limits: &DevCap, caps: &Caps) -> usize {
     (fast_end.max(reserved + caps.fast_qps as usize) + 1).next_power_of_two()
 }
 
+/// The number of the first EQ that firmware leaves to this function.
+fn first_free_eq(hca: &Hca, limits: &DevCap, caps: &Caps) -> Result<u32> {
+    let (first, end) = if caps.system_eqs == 0 {
+        // A reserved UAR page holds the doorbells of four EQs, so those cannot be used either.
+        let first = (1 << caps.log_reserved_eqs).max(4 * u32::from(limits.reserved_uars));
+        (first, 1 << profile::log_eqs(caps))
+    } else {
+        let function: QueryFuncOut = hca.query(&Command::new(QUERY_FUNC))?;
+        (function.reserved_eqs.into(), function.max_eq.into())
+    };
+    // A CQ's context has eight bits for its EQ.
+    if first >= u32::min(end, 1 << 8) {
+        let what = format!("firmware reserves {first} of {end} EQs, which leaves none to use");
+        return Err(hca.function.protocol_error(what));
+    }
+    Ok(first)
+}
+
 impl Card {
     pub fn open(
         function: Arc<dyn Function>,
@@ -101,13 +119,7 @@ impl Card {
 
         let segments = limits.reserved_mtt_segments()..tables.mtt.0.count;
         let mtt_table = MttTable::new(&hca, MttStorage::Icm(tables.mtt), segments, 0);
-        let eqn = match caps.system_eqs {
-            0 => (1 << caps.log_reserved_eqs).max(4 * u32::from(limits.reserved_uars)),
-            _ => hca
-                .query::<QueryFuncOut>(&Command::new(QUERY_FUNC))?
-                .reserved_eqs
-                .into(),
-        };
+        let eqn = first_free_eq(&hca, &limits, &caps)?;
         let events = EventQueue::create(&hca, &mtt_table, eqn)?;
         let first_special = first_special_qp(&limits, &caps);
         hca.run(&Command::new(CONF_SPECIAL_QP).modifier(first_special as u32))?;

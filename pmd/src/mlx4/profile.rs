@@ -13,6 +13,10 @@ const MTT_SEGMENTS: usize = 1 << 22;
 /// The control MPT (cMPT) has a part of this many entries for each of QPs, SRQs, CQs and EQs, in
 /// that order.
 const CMPT_ENTRIES_PER_TYPE: usize = 1 << 24;
+/// With the 1 KiB entries of real firmware this is 128 MiB, all of it mapped from the start. The
+/// driver needs far fewer rules, but Linux asks for this many even in its low-memory profile, so
+/// nothing shows that firmware steers with fewer.
+const STEERING_ENTRIES: usize = 1 << 17;
 const PHYSICAL_EQS: usize = 1024;
 const MAX_EQS: usize = 128;
 /// This `log_count` of the EQ table tells firmware to take the count from `system_eqs` instead.
@@ -35,6 +39,11 @@ fn steering_entry(caps: &Caps) -> usize {
         .max(128)
 }
 
+/// Log2 of how many EQs to ask for, from firmware that does not report `system_eqs`.
+pub(super) fn log_eqs(caps: &Caps) -> u8 {
+    caps.log_max_eqs.min(MAX_EQS.ilog2() as u8)
+}
+
 /// Places the tables, maps the entries that firmware reserves, and builds INIT_HCA.
 pub(super) fn create(hca: &Hca, limits: &DevCap, caps: &Caps) -> Result<(Tables, Command)> {
     check_entry_sizes(&*hca.function, limits)?;
@@ -54,7 +63,7 @@ pub(super) fn create(hca: &Hca, limits: &DevCap, caps: &Caps) -> Result<(Tables,
     let mut mpt = TableLayout::new(limits.mpt_entry, 1 << 19);
     let mut cmpt = TableLayout::new(limits.cmpt_or_uar_scratch_entry, 4 * CMPT_ENTRIES_PER_TYPE);
     let mut mtt = TableLayout::new(MTT_SEGMENT, MTT_SEGMENTS);
-    let mut steering = TableLayout::new(steering_entry(caps), 1 << 17);
+    let mut steering = TableLayout::new(steering_entry(caps), STEERING_ENTRIES);
     let all = &mut [
         &mut qp,
         &mut aux,
@@ -109,7 +118,7 @@ pub(super) fn create(hca: &Hca, limits: &DevCap, caps: &Caps) -> Result<(Tables,
         eqc: TableBase {
             base: eq.base,
             log_count: match caps.system_eqs {
-                0 => caps.log_max_eqs.min(MAX_EQS.ilog2() as u8),
+                0 => log_eqs(caps),
                 _ => EQS_BY_COUNT,
             },
         },

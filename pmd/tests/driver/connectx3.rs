@@ -1,6 +1,6 @@
 //! ConnectX-3 has two ports on one function, and checksum reports and limits of its own.
 
-use mlx_pmd::model::{Fault, Profile};
+use mlx_pmd::model::{Fault, Model, Profile, Statement};
 use mlx_pmd::*;
 use mlx_pmd_testing::*;
 
@@ -79,4 +79,56 @@ fn settings_that_it_cannot_have_are_refused_with_their_numbers() {
         assert!(error.to_string().contains(cause), "{error}");
         model.assert_clean();
     }
+}
+
+#[test]
+fn pause_frames_are_read_from_the_flow_control_counters() {
+    let rig = Rig::new(Profile::Cx3, &config(16));
+    let (received, sent) = (70_000, 9);
+    rig.model.fault(Fault::PauseFrames { received, sent });
+    rig.model.settle();
+    let frames = rig.port.pause_frames().unwrap().unwrap();
+    assert_eq!([frames.received, frames.sent], [70_000, 9]);
+    rig.finish();
+}
+
+const QUERY_DEV_CAP: u16 = 0x03;
+const QUERY_FUNC: u16 = 0x56;
+
+/// A card whose reply to a command has other bytes at an offset.
+#[allow(unsafe_code)]
+fn replying(command: u16, at: usize, bytes: [u8; 2]) -> Model {
+    let model = model(Profile::Cx3);
+    // SAFETY: the changed replies are about the number of EQs, and not about any buffer.
+    unsafe {
+        model.lie(move |statement, reply| {
+            if matches!(statement, Statement::Reply { opcode, .. } if opcode == command) {
+                reply[at..at + 2].copy_from_slice(&bytes);
+            }
+        });
+    }
+    model
+}
+
+#[test]
+fn older_firmware_without_system_eqs_is_not_sent_query_func() {
+    let model = replying(QUERY_DEV_CAP, 0x26, [0, 0]);
+    model.fault(Fault::FailCommand {
+        opcode: Some(QUERY_FUNC),
+        skip: 0,
+        status: 2,
+        syndrome: 0,
+    });
+    let mut rig = Rig::open(model, &config(16), &CardOptions::default()).unwrap();
+    rig.assert_forwards();
+    rig.finish();
+}
+
+#[test]
+fn firmware_that_leaves_no_eq_is_refused() {
+    let model = replying(QUERY_FUNC, 0x06, [0, 28]);
+    let opened = Rig::open(model.clone(), &config(16), &CardOptions::default());
+    let error = opened.err().unwrap().to_string();
+    assert!(error.contains("reserves 28 of 28 EQs"), "{error}");
+    model.assert_clean();
 }

@@ -1,17 +1,18 @@
 //! Command dispatch: takes a command from the HCR and passes it to the object that it concerns.
 
+use super::access_reg::access_register;
 use super::caps::{self, Mailbox};
 use super::eq;
 use super::eth_port::{port_index, query_port};
 use super::hca::Hca;
 use super::layout::eqe;
 use super::opcodes::{
-    CLOSE_HCA, CONF_SPECIAL_QP, CONFIG_DEV, HW_HEALTH_CHECK, HW2SW_CQ, HW2SW_EQ, HW2SW_MPT,
-    INIT_HCA, INIT2RTR_QP, MAD_IFC, MAP_EQ, MGID_HASH, MOD_STAT_CFG, MODIFY_CQ, NOP,
-    QP_FLOW_STEERING_ATTACH, QP_FLOW_STEERING_DETACH, QUERY_ADAPTER, QUERY_DEV_CAP, QUERY_FW,
-    QUERY_HCA, QUERY_IF_STAT, QUERY_PORT, READ_MCG, RST2INIT_QP, RTR2RTS_QP, SQERR2RTS_QP,
-    SW2HW_CQ, SW2HW_EQ, SW2HW_MPT, SYNC_TPT, TO_ERR_QP, TO_RST_QP, UPDATE_QP, WRITE_MCG,
-    command_name, modifiers,
+    ACCESS_REG, CLOSE_HCA, CONF_SPECIAL_QP, CONFIG_DEV, HW_HEALTH_CHECK, HW2SW_CQ, HW2SW_EQ,
+    HW2SW_MPT, INIT_HCA, INIT2RTR_QP, MAD_DEMUX, MAD_IFC, MAP_EQ, MGID_HASH, MOD_STAT_CFG,
+    MODIFY_CQ, NOP, QP_FLOW_STEERING_ATTACH, QP_FLOW_STEERING_DETACH, QUERY_ADAPTER, QUERY_DEV_CAP,
+    QUERY_FUNC, QUERY_FW, QUERY_HCA, QUERY_IF_STAT, QUERY_PORT, READ_MCG, RST2INIT_QP, RTR2RTS_QP,
+    SQERR2RTS_QP, SW2HW_CQ, SW2HW_EQ, SW2HW_MPT, SYNC_TPT, TO_ERR_QP, TO_RST_QP, UPDATE_QP,
+    WRITE_MCG, command_name, modifiers,
 };
 use super::state::Mlx4;
 use super::tables::{self, Tables};
@@ -30,6 +31,7 @@ const MAD_SIZE: usize = 256;
 const MAD_GET: [u8; 4] = [1; 4];
 const MAD_RESPONSE: u8 = 0x80;
 const PORT_INFO: u16 = 0x15;
+const QUERY_RESTRICTIONS: u8 = 2;
 const RESET_COUNTER: u32 = 1 << 31;
 /// The field of an MPT entry that holds log2 of its page size.
 const ENTITY_SIZE: Field = Field::new(0x38, &[31, 0]);
@@ -70,6 +72,12 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
         let rounded = command.in_param.checked_next_multiple_of(ICM_GRANULE);
         command.in_param = rounded.unwrap_or(u64::MAX);
     }
+    // The author of the recorded capabilities saw RUN_FW hang after one read of the semaphore.
+    ensure!(
+        opcode != space::RUN_FW || !dev.locks.has_semaphore(),
+        BadSystemState,
+        "the semaphore was taken after the reset"
+    );
     let (command, hca) = (&command, dev.hca.as_deref());
     let icm_user = |range: &_| hca?.icm_user(range);
     if let Some(result) = dev.icm.execute(dma, command, hca.is_some(), icm_user) {
@@ -81,18 +89,24 @@ fn execute(dev: &mut Mlx4, host: &mut Host, mut command: Command) -> CommandResu
         "RUN_FW must come first"
     );
     let reply = |reply: Mailbox| answer(dev.like.as_deref(), command, dma, &reply.0);
+    let link_up = |port: usize| hca.is_some_and(|hca| hca.ports[port].link_up);
     match opcode {
         QUERY_FW => reply(caps::query_fw()),
         QUERY_DEV_CAP => reply(caps::query_dev_cap()),
         QUERY_ADAPTER => reply(caps::query_adapter()),
         CONFIG_DEV => reply(caps::config_dev()),
+        QUERY_FUNC if command.in_mod != 0 => Err(not_modelled("virtual functions")),
+        QUERY_FUNC => reply(caps::query_func()),
+        // Linux also asks before INIT_HCA, to learn whether the card checks service VLAN tags.
+        QUERY_HCA => reply(caps::query_hca(
+            hca.map_or(&[0; tables::SIZE], |hca| &hca.tables.parameters),
+        )),
         QUERY_PORT => {
             let port = port_index(command.in_mod)?;
-            let up = hca.is_some_and(|hca| hca.ports[port].link_up);
-            reply(Mailbox(
-                query_port(dev.macs[port], up, dev.infiniband).into(),
-            ))
+            let info = query_port(dev.macs[port], link_up(port), dev.infiniband);
+            reply(Mailbox(info.into()))
         }
+        ACCESS_REG => access_register(dma, command, link_up),
         MOD_STAT_CFG if op_mod == 0 => check_page_size(&command.input(dma, 0x100)?),
         MOD_STAT_CFG => reply(guid(dev.macs[port_index(command.in_mod >> 8)?])),
         // The model caches no translations, and it is healthy whenever it answers at all.
@@ -132,7 +146,6 @@ fn execute_on_hca(
                 table_offset: mpt::mtt_address.get64(entry),
             })
         }),
-        QUERY_HCA => command.output(dma, &caps::query_hca(&hca.tables.parameters).0),
         HW2SW_MPT => hca.keys.disable(dma, command),
         MAP_EQ => hca.eqs.map(command),
         SW2HW_EQ => hca.eqs.create(dma, icm, command, &hca.tables),
@@ -179,6 +192,9 @@ fn execute_on_hca(
             packet[24..].fill(0);
             command.output(dma, &packet)
         }
+        // No management packet arrives on an Ethernet port, so firmware keeps none for itself.
+        MAD_DEMUX if command.op_mod == QUERY_RESTRICTIONS => command.output(dma, &[0; MAD_SIZE]),
+        MAD_DEMUX => command.input(dma, MAD_SIZE).map(drop),
         QUERY_IF_STAT => {
             let index = (command.in_mod & !RESET_COUNTER) as usize;
             ensure!(

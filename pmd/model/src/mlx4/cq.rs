@@ -167,9 +167,13 @@ impl CqTable {
         ];
         let slot = tables.cqe_size;
         let ring = Ring::new(tables.mtt(icm, dma), &input, fields, slot << log_size)?;
+        let entries = match command.op_mod {
+            0 => OwnerRing::new(dma, ring, log_size, slot)?,
+            _ => OwnerRing::initialized_by_driver(dma, ring, log_size, slot)?,
+        };
         let cq = Cq {
             cqn,
-            entries: OwnerRing::new(dma, ring, log_size, slot)?,
+            entries,
             uar,
             eqn,
             doorbell_record,

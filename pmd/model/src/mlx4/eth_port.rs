@@ -28,6 +28,8 @@ const LINK_UP: u32 = 4;
 const GENERAL: u32 = 0;
 const MAC_TABLE: u32 = 2;
 const VLAN_TABLE: u32 = 3;
+/// The selector of DUMP_ETH_STATS for the pause counters. Its lowest bit clears them.
+const FLOW_CONTROL: u32 = 0x10;
 /// In a MAC table entry this bit means valid. In SET_MCAST_FLTR it clears the filter.
 const TOP_BIT: u64 = 1 << 63;
 const MAC_BITS: u64 = (1 << 48) - 1;
@@ -123,7 +125,13 @@ impl EthPort {
             (DUMP_ETH_STATS, clear @ (0 | 1)) => {
                 command.output(dma, &self.statistics.dump())?;
                 if clear == 1 {
-                    self.statistics = Statistics::default();
+                    self.statistics.clear();
+                }
+            }
+            (DUMP_ETH_STATS, selector) if selector & !1 == FLOW_CONTROL => {
+                command.output(dma, &self.statistics.dump_flow_control())?;
+                if selector & 1 == 1 {
+                    self.statistics.clear_flow_control();
                 }
             }
             (_, other) => return Err(not_modelled(format_args!("selector {other:#x}"))),

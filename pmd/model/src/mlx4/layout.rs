@@ -20,8 +20,10 @@ layout! {
     port_general[0x28] {
         set_user_mac @ 0x00[14],
         set_user_mtu @ 0x00[13],
+        set_roce_mode @ 0x00[4],
         set_pause @ 0x00[2:1],
         set_mtu @ 0x00[0],
+        roce_mode @ 0x04[30:28],
         mtu @ 0x04[15:0],
         pause_tx @ 0x08[31],
         priority_pause_tx @ 0x08[23:16],
@@ -30,6 +32,15 @@ layout! {
         user_mtu @ 0x18[15:0],
         user_mac_high @ 0x1c[15:0],
         user_mac_low @ 0x20[31:0],
+    };
+    /// `mlx4_access_reg`, whose data is `mlx4_ptys_reg`.
+    access_reg[0x48] {
+        reg_id @ 0x04[31:16],
+        method @ 0x04[14:8],
+        local_port @ 0x14[23:16],
+        eth_proto_cap @ 0x20[31:0],
+        eth_proto_admin @ 0x2c[31:0],
+        eth_proto_oper @ 0x38[31:0],
     };
     /// `mlx4_eq_context`
     eq_context[0x40] {
@@ -132,6 +143,8 @@ layout! {
         rss_key @ 0x48[319:0],
         rss_udp_base @ 0x70[23:0],
         cqn_send @ 0x7c[23:0],
+        roce_entropy @ 0x80[31:16],
+        force_physical_port @ 0x90[3],
         cqn_recv @ 0x9c[23:0],
         db_rec_addr @ 0xa0[63:0],
         keep_vlan @ 0xc0[30],

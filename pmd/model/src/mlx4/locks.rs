@@ -21,6 +21,10 @@ impl Locks {
         }
     }
 
+    pub fn has_semaphore(&self) -> bool {
+        self.semaphore
+    }
+
     /// Handles a read of BAR 0. Returns false if the offset is not a lock.
     pub fn read(&mut self, offset: u64, data: &mut [u8]) -> bool {
         let lock = self.at(offset, data.len());

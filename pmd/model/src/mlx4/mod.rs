@@ -16,6 +16,7 @@
 //! Each object has a file of its own, and [`hca`] collects their tables. Above those, [`commands`]
 //! dispatches commands, and [`receive`] and [`send`] move frames.
 
+mod access_reg;
 mod caps;
 mod commands;
 mod cq;
@@ -27,6 +28,8 @@ mod locks;
 mod opcodes;
 mod qp;
 mod receive;
+#[cfg(test)]
+mod reference;
 mod ring;
 mod rq;
 mod rss;
@@ -77,8 +80,10 @@ impl Device for Mlx4 {
     }
 
     fn read(&mut self, host: &mut Host, bar: u8, offset: u64, data: &mut [u8]) {
-        let known =
-            bar == 0 && (self.registers.read(host, offset, data) || self.locks.read(offset, data));
+        let known = bar == 0
+            && (self.registers.read(host, offset, data)
+                || self.locks.read(offset, data)
+                || self.read_clock(offset, data));
         if !known {
             let text = format_args!("{offset:#x} of BAR {bar} has nothing to read");
             host.report.violation(text);
@@ -88,8 +93,9 @@ impl Device for Mlx4 {
     fn write(&mut self, host: &mut Host, bar: u8, offset: u64, data: &[u8]) {
         let result = match (bar, &mut self.hca) {
             (0, _) => self.write_register(host, offset, data),
-            // A driver may turn off bus mastering while other threads still ring doorbells.
-            _ if !host.bus_master => Ok(()),
+            _ if !host.bus_master => Err(format!(
+                "a doorbell at {offset:#x} was rung with bus mastering off"
+            )),
             (_, Some(hca)) => write_uar(
                 host,
                 offset,
@@ -182,6 +188,9 @@ impl Device for Mlx4 {
 /// Does one round of sending and receiving on both ports. Returns whether anything happened.
 fn serve_ports(hca: &mut Hca, host: &mut Host, icm: &Icm, ports: &mut [Port]) -> bool {
     let mut busy = update_links(host, &mut hca.eqs, &mut hca.ports);
+    hca.ports[0]
+        .statistics
+        .count_pauses(std::mem::take(&mut host.faults.pause_frames));
     if host.bus_master {
         busy |= serve_send_queues(hca, host, icm, ports);
         busy |= flush_receive_queues(hca, host);

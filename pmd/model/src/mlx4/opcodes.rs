@@ -36,15 +36,18 @@ opcodes! {
     NOP = 0x31,
     MOD_STAT_CFG = 0x34,
     CONFIG_DEV = 0x3a,
+    ACCESS_REG = 0x3b,
     QUERY_PORT = 0x43,
     SET_VLAN_FLTR = 0x47,
     SET_MCAST_FLTR = 0x48,
     DUMP_ETH_STATS = 0x49,
     HW_HEALTH_CHECK = 0x50,
     QUERY_IF_STAT = 0x54,
+    QUERY_FUNC = 0x56,
     UPDATE_QP = 0x61,
     QP_FLOW_STEERING_ATTACH = 0x65,
     QP_FLOW_STEERING_DETACH = 0x66,
+    MAD_DEMUX = 0x203,
 }
 
 /// Returns the name of a command, or `None` if the model does not implement it.
@@ -55,11 +58,11 @@ pub fn command_name(opcode: u16) -> Option<&'static str> {
 /// Returns the opcode modifiers that the model implements for a command.
 pub fn modifiers(opcode: u16) -> &'static [u8] {
     match opcode {
-        CLOSE_HCA | HW2SW_MPT | WRITE_MCG | MGID_HASH => &[0, 1],
+        CLOSE_HCA | HW2SW_MPT | SW2HW_CQ | WRITE_MCG | MGID_HASH => &[0, 1],
         SET_PORT | HW2SW_EQ | HW2SW_CQ | MODIFY_CQ | CONFIG_DEV => &[1],
         TO_RST_QP => &[2],
         MAD_IFC => &[3],
-        MOD_STAT_CFG => &[0, 2],
+        MOD_STAT_CFG | MAD_DEMUX => &[0, 2],
         SET_MCAST_FLTR => &[0, 1, 2],
         _ => &[0],
     }

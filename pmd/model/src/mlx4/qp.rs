@@ -26,8 +26,6 @@ use crate::layout::be32;
 const RAW_ETHERNET: u32 = 7;
 /// The offset of the QP context in a mailbox. A mask of optional parameters comes before it.
 const CONTEXT: usize = 8;
-/// The counter index of a QP whose traffic is not counted.
-const NO_COUNTER: u32 = 0xff;
 
 /// The state of a QP. One that is in the reset state is not in the table at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -207,18 +205,12 @@ impl QpTable {
         );
         let input = read_context(dma, command)?;
         if from == State::Init {
-            let counter = context::counter.get(&input);
-            ensure!(
-                counter == NO_COUNTER || (counter as usize) < caps::COUNTERS,
-                BadParameter,
-                "there is no counter {counter}"
-            );
             let rss = context::rss.is_set(&input).then(|| Rss::new(&input));
             let bad = |text| violation(Status::BadParameter, text);
             qp.rss = rss.transpose().map_err(bad)?;
             qp.path = QpPath {
                 port: context::port.get(&input) as usize,
-                counter: counter as usize,
+                counter: context::counter.get(&input) as usize,
                 blocks_own_multicast: context::src_check_mc_lb.is_set(&input),
                 keeps_vlan: context::keep_vlan.is_set(&input),
                 keeps_fcs: context::keep_fcs.is_set(&input),

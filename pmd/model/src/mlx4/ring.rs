@@ -95,7 +95,7 @@ pub struct OwnerRing {
 }
 
 impl OwnerRing {
-    /// Marks every entry as owned by hardware, because Linux leaves that to firmware.
+    /// Marks every entry as owned by hardware, for a driver that leaves that to firmware.
     pub fn new(dma: Dma, ring: Ring, log_size: u32, slot: u64) -> CommandResult<OwnerRing> {
         let mut empty = vec![0; ring.len.min(PAGE) as usize];
         for slot in empty.chunks_mut(slot as usize) {
@@ -103,6 +103,24 @@ impl OwnerRing {
         }
         for offset in (0..ring.len).step_by(empty.len()) {
             dma.write(ring.address(offset), &empty)?;
+        }
+        OwnerRing::initialized_by_driver(dma, ring, log_size, slot)
+    }
+
+    /// Takes a ring whose entries the driver says it has marked as owned by hardware.
+    pub fn initialized_by_driver(
+        dma: Dma,
+        ring: Ring,
+        log_size: u32,
+        slot: u64,
+    ) -> CommandResult<OwnerRing> {
+        for index in 0..1 << log_size {
+            let last_word = dma.load_acquire(ring.address((index + 1) * slot - 4))?;
+            ensure!(
+                last_word as u8 & OWNER != 0,
+                BadParameter,
+                "the owner bit of entry {index} does not start at 1"
+            );
         }
         Ok(OwnerRing {
             ring,

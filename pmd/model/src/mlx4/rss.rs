@@ -5,7 +5,7 @@ use super::layout::qp_context as context;
 use crate::ether::frame::{Headers, TCP};
 use crate::ether::hash::{MAX_INPUT, Toeplitz};
 
-pub const LOG_MAX_RANGE: u32 = 7;
+pub const LOG_MAX_RANGE: u32 = 8;
 const XOR: u32 = 0;
 const TOEPLITZ: u32 = 1;
 

@@ -44,6 +44,10 @@ const LENGTH_DROPS: usize = 0xba0;
 const ALL_RECEIVED: usize = 0xba4;
 const SEND_DROPS: usize = 0xba8;
 
+const FLOW_CONTROL_SIZE: usize = 8 * 0x40;
+const RX_PAUSE: usize = 0x00;
+const TX_PAUSE: usize = 0x18;
+
 /// The port's counters for one direction.
 #[derive(Default)]
 pub struct Direction {
@@ -97,9 +101,37 @@ pub struct Statistics {
     /// Frames that arrived longer than the MTU.
     pub too_long: u64,
     pub send_drops: u64,
+    /// The pause frames that were received and sent.
+    pauses: [u64; 2],
 }
 
 impl Statistics {
+    #[inline]
+    pub fn count_pauses(&mut self, [received, sent]: [u64; 2]) {
+        self.pauses = [self.pauses[0] + received, self.pauses[1] + sent];
+    }
+
+    /// Encodes a `mlx4_en_stat_out_flow_control_mbox` for each priority. Linux takes the global pause
+    /// frames from the first.
+    pub fn dump_flow_control(&self) -> [u8; FLOW_CONTROL_SIZE] {
+        let mut out = [0; FLOW_CONTROL_SIZE];
+        for (at, count) in [RX_PAUSE, TX_PAUSE].into_iter().zip(self.pauses) {
+            out[at..at + 8].copy_from_slice(&count.to_be_bytes());
+        }
+        out
+    }
+
+    pub fn clear(&mut self) {
+        *self = Statistics {
+            pauses: self.pauses,
+            ..Statistics::default()
+        };
+    }
+
+    pub fn clear_flow_control(&mut self) {
+        self.pauses = [0; 2];
+    }
+
     pub fn dump(&self) -> [u8; DUMP_SIZE] {
         let mut out = [0; DUMP_SIZE];
         self.received.dump(&RX, &mut out);

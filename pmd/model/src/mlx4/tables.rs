@@ -24,6 +24,7 @@ layout! {
         wide_cqes @ 0x58[30],
         wide_eqes @ 0x58[29],
         strides @ 0x58[7:0],
+        system_eqs @ 0x88[15:0],
         unicast_steering @ 0xd8[27],
         log_mpts @ 0xf8[5:0],
         log_uars @ 0x128[15:8],
@@ -55,8 +56,12 @@ const CMPT: usize = 0x108;
 const RULES: usize = 0x1d0;
 /// The cMPT has one part of 2^24 entries for each of QPs, SRQs, CQs and EQs.
 const CMPT_PART: u64 = caps::CMPT_ENTRY << 24;
-/// The first UAR page for queues. The pages below it hold the EQ doorbells.
+/// The first UAR page for queues, unless QUERY_FUNC gives it. The pages below it hold the EQ
+/// doorbells.
 const FIRST_UAR: u32 = 128;
+/// This size of the EQ table says that the driver gives the count in `system_eqs`, and learns its own
+/// EQs and UAR pages from QUERY_FUNC.
+const EQS_BY_COUNT: u32 = 0x1f;
 
 /// An EQ, CQ or QP, with its number.
 #[derive(Clone, Copy)]
@@ -142,7 +147,9 @@ pub struct Tables {
     pub buckets: Option<u32>,
     pub cqe_size: u64,
     pub eqe_size: u64,
-    uars: u32,
+    /// The EQs and the UAR pages that a driver may use.
+    eqs: Range<u32>,
+    uars: Range<u32>,
     /// The QPNs that CONF_SPECIAL_QP has set aside.
     pub special_qps: Range<u32>,
 }
@@ -158,6 +165,13 @@ fn steering_table(input: &[u8]) -> CommandResult<(Table, Option<u32>)> {
         (7..=12).contains(&log_entry),
         BadParameter,
         "a steering entry cannot have 2^{log_entry} bytes"
+    );
+    // An entry has 32 bytes of its own and four for each QP.
+    ensure!(
+        !managed || 1 << log_entry >= 32 + 4 * caps::QPS_PER_RULE,
+        BadParameter,
+        "a steering entry of 2^{log_entry} bytes cannot hold the {} QPs of a rule",
+        caps::QPS_PER_RULE
     );
     let limits = Limits {
         log_max: caps::LOG_MAX_GROUPS,
@@ -178,6 +192,24 @@ fn steering_table(input: &[u8]) -> CommandResult<(Table, Option<u32>)> {
     Ok((table, (!managed).then(|| 1 << log_buckets)))
 }
 
+/// Returns the table of all the card's EQs. Firmware shares them out, so all must be mapped.
+fn system_eq_table(input: &[u8], base: u64) -> CommandResult<Table> {
+    let count = init_hca::system_eqs.get(input);
+    ensure!(
+        count == caps::SYSTEM_EQS,
+        BadParameter,
+        "the card has {} EQs, not {count}",
+        caps::SYSTEM_EQS
+    );
+    Ok(Table {
+        name: "EQ table",
+        base,
+        entry: caps::EQS.entry,
+        count,
+        reserved: count,
+    })
+}
+
 impl Tables {
     pub fn new(input: &[u8], icm: &Icm) -> CommandResult<Tables> {
         let icm_size = icm.size()?;
@@ -192,11 +224,9 @@ impl Tables {
             BadParameter,
             "it misstates the host's byte order"
         );
-        ensure!(
-            !init_hca::strides.is_set(input),
-            BadParameter,
-            "this card has no strides for CQEs and EQEs"
-        );
+        if init_hca::strides.is_set(input) {
+            return Err(not_modelled("strides for CQEs and EQEs"));
+        }
         if init_hca::log_uar_page.is_set(input) {
             return Err(not_modelled("UAR pages of more than 4 KiB"));
         }
@@ -208,12 +238,23 @@ impl Tables {
         );
         let base = |at| be64(input, at) & !0xff;
         let log = |at: usize| u32::from(input[at + 7] & 0x1f);
-        let with_cmpt = |name, at, limits, part: u64| -> CommandResult<[Table; 2]> {
-            let table = Table::new(name, base(at), log(at), limits)?;
+        let table = |name, at, limits| Table::new(name, base(at), log(at), limits);
+        let with_cmpt = |table: Table, part: u64| {
             let cmpt = base(CMPT).saturating_add(part * CMPT_PART);
-            Ok([table, table.with_base("cMPT", cmpt, caps::CMPT_ENTRY)])
+            [table, table.with_base("cMPT", cmpt, caps::CMPT_ENTRY)]
         };
-        let [qp, qp_cmpt] = with_cmpt("QP table", QPC, caps::QPS, 0)?;
+        let [qp, qp_cmpt] = with_cmpt(table("QP table", QPC, caps::QPS)?, 0);
+        let (eq, eqs, first_uar) = if log(EQC) == EQS_BY_COUNT {
+            let first_uar = caps::FUNCTION_EQS.start / caps::EQS_PER_PAGE;
+            (
+                system_eq_table(input, base(EQC))?,
+                caps::FUNCTION_EQS,
+                first_uar,
+            )
+        } else {
+            let eq = table("EQ table", EQC, caps::EQS)?;
+            (eq, eq.reserved..eq.count, FIRST_UAR)
+        };
         let rdmarc = caps::RDMARC_ENTRY << (log(RDMARC) & 7);
         let reserved_mtts = 1 << caps::LOG_RESERVED_MTTS;
         let (steering, buckets) = steering_table(input)?;
@@ -227,9 +268,9 @@ impl Tables {
                 qp.with_base("alternate path table", base(ALTC), caps::ALT_ENTRY),
                 qp.with_base("RDMARC table", base(RDMARC), rdmarc),
             ],
-            srq: with_cmpt("SRQ table", SRQC, caps::SRQS, 1)?,
-            cq: with_cmpt("CQ table", CQC, caps::CQS, 2)?,
-            eq: with_cmpt("EQ table", EQC, caps::EQS, 3)?,
+            srq: with_cmpt(table("SRQ table", SRQC, caps::SRQS)?, 1),
+            cq: with_cmpt(table("CQ table", CQC, caps::CQS)?, 2),
+            eq: with_cmpt(eq, 3),
             mpt: Table::new("MPT", base(DMPT), init_hca::log_mpts.get(input), caps::MPTS)?,
             mtt: Table {
                 name: "MTT",
@@ -243,7 +284,8 @@ impl Tables {
             buckets,
             cqe_size: width(init_hca::wide_cqes.is_set(input)),
             eqe_size: width(init_hca::wide_eqes.is_set(input)),
-            uars: 1 << log_uars,
+            eqs,
+            uars: first_uar..1 << log_uars,
             special_qps: 0..0,
         };
         tables.check(icm, icm_size)?;
@@ -296,9 +338,13 @@ impl Tables {
     /// Fails a command unless a driver may use this object, and has mapped all of its contexts.
     pub fn require(&self, icm: &Icm, object: Object) -> CommandResult {
         let (tables, number) = self.of(object);
-        ensure!(number < tables[0].count, BadIndex, "there is no {object}");
+        let usable = match object {
+            Object::Eq(_) => self.eqs.clone(),
+            _ => tables[0].reserved..tables[0].count,
+        };
+        ensure!(number < usable.end, BadIndex, "there is no {object}");
         ensure!(
-            number >= tables[0].reserved,
+            number >= usable.start,
             BadResource,
             "{object} is reserved for firmware"
         );
@@ -310,10 +356,11 @@ impl Tables {
 
     pub fn require_uar(&self, uar: u32) -> CommandResult {
         ensure!(
-            (FIRST_UAR..self.uars).contains(&uar),
+            self.uars.contains(&uar),
             BadParameter,
-            "UAR page {uar} is not among those for queues, {FIRST_UAR} to {}",
-            self.uars - 1
+            "UAR page {uar} is not among those for queues, {} to {}",
+            self.uars.start,
+            self.uars.end - 1
         );
         Ok(())
     }

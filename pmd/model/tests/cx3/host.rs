@@ -11,14 +11,15 @@ pub const CQ: u32 = 128;
 pub const RING: u32 = 64;
 pub const SOLICITED: u32 = 2;
 pub const SIGNALLED: u32 = 0xc;
-const EQ: u32 = 8;
-const UAR: u32 = 128;
+/// The first EQ and the first UAR page that QUERY_FUNC leaves to the driver.
+pub const EQ: u32 = 28;
+const UAR: u32 = 7;
 const PD: u32 = 4;
 const MPT: u32 = 256;
 const HCR: u64 = 0x80680;
 /// Each table gets this much ICM, of which the first `MAPPED` bytes are backed.
 const TABLE: u64 = 1 << 20;
-const MAPPED: usize = 1 << 16;
+const MAPPED: usize = 1 << 17;
 
 pub struct Host {
     pub card: Model,
@@ -108,17 +109,18 @@ impl Host {
 
     /// Maps ICM and runs INIT_HCA. Returns the bus address of the MTT.
     fn open_hca(&mut self) -> u64 {
-        self.map_pages(0xfff, 0, 1024 * PAGE);
+        self.map_pages(0xfff, 0, 2048 * PAGE);
         self.post(0xff6, 0, &[]);
         let aux = self.command(0xffd, 0, 5 << 30, 0).unwrap() as usize;
         self.map_pages(0xffc, 0, aux.next_power_of_two() * PAGE);
         for part in 0..4 {
             self.map_pages(0xffa, part << 30, MAPPED);
         }
-        // Ask for DMFS with 16 entries of 128 bytes, for 512 keys and for 256 UAR pages.
-        let mut words = vec![(0, 2 << 24), (0x14, 1 << 6), (0x1e0, 7), (0x1e8, 4)];
-        words.extend([(0xf8, 9), (0x128, 8 << 8)]);
-        let counted = [(0x30, 12), (0x48, 6), (0x50, 8), (0x80, 4)];
+        // Ask for DMFS with 16 entries of 1 KiB, for 512 keys, for 256 UAR pages and for the card's
+        // 1,024 EQs.
+        let mut words = vec![(0, 2 << 24), (0x14, 1 << 6), (0x1e0, 10), (0x1e8, 4)];
+        words.extend([(0xf8, 9), (0x128, 8 << 8), (0x88, 1024)]);
+        let counted = [(0x30, 12), (0x48, 6), (0x50, 8), (0x80, 0x1f)];
         let others = [0x60, 0x70, 0x90, 0xf0, 0x1d0, 0x100].map(|at| (at, 0));
         let mut last = 0;
         for (n, (at, log)) in (0..).zip(counted.into_iter().chain(others)) {
@@ -133,7 +135,7 @@ impl Host {
     fn make_queues(&mut self, mtt: u64) {
         let eq = self.memory.alloc(PAGE);
         let pages = [eq, self.cq, self.rings, self.rings + PAGE as u64];
-        for (at, page) in (mtt + 0x100..).step_by(8).zip(pages) {
+        for (at, page) in (mtt + 0x200..).step_by(8).zip(pages) {
             self.memory.write(at, &(page | 1).to_be_bytes());
         }
         self.post(
@@ -141,16 +143,16 @@ impl Host {
             MPT,
             &[(0, 0xf002_0f00), (8, MPT), (0xc, PD), (0x18, !0)],
         );
-        self.post(0x13, EQ, &[(0, 10 << 8), (0xc, 6 << 24), (0x1c, 0x100)]);
+        self.post(0x13, EQ, &[(0, 10 << 8), (0xc, 6 << 24), (0x1c, 0x200)]);
         let [high, low] = wide(0x38, self.records);
         self.post(
             0x16,
             CQ,
-            &[(0xc, 6 << 24 | UAR), (0x14, EQ), (0x1c, 0x108), high, low],
+            &[(0xc, 6 << 24 | UAR), (0x14, EQ), (0x1c, 0x208), high, low],
         );
         self.memory.write(self.rings, &[0xff; PAGE]);
         let mut qp = vec![(0, 7 << 16), (4, PD), (8, 0xff30_3200), (0xc, UAR)];
-        qp.extend([(0x38, 0xc3 << 24), (0x7c, CQ), (0x9c, CQ), (0xcc, 0x110)]);
+        qp.extend([(0x38, 0xc3 << 24), (0x7c, CQ), (0x9c, CQ), (0xcc, 0x210)]);
         qp.extend(wide(0xa0, self.records + 8));
         qp.iter_mut().for_each(|(at, _)| *at += 8);
         for transition in 0x19..=0x1b {

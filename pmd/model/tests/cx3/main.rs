@@ -7,7 +7,7 @@
 mod common;
 mod host;
 
-use host::{CQ, Host, QP, RING, SIGNALLED, SOLICITED};
+use host::{CQ, EQ, Host, QP, RING, SIGNALLED, SOLICITED};
 use mlx_pmd_model::Fault;
 
 fn frame(to: [u8; 6], len: usize) -> Vec<u8> {
@@ -151,4 +151,32 @@ fn a_queue_needs_its_icm_and_holds_its_cq_and_its_ring() {
     host.assert_violation("still names CQ");
     host.memory.unmap(host.rings);
     host.assert_violation("held by QP");
+}
+
+#[test]
+fn only_the_eqs_that_query_func_gives_can_be_created() {
+    for (eqn, cause) in [(EQ - 1, "reserved for firmware"), (156, "there is no EQ")] {
+        let host = Host::start();
+        assert!(host.command(0x13, 0, 0, eqn).is_err());
+        host.assert_violation(cause);
+    }
+}
+
+#[test]
+fn a_doorbell_needs_bus_mastering() {
+    let mut host = Host::start();
+    host.send(&frame(OTHER_MAC, 60), SOLICITED);
+    host.memory.config_write(&host.card, 4, &[0b010, 0]);
+    host.ring();
+    host.assert_violation("bus mastering off");
+}
+
+#[test]
+fn firmware_does_not_start_while_the_semaphore_is_taken() {
+    let host = Host::start();
+    host.card.reset();
+    host.memory.enable_bus_mastering(&host.card);
+    host.card.bar_read(0, 0xf_03fc, &mut [0; 4]);
+    assert!(host.command(0xff6, 0, 0, 0).is_err());
+    host.assert_violation("the semaphore was taken");
 }

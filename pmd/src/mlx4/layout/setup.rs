@@ -42,6 +42,7 @@ layout! {
 
     QueryFuncOut[0x10] = "!QUERY_FUNC_*_OFFSET in fw.c" {
         reserved_eqs: u16 @ 0x04[31:16],
+        max_eq:       u16 @ 0x04[15:0],
     }
 
     InitHcaRest[0x200] = "!INIT_HCA_*_OFFSET in fw.c" {
