@@ -80,7 +80,7 @@ mod trace;
 
 pub use api::{
     Bond, Card, CardInfo, Clock, DirectFunction, Port, PortMut, Queues, Region, RxQueue,
-    SendContext, TxQueue, bound_cards,
+    SendContext, TxQueue, UnsupportedCard, bound_cards,
 };
 pub use api::{CapabilityPage, Diagnostics, PciConfig, TracedCommand, TracedReply};
 pub use bus::PciAddress;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::counter_refresh::CounterRefresh;
 use super::family::{Family, Kind, identify};
+use super::products::unsupported_card;
 use super::{Clock, DirectFunction, Port, Region};
 use crate::bus::sysfs::{Host, PciDevice};
 use crate::bus::{Function, PciAddress};
@@ -134,10 +135,13 @@ impl Card {
         let (product, kind) = identify(identity).ok_or_else(|| Error::Unsupported {
             feature: Feature::Device,
             device: name.clone(),
-            what: format!(
-                "PCI id {:04x}:{:04x} is not a supported card",
-                identity.vendor, identity.device
-            ),
+            what: match unsupported_card(identity) {
+                Some(card) => card.to_string(),
+                None => format!(
+                    "PCI id {:04x}:{:04x} is not a supported card",
+                    identity.vendor, identity.device
+                ),
+            },
         })?;
         let (function, domain) = device.open()?;
         let family = Family::open(kind, wrap(function, kind), domain, options)?;

@@ -13,6 +13,7 @@ mod link;
 mod port;
 mod port_mut;
 mod port_state;
+mod products;
 mod region;
 mod rss;
 mod rules;
@@ -28,6 +29,7 @@ pub use diagnostics::{CapabilityPage, Diagnostics, PciConfig, TracedCommand, Tra
 pub use direct::DirectFunction;
 pub use port::{Port, Queues};
 pub use port_mut::PortMut;
+pub use products::UnsupportedCard;
 pub use region::Region;
 pub use rx_queue::RxQueue;
 pub use tx_queue::TxQueue;

@@ -40,6 +40,6 @@ mod wqe;
 
 pub(crate) use card::Card;
 pub(crate) use port::Port;
-pub(crate) use products::product;
+pub(crate) use products::{product, refusal};
 pub(crate) use rq::Rq;
 pub(crate) use sq::Sq;

@@ -78,6 +78,6 @@ pub(crate) use card::Card;
 pub(crate) use flow::Rules;
 pub(crate) use mkey::SecondFunction;
 pub(crate) use port::{Placement, Port};
-pub(crate) use products::product;
+pub(crate) use products::{product, refusal};
 pub(crate) use rq::Rq;
 pub(crate) use sq::Sq;

@@ -19,11 +19,22 @@ pub(crate) fn product(identity: PciId) -> Option<&'static str> {
         0x1021 => "ConnectX-7",
         0x1023 => "ConnectX-8",
         0x1025 => "ConnectX-9",
-        0x1027 => "ConnectX-10",
+        // The second id is that of a card on NVLink-C2C.
+        0x1027 | 0x2101 => "ConnectX-10",
         0xa2d2 | 0xa2d3 => "BlueField",
         0xa2d6 => "BlueField-2",
         0xa2dc => "BlueField-3",
         0xa2df => "BlueField-4",
         _ => return None,
     })
+}
+
+/// The name of a card that the driver refuses, and the reason.
+pub(crate) fn refusal(identity: PciId) -> Option<(&'static str, &'static str)> {
+    let name = match (identity.vendor, identity.device) {
+        (PciId::MELLANOX, 0x1011) => "Connect-IB",
+        (PciId::MELLANOX, 0x1012) => "Connect-IB virtual function",
+        _ => return None,
+    };
+    Some((name, "it has only InfiniBand ports"))
 }

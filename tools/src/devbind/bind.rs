@@ -65,6 +65,9 @@ fn check_vfio_accepts(device: &PciDevice, bound: &[PciDevice]) -> Result<()> {
 /// Fails if the host would lose something with the function's driver.
 fn check_unused_by_host(device: &PciDevice) -> Result<()> {
     let (address, interfaces) = (device.address(), device.interfaces());
+    if let Some(card) = device.unsupported_card()? {
+        bail!("at {address}, {card}");
+    }
     ensure!(
         device.product()?.is_some(),
         "{address} is not a supported card"

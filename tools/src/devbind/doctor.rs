@@ -9,10 +9,10 @@ use anyhow::{Result, anyhow, bail};
 use mlx_pmd::{Error, Host, PciDevice};
 use serde_json::json;
 
-use crate::devbind::status::NO_CARD;
+use crate::devbind::status::{NO_CARD, unsupported_cards};
 
-/// A ConnectX-4's firmware takes 50 MiB, and one port's default pool and rings 8 MiB.
-const LOCKED_PER_CARD: u64 = 64 << 20;
+/// The pools and rings of a card fit in this many hugepages of 2 MiB.
+const HUGEPAGES_PER_CARD: u64 = 32;
 const PROBLEM: &str = "problem";
 
 enum CheckResult {
@@ -82,7 +82,8 @@ pub fn run(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
     let (mut entries, mut problems) = (Vec::new(), Vec::new());
     for device in devices {
         let (address, product) = (device.address().to_string(), device.product()?);
-        console.print_line(format_args!("{address}: {}", product.unwrap_or("unknown")))?;
+        let name = product.or(device.unsupported_card()?.map(|card| card.product));
+        console.print_line(format_args!("{address}: {}", name.unwrap_or("unknown")))?;
         let mut rows = Vec::new();
         for finding in examine(host, device) {
             let Finding {
@@ -103,6 +104,9 @@ pub fn run(host: &Host, devices: &[PciDevice], console: Console) -> Result<()> {
     let ok = problems.is_empty() && !devices.is_empty();
     console.print_json(&json!({"ok": ok, "devices": entries}))?;
     if devices.is_empty() {
+        if let Some((device, card)) = unsupported_cards(&host.devices())?.first() {
+            bail!("{NO_CARD}; at {}, {card}", device.address());
+        }
         bail!("{NO_CARD}; `lspci -D -d 15b3:` lists Mellanox and NVIDIA network cards");
     } else if !ok {
         bail!("problems found: {}", problems.join(", "));
@@ -137,6 +141,9 @@ fn group_of(device: &PciDevice) -> Result<String> {
 }
 
 fn driver(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    if let Some(card) = device.unsupported_card()? {
+        return Ok(Problem(card.to_string()));
+    }
     if device.product()?.is_none() {
         return Ok(Problem("this is not a supported card".into()));
     }
@@ -191,11 +198,12 @@ fn permissions(_: &Host, device: &PciDevice) -> Result<CheckResult> {
     })
 }
 
-fn memlock(host: &Host, _: &PciDevice) -> Result<CheckResult> {
-    Ok(match host.check_memlock(LOCKED_PER_CARD) {
+fn memlock(host: &Host, device: &PciDevice) -> Result<CheckResult> {
+    let needed = device.locked_bytes()?;
+    Ok(match host.check_memlock(needed) {
         Ok(None) => Pass("no limit".into()),
         Ok(Some(allowed)) => Pass(format!(
-            "{allowed} bytes; a card with a small pool takes up to {LOCKED_PER_CARD}"
+            "{allowed} bytes; a card with a small pool takes up to {needed}"
         )),
         Err(too_low @ Error::MemoryLock { .. }) => Problem(too_low.to_string()),
         Err(unreadable) => return Err(unreadable.into()),
@@ -212,7 +220,7 @@ fn hugepages(host: &Host, device: &PciDevice) -> Result<CheckResult> {
     };
     let folder = format!("{folder}/hugepages/hugepages-2048kB");
     let count = |name| Ok::<u64, anyhow::Error>(read(host, &format!("{folder}/{name}"))?.parse()?);
-    let (free, wanted) = (count("free_hugepages")?, LOCKED_PER_CARD >> 21);
+    let (free, wanted) = (count("free_hugepages")?, HUGEPAGES_PER_CARD);
     let state = format!("{free} pages of 2 MiB are free{place}");
     if free >= wanted {
         return Ok(Pass(state));

@@ -31,7 +31,7 @@ Examples:
 #[command(name = "mlx-devbind", version, override_usage = USAGE, after_help = EXAMPLES)]
 #[command(group = ArgGroup::new("action").required(true))]
 struct Args {
-    /// List the supported cards
+    /// List the supported cards, and say why others are not
     #[arg(short, long, group = "action")]
     status: bool,
 
@@ -73,6 +73,12 @@ pub fn run() -> Result<()> {
         bail!("--root: there is no folder {}", host.path("sys").display());
     }
     let devices = select_devices(&host, &args.devices)?;
+    let all = host.devices();
+    let considered = if args.devices.is_empty() {
+        &all
+    } else {
+        &devices
+    };
     if args.restore || args.bind.is_some() {
         // A signal between the unbind and the bind would leave a card without any driver, so
         // the work goes on to its end.
@@ -86,8 +92,11 @@ pub fn run() -> Result<()> {
         bind::bind(&host, &devices, args.force, console)?;
     } else {
         console.print_line(status::table(&devices)?)?;
+        for (device, card) in status::unsupported_cards(considered)? {
+            console.print_line(format_args!("{}: {card}", device.address()))?;
+        }
     }
-    console.print_json(&status::document(&devices)?)
+    console.print_json(&status::document(&devices, considered)?)
 }
 
 /// The devices with these PCI addresses or interface names, or every supported card if there are

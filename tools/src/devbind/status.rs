@@ -3,10 +3,19 @@
 use std::fmt::Write;
 
 use anyhow::Result;
-use mlx_pmd::PciDevice;
+use mlx_pmd::{PciDevice, UnsupportedCard};
 use serde_json::{Value, json};
 
 pub const NO_CARD: &str = "no supported card is on the PCI bus";
+
+/// Those of `devices` that the driver knows by name, and refuses.
+pub fn unsupported_cards(devices: &[PciDevice]) -> Result<Vec<(&PciDevice, UnsupportedCard)>> {
+    let mut cards = Vec::new();
+    for device in devices {
+        cards.extend(device.unsupported_card()?.map(|card| (device, card)));
+    }
+    Ok(cards)
+}
 
 pub fn table(devices: &[PciDevice]) -> Result<String> {
     if devices.is_empty() {
@@ -33,7 +42,8 @@ pub fn table(devices: &[PciDevice]) -> Result<String> {
     Ok(text)
 }
 
-pub fn document(devices: &[PciDevice]) -> Result<Value> {
+/// Lists `devices`, and apart from them the unsupported cards among `considered`.
+pub fn document(devices: &[PciDevice], considered: &[PciDevice]) -> Result<Value> {
     let entry = |device: &PciDevice| {
         Ok(json!({
             "address": device.address().to_string(),
@@ -45,5 +55,14 @@ pub fn document(devices: &[PciDevice]) -> Result<Value> {
             "routed": device.routed_interfaces(),
         }))
     };
-    Ok(json!({"devices": devices.iter().map(entry).collect::<Result<Vec<_>>>()?}))
+    let unsupported = unsupported_cards(considered)?
+        .into_iter()
+        .map(|(device, card)| {
+            let address = device.address().to_string();
+            json!({"address": address, "product": card.product, "reason": card.reason})
+        });
+    Ok(json!({
+        "devices": devices.iter().map(entry).collect::<Result<Vec<_>>>()?,
+        "unsupported": unsupported.collect::<Vec<_>>(),
+    }))
 }

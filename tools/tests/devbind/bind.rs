@@ -33,7 +33,7 @@ fn status_lists_the_supported_cards_only() {
         "address": CARD, "product": "ConnectX-5", "driver": "mlx5_core", "iommu_group": "7",
         "numa_node": 1, "interfaces": ["eth\"0"], "routed": ["eth\"0"],
     });
-    assert_eq!(run.json(), json!({"devices": [card]}));
+    assert_eq!(run.json(), json!({"devices": [card], "unsupported": []}));
     assert!(run.err.contains("(route on eth\"0)") && changes.is_empty());
 }
 

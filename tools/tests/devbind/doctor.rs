@@ -4,6 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::{Card, CardOptions, Domain, Pool, PoolConfig, PortConfig};
+
 use crate::fake_host::*;
 
 /// Each check that is not "ok", as `check: result: detail`.
@@ -176,4 +179,54 @@ fn a_group_that_the_user_may_not_open_is_a_problem() {
     command.args(["--user", DEVBIND, "--doctor", "--json", "--root"]);
     let findings = findings(&Run::of(command.arg(host.path(""))));
     assert!(findings[0].starts_with("permissions: problem") && findings[0].contains("chown"));
+}
+
+/// Opens a software card, starts each of its ports with the default rings and pool, and returns its
+/// PCI device id and how much memory it has mapped for DMA.
+fn locked_by(profile: Profile) -> (u16, u64) {
+    let (domain, model) = (Domain::default(), Model::builder(profile).build());
+    let device = domain.attach_model(&model).unwrap();
+    let card = Card::open(device, &CardOptions::default()).unwrap();
+    let config = PortConfig::default();
+    let start = |number| {
+        let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1)).unwrap();
+        let mut port = card.port(number).unwrap();
+        (port.start(&config, &pool).unwrap(), port, pool)
+    };
+    let _running: Vec<_> = (0..card.info().ports).map(start).collect();
+    let mut id = [0; 2];
+    model.config_read(2, &mut id);
+    let mapped = model.iommu().unwrap().mapped_bytes();
+    (u16::from_le_bytes(id), mapped)
+}
+
+#[test]
+fn a_memlock_limit_that_passes_is_enough_for_every_card() {
+    for profile in Profile::ALL {
+        let (id, locked) = locked_by(profile);
+        let too_low = locked - 1;
+        assert_finds("memlock: problem", &["ulimit -l"], |host| {
+            host.set(CARD, "device", &format!("{id:#x}"));
+            let limits = format!("Max locked memory {too_low} {too_low} bytes\n");
+            host.write("proc/self/limits", &limits);
+        });
+    }
+}
+
+#[test]
+fn a_card_that_only_linux_drives_is_refused_by_name() {
+    const WHY: &str = "a ConnectX-3 virtual function is not supported: its commands go through";
+    let host = FakeHost::new("mlx5_core");
+    host.set(CARD, "device", "0x1004");
+    host.assert_refused("--doctor", 1, WHY);
+    host.assert_refused("--bind vfio-pci 3b:00.0", 1, WHY);
+    for line in ["--status", "--status 3b:00.0", "--doctor 3b:00.0"] {
+        let (run, _) = host.run(line);
+        assert!(run.out.contains(WHY), "{line}: {}", run.out);
+    }
+    let status = host.run("--status --json").0.json();
+    assert_eq!(status["devices"].as_array().unwrap().len(), 0);
+    let entry = &status["unsupported"][0];
+    assert_eq!(entry["address"], CARD);
+    assert_eq!(entry["product"], "ConnectX-3 virtual function");
 }
