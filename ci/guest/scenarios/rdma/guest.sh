@@ -26,13 +26,14 @@ misses() {
     ethtool -S "$LINK" | sed -n 's/.*rx_steer_missed_packets: //p'
 }
 
-# steer N
+# steer N anchors|no-anchors: Linux offers steering anchors only with the capability
+# shared_object_to_user_object_allowed, which a cx6dx lacks.
 steer() {
     local before expected counted
     open_card "$1"
     ip link set "$LINK" promisc on
     before=$(misses)
-    expected=$(./steer "$DEVICE")
+    expected=$(./steer "$DEVICE" "$2")
     counted=$(($(misses) - before))
     [ "$counted" = "$expected" ] || fail "the card counted $counted misses, not $expected"
 }
@@ -50,8 +51,9 @@ for domain in DMA identity; do
         step 60 send "$n"
     done
     if [ "$domain" = DMA ]; then
+        step 60 steer 2 no-anchors
+        step 60 steer 3 anchors
         for n in 2 3; do
-            step 60 steer "$n"
             echo none >"/sys/bus/pci/devices/${CARDS[n]}/driver_override"
         done
     fi

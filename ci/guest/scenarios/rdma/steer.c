@@ -257,7 +257,8 @@ static uint64_t packets(struct mlx5dv_devx_obj *counter, uint32_t id)
 
 int main(int count, char **arguments)
 {
-    CHECK(count == 2);
+    CHECK(count == 3);
+    int has_anchors = !strcmp(arguments[2], "anchors");
     struct ibv_context *context = open_device(arguments[1]);
     CHECK(context);
     struct ibv_pd *pd = ibv_alloc_pd(context);
@@ -294,7 +295,11 @@ int main(int count, char **arguments)
 
     for (int queue = 0; queue < BY_FIRMWARE; queue++)
         CHECK((destinations[queue] = mlx5dv_dr_action_create_dest_ibv_qp(queues[queue])));
-    CHECK((destinations[BY_FIRMWARE] = mlx5dv_dr_action_create_dest_root_table(root, 1)));
+    destinations[BY_FIRMWARE] = mlx5dv_dr_action_create_dest_root_table(root, 1);
+    CHECK(!!destinations[BY_FIRMWARE] == has_anchors);
+    /* Without a steering anchor nothing leads back to the root, so those frames go to its queue. */
+    if (!has_anchors)
+        CHECK((destinations[BY_FIRMWARE] = mlx5dv_dr_action_create_dest_ibv_qp(queues[BY_FIRMWARE])));
     CHECK((destinations[DROPPED] = mlx5dv_dr_action_create_drop()));
     struct mlx5dv_devx_obj *counters[COUNTERS];
     uint32_t ids[COUNTERS];

@@ -10,9 +10,9 @@ use super::opcodes::{
     ACCESS_REG, CLOSE_HCA, CONF_SPECIAL_QP, CONFIG_DEV, HW_HEALTH_CHECK, HW2SW_CQ, HW2SW_EQ,
     HW2SW_MPT, INIT_HCA, INIT2RTR_QP, MAD_DEMUX, MAD_IFC, MAP_EQ, MGID_HASH, MOD_STAT_CFG,
     MODIFY_CQ, NOP, QP_FLOW_STEERING_ATTACH, QP_FLOW_STEERING_DETACH, QUERY_ADAPTER, QUERY_DEV_CAP,
-    QUERY_FUNC, QUERY_FW, QUERY_HCA, QUERY_IF_STAT, QUERY_PORT, READ_MCG, RST2INIT_QP, RTR2RTS_QP,
-    SQERR2RTS_QP, SW2HW_CQ, SW2HW_EQ, SW2HW_MPT, SYNC_TPT, TO_ERR_QP, TO_RST_QP, UPDATE_QP,
-    WRITE_MCG, command_name, modifiers,
+    QUERY_FUNC, QUERY_FW, QUERY_HCA, QUERY_IF_STAT, QUERY_PORT, QUERY_QP, READ_MCG, RST2INIT_QP,
+    RTR2RTS_QP, SQERR2RTS_QP, SW2HW_CQ, SW2HW_EQ, SW2HW_MPT, SYNC_TPT, TO_ERR_QP, TO_RST_QP,
+    UPDATE_QP, WRITE_MCG, command_name, modifiers,
 };
 use super::state::Mlx4;
 use super::tables::{self, Tables};
@@ -172,6 +172,7 @@ fn execute_on_hca(
         TO_RST_QP => hca
             .qps
             .reset(host, icm, command.in_mod, &hca.tables, &mut hca.sqs),
+        QUERY_QP => hca.qps.query(dma, command),
         UPDATE_QP => hca.qps.update(dma, command),
         MGID_HASH => return hca.steering.groups()?.hash(dma, command),
         READ_MCG => hca.steering.groups()?.read(dma, icm, command),

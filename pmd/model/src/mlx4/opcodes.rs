@@ -26,6 +26,7 @@ opcodes! {
     SQERR2RTS_QP = 0x1d,
     TO_ERR_QP = 0x1e,
     TO_RST_QP = 0x21,
+    QUERY_QP = 0x22,
     CONF_SPECIAL_QP = 0x23,
     MAD_IFC = 0x24,
     READ_MCG = 0x25,

@@ -27,15 +27,15 @@ const RAW_ETHERNET: u32 = 7;
 /// The offset of the QP context in a mailbox. A mask of optional parameters comes before it.
 const CONTEXT: usize = 8;
 
-/// The state of a QP. One that is in the reset state is not in the table at all.
+/// The state of a QP, numbered as in its context. One that is in the reset state is not in the table at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    Init,
-    Rtr,
-    Rts,
+    Init = 1,
+    Rtr = 2,
+    Rts = 3,
     /// Send WQEs are flushed, but the QP still receives.
-    SqError,
-    Error,
+    SqError = 4,
+    Error = 6,
 }
 
 /// The settings that INIT2RTR_QP gives a QP.
@@ -60,6 +60,8 @@ pub struct Qp {
     pub ring: Option<Arc<Ring>>,
     pub rq: Option<Rq>,
     pub rss: Option<Rss>,
+    /// The context of its last transition.
+    context: Vec<u8>,
 }
 
 /// The QPs that are not in the reset state, by QPN.
@@ -158,6 +160,7 @@ impl QpTable {
             ring: None,
             rq: None,
             rss: None,
+            context: input.clone(),
         };
         let used = geometries.into_iter().filter(|geometry| geometry.is_used());
         if let Some(len) = used.map(WqGeometry::end).max() {
@@ -216,8 +219,16 @@ impl QpTable {
                 keeps_fcs: context::keep_fcs.is_set(&input),
             };
         }
-        qp.state = to;
+        (qp.state, qp.context) = (to, input);
         Ok(())
+    }
+
+    /// Executes QUERY_QP, which Linux sends before RTR2RTS_QP on a card with RoCE v2.
+    pub fn query(&mut self, dma: Dma, command: &Command) -> CommandResult {
+        let qp = self.require(command.in_mod)?;
+        let mut reply = [&[0; CONTEXT], &qp.context[..]].concat();
+        context::state.set(&mut reply[CONTEXT..], qp.state as u32);
+        command.output(dma, &reply)
     }
 
     /// Executes UPDATE_QP.

@@ -68,7 +68,6 @@ pub const GENERAL: FieldValues = &[
     (general::pg, 1),
     (general::vector_calc, 1),
     (general::imaicl, 1),
-    (general::set_deth_sqpn, 1),
     (general::port_selection_cap, 1),
     (general::umem_uid_0, 1),
     (general::driver_version, 1),

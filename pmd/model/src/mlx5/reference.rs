@@ -6,9 +6,11 @@ use crate::options::Options;
 use crate::{Fault, FirmwareError, Model, Profile, recorded};
 
 /// The fields in which the profile differs from the card.
-const DIFFERENCES: [&str; 5] = [
+const DIFFERENCES: [&str; 6] = [
     // The card's is 0, which would not catch a driver that leaves the id out of its STEs.
     "vhca_id",
+    // In a LAG, Linux would send management datagrams from UD QPs, which are not modelled.
+    "set_deth_sqpn",
     // rdma-core would build its software steering from match definers, which are not modelled.
     "max_num_match_definer",
     "match_definer_format_supported",

@@ -35,7 +35,6 @@ layout! {
         fre @ 0x70[11],
         next_send_psn @ 0x78[23:0],
         cqn_snd @ 0x7c[23:0],
-        deth_sqpn @ 0x80[23:0],
         log_rra_max @ 0x90[23:21],
         rre @ 0x90[15],
         rwe @ 0x90[14],
