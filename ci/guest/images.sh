@@ -5,6 +5,9 @@
 GUEST_PACKAGES=(
     busybox-static ethtool ibverbs-providers ibverbs-utils iproute2 iputils-ping jq kmod
     libc6-dev libibverbs-dev netcat-openbsd pciutils rdma-core
+    # What dpdk-testpmd is linked with, and its default mempool driver.
+    libjansson4 librte-{bitratestats,bpf,cmdline,crypto-scheduler,gro,gso,latencystats,pdump,mempool-ring}25
+    librte-net-{bnxt,bond,dpaa,i40e,iavf,ice,ixgbe,mlx5-}25
 )
 QEMU_PACKAGES=(qemu-system-x86 qemu-system-common qemu-system-data seabios)
 # What the initrd loads to reach the shared folders.
@@ -35,6 +38,11 @@ build_tree() {
         --include="${packages[*]}" --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
         trixie "$1" "deb [signed-by=$KEYRING] $mirror "{trixie,trixie-backports}" main"
     mkdir -p "$1/usr/lib/modules"
+    # Installing dpdk-dev would bring in every driver of DPDK, and testpmd loads all that it finds.
+    trixie_update
+    trixie_unpack "$1/dpdk-dev" dpdk-dev/trixie
+    mv "$1/dpdk-dev/usr/bin/dpdk-testpmd" "$1/usr/bin/"
+    rm -r "$1/dpdk-dev"
 }
 
 # build_kernel FOLDER SUITE: vmlinuz, lib/modules, and the initrd's files in boot.

@@ -82,6 +82,28 @@ impl Builder {
         self
     }
 
+    /// Gives a ConnectX-4 Lx the flow-table capabilities that DPDK needs, which its recorded
+    /// firmware is too old for. Later cards have them anyway.
+    pub fn new_firmware(mut self, new: bool) -> Builder {
+        self.options.new_firmware = new;
+        self
+    }
+
+    /// Makes an mlx5 physical function receive only for the addresses that its vport and the L2
+    /// table list, as one that shares its port may. By default every frame reaches its flow tables.
+    /// A virtual function always has this filter.
+    pub fn vport_filter(mut self, filters: bool) -> Builder {
+        self.options.vport_filter = filters;
+        self
+    }
+
+    /// Lets a session of compressed CQEs go on past the end of the ring, which Linux can read and
+    /// DPDK cannot. By default a session ends at the last slot.
+    pub fn wrap_sessions(mut self, wraps: bool) -> Builder {
+        self.options.wrap_sessions = wraps;
+        self
+    }
+
     /// Puts the port in InfiniBand mode. From ConnectX-4 on, such a card refuses Ethernet queues.
     pub fn infiniband(mut self, infiniband: bool) -> Builder {
         self.options.infiniband = infiniband;

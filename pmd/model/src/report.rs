@@ -51,6 +51,8 @@ pub struct Counters {
     pub largest_multi_packet: u64,
     /// Frames that were inline in eMPW WQEs.
     pub multi_packet_inline_frames: u64,
+    /// Bytes that were inline in the Ethernet segments of mlx5 send WQEs.
+    pub inline_header_bytes: u64,
     /// LSO WQEs that were cut into segments.
     pub segmented_requests: u64,
     /// VLAN tags that an mlx5 card put into frames.
@@ -75,6 +77,8 @@ pub struct Counters {
     pub frames_received: u64,
     /// Frames written to a striding RQ.
     pub frames_in_strides: u64,
+    /// Filler CQEs, which give up the last strides of a WQE.
+    pub filler_cqes: u64,
     /// Sent frames that were looped back to the function itself.
     pub frames_echoed: u64,
     /// Sent frames for the function's own address. They stay inside the card, whether or not a
@@ -90,6 +94,18 @@ pub struct Counters {
     pub frames_demuxed: u64,
     /// Sessions of compressed CQEs written.
     pub compressed_sessions: u64,
+    /// Those of the `compressed_sessions` that had the enhanced layout.
+    pub enhanced_sessions: u64,
+    /// Mini CQEs written with an RSS hash.
+    pub mini_cqes_with_hash: u64,
+    /// Mini CQEs written with a checksum, whether or not they also had a stride index.
+    pub mini_cqes_with_checksum: u64,
+    /// Mini CQEs written with a flow tag.
+    pub mini_cqes_with_flow_tag: u64,
+    /// Mini CQEs written with the types of the frame's headers.
+    pub mini_cqes_with_header_types: u64,
+    /// Sessions that ended only because they had reached the last slot of their completion queue.
+    pub sessions_cut_at_ring_end: u64,
     /// The most frames in one compressed session, including its title.
     pub longest_session: u64,
     /// Compressed sessions that wrapped around their completion queue.

@@ -31,6 +31,12 @@ pub struct Spec {
     pub vf: bool,
     /// `trust=`: whether a virtual function may be promiscuous. It may, unless told otherwise.
     pub trusted: bool,
+    /// `new_firmware=`: see [`Builder::new_firmware`].
+    pub new_firmware: bool,
+    /// `vport_filter=`: see [`Builder::vport_filter`].
+    pub vport_filter: bool,
+    /// `wrap_sessions=`: see [`Builder::wrap_sessions`].
+    pub wrap_sessions: bool,
     /// `corrupt=`: whether it has [`Fault::CorruptPayload`] from the start.
     pub corrupt: bool,
     /// `hidden_ddr=`: whether a Tavor's memory has no BAR.
@@ -115,6 +121,9 @@ impl Spec {
         "peer",
         "vf",
         "trust",
+        "new_firmware",
+        "vport_filter",
+        "wrap_sessions",
         "corrupt",
         "hidden_ddr",
         "port_of",
@@ -224,6 +233,9 @@ impl Spec {
             .name(&self.name())
             .index(self.index)
             .vf(self.vf)
+            .new_firmware(self.new_firmware)
+            .vport_filter(self.vport_filter)
+            .wrap_sessions(self.wrap_sessions)
             .hidden_ddr(self.hidden_ddr)
             .trusted(self.trusted);
         wire.into_iter().fold(builder, Builder::wire)

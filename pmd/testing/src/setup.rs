@@ -1,6 +1,6 @@
 //! Models, port settings and card options.
 
-use mlx_pmd::model::{Model, Profile};
+use mlx_pmd::model::{Builder, Model, Profile};
 use mlx_pmd::{CardOptions, PortConfig};
 
 /// Every card that has Ethernet ports, oldest first.
@@ -13,15 +13,22 @@ pub const ETHERNET: [Profile; 6] = [
     Profile::Cx8,
 ];
 
-/// A software card with the defaults of its profile.
+/// Starts a software card that asks more of a driver than the default one: its vport filters
+/// addresses, and its compressed sessions wrap around the ring.
+pub fn builder(profile: Profile) -> Builder {
+    let builder = Model::builder(profile);
+    builder.vport_filter(true).wrap_sessions(true)
+}
+
+/// A software card from [`builder`].
 pub fn model(profile: Profile) -> Model {
-    Model::builder(profile).build()
+    builder(profile).build()
 }
 
 /// The two physical functions of one card, which can be bonded.
 pub fn two_functions(profile: Profile) -> [Model; 2] {
     let first = model(profile);
-    let second = Model::builder(profile).second_function_of(&first).build();
+    let second = builder(profile).second_function_of(&first).build();
     [first, second]
 }
 

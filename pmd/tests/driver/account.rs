@@ -13,7 +13,7 @@ const LENGTH_ERROR: Fault = Fault::ReceiveError {
 };
 
 fn open(profile: Profile, vf: bool) -> Rig {
-    let model = Model::builder(profile).vf(vf).build();
+    let model = builder(profile).vf(vf).build();
     Rig::open(model, &filtering(RING), &CardOptions::default()).unwrap()
 }
 
@@ -97,8 +97,10 @@ fn overload(rig: &mut Rig, counts: &mut Counts, oversized: bool) {
 }
 
 /// Overloads a port twice, with a restart between, and checks its account and statistics each time.
-fn assert_overload_adds_up(profile: Profile, vf: bool, oversized: bool) {
-    let (mut rig, mut counts) = (open(profile, vf), Counts::default());
+/// Frames for other addresses must count as `foreign`.
+fn assert_overload_adds_up(model: Model, vf: bool, oversized: bool, foreign: Cause) {
+    let mut rig = Rig::open(model, &filtering(RING), &CardOptions::default()).unwrap();
+    let mut counts = Counts::default();
     for _ in 0..2 {
         overload(&mut rig, &mut counts, oversized);
         let missed = rig.model.counters().dropped_no_buffer;
@@ -114,7 +116,7 @@ fn assert_overload_adds_up(profile: Profile, vf: bool, oversized: bool) {
         let ledger = rig.port.account().unwrap().receive;
         let expected = [
             (Cause::TooLong, too_long),
-            (Cause::Filtered, counts.foreign - unseen),
+            (foreign, counts.foreign - unseen),
             (Cause::NoBuffer, missed),
             (Cause::QueueError, errors),
         ];
@@ -138,15 +140,19 @@ fn assert_overload_adds_up(profile: Profile, vf: bool, oversized: bool) {
 #[test]
 fn under_overload_every_frame_is_delivered_or_dropped_for_its_cause() {
     for profile in &ETHERNET[1..] {
-        assert_overload_adds_up(*profile, false, true);
+        for (filters, foreign) in [(true, Cause::Filtered), (false, Cause::Unmatched)] {
+            let model = builder(*profile).vport_filter(filters).build();
+            assert_overload_adds_up(model, false, true, foreign);
+        }
     }
-    assert_overload_adds_up(Profile::Cx6dx, true, true);
-    assert_overload_adds_up(Profile::Cx3, false, false);
+    let vf = builder(Profile::Cx6dx).vf(true).build();
+    assert_overload_adds_up(vf, true, true, Cause::Filtered);
+    assert_overload_adds_up(model(Profile::Cx3), false, false, Cause::Filtered);
 }
 
 #[test]
 fn connectx3_accounts_for_oversized_frames_too() {
-    assert_overload_adds_up(Profile::Cx3, false, true);
+    assert_overload_adds_up(model(Profile::Cx3), false, true, Cause::Filtered);
 }
 
 #[test]

@@ -15,13 +15,15 @@ proptest! {
     fn any_traffic_is_forwarded_whole_and_in_order(
         profile in prop::sample::select(&ETHERNET[..]),
         switches: [bool; 4],
+        wraps: bool,
         ring in prop::sample::select(&[16, 64, 256][..]),
         burst in 1..100usize,
         groups in prop::collection::vec(prop::collection::vec(60..=1518usize, 1..70), 1..12),
     ) {
         let settings = ["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"].iter().zip(switches);
         let settings: Vec<_> = settings.map(|(&key, on)| (key, if on { "1" } else { "0" })).collect();
-        let mut rig = Rig::open(model(profile), &config(ring), &options(&settings)).unwrap();
+        let model = builder(profile).wrap_sessions(wraps).build();
+        let mut rig = Rig::open(model, &config(ring), &options(&settings)).unwrap();
         let (mut burst, mut all) = (Burst::new(burst).unwrap(), Vec::new());
         for lengths in groups {
             let frames: Vec<_> = (all.len()..).zip(lengths).map(|(n, len)| frame(n, len)).collect();
@@ -40,9 +42,13 @@ proptest! {
 
 #[test]
 fn completions_are_compressed_unless_turned_off() {
-    for (setting, sessions) in [("1", 10), ("0", 0)] {
+    // Four of the ten bursts reach past the end of the CQ. Unless sessions wrap, each becomes two.
+    for (setting, wraps, sessions, across) in
+        [("1", true, 10, 4), ("1", false, 14, 0), ("0", true, 0, 0)]
+    {
         let options = options(&[("rxq_cqe_comp_en", setting)]);
-        let mut rig = Rig::open(model(Profile::Cx6dx), &config(64), &options).unwrap();
+        let model = builder(Profile::Cx6dx).wrap_sessions(wraps).build();
+        let mut rig = Rig::open(model, &config(64), &options).unwrap();
         let frames: Vec<_> = (0..27).map(|number| frame(number, 60 + number)).collect();
         for _ in 0..10 {
             rig.inject(&frames);
@@ -50,7 +56,7 @@ fn completions_are_compressed_unless_turned_off() {
         }
         let counters = rig.model.counters();
         assert_eq!(counters.compressed_sessions, sessions);
-        assert_eq!(counters.sessions_across_ring_end > 0, sessions > 0);
+        assert_eq!(counters.sessions_across_ring_end, across);
         rig.finish();
     }
 }

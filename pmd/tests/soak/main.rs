@@ -54,10 +54,10 @@ fn setups() -> Vec<Setup> {
     use Profile::*;
     use Steering::*;
     let setup = |(profile, steering, bonded): (Profile, Steering, bool)| {
-        let mut models = vec![Model::builder(profile).build()];
+        let mut models = vec![mlx_pmd_testing::model(profile)];
         let mut name = profile.to_string();
         if bonded {
-            let second = Model::builder(profile).second_function_of(&models[0]);
+            let second = mlx_pmd_testing::builder(profile).second_function_of(&models[0]);
             models.push(second.build());
             name += " bond";
         }

@@ -21,7 +21,8 @@ pub struct DeviceArgs {
     block: Vec<PciAddress>,
 
     /// Take a software card. Keys: card, like, link, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust,
-    /// corrupt, hidden_ddr, port_of, delay, stall, stall_after, rate
+    /// corrupt, hidden_ddr, port_of, delay, stall, stall_after, rate, new_firmware, vport_filter,
+    /// wrap_sessions
     #[arg(long, value_name = "modelN[,KEY=VALUE…]")]
     vdev: Vec<String>,
 

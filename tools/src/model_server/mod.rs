@@ -43,7 +43,7 @@ struct CommandLine {
     socket: Vec<PathBuf>,
 
     /// A PCI function. Keys: card, rx_pcap, tx_pcap, infinite_rx, iface, peer, vf, trust, corrupt,
-    /// hidden_ddr, port_of, delay, stall, stall_after, rate
+    /// hidden_ddr, port_of, delay, stall, stall_after, rate, new_firmware, vport_filter, wrap_sessions
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
     vdev: Vec<String>,
 

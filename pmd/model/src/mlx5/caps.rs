@@ -152,6 +152,10 @@ impl Caps {
                 card.receive_table,
             );
         }
+        if options.new_firmware {
+            let table = &mut caps.flow_tables[flow_tables::receive..];
+            apply(table, connectx4::NEW_FIRMWARE_RECEIVE_TABLE);
+        }
         if options.function == 1 && caps.has(general::native_port_num) {
             caps.set_general(&[(general::native_port_num, 2)]);
         }

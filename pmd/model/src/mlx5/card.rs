@@ -171,6 +171,8 @@ const CX6DX: CardProfile = CardProfile {
         (general::device_frequency_mhz, 1000),
         (general::device_frequency_khz, 1_000_000),
         (general::relaxed_ordering_read, 1),
+        (general::mini_cqe_resp_flow_tag, 1),
+        (general::mini_cqe_resp_l3_l4_tag, 1),
         (general::sq_ts_format, 2),
         (general::rq_ts_format, 2),
         // This is not zero, to catch a driver that leaves it out of its STEs.

@@ -206,3 +206,15 @@ pub const FLOW_FIELDS: &[Field] = &[
     flow_fields::inner_tcp_dport,
     flow_fields::inner_tcp_flags,
 ];
+
+/// What DPDK, which asks for firmware 14.21.1000, needs and the recorded firmware lacks. Without
+/// the first three, Linux gives a program no flow table (`FS_CHAINING_CAPS`). DPDK's default rules
+/// match the IP version.
+#[rustfmt::skip]
+pub const NEW_FIRMWARE_RECEIVE_TABLE: FieldValues = &[
+    (flow_table::flow_modify_en, 1),
+    (flow_table::identified_miss_table_mode, 1),
+    (flow_table::flow_table_modify, 1),
+    (flow_fields::outer_ip_version.at(flow_table::support), 1),
+    (flow_fields::inner_ip_version.at(flow_table::support), 1),
+];

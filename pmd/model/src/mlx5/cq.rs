@@ -7,22 +7,27 @@
 //! basic      title(n) | minis 0..8 | untouched ... | minis 8..16 at slot 8 | ...
 //! enhanced   CQE 0    | minis 1..8 | skipped ...   | minis 8..15 at slot 8 | ...
 //! ```
+//!
+//! A basic session is written whole, at the latest when the step ends. An enhanced one starts with
+//! a plain CQE and stays open, so its next array may come in any later step.
 
 use std::ops::Range;
 
 use super::caps::Caps;
-use super::command::{Command, CommandResult, ensure, not_modelled};
+use super::command::{Command, CommandResult, Status, ensure, not_modelled, violation};
 use super::eq::{COUNTER_MASK, EqTable, Event};
 use super::layout::{cqc, cqe, create_cq_in, general, mini_cqe, modify_cq_in, object};
+use super::mini_cqe::{MiniCqe, MiniFormat};
 use super::registry::{ObjectType, Registry};
-use super::ring::{DoorbellRecord, Ring};
+use super::ring::{DoorbellRecord, QueueMemory, Ring, RingFields};
 use super::table::ObjectTable;
+use super::umem::UmemTable;
 use crate::corruption::Statement;
 use crate::device::Host;
 use crate::iommu::dma::{Dma, DmaError};
+use crate::options::Options;
 
 pub type Cqe = [u8; cqe::SIZE];
-type MiniCqe = [u8; mini_cqe::SIZE];
 
 pub const CQE_REQ: u32 = 0;
 pub const CQE_RESP_SEND: u32 = 2;
@@ -37,10 +42,17 @@ pub const LOCAL_QP_OP_ERR: u8 = 0x02;
 pub const LOCAL_PROT_ERR: u8 = 0x04;
 pub const WR_FLUSH_ERR: u8 = 0x05;
 
-/// The mini CQE formats, named after what each carries besides the byte count.
-const MINI_HASH: u32 = 0;
-const MINI_CHECKSUM: u32 = 1;
-const MINI_CHECKSUM_AND_STRIDE: u32 = 3;
+/// Where CREATE_CQ says that the ring and the doorbell record are.
+const RING_FIELDS: RingFields = RingFields {
+    log_page_size: cqc::log_page_size.at(create_cq_in::ctx),
+    page_offset: cqc::page_offset.at(create_cq_in::ctx),
+    umem_valid: create_cq_in::cq_umem_valid,
+    umem_id: create_cq_in::cq_umem_id,
+    umem_offset: create_cq_in::cq_umem_offset,
+    dbr_umem_valid: cqc::dbr_umem_valid.at(create_cq_in::ctx),
+    dbr_umem_id: cqc::dbr_umem_id.at(create_cq_in::ctx),
+    dbr_addr: cqc::dbr_addr.at(create_cq_in::ctx),
+};
 
 /// Why a CQ is in the error state. The value is the syndrome of its error event.
 #[derive(Clone, Copy)]
@@ -49,8 +61,7 @@ enum CqFailure {
     Access = 2,
 }
 
-/// The frames of the open compression session. Their CQEs are held back until the session ends, at
-/// the latest with the step.
+/// The open compression session.
 struct CompressionSession {
     /// The CQE of the first frame.
     title: Cqe,
@@ -59,7 +70,17 @@ struct CompressionSession {
     shared: Cqe,
     /// The `wqe_counter` that a driver infers for the next frame.
     next_counter: u16,
+    /// How many of its frames are in the ring already. Only an enhanced session has any.
+    written: u32,
+    /// Its frames that are not in the ring yet.
     minis: Vec<MiniCqe>,
+}
+
+impl CompressionSession {
+    #[inline]
+    fn len(&self) -> usize {
+        self.written as usize + self.minis.len()
+    }
 }
 
 pub struct Cq {
@@ -71,7 +92,11 @@ pub struct Cq {
     pub doorbell_record: DoorbellRecord,
     ignore_overrun: bool,
     pub enhanced: bool,
-    mini_format: u32,
+    mini_format: MiniFormat,
+    /// Whether a session may go on past the last slot of the ring.
+    wraps_sessions: bool,
+    /// Whether the ring's initial contents are still to be checked, before the first CQE.
+    unchecked: bool,
     /// The most frames in a session, or 1 if the CQ does not compress.
     pub max_session_len: usize,
     session: CompressionSession,
@@ -160,16 +185,28 @@ impl Cq {
     pub fn push(&mut self, host: &mut Host, entry: Cqe) {
         self.end_session(host);
         if self.reserve(host) {
-            self.check_next_cqe_is_invalid(host);
-            let result = self.write_cqe(host, self.producer, entry);
-            self.advance(host, result, 1);
+            self.write_plain(host, entry);
         }
+    }
+
+    #[inline]
+    fn write_plain(&mut self, host: &mut Host, entry: Cqe) {
+        self.check_next_cqe_is_invalid(host);
+        let result = self.write_cqe(host, self.producer, entry);
+        self.advance(host, result, 1);
     }
 
     /// Completes a frame of RQ `rqn`, compressing its CQE if it can. The frame consumed `advance`
     /// WQEs or strides.
     #[inline]
-    pub fn push_frame(&mut self, host: &mut Host, entry: Cqe, advance: u16, rqn: u32) {
+    pub fn push_frame(
+        &mut self,
+        host: &mut Host,
+        entry: Cqe,
+        advance: u16,
+        rqn: u32,
+        striding: bool,
+    ) {
         if self.max_session_len == 1 {
             return self.push(host, entry);
         }
@@ -177,70 +214,110 @@ impl Cq {
         for field in [cqe::rss_hash_result, cqe::check_sum, cqe::wqe_counter] {
             field.set(&mut shared, 0);
         }
+        for field in self.mini_format.varying_fields() {
+            field.set(&mut shared, 0);
+        }
+        if self.enhanced {
+            // The session outlasts the step, and all its frames get the title's time.
+            cqe::timestamp.set64(&mut shared, 0);
+        }
         // Frames of different RQs never share a session, even if the RQs share this CQ.
         cqe::byte_cnt.set(&mut shared, rqn);
         let counter = cqe::wqe_counter.get(&entry) as u16;
         let session = &self.session;
-        if session.minis.len() == self.max_session_len
+        let next = self.producer.wrapping_add(session.minis.len() as u32);
+        if session.len() == self.max_session_len
             || session.next_counter != counter
             || session.shared != shared
         {
+            self.end_session(host);
+        } else if next & (self.ring.entries() - 1) == 0 && !self.wraps_sessions {
+            host.report.counters.sessions_cut_at_ring_end += u64::from(session.len() != 0);
             self.end_session(host);
         }
         if !self.reserve(host) {
             return;
         }
-        let mut mini = [0; mini_cqe::SIZE];
-        mini_cqe::byte_cnt.set(&mut mini, cqe::byte_cnt.get(&entry));
-        if self.mini_format == MINI_HASH {
-            mini_cqe::rx_hash_result.set(&mut mini, cqe::rss_hash_result.get(&entry));
-        } else {
-            mini_cqe::checksum.set(&mut mini, cqe::check_sum.get(&entry));
-        }
-        if self.mini_format == MINI_CHECKSUM_AND_STRIDE {
-            mini_cqe::stridx.set(&mut mini, counter.into());
-        }
         let session = &mut self.session;
-        if session.minis.is_empty() {
-            (session.title, session.shared) = (entry, shared);
-        }
         session.next_counter = counter.wrapping_add(advance);
+        if session.len() == 0 {
+            (session.title, session.shared) = (entry, shared);
+            if self.enhanced {
+                session.written = 1;
+                return self.write_plain(host, entry);
+            }
+        }
+        let mini = self.mini_format.compress(&entry, striding);
         session.minis.push(mini);
     }
 
-    /// Writes the open session to the ring. A session of one frame becomes a plain CQE.
     #[inline]
     fn end_session(&mut self, host: &mut Host) {
+        self.write_session(host);
+        self.session.written = 0;
+    }
+
+    /// Writes the frames that the session holds back. A basic session of one frame becomes a plain
+    /// CQE.
+    #[inline]
+    fn write_session(&mut self, host: &mut Host) {
         let count = self.session.minis.len() as u32;
         if count == 0 {
             return;
         }
-        self.check_next_cqe_is_invalid(host);
-        let result = match count {
-            1 => self.write_cqe(host, self.producer, self.session.title),
-            _ if self.enhanced => self.write_enhanced(host),
-            _ => self.write_basic(host),
-        };
-        if count > 1 {
-            let counters = &mut host.report.counters;
-            let wraps = self.ring.wrap_count(self.producer)
-                != self.ring.wrap_count(self.producer.wrapping_add(count - 1));
-            counters.compressed_sessions += 1;
-            counters.longest_session = counters.longest_session.max(count.into());
-            counters.sessions_across_ring_end += u64::from(wraps);
-            counters.long_sessions_across_ring_end += u64::from(wraps && count > 8);
+        if count == 1 && !self.enhanced {
+            self.session.minis.clear();
+            return self.write_plain(host, self.session.title);
         }
+        self.check_next_cqe_is_invalid(host);
+        self.count_session(host, count);
+        let result = if self.enhanced {
+            self.session.written += count;
+            self.write_enhanced(host)
+        } else {
+            self.write_basic(host)
+        };
         self.session.minis.clear();
         self.advance(host, result, count);
     }
 
+    /// Counts `count` mini CQEs that are about to be written, and what they make of their session.
+    fn count_session(&self, host: &mut Host, count: u32) {
+        let (before, after) = (self.session.written, self.session.written + count);
+        let start = self.producer.wrapping_sub(before);
+        let to_ring_end = self.ring.entries() - (start & (self.ring.entries() - 1));
+        let grows_past = |len: u32| u64::from(before <= len && len < after);
+        let counters = &mut host.report.counters;
+        *self.mini_format.counter(counters) += u64::from(count);
+        counters.compressed_sessions += grows_past(1);
+        counters.enhanced_sessions += grows_past(1) * u64::from(self.enhanced);
+        counters.longest_session = counters.longest_session.max(after.into());
+        counters.sessions_across_ring_end += grows_past(to_ring_end);
+        counters.long_sessions_across_ring_end += grows_past(to_ring_end.max(8));
+    }
+
+    /// Finds a slot of a new ring that a driver would take for a CQE.
+    fn find_uninitialised(&self, dma: Dma) -> Result<Option<u32>, DmaError> {
+        for index in 0..self.ring.entries() {
+            if self.is_software_owned(dma, index)? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
     /// Reports a violation if the slot that the driver polls next looks valid before it is written.
     #[inline]
-    fn check_next_cqe_is_invalid(&self, host: &mut Host) {
-        if !self.ignore_overrun
-            && matches!(self.is_software_owned(host.dma, self.producer), Ok(true))
+    fn check_next_cqe_is_invalid(&mut self, host: &mut Host) {
+        let (cqn, slot) = (self.cqn, self.producer);
+        if std::mem::take(&mut self.unchecked)
+            && let Ok(Some(index)) = self.find_uninitialised(host.dma)
         {
-            let (cqn, slot) = (self.cqn, self.producer);
+            host.report.violation(format_args!(
+                "CQ {cqn:#x}: entry {index} already looks like a completion"
+            ));
+        } else if !self.ignore_overrun && matches!(self.is_software_owned(host.dma, slot), Ok(true))
+        {
             host.report.violation(format_args!("CQ {cqn:#x}: a stale owner byte made completion {slot} look valid before it was written"));
         }
     }
@@ -288,14 +365,15 @@ impl Cq {
     }
 
     fn write_enhanced(&self, host: &mut Host) -> Result<(), DmaError> {
-        for (index, minis) in (0..).zip(self.session.minis[1..].chunks(7)) {
-            let first = self.producer.wrapping_add(1 + index * 7);
+        for (index, minis) in (0..).zip(self.session.minis.chunks(7)) {
+            let first = self.producer.wrapping_add(index * 7);
             // No driver rewrites the skipped slots. Without this write, a stale validity count
-            // would look valid again after 256 trips around the ring.
+            // would look valid again after 256 trips around the ring. They get the count of the
+            // trip before, so that they do not look valid now either.
             for skipped in (1..minis.len() as u32).map(|offset| first.wrapping_add(offset)) {
                 host.dma.write(
                     self.slot(skipped) + 62,
-                    &[self.ring.wrap_count(skipped) as u8],
+                    &[(self.ring.wrap_count(skipped) as u8).wrapping_sub(1)],
                 )?;
             }
             let mut array = mini_array(minis);
@@ -303,7 +381,7 @@ impl Cq {
             cqe::format.set(&mut array, FORMAT_COMPRESSED);
             self.write_cqe(host, first, array)?;
         }
-        self.write_cqe(host, self.producer, self.session.title)
+        Ok(())
     }
 }
 
@@ -319,7 +397,9 @@ impl CqTable {
         &mut self,
         cmd: &mut Command,
         caps: &Caps,
+        options: &Options,
         registry: &mut Registry,
+        umems: &mut UmemTable,
     ) -> CommandResult {
         let context = &cmd.input[create_cq_in::ctx..][..cqc::SIZE];
         let (log_size, size_code) = (cqc::log_cq_size.get(context), cqc::cqe_sz.get(context));
@@ -333,10 +413,8 @@ impl CqTable {
             BadParameter,
             "cqe_sz {size_code} is neither 64 nor 128 bytes"
         );
-        let (layout, mini_format) = (
-            cqc::cqe_compression_layout.get(context),
-            cqc::mini_cqe_res_format.get(context),
-        );
+        let layout = cqc::cqe_compression_layout.get(context);
+        let mut mini_format = MiniFormat::Hash;
         let compressed = cqc::cqe_comp_en.is_set(context);
         if compressed {
             ensure!(
@@ -354,43 +432,38 @@ impl CqTable {
                 BadParameter,
                 "this card lacks compression layout {layout}"
             );
-            match mini_format {
-                MINI_HASH | MINI_CHECKSUM => {}
-                MINI_CHECKSUM_AND_STRIDE => {
-                    ensure!(
-                        caps.has(general::mini_cqe_resp_stride_index),
-                        BadParameter,
-                        "this card's mini CQEs carry no stride index"
-                    );
-                }
-                other => return Err(not_modelled(format!("mini CQE format {other}"))),
-            }
+            mini_format = MiniFormat::parse(context, caps)?;
         }
         let max_session_len = if compressed {
             caps.general(general::cqe_compression_max_num).max(1)
         } else {
             1
         };
+        let log_stride = 6 + size_code.min(1);
+        let QueueMemory {
+            ring,
+            doorbell_record,
+            mut dependencies,
+        } = QueueMemory::parse(cmd, &RING_FIELDS, log_size, log_stride, umems)?;
         let mut cq = Cq {
             uar: cqc::uar_page.get(context),
             cqn: 0,
             eqn: cqc::c_eqn.get(context),
             context: context.to_vec(),
-            ring: Ring::new(
-                cmd,
-                log_size,
-                6 + size_code.min(1),
-                cqc::log_page_size.get(context),
-            )?,
-            doorbell_record: DoorbellRecord::new(cmd, cqc::dbr_addr.get64(context))?,
+            ring,
+            doorbell_record,
             ignore_overrun: cqc::oi.is_set(context),
             enhanced: compressed && layout == 1,
             mini_format,
+            wraps_sessions: options.wrap_sessions,
+            // DPDK marks the entries of a ring in a UMEM as invalid only after this command.
+            unchecked: RING_FIELDS.umem_valid.is_set(cmd.input),
             max_session_len: max_session_len as usize,
             session: CompressionSession {
                 title: [0; cqe::SIZE],
                 shared: [0; cqe::SIZE],
                 next_counter: 0,
+                written: 0,
                 minis: Vec::new(),
             },
             producer: 0,
@@ -400,19 +473,14 @@ impl CqTable {
             failure: None,
             failure_reported: false,
         };
-        for index in 0..cq.ring.entries() {
-            ensure!(
-                !cq.is_software_owned(cmd.dma, index)?,
-                BadParameter,
-                "entry {index} already looks like a completion"
-            );
+        if !cq.unchecked
+            && let Some(index) = cq.find_uninitialised(cmd.dma)?
+        {
+            let text = format!("entry {index} already looks like a completion");
+            return Err(violation(Status::BadParameter, text));
         }
-        cq.cqn = registry.create(
-            cmd,
-            ObjectType::Cq,
-            &[(ObjectType::Uar, cq.uar), (ObjectType::Eq, cq.eqn)],
-            caps,
-        )?;
+        dependencies.extend([(ObjectType::Uar, cq.uar), (ObjectType::Eq, cq.eqn)]);
+        cq.cqn = registry.create(cmd, ObjectType::Cq, &dependencies, caps)?;
         self.insert(cq.cqn, cq);
         Ok(())
     }
@@ -454,7 +522,7 @@ impl CqTable {
             let Some(cq) = self.get_mut(cqn) else {
                 continue;
             };
-            cq.end_session(host);
+            cq.write_session(host);
             let woken = cq
                 .armed_at
                 .take_if(|&mut seen| seen != cq.producer & COUNTER_MASK)

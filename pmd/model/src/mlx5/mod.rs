@@ -40,6 +40,7 @@ mod init_segment;
 mod l2_table;
 mod lag;
 mod layout;
+mod mini_cqe;
 mod mkey;
 mod pages;
 mod port;

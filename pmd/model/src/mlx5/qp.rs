@@ -223,16 +223,13 @@ fn parse_doorbell_record(
     umems: &mut UmemTable,
 ) -> CommandResult<DoorbellRecord> {
     let context = &cmd.input[create_qp_in::ctx..];
-    let mut address = qpc::dbr_addr.get64(context);
-    if qpc::dbr_umem_valid.is_set(context) {
-        let id = qpc::dbr_umem_id.get(context);
-        dependencies.push((ObjectType::Umem, id));
-        let (pages, start) = umems
-            .require_mut(ObjectType::Umem, id)?
-            .locate(address, 8)?;
-        address = pages[0] + start;
+    let address = qpc::dbr_addr.get64(context);
+    if !qpc::dbr_umem_valid.is_set(context) {
+        return DoorbellRecord::new(cmd, address);
     }
-    DoorbellRecord::new(cmd, address)
+    let id = qpc::dbr_umem_id.get(context);
+    dependencies.push((ObjectType::Umem, id));
+    DoorbellRecord::in_umem(cmd, umems.require_mut(ObjectType::Umem, id)?, address)
 }
 
 impl QpTable {

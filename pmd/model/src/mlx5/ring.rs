@@ -1,9 +1,11 @@
-//! The memory of a queue: its ring, which is a list of pages, and its doorbell record.
+//! The memory of a queue: its ring, which is a list of pages or part of a UMEM, and its doorbell record.
 
 use std::ops::Range;
 
-use super::command::{Command, CommandResult, ensure};
-use crate::layout::be64;
+use super::command::{Command, CommandResult, ensure, not_modelled};
+use super::registry::{ObjectId, ObjectType};
+use super::umem::{self, Umem, UmemTable};
+use crate::layout::{Field, be64};
 use crate::range::{overlap, range_at};
 
 /// The offset of the page list in every command that creates a queue.
@@ -137,7 +139,79 @@ impl DoorbellRecord {
         Ok(DoorbellRecord(address))
     }
 
+    /// Finds the record that is `offset` bytes into a UMEM.
+    pub fn in_umem(cmd: &Command, umem: &Umem, offset: u64) -> CommandResult<DoorbellRecord> {
+        let (pages, start) = umem.locate(offset, 8)?;
+        DoorbellRecord::new(cmd, pages[0] + start)
+    }
+
     pub fn overlaps(self, range: &Range<u64>) -> bool {
         overlap(&range_at(self.0, 8), range)
+    }
+}
+
+/// The fields in which a command says where a new queue's ring and doorbell record are.
+pub struct RingFields {
+    pub log_page_size: Field,
+    /// The ring's offset in its first page, in 64ths of a page.
+    pub page_offset: Field,
+    pub umem_valid: Field,
+    pub umem_id: Field,
+    pub umem_offset: Field,
+    pub dbr_umem_valid: Field,
+    pub dbr_umem_id: Field,
+    /// A bus address, or an offset in the record's UMEM.
+    pub dbr_addr: Field,
+}
+
+/// The memory of a new CQ, SQ or RQ.
+pub struct QueueMemory {
+    pub ring: Ring,
+    pub doorbell_record: DoorbellRecord,
+    /// The UMEMs that hold them.
+    pub dependencies: Vec<ObjectId>,
+}
+
+impl QueueMemory {
+    pub fn parse(
+        cmd: &Command,
+        fields: &RingFields,
+        log_entries: u32,
+        log_stride: u32,
+        umems: &mut UmemTable,
+    ) -> CommandResult<QueueMemory> {
+        let input = cmd.input;
+        let len = 1 << (log_entries + log_stride);
+        let page_offset = u64::from(fields.page_offset.get(input));
+        let mut dependencies = Vec::new();
+        let ((pages, start), log_page) = if fields.umem_valid.is_set(input) {
+            if page_offset != 0 {
+                return Err(not_modelled("a page_offset in a UMEM".into()));
+            }
+            let id = fields.umem_id.get(input);
+            dependencies.push((ObjectType::Umem, id));
+            let umem = umems.require_mut(ObjectType::Umem, id)?;
+            let offset = fields.umem_offset.get64(input);
+            (umem.locate(offset, len)?, umem::LOG_PAGE)
+        } else {
+            let log_page = fields.log_page_size.get(input) + 12;
+            let start = page_offset << (log_page - 6);
+            let pages = Ring::parse_page_list(cmd, start + len, log_page)?;
+            ((pages, start), log_page)
+        };
+        let ring = Ring::within(cmd, (&pages, log_page), start, log_entries, log_stride)?;
+        let address = fields.dbr_addr.get64(input);
+        let doorbell_record = if fields.dbr_umem_valid.is_set(input) {
+            let id = fields.dbr_umem_id.get(input);
+            dependencies.push((ObjectType::Umem, id));
+            DoorbellRecord::in_umem(cmd, umems.require_mut(ObjectType::Umem, id)?, address)?
+        } else {
+            DoorbellRecord::new(cmd, address)?
+        };
+        Ok(QueueMemory {
+            ring,
+            doorbell_record,
+            dependencies,
+        })
     }
 }

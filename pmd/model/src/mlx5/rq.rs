@@ -16,6 +16,7 @@ use super::mkey::key::TERMINATE_SCATTER_LIST_MKEY;
 use super::mkey::table::MkeyTable;
 use super::registry::{ObjectId, ObjectType, Registry};
 use super::table::ObjectTable;
+use super::umem::UmemTable;
 use super::work_queue::{State, WorkQueue, parse_work_queue};
 use crate::device::Host;
 use crate::iommu::dma::{Dma, DmaError};
@@ -145,6 +146,7 @@ impl Rq {
             cqe::byte_cnt.set(&mut filler, FILLER | self.strides_left() << 16);
             self.next_wqe(host);
             cq.push(host, filler);
+            host.report.counters.filler_cqes += 1;
             return self.queue.state == State::Ready && self.has_wqe(host);
         }
         true
@@ -281,6 +283,7 @@ impl Rq {
             .into_iter()
             .filter(|&(_, id)| id != 0)
             .chain([(ObjectType::Cq, self.queue.cqn)])
+            .chain(self.queue.umems.iter().copied())
             .collect()
     }
 }
@@ -325,6 +328,7 @@ impl RqTable {
         cmd: &mut Command,
         caps: &Caps,
         registry: &mut Registry,
+        umems: &mut UmemTable,
     ) -> CommandResult {
         let context = &cmd.input[create_rq_in::ctx..];
         let ring = &context[rqc::ring..];
@@ -347,7 +351,7 @@ impl RqTable {
             "requests of this type have {least} to {most} bytes, not {stride}"
         );
         let mut rq = Rq {
-            queue: parse_work_queue(cmd, general::rq_ts_format, caps)?,
+            queue: parse_work_queue(cmd, general::rq_ts_format, caps, umems)?,
             rqn: 0,
             strips_vlan: !rqc::vsd.is_set(context),
             counter_set: rqc::counter_set_id.get(context),

@@ -3,7 +3,7 @@
 //! A send WQE takes one or more 64-byte basic blocks (WQEBBs), and its size is counted in 16-byte
 //! data segments (DS). [`datapath::send`](super::datapath::send) executes the WQEs.
 
-use super::caps::{Caps, INLINE_BY_VPORT};
+use super::caps::Caps;
 use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::layout::{
     control_segment, create_sq_in, ethernet, general, modify_sq_in, object, sqc, wq,
@@ -11,6 +11,7 @@ use super::layout::{
 use super::registry::{ObjectId, ObjectType, Registry, object_name};
 use super::table::ObjectTable;
 use super::tis::TisTable;
+use super::umem::UmemTable;
 use super::work_queue::{State, WorkQueue, parse_work_queue};
 use crate::iommu::dma::Dma;
 
@@ -178,6 +179,7 @@ impl SqTable {
         caps: &Caps,
         registry: &mut Registry,
         tises: &TisTable,
+        umems: &mut UmemTable,
     ) -> CommandResult {
         let context = &cmd.input[create_sq_in::ctx..];
         let ring = &context[sqc::ring..];
@@ -199,20 +201,15 @@ impl SqTable {
         let tis = sqc::tis_lst_sz
             .is_set(context)
             .then(|| sqc::tis_num_0.get(context));
-        if tis.is_some() && caps.ethernet(ethernet::wqe_inline_mode) == INLINE_BY_VPORT {
-            ensure!(
-                sqc::min_wqe_inline_mode.is_set(context),
-                BadParameter,
-                "min_wqe_inline_mode is below the vport's, which is L2"
-            );
-        }
+        // Linux leaves `min_wqe_inline_mode` at zero for a raw packet QP, so only the WQEs are held
+        // to the vport's mode.
         let reg_umr = sqc::reg_umr.is_set(context);
         ensure!(
             !reg_umr || caps.ethernet(ethernet::reg_umr_sq) != 0,
             BadParameter,
             "this card's send queues take no UMR"
         );
-        let queue = parse_work_queue(cmd, general::sq_ts_format, caps)?;
+        let queue = parse_work_queue(cmd, general::sq_ts_format, caps, umems)?;
         let uar = wq::uar_page.get(ring);
         let mut dependencies = vec![
             (ObjectType::Cq, queue.cqn),
@@ -220,6 +217,7 @@ impl SqTable {
             (ObjectType::Uar, uar),
         ];
         dependencies.extend(tis.map(|tisn| (ObjectType::Tis, tisn)));
+        dependencies.extend(&queue.umems);
         let sqn = registry.create(cmd, ObjectType::Sq, &dependencies, caps)?;
         let transport_domain = tis.and_then(|tisn| Some(tises.get(tisn)?.transport_domain));
         let sq = Sq {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::caps::Caps;
-use super::command::{Command, CommandResult, ensure};
+use super::command::{Command, CommandResult, ensure, not_modelled};
 use super::layout::{create_rmp_in, create_xrc_srq_in, general, wq};
 use super::registry::{ObjectId, ObjectType, Registry};
 use super::ring::{DoorbellRecord, LOG_DS_SIZE, Ring};
@@ -71,6 +71,10 @@ impl SrqTable {
             BadParameter,
             "an RMP is a linked list"
         );
+        let placements = [wq::page_offset, wq::wq_umem_valid, wq::dbr_umem_valid];
+        if placements.iter().any(|field| field.is_set(ring)) {
+            return Err(not_modelled("an RMP at a page offset or in a UMEM".into()));
+        }
         let shape =
             [wq::log_wq_sz, wq::log_wq_stride, wq::log_wq_pg_sz].map(|field| field.get(ring));
         let queue = parse_srq(cmd, shape, wq::dbr_addr.get64(ring), caps)?;

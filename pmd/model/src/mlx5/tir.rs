@@ -104,12 +104,10 @@ impl TirTable {
             transport_domain: tirc::transport_domain.get(context),
             self_lb: SelfLoopback::from_bits_retain(tirc::self_lb_block.get(context)),
         };
-        let tirn = registry.create(
-            cmd,
-            ObjectType::Tir,
-            &[tir.target, (ObjectType::Td, tir.transport_domain)],
-            caps,
-        )?;
+        // DPDK's drop queue has a TIR in transport domain 0, which nobody allocated.
+        let domain = (tir.transport_domain != 0).then_some((ObjectType::Td, tir.transport_domain));
+        let dependencies: Vec<_> = [tir.target].into_iter().chain(domain).collect();
+        let tirn = registry.create(cmd, ObjectType::Tir, &dependencies, caps)?;
         self.insert(tirn, tir);
         report_icm_address(cmd, SteTarget::Tir(tirn), caps);
         Ok(())

@@ -4,7 +4,7 @@
 use super::caps::{Caps, LAG_PORTS};
 use super::command::{Command, CommandResult, ensure};
 use super::lag::LagState;
-use super::layout::{create_tis_in, general, modify_tis_in, tisc};
+use super::layout::{create_tis_in, general, modify_tis_in, object, query_tis_out, tisc};
 use super::registry::{ObjectType, Registry};
 use super::table::ObjectTable;
 
@@ -68,6 +68,16 @@ impl TisTable {
             caps,
         )?;
         self.insert(tisn, tis);
+        Ok(())
+    }
+
+    /// Executes QUERY_TIS.
+    pub fn query(&mut self, cmd: &mut Command) -> CommandResult {
+        let tis = self.require_mut(ObjectType::Tis, object::id.get(cmd.input))?;
+        let context = &mut cmd.output[query_tis_out::ctx..];
+        tisc::strict_lag_tx_port_affinity.set(context, tis.strict.into());
+        tisc::lag_tx_port_affinity.set(context, tis.affinity);
+        tisc::transport_domain.set(context, tis.transport_domain);
         Ok(())
     }
 

@@ -1,5 +1,5 @@
 //! User memory (UMEM) objects: memory that the kernel has registered, in which a DEVX program can
-//! put a QP's rings and doorbell record.
+//! put a queue's ring and doorbell record.
 
 use std::ops::Range;
 

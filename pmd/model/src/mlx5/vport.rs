@@ -73,6 +73,19 @@ impl Vport {
         options.vf || len + FCS_LEN <= self.mtu as usize
     }
 
+    /// Whether a frame from the wire reaches the flow tables. On a physical function DPDK receives
+    /// for any address by flow rules alone, so there the address filter applies only on request.
+    #[inline]
+    pub fn accepts_from_wire(
+        &self,
+        frame: &[u8],
+        caps: &Caps,
+        options: &Options,
+        l2_table: &L2Table,
+    ) -> bool {
+        !(options.vf || options.vport_filter) || self.accepts(frame, caps, options, l2_table)
+    }
+
     /// Whether a frame passes the address filter. Promiscuous mode has no effect on an untrusted
     /// virtual function.
     #[inline]

@@ -9,12 +9,26 @@ use super::command::{Command, CommandResult, Status, ensure, expected_error, vio
 use super::cq::Cqe;
 use super::layout::{cqe, create_sq_in, general, sqc, wq};
 use super::mkey::access::KeyScope;
-use super::ring::{DoorbellRecord, Ring};
+use super::registry::ObjectId;
+use super::ring::{DoorbellRecord, QueueMemory, Ring, RingFields};
+use super::umem::UmemTable;
 use crate::layout::Field;
 
 /// The offset of the context in the commands for both SQs and RQs. The fields that this file reads
 /// through `sqc` are at the same offsets in `rqc`.
 const CONTEXT: usize = create_sq_in::ctx;
+const WQ: usize = CONTEXT + sqc::ring;
+
+const RING_FIELDS: RingFields = RingFields {
+    log_page_size: wq::log_wq_pg_sz.at(WQ),
+    page_offset: wq::page_offset.at(WQ),
+    umem_valid: wq::wq_umem_valid.at(WQ),
+    umem_id: wq::wq_umem_id.at(WQ),
+    umem_offset: wq::wq_umem_offset.at(WQ),
+    dbr_umem_valid: wq::dbr_umem_valid.at(WQ),
+    dbr_umem_id: wq::dbr_umem_id.at(WQ),
+    dbr_addr: wq::dbr_addr.at(WQ),
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -41,6 +55,8 @@ pub struct WorkQueue {
     context: Vec<u8>,
     pub ring: Ring,
     pub doorbell_record: DoorbellRecord,
+    /// The UMEMs that hold the ring and the record of an SQ or RQ.
+    pub umems: Vec<ObjectId>,
     pub key_scope: KeyScope,
     pub cqn: u32,
     user_index: u32,
@@ -65,6 +81,7 @@ impl WorkQueue {
             context: Vec::new(),
             ring,
             doorbell_record,
+            umems: Vec::new(),
             key_scope,
             cqn,
             user_index,
@@ -143,7 +160,12 @@ impl WorkQueue {
 
 /// Parses the work queue of CREATE_SQ or CREATE_RQ. `clocks` is the capability that lists the
 /// timestamp formats for this kind of queue.
-pub fn parse_work_queue(cmd: &Command, clocks: Field, caps: &Caps) -> CommandResult<WorkQueue> {
+pub fn parse_work_queue(
+    cmd: &Command,
+    clocks: Field,
+    caps: &Caps,
+    umems: &mut UmemTable,
+) -> CommandResult<WorkQueue> {
     ensure!(
         caps.has(general::eth_net_offloads),
         BadSystemState,
@@ -172,15 +194,13 @@ pub fn parse_work_queue(cmd: &Command, clocks: Field, caps: &Caps) -> CommandRes
         BadParameter,
         "2^{log_size} entries are too many"
     );
+    let log_stride = wq::log_wq_stride.get(ring);
+    let memory = QueueMemory::parse(cmd, &RING_FIELDS, log_size, log_stride, umems)?;
     Ok(WorkQueue {
         context: context.to_vec(),
-        ring: Ring::new(
-            cmd,
-            log_size,
-            wq::log_wq_stride.get(ring),
-            wq::log_wq_pg_sz.get(ring),
-        )?,
-        doorbell_record: DoorbellRecord::new(cmd, wq::dbr_addr.get64(ring))?,
+        ring: memory.ring,
+        doorbell_record: memory.doorbell_record,
+        umems: memory.dependencies,
         key_scope: KeyScope {
             pd: wq::pd.get(ring),
             reserved_lkey: sqc::rlky.is_set(context),

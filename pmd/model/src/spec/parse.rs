@@ -206,6 +206,20 @@ impl FromStr for Spec {
         if hidden_ddr.is_some() && profile != Profile::Tavor {
             return Err(keys.refuse("hidden_ddr= needs card=tavor"));
         }
+        let new_firmware = keys.flag("new_firmware")?;
+        if new_firmware.is_some() && profile != Profile::Cx4 {
+            return Err(keys.refuse("new_firmware= needs card=cx4"));
+        }
+        let mlx5_flag = |key| match keys.flag(key)? {
+            Some(_) if !Profile::MLX5.contains(&profile) => {
+                Err(keys.refuse(format!("{key}= needs card=cx4 or a later one")))
+            }
+            flag => Ok(flag),
+        };
+        let vport_filter = mlx5_flag("vport_filter")?;
+        if vf && vport_filter == Some(false) {
+            return Err(keys.refuse("vport_filter=0 and vf=1 conflict: a virtual function has one"));
+        }
         Ok(Self {
             index,
             profile,
@@ -216,6 +230,9 @@ impl FromStr for Spec {
             port_of,
             vf,
             trusted: trusted.unwrap_or(true),
+            new_firmware: new_firmware.unwrap_or(false),
+            vport_filter: vport_filter.unwrap_or(false),
+            wrap_sessions: mlx5_flag("wrap_sessions")?.unwrap_or(false),
             corrupt: keys.flag("corrupt")?.unwrap_or(false),
             wire: keys.wire()?,
             shape: keys.shape()?,

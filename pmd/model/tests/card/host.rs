@@ -57,9 +57,10 @@ pub struct Host {
 }
 
 impl Host {
-    /// Makes a host whose card has just been powered on, with bus mastering enabled.
+    /// Makes a host whose card has just been powered on, with bus mastering enabled. Its vport
+    /// filters addresses.
     pub fn powered_on(profile: Profile) -> Host {
-        Host::plug(Model::builder(profile).build())
+        Host::plug(Model::builder(profile).vport_filter(true).build())
     }
 
     /// Brings a custom model up to INIT_HCA.

@@ -29,8 +29,9 @@ fn demux(next: u32) -> Words {
 }
 
 fn functions(profile: Profile) -> [Model; 2] {
-    let first = Model::builder(profile).build();
-    let second = Model::builder(profile).second_function_of(&first).build();
+    let card = || Model::builder(profile).vport_filter(true);
+    let first = card().build();
+    let second = card().second_function_of(&first).build();
     [first, second]
 }
 

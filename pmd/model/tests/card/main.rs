@@ -4,6 +4,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod compression;
 mod control;
 mod direct;
 mod host;
@@ -25,3 +26,4 @@ mod steering;
 mod sw_steering;
 mod traffic;
 mod umr;
+mod user_queues;

@@ -48,6 +48,7 @@ pub const CREATE_RQ: u32 = 0x908;
 pub const MODIFY_RQ: u32 = 0x909;
 pub const CREATE_TIS: u32 = 0x912;
 pub const MODIFY_TIS: u32 = 0x913;
+pub const QUERY_TIS: u32 = 0x915;
 pub const SET_FLOW_TABLE_ROOT: u32 = 0x92f;
 pub const CREATE_FLOW_TABLE: u32 = 0x930;
 pub const DESTROY_FLOW_TABLE: u32 = 0x931;
@@ -59,6 +60,8 @@ pub const QUERY_FLOW_COUNTER: u32 = 0x93b;
 pub const MODIFY_FLOW_TABLE: u32 = 0x93c;
 pub const CREATE_GENERAL_OBJECT: u32 = 0xa00;
 pub const DESTROY_GENERAL_OBJECT: u32 = 0xa03;
+pub const CREATE_UMEM: u32 = 0xa08;
+pub const DESTROY_UMEM: u32 = 0xa0a;
 pub const SYNC_STEERING: u32 = 0xb00;
 pub const QUERY_VUID: u32 = 0xb22;
 

@@ -475,3 +475,33 @@ fn linked_icm_cannot_be_freed_and_firmware_adds_no_rule_to_its_table() {
         steering.host().assert_violation(cause);
     }
 }
+
+#[test]
+fn an_ste_may_copy_between_metadata_registers_and_only_then_reparse() {
+    const REPARSE: u32 = 1 << 3;
+    let copy = |to: u64| 0x05 << 56 | to << 48 | 0x91 << 16;
+    for (action, allowed) in [(copy(0x8e), true), (copy(0x00), false), (0, false)] {
+        let mut steering = SwSteering::new(Cx6dx);
+        let entry = steering.jump(steering.tir, 1).set(8, REPARSE);
+        steering.put(0, entry.set64(0x18, action));
+        if allowed {
+            assert_eq!(steering.steers(1), Some(0));
+            steering.host().assert_no_violation();
+        } else {
+            steering.host().assert_violation("control bits");
+        }
+    }
+}
+
+#[test]
+fn the_second_word_of_a_tunnel_header_holds_the_vxlan_network() {
+    for lookup in [0x000e, 0x0117] {
+        let mut steering = SwSteering::new(Cx7);
+        let fields = [0xff_ffff << 72, 42 << 72];
+        let entry = steering.entry(lookup, fields, (steering.tir, 1), steering.drop);
+        steering.put(0, entry);
+        let tags = [42, 43].map(|vni| tag_of(&steering.writer.nic, &vxlan(4789, vni, 9)));
+        assert_eq!(tags, [Some(0), None]);
+        steering.host().assert_no_violation();
+    }
+}

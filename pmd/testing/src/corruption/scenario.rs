@@ -113,7 +113,7 @@ impl Setup {
     }
 
     fn model(&self) -> Model {
-        let builder = Model::builder(self.profile);
+        let builder = crate::builder(self.profile);
         match self.profile {
             Profile::Tavor => builder.hidden_ddr(self.restricted).build(),
             _ => builder.vf(self.restricted).build(),
@@ -208,7 +208,7 @@ impl Scenario {
         }
         let region = self.register(card);
         if self.setup.bonded {
-            let second = Model::builder(self.setup.profile).second_function_of(&self.model);
+            let second = crate::builder(self.setup.profile).second_function_of(&self.model);
             let device = self.domain.attach_model(&second.build()).unwrap();
             if let Some(second) = self.out.ok(Card::open(device, &self.setup.options()))
                 && let Some(mut bond) = self.out.ok(Bond::new(card, &second))

@@ -20,7 +20,10 @@ fn added_addresses_are_received_until_removed_and_outlive_a_stop() {
         .vf(true)
         .trusted(true)
         .build();
-    for model in ETHERNET.map(model).into_iter().chain([vf]) {
+    // Without the vport's filter, the driver's flow rules alone must keep other addresses out.
+    let unfiltered = Profile::MLX5.map(|profile| builder(profile).vport_filter(false).build());
+    let models = ETHERNET.map(model).into_iter().chain(unfiltered);
+    for model in models.chain([vf]) {
         let mut rig = Rig::open(model, &filtering(16), &CardOptions::default()).unwrap();
         let own = rig.port.mac();
         let taken = |rig: &mut Rig| {
@@ -68,6 +71,11 @@ fn a_mode_is_reported_as_on_only_where_its_frames_are_sure_to_arrive() {
     for (model, status, arrives) in [
         (model(Profile::Cx3), On, true),
         (model(Profile::Cx6dx), On, true),
+        (
+            builder(Profile::Cx6dx).vport_filter(false).build(),
+            On,
+            true,
+        ),
         (vf(true), Unconfirmed, true),
         (vf(false), Unconfirmed, false),
     ] {

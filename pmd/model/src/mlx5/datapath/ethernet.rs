@@ -81,6 +81,7 @@ fn assemble(
         frame.splice(12..12, tag.to_be_bytes());
         host.report.counters.inserted_tags += 1;
     }
+    host.report.counters.inline_header_bytes += inline as u64;
     Ok(inline)
 }
 

@@ -83,7 +83,7 @@ fn route(first: &mut Mlx5, can_dma: bool, second: &Mlx5, frame: &[u8], arrival: 
     }
     let fits = second.port.fits(frame.len()) && second.vport.fits(frame.len(), &second.options);
     if !fits
-        || !second.vport.accepts(
+        || !second.vport.accepts_from_wire(
             frame,
             &second.caps,
             &second.options,

@@ -68,7 +68,7 @@ pub fn receive_frame(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arr
     }
     if !dev
         .vport
-        .accepts(frame, &dev.caps, &dev.options, &dev.objects.l2_table)
+        .accepts_from_wire(frame, &dev.caps, &dev.options, &dev.objects.l2_table)
     {
         host.report.counters.dropped_filtered += 1;
     } else if !dev.vport.fits(frame.len(), &dev.options) {
@@ -250,7 +250,7 @@ fn deliver(
             cqe::byte_cnt.set(&mut entry, byte_count);
             cqe::timestamp.set64(&mut entry, timestamp);
             cqe::flow_tag.set(&mut entry, flow_tag);
-            cq.push_frame(host, entry, advance, rq.rqn);
+            cq.push_frame(host, entry, advance, rq.rqn, rq.is_striding());
             host.report.counters.frames_received += 1;
             host.report.counters.frames_in_strides += u64::from(rq.is_striding());
         }

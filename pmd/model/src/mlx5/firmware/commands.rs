@@ -86,7 +86,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x302 DESTROY_EQ Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::Eq);
     0x400 CREATE_CQ Running ..=0 create_cq_in -> 0x10
-        |dev, cmd| dev.objects.cqs.create(cmd, &dev.caps, &mut dev.objects.registry);
+        |dev, cmd| dev.objects.cqs.create(cmd, &dev.caps, &dev.options, &mut dev.objects.registry, &mut dev.objects.umems);
     0x401 DESTROY_CQ Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::Cq);
     0x402 QUERY_CQ Running ..=0 object -> 0x110
@@ -186,7 +186,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x902 DESTROY_TIR Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::Tir);
     0x904 CREATE_SQ Running ..=0 create_sq_in -> 0x10
-        |dev, cmd| dev.objects.sqs.create(cmd, &dev.caps, &mut dev.objects.registry, &dev.objects.tises);
+        |dev, cmd| dev.objects.sqs.create(cmd, &dev.caps, &mut dev.objects.registry, &dev.objects.tises, &mut dev.objects.umems);
     0x905 MODIFY_SQ Running ..=0 modify_sq_in -> 0x10
         |dev, cmd| dev.objects.sqs.modify(cmd);
     0x906 DESTROY_SQ Running ..=0 object -> 0x10
@@ -194,7 +194,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x907 QUERY_SQ Running ..=0 object -> 0x110
         |dev, cmd| dev.objects.sqs.query(cmd);
     0x908 CREATE_RQ Running ..=0 create_rq_in -> 0x10
-        |dev, cmd| dev.objects.rqs.create(cmd, &dev.caps, &mut dev.objects.registry);
+        |dev, cmd| dev.objects.rqs.create(cmd, &dev.caps, &mut dev.objects.registry, &mut dev.objects.umems);
     0x909 MODIFY_RQ Running ..=0 modify_rq_in -> 0x10
         |dev, cmd| dev.objects.rqs.modify(cmd, &dev.caps, &mut dev.objects.registry);
     0x90a DESTROY_RQ Running ..=0 object -> 0x10
@@ -211,6 +211,8 @@ const COMMANDS: &[CommandSpec] = commands! {
         |dev, cmd| dev.objects.tises.modify(cmd, &dev.caps, &dev.lag);
     0x914 DESTROY_TIS Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::Tis);
+    0x915 QUERY_TIS Running ..=0 object -> 0xb0
+        |dev, cmd| dev.objects.tises.query(cmd);
     0x916 CREATE_RQT Running ..=0 create_rqt_in -> 0x10
         |dev, cmd| dev.objects.rqts.create(cmd, &dev.caps, &mut dev.objects.registry);
     0x917 MODIFY_RQT Running ..=0 modify_rqt_in -> 0x10

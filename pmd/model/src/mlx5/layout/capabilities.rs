@@ -239,6 +239,8 @@ layout! {
         num_of_uars_per_page @ 0xa4[31:0],
         enhanced_cqe_compression @ 0xb4[15],
         crossing_vhca_mkey @ 0xb4[13],
+        mini_cqe_resp_l3_l4_tag @ 0xb4[6],
+        mini_cqe_resp_flow_tag @ 0xb4[5],
         mini_cqe_resp_stride_index @ 0xb4[3],
         cqe_128_always @ 0xb4[2],
         cqe_compression_128 @ 0xb4[1],

@@ -123,7 +123,11 @@ layout! {
     };
 
     /// CREATE_CQ, and the output of QUERY_CQ. Page addresses follow.
-    create_cq_in[0x110] {} with {
+    create_cq_in[0x110] {
+        cq_umem_offset @ 0x50[63:0],
+        cq_umem_id @ 0x58[31:0],
+        cq_umem_valid @ 0x5c[31],
+    } with {
         ctx @ 0x10: cqc,
     };
 
@@ -194,6 +198,11 @@ layout! {
     /// CREATE_TIS.
     create_tis_in[0xc0] {} with {
         ctx @ 0x20: tisc,
+    };
+
+    /// QUERY_TIS output.
+    query_tis_out[0xb0] {} with {
+        ctx @ 0x10: tisc,
     };
 
     /// CREATE_FLOW_TABLE.

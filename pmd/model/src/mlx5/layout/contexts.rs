@@ -1,4 +1,4 @@
-//! Object contexts, named as in Linux's `mlx5_ifc.h`.
+//! Object contexts, named as in Linux's `mlx5_ifc.h`, or else as in DPDK's `mlx5_prm.h`.
 
 use crate::layout::layout;
 
@@ -15,6 +15,7 @@ layout! {
     /// Completion queue.
     cqc[0x40] {
         status @ 0x00[31:28],
+        dbr_umem_valid @ 0x00[25],
         cqe_sz @ 0x00[23:21],
         scqe_break_moderation_en @ 0x00[18],
         oi @ 0x00[17],
@@ -22,6 +23,9 @@ layout! {
         cqe_comp_en @ 0x00[14],
         mini_cqe_res_format @ 0x00[13:12],
         cqe_compression_layout @ 0x00[1:0],
+        dbr_umem_id @ 0x04[31:0],
+        page_offset @ 0x08[11:6],
+        mini_cqe_res_format_ext @ 0x08[3:2],
         log_cq_size @ 0x0c[28:24],
         uar_page @ 0x0c[23:0],
         cq_period @ 0x10[27:16],
@@ -63,6 +67,7 @@ layout! {
     wq[0xc0] {
         wq_type @ 0x00[31:28],
         end_padding_mode @ 0x00[26:25],
+        page_offset @ 0x04[20:16],
         pd @ 0x08[23:0],
         uar_page @ 0x0c[23:0],
         dbr_addr @ 0x10[63:0],
@@ -71,8 +76,13 @@ layout! {
         log_wq_stride @ 0x20[19:16],
         log_wq_pg_sz @ 0x20[12:8],
         log_wq_sz @ 0x20[4:0],
+        dbr_umem_valid @ 0x24[31],
+        wq_umem_valid @ 0x24[30],
         log_wqe_num_of_strides @ 0x24[11:8],
         log_wqe_stride_size @ 0x24[2:0],
+        dbr_umem_id @ 0x28[31:0],
+        wq_umem_id @ 0x2c[31:0],
+        wq_umem_offset @ 0x30[63:0],
     };
 
     /// Send queue.

@@ -52,6 +52,8 @@ layout! {
         l4_ok @ 0x1c[26],
         l3_ok @ 0x1c[25],
         l2_ok @ 0x1c[24],
+        // This is the next five fields together.
+        hdr_type @ 0x1c[23:16],
         ip_frag @ 0x1c[23],
         l4_hdr_type @ 0x1c[22:20],
         l3_hdr_type @ 0x1c[19:18],
@@ -77,7 +79,10 @@ layout! {
     mini_cqe[0x08] {
         rx_hash_result @ 0x00[31:0],
         checksum @ 0x00[31:16],
+        flow_tag_15_0 @ 0x00[31:16],
+        hdr_type @ 0x00[31:24],
         stridx @ 0x00[15:0],
+        flow_tag_23_16 @ 0x04[31:24],
         byte_cnt @ 0x04[31:0],
     };
 

@@ -52,6 +52,7 @@ layout! {
         miss_address_31_6 @ 0x08[31:6],
         // This includes `match_polarity` and `reparse`.
         match_options @ 0x08[5:0],
+        reparse @ 0x08[3],
         next_table_base_63_48 @ 0x0c[31:16],
         hash_definer_ctx_idx @ 0x0c[15:8],
         next_table_base_39_32_size @ 0x0c[7:0],
@@ -72,6 +73,12 @@ layout! {
     ste_action[0x04] {
         action_id @ 0x00[31:24],
         argument @ 0x00[23:0],
+    };
+
+    /// `double_action_copy_v1`.
+    ste_copy_action[0x08] {
+        destination_dw_offset @ 0x00[23:16],
+        source_dw_offset @ 0x04[23:16],
     };
 
     /// `eth_l2_src_v1` and `eth_l2_dst_v1`.
@@ -110,6 +117,11 @@ layout! {
         l4_type @ 0x0c[19:18],
         first_vlan_qualifier @ 0x0c[17:16],
         first_vlan @ 0x0c[15:0],
+    };
+
+    /// `tunnel_header_v1`.
+    ste_tunnel_header[0x10] {
+        tunnel_header_0_1 @ 0x00[63:0],
     };
 
     /// `eth_l3_ipv4_5_tuple_v1`.

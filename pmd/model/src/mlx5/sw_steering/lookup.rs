@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 
 use crate::ether::frame::{ETH_P_8021AD, ETH_P_8021Q, Headers, IpPacket, TCP, UDP};
 use crate::ether::tunnel::{Inner, Tunnel};
-use crate::layout::{Field, Layout, be16, be32};
+use crate::layout::{Field, Layout, be16, be32, be64};
 use crate::mlx5::layout::{
     ste_five_tuple, ste_ipv4_misc, ste_ipv6_address, ste_l2, ste_l2_src_dst, ste_l2_tunnel, ste_l4,
-    ste_l4_misc,
+    ste_l4_misc, ste_tunnel_header,
 };
 
 /// The lookup type that matches nothing in particular. The inner `ETHL3_IPV4_MISC` has the same
@@ -25,7 +25,7 @@ const SOURCE_MAC: usize = 6;
 type Definer = ([u32; 2], &'static Layout, fn(&Layer, &mut Tag));
 
 #[rustfmt::skip]
-const DEFINERS: [Definer; 10] = [
+const DEFINERS: [Definer; 12] = [
     ([0x0003, 0x0004], &ste_l2::LAYOUT, |layer, tag| layer.l2(DESTINATION_MAC, tag)),
     ([0x0005, 0x0006], &ste_l2::LAYOUT, |layer, tag| layer.l2(SOURCE_MAC, tag)),
     ([0x0007, 0x0008], &ste_five_tuple::LAYOUT, |layer, tag| layer.five_tuple(tag)),
@@ -35,8 +35,10 @@ const DEFINERS: [Definer; 10] = [
     ([0x0107, 0x0108], &ste_ipv6_address::LAYOUT, |layer, tag| *tag = layer.addresses()[1]),
     ([0x0109, 0x010a], &ste_ipv6_address::LAYOUT, |layer, tag| *tag = layer.addresses()[0]),
     ([0x0113, 0x0114], &ste_l4_misc::LAYOUT, |layer, tag| layer.l4_misc(tag)),
-    // This lookup type has only an inner form.
+    // These lookup types have only an inner form.
     ([0x0002, 0x0002], &ste_l2_tunnel::LAYOUT, |layer, tag| layer.l2_tunnel(tag)),
+    ([0x000e, 0x000e], &ste_tunnel_header::LAYOUT, |layer, tag| layer.tunnel_header(tag)),
+    ([0x0117, 0x0117], &ste_tunnel_header::LAYOUT, |layer, tag| layer.tunnel_header(tag)),
 ];
 
 /// For each definer, the bits that the model does not fill in.
@@ -92,7 +94,7 @@ impl<'a> Packet<'a> {
                 bytes: frame,
                 headers: *headers,
                 has_ethernet: true,
-                vni: 0,
+                vxlan_header: 0,
             },
             inner: OnceCell::new(),
             vxlan_ports,
@@ -111,7 +113,9 @@ impl<'a> Packet<'a> {
             bytes,
             headers,
             has_ethernet,
-            vni: tunnel.vni.unwrap_or(0),
+            vxlan_header: tunnel
+                .vni
+                .map_or(0, |_| be64(frame, frame.len() - bytes.len() - 8)),
         })
     }
 
@@ -144,7 +148,8 @@ struct Layer<'a> {
     bytes: &'a [u8],
     headers: Headers,
     has_ethernet: bool,
-    vni: u32,
+    /// The VXLAN header before this layer, or zero.
+    vxlan_header: u64,
 }
 
 impl Layer<'_> {
@@ -232,13 +237,17 @@ impl Layer<'_> {
 
     fn l2_tunnel(&self, tag: &mut Tag) {
         use ste_l2_tunnel::*;
-        vxlan_vni.set(tag, self.vni);
+        vxlan_vni.set(tag, self.vxlan_header as u32 >> 8);
         self.mac(DESTINATION_MAC, [dmac_47_16, dmac_15_0], tag);
         self.vlan(0, [first_vlan_qualifier, first_vlan], tag);
         l3_ethertype.set(tag, self.headers.ethertype.into());
         ip_fragmented.set(tag, self.ip(|ip| ip.fragment.into()));
         l3_type.set(tag, self.l3_type());
         l4_type.set(tag, self.l4_type());
+    }
+
+    fn tunnel_header(&self, tag: &mut Tag) {
+        ste_tunnel_header::tunnel_header_0_1.set64(tag, self.vxlan_header);
     }
 
     fn five_tuple(&self, tag: &mut Tag) {

@@ -3,7 +3,7 @@
 use super::lookup::{DONT_CARE, LookupType};
 use crate::layout::array;
 use crate::mlx5::icm_map::{GVMI_SHIFT, SteTarget};
-use crate::mlx5::layout::{ste, ste_action};
+use crate::mlx5::layout::{ste, ste_action, ste_copy_action};
 
 pub type RawSte = [u8; ste::SIZE];
 
@@ -15,8 +15,13 @@ const UNMASKED: [u32; 2] = [2, 4];
 /// The action ids. Neither Linux nor rdma-core sends `COUNTER`; NVIDIA's `mlx_steering_dump`
 /// decodes it.
 const NOP: u32 = 0x00;
+const COPY: u32 = 0x05;
 const FLOW_TAG: u32 = 0x0c;
 const COUNTER: u32 = 0x14;
+
+/// The words of the metadata registers C0 to C5, as a copy action numbers them. They start at
+/// 0x8c in steering format 1, and at 0x90 in the later ones.
+const METADATA_REGISTERS: std::ops::RangeInclusive<u32> = 0x8c..=0x95;
 
 /// What an STE does with a frame that matches it.
 pub struct Hit {
@@ -57,6 +62,27 @@ pub fn can_hit(raw: &RawSte) -> bool {
     tag & !mask == 0
 }
 
+fn actions(raw: &RawSte, masked: bool) -> &[u8] {
+    if masked {
+        ste::double_action.bytes(raw)
+    } else {
+        ste::triple_action.bytes(raw)
+    }
+}
+
+/// Whether the first action copies between metadata registers, as in the rules with which DPDK
+/// finds out which registers it has. The copy has no effect, because no lookup reads a register.
+fn copies_register(actions: &[u8]) -> bool {
+    let words = [
+        ste_copy_action::destination_dw_offset,
+        ste_copy_action::source_dw_offset,
+    ];
+    ste_action::action_id.get(actions) == COPY
+        && words
+            .iter()
+            .all(|word| METADATA_REGISTERS.contains(&word.get(actions)))
+}
+
 impl Ste {
     /// Decodes an STE. An error completes a sentence that starts with "the entry".
     pub fn decode(raw: &RawSte, gvmi: u32) -> Result<Ste, String> {
@@ -71,8 +97,13 @@ impl Ste {
                 "has format {format} with definer {definer:#x}, which is unknown or not modelled"
             ));
         }
-        let options = [ste::match_options, ste::hash_options];
-        if options.iter().any(|field| field.is_set(raw)) || masked && ste::mask_mode.is_set(raw) {
+        // rdma-core sets `reparse` along with every action that rewrites something.
+        let mut options = *raw;
+        if copies_register(actions(raw, masked)) || !can_hit(raw) {
+            ste::reparse.set(&mut options, 0);
+        }
+        let has_options = ste::match_options.is_set(&options) || ste::hash_options.is_set(raw);
+        if has_options || masked && ste::mask_mode.is_set(raw) {
             return Err("has control bits that are reserved or not modelled".into());
         }
         let lookup = LookupType::new(if masked { format << 8 } else { 0 } | definer)?;
@@ -127,12 +158,11 @@ impl Hit {
             let next = ste::next_entry_format.get(raw) << 8 | ste::hash_definer_ctx_idx.get(raw);
             hit.hash = Some((LookupType::new(next)?, ste::byte_mask.get(raw) as u16));
         }
-        let actions = if masked {
-            ste::double_action
-        } else {
-            ste::triple_action
-        };
-        let actions = actions.bytes(raw).chunks_exact(ste_action::SIZE);
+        let mut actions = actions(raw, masked);
+        if copies_register(actions) {
+            actions = &actions[ste_copy_action::SIZE..];
+        }
+        let actions = actions.chunks_exact(ste_action::SIZE);
         for (action, counter) in actions.zip(&mut hit.counters[1..]) {
             let argument = ste_action::argument.get(action);
             match ste_action::action_id.get(action) {
