@@ -35,6 +35,14 @@ check_outcome() {
     fi
 }
 
+# The report's check of queue recovery sends a frame under a revoked key.
+boot --deadline 400 --violation 'key .* is not valid' --vdev model0,card=cx7 -- 48 "$FRAMES" report
+check_outcome
+mlx-testpmd --vdev model0,like=card.json --report again.json >again.txt 2>&1 || fail "$(<again.txt)"
+for part in .capabilities .capability_pages .pci; do
+    cmp <(jq "$part" card.json) <(jq "$part" again.json) || fail "like= did not reproduce $part"
+done
+
 run 39 failures cx4 cx5 cx6dx cx7 model4,card=cx6dx model5,card=cx5 model6,card=cx3
 # The cards of the user who lacked locked memory must not have been started.
 expect "$REPORT" '.models[5:] | length == 2 and all(.connected and .counters.commands == 0)'
@@ -54,11 +62,3 @@ boot --deadline 400 --vdev model0,card=cx3,rx_pcap=in.pcap,tx_pcap=first.pcap \
     --vdev model6,card=cx7 -- 48 "$FRAMES" older
 check_outcome first.pcap second.pcap
 expect "$REPORT" '.models[-1].counters.umr_requests > 0'
-
-# The report's check of queue recovery sends a frame under a revoked key.
-boot --deadline 400 --violation 'key .* is not valid' --vdev model0,card=cx7 -- 48 "$FRAMES" report
-check_outcome
-mlx-testpmd --vdev model0,like=card.json --report again.json >again.txt 2>&1 || fail "$(<again.txt)"
-for part in .capabilities .capability_pages .pci; do
-    cmp <(jq "$part" card.json) <(jq "$part" again.json) || fail "like= did not reproduce $part"
-done
