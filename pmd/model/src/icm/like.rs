@@ -10,8 +10,11 @@ const QUERY_FW: u16 = 0x4;
 const QUERY_PORT: u16 = 0x43;
 const QUERY_FUNC: u16 = 0x56;
 
-/// The report's name for a query, and which bits of each byte of its reply come from the report.
-fn reported_bits(opcode: u16) -> Option<(&'static str, fn(usize) -> u8)> {
+/// Which bits of the byte at an offset come from the report.
+type ReportedBits = fn(usize) -> u8;
+
+/// The report's name for a query, and what its reply takes from there.
+fn reported_bits(opcode: u16) -> Option<(&'static str, ReportedBits)> {
     fn all_if(reported: bool) -> u8 {
         if reported { 0xff } else { 0 }
     }
