@@ -123,7 +123,7 @@ fn software_steering_works_although_the_card_has_its_memory_elsewhere() {
 fn the_replies_of_the_older_cards_carry_over() {
     let mut cx3 = report_of(&Scratch::new(), "card=cx3", "out");
     // These are the size of the RSS table, the longest frame and firmware's minor version.
-    flip(page(&mut cx3, "device"), 0x2e, 0x08);
+    flip(page(&mut cx3, "device"), 0x2e, 0x0b);
     flip(page(&mut cx3, "port 2"), 0x02, 0x01);
     flip(page(&mut cx3, "firmware"), 0x07, 0x01);
     let copy = assert_reproduced(&cx3);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// This many commands cover the first opening of a card and the first start of its port.
-const START: u64 = 400;
+const START: usize = 400;
 const END: usize = 32;
 /// How many commands are kept before and after one that firmware refused.
 const AROUND_REFUSAL: u64 = 16;
@@ -18,6 +18,9 @@ const RECENT: usize = 512;
 /// Once this many are kept, `keep` has no effect, so that there is room left for refusals.
 const MAX_ON_REQUEST: usize = 2400;
 const MAX_KEPT: usize = 3400;
+/// The older cards get hundreds of these in a row, which would crowd out all others. Only the first
+/// and the last of such a run are traced, and any that did not succeed.
+const REPETITIVE: [&str; 3] = ["MAP_ICM", "UNMAP_ICM", "WRITE_MTT"];
 
 /// A firmware command in the trace of [`Diagnostics`](crate::Diagnostics).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,16 +73,25 @@ impl CommandTrace {
 
     fn is_wanted(&self, command: &TracedCommand) -> bool {
         let asked = |range: &Range<u64>| range.contains(&command.number);
-        command.number < START || command.reply.is_none() || self.wanted.iter().any(asked)
+        command.reply.is_none() || self.wanted.iter().any(asked)
     }
 
     pub fn push(&mut self, command: TracedCommand) {
+        let repeats = |earlier: &&TracedCommand| {
+            earlier.name == command.name && earlier.reply.as_ref().is_some_and(|it| it.status == 0)
+        };
+        if REPETITIVE.contains(&command.name)
+            && self.recent.iter().rev().take(2).filter(repeats).count() == 2
+        {
+            self.recent.pop_back();
+        }
         self.recent.push_back(command);
         if self.recent.len() > RECENT
             && let Some(oldest) = self.recent.pop_front()
         {
             self.wanted.retain(|range| range.end > oldest.number);
-            if self.is_wanted(&oldest) && self.kept.len() < MAX_KEPT {
+            let kept = self.kept.len();
+            if kept < START || self.is_wanted(&oldest) && kept < MAX_KEPT {
                 self.kept.push(oldest);
             }
         }
@@ -107,8 +119,10 @@ impl CommandTrace {
     }
 
     pub fn to_vec(&self) -> Vec<TracedCommand> {
-        let end = self.count().saturating_sub(END as u64);
-        let recent = (self.recent.iter()).filter(|it| it.number >= end || self.is_wanted(it));
+        let between = START.saturating_sub(self.kept.len())..self.recent.len().saturating_sub(END);
+        let recent = (self.recent.iter().enumerate())
+            .filter(|(nth, it)| !between.contains(nth) || self.is_wanted(it))
+            .map(|(_, it)| it);
         self.kept.iter().chain(recent).cloned().collect()
     }
 }

@@ -102,7 +102,8 @@ impl Diagnostics {
 
     /// Fewer than 4,000 commands, oldest first: the first 400, the last 32, those without a reply,
     /// the 16 on each side of each kind of refusal, and those of
-    /// [`keep_commands`](Diagnostics::keep_commands).
+    /// [`keep_commands`](Diagnostics::keep_commands). A run of MAP_ICM, UNMAP_ICM or WRITE_MTT that
+    /// succeeded shows as its first and its last.
     pub fn commands(&self) -> Vec<TracedCommand> {
         lock(&self.record).trace.to_vec()
     }
