@@ -55,6 +55,7 @@ mod roce;
 mod rq;
 mod rqt;
 mod rss;
+mod self_loopback;
 mod sq;
 mod srq;
 mod state;

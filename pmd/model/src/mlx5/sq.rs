@@ -9,6 +9,7 @@ use super::layout::{
     control_segment, create_sq_in, ethernet, general, modify_sq_in, object, sqc, wq,
 };
 use super::registry::{ObjectId, ObjectType, Registry, object_name};
+use super::self_loopback::Sender;
 use super::table::ObjectTable;
 use super::tis::TisTable;
 use super::umem::UmemTable;
@@ -88,6 +89,13 @@ impl Sq {
 
     pub fn name(&self) -> String {
         object_name((self.kind, self.sqn))
+    }
+
+    pub fn as_sender(&self) -> Sender {
+        Sender {
+            sqn: self.sqn,
+            transport_domain: self.transport_domain,
+        }
     }
 
     /// Forgets the progress of all WQEs, when the queue is reset.

@@ -10,6 +10,7 @@ use super::layout::{create_tir_in, ethernet, modify_tir_in, tirc};
 use super::registry::{ObjectId, ObjectType, Registry};
 use super::rqt::RqtTable;
 use super::rss::{RssConfig, RssResult};
+use super::self_loopback::{LaterSqs, Sender};
 use super::sw_steering::commands::report_icm_address;
 use super::table::ObjectTable;
 use crate::ether::frame::{AddressType, Headers};
@@ -31,6 +32,7 @@ pub struct Tir {
     rss: RssConfig,
     transport_domain: u32,
     self_lb: SelfLoopback,
+    later_sqs: LaterSqs,
 }
 
 /// The TIRs of a function, by TIRN.
@@ -64,19 +66,20 @@ impl Tir {
     }
 
     /// Whether the TIR refuses a looped-back frame. It can block only frames from its own transport
-    /// domain.
-    pub fn blocks(&self, sender_td: Option<u32>, address_type: AddressType) -> bool {
+    /// domain, and not those of an SQ that came after it.
+    pub fn blocks(&self, sender: Sender, address_type: AddressType) -> bool {
         let bit = if address_type == AddressType::Unicast {
             SelfLoopback::UNICAST
         } else {
             SelfLoopback::MULTICAST
         };
-        sender_td == Some(self.transport_domain) && !self.self_lb.contains(bit)
+        sender.transport_domain == Some(self.transport_domain)
+            && !self.self_lb.contains(bit)
+            && !self.later_sqs.contains(sender)
     }
 
-    pub fn may_loop_back(&self, sender_td: Option<u32>) -> bool {
-        !self.blocks(sender_td, AddressType::Unicast)
-            || !self.blocks(sender_td, AddressType::Multicast)
+    pub fn may_loop_back(&self, sender: Sender) -> bool {
+        !self.blocks(sender, AddressType::Unicast) || !self.blocks(sender, AddressType::Multicast)
     }
 }
 
@@ -103,6 +106,7 @@ impl TirTable {
             rss: RssConfig::read(context)?,
             transport_domain: tirc::transport_domain.get(context),
             self_lb: SelfLoopback::from_bits_retain(tirc::self_lb_block.get(context)),
+            later_sqs: LaterSqs::default(),
         };
         // DPDK's drop queue has a TIR in transport domain 0, which nobody allocated.
         let domain = (tir.transport_domain != 0).then_some((ObjectType::Td, tir.transport_domain));
@@ -111,6 +115,12 @@ impl TirTable {
         self.insert(tirn, tir);
         report_icm_address(cmd, SteTarget::Tir(tirn), caps);
         Ok(())
+    }
+
+    /// Tells every TIR of an SQ that was created after it.
+    pub fn note_new_sq(&mut self, sqn: u32, caps: &Caps) {
+        self.values_mut()
+            .for_each(|tir| tir.later_sqs.add(sqn, caps));
     }
 
     /// Executes MODIFY_TIR.
@@ -127,6 +137,7 @@ impl TirTable {
         }
         if loopback {
             tir.self_lb = SelfLoopback::from_bits_retain(tirc::self_lb_block.get(context));
+            tir.later_sqs = LaterSqs::default();
         }
         Ok(())
     }

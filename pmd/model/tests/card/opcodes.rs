@@ -42,6 +42,7 @@ pub const DESTROY_LAG: u32 = 0x843;
 pub const CREATE_VPORT_LAG: u32 = 0x844;
 pub const DESTROY_VPORT_LAG: u32 = 0x845;
 pub const CREATE_TIR: u32 = 0x900;
+pub const MODIFY_TIR: u32 = 0x901;
 pub const CREATE_SQ: u32 = 0x904;
 pub const MODIFY_SQ: u32 = 0x905;
 pub const CREATE_RQ: u32 = 0x908;

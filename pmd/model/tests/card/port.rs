@@ -65,6 +65,30 @@ fn a_set_bit_of_self_lb_block_lets_the_own_frames_in() {
 }
 
 #[test]
+fn a_tir_blocks_a_later_sq_only_on_new_firmware_or_after_modify_tir() {
+    for (any_order, modifiable, echoed) in [(0, 1, [1, 1]), (1, 1, [0, 0]), (0, 0, [1, 2])] {
+        let builder = Model::builder(Cx5)
+            .capability("tis_tir_td_order", any_order)
+            .capability("self_lb_en_modifiable", modifiable);
+        let nic = Nic::on(Host::running_on(builder.build()), 4096);
+        let (mut nic, _) = address_frame_to_self(nic, 0);
+        let echoes = |nic: &Nic, index| {
+            nic.submit(&nic.send(index, 0));
+            nic.host.model.counters().frames_echoed
+        };
+        assert_eq!(echoes(&nic, 0), 0);
+        assert_eq!(nic.open_sq(0), 0);
+        assert_eq!(echoes(&nic, 0), echoed[0]);
+        let self_lb_en = command(MODIFY_TIR, 0, 0x110)
+            .set(8, nic.tir)
+            .set(0x14, 1 << 4);
+        nic.host.run(self_lb_en);
+        assert_eq!(echoes(&nic, 1), echoed[1]);
+        nic.host.assert_no_violation();
+    }
+}
+
+#[test]
 fn loopback_can_be_made_to_need_a_link() {
     for (needs_link, cable, echoed) in [(false, false, 1), (true, false, 0), (true, true, 1)] {
         let model = Model::builder(Cx5).loopback_needs_link(needs_link).build();

@@ -278,7 +278,7 @@ fn transmit(
     let loopback_works = dev.port.link_up || !dev.options.loopback_needs_link;
     if loopback_works && dev.vport.has_local_loopback(address_type) {
         if tx.may_loop_back {
-            loop_back(dev, host, frame, sq.transport_domain);
+            loop_back(dev, host, frame, sq.as_sender());
         }
         // The port's switch has one destination for each unicast address, so this frame stays
         // inside.

@@ -8,6 +8,7 @@ use crate::mlx5::flow::walk::SteeringResult;
 use crate::mlx5::layout::cqe;
 use crate::mlx5::rq::ScatterError;
 use crate::mlx5::rss::RssResult;
+use crate::mlx5::self_loopback::Sender;
 use crate::mlx5::state::Mlx5;
 use crate::mlx5::work_queue::State;
 use crate::port::{Arrival, Port};
@@ -20,8 +21,8 @@ const VLAN_TAG: std::ops::Range<usize> = 12..16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Wire(Arrival),
-    /// A frame that this function sent, from this transport domain.
-    Loopback(Option<u32>),
+    /// A frame that this function sent, from this SQ.
+    Loopback(Sender),
 }
 
 /// Receives frames from the wire until one has to wait. Returns whether any was taken.
@@ -84,12 +85,12 @@ pub fn receive_frame(dev: &mut Mlx5, host: &mut Host, frame: &[u8], arrival: Arr
 }
 
 /// Loops a sent frame back to the function, if its vport accepts the frame.
-pub fn loop_back(dev: &mut Mlx5, host: &mut Host, frame: &[u8], transport_domain: Option<u32>) {
+pub fn loop_back(dev: &mut Mlx5, host: &mut Host, frame: &[u8], sender: Sender) {
     if dev
         .vport
         .accepts(frame, &dev.caps, &dev.options, &dev.objects.l2_table)
     {
-        steer(dev, host, frame, Source::Loopback(transport_domain));
+        steer(dev, host, frame, Source::Loopback(sender));
     }
 }
 
@@ -132,7 +133,7 @@ fn deliver_steered(
             ));
             continue;
         };
-        if !matches!(source, Source::Loopback(domain) if tir.blocks(domain, address_type)) {
+        if !matches!(source, Source::Loopback(sender) if tir.blocks(sender, address_type)) {
             steered.rss_results.extend(tir.select_rq(
                 &objects.rqts,
                 frame,

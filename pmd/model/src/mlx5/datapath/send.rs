@@ -38,7 +38,7 @@ pub fn serve_send_queues(
             let may_loop_back = dev
                 .objects
                 .tirs
-                .find(|tir| tir.may_loop_back(sq.transport_domain))
+                .find(|tir| tir.may_loop_back(sq.as_sender()))
                 .is_some();
             let other_port = peer.as_mut().filter(|_| sends_on_other_port(dev, &sq));
             let mut serve = |dev: &mut Mlx5, host: &mut Host, port: &mut Port| {

@@ -186,7 +186,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x902 DESTROY_TIR Running ..=0 object -> 0x10
         |dev, cmd| dev.objects.destroy(cmd, ObjectType::Tir);
     0x904 CREATE_SQ Running ..=0 create_sq_in -> 0x10
-        |dev, cmd| dev.objects.sqs.create(cmd, &dev.caps, &mut dev.objects.registry, &dev.objects.tises, &mut dev.objects.umems);
+        create_sq;
     0x905 MODIFY_SQ Running ..=0 modify_sq_in -> 0x10
         |dev, cmd| dev.objects.sqs.modify(cmd);
     0x906 DESTROY_SQ Running ..=0 object -> 0x10
@@ -267,6 +267,21 @@ pub fn error_output(output_len: usize, status: u8, syndrome: u32) -> Vec<u8> {
     header_out::status.set(&mut output, status.into());
     header_out::syndrome.set(&mut output, syndrome);
     output
+}
+
+/// Executes CREATE_SQ, which also concerns the TIRs that exist.
+fn create_sq(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
+    dev.objects.sqs.create(
+        cmd,
+        &dev.caps,
+        &mut dev.objects.registry,
+        &dev.objects.tises,
+        &mut dev.objects.umems,
+    )?;
+    dev.objects
+        .tirs
+        .note_new_sq(object::id.get(cmd.output), &dev.caps);
+    Ok(())
 }
 
 /// Executes SYNC_STEERING. Linux does not wait for its ICM writes before it syncs, so the sync
