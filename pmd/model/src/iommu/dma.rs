@@ -6,10 +6,16 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::layout::array;
+
+/// The addresses under 4 GiB that a typical host gives to the BARs behind its PCI bridges. A switch
+/// may route a DMA there to a peer, so that it never reaches the IOMMU. Linux keeps its own DMA out
+/// of such windows (`iova_reserve_pci_windows`), but VFIO lets them be mapped.
+pub(super) const BRIDGE_WINDOW: Range<u64> = 1 << 31..1 << 32;
 
 /// One contiguous mapping from I/O virtual addresses (IOVAs) to host memory.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +24,8 @@ pub(crate) struct Mapping {
     pub(super) len: u64,
     pub(super) host: NonNull<u8>,
     pub(super) writable: bool,
+    /// Whether the host has a [`BRIDGE_WINDOW`], and the mapping overlaps it.
+    pub(super) meets_window: bool,
 }
 
 // SAFETY: the caller of `Iommu::map` lends the memory to whichever thread steps a model.
@@ -42,6 +50,8 @@ pub(crate) enum DmaError {
     Absent(u64),
     #[error("address {0:#x} is not mapped for writing")]
     ReadOnly(u64),
+    #[error("address {0:#x} is in a PCI bridge window, where a switch may route it to a peer")]
+    BridgeWindow(u64),
     #[error("address {0:#x} is not mapped for the Data-Direct function")]
     AbsentDirect(u64),
     #[error("the Data-Direct function has no bus mastering or no address space")]
@@ -153,9 +163,16 @@ impl Dma<'_> {
         if access == Access::Write && !mapping.writable {
             return Err(DmaError::ReadOnly(iova));
         }
+        let mut room = mapping.len - offset;
+        if mapping.meets_window && iova < BRIDGE_WINDOW.end {
+            if iova >= BRIDGE_WINDOW.start {
+                return Err(DmaError::BridgeWindow(iova));
+            }
+            room = room.min(BRIDGE_WINDOW.start - iova);
+        }
         Ok((
             mapping.host.as_ptr().wrapping_add(offset as usize),
-            (mapping.len - offset) as usize,
+            room as usize,
         ))
     }
 

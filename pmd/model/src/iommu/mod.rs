@@ -12,7 +12,7 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 
-use self::dma::{Mapping, Mappings};
+use self::dma::{BRIDGE_WINDOW, Mapping, Mappings};
 
 const PAGE: u64 = 4096;
 /// The default `dma_entry_limit` of Linux's type1 driver.
@@ -31,12 +31,16 @@ pub(crate) trait AttachedFunction: Send + Sync {
 struct AddressSpace {
     ranges: Vec<RangeInclusive<u64>>,
     max_mappings: usize,
+    has_bridge_window: bool,
     /// A model holds the read lock for as long as it may do DMA.
     mappings: RwLock<Mappings>,
     functions: Mutex<Vec<Weak<dyn AttachedFunction>>>,
 }
 
 /// A DMA address space with the rules of VFIO's type1 container. Clones share it.
+///
+/// The addresses from 2 GiB to 4 GiB stand for a PCI bridge window. They can be mapped, as in VFIO,
+/// but a DMA to them fails and is a violation.
 #[derive(Clone)]
 pub struct Iommu(Arc<AddressSpace>);
 
@@ -48,19 +52,24 @@ impl Iommu {
 
     /// Makes an address space in which only `ranges` can be mapped.
     pub fn with_ranges(ranges: Vec<RangeInclusive<u64>>) -> Iommu {
-        Iommu::with_limits(ranges, MAX_MAPPINGS)
+        Iommu::with_limits(ranges, MAX_MAPPINGS, true)
     }
 
-    /// Makes an address space that takes any address and any number of mappings. It suits a mirror
-    /// of a real IOMMU, which enforces its own limits.
+    /// Makes an address space that takes any address and any number of mappings, and has no bridge
+    /// window. It suits a mirror of a real IOMMU, which enforces its own limits.
     pub fn unlimited() -> Iommu {
-        Iommu::with_limits(vec![0..=u64::MAX], usize::MAX)
+        Iommu::with_limits(vec![0..=u64::MAX], usize::MAX, false)
     }
 
-    fn with_limits(ranges: Vec<RangeInclusive<u64>>, max_mappings: usize) -> Iommu {
+    fn with_limits(
+        ranges: Vec<RangeInclusive<u64>>,
+        max_mappings: usize,
+        has_bridge_window: bool,
+    ) -> Iommu {
         Iommu(Arc::new(AddressSpace {
             ranges,
             max_mappings,
+            has_bridge_window,
             mappings: RwLock::default(),
             functions: Mutex::default(),
         }))
@@ -136,6 +145,9 @@ impl Iommu {
                 len: len as u64,
                 host,
                 writable,
+                meets_window: self.0.has_bridge_window
+                    && iova < BRIDGE_WINDOW.end
+                    && last >= BRIDGE_WINDOW.start,
             },
         );
         Ok(())
@@ -243,6 +255,23 @@ mod tests {
 
     #[repr(align(4096))]
     struct Page([u8; PAGE as usize]);
+
+    #[test]
+    fn dma_stops_at_each_edge_of_the_bridge_window_unless_the_iommu_is_a_mirror() {
+        let mut pages = [const { Page([0; PAGE as usize]) }; 2];
+        let host = NonNull::from(&mut pages).cast();
+        let Range { start, end } = BRIDGE_WINDOW;
+        for (iommu, has_window) in [(Iommu::new(), true), (Iommu::unlimited(), false)] {
+            for edge in [start, end] {
+                // SAFETY: the pages outlive the address space, and no reference to them is held.
+                unsafe { iommu.map(edge - PAGE, host, 2 * PAGE as usize) }.unwrap();
+            }
+            let mappings = iommu.mappings();
+            let fails = |iova| Dma(&mappings, None).write(iova, &[1; 8]).is_err();
+            let failed = [start - 8, start - 7, end - 1, end].map(fails);
+            assert_eq!(failed, [false, has_window, has_window, false]);
+        }
+    }
 
     #[test]
     fn a_read_only_mapping_refuses_every_kind_of_write() {

@@ -230,6 +230,16 @@ fn an_unmapped_buffer_completes_in_error() {
     nic.host.assert_violation("request at block 0");
 }
 
+#[test]
+fn a_buffer_in_a_bridge_window_completes_in_error() {
+    let mut nic = Nic::new(Cx5);
+    nic.host.memory.next = 3 << 30;
+    nic.buffer = nic.host.memory.alloc(64);
+    nic.submit(&nic.send(0, 18));
+    assert_eq!(nic.completion(0), (CQE_REQ_ERR, 4, 0));
+    nic.host.assert_violation("PCI bridge window");
+}
+
 /// Makes an SQ whose WQE at `index` failed, and that has flushed the WQE after it.
 fn failed_at(index: u32) -> Nic {
     let nic = Nic::new(Cx5);

@@ -11,7 +11,8 @@ pub const PAGE: usize = 4096;
 pub struct Memory {
     iommu: Iommu,
     regions: BTreeMap<u64, MmapRaw>,
-    next: u64,
+    /// The lowest address that the next allocation may get.
+    pub next: u64,
 }
 
 #[allow(unsafe_code)]
