@@ -144,6 +144,22 @@ impl Builder {
         self
     }
 
+    /// Makes a virtual function's register writes succeed and change nothing. By default they are
+    /// refused. No source says which a card does, so a driver has to cope with both.
+    pub fn vf_ignores_register_writes(mut self, ignores: bool) -> Builder {
+        self.options.vf_ignores_register_writes = ignores;
+        self
+    }
+
+    /// Makes mlx5 firmware withdraw its request for pages when a fault fails the MANAGE_PAGES that
+    /// answers it, so that a second answer is a violation. By default the request stays, and other
+    /// commands stall until it is answered. No source says which a card does, so a driver has to
+    /// cope with both.
+    pub fn failure_ends_page_request(mut self, ends: bool) -> Builder {
+        self.options.failure_ends_page_request = ends;
+        self
+    }
+
     /// Plugs the port into `wire`. Without a wire, sent frames are kept for [`Model::take_sent`].
     pub fn wire(mut self, wire: Box<dyn Wire>) -> Builder {
         self.wire = Some(wire);

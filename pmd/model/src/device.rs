@@ -98,6 +98,9 @@ pub trait Device: Any + Send {
         None
     }
 
+    /// See [`Model::make_lenient`](crate::Model::make_lenient).
+    fn make_lenient(&mut self) {}
+
     fn set_late_reads(&mut self, _late: bool) {}
 
     fn watch_steering(&mut self, _frames: Vec<Vec<u8>>) {}

@@ -24,6 +24,10 @@ pub(crate) struct Options {
     pub port_starts_up: bool,
     pub trust_dscp: bool,
     pub loopback_needs_link: bool,
+    pub vf_ignores_register_writes: bool,
+    pub failure_ends_page_request: bool,
+    /// See [`Model::make_lenient`](crate::Model::make_lenient).
+    pub lenient: bool,
     pub pci_relaxed_ordering: bool,
     pub capabilities: Vec<(String, u64)>,
     /// The card whose capabilities and configuration space replace the profile's.
@@ -48,6 +52,9 @@ impl Options {
             port_starts_up: false,
             trust_dscp: false,
             loopback_needs_link: false,
+            vf_ignores_register_writes: false,
+            failure_ends_page_request: false,
+            lenient: false,
             pci_relaxed_ordering: true,
             capabilities: Vec::new(),
             like: None,

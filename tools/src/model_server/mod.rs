@@ -19,7 +19,7 @@ use crate::devices::{build_models, check_not_overwritten, vdev_error};
 use crate::help;
 use anyhow::{Result, bail};
 use clap::Parser;
-use mlx_pmd_model::Spec;
+use mlx_pmd_model::{Model, Spec};
 
 use crate::model_server::report::Report;
 use crate::model_server::socket::Socket;
@@ -84,6 +84,8 @@ pub fn run() -> Result<()> {
     let sockets = line.socket.iter().map(|path| Socket::bind(path));
     let sockets = sockets.collect::<Result<Vec<_>>>()?;
     let mut models = build_models(&specs)?;
+    // A guest mostly runs upstream drivers, which do not keep to the strictest rules.
+    models.iter().for_each(Model::make_lenient);
     if line.control {
         control::listen(models.clone())?;
     }

@@ -138,6 +138,9 @@ impl Device for Mlx5 {
     fn write(&mut self, host: &mut Host, _bar: u8, offset: u64, data: &[u8]) {
         let result = if offset < init_segment::SIZE {
             write_init_segment(self, host, offset, data)
+        } else if self.options.lenient && !host.bus_master {
+            // Linux's `shutdown` turns bus mastering off while its queues are still in use.
+            Ok(())
         } else {
             let Objects {
                 eqs, cqs, sqs, qps, ..
@@ -210,6 +213,12 @@ impl Device for Mlx5 {
     fn icm_bytes(&self) -> u64 {
         let objects = self.objects.steering.icm.objects.values();
         objects.map(|range| range.end - range.start).sum()
+    }
+
+    fn make_lenient(&mut self) {
+        self.options.lenient = true;
+        self.options.failure_ends_page_request = true;
+        self.late_reads = false;
     }
 
     fn set_late_reads(&mut self, late: bool) {

@@ -51,6 +51,8 @@ pub struct RcState {
     pub unflushed: Option<(u64, usize)>,
     /// The producer index at each SYNC_STEERING that the consumer has not reached yet.
     pub syncs: VecDeque<u16>,
+    /// The STEs that were unlinked by writes that no CQE has covered yet.
+    pub unlinked: Vec<u64>,
 }
 
 impl RcState {

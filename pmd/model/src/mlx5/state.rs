@@ -146,7 +146,7 @@ impl Mlx5 {
             vnic_env: VnicEnv::default(),
             clock: Clock::default(),
             lag: LagState::default(),
-            late_reads: false,
+            late_reads: true,
             watched: WatchedFrames::default(),
             frame: Vec::new(),
             untagged: Vec::new(),

@@ -38,9 +38,10 @@ impl Uars<'_> {
         data: &[u8],
         caps: &Caps,
     ) -> Result<(), String> {
-        // A driver may turn off bus mastering while other threads still ring doorbells.
         if !host.bus_master {
-            return Ok(());
+            return Err(format!(
+                "a doorbell at {offset:#x} was rung with bus mastering off"
+            ));
         }
         let spacing = caps.log_uar_spacing();
         let (uar, register) = ((offset >> spacing) as u32, offset & ((1 << spacing) - 1));

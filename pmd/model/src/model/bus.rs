@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, PoisonError};
 
 use super::Model;
-use super::shared::Doorbell;
+use super::shared::{Doorbell, poll_doorbells};
 use crate::corruption::Statement;
 use crate::iommu::Iommu;
 use crate::range::range_at;
@@ -46,6 +46,10 @@ impl Model {
     /// Setting that bit revives any DMA that a driver has cut, so it counts as a
     /// [`bar_write`](Model::bar_write).
     pub unsafe fn config_write(&self, offset: usize, data: &[u8]) {
+        // On PCIe this write cannot pass earlier doorbells, so they meet the old bus-master bit.
+        self.0.run(self.0.lock(), |device, host, _, doorbells| {
+            !host.faults.all_ones && poll_doorbells(device, host, doorbells)
+        });
         let mut state = self.0.lock();
         if !state.faults.all_ones && state.config.write(offset, data) {
             state.reset();

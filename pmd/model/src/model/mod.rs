@@ -7,6 +7,7 @@ mod bus;
 mod claim;
 mod faults;
 mod frames;
+mod lenient;
 mod peer;
 mod shared;
 mod step;

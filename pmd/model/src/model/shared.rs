@@ -30,6 +30,24 @@ pub(crate) struct Doorbell {
     pub word: Arc<DoorbellWord>,
 }
 
+/// Passes the doorbells that were rung to the device. This comes first in a step, because they were
+/// rung before any command that is now waiting.
+pub(super) fn poll_doorbells(
+    device: &mut dyn Device,
+    host: &mut Host,
+    doorbells: &[Doorbell],
+) -> bool {
+    let mut busy = false;
+    for Doorbell { bar, offset, word } in doorbells {
+        if word.0.load(Ordering::Relaxed) != 0 {
+            let value = word.0.swap(0, Ordering::Acquire);
+            device.write(host, *bar, *offset, &value.to_ne_bytes());
+            busy = true;
+        }
+    }
+    busy
+}
+
 /// The mutable state of a function, behind its lock.
 pub(crate) struct State {
     pub device: Box<dyn Device>,
@@ -95,12 +113,17 @@ impl State {
         inside && !self.faults.all_ones
     }
 
-    pub fn reset(&mut self) {
-        self.device.reset();
-        self.config.reset();
+    /// Forgets the doorbells that no step has seen yet.
+    pub fn discard_doorbells(&self) {
         for doorbell in &self.doorbells {
             doorbell.word.0.store(0, Ordering::Relaxed);
         }
+    }
+
+    pub fn reset(&mut self) {
+        self.device.reset();
+        self.config.reset();
+        self.discard_doorbells();
         self.faults.restart_firmware();
         self.faults.hang_umr = false;
         self.report.counters.resets += 1;

@@ -6,25 +6,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Model;
-use super::shared::{Doorbell, Shared};
-use crate::device::{Device, Host, Sibling};
+use super::shared::{Shared, poll_doorbells};
+use crate::device::Sibling;
 
 /// The most times that a stepping thread yields to callers who wait for the lock.
 const MAX_YIELDS: u32 = 64;
-
-/// Passes the doorbells that were rung to the device. This comes first in a step, because they were
-/// rung before any command that is now waiting.
-fn poll_doorbells(device: &mut dyn Device, host: &mut Host, doorbells: &[Doorbell]) -> bool {
-    let mut busy = false;
-    for Doorbell { bar, offset, word } in doorbells {
-        if word.0.load(Ordering::Relaxed) != 0 {
-            let value = word.0.swap(0, Ordering::Acquire);
-            device.write(host, *bar, *offset, &value.to_ne_bytes());
-            busy = true;
-        }
-    }
-    busy
-}
 
 fn step_single(function: &Shared, at: Option<Instant>) -> bool {
     function.run(function.lock(), |device, host, ports, doorbells| {

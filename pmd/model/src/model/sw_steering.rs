@@ -1,9 +1,9 @@
-//! The calls with which a test makes software steering stricter, and inspects its ICM.
+//! The calls with which a test changes the checks of software steering, and inspects its ICM.
 
 use super::Model;
 
 impl Model {
-    /// Makes RDMA READs complete as late as a card may complete them. It is off by default, and
+    /// Makes RDMA READs complete as late as a card may complete them. It is on by default, and
     /// survives a reset.
     ///
     /// A READ then blocks its QP until a signalled WQE is posted whose CQE covers it, and one

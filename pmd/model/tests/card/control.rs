@@ -129,7 +129,11 @@ fn firmware_does_not_start_without_its_pages() {
 }
 
 fn with_page_request(pages: i32) -> Host {
-    let mut host = Host::running(Cx5, 0);
+    request_pages(Host::running(Cx5, 0), pages)
+}
+
+/// Subscribes to page requests, and makes firmware post one.
+pub fn request_pages(mut host: Host, pages: i32) -> Host {
     let uar = host.run(command(ALLOC_UAR, 0, 16));
     host.event_queue(uar, 1 << 0xb);
     host.model.fault(Fault::RequestPages(pages));

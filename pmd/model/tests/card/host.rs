@@ -68,6 +68,15 @@ impl Host {
         Host::plug(model).connect().boot().start(0)
     }
 
+    /// Brings a virtual function up to INIT_HCA. Its pages come from its physical function.
+    pub fn running_without_pages(model: Model) -> Host {
+        let mut host = Host::plug(model).connect();
+        host.run(command(ENABLE_HCA, 0, 16));
+        host.run(command(SET_ISSI, 0, 16).set(8, 1));
+        host.run(command(INIT_HCA, 0, 16));
+        host
+    }
+
     fn plug(model: Model) -> Host {
         let mut memory = Memory::attach(&model);
         let slot = memory.alloc(PAGE);

@@ -123,6 +123,13 @@ impl IcmWriter {
         self.post(&self.wqe(WRITE, offset, data.len()));
     }
 
+    /// Executes a write that asks for no CQE.
+    pub fn write_unsignalled(&mut self, offset: u64, data: &[u8]) {
+        self.nic.host.memory.write(self.staging, data);
+        self.post(&self.wqe(WRITE, offset, data.len()).set(8, 0));
+        self.nic.host.model.settle();
+    }
+
     pub fn write(&mut self, offset: u64, data: &[u8]) {
         for (at, piece) in (offset..).step_by(STAGING).zip(data.chunks(STAGING)) {
             self.post_write(at, piece);
@@ -170,7 +177,6 @@ fn writes_by_pointer_and_inline_reach_icm_and_a_read_brings_them_back() {
 fn a_late_read_waits_for_the_completion_that_covers_it() {
     let mut writer = IcmWriter::on(Nic::new(Cx6dx));
     let model = writer.nic.host.model.clone();
-    model.set_late_reads(true);
     writer.post_write(0, &[1; 64]);
     writer.post(&writer.wqe(READ, 0, 64).set(8, 0));
     model.settle();
@@ -187,6 +193,16 @@ fn a_late_read_waits_for_the_completion_that_covers_it() {
         [CQE_REQ, CQE_INVALID]
     );
     writer.nic.host.assert_no_violation();
+}
+
+#[test]
+fn a_lenient_model_reads_at_once() {
+    let mut writer = IcmWriter::on(Nic::new(Cx6dx));
+    writer.nic.host.model.make_lenient();
+    writer.write(0, &[1; 64]);
+    writer.post(&writer.wqe(READ, 64, 64).set(8, 0));
+    writer.nic.host.model.settle();
+    assert_eq!(writer.staged(64), [0; 64]);
 }
 
 #[test]

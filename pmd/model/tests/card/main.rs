@@ -9,6 +9,7 @@ mod control;
 mod direct;
 mod host;
 mod lag;
+mod lenient;
 mod link;
 mod min_inline;
 

@@ -409,6 +409,7 @@ fn unlinked_icm_is_reused_only_after_a_sync() {
 
     // Linux empties an entry that it has just unlinked. Linking that again is reuse.
     let mut steering = SwSteering::with_stale_entry();
+    steering.host().model.make_lenient();
     steering.put(A, steering.empty(steering.drop));
     steering.host().assert_no_violation();
     steering.put(0, steering.jump(steering.at(A), 1));
@@ -427,16 +428,66 @@ fn unlinked_icm_is_reused_only_after_a_sync() {
 }
 
 #[test]
-fn a_sync_covers_the_writes_that_were_posted_before_it() {
-    let mut steering = SwSteering::new(Cx6dx);
-    steering.put(A, steering.rule(1, steering.drop));
-    steering.put(0, steering.jump(steering.at(A), 1));
-    steering
-        .writer
-        .post_write(0, &steering.empty(steering.drop).0);
-    steering.sync();
-    steering.put(A, steering.rule(2, steering.drop));
-    steering.host().assert_no_violation();
+fn only_a_lenient_model_allows_the_early_reuse_of_upstream_drivers() {
+    // Each starts with a rule at `A`, whose miss leads to a rule at `B`.
+    let habits: [fn(&mut SwSteering); 5] = [
+        // An entry is emptied after it was unlinked.
+        |steering| {
+            steering.put(0, steering.empty(steering.drop));
+            steering.put(A, steering.empty(steering.drop));
+        },
+        // The sync overtakes the write that unlinks.
+        |steering| {
+            steering
+                .writer
+                .post_write(0, &steering.empty(steering.drop).0);
+            steering.sync();
+            steering.put(A, steering.rule(3, steering.drop));
+        },
+        // That write has executed, but no CQE has said so.
+        |steering| {
+            steering
+                .writer
+                .write_unsignalled(0, &steering.empty(steering.drop).0);
+            steering.sync();
+            steering.put(A, steering.rule(3, steering.drop));
+        },
+        // A collision entry is unlinked just after the sync.
+        |steering| {
+            steering.sync();
+            steering.put(A, steering.rule(1, steering.drop));
+            steering.put(B, steering.rule(3, steering.drop));
+        },
+        // A table is destroyed while a write to it is under way.
+        |steering| {
+            let root = 0x1000;
+            steering.put(root, steering.empty(steering.drop));
+            let table = steering.owned_table(root);
+            let table = steering.host().run(table);
+            steering
+                .writer
+                .post_write(root, &steering.rule(3, steering.drop).0);
+            steering
+                .host()
+                .run(command(DESTROY_FLOW_TABLE, 0, 0x40).set(0x14, table));
+        },
+    ];
+    for habit in habits {
+        for lenient in [false, true] {
+            let mut steering = SwSteering::new(Cx6dx);
+            if lenient {
+                steering.host().model.make_lenient();
+            }
+            steering.put(B, steering.rule(2, steering.drop));
+            steering.put(A, steering.rule(1, steering.at(B)));
+            steering.put(0, steering.jump(steering.at(A), 1));
+            habit(&mut steering);
+            match lenient {
+                true => steering.host().assert_no_violation(),
+                false => steering.host().assert_violation("without a SYNC_STEERING"),
+            }
+        }
+    }
 }
 
 #[test]

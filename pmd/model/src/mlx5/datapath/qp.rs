@@ -13,6 +13,7 @@ use crate::mlx5::mkey::translate::Remote;
 use crate::mlx5::qp::{QP1, RcState};
 use crate::mlx5::sq::{self, DS_SIZE, Sq, WQEBB};
 use crate::mlx5::state::Mlx5;
+use crate::mlx5::sw_steering::icm::IcmWrite;
 use crate::mlx5::work_queue::State;
 use crate::port::Port;
 
@@ -138,6 +139,9 @@ fn serve_rc_qp(
             _ => execute_wqe(dev, host, sq, tx).map(drop),
         });
         complete_wqe(dev, host, sq, result.err());
+        if sq.completed == sq.queue.consumer {
+            rc_state.unlinked.clear();
+        }
         if dev.late_reads && is_signalled(&sq.wqe) {
             break;
         }
@@ -219,8 +223,14 @@ fn execute_rdma(
         Remote::Icm(address) => {
             host.report.counters.steering_writes += 1;
             rc_state.unflushed = Some((address, len));
+            let write = IcmWrite {
+                gvmi,
+                overtaken_by: rc_state.syncs.len(),
+                lenient: dev.options.lenient,
+                unlinked: &mut rc_state.unlinked,
+            };
             // The card stores whatever it is given, so the WQE itself succeeds.
-            if let Err(text) = icm.write(address, &message, gvmi, rc_state.syncs.len()) {
+            if let Err(text) = icm.write(address, &message, write) {
                 host.report.violation(text);
             }
             dev.watched.check(

@@ -224,7 +224,7 @@ const COMMANDS: &[CommandSpec] = commands! {
     0x930 CREATE_FLOW_TABLE Running ..=1 create_flow_table_in -> 0x10
         |dev, cmd| dev.objects.steering.create_table(cmd, &dev.caps, &dev.options, &mut dev.objects.registry, &mut dev.lag);
     0x931 DESTROY_FLOW_TABLE Running ..=0 flow_table_in -> 0x10
-        |dev, cmd| dev.objects.steering.destroy_table(cmd, &dev.caps, &mut dev.objects.registry, dev.objects.qps.has_pending_writes());
+        |dev, cmd| dev.objects.steering.destroy_table(cmd, &dev.caps, &mut dev.objects.registry, dev.options.lenient && dev.objects.qps.has_pending_writes());
     0x932 QUERY_FLOW_TABLE Running ..=0 flow_table_in -> 0x40
         |dev, cmd| dev.objects.steering.tables.query(cmd, &dev.caps);
     0x933 CREATE_FLOW_GROUP Running ..=0 create_flow_group_in -> 0x10
@@ -284,8 +284,8 @@ fn create_sq(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     Ok(())
 }
 
-/// Executes SYNC_STEERING. Linux does not wait for its ICM writes before it syncs, so the sync
-/// covers every write whose doorbell has been rung.
+/// Executes SYNC_STEERING. It does nothing for a write that no CQE has covered, unless the model is
+/// lenient.
 fn sync_steering(dev: &mut Mlx5, _: &mut Command) -> CommandResult {
     ensure!(
         dev.caps.steers_by_software(),
@@ -293,7 +293,12 @@ fn sync_steering(dev: &mut Mlx5, _: &mut Command) -> CommandResult {
         "this card has no software steering"
     );
     dev.objects.steering.icm.sync();
-    dev.objects.qps.values_mut().for_each(|qp| qp.record_sync());
+    for qp in dev.objects.qps.values_mut() {
+        qp.record_sync();
+        if let Some(rc_state) = qp.rc_state.as_ref().filter(|_| !dev.options.lenient) {
+            dev.objects.steering.icm.keep_stale(&rc_state.unlinked);
+        }
+    }
     Ok(())
 }
 

@@ -115,9 +115,11 @@ fn complete_command(
     let subscriber = dev.objects.eqs.subscriber(eq::COMMAND);
     let mut output = match injected {
         Some((status, syndrome)) => {
-            // If firmware fails the driver's answer to a page request, it does not wait for
-            // another.
-            if message.opcode() == MANAGE_PAGES && dev.pages.is_waiting_for_pages() {
+            // Linux's `give_pages` sends no second answer when firmware has failed the first.
+            if dev.options.failure_ends_page_request
+                && message.opcode() == MANAGE_PAGES
+                && dev.pages.is_waiting_for_pages()
+            {
                 dev.pages.withdraw_request();
             }
             commands::error_output(message.output_len(), status, syndrome)

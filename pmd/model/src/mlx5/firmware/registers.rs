@@ -1,7 +1,9 @@
 //! ACCESS_REG: the table of registers, and the registers that describe the card itself.
 
 use crate::layout::Layout;
-use crate::mlx5::command::{Command, CommandResult, ensure, not_modelled, reject_reserved_bits};
+use crate::mlx5::command::{
+    Command, CommandResult, Status, ensure, expected_error, not_modelled, reject_reserved_bits,
+};
 use crate::mlx5::layout::{
     access_register_in, dtor, general, mcam, mcia, mtutc, node_desc, paos, pcam, pcmr, pddr, pfcc,
     pmlp, pmtu, ppcnt, pplm, ptys, qcam, qetcr, qpdpm, qpts, qtct, sbcam,
@@ -10,8 +12,11 @@ use crate::mlx5::port::module::{read_mcia, read_pmlp};
 use crate::mlx5::port::qos::access_qpdpm;
 use crate::mlx5::port::traffic_classes::read_sbcam;
 use crate::mlx5::state::Mlx5;
+use crate::options::Options;
 
 const HOST_ENDIANNESS: u32 = 0x7004;
+const PMTU: u32 = 0x5003;
+const PAOS: u32 = 0x5006;
 /// QCAM, PCAM and MCAM each list 128 registers, starting at these ids.
 const QOS_REGISTERS: u32 = 0x4000;
 const PORT_REGISTERS: u32 = 0x5000;
@@ -76,7 +81,7 @@ const REGISTERS: &[Register] = &[
         read_pmlp(reply, &dev.caps)
     })
     .read_only(),
-    Register::new(0x5003, &pmtu::LAYOUT, |dev, written, reply| {
+    Register::new(PMTU, &pmtu::LAYOUT, |dev, written, reply| {
         dev.port.access_pmtu(written, reply)
     }),
     Register::new(0x5004, &ptys::LAYOUT, |dev, written, reply| {
@@ -84,7 +89,7 @@ const REGISTERS: &[Register] = &[
             .link_modes
             .access_ptys(written, reply, &dev.caps, dev.port.carrier)
     }),
-    Register::new(0x5006, &paos::LAYOUT, |dev, written, reply| {
+    Register::new(PAOS, &paos::LAYOUT, |dev, written, reply| {
         dev.port.access_paos(written, reply, &dev.caps)
     }),
     Register::new(0x5007, &pfcc::LAYOUT, |dev, written, reply| {
@@ -191,6 +196,9 @@ pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
         .field("local_port")
         .map_or(0, |field| field.get(request));
     ensure!(port <= 1, BadParameter, "there is no local port {port}");
+    if writes && dev.options.vf && !ignores_vf_write(&dev.options, id) {
+        return Err(expected_error(Status::BadParameter));
+    }
     let reply = cmd.output_range(access_register_in::SIZE, size)?;
     reply.copy_from_slice(request);
     // A report has the capability registers, by their id and the group in their first word.
@@ -201,6 +209,12 @@ pub fn access_register(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
         return Ok(());
     }
     (register.access)(dev, (writes && !dev.options.vf).then_some(request), reply)
+}
+
+/// Whether a virtual function's write of this register succeeds without effect, instead of failing.
+/// Linux writes PAOS and PMTU on every function, and cannot change its MTU if the latter fails.
+fn ignores_vf_write(options: &Options, id: u32) -> bool {
+    options.vf_ignores_register_writes || options.lenient && matches!(id, PAOS | PMTU)
 }
 
 /// Sets one bit in `mask` for each register that this function has among the 128 from `first` on.

@@ -1,7 +1,7 @@
 //! The physical port: its link state, MTU and pause settings, and the registers for them.
 //!
 //! On a virtual function the port belongs to another driver, which keeps it up at the largest MTU.
-//! Register writes succeed there, because Linux makes them, but they change nothing.
+//! No register write takes effect there.
 
 pub mod counters;
 pub mod link_modes;

@@ -3,6 +3,9 @@
 //! An STE is linked while a software-owned flow table leads to it. It is checked when it becomes
 //! linked and after each later write, because a frame may arrive at any time. Once unlinked, it is
 //! stale until the next SYNC_STEERING: the card may still have it cached, so it must not be reused.
+//!
+//! A SYNC_STEERING counts for an STE only if a CQE has covered the write that unlinked it. A
+//! lenient model makes four exceptions for Linux and rdma-core, each noted where it applies.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -43,6 +46,16 @@ struct HashTable {
     /// Whether all of its STEs had been written when it was linked. Only then do they count as
     /// linked.
     complete: bool,
+}
+
+/// The circumstances of an RDMA WRITE to ICM.
+pub struct IcmWrite<'a> {
+    pub gvmi: u32,
+    /// How many SYNC_STEERING commands came between its doorbell and its execution.
+    pub overtaken_by: usize,
+    pub lenient: bool,
+    /// The list to which the STEs that it unlinks are added.
+    pub unlinked: &'a mut Vec<u64>,
 }
 
 /// One update in progress: a write to ICM, or the creation of a flow table.
@@ -123,6 +136,15 @@ impl SwIcm {
         self.syncs += 1;
     }
 
+    /// Keeps STEs stale until the next SYNC_STEERING, because the latest came too early for them.
+    pub fn keep_stale(&mut self, entries: &[u64]) {
+        for entry in entries {
+            if let Some(slots) = self.blocks.get_mut(&(entry - entry % BLOCK)) {
+                slots[(entry % BLOCK / ENTRY) as usize].fresh_from = self.syncs + 1;
+            }
+        }
+    }
+
     fn slot(&self, entry: u64) -> &SteSlot {
         let block = self.blocks.get(&(entry - entry % BLOCK));
         block.map_or(&EMPTY, |slots| &slots[(entry % BLOCK / ENTRY) as usize])
@@ -156,15 +178,14 @@ impl SwIcm {
         }
     }
 
-    /// Stores a write, even a faulty one, and updates the links. The write was posted before the
-    /// latest `overtaken_by` SYNC_STEERING commands.
-    pub fn write(
-        &mut self,
-        address: u64,
-        data: &[u8],
-        gvmi: u32,
-        overtaken_by: usize,
-    ) -> Result<(), String> {
+    /// Stores a write, even a faulty one, and updates the links.
+    pub fn write(&mut self, address: u64, data: &[u8], write: IcmWrite) -> Result<(), String> {
+        let IcmWrite {
+            gvmi,
+            overtaken_by,
+            lenient,
+            unlinked,
+        } = write;
         let syncs = self.syncs - overtaken_by as u64;
         let mut update = Update {
             gvmi,
@@ -180,10 +201,10 @@ impl SwIcm {
             slot.written |= u64::MAX >> (ENTRY as usize - within.len()) << within.start;
             slot.raw[within].copy_from_slice(&data[piece]);
             if slot.links == 0 && syncs < slot.fresh_from {
-                // Linux clears each STE of a rule after unlinking it, so only one that can hit is
-                // reuse.
+                // Linux clears each STE of a rule after unlinking it, so a lenient model takes
+                // only one that can hit as reuse.
                 slot.rewritten = true;
-                if can_hit(&slot.raw) {
+                if !lenient || can_hit(&slot.raw) {
                     update.fail(entry, REUSED);
                 }
             }
@@ -194,14 +215,17 @@ impl SwIcm {
             let targets = self.checked_targets(entry, &mut update);
             self.link(targets.into_iter().flatten().collect(), &mut update);
         }
+        // Linux does not wait for its writes before it syncs, so a lenient model lets a sync cover
+        // every write whose doorbell came before it.
+        let fresh_from = if lenient { syncs } else { self.syncs } + 1;
         // Linux and rdma-core both free a collision entry just before they unlink it, and freeing
-        // it may be what makes them sync. So the first update after a sync leaves no miss chain
-        // stale.
-        let races = !updated.is_empty() && self.syncs_at_update < syncs;
+        // it may be what makes them sync. So in a lenient model the first update after a sync
+        // leaves no miss chain stale.
+        let races = lenient && !updated.is_empty() && self.syncs_at_update < syncs;
         for (_, [hit, miss]) in updated {
             self.syncs_at_update = self.syncs_at_update.max(syncs);
-            self.unlink(miss, gvmi, if races { syncs } else { syncs + 1 });
-            self.unlink(hit, gvmi, syncs + 1);
+            unlinked.extend(self.unlink(miss, gvmi, if races { syncs } else { fresh_from }));
+            unlinked.extend(self.unlink(hit, gvmi, fresh_from));
         }
         update.error.map_or(Ok(()), Err)
     }
@@ -224,9 +248,9 @@ impl SwIcm {
         update.error.map_or(Ok(()), Err)
     }
 
-    /// Unlinks the root STE of a destroyed flow table. Drivers do not wait for their last writes to
-    /// the table, and those would look like reuse. So with `writes_pending`, the STEs do not turn
-    /// stale.
+    /// Unlinks the root STE of a destroyed flow table. Upstream drivers do not wait for their last
+    /// writes to the table, and those would look like reuse. So with `writes_pending`, which only a
+    /// lenient model sets, the STEs do not turn stale.
     pub fn remove_root(&mut self, root: u64, gvmi: u32, writes_pending: bool) {
         let fresh_from = if writes_pending { 0 } else { self.syncs + 1 };
         self.unlink(Some(SteTarget::entry(root)), gvmi, fresh_from);
@@ -292,8 +316,10 @@ impl SwIcm {
         }
     }
 
-    /// Removes a link from a target, and from everything that is no longer reachable.
-    fn unlink(&mut self, target: Option<SteTarget>, gvmi: u32, fresh_from: u64) {
+    /// Removes a link from a target, and from everything that is no longer reachable. Returns the
+    /// STEs that have lost their last link.
+    fn unlink(&mut self, target: Option<SteTarget>, gvmi: u32, fresh_from: u64) -> Vec<u64> {
+        let mut unlinked = Vec::new();
         let mut pending = Vec::from_iter(target);
         while let Some(target) = pending.pop() {
             let SteTarget::Entries { start, count } = target else {
@@ -307,9 +333,11 @@ impl SwIcm {
                 slot.links -= 1;
                 if slot.links == 0 {
                     (slot.fresh_from, slot.rewritten) = (fresh_from, false);
+                    unlinked.push(entry);
                     pending.extend(self.targets(entry, gvmi).into_iter().flatten());
                 }
             }
         }
+        unlinked
     }
 }
