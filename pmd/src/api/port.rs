@@ -114,7 +114,7 @@ impl Port {
             return Err(Error::Invalid(Invalid::AlreadyStarted));
         }
         state.update_statistics()?;
-        let setup = QueueSetup {
+        let setup = &mut QueueSetup {
             pool_key: PoolKey {
                 pool: pool.clone(),
                 registration: Arc::new(self.card.register_pool(pool, &self.options)?),
@@ -125,7 +125,7 @@ impl Port {
         };
         let filters = state.filters.clone();
         let (rx, tx): (Vec<_>, Vec<_>) = either!(&mut state.driver, driver => {
-            let (rx, tx) = driver.start(&setup, self.mac, &filters)?;
+            let (rx, tx) = driver.start(setup, self.mac, &filters)?;
             (rx.into_iter().map(Into::into).collect(), tx.into_iter().map(Into::into).collect())
         });
         let parent = Parent::new(&self.state, &state, &self.card);
@@ -142,7 +142,7 @@ impl Port {
             queues.rx.iter().map(|rx| rx.counters().clone()).collect(),
             queues.tx.iter().map(|tx| tx.counters().clone()).collect(),
         );
-        self.config = Some(config.clone());
+        self.config = Some(setup.config.clone());
         Ok(queues)
     }
 

@@ -112,7 +112,7 @@ impl PortConfig {
     pub(crate) const QUEUES: RangeInclusive<usize> = 1..=256;
     /// Cards count WQEs in 16 bits, so a larger ring could not tell full from empty.
     pub(super) const RINGS: RangeInclusive<usize> = 16..=32_768;
-    pub(super) const MTUS: RangeInclusive<usize> = 68..=16_000;
+    pub(crate) const MTUS: RangeInclusive<usize> = 68..=16_000;
 
     /// Checks the limits that hold on every card. A card may have lower ones.
     ///

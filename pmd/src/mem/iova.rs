@@ -5,8 +5,11 @@ use std::ops::RangeInclusive;
 
 use crate::bus::Iova;
 
-/// Nothing is mapped below this, so a null or small address from a zeroed descriptor faults.
-const FIRST_IOVA: u64 = 1 << 21;
+/// Nothing is mapped below 4 GiB. The windows of PCI bridges lie there, and a switch may route DMA
+/// to such an address to a peer and not to the IOMMU. Linux avoids them for its own drivers
+/// (`iova_reserve_pci_windows`), but VFIO's ranges include them. It also makes a null or truncated
+/// address fault.
+const FIRST_IOVA: u64 = 1 << 32;
 
 /// The address ranges in use, by start, with their ends.
 #[derive(Default)]
@@ -78,10 +81,11 @@ mod tests {
                 range.contains(&start) && range.contains(&(start + GIB - 1))
             };
             assert!(allowed.iter().any(inside), "{start:#x}");
+            assert!(start >= 4 * GIB, "{start:#x} may be in a bridge's window");
             assert!(!taken.contains(&start));
             taken.push(start);
         }
-        assert_eq!(taken.len(), 2 + (0xfd - 1) * 4 + 4);
+        assert_eq!(taken.len(), (0xfd - 1) * 4 + 4);
     }
 
     #[test]
@@ -91,7 +95,7 @@ mod tests {
         let taken = Vec::from_iter(std::iter::from_fn(|| {
             space.allocate(&allowed, GIB, GIB, virtual_address)
         }));
-        assert_eq!(taken.len(), 511);
+        assert_eq!(taken.len(), 507);
         let fits =
             |&Iova(start): &Iova| start + GIB <= 1 << 39 && start % GIB == virtual_address % GIB;
         assert!(taken.iter().all(fits));

@@ -48,7 +48,8 @@ impl Bond {
     pub fn add_second_port_counters(&mut self, first: HwCounters) -> Result<HwCounters> {
         let mut second = HwCounters::default();
         let [of_first, of_second] = &mut self.counters;
-        let second = match self.second_counters.read(&self.cards[1], &mut second) {
+        let (backend, sources) = (&self.cards[1].backend, self.cards[1].counter_sources);
+        let second = match self.second_counters.read(backend, sources, &mut second) {
             Ok(()) => of_second.update(second),
             Err(Error::Dead { .. } | Error::Timeout { .. }) => of_second.total(),
             Err(error) => return Err(error),

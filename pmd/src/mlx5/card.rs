@@ -83,8 +83,8 @@ impl Card {
             fec: self.is_physical_function() && self.pcam.pplm,
             pause: self.is_physical_function(),
             module: self.is_physical_function(),
-            wire_counters: self.has_port_counters(),
-            pause_counters: self.has_port_counters(),
+            wire_counters: self.counter_sources.port,
+            pause_counters: self.counter_sources.port,
             bond: lag::missing_capability(self).is_none(),
         }
     }

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use super::backend::{Backend, Command, Object, allocate};
-use super::hca::Hca;
 use super::layout::counters::*;
-use super::layout::opcode::{self, LIMITS_EXCEEDED, NO_RESOURCES};
-use super::layout::port::{LOCAL_PORT, QueryVportCounterIn, QueryVportCounterOut};
+use super::layout::opcode;
+use super::layout::port::{LOCAL_PORT, Pcam, QueryVportCounterIn, QueryVportCounterOut};
 use super::layout::queues::{QueryQCounterIn, QueryQCounterOut};
+use super::refusal::tolerate;
 use super::registers;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::layout::Value;
 use crate::stats::{HwCounters, Stat};
 
@@ -20,15 +20,36 @@ pub(super) struct Counters {
     q_counter: Option<Arc<Object>>,
     /// The Q counter's 32-bit value, extended to 64 bits.
     out_of_buffer: u64,
-    /// Firmware had no Q counter left. The driver does not ask again, because a later one would
+    /// Firmware gave no Q counter. The driver does not ask again, because a later one would
     /// miss the earlier frames.
     q_counter_refused: bool,
 }
 
-impl Hca {
-    /// Whether the function may read the physical port's counters.
-    pub(super) fn has_port_counters(&self) -> bool {
-        self.is_physical_function() && self.pcam.ppcnt
+/// Which counters the function can read.
+#[derive(Clone, Copy)]
+pub(super) struct CounterSources {
+    vnic_env: bool,
+    vport: bool,
+    pub port: bool,
+}
+
+impl CounterSources {
+    /// Tries each source that the capabilities announce. One that firmware refuses is left out for
+    /// good, so that a counter never starts in the middle of a run.
+    pub fn probe(backend: &Arc<dyn Backend>, pcam: &Pcam) -> Result<CounterSources> {
+        type Read = fn(&Arc<dyn Backend>, &mut HwCounters) -> Result<()>;
+        let general = &backend.caps().general;
+        let works = |read: Read| {
+            let outcome = read(backend, &mut HwCounters::default());
+            tolerate(outcome, "going on without these counters").map(|read| read.is_some())
+        };
+        let has_vnic_env =
+            general.nic_receive_steering_discard || general.receive_discard_vport_down;
+        Ok(CounterSources {
+            vnic_env: has_vnic_env && works(read_vnic_env)?,
+            vport: general.vport_counters && works(read_vport)?,
+            port: general.vport_group_manager && pcam.ppcnt && works(read_port)?,
+        })
     }
 }
 
@@ -36,19 +57,11 @@ impl Counters {
     /// The Q counter to attach new RQs to, if the card has one.
     pub fn q_counter(&mut self, backend: &Arc<dyn Backend>) -> Result<Option<Arc<Object>>> {
         if self.q_counter.is_none() && self.counts_out_of_buffer(backend) {
-            match allocate(backend, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER) {
-                // Q counters are scarce, and Linux and DPDK also carry on without one.
-                Err(
-                    error @ Error::Command {
-                        status: LIMITS_EXCEEDED | NO_RESOURCES,
-                        ..
-                    },
-                ) => {
-                    log_warn!("frames that find no buffer will go uncounted: {error}");
-                    self.q_counter_refused = true;
-                }
-                counter => self.q_counter = Some(counter?),
-            }
+            let counter = allocate(backend, opcode::ALLOC_Q_COUNTER, opcode::DEALLOC_Q_COUNTER)
+                .and_then(|counter| read_out_of_buffer(backend, &counter).map(|_| counter));
+            // Q counters are scarce, and Linux and DPDK also carry on without one.
+            self.q_counter = tolerate(counter, "frames that find no buffer will go uncounted")?;
+            self.q_counter_refused = self.q_counter.is_none();
         }
         Ok(self.q_counter.clone())
     }
@@ -59,34 +72,48 @@ impl Counters {
 
     /// Reads from the queues outwards to the port. A frame that arrives meanwhile is then never
     /// counted at an inner stage without being counted at the outer ones too.
-    pub fn read(&mut self, hca: &Hca, hw_counters: &mut HwCounters) -> Result<()> {
-        let (backend, general) = (&hca.backend, &hca.backend.caps().general);
+    pub fn read(
+        &mut self,
+        backend: &Arc<dyn Backend>,
+        sources: CounterSources,
+        hw_counters: &mut HwCounters,
+    ) -> Result<()> {
         if let Some(counter) = &self.q_counter {
-            let counter_set_id = counter.number as u8;
-            let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
-            let now = backend.query::<QueryQCounterOut>(&query)?.out_of_buffer;
+            let now = read_out_of_buffer(backend, counter)?;
             self.out_of_buffer += u64::from(now.wrapping_sub(self.out_of_buffer as u32));
         }
         if self.counts_out_of_buffer(backend) {
             hw_counters.extend([(Stat::OutOfBuffer, self.out_of_buffer)]);
         }
-        let (misses, down) = (
-            general.nic_receive_steering_discard,
-            general.receive_discard_vport_down,
-        );
-        if misses || down {
-            let reply: QueryVnicEnvOut = backend.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
-            hw_counters.extend(misses.then_some((Stat::SteeringMisses, reply.steering_misses)));
-            hw_counters.extend(down.then_some((Stat::VportDown, reply.vport_down)));
+        if sources.vnic_env {
+            read_vnic_env(backend, hw_counters)?;
         }
-        if general.vport_counters {
+        if sources.vport {
             read_vport(backend, hw_counters)?;
         }
-        if hca.has_port_counters() {
+        if sources.port {
             read_port(backend, hw_counters)?;
         }
         Ok(())
     }
+}
+
+fn read_out_of_buffer(backend: &Arc<dyn Backend>, q_counter: &Object) -> Result<u32> {
+    let counter_set_id = q_counter.number as u8;
+    let query = Command::new(opcode::QUERY_Q_COUNTER, &QueryQCounterIn { counter_set_id });
+    Ok(backend.query::<QueryQCounterOut>(&query)?.out_of_buffer)
+}
+
+fn read_vnic_env(backend: &Arc<dyn Backend>, hw_counters: &mut HwCounters) -> Result<()> {
+    let general = &backend.caps().general;
+    let (misses, down) = (
+        general.nic_receive_steering_discard,
+        general.receive_discard_vport_down,
+    );
+    let reply: QueryVnicEnvOut = backend.query(&Command::bare(opcode::QUERY_VNIC_ENV))?;
+    hw_counters.extend(misses.then_some((Stat::SteeringMisses, reply.steering_misses)));
+    hw_counters.extend(down.then_some((Stat::VportDown, reply.vport_down)));
+    Ok(())
 }
 
 fn read_vport(backend: &Arc<dyn Backend>, hw_counters: &mut HwCounters) -> Result<()> {

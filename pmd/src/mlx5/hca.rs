@@ -4,11 +4,13 @@
 
 use std::sync::Arc;
 
-use super::backend::{Backend, Object, alloc_pd, allocate};
-use super::layout::opcode;
+use super::backend::{Backend, Object, alloc_pd};
+use super::counters::CounterSources;
 use super::layout::port::Pcam;
 use super::mkey::Mkeys;
 use super::registers;
+use super::transport_domain::TransportDomain;
+use super::uar::SqUars;
 use crate::bus::Nic;
 use crate::error::Result;
 use crate::ether::CardOptions;
@@ -18,11 +20,13 @@ use crate::mem::Domain;
 pub(crate) struct Hca {
     pub mkeys: Mkeys,
     pub(super) pd: Arc<Object>,
-    pub(super) transport_domain: Arc<Object>,
+    pub(super) transport_domain: Arc<TransportDomain>,
+    pub(super) sq_uars: Arc<SqUars>,
     pub(super) backend: Arc<dyn Backend>,
     pub(super) options: CardOptions,
     /// The port registers and features that the function may use.
     pub(super) pcam: Pcam,
+    pub(super) counter_sources: CounterSources,
     /// Every allocation of ICM for software steering holds a clone until firmware has freed it.
     pub(super) sw_icm_users: Arc<()>,
 }
@@ -30,15 +34,14 @@ pub(crate) struct Hca {
 impl Hca {
     pub(super) fn new(backend: Arc<dyn Backend>, options: &CardOptions) -> Result<Hca> {
         let pd = alloc_pd(&backend)?;
+        let pcam = registers::query_pcam(&backend)?;
         Ok(Hca {
             mkeys: Mkeys::new(&backend, &pd, options)?,
             pd,
-            pcam: registers::query_pcam(&backend)?,
-            transport_domain: allocate(
-                &backend,
-                opcode::ALLOC_TRANSPORT_DOMAIN,
-                opcode::DEALLOC_TRANSPORT_DOMAIN,
-            )?,
+            pcam,
+            counter_sources: CounterSources::probe(&backend, &pcam)?,
+            transport_domain: TransportDomain::allocate(&backend)?,
+            sq_uars: Arc::default(),
             backend,
             options: options.clone(),
             sw_icm_users: Arc::default(),

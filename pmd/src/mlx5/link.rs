@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::link::*;
 use super::layout::port::{LOCAL_PORT, PROTOCOL_ETHERNET};
+use super::refusal::tolerate;
 use super::registers::{self, read, write};
 use super::{Card, vport};
 use crate::error::{Feature, Result};
@@ -35,7 +36,8 @@ impl Card {
     }
 
     fn speed_mbps(&self) -> Result<Option<u32>> {
-        Ok(read(&self.backend, &PTYS)?.in_use().speeds().pop())
+        let ptys = tolerate(read(&self.backend, &PTYS), "the link's speed is unknown")?;
+        Ok(ptys.and_then(|ptys| ptys.in_use().speeds().pop()))
     }
 
     pub fn speeds(&self) -> Result<Speeds> {

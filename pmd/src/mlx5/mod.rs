@@ -29,9 +29,9 @@
 //!
 //! ```text
 //! port, bond                 starts and stops the queues
-//! card, link, fec            what the public API holds
+//! card, link, fec, mtu       what the public API holds
 //! queues, flow/, lag/        objects that are built on an Hca
-//! hca, mkey/                 the PD, the transport domain and the mkeys
+//! hca, mkey/                 the PD, the transport domain, the UARs and the mkeys
 //! vport, registers, l2_table single commands
 //! backend/                   how commands and doorbells reach the card
 //! layout/                    structures and constants, without I/O
@@ -58,17 +58,21 @@ mod layout;
 mod link;
 mod mkey;
 mod module;
+mod mtu;
 mod port;
 mod products;
 mod qp;
+mod refusal;
 mod registers;
 mod rq;
 mod rqt;
 mod sq;
 mod sq_attributes;
 mod tis;
+mod transport_domain;
 mod tx_offloads;
 mod tx_timestamps;
+mod uar;
 mod vport;
 mod wqe;
 

@@ -6,12 +6,13 @@ use super::bond::Bond;
 use super::counters::Counters;
 use super::flow::{FlowSteering, RuleList};
 use super::lag::SecondPortFilter;
+use super::refusal::{OnRefusal, tolerate};
 use super::rq::{Rq, RqAttributes};
 use super::rqt::RqSet;
 use super::sq::Sq;
 use super::sq_attributes::SqAttributes;
 use super::tis::Tis;
-use super::{Card, registers, vport};
+use super::{Card, vport};
 use crate::datapath::{QueueSetup, RxMetadata};
 use crate::error::{Error, Invalid, Resource, Result};
 use crate::ether::{
@@ -47,22 +48,11 @@ struct Running {
     sq_attributes: Vec<Arc<SqAttributes>>,
 }
 
-fn set_max_frame(card: &Card, max_frame: u16) -> Result<()> {
+fn set_link(card: &Card, up: bool, on_refusal: OnRefusal) -> Result<()> {
     if card.is_physical_function() {
-        registers::set_max_frame(&card.backend, max_frame)?;
-    }
-    match vport::set_max_frame(&card.backend, max_frame) {
-        // The host decides what a virtual function gets, and Linux carries on too.
-        Err(error @ Error::Command { .. }) if !card.is_physical_function() => log_warn!("{error}"),
-        other => other?,
-    }
-    Ok(())
-}
-
-fn set_link(card: &Card, up: bool) -> Result<()> {
-    if card.is_physical_function() {
-        card.set_admin_status(up)?;
-        vport::set_uplink(&card.backend, up)?;
+        on_refusal.handle(card.set_admin_status(up), "the link stays as it is")?;
+        let uplink = vport::set_uplink(&card.backend, up);
+        on_refusal.handle(uplink, "the uplink stays as it is")?;
     }
     Ok(())
 }
@@ -106,10 +96,13 @@ impl Port {
         }
     }
 
-    /// All zeroes on a virtual function that was given no address.
+    /// All zeroes on a virtual function that was given no address, or if firmware does not say.
     pub fn permanent_address(&self) -> Result<MacAddress> {
-        let context = vport::context(&self.card.backend)?;
-        Ok(MacAddress(context.permanent_address.mac))
+        let context = vport::context(&self.card.backend);
+        let context = tolerate(context, "the port gets a random address")?;
+        Ok(MacAddress(
+            context.map_or([0; 6], |it| it.permanent_address.mac),
+        ))
     }
 
     /// The link of each wire. A bond's second function has none once it has died.
@@ -146,30 +139,43 @@ impl Port {
         let (general, ethernet) = (&backend.caps().general, &backend.caps().ethernet);
         // Each receive queue needs an entry in the RSS table.
         let queues = 1 << general.log_max_rqt_size.min(ethernet.rss_ind_tbl_cap);
-        Ok(Limits::new(
-            queues,
-            self.max_ring(),
-            registers::max_frame(backend)?,
-        ))
+        Ok(Limits::new(queues, self.max_ring(), self.card.max_frame()?))
     }
 
+    /// Sets the MTU of `config`, and lowers that to what the port's owner allows.
+    fn set_mtu(&self, config: &mut PortConfig) -> Result<()> {
+        for card in self.cards() {
+            let wanted = (config.longest_frame() + FCS_LEN) as u16;
+            let shortfall = usize::from(wanted - card.set_max_frame(wanted)?);
+            if shortfall > 0 {
+                let mtu = (config.mtu.saturating_sub(shortfall)).max(*PortConfig::MTUS.start());
+                let (name, asked) = (card.backend.name(), config.mtu);
+                log_warn!("{name}: the MTU is {mtu}, not {asked}: the port's owner allows no more");
+                config.mtu = mtu;
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the MTU that is in force in `setup`.
     pub fn start(
         &mut self,
-        setup: &QueueSetup,
+        setup: &mut QueueSetup,
         address: MacAddress,
         filters: &Filters,
     ) -> Result<(Vec<Rq>, Vec<Sq>)> {
-        let config = &setup.config;
         let (card, backend) = (&self.card, &self.card.backend);
-        config.check_card(
-            backend.nic(),
-            self.max_ring(),
-            registers::max_frame(backend)?,
-        )?;
-        RxMetadata::check(config, backend.nic(), card.capabilities())?;
-        let max_frame = (config.longest_frame() + FCS_LEN) as u16;
-        (self.cards().iter()).try_for_each(|card| set_max_frame(card, max_frame))?;
-        vport::set_local_loopback(backend, config.loopback)?;
+        (setup.config).check_card(backend.nic(), self.max_ring(), card.max_frame()?)?;
+        RxMetadata::check(&setup.config, backend.nic(), card.capabilities())?;
+        self.set_mtu(&mut setup.config)?;
+        let config = &setup.config;
+        // Only a port that was asked to receive its own frames depends on this setting.
+        let on_refusal = match config.loopback {
+            true => OnRefusal::Fail,
+            false => OnRefusal::Tolerate,
+        };
+        let loopback = vport::set_local_loopback(backend, config.loopback);
+        on_refusal.handle(loopback, "only the TIRs keep the port's own frames from it")?;
 
         let counter = self.counters.q_counter(backend)?;
         let rqs = Arc::<RqSet>::default();
@@ -210,11 +216,12 @@ impl Port {
         let card = &self.card;
         let home = (self.bond.as_ref()).map(|bond| (port, bond.failover.clone()));
         let tis = Tis::create(&card.backend, &card.transport_domain, home)?;
-        SqAttributes::new(&card.backend, &card.pd, tis, setup).map(Arc::new)
+        SqAttributes::new(card, tis, setup).map(Arc::new)
     }
 
     fn raise_links(&self) -> Result<()> {
-        let raised = (self.cards().iter()).try_for_each(|card| set_link(card, true));
+        let raised =
+            (self.cards().iter()).try_for_each(|card| set_link(card, true, OnRefusal::Tolerate));
         if let Some(bond) = &self.bond {
             // A switch would go on sending to a link of a bond that did not start.
             if raised.is_err()
@@ -229,7 +236,10 @@ impl Port {
 
     /// It goes on to the second port even if the first fails.
     fn lower_links(&self) -> Result<()> {
-        let outcomes = self.living_cards().iter().map(|card| set_link(card, false));
+        let outcomes = self
+            .living_cards()
+            .iter()
+            .map(|card| set_link(card, false, OnRefusal::Tolerate));
         Result::from_iter(outcomes.collect::<Vec<_>>())
     }
 
@@ -239,7 +249,7 @@ impl Port {
             let hint = "both links of the bond are down until then";
             return Err(Error::Invalid(Invalid::NotStarted { hint }));
         }
-        set_link(&self.cards()[port], up)
+        set_link(&self.cards()[port], up, OnRefusal::Fail)
     }
 
     /// Returns the port whose turn it is, and gives the next turn to the other.
@@ -345,7 +355,11 @@ impl Port {
     pub fn counters(&mut self) -> Result<HwCounters> {
         let mut hw_counters = HwCounters::default();
         hw_counters.extend(self.rule_drops()?.map(|drops| (Stat::RuleDrops, drops)));
-        self.counters.read(&self.card, &mut hw_counters)?;
+        (self.counters).read(
+            &self.card.backend,
+            self.card.counter_sources,
+            &mut hw_counters,
+        )?;
         (self.bond.as_mut()).map_or(Ok(hw_counters), |bond| {
             bond.add_second_port_counters(hw_counters)
         })

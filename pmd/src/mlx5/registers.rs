@@ -1,9 +1,10 @@
-//! The access registers of the physical port: its features (PCAM), status (PAOS) and MTU (PMTU).
+//! The access registers of the physical port: its features (PCAM), status (PAOS) and trust (QPTS).
 
 use std::sync::Arc;
 
 use super::backend::Backend;
 use super::layout::port::*;
+use super::refusal::tolerate;
 use crate::error::Result;
 use crate::layout::Value;
 
@@ -23,7 +24,10 @@ pub(super) fn write<R: Register>(backend: &Arc<dyn Backend>, register: &R) -> Re
 /// The registers and features that the function may use.
 pub(super) fn query_pcam(backend: &Arc<dyn Backend>) -> Result<Pcam> {
     match backend.caps().general.pcam_reg {
-        true => read(backend, &Pcam::ZERO),
+        true => {
+            let consequence = "going on without FEC settings and the port's counters";
+            Ok(tolerate(read(backend, &Pcam::ZERO), consequence)?.unwrap_or(Pcam::ZERO))
+        }
         // Firmware from before PCAM always has PPCNT.
         false => Ok(Pcam {
             ppcnt: true,
@@ -51,16 +55,18 @@ pub(super) fn admin_status(backend: &Arc<dyn Backend>) -> Result<bool> {
     Ok(read(backend, &PAOS)?.admin_status == PORT_UP)
 }
 
-const PMTU: Pmtu = Pmtu {
-    local_port: LOCAL_PORT,
-    ..Pmtu::ZERO
-};
-
-/// The longest frame that the port supports, with its FCS.
-pub(super) fn max_frame(backend: &Arc<dyn Backend>) -> Result<u16> {
-    Ok(read(backend, &PMTU)?.max_mtu)
-}
-
-pub(super) fn set_max_frame(backend: &Arc<dyn Backend>, admin_mtu: u16) -> Result<()> {
-    write(backend, &Pmtu { admin_mtu, ..PMTU })
+/// Whether the port takes a frame's priority from its DSCP. Like Linux, it assumes not if firmware
+/// does not say.
+pub(super) fn trusts_dscp(backend: &Arc<dyn Backend>) -> Result<bool> {
+    if !backend.caps().general.qcam_reg {
+        return Ok(false);
+    }
+    let qpts = Qpts {
+        local_port: LOCAL_PORT,
+        ..Qpts::ZERO
+    };
+    let trusts = read(backend, &Qcam::ZERO).and_then(|qcam| {
+        Ok(qcam.qpts && qcam.qpdpm && read(backend, &qpts)?.trust_state == TRUST_DSCP)
+    });
+    Ok(tolerate(trusts, "assuming that the port does not trust DSCP")? == Some(true))
 }

@@ -3,19 +3,22 @@
 
 use std::sync::Arc;
 
-use super::backend::{Backend, Command, Dependencies, Object, QueueMemory, alloc_uar};
+use super::backend::{Backend, Command, Dependencies, Object, QueueMemory};
 use super::clock::timestamp_format;
 use super::cq::Cq;
+use super::hca::Hca;
 use super::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
 use super::layout::descriptors::{MAX_SEGMENTS, SEGMENT, WQEBB};
 use super::layout::interface::UAR_SEND;
 use super::layout::opcode;
 use super::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
 use super::layout::queues::*;
+use super::refusal::tolerate;
 use super::tis::Tis;
 use super::tx_offloads::TxOffloadCaps;
-use super::vport;
+use super::uar::SqUars;
 use super::wqe::{self, HEADER_SEGMENTS, WqeRing};
+use super::{registers, vport};
 use crate::datapath::{DoorbellRecord, QueueSetup};
 use crate::error::{Feature, Result};
 use crate::layout::Value;
@@ -38,25 +41,31 @@ pub(super) struct SqAttributes {
     pub offloads: TxOffloadCaps,
     /// The length of the ring.
     pub wqebbs: usize,
+    uars: Arc<SqUars>,
     pd: Arc<Object>,
     backend: Arc<dyn Backend>,
 }
 
+/// Which headers the card needs inline, as in Linux's `mlx5e_params_calc_trust_tx_min_inline_mode`.
+fn min_inline_mode(backend: &Arc<dyn Backend>) -> Result<u8> {
+    let mode = match backend.caps().ethernet.wqe_inline_mode {
+        INLINE_NOT_REQUIRED => INLINE_NONE,
+        INLINE_BY_VPORT => tolerate(vport::context(backend), "inlining Ethernet headers")?
+            .map_or(INLINE_L2, |context| context.min_wqe_inline_mode),
+        _ => INLINE_L2,
+    };
+    // The card finds a frame's priority before it fetches the rest, so it may need the DSCP too.
+    let needs_dscp = mode == INLINE_L2 && registers::trusts_dscp(backend)?;
+    Ok(if needs_dscp { INLINE_IP } else { mode })
+}
+
 impl SqAttributes {
-    pub fn new(
-        backend: &Arc<dyn Backend>,
-        pd: &Arc<Object>,
-        tis: Tis,
-        setup: &QueueSetup,
-    ) -> Result<SqAttributes> {
+    pub fn new(hca: &Hca, tis: Tis, setup: &QueueSetup) -> Result<SqAttributes> {
+        let backend = &hca.backend;
         let (general, ethernet) = (&backend.caps().general, &backend.caps().ethernet);
         let (config, options) = (&setup.config, &setup.options);
         let by_vport = ethernet.wqe_inline_mode == INLINE_BY_VPORT;
-        let inline_mode = match ethernet.wqe_inline_mode {
-            INLINE_NOT_REQUIRED => INLINE_NONE,
-            INLINE_BY_VPORT => vport::context(backend)?.min_wqe_inline_mode,
-            _ => INLINE_L2,
-        };
+        let inline_mode = min_inline_mode(backend)?;
         let min_inline = match inline_mode {
             INLINE_NONE => 0,
             INLINE_L2 => MIN_INLINE_L2,
@@ -90,7 +99,8 @@ impl SqAttributes {
                 max_tso_data: has_tso.then(|| 1 << ethernet.max_lso_cap),
             },
             wqebbs: (config.tx_ring * wqebbs_per_frame.next_power_of_two()).min(max_wqebbs),
-            pd: pd.clone(),
+            uars: hca.sq_uars.clone(),
+            pd: hca.pd.clone(),
             backend: backend.clone(),
         })
     }
@@ -98,8 +108,7 @@ impl SqAttributes {
     /// A CQ, and an SQ in the ready state with its ring.
     pub fn create_objects(&self) -> Result<(Cq, Object, WqeRing)> {
         let (backend, config) = (&self.backend, &self.setup.config);
-        // Each SQ has a UAR of its own, so that threads never share a doorbell.
-        let uar = alloc_uar(backend)?;
+        let uar = self.uars.take(backend)?;
         let doorbell = backend.doorbell(uar.number, UAR_SEND)?;
         // After an error the card completes every WQE, signalled or not, so the CQ is as long as the SQ.
         let cq = Cq::create(backend, self.wqebbs, false)?;
@@ -132,6 +141,7 @@ impl SqAttributes {
             opcode::MODIFY_SQ,
             &ModifyQueueIn { from, number, to },
         ))?;
+        self.tis.transport_domain.refresh_tirs(backend)?;
         Ok((cq, sq, WqeRing::new(wqebbs, record, doorbell, number)))
     }
 }

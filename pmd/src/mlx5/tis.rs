@@ -6,11 +6,13 @@ use super::backend::{Backend, Command, Dependencies, Object};
 use super::lag::Failover;
 use super::layout::opcode;
 use super::layout::queues::CreateTisIn;
+use super::transport_domain::TransportDomain;
 use crate::error::Result;
 use crate::ether::Affinity;
 
 pub(super) struct Tis {
     pub object: Arc<Object>,
+    pub transport_domain: Arc<TransportDomain>,
     /// In a bond, the port that it sends on, and what moves it to the other while that has no link.
     home: Option<(usize, Arc<Failover>)>,
 }
@@ -18,18 +20,22 @@ pub(super) struct Tis {
 impl Tis {
     pub fn create(
         backend: &Arc<dyn Backend>,
-        transport_domain: &Arc<Object>,
+        transport_domain: &Arc<TransportDomain>,
         home: Option<(usize, Arc<Failover>)>,
     ) -> Result<Tis> {
         let input = CreateTisIn {
             // Ports count from 1. The affinity is not strict, so that firmware's remap applies to it.
             affinity: home.as_ref().map_or(0, |&(port, _)| port as u8 + 1),
-            transport_domain: transport_domain.number,
+            transport_domain: transport_domain.object.number,
         };
         let create = Command::new(opcode::CREATE_TIS, &input);
-        let dependencies = Dependencies::objects([transport_domain]);
+        let dependencies = Dependencies::objects([&transport_domain.object]);
         let object = Object::create(backend, &create, opcode::DESTROY_TIS, dependencies)?.into();
-        Ok(Tis { object, home })
+        Ok(Tis {
+            object,
+            transport_domain: transport_domain.clone(),
+            home,
+        })
     }
 
     pub fn affinity(&self) -> Option<Affinity> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::backend::{Backend, Command, VportChange};
 use super::layout::opcode;
 use super::layout::port::*;
+use super::refusal::OnRefusal;
 use crate::error::Result;
 use crate::ether::MacAddress;
 
@@ -39,14 +40,22 @@ pub(super) fn set_promiscuous(
     backend: &Arc<dyn Backend>,
     all: bool,
     multicast: bool,
+    on_refusal: OnRefusal,
 ) -> Result<()> {
-    backend.modify_vport(VportChange::Promiscuous { all, multicast })
+    let outcome = backend.modify_vport(VportChange::Promiscuous { all, multicast });
+    on_refusal
+        .handle(outcome, "the e-switch keeps the vport's promiscuous modes")
+        .map(drop)
 }
 
 pub(super) fn set_addresses(
     backend: &Arc<dyn Backend>,
     list: u8,
     addresses: &[MacAddress],
+    on_refusal: OnRefusal,
 ) -> Result<()> {
-    backend.modify_vport(VportChange::Addresses { list, addresses })
+    let outcome = backend.modify_vport(VportChange::Addresses { list, addresses });
+    on_refusal
+        .handle(outcome, "the e-switch keeps the vport's addresses")
+        .map(drop)
 }

@@ -18,6 +18,7 @@ use crate::layout::Value;
 use crate::mlx5::backend::{Backend, Object};
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
 use crate::mlx5::layout::steering::MatchHeaders;
+use crate::mlx5::refusal::OnRefusal;
 use crate::mlx5::{l2_table, vport};
 
 // The flow indices of the VLAN table.
@@ -121,22 +122,22 @@ impl RootTables {
     }
 
     /// Brings the card in line with `rx_mode`. It sends only the commands that are still needed, so
-    /// it also repairs what a failed call has left.
-    pub fn apply(&mut self, rx_mode: &RxMode) -> Result<()> {
+    /// it also repairs what a failed call has left. `on_refusal` is for the switch's settings.
+    pub fn apply(&mut self, rx_mode: &RxMode, on_refusal: OnRefusal) -> Result<()> {
         let wanted = filters_for(rx_mode);
         for &filter in &wanted {
             if !self.installed.contains_key(&filter) {
-                let installed = self.install(filter)?;
+                let installed = self.install(filter, on_refusal)?;
                 self.installed.insert(filter, installed);
             }
         }
-        self.update_vport(rx_mode)?;
+        self.update_vport(rx_mode, on_refusal)?;
         let installed = self.installed.keys().copied();
         let unwanted: Vec<_> = installed.filter(|it| !wanted.contains(it)).collect();
         unwanted.into_iter().try_for_each(|it| self.remove(it))
     }
 
-    fn install(&mut self, filter: Filter) -> Result<InstalledFilter> {
+    fn install(&mut self, filter: Filter, on_refusal: OnRefusal) -> Result<InstalledFilter> {
         let l2_table = Destination::Table(self.l2_table.clone());
         let (to_l2, to_next) = (
             FlowContext::forward(&l2_table),
@@ -164,7 +165,7 @@ impl RootTables {
                 let bit = match_dmac(MULTICAST_BIT);
                 Fte::create_with_group(&self.l2_table, ALL_MULTICAST, bit, bit, to_next)
             }
-            Filter::Address(address) => return self.install_address(address),
+            Filter::Address(address) => return self.install_address(address, on_refusal),
         };
         Ok(InstalledFilter {
             fte: fte?,
@@ -173,7 +174,11 @@ impl RootTables {
         })
     }
 
-    fn install_address(&self, address: MacAddress) -> Result<InstalledFilter> {
+    fn install_address(
+        &self,
+        address: MacAddress,
+        on_refusal: OnRefusal,
+    ) -> Result<InstalledFilter> {
         let used: BTreeSet<_> = (self.installed.values())
             .filter_map(|it| it.address_index)
             .collect();
@@ -190,7 +195,7 @@ impl RootTables {
         Ok(InstalledFilter {
             fte: Fte::create(&self.address_group, index, match_dmac(address.0), to_next)?,
             mpfs_entry: match address.is_unicast() {
-                true => l2_table::add_entry(&self.backend, index, address)?,
+                true => l2_table::add_entry(&self.backend, index, address, on_refusal)?,
                 false => None,
             },
             address_index: Some(index),
@@ -206,20 +211,20 @@ impl RootTables {
         mpfs_entry.map_or(Ok(()), |mut entry| entry.destroy())
     }
 
-    fn update_vport(&mut self, rx_mode: &RxMode) -> Result<()> {
+    fn update_vport(&mut self, rx_mode: &RxMode, on_refusal: OnRefusal) -> Result<()> {
         for (list, addresses) in [
             (LIST_UNICAST, rx_mode.unicast()),
             (LIST_MULTICAST, rx_mode.multicast()),
         ] {
             if self.vport_lists.get(&list) != Some(&addresses) {
-                vport::set_addresses(&self.backend, list, &addresses)?;
+                vport::set_addresses(&self.backend, list, &addresses, on_refusal)?;
                 self.vport_lists.insert(list, addresses);
             }
         }
         let modes @ (promiscuous, all_multicast) =
             (rx_mode.promiscuous, rx_mode.filters.all_multicast);
         if self.vport_modes != Some(modes) {
-            vport::set_promiscuous(&self.backend, promiscuous, all_multicast)?;
+            vport::set_promiscuous(&self.backend, promiscuous, all_multicast, on_refusal)?;
             let (was_promiscuous, was_all_multicast) =
                 self.vport_modes.replace(modes).unwrap_or_default();
             self.warn_if_unconfirmed("promiscuous", promiscuous && !was_promiscuous);

@@ -7,10 +7,11 @@ use super::tir::Tir;
 use crate::error::{Feature, Result};
 use crate::ether::{PortConfig, Rss};
 use crate::layout::Value;
-use crate::mlx5::backend::{Backend, Object};
+use crate::mlx5::backend::Backend;
 use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::steering::{HASH_TOEPLITZ, HASH_XOR, HashFields, TirContext};
 use crate::mlx5::rqt::{RqSet, Rqt};
+use crate::mlx5::transport_domain::TransportDomain;
 
 pub(super) struct RxResources {
     /// How many receive queues the port was started with.
@@ -19,7 +20,7 @@ pub(super) struct RxResources {
     pub limits: FlowLimits,
     /// Whether the port receives its own frames.
     loopback: bool,
-    transport_domain: Arc<Object>,
+    transport_domain: Arc<TransportDomain>,
     pub backend: Arc<dyn Backend>,
 }
 

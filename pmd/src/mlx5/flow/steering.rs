@@ -12,6 +12,7 @@ use super::table::{FlowTable, Level};
 use crate::error::Result;
 use crate::ether::{Filters, MacAddress, PortConfig, Rss, RxMode, Steering};
 use crate::mlx5::hca::Hca;
+use crate::mlx5::refusal::OnRefusal;
 use crate::mlx5::rqt::RqSet;
 
 /// The tables are dropped in the order in which a frame passes them, so that no frame is forwarded
@@ -50,7 +51,7 @@ impl FlowSteering {
         };
         let mut root = RootTables::create(rule_table)?;
         let rx_mode = RxMode::new(config, address, filters);
-        root.apply(&rx_mode)?;
+        root.apply(&rx_mode, OnRefusal::Tolerate)?;
         Ok(FlowSteering {
             rx_mode,
             root,
@@ -66,7 +67,7 @@ impl FlowSteering {
 
     /// Changes which frames are received. After an error the old mode is in force.
     pub fn change_rx_mode(&mut self, edit: impl FnOnce(&mut RxMode)) -> Result<()> {
-        (self.rx_mode).change(edit, |rx_mode| self.root.apply(rx_mode))
+        (self.rx_mode).change(edit, |rx_mode| self.root.apply(rx_mode, OnRefusal::Fail))
     }
 
     pub fn rss(&self) -> &Rss {

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::ether::{MacAddress, RxMode};
 use crate::mlx5::backend::{Backend, Object};
 use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
+use crate::mlx5::refusal::OnRefusal;
 use crate::mlx5::{l2_table, vport};
 
 pub(in crate::mlx5) struct SecondPortFilter {
@@ -26,7 +27,7 @@ impl SecondPortFilter {
             l2_entries: BTreeMap::new(),
             backend: backend.clone(),
         };
-        filter.apply(&rx_mode).map(|()| filter)
+        filter.apply(&rx_mode, OnRefusal::Tolerate).map(|()| filter)
     }
 
     /// Applies `edit` to this port, and then calls `change_first_port`. If either fails, this port
@@ -38,10 +39,12 @@ impl SecondPortFilter {
     ) -> Result<()> {
         let mut wanted = self.rx_mode.clone();
         edit(&mut wanted);
-        let outcome = self.apply(&wanted).and_then(|()| change_first_port());
+        let outcome = self
+            .apply(&wanted, OnRefusal::Fail)
+            .and_then(|()| change_first_port());
         if outcome.is_ok() {
             self.rx_mode = wanted;
-        } else if let Err(error) = self.apply(&self.rx_mode.clone()) {
+        } else if let Err(error) = self.apply(&self.rx_mode.clone(), OnRefusal::Fail) {
             log_warn!("cannot restore the filters of the bond's second port: {error}");
         }
         outcome
@@ -49,20 +52,20 @@ impl SecondPortFilter {
 
     /// Adds new addresses before it removes old ones, so that no frame for a remaining address is
     /// lost.
-    fn apply(&mut self, rx_mode: &RxMode) -> Result<()> {
+    fn apply(&mut self, rx_mode: &RxMode, on_refusal: OnRefusal) -> Result<()> {
         let (backend, unicast) = (&self.backend, rx_mode.unicast());
         for &address in &unicast {
             if !self.l2_entries.values().any(|entry| entry.0 == address) {
                 let taken = self.l2_entries.keys().zip(0..);
                 let index = taken.take_while(|&(&index, nth)| index == nth).count() as u32;
-                let entry = l2_table::add_entry(backend, index, address)?;
+                let entry = l2_table::add_entry(backend, index, address, on_refusal)?;
                 self.l2_entries.insert(index, (address, entry));
             }
         }
-        vport::set_addresses(backend, LIST_UNICAST, &unicast)?;
-        vport::set_addresses(backend, LIST_MULTICAST, &rx_mode.multicast())?;
+        vport::set_addresses(backend, LIST_UNICAST, &unicast, on_refusal)?;
+        vport::set_addresses(backend, LIST_MULTICAST, &rx_mode.multicast(), on_refusal)?;
         let all_multicast = rx_mode.filters.all_multicast;
-        vport::set_promiscuous(backend, rx_mode.promiscuous, all_multicast)?;
+        vport::set_promiscuous(backend, rx_mode.promiscuous, all_multicast, on_refusal)?;
         let unwanted =
             (self.l2_entries).extract_if(.., |_, (address, _)| !unicast.contains(address));
         let mut l2_entries = unwanted.filter_map(|(_, (_, entry))| entry);

@@ -11,6 +11,9 @@ pub(crate) const ACCESS_MODE_KSM: u8 = 3;
 pub(crate) const ACCESS_MODE_SW_ICM: u8 = 4;
 pub(crate) const ACCESS_MODE_CROSSING: u8 = 6;
 
+/// The relaxed value of `order_read_after_write` (DPDK's `MLX5_MKC_RAW_ORDERING_RO`).
+pub(crate) const READ_AFTER_WRITE_RELAXED: u8 = 2;
+
 /// The `qpn` of a key that is tied to no queue pair.
 pub(crate) const ANY_QP: u32 = 0xff_ffff;
 /// Lets the card read and write a page (`MLX5_IB_MTT_PRESENT`).
@@ -69,6 +72,7 @@ layout! {
         crossing_target_vhca_id:   u16  @ 0x30[31:16],
         /// In a crossing mkey, this holds the mkey that it refers to.
         translations_octword_size: u32  @ 0x34[31:0],
+        order_read_after_write:    u8   @ 0x38[9:8] = "!only in DPDK's mlx5_prm.h",
         relaxed_ordering_read:     bool @ 0x38[6],
         log_page_size:             u8   @ 0x38[5:0],
     }

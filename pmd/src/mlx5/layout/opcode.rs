@@ -50,6 +50,7 @@ opcodes! {
     CREATE_VPORT_LAG = 0x844,
     DESTROY_VPORT_LAG = 0x845,
     CREATE_TIR = 0x900,
+    MODIFY_TIR = 0x901,
     DESTROY_TIR = 0x902,
     CREATE_SQ = 0x904,
     MODIFY_SQ = 0x905,

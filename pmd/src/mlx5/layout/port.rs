@@ -20,6 +20,9 @@ pub(crate) const ADMIN_DOWN: u8 = 0;
 pub(crate) const ADMIN_AUTO: u8 = 2;
 pub(crate) const PROTOCOL_ETHERNET: u8 = 4;
 
+/// The `trust_state` of a port that takes a frame's priority from its IP header.
+pub(crate) const TRUST_DSCP: u8 = 2;
+
 pub(crate) const LIST_UNICAST: u8 = 0;
 pub(crate) const LIST_MULTICAST: u8 = 1;
 
@@ -42,6 +45,8 @@ macro_rules! registers {
 }
 
 registers! {
+    Qpts = 0x4002,
+    Qcam = 0x4019,
     Pmlp = 0x5002,
     Pmtu = 0x5003,
     Ptys = 0x5004,
@@ -84,6 +89,19 @@ layout! {
         local_port: u8  @ 0x00[23:16],
         max_mtu:    u16 @ 0x04[31:16],
         admin_mtu:  u16 @ 0x08[31:16],
+        oper_mtu:   u16 @ 0x0c[31:16],
+    }
+
+    /// Which quality-of-service registers the function may use.
+    Qcam[0x48] = "qcam_reg" {
+        qpdpm: bool @ 0x14[19] = ".qos_access_reg_cap_mask.reg_cap.qpdpm",
+        qpts:  bool @ 0x14[2] = ".qos_access_reg_cap_mask.reg_cap.qpts",
+    }
+
+    /// Which header field the port takes a frame's priority from.
+    Qpts[0x08] = "qpts_reg" {
+        local_port:  u8 @ 0x00[23:16],
+        trust_state: u8 @ 0x04[2:0],
     }
 
     /// Which port registers and features the function may use.

@@ -47,6 +47,12 @@ layout! {
         icm_address_31_0:  u32 @ 0x0c[31:0],
     }
 
+    ModifyTirIn[0x110] = "modify_tir_in" {
+        tirn:          u32  @ 0x08[23:0],
+        self_lb_en:    bool @ 0x14[4] = ".bitmask.self_lb_en",
+        self_lb_block: u8   @ 0x44[25:24] = ".ctx.self_lb_block",
+    }
+
     TirContext[0xf0] = "tirc" {
         disp_type:            u8         @ 0x04[31:28],
         rx_hash_symmetric:    bool       @ 0x20[31],

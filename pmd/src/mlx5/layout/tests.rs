@@ -191,6 +191,9 @@ fn linux_headers_agree_with_every_layout() {
         steering::DESTINATION_TABLE => "MLX5_IFC_FLOW_DESTINATION_TYPE_FLOW_TABLE",
         steering::DESTINATION_TIR => "MLX5_IFC_FLOW_DESTINATION_TYPE_TIR",
         steering::MATCH_OUTER => "MLX5_MATCH_OUTER_HEADERS",
+        port::TRUST_DSCP => "MLX5_QPTS_TRUST_DSCP",
+        <port::Qpts as port::Register>::ID => "MLX5_REG_QPTS",
+        <port::Qcam as port::Register>::ID => "MLX5_REG_QCAM",
         steering::TirContext::LOOPBACK_UNICAST => "MLX5_TIRC_SELF_LB_BLOCK_BLOCK_UNICAST",
         steering::HashFields::ADDRESSES => "MLX5_HASH_FIELD_SEL_SRC_IP | MLX5_HASH_FIELD_SEL_DST_IP",
         steering::HashFields::ADDRESSES_AND_PORTS ^ steering::HashFields::ADDRESSES =>

@@ -216,8 +216,7 @@ impl DataDirect {
             ));
         }
         request.pages.limit_page_size(alignment);
-        let relaxed_mkey = (physical.relaxed_mkey.as_ref())
-            .filter(|_| config.access.contains(Access::RELAXED_ORDERING));
+        let relaxed_mkey = (physical.relaxed_mkey.as_ref()).filter(|_| request.relaxed.any());
         request.relaxed = relaxed_mkey.map_or(RelaxedOrdering::default(), |&(_, relaxed)| relaxed);
         let (key, pd) = (
             relaxed_mkey

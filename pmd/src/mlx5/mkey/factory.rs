@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use super::ordering;
 use crate::error::{Feature, Result};
 use crate::mem::DmaRegion;
 use crate::mlx5::backend::{Backend, Object};
 use crate::mlx5::layout::mkey::MAX_UMR_PAGES;
-use crate::reg::{Method, RegionConfig, RelaxedOrdering, Request};
+use crate::reg::{Access, Method, RegionConfig, RelaxedOrdering, Request};
 
 pub(super) struct MkeyFactory {
     /// The relaxed ordering that an mkey can have on this card and host.
@@ -19,18 +20,20 @@ pub(super) struct MkeyFactory {
 
 impl MkeyFactory {
     pub fn new(backend: &Arc<dyn Backend>, pd: &Arc<Object>) -> Result<MkeyFactory> {
-        let general = &backend.caps().general;
-        let relaxed = RelaxedOrdering {
-            reads: general.relaxed_ordering_read
-                || general.relaxed_ordering_read_pci_enabled && backend.may_relax_ordering()?,
-            writes: general.relaxed_ordering_write,
-        };
         Ok(MkeyFactory {
-            relaxed,
+            relaxed: ordering::supported(&**backend)?,
             variant: AtomicU8::new(1),
             pd: pd.clone(),
             backend: backend.clone(),
         })
+    }
+
+    /// The relaxed ordering that a registration with these rights gets.
+    pub fn ordering_for(&self, access: Access) -> RelaxedOrdering {
+        match ordering::is_always_relaxed(&*self.backend) {
+            true => self.relaxed,
+            false => self.relaxed.granted_for(access),
+        }
     }
 
     /// Checks a registration against the card's limits, and picks its page size and method.
@@ -42,7 +45,7 @@ impl MkeyFactory {
         let (nic, general) = (self.backend.nic(), &self.backend.caps().general);
         let methods = self.backend.registration_methods();
         let mut request = Request::new(nic, methods, dma_region, config)?;
-        request.relaxed = self.relaxed.granted_for(config.access);
+        request.relaxed = self.ordering_for(config.access);
         let (min, max) = self.page_size_limits(config.data_direct);
         request.pages.limit_page_size(max);
         let size = (config.page_size).unwrap_or_else(|| request.pages.raise_page_size(min));

@@ -13,6 +13,7 @@ mod data_direct;
 mod factory;
 mod mkeys;
 mod object;
+mod ordering;
 mod registrar;
 mod umr;
 

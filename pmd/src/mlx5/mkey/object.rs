@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::ordering;
 use crate::error::Result;
 use crate::layout::Value;
 use crate::mlx5::backend::{Backend, Command, Dependencies, Object};
@@ -36,7 +37,8 @@ impl Mkey {
         input: &CreateMkeyIn,
         dependencies: Dependencies,
     ) -> Result<Mkey> {
-        let create = Command::new(opcode::CREATE_MKEY, input);
+        let context = ordering::with_required(&**backend, input.context)?;
+        let create = Command::new(opcode::CREATE_MKEY, &CreateMkeyIn { context, ..*input });
         let object = Object::create(backend, &create, opcode::DESTROY_MKEY, dependencies)?;
         let variant = input.context.mkey_7_0;
         Ok(Mkey { object, variant })
@@ -50,6 +52,7 @@ impl Mkey {
         variant: u8,
     ) -> Result<(Mkey, FillStats)> {
         let context = MkeyContext::for_request(pd, request).with_mode(ACCESS_MODE_MTT, variant);
+        let context = ordering::with_required(&**backend, context)?;
         let (mut variant, mut fill_stats) = (variant, FillStats::default());
         let created = backend
             .create_mkey(context, &request.pages)

@@ -236,10 +236,7 @@ impl MemoryKey for UmrMkey {
     }
 
     fn set_access(&mut self, access: Access, info: &mut RegionInfo) -> Result<bool> {
-        let (registrar, relaxed) = (
-            &self.registrar,
-            self.registrar.factory.relaxed.granted_for(access),
-        );
+        let (registrar, relaxed) = (&self.registrar, self.registrar.factory.ordering_for(access));
         let same_class =
             |entry: &&CacheEntry| entry.class.relaxed == registrar.creation_time_bits(relaxed);
         let Some(CacheEntry { mkey, .. }) = self.entry.as_ref().filter(same_class) else {

@@ -23,6 +23,7 @@ use crate::mlx5::layout::interface::{COMMAND_INTERFACE_REVISION, Header, InitSeg
 use crate::mlx5::layout::opcode;
 use crate::mlx5::layout::port::{Dtor, HostEndianness, REGISTER_READ, REGISTER_WRITE, Register};
 use crate::mlx5::layout::setup::*;
+use crate::mlx5::refusal::tolerate;
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 /// Firmware may ask for longer values of these three.
@@ -192,11 +193,8 @@ impl Firmware {
         const TEXT: &str = concat!("Linux,mlx-pmd,", env!("CARGO_PKG_VERSION"));
         let mut input = SetDriverVersionIn::ZERO;
         input.driver_version[..TEXT.len()].copy_from_slice(TEXT.as_bytes());
-        match self.run(&Command::new(opcode::SET_DRIVER_VERSION, &input)) {
-            Err(error @ Error::Command { .. }) => log_warn!("{error}"),
-            other => other?,
-        }
-        Ok(())
+        let outcome = self.run(&Command::new(opcode::SET_DRIVER_VERSION, &input));
+        tolerate(outcome, "firmware does not learn the driver's name").map(drop)
     }
 
     pub fn query_hca_cap(&mut self, page: u16) -> Result<Vec<u8>> {
