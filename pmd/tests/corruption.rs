@@ -130,16 +130,20 @@ fn every_capability_of_mlx5_may_be_extreme() {
 
 #[test]
 fn every_other_field_of_mlx5_may_be_extreme() {
-    // The driver only writes the first two, and reads the others only if the health syndrome is set.
+    // The driver only writes the command queue's two fields, and reads the others only if the health
+    // syndrome is set.
     let never_read = [
-        "InitSegment.cmdq_phy_addr_63_32",
-        "InitSegment.command_doorbell_vector",
-        "InitSegment.assert_var",
-        "InitSegment.assert_exit_ptr",
         "InitSegment.assert_callra",
+        "InitSegment.assert_exit_ptr",
+        "InitSegment.assert_var",
+        "InitSegment.cmdq_phy_addr_63_32",
+        "InitSegment.cold_reset_required",
+        "InitSegment.command_doorbell_vector",
         "InitSegment.health_time",
         "InitSegment.hw_id",
+        "InitSegment.reset_requested",
         "InitSegment.severity",
+        "InitSegment.severity_valid",
     ];
     sweep(&mlx5(), |field| !is_capability(field), &never_read);
 }

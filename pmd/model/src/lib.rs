@@ -53,7 +53,7 @@ pub use corruption::Statement;
 pub use fault::{Commands, Fault, FirmwareError};
 pub use iommu::Iommu;
 pub use key_info::{KeyInfo, ProtectionError};
-pub use model::{Claim, Model};
+pub use model::{Claim, MappedDoorbell, Model};
 pub use profile::{Profile, UnknownProfile};
 pub use queue_info::{QueueInfo, RingInfo};
 pub use report::{Counters, Violation};

@@ -5,13 +5,13 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{Function, barrier};
+use super::{Function, MappedRegister, barrier};
 use crate::error::Result;
 
 /// A doorbell register as wide as `T`.
 pub(crate) struct Doorbell<T> {
     register: NonNull<T>,
-    _mapping: Arc<dyn Function>,
+    _mapping: Box<(MappedRegister, Arc<dyn Function>)>,
 }
 
 // SAFETY: the register is only ever stored to, which any thread may do.
@@ -19,18 +19,17 @@ unsafe impl<T> Send for Doorbell<T> {}
 
 impl<T: Copy> Doorbell<T> {
     pub fn new(function: &Arc<dyn Function>, bar: u8, offset: u64) -> Result<Self> {
-        let register = function
-            .mapped(bar, offset, size_of::<T>())
-            .map(NonNull::cast::<T>)
-            .filter(|register| register.is_aligned())
+        let mapped = function
+            .map_doorbell(bar, offset, size_of::<T>())
+            .filter(|mapped| mapped.address.cast::<T>().is_aligned())
             .ok_or_else(|| {
                 function.protocol_error(format!(
                     "the card named a doorbell at {offset:#x}, outside BAR {bar}"
                 ))
             })?;
         Ok(Doorbell {
-            register,
-            _mapping: function.clone(),
+            register: mapped.address.cast(),
+            _mapping: Box::new((mapped, function.clone())),
         })
     }
 

@@ -35,12 +35,20 @@ pub(crate) struct Attached {
     pub open: Box<dyn FnOnce() -> Result<Arc<dyn Function>> + Send>,
 }
 
+/// A doorbell register as one queue has it mapped.
+pub(crate) struct MappedRegister {
+    pub address: NonNull<u8>,
+    /// Whatever the mapping needs besides the function, for as long as the queue uses it.
+    pub _owner: Option<Box<dyn Send + Sync>>,
+}
+
 /// An open PCI function.
 ///
 /// # Safety
 ///
 /// A range that [`mapped`](Function::mapped) returns takes volatile stores for as long as the
-/// function lives.
+/// function lives. So does a register of [`map_doorbell`](Function::map_doorbell), while its
+/// [`MappedRegister`] lives too.
 pub(crate) unsafe trait Function: Nic {
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()>;
 
@@ -57,6 +65,13 @@ pub(crate) unsafe trait Function: Nic {
 
     /// The address of `len` bytes of a BAR, if they lie inside it.
     fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>>;
+
+    /// Maps the `len` bytes of a doorbell register, if they lie inside the BAR.
+    fn map_doorbell(&self, bar: u8, offset: u64, len: usize) -> Option<MappedRegister>;
+
+    /// Keeps every later store to those doorbells from the card. Queues on other threads may go on
+    /// ringing, and no source says how a card takes that during a reset or without bus mastering.
+    fn disconnect_doorbells(&self);
 
     /// Resets the function. `false` means that the platform has no way to.
     fn reset(&self) -> Result<bool>;
@@ -97,8 +112,9 @@ impl dyn Function {
         self.set_command(self.command()? | PCI_COMMAND_MASTER)
     }
 
-    /// Turns off bus mastering, and tells whether the function confirmed it.
+    /// Turns off the doorbells and bus mastering, and tells whether the function confirmed it.
     pub fn stop_dma(&self) -> bool {
+        self.disconnect_doorbells();
         let stop = || {
             self.set_command(self.command()? & !PCI_COMMAND_MASTER)?;
             // The reply to this read cannot overtake writes that the card has already posted.

@@ -22,7 +22,7 @@ mod vfio;
 pub use address::PciAddress;
 pub(crate) use bar_memory::BarMemory;
 pub(crate) use doorbell::Doorbell;
-pub(crate) use function::{Attached, Function, PciId};
+pub(crate) use function::{Attached, Function, MappedRegister, PciId};
 pub(crate) use iommu::Iova;
 pub(crate) use iommu_set::IommuSet;
 pub(crate) use nic::Nic;

@@ -12,7 +12,7 @@ use mlx_pmd_model::Model;
 use super::Nic;
 use super::function::Claim;
 use super::iommu::Iommu;
-use super::{Attached, Function, Iova, PciId};
+use super::{Attached, Function, Iova, MappedRegister, PciId};
 use crate::error::{During, Error, Holder, Result};
 
 pub(super) fn attach(
@@ -97,11 +97,21 @@ unsafe impl Function for ModelFunction {
     }
 
     fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>> {
-        let Some(memory) = self.model.bar_memory(bar) else {
-            return self.model.doorbell(bar, offset).filter(|_| len <= 8);
-        };
+        let memory = self.model.bar_memory(bar)?;
         let inside = offset.checked_add(len as u64)? <= memory.len() as u64;
         NonNull::new(memory.cast::<u8>().as_ptr().wrapping_add(offset as usize)).filter(|_| inside)
+    }
+
+    fn map_doorbell(&self, bar: u8, offset: u64, len: usize) -> Option<MappedRegister> {
+        let doorbell = self.model.map_doorbell(bar, offset).filter(|_| len <= 8)?;
+        Some(MappedRegister {
+            address: doorbell.as_ptr(),
+            _owner: Some(Box::new(doorbell)),
+        })
+    }
+
+    fn disconnect_doorbells(&self) {
+        self.model.disconnect_doorbells();
     }
 
     fn reset(&self) -> Result<bool> {

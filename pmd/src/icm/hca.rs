@@ -118,6 +118,7 @@ impl Hca {
     pub fn stop_dma(&self, reason: String) -> bool {
         self.state().is_ok_and(|mut state| {
             state.hcr.mark_dead(reason);
+            self.function.disconnect_doorbells();
             state.dma_stopped = state.dma_stopped || self.force_reset() || self.function.stop_dma();
             state.dma_stopped
         })

@@ -121,6 +121,12 @@ unsafe impl Function for VfioView {
         }
     }
 
+    fn map_doorbell(&self, _: u8, _: u64, _: usize) -> Option<crate::bus::MappedRegister> {
+        None
+    }
+
+    fn disconnect_doorbells(&self) {}
+
     fn mapped(&self, _: u8, _: u64, _: usize) -> Option<NonNull<u8>> {
         None
     }

@@ -160,6 +160,12 @@ fn run_port<P>(
         let as_before = !port.is_started() && pool.available() == pool.capacity();
         started.inspect_err(|_| trial.check("a failed start is undone", || as_before))
     })?;
+    if trial.was_refused_in("start") {
+        // The port may have started without a setting, such as its link. The next start has it.
+        trial.step("stop", || port.stop())?;
+        drop(queues);
+        queues = trial.step("start", || port.start(&setup.port(), &pool))?;
+    }
     let mac = port.mac();
     trial.check("the port forwards", || forwards(trial, &mut queues, mac));
     set_filters(trial, port, capabilities, &mut queues)?;

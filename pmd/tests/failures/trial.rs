@@ -10,7 +10,7 @@ use mlx_pmd::*;
 
 use crate::driver_log::DRIVER_LOG;
 use crate::point::{DEADLINE, Failure, FailurePoint, MARGIN, Request};
-use crate::setup::{Setup, Variant};
+use crate::setup::Setup;
 use crate::{host_memory, scenario};
 
 /// The time allowed for the pauses around the resets of a ConnectX-3 or InfiniHost.
@@ -28,6 +28,22 @@ const RELEASES: [&str; 9] = [
     "_DETACH",
     "CLOSE_",
     "SYNC_STEERING",
+];
+
+/// The mlx5 commands among which are some that a card opens and a port starts without.
+/// `tests/driver/refusals.rs` has each of those by itself.
+const TOLERATED: [&str; 11] = [
+    "ACCESS_REG",
+    "ALLOC_Q_COUNTER",
+    "ALLOC_UAR",
+    "MODIFY_NIC_VPORT_CONTEXT",
+    "MODIFY_VPORT_STATE",
+    "QUERY_NIC_VPORT_CONTEXT",
+    "QUERY_Q_COUNTER",
+    "QUERY_VNIC_ENV",
+    "QUERY_VPORT_COUNTER",
+    "SET_DRIVER_VERSION",
+    "SET_L2_TABLE_ENTRY",
 ];
 
 /// The parts of the scenario, by which requests are counted.
@@ -208,6 +224,12 @@ impl Trial {
         phase == Some(self.phase.get()) && self.reaction == Reaction::TryAgain
     }
 
+    /// Whether a request was refused during the step of this name.
+    pub fn was_refused_in(&self, step: &str) -> bool {
+        let refused = self.point.is_some_and(|it| it.failure == Failure::Refused);
+        refused && (self.injection.borrow().as_ref()).is_some_and(|it| it.step == step)
+    }
+
     /// Records a problem, with the failure that led to it.
     fn report(&self, what: impl Display) {
         let problem = match &*self.injection.borrow() {
@@ -272,11 +294,13 @@ impl Trial {
         } = self.point.unwrap();
         let refused = failure == Failure::Refused;
         let optional = match (step, &*cause) {
-            // Linux ignores the failure of these two as well.
+            // Linux ignores the failure of these as well.
             ("Card::open", "MOD_STAT_CFG") => refused,
-            ("start", "MODIFY_NIC_VPORT_CONTEXT") => {
-                refused && self.setup.is(Variant::VirtualFunction)
-            }
+            ("Card::open" | "Card::port" | "start", _) if TOLERATED.contains(&&*cause) => refused,
+            ("Bond::new", "QUERY_NIC_VPORT_CONTEXT") if refused => true,
+            ("open_tx_queue", "ALLOC_UAR" | "MODIFY_TIR") => refused,
+            // The link's speed is then unknown, or the link stays up.
+            ("link" | "stop", "ACCESS_REG") | ("stop", "MODIFY_VPORT_STATE") if refused => true,
             // The second key, for relaxed ordering, is optional.
             ("pair", "CREATE_MKEY") => refused,
             // Each poll tries again to move a bond's queues.

@@ -10,7 +10,14 @@ use crate::options::Options;
 /// The size of the table on a card whose capabilities do not give one.
 const VXLAN_PORTS: u32 = 4;
 
-/// The UDP ports that the card parses as VXLAN, besides the standard port 4789.
+/// The card always parses this port as VXLAN.
+const STANDARD_PORT: u16 = 4789;
+
+/// The UDP ports that the driver has added.
+///
+/// Linux adds the standard port once at probe and deletes it once at removal. In between it runs
+/// TEARDOWN_HCA and INIT_HCA on every devlink reload, suspend and shutdown, and counts on the card
+/// to have that port by default. So the standard port is no object that a driver has to release.
 #[derive(Default)]
 pub struct VxlanPorts(Vec<u16>);
 
@@ -55,7 +62,7 @@ impl VxlanPorts {
         let port = vxlan_udp_dport_in::vxlan_udp_port.get(cmd.input) as u16;
         let ports = &mut self.0;
         ensure!(
-            ports.contains(&port),
+            ports.contains(&port) || port == STANDARD_PORT,
             BadParameter,
             "port {port} was not added"
         );
@@ -64,6 +71,7 @@ impl VxlanPorts {
     }
 
     pub fn names(&self) -> impl Iterator<Item = String> {
-        self.0.iter().map(|port| format!("VXLAN port {port}"))
+        let added = self.0.iter().filter(|&&port| port != STANDARD_PORT);
+        added.map(|port| format!("VXLAN port {port}"))
     }
 }

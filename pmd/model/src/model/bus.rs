@@ -4,10 +4,10 @@
 use std::fs::File;
 use std::io;
 use std::ptr::NonNull;
-use std::sync::{Arc, PoisonError};
+use std::sync::PoisonError;
 
 use super::Model;
-use super::shared::{Doorbell, poll_doorbells};
+use super::doorbell::MappedDoorbell;
 use crate::corruption::Statement;
 use crate::iommu::Iommu;
 use crate::range::range_at;
@@ -48,7 +48,7 @@ impl Model {
     pub unsafe fn config_write(&self, offset: usize, data: &[u8]) {
         // On PCIe this write cannot pass earlier doorbells, so they meet the old bus-master bit.
         self.0.run(self.0.lock(), |device, host, _, doorbells| {
-            !host.faults.all_ones && poll_doorbells(device, host, doorbells)
+            !host.faults.all_ones && doorbells.poll(device, host)
         });
         let mut state = self.0.lock();
         if !state.faults.all_ones && state.config.write(offset, data) {
@@ -105,29 +105,30 @@ impl Model {
         }
     }
 
-    /// Returns an 8-byte word in memory that stands for the send doorbell at this BAR offset, or
-    /// `None` if there is no doorbell at that offset.
-    ///
-    /// The word is valid for as long as any clone of the model lives. [`step`](Model::step) swaps
-    /// it with zero, so two send queues must not share one.
+    /// Maps the send doorbell at this BAR offset for one queue. Returns `None` if there is no
+    /// doorbell at that offset.
+    pub fn map_doorbell(&self, bar: u8, offset: u64) -> Option<MappedDoorbell> {
+        let mut state = self.0.lock();
+        let exists = offset < state.config.bar_size(bar) && state.device.is_doorbell(bar, offset);
+        exists.then(|| state.doorbells.map(bar, offset))
+    }
+
+    /// Returns the word of the first queue that has [mapped](Model::map_doorbell) this doorbell, or
+    /// else a new one. It is valid for as long as any clone of the model lives, and
+    /// [`step`](Model::step) swaps it with zero.
     pub fn doorbell(&self, bar: u8, offset: u64) -> Option<NonNull<u8>> {
         let mut state = self.0.lock();
-        if offset >= state.config.bar_size(bar) || !state.device.is_doorbell(bar, offset) {
-            return None;
-        }
-        let doorbells = &mut state.doorbells;
-        let known = doorbells
-            .iter()
-            .position(|known| (known.bar, known.offset) == (bar, offset));
-        let at = known.unwrap_or_else(|| {
-            doorbells.push(Doorbell {
-                bar,
-                offset,
-                word: Arc::default(),
-            });
-            doorbells.len() - 1
+        let exists = offset < state.config.bar_size(bar) && state.device.is_doorbell(bar, offset);
+        exists.then(|| state.doorbells.first(bar, offset).as_ptr())
+    }
+
+    /// Acts as if the driver had mapped ordinary memory over its doorbells. The stores that it has
+    /// made so far reach the card, and later ones do not.
+    pub fn disconnect_doorbells(&self) {
+        self.0.run(self.0.lock(), |device, host, _, doorbells| {
+            !host.faults.all_ones && doorbells.poll(device, host)
         });
-        NonNull::new(doorbells[at].word.0.as_ptr().cast())
+        self.0.lock().doorbells.disconnect();
     }
 
     /// Returns the bytes of a BAR that is plain memory, such as Tavor's BAR 4. A driver may write

@@ -33,7 +33,7 @@ impl Model {
         let alive = Arc::new(());
         state.claim = Arc::downgrade(&alive);
         state.config.stop_mastering();
-        state.discard_doorbells();
+        state.doorbells.discard();
         state.iommu = Some(iommu.clone());
         iommu.add_function(Arc::<Shared>::downgrade(&self.0));
         Some(Claim { _alive: alive })

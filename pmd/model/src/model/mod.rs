@@ -5,6 +5,7 @@
 
 mod bus;
 mod claim;
+mod doorbell;
 mod faults;
 mod frames;
 mod lenient;
@@ -28,6 +29,7 @@ use crate::queue_info::QueueInfo;
 use crate::report::{Counters, Report, Violation};
 
 pub use self::claim::Claim;
+pub use self::doorbell::MappedDoorbell;
 
 /// One PCI function of a modelled card. Clones are handles to the same function.
 #[derive(Clone)]
@@ -53,7 +55,7 @@ impl Model {
             ports,
             iommu: None,
             claim: Weak::new(),
-            doorbells: Vec::new(),
+            doorbells: Default::default(),
             report: Report::new(names[0].clone()),
             faults: Faults::default(),
         };

@@ -4,9 +4,10 @@
 //! then the mappings of an address space. Interrupts are raised with none of them held.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
+use super::doorbell::Doorbells;
 use crate::device::{Device, Host};
 use crate::fault::Faults;
 use crate::iommu::dma::{DirectDma, Dma};
@@ -17,37 +18,6 @@ use crate::profile::Profile;
 use crate::report::Report;
 use crate::work_hook::WorkGuard;
 
-/// A doorbell word, on a cache line of its own.
-#[derive(Default)]
-#[repr(align(64))]
-pub(crate) struct DoorbellWord(pub AtomicU64);
-
-/// A send doorbell that a driver in this process rings by a store to memory, and that each step
-/// polls.
-pub(crate) struct Doorbell {
-    pub bar: u8,
-    pub offset: u64,
-    pub word: Arc<DoorbellWord>,
-}
-
-/// Passes the doorbells that were rung to the device. This comes first in a step, because they were
-/// rung before any command that is now waiting.
-pub(super) fn poll_doorbells(
-    device: &mut dyn Device,
-    host: &mut Host,
-    doorbells: &[Doorbell],
-) -> bool {
-    let mut busy = false;
-    for Doorbell { bar, offset, word } in doorbells {
-        if word.0.load(Ordering::Relaxed) != 0 {
-            let value = word.0.swap(0, Ordering::Acquire);
-            device.write(host, *bar, *offset, &value.to_ne_bytes());
-            busy = true;
-        }
-    }
-    busy
-}
-
 /// The mutable state of a function, behind its lock.
 pub(crate) struct State {
     pub device: Box<dyn Device>,
@@ -56,7 +26,7 @@ pub(crate) struct State {
     pub iommu: Option<Iommu>,
     pub claim: Weak<()>,
     /// This never shrinks, because drivers hold pointers to the words.
-    pub doorbells: Vec<Doorbell>,
+    pub doorbells: Doorbells,
     pub report: Report,
     pub faults: Faults,
 }
@@ -113,17 +83,10 @@ impl State {
         inside && !self.faults.all_ones
     }
 
-    /// Forgets the doorbells that no step has seen yet.
-    pub fn discard_doorbells(&self) {
-        for doorbell in &self.doorbells {
-            doorbell.word.0.store(0, Ordering::Relaxed);
-        }
-    }
-
     pub fn reset(&mut self) {
         self.device.reset();
         self.config.reset();
-        self.discard_doorbells();
+        self.doorbells.discard();
         self.faults.restart_firmware();
         self.faults.hang_umr = false;
         self.report.counters.resets += 1;
@@ -140,7 +103,7 @@ impl Shared {
     pub fn run<R>(
         &self,
         mut state: MutexGuard<'_, State>,
-        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
+        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &Doorbells) -> R,
     ) -> R {
         let _work_guard = WorkGuard::begin();
         let (result, interrupts) = self.run_locked(&mut state, work);
@@ -154,7 +117,7 @@ impl Shared {
     pub fn run_locked<R>(
         &self,
         state: &mut State,
-        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &[Doorbell]) -> R,
+        work: impl FnOnce(&mut dyn Device, &mut Host, &mut [Port], &Doorbells) -> R,
     ) -> (R, u128) {
         let bus_master = state.config.bus_master();
         let second = self.direct.as_ref().map(|direct| direct.lock());

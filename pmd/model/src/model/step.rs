@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Model;
-use super::shared::{Shared, poll_doorbells};
+use super::shared::Shared;
 use crate::device::Sibling;
 
 /// The most times that a stepping thread yields to callers who wait for the lock.
@@ -18,7 +18,7 @@ fn step_single(function: &Shared, at: Option<Instant>) -> bool {
             return false;
         }
         ports.iter_mut().for_each(|port| port.begin_step(at));
-        poll_doorbells(device, host, doorbells) | device.step_ports(host, ports)
+        doorbells.poll(device, host) | device.step_ports(host, ports)
     })
 }
 
@@ -46,7 +46,7 @@ fn step_pair(functions: [&Shared; 2], at: Option<Instant>) -> bool {
         };
         let (worked, raised) = function.run_locked(own, |device, host, ports, doorbells| {
             !host.faults.all_ones
-                && poll_doorbells(device, host, doorbells)
+                && doorbells.poll(device, host)
                     | device.step_with_sibling(host, &mut ports[0], sibling)
         });
         busy |= worked;

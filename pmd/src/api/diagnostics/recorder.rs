@@ -9,7 +9,8 @@ use super::command_trace::{TracedCommand, TracedReply};
 use super::record::{CapabilityPage, PciConfig, Record};
 use crate::api::family::Kind;
 use crate::bus::{
-    Allowed, CapabilityQuery, Function, Nic, ObservedCommand, ObservedReply, Observer,
+    Allowed, CapabilityQuery, Function, MappedRegister, Nic, ObservedCommand, ObservedReply,
+    Observer,
 };
 use crate::error::Result;
 use crate::icm::layout::{QUERY_FW, QueryFwOut};
@@ -160,6 +161,14 @@ unsafe impl Function for Recorder {
 
     fn mapped(&self, bar: u8, offset: u64, len: usize) -> Option<NonNull<u8>> {
         self.function.mapped(bar, offset, len)
+    }
+
+    fn map_doorbell(&self, bar: u8, offset: u64, len: usize) -> Option<MappedRegister> {
+        self.function.map_doorbell(bar, offset, len)
+    }
+
+    fn disconnect_doorbells(&self) {
+        self.function.disconnect_doorbells();
     }
 
     fn reset(&self) -> Result<bool> {

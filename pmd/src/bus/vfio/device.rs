@@ -1,24 +1,31 @@
 //! A PCI function opened through VFIO, with its BARs mapped.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
+use rustix::param::page_size;
 use vfio_bindings::bindings::vfio as sys;
 
 use super::ioctl;
 use crate::bus::Nic;
 use crate::bus::function::Claim;
-use crate::bus::{Function, barrier};
+use crate::bus::{Function, MappedRegister, barrier};
 use crate::error::{During, Result};
 use crate::fork::NotInherited;
+use crate::sync::lock;
 
 pub(super) struct VfioFunction {
     bars: Vec<Option<NotInherited<MmapRaw>>>,
+    /// The host pages that hold doorbells, each by its BAR and its offset in that.
+    doorbell_pages: Mutex<BTreeSet<(u8, u64)>>,
     file: NotInherited<File>,
     config_offset: u64,
     resettable: bool,
@@ -35,6 +42,7 @@ impl VfioFunction {
                 .collect::<std::io::Result<_>>()?;
             Ok(VfioFunction {
                 bars,
+                doorbell_pages: Mutex::default(),
                 config_offset: ioctl::region_info(&file, sys::VFIO_PCI_CONFIG_REGION_INDEX)?.offset,
                 resettable: ioctl::device_info(&file)?.flags & sys::VFIO_DEVICE_FLAGS_RESET != 0,
                 file,
@@ -61,7 +69,7 @@ fn map_bar(device: &File, index: u32) -> std::io::Result<Option<NotInherited<Mma
     NotInherited::mapping(bar.map_raw(device)?).map(Some)
 }
 
-// SAFETY: `mapped` returns only ranges inside `self.bars`, which are unmapped when `self` drops.
+// SAFETY: `mapped` and `map_doorbell` return only ranges inside `self.bars`, which are unmapped when `self` drops.
 unsafe impl Function for VfioFunction {
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.file
@@ -101,6 +109,31 @@ unsafe impl Function for VfioFunction {
         let bar = self.bars.get(usize::from(bar))?.as_ref()?;
         let inside = offset.checked_add(len as u64)? <= bar.len() as u64;
         NonNull::new(bar.as_mut_ptr().wrapping_add(offset as usize)).filter(|_| inside)
+    }
+
+    fn map_doorbell(&self, bar: u8, offset: u64, len: usize) -> Option<MappedRegister> {
+        let address = self.mapped(bar, offset, len)?;
+        lock(&self.doorbell_pages).insert((bar, offset - offset % page_size() as u64));
+        Some(MappedRegister {
+            address,
+            _owner: None,
+        })
+    }
+
+    /// Linux does the same to a process's doorbells when it takes a card away (`rdma_umap_fault`).
+    fn disconnect_doorbells(&self) {
+        let pages = std::mem::take(&mut *lock(&self.doorbell_pages));
+        for page in (pages.into_iter()).filter_map(|(bar, offset)| self.mapped(bar, offset, 1)) {
+            let access = ProtFlags::READ | ProtFlags::WRITE;
+            let flags = MapFlags::PRIVATE | MapFlags::FIXED;
+            // SAFETY: the page is part of this function's own mapping, to which no reference
+            // exists. The kernel replaces it in one step, so a store from another thread succeeds.
+            let replaced =
+                unsafe { mmap_anonymous(page.as_ptr().cast(), page_size(), access, flags) };
+            if let Err(error) = replaced {
+                log_warn!("{}: cannot disconnect a doorbell: {error}", self.name);
+            }
+        }
     }
 
     fn reset(&self) -> Result<bool> {

@@ -5,6 +5,7 @@ use crate::layout::layout;
 /// Modifiers of QUERY_PAGES.
 pub(crate) const BOOT_PAGES: u16 = 1;
 pub(crate) const INIT_PAGES: u16 = 2;
+pub(crate) const REGULAR_PAGES: u16 = 3;
 
 /// Modifiers of MANAGE_PAGES.
 pub(crate) const PAGES_CANT_GIVE: u16 = 0;

@@ -139,6 +139,7 @@ fn linux_headers_agree_with_every_layout() {
         queues::STATE_READY => "MLX5_RQC_STATE_RDY",
         queues::STATE_READY => "MLX5_SQC_STATE_RDY",
         queues::WQ_CYCLIC => "MLX5_WQ_TYPE_CYCLIC",
+        setup::REGULAR_PAGES => "MLX5_QUERY_PAGES_IN_OP_MOD_REGULAR_PAGES",
         setup::BOOT_PAGES => "MLX5_QUERY_PAGES_IN_OP_MOD_BOOT_PAGES",
         setup::INIT_PAGES => "MLX5_QUERY_PAGES_IN_OP_MOD_INIT_PAGES",
         setup::PAGES_CANT_GIVE => "MLX5_MANAGE_PAGES_IN_OP_MOD_ALLOCATION_FAIL",

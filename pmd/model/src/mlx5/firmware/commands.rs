@@ -318,6 +318,7 @@ fn teardown_hca(dev: &mut Mlx5, cmd: &mut Command) -> CommandResult {
     let forced = dev
         .hca
         .teardown(cmd, check_released, &dev.caps, &mut dev.pages)?;
+    dev.objects.vxlan_ports = Default::default();
     if forced {
         dev.objects = Objects::default();
         dev.lag.own = None;

@@ -19,7 +19,7 @@ use crate::layout::{Layout, Value};
 use crate::mem::Domain;
 use crate::mlx5::backend::Command;
 use crate::mlx5::layout::interface::*;
-use crate::mlx5::layout::opcode::{self, MANAGE_PAGES};
+use crate::mlx5::layout::opcode::{self, MANAGE_PAGES, QUERY_PAGES};
 use crate::mlx5::layout::port::AccessRegisterIn;
 use crate::mlx5::layout::setup::*;
 use crate::object::Dependency;
@@ -109,6 +109,7 @@ impl Firmware {
         let device = function.name();
         let kind = match command.opcode {
             MANAGE_PAGES => SlotKind::Pages,
+            QUERY_PAGES if self.progress.initialised => SlotKind::PageQuery,
             _ => SlotKind::Regular,
         };
         let command_queue = &mut self.live_memory()?.command_queue;
@@ -243,11 +244,8 @@ impl Firmware {
         let mut pages = count.unsigned_abs() as usize;
         if count > 0 {
             return self.give_pages(function_id, pages).inspect_err(|error| {
-                // Firmware waits until it is told that no pages will come, unless it refused them
-                // itself. If telling it fails too, the first error is the one to report.
-                if !matches!(error, Error::Command { .. })
-                    && let Err(error) = self.run(&manage_pages(PAGES_CANT_GIVE, function_id, 0))
-                {
+                // If this fails too, the first error is the one to report.
+                if let Err(error) = self.decline_page_request(function_id, error) {
                     log_debug!("cannot refuse a page request: {error}");
                 }
             });
@@ -259,6 +257,18 @@ impl Firmware {
             }
         }
         Ok(())
+    }
+
+    /// Tells firmware that no pages will come after `cause`, because it waits until then. No source
+    /// says whether it still waits after it has refused the pages itself, so then it is asked first.
+    fn decline_page_request(&mut self, function_id: u16, cause: &Error) -> Result<()> {
+        let query = Command::bare(QUERY_PAGES).modifier(REGULAR_PAGES);
+        if matches!(cause, Error::Command { .. })
+            && self.query::<QueryPagesOut>(&query)?.num_pages <= 0
+        {
+            return Ok(());
+        }
+        self.run(&manage_pages(PAGES_CANT_GIVE, function_id, 0))
     }
 
     pub fn give_pages(&mut self, function_id: u16, count: usize) -> Result<()> {

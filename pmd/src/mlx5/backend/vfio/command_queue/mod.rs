@@ -23,6 +23,8 @@ pub(super) enum SlotKind {
     /// The last slot is reserved for MANAGE_PAGES, which must run while another command waits for
     /// pages.
     Pages = 1,
+    /// For the QUERY_PAGES that follows a failed MANAGE_PAGES, while the regular slot may be waiting.
+    PageQuery = 2,
 }
 
 struct Slot {
@@ -37,7 +39,7 @@ struct Slot {
 pub(super) struct CommandQueue {
     page: Ring<PAGE>,
     stride: usize,
-    slots: [Slot; 2],
+    slots: [Slot; 3],
     token: u8,
     domain: Domain,
 }
@@ -58,7 +60,7 @@ impl CommandQueue {
     pub fn new(function: &(dyn Function + 'static), domain: &Domain) -> Result<CommandQueue> {
         let slots = 1usize << init_segment::read(function, InitSegment::log_cmdq_size);
         let stride = 1usize << init_segment::read(function, InitSegment::log_cmdq_stride);
-        if !(2..=32).contains(&slots) || stride < CommandEntry::SIZE || slots * stride > PAGE {
+        if !(4..=32).contains(&slots) || stride < CommandEntry::SIZE || slots * stride > PAGE {
             return Err(function.protocol_error(format!(
                 "firmware asks for a command queue of {slots} entries of {stride} bytes"
             )));
@@ -66,7 +68,7 @@ impl CommandQueue {
         Ok(CommandQueue {
             page: Ring::new(domain, 1)?,
             stride,
-            slots: [0, slots - 1].map(|index| Slot {
+            slots: [0, slots - 1, 1].map(|index| Slot {
                 index,
                 mailboxes: None,
                 input_blocks: 0,

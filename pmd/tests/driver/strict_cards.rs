@@ -1,0 +1,131 @@
+//! Cards that ask more of a driver than the model's profiles do, as upstream's source shows them.
+
+use mlx_pmd::model::{Builder, Commands, Fault, Model, Profile};
+use mlx_pmd::*;
+use mlx_pmd_testing::*;
+
+fn start(card: Builder, config: &PortConfig) -> Rig {
+    Rig::open(card.build(), config, &CardOptions::default()).unwrap()
+}
+
+#[test]
+fn a_card_without_strict_ordering_gets_relaxed_keys_by_every_method() {
+    let card = Model::builder(Profile::Cx7)
+        .capability("mkc_order_write_after_write_ro_only", 1)
+        .capability("mkc_order_read_after_write", 1);
+    let options = options(&[("steering", "software")]);
+    let mut rig = Rig::open(card.build(), &config(256), &options).unwrap();
+    rig.assert_forwards();
+    for &method in rig.card.registration_methods() {
+        let memory = Memory::new(&rig.domain, 1 << 16).unwrap();
+        let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+        config.method = Some(method);
+        let mut region = rig.card.register(memory, config).unwrap();
+        assert!(region.info().relaxed_writes, "{method:?}");
+        region.set_access(Access::REMOTE_READ).unwrap();
+        assert!(region.info().relaxed_writes, "{method:?}");
+    }
+    rig.finish();
+}
+
+#[test]
+fn a_recovered_send_queue_does_not_hear_itself() {
+    for ordered in [0, 1] {
+        // Without these two the vport cannot turn loopback off, so only the TIRs block it.
+        let card = Model::builder(Profile::Cx5)
+            .capability("tis_tir_td_order", ordered)
+            .capability("disable_local_lb_uc", 0)
+            .capability("disable_local_lb_mc", 0);
+        let mut rig = start(card, &config(64));
+        rig.model.fault(SEND_ERROR);
+        rig.send(&[frame(0, 64)]);
+        rig.model.settle();
+        rig.tx[0].flush().unwrap_err();
+        rig.tx[0].recover().unwrap();
+
+        let broadcast = [frame_to(MacAddress([0xff; 6]), 64)];
+        rig.send(&broadcast);
+        assert_eq!(rig.sent(), broadcast);
+        assert_eq!(rig.receive_all(0), [[0; 0]; 0]);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_port_that_trusts_dscp_gets_the_ip_header_inline() {
+    let mut rig = start(Model::builder(Profile::Cx4).trust_dscp(true), &config(64));
+    let frames = [udp_frame([10, 0, 0, 1], [10, 0, 0, 2], (1000, 2000))];
+    rig.send(&frames);
+    assert_eq!(rig.sent(), frames);
+    rig.finish();
+}
+
+/// Sends one frame on every queue before the card looks at any doorbell.
+fn assert_every_queue_sends(rig: &mut Rig) {
+    let mut frames: Vec<_> = (0..rig.tx.len()).map(|queue| frame(queue, 64)).collect();
+    for (tx, frame) in rig.tx.iter_mut().zip(&frames) {
+        let mut burst = burst_of(&rig.pool, std::slice::from_ref(frame));
+        assert_eq!(tx.send(&mut burst), Ok(1));
+    }
+    rig.model.settle();
+    let mut sent = rig.model.take_sent();
+    sent.sort();
+    frames.sort();
+    assert_eq!(sent, frames);
+}
+
+#[test]
+fn a_virtual_function_with_a_small_bar_gets_256_send_queues() {
+    let mut config = config(16);
+    config.tx_queues = 256;
+    let mut rig = start(Model::builder(Profile::Cx6dx).vf(true), &config);
+    assert_eq!(rig.model.bar_size(0), 1 << 20);
+    assert_every_queue_sends(&mut rig);
+    rig.finish();
+}
+
+#[test]
+fn send_queues_share_a_uar_if_firmware_has_no_more() {
+    const ALLOC_UAR: u16 = 0x802;
+    let (mut rig, mut config) = (Rig::new(Profile::Cx5, &config(16)), config(16));
+    config.tx_queues = 2;
+    rig.stop_port();
+    rig.model.fault(fail_command(Some(ALLOC_UAR), 1));
+    rig.restart(&config);
+    assert_every_queue_sends(&mut rig);
+
+    // Without any UAR there is nothing to share.
+    rig.stop_port();
+    let commands = Commands::Opcode(ALLOC_UAR);
+    rig.model.fault(Fault::Refuse {
+        commands,
+        status: 8,
+    });
+    assert_error_says(rig.port.start(&config, &rig.pool), "ALLOC_UAR failed");
+    rig.finish();
+}
+
+#[test]
+fn firmware_that_fails_the_pages_it_asked_for_goes_on_under_either_reading() {
+    const MANAGE_PAGES: u16 = 0x108;
+    for ends_request in [false, true] {
+        let card = Model::builder(Profile::Cx6dx).failure_ends_page_request(ends_request);
+        let mut rig = start(card, &config(256));
+        rig.model.fault(fail_command(Some(MANAGE_PAGES), 0));
+        rig.model.fault(Fault::RequestPages(8));
+        rig.model.settle();
+        assert!(rig.port.link().unwrap().up);
+        rig.assert_forwards();
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_virtual_function_works_whether_its_register_writes_are_refused_or_ignored() {
+    for ignores in [false, true] {
+        let card = Model::builder(Profile::Cx6dx).vf(true);
+        let mut rig = start(card.vf_ignores_register_writes(ignores), &config(256));
+        rig.assert_forwards();
+        rig.finish();
+    }
+}
