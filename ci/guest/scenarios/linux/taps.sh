@@ -56,6 +56,31 @@ compressed() {
     expect_counter_rises rx_cqe_compress_pkts download "10.0.$n.1"
 }
 
+# Linux runs TEARDOWN_HCA and INIT_HCA without releasing what it made at probe. So does its shutdown,
+# on a card without a fast teardown.
+reload() {
+    devlink dev reload "pci/${CARDS[n]}"
+    link=$(interface_of "${CARDS[n]}")
+    bring_up
+    pings 10
+}
+
+# Linux 6.1 links its promiscuous table in by MODIFY_FLOW_TABLE, without testing the capability
+# `flow_table_modify`. The recorded ConnectX-4 Lx lacks that, so the table cannot be made there.
+promiscuous_is_refused() {
+    ip link set "$link" promisc on
+    await 10 has_logged "${CARDS[n]}.*MODIFY_FLOW_TABLE.*bad operation"
+    await 10 has_logged "${CARDS[n]}.*fail to create promisc table"
+    ip link set "$link" promisc off
+    pings 10
+    # These three lines would otherwise fail the check of the kernel's log.
+    echo "${CARDS[n]}.*(MODIFY_FLOW_TABLE|modify flow table|create promisc table)" >>/tmp/explained
+}
+
+has_logged() {
+    dmesg | grep -E "$1" >/dev/null
+}
+
 echo $((8 << 20)) >/proc/sys/net/core/rmem_default
 step 30 modprobe pktgen
 
@@ -67,12 +92,18 @@ for n in "${!KINDS[@]}"; do
     step 60 expect_counter_rises rx_csum_complete download "10.0.$n.1"
     step 60 expect_counter_rises tx_tso_packets upload "10.0.$n.1"
     step 30 jumbo_frames
-    step 30 promiscuous
+    if [[ ${KINDS[n]} == cx4 && $(uname -r) == 6.1.* ]]; then
+        step 30 promiscuous_is_refused
+    else
+        step 30 promiscuous
+    fi
     step 30 queries
     if [ "${KINDS[n]}" != cx4 ]; then
         step 30 self_test
         step 30 drop_rule
         step 90 compressed on
         step 90 compressed off
+    else
+        step 90 reload
     fi
 done
