@@ -55,8 +55,8 @@ pub(super) fn admin_status(backend: &Arc<dyn Backend>) -> Result<bool> {
     Ok(read(backend, &PAOS)?.admin_status == PORT_UP)
 }
 
-/// Whether the port takes a frame's priority from its DSCP. Like Linux, it assumes not if firmware
-/// does not say.
+/// Whether the port takes a frame's priority from its DSCP. If firmware refuses to say, it assumes
+/// so: that only makes inline headers longer, while the other mistake stops every SQ.
 pub(super) fn trusts_dscp(backend: &Arc<dyn Backend>) -> Result<bool> {
     if !backend.caps().general.qcam_reg {
         return Ok(false);
@@ -68,5 +68,5 @@ pub(super) fn trusts_dscp(backend: &Arc<dyn Backend>) -> Result<bool> {
     let trusts = read(backend, &Qcam::ZERO).and_then(|qcam| {
         Ok(qcam.qpts && qcam.qpdpm && read(backend, &qpts)?.trust_state == TRUST_DSCP)
     });
-    Ok(tolerate(trusts, "assuming that the port does not trust DSCP")? == Some(true))
+    Ok(tolerate(trusts, "assuming that the port trusts DSCP")?.unwrap_or(true))
 }

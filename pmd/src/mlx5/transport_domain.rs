@@ -35,7 +35,7 @@ impl TransportDomain {
 
     /// Has to follow the creation of an SQ. Without the capability `tis_tir_td_order`, a TIR's
     /// loopback filter knows only the SQs that existed when it was last set. Linux does this in
-    /// `mlx5e_refresh_tirs`, and goes on if firmware refuses.
+    /// `mlx5e_refresh_tirs`, and keeps its new queues if firmware refuses.
     pub fn refresh_tirs(&self, backend: &Arc<dyn Backend>) -> Result<()> {
         if backend.caps().general.tis_tir_td_order {
             return Ok(());

@@ -144,3 +144,24 @@ fn capabilities_leave_out_what_firmware_refuses_to_tell() {
     assert!(!capabilities.wire_counters && capabilities.fec);
     rig.finish();
 }
+
+#[test]
+fn a_port_forwards_although_the_state_of_its_link_is_refused() {
+    let model = refusing(Model::builder(Profile::Cx6dx), &[Commands::Opcode(0x750)]);
+    let mut rig = Rig::open(model, &config(256), &CardOptions::default()).unwrap();
+    assert_error_says(rig.port.link(), "QUERY_VPORT_STATE failed");
+    rig.assert_forwards();
+    rig.finish();
+}
+
+#[test]
+fn a_port_stops_although_its_l2_table_entry_stays() {
+    let model = refusing(Model::builder(Profile::Cx6dx), &[Commands::Opcode(0x82b)]);
+    let mut rig = Rig::open(model, &config(256), &CardOptions::default()).unwrap();
+    rig.assert_forwards();
+    rig.stop_port();
+    // Only the reset at the end removes the entry.
+    drop(rig.port);
+    assert_error_says(rig.card.close(), "DELETE_L2_TABLE_ENTRY failed");
+    rig.model.assert_clean();
+}

@@ -127,7 +127,7 @@ impl Icm {
     /// Waits until every write has reached ICM.
     pub fn drain(&mut self) -> Result<()> {
         self.check_usable()?;
-        let drained = self.send_ring.drain(self.pool.remote_address(0));
+        let drained = self.send_ring.drain();
         drained.map_err(|error| self.record_failure(error))
     }
 

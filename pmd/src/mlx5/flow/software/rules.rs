@@ -99,6 +99,12 @@ pub(in crate::mlx5::flow) struct SoftwareRules {
 
 impl Drop for SoftwareRules {
     fn drop(&mut self) {
+        // A write that is still on its way must not meet an STE that the table has let go of.
+        if self.rx.backend.check_alive().is_ok()
+            && let Err(error) = self.icm.drain()
+        {
+            log_warn!("cannot finish the writes of steering entries: {error}");
+        }
         let reachable = (
             self.icm.mkeys(),
             self.actions.clone(),

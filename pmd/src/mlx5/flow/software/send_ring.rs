@@ -2,10 +2,8 @@
 //! `dr_send_ring` in rdma-core.
 //!
 //! An RDMA write can complete before its bytes have reached ICM, so each is followed by a read of
-//! the same bytes. Only every eighth WQE is signalled. Once an unpaired WQE, such as that of a
-//! drain, has made the count odd, the CQEs are those of writes, and a staging slot is used again
-//! while its read may still be pending. Reads therefore go to a buffer of their own, where a late
-//! one cannot overwrite the data of the next write.
+//! the same bytes. Every read is signalled. rdma-core signals only some, but nothing obliges a card
+//! to finish a read that no CQE waits for, and the writes behind it would then wait too.
 
 #[cfg(test)]
 mod tests;
@@ -25,10 +23,8 @@ use crate::reg::{Access, Method, RegionConfig, Registration};
 /// The size of a staging slot, which is 64 KiB.
 pub(super) const MAX_STES_PER_POST: usize = 1024;
 const SLOTS: usize = 8;
-/// One WQE in this many is signalled.
-const SIGNAL_INTERVAL: u64 = 8;
-/// A post waits while this many WQEs are pending.
-const MAX_PENDING_WQES: u64 = 2 * SIGNAL_INTERVAL;
+/// A post is a write and a read.
+const WQES_PER_POST: u64 = 2;
 
 /// Host memory, as a data segment names it.
 #[derive(Clone, Copy)]
@@ -50,10 +46,8 @@ pub(super) struct SendRing {
     qp: Qp,
     staging: Ring<{ HwSte::SIZE }>,
     first_slot: LocalAddress,
+    /// Where all reads go, so that the card needs no right to write the slots.
     read_buffer: LocalAddress,
-    /// For each staging slot, how many WQEs must have completed before it is free.
-    last_write: [u64; SLOTS],
-    next_slot: usize,
 }
 
 fn register(hca: &Hca, region: &DmaRegion, access: Access) -> Result<Registration> {
@@ -82,8 +76,6 @@ impl SendRing {
             staging,
             first_slot,
             read_buffer,
-            last_write: [0; SLOTS],
-            next_slot: 0,
         })
     }
 
@@ -95,47 +87,28 @@ impl SendRing {
         count: usize,
         encode: impl Fn(usize) -> [u8; HwSte::SIZE],
     ) -> Result<()> {
-        self.write(remote, count, encode)?;
-        self.push_wqe(WQE_RDMA_READ, remote, self.read_buffer, count, false);
-        self.qp.ring_doorbell();
-        Ok(())
-    }
-
-    /// Waits until every post has reached ICM. The last WQE may not be signalled, so this adds a
-    /// signalled read of `any_ste`.
-    pub fn drain(&mut self, any_ste: RemoteAddress) -> Result<()> {
-        if self.qp.pending() > 0 {
-            self.push_wqe(WQE_RDMA_READ, any_ste, self.read_buffer, 1, true);
-            self.qp.ring_doorbell();
-        }
-        self.qp.finish()
-    }
-
-    /// Fills the next staging slot, and adds the WQE that writes it to ICM.
-    #[inline]
-    fn write(
-        &mut self,
-        remote: RemoteAddress,
-        count: usize,
-        encode: impl Fn(usize) -> [u8; HwSte::SIZE],
-    ) -> Result<LocalAddress> {
-        let slot = self.next_slot;
         assert!(count <= MAX_STES_PER_POST);
-        let must_complete = (self.qp.posted() + 1).saturating_sub(MAX_PENDING_WQES);
-        self.qp.wait_for(self.last_write[slot].max(must_complete))?;
-        let staged = self
-            .staging
-            .contiguous((slot * MAX_STES_PER_POST) as u32, count);
+        // The slots are used in turn, so this one is free once all but the latest posts are done.
+        let (posted, others) = (self.qp.posted(), (SLOTS as u64 - 1) * WQES_PER_POST);
+        self.qp.wait_for(posted.saturating_sub(others))?;
+        let first = (posted / WQES_PER_POST) as usize % SLOTS * MAX_STES_PER_POST;
+        let staged = self.staging.contiguous(first as u32, count);
         for (nth, staged) in staged.iter().enumerate() {
             staged.write(0, &encode(nth));
         }
         let source = LocalAddress {
-            address: self.first_slot.address + (slot * MAX_STES_PER_POST * HwSte::SIZE) as u64,
+            address: self.first_slot.address + (first * HwSte::SIZE) as u64,
             ..self.first_slot
         };
-        self.push_wqe(WQE_RDMA_WRITE, remote, source, count, false);
-        (self.last_write[slot], self.next_slot) = (self.qp.posted(), (slot + 1) % SLOTS);
-        Ok(source)
+        self.push_wqe(WQE_RDMA_WRITE, remote, source, count, 0);
+        self.push_wqe(WQE_RDMA_READ, remote, self.read_buffer, count, SIGNALLED);
+        self.qp.ring_doorbell();
+        Ok(())
+    }
+
+    /// Waits until every post has reached ICM.
+    pub fn drain(&mut self) -> Result<()> {
+        self.qp.finish()
     }
 
     #[inline(always)]
@@ -145,11 +118,9 @@ impl SendRing {
         remote: RemoteAddress,
         local: LocalAddress,
         count: usize,
-        force_signal: bool,
+        flags: u8,
     ) {
-        let signalled = force_signal || (self.qp.posted() + 1).is_multiple_of(SIGNAL_INTERVAL);
         let data = data_segment(local.address, (count * HwSte::SIZE) as u32, local.lkey);
-        let flags = if signalled { SIGNALLED } else { 0 };
         self.qp.push(opcode, flags, 0, &[remote.to_array(), data]);
     }
 }
