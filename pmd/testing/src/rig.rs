@@ -123,9 +123,10 @@ impl Rig {
         }
     }
 
-    /// Injects one frame and returns where it was received, if anywhere. It must arrive unchanged,
-    /// and at most once.
+    /// Injects one frame once the card is idle, and returns where it was received, if anywhere. It
+    /// must arrive unchanged, and at most once.
     pub fn arrival(&mut self, frame: &[u8]) -> Option<Arrival> {
+        self.model.settle();
         self.inject(&[frame.to_vec()]);
         let (mut burst, mut arrivals) = (Burst::new(4).unwrap(), Vec::new());
         for (queue, rx) in self.rx.iter_mut().enumerate() {
