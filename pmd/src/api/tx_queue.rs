@@ -208,6 +208,11 @@ impl TxQueue {
             false => port.signal_at_stop(self.events().stop_signal()),
         }
         self.count_as_lost(unsent, &mut port);
+        if let Either::Mlx5(driver) = &mut port.driver
+            && let Err(error) = driver.renew_tirs()
+        {
+            log_warn!("the port may receive the frames of its recovered send queue: {error}");
+        }
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use super::layout::counters::Ppcnt;
 use super::layout::interface::Header;
 use super::layout::link::{Mcia, Pfcc, Pmlp, Pplm, Ptys};
 use super::layout::opcode::*;
-use super::layout::port::{AccessRegisterIn, HostEndianness, Paos, Pmtu, Register};
+use super::layout::port::{AccessRegisterIn, HostEndianness, Paos, Pmtu, Qpts, Register};
 use crate::bus::{Allowed, ByteRanges, CapabilityQuery, ObservedCommand};
 use crate::error::Result;
 use crate::layout::{Layout, Value};
@@ -41,7 +41,7 @@ pub(crate) fn allowed(command: &ObservedCommand) -> Allowed {
         QUERY_VPORT_STATE | MODIFY_VPORT_STATE | QUERY_VNIC_ENV | QUERY_VPORT_COUNTER => (ALL, ALL),
         ALLOC_Q_COUNTER | DEALLOC_Q_COUNTER | QUERY_Q_COUNTER => (ALL, ALL),
         ALLOC_FLOW_COUNTER | DEALLOC_FLOW_COUNTER | QUERY_FLOW_COUNTER => (ALL, ALL),
-        CREATE_TIS | CREATE_TIR | CREATE_RQT | MODIFY_RQT => (ALL, ALL),
+        CREATE_TIS | CREATE_TIR | MODIFY_TIR | CREATE_RQT | MODIFY_RQT => (ALL, ALL),
         CREATE_FLOW_TABLE | QUERY_FLOW_TABLE | DESTROY_FLOW_TABLE => (ALL, ALL),
         SET_FLOW_TABLE_ROOT | CREATE_FLOW_GROUP | DESTROY_FLOW_GROUP => (ALL, ALL),
         DELETE_FLOW_TABLE_ENTRY | CREATE_GENERAL_OBJECT | SYNC_STEERING => (ALL, ALL),
@@ -73,7 +73,7 @@ pub(crate) fn allowed(command: &ObservedCommand) -> Allowed {
 fn allowed_register(command: &ObservedCommand) -> ByteRanges {
     match AccessRegisterIn::decode(command.input).register_id {
         Paos::ID | Pmtu::ID | Ptys::ID | Pfcc::ID | Pplm::ID | Pmlp::ID | Ppcnt::ID => ALL,
-        HostEndianness::ID => ALL,
+        HostEndianness::ID | Qpts::ID => ALL,
         // The module's memory follows, which has its serial number.
         Mcia::ID => &[(0, 0x20)],
         id if REGISTERS.iter().any(|register| register.0 == id) => ALL,

@@ -277,6 +277,18 @@ impl Port {
         }
     }
 
+    /// Has to follow the replacement of an SQ. The first firmware of ConnectX-4 cannot
+    /// [refresh](super::transport_domain::TransportDomain::refresh_tirs) a TIR, so there only new
+    /// TIRs keep that SQ's frames from coming back.
+    pub fn renew_tirs(&mut self) -> Result<()> {
+        let caps = self.card.backend.caps();
+        if caps.general.tis_tir_td_order || caps.ethernet.self_lb_en_modifiable {
+            return Ok(());
+        }
+        self.steering()
+            .map_or(Ok(()), |steering| steering.set_rss(&steering.rss().clone()))
+    }
+
     pub fn is_running(&self) -> bool {
         self.running.is_some()
     }

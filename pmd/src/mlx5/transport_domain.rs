@@ -37,7 +37,8 @@ impl TransportDomain {
     /// loopback filter knows only the SQs that existed when it was last set. Linux does this in
     /// `mlx5e_refresh_tirs`, and keeps its new queues if firmware refuses.
     pub fn refresh_tirs(&self, backend: &Arc<dyn Backend>) -> Result<()> {
-        if backend.caps().general.tis_tir_td_order {
+        let caps = backend.caps();
+        if caps.general.tis_tir_td_order || !caps.ethernet.self_lb_en_modifiable {
             return Ok(());
         }
         let tirs = lock(&self.tirs).clone();

@@ -30,9 +30,9 @@ fn a_card_without_strict_ordering_gets_relaxed_keys_by_every_method() {
 
 #[test]
 fn a_recovered_send_queue_does_not_hear_itself() {
-    for ordered in [0, 1] {
+    for (profile, ordered) in [(Profile::Cx4, 0), (Profile::Cx5, 0), (Profile::Cx5, 1)] {
         // Without these two the vport cannot turn loopback off, so only the TIRs block it.
-        let card = Model::builder(Profile::Cx5)
+        let card = Model::builder(profile)
             .capability("tis_tir_td_order", ordered)
             .capability("disable_local_lb_uc", 0)
             .capability("disable_local_lb_mc", 0);

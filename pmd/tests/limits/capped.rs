@@ -14,6 +14,8 @@ use mlx_pmd_testing::*;
 use crate::{default_with, documented};
 
 const MIB: usize = 1 << 20;
+/// Enough to open any card. ConnectX-3's steering table alone takes 128 MiB.
+const ROOM_FOR_A_CARD: usize = 512 * MIB;
 const REMEDY: &str = "raise `ulimit -v`";
 
 /// Limits the address space so that it can grow by `bytes` from now on.
@@ -42,7 +44,7 @@ fn limit_growth(resource: libc::__rlimit_resource_t, figure: &str, bytes: usize)
 #[test]
 fn values_past_their_limits_are_refused_alike() {
     in_own_process(|| {
-        allow_growth(256 * MIB);
+        allow_growth(ROOM_FOR_A_CARD);
         documented::port_settings_past_their_limits_are_refused();
         documented::card_options_past_their_limits_are_refused();
         documented::pools_memory_and_regions_past_their_limits_are_refused();
@@ -84,7 +86,7 @@ fn a_pool_of_any_size_fits_with_its_list_or_is_refused() {
 fn long_queues_start_or_are_refused_wherever_the_cap_falls() {
     in_own_process(|| {
         for profile in [Profile::Cx3, Profile::Cx7] {
-            allow_growth(256 * MIB);
+            allow_growth(ROOM_FOR_A_CARD);
             let mut rig = Rig::new(profile, &config(16));
             (rig.rx, rig.tx) = (Vec::new(), Vec::new());
             rig.port.stop().unwrap();

@@ -108,6 +108,7 @@ layout! {
     EthernetCaps[0x100] = "per_protocol_networking_offload_caps" {
         csum_cap:                    bool @ 0x00[31],
         vlan_cap:                    bool @ 0x00[30],
+        self_lb_en_modifiable:       bool @ 0x00[23],
         max_lso_cap:                 u8   @ 0x00[20:16],
         wqe_inline_mode:             u8   @ 0x00[13:12],
         rss_ind_tbl_cap:             u8   @ 0x00[11:8],
