@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Port;
+use super::family::Either;
 use crate::error::{Error, Feature, Resource, Result};
 use crate::ether::{Filters, MacAddress, RxModeStatus};
 use crate::sync::lock;
@@ -114,6 +115,9 @@ impl Port {
     }
 
     fn rx_mode_status(&self, on: bool) -> RxModeStatus {
+        if on && matches!(&lock(&self.state).driver, Either::Mlx5(port) if port.modes_refused()) {
+            return RxModeStatus::Refused;
+        }
         let virtual_function = self.card.is_virtual_function();
         RxModeStatus::new(on, virtual_function)
     }

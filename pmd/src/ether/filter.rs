@@ -21,6 +21,8 @@ pub enum RxModeStatus {
     /// A trusted function reports this too, because it cannot tell. The host's driver keeps the
     /// trust to itself, and the card accepts the request and reads it back either way.
     Unconfirmed,
+    /// Firmware refused the mode when the port started, as it may if someone else owns the port.
+    Refused,
 }
 
 impl RxModeStatus {
@@ -38,6 +40,7 @@ impl fmt::Display for RxModeStatus {
         f.write_str(match self {
             RxModeStatus::Off => "disabled",
             RxModeStatus::On => "enabled",
+            RxModeStatus::Refused => "refused by firmware; ask the owner of the port to allow it",
             RxModeStatus::Unconfirmed => {
                 "enabled but unconfirmed: on a virtual function it has no effect unless the host \
                  has run `ip link set DEV vf N trust on`"

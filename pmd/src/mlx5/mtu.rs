@@ -26,7 +26,7 @@ impl Hca {
     }
 
     /// Asks for frames of `wanted` bytes, and returns how much of that is in force. Whoever owns
-    /// the port may refuse or ignore it, so it is read back, as in `mlx5e_set_dev_port_mtu`.
+    /// the port may refuse it, so it is read back, as in `mlx5e_set_dev_port_mtu`.
     pub(super) fn set_max_frame(&self, wanted: u16) -> Result<u16> {
         let backend = &self.backend;
         let pmtu = Pmtu {

@@ -340,6 +340,14 @@ impl Port {
         Some(rss)
     }
 
+    /// Whether the port runs without the promiscuous and all-multicast modes that it asked for.
+    pub fn modes_refused(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| {
+            let second = running.second_port_filter.as_ref();
+            running.steering.modes_refused() || second.is_some_and(|it| it.vport.modes_refused)
+        })
+    }
+
     /// The steering of a running port.
     pub fn steering(&mut self) -> Option<&mut FlowSteering> {
         self.running.as_mut().map(|running| &mut running.steering)

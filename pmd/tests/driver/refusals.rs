@@ -168,3 +168,30 @@ fn a_port_stops_although_its_l2_table_entry_stays() {
     assert_error_says(rig.card.close(), "DELETE_L2_TABLE_ENTRY failed");
     rig.model.assert_clean();
 }
+
+#[test]
+fn a_mode_that_was_refused_at_the_start_says_so() {
+    let model = refusing(Model::builder(Profile::Cx6dx), &[VPORT_PROMISCUOUS]);
+    let mut rig = Rig::open(model, &config(64), &CardOptions::default()).unwrap();
+    assert_eq!(rig.port.promiscuous_status(), RxModeStatus::Refused);
+    assert_eq!(rig.port.all_multicast_status(), RxModeStatus::Off);
+    rig.model.clear_faults();
+    rig.port.set_all_multicast(true).unwrap();
+    assert_eq!(rig.port.promiscuous_status(), RxModeStatus::On);
+    rig.finish();
+}
+
+#[test]
+fn a_send_queue_recovers_although_its_tirs_cannot_be_refreshed() {
+    let model = refusing(Model::builder(Profile::Cx5), &[Commands::Opcode(0x901)]);
+    let mut rig = Rig::open(model, &filtering(64), &CardOptions::default()).unwrap();
+    rig.model.fault(SEND_ERROR);
+    rig.send(&[frame(0, 64)]);
+    rig.model.settle();
+    rig.tx[0].flush().unwrap_err();
+    rig.tx[0].recover().unwrap();
+    assert_eq!(rig.model.counters().refused_commands, 1);
+    rig.send(&[frame(1, 64)]);
+    assert_eq!(rig.sent(), [frame(1, 64)]);
+    rig.finish();
+}

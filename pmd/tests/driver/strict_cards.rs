@@ -129,3 +129,22 @@ fn a_virtual_function_works_whether_its_register_writes_are_refused_or_ignored()
         rig.finish();
     }
 }
+
+#[test]
+fn no_doorbell_reaches_a_card_whose_dma_has_been_turned_off() {
+    const CREATE_MKEY: u16 = 0x200;
+    let mut rig = Rig::new(Profile::Cx5, &config(64));
+    let mut config = RegionConfig::from(Access::REMOTE_WRITE);
+    config.method = Some(Method::Command);
+    // Firmware may yet make the key, so the driver has to cut the card off.
+    let opcode = Some(CREATE_MKEY);
+    rig.model.fault(Fault::HangCommand { opcode, skip: 0 });
+    let memory = Memory::new(&rig.domain, 4096).unwrap();
+    assert_error_says(rig.card.register(memory, config), "CREATE_MKEY");
+
+    let before = rig.model.counters().doorbells;
+    rig.send(&[frame(0, 64)]);
+    rig.model.settle();
+    assert_eq!(rig.model.counters().doorbells, before);
+    assert!(rig.model.violations().is_empty());
+}

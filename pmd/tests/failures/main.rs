@@ -142,3 +142,21 @@ fn every_point_of_every_card() {
         _ => &[Reaction::DropAll],
     });
 }
+
+#[test]
+fn the_health_buffer_is_logged_once() {
+    use mlx_pmd::model::{Fault, FirmwareError};
+    use mlx_pmd_testing::{Rig, config};
+
+    driver_log::install();
+    for error in [FirmwareError::Internal, FirmwareError::Overheated] {
+        let rig = Rig::new(Profile::Cx6dx, &config(16));
+        rig.model.fault(Fault::Firmware(error));
+        _ = (rig.card.poll(), rig.port.link());
+        let buffer = rig.card.health_buffer().unwrap().to_string();
+        drop(rig);
+        let warnings = driver_log::DRIVER_LOG.take().warnings;
+        let logged = warnings.iter().filter(|line| line.contains(&buffer));
+        assert_eq!(logged.count(), 1, "{warnings:?}");
+    }
+}

@@ -140,6 +140,9 @@ fn group_of(device: &PciDevice) -> Result<String> {
         .or_else(|_| bail!("there is no IOMMU group"))
 }
 
+/// The words after which a finding names network interfaces, up to the next semicolon.
+pub(crate) const BEFORE_INTERFACES: &str = "that takes away the route on ";
+
 fn driver(_: &Host, device: &PciDevice) -> Result<CheckResult> {
     if let Some(card) = device.unsupported_card()? {
         return Ok(Problem(card.to_string()));
@@ -152,7 +155,7 @@ fn driver(_: &Host, device: &PciDevice) -> Result<CheckResult> {
     };
     let (address, mut text) = (device.address(), not_bound.to_string());
     if let routed @ [_, ..] = &device.routed_interfaces()[..] {
-        text += &format!("; that takes away the route on {}", routed.join(" and "));
+        text += &format!("; {BEFORE_INTERFACES}{}", routed.join(" and "));
     }
     // Interface type 32 is ARPHRD_INFINIBAND.
     let is_infiniband = |name| {

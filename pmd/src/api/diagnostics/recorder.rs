@@ -137,7 +137,7 @@ impl Observer for Recorder {
     }
 }
 
-// SAFETY: `mapped` returns the ranges of `self.function`, which lives as long as `self`.
+// SAFETY: `mapped` and `map_doorbell` return the ranges of `self.function`, which lives as long as `self`.
 unsafe impl Function for Recorder {
     fn config_read(&self, offset: usize, data: &mut [u8]) -> Result<()> {
         self.function.config_read(offset, data)

@@ -13,13 +13,13 @@ use super::fte::{FlowContext, Fte};
 use super::group::FlowGroup;
 use super::table::{FlowTable, Level};
 use crate::error::{Resource, Result};
-use crate::ether::{Filters, MacAddress, RxMode, RxModeStatus};
+use crate::ether::{Filters, MacAddress, RxMode};
 use crate::layout::Value;
 use crate::mlx5::backend::{Backend, Object};
-use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
+use crate::mlx5::l2_table;
 use crate::mlx5::layout::steering::MatchHeaders;
 use crate::mlx5::refusal::OnRefusal;
-use crate::mlx5::{l2_table, vport};
+use crate::mlx5::vport::VportFilter;
 
 // The flow indices of the VLAN table.
 const PROMISCUOUS: u32 = 0;
@@ -85,10 +85,7 @@ fn match_cvlan(first_vid: u16) -> MatchHeaders {
 
 pub(super) struct RootTables {
     installed: BTreeMap<Filter, InstalledFilter>,
-    /// The address lists that the vport was last given, by list type.
-    vport_lists: BTreeMap<u8, Vec<MacAddress>>,
-    /// The promiscuous and all-multicast modes that it was last given.
-    vport_modes: Option<(bool, bool)>,
+    pub vport: VportFilter,
     /// This is created with the first VLAN that is added.
     vlan_group: Option<Arc<FlowGroup>>,
     address_group: Arc<FlowGroup>,
@@ -106,8 +103,7 @@ impl RootTables {
         let l2_table = FlowTable::create(&backend, Level::L2, ALL_MULTICAST + 1)?;
         Ok(RootTables {
             installed: BTreeMap::new(),
-            vport_lists: BTreeMap::new(),
-            vport_modes: None,
+            vport: VportFilter::default(),
             vlan_group: None,
             address_group: FlowGroup::create(&l2_table, 0..MULTICAST.end, match_dmac([0xff; 6]))?,
             vlan_table: FlowTable::create(&backend, Level::Vlan, VLANS.end)?,
@@ -131,7 +127,7 @@ impl RootTables {
                 self.installed.insert(filter, installed);
             }
         }
-        self.update_vport(rx_mode, on_refusal)?;
+        self.vport.update(&self.backend, rx_mode, on_refusal)?;
         let installed = self.installed.keys().copied();
         let unwanted: Vec<_> = installed.filter(|it| !wanted.contains(it)).collect();
         unwanted.into_iter().try_for_each(|it| self.remove(it))
@@ -209,36 +205,5 @@ impl RootTables {
         // Without its FTE the filter passes nothing, so it is forgotten even if the rest fails.
         let mpfs_entry = self.installed.remove(&filter).and_then(|it| it.mpfs_entry);
         mpfs_entry.map_or(Ok(()), |mut entry| entry.destroy())
-    }
-
-    fn update_vport(&mut self, rx_mode: &RxMode, on_refusal: OnRefusal) -> Result<()> {
-        for (list, addresses) in [
-            (LIST_UNICAST, rx_mode.unicast()),
-            (LIST_MULTICAST, rx_mode.multicast()),
-        ] {
-            if self.vport_lists.get(&list) != Some(&addresses) {
-                vport::set_addresses(&self.backend, list, &addresses, on_refusal)?;
-                self.vport_lists.insert(list, addresses);
-            }
-        }
-        let modes @ (promiscuous, all_multicast) =
-            (rx_mode.promiscuous, rx_mode.filters.all_multicast);
-        if self.vport_modes != Some(modes) {
-            vport::set_promiscuous(&self.backend, promiscuous, all_multicast, on_refusal)?;
-            let (was_promiscuous, was_all_multicast) =
-                self.vport_modes.replace(modes).unwrap_or_default();
-            self.warn_if_unconfirmed("promiscuous", promiscuous && !was_promiscuous);
-            self.warn_if_unconfirmed("all-multicast", all_multicast && !was_all_multicast);
-        }
-        Ok(())
-    }
-
-    fn warn_if_unconfirmed(&self, mode: &str, turned_on: bool) {
-        let virtual_function = !self.backend.caps().general.vport_group_manager;
-        let status = RxModeStatus::new(turned_on, virtual_function);
-        if status == RxModeStatus::Unconfirmed {
-            let name = self.backend.name();
-            log_warn!("{name}: {mode} mode is {status}");
-        }
     }
 }

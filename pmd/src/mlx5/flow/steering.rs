@@ -70,6 +70,10 @@ impl FlowSteering {
         (self.rx_mode).change(edit, |rx_mode| self.root.apply(rx_mode, OnRefusal::Fail))
     }
 
+    pub fn modes_refused(&self) -> bool {
+        self.root.vport.modes_refused
+    }
+
     pub fn rss(&self) -> &Rss {
         self.rss.settings()
     }

@@ -9,14 +9,15 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::ether::{MacAddress, RxMode};
 use crate::mlx5::backend::{Backend, Object};
-use crate::mlx5::layout::port::{LIST_MULTICAST, LIST_UNICAST};
+use crate::mlx5::l2_table;
 use crate::mlx5::refusal::OnRefusal;
-use crate::mlx5::{l2_table, vport};
+use crate::mlx5::vport::VportFilter;
 
 pub(in crate::mlx5) struct SecondPortFilter {
     rx_mode: RxMode,
     /// The L2 table entries, by their index in the table.
     l2_entries: BTreeMap<u32, (MacAddress, Option<Object>)>,
+    pub vport: VportFilter,
     backend: Arc<dyn Backend>,
 }
 
@@ -25,6 +26,7 @@ impl SecondPortFilter {
         let mut filter = SecondPortFilter {
             rx_mode: rx_mode.clone(),
             l2_entries: BTreeMap::new(),
+            vport: VportFilter::default(),
             backend: backend.clone(),
         };
         filter.apply(&rx_mode, OnRefusal::Tolerate).map(|()| filter)
@@ -62,10 +64,7 @@ impl SecondPortFilter {
                 self.l2_entries.insert(index, (address, entry));
             }
         }
-        vport::set_addresses(backend, LIST_UNICAST, &unicast, on_refusal)?;
-        vport::set_addresses(backend, LIST_MULTICAST, &rx_mode.multicast(), on_refusal)?;
-        let all_multicast = rx_mode.filters.all_multicast;
-        vport::set_promiscuous(backend, rx_mode.promiscuous, all_multicast, on_refusal)?;
+        self.vport.update(backend, rx_mode, on_refusal)?;
         let unwanted =
             (self.l2_entries).extract_if(.., |_, (address, _)| !unicast.contains(address));
         let mut l2_entries = unwanted.filter_map(|(_, (_, entry))| entry);

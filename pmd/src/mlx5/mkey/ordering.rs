@@ -6,7 +6,7 @@
 
 use crate::error::Result;
 use crate::mlx5::backend::Backend;
-use crate::mlx5::layout::mkey::{MkeyContext, READ_AFTER_WRITE_RELAXED};
+use crate::mlx5::layout::mkey::{ACCESS_MODE_SW_ICM, MkeyContext, READ_AFTER_WRITE_RELAXED};
 use crate::reg::RelaxedOrdering;
 
 /// The relaxed ordering that an mkey can have on this card and host.
@@ -32,7 +32,9 @@ pub(super) fn with_required(
         let RelaxedOrdering { reads, writes } = supported(backend)?;
         context.relaxed_ordering_read |= reads;
         context.relaxed_ordering_write |= writes;
-        if backend.caps().general.mkc_order_read_after_write {
+        // Software steering takes a read of ICM as proof that the write before it has arrived.
+        let is_icm = context.access_mode_4_2 << 2 | context.access_mode_1_0 == ACCESS_MODE_SW_ICM;
+        if backend.caps().general.mkc_order_read_after_write && !is_icm {
             context.order_read_after_write = READ_AFTER_WRITE_RELAXED;
         }
     }

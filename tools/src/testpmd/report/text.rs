@@ -3,6 +3,8 @@
 //! Messages come from the driver, the doctor, the model and the system, so their words are not known
 //! beforehand. A word stays only if it has one of the shapes that are listed here.
 
+use crate::devbind::doctor::BEFORE_INTERFACES;
+
 const REMOVED: &str = "…";
 /// A number of up to 32 bits may follow one of these words.
 const BEFORE_WIDE_NUMBER: [&str; 4] = ["syndrome", "error", "hash", "mark"];
@@ -40,6 +42,12 @@ fn is_allowed(before: &str, word: &str, after: &str) -> bool {
 }
 
 pub fn without_identifiers(text: &str) -> String {
+    // The name of an interface, such as `enp59s0f0`, can spell a PCI address.
+    if let Some((start, rest)) = text.split_once(BEFORE_INTERFACES) {
+        let end = rest.find(';').map_or("", |at| &rest[at..]);
+        let [start, end] = [start, end].map(without_identifiers);
+        return format!("{start}{BEFORE_INTERFACES}{REMOVED}{end}");
+    }
     // Each piece is a word and what follows it up to the next.
     let pieces =
         Vec::from_iter(text.split_inclusive(is_separator).map(|piece| {
@@ -85,6 +93,13 @@ mod tests {
         ] {
             assert_eq!(without_identifiers(text), text);
         }
+    }
+
+    #[test]
+    fn the_names_of_interfaces_go() {
+        let text = format!("bind it; {BEFORE_INTERFACES}enp59s0f0 and uplink; then reboot");
+        let expected = format!("bind it; {BEFORE_INTERFACES}…; then reboot");
+        assert_eq!(without_identifiers(&text), expected);
     }
 
     #[test]
