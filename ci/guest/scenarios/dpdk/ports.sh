@@ -83,7 +83,7 @@ expected_counts() {
 # Boots with the ports collected so far, and then forgets them.
 forward() {
     local n vdevs=() hugepages=80
-    : >before.txt >after.txt >counts.txt
+    truncate --size=0 before.txt after.txt counts.txt
     for n in "${!cards[@]}"; do
         hugepages=$((hugepages + 16))
         vdevs+=(--vdev "model$n,card=${cards[n]},rx_pcap=in.pcap,tx_pcap=out$n.pcap")
