@@ -13,6 +13,8 @@ use crate::mem::{Domain, Entry, Ring};
 
 /// The chunk size of Linux, which is also the largest piece that it maps.
 const CHUNK: usize = 256 << 10;
+/// The size of a hugepage. Firmware is still given such a chunk in pieces of [`CHUNK`] bytes.
+const LARGE_CHUNK: usize = 2 << 20;
 /// No real context is this large.
 const MAX_ENTRY: u16 = 1024;
 
@@ -24,6 +26,8 @@ pub(crate) struct TableLayout {
     /// The number of entries: a power of two, or zero.
     pub count: usize,
     pub base: u64,
+    /// How many bytes of it are allocated and mapped at a time.
+    pub chunk: usize,
 }
 
 impl TableLayout {
@@ -33,6 +37,16 @@ impl TableLayout {
             entry,
             count,
             base: 0,
+            chunk: CHUNK,
+        }
+    }
+
+    /// Backs the table in chunks that can be hugepages. This suits a large table that is mapped
+    /// whole, which then takes far fewer entries in the IOMMU.
+    pub fn in_large_chunks(self) -> TableLayout {
+        TableLayout {
+            chunk: LARGE_CHUNK,
+            ..self
         }
     }
 
@@ -138,7 +152,8 @@ fn chunks_of(table: &TableLayout, entries: &Range<usize>) -> impl Iterator<Item 
         entries.start * table.entry,
         entries.end * table.entry,
     );
-    (first / CHUNK..end.div_ceil(CHUNK)).map(move |chunk| base + (chunk * CHUNK) as u64)
+    let len = table.chunk;
+    (first / len..end.div_ceil(len)).map(move |chunk| base + (chunk * len) as u64)
 }
 
 impl Icm {
@@ -161,7 +176,7 @@ impl Icm {
     ) -> Result<()> {
         for address in chunks_of(table, entries) {
             if !self.chunks.contains_key(&address) {
-                self.map(hcr, domain, address, table.bytes().min(CHUNK))?;
+                self.map(hcr, domain, address, table.bytes().min(table.chunk))?;
             }
         }
         for address in chunks_of(table, entries) {

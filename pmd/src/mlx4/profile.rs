@@ -63,7 +63,7 @@ pub(super) fn create(hca: &Hca, limits: &DevCap, caps: &Caps) -> Result<(Tables,
     let mut mpt = TableLayout::new(limits.mpt_entry, 1 << 19);
     let mut cmpt = TableLayout::new(limits.cmpt_or_uar_scratch_entry, 4 * CMPT_ENTRIES_PER_TYPE);
     let mut mtt = TableLayout::new(MTT_SEGMENT, MTT_SEGMENTS);
-    let mut steering = TableLayout::new(steering_entry(caps), STEERING_ENTRIES);
+    let mut steering = TableLayout::new(steering_entry(caps), STEERING_ENTRIES).in_large_chunks();
     let all = &mut [
         &mut qp,
         &mut aux,

@@ -11,8 +11,6 @@ use serde_json::json;
 
 use crate::devbind::status::{NO_CARD, unsupported_cards};
 
-/// The pools and rings of a card fit in this many hugepages of 2 MiB.
-const HUGEPAGES_PER_CARD: u64 = 32;
 const PROBLEM: &str = "problem";
 
 enum CheckResult {
@@ -223,7 +221,7 @@ fn hugepages(host: &Host, device: &PciDevice) -> Result<CheckResult> {
     };
     let folder = format!("{folder}/hugepages/hugepages-2048kB");
     let count = |name| Ok::<u64, anyhow::Error>(read(host, &format!("{folder}/{name}"))?.parse()?);
-    let (free, wanted) = (count("free_hugepages")?, HUGEPAGES_PER_CARD);
+    let (free, wanted) = (count("free_hugepages")?, device.locked_bytes()? >> 21);
     let state = format!("{free} pages of 2 MiB are free{place}");
     if free >= wanted {
         return Ok(Pass(state));
