@@ -40,6 +40,8 @@ mod queue_info;
 mod range;
 #[cfg(test)]
 mod recorded;
+#[cfg(test)]
+mod reference;
 mod report;
 mod runner;
 mod spec;

@@ -1,9 +1,10 @@
-//! Compares capabilities, timeouts and health buffers with those of real cards, field by field.
+//! Compares the capabilities and timeouts of `cx6dx` with those of a real card, field by field.
 
 use super::caps::Caps;
 use super::layout::{debug_cap, dtor, ethernet, general, general_2, port_selection, rdma};
 use crate::options::Options;
-use crate::{Fault, FirmwareError, Model, Profile, recorded};
+use crate::profile::Profile;
+use crate::recorded;
 
 /// The fields in which the profile differs from the card.
 const DIFFERENCES: [&str; 6] = [
@@ -73,53 +74,4 @@ fn cx6dx_has_the_recorded_timeouts() {
     let mut register = [0; dtor::SIZE];
     Caps::new(&Options::new(Profile::Cx6dx)).write_timeouts(&mut register);
     assert_eq!(register[..], recorded::bytes("cx6dx-dtor.hex"));
-}
-
-#[test]
-#[ignore = "needs MLX_PMD_REFERENCE_DATA"]
-fn firmware_errors_leave_the_recorded_health_buffers() {
-    use FirmwareError::*;
-    let text = recorded::text("health-buffers.txt");
-    let sections: Vec<_> = text.split("\n[").skip(1).collect();
-    let errors = [Crashed, Internal, Unrecoverable, Overheated];
-    assert_eq!(sections.len(), errors.len());
-    for (section, error) in sections.into_iter().zip(errors) {
-        let mut expected = [0; 0x40];
-        for line in section.lines().filter(|line| line.starts_with("0x")) {
-            let [offset, name, value] = line.split(' ').collect::<Vec<_>>()[..] else {
-                panic!("{line}");
-            };
-            let (at, value) = (recorded::number(offset) - 0x200, recorded::number(value));
-            let (len, value) = match name {
-                "rfr" => (1, value << 7),
-                "severity" => (1, value | 0x08),
-                "irisc_index" | "synd" => (1, value),
-                "ext_synd" => (2, value),
-                _ => (4, value),
-            };
-            for (byte, bits) in expected[at as usize..]
-                .iter_mut()
-                .zip(&value.to_be_bytes()[8 - len..])
-            {
-                *byte |= bits;
-            }
-        }
-        let model = Model::builder(Profile::Cx6dx).build();
-        let read = |offset, len| {
-            let mut bytes = vec![0; len];
-            model.bar_read(0, offset, &mut bytes);
-            bytes
-        };
-        model.fault(Fault::Firmware(error));
-        assert_eq!(read(0x200, 0x40), expected, "{error:?}");
-        let stopped = read(0x1010, 4) == read(0x1010, 4);
-        // The source of the unrecoverable error says nothing of the counter.
-        let title = section.lines().next().unwrap();
-        assert_eq!(
-            stopped,
-            title.contains("counter stopped") || error == Unrecoverable
-        );
-        model.reset();
-        assert_eq!(read(0x200, 0x40), [0; 0x40]);
-    }
 }

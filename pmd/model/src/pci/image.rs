@@ -1,7 +1,7 @@
 //! Builds the bytes that a function's configuration space has after a reset.
 //!
 //! The capability lists and their fixed values follow public dumps of real cards, which
-//! `reference.rs` names and compares them with.
+//! `reference/config_space.rs` names and compares them with.
 
 use super::registers::*;
 

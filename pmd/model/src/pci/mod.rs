@@ -1,10 +1,8 @@
 //! PCI configuration space: [`image`] builds its bytes, and [`space`] makes them behave.
 
 mod image;
-#[cfg(test)]
-mod reference;
 pub mod registers;
-mod space;
+pub mod space;
 mod vpd;
 
 pub use self::image::{FunctionKind, Identity};

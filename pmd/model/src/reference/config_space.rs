@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use super::registers::*;
-use super::space::{capabilities, writable_bits};
+use crate::pci::registers::*;
+use crate::pci::space::{capabilities, writable_bits};
 use crate::{Builder, Model, Profile, recorded};
 
 /// The model has no expansion ROM, and no interrupt pin because it raises only MSI-X.
