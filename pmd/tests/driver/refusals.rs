@@ -87,7 +87,10 @@ fn with_each_refusal_that_linux_tolerates_a_port_starts_forwards_and_stops() {
             // Frames for other addresses need the promiscuous mode that may have been refused.
             let frames = Vec::from_iter((64..264).map(|len| frame_to(rig.port.mac(), len)));
             rig.inject(&frames);
-            assert_eq!(rig.forward(&mut Burst::new(32).unwrap()), frames);
+            assert_eq!(rig.receive_all(0), frames);
+            let replies = numbered_frames(200, 64);
+            rig.send(&replies);
+            assert_eq!(rig.sent(), replies);
             assert_eq!(rig.port.stats().unwrap().tx_packets, 200);
             rig.stop_port();
             refused += rig.model.counters().refused_commands;
