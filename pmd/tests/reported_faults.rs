@@ -52,8 +52,8 @@ fn each_refused_start_up_command_is_given_with_its_name_status_and_syndrome() {
         model.assert_clean();
     }
     assert_eq!(
-        tolerated, 1,
-        "a port does without its queue counter, and nothing else"
+        tolerated, 17,
+        "a port does without the commands of driver/refusals.rs, and no others"
     );
     for command in ["ENABLE_HCA", "MANAGE_PAGES", "ALLOC_UAR", "CREATE_CQ"] {
         assert!(named.contains(command), "{named:?}");

@@ -78,20 +78,22 @@ fn firmware_that_asks_is_told_the_drivers_version_and_may_refuse_it() {
 }
 
 #[test]
-fn firmware_that_turns_down_pages_is_not_told_that_there_are_none() {
+fn firmware_that_turns_down_pages_and_waits_no_more_is_not_told_that_there_are_none() {
     let starting = model(Profile::Cx5);
     fail(&starting, MANAGE_PAGES, 0x01);
     assert!(matches!(open(&starting), Err(Error::Command { .. })));
     starting.assert_clean();
 
-    let mut rig = open(&model(Profile::Cx5)).unwrap();
+    let card = builder(Profile::Cx5).failure_ends_page_request(true);
+    let mut rig = open(&card.build()).unwrap();
     fail(&rig.model, MANAGE_PAGES, 0x01);
     rig.model.fault(Fault::RequestPages(10));
     rig.model.settle();
     let before = rig.model.counters();
     while rig.card.poll().unwrap().is_some() {}
     let after = rig.model.counters();
-    assert_eq!(after.commands, before.commands + 1);
+    // These are the MANAGE_PAGES that fails, and a QUERY_PAGES.
+    assert_eq!(after.commands, before.commands + 2);
     assert_eq!(after.firmware_pages, before.firmware_pages);
     assert!(rig.port.link().unwrap().up);
     rig.assert_forwards();

@@ -93,7 +93,7 @@ impl Testbed {
         for OpenPort { card, index, .. } in &self.open {
             let mut port = card.port(*index)?;
             check_limits(&port, &card.info().name, config)?;
-            let Queues { rx, tx } = port.start(config, &self.pool)?;
+            let Queues { rx, tx } = port.start(config, &self.pool).map_err(name_queues_option)?;
             let tx = ends.map_or(tx, |first| first.tx);
             ends = Some(Queues { rx, tx });
             self.ports.push(port);
@@ -300,6 +300,17 @@ fn check_limits(port: &Port, name: &str, config: &PortConfig) -> Result<()> {
         config.rx_queues
     );
     Ok(())
+}
+
+/// Only the start can tell whether a card takes a number of queues that is within its limits.
+fn name_queues_option(error: mlx_pmd::Error) -> anyhow::Error {
+    match error {
+        mlx_pmd::Error::Unsupported {
+            feature: mlx_pmd::Feature::RxQueues { .. },
+            ..
+        } => anyhow!("--queues: {error}"),
+        other => other.into(),
+    }
 }
 
 fn finish_wire(model: &Model) -> Result<()> {

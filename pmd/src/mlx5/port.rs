@@ -285,8 +285,7 @@ impl Port {
         if caps.general.tis_tir_td_order || caps.ethernet.self_lb_en_modifiable {
             return Ok(());
         }
-        self.steering()
-            .map_or(Ok(()), |steering| steering.set_rss(&steering.rss().clone()))
+        self.steering().map_or(Ok(()), FlowSteering::renew_tirs)
     }
 
     pub fn is_running(&self) -> bool {

@@ -37,16 +37,22 @@ fn a_recovered_send_queue_does_not_hear_itself() {
             .capability("disable_local_lb_uc", 0)
             .capability("disable_local_lb_mc", 0);
         let mut rig = start(card, &config(64));
+        let (source, destination, ports) = ([10, 0, 0, 1], [10, 0, 0, 2], (1000, 2000));
+        let actions = [Action::Mark(7), Action::Queue(0)];
+        let rule = Rule::new(udp_pattern(source, destination, ports), actions);
+        rig.port.create_rule(&rule).unwrap();
         rig.model.fault(SEND_ERROR);
         rig.send(&[frame(0, 64)]);
         rig.model.settle();
         rig.tx[0].flush().unwrap_err();
         rig.tx[0].recover().unwrap();
 
-        let broadcast = [frame_to(MacAddress([0xff; 6]), 64)];
-        rig.send(&broadcast);
-        assert_eq!(rig.sent(), broadcast);
+        let mut frames = [frame(1, 64), udp_frame(source, destination, ports)];
+        frames.iter_mut().for_each(|frame| frame[..6].fill(0xff));
+        rig.send(&frames);
+        assert_eq!(rig.sent(), frames);
         assert_eq!(rig.receive_all(0), [[0; 0]; 0]);
+        assert_eq!(rig.arrival(&frames[1]).unwrap().mark, Some(7));
         rig.finish();
     }
 }

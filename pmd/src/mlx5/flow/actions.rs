@@ -111,6 +111,11 @@ impl DestinationCache {
         Ok(destination)
     }
 
+    /// Has the next rule of each action that leads to a queue get a new destination.
+    pub fn forget_tirs(&mut self) {
+        self.by_action.retain(|(action, _)| *action == Action::Drop);
+    }
+
     /// Records that a rule has been created, so that frames can reach `destination` from now on.
     pub fn mark_used(&mut self, destination: &Arc<SharedDestination>) {
         if destination.drop_fte.is_some() {

@@ -15,6 +15,11 @@ pub(crate) trait Rules: Send {
     /// Waits until the changes so far hold for every frame.
     fn sync(&mut self) -> Result<()>;
 
+    /// Leads every rule to a new TIR. Cards with software steering can modify a TIR, and never need it.
+    fn renew_tirs(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn newest(&self) -> Option<RuleId>;
 
     /// Lists the rules, oldest first.

@@ -82,6 +82,12 @@ impl FlowSteering {
         self.rss.replace(rss)
     }
 
+    /// Replaces every TIR with an equal new one.
+    pub fn renew_tirs(&mut self) -> Result<()> {
+        self.rss.replace(&self.rss.settings().clone())?;
+        self.rules.renew_tirs()
+    }
+
     pub fn rules(&mut self) -> &mut dyn Rules {
         &mut *self.rules
     }

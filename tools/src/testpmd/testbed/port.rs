@@ -6,7 +6,7 @@ use std::ops::Deref;
 use anyhow::Result;
 use mlx_pmd::{Bond, Card, Pool, Port, PortConfig, PortMut, Rule, RuleId, RxQueue, TxQueue};
 
-use crate::testpmd::config::PortSettings;
+use crate::testpmd::config::{PortSettings, SettingError};
 use crate::testpmd::stats::PortSnapshot;
 
 /// The port or bond behind a port number, as an ethdev is in DPDK.
@@ -114,7 +114,11 @@ impl PortState {
     pub(super) fn start_or_update(&mut self, settings: &PortSettings, pool: &Pool) -> Result<()> {
         let wanted = &settings.port;
         let Some(running) = &mut self.running else {
-            let queues = self.port.port_mut().start(wanted, pool)?;
+            let queues = self
+                .port
+                .port_mut()
+                .start(wanted, pool)
+                .map_err(name_rxq_option)?;
             self.rx = queues.rx.into_iter().enumerate().collect();
             self.tx = queues.tx.into_iter().enumerate().collect();
             self.running = Some(wanted.clone());
@@ -137,5 +141,16 @@ impl PortState {
             running.rss = wanted.rss.clone();
         }
         Ok(())
+    }
+}
+
+/// Only the start can tell whether a card takes a number of queues that is within its limits.
+fn name_rxq_option(error: mlx_pmd::Error) -> anyhow::Error {
+    match error {
+        mlx_pmd::Error::Unsupported {
+            feature: mlx_pmd::Feature::RxQueues { .. },
+            ..
+        } => SettingError::of("--rxq", error),
+        other => other.into(),
     }
 }

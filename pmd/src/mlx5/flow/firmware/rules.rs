@@ -20,11 +20,12 @@ use crate::mlx5::flow::table::FlowTable;
 use crate::mlx5::layout::steering::MatchParam;
 
 /// Everything that a rule's FTE is written from. It is written again whenever its group moves.
+#[derive(Clone)]
 struct InstalledRule {
     id: RuleId,
     matches: Arc<Match>,
     flow_tag: u32,
-    counter: Option<FlowCounter>,
+    counter: Option<Arc<FlowCounter>>,
     shared: Arc<SharedDestination>,
 }
 
@@ -52,10 +53,15 @@ impl RuleGroup {
         let first = self.group.indices.start;
         let used = self.ftes.keys().zip(first..);
         let offset = used.take_while(|&(&used, index)| used == index).count() as u32;
+        self.write(first + offset, rule).map(|()| first + offset)
+    }
+
+    fn write(&mut self, index: u32, rule: &Arc<InstalledRule>) -> Result<()> {
+        let offset = index - self.group.indices.start;
         let context = FlowContext {
             destination: Some(&rule.shared.destination),
             flow_tag: rule.flow_tag,
-            counter: rule.counter.as_ref(),
+            counter: rule.counter.as_deref(),
         };
         let fte = Fte::create(
             &self.group,
@@ -63,8 +69,8 @@ impl RuleGroup {
             match_param::value(&rule.matches),
             context,
         )?;
-        self.ftes.insert(first + offset, (fte, rule.clone()));
-        Ok(first + offset)
+        self.ftes.insert(index, (fte, rule.clone()));
+        Ok(())
     }
 
     /// How many commands it takes to create the group and its FTEs elsewhere and destroy them here.
@@ -229,7 +235,7 @@ impl Rules for FirmwareRules {
         let new = Arc::new(InstalledRule {
             id: RuleId::next(),
             flow_tag: actions::flow_tag(plan.rule.mark),
-            counter: counter.transpose()?,
+            counter: counter.transpose()?.map(Arc::new),
             shared: self.destinations.get_or_create(&self.rx, &plan.action)?,
             matches: Arc::new(plan.rule.matches),
         });
@@ -268,6 +274,29 @@ impl Rules for FirmwareRules {
         self.matchers.remove(priority, index, &rule.matches);
         self.records.remove(&id);
         self.counters_in_use -= usize::from(rule.counter.is_some());
+        Ok(())
+    }
+
+    /// The firmware that needs this cannot modify an FTE either, so each is deleted and written again.
+    fn renew_tirs(&mut self) -> Result<()> {
+        self.destroy_stale_ftes()?;
+        self.destinations.forget_tirs();
+        for (rule, index) in self.records.values() {
+            let action = actions::normalize(&self.rx, rule.check(self.rx.queues)?.terminating)?;
+            if action == Action::Drop {
+                continue;
+            }
+            let shared = self.destinations.get_or_create(&self.rx, &action)?;
+            let group = self.groups.get_mut(&(index / GROUP_SIZE));
+            let group = group.expect("a slot with an FTE has a group");
+            let (fte, old) = group.ftes.get_mut(index).expect("every rule has an FTE");
+            let new = Arc::new(InstalledRule {
+                shared,
+                ..InstalledRule::clone(old)
+            });
+            fte.destroy()?;
+            group.write(*index, &new)?;
+        }
         Ok(())
     }
 
