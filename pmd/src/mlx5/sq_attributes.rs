@@ -84,8 +84,10 @@ impl SqAttributes {
             && options.multi_packet_send
             && min_inline == 0
             && config.timestamps.is_none();
-        // The ring has room for `tx_ring` inlined frames, as far as the card allows.
-        let wqebbs_per_frame = wqe::wqebbs_for(wqe::segments_with_headers(wanted));
+        // The ring has room for `tx_ring` frames with their inline bytes, as far as the card allows.
+        let with_pointer = wqe::segments_with_headers(min_inline) + 1;
+        let wqebbs_per_frame =
+            wqe::wqebbs_for(wqe::segments_with_headers(wanted).max(with_pointer));
         let max_wqebbs = 1 << general.log_max_wq_sz.min(general.log_max_cq_sz).min(15);
         let has_tso = ethernet.csum_cap && ethernet.max_lso_cap != 0;
         Ok(SqAttributes {

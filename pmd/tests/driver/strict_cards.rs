@@ -36,7 +36,7 @@ fn a_recovered_send_queue_does_not_hear_itself() {
             .capability("tis_tir_td_order", ordered)
             .capability("disable_local_lb_uc", 0)
             .capability("disable_local_lb_mc", 0);
-        let mut rig = start(card, &config(64));
+        let mut rig = start(card, &config(64).with_rx_mark(true));
         let (source, destination, ports) = ([10, 0, 0, 1], [10, 0, 0, 2], (1000, 2000));
         let actions = [Action::Mark(7), Action::Queue(0)];
         let rule = Rule::new(udp_pattern(source, destination, ports), actions);
