@@ -93,7 +93,7 @@ pub use ether::{
 pub use ether::{Affinity, Fec, FecStatus, Limits, Module, ModulePage, Pause, Speed, Speeds};
 pub use ether::{
     Capabilities, CardOptions, ClockFormat, Departure, Event, HealthBuffer, Link, MacAddress,
-    PortConfig, QueueError,
+    MiniCqeFormat, PortConfig, QueueError,
 };
 pub use mem::{
     Burst, Checksum, Device, Domain, Hugepages, Memory, MemoryConfig, Network, Offloads, Packet,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
 
 const TOLERANCE: f64 = 1.05;
@@ -29,10 +29,13 @@ pub fn read(path: &Path) -> Result<Vec<Row>> {
         .ok_or_else(|| problem(&"not the output of `mlx-bench cost --json`"))
 }
 
-pub fn check(rows: &[Row], baseline: &[Row]) -> Result<()> {
+/// Returns the cases that the baseline lacks, as one from an earlier release may.
+pub fn check<'a>(rows: &'a [Row], baseline: &[Row]) -> Result<Vec<&'a str>> {
+    let mut unchecked = Vec::new();
     for Row { case, instructions } in rows {
         let Some(recorded) = baseline.iter().find(|row| row.case == *case) else {
-            bail!("the baseline has no row for {case}");
+            unchecked.push(case.as_str());
+            continue;
         };
         let recorded = recorded.instructions;
         ensure!(
@@ -40,7 +43,8 @@ pub fn check(rows: &[Row], baseline: &[Row]) -> Result<()> {
             "{case} takes {instructions} instructions, over 5% more than the baseline's {recorded}"
         );
     }
-    Ok(())
+    ensure!(unchecked.len() < rows.len(), "the baseline has a row for none of the cases");
+    Ok(unchecked)
 }
 
 #[cfg(test)]
@@ -61,10 +65,18 @@ mod tests {
     }
 
     #[test]
-    fn a_rise_of_over_five_percent_or_a_missing_row_fails() {
+    fn a_rise_of_over_five_percent_or_a_baseline_without_any_case_fails() {
         let baseline = rows("plain", 40.0);
         assert!(check(&rows("plain", 41.9), &baseline).is_ok());
         assert!(check(&rows("plain", 42.1), &baseline).is_err());
         assert!(check(&rows("other", 1.0), &baseline).is_err());
+    }
+
+    #[test]
+    fn a_case_that_the_baseline_lacks_is_named_and_the_others_are_checked() {
+        let both = |plain| [rows("plain", plain), rows("inline", 99.0)].into_iter().flatten();
+        let baseline = rows("plain", 40.0);
+        assert_eq!(check(&Vec::from_iter(both(40.0)), &baseline).unwrap(), ["inline"]);
+        assert!(check(&Vec::from_iter(both(50.0)), &baseline).is_err());
     }
 }

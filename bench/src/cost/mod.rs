@@ -74,5 +74,10 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         "card": card,
         "rows": rows.iter().map(row).collect::<Vec<_>>(),
     }))?;
-    baseline.map_or(Ok(()), |baseline| baseline::check(&rows, &baseline))
+    if let Some(baseline) = baseline {
+        for case in baseline::check(&rows, &baseline)? {
+            log::warn!("{case} is not checked, since the baseline has no row for it");
+        }
+    }
+    Ok(())
 }

@@ -17,8 +17,28 @@ pub const COUNTED_FUNCTION: &str = "mlx_bench::cost::workload::counted";
 
 /// Whether the card can run this case with these options.
 pub fn is_supported(case: Case, spec: &Spec, options: &CardOptions) -> bool {
-    case != Case::Burst32Compressed
-        || (options.compress_completions && spec.profile != Profile::Cx3)
+    let is_mlx5 = spec.profile != Profile::Cx3;
+    match case {
+        _ if case.is_compressed() && !options.compress_completions => false,
+        Case::Burst32Striding => is_mlx5 && options.striding_receive && options.inline_max > 0,
+        Case::Burst32Inline | Case::Burst1Inline => is_mlx5 && options.inline_max > 0,
+        Case::Burst32Compressed => is_mlx5,
+        _ => true,
+    }
+}
+
+/// Gives the one pair of queues what the driver chooses by itself for a port with many.
+fn set_options(case: Case, options: &mut CardOptions) {
+    options.compress_completions = case.is_compressed();
+    match case {
+        Case::Burst32Inline => options.min_tx_queues_for_inline = Some(1),
+        Case::Burst32Striding => {
+            options.min_tx_queues_for_inline = Some(1);
+            options.min_rx_queues_for_striding = Some(1);
+        }
+        Case::Burst1 if options.inline_max == CardOptions::AUTOMATIC => options.inline_max = 0,
+        _ => {}
+    }
 }
 
 /// One iteration of an application's forwarding loop. Returns the bytes that it saw.
@@ -46,7 +66,7 @@ fn frame(number: usize) -> Vec<u8> {
 /// Forwards the case's traffic, and fails unless every frame came out as it went in.
 pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
     let model = spec.build_with(None);
-    options.compress_completions = case == Case::Burst32Compressed;
+    set_options(case, &mut options);
     let mut config = PortConfig::default();
     (config.rx_ring, config.tx_ring, config.promiscuous) = (RING, RING, true);
     let domain = Domain::new(Hugepages::Never);

@@ -30,9 +30,18 @@ impl PacketBounds {
         }
     }
 
+    /// Bounds that no packet is within.
+    pub fn none() -> PacketBounds {
+        PacketBounds::new(PoolId(u16::MAX), 0, 0)
+    }
+
     #[inline(always)]
     pub fn pool(&self) -> PoolId {
         self.pool
+    }
+
+    pub fn longest(&self) -> usize {
+        (self.least_len + self.len_range) as usize
     }
 
     /// Whether a byte count from a CQE, or a packet's raw length, is in range.
@@ -53,5 +62,29 @@ impl PacketBounds {
     pub fn accepts_plain(&self, packet: &Packet) -> bool {
         let (_, len, pool) = packet.raw_parts();
         pool == self.pool && self.contains(len)
+    }
+}
+
+/// What the receive loops take: byte counts whose upper half is `upper_half`, and whose lower half
+/// is a length within `packets`.
+#[derive(Clone, Copy)]
+pub(crate) struct RxBounds {
+    pub packets: PacketBounds,
+    /// It is laid out like the second half of a [`Packet`], with `upper_half` in the length and the
+    /// pool's id. XOR with it turns a byte count into that half of its packet.
+    pub(super) to_packet: u64,
+}
+
+impl RxBounds {
+    /// A striding queue has the number of strides in the upper half, and any other has zero.
+    pub fn new(packets: PacketBounds, upper_half: u16) -> RxBounds {
+        let to_packet = u64::from(packets.pool.0) << 32 | u64::from(upper_half) << 16;
+        RxBounds { packets, to_packet }
+    }
+
+    /// The length in a byte count that is within bounds.
+    #[inline(always)]
+    pub fn len_of(&self, byte_count: u32) -> Option<u32> {
+        Some(byte_count ^ self.to_packet as u32).filter(|&len| self.packets.contains(len))
     }
 }

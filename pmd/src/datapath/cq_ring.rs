@@ -8,7 +8,8 @@
 //!
 //! The card writes a CQE's last byte last. That byte has the owner bit, whose value flips with each
 //! pass over the ring, so a CQE has arrived exactly when that byte has changed. An idle poll
-//! therefore only compares it with what the last poll saw there.
+//! therefore only compares it with what the last poll saw there. With mlx5's enhanced compression,
+//! another byte has that role.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -47,12 +48,13 @@ impl IdleCheck {
         u64::from(u32::from(last_byte) ^ self.events.next_eqe_word()) == self.seen
     }
 
-    /// Notes that `cqe`, whose last byte was just read as `last_byte`, is the next and is not written.
+    /// Notes that `cqe`, whose byte at `offset` was just read as `byte`, is the next and is not written.
     #[inline(always)]
-    fn wait_on<const N: usize>(&mut self, cqe: &Entry<N>, last_byte: u8) {
-        // SAFETY: the last byte is inside the entry.
-        self.next_cqe = unsafe { NonNull::from(cqe).cast::<u8>().add(N - 1) };
-        self.seen = (u32::from(last_byte) ^ self.events.eqe_word_seen()).into();
+    fn wait_on<const N: usize>(&mut self, cqe: &Entry<N>, offset: usize, byte: u8) {
+        assert!(offset < N);
+        // SAFETY: the byte is inside the entry.
+        self.next_cqe = unsafe { NonNull::from(cqe).cast::<u8>().add(offset) };
+        self.seen = (u32::from(byte) ^ self.events.eqe_word_seen()).into();
     }
 }
 
@@ -102,14 +104,21 @@ impl<const N: usize> CqRing<N> {
     /// of the CQE may then be read. Otherwise the queue is idle until that byte changes.
     #[inline(always)]
     pub fn poll(&mut self, is_written: impl FnOnce(u8, bool) -> bool) -> Option<u8> {
+        let owner_bit = self.owner_bit();
+        self.poll_byte(N - 1, |last_byte| is_written(last_byte, owner_bit))
+    }
+
+    /// The same for the byte at `offset`.
+    #[inline(always)]
+    pub fn poll_byte(&mut self, offset: usize, is_written: impl FnOnce(u8) -> bool) -> Option<u8> {
         let cqe = self.cqes.at(self.consumer_index);
-        let last_byte = cqe.load(N - 1);
-        if !is_written(last_byte, self.owner_bit()) {
-            self.idle.wait_on(cqe, last_byte);
+        let byte = cqe.load(offset);
+        if !is_written(byte) {
+            self.idle.wait_on(cqe, offset, byte);
             return None;
         }
         barrier::from_device();
-        Some(last_byte)
+        Some(byte)
     }
 
     /// Lets [`poll_single`](CqRing::poll_single) consume the next `count` CQEs, as far as they lie
@@ -143,7 +152,7 @@ impl<const N: usize> CqRing<N> {
         let (cqe, following) = unsafe { self.cqes.at_and_following(self.consumer_index) };
         let last_byte = following.load(N - 1);
         let len = read_len(cqe, self.single_owner_bit, last_byte)?;
-        self.idle.wait_on(following, last_byte);
+        self.idle.wait_on(following, N - 1, last_byte);
         self.advance(1);
         Some(len)
     }

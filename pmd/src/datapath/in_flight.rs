@@ -7,7 +7,8 @@
 //! ```
 //!
 //! Only some WQEs are signalled, that is, ask for a CQE. The card completes WQEs in order, so one
-//! CQE frees the WQEBBs and buffers of every WQE up to its own.
+//! CQE frees the WQEBBs and buffers of every WQE up to its own. An inlined frame's buffer is free at
+//! once, so only its count is kept.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -18,7 +19,7 @@ use super::index::{distance, is_before};
 use super::setup::batch_size;
 use super::{PacketBounds, QueueSetup};
 use crate::ether::QueueError;
-use crate::mem::{Buffer, BufferRing, LocalRing};
+use crate::mem::{Buffer, BufferRing, LocalRing, PoolCache};
 use crate::object::Dependencies;
 use crate::reg::Registration;
 
@@ -30,6 +31,7 @@ pub(crate) struct SignalledWqe {
     /// The index after its last WQEBB.
     pub wqebbs_end: u32,
     buffers_end: u32,
+    inlined_end: u32,
 }
 
 /// A region that has to stay registered until the WQEs before `wqebbs_end` have completed.
@@ -51,44 +53,78 @@ pub(crate) struct InFlight {
     buffers: BufferRing,
     /// The index in `buffers` of the oldest one that the card may still read.
     completed_end: u32,
-    max_buffers: u32,
-    /// How far the end of `buffers`, and the producer index, may advance before the next CQE.
+    /// The buffers of inlined frames and of refused packets.
+    pub unposted: PoolCache,
+    /// How many frames have been inlined, and how many of those have completed.
+    inlined: u32,
+    inlined_completed: u32,
+    max_packets: u32,
+    /// How far the end of `buffers`, and the producer index, may advance before the next CQE. Each
+    /// inlined frame takes one off the former.
     buffers_limit: u32,
     wqebbs_limit: u32,
     /// The oldest WQEBB that the card may still read.
     pub consumer_index: u32,
-    /// Indexed like the CQ, which has an entry for each WQEBB.
+    wqebbs: u32,
+    /// Indexed like the CQ.
     signalled: LocalRing<SignalledWqe>,
     signalled_count: u32,
     /// The WQE that takes the end of `buffers` to this index has to be signalled.
     signal_at: u32,
     signal_interval: u32,
+    /// The same for the count of inlined frames.
+    signal_inlined_at: u32,
+    inlined_interval: u32,
     regions: VecDeque<RegionInFlight>,
     /// Identifies the card, so that the regions of others can be refused.
     card_id: usize,
 }
 
 impl InFlight {
-    /// For a send queue of which `wqebbs` may be in use at once.
-    pub fn new(setup: &QueueSetup, wqebbs: usize) -> InFlight {
-        let max_buffers = setup.config.tx_ring;
-        let signal_interval = match setup.config.timestamps {
+    /// After how many buffers, and after how many inlined frames, a WQE is signalled.
+    fn signal_intervals(setup: &QueueSetup) -> [usize; 2] {
+        let ring = setup.config.tx_ring;
+        match setup.config.timestamps {
             // A timestamp comes in a CQE, so every WQE is signalled.
-            Some(_) => 0,
+            Some(_) => [0, 0],
             // Sent buffers wait for the next signalled WQE, and a small pool has few to spare.
-            None => batch_size(max_buffers).min(setup.cache_size) as u32,
-        };
+            // Inlined frames hold nothing but their place in the ring.
+            None => [batch_size(ring).min(setup.cache_size), ring / 2],
+        }
+    }
+
+    /// The most CQEs that can be due at once, if WQEs are signalled only at those intervals. `None`
+    /// if every WQE is.
+    pub fn most_cqes_due(setup: &QueueSetup) -> Option<usize> {
+        let signals = |interval| Some(setup.config.tx_ring.checked_div(interval)? + 1);
+        InFlight::signal_intervals(setup)
+            .into_iter()
+            .map(signals)
+            .sum()
+    }
+
+    /// For a send queue of which `wqebbs` may be in use at once, and whose CQ has `cqes` entries.
+    pub fn new(setup: &QueueSetup, wqebbs: usize, cqes: usize) -> InFlight {
+        let (pool, max_packets) = (&setup.pool_key.pool, setup.config.tx_ring);
+        let [signal_interval, inlined_interval] =
+            InFlight::signal_intervals(setup).map(|it| it as u32);
         InFlight {
-            buffers: BufferRing::new(&setup.pool_key.pool, max_buffers, setup.cache_size),
+            buffers: BufferRing::new(pool, max_packets, setup.cache_size),
             completed_end: 0,
-            max_buffers: max_buffers as u32,
-            buffers_limit: max_buffers as u32,
+            unposted: PoolCache::new(pool),
+            inlined: 0,
+            inlined_completed: 0,
+            max_packets: max_packets as u32,
+            buffers_limit: max_packets as u32,
             wqebbs_limit: wqebbs as u32,
             consumer_index: 0,
-            signalled: LocalRing::new(wqebbs, SignalledWqe::default()),
+            wqebbs: wqebbs as u32,
+            signalled: LocalRing::new(cqes, SignalledWqe::default()),
             signalled_count: 0,
             signal_at: signal_interval,
             signal_interval,
+            signal_inlined_at: inlined_interval,
+            inlined_interval,
             regions: VecDeque::with_capacity(wqebbs),
             card_id: setup.pool_key.registration.card_id,
         }
@@ -99,9 +135,9 @@ impl InFlight {
         distance(producer_index, self.wqebbs_limit)
     }
 
-    /// How many more buffers may be in flight.
+    /// How many more packets may be in flight.
     #[inline(always)]
-    pub fn buffer_room(&self) -> usize {
+    pub fn packet_room(&self) -> usize {
         distance(self.buffers.end(), self.buffers_limit)
     }
 
@@ -109,14 +145,14 @@ impl InFlight {
     /// [committed](InFlight::commit_buffers).
     #[inline(always)]
     pub fn unused_entries(&mut self, count: usize) -> &mut [Buffer] {
-        // SAFETY: at most `max_buffers` are in flight, and at most `MAX_CACHE` are free.
-        unsafe { self.buffers.unused_entries(count.min(self.buffer_room())) }
+        // SAFETY: at most `max_packets` are in flight, and at most `MAX_CACHE` are free.
+        unsafe { self.buffers.unused_entries(count.min(self.packet_room())) }
     }
 
     /// Exactly that many entries, or none.
     #[inline(always)]
     pub fn unused_entries_exact(&mut self, count: usize) -> Option<&mut [Buffer]> {
-        if count > self.buffer_room() {
+        if count > self.packet_room() {
             return None;
         }
         // SAFETY: as in `unused_entries`.
@@ -148,31 +184,53 @@ impl InFlight {
     /// It is of this pool, and its owner gives it up.
     #[cold]
     pub unsafe fn free_unsent(&mut self, buffer: Buffer) {
-        if self.cached() >= BufferRing::MAX_CACHE {
-            self.flush_cache();
+        // SAFETY: as the caller says, and no card has seen it.
+        unsafe { self.unposted.push(buffer) };
+        self.flush_cache_if_full();
+    }
+
+    /// Counts frames that have been inlined, for which there was [room](InFlight::packet_room), and whose
+    /// buffers are now among the `unposted`. Returns whether their WQE has to be signalled.
+    #[inline(always)]
+    pub fn count_inlined(&mut self, frames: usize) -> bool {
+        self.inlined = self.inlined.wrapping_add(frames as u32);
+        self.buffers_limit = self.buffers_limit.wrapping_sub(frames as u32);
+        let due = !is_before(self.inlined, self.signal_inlined_at);
+        if due {
+            self.signal_inlined_at = self.inlined.wrapping_add(self.inlined_interval);
         }
-        // SAFETY: the cache has room for another buffer, and the caller says the rest.
-        unsafe { self.buffers.push_front(buffer) };
+        due
     }
 
     #[inline(always)]
-    fn cached(&self) -> usize {
+    fn completed_buffers(&self) -> usize {
         distance(self.buffers.start(), self.completed_end)
     }
 
-    /// Gives the sent buffers back to the pool.
     #[inline(always)]
-    pub fn flush_cache(&mut self) {
-        if self.cached() > 0 {
-            // SAFETY: the card has completed the WQEs of those before `completed_end`.
-            unsafe { self.buffers.free_before(self.completed_end) };
+    pub fn flush_cache_if_full(&mut self) {
+        if self.completed_buffers() + self.unposted.len() >= self.buffers.cache_size {
+            self.flush_cache();
         }
     }
 
-    /// Whether any buffer has been posted since the last signalled WQE.
+    /// Gives the free buffers back to the pool.
     #[inline(always)]
-    pub fn has_unsignalled_buffers(&self) -> bool {
-        self.buffers.end() != self.signal_at.wrapping_sub(self.signal_interval)
+    pub fn flush_cache(&mut self) {
+        if self.completed_buffers() > 0 {
+            // SAFETY: the card has completed the WQEs of those before `completed_end`.
+            unsafe { self.buffers.free_before(self.completed_end) };
+        }
+        if self.unposted.len() > 0 {
+            self.unposted.flush();
+        }
+    }
+
+    /// Whether any WQE before `producer_index` comes after the last signalled one.
+    #[inline(always)]
+    pub fn has_unsignalled(&self, producer_index: u32) -> bool {
+        let last = self.signalled.get(self.signalled_count.wrapping_sub(1));
+        last.wqebbs_end != producer_index
     }
 
     /// Decides whether the newest WQE, which has these WQEBBs, is signalled, and if so notes that.
@@ -189,7 +247,9 @@ impl InFlight {
     /// How many packets have not been seen to leave.
     pub fn pending(&self) -> usize {
         let from_regions: usize = self.regions.iter().map(|region| region.frames).sum();
-        distance(self.completed_end, self.buffers.end()) + from_regions
+        distance(self.completed_end, self.buffers.end())
+            + distance(self.inlined_completed, self.inlined)
+            + from_regions
     }
 
     /// Notes that the newest WQE, which has these WQEBBs, is signalled.
@@ -200,6 +260,7 @@ impl InFlight {
             wqe_index: wqebbs.start as u16,
             wqebbs_end: wqebbs.end,
             buffers_end: self.buffers.end(),
+            inlined_end: self.inlined,
         };
         self.signalled.set(self.signalled_count, wqe);
         self.signalled_count = self.signalled_count.wrapping_add(1);
@@ -225,11 +286,11 @@ impl InFlight {
     pub unsafe fn complete(&mut self, cq_index: u32) {
         let wqe = self.signalled.get(cq_index);
         (self.consumer_index, self.completed_end) = (wqe.wqebbs_end, wqe.buffers_end);
-        self.wqebbs_limit = wqe.wqebbs_end.wrapping_add(self.signalled.len() as u32);
-        self.buffers_limit = wqe.buffers_end.wrapping_add(self.max_buffers);
-        if self.cached() >= self.buffers.cache_size {
-            self.flush_cache();
-        }
+        self.wqebbs_limit = wqe.wqebbs_end.wrapping_add(self.wqebbs);
+        self.inlined_completed = wqe.inlined_end;
+        let for_buffers = self.max_packets - self.inlined.wrapping_sub(wqe.inlined_end);
+        self.buffers_limit = wqe.buffers_end.wrapping_add(for_buffers);
+        self.flush_cache_if_full();
         if !self.regions.is_empty() {
             self.release_regions();
         }
@@ -268,7 +329,7 @@ impl InFlight {
         Ok(&frames[..frames.iter().take(limit).take_while(fits).count()])
     }
 
-    /// Keeps a region until the newest WQE, which is signalled and ends at `wqebbs_end`, has
+    /// Keeps a region until the newest WQE, which ends at `wqebbs_end`, has
     /// completed. `frames` WQEs are sending from it without a buffer.
     pub fn push_region(&mut self, region: &Arc<Registration>, frames: usize, wqebbs_end: u32) {
         self.regions.push_back(RegionInFlight {

@@ -6,6 +6,7 @@
 
 mod bounds;
 mod checksum;
+mod copy;
 mod cq_ring;
 mod doorbell_record;
 mod hint;
@@ -19,7 +20,8 @@ mod rx_ring;
 mod setup;
 mod simd;
 
-pub(crate) use bounds::PacketBounds;
+pub(crate) use bounds::{PacketBounds, RxBounds};
+pub(crate) use copy::copy_lines;
 pub(crate) use cq_ring::CqRing;
 pub(crate) use doorbell_record::DoorbellRecord;
 pub(crate) use hint::cold_path;

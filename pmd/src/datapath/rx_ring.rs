@@ -9,6 +9,8 @@
 //!
 //! The WQEs, the buffers and the CQ each have an index of their own. A family's receive loop reads
 //! the CQEs, and tells this ring only how many of the oldest buffers have been completed.
+//!
+//! A striding queue posts no buffer to the card. There the "posted" ones wait for copies of its frames.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use super::index::{distance, is_before};
 use super::layout::{QueueRecord, SEGMENT};
 use super::setup::batch_size;
 use super::simd::Counts;
-use super::{CqRing, DoorbellRecord, PacketBounds, QueueSetup, Simd, cold_path};
+use super::{CqRing, DoorbellRecord, PacketBounds, QueueSetup, RxBounds, Simd, cold_path};
 use crate::bus::barrier;
 use crate::ether::{HEADER_LEN, QueueError};
 use crate::mem::{Buffer, BufferRing, Burst, Entry, Packet, Ring};
@@ -34,7 +36,9 @@ pub(crate) struct RxRing {
     producer_index: u32,
     pub record: DoorbellRecord,
     refill_batch: u32,
-    pub bounds: PacketBounds,
+    /// The byte counts that the SIMD loops take, and the lengths of all good frames.
+    pub bounds: RxBounds,
+    pub frame_bounds: PacketBounds,
     buffer_size: u32,
     lkey: u32,
     pub counters: Arc<QueueCounters>,
@@ -43,9 +47,10 @@ pub(crate) struct RxRing {
 impl RxRing {
     /// A ring with nothing posted.
     pub fn new(wqes: Ring<SEGMENT>, record: DoorbellRecord, setup: &QueueSetup) -> RxRing {
-        let (pool, len) = (&setup.pool_key.pool, wqes.len() as usize);
+        let (pool, len) = (&setup.pool_key.pool, setup.config.rx_ring);
         // A virtual function is given every frame that its physical function's MTU lets in.
         let longest = pool.buffer_size().min(setup.config.longest_frame());
+        let frame_bounds = PacketBounds::new(pool.id(), HEADER_LEN, longest);
         RxRing {
             buffers: BufferRing::new(pool, len, setup.cache_size),
             posted_end: 0,
@@ -54,11 +59,21 @@ impl RxRing {
             producer_index: 0,
             record,
             refill_batch: batch_size(len) as u32,
-            bounds: PacketBounds::new(pool.id(), HEADER_LEN, longest),
+            bounds: RxBounds::new(frame_bounds, 0),
+            frame_bounds,
             buffer_size: pool.buffer_size() as u32,
             lkey: setup.pool_key.registration.lkey,
             counters: Arc::default(),
         }
+    }
+
+    /// Makes the SIMD loops take the byte counts of frames that have one stride of `size` bytes.
+    pub fn expect_one_stride_of(&mut self, size: usize) {
+        let (pool, longest) = (
+            self.frame_bounds.pool(),
+            self.frame_bounds.longest().min(size),
+        );
+        self.bounds = RxBounds::new(PacketBounds::new(pool, HEADER_LEN, longest), 1);
     }
 
     /// How many buffers the card has. No completion can stand for more.
@@ -106,32 +121,26 @@ impl RxRing {
             #[inline(always)]
             |cqe, owner_bit, following| {
                 let len = read_len(cqe, owner_bit, following)?;
-                (self.bounds.contains(len) && !burst.is_full()).then_some(len)
+                (self.frame_bounds.contains(len) && !burst.is_full()).then_some(len)
             },
         ) else {
             return false;
         };
         burst.unused_entries()[0] =
-            Packet::from_raw_parts(self.buffers.oldest(), len, self.bounds.pool());
-        // SAFETY: `finish_burst` allows singles only for posted buffers. The CQE completed the
+            Packet::from_raw_parts(self.buffers.oldest(), len, self.frame_bounds.pool());
+        // SAFETY: `allow_singles` covers only posted buffers. The CQE completed the
         // oldest of them, and its length is in bounds.
         unsafe { self.deliver(burst, Counts::one(len)) };
         true
     }
 
-    /// Ends a call that has added `count` packets to `burst`, and gives its result. It refills the
-    /// ring if that is due, unless the queue has stopped with `error`.
-    ///
-    /// `next_needs_only_len` tells whether the next packet needs nothing of its CQE but the byte count.
+    /// The result of a call that has added `count` packets to `burst`. It notes a failure of the CQ in `error`.
     #[inline(always)]
-    pub fn finish_burst<const N: usize>(
-        &mut self,
+    pub fn outcome<const N: usize>(
         cq: &mut CqRing<N>,
         error: &mut Option<QueueError>,
         burst: &Burst,
         count: usize,
-        next_needs_only_len: impl FnOnce() -> bool,
-        simd: Simd,
     ) -> Result<u32, QueueError> {
         if burst.is_full() {
             // More CQEs are likely to be waiting, and can be fetched while these packets are worked on.
@@ -150,16 +159,24 @@ impl RxRing {
                 Ok(count as u32)
             };
         }
+        Ok(count as u32)
+    }
+
+    #[inline(always)]
+    pub fn refill_if_due<const N: usize>(&mut self, cq: &mut CqRing<N>, simd: Simd) {
         if !is_before(self.buffers.start(), self.refill_at) {
             self.refill(cq, simd);
         }
-        if count <= 1 && next_needs_only_len() {
-            // `receive_single` never refills, so it has to stop one packet before a refill is due.
-            // With an empty pool that is at once.
-            let until_refill = self.refill_at.wrapping_sub(self.buffers.start()) as i32;
-            cq.allow_singles((until_refill - 1).max(0) as u32);
-        }
-        Ok(count as u32)
+    }
+
+    /// Lets [`receive_single`](RxRing::receive_single) take the next packets, which need nothing of
+    /// their CQEs but the byte count.
+    #[inline(always)]
+    pub fn allow_singles<const N: usize>(&self, cq: &mut CqRing<N>) {
+        // It never refills, so it has to stop one packet before a refill is due. With an empty pool
+        // that is at once.
+        let until_refill = self.refill_at.wrapping_sub(self.buffers.start()) as i32;
+        cq.allow_singles((until_refill - 1).max(0) as u32);
     }
 
     /// Counts the oldest buffer's frame as an error, and keeps the buffer to be posted again.
@@ -198,8 +215,14 @@ impl RxRing {
         }
         (self.producer_index, self.posted_end) = (producer_index, posted_end);
         self.refill_at = posted_end.wrapping_sub(self.wqes.len() - self.refill_batch);
-        // The CQ has an entry for each WQE. It cannot overrun, because the card learns of its free
-        // entries before it is given the WQEs that will fill them.
+        self.update_doorbell_records(cq, producer_index);
+    }
+
+    /// Gives the card the WQEs before `producer_index`.
+    #[inline(always)]
+    pub fn update_doorbell_records<const N: usize>(&self, cq: &CqRing<N>, producer_index: u32) {
+        // The CQ has an entry for each buffer or stride. It cannot overrun, because the card learns of
+        // its free entries before it is given the WQEs that will fill them.
         cq.update_doorbell_record();
         // The card may fetch the WQEs as soon as it sees the producer index.
         barrier::to_device();
@@ -209,6 +232,15 @@ impl RxRing {
     #[inline(always)]
     fn cached(&self) -> usize {
         distance(self.posted_end, self.buffers.end())
+    }
+
+    /// Takes buffers for a striding queue that has none, and tells whether the pool had any.
+    #[inline(never)]
+    pub fn take_buffers_for_copies(&mut self) -> bool {
+        (self.buffers).alloc_bulk(self.buffers.cache_size.max(self.refill_batch as usize));
+        self.posted_end = self.buffers.end();
+        self.counters.no_buffer.add((self.posted() == 0).into());
+        self.posted() > 0
     }
 
     /// Takes buffers from the pool, and tells whether the cache now has `wanted` of them.

@@ -29,6 +29,8 @@ pub enum Feature {
         /// The largest that the card takes.
         max: usize,
     },
+    /// The size or number of strides in [`CardOptions`](crate::CardOptions).
+    Strides,
     /// The length of the RSS table.
     RssTableLen {
         /// The longest that the card takes.

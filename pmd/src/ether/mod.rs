@@ -25,7 +25,7 @@ pub use health::HealthBuffer;
 pub use limits::Limits;
 pub use link::{Fec, FecStatus, Pause, Speed, Speeds};
 pub use module::{Module, ModulePage};
-pub use options::{CardOptions, Steering};
+pub use options::{CardOptions, MiniCqeFormat, Steering};
 pub use queue_error::QueueError;
 pub(crate) use rss::without_closed_queues;
 pub use rss::{Flow, Rss, RssFields};

@@ -1,5 +1,7 @@
 //! The driver options of one card, which DPDK calls device arguments (devargs).
 
+use std::ops::RangeInclusive;
+
 use crate::bus::Nic;
 use crate::error::{Error, Feature, Result};
 use crate::setters::setters;
@@ -26,17 +28,59 @@ impl Steering {
     }
 }
 
+/// What a mini-CQE tells of its packet, besides the length. The packets of a compressed session
+/// share everything else, so a change in any other field ends the session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MiniCqeFormat {
+    /// The RSS hash.
+    Hash,
+    /// The mark of the rule that it matched.
+    FlowTag,
+    /// The sum of its bytes, which this driver does not use.
+    Checksum,
+    /// Its L3 and L4 header types.
+    HeaderTypes,
+}
+
 /// Driver options for one card. Each switch allows a feature, which is then used if the card has it.
+///
+/// What is left at `None` is chosen when a port starts, from the card and the number of queues. The
+/// log says what was chosen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CardOptions {
     /// `rxq_cqe_comp_en`: let the card compress receive completions, which saves PCIe bandwidth.
     pub compress_completions: bool,
+    /// `rxq_cqe_comp_en` from 2 to 4. By default, and for a port that asks for hashes, the format
+    /// follows from what the port's packets carry.
+    pub mini_cqe_format: Option<MiniCqeFormat>,
+    /// `rxq_cqe_comp_en` plus 128: use the enhanced layout, in which the card reports a session's
+    /// packets as they come. It is off by default.
+    pub enhanced_compression: bool,
+    /// `mprq_en`: receive into strides, many frames to a WQE, and copy them to the pool's buffers.
+    /// That spends processor time to spare the card its reads of WQEs.
+    pub striding_receive: bool,
+    /// `rxqs_min_mprq`: from how many receive queues on that is done. By default from 8.
+    pub min_rx_queues_for_striding: Option<usize>,
+    /// `mprq_log_stride_size`: log2 of a stride's bytes, from 6 to 13.
+    pub log_stride_size: Option<usize>,
+    /// `mprq_log_stride_num`: log2 of the strides in a WQE, from 3 to 16.
+    pub log_strides_per_wqe: Option<usize>,
+    /// `rxq_pkt_pad_en`: have the card write each frame up to the end of its cache line. It is off
+    /// by default.
+    pub end_padding: bool,
     /// `txq_mpw_en`: send many packets in one WQE.
     pub multi_packet_send: bool,
     /// `txq_inline_max`: copy frames of up to this many bytes into their WQEs, which spends
-    /// processor time to spare the card a PCIe read. From 0, the default, to 924.
+    /// processor time to spare the card a PCIe read. From 0, which inlines none, to 924. The default
+    /// is [`AUTOMATIC`](CardOptions::AUTOMATIC).
     pub inline_max: usize,
+    /// `txq_inline_mpw`: another such limit for the frames of multi-packet WQEs.
+    pub multi_packet_inline_max: Option<usize>,
+    /// `txqs_min_inline`: from how many send queues on the frames of bursts are inlined. By default
+    /// from 8, or always if `inline_max` is set.
+    pub min_tx_queues_for_inline: Option<usize>,
     /// `rx_vec_en`: receive with the processor's vector instructions.
     pub vector_receive: bool,
     /// `tx_vec_en`: send with the processor's vector instructions.
@@ -55,8 +99,17 @@ impl Default for CardOptions {
     fn default() -> Self {
         CardOptions {
             compress_completions: true,
+            mini_cqe_format: None,
+            enhanced_compression: false,
+            striding_receive: true,
+            min_rx_queues_for_striding: None,
+            log_stride_size: None,
+            log_strides_per_wqe: None,
+            end_padding: false,
             multi_packet_send: true,
-            inline_max: 0,
+            inline_max: CardOptions::AUTOMATIC,
+            multi_packet_inline_max: None,
+            min_tx_queues_for_inline: None,
             vector_receive: true,
             vector_send: true,
             relaxed_ordering: false,
@@ -69,8 +122,17 @@ impl Default for CardOptions {
 setters! {
     CardOptions {
         with_compress_completions(compress_completions: bool);
+        with_mini_cqe_format(mini_cqe_format: impl Into<Option<MiniCqeFormat>>);
+        with_enhanced_compression(enhanced_compression: bool);
+        with_striding_receive(striding_receive: bool);
+        with_min_rx_queues_for_striding(min_rx_queues_for_striding: impl Into<Option<usize>>);
+        with_log_stride_size(log_stride_size: impl Into<Option<usize>>);
+        with_log_strides_per_wqe(log_strides_per_wqe: impl Into<Option<usize>>);
+        with_end_padding(end_padding: bool);
         with_multi_packet_send(multi_packet_send: bool);
         with_inline_max(inline_max: usize);
+        with_multi_packet_inline_max(multi_packet_inline_max: impl Into<Option<usize>>);
+        with_min_tx_queues_for_inline(min_tx_queues_for_inline: impl Into<Option<usize>>);
         with_vector_receive(vector_receive: bool);
         with_vector_send(vector_send: bool);
         with_relaxed_ordering(relaxed_ordering: bool);
@@ -84,8 +146,15 @@ impl CardOptions {
     /// goes by the same name.
     pub const KEYS: &[&str] = &[
         "rxq_cqe_comp_en",
+        "mprq_en",
+        "rxqs_min_mprq",
+        "mprq_log_stride_size",
+        "mprq_log_stride_num",
+        "rxq_pkt_pad_en",
         "txq_mpw_en",
         "txq_inline_max",
+        "txq_inline_mpw",
+        "txqs_min_inline",
         "rx_vec_en",
         "tx_vec_en",
         "relaxed_ordering",
@@ -93,16 +162,65 @@ impl CardOptions {
         "steering",
     ];
 
-    const MAX_INLINE: usize = 924;
-    const MAX_IDLE_MIB: usize = 65_535;
+    /// The value of [`inline_max`](CardOptions::inline_max) that leaves the choice to the driver.
+    pub const AUTOMATIC: usize = usize::MAX;
+
+    const INLINE_LENGTHS: RangeInclusive<usize> = 0..=924;
+    const QUEUES: RangeInclusive<usize> = 0..=65_535;
+    const LOG_STRIDE_SIZES: RangeInclusive<usize> = 6..=13;
+    const LOG_STRIDES_PER_WQE: RangeInclusive<usize> = 3..=16;
+    const IDLE_MIB: RangeInclusive<usize> = 0..=65_535;
+
+    /// `inline_max`, if it has been set.
+    pub(crate) fn given_inline_max(&self) -> Option<usize> {
+        Some(self.inline_max).filter(|&len| len != Self::AUTOMATIC)
+    }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        Error::check_range("txq_inline_max", self.inline_max, 0..=Self::MAX_INLINE)?;
-        Error::check_range(
-            "idle_table_mib",
-            self.idle_table_mib,
-            0..=Self::MAX_IDLE_MIB,
-        )
+        let check = |key, value: Option<usize>, range| {
+            value.map_or(Ok(()), |value| Error::check_range(key, value, range))
+        };
+        check(
+            "txq_inline_max",
+            self.given_inline_max(),
+            Self::INLINE_LENGTHS,
+        )?;
+        check(
+            "txq_inline_mpw",
+            self.multi_packet_inline_max,
+            Self::INLINE_LENGTHS,
+        )?;
+        check(
+            "mprq_log_stride_size",
+            self.log_stride_size,
+            Self::LOG_STRIDE_SIZES,
+        )?;
+        check(
+            "mprq_log_stride_num",
+            self.log_strides_per_wqe,
+            Self::LOG_STRIDES_PER_WQE,
+        )?;
+        check("idle_table_mib", Some(self.idle_table_mib), Self::IDLE_MIB)
+    }
+
+    /// Takes DPDK's values of `rxq_cqe_comp_en`.
+    fn set_compression(&mut self, value: &str) -> Result<()> {
+        const ENHANCED: u8 = 0x80;
+        let bits: Option<u8> = value.parse().ok();
+        self.mini_cqe_format = match bits.map(|bits| bits & !ENHANCED) {
+            Some(0 | 1) => None,
+            Some(2) => Some(MiniCqeFormat::FlowTag),
+            Some(3) => Some(MiniCqeFormat::Checksum),
+            Some(4) => Some(MiniCqeFormat::HeaderTypes),
+            _ => {
+                return Err(Error::invalid(format!(
+                    "rxq_cqe_comp_en is 0 to 4, plus 128 for the enhanced layout, not {value:?}"
+                )));
+            }
+        };
+        self.compress_completions = bits != Some(0);
+        self.enhanced_compression = bits >= Some(ENHANCED);
+        Ok(())
     }
 
     /// Sets an option from its command-line form, `key=value`.
@@ -111,23 +229,41 @@ impl CardOptions {
     ///
     /// [`Error::Invalid`] for an unknown key, or a value that the option does not take.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        let number = |most: usize| {
-            let number = value.parse().ok().filter(|&number| number <= most);
-            let invalid = || format!("{key} is a number up to {most}, not {value:?}");
-            number.ok_or_else(|| Error::invalid(invalid()))
+        let number = |range: RangeInclusive<usize>| {
+            let number = value.parse().ok().filter(|number| range.contains(number));
+            number.ok_or_else(|| {
+                Error::invalid(match range.into_inner() {
+                    (0, most) => format!("{key} is a number up to {most}, not {value:?}"),
+                    (least, most) => {
+                        format!("{key} is a number from {least} to {most}, not {value:?}")
+                    }
+                })
+            })
         };
+        let set = |option: &mut Option<usize>, range| number(range).map(|it| *option = Some(it));
         let switch = match key {
-            "rxq_cqe_comp_en" => &mut self.compress_completions,
+            "mprq_en" => &mut self.striding_receive,
+            "rxq_pkt_pad_en" => &mut self.end_padding,
             "txq_mpw_en" => &mut self.multi_packet_send,
             "rx_vec_en" => &mut self.vector_receive,
             "tx_vec_en" => &mut self.vector_send,
             "relaxed_ordering" => &mut self.relaxed_ordering,
+            "rxq_cqe_comp_en" => return self.set_compression(value),
+            "rxqs_min_mprq" => return set(&mut self.min_rx_queues_for_striding, Self::QUEUES),
+            "mprq_log_stride_size" => {
+                return set(&mut self.log_stride_size, Self::LOG_STRIDE_SIZES);
+            }
+            "mprq_log_stride_num" => {
+                return set(&mut self.log_strides_per_wqe, Self::LOG_STRIDES_PER_WQE);
+            }
+            "txqs_min_inline" => return set(&mut self.min_tx_queues_for_inline, Self::QUEUES),
+            "txq_inline_mpw" => {
+                return set(&mut self.multi_packet_inline_max, Self::INLINE_LENGTHS);
+            }
             "txq_inline_max" => {
-                return number(Self::MAX_INLINE).map(|bytes| self.inline_max = bytes);
+                return number(Self::INLINE_LENGTHS).map(|len| self.inline_max = len);
             }
-            "idle_table_mib" => {
-                return number(Self::MAX_IDLE_MIB).map(|mib| self.idle_table_mib = mib);
-            }
+            "idle_table_mib" => return number(Self::IDLE_MIB).map(|mib| self.idle_table_mib = mib),
             "steering" => {
                 self.steering = match value {
                     "firmware" => Steering::Firmware,

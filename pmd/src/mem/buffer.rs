@@ -36,6 +36,12 @@ impl Buffer {
         self.0.addr().get() as u64
     }
 
+    /// Its first byte. The pool's buffer size follows, rounded up to whole cache lines.
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut u8 {
+        self.0.as_ptr()
+    }
+
     #[cfg(test)]
     pub fn at_address(address: usize) -> Buffer {
         Buffer(NonNull::without_provenance(address.try_into().unwrap()))

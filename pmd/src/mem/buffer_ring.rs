@@ -106,15 +106,6 @@ impl BufferRing {
         self.end = self.end.wrapping_add(1);
     }
 
-    /// # Safety
-    ///
-    /// As for `push`.
-    pub unsafe fn push_front(&mut self, buffer: Buffer) {
-        debug_assert!(self.len() < self.entries.len());
-        self.start = self.start.wrapping_sub(1);
-        self.entries.set(self.start, buffer);
-    }
-
     /// Appends up to `count` free buffers from the pool, under one lock.
     #[inline(never)]
     pub fn alloc_bulk(&mut self, count: usize) {

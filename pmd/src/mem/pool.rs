@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::backing::Backing;
 use super::{Buffer, Burst, Dma, DmaRegion, Domain, Memory, Packet, PoolId};
 use crate::error::{Error, Parameter, Refused, Result};
 use crate::setters::setters;
@@ -250,6 +251,12 @@ impl Pool {
 
     pub(crate) fn reserved(&self) -> usize {
         self.0.reserved.load(Relaxed)
+    }
+
+    /// Whether the processor reaches the buffers as quickly as any memory, so that copying a frame
+    /// is cheap. It does not if they lie in another device.
+    pub(crate) fn is_in_host_memory(&self) -> bool {
+        !self.0.config.data_direct && !matches!(self.0.memory.dma().backing(), Backing::Bar(_))
     }
 
     pub(crate) fn id(&self) -> PoolId {

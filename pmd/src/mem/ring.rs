@@ -75,6 +75,12 @@ impl<const N: usize> Entry<N> {
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
     }
 
+    /// The address of its first byte, for copies whose bounds the caller argues.
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.0.get().cast()
+    }
+
     /// Starts to fetch, for writing, the cache line `LINES` past this entry's, wherever that is.
     #[inline(always)]
     pub fn prefetch<const LINES: usize>(&self) {
@@ -114,9 +120,19 @@ impl<const N: usize> Ring<N> {
 
     /// A ring whose memory starts with `prefix`, and whose entries follow that.
     pub fn after(domain: &Domain, prefix: &[u8], len: usize) -> Result<Ring<N>> {
+        Ring::allocate(domain, prefix, len, 0)
+    }
+
+    /// `spare` more entries follow the ring's end, of which the card is not told.
+    pub(super) fn allocate(
+        domain: &Domain,
+        prefix: &[u8],
+        len: usize,
+        spare: usize,
+    ) -> Result<Ring<N>> {
         const { assert!(N.is_multiple_of(8)) };
         assert!(len.is_power_of_two() && len <= 1 << 30 && prefix.len().is_multiple_of(8));
-        let memory = Arc::new(Dma::new(domain, prefix.len() + len * N)?);
+        let memory = Arc::new(Dma::new(domain, prefix.len() + (len + spare) * N)?);
         let start = memory.start();
         // SAFETY: the memory is new, and has room for the prefix before the entries.
         let entries = unsafe {
@@ -155,6 +171,13 @@ impl<const N: usize> Ring<N> {
         unsafe { self.entries.add((index & self.mask) as usize).as_ref() }
     }
 
+    /// The address of the entry at `index`, which is good for all of the ring's memory.
+    #[inline(always)]
+    pub(super) fn pointer_to(&self, index: u32) -> NonNull<Entry<N>> {
+        // SAFETY: the mask keeps the index inside the memory.
+        unsafe { self.entries.add(self.position(index)) }
+    }
+
     /// The entry at `index` and the one after it.
     ///
     /// # Safety
@@ -177,38 +200,6 @@ impl<const N: usize> Ring<N> {
         let count = count.min(self.len() as usize - first);
         // SAFETY: the entries end inside the memory, which `self` keeps mapped.
         unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) }
-    }
-
-    /// Exactly `count` entries from `index` on. `None` if `count` is zero or the ring wraps before that.
-    #[inline(always)]
-    pub fn contiguous_exact(&self, index: u32, count: usize) -> Option<&[Entry<N>]> {
-        let first = self.position(index);
-        // SAFETY: the entries end inside the memory, which `self` keeps mapped.
-        (count.wrapping_sub(1) <= self.mask as usize - first)
-            .then(|| unsafe { std::slice::from_raw_parts(self.entries.add(first).as_ptr(), count) })
-    }
-
-    /// Copies in bytes from `offset` past the entry at `index` on, round the ring's end if need be.
-    #[inline(always)]
-    pub fn write_wrapping(&self, index: u32, offset: usize, bytes: &[u8]) {
-        let size = self.len() as usize * N;
-        let start = self.position(index.wrapping_add((offset / N) as u32)) * N + offset % N;
-        assert!(bytes.len() <= size);
-        let copy = |start: usize, bytes: &[u8]| {
-            // SAFETY: both calls stay inside the ring, which no slice can overlap, and a ring is
-            // not shared between threads.
-            unsafe {
-                let target = self.entries.cast::<u8>().add(start).as_ptr();
-                target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            }
-        };
-        match bytes.split_at_checked(size - start) {
-            None => copy(start, bytes),
-            Some((front, back)) => {
-                copy(start, front);
-                copy(0, back);
-            }
-        }
     }
 
     pub fn iova(&self, index: u32) -> Iova {

@@ -64,15 +64,14 @@ impl Rq {
             self.poll_cq(burst, simd);
         }
         let count = burst.len() - before;
-        let next_needs_only_len = || self.metadata.is_none();
-        (self.ring).finish_burst(
-            &mut self.cq,
-            &mut self.error,
-            burst,
-            count,
-            next_needs_only_len,
-            simd,
-        )
+        let outcome = RxRing::outcome(&mut self.cq, &mut self.error, burst, count);
+        if self.error.is_none() {
+            self.ring.refill_if_due(&mut self.cq, simd);
+            if count <= 1 && self.metadata.is_none() {
+                self.ring.allow_singles(&mut self.cq);
+            }
+        }
+        outcome
     }
 
     /// Consumes CQEs until the burst is full, the CQ is empty, or the queue stops.

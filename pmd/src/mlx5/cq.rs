@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::backend::{Backend, Dependencies, Object, QueueMemory};
 use super::cqe;
+use super::cqe_compression::Compression;
 use super::layout::descriptors::{Cqe, OpOwn};
 use super::layout::opcode;
 use super::layout::queues::{ArmRecord, CqContext, NEVER_ARMED};
@@ -12,6 +13,8 @@ use crate::datapath::{CqRing, DoorbellRecord};
 use crate::error::Result;
 use crate::layout::Value;
 use crate::mem::Ring;
+
+const PASS_COUNT: usize = Cqe::validity_iteration_count.last_byte();
 
 /// It dereferences to its ring, which has the consumer index.
 // The ring comes first, so that the idle check has one offset in every family and needs no match.
@@ -22,19 +25,23 @@ pub(crate) struct Cq {
 }
 
 impl Cq {
-    /// A CQ of `len` entries, a power of two. With `compressed` the card may compress its CQEs.
-    pub(super) fn create(backend: &Arc<dyn Backend>, len: usize, compressed: bool) -> Result<Cq> {
+    /// A CQ of `len` entries, a power of two.
+    pub(super) fn create(
+        backend: &Arc<dyn Backend>,
+        len: usize,
+        compression: Option<Compression>,
+    ) -> Result<Cq> {
         let cqes = Ring::new(backend.domain(), len)?;
         let record = DoorbellRecord::new(backend.domain())?;
-        // The card's first pass has owner bit 0, so zeroed entries would look like CQEs.
+        // The card's first pass has owner bit 0 and count 0, so zeroed entries would look like CQEs.
         for entry in cqes.contiguous(0, len) {
             cqe::invalidate(entry, true);
+            entry.store(PASS_COUNT, u8::MAX);
         }
         record.write(ArmRecord::sequence, NEVER_ARMED);
         let context = CqContext {
-            cqe_comp_en: compressed,
             log_cq_size: len.ilog2() as u8,
-            ..CqContext::ZERO
+            ..compression.map_or(CqContext::ZERO, Compression::context)
         };
         let memory = QueueMemory::new(&cqes, &record);
         let created = backend.create_cq(context, &memory);
@@ -52,6 +59,14 @@ impl Cq {
     pub(super) fn peek(&mut self) -> Option<OpOwn> {
         let is_written = |last_byte, owner_bit| OpOwn(last_byte).is_written(owner_bit);
         self.ring.poll(is_written).map(OpOwn)
+    }
+
+    /// The same with enhanced compression, where an entry has the number of the pass that wrote it.
+    #[inline(always)]
+    pub(super) fn peek_enhanced(&mut self) -> Option<OpOwn> {
+        let pass = (self.consumer_index >> self.cqes.len().trailing_zeros()) as u8;
+        self.ring.poll_byte(PASS_COUNT, |count| count == pass)?;
+        Some(cqe::op_own(self.next_cqe()))
     }
 }
 

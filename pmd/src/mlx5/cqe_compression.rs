@@ -1,69 +1,79 @@
-//! A compressed session: one title CQE and arrays of mini-CQEs, in place of a CQE for each packet.
-//!
-//! A session of N packets still takes N entries of the CQ. The card writes only these:
-//!
-//! ```text
-//! entry:   0       1           2 ... 7    8            9 ... 15   16
-//!        | title | mini 0-7  | skipped  | mini 8-15  | skipped  | mini 16-23 | ...
-//! ```
-//!
-//! The title's `byte_cnt` is N, and its other fields hold for every packet. A mini-CQE has one
-//! packet's hash and byte count. The driver invalidates each entry as it passes it.
+//! How a receive CQ compresses its CQEs: the layout, and the format of the mini-CQEs.
 
-use super::cq::Cq;
-use super::cqe;
-use super::layout::descriptors::{CqeMetadata, MINI_CQES_PER_ARRAY};
-use crate::datapath::MiniCqe;
-use crate::layout::{Layout, Value};
+use std::fmt;
 
-/// The session that a receive queue is part of the way through.
-pub(super) struct Session {
-    /// How many of its packets have not been consumed. Zero between sessions.
-    pub remaining: usize,
-    /// A copy of the array that is being consumed, and how far that has come.
-    array: [MiniCqe; MINI_CQES_PER_ARRAY],
-    position: usize,
-    pub title: CqeMetadata,
+use super::layout::caps::GeneralCaps;
+use super::layout::queues::CqContext;
+use crate::datapath::QueueSetup;
+use crate::ether::MiniCqeFormat;
+use crate::layout::Value;
+
+#[derive(Clone, Copy)]
+pub(super) struct Compression {
+    pub format: MiniCqeFormat,
+    pub enhanced: bool,
 }
 
-impl Session {
-    pub const NONE: Session = Session {
-        remaining: 0,
-        array: [MiniCqe::ZERO; _],
-        position: 0,
-        title: CqeMetadata::ZERO,
-    };
-
-    /// Starts on a session of `len` packets, of which `taken` have been consumed as whole arrays.
-    /// The title is gone by then, so that is only for packets that get no metadata.
-    #[inline(never)]
-    pub fn start(&mut self, cq: &Cq, len: usize, taken: usize) {
-        (self.remaining, self.position) = (len - taken, MINI_CQES_PER_ARRAY);
-        if taken == 0 {
-            self.title = CqeMetadata::decode(&cq.next_cqe().to_array());
-            let first_array = cq.cqes.at(cq.consumer_index.wrapping_add(1));
-            (self.array, self.position) = (MiniCqe::array(first_array.to_array()), 0);
+impl Compression {
+    /// A session ends when a field changes that its mini-CQEs lack, so they get the field that the
+    /// application reads. `None` if the CQ does not compress.
+    pub fn choose(caps: &GeneralCaps, setup: &QueueSetup) -> Option<Compression> {
+        use MiniCqeFormat::*;
+        let (config, options) = (&setup.config, &setup.options);
+        // The packets of a session would all get the title's timestamp.
+        if !caps.cqe_compression || !options.compress_completions || config.timestamps.is_some() {
+            return None;
         }
+        let is_offered = |format: &MiniCqeFormat| match format {
+            Hash => true,
+            FlowTag => caps.mini_cqe_resp_flow_tag,
+            Checksum => caps.mini_cqe_resp_stride_index,
+            HeaderTypes => caps.mini_cqe_resp_l3_l4_tag,
+        };
+        // A change of hash does not end a session, so with any other format the hashes would be wrong.
+        let preferences = [
+            config.rx_hash.then_some(Hash),
+            options.mini_cqe_format,
+            config.rx_mark.then_some(FlowTag),
+            config.rx_packet_type.then_some(HeaderTypes),
+        ];
+        Some(Compression {
+            format: preferences
+                .into_iter()
+                .flatten()
+                .find(is_offered)
+                .unwrap_or(Hash),
+            enhanced: options.enhanced_compression && caps.enhanced_cqe_compression,
+        })
     }
 
-    /// The mini-CQEs of the next packets, up to the end of their array.
-    #[inline(always)]
-    pub fn next_mini_cqes(&mut self, cq: &Cq) -> &[MiniCqe] {
-        if self.position == MINI_CQES_PER_ARRAY {
-            (self.array, self.position) = (MiniCqe::array(cq.next_cqe().to_array()), 0);
+    /// The fields of the CQ's context, as DPDK's `mlx5_rxq_create_devx_cq_resources` sets them.
+    pub fn context(self) -> CqContext {
+        let (mini_cqe_res_format, mini_cqe_res_format_ext) = match self.format {
+            MiniCqeFormat::Hash => (0, 0),
+            MiniCqeFormat::FlowTag => (2, 0),
+            MiniCqeFormat::Checksum => (3, 0),
+            MiniCqeFormat::HeaderTypes => (0, 1),
+        };
+        CqContext {
+            cqe_comp_en: true,
+            cqe_compression_layout: self.enhanced.into(),
+            mini_cqe_res_format,
+            mini_cqe_res_format_ext,
+            ..CqContext::ZERO
         }
-        let rest = &self.array[self.position..];
-        &rest[..rest.len().min(self.remaining)]
     }
+}
 
-    /// Passes `count` of those mini-CQEs, and as many entries of the CQ.
-    #[inline(always)]
-    pub fn consume(&mut self, cq: &mut Cq, count: usize) {
-        for _ in 0..count {
-            cqe::invalidate(cq.next_cqe(), cq.owner_bit());
-            cq.advance(1);
-        }
-        self.position += count;
-        self.remaining -= count;
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let layout = if self.enhanced { "enhanced" } else { "basic" };
+        let field = match self.format {
+            MiniCqeFormat::Hash => "hashes",
+            MiniCqeFormat::FlowTag => "flow tags",
+            MiniCqeFormat::Checksum => "checksums",
+            MiniCqeFormat::HeaderTypes => "header types",
+        };
+        write!(f, "{layout} CQE compression with {field}")
     }
 }

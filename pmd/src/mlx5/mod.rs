@@ -52,6 +52,7 @@ pub(crate) mod diagnostics;
 mod fec;
 mod flow;
 mod hca;
+mod inlining;
 mod l2_table;
 mod lag;
 mod layout;

@@ -179,9 +179,9 @@ impl Port {
 
         let counter = self.counters.q_counter(backend)?;
         let rqs = Arc::<RqSet>::default();
-        let rq_attributes = RqAttributes::new(backend, &card.pd, counter.as_ref(), &rqs, setup);
+        let rq_attributes = RqAttributes::new(card, counter.as_ref(), &rqs, setup)?;
         let rx_queues = (0..config.rx_queues)
-            .map(|_| Rq::create(&rq_attributes, setup))
+            .map(|_| Rq::create(card, &rq_attributes, setup))
             .collect::<Result<Vec<_>>>()?;
         let ports = self.cards().len();
         let sq_attributes = (0..ports)
@@ -200,6 +200,8 @@ impl Port {
             .transpose()?;
         steering.connect()?;
         self.raise_links()?;
+        log_info!("{}: receiving with {rq_attributes}", backend.name());
+        log_info!("{}: sending with {}", backend.name(), sq_attributes[0]);
         self.turn = turns.end % ports;
         self.ended_rules = None;
         self.running = Some(Running {

@@ -114,7 +114,7 @@ impl Qp {
         };
         let offset = UAR_SEND + (register << general.log_bf_reg_size);
         let doorbell = backend.doorbell(uar.number, offset)?;
-        let cq = Cq::create(backend, 2 * MAX_PENDING, false)?;
+        let cq = Cq::create(backend, 2 * MAX_PENDING, None)?;
         let segments = Ring::new(backend.domain(), wqebbs * SEGMENTS_PER_WQEBB)?;
         let record = DoorbellRecord::new(backend.domain())?;
         let qpc = QpContext {

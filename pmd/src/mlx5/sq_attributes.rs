@@ -1,14 +1,16 @@
 //! The settings of a port's SQs, worked out once from the card's capabilities and the options, and
 //! the commands that create an SQ from them.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::backend::{Backend, Command, Dependencies, Object, QueueMemory};
 use super::clock::timestamp_format;
 use super::cq::Cq;
 use super::hca::Hca;
+use super::inlining::Inlining;
 use super::layout::caps::{INLINE_BY_VPORT, INLINE_NOT_REQUIRED};
-use super::layout::descriptors::{MAX_SEGMENTS, SEGMENT, WQEBB};
+use super::layout::descriptors::{MAX_SEGMENTS, SEGMENT, SEGMENTS_PER_WQEBB, WQEBB};
 use super::layout::interface::UAR_SEND;
 use super::layout::opcode;
 use super::layout::port::{INLINE_IP, INLINE_L2, INLINE_NONE};
@@ -17,18 +19,22 @@ use super::refusal::tolerate;
 use super::tis::Tis;
 use super::tx_offloads::TxOffloadCaps;
 use super::uar::SqUars;
-use super::wqe::{self, HEADER_SEGMENTS, WqeRing};
+use super::wqe::{self, WqeRing, Wqebbs};
 use super::{registers, vport};
-use crate::datapath::{DoorbellRecord, QueueSetup};
-use crate::error::{Feature, Result};
+use crate::datapath::{DoorbellRecord, InFlight, QueueSetup};
+use crate::error::Result;
 use crate::layout::Value;
-use crate::mem::Ring;
 
 /// How much of each frame a card may need inline, to steer it before it fetches the rest. As in
 /// DPDK: an Ethernet header with one tag, then an IPv6 header, then a TCP header.
-pub(super) const MIN_INLINE_L2: usize = 18;
+const MIN_INLINE_L2: usize = wqe::L2_HEADERS;
 const MIN_INLINE_IP: usize = 58;
 pub(super) const MIN_INLINE_L4: usize = 78;
+
+/// A CQ of this many entries fills a page.
+const MIN_CQES: usize = 64;
+/// How many entries of the CQ, at least, are left for WQEs that are signalled before that is due.
+const MIN_EARLY_CQES: usize = 16;
 
 pub(super) struct SqAttributes {
     pub setup: QueueSetup,
@@ -38,9 +44,14 @@ pub(super) struct SqAttributes {
     pub min_inline: usize,
     /// The most segments of a multi-packet WQE. `None` if the queue posts none.
     pub multi_packet_segments: Option<usize>,
+    pub inlining: Inlining,
     pub offloads: TxOffloadCaps,
     /// The length of the ring.
     pub wqebbs: usize,
+    /// The length of the CQ.
+    pub cqes: usize,
+    /// A WQE may be signalled early while fewer CQEs than this are awaited.
+    pub early_cqes: usize,
     uars: Arc<SqUars>,
     pd: Arc<Object>,
     backend: Arc<dyn Backend>,
@@ -73,22 +84,25 @@ impl SqAttributes {
             _ => MIN_INLINE_L4,
         };
         let max_segments = usize::from(general.max_wqe_sz_sq) / SEGMENT;
-        let max_segments = max_segments.clamp(HEADER_SEGMENTS + 1, MAX_SEGMENTS);
-        let (wanted, most) = (options.inline_max, wqe::longest_inline_frame(max_segments));
-        if wanted > most {
-            let what = format!("txq_inline_max can be at most {most} on this card, not {wanted}");
-            return Err(backend.unsupported(Feature::InlineSize { max: most }, what));
-        }
+        let max_segments = max_segments.clamp(2 * SEGMENTS_PER_WQEBB, MAX_SEGMENTS);
         // A multi-packet WQE has no inline headers, and its one CQE has one timestamp.
         let multi_packet = ethernet.enhanced_multi_pkt_send_wqe
             && options.multi_packet_send
             && min_inline == 0
             && config.timestamps.is_none();
+        let inlining = Inlining::choose(backend.nic(), setup, max_segments, multi_packet)?;
         // The ring has room for `tx_ring` frames with their inline bytes, as far as the card allows.
         let with_pointer = wqe::segments_with_headers(min_inline) + 1;
         let wqebbs_per_frame =
-            wqe::wqebbs_for(wqe::segments_with_headers(wanted).max(with_pointer));
+            wqe::wqebbs_for(wqe::segments_with_headers(inlining.longest()).max(with_pointer));
         let max_wqebbs = 1 << general.log_max_wq_sz.min(general.log_max_cq_sz).min(15);
+        let wqebbs = (config.tx_ring * wqebbs_per_frame.next_power_of_two()).min(max_wqebbs);
+        // One entry is for an error, and no more WQEs can be signalled than there are WQEBBs.
+        let needed = InFlight::most_cqes_due(setup).map_or(wqebbs, |due| due + 1);
+        let cqes = (needed + MIN_EARLY_CQES)
+            .next_power_of_two()
+            .max(MIN_CQES)
+            .min(wqebbs);
         let has_tso = ethernet.csum_cap && ethernet.max_lso_cap != 0;
         Ok(SqAttributes {
             setup: setup.clone(),
@@ -100,7 +114,10 @@ impl SqAttributes {
                 checksums: ethernet.csum_cap,
                 max_tso_data: has_tso.then(|| 1 << ethernet.max_lso_cap),
             },
-            wqebbs: (config.tx_ring * wqebbs_per_frame.next_power_of_two()).min(max_wqebbs),
+            inlining,
+            wqebbs,
+            cqes,
+            early_cqes: if cqes == wqebbs { cqes } else { cqes - needed },
             uars: hca.sq_uars.clone(),
             pd: hca.pd.clone(),
             backend: backend.clone(),
@@ -112,12 +129,12 @@ impl SqAttributes {
         let (backend, config) = (&self.backend, &self.setup.config);
         let uar = self.uars.take(backend)?;
         let doorbell = backend.doorbell(uar.number, UAR_SEND)?;
-        // After an error the card completes every WQE, signalled or not, so the CQ is as long as the SQ.
-        let cq = Cq::create(backend, self.wqebbs, false)?;
-        let wqebbs = Ring::new(backend.domain(), self.wqebbs)?;
+        let cq = Cq::create(backend, self.cqes, None)?;
+        let wqebbs = Wqebbs::new(backend.domain(), self.wqebbs)?;
         let record = DoorbellRecord::new(backend.domain())?;
         let context = SqContext {
-            flush_in_error_en: true,
+            // The CQ has no room for an error CQE for every WQE, and a failed SQ is replaced anyway.
+            flush_in_error_en: false,
             min_wqe_inline_mode: self.context_inline_mode,
             ts_format: timestamp_format(config.timestamps, backend.caps().general.sq_ts_format),
             cqn: cq.object.number,
@@ -145,5 +162,15 @@ impl SqAttributes {
         ))?;
         self.tis.transport_domain.refresh_tirs(backend)?;
         Ok((cq, sq, WqeRing::new(wqebbs, record, doorbell, number)))
+    }
+}
+
+/// What was chosen, for the log.
+impl fmt::Display for SqAttributes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.multi_packet_segments {
+            Some(_) => write!(f, "multi-packet WQEs, {}", self.inlining),
+            None => write!(f, "a WQE for each packet, {}", self.inlining),
+        }
     }
 }

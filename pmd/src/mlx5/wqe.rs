@@ -7,19 +7,40 @@
 //! SEND, LSO:      | control | Ethernet, inline headers ... | data | data |
 //! multi-packet:   | control | Ethernet | data | length, inline frame ... | data | ...
 //! ```
+//!
+//! Frames are copied in whole cache lines, so a copy may run up to 63 bytes past its WQE. The SQ
+//! always leaves the WQEBB after a WQE free.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use super::layout::descriptors::*;
 use crate::bus::{Doorbell, barrier};
-use crate::datapath::{DoorbellRecord, Unsent, data_segment};
+use crate::datapath::{DoorbellRecord, Unsent, copy_lines, data_segment};
 use crate::layout::{Layout, Value};
-use crate::mem::{Entry, Ring};
+use crate::mem::{Entry, OverhangRing, Packet};
 
 /// The control and the Ethernet segment.
 pub(super) const HEADER_SEGMENTS: usize = 2;
 /// Where the inline headers start within the Ethernet segment.
 const INLINE_START: usize = EthernetSegment::inline_start.offset;
+/// The longest WQE, and the free WQEBB after it.
+const WINDOW: usize = MAX_SEGMENTS * SEGMENT + WQEBB;
+
+/// The longest frame that takes no more than this many segments of a multi-packet WQE. Those of TCP's
+/// acknowledgements are among them.
+pub(super) const SMALL_FRAME: usize = SMALL_FRAME_SEGMENTS * SEGMENT - InlineSegment::SIZE;
+const SMALL_FRAME_SEGMENTS: usize = 5;
+
+/// The most inline bytes of a SEND WQE that has this many WQEBBs and no data segment.
+pub(super) const fn inline_room(wqebbs: usize) -> usize {
+    wqebbs * WQEBB - SEGMENT - INLINE_START
+}
+
+/// An Ethernet header with one tag, which ConnectX-4 needs inline.
+pub(super) const L2_HEADERS: usize = 18;
+
+pub(super) type Wqebbs = OverhangRing<WQEBB, WINDOW>;
 
 #[inline(always)]
 pub(super) fn wqebbs_for(segments: usize) -> usize {
@@ -72,7 +93,7 @@ impl Sge {
 /// An SQ's ring of WQEs, and its doorbell. Every method writes to the WQE at the producer index,
 /// for which the caller has checked that there is room.
 pub(super) struct WqeRing {
-    pub wqebbs: Ring<WQEBB>,
+    wqebbs: Wqebbs,
     /// Counted in WQEBBs.
     pub producer_index: u32,
     /// The first eight bytes of a control segment that has nothing but the SQ's number.
@@ -85,7 +106,7 @@ pub(super) struct WqeRing {
 
 impl WqeRing {
     pub fn new(
-        wqebbs: Ring<WQEBB>,
+        wqebbs: Wqebbs,
         record: DoorbellRecord,
         doorbell: Doorbell<u64>,
         sqn: u32,
@@ -113,8 +134,14 @@ impl WqeRing {
     }
 
     #[inline(always)]
-    pub fn segment(&self, nth: usize) -> &Entry<SEGMENT> {
-        self.segment_at(self.producer_index, nth)
+    fn window(&self) -> &Entry<WINDOW> {
+        self.wqebbs.window(self.producer_index)
+    }
+
+    /// The segments of the WQE at the producer index.
+    #[inline(always)]
+    pub fn segments(&self) -> &[Entry<SEGMENT>] {
+        Entry::split(std::slice::from_ref(self.window()))
     }
 
     /// The indices of the WQEBBs that a WQE of that many segments takes.
@@ -126,36 +153,121 @@ impl WqeRing {
                 .wrapping_add(wqebbs_for(segments) as u32)
     }
 
-    /// The segments of a WQE of that many, if it would not wrap round the ring's end.
-    #[inline(always)]
-    pub fn contiguous_segments(&self, segments: usize) -> Option<&[Entry<SEGMENT>]> {
-        let wqebbs = (self.wqebbs).contiguous_exact(self.producer_index, wqebbs_for(segments))?;
-        Some(Entry::split(wqebbs))
-    }
-
     /// Writes the Ethernet segment, and after it `headers`, which may be empty.
     #[inline(always)]
     pub fn write_ethernet(&self, mut ethernet: EthernetSegment, headers: &[u8]) {
         ethernet.inline_size = headers.len() as u16;
-        self.segment(1).write(0, &ethernet.to_array::<SEGMENT>());
-        (self.wqebbs).write_wrapping(self.producer_index, SEGMENT + INLINE_START, headers);
+        self.segments()[1].write(0, &ethernet.to_array::<SEGMENT>());
+        self.window().write(SEGMENT + INLINE_START, headers);
     }
 
     #[inline(always)]
     pub fn write_data_segment(&self, nth: usize, Sge { address, len, lkey }: Sge) {
-        (self.segment(nth)).write(0, &data_segment(address, len as u32, lkey));
+        self.segments()[nth].write(0, &data_segment(address, len as u32, lkey));
+    }
+
+    /// Copies a frame to `offset` in the WQE.
+    #[inline(always)]
+    fn copy_frame(&self, offset: usize, packet: &Packet) {
+        // A plain packet's length has nothing in its upper half.
+        let (start, len) = (packet.raw_parts().0, packet.raw_parts().1 as usize);
+        if len != packet.len() {
+            return self.window().write(offset, packet);
+        }
+        assert!(offset + len <= WINDOW - WQEBB);
+        // SAFETY: the frame starts at its buffer's address, and a buffer has whole cache lines. The
+        // window has a WQEBB more than the frame needs.
+        unsafe { copy_lines(start.as_ptr(), self.window().as_ptr().add(offset), len) };
     }
 
     /// Copies a frame into a multi-packet WQE, from its `nth` segment on.
     #[inline(always)]
-    pub fn write_inline_frame(&self, nth: usize, frame: &[u8]) {
-        let length = InlineSegment {
-            inline: true,
-            byte_count: frame.len() as u32,
+    pub fn write_inline_frame(&self, nth: usize, packet: &Packet) {
+        self.segments()[nth].write(0, &inline_segment(packet.len()));
+        self.copy_frame(nth * SEGMENT + InlineSegment::SIZE, packet);
+    }
+
+    /// Copies the first packets into a multi-packet WQE of at most `max_segments`. Returns how many
+    /// it took, and the segments of the WQE.
+    ///
+    /// # Safety
+    ///
+    /// Every packet is plain, and no longer than [`SMALL_FRAME`].
+    #[inline(always)]
+    pub unsafe fn write_small_frames(
+        &self,
+        packets: &[Packet],
+        max_segments: usize,
+    ) -> (usize, usize) {
+        let (wqe, limit) = (
+            self.window().as_ptr(),
+            max_segments.min(MAX_SEGMENTS) * SEGMENT,
+        );
+        let (mut offset, mut taken) = (HEADER_SEGMENTS * SEGMENT, 0);
+        // Each round takes the frames that fit whatever their lengths, so that none needs a check.
+        while let count @ 1.. = (limit.saturating_sub(offset) / (SMALL_FRAME_SEGMENTS * SEGMENT))
+            .min(packets.len() - taken)
+        {
+            for packet in &packets[taken..][..count] {
+                let (buffer, len, _) = packet.raw_parts();
+                // SAFETY: the WQE has room for a frame of `SMALL_FRAME` bytes at `offset`. Every
+                // buffer is longer than that, since it holds a frame of the least MTU.
+                unsafe {
+                    let target = wqe.add(offset);
+                    target
+                        .cast::<[u8; InlineSegment::SIZE]>()
+                        .write(inline_segment(len as usize));
+                    (target.add(InlineSegment::SIZE))
+                        .copy_from_nonoverlapping(buffer.as_ptr(), SMALL_FRAME);
+                }
+                offset += segments_for_inline_frame(len as usize) * SEGMENT;
+            }
+            taken += count;
+        }
+        (taken, offset / SEGMENT)
+    }
+
+    /// Writes all but the control segment of a SEND WQE that has the whole frame inline. Returns how
+    /// many segments the WQE has.
+    #[inline(always)]
+    pub fn write_whole_frame(&self, packet: &Packet) -> usize {
+        let ethernet = EthernetSegment {
+            inline_size: packet.len() as u16,
+            ..EthernetSegment::ZERO
         };
-        (self.segment(nth)).write(0, &length.to_array::<{ InlineSegment::SIZE }>());
-        let offset = nth * SEGMENT + InlineSegment::SIZE;
-        (self.wqebbs).write_wrapping(self.producer_index, offset, frame);
+        self.segments()[1].write(0, &ethernet.to_array::<SEGMENT>());
+        self.copy_frame(SEGMENT + INLINE_START, packet);
+        segments_with_headers(packet.len())
+    }
+
+    /// Posts an unsignalled SEND WQE of one WQEBB for each packet, with its first `L2_HEADERS` bytes inline.
+    ///
+    /// # Safety
+    ///
+    /// Every packet is plain, and longer than that.
+    #[inline(always)]
+    pub unsafe fn post_with_l2_headers(&mut self, packets: &[Packet], lkey: u32) {
+        let ethernet = EthernetSegment {
+            inline_size: L2_HEADERS as u16,
+            ..EthernetSegment::ZERO
+        };
+        let mut index = self.producer_index;
+        for packet in packets {
+            let ((buffer, len, _), wqe) = (packet.raw_parts(), self.wqebbs.at(index));
+            // SAFETY: the packet owns that many bytes at its buffer's address.
+            let headers = unsafe { buffer.as_ptr().cast::<[u8; L2_HEADERS]>().read() };
+            let rest = data_segment(
+                buffer.address() + L2_HEADERS as u64,
+                len - L2_HEADERS as u32,
+                lkey,
+            );
+            self.write_control(wqe, index, WQE_SEND, SEGMENTS_PER_WQEBB, false);
+            wqe.write(SEGMENT, &ethernet.to_array::<SEGMENT>());
+            wqe.write(SEGMENT + INLINE_START, &headers);
+            wqe.write(WQEBB - SEGMENT, &rest);
+            index = index.wrapping_add(1);
+        }
+        self.producer_index = index;
     }
 
     /// Writes all but the control segment of a SEND WQE for `frame`, whose first bytes are `headers`.
@@ -172,34 +284,44 @@ impl WqeRing {
         segments_for_frame(headers.len(), frame.len)
     }
 
-    /// Writes the control segment to `entry`, the WQE's first, and returns its first eight bytes.
+    /// Writes the control segment of the WQE that starts at `wqebb`, and returns its first eight bytes.
     #[inline(always)]
-    pub fn write_control(
+    fn write_control(
         &self,
-        entry: &Entry<SEGMENT>,
+        wqebb: &Entry<WQEBB>,
+        index: u32,
         opcode: u8,
         segments: usize,
         signalled: bool,
     ) -> u64 {
         let control = ControlSegment {
-            index: self.producer_index as u16,
+            index: index as u16,
             opcode,
             sqn: 0,
             segments: segments as u8,
-            fm_ce_se: if signalled { SIGNALLED } else { 0 },
+            fm_ce_se: if signalled {
+                SIGNALLED
+            } else {
+                ONLY_FIRST_ERROR
+            },
         };
         let [first, second] = control.to_words();
         let first = first | self.sqn_bits;
-        entry.write(0, &first.to_ne_bytes());
-        entry.write(8, &second.to_ne_bytes());
+        wqebb.write(0, &first.to_ne_bytes());
+        wqebb.write(8, &second.to_ne_bytes());
         first
     }
 
-    /// Moves past a WQE that is whole. `control` is what [`write_control`](WqeRing::write_control) returned.
+    /// Gives the WQE its control segment, and moves past it.
     #[inline(always)]
-    pub fn advance(&mut self, control: u64, segments: usize) {
-        self.last_control = control;
-        self.producer_index = self.wqebbs_of_next(segments).end;
+    pub fn finish(&mut self, opcode: u8, segments: usize, signalled: bool) {
+        let (index, wqebbs) = (self.producer_index, wqebbs_for(segments));
+        self.last_control =
+            self.write_control(self.wqebbs.at(index), index, opcode, segments, signalled);
+        self.producer_index = index.wrapping_add(wqebbs as u32);
+        if wqebbs > 1 {
+            self.wqebbs.wrap(index, wqebbs);
+        }
     }
 
     /// Gives the card every WQE before the producer index.
@@ -227,6 +349,12 @@ impl WqeRing {
         }
         total
     }
+}
+
+/// The word before a frame of `len` bytes in a multi-packet WQE.
+#[inline(always)]
+fn inline_segment(len: usize) -> [u8; InlineSegment::SIZE] {
+    (InlineSegment::inline.with(1) | len as u32).to_be_bytes()
 }
 
 fn count_frames(control: ControlSegment, segment: impl Fn(usize) -> [u8; SEGMENT]) -> Unsent {

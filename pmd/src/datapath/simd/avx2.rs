@@ -10,8 +10,8 @@ use std::mem::MaybeUninit;
 
 use super::formats::{CQE_OP_OWN, Counts, Cqe64, MiniCqe};
 use crate::bus::barrier;
-use crate::datapath::PacketBounds;
 use crate::datapath::layout::SEGMENT;
+use crate::datapath::{PacketBounds, RxBounds};
 use crate::mem::{Buffer, Entry, Packet};
 
 pub(super) const LANES: usize = 4;
@@ -139,14 +139,14 @@ pub(super) fn packets_from_cqes(
     cqes: &[Cqe64],
     op_own: u8,
     buffers: &[Buffer],
-    bounds: &PacketBounds,
+    bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
     const TO_INFO: [i8; 16] = [3, 2, 1, 0, 7, Z, Z, Z, 11, 10, 9, 8, 15, Z, Z, Z];
     // The shuffle puts each CQE's last byte where the info has its pool. XOR with this turns that into
     // the right pool only if the byte equals `op_own`, so the bounds check covers ownership too.
-    let pool = pairs(0, (bounds.pool().0 ^ u16::from(op_own)).into());
-    let mut check = BoundsCheck::new(bounds);
+    let pool = _mm256_set1_epi64x((bounds.to_packet ^ u64::from(op_own) << 32) as i64);
+    let mut check = BoundsCheck::new(&bounds.packets);
     let groups = cqes.as_chunks().0.iter().zip(buffers.as_chunks().0);
     for ((cqes, buffers), out) in groups.zip(out.as_chunks_mut().0) {
         // The card writes in order, so the three before this one are whole too.
@@ -174,7 +174,7 @@ pub(super) fn packets_from_cqes(
 #[target_feature(enable = "avx2")]
 fn infos_of(mini_cqes: __m256i, pool: __m256i) -> __m256i {
     const TO_INFO: [i8; 16] = [7, 6, 5, 4, Z, Z, Z, Z, 15, 14, 13, 12, Z, Z, Z, Z];
-    _mm256_or_si256(
+    _mm256_xor_si256(
         shuffle(_mm256_permute4x64_epi64::<INTERLEAVE>(mini_cqes), TO_INFO),
         pool,
     )
@@ -186,10 +186,11 @@ pub(super) fn packets_from_session(
     cqes: &[Cqe64],
     invalid: u8,
     buffers: &[Buffer],
-    bounds: &PacketBounds,
+    bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
-    let (pool, mut check) = (pairs(0, bounds.pool().0.into()), BoundsCheck::new(bounds));
+    let pool = _mm256_set1_epi64x(bounds.to_packet as i64);
+    let mut check = BoundsCheck::new(&bounds.packets);
     let (buffers, out) = (
         buffers.as_chunks().0.as_chunks().0,
         out.as_chunks_mut().0.as_chunks_mut().0,
@@ -222,10 +223,11 @@ pub(super) fn packets_from_session(
 pub(super) fn packets_from_mini_cqes(
     mini_cqes: &[MiniCqe],
     buffers: &[Buffer],
-    bounds: &PacketBounds,
+    bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
-    let (pool, mut check) = (pairs(0, bounds.pool().0.into()), BoundsCheck::new(bounds));
+    let pool = _mm256_set1_epi64x(bounds.to_packet as i64);
+    let mut check = BoundsCheck::new(&bounds.packets);
     let groups = mini_cqes.as_chunks().0.iter().zip(buffers.as_chunks().0);
     for ((mini_cqes, buffers), out) in groups.zip(out.as_chunks_mut().0) {
         let infos = infos_of(load(mini_cqes, 0), pool);
@@ -288,6 +290,31 @@ pub(super) fn write_data_segments(
         let buffers = _mm256_permute4x64_epi64::<INTERLEAVE>(_mm256_unpacklo_epi64(first, second));
         // SAFETY: four buffers are as long as a vector, and these are the packets' own.
         unsafe { _mm256_storeu_si256(buffers_out.as_mut_ptr().cast(), buffers) };
+    }
+    check.counts()
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn list_buffers(
+    packets: &[Packet],
+    bounds: &PacketBounds,
+    out: &mut [MaybeUninit<Buffer>],
+) -> Counts {
+    let mut check = BoundsCheck::new(bounds);
+    for (packets, out) in packets
+        .as_chunks()
+        .0
+        .iter()
+        .zip(out.as_chunks_mut::<LANES>().0)
+    {
+        let (first, second) = (load(packets, 0), load(packets, 1));
+        if !check.accept([_mm256_unpackhi_epi64(first, second)]) {
+            break;
+        }
+        let buffers = _mm256_permute4x64_epi64::<INTERLEAVE>(_mm256_unpacklo_epi64(first, second));
+        // SAFETY: four buffers are as long as a vector, and these are the packets' own.
+        unsafe { _mm256_storeu_si256(out.as_mut_ptr().cast(), buffers) };
     }
     check.counts()
 }

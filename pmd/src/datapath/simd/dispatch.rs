@@ -9,8 +9,8 @@ use std::mem::MaybeUninit;
 use super::avx2;
 use super::formats::{Counts, Cqe64, MiniCqe};
 use super::portable;
-use crate::datapath::PacketBounds;
 use crate::datapath::layout::SEGMENT;
+use crate::datapath::{PacketBounds, RxBounds};
 use crate::mem::{Buffer, Entry, Packet};
 
 /// The vector instructions that a queue uses, chosen when it starts.
@@ -77,7 +77,7 @@ impl Simd {
         cqes: &[Cqe64],
         op_own: u8,
         buffers: &[Buffer],
-        bounds: &PacketBounds,
+        bounds: &RxBounds,
         out: &mut [MaybeUninit<Packet>],
     ) -> Counts {
         let (buffers, out) = (&buffers[..cqes.len()], &mut out[..cqes.len()]);
@@ -96,7 +96,7 @@ impl Simd {
         cqes: &[Cqe64],
         invalid: u8,
         buffers: &[Buffer],
-        bounds: &PacketBounds,
+        bounds: &RxBounds,
         out: &mut [MaybeUninit<Packet>],
     ) -> Counts {
         let (buffers, out) = (&buffers[..cqes.len()], &mut out[..cqes.len()]);
@@ -116,7 +116,7 @@ impl Simd {
         self,
         mini_cqes: &[MiniCqe],
         buffers: &[Buffer],
-        bounds: &PacketBounds,
+        bounds: &RxBounds,
         out: &mut [MaybeUninit<Packet>],
     ) -> Counts {
         let (buffers, out) = (&buffers[..mini_cqes.len()], &mut out[..mini_cqes.len()]);
@@ -146,5 +146,18 @@ impl Simd {
         let (segments, buffers) = (&segments[..packets.len()], &mut buffers[..packets.len()]);
         let done = vector_part!(self.write_data_segments(packets, bounds, lkey, segments, buffers));
         portable::write_data_segments(done, packets, bounds, lkey, segments, buffers)
+    }
+
+    /// Writes each packet's buffer to `out`. It stops before the first packet that `bounds` does not accept.
+    #[inline(always)]
+    pub fn list_buffers(
+        self,
+        packets: &[Packet],
+        bounds: &PacketBounds,
+        out: &mut [MaybeUninit<Buffer>],
+    ) -> Counts {
+        let out = &mut out[..packets.len()];
+        let done = vector_part!(self.list_buffers(packets, bounds, out));
+        portable::list_buffers(done, packets, bounds, out)
     }
 }

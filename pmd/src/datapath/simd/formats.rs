@@ -32,6 +32,16 @@ impl MiniCqe {
     }
 
     #[inline(always)]
+    pub fn to_array(self) -> [u8; 8] {
+        (u64::from(self.0[1]) << 32 | u64::from(self.0[0])).to_le_bytes()
+    }
+
+    #[inline(always)]
+    pub fn set_byte_count(&mut self, byte_count: u32) {
+        self.0[1] = byte_count.to_be();
+    }
+
+    #[inline(always)]
     pub fn first_word(self) -> u32 {
         u32::from_be(self.0[0])
     }

@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 
 use super::formats::{CQE_BYTE_COUNT, CQE_OP_OWN, Counts, Cqe64, MiniCqe};
 use crate::bus::barrier;
-use crate::datapath::PacketBounds;
 use crate::datapath::layout::{SEGMENT, data_segment};
+use crate::datapath::{PacketBounds, RxBounds};
 use crate::mem::{Buffer, Entry, Packet};
 
 #[inline(always)]
@@ -14,7 +14,7 @@ pub(super) fn packets_from_cqes(
     cqes: &[Cqe64],
     op_own: u8,
     buffers: &[Buffer],
-    bounds: &PacketBounds,
+    bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
     // Ownership is checked first for all, so that one barrier serves them all.
@@ -24,10 +24,10 @@ pub(super) fn packets_from_cqes(
     }
     barrier::from_device();
     while done.packets < written.min(cqes.len())
-        && let len = u32::from_be(cqes[done.packets].load(CQE_BYTE_COUNT))
-        && bounds.contains(len)
+        && let Some(len) = bounds.len_of(u32::from_be(cqes[done.packets].load(CQE_BYTE_COUNT)))
     {
-        out[done.packets] = Packet::from_raw_parts(buffers[done.packets], len, bounds.pool());
+        out[done.packets] =
+            Packet::from_raw_parts(buffers[done.packets], len, bounds.packets.pool());
         done.add_packet(len);
     }
     done
@@ -38,7 +38,7 @@ pub(super) fn packets_from_session(
     cqes: &[Cqe64],
     invalid: u8,
     buffers: &[Buffer],
-    bounds: &PacketBounds,
+    bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
     let mut done = Counts::default();
@@ -67,14 +67,14 @@ pub(super) fn packets_from_mini_cqes(
     mut done: Counts,
     mini_cqes: &[MiniCqe],
     buffers: &[Buffer],
-    bounds: &PacketBounds,
+    bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
     while done.packets < mini_cqes.len()
-        && let len = mini_cqes[done.packets].byte_count()
-        && bounds.contains(len)
+        && let Some(len) = bounds.len_of(mini_cqes[done.packets].byte_count())
     {
-        out[done.packets] = Packet::from_raw_parts(buffers[done.packets], len, bounds.pool());
+        out[done.packets] =
+            Packet::from_raw_parts(buffers[done.packets], len, bounds.packets.pool());
         done.add_packet(len);
     }
     done
@@ -106,6 +106,21 @@ pub(super) fn write_data_segments(
         let (buffer, len, _) = packets[done.packets].raw_parts();
         buffers[done.packets] = buffer;
         segments[done.packets].write(0, &data_segment(buffer.address(), len, lkey));
+        done.add_packet(len);
+    }
+    done
+}
+
+#[inline(always)]
+pub(super) fn list_buffers(
+    mut done: Counts,
+    packets: &[Packet],
+    bounds: &PacketBounds,
+    out: &mut [MaybeUninit<Buffer>],
+) -> Counts {
+    while done.packets < packets.len() && bounds.accepts_plain(&packets[done.packets]) {
+        let (buffer, len, _) = packets[done.packets].raw_parts();
+        out[done.packets].write(buffer);
         done.add_packet(len);
     }
     done

@@ -8,8 +8,8 @@ use proptest::test_runner::RngSeed;
 
 use super::Simd;
 use super::formats::*;
-use crate::datapath::PacketBounds;
 use crate::datapath::layout::{DataSegment, SEGMENT};
+use crate::datapath::{PacketBounds, RxBounds};
 use crate::layout::Layout;
 use crate::mem::{Buffer, Checksum, Entry, Packet, PoolId};
 
@@ -72,16 +72,18 @@ proptest! {
     #[test]
     fn packets_from_cqes_and_mini_cqes_agree(
         items in prop::collection::vec((buffer(), length(), last_byte(), any::<[u8; 8]>()), 0..40),
+        strides in 0..2_u16,
     ) {
         let buffers: Vec<_> = items.iter().map(|item| item.0).collect();
         let (entries, mut mini_cqes) = (Entry::zeroed(items.len()), Vec::new());
         for (entry, &(_, len, last, noise)) in entries.iter().zip(&items) {
+            let len = len ^ u32::from(strides) << 16;
             entry.write(0, [noise; 8].as_flattened());
             entry.store(CQE_BYTE_COUNT, len.to_be());
             entry.store(CQE_OP_OWN, last);
             mini_cqes.push(MiniCqe([entry.load(0), len.to_be()]));
         }
-        let bounds = PacketBounds::new(POOL, SHORTEST, LONGEST);
+        let bounds = RxBounds::new(PacketBounds::new(POOL, SHORTEST, LONGEST), strides);
         for full_cqes in [false, true] {
             let made = both(|simd| {
                 let mut out: Vec<_> = items.iter().map(|_| MaybeUninit::uninit()).collect();
@@ -105,15 +107,16 @@ proptest! {
     fn a_session_gives_whole_good_arrays_and_invalidates_their_entries(
         items in prop::collection::vec((buffer(), length()), 2..40),
         vector: bool,
+        strides in 0..2_u16,
     ) {
         const INVALID: u8 = 0xf1;
         let (buffers, entries) = (Vec::from_iter(items.iter().map(|item| item.0)), Entry::zeroed(items.len()));
         for (nth, (_, len)) in items.iter().enumerate() {
-            entries[(nth / 8 * 8).max(1)].store(nth % 8 * 8 + 4, len.to_be());
+            entries[(nth / 8 * 8).max(1)].store(nth % 8 * 8 + 4, (len ^ u32::from(strides) << 16).to_be());
         }
         let before: Vec<u8> = entries.iter().map(|entry| entry.load(CQE_OP_OWN)).collect();
         let mut out: Vec<_> = items.iter().map(|_| MaybeUninit::uninit()).collect();
-        let bounds = PacketBounds::new(POOL, SHORTEST, LONGEST);
+        let bounds = RxBounds::new(PacketBounds::new(POOL, SHORTEST, LONGEST), strides);
         let Counts { packets: count, bytes: sum } = Simd::detect(vector).packets_from_session(&entries, INVALID, &buffers, &bounds, &mut out);
 
         let good = items.iter().take_while(|item| (14..=1518).contains(&item.1)).count() / 8 * 8;
@@ -157,5 +160,12 @@ proptest! {
         let good = items.iter().take_while(|item| (14..=1518).contains(&item.1) && item.2 == POOL);
         let sum = good.clone().map(|item| item.1 as usize).sum();
         prop_assert_eq!(written.0, Counts { packets: good.count(), bytes: sum });
+        let listed = both(|simd| {
+            let mut out = vec![MaybeUninit::uninit(); items.len()];
+            let counts = simd.list_buffers(packets, &bounds, &mut out);
+            // SAFETY: the loop wrote that many.
+            (counts, unsafe { out[..counts.packets].assume_init_ref() }.to_vec())
+        });
+        prop_assert_eq!(listed, (written.0, written.2[..written.0.packets].to_vec()));
     }
 }

@@ -23,6 +23,7 @@ layout! {
         page_request_disable: bool @ 0x00[25],
         uplink_follow:       bool @ 0x14[14],
         log_max_cq_sz:       u8   @ 0x18[23:16],
+        end_pad:             bool @ 0x2c[31],
         qcam_reg:            bool @ 0x2c[16],
         vport_counters:      bool @ 0x30[30],
         max_qp_cnt:          u16  @ 0x30[25:16],
@@ -48,6 +49,15 @@ layout! {
         device_frequency_khz: u32 @ 0x9c[31:0],
         cqe_compression:     bool @ 0xb4[0],
         sw_owner_id:         bool @ 0xc0[1],
+
+        striding_rq:                bool @ 0x40[30],
+        ext_stride_num_range:       bool @ 0x74[31],
+        log_max_stride_sz_rq:       u8   @ 0x74[28:24],
+        log_min_stride_sz_rq:       u8   @ 0x74[20:16],
+        enhanced_cqe_compression:   bool @ 0xb4[15],
+        mini_cqe_resp_l3_l4_tag:    bool @ 0xb4[6] = "!only in DPDK's mlx5_prm.h",
+        mini_cqe_resp_flow_tag:     bool @ 0xb4[5] = "!only in DPDK's mlx5_prm.h",
+        mini_cqe_resp_stride_index: bool @ 0xb4[3],
 
         lag_master:      bool @ 0x4c[4],
         num_lag_ports:   u8   @ 0x4c[3:0],
@@ -85,6 +95,7 @@ layout! {
 
     GeneralCaps2[0x100] = "cmd_hca_cap_2" {
         query_vuid:                                  bool @ 0x10[13],
+        log_min_stride_wqe_sz:                       u8   @ 0x18[28:24] = "!only in DPDK's mlx5_prm.h",
         log_min_mkey_entity_size:                    u8   @ 0x34[20:16],
         min_mkey_log_entity_size_fixed_buffer:       u8   @ 0x70[20:16],
         max_mkey_log_entity_size_fixed_buffer:       u8   @ 0x74[29:24],

@@ -15,6 +15,8 @@ pub(crate) const WQE_LSO: u8 = 0x0e;
 pub(crate) const WQE_ENHANCED_MPSW: u8 = 0x29;
 /// In `fm_ce_se`: write a CQE for this WQE.
 pub(crate) const SIGNALLED: u8 = 0x08;
+/// In `fm_ce_se`: write one only if this is the first WQE to fail (DPDK's `MLX5_COMP_ONLY_FIRST_ERR`).
+pub(crate) const ONLY_FIRST_ERROR: u8 = 0x04;
 
 pub(crate) const CQE_SENT: u8 = 0;
 pub(crate) const CQE_RECEIVED: u8 = 2;
@@ -60,10 +62,12 @@ layout! {
         byte_cnt:    u32 @ 0x2c[31:0],
         timestamp:   u64 @ 0x30 = ".timestamp_h..timestamp_l",
         wqe_counter: u16 @ 0x3c[31:16],
+        /// With enhanced compression, the number of the card's pass over the ring.
+        validity_iteration_count: u8 @ 0x3c[15:8],
         op_own:      u8  @ 0x3c[7:0],
     }
 
-    /// What the card found in a frame. In a compressed session only the hash differs from the title's.
+    /// What the card found in a frame. In a compressed session only what the mini-CQE has differs from the title's.
     CqeMetadata[0x40] = "struct mlx5_cqe64" {
         rss_hash_result: u32  @ 0x0c[31:0],
         hashed_ip:       u8   @ 0x10[27:26] = "<.rss_hash_type",
@@ -84,6 +88,27 @@ layout! {
 
     MiniCqe[0x08] = "struct mlx5_mini_cqe8" {
         byte_cnt: u32 @ 0x04[31:0],
+    }
+
+    FlowTagMiniCqe[0x08] = "!only in DPDK's mlx5_mini_cqe8" {
+        flow_tag_low:  u16 @ 0x00[31:16],
+        flow_tag_high: u8  @ 0x04[31:24],
+        byte_cnt:      u16 @ 0x04[15:0],
+    }
+
+    /// Its first byte is the byte 0x1d of a full CQE.
+    HeaderTypesMiniCqe[0x08] = "!only in DPDK's mlx5_mini_cqe8" {
+        ip_frag:       bool @ 0x00[31],
+        l4_hdr_type:   u8   @ 0x00[30:28],
+        l3_hdr_type:   u8   @ 0x00[27:26],
+        vlan_stripped: bool @ 0x00[24],
+    }
+
+    /// The `byte_cnt` of a striding RQ's CQE or mini-CQE.
+    StridingByteCount[0x04] = "struct mpwrq_cqe_bc" {
+        filler:  bool @ 0x00[31] = "<.filler_consumed_strides",
+        strides: u16  @ 0x00[30:16] = "<.filler_consumed_strides",
+        len:     u16  @ 0x00[15:0] = ".byte_cnt",
     }
 }
 
@@ -132,6 +157,13 @@ impl OpOwn {
     #[inline(always)]
     pub fn is_session(self) -> bool {
         self.0 & Self::OPCODE_AND_FORMAT == CQE_RECEIVED << 4 | Self::FORMAT_COMPRESSED
+    }
+
+    /// With enhanced compression, how many mini-CQEs the entry holds, if it is an array of them.
+    #[inline(always)]
+    pub fn mini_cqes(self) -> Option<usize> {
+        let compressed = self.0 & Self::FORMAT_COMPRESSED == Self::FORMAT_COMPRESSED;
+        compressed.then(|| usize::from(self.opcode()) + 1)
     }
 
     /// `owner_bit` is that of the current pass over the ring. As in Linux's Ethernet driver, nothing

@@ -6,6 +6,11 @@ pub(crate) const STATE_RESET: u8 = 0;
 pub(crate) const STATE_READY: u8 = 1;
 
 pub(crate) const WQ_CYCLIC: u8 = 1;
+pub(crate) const WQ_CYCLIC_STRIDING: u8 = 3;
+
+/// A striding queue gives the logs of its strides' number and size relative to these.
+pub(crate) const LOG_STRIDES_BASE: u32 = 9;
+pub(crate) const LOG_STRIDE_SIZE_BASE: u32 = 6;
 
 /// In `ArmRecord`: not the number of a first request for an event (`MLX5_CQ_INIT_CMD_SN`).
 pub(crate) const NEVER_ARMED: u32 = 2;
@@ -29,7 +34,11 @@ layout! {
     }
 
     CqContext[0x40] = "cqc" {
-        cqe_comp_en: bool @ 0x00[14],
+        cqe_comp_en:             bool @ 0x00[14],
+        mini_cqe_res_format:     u8   @ 0x00[13:12],
+        cqe_compression_layout:  u8   @ 0x00[1:0],
+        mini_cqe_res_format_ext: u8   @ 0x08[3:2] = "!only in DPDK's mlx5_prm.h",
+
         log_cq_size: u8   @ 0x0c[28:24],
         uar_page:    u32  @ 0x0c[23:0],
         eqn:         u32  @ 0x14[31:0] = ".c_eqn_or_apu_element",
@@ -48,6 +57,10 @@ layout! {
         dbr_addr:      u64 @ 0x10,
         log_wq_stride: u8  @ 0x20[19:16],
         log_wq_sz:     u8  @ 0x20[4:0],
+
+        end_padding_mode:       u8 @ 0x00[26:25],
+        log_wqe_num_of_strides: u8 @ 0x24[11:8],
+        log_wqe_stride_size:    u8 @ 0x24[2:0],
     }
 
     /// Page addresses follow.

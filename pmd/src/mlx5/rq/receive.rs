@@ -1,0 +1,356 @@
+//! Turning an RQ's completions into packets.
+//!
+//! The card fills the posted buffers or strides in order, and writes a CQE or a mini-CQE for each frame.
+//! So the next completion is always that of the oldest, and only its byte count is taken from the card.
+//!
+//! The SIMD loops take runs of good frames that have one buffer or one stride each. Any other
+//! completion goes through `receive_other`.
+#![allow(unsafe_code)]
+
+use super::Rq;
+use super::session::ENHANCED_ARRAY_MAX;
+use super::strides::Strides;
+use crate::bus::barrier;
+use crate::datapath::{Counts, RxRing, Simd};
+use crate::ether::QueueError;
+use crate::layout::Layout;
+use crate::mem::{Burst, Packet};
+use crate::mlx5::cqe::{self, CqEntry};
+use crate::mlx5::layout::descriptors::*;
+
+impl Rq {
+    /// Appends the packets that have arrived to `burst`, and returns how many. The caller may skip
+    /// this while the CQ is idle.
+    #[inline(always)]
+    pub fn receive(&mut self, burst: &mut Burst) -> Result<u32, QueueError> {
+        // SAFETY: `single_packet_len` checks both owner bits, and that the CQE is a good packet's.
+        if unsafe {
+            self.ring
+                .receive_single(&mut self.cq, burst, single_packet_len)
+        } {
+            return Ok(1);
+        }
+        self.simd.dispatch(
+            burst,
+            #[inline(always)]
+            move |burst, simd| self.receive_burst(burst, simd),
+        )
+    }
+
+    #[inline(always)]
+    fn receive_burst(&mut self, burst: &mut Burst, simd: Simd) -> Result<u32, QueueError> {
+        let before = burst.len();
+        self.cq.force_poll();
+        if self.error.is_none() {
+            self.poll_cq(burst, simd);
+        }
+        let count = burst.len() - before;
+        let outcome = RxRing::outcome(&mut self.cq, &mut self.error, burst, count);
+        if self.error.is_some() {
+            return outcome;
+        }
+        if self.strides.is_some() {
+            self.post_finished_strides();
+        } else {
+            self.ring.refill_if_due(&mut self.cq, simd);
+            if count <= 1
+                && self.session.remaining == 0
+                && self.metadata.is_none()
+                && !self.session.is_enhanced
+            {
+                self.ring.allow_singles(&mut self.cq);
+            }
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    pub(super) fn post_finished_strides(&mut self) {
+        if let Some(producer_index) = self.strides.as_mut().and_then(Strides::post_finished_wqes) {
+            self.ring.update_doorbell_records(&self.cq, producer_index);
+        }
+    }
+
+    /// How many buffers or strides the card has. No completion can stand for more.
+    #[inline(always)]
+    pub(super) fn posted(&self) -> usize {
+        match &self.strides {
+            Some(strides) => strides.posted(),
+            None => self.ring.posted(),
+        }
+    }
+
+    /// The `op_own` byte of the next entry of the CQ, if the card has written it.
+    #[inline(always)]
+    pub(super) fn peek(&mut self) -> Option<OpOwn> {
+        match self.session.is_enhanced {
+            true => self.cq.peek_enhanced(),
+            false => self.cq.peek(),
+        }
+    }
+
+    /// Whether there is a buffer for the next completion. If not, that is looked at again later.
+    #[inline(always)]
+    fn has_buffer(&mut self) -> bool {
+        self.ring.posted() > 0 || self.strides.is_some() && self.ring.take_buffers_for_copies()
+    }
+
+    /// For how many frames, at most `count`, there are buffers and strides in one piece.
+    #[inline(always)]
+    fn run_length(&self, count: usize) -> usize {
+        let count =
+            (self.strides.as_ref()).map_or(count, |strides| count.min(strides.contiguous()));
+        self.ring.oldest_posted(count).len()
+    }
+
+    /// Adds the packets that a SIMD loop has written to the burst's unused entries.
+    ///
+    /// # Safety
+    ///
+    /// They are those of the oldest buffers, are no more than a [`run_length`](Rq::run_length), and
+    /// had completions with byte counts within the ring's bounds.
+    #[inline(always)]
+    unsafe fn deliver(&mut self, burst: &mut Burst, counts: Counts) {
+        // SAFETY: as the caller says. A striding queue's bounds allow no more than one stride.
+        unsafe {
+            if let Some(strides) = &mut self.strides {
+                strides.copy_to(&burst.unused_entries()[..counts.packets]);
+            }
+            self.ring.deliver(burst, counts);
+        }
+    }
+
+    /// Consumes completions until the burst is full, the CQ is empty, or the queue stops.
+    #[inline(always)]
+    fn poll_cq(&mut self, burst: &mut Burst, simd: Simd) {
+        if self.session.remaining > 0 && !self.receive_mini_cqes(burst) {
+            return;
+        }
+        while !burst.is_full()
+            && let Some(op_own) = self.peek()
+            && self.has_buffer()
+        {
+            let goes_on = match op_own {
+                _ if self.session.is_enhanced => self.receive_enhanced(op_own, burst),
+                _ if op_own.is_received() => {
+                    self.receive_cqes(op_own, usize::MAX, burst, simd)
+                        || self.receive_other_cqe(op_own, burst)
+                }
+                _ if op_own.is_session() => self.receive_session(op_own, burst, simd),
+                _ => self.receive_other_cqe(op_own, burst),
+            };
+            if !goes_on {
+                break;
+            }
+        }
+    }
+
+    /// Takes up to `most` CQEs that have the same `op_own` as the next. Returns `false` if the SIMD
+    /// loop did not take the very first.
+    #[inline(always)]
+    fn receive_cqes(&mut self, op_own: OpOwn, most: usize, burst: &mut Burst, simd: Simd) -> bool {
+        let out = burst.unused_entries();
+        let buffers = self
+            .ring
+            .oldest_posted(self.run_length(out.len().min(most)));
+        let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, buffers.len());
+        let counts = simd.packets_from_cqes(cqes, op_own.0, buffers, &self.ring.bounds, out);
+        // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their CQEs.
+        unsafe { self.deliver(burst, counts) };
+        if self.metadata.is_some() {
+            self.set_metadata_from_cqes(burst.newest_mut(counts.packets));
+        }
+        self.cq.advance(counts.packets);
+        counts.packets > 0
+    }
+
+    /// The packets are those of the next CQEs.
+    #[inline(never)]
+    fn set_metadata_from_cqes(&self, packets: &mut [Packet]) {
+        let Some(wanted) = self.metadata else { return };
+        let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, packets.len());
+        for (packet, entry) in packets.iter_mut().zip(cqes) {
+            cqe::set_metadata(packet, &CqeMetadata::decode(&entry.to_array()), wanted);
+            if wanted.timestamp {
+                packet.set_timestamp(cqe::timestamp(entry));
+            }
+        }
+    }
+
+    /// Takes the basic session whose title is the next CQE, as far as the burst has room. Tells
+    /// whether the next completion can be taken.
+    #[inline(always)]
+    fn receive_session(&mut self, op_own: OpOwn, burst: &mut Burst, simd: Simd) -> bool {
+        let Some(len) = self.session_len(self.posted()) else {
+            return self.receive_other_cqe(op_own, burst);
+        };
+        self.ring.counters.compressed.add(len);
+        let out = burst.unused_entries();
+        let buffers = self.ring.oldest_posted(self.run_length(out.len().min(len)));
+        let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, buffers.len());
+        let invalid = OpOwn::new(CQE_INVALID, self.cq.owner_bit()).0;
+        let counts = match self.metadata {
+            None => simd.packets_from_session(cqes, invalid, buffers, &self.ring.bounds, out),
+            Some(_) => Counts::default(),
+        };
+        // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their mini-CQEs.
+        unsafe { self.deliver(burst, counts) };
+        self.cq.advance(counts.packets);
+        counts.packets == len || {
+            self.session.start(&self.cq, len, counts.packets);
+            self.receive_mini_cqes(burst)
+        }
+    }
+
+    /// The length of the basic session whose title is the next CQE, unless it is more than `posted`.
+    #[inline(always)]
+    fn session_len(&self, posted: usize) -> Option<usize> {
+        let len = self.cq.next_cqe().field(Cqe::byte_cnt) as usize;
+        (2..=posted).contains(&len).then_some(len)
+    }
+
+    /// Starts on the next entry's mini-CQEs, if it has or announces some and no more than `posted`.
+    #[inline(always)]
+    pub(super) fn start_session(&mut self, op_own: OpOwn, posted: usize) -> bool {
+        if self.session.is_enhanced {
+            let len = (op_own.mini_cqes()).filter(|&len| len <= posted.min(ENHANCED_ARRAY_MAX));
+            len.inspect(|&len| self.session.start_enhanced_array(&self.cq, len))
+                .is_some()
+        } else {
+            let len = self.session_len(posted).filter(|_| op_own.is_session());
+            len.inspect(|&len| self.session.start(&self.cq, len, 0))
+                .is_some()
+        }
+    }
+
+    /// Takes the next entry of a CQ with enhanced compression. Tells whether the one after it can be taken.
+    #[inline(never)]
+    fn receive_enhanced(&mut self, op_own: OpOwn, burst: &mut Burst) -> bool {
+        if self.start_session(op_own, self.posted()) {
+            self.ring.counters.compressed.add(self.session.remaining);
+            return self.receive_mini_cqes(burst);
+        }
+        if self.metadata.is_some() {
+            self.session.keep_title(self.cq.next_cqe());
+        }
+        // The loop would check the CQEs after this one by their owner bits, which mean nothing here.
+        op_own.is_received() && self.receive_cqes(op_own, 1, burst, Simd::NONE)
+            || self.receive_other_cqe(op_own, burst)
+    }
+
+    /// Takes the rest of the current session, as far as it can, and tells whether that was all of it.
+    #[inline(always)]
+    fn receive_mini_cqes(&mut self, burst: &mut Burst) -> bool {
+        self.simd.dispatch(
+            burst,
+            #[inline(always)]
+            move |burst, simd| {
+                while self.session.remaining > 0 {
+                    if burst.is_full()
+                        || !self.has_buffer()
+                        || !self.receive_mini_cqe_array(burst, simd)
+                    {
+                        return false;
+                    }
+                }
+                true
+            },
+        )
+    }
+
+    /// Takes packets of the current session, at most to the end of one array of mini-CQEs. Tells
+    /// whether the queue can go on.
+    #[inline(always)]
+    fn receive_mini_cqe_array(&mut self, burst: &mut Burst, simd: Simd) -> bool {
+        let (before, out) = (burst.len(), burst.unused_entries());
+        let run_length = self.run_length(out.len());
+        let mini_cqes = self.session.next_mini_cqes(&self.cq);
+        let first_byte_count = mini_cqes[0].byte_count();
+        let buffers = self.ring.oldest_posted(run_length.min(mini_cqes.len()));
+        let counts = simd.packets_from_mini_cqes(
+            &mini_cqes[..buffers.len()],
+            buffers,
+            &self.ring.bounds,
+            out,
+        );
+        match counts.packets {
+            // SAFETY: the mini-CQE is the next completion, and the caller found a buffer and room.
+            0 => unsafe { self.receive_other(first_byte_count, true, burst) },
+            // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their mini-CQEs.
+            _ => unsafe { self.deliver(burst, counts) },
+        }
+        if let Some(wanted) = self.metadata {
+            for (nth, packet) in burst[before..].iter_mut().enumerate() {
+                cqe::set_metadata(packet, &self.session.metadata(nth), wanted);
+            }
+        }
+        self.session.consume(&mut self.cq, counts.packets.max(1));
+        self.error.is_none()
+    }
+
+    /// Consumes the next CQE, which no SIMD loop takes, and tells whether the queue can go on. There
+    /// is a buffer for it, and room in the burst.
+    #[inline(never)]
+    fn receive_other_cqe(&mut self, op_own: OpOwn, burst: &mut Burst) -> bool {
+        let (before, byte_count) = (burst.len(), self.cq.next_cqe().field(Cqe::byte_cnt));
+        self.error = self.stopping_error(op_own);
+        // SAFETY: the CQE is the next completion. If it cannot be trusted, the queue has now stopped,
+        // and the buffer stays in the ring until the RQ has been reset.
+        unsafe { self.receive_other(byte_count, op_own.is_received(), burst) };
+        self.set_metadata_from_cqes(&mut burst[before..]);
+        self.cq.advance(1);
+        self.error.is_none()
+    }
+
+    /// Takes a filler or a frame of several strides, or drops a frame that is bad or has a bad length.
+    ///
+    /// # Safety
+    ///
+    /// `byte_count` is that of the next completion, the ring has a buffer, and the burst has room.
+    #[inline(never)]
+    unsafe fn receive_other(&mut self, byte_count: u32, is_good: bool, burst: &mut Burst) {
+        let Some(strides) = &mut self.strides else {
+            // SAFETY: the completion is that of the oldest buffer.
+            return unsafe { self.ring.drop_oldest() };
+        };
+        match strides.consume(byte_count) {
+            Ok(None) if is_good => {}
+            Ok(Some(frame)) if is_good && self.ring.frame_bounds.contains(frame.len) => {
+                let buffer = self.ring.oldest_posted(1)[0];
+                burst.unused_entries()[0] =
+                    Packet::from_raw_parts(buffer, frame.len, self.ring.frame_bounds.pool());
+                // SAFETY: the ring owns the buffer, which no card has, and the length is within bounds.
+                unsafe {
+                    frame.copy_to(buffer);
+                    self.ring.deliver(burst, Counts::one(frame.len));
+                }
+            }
+            outcome => {
+                self.error = self.error.or(outcome.err());
+                self.ring.counters.errors.add(1);
+            }
+        }
+    }
+
+    /// The error that the next CQE reports, unless the RQ goes on after it, as after a long frame.
+    pub(super) fn stopping_error(&self, op_own: OpOwn) -> Option<QueueError> {
+        match op_own.opcode() {
+            _ if op_own.is_received() => None,
+            CQE_RECEIVE_ERROR => {
+                Some(cqe::error(self.cq.next_cqe())).filter(|it| it.stops_receiving())
+            }
+            _ => Some(QueueError::BadCompletion),
+        }
+    }
+}
+
+/// The byte count of a CQE, if it is that of a good packet and the `following` entry is unwritten.
+#[inline(always)]
+fn single_packet_len(entry: &CqEntry, owner_bit: bool, following: u8) -> Option<u32> {
+    let expected = OpOwn::new(CQE_RECEIVED, owner_bit);
+    if OpOwn(following).is_written(owner_bit) || cqe::op_own(entry) != expected {
+        return None;
+    }
+    barrier::from_device();
+    Some(entry.field(Cqe::byte_cnt))
+}

@@ -1,0 +1,170 @@
+//! The memory of a striding RQ, which DPDK calls a multi-packet RQ (MPRQ).
+//!
+//! ```text
+//! | WQE 0                      | WQE 1                      | ...
+//! | frame | frame ....| filler | frame | frame | free ...
+//!                                              ^ consumed
+//! ```
+//!
+//! A WQE names one long buffer, which the card fills with frames, each in one or more strides. A filler
+//! CQE uses up a tail that is too short for the next frame.
+//!
+//! Every frame is copied to a buffer of the pool. So a packet that the application keeps holds no
+//! stride, each WQE keeps its buffer for good, and posting it again is one store to the doorbell record.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::stride_layout::StrideLayout;
+use crate::datapath::layout::SEGMENT;
+use crate::datapath::{copy_lines, data_segment};
+use crate::error::Result;
+use crate::ether::QueueError;
+use crate::mem::{Buffer, Dma, DmaRegion, Packet, Ring};
+use crate::mlx5::hca::Hca;
+use crate::mlx5::layout::descriptors::StridingByteCount;
+use crate::reg::{Access, Method, RegionConfig, Registration};
+
+/// A WQE has a link, which a cyclic queue leaves unused, and then its data segment.
+pub(super) const SEGMENTS_PER_WQE: usize = 2;
+
+pub(super) struct Strides {
+    /// The first stride.
+    start: NonNull<u8>,
+    layout: StrideLayout,
+    /// One less than the number of strides.
+    mask: u32,
+    /// How many strides the driver has passed, and up to which count the card may fill them.
+    consumed: u32,
+    posted_end: u32,
+    pub registration: Arc<Registration>,
+}
+
+// SAFETY: the pointer leads into the memory that `registration` keeps, which only this value reads.
+unsafe impl Send for Strides {}
+
+/// A frame in strides that have been consumed, but not posted again.
+pub(super) struct Frame {
+    start: *const u8,
+    pub len: u32,
+}
+
+impl Frame {
+    /// # Safety
+    ///
+    /// The caller owns `buffer`, and that can hold the frame.
+    #[inline(always)]
+    pub unsafe fn copy_to(&self, buffer: Buffer) {
+        // SAFETY: the frame lies in whole strides, and both those and buffers are whole cache lines.
+        unsafe { copy_lines(self.start, buffer.as_ptr(), self.len as usize) };
+    }
+}
+
+impl Strides {
+    /// Allocates and registers the memory, and writes the WQEs that name it. None is posted yet.
+    pub fn new(
+        hca: &Hca,
+        layout: StrideLayout,
+        relaxed: bool,
+        wqes: &Ring<SEGMENT>,
+    ) -> Result<Strides> {
+        let memory = DmaRegion::whole(Arc::new(Dma::new(
+            hca.domain(),
+            layout.wqes * layout.wqe_bytes(),
+        )?));
+        let mut config = RegionConfig::from(Access::LOCAL_WRITE);
+        config.access.set(Access::RELAXED_ORDERING, relaxed);
+        config.method = Some(Method::Command);
+        let registration = Arc::new(hca.mkeys.register(&memory, &config)?);
+        for wqe in 0..layout.wqes {
+            let address = memory.address() + (wqe * layout.wqe_bytes()) as u64;
+            let segment = data_segment(address, layout.wqe_bytes() as u32, registration.lkey);
+            wqes.at((wqe * SEGMENTS_PER_WQE + 1) as u32)
+                .write(0, &segment);
+        }
+        Ok(Strides {
+            start: memory.bytes().cast(),
+            layout,
+            mask: layout.strides() as u32 - 1,
+            consumed: 0,
+            posted_end: 0,
+            registration,
+        })
+    }
+
+    /// How many strides the card has. No completion can stand for more.
+    #[inline(always)]
+    pub fn posted(&self) -> usize {
+        self.posted_end.wrapping_sub(self.consumed) as usize
+    }
+
+    /// How many of those lie before the end of the memory.
+    #[inline(always)]
+    pub fn contiguous(&self) -> usize {
+        self.posted().min((!self.consumed & self.mask) as usize + 1)
+    }
+
+    #[inline(always)]
+    fn next_stride(&self) -> *const u8 {
+        let offset = ((self.consumed & self.mask) as usize) << self.layout.log_size;
+        self.start.as_ptr().wrapping_add(offset)
+    }
+
+    /// Copies the next strides to the packets, one to each, and consumes them.
+    ///
+    /// # Safety
+    ///
+    /// There are no more packets than [`contiguous`](Strides::contiguous) strides. Each has been
+    /// written as a plain packet, no longer than a stride or its buffer, which the caller owns.
+    #[inline(always)]
+    pub unsafe fn copy_to(&mut self, packets: &[MaybeUninit<Packet>]) {
+        let (mut stride, size) = (self.next_stride(), self.layout.stride_size());
+        for packet in packets {
+            // SAFETY: as the caller says, and both strides and buffers are whole cache lines.
+            unsafe {
+                let (buffer, len, _) = packet.assume_init_ref().raw_parts();
+                copy_lines(stride, buffer.as_ptr(), len as usize);
+            }
+            stride = stride.wrapping_add(size);
+        }
+        self.consumed = self.consumed.wrapping_add(packets.len() as u32);
+    }
+
+    /// Consumes the strides of a completion. Returns its frame, or `None` for a filler. It fails, and
+    /// consumes nothing, if the byte count cannot be true.
+    #[inline(always)]
+    pub fn consume(&mut self, byte_count: u32) -> Result<Option<Frame>, QueueError> {
+        let strides = StridingByteCount::strides.of(byte_count);
+        let is_filler = StridingByteCount::filler.of(byte_count) != 0;
+        let len = if is_filler {
+            0
+        } else {
+            StridingByteCount::len.of(byte_count)
+        };
+        let left_in_wqe = (!self.consumed & ((1 << self.layout.log_per_wqe) - 1)) + 1;
+        if !(1..=left_in_wqe.min(self.posted() as u32)).contains(&strides)
+            || len > strides << self.layout.log_size
+        {
+            return Err(QueueError::BadCompletion);
+        }
+        let start = self.next_stride();
+        self.consumed = self.consumed.wrapping_add(strides);
+        Ok((!is_filler).then_some(Frame { start, len }))
+    }
+
+    /// Gives back the WQEs whose strides have all been consumed, if there are any. Returns the
+    /// producer index that tells the card so.
+    #[inline(always)]
+    pub fn post_finished_wqes(&mut self) -> Option<u32> {
+        let log_per_wqe = self.layout.log_per_wqe;
+        let end = (self.consumed >> log_per_wqe << log_per_wqe).wrapping_add(self.mask + 1);
+        (std::mem::replace(&mut self.posted_end, end) != end).then_some(end >> log_per_wqe)
+    }
+
+    /// Counts from zero again, as a queue does that leaves the reset state.
+    pub fn reset(&mut self) {
+        (self.consumed, self.posted_end) = (0, 0);
+    }
+}

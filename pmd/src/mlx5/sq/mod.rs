@@ -1,0 +1,268 @@
+//! A send queue (SQ): its state, its completions, and its creation. `post` writes the WQEs of packets,
+//! and `region` those of registered memory.
+//!
+//! One WQEBB always stays free, for the NOP by which a flush asks for a CQE.
+#![allow(unsafe_code)]
+
+mod post;
+mod region;
+
+use std::sync::Arc;
+
+use super::backend::Object;
+use super::cq::Cq;
+use super::cqe;
+use super::inlining::{self, Inlining};
+use super::layout::descriptors::*;
+use super::sq_attributes::SqAttributes;
+use super::tx_offloads::TxOffloadCaps;
+use super::tx_timestamps::TxTimestamps;
+use super::wqe::{HEADER_SEGMENTS, L2_HEADERS, SMALL_FRAME, WqeRing};
+use crate::datapath::{InFlight, PacketBounds, Simd, TxPool, Unsent, cold_path};
+use crate::error::Result;
+use crate::ether::{Affinity, Departure, HEADER_LEN, QueueError};
+use crate::stats::QueueCounters;
+
+// The CQ comes first, so that the idle check has one offset in every family and needs no match.
+#[repr(C)]
+pub(crate) struct Sq {
+    pub cq: Cq,
+    wqes: WqeRing,
+    in_flight: InFlight,
+    pool: TxPool,
+    /// Why the queue has stopped. Every call repeats it until the queue is replaced.
+    pub error: Option<QueueError>,
+    /// How many plain packets one WQE of data segments may have. Zero if a burst has bytes inline.
+    max_plain_packets: usize,
+    /// The most segments of a multi-packet WQE. Zero if the queue posts none.
+    multi_packet_segments: usize,
+    /// How much of every frame the card needs inline.
+    min_inline: usize,
+    inlining: Inlining,
+    /// The plain packets that are inlined if they are sent alone.
+    inlined_alone: PacketBounds,
+    /// The plain packets that are inlined in a burst, and are small enough for the quickest loop.
+    small_frames: PacketBounds,
+    /// The plain packets of which a burst has just the L2 headers inline.
+    with_l2_headers: PacketBounds,
+    offloads: TxOffloadCaps,
+    simd: Simd,
+    timestamps: Option<TxTimestamps>,
+    pub counters: Arc<QueueCounters>,
+    object: Object,
+    attributes: Arc<SqAttributes>,
+}
+
+/// Finishing WQEs.
+impl Sq {
+    /// Finishes the WQE that is being written. It is signalled if that is asked for or is due.
+    #[inline(always)]
+    fn finish_wqe(&mut self, opcode: u8, segments: usize, signalled: bool) {
+        let signalled =
+            (self.in_flight).signal_if_due(self.wqes.wqebbs_of_next(segments), signalled);
+        self.wqes.finish(opcode, segments, signalled);
+    }
+
+    /// Whether the CQ has room for a CQE that is not due. If it has not, others are on their way.
+    fn may_signal_early(&self) -> bool {
+        let awaited = (self.in_flight.signalled_count()).wrapping_sub(self.cq.consumer_index);
+        (awaited as usize) < self.attributes.early_cqes
+    }
+
+    /// Asks for a CQE for all that is posted, if none has been asked for and the CQ has room.
+    fn signal_the_rest(&mut self) {
+        if self.in_flight.has_unsignalled(self.wqes.producer_index) && self.may_signal_early() {
+            self.finish_wqe(WQE_NOP, 1, true);
+            self.wqes.ring_doorbell();
+        }
+    }
+
+    /// Makes sure that a full ring will have room again. Long WQEs can fill it before a CQE is due.
+    #[cold]
+    fn await_room(&mut self) {
+        if self.in_flight.signalled_count() == self.cq.consumer_index {
+            self.signal_the_rest();
+        }
+    }
+
+    /// The WQEBBs that packets may take, which leaves one for a flush.
+    #[inline(always)]
+    fn free_wqebbs(&self) -> usize {
+        (self.in_flight.free_wqebbs(self.wqes.producer_index)).saturating_sub(1)
+    }
+
+    #[inline(always)]
+    fn free_segments(&self) -> usize {
+        self.free_wqebbs() * SEGMENTS_PER_WQEBB
+    }
+}
+
+/// Completions.
+impl Sq {
+    /// Frees what the card has sent, and fails if the queue has stopped.
+    #[inline(always)]
+    fn poll_cq(&mut self) -> Result<(), QueueError> {
+        match self.cq.idle.is_idle() {
+            true => Ok(()),
+            false => self.consume_cqes(),
+        }
+    }
+
+    #[inline(always)]
+    fn consume_cqes(&mut self) -> Result<(), QueueError> {
+        if let Some(error) = &self.error {
+            cold_path();
+            return Err(*error);
+        }
+        let first = self.cq.consumer_index;
+        let mut outcome = Ok(());
+        while let Some(op_own) = self.cq.peek() {
+            let wqe_index = self.cq.next_cqe().field(Cqe::wqe_counter);
+            let expected = self.in_flight.expected_at(self.cq.consumer_index);
+            if op_own.opcode() != CQE_SENT
+                || expected.is_none_or(|it| wqe_index != it.wqe_index.into())
+            {
+                outcome = Err(self.stop_at_cqe(op_own));
+                break;
+            }
+            self.cq.advance(1);
+        }
+        if self.cq.consumer_index != first {
+            if let Some(timestamps) = &mut self.timestamps {
+                timestamps.push_from(&self.cq, first);
+            }
+            self.cq.update_doorbell_record();
+            // SAFETY: that CQE has just been read, and reported its WQE as sent.
+            unsafe {
+                self.in_flight
+                    .complete(self.cq.consumer_index.wrapping_sub(1))
+            };
+        } else if outcome.is_ok() && self.cq.poll_error() {
+            outcome = Err(self.stop(QueueError::CompletionQueueFailed));
+        }
+        outcome
+    }
+
+    /// Stops the queue for the next CQE, which stays where it is.
+    #[cold]
+    fn stop_at_cqe(&mut self, op_own: OpOwn) -> QueueError {
+        self.stop(match op_own.opcode() {
+            CQE_SEND_ERROR => cqe::error(self.cq.next_cqe()),
+            _ => QueueError::BadCompletion,
+        })
+    }
+
+    #[cold]
+    fn stop(&mut self, error: QueueError) -> QueueError {
+        self.cq.force_poll();
+        *self.error.insert(error)
+    }
+
+    /// Asks for a CQE for all that is posted, and returns how many packets have not been seen to leave.
+    pub fn flush(&mut self) -> Result<usize, QueueError> {
+        self.poll_cq()?;
+        // The idle check can miss an EQE that a later pass over the EQ has overwritten.
+        if self.cq.poll_error() {
+            return Err(self.stop(QueueError::CompletionQueueFailed));
+        }
+        self.in_flight.flush_cache();
+        self.signal_the_rest();
+        Ok(self.in_flight.pending())
+    }
+
+    pub fn departure(&mut self) -> Option<Departure> {
+        if self.timestamps.as_ref()?.is_empty() {
+            // The next `send` or `flush` reports an error.
+            let _ = self.poll_cq();
+        }
+        self.timestamps.as_mut()?.pop()
+    }
+
+    /// What the card has not confirmed sending. An error CQE confirms the WQEs before its own.
+    pub fn unsent(&mut self) -> Unsent {
+        let outcome = self.poll_cq();
+        let mut first = self.in_flight.consumer_index;
+        if let Err(QueueError::Stopped { .. }) = outcome {
+            let failed = self.cq.next_cqe().field(Cqe::wqe_counter);
+            let sent = u32::from(failed.wrapping_sub(first) as u16);
+            if sent < self.wqes.producer_index.wrapping_sub(first) {
+                first = first.wrapping_add(sent);
+            }
+        }
+        self.wqes.count_frames_from(first)
+    }
+}
+
+/// Creating and replacing.
+impl Sq {
+    pub(super) fn create(
+        attributes: &Arc<SqAttributes>,
+        counters: Arc<QueueCounters>,
+    ) -> Result<Sq> {
+        let (setup, (cq, object, wqes)) = (&attributes.setup, attributes.create_objects()?);
+        let (inlining, longest) = (attributes.inlining, setup.config.longest_frame());
+        let max_plain_packets = match attributes.multi_packet_segments {
+            _ if attributes.min_inline > 0 => 0,
+            Some(segments) if inlining.multi_packet == 0 => segments - HEADER_SEGMENTS,
+            None if inlining.send == 0 => 1,
+            _ => 0,
+        };
+        let plain_up_to = |longest: usize| match longest >= inlining::SHORTEST {
+            true => PacketBounds::new(setup.pool_key.pool.id(), inlining::SHORTEST, longest),
+            false => PacketBounds::none(),
+        };
+        // With timestamps every WQE is signalled, which the loop for L2 headers does not do.
+        let has_only_l2_headers = attributes.min_inline == L2_HEADERS
+            && inlining.send == 0
+            && setup.config.timestamps.is_none();
+        let timestamps = || TxTimestamps::new(setup.config.tx_ring, attributes.cqes);
+        Ok(Sq {
+            cq,
+            wqes,
+            in_flight: InFlight::new(setup, attributes.wqebbs, attributes.cqes),
+            pool: TxPool::new(&setup.pool_key, HEADER_LEN, longest),
+            error: None,
+            max_plain_packets,
+            multi_packet_segments: attributes.multi_packet_segments.unwrap_or(0),
+            min_inline: attributes.min_inline,
+            inlining,
+            inlined_alone: plain_up_to(inlining.alone),
+            small_frames: plain_up_to(inlining.multi_packet.min(SMALL_FRAME)),
+            with_l2_headers: plain_up_to(if has_only_l2_headers { longest } else { 0 }),
+            offloads: attributes.offloads,
+            simd: Simd::detect(setup.options.vector_send),
+            timestamps: setup.config.timestamps.map(|_| timestamps()),
+            counters,
+            object,
+            attributes: attributes.clone(),
+        })
+    }
+
+    /// A new SQ and CQ that go on with this one's counters. That recovers from any error, also one
+    /// after which the CQ can no longer be trusted.
+    pub fn replacement(&self) -> Result<Sq> {
+        let mut new = Sq::create(&self.attributes, self.counters.clone())?;
+        if let Some((old, new)) = self.timestamps.as_ref().zip(new.timestamps.as_mut()) {
+            let awaited = (self.in_flight.signalled_count()).wrapping_sub(self.cq.consumer_index);
+            new.continue_after(old, awaited);
+        }
+        Ok(new)
+    }
+
+    #[cfg(feature = "smoltcp")]
+    pub fn setup(&self) -> &crate::datapath::QueueSetup {
+        &self.attributes.setup
+    }
+
+    pub fn affinity(&self) -> Option<Affinity> {
+        self.attributes.tis.affinity()
+    }
+}
+
+impl Drop for Sq {
+    fn drop(&mut self) {
+        // The card may read the buffers and regions until it has confirmed DESTROY_SQ.
+        self.object
+            .add_dependencies(self.in_flight.take_dependencies());
+    }
+}
