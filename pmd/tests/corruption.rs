@@ -37,7 +37,7 @@ fn run_scenario(setup: Setup, corruptions: &[Corruption]) -> Outcome {
 fn the_scenario_gives_no_error_without_corruption() {
     let older = [Profile::Cx3, Profile::Tavor, Profile::Arbel];
     for profile in Profile::MLX5.into_iter().chain(older) {
-        for settings in [0, 0x1b, 0x60, 0xa6] {
+        for settings in [0, 0x1b, 0x60, 0xa6, 0x50, 0xc2] {
             let setup = Setup::new(profile, settings);
             let outcome = run_scenario(setup, &[]);
             assert_eq!(outcome.errors, [""; 0], "{setup:?}");
@@ -146,6 +146,21 @@ fn every_other_field_of_mlx5_may_be_extreme() {
         "InitSegment.severity_valid",
     ];
     sweep(&mlx5(), |field| !is_capability(field), &never_read);
+}
+
+#[test]
+fn the_completions_of_strides_and_of_enhanced_compression_may_be_extreme() {
+    for settings in [0x50, 0x58, 0x82, 0xc2] {
+        let setup = Setup::new(Profile::Cx7, settings);
+        sweep(&[setup], script::is_completion, &[]);
+        // A filler, a frame longer than its strides, too many strides, and none.
+        for byte_count in [0x8001_0000, 0x1_05dc, 0x7fff_0040, 0x40] {
+            for name in ["Cqe.byte_cnt", "MiniCqe.byte_cnt"] {
+                let lie = set_field(Profile::Cx7, name, byte_count);
+                with_bounded_heap(|| setup.run(Scope::Completions, &[lie]));
+            }
+        }
+    }
 }
 
 /// The fields of the host command register that the driver never reads.

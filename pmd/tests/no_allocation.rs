@@ -10,14 +10,25 @@ static ALLOCATOR: heap::CountingAllocator = heap::CountingAllocator;
 #[test]
 fn bursts_never_allocate() -> Result<(), Box<dyn std::error::Error>> {
     let plain = Profile::MLX5.into_iter().chain([Profile::Cx3]);
-    for (profile, extras) in plain
-        .map(|profile| (profile, false))
-        .chain([(Profile::Cx7, true)])
+    let many_queues = [
+        ("rxqs_min_mprq", "1"),
+        ("txqs_min_inline", "1"),
+        ("rxq_cqe_comp_en", "130"),
+    ];
+    let others = [
+        (
+            Profile::Cx7,
+            options(&[("txq_inline_max", "80")]),
+            Some(ClockFormat::RealTime),
+        ),
+        (Profile::Cx7, options(&many_queues[..2]), None),
+        (Profile::Cx7, options(&many_queues), None),
+    ];
+    for (profile, options, timestamps) in plain
+        .map(|it| (it, CardOptions::default(), None))
+        .chain(others)
     {
-        let mut config = config(64);
-        config.timestamps = extras.then_some(ClockFormat::RealTime);
-        let mut options = CardOptions::default();
-        options.inline_max = if extras { 80 } else { 0 };
+        let config = config(64).with_timestamps(timestamps);
         let mut rig = Rig::open(model(profile), &config, &options)?;
         let Rig {
             rx,

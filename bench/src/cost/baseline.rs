@@ -43,7 +43,10 @@ pub fn check<'a>(rows: &'a [Row], baseline: &[Row]) -> Result<Vec<&'a str>> {
             "{case} takes {instructions} instructions, over 5% more than the baseline's {recorded}"
         );
     }
-    ensure!(unchecked.len() < rows.len(), "the baseline has a row for none of the cases");
+    ensure!(
+        unchecked.len() < rows.len(),
+        "the baseline has a row for none of the cases"
+    );
     Ok(unchecked)
 }
 
@@ -74,9 +77,16 @@ mod tests {
 
     #[test]
     fn a_case_that_the_baseline_lacks_is_named_and_the_others_are_checked() {
-        let both = |plain| [rows("plain", plain), rows("inline", 99.0)].into_iter().flatten();
+        let both = |plain| {
+            [rows("plain", plain), rows("inline", 99.0)]
+                .into_iter()
+                .flatten()
+        };
         let baseline = rows("plain", 40.0);
-        assert_eq!(check(&Vec::from_iter(both(40.0)), &baseline).unwrap(), ["inline"]);
+        assert_eq!(
+            check(&Vec::from_iter(both(40.0)), &baseline).unwrap(),
+            ["inline"]
+        );
         assert!(check(&Vec::from_iter(both(50.0)), &baseline).is_err());
     }
 }

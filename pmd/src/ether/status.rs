@@ -8,6 +8,12 @@ pub struct Capabilities {
     pub multi_packet_send: bool,
     /// The card can compress receive completions.
     pub compressed_completions: bool,
+    /// It can do so in the [enhanced layout](crate::CardOptions::enhanced_compression).
+    pub enhanced_compression: bool,
+    /// It can receive [into strides](crate::CardOptions::striding_receive).
+    pub striding_receive: bool,
+    /// It can [pad](crate::CardOptions::end_padding) the frames that it writes.
+    pub end_padding: bool,
     /// The driver can report whether the card found a packet's checksums valid.
     pub rx_checksum: bool,
     /// It can report a packet's type.

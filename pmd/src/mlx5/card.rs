@@ -57,6 +57,10 @@ impl Card {
         Capabilities {
             multi_packet_send: caps.ethernet.enhanced_multi_pkt_send_wqe,
             compressed_completions: caps.general.cqe_compression,
+            enhanced_compression: caps.general.cqe_compression
+                && caps.general.enhanced_cqe_compression,
+            striding_receive: caps.general.striding_rq,
+            end_padding: caps.general.end_pad,
             rx_checksum: caps.ethernet.csum_cap,
             rx_packet_type: true,
             rx_hash: true,

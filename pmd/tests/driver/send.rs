@@ -31,7 +31,7 @@ fn a_burst_takes_one_doorbell_one_cqe_and_the_fewest_wqes_the_card_allows() {
 #[test]
 fn single_packets_share_completions() {
     let mut rig = Rig::new(Profile::Cx6dx, &config(256));
-    for frame in numbered_frames(96, 64) {
+    for frame in numbered_frames(96, 128) {
         let mut burst = rig.burst_of(&[frame]);
         assert_eq!(rig.tx[0].send(&mut burst), Ok(1));
         rig.model.settle();
@@ -137,35 +137,4 @@ fn the_first_error_is_kept_and_recovery_frees_the_buffers() {
         rig.assert_forwards();
         rig.finish();
     }
-}
-
-#[test]
-fn frames_up_to_the_inline_limit_travel_inside_their_wqe() {
-    let options = options(&[("txq_inline_max", "128")]);
-    let frames = [64, 128, 129, 1500, 60].map(|len| frame(len, len));
-    for (profile, wqes, inline) in [(Profile::Cx4, 5, 0), (Profile::Cx6dx, 1, 3)] {
-        let mut rig = Rig::open(model(profile), &config(16), &options).unwrap();
-        let mut burst = rig.burst_of(&frames);
-        assert_eq!(rig.tx[0].send(&mut burst), Ok(5));
-        rig.model.settle();
-        let counters = rig.model.counters();
-        assert_eq!(rig.sent(), frames);
-        assert_eq!(counters.multi_packet_inline_frames, inline);
-        assert_eq!(counters.send_requests, wqes);
-        rig.finish();
-    }
-}
-
-#[test]
-fn an_inline_limit_that_no_wqe_can_hold_is_refused() {
-    let error = CardOptions::default().set("txq_inline_max", "925");
-    assert!(error.unwrap_err().to_string().contains("up to 924"));
-    let small = Model::builder(Profile::Cx5).capability("max_wqe_sz_sq", 512);
-    let refused = Rig::open(
-        small.build(),
-        &config(16),
-        &options(&[("txq_inline_max", "477")]),
-    );
-    let text = refused.err().unwrap().to_string();
-    assert!(text.contains("at most 476 on this card"), "{text}");
 }

@@ -126,6 +126,7 @@ fn every_point_of_the_older_families() {
 fn every_point_of_mlx5() {
     let setups = [
         Setup(Profile::Cx8, Variant::DataDirect),
+        Setup(Profile::Cx6dx, Variant::Striding),
         Setup(Profile::Cx7, Variant::Large),
         Setup(Profile::Cx7, Variant::ManyRules),
     ];

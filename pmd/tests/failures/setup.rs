@@ -13,6 +13,8 @@ pub enum Variant {
     SoftwareSteering,
     Bonded,
     DataDirect,
+    /// Striding receive and inlined frames, as on a port with many queues.
+    Striding,
     /// Tables and keys go back to firmware as soon as they are unused.
     NoIdleTables,
     /// The largest rings, a large pool and a large region. Only the heap is swept.
@@ -34,6 +36,7 @@ impl Setup {
             (SoftwareSteering, &[Cx6dx, Cx7]),
             (Bonded, &[Cx5, Cx8]),
             (DataDirect, &[Cx8]),
+            (Striding, &[Cx6dx]),
             (NoIdleTables, &[Arbel, Cx3, Cx5]),
             (Large, &[Tavor, Arbel, Cx3, Cx7]),
             (ManyRules, &[Cx6dx, Cx7]),
@@ -69,6 +72,10 @@ impl Setup {
         match self.1 {
             Variant::SoftwareSteering | Variant::ManyRules => options.steering = Steering::Software,
             Variant::NoIdleTables => options.idle_table_mib = 0,
+            Variant::Striding => {
+                options.min_rx_queues_for_striding = Some(1);
+                options.min_tx_queues_for_inline = Some(1);
+            }
             _ => {}
         }
         options

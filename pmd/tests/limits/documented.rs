@@ -57,7 +57,14 @@ pub fn port_settings_past_their_limits_are_refused() {
 
 #[test]
 pub fn card_options_past_their_limits_are_refused() {
-    let cases: [Case<CardOptions>; 2] = [
+    let cases: [Case<CardOptions>; 5] = [
+        (
+            |it, n| it.multi_packet_inline_max = Some(n),
+            924,
+            "0 to 924",
+        ),
+        (|it, n| it.log_stride_size = Some(n), 13, "6 to 13"),
+        (|it, n| it.log_strides_per_wqe = Some(n), 16, "3 to 16"),
         (|it, n| it.inline_max = n, 924, "0 to 924"),
         (|it, n| it.idle_table_mib = n, 65_535, "0 to 65535"),
     ];

@@ -71,11 +71,24 @@ impl<'a> Session<'a> {
     pub fn open(soak: &'a mut Soak, setup: &'a Setup) -> Session<'a> {
         let mut options = CardOptions::default();
         options.steering = setup.steering;
-        for key in ["rxq_cqe_comp_en", "txq_mpw_en", "rx_vec_en", "tx_vec_en"] {
-            options.set(key, soak.rng.pick(&["0", "1", "1"])).unwrap();
+        // An empty value leaves the option at its default.
+        let choices: [(_, &[_]); _] = [
+            ("rxq_cqe_comp_en", &["0", "1", "1", "2", "4", "129"]),
+            ("txq_mpw_en", &["0", "1", "1"]),
+            ("rx_vec_en", &["0", "1", "1"]),
+            ("tx_vec_en", &["0", "1", "1"]),
+            ("txq_inline_max", &["", "", "0", "100"]),
+            ("txqs_min_inline", &["", "2"]),
+            ("rxqs_min_mprq", &["", "1"]),
+            ("rxq_pkt_pad_en", &["0", "1"]),
+        ];
+        for (key, values) in choices {
+            if let value = soak.rng.pick(values)
+                && !value.is_empty()
+            {
+                options.set(key, value).unwrap();
+            }
         }
-        let inline = soak.rng.pick(&["0", "0", "100"]);
-        options.set("txq_inline_max", inline).unwrap();
         let open = |model| Card::open(soak.domain.attach_model(model)?, &options);
         let cards: Vec<_> = setup.models.iter().map(|it| open(it).unwrap()).collect();
         let mut port = match &cards[..] {

@@ -1,50 +1,48 @@
 //! Choosing between the forms of each loop.
 //!
-//! The AVX2 form takes packets four at a time, and the portable form goes on from where it stopped.
+//! The vector form, in AVX2 or NEON, takes packets four at a time, and the portable form goes on from where it stopped.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 
 #[cfg(target_arch = "x86_64")]
-use super::avx2;
+use super::avx2 as vector;
 use super::formats::{Counts, Cqe64, MiniCqe};
+#[cfg(target_arch = "aarch64")]
+use super::neon as vector;
 use super::portable;
 use crate::datapath::layout::SEGMENT;
 use crate::datapath::{PacketBounds, RxBounds};
 use crate::mem::{Buffer, Entry, Packet};
 
-/// The vector instructions that a queue uses, chosen when it starts.
+/// Whether a queue uses vector instructions, which is chosen when it starts.
 #[derive(Clone, Copy)]
 pub(crate) struct Simd {
-    #[cfg(target_arch = "x86_64")]
-    pub(super) avx2: bool,
+    pub(super) vector: bool,
 }
 
-/// The result of a loop's AVX2 form, or zero if that is not in use or has too few items.
+/// The result of a loop's vector form, or zero if that is not in use or has too few items.
 macro_rules! vector_part {
     ($self:ident.$function:ident($items:expr $(, $argument:expr)*)) => {
-        match $self {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: `detect` found AVX2 on this processor.
-            Simd { avx2: true } if $items.len() >= avx2::LANES => unsafe {
-                avx2::$function($items $(, $argument)*)
-            },
-            _ => Default::default(),
+        match $self.vector && $items.len() >= vector::LANES {
+            // SAFETY: `detect` found the instructions on this processor.
+            true => unsafe { vector::$function($items $(, $argument)*) },
+            false => Default::default(),
         }
     };
 }
 
 impl Simd {
-    pub const NONE: Simd = Simd {
-        #[cfg(target_arch = "x86_64")]
-        avx2: false,
-    };
+    pub const NONE: Simd = Simd { vector: false };
 
     /// What this processor has, if vector instructions are allowed at all.
-    pub fn detect(_allowed: bool) -> Simd {
+    pub fn detect(allowed: bool) -> Simd {
+        #[cfg(target_arch = "x86_64")]
+        let present = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("movbe");
+        #[cfg(target_arch = "aarch64")]
+        let present = std::arch::is_aarch64_feature_detected!("neon");
         Simd {
-            #[cfg(target_arch = "x86_64")]
-            avx2: _allowed && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("movbe"),
+            vector: allowed && present,
         }
     }
 
@@ -57,16 +55,17 @@ impl Simd {
             work(input, Simd::NONE)
         }
 
-        #[cfg(target_arch = "x86_64")]
-        if self.avx2 {
-            #[target_feature(enable = "avx2,movbe")]
-            fn with_avx2<I, T>(work: impl FnOnce(I, Simd) -> T, input: I) -> T {
-                work(input, Simd { avx2: true })
-            }
-            // SAFETY: `detect` found both features on this processor.
-            return unsafe { with_avx2(work, input) };
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,movbe"))]
+        #[cfg_attr(target_arch = "aarch64", target_feature(enable = "neon"))]
+        fn with_vectors<I, T>(work: impl FnOnce(I, Simd) -> T, input: I) -> T {
+            work(input, Simd { vector: true })
         }
-        portable(work, input)
+
+        match self.vector {
+            // SAFETY: `detect` found those features on this processor.
+            true => unsafe { with_vectors(work, input) },
+            false => portable(work, input),
+        }
     }
 
     /// Writes a packet to `out` for each CQE and its buffer. It stops before the first CQE whose
@@ -100,12 +99,9 @@ impl Simd {
         out: &mut [MaybeUninit<Packet>],
     ) -> Counts {
         let (buffers, out) = (&buffers[..cqes.len()], &mut out[..cqes.len()]);
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Simd { avx2: true } => {
-                vector_part!(self.packets_from_session(cqes, invalid, buffers, bounds, out))
-            }
-            _ => portable::packets_from_session(cqes, invalid, buffers, bounds, out),
+        match self.vector {
+            true => vector_part!(self.packets_from_session(cqes, invalid, buffers, bounds, out)),
+            false => portable::packets_from_session(cqes, invalid, buffers, bounds, out),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Compares the AVX2 form of each loop with the portable one.
+//! Compares the vector form of each loop with the portable one.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
@@ -58,11 +58,10 @@ unsafe fn as_packets(entries: &[MaybeUninit<Packet>]) -> &[Packet] {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
-fn this_processor_has_avx2() {
+fn this_processor_has_vector_instructions() {
     assert!(
-        Simd::detect(true).avx2,
-        "without AVX2 the portable loops are compared with themselves"
+        Simd::detect(true).vector,
+        "without AVX2 or NEON the portable loops are compared with themselves"
     );
 }
 

@@ -33,6 +33,9 @@ pub struct Setup {
     /// Whether the SIMD receive and send paths are off.
     scalar: bool,
     inline: bool,
+    striding: bool,
+    /// Enhanced compression, with flow tags in the mini-CQEs.
+    enhanced: bool,
     /// A virtual function, or a Tavor that hides its memory.
     restricted: bool,
     bonded: bool,
@@ -107,6 +110,8 @@ impl Setup {
             timestamps: on(2) && on(7) && mlx5,
             scalar: on(3),
             inline: on(4),
+            striding: on(6) && !on(5),
+            enhanced: on(7) && !on(2),
             restricted,
             bonded: on(5) && !on(6) && mlx5 && profile != Profile::Cx4 && !software_steering,
         }
@@ -123,7 +128,14 @@ impl Setup {
     fn options(&self) -> CardOptions {
         let mut options = CardOptions::default();
         (options.vector_receive, options.vector_send) = (!self.scalar, !self.scalar);
-        options.inline_max = if self.inline { 96 } else { 0 };
+        if self.inline {
+            options.inline_max = 96;
+        }
+        if self.striding {
+            // Most frames then take two strides, and some leave a filler.
+            (options.min_rx_queues_for_striding, options.log_stride_size) = (Some(1), Some(6));
+        }
+        options.enhanced_compression = self.enhanced;
         if self.software_steering {
             options.steering = Steering::Software;
         }
@@ -135,7 +147,7 @@ impl Setup {
         (config.rx_ring, config.tx_ring, config.promiscuous) = (RING, RING, true);
         (config.rx_checksum, config.rx_packet_type) = (self.rx_metadata, self.rx_metadata);
         let more = self.rx_metadata && self.profile != Profile::Cx3;
-        (config.rx_hash, config.rx_mark, config.vlan_strip) = (more, more, more);
+        (config.rx_hash, config.rx_mark, config.vlan_strip) = (more && !self.enhanced, more, more);
         config.timestamps = self.timestamps.then_some(ClockFormat::FreeRunning);
         config.rx_queues = 2;
         config

@@ -92,7 +92,7 @@ fn capabilities(capabilities: &Capabilities) -> Value {
         vlan_strip tx_checksum tso vlan_insert joined_send relaxed_ordering data_direct
         rss_table_len rss_update max_macs max_multicast vlan_filter flow_rules rule_counters
         software_steering free_running_clock real_time_clock speeds set_speed fec pause module
-        wire_counters pause_counters bond
+        wire_counters pause_counters bond enhanced_compression striding_receive end_padding
     }
 }
 

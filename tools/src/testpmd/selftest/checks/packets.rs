@@ -35,13 +35,37 @@ pub const CHECKS: &[Check] = &[
             skip_unless(present, user.compress_completions)
         },
         prepare: |options, _| options.compress_completions = true,
-        body: Body::Port(|loopback| {
-            loopback.exchange(&[64; 8 * RING], RING / 2)?;
-            match loopback.queues.rx[0].stats().compressed {
-                0 => skipped("turned on, but the card compressed nothing at this load"),
-                frames => passed(format_args!("{frames} frames")),
-            }
-        }),
+        body: Body::Port(expect_compression),
+    },
+    Check {
+        feature: "enhanced compression",
+        skip_reason: |state, user| {
+            skip_unless(
+                state.capabilities.enhanced_compression,
+                user.compress_completions,
+            )
+        },
+        prepare: |options, _| {
+            (options.compress_completions, options.enhanced_compression) = (true, true)
+        },
+        body: Body::Port(expect_compression),
+    },
+    Check {
+        feature: "striding receive",
+        skip_reason: |state, user| {
+            skip_unless(state.capabilities.striding_receive, user.striding_receive)
+        },
+        prepare: |options, _| {
+            (options.striding_receive, options.min_rx_queues_for_striding) = (true, Some(1))
+        },
+        // These go round the strides more than once.
+        body: Body::Port(|loopback| expect_returned(loopback, &mixed_lengths().repeat(4), 64)),
+    },
+    Check {
+        feature: "end padding",
+        skip_reason: |state, _| needs(state.capabilities.end_padding),
+        prepare: |options, _| options.end_padding = true,
+        body: Body::Port(|loopback| expect_returned(loopback, &mixed_lengths(), 64)),
     },
     Check {
         feature: "inlined frames",
@@ -90,6 +114,14 @@ pub const CHECKS: &[Check] = &[
         ..Check::PLAIN
     },
 ];
+
+fn expect_compression(loopback: &mut LoopbackPort) -> Result<CheckResult> {
+    loopback.exchange(&[64; 8 * RING], RING / 2)?;
+    match loopback.queues.rx[0].stats().compressed {
+        0 => skipped("turned on, but the card compressed nothing at this load"),
+        frames => passed(format_args!("{frames} frames")),
+    }
+}
 
 /// Sends frames of every length from 60 to well past the longest that is inlined.
 fn around_inline_max(loopback: &mut LoopbackPort) -> Result<CheckResult> {
