@@ -95,7 +95,11 @@ impl RxQueue {
         }
         // This emits no instruction. It keeps the load of the family's tag out of the idle poll.
         compiler_fence(Ordering::SeqCst);
-        either!(&mut *self.driver, rq => rq.receive(burst)).map(|count| count as usize)
+        match either!(&mut *self.driver, rq => rq.receive(burst)) {
+            // The packets that came before an error go first.
+            0 => either!(&*self.driver, rq => rq.error).map_or(Ok(0), Err),
+            count => Ok(count),
+        }
     }
 
     /// Restarts the queue after an error that [needs it](QueueError::needs_recovery), and discards

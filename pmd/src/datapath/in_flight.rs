@@ -16,7 +16,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::index::{distance, is_before};
-use super::setup::batch_size;
 use super::{PacketBounds, QueueSetup};
 use crate::ether::QueueError;
 use crate::mem::{Buffer, BufferRing, LocalRing, PoolCache};
@@ -87,9 +86,9 @@ impl InFlight {
         match setup.config.timestamps {
             // A timestamp comes in a CQE, so every WQE is signalled.
             Some(_) => [0, 0],
-            // Sent buffers wait for the next signalled WQE, and a small pool has few to spare.
+            // Sent buffers go back to the pool a whole cache at a time, so an earlier CQE would free none sooner.
             // Inlined frames hold nothing but their place in the ring.
-            None => [batch_size(ring).min(setup.cache_size), ring / 2],
+            None => [(ring / 4).min(setup.cache_size), ring / 2],
         }
     }
 
@@ -200,6 +199,36 @@ impl InFlight {
             self.signal_inlined_at = self.inlined.wrapping_add(self.inlined_interval);
         }
         due
+    }
+
+    /// How many frames can be inlined before there is no room, a CQE is due or the cache is full.
+    #[inline(always)]
+    pub fn inlined_until_next_event(&self) -> usize {
+        let until_due =
+            (self.signal_inlined_at.wrapping_sub(self.inlined) as usize).saturating_sub(1);
+        let cached = self.completed_buffers() + self.unposted.len();
+        let until_full = self.buffers.cache_size.saturating_sub(cached + 1);
+        self.packet_room().min(until_due).min(until_full)
+    }
+
+    /// Counts one inlined frame, and frees its buffer.
+    ///
+    /// # Safety
+    ///
+    /// It is within [`inlined_until_next_event`](InFlight::inlined_until_next_event). The buffer is of
+    /// this pool, its owner gives it up, and no card will touch it.
+    #[inline(always)]
+    pub unsafe fn free_inlined(&mut self, buffer: Buffer) {
+        // SAFETY: the cache is not full, and the caller says the rest.
+        unsafe {
+            self.unposted
+                .unused_entries()
+                .get_unchecked_mut(0)
+                .write(buffer);
+            self.unposted.commit(1);
+        }
+        self.inlined = self.inlined.wrapping_add(1);
+        self.buffers_limit = self.buffers_limit.wrapping_sub(1);
     }
 
     #[inline(always)]

@@ -17,13 +17,15 @@ use std::sync::Arc;
 
 use super::index::{distance, is_before};
 use super::layout::{QueueRecord, SEGMENT};
-use super::setup::batch_size;
 use super::simd::Counts;
 use super::{CqRing, DoorbellRecord, PacketBounds, QueueSetup, RxBounds, Simd, cold_path};
 use crate::bus::barrier;
 use crate::ether::{HEADER_LEN, QueueError};
 use crate::mem::{Buffer, BufferRing, Burst, Entry, Packet, Ring};
 use crate::stats::QueueCounters;
+
+/// As in DPDK's vector receive, this many packets share the cost of a refill.
+const REFILL_BATCH: usize = 64;
 
 pub(crate) struct RxRing {
     buffers: BufferRing,
@@ -58,7 +60,7 @@ impl RxRing {
             wqes,
             producer_index: 0,
             record,
-            refill_batch: batch_size(len) as u32,
+            refill_batch: (len / 4).min(REFILL_BATCH) as u32,
             bounds: RxBounds::new(frame_bounds, 0),
             frame_bounds,
             buffer_size: pool.buffer_size() as u32,
@@ -108,7 +110,7 @@ impl RxRing {
     ///
     /// # Safety
     ///
-    /// `cq` is this ring's. `read_len` is as [`CqRing::poll_single`] asks, and returns only the byte
+    /// The queue is not striding, and `cq` is its CQ. `read_len` is as [`CqRing::poll_single`] asks, and returns only the byte
     /// count of a written CQE of a good packet.
     #[inline(always)]
     pub unsafe fn receive_single<const N: usize>(
@@ -126,22 +128,25 @@ impl RxRing {
         ) else {
             return false;
         };
-        burst.unused_entries()[0] =
-            Packet::from_raw_parts(self.buffers.oldest(), len, self.frame_bounds.pool());
+        burst.unused_entries()[0] = Packet::from_raw_halves(
+            self.buffers.oldest(),
+            u64::from(len) ^ self.bounds.to_packet,
+        );
         // SAFETY: `allow_singles` covers only posted buffers. The CQE completed the
         // oldest of them, and its length is in bounds.
         unsafe { self.deliver(burst, Counts::one(len)) };
         true
     }
 
-    /// The result of a call that has added `count` packets to `burst`. It notes a failure of the CQ in `error`.
+    /// Ends a poll that has added `count` packets to `burst`, and notes a failure of the CQ in `error`.
+    /// Tells whether the queue goes on.
     #[inline(always)]
-    pub fn outcome<const N: usize>(
+    pub fn end_poll<const N: usize>(
         cq: &mut CqRing<N>,
         error: &mut Option<QueueError>,
         burst: &Burst,
         count: usize,
-    ) -> Result<u32, QueueError> {
+    ) -> bool {
         if burst.is_full() {
             // More CQEs are likely to be waiting, and can be fetched while these packets are worked on.
             cq.prefetch(count);
@@ -149,17 +154,11 @@ impl RxRing {
             error.get_or_insert(QueueError::CompletionQueueFailed);
         }
         cq.forbid_singles();
-        if let Some(error) = error {
+        if error.is_some() {
             cold_path();
             cq.force_poll();
-            // The packets that came before the error go first.
-            return if count == 0 {
-                Err(*error)
-            } else {
-                Ok(count as u32)
-            };
         }
-        Ok(count as u32)
+        error.is_none()
     }
 
     #[inline(always)]

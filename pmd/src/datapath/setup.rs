@@ -11,9 +11,3 @@ pub(crate) struct QueueSetup {
     pub config: PortConfig,
     pub options: CardOptions,
 }
-
-/// After how many packets a ring of this size is refilled, or asks for a send completion. Each of
-/// those costs a write over PCIe, so it is shared by up to 32 packets, as in DPDK.
-pub(super) fn batch_size(ring: usize) -> usize {
-    (ring / 4).min(32)
-}

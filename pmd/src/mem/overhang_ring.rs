@@ -40,8 +40,9 @@ impl<const N: usize, const WINDOW: usize> OverhangRing<N, WINDOW> {
     #[cold]
     fn copy_overhang(&self, index: u32, count: usize) {
         let written = Entry::split::<N>(std::slice::from_ref(self.window(index)));
-        for nth in self.len() as usize - self.position(index)..count {
-            (self.at(index.wrapping_add(nth as u32))).write(0, &written[nth].to_array());
+        let overhang = &written[self.len() as usize - self.position(index)..count];
+        for (entry, spare) in self.contiguous(0, overhang.len()).iter().zip(overhang) {
+            entry.write(0, &spare.to_array());
         }
     }
 }

@@ -67,6 +67,15 @@ impl Packet {
         })
     }
 
+    /// The same from its second half as one word, which has the length and, from bit 32 on, the pool.
+    #[inline(always)]
+    pub(crate) fn from_raw_halves(buffer: Buffer, len_and_pool: u64) -> MaybeUninit<Packet> {
+        #[repr(C)]
+        struct Halves(Buffer, u64);
+        // SAFETY: the sizes are equal, and `MaybeUninit` takes any bytes.
+        unsafe { std::mem::transmute(Halves(buffer, len_and_pool)) }
+    }
+
     /// The buffer, length and pool of a plain packet. For any other, the length or the pool is out
     /// of every queue's bounds.
     #[inline(always)]

@@ -27,7 +27,7 @@ pub(crate) struct Rq {
     pub cq: Cq,
     pub ring: RxRing,
     /// Why the queue has stopped. Every call repeats it until `recover`.
-    error: Option<QueueError>,
+    pub error: Option<QueueError>,
     metadata: Option<RxMetadata>,
     simd: Simd,
     /// The status and byte count of each CQE of a batch, side by side as the SIMD loop takes them.
@@ -39,15 +39,15 @@ pub(crate) struct Rq {
 /// Receiving.
 impl Rq {
     /// Appends the packets that have arrived to `burst`, and returns how many. The caller may skip
-    /// this while the CQ is idle.
-    #[inline(always)]
-    pub fn receive(&mut self, burst: &mut Burst) -> Result<u32, QueueError> {
+    /// this while the CQ is idle, and has to look at `error` if there were none.
+    #[inline(never)]
+    pub fn receive(&mut self, burst: &mut Burst) -> usize {
         // SAFETY: `single_packet_len` checks both owner bits, and that the CQE is a good packet's.
         if unsafe {
             self.ring
                 .receive_single(&mut self.cq, burst, single_packet_len)
         } {
-            return Ok(1);
+            return 1;
         }
         self.simd.dispatch(
             burst,
@@ -57,21 +57,21 @@ impl Rq {
     }
 
     #[inline(always)]
-    fn receive_burst(&mut self, burst: &mut Burst, simd: Simd) -> Result<u32, QueueError> {
+    fn receive_burst(&mut self, burst: &mut Burst, simd: Simd) -> usize {
         let before = burst.len();
         self.cq.force_poll();
         if self.error.is_none() {
             self.poll_cq(burst, simd);
         }
         let count = burst.len() - before;
-        let outcome = RxRing::outcome(&mut self.cq, &mut self.error, burst, count);
-        if self.error.is_none() {
-            self.ring.refill_if_due(&mut self.cq, simd);
-            if count <= 1 && self.metadata.is_none() {
-                self.ring.allow_singles(&mut self.cq);
-            }
+        if !RxRing::end_poll(&mut self.cq, &mut self.error, burst, count) {
+            return count;
         }
-        outcome
+        self.ring.refill_if_due(&mut self.cq, simd);
+        if count <= 1 && self.metadata.is_none() {
+            self.ring.allow_singles(&mut self.cq);
+        }
+        count
     }
 
     /// Consumes CQEs until the burst is full, the CQ is empty, or the queue stops.

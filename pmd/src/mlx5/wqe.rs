@@ -18,7 +18,7 @@ use super::layout::descriptors::*;
 use crate::bus::{Doorbell, barrier};
 use crate::datapath::{DoorbellRecord, Unsent, copy_lines, data_segment};
 use crate::layout::{Layout, Value};
-use crate::mem::{Entry, OverhangRing, Packet};
+use crate::mem::{Buffer, Entry, OverhangRing, Packet};
 
 /// The control and the Ethernet segment.
 pub(super) const HEADER_SEGMENTS: usize = 2;
@@ -192,23 +192,22 @@ impl WqeRing {
     ///
     /// # Safety
     ///
-    /// Every packet is plain, and no longer than [`SMALL_FRAME`].
+    /// Every packet is plain, and no longer than [`SMALL_FRAME`]. `max_segments` is from 2 to
+    /// [`MAX_SEGMENTS`].
     #[inline(always)]
     pub unsafe fn write_small_frames(
         &self,
         packets: &[Packet],
         max_segments: usize,
     ) -> (usize, usize) {
-        let (wqe, limit) = (
-            self.window().as_ptr(),
-            max_segments.min(MAX_SEGMENTS) * SEGMENT,
-        );
-        let (mut offset, mut taken) = (HEADER_SEGMENTS * SEGMENT, 0);
+        const LONGEST: usize = SMALL_FRAME_SEGMENTS * SEGMENT;
+        let (wqe, limit) = (self.window().as_ptr(), max_segments * SEGMENT);
+        let (mut offset, mut rest) = (HEADER_SEGMENTS * SEGMENT, packets);
         // Each round takes the frames that fit whatever their lengths, so that none needs a check.
-        while let count @ 1.. = (limit.saturating_sub(offset) / (SMALL_FRAME_SEGMENTS * SEGMENT))
-            .min(packets.len() - taken)
-        {
-            for packet in &packets[taken..][..count] {
+        while offset + LONGEST <= limit && !rest.is_empty() {
+            let round;
+            (round, rest) = rest.split_at(((limit - offset) / LONGEST).min(rest.len()));
+            for packet in round {
                 let (buffer, len, _) = packet.raw_parts();
                 // SAFETY: the WQE has room for a frame of `SMALL_FRAME` bytes at `offset`. Every
                 // buffer is longer than that, since it holds a frame of the least MTU.
@@ -222,9 +221,43 @@ impl WqeRing {
                 }
                 offset += segments_for_inline_frame(len as usize) * SEGMENT;
             }
-            taken += count;
         }
-        (taken, offset / SEGMENT)
+        (packets.len() - rest.len(), offset / SEGMENT)
+    }
+
+    /// How many WQEBBs there are from the producer index to the ring's end.
+    #[inline(always)]
+    pub fn wqebbs_before_end(&self) -> usize {
+        self.wqebbs.len() as usize - self.wqebbs.position(self.producer_index)
+    }
+
+    /// Posts an unsignalled SEND WQE that has the first `len` bytes of `buffer` inline, and does not wrap.
+    ///
+    /// # Safety
+    ///
+    /// Nothing writes to the buffer meanwhile, and that many bytes take two WQEBBs.
+    #[inline(always)]
+    pub unsafe fn post_in_two_wqebbs(&mut self, buffer: Buffer, len: usize) {
+        let (index, window) = (self.producer_index, self.window());
+        // SAFETY: the caller limits the length, and a buffer has whole cache lines. The window is longer.
+        unsafe {
+            std::hint::assert_unchecked(len <= inline_room(2));
+            copy_lines(
+                buffer.as_ptr(),
+                window.as_ptr().add(SEGMENT + INLINE_START),
+                len,
+            );
+        }
+        // The Ethernet segment ends with the frame's first bytes, which are there already.
+        window.write(SEGMENT, &[0; EthernetSegment::inline_size.offset]);
+        window.write(
+            SEGMENT + EthernetSegment::inline_size.offset,
+            &(len as u16).to_be_bytes(),
+        );
+        let first = &Entry::split(std::slice::from_ref(window))[0];
+        self.last_control =
+            self.write_control(first, index, WQE_SEND, segments_with_headers(len), false);
+        self.producer_index = index.wrapping_add(2);
     }
 
     /// Writes all but the control segment of a SEND WQE that has the whole frame inline. Returns how
@@ -319,7 +352,8 @@ impl WqeRing {
         self.last_control =
             self.write_control(self.wqebbs.at(index), index, opcode, segments, signalled);
         self.producer_index = index.wrapping_add(wqebbs as u32);
-        if wqebbs > 1 {
+        // Most callers pass constants, so this takes the test of the position out of a lone packet's path.
+        if opcode == WQE_ENHANCED_MPSW || wqebbs > 1 {
             self.wqebbs.wrap(index, wqebbs);
         }
     }

@@ -113,7 +113,7 @@ fn no_format_or_layout_changes_what_a_packet_carries() {
         .with_rx_packet_type(true)
         .with_rx_checksum(true)
         .with_rx_mark(true);
-    let traffic = |number| [hashed, marked, mixed][number / 30 % 3](number);
+    let traffic = |number: usize| [hashed, marked, mixed][number / 30 % 3](number);
     for config in [config(64), typed.clone(), typed.with_rx_hash(true)] {
         let (expected, _) = receive(&config, &[("rxq_cqe_comp_en", "0")], traffic);
         for value in ["1", "2", "3", "4", "128", "130", "131", "132"] {

@@ -1,8 +1,8 @@
-//! The loops in AVX2, four packets at a time.
+//! The loops in AVX2, eight packets at a time.
 //!
 //! A [`Packet`] is two quadwords. The first is its buffer's address. The second, here called its
-//! `info`, has its length, its pool and its receive flags. Each loop stops before the first group of
-//! four that is not all within bounds.
+//! `info`, has its length, its pool and its receive flags. A vector holds four of either. Each loop stops
+//! before the first group of eight that is not all within bounds.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -14,7 +14,20 @@ use crate::datapath::layout::SEGMENT;
 use crate::datapath::{PacketBounds, RxBounds};
 use crate::mem::{Buffer, Entry, Packet};
 
-pub(super) const LANES: usize = 4;
+const LANES: usize = 4;
+/// How many packets a loop takes at a time. Two vectors share one bounds check and one branch.
+pub(super) const GROUP: usize = 2 * LANES;
+
+/// The whole groups of `items`, each as its two halves.
+#[inline(always)]
+fn groups<T>(items: &[T]) -> &[[[T; LANES]; 2]] {
+    items.as_chunks().0.as_chunks().0
+}
+
+#[inline(always)]
+fn groups_mut<T>(items: &mut [T]) -> &mut [[[T; LANES]; 2]] {
+    items.as_chunks_mut().0.as_chunks_mut().0
+}
 
 /// Swaps the two middle quadwords, which undoes or prepares for the unpack instructions working
 /// on each half of a vector apart.
@@ -147,24 +160,31 @@ pub(super) fn packets_from_cqes(
     // the right pool only if the byte equals `op_own`, so the bounds check covers ownership too.
     let pool = _mm256_set1_epi64x((bounds.to_packet ^ u64::from(op_own) << 32) as i64);
     let mut check = BoundsCheck::new(&bounds.packets);
-    let groups = cqes.as_chunks().0.iter().zip(buffers.as_chunks().0);
-    for ((cqes, buffers), out) in groups.zip(out.as_chunks_mut().0) {
-        // The card writes in order, so the three before this one are whole too.
-        if cqes[LANES - 1].load::<u8>(CQE_OP_OWN) != op_own {
-            break;
-        }
-        barrier::from_device();
-        // The two halves of a CQE's second vector end with `byte_cnt` and with `op_own`.
+    // The two halves of a CQE's second vector end with `byte_cnt` and with `op_own`.
+    let infos_of = |cqes: &[Cqe64; LANES]| {
         let ends = _mm256_unpackhi_epi64(
             _mm256_unpackhi_epi32(load(cqes, 1), load(cqes, 3)),
             _mm256_unpackhi_epi32(load(cqes, 5), load(cqes, 7)),
         );
         let ends = _mm256_permutevar8x32_epi32(ends, _mm256_setr_epi32(0, 4, 2, 6, 1, 5, 3, 7));
-        let infos = _mm256_xor_si256(shuffle(ends, TO_INFO), pool);
-        if !check.accept([infos]) {
+        _mm256_xor_si256(shuffle(ends, TO_INFO), pool)
+    };
+    for ((cqes, buffers), out) in groups(cqes)
+        .iter()
+        .zip(groups(buffers))
+        .zip(groups_mut(out))
+    {
+        // The card writes in order, so the seven before this one are whole too.
+        if cqes[1][LANES - 1].load::<u8>(CQE_OP_OWN) != op_own {
             break;
         }
-        store_packets(out, buffers, infos);
+        barrier::from_device();
+        let infos = [infos_of(&cqes[0]), infos_of(&cqes[1])];
+        if !check.accept(infos) {
+            break;
+        }
+        store_packets(&mut out[0], &buffers[0], infos[0]);
+        store_packets(&mut out[1], &buffers[1], infos[1]);
     }
     check.counts()
 }
@@ -191,10 +211,7 @@ pub(super) fn packets_from_session(
 ) -> Counts {
     let pool = _mm256_set1_epi64x(bounds.to_packet as i64);
     let mut check = BoundsCheck::new(&bounds.packets);
-    let (buffers, out) = (
-        buffers.as_chunks().0.as_chunks().0,
-        out.as_chunks_mut().0.as_chunks_mut().0,
-    );
+    let (buffers, out) = (groups(buffers), groups_mut(out));
     // The first array comes after the title. Each later one is in the first of its eight entries.
     let mut array_offset = 1;
     for ((cqes, [front, back]), [out_front, out_back]) in
@@ -228,13 +245,20 @@ pub(super) fn packets_from_mini_cqes(
 ) -> Counts {
     let pool = _mm256_set1_epi64x(bounds.to_packet as i64);
     let mut check = BoundsCheck::new(&bounds.packets);
-    let groups = mini_cqes.as_chunks().0.iter().zip(buffers.as_chunks().0);
-    for ((mini_cqes, buffers), out) in groups.zip(out.as_chunks_mut().0) {
-        let infos = infos_of(load(mini_cqes, 0), pool);
-        if !check.accept([infos]) {
+    for ((mini_cqes, buffers), out) in groups(mini_cqes)
+        .iter()
+        .zip(groups(buffers))
+        .zip(groups_mut(out))
+    {
+        let infos = [
+            infos_of(load(&mini_cqes[0], 0), pool),
+            infos_of(load(&mini_cqes[1], 0), pool),
+        ];
+        if !check.accept(infos) {
             break;
         }
-        store_packets(out, buffers, infos);
+        store_packets(&mut out[0], &buffers[0], infos[0]);
+        store_packets(&mut out[1], &buffers[1], infos[1]);
     }
     check.counts()
 }
@@ -248,19 +272,53 @@ pub(super) fn write_rx_wqes(
     out: &[Entry<SEGMENT>],
 ) -> usize {
     const SWAP: [i8; 16] = [7, 6, 5, 4, 3, 2, 1, 0, 15, 14, 13, 12, 11, 10, 9, 8];
-    let (front, buffers) = (pairs(size.to_be(), lkey.to_be()), buffers.as_chunks().0);
-    for (buffers, out) in buffers.iter().zip(out.as_chunks().0) {
-        let addresses = shuffle(
-            _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0)),
-            SWAP,
-        );
-        let segments = [
-            _mm256_unpacklo_epi64(front, addresses),
-            _mm256_unpackhi_epi64(front, addresses),
-        ];
-        store_segments(out, segments);
+    let (front, buffers) = (pairs(size.to_be(), lkey.to_be()), groups(buffers));
+    for (buffers, out) in buffers.iter().zip(groups(out)) {
+        for (buffers, out) in buffers.iter().zip(out) {
+            let addresses = shuffle(
+                _mm256_permute4x64_epi64::<INTERLEAVE>(load(buffers, 0)),
+                SWAP,
+            );
+            let segments = [
+                _mm256_unpacklo_epi64(front, addresses),
+                _mm256_unpackhi_epi64(front, addresses),
+            ];
+            store_segments(out, segments);
+        }
     }
-    buffers.len() * LANES
+    buffers.len() * GROUP
+}
+
+/// Four packets, as they lie in two vectors.
+#[derive(Clone, Copy)]
+struct Packets([__m256i; 2]);
+
+impl Packets {
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn load_group([front, back]: &[[Packet; LANES]; 2]) -> [Packets; 2] {
+        [
+            Packets([load(front, 0), load(front, 1)]),
+            Packets([load(back, 0), load(back, 1)]),
+        ]
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn infos(self) -> __m256i {
+        _mm256_unpackhi_epi64(self.0[0], self.0[1])
+    }
+
+    /// `T` is a [`Buffer`], which may not be initialised yet.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn store_buffers<T>(self, out: &mut [T; LANES]) {
+        const { assert!(size_of::<T>() == size_of::<Buffer>()) };
+        let buffers =
+            _mm256_permute4x64_epi64::<INTERLEAVE>(_mm256_unpacklo_epi64(self.0[0], self.0[1]));
+        // SAFETY: four buffers are as long as a vector, and these are the packets' own.
+        unsafe { _mm256_storeu_si256(out.as_mut_ptr().cast(), buffers) };
+    }
 }
 
 #[inline]
@@ -276,20 +334,24 @@ pub(super) fn write_data_segments(
     const KEY_WORDS: i32 = 0b0010_0010;
     let key = _mm256_set1_epi32(lkey.to_be() as i32);
     let mut check = BoundsCheck::new(bounds);
-    let groups = packets.as_chunks().0.iter().zip(out.as_chunks().0);
-    for ((packets, out), buffers_out) in groups.zip(buffers_out.as_chunks_mut::<LANES>().0) {
-        let (first, second) = (load(packets, 0), load(packets, 1));
-        if !check.accept([_mm256_unpackhi_epi64(first, second)]) {
+    for ((packets, out), buffers_out) in groups(packets)
+        .iter()
+        .zip(groups(out))
+        .zip(groups_mut(buffers_out))
+    {
+        let halves = Packets::load_group(packets);
+        if !check.accept([halves[0].infos(), halves[1].infos()]) {
             break;
         }
-        let segments = [
-            _mm256_blend_epi32::<KEY_WORDS>(shuffle(first, TO_SEGMENT), key),
-            _mm256_blend_epi32::<KEY_WORDS>(shuffle(second, TO_SEGMENT), key),
-        ];
-        store_segments(out, segments);
-        let buffers = _mm256_permute4x64_epi64::<INTERLEAVE>(_mm256_unpacklo_epi64(first, second));
-        // SAFETY: four buffers are as long as a vector, and these are the packets' own.
-        unsafe { _mm256_storeu_si256(buffers_out.as_mut_ptr().cast(), buffers) };
+        for half in 0..2 {
+            let Packets([first, second]) = halves[half];
+            let segments = [
+                _mm256_blend_epi32::<KEY_WORDS>(shuffle(first, TO_SEGMENT), key),
+                _mm256_blend_epi32::<KEY_WORDS>(shuffle(second, TO_SEGMENT), key),
+            ];
+            store_segments(&out[half], segments);
+            halves[half].store_buffers(&mut buffers_out[half]);
+        }
     }
     check.counts()
 }
@@ -302,19 +364,13 @@ pub(super) fn list_buffers(
     out: &mut [MaybeUninit<Buffer>],
 ) -> Counts {
     let mut check = BoundsCheck::new(bounds);
-    for (packets, out) in packets
-        .as_chunks()
-        .0
-        .iter()
-        .zip(out.as_chunks_mut::<LANES>().0)
-    {
-        let (first, second) = (load(packets, 0), load(packets, 1));
-        if !check.accept([_mm256_unpackhi_epi64(first, second)]) {
+    for (packets, out) in groups(packets).iter().zip(groups_mut(out)) {
+        let halves = Packets::load_group(packets);
+        if !check.accept([halves[0].infos(), halves[1].infos()]) {
             break;
         }
-        let buffers = _mm256_permute4x64_epi64::<INTERLEAVE>(_mm256_unpacklo_epi64(first, second));
-        // SAFETY: four buffers are as long as a vector, and these are the packets' own.
-        unsafe { _mm256_storeu_si256(out.as_mut_ptr().cast(), buffers) };
+        halves[0].store_buffers(&mut out[0]);
+        halves[1].store_buffers(&mut out[1]);
     }
     check.counts()
 }

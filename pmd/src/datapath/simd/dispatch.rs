@@ -1,6 +1,6 @@
 //! Choosing between the forms of each loop.
 //!
-//! The vector form, in AVX2 or NEON, takes packets four at a time, and the portable form goes on from where it stopped.
+//! The vector form, in AVX2 or NEON, takes packets a group at a time, and the portable form goes on from where it stopped.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
@@ -24,7 +24,7 @@ pub(crate) struct Simd {
 /// The result of a loop's vector form, or zero if that is not in use or has too few items.
 macro_rules! vector_part {
     ($self:ident.$function:ident($items:expr $(, $argument:expr)*)) => {
-        match $self.vector && $items.len() >= vector::LANES {
+        match $self.vector && $items.len() >= vector::GROUP {
             // SAFETY: `detect` found the instructions on this processor.
             true => unsafe { vector::$function($items $(, $argument)*) },
             false => Default::default(),

@@ -15,7 +15,9 @@ use crate::datapath::layout::SEGMENT;
 use crate::datapath::{PacketBounds, RxBounds};
 use crate::mem::{Buffer, Entry, Packet};
 
-pub(super) const LANES: usize = 4;
+const LANES: usize = 4;
+/// How many packets a loop takes at a time.
+pub(super) const GROUP: usize = LANES;
 
 /// A doubleword for each of four packets.
 type Quad = [uint64x2_t; 2];

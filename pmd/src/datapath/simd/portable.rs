@@ -17,8 +17,11 @@ pub(super) fn packets_from_cqes(
     bounds: &RxBounds,
     out: &mut [MaybeUninit<Packet>],
 ) -> Counts {
+    if (cqes.get(done.packets)).is_none_or(|cqe| cqe.load::<u8>(CQE_OP_OWN) != op_own) {
+        return done;
+    }
     // Ownership is checked first for all, so that one barrier serves them all.
-    let mut written = done.packets;
+    let mut written = done.packets + 1;
     while written < cqes.len() && cqes[written].load::<u8>(CQE_OP_OWN) == op_own {
         written += 1;
     }

@@ -24,6 +24,7 @@ use crate::ether::QueueError;
 use crate::mem::Ring;
 use crate::reg::Access;
 pub(super) use attributes::RqAttributes;
+use receive::Path;
 use session::Session;
 use stride_layout::StrideLayout;
 use strides::Strides;
@@ -36,9 +37,11 @@ pub(crate) struct Rq {
     strides: Option<Strides>,
     session: Session,
     /// Why the queue has stopped. Every call repeats it until `recover`.
-    error: Option<QueueError>,
+    pub error: Option<QueueError>,
     metadata: Option<RxMetadata>,
     simd: Simd,
+    /// Whether it has no strides, no metadata and no enhanced compression.
+    is_plain: bool,
     object: Arc<Object>,
     /// Its number among the port's receive queues.
     number: usize,
@@ -66,13 +69,16 @@ impl Rq {
             ring.expect_one_stride_of(size);
         }
         let (cq, object) = attributes.create_objects(&ring, strides.as_ref())?;
+        let session = Session::new(attributes.compression, stride_size);
+        let metadata = RxMetadata::wanted_by(&setup.config);
         let mut rq = Rq {
+            is_plain: strides.is_none() && metadata.is_none() && !session.is_enhanced,
             cq,
             ring,
             strides,
-            session: Session::new(attributes.compression, stride_size),
+            session,
             error: None,
-            metadata: RxMetadata::wanted_by(&setup.config),
+            metadata,
             simd: Simd::detect(setup.options.vector_receive),
             number: attributes.rqs.push(object.clone()),
             object,
@@ -138,7 +144,7 @@ impl Rq {
     /// Passes the completions that an RQ wrote before it stopped, and counts their frames as lost.
     #[cold]
     fn discard_completions(&mut self) {
-        let (mut posted, mut frames) = (self.posted(), 0);
+        let (mut posted, mut frames) = (self.posted(Path::GENERAL), 0);
         let mut stopped = self.error.is_some();
         let is_striding = self.strides.is_some();
         // The buffers or strides that a completion takes, and the frames that it stands for.
@@ -154,7 +160,7 @@ impl Rq {
                 let byte_count = self.session.next_mini_cqes(&self.cq)[0].byte_count();
                 self.session.consume(&mut self.cq, 1);
                 size_of(byte_count)
-            } else if let Some(op_own) = self.peek() {
+            } else if let Some(op_own) = self.peek(Path::GENERAL) {
                 if self.start_session(op_own, posted) {
                     continue;
                 }

@@ -18,50 +18,87 @@ use crate::mem::{Burst, Packet};
 use crate::mlx5::cqe::{self, CqEntry};
 use crate::mlx5::layout::descriptors::*;
 
+/// What a copy of the receive path is compiled for.
+#[derive(Clone, Copy)]
+pub(super) struct Path {
+    simd: Simd,
+    /// Whether the queue is known to have no strides, no metadata and no enhanced compression.
+    is_plain: bool,
+}
+
+impl Path {
+    /// It is right for every queue.
+    pub const GENERAL: Path = Path::general(Simd::NONE);
+
+    #[inline(always)]
+    const fn general(simd: Simd) -> Path {
+        Path {
+            simd,
+            is_plain: false,
+        }
+    }
+}
+
 impl Rq {
     /// Appends the packets that have arrived to `burst`, and returns how many. The caller may skip
-    /// this while the CQ is idle.
-    #[inline(always)]
-    pub fn receive(&mut self, burst: &mut Burst) -> Result<u32, QueueError> {
+    /// this while the CQ is idle, and has to look at `error` if there were none.
+    #[inline(never)]
+    pub fn receive(&mut self, burst: &mut Burst) -> usize {
         // SAFETY: `single_packet_len` checks both owner bits, and that the CQE is a good packet's.
+        // Only a plain queue allows singles.
         if unsafe {
             self.ring
                 .receive_single(&mut self.cq, burst, single_packet_len)
         } {
-            return Ok(1);
+            return 1;
         }
-        self.simd.dispatch(
-            burst,
-            #[inline(always)]
-            move |burst, simd| self.receive_burst(burst, simd),
-        )
+        match self.is_plain {
+            true => self.simd.dispatch(
+                burst,
+                #[inline(always)]
+                move |burst, simd| {
+                    self.receive_burst(
+                        burst,
+                        Path {
+                            simd,
+                            is_plain: true,
+                        },
+                    )
+                },
+            ),
+            false => self.simd.dispatch(
+                burst,
+                #[inline(always)]
+                move |burst, simd| self.receive_burst(burst, Path::general(simd)),
+            ),
+        }
     }
 
     #[inline(always)]
-    fn receive_burst(&mut self, burst: &mut Burst, simd: Simd) -> Result<u32, QueueError> {
+    fn receive_burst(&mut self, burst: &mut Burst, path: Path) -> usize {
         let before = burst.len();
         self.cq.force_poll();
         if self.error.is_none() {
-            self.poll_cq(burst, simd);
+            self.poll_cq(burst, path);
         }
         let count = burst.len() - before;
-        let outcome = RxRing::outcome(&mut self.cq, &mut self.error, burst, count);
-        if self.error.is_some() {
-            return outcome;
+        if !RxRing::end_poll(&mut self.cq, &mut self.error, burst, count) {
+            return count;
         }
-        if self.strides.is_some() {
+        if self.strides(path).is_some() {
             self.post_finished_strides();
         } else {
-            self.ring.refill_if_due(&mut self.cq, simd);
-            if count <= 1
-                && self.session.remaining == 0
-                && self.metadata.is_none()
-                && !self.session.is_enhanced
-            {
+            self.ring.refill_if_due(&mut self.cq, path.simd);
+            if path.is_plain && count <= 1 && self.session.remaining == 0 {
                 self.ring.allow_singles(&mut self.cq);
             }
         }
-        outcome
+        count
+    }
+
+    #[inline(always)]
+    fn strides(&self, path: Path) -> Option<&Strides> {
+        self.strides.as_ref().filter(|_| !path.is_plain)
     }
 
     #[inline(always)]
@@ -73,8 +110,8 @@ impl Rq {
 
     /// How many buffers or strides the card has. No completion can stand for more.
     #[inline(always)]
-    pub(super) fn posted(&self) -> usize {
-        match &self.strides {
+    pub(super) fn posted(&self, path: Path) -> usize {
+        match self.strides(path) {
             Some(strides) => strides.posted(),
             None => self.ring.posted(),
         }
@@ -82,8 +119,8 @@ impl Rq {
 
     /// The `op_own` byte of the next entry of the CQ, if the card has written it.
     #[inline(always)]
-    pub(super) fn peek(&mut self) -> Option<OpOwn> {
-        match self.session.is_enhanced {
+    pub(super) fn peek(&mut self, path: Path) -> Option<OpOwn> {
+        match !path.is_plain && self.session.is_enhanced {
             true => self.cq.peek_enhanced(),
             false => self.cq.peek(),
         }
@@ -95,12 +132,10 @@ impl Rq {
         self.ring.posted() > 0 || self.strides.is_some() && self.ring.take_buffers_for_copies()
     }
 
-    /// For how many frames, at most `count`, there are buffers and strides in one piece.
+    /// For how many frames, at most `count`, the strides lie in one piece.
     #[inline(always)]
-    fn run_length(&self, count: usize) -> usize {
-        let count =
-            (self.strides.as_ref()).map_or(count, |strides| count.min(strides.contiguous()));
-        self.ring.oldest_posted(count).len()
+    fn run_length(&self, count: usize, path: Path) -> usize {
+        (self.strides(path)).map_or(count, |strides| count.min(strides.contiguous()))
     }
 
     /// Adds the packets that a SIMD loop has written to the burst's unused entries.
@@ -110,10 +145,12 @@ impl Rq {
     /// They are those of the oldest buffers, are no more than a [`run_length`](Rq::run_length), and
     /// had completions with byte counts within the ring's bounds.
     #[inline(always)]
-    unsafe fn deliver(&mut self, burst: &mut Burst, counts: Counts) {
+    unsafe fn deliver(&mut self, burst: &mut Burst, counts: Counts, path: Path) {
         // SAFETY: as the caller says. A striding queue's bounds allow no more than one stride.
         unsafe {
-            if let Some(strides) = &mut self.strides {
+            if !path.is_plain
+                && let Some(strides) = &mut self.strides
+            {
                 strides.copy_to(&burst.unused_entries()[..counts.packets]);
             }
             self.ring.deliver(burst, counts);
@@ -122,21 +159,23 @@ impl Rq {
 
     /// Consumes completions until the burst is full, the CQ is empty, or the queue stops.
     #[inline(always)]
-    fn poll_cq(&mut self, burst: &mut Burst, simd: Simd) {
+    fn poll_cq(&mut self, burst: &mut Burst, path: Path) {
         if self.session.remaining > 0 && !self.receive_mini_cqes(burst) {
             return;
         }
         while !burst.is_full()
-            && let Some(op_own) = self.peek()
-            && self.has_buffer()
+            && let Some(op_own) = self.peek(path)
+            && (path.is_plain || self.has_buffer())
         {
             let goes_on = match op_own {
-                _ if self.session.is_enhanced => self.receive_enhanced(op_own, burst),
+                _ if !path.is_plain && self.session.is_enhanced => {
+                    self.receive_enhanced(op_own, burst)
+                }
                 _ if op_own.is_received() => {
-                    self.receive_cqes(op_own, usize::MAX, burst, simd)
+                    self.receive_cqes(op_own, usize::MAX, burst, path)
                         || self.receive_other_cqe(op_own, burst)
                 }
-                _ if op_own.is_session() => self.receive_session(op_own, burst, simd),
+                _ if op_own.is_session() => self.receive_session(op_own, burst, path),
                 _ => self.receive_other_cqe(op_own, burst),
             };
             if !goes_on {
@@ -148,16 +187,18 @@ impl Rq {
     /// Takes up to `most` CQEs that have the same `op_own` as the next. Returns `false` if the SIMD
     /// loop did not take the very first.
     #[inline(always)]
-    fn receive_cqes(&mut self, op_own: OpOwn, most: usize, burst: &mut Burst, simd: Simd) -> bool {
+    fn receive_cqes(&mut self, op_own: OpOwn, most: usize, burst: &mut Burst, path: Path) -> bool {
         let out = burst.unused_entries();
         let buffers = self
             .ring
-            .oldest_posted(self.run_length(out.len().min(most)));
+            .oldest_posted(self.run_length(out.len().min(most), path));
         let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, buffers.len());
-        let counts = simd.packets_from_cqes(cqes, op_own.0, buffers, &self.ring.bounds, out);
+        let counts = path
+            .simd
+            .packets_from_cqes(cqes, op_own.0, buffers, &self.ring.bounds, out);
         // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their CQEs.
-        unsafe { self.deliver(burst, counts) };
-        if self.metadata.is_some() {
+        unsafe { self.deliver(burst, counts, path) };
+        if !path.is_plain && self.metadata.is_some() {
             self.set_metadata_from_cqes(burst.newest_mut(counts.packets));
         }
         self.cq.advance(counts.packets);
@@ -180,21 +221,25 @@ impl Rq {
     /// Takes the basic session whose title is the next CQE, as far as the burst has room. Tells
     /// whether the next completion can be taken.
     #[inline(always)]
-    fn receive_session(&mut self, op_own: OpOwn, burst: &mut Burst, simd: Simd) -> bool {
-        let Some(len) = self.session_len(self.posted()) else {
+    fn receive_session(&mut self, op_own: OpOwn, burst: &mut Burst, path: Path) -> bool {
+        let Some(len) = self.session_len(self.posted(path)) else {
             return self.receive_other_cqe(op_own, burst);
         };
         self.ring.counters.compressed.add(len);
         let out = burst.unused_entries();
-        let buffers = self.ring.oldest_posted(self.run_length(out.len().min(len)));
+        let buffers = self
+            .ring
+            .oldest_posted(self.run_length(out.len().min(len), path));
         let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, buffers.len());
         let invalid = OpOwn::new(CQE_INVALID, self.cq.owner_bit()).0;
-        let counts = match self.metadata {
-            None => simd.packets_from_session(cqes, invalid, buffers, &self.ring.bounds, out),
+        let counts = match self.metadata.filter(|_| !path.is_plain) {
+            None => path
+                .simd
+                .packets_from_session(cqes, invalid, buffers, &self.ring.bounds, out),
             Some(_) => Counts::default(),
         };
         // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their mini-CQEs.
-        unsafe { self.deliver(burst, counts) };
+        unsafe { self.deliver(burst, counts, path) };
         self.cq.advance(counts.packets);
         counts.packets == len || {
             self.session.start(&self.cq, len, counts.packets);
@@ -226,7 +271,7 @@ impl Rq {
     /// Takes the next entry of a CQ with enhanced compression. Tells whether the one after it can be taken.
     #[inline(never)]
     fn receive_enhanced(&mut self, op_own: OpOwn, burst: &mut Burst) -> bool {
-        if self.start_session(op_own, self.posted()) {
+        if self.start_session(op_own, self.posted(Path::GENERAL)) {
             self.ring.counters.compressed.add(self.session.remaining);
             return self.receive_mini_cqes(burst);
         }
@@ -234,7 +279,7 @@ impl Rq {
             self.session.keep_title(self.cq.next_cqe());
         }
         // The loop would check the CQEs after this one by their owner bits, which mean nothing here.
-        op_own.is_received() && self.receive_cqes(op_own, 1, burst, Simd::NONE)
+        op_own.is_received() && self.receive_cqes(op_own, 1, burst, Path::GENERAL)
             || self.receive_other_cqe(op_own, burst)
     }
 
@@ -248,7 +293,7 @@ impl Rq {
                 while self.session.remaining > 0 {
                     if burst.is_full()
                         || !self.has_buffer()
-                        || !self.receive_mini_cqe_array(burst, simd)
+                        || !self.receive_mini_cqe_array(burst, Path::general(simd))
                     {
                         return false;
                     }
@@ -261,13 +306,13 @@ impl Rq {
     /// Takes packets of the current session, at most to the end of one array of mini-CQEs. Tells
     /// whether the queue can go on.
     #[inline(always)]
-    fn receive_mini_cqe_array(&mut self, burst: &mut Burst, simd: Simd) -> bool {
+    fn receive_mini_cqe_array(&mut self, burst: &mut Burst, path: Path) -> bool {
         let (before, out) = (burst.len(), burst.unused_entries());
-        let run_length = self.run_length(out.len());
+        let run_length = self.run_length(out.len(), path);
         let mini_cqes = self.session.next_mini_cqes(&self.cq);
         let first_byte_count = mini_cqes[0].byte_count();
         let buffers = self.ring.oldest_posted(run_length.min(mini_cqes.len()));
-        let counts = simd.packets_from_mini_cqes(
+        let counts = path.simd.packets_from_mini_cqes(
             &mini_cqes[..buffers.len()],
             buffers,
             &self.ring.bounds,
@@ -277,7 +322,7 @@ impl Rq {
             // SAFETY: the mini-CQE is the next completion, and the caller found a buffer and room.
             0 => unsafe { self.receive_other(first_byte_count, true, burst) },
             // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their mini-CQEs.
-            _ => unsafe { self.deliver(burst, counts) },
+            _ => unsafe { self.deliver(burst, counts, path) },
         }
         if let Some(wanted) = self.metadata {
             for (nth, packet) in burst[before..].iter_mut().enumerate() {
@@ -289,9 +334,12 @@ impl Rq {
     }
 
     /// Consumes the next CQE, which no SIMD loop takes, and tells whether the queue can go on. There
-    /// is a buffer for it, and room in the burst.
+    /// is room in the burst.
     #[inline(never)]
     fn receive_other_cqe(&mut self, op_own: OpOwn, burst: &mut Burst) -> bool {
+        if !self.has_buffer() {
+            return false;
+        }
         let (before, byte_count) = (burst.len(), self.cq.next_cqe().field(Cqe::byte_cnt));
         self.error = self.stopping_error(op_own);
         // SAFETY: the CQE is the next completion. If it cannot be trusted, the queue has now stopped,

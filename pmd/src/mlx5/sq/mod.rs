@@ -12,12 +12,12 @@ use std::sync::Arc;
 use super::backend::Object;
 use super::cq::Cq;
 use super::cqe;
-use super::inlining::{self, Inlining};
+use super::inlining::{Inlining, SHORTEST};
 use super::layout::descriptors::*;
 use super::sq_attributes::SqAttributes;
 use super::tx_offloads::TxOffloadCaps;
 use super::tx_timestamps::TxTimestamps;
-use super::wqe::{HEADER_SEGMENTS, L2_HEADERS, SMALL_FRAME, WqeRing};
+use super::wqe::{HEADER_SEGMENTS, L2_HEADERS, SMALL_FRAME, WqeRing, inline_room};
 use crate::datapath::{InFlight, PacketBounds, Simd, TxPool, Unsent, cold_path};
 use crate::error::Result;
 use crate::ether::{Affinity, Departure, HEADER_LEN, QueueError};
@@ -32,6 +32,8 @@ pub(crate) struct Sq {
     pool: TxPool,
     /// Why the queue has stopped. Every call repeats it until the queue is replaced.
     pub error: Option<QueueError>,
+    /// Why the last `send` to fail did so.
+    last_refusal: QueueError,
     /// How many plain packets one WQE of data segments may have. Zero if a burst has bytes inline.
     max_plain_packets: usize,
     /// The most segments of a multi-packet WQE. Zero if the queue posts none.
@@ -41,6 +43,10 @@ pub(crate) struct Sq {
     inlining: Inlining,
     /// The plain packets that are inlined if they are sent alone.
     inlined_alone: PacketBounds,
+    /// Those of them that take two WQEBBs, and the producer index up to which `send_single` may post
+    /// these. Any other WQE, and any CQE, puts an end to that.
+    small_singles: PacketBounds,
+    singles_end: u32,
     /// The plain packets that are inlined in a burst, and are small enough for the quickest loop.
     small_frames: PacketBounds,
     /// The plain packets of which a burst has just the L2 headers inline.
@@ -61,6 +67,12 @@ impl Sq {
         let signalled =
             (self.in_flight).signal_if_due(self.wqes.wqebbs_of_next(segments), signalled);
         self.wqes.finish(opcode, segments, signalled);
+        self.forbid_inlined_singles();
+    }
+
+    #[inline(always)]
+    fn forbid_inlined_singles(&mut self) {
+        self.singles_end = self.wqes.producer_index;
     }
 
     /// Whether the CQ has room for a CQE that is not due. If it has not, others are on their way.
@@ -132,6 +144,7 @@ impl Sq {
                 timestamps.push_from(&self.cq, first);
             }
             self.cq.update_doorbell_record();
+            self.forbid_inlined_singles();
             // SAFETY: that CQE has just been read, and reported its WQE as sent.
             unsafe {
                 self.in_flight
@@ -207,8 +220,8 @@ impl Sq {
             None if inlining.send == 0 => 1,
             _ => 0,
         };
-        let plain_up_to = |longest: usize| match longest >= inlining::SHORTEST {
-            true => PacketBounds::new(setup.pool_key.pool.id(), inlining::SHORTEST, longest),
+        let plain = |shortest: usize, longest: usize| match shortest <= longest {
+            true => PacketBounds::new(setup.pool_key.pool.id(), shortest, longest),
             false => PacketBounds::none(),
         };
         // With timestamps every WQE is signalled, which the loop for L2 headers does not do.
@@ -222,13 +235,16 @@ impl Sq {
             in_flight: InFlight::new(setup, attributes.wqebbs, attributes.cqes),
             pool: TxPool::new(&setup.pool_key, HEADER_LEN, longest),
             error: None,
+            last_refusal: QueueError::BadPacket,
             max_plain_packets,
             multi_packet_segments: attributes.multi_packet_segments.unwrap_or(0),
             min_inline: attributes.min_inline,
             inlining,
-            inlined_alone: plain_up_to(inlining.alone),
-            small_frames: plain_up_to(inlining.multi_packet.min(SMALL_FRAME)),
-            with_l2_headers: plain_up_to(if has_only_l2_headers { longest } else { 0 }),
+            inlined_alone: plain(SHORTEST, inlining.alone),
+            small_singles: plain(inline_room(1) + 1, inlining.alone.min(inline_room(2))),
+            singles_end: 0,
+            small_frames: plain(SHORTEST, inlining.multi_packet.min(SMALL_FRAME)),
+            with_l2_headers: plain(SHORTEST, if has_only_l2_headers { longest } else { 0 }),
             offloads: attributes.offloads,
             simd: Simd::detect(setup.options.vector_send),
             timestamps: setup.config.timestamps.map(|_| timestamps()),

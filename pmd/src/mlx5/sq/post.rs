@@ -26,73 +26,110 @@ impl Sq {
     /// Takes packets from the front of `burst`. It fails only if it has taken none.
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
-        let sent_all = match &burst[..] {
-            // At low rates most packets go alone, and this has no loop to set up.
-            [packet] => self.cq.idle.is_idle() && self.send_alone(packet),
-            packets if packets.len().wrapping_sub(1) < self.max_plain_packets => {
-                self.simd.dispatch(
-                    packets,
-                    #[inline(always)]
-                    |packets, simd| {
-                        self.poll_cq().is_ok() && {
-                            let posted = self.post_plain(packets, simd);
-                            self.ring_doorbell_if(posted)
-                        }
-                    },
-                )
-            }
-            [] => false,
-            packets => self.max_plain_packets == 0 && self.send_with_inline_bytes(packets),
+        // Each of these is a function of its own, so that it saves only the registers that it needs.
+        // They return a `bool`, since with a `Result` one could not jump to another.
+        let succeeded = match burst.len() {
+            1 => self.send_single(burst),
+            len if len.wrapping_sub(1) < self.max_plain_packets => self.simd.dispatch(
+                burst,
+                #[inline(always)]
+                |burst, simd| {
+                    let posted = self.poll_cq().is_ok() && self.post_plain(burst, simd);
+                    self.finish_burst(burst, posted)
+                },
+            ),
+            _ => self.simd.dispatch(
+                burst,
+                #[inline(always)]
+                |burst, simd| {
+                    let posted = self.poll_cq().is_ok()
+                        && match self.min_inline {
+                            0 => self.post_small_frames(burst, simd),
+                            _ => self.post_with_l2_headers(burst, simd),
+                        };
+                    self.finish_burst(burst, posted)
+                },
+            ),
         };
-        if !sent_all {
-            return self.send_in_several_wqes(burst);
+        if succeeded {
+            Ok(())
+        } else {
+            Err(self.last_refusal)
+        }
+    }
+
+    /// Gives the card a burst that has been `posted` whole, or else sends it in the general way.
+    #[inline(always)]
+    fn finish_burst(&mut self, burst: &mut Burst, posted: bool) -> bool {
+        if !posted {
+            return self.send_any(burst);
         }
         burst.forget_all();
-        Ok(())
+        self.wqes.ring_doorbell();
+        true
     }
 
-    #[inline(always)]
-    fn send_alone(&mut self, packet: &Packet) -> bool {
-        let posted = match self.inlined_alone.accepts_plain(packet) {
-            true => self.post_whole_frame(packet),
-            false => self.post_plain(std::slice::from_ref(packet), Simd::NONE),
-        };
-        self.ring_doorbell_if(posted)
-    }
-
-    #[inline(always)]
-    fn send_with_inline_bytes(&mut self, packets: &[Packet]) -> bool {
-        self.simd.dispatch(
-            packets,
-            #[inline(always)]
-            |packets, simd| {
-                self.poll_cq().is_ok() && {
-                    let posted = match self.min_inline {
-                        0 => self.post_small_frames(packets, simd),
-                        _ => self.post_with_l2_headers(packets, simd),
-                    };
-                    self.ring_doorbell_if(posted)
-                }
-            },
-        )
-    }
-
-    /// Returns `posted`.
-    #[inline(always)]
-    fn ring_doorbell_if(&mut self, posted: bool) -> bool {
-        if posted {
-            self.wqes.ring_doorbell();
+    /// At low rates most packets go alone. This inlines a small one with no loop to set up, and with
+    /// one check in place of those that `allow_inlined_singles` has made.
+    #[inline(never)]
+    fn send_single(&mut self, burst: &mut Burst) -> bool {
+        // SAFETY: `send` calls this only for a burst of one.
+        let packet = unsafe { burst.get_unchecked(0) };
+        if self.wqes.producer_index == self.singles_end
+            || !self.small_singles.accepts_plain(packet)
+            || !self.cq.idle.is_idle()
+        {
+            return self.send_other_single(burst);
         }
-        posted
+        let (buffer, len, _) = packet.raw_parts();
+        self.counters.count(1, len as usize);
+        burst.forget_all();
+        // SAFETY: the packet was a plain one of this pool with such a length, and is forgotten. While
+        // singles are allowed, the ring and the cache have room, and the ring does not wrap.
+        unsafe {
+            self.in_flight.free_inlined(buffer);
+            self.wqes.post_in_two_wqebbs(buffer, len as usize);
+        }
+        self.wqes.ring_doorbell();
+        true
     }
 
-    /// Posts all of the packets, at least one, in one WQE with a data segment for each. If one
+    #[inline(never)]
+    fn send_other_single(&mut self, burst: &mut Burst) -> bool {
+        let single = &burst[..1];
+        if self.inlined_alone.accepts_plain(&single[0]) {
+            return self.send_single_inline(burst);
+        }
+        // A CQE is left to the general path, which keeps this function short.
+        let posted = self.max_plain_packets > 0
+            && self.cq.idle.is_idle()
+            && self.post_plain(single, Simd::NONE);
+        self.finish_burst(burst, posted)
+    }
+
+    #[inline(never)]
+    fn send_single_inline(&mut self, burst: &mut Burst) -> bool {
+        let posted = self.poll_cq().is_ok() && self.post_whole_frame(&burst[0]);
+        if posted {
+            self.allow_inlined_singles();
+        }
+        self.finish_burst(burst, posted)
+    }
+
+    /// Works out how many frames of two WQEBBs can follow before anything more has to be done for one.
+    #[inline(always)]
+    fn allow_inlined_singles(&mut self) {
+        let wqebbs = self.free_wqebbs().min(self.wqes.wqebbs_before_end());
+        let frames = (wqebbs / 2).min(self.in_flight.inlined_until_next_event());
+        self.singles_end = self.wqes.producer_index.wrapping_add(2 * frames as u32);
+    }
+
+    /// Posts all of the packets, from one to `max_plain_packets`, in one WQE with a data segment for each. If one
     /// is not plain, or the WQE does not fit, it posts none and returns `false`.
     #[inline(always)]
     fn post_plain(&mut self, packets: &[Packet], simd: Simd) -> bool {
         let (count, segments) = (packets.len(), HEADER_SEGMENTS + packets.len());
-        if count <= self.max_plain_packets
-            && wqe::wqebbs_for(segments) < self.in_flight.free_wqebbs(self.wqes.producer_index)
+        if wqe::wqebbs_for(segments) < self.in_flight.free_wqebbs(self.wqes.producer_index)
             && let Some([_, ethernet, data @ ..]) = self.wqes.segments().get(..segments)
             && let Some(buffers) = self.in_flight.unused_entries_exact(count)
         {
@@ -147,7 +184,9 @@ impl Sq {
     fn post_small_frames(&mut self, mut packets: &[Packet], simd: Simd) -> bool {
         // Even alone in a WQE, a small frame takes no more than two WQEBBs.
         let count = packets.len();
-        if 2 * count > self.free_wqebbs() || count > self.in_flight.packet_room() {
+        if !(1..self.in_flight.free_wqebbs(self.wqes.producer_index)).contains(&(2 * count))
+            || count > self.in_flight.packet_room()
+        {
             return false;
         }
         let listed = simd.list_buffers(
@@ -162,7 +201,7 @@ impl Sq {
         let due = self.in_flight.count_inlined(count);
         loop {
             self.wqes.write_ethernet(EthernetSegment::ZERO, &[]);
-            // SAFETY: `small_frames` accepted every packet.
+            // SAFETY: `small_frames` accepted every packet, and the limit is that of a WQE.
             let (taken, segments) = unsafe {
                 self.wqes
                     .write_small_frames(packets, self.multi_packet_segments)
@@ -212,8 +251,15 @@ impl Sq {
 
 /// Any other burst.
 impl Sq {
-    /// Posts packets in as many WQEs as they need. It stops before a packet that is refused, and fails only if that is the first.
+    /// Tells whether that succeeded, and leaves an error in `last_refusal`.
     #[inline(never)]
+    fn send_any(&mut self, burst: &mut Burst) -> bool {
+        let outcome = self.send_in_several_wqes(burst);
+        outcome.map_err(|error| self.last_refusal = error).is_ok()
+    }
+
+    /// Posts packets in as many WQEs as they need. It stops before a packet that is refused, and fails only if that is the first.
+    #[inline(always)]
     fn send_in_several_wqes(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
         self.poll_cq()?;
         let (first_wqebb, mut taken) = (self.wqes.producer_index, 0);
@@ -229,7 +275,9 @@ impl Sq {
                 _ => break,
             };
         }
-        self.ring_doorbell_if(self.wqes.producer_index != first_wqebb);
+        if self.wqes.producer_index != first_wqebb {
+            self.wqes.ring_doorbell();
+        }
         if taken < burst.len() {
             self.await_room();
         }
@@ -425,6 +473,7 @@ impl Sq {
         // SAFETY: the packet is of this pool, and the caller forgets it.
         unsafe { self.in_flight.free_unsent(packet.buffer()) };
         self.counters.errors.add(1);
+        self.forbid_inlined_singles();
         if let Some(timestamps) = &mut self.timestamps {
             timestamps.skip_before(self.in_flight.signalled_count());
         }
