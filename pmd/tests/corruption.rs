@@ -152,7 +152,12 @@ fn every_other_field_of_mlx5_may_be_extreme() {
 fn the_completions_of_strides_and_of_enhanced_compression_may_be_extreme() {
     for settings in [0x50, 0x58, 0x82, 0xc2] {
         let setup = Setup::new(Profile::Cx7, settings);
-        sweep(&[setup], script::is_completion, &[]);
+        // The enhanced layout's arrays count as CQEs.
+        let wanted: fn(&fields::Field) -> bool = match settings & 0x80 {
+            0 => script::is_completion,
+            _ => |field| field.location.statement == Statement::Completion,
+        };
+        sweep(&[setup], wanted, &[]);
         // A filler, a frame longer than its strides, too many strides, and none.
         for byte_count in [0x8001_0000, 0x1_05dc, 0x7fff_0040, 0x40] {
             for name in ["Cqe.byte_cnt", "MiniCqe.byte_cnt"] {

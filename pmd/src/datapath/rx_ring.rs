@@ -14,6 +14,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::index::{distance, is_before};
 use super::layout::{QueueRecord, SEGMENT};
@@ -132,6 +133,8 @@ impl RxRing {
             self.buffers.oldest(),
             u64::from(len) ^ self.bounds.to_packet,
         );
+        // This emits no instruction. It keeps fewer values in registers, so that none has to be saved.
+        compiler_fence(Ordering::SeqCst);
         // SAFETY: `allow_singles` covers only posted buffers. The CQE completed the
         // oldest of them, and its length is in bounds.
         unsafe { self.deliver(burst, Counts::one(len)) };

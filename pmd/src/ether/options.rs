@@ -163,7 +163,7 @@ impl CardOptions {
     ];
 
     /// The value of [`inline_max`](CardOptions::inline_max) that leaves the choice to the driver.
-    pub const AUTOMATIC: usize = usize::MAX;
+    pub const AUTOMATIC: usize = usize::MAX - 1;
 
     const INLINE_LENGTHS: RangeInclusive<usize> = 0..=924;
     const QUEUES: RangeInclusive<usize> = 0..=65_535;

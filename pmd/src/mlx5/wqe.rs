@@ -187,7 +187,7 @@ impl WqeRing {
         self.copy_frame(nth * SEGMENT + InlineSegment::SIZE, packet);
     }
 
-    /// Copies the first packets into a multi-packet WQE of at most `max_segments`. Returns how many
+    /// Writes all but the control segment of a multi-packet WQE, with the first packets inline and at most `max_segments`. Returns how many
     /// it took, and the segments of the WQE.
     ///
     /// # Safety
@@ -201,7 +201,9 @@ impl WqeRing {
         max_segments: usize,
     ) -> (usize, usize) {
         const LONGEST: usize = SMALL_FRAME_SEGMENTS * SEGMENT;
-        let (wqe, limit) = (self.window().as_ptr(), max_segments * SEGMENT);
+        let (window, limit) = (self.window(), max_segments * SEGMENT);
+        let wqe = window.as_ptr();
+        window.write(SEGMENT, &[0; EthernetSegment::SIZE]);
         let (mut offset, mut rest) = (HEADER_SEGMENTS * SEGMENT, packets);
         // Each round takes the frames that fit whatever their lengths, so that none needs a check.
         while offset + LONGEST <= limit && !rest.is_empty() {
@@ -248,12 +250,9 @@ impl WqeRing {
                 len,
             );
         }
-        // The Ethernet segment ends with the frame's first bytes, which are there already.
-        window.write(SEGMENT, &[0; EthernetSegment::inline_size.offset]);
-        window.write(
-            SEGMENT + EthernetSegment::inline_size.offset,
-            &(len as u16).to_be_bytes(),
-        );
+        // The Ethernet segment ends with the number of inline bytes, and then the first two of those.
+        window.write(SEGMENT, &[0; 8]);
+        window.write(SEGMENT + INLINE_START - 8, &(len as u64).to_be_bytes());
         let first = &Entry::split(std::slice::from_ref(window))[0];
         self.last_control =
             self.write_control(first, index, WQE_SEND, segments_with_headers(len), false);

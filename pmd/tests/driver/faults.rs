@@ -31,7 +31,7 @@ fn a_command_that_finishes_late_finds_its_mailbox_untouched() {
 fn buffers_that_the_card_did_not_give_up_stay_out_of_the_pool_until_it_is_reset() {
     let mut rig = Rig::new(Profile::Cx6dx, &config(16));
     rig.rx.clear();
-    let mut burst = rig.burst_of(&[frame(0, 64)]);
+    let mut burst = rig.burst_of(&[frame(0, 128)]);
     // The frame cannot leave, so the queue still has its buffer when it is dropped.
     rig.model.fault(SEND_ERROR);
     assert_eq!(rig.tx[0].send(&mut burst), Ok(1));

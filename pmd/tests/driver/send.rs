@@ -17,7 +17,7 @@ fn a_burst_takes_one_doorbell_one_cqe_and_the_fewest_wqes_the_card_allows() {
         (model(Profile::Cx7), 1),
         (without("enhanced_multi_pkt_send_wqe"), 32),
     ] {
-        let mut rig = Rig::open(model, &config(256), &CardOptions::default()).unwrap();
+        let mut rig = Rig::open(model, &config(128), &CardOptions::default()).unwrap();
         let mut burst = rig.burst_of(&numbered_frames(32, 64));
         assert_eq!(rig.tx[0].send(&mut burst), Ok(32));
         assert_eq!(rig.sent(), numbered_frames(32, 64));
@@ -30,8 +30,8 @@ fn a_burst_takes_one_doorbell_one_cqe_and_the_fewest_wqes_the_card_allows() {
 
 #[test]
 fn single_packets_share_completions() {
-    let mut rig = Rig::new(Profile::Cx6dx, &config(256));
-    for frame in numbered_frames(96, 128) {
+    let mut rig = Rig::new(Profile::Cx6dx, &config(1024));
+    for frame in numbered_frames(3 * 128, 128) {
         let mut burst = rig.burst_of(&[frame]);
         assert_eq!(rig.tx[0].send(&mut burst), Ok(1));
         rig.model.settle();

@@ -89,6 +89,12 @@ impl<'a> Session<'a> {
                 options.set(key, value).unwrap();
             }
         }
+        // With flow tags the strides are worked out from the length, which the soak makes the card falsify.
+        if options.min_rx_queues_for_striding.is_some() {
+            options
+                .mini_cqe_format
+                .take_if(|format| *format == MiniCqeFormat::FlowTag);
+        }
         let open = |model| Card::open(soak.domain.attach_model(model)?, &options);
         let cards: Vec<_> = setup.models.iter().map(|it| open(it).unwrap()).collect();
         let mut port = match &cards[..] {

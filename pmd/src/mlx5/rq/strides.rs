@@ -48,6 +48,7 @@ unsafe impl Send for Strides {}
 /// A frame in strides that have been consumed, but not posted again.
 pub(super) struct Frame {
     start: *const u8,
+    /// Zero if the card reported more bytes than its strides have.
     pub len: u32,
 }
 
@@ -133,22 +134,18 @@ impl Strides {
     }
 
     /// Consumes the strides of a completion. Returns its frame, or `None` for a filler. It fails, and
-    /// consumes nothing, if the byte count cannot be true.
+    /// consumes nothing, if the number of strides cannot be true.
     #[inline(always)]
     pub fn consume(&mut self, byte_count: u32) -> Result<Option<Frame>, QueueError> {
         let strides = StridingByteCount::strides.of(byte_count);
         let is_filler = StridingByteCount::filler.of(byte_count) != 0;
-        let len = if is_filler {
-            0
-        } else {
-            StridingByteCount::len.of(byte_count)
-        };
         let left_in_wqe = (!self.consumed & ((1 << self.layout.log_per_wqe) - 1)) + 1;
-        if !(1..=left_in_wqe.min(self.posted() as u32)).contains(&strides)
-            || len > strides << self.layout.log_size
-        {
+        if !(1..=left_in_wqe.min(self.posted() as u32)).contains(&strides) {
             return Err(QueueError::BadCompletion);
         }
+        let len = Some(StridingByteCount::len.of(byte_count))
+            .filter(|&len| len <= strides << self.layout.log_size)
+            .unwrap_or(0);
         let start = self.next_stride();
         self.consumed = self.consumed.wrapping_add(strides);
         Ok((!is_filler).then_some(Frame { start, len }))

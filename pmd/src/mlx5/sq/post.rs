@@ -13,7 +13,6 @@ use std::ops::Range;
 use super::Sq;
 use crate::datapath::{Simd, TxPool, cold_path};
 use crate::ether::{QueueError, VLAN_TAG_LEN};
-use crate::layout::Value;
 use crate::mem::{Burst, Packet};
 use crate::mlx5::inlining::SHORTEST;
 use crate::mlx5::layout::descriptors::*;
@@ -51,11 +50,14 @@ impl Sq {
                 },
             ),
         };
-        if succeeded {
-            Ok(())
-        } else {
-            Err(self.last_refusal)
-        }
+        if succeeded { Ok(()) } else { self.refusal() }
+    }
+
+    /// A call of its own keeps the compiler from loading the error after every burst.
+    #[cold]
+    #[inline(never)]
+    fn refusal(&self) -> Result<(), QueueError> {
+        Err(self.last_refusal)
     }
 
     /// Gives the card a burst that has been `posted` whole, or else sends it in the general way.
@@ -200,7 +202,6 @@ impl Sq {
         self.counters.count(count, listed.bytes);
         let due = self.in_flight.count_inlined(count);
         loop {
-            self.wqes.write_ethernet(EthernetSegment::ZERO, &[]);
             // SAFETY: `small_frames` accepted every packet, and the limit is that of a WQE.
             let (taken, segments) = unsafe {
                 self.wqes
