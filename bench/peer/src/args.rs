@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "CASE", conflicts_with_all = ["json", "cases"])]
     pub run_case: Option<Case>,
 
-    /// With --run-case, run this variant of DPDK instead, counted from 0
+    /// With --run-case, run this variant of DPDK instead. The tables give the numbers
     #[arg(long, value_name = "NUMBER", requires = "run_case")]
     pub variant: Option<usize>,
 }

@@ -11,11 +11,11 @@ use crate::counting;
 use crate::dpdk::{Dpdk, Harness};
 use crate::ours::Ours;
 use crate::timing::{self, Times};
+use crate::variant::Variant;
 use crate::workload::{BURST, Case, Workload, allowed_cores, proc_self_field};
 
 struct Comparison<'a> {
     harness: &'a Harness,
-    variants: Vec<String>,
     console: Console,
     /// Whether each of DPDK's ports has had transparent hugepages.
     hugepages: bool,
@@ -49,19 +49,21 @@ fn choose_cores() -> Result<(usize, Option<usize>)> {
 impl Comparison<'_> {
     fn heading(&self, title: &str) -> Result<()> {
         self.console.print_line(format_args!(
-            "\n{title}\n  {:<20} {:>7} {:>7} {:>6}  DPDK's cheapest variant",
+            "\n{title}\n  {:<20} {:>7} {:>7} {:>6}  DPDK's cheapest like variant",
             "", "ours", "DPDK", "ratio"
         ))
     }
 
-    /// Prints a row and returns it. `all` has the figure by which each variant was judged.
+    /// Prints a row and returns it. `all` has the figure by which each like variant was judged.
     fn row(&self, case: Case, figures: Times, best: usize, all: (&str, &[f64])) -> Result<Value> {
-        let (name, variant, Times { ours, dpdk, ratio }) =
-            (case.name(), &self.variants[best], figures);
+        let variants = Variant::like(Workload::warm(case));
+        let (name, variant, Times { ours, dpdk, ratio }) = (case.name(), variants[best], figures);
         self.console.print_line(format_args!(
-            "  {name:<20} {ours:>7.1} {dpdk:>7.1} {ratio:>6.2}  {variant}"
+            "  {name:<20} {ours:>7.1} {dpdk:>7.1} {ratio:>6.2}  {:>2}: {}",
+            variant.number,
+            variant.name()
         ))?;
-        let each = self.variants.iter().cloned().zip(all.1);
+        let each = variants.iter().map(|variant| variant.name()).zip(all.1);
         let each: Map<_, _> = each
             .map(|(name, &figure)| (name, rounded(figure, 2).into()))
             .collect();
@@ -70,28 +72,30 @@ impl Comparison<'_> {
             "ours": rounded(ours, 1),
             "dpdk": rounded(dpdk, 1),
             "ratio": rounded(ratio, 2),
-            "variant": variant,
+            "variant": variant.name(),
+            "variant_number": variant.number,
             all.0: each,
         }))
     }
 
     fn count(&self, case: Case) -> Result<Value> {
-        let counts = counting::compare(case, self.variants.len())?;
+        let counts = counting::compare(case, &Variant::like(Workload::warm(case)))?;
         let (ours, (best, dpdk)) = (counts.ours, least(counts.dpdk.iter().copied()));
         let ratio = dpdk / ours;
         let all = ("dpdk_by_variant", &counts.dpdk[..]);
         self.row(case, Times { ours, dpdk, ratio }, best, all)
     }
 
-    fn time_variant(&mut self, workload: Workload, variant: usize) -> Result<Times> {
+    fn time_variant(&mut self, workload: Workload, variant: Variant) -> Result<Times> {
         let mut dpdk = Dpdk::open(self.harness, variant, workload)?;
         self.hugepages &= proc_self_field("smaps_rollup", "AnonHugePages")? != "0 kB";
         timing::compare(workload, &mut Ours::open(workload)?, &mut dpdk)
     }
 
-    /// Times ours against each variant. The one that comes closest to ours counts.
+    /// Times ours against each like variant. The one that comes closest to ours counts.
     fn time(&mut self, workload: Workload) -> Result<Value> {
-        let times = (0..self.variants.len()).map(|variant| self.time_variant(workload, variant));
+        let variants = Variant::like(workload).into_iter();
+        let times = variants.map(|variant| self.time_variant(workload, variant));
         let times = times.collect::<Result<Vec<_>>>()?;
         let ratios: Vec<f64> = times.iter().map(|times| times.ratio).collect();
         let (best, _) = least(ratios.iter().copied());
@@ -119,7 +123,6 @@ pub fn run(harness: &Harness, args: &Args) -> Result<()> {
     cases.retain(|case| args.cases.is_empty() || args.cases.contains(case));
     let mut comparison = Comparison {
         harness,
-        variants: harness.variants(),
         console,
         hugepages: true,
     };

@@ -1,13 +1,15 @@
 //! Instructions per packet, from runs of this program under callgrind.
 
+use std::num::NonZero;
 use std::thread;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use mlx_pmd_tools::cli::usage;
 
 use crate::card::EmulatedCard;
 use crate::dpdk::{self, Dpdk, Harness};
 use crate::ours::{self, Ours};
+use crate::variant::Variant;
 use crate::workload::{Case, Driver, Workload};
 use mlx_pmd_bench::callgrind;
 
@@ -32,36 +34,43 @@ fn forward(
 
 /// The run that is counted: of our driver, or of a variant of DPDK.
 pub fn run_case(harness: &Harness, case: Case, variant: Option<usize>) -> Result<()> {
-    let (workload, variants) = (Workload::warm(case), harness.variants().len());
+    let workload = Workload::warm(case);
     let Some(variant) = variant else {
         return forward(workload, Ours::open(workload)?);
     };
-    ensure!(
-        variant < variants,
-        usage(format!("DPDK's variants are 0 to {}", variants - 1))
-    );
+    let last = Variant::all().count() - 1;
+    let variant = Variant::all().nth(variant);
+    let variant = variant.ok_or_else(|| usage(format!("DPDK's variants are 0 to {last}")))?;
     forward(workload, Dpdk::open(harness, variant, workload)?)
 }
 
-fn count(case: Case, variant: Option<usize>) -> Result<f64> {
+fn count(case: Case, variant: Option<Variant>) -> Result<f64> {
     let mut arguments = vec![format!("--run-case={}", case.name())];
-    arguments.extend(variant.map(|variant| format!("--variant={variant}")));
+    arguments.extend(variant.map(|variant| format!("--variant={}", variant.number)));
     let function = variant.map_or(ours::COUNTED_FUNCTION, |_| dpdk::COUNTED_FUNCTION);
     let total = callgrind::count(function, &std::env::current_exe()?, &arguments)
         .map_err(|error| anyhow!("{}: {error}", arguments.join(" ")))?;
     Ok(total as f64 / UNITS as f64)
 }
 
-pub fn compare(case: Case, variants: usize) -> Result<Counts> {
+pub fn compare(case: Case, variants: &[Variant]) -> Result<Counts> {
+    let mut runs: Vec<_> = variants.iter().copied().map(Some).collect();
+    runs.push(None);
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let mut counts = Vec::new();
     thread::scope(|scope| {
-        let dpdk: Vec<_> = (0..variants)
-            .map(|variant| scope.spawn(move || count(case, Some(variant))))
+        let count_all = |runs: &[Option<Variant>]| -> Result<Vec<f64>> {
+            runs.iter().map(|&variant| count(case, variant)).collect()
+        };
+        let threads: Vec<_> = runs
+            .chunks(runs.len().div_ceil(cores))
+            .map(|runs| scope.spawn(move || count_all(runs)))
             .collect();
-        let ours = count(case, None)?;
-        let dpdk = dpdk
-            .into_iter()
-            .map(|run| run.join().expect("counting does not panic"))
-            .collect::<Result<_>>()?;
-        Ok(Counts { ours, dpdk })
-    })
+        for thread in threads {
+            counts.extend(thread.join().expect("counting does not panic")?);
+        }
+        anyhow::Ok(())
+    })?;
+    let ours = counts.pop().expect("our driver was counted last");
+    Ok(Counts { ours, dpdk: counts })
 }

@@ -7,7 +7,8 @@ use std::sync::Once;
 
 use anyhow::Result;
 
-use crate::card::{EmulatedCard, Layout};
+use crate::card::{EmulatedCard, Layout, Mode};
+use crate::variant::Variant;
 use crate::workload::{Driver, Workload, allowed_cores};
 
 pub const COUNTED_FUNCTION: &str = "dpdk_forward_burst";
@@ -16,29 +17,17 @@ pub const COUNTED_FUNCTION: &str = "dpdk_forward_burst";
 #[repr(C)]
 pub struct Harness {
     version: extern "C" fn() -> *const c_char,
-    variant_name: extern "C" fn(u32) -> *const c_char,
     start: unsafe extern "C" fn(*mut c_char),
-    open: unsafe extern "C" fn(u32, u32, bool, *mut Layout) -> *mut c_void,
+    open: unsafe extern "C" fn(*const c_char, u32, *mut Layout) -> *mut c_void,
     forward_burst: unsafe extern "C" fn(*mut c_void) -> usize,
     close: unsafe extern "C" fn(*mut c_void),
 }
 
-fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: the harness returns null or a C string that lasts.
-    let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
-    text.map(|text| text.to_string_lossy().into())
-}
-
 impl Harness {
     pub(crate) fn version(&self) -> String {
-        text((self.version)()).unwrap_or_default()
-    }
-
-    /// The pairs of a receive and a send function, by their numbers.
-    pub(crate) fn variants(&self) -> Vec<String> {
-        (0..)
-            .map_while(|number| text((self.variant_name)(number)))
-            .collect()
+        // SAFETY: the harness returns a C string that lasts.
+        let version = unsafe { CStr::from_ptr((self.version)()) };
+        version.to_string_lossy().into()
     }
 }
 
@@ -51,26 +40,26 @@ impl Dpdk<'_> {
     /// Call it from one thread only, with one port open at a time.
     pub fn open(
         harness: &Harness,
-        variant: usize,
+        variant: Variant,
         workload: Workload,
     ) -> Result<(Dpdk<'_>, EmulatedCard)> {
         static STARTED: Once = Once::new();
-        assert!(variant < harness.variants().len());
         let lcores = CString::new(format!("0@({})", allowed_cores()?))?;
         // SAFETY: this is the only call, and DPDK may keep the string.
         STARTED.call_once(|| unsafe { (harness.start)(lcores.into_raw()) });
-        let (mut layout, compressed) = (MaybeUninit::uninit(), workload.compressed());
-        // SAFETY: DPDK has started and has this variant. `open` fills in every field of the layout
-        // with new queues, which last until the port is dropped.
+        let mode = Mode {
+            striding: variant.is_striding(),
+            inline: variant.is_inline(),
+            ..workload.mode()
+        };
+        let devargs = CString::new(variant.devargs(mode.compressed))?;
+        let mut layout = MaybeUninit::uninit();
+        // SAFETY: DPDK has started. `open` fills in every field of the layout with new queues,
+        // which last until the port is dropped.
         unsafe {
-            let port = (harness.open)(
-                variant as u32,
-                workload.ring(),
-                compressed,
-                layout.as_mut_ptr(),
-            );
-            let emulated = EmulatedCard::new(layout.assume_init(), compressed);
-            Ok((Dpdk { harness, port }, emulated))
+            let port = (harness.open)(devargs.as_ptr(), workload.ring(), layout.as_mut_ptr());
+            let dpdk = Dpdk { harness, port };
+            Ok((dpdk, EmulatedCard::new(layout.assume_init(), mode)?))
         }
     }
 }

@@ -10,6 +10,7 @@ mod counting;
 mod dpdk;
 mod ours;
 mod timing;
+mod variant;
 mod workload;
 
 use std::ffi::c_int;

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use anyhow::{Context, Result, bail, ensure};
-use mlx_pmd::model::{Model, Profile, QueueInfo, RingInfo};
+use mlx_pmd::model::{KeyInfo, Model, Profile, QueueInfo, RingInfo};
 use mlx_pmd::*;
 
-use crate::card::{self, EmulatedCard, FRAME_LEN, Layout};
-use crate::workload::{BURST, Driver, Workload};
+use crate::card::{self, EmulatedCard, FRAME_LEN, Layout, Mode};
+use crate::workload::{BURST, Case, Driver, Workload};
 
 pub const COUNTED_FUNCTION: &str = "mlx_pmd_peer::ours::forward_burst";
 
@@ -18,7 +18,7 @@ pub struct Ours {
     _card: Card,
 }
 
-fn queue(info: &QueueInfo) -> card::Queue {
+fn queue(info: &QueueInfo, key: &KeyInfo) -> card::Queue {
     let ring = |ring: RingInfo| card::Ring {
         start: ring.start.as_ptr(),
         doorbell_record: ring.doorbell_record.as_ptr(),
@@ -28,15 +28,45 @@ fn queue(info: &QueueInfo) -> card::Queue {
     card::Queue {
         wq: ring(info.wq),
         cq: ring(info.cq),
+        mkey: card::Mkey {
+            first_address: key.start,
+            end_address: key.start + key.len,
+            key: key.key,
+        },
         number: info.number,
     }
 }
 
+/// The key that lets the card write to `address`, which is a virtual one.
+fn key_of(model: &Model, address: u64) -> Option<KeyInfo> {
+    model.keys().into_iter().find(|key| {
+        let covers = address.wrapping_sub(key.start) < key.len;
+        covers && key.local_write && !key.free && key.page_size != 0
+    })
+}
+
+/// The defaults, but for what one pair of queues needs to be in `mode`.
+fn options(case: Case, mode: Mode) -> Result<CardOptions> {
+    let mut options = CardOptions::default().with_compress_completions(mode.compressed);
+    match (case.arrivals(), mode.inline) {
+        (1, false) => options.set("txq_inline_max", "0")?,
+        (2.., true) => options.set("txqs_min_inline", "0")?,
+        _ => {}
+    }
+    if mode.striding {
+        options.set("rxqs_min_mprq", "1")?;
+    }
+    Ok(options)
+}
+
 impl Ours {
     pub fn open(workload: Workload) -> Result<(Ours, EmulatedCard)> {
+        Ours::open_in(workload, workload.mode())
+    }
+
+    pub fn open_in(workload: Workload, mode: Mode) -> Result<(Ours, EmulatedCard)> {
         let model = Model::builder(Profile::Cx6dx).build();
-        let mut options = CardOptions::default();
-        options.compress_completions = workload.compressed();
+        let options = options(workload.case, mode)?;
         let (mut config, ring) = (PortConfig::default(), workload.ring() as usize);
         (config.rx_ring, config.tx_ring) = (ring, ring);
         let domain = Domain::new(Hugepages::IfAvailable);
@@ -51,25 +81,31 @@ impl Ours {
             );
         };
         ensure!(
-            receive.basic_compression == workload.compressed(),
+            receive.basic_compression == mode.compressed,
             "the receive queue did not take the setting for compression"
         );
         let buffer = pool.alloc(FRAME_LEN).context("the pool is empty")?;
-        let address = buffer.as_ptr() as u64;
-        let key = model.keys().into_iter().find(|key| {
-            let covers = address.wrapping_sub(key.start) < key.len;
-            covers && key.local_write && !key.free && key.page_size != 0
-        });
-        let key = key.context("no key covers the pool at its virtual address")?;
+        let pool_key = key_of(&model, buffer.as_ptr() as u64);
+        let pool_key = pool_key.context("no key covers the pool at its virtual address")?;
+        let (mut receive_key, mut strides) = (pool_key.clone(), card::Strides::default());
+        if let Some(info) = receive.strides {
+            // SAFETY: a striding WQE has 32 bytes, of which the last 8 are its buffer's address.
+            let address = unsafe { receive.wq.start.add(24).cast().read() };
+            receive_key = key_of(&model, u64::from_be_bytes(address))
+                .context("no key covers the strides at their virtual address")?;
+            strides = card::Strides {
+                count: info.count,
+                size: info.size,
+                index_in_mini_cqe: info.index_in_mini_cqe,
+            };
+        }
         let doorbell = send.doorbell.and_then(|offset| model.doorbell(0, offset));
         let doorbell = doorbell.context("the send queue has no doorbell")?;
         let layout = Layout {
-            receive: queue(&receive),
-            send: queue(&send),
+            receive: queue(&receive, &receive_key),
+            send: queue(&send, &pool_key),
+            strides,
             doorbell: doorbell.as_ptr().cast(),
-            first_address: key.start,
-            end_address: key.start + key.len,
-            key: key.key,
         };
         let ours = Ours {
             rx: rx.remove(0),
@@ -78,10 +114,8 @@ impl Ours {
             _card: card,
         };
         // SAFETY: the queues are new and keep the pool and the model, which nothing steps until
-        // they are dropped. The key's addresses are the pool's own.
-        Ok((ours, unsafe {
-            EmulatedCard::new(layout, workload.compressed())
-        }))
+        // they are dropped. The keys' addresses are those of the driver's own memory.
+        Ok((ours, unsafe { EmulatedCard::new(layout, mode) }?))
     }
 }
 

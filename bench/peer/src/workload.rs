@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::card::{EmulatedCard, FRAME_LEN};
+use crate::card::{EmulatedCard, FRAME_LEN, Mode};
 pub use mlx_pmd_bench::case::{BURST, Case};
 
 /// A driver under the application's loop. It must outlive the use of its [`EmulatedCard`].
@@ -25,8 +25,13 @@ impl Workload {
         Workload { case, cores: None }
     }
 
-    pub fn compressed(self) -> bool {
-        self.case == Case::Burst32Compressed
+    pub fn mode(self) -> Mode {
+        use Case::*;
+        Mode {
+            compressed: self.case.is_compressed(),
+            striding: self.case == Burst32Striding,
+            inline: matches!(self.case, Burst32Inline | Burst32Striding | Burst1Inline),
+        }
     }
 
     pub fn ring(self) -> u32 {

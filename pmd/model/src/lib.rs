@@ -57,7 +57,7 @@ pub use iommu::Iommu;
 pub use key_info::{KeyInfo, ProtectionError};
 pub use model::{Claim, MappedDoorbell, Model};
 pub use profile::{Profile, UnknownProfile};
-pub use queue_info::{QueueInfo, RingInfo};
+pub use queue_info::{QueueInfo, RingInfo, StrideInfo};
 pub use report::{Counters, Violation};
 pub use runner::Runner;
 pub use spec::{Spec, SpecError, WireSpec};

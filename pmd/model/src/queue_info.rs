@@ -19,6 +19,18 @@ pub struct RingInfo {
     pub doorbell_record: NonNull<u8>,
 }
 
+/// How the buffer of a striding RQ's WQE is divided.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct StrideInfo {
+    /// How many strides it has.
+    pub count: u32,
+    /// The size of a stride in bytes.
+    pub size: u32,
+    /// Whether the CQ's format of mini CQEs has the index of a frame's stride.
+    pub index_in_mini_cqe: bool,
+}
+
 /// An mlx5 RQ or SQ, with its CQ.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -31,6 +43,8 @@ pub struct QueueInfo {
     pub cq: RingInfo,
     /// Whether the CQ uses CQE compression in the basic layout.
     pub basic_compression: bool,
+    /// For a striding receive queue, its strides.
+    pub strides: Option<StrideInfo>,
     /// For a send queue, the offset in BAR 0 of its first [doorbell](crate::Model::doorbell).
     pub doorbell: Option<u64>,
 }

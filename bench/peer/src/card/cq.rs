@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::memory::Ring;
 
 pub type Cqe = [u8; 64];
+pub type MiniCqe = [u8; 8];
 
 pub const BYTE_COUNT: usize = 0x2c;
 const QUEUE_NUMBER: usize = 0x38;
@@ -14,7 +15,6 @@ const COMPRESSED: u8 = 3 << 2;
 /// The doorbell record has 24 bits, but DPDK counts in 16 on send queues and after a compressed
 /// session.
 const COUNTER_MASK: u32 = 0xffff;
-const MINI_CQE_LEN: usize = 8;
 const MINI_CQES_PER_ARRAY: u32 = 8;
 
 pub fn set(cqe: &mut [u8], offset: usize, value: u32) {
@@ -62,14 +62,16 @@ impl Cq {
 
     /// Writes a compressed session in the basic layout: the title CQE, and arrays of mini CQEs in
     /// slots 1, 8, 16 and so on.
-    pub fn push_session(&mut self, mut title: Cqe, count: u32, len: u32) -> Result<()> {
+    pub fn push_session(
+        &mut self,
+        mut title: Cqe,
+        mut minis: impl ExactSizeIterator<Item = MiniCqe>,
+    ) -> Result<()> {
+        let count = minis.len() as u32;
         for first in (0..count).step_by(MINI_CQES_PER_ARRAY as usize) {
             let mut array: Cqe = [0; _];
-            for mini in array
-                .chunks_mut(MINI_CQE_LEN)
-                .take((count - first) as usize)
-            {
-                set(mini, 4, len);
+            for (slot, mini) in array.as_chunks_mut().0.iter_mut().zip(&mut minis) {
+                *slot = mini;
             }
             self.ring.write(self.next.wrapping_add(first.max(1)), array);
         }

@@ -14,9 +14,21 @@ mod tests;
 use anyhow::{Result, ensure};
 
 pub use frame::FRAME_LEN;
-pub use memory::{Layout, Queue, Ring};
+pub use memory::{Layout, Mkey, Queue, Ring, Strides};
 use rq::Rq;
 use sq::Sq;
+
+/// How frames pass between driver and card. The card refuses a driver that does otherwise, so two
+/// drivers in one mode do like work.
+#[derive(Clone, Copy, Debug)]
+pub struct Mode {
+    /// Frames that arrive together get one compressed session.
+    pub compressed: bool,
+    /// The RQ is striding.
+    pub striding: bool,
+    /// Frames are sent wholly inline. Otherwise they are sent wholly by pointer.
+    pub inline: bool,
+}
 
 /// The card. It is aligned so that on another core it shares no cache line with the driver's state.
 #[repr(align(128))]
@@ -36,12 +48,16 @@ impl EmulatedCard {
     /// `layout` must describe unused queues, and addresses that are this process's own. All of it
     /// must be valid whenever the card is called, and the driver must not run during a call.
     #[allow(unsafe_code)]
-    pub unsafe fn new(layout: Layout, compressed: bool) -> EmulatedCard {
-        EmulatedCard {
-            rq: Rq::new(&layout, compressed),
-            sq: Sq::new(&layout),
+    pub unsafe fn new(layout: Layout, mode: Mode) -> Result<EmulatedCard> {
+        ensure!(
+            (layout.strides.count != 0) == mode.striding,
+            "the receive queue did not take the setting for strides"
+        );
+        Ok(EmulatedCard {
+            rq: Rq::new(&layout, mode.compressed),
+            sq: Sq::new(&layout, mode.inline),
             layout,
-        }
+        })
     }
 
     /// Receives the next `count` frames.

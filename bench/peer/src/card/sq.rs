@@ -23,6 +23,8 @@ const INLINE: u32 = 1 << 31;
 
 pub struct Sq {
     cq: Cq,
+    /// Whether frames must be inline, or else by pointer.
+    inline: bool,
     /// The next WQEBB to execute, and the end of the last signalled WQE.
     next: u16,
     released: u16,
@@ -32,9 +34,10 @@ pub struct Sq {
 }
 
 impl Sq {
-    pub fn new(layout: &Layout) -> Sq {
+    pub fn new(layout: &Layout, inline: bool) -> Sq {
         Sq {
             cq: Cq::new(layout.send.cq),
+            inline,
             next: 0,
             released: 0,
             frames: 0,
@@ -110,11 +113,16 @@ impl Sq {
             headers.is_empty() || !multi_packet,
             "a multi-packet WQE has no inline headers"
         );
-        let (mut bytes, mut matched) = (headers, 0);
+        let (mut bytes, mut matched, mut is_inline) = (headers, 0, true);
         loop {
             let number = self.frames;
             let changed = || anyhow!("frame {number} did not leave as it arrived");
             ensure!(frame(number)[matched..].starts_with(bytes), changed());
+            ensure!(
+                bytes.is_empty() || is_inline == self.inline,
+                "frame {number} was not sent {}",
+                if self.inline { "inline" } else { "by pointer" }
+            );
             matched += bytes.len();
             if at == len || (multi_packet && at > 2 * SEGMENT) {
                 ensure!(matched == FRAME_LEN, changed());
@@ -123,9 +131,12 @@ impl Sq {
             if at == len {
                 return Ok(());
             }
-            (bytes, at) = match be32(wqe, at) {
-                count if count & INLINE != 0 => inline(at + 4, count & !INLINE)?,
-                _ => (layout.gather(&wqe[at..])?, at + SEGMENT),
+            let count = be32(wqe, at);
+            is_inline = count & INLINE != 0;
+            (bytes, at) = if is_inline {
+                inline(at + 4, count & !INLINE)?
+            } else {
+                (layout.send.mkey.gather(&wqe[at..])?, at + SEGMENT)
             };
         }
     }

@@ -92,7 +92,7 @@ pub struct Cq {
     pub doorbell_record: DoorbellRecord,
     ignore_overrun: bool,
     pub enhanced: bool,
-    mini_format: MiniFormat,
+    pub mini_format: MiniFormat,
     /// Whether a session may go on past the last slot of the ring.
     wraps_sessions: bool,
     /// Whether the ring's initial contents are still to be checked, before the first CQE.

@@ -71,6 +71,11 @@ impl MiniFormat {
         }
     }
 
+    #[inline]
+    pub fn has_stride_index(self) -> bool {
+        !matches!(self, MiniFormat::Hash | MiniFormat::Checksum)
+    }
+
     /// Makes the mini CQE that stands for a frame's full CQE.
     #[inline]
     pub fn compress(self, entry: &[u8], striding: bool) -> MiniCqe {
@@ -95,7 +100,7 @@ impl MiniFormat {
             }
             MiniFormat::HeaderTypes => mini_cqe::hdr_type.set(mini, cqe::hdr_type.get(entry)),
         }
-        if !matches!(self, MiniFormat::Hash | MiniFormat::Checksum) {
+        if self.has_stride_index() {
             mini_cqe::stridx.set(mini, cqe::wqe_counter.get(entry));
         }
         bytes

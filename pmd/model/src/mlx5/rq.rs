@@ -36,9 +36,9 @@ bitflags! {
 
 /// The strides of a striding RQ. Each WQE is one large buffer, which frames fill stride by stride.
 #[derive(Clone, Copy)]
-struct Strides {
-    log_size: u32,
-    count: u32,
+pub struct Strides {
+    pub log_size: u32,
+    pub count: u32,
 }
 
 pub struct Rq {
@@ -48,7 +48,7 @@ pub struct Rq {
     /// The id of its queue counter set, or zero for none.
     pub counter_set: u32,
     linked: bool,
-    strides: Option<Strides>,
+    pub strides: Option<Strides>,
     /// The index of the current WQE of a linked list.
     head: u16,
     next_stride: u32,
