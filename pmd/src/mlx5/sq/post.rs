@@ -13,6 +13,7 @@ use std::ops::Range;
 use super::Sq;
 use crate::datapath::{Simd, TxPool, cold_path};
 use crate::ether::{QueueError, VLAN_TAG_LEN};
+use crate::layout::Value;
 use crate::mem::{Burst, Packet};
 use crate::mlx5::inlining::SHORTEST;
 use crate::mlx5::layout::descriptors::*;
