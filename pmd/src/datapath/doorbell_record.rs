@@ -1,17 +1,15 @@
 //! A doorbell record: host memory from which the card reads a queue's producer or consumer index.
 
-use std::sync::Arc;
-
 use crate::error::Result;
 use crate::layout::Field;
-use crate::mem::{Dma, Domain, Ring};
+use crate::mem::{DmaRegion, Domain, Ring};
 
 /// It has a cache line to itself, so that the card's reads disturb nothing else.
 pub(crate) struct DoorbellRecord(Ring<64>);
 
 impl DoorbellRecord {
     pub fn new(domain: &Domain) -> Result<DoorbellRecord> {
-        Ring::new(domain, 1).map(DoorbellRecord)
+        Ring::in_cache_lines(domain, 1).map(DoorbellRecord)
     }
 
     /// Its bus address.
@@ -19,7 +17,7 @@ impl DoorbellRecord {
         self.0.iova(0).0
     }
 
-    pub fn memory(&self) -> Arc<Dma> {
+    pub fn memory(&self) -> DmaRegion {
         self.0.memory()
     }
 

@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 
 use crate::bus::barrier;
 use crate::layout::Field;
-use crate::mem::{Dma, Ring};
+use crate::mem::{DmaRegion, Ring};
 
 const CQ_FAILED: u8 = 1;
 const PORT_STOPPED: u8 = 2;
@@ -29,7 +29,7 @@ pub(crate) struct EqeFormat {
 
 /// The EQ, as threads that do not consume it may read it.
 struct SharedEq {
-    memory: Arc<Dma>,
+    memory: DmaRegion,
     entries: u32,
     entry_size: usize,
     format: EqeFormat,
@@ -42,8 +42,9 @@ impl SharedEq {
     fn address(&self, index: u32, field: Field) -> NonNull<u32> {
         assert!(field.offset.is_multiple_of(4) && field.offset < self.entry_size);
         let entry = (index % self.entries) as usize * self.entry_size;
+        let start = self.memory.bytes().cast::<u8>();
         // SAFETY: the memory is that of a ring of `entries` entries of `entry_size` bytes.
-        unsafe { self.memory.start().add(entry + field.offset).cast() }
+        unsafe { start.add(entry + field.offset).cast() }
     }
 
     /// That word, as it lies in memory.

@@ -11,7 +11,7 @@ use super::layout::{CONTROL_BAR, HCR, Hcr, PAGE, POLLED_TOKEN, UAR_BAR, status_n
 use crate::bus::{Function, ObservedCommand, ObservedReply, barrier};
 use crate::error::{Error, Feature, Result};
 use crate::layout::{Layout, Value};
-use crate::mem::{Dma, Domain, Ring};
+use crate::mem::{DmaRegion, Domain, Ring};
 use crate::trace::HexDump;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -63,7 +63,7 @@ impl CommandRegister {
         })
     }
 
-    pub fn memory(&self) -> Arc<Dma> {
+    pub fn memory(&self) -> DmaRegion {
         self.mailboxes.memory()
     }
 

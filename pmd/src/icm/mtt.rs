@@ -9,7 +9,7 @@ use super::{Allocator, Command, Hca, IcmTable};
 use crate::bus::{BarMemory, barrier};
 use crate::error::{Resource, Result};
 use crate::layout::{Layout, Value};
-use crate::mem::{Dma, DmaRegion};
+use crate::mem::DmaRegion;
 use crate::object::{CommandInterface, Dependencies};
 use crate::reg::{self, Chunk, FillStats, Method, MttWriter, PageList};
 
@@ -134,8 +134,7 @@ impl MttTable {
 
     /// Writes MTT entries for a queue's ring, in 4 KiB pages. Returns the first entry's address,
     /// and what the queue must keep alive.
-    pub fn write_ring_mtts(&self, memory: Arc<Dma>) -> Result<(u64, Dependencies)> {
-        let dma_region = DmaRegion::whole(memory);
+    pub fn write_ring_mtts(&self, dma_region: DmaRegion) -> Result<(u64, Dependencies)> {
         let entries = self.write(&PageList::new(&dma_region, Some(PAGE))?, Method::Direct)?;
         Ok((
             entries.address,

@@ -195,7 +195,7 @@ impl Icm {
         address: u64,
         len: usize,
     ) -> Result<()> {
-        let words = Ring::new(domain, len / 8)?;
+        let words = Ring::for_firmware(domain, len / 8)?;
         // One command can map a whole chunk, so there is only one.
         let mapped = hcr.run(&map_commands(MAP_ICM, words.iova(0), len, Some(address))[0]);
         // Unless firmware refused the command, it may be using the memory.

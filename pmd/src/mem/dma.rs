@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::backing::Backing;
 use super::pages::{Pages, host_page};
-use super::{Domain, check_memory_limit};
+use super::{Domain, Hugepages, check_memory_limit};
 use crate::bus::Iova;
 use crate::error::{During, Error, Result};
 
@@ -39,9 +39,20 @@ impl Dma {
         dma.map(&[]).map(|()| dma)
     }
 
+    /// The same for memory that a card reaches with every packet. If the domain allows hugepages
+    /// and none is free, it asks for transparent ones. It is aligned to a page.
+    pub(super) fn for_packet_path(domain: &Domain, len: usize) -> Result<Dma> {
+        let mut dma = Dma::allocate(domain, len, host_page())?;
+        // Mapping pins the pages, so the advice has to come first.
+        if let (Backing::Pages(pages), Hugepages::IfAvailable) = (dma.backing(), domain.hugepages) {
+            pages.prefer_transparent_hugepages();
+        }
+        dma.map(&[]).map(|()| dma)
+    }
+
     /// Zeroed memory that is not mapped yet.
     pub(super) fn allocate(domain: &Domain, len: usize, align: usize) -> Result<Dma> {
-        let node = domain.numa_node.or(domain.address_space()?.numa_node);
+        let node = domain.allocation_node()?;
         // The last term leaves room for a pool's free list, which takes up to a fortieth of the
         // pool's size.
         let pages = check_memory_limit(len + align + len / 32)

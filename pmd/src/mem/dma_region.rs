@@ -4,7 +4,14 @@
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use super::{Dma, Extent};
+use super::arena::Piece;
+use super::pages::{HUGEPAGE, host_page};
+use super::{Dma, Domain, Extent, Hugepages};
+use crate::bus::Iova;
+use crate::error::Result;
+
+/// Processors fetch cache lines in pairs, and some have lines of this size.
+const CACHE_LINE_PAIR: usize = 128;
 
 /// A shared reference that keeps the memory mapped. It gives no right to read or write the bytes.
 #[derive(Clone)]
@@ -13,9 +20,39 @@ pub(crate) struct DmaRegion {
     offset: usize,
     len: usize,
     _use_count: Option<Arc<()>>,
+    /// Keeps the bytes allocated, if they lie in a chunk that others share.
+    _piece: Option<Arc<Piece>>,
 }
 
 impl DmaRegion {
+    /// Allocates `len` zeroed bytes with consecutive IOVAs, rounded up to whole pages. Up to 2 MiB come
+    /// from the domain's arena, unless it uses no hugepages.
+    ///
+    /// The bytes may be handed out again as soon as the last clone is dropped. So each object through
+    /// which a card reaches them needs a clone among its dependencies.
+    pub fn allocate(domain: &Domain, len: usize) -> Result<DmaRegion> {
+        DmaRegion::allocate_in_units(domain, len, host_page())
+    }
+
+    /// The same for memory that need not start a page, but shares its cache lines with nothing else.
+    pub(super) fn allocate_cache_lines(domain: &Domain, len: usize) -> Result<DmaRegion> {
+        DmaRegion::allocate_in_units(domain, len, CACHE_LINE_PAIR)
+    }
+
+    fn allocate_in_units(domain: &Domain, len: usize, unit: usize) -> Result<DmaRegion> {
+        let len = len.max(1).next_multiple_of(unit);
+        if len > HUGEPAGE || domain.hugepages == Hugepages::Never {
+            let dma = Dma::for_packet_path(domain, len)?;
+            return Ok(DmaRegion::new(Arc::new(dma), 0, len));
+        }
+        let piece = Piece::allocate(domain, len, unit)?;
+        let (dma, offset) = piece.place();
+        Ok(DmaRegion {
+            _piece: Some(Arc::new(piece)),
+            ..DmaRegion::new(dma, offset, len)
+        })
+    }
+
     pub fn new(dma: Arc<Dma>, offset: usize, len: usize) -> DmaRegion {
         assert!(offset + len <= dma.len());
         DmaRegion {
@@ -23,12 +60,8 @@ impl DmaRegion {
             offset,
             len,
             _use_count: None,
+            _piece: None,
         }
-    }
-
-    pub fn whole(dma: Arc<Dma>) -> DmaRegion {
-        let len = dma.len();
-        DmaRegion::new(dma, 0, len)
     }
 
     pub fn dma(&self) -> &Dma {
@@ -59,6 +92,14 @@ impl DmaRegion {
     /// The virtual address of the first byte. WQEs use the same address under an mkey.
     pub fn address(&self) -> u64 {
         self.bytes().addr().get() as u64
+    }
+
+    /// The IOVA of the first byte.
+    pub fn iova(&self) -> Iova {
+        let first = self.extents().next();
+        first
+            .expect("an empty region is never given to a card")
+            .iova
     }
 
     /// The largest power of two that divides its address.

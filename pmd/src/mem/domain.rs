@@ -1,7 +1,8 @@
 //! DMA domains: an IOVA space with its mappings, and the PCI functions that share it.
 
+use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::Hugepages;
 use super::iova::IovaSpace;
@@ -52,6 +53,8 @@ pub(super) struct AddressSpace {
     pub iovas: IovaSpace,
     /// The NUMA node of the first device that reported one.
     pub numa_node: Option<u32>,
+    /// The chunks of `arena.rs`, oldest first. Their type is erased because they are built on a domain.
+    pub chunks: Vec<Weak<dyn Any + Send + Sync>>,
 }
 
 impl Domain {
@@ -114,6 +117,11 @@ impl Domain {
             numa_node,
             ..self.clone()
         }
+    }
+
+    /// The NUMA node that new memory is placed on.
+    pub(super) fn allocation_node(&self) -> Result<Option<u32>> {
+        Ok(self.numa_node.or(self.address_space()?.numa_node))
     }
 
     pub(super) fn address_space(&self) -> Result<MutexGuard<'_, AddressSpace>> {

@@ -1,5 +1,6 @@
 //! Memory that cards can reach: DMA domains, rings, packet pools and packets.
 
+mod arena;
 mod backing;
 mod buffer;
 mod buffer_ring;

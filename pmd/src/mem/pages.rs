@@ -4,7 +4,7 @@
 use std::io;
 use std::ptr::NonNull;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use crate::fork::NotInherited;
 
@@ -14,10 +14,12 @@ pub(crate) const HUGEPAGE: usize = 2 << 20;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Hugepages {
-    /// Use them while the system has free ones, and ordinary pages otherwise.
+    /// Use them while the system has free ones, and ordinary pages otherwise. Either way, rings,
+    /// doorbell records and small pools are packed into chunks of 2 MiB.
     #[default]
     IfAvailable,
-    /// Use ordinary pages.
+    /// Use ordinary pages, and map each ring, doorbell record and pool on its own. The IOMMU then
+    /// stops a card that reaches for a freed one.
     Never,
 }
 
@@ -77,6 +79,14 @@ impl Pages {
             granule,
             huge,
         })
+    }
+
+    /// Lets Linux back ordinary pages with transparent hugepages, which an IOMMU can map as one page
+    /// each. A kernel that has none refuses, and the memory serves as it is.
+    pub fn prefer_transparent_hugepages(&self) {
+        if !self.huge {
+            let _ = self.map.advise(Advice::HugePage);
+        }
     }
 
     pub fn memory(&self) -> NonNull<[u8]> {

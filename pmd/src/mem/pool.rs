@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::backing::Backing;
-use super::{Buffer, Burst, Dma, DmaRegion, Domain, Memory, Packet, PoolId};
+use super::{Buffer, Burst, DmaRegion, Domain, Memory, Packet, PoolId};
 use crate::error::{Error, Parameter, Refused, Result};
 use crate::setters::setters;
 
@@ -127,11 +127,11 @@ impl Pool {
     /// error comes from allocating or pinning the memory, and its text names the limit to raise.
     pub fn new(domain: &Domain, config: &PoolConfig) -> Result<Pool> {
         config.validate()?;
-        let memory = Dma::new(&domain.on_node(config.numa_node), config.bytes())?;
-        if !memory.is_huge() {
+        let memory = DmaRegion::allocate(&domain.on_node(config.numa_node), config.bytes())?;
+        if !memory.dma().is_huge() {
             log_info!("the packet pool is on ordinary pages, not hugepages");
         }
-        Pool::in_region(DmaRegion::whole(Arc::new(memory)), config)
+        Pool::in_region(memory, config)
     }
 
     /// Lays the buffers out in `memory`, which may be a [peer's](crate::Peer), from its start. It
@@ -182,6 +182,7 @@ impl Pool {
     }
 
     /// Whether the buffers lie in hugepages, which spare the IOMMU's and the processor's TLBs.
+    /// Transparent hugepages do not count, since Linux does not promise them.
     pub fn uses_hugepages(&self) -> bool {
         self.0.memory.dma().is_huge()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use volatile_register::RW;
 
-use super::{Dma, Domain, prefetch};
+use super::{Dma, DmaRegion, Domain, prefetch};
 use crate::bus::Iova;
 use crate::error::Result;
 use crate::layout::Field;
@@ -107,13 +107,15 @@ pub(crate) struct Ring<const N: usize> {
     len: u32,
     /// One less than `len`. Both are stored, since the packet path needs both.
     mask: u32,
-    memory: Arc<Dma>,
+    /// Boxed, so that the fields of the packet path lie close together.
+    memory: Box<DmaRegion>,
 }
 
 // SAFETY: the ring is the only way to its entries, and moves to the other thread with them.
 unsafe impl<const N: usize> Send for Ring<N> {}
 
 impl<const N: usize> Ring<N> {
+    /// A zeroed ring that starts a page.
     pub fn new(domain: &Domain, len: usize) -> Result<Ring<N>> {
         Ring::after(domain, &[], len)
     }
@@ -130,21 +132,39 @@ impl<const N: usize> Ring<N> {
         len: usize,
         spare: usize,
     ) -> Result<Ring<N>> {
+        let memory = DmaRegion::allocate(domain, prefix.len() + (len + spare) * N)?;
+        Ok(Ring::in_new_memory(memory, prefix, len))
+    }
+
+    /// A ring that starts a cache line, and may share its page with others.
+    pub fn in_cache_lines(domain: &Domain, len: usize) -> Result<Ring<N>> {
+        let memory = DmaRegion::allocate_cache_lines(domain, len * N)?;
+        Ok(Ring::in_new_memory(memory, &[], len))
+    }
+
+    /// A ring in a mapping of its own, aligned as firmware's memory is by [`Dma::new`].
+    pub fn for_firmware(domain: &Domain, len: usize) -> Result<Ring<N>> {
+        let memory = DmaRegion::new(Arc::new(Dma::new(domain, len * N)?), 0, len * N);
+        Ok(Ring::in_new_memory(memory, &[], len))
+    }
+
+    /// Nothing else may use `memory`.
+    fn in_new_memory(memory: DmaRegion, prefix: &[u8], len: usize) -> Ring<N> {
         const { assert!(N.is_multiple_of(8)) };
         assert!(len.is_power_of_two() && len <= 1 << 30 && prefix.len().is_multiple_of(8));
-        let memory = Arc::new(Dma::new(domain, prefix.len() + (len + spare) * N)?);
-        let start = memory.start();
+        assert!(prefix.len() + len * N <= memory.len());
+        let start = memory.bytes().cast::<u8>();
         // SAFETY: the memory is new, and has room for the prefix before the entries.
         let entries = unsafe {
             start.copy_from_nonoverlapping(NonNull::from(prefix).cast(), prefix.len());
             start.add(prefix.len())
         };
-        Ok(Ring {
+        Ring {
             entries: entries.cast(),
             len: len as u32,
             mask: len as u32 - 1,
-            memory,
-        })
+            memory: Box::new(memory),
+        }
     }
 
     #[inline(always)]
@@ -203,7 +223,7 @@ impl<const N: usize> Ring<N> {
     }
 
     pub fn iova(&self, index: u32) -> Iova {
-        let prefix = self.entries.addr().get() - self.memory.start().addr().get();
+        let prefix = self.entries.addr().get() - self.memory.bytes().addr().get();
         self.memory.iova() + prefix + (index & self.mask) as usize * N
     }
 
@@ -214,7 +234,7 @@ impl<const N: usize> Ring<N> {
     }
 
     /// The memory, for whatever must keep it while a card knows its address.
-    pub fn memory(&self) -> Arc<Dma> {
-        self.memory.clone()
+    pub fn memory(&self) -> DmaRegion {
+        DmaRegion::clone(&self.memory)
     }
 }

@@ -9,7 +9,7 @@ use crate::datapath::DoorbellRecord;
 use crate::error::Result;
 use crate::icm::{Block, Command, Hca, Object};
 use crate::layout::{Layout, Value};
-use crate::mem::Dma;
+use crate::mem::DmaRegion;
 use crate::object::CommandInterface;
 use crate::sync::lock;
 
@@ -37,7 +37,7 @@ impl Qp {
     pub fn new(
         card: &Card,
         attributes: QpAttributes,
-        ring: Arc<Dma>,
+        ring: DmaRegion,
         record: &DoorbellRecord,
     ) -> Result<Qp> {
         let number = attributes.qpns.start + attributes.nth;

@@ -1,7 +1,6 @@
 //! The operations that a back end carries out.
 
 use std::ops::Deref;
-use std::sync::Arc;
 
 use super::{Command, HcaCaps};
 use crate::bus::{Doorbell, Nic};
@@ -9,7 +8,7 @@ use crate::datapath::{DoorbellRecord, QueueEvents};
 use crate::error::Result;
 use crate::ether::{ClockFormat, Event, HealthBuffer, MacAddress};
 use crate::layout::Layout;
-use crate::mem::{Dma, Domain, Ring};
+use crate::mem::{DmaRegion, Domain, Ring};
 use crate::mlx5::layout::mkey::MkeyContext;
 use crate::mlx5::layout::qp::QpContext;
 use crate::mlx5::layout::queues::{CqContext, RqContext, SqContext};
@@ -19,10 +18,10 @@ use crate::reg::{FillStats, Method, PageList};
 /// The ring of a queue, and its doorbell record.
 #[derive(Clone)]
 pub(crate) struct QueueMemory {
-    pub ring: Arc<Dma>,
+    pub ring: DmaRegion,
     /// How many bytes at the start of `ring` the queue has.
     pub ring_bytes: usize,
-    pub record: Arc<Dma>,
+    pub record: DmaRegion,
 }
 
 impl QueueMemory {

@@ -11,7 +11,7 @@ use crate::datapath::data_segment;
 use crate::datapath::layout::SEGMENT;
 use crate::error::Result;
 use crate::layout::{Layout, Value};
-use crate::mem::{DmaRegion, Ring};
+use crate::mem::Ring;
 use crate::mlx5::backend::{Backend, Dependencies, Object};
 use crate::mlx5::layout::PAGE;
 use crate::mlx5::layout::descriptors::SIGNALLED;
@@ -71,7 +71,7 @@ pub(super) struct UmrQueue {
 impl UmrQueue {
     pub fn create(backend: &Arc<dyn Backend>, pd: &Arc<Object>, variant: u8) -> Result<UmrQueue> {
         let staging = Ring::new(backend.domain(), STAGING_PAGES * PAGE / WORD)?;
-        let (dma_region, config) = (DmaRegion::whole(staging.memory()), RegionConfig::default());
+        let (dma_region, config) = (staging.memory(), RegionConfig::default());
         let request = Request::new(backend.nic(), &[Method::Command], &dma_region, &config)?;
         let (key, _) = Mkey::with_pages(backend, pd, &request, variant)?;
         let (address, lkey) = (dma_region.address(), key.key());

@@ -22,7 +22,7 @@ use crate::datapath::layout::SEGMENT;
 use crate::datapath::{copy_lines, data_segment};
 use crate::error::Result;
 use crate::ether::QueueError;
-use crate::mem::{Buffer, Dma, DmaRegion, Packet, Ring};
+use crate::mem::{Buffer, DmaRegion, Packet, Ring};
 use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::descriptors::StridingByteCount;
 use crate::reg::{Access, Method, RegionConfig, Registration};
@@ -71,10 +71,7 @@ impl Strides {
         relaxed: bool,
         wqes: &Ring<SEGMENT>,
     ) -> Result<Strides> {
-        let memory = DmaRegion::whole(Arc::new(Dma::new(
-            hca.domain(),
-            layout.wqes * layout.wqe_bytes(),
-        )?));
+        let memory = DmaRegion::allocate(hca.domain(), layout.wqes * layout.wqe_bytes())?;
         let mut config = RegionConfig::from(Access::LOCAL_WRITE);
         config.access.set(Access::RELAXED_ORDERING, relaxed);
         config.method = Some(Method::Command);

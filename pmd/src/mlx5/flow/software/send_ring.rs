@@ -11,7 +11,7 @@ mod tests;
 use crate::datapath::data_segment;
 use crate::error::Result;
 use crate::layout::{Layout, Value};
-use crate::mem::{Dma, DmaRegion, Ring};
+use crate::mem::{DmaRegion, Ring};
 use crate::mlx5::backend::Dependencies;
 use crate::mlx5::hca::Hca;
 use crate::mlx5::layout::descriptors::SIGNALLED;
@@ -60,8 +60,8 @@ impl SendRing {
     pub fn create(hca: &Hca) -> Result<SendRing> {
         let staging = Ring::new(hca.domain(), SLOTS * MAX_STES_PER_POST)?;
         let regions = [
-            DmaRegion::whole(staging.memory()),
-            DmaRegion::whole(Dma::new(hca.domain(), MAX_STES_PER_POST * HwSte::SIZE)?.into()),
+            staging.memory(),
+            DmaRegion::allocate(hca.domain(), MAX_STES_PER_POST * HwSte::SIZE)?,
         ];
         let mkeys = [
             register(hca, &regions[0], Access::default())?,
