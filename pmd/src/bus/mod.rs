@@ -16,6 +16,7 @@ mod iommu_set;
 mod model;
 mod nic;
 mod observer;
+pub(crate) mod processor;
 pub(crate) mod sysfs;
 mod vfio;
 

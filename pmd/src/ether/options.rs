@@ -86,7 +86,7 @@ pub struct CardOptions {
     /// `tx_vec_en`: send with the processor's vector instructions.
     pub vector_send: bool,
     /// `relaxed_ordering`: register packet pools with [`RELAXED_ORDERING`](crate::Access::RELAXED_ORDERING).
-    /// It is off by default.
+    /// It is on by default, except on Intel's Haswell and Broadwell. A card that lacks it ignores it.
     pub relaxed_ordering: bool,
     /// `idle_table_mib`: how many MiB of translation tables are kept while unused, so that
     /// the next registration finds them ready. Up to 65,535. The default, 32, serves 16 GiB of 4 KiB pages.
@@ -112,7 +112,7 @@ impl Default for CardOptions {
             min_tx_queues_for_inline: None,
             vector_receive: true,
             vector_send: true,
-            relaxed_ordering: false,
+            relaxed_ordering: crate::bus::processor::suits_relaxed_ordering(),
             idle_table_mib: 32,
             steering: Steering::Firmware,
         }

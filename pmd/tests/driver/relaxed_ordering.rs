@@ -127,3 +127,19 @@ fn the_device_option_relaxes_a_pools_key_and_no_other() {
         rig.finish();
     }
 }
+
+#[test]
+fn by_default_a_pool_gets_what_linux_sets_on_the_card() {
+    // The default follows the processor, which a unit test checks.
+    let options = CardOptions::default();
+    let on = options.relaxed_ordering;
+    for caps in every_capability_set() {
+        let model = Model::builder(Profile::Cx7).relaxed_ordering(caps).build();
+        let mut rig = Rig::open(model, &config(64), &options).unwrap();
+        let reads = caps.read || caps.read_pci_enabled && caps.pci_control;
+        let keys: Vec<_> = rig.model.keys().iter().map(relaxed_bits).collect();
+        assert_eq!(keys, [(on && reads, on && caps.write)], "{caps:?}");
+        rig.assert_forwards();
+        rig.finish();
+    }
+}

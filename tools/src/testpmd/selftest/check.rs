@@ -102,6 +102,7 @@ impl Check {
         (options.compress_completions, options.multi_packet_send) = (false, false);
         (options.vector_receive, options.vector_send) = (false, false);
         options.steering = Steering::Firmware;
+        options.relaxed_ordering = false;
         (self.prepare)(&mut options, &mut config);
         // The card is closed after a failure too, which is when firmware's health buffer is read.
         let (result, closed) = match self.body {
