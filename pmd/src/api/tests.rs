@@ -12,7 +12,10 @@ fn the_last_key_of_an_older_card_is_followed_by_a_refusal() {
         (Profile::Arbel, 1 << 17),
         (Profile::Cx3, 1 << 19),
     ] {
-        let (model, domain) = (Model::builder(profile).build(), Domain::default());
+        let (model, domain) = (
+            Model::builder(profile).build(),
+            Domain::new(crate::mem::Hugepages::Never),
+        );
         let device = domain.attach_model(&model).unwrap();
         let card = Card::open(device, &CardOptions::default()).unwrap();
         let memory = Memory::new(&domain, 1).unwrap();

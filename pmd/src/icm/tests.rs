@@ -47,7 +47,10 @@ struct VfioView {
 
 impl VfioView {
     fn new(profile: Profile, quirks: Quirks) -> Arc<VfioView> {
-        let (model, domain) = (Model::builder(profile).build(), Domain::default());
+        let (model, domain) = (
+            Model::builder(profile).build(),
+            Domain::new(crate::mem::Hugepages::Never),
+        );
         let card = (domain.attach_model(&model).unwrap().attached.open)().unwrap();
         let quirks = quirks.into();
         Arc::new(VfioView {

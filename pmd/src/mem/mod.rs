@@ -23,6 +23,8 @@ mod pool_cache;
 mod prefetch;
 mod ring;
 mod rlimit;
+#[cfg(all(test, feature = "model"))]
+mod tests;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use buffer_ring::BufferRing;

@@ -4,7 +4,7 @@ use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
 
 use crate::frames::{burst_of, frame, frame_to};
-use crate::setup::model;
+use crate::setup::{model, unpacked_domain};
 
 /// Where a frame was received, and the metadata that came with it.
 #[derive(Debug, PartialEq)]
@@ -37,9 +37,9 @@ impl Rig {
         Rig::open(model(profile), config, &CardOptions::default()).unwrap()
     }
 
-    /// Starts the first port of `model` in a new DMA domain, with a pool that suits `config`.
+    /// Starts the first port of `model` in a new [`unpacked_domain`], with a pool that suits `config`.
     pub fn open(model: Model, config: &PortConfig, options: &CardOptions) -> Result<Rig> {
-        let domain = Domain::default();
+        let domain = unpacked_domain();
         let device = domain.attach_model(&model)?;
         let pool = Pool::new(&domain, &PoolConfig::for_ports(config, 1))?;
         Rig::start(model, domain, device, pool, config, options)
@@ -47,7 +47,7 @@ impl Rig {
 
     /// Like [`Rig::new`], with a pool of exactly `buffers` buffers.
     pub fn with_buffers(profile: Profile, config: &PortConfig, buffers: usize) -> Result<Rig> {
-        let (model, domain, mut size) = (model(profile), Domain::default(), PoolConfig::default());
+        let (model, domain, mut size) = (model(profile), unpacked_domain(), PoolConfig::default());
         size.buffers = buffers;
         let (device, pool) = (domain.attach_model(&model)?, Pool::new(&domain, &size)?);
         Rig::start(model, domain, device, pool, config, &CardOptions::default())

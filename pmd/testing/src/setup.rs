@@ -1,7 +1,7 @@
 //! Models, port settings and card options.
 
 use mlx_pmd::model::{Builder, Model, Profile};
-use mlx_pmd::{CardOptions, PortConfig};
+use mlx_pmd::{CardOptions, Domain, Hugepages, PortConfig};
 
 /// Every card that has Ethernet ports, oldest first.
 pub const ETHERNET: [Profile; 6] = [
@@ -23,6 +23,12 @@ pub fn builder(profile: Profile) -> Builder {
 /// A software card from [`builder`].
 pub fn model(profile: Profile) -> Model {
     builder(profile).build()
+}
+
+/// A domain that maps each ring, doorbell record and pool on its own, so that the model reports DMA to
+/// a freed one. A default domain packs them into chunks, where freed memory stays mapped.
+pub fn unpacked_domain() -> Domain {
+    Domain::new(Hugepages::Never)
 }
 
 /// The two physical functions of one card, which can be bonded.

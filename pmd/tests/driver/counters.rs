@@ -123,7 +123,7 @@ fn each_queue_has_counters_under_its_number() {
 
 #[test]
 fn pause_frames_from_before_a_run_do_not_count() {
-    let (domain, model) = (Domain::default(), model(Profile::Cx6dx));
+    let (domain, model) = (unpacked_domain(), model(Profile::Cx6dx));
     let card = Card::open(
         domain.attach_model(&model).unwrap(),
         &CardOptions::default(),

@@ -167,7 +167,7 @@ fn packets_are_received_into_and_sent_from_peer_memory() {
         (Profile::Cx8, false),
         (Profile::Cx8, true),
     ] {
-        let (model, domain, config) = (model(profile), Domain::default(), config(64));
+        let (model, domain, config) = (model(profile), unpacked_domain(), config(64));
         let owner = Model::builder(Profile::Tavor).index(1).build();
         let peer = Peer::open(domain.attach_model(&owner).unwrap()).unwrap();
         let card = Card::open(
@@ -221,7 +221,7 @@ fn packets_are_received_into_and_sent_from_peer_memory() {
 
 #[test]
 fn what_is_no_range_of_a_bar_is_refused_and_so_is_a_pool_too_large_for_it() {
-    let device = Domain::default().attach_model(&model(Profile::Tavor));
+    let device = unpacked_domain().attach_model(&model(Profile::Tavor));
     let peer = Peer::open(device.unwrap()).unwrap();
     let size = peer.bar_size(MEMORY_BAR) as usize;
     for range in [size - 1..size + 1, 7..7, 0..usize::MAX] {

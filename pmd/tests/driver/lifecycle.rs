@@ -25,7 +25,7 @@ fn every_card_forwards_as_a_physical_and_as_a_virtual_function() {
 
 #[test]
 fn dropping_a_busy_port_restores_the_pool_and_spares_held_packets() {
-    let (model, domain, config) = (model(Profile::Cx6dx), Domain::default(), config(64));
+    let (model, domain, config) = (model(Profile::Cx6dx), unpacked_domain(), config(64));
     drop(domain.attach_model(&model).unwrap());
     let pool = Pool::new(&domain, &PoolConfig::for_ports(&config, 1)).unwrap();
     for round in 0..100 {
@@ -66,7 +66,7 @@ fn a_packet_outlives_its_card_pool_and_domain() {
 
 #[test]
 fn more_pools_than_can_be_alive_at_once_can_follow_each_other() {
-    let domain = Domain::default();
+    let domain = unpacked_domain();
     let _device = domain.attach_model(&model(Profile::Cx5)).unwrap();
     let mut config = PoolConfig::default();
     config.buffers = 2;
@@ -108,7 +108,7 @@ fn a_dropped_receive_queue_is_stopped_before_its_buffers_are_freed() {
 
 #[test]
 fn two_cards_forward_from_one_pool_without_a_copy() {
-    let (domain, config, options) = (Domain::default(), config(64), CardOptions::default());
+    let (domain, config, options) = (unpacked_domain(), config(64), CardOptions::default());
     let models = [("left", Profile::Cx4), ("right", Profile::Cx7)]
         .map(|(name, profile)| Model::builder(profile).name(name).build());
     let devices = models

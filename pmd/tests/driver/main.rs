@@ -4,6 +4,7 @@
 //! fixed.
 
 mod account;
+mod arena;
 mod bond;
 mod burst;
 mod compression;

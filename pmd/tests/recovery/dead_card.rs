@@ -95,7 +95,7 @@ fn a_dead_card_of_any_family_leaves_regions_readable_and_registers_again_after_a
         .into_iter()
         .flat_map(|it| FATAL_FAULTS.map(|to| (it, to)))
     {
-        let (domain, model) = (Domain::default(), model(profile));
+        let (domain, model) = (unpacked_domain(), model(profile));
         let card = open(&domain, &model).unwrap();
         let [mut memory, spare] = [(); 2].map(|()| Memory::new(&domain, 8192).unwrap());
         memory.fill(7);
@@ -128,7 +128,7 @@ fn a_bond_counts_on_without_its_second_function_and_is_made_again_after_either_d
         .into_iter()
         .flat_map(|it| FATAL_FAULTS.map(|to| (it, to)))
     {
-        let (domain, first) = (Domain::default(), model(Profile::Cx6dx));
+        let (domain, first) = (unpacked_domain(), model(Profile::Cx6dx));
         let second = Model::builder(Profile::Cx6dx).second_function_of(&first);
         let models = [first, second.build()];
         let mut cards = Vec::from(models.each_ref().map(|it| open(&domain, it).unwrap()));

@@ -10,7 +10,7 @@ use std::time::Instant;
 use mlx_pmd::model::wire::Wire;
 use mlx_pmd::model::{Model, Profile};
 use mlx_pmd::*;
-use mlx_pmd_testing::{config, frame, model, udp_pattern};
+use mlx_pmd_testing::{config, frame, model, udp_pattern, unpacked_domain};
 
 const LEN: usize = 100;
 /// Written into free buffers, so that a card's access to one shows.
@@ -140,7 +140,7 @@ impl BusyCard {
 
     /// Opens the card, posts buffers, and puts packets and a region in flight.
     pub fn fill(&mut self) -> Result<()> {
-        let (domain, mut options) = (Domain::default(), CardOptions::default());
+        let (domain, mut options) = (unpacked_domain(), CardOptions::default());
         if let Kind::SoftwareSteering = self.kind {
             options.set("steering", "software")?;
         }

@@ -31,11 +31,26 @@ stop() {
     wait "$testpmd" || fail "$(tail /tmp/text)"
 }
 
+# VFIO counts all DMA memory as locked, so a ring or doorbell record on an ordinary page would show.
+locks_only_hugepages() {
+    local name kib locked=0 huge=0
+    while read -r name kib _; do
+        case $name in
+        VmLck:) locked=$kib ;;
+        HugetlbPages:) huge=$kib ;;
+        esac
+    done <"/proc/$1/status"
+    if [ "$locked" = 0 ] || [ "$locked" != "$huge" ]; then
+        fail "$locked KiB are locked for DMA, and $huge KiB are hugepages"
+    fi
+}
+
 # forward ADDRESS HUGEPAGES [WRAPPER...]
 forward() {
     local card=$1 hugepages=$2
     shift 2
     start "$FRAMES" "$@" mlx-testpmd -a "$card" --
+    [ "$hugepages" = false ] || locks_only_hugepages "$testpmd"
     stop
     expect /tmp/run.json ".hugepages == $hugepages and
         .total == {modelled: false, rx_packets: $FRAMES, tx_packets: $FRAMES, rx_dropped: 0, tx_dropped: 0}"

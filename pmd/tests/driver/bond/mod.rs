@@ -29,7 +29,7 @@ impl Pair {
     }
 
     fn with_options(models: [Model; 2], options: &CardOptions) -> Pair {
-        let domain = Domain::default();
+        let domain = unpacked_domain();
         let devices = models.each_ref().map(|it| domain.attach_model(it).unwrap());
         let mut roomy = config(64);
         (roomy.rx_queues, roomy.tx_queues, roomy.mtu) = (4, 8, 4000);

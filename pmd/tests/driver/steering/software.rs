@@ -439,7 +439,7 @@ fn other_cards_are_refused_in_favour_of_firmware_steering() {
             model(profile),
             matches!(profile, Profile::Cx6dx | Profile::Cx7),
         );
-        let device = Domain::default().attach_model(&model).unwrap();
+        let device = unpacked_domain().attach_model(&model).unwrap();
         let card = Card::open(device, &CardOptions::default()).unwrap();
         assert_eq!(
             card.capabilities().software_steering,

@@ -7,7 +7,10 @@ use crate::mem::Domain;
 use crate::mlx5::backend::Backend;
 
 fn close_with_requests(requests: &[i32]) {
-    let (model, domain) = (Model::builder(Profile::Cx4).build(), Domain::default());
+    let (model, domain) = (
+        Model::builder(Profile::Cx4).build(),
+        Domain::new(crate::mem::Hugepages::Never),
+    );
     let function = (domain.attach_model(&model).unwrap().attached.open)().unwrap();
     let backend = Vfio::open(function, domain).unwrap();
     for &pages in requests {

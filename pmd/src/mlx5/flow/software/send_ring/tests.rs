@@ -18,7 +18,10 @@ fn entry(nth: usize) -> [u8; HwSte::SIZE] {
 
 #[test]
 fn every_post_reaches_icm_without_a_drain_while_the_slots_are_reused() {
-    let (model, domain) = (Model::builder(Profile::Cx6dx).build(), Domain::default());
+    let (model, domain) = (
+        Model::builder(Profile::Cx6dx).build(),
+        Domain::new(crate::mem::Hugepages::Never),
+    );
     let function = (domain.attach_model(&model).unwrap().attached.open)().unwrap();
     let backend = Arc::new(crate::mlx5::Vfio::open(function, domain).unwrap());
     let hca = Card::open(backend, &CardOptions::default()).unwrap().hca;
