@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow, bail};
 use mlx_pmd::{Error, Host, PciDevice};
 use serde_json::json;
 
+use crate::devbind::read_request::{Sizes, sizes};
 use crate::devbind::status::{NO_CARD, unsupported_cards};
 
 const PROBLEM: &str = "problem";
@@ -26,7 +27,7 @@ use CheckResult::*;
 /// An error means that the check could not be made.
 type Check = fn(&Host, &PciDevice) -> Result<CheckResult>;
 
-const CHECKS: [(&str, Check); 9] = [
+const CHECKS: [(&str, Check); 10] = [
     ("driver", driver),
     ("iommu", iommu),
     ("siblings", siblings),
@@ -36,6 +37,7 @@ const CHECKS: [(&str, Check); 9] = [
     ("hugepages", hugepages),
     ("numa", numa),
     ("pcie link", pcie_link),
+    ("read request", read_request),
 ];
 
 /// The outcome of one check. It prints as a line of the doctor's table.
@@ -283,4 +285,37 @@ fn pcie_link(_: &Host, device: &PciDevice) -> Result<CheckResult> {
         "{state}, but the card can do x{max_width} at {max_speed} GT/s, so the slot may limit the \
          packet rate; move it to a wider or faster slot, and check the BIOS's bifurcation"
     )))
+}
+
+fn read_request(_: &Host, device: &PciDevice) -> Result<CheckResult> {
+    /// What PCIe sets at reset.
+    const DEFAULT: u32 = 512;
+    if device.path("physfn").exists() {
+        bail!("a virtual function follows its physical function");
+    }
+    let Sizes {
+        payload,
+        read_request,
+    } = sizes(device)?;
+    let is_older = |name: &str| name.starts_with("ConnectX-3") || name.starts_with("InfiniHost");
+    if payload > 128 && device.product()?.is_some_and(is_older) {
+        return Ok(Warning(format!(
+            "the host uses payloads of {payload} bytes, which VFIO cannot restore after this card's \
+             reset, so the card will read 128 bytes at a time; to avoid that, boot with \
+             `pci=pcie_bus_peer2peer`, which gives every device payloads of 128 bytes"
+        )));
+    }
+    let state = format!("up to {read_request} bytes, with payloads of up to {payload}");
+    // The mask leaves the register's other bits as they are.
+    let cure = format!("`setpci -s {} CAP_EXP+8.w=3000:7000`", device.address());
+    Ok(match read_request {
+        ..DEFAULT => Warning(format!(
+            "{state}, so the card needs many reads for each long frame or WQE; for 1024 bytes, run \
+             {cure} as root after each boot"
+        )),
+        DEFAULT => Pass(format!(
+            "{state}; some hosts are faster with 1024, by {cure}"
+        )),
+        _ => Pass(state),
+    })
 }

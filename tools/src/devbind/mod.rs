@@ -3,6 +3,7 @@
 
 mod bind;
 pub(crate) mod doctor;
+mod read_request;
 mod status;
 
 use std::path::PathBuf;

@@ -159,6 +159,62 @@ fn a_check_that_cannot_run_says_so() {
 }
 
 #[test]
+fn short_read_requests_are_a_warning_with_the_command_that_lengthens_them() {
+    let cure = format!("setpci -s {CARD} CAP_EXP+8.w=3000:7000");
+    for (control, state) in [
+        (0x0810, "up to 128 bytes, with payloads of up to 128"),
+        (0x1830, "up to 256 bytes, with payloads of up to 256"),
+    ] {
+        assert_finds("read request: warning", &[state, &cure], |host| {
+            host.set_device_control(CARD, control);
+        });
+    }
+    for (control, size, advises) in [
+        (0x2850, 512, true),
+        (0x3850, 1024, false),
+        (0x5936, 4096, false),
+    ] {
+        let host = FakeHost::new("vfio-pci");
+        host.set_device_control(CARD, control);
+        let (run, _) = host.run("--doctor --json");
+        assert_eq!(findings(&run), [""; 0]);
+        assert!(
+            run.out.contains(&format!("up to {size} bytes")),
+            "{}",
+            run.out
+        );
+        assert_eq!(run.out.contains(&cure), advises);
+    }
+}
+
+#[test]
+fn a_connectx3_is_known_to_lose_its_read_request_size_with_large_payloads() {
+    let words = ["128 bytes at a time", "pcie_bus_peer2peer"];
+    assert_finds("read request: warning", &words, |host| {
+        host.set(CARD, "device", "0x1003");
+        host.set_device_control(CARD, 0x5830);
+    });
+}
+
+#[test]
+fn a_read_request_size_that_cannot_be_read_is_not_checked() {
+    let assert_says = |words, change: fn(&mut Vec<u8>)| {
+        assert_finds("read request: not checked", &[words], |host| {
+            let mut config = fs::read(host.file(CARD, "config")).unwrap();
+            change(&mut config);
+            fs::write(host.file(CARD, "config"), config).unwrap();
+        });
+    };
+    assert_says("only root", |config| config.truncate(64));
+    assert_says("virtual function", |config| config[0x68..0x6a].fill(0));
+    // The list ends early, loops or is cut off, or the card has dropped off the bus.
+    assert_says("no PCI Express", |config| config[0x49] = 0);
+    assert_says("no PCI Express", |config| config[0x49] = 0x48);
+    assert_says("no PCI Express", |config| config.truncate(0x69));
+    assert_says("no PCI Express", |config| config.fill(0xff));
+}
+
+#[test]
 fn a_missing_device_node_is_a_problem() {
     assert_finds(
         "permissions: problem",

@@ -83,10 +83,21 @@ impl FakeHost {
         ] {
             self.set(address, name, text);
         }
+        self.set_device_control(address, 0x2010);
         self.write(&format!("sys/kernel/iommu_groups/7/devices/{address}"), "");
         let group = "../../../../kernel/iommu_groups/7";
         symlink(group, self.file(address, "iommu_group")).unwrap();
         self.set_driver(address, Some(driver));
+    }
+
+    /// Writes a configuration space with two capabilities, of which PCI Express is the second.
+    pub fn set_device_control(&self, address: &str, control: u16) {
+        let mut config = [0; 256];
+        config[0x34] = 0x48;
+        config[0x48..0x4a].copy_from_slice(&[0x03, 0x60]);
+        config[0x60] = 0x10;
+        config[0x68..0x6a].copy_from_slice(&control.to_le_bytes());
+        fs::write(self.file(address, "config"), config).unwrap();
     }
 
     /// Does what the kernel would after a write to `bind` or `unbind`.
@@ -135,7 +146,8 @@ impl FakeHost {
             {
                 if path.is_file() {
                     let name = path.strip_prefix(root).unwrap().display().to_string();
-                    files.insert(name, fs::read_to_string(&path).unwrap());
+                    let bytes = fs::read(&path).unwrap();
+                    files.insert(name, String::from_utf8_lossy(&bytes).into());
                 } else if !path.is_symlink() {
                     walk(root, &path, files);
                 }

@@ -7,6 +7,10 @@ lack_permission() {
     expect_refusal "problem.*permissions|permissions.*problem" "${AS_USER[@]}" mlx-devbind --doctor "$1"
 }
 
+reads_request_size() {
+    mlx-devbind --doctor "$1" | grep -E 'read request +ok +up to 512 bytes'
+}
+
 # The pool fits, but firmware's 4,500 pages do not, and the message counts all of them.
 lack_memory_for_firmware() {
     ulimit -l 12288
@@ -24,6 +28,7 @@ lack_locked_memory() {
 step 30 mlx-devbind --bind vfio-pci "${CARDS[@]:4}"
 step 90 survive_kill "${CARDS[4]}"
 step 90 survive_kill "${CARDS[4]}" --no-huge
+step 30 reads_request_size "${CARDS[4]}"
 step 30 lack_permission "${CARDS[4]}"
 give_to_user "${CARDS[4]}"
 step 30 "${AS_USER[@]}" mlx-devbind --doctor "${CARDS[4]}"
