@@ -67,6 +67,24 @@ fn queues_and_a_small_pool_share_a_hugepage_but_no_key() {
 }
 
 #[test]
+fn the_keys_of_striding_buffers_cover_no_ring() {
+    let mut config = config(64);
+    (config.rx_queues, config.tx_queues) = (8, 8);
+    let mut rig = packed(Profile::Cx6dx, &config, 800);
+    let mut ranges = queue_memory(&rig.model);
+    let keys = rig.model.keys();
+    assert_eq!(keys.len(), 1 + 8);
+    ranges.extend(
+        keys.iter()
+            .map(|key| key.start as usize..(key.start + key.len) as usize),
+    );
+    ranges.sort_by_key(|range| range.start);
+    assert!(ranges.is_sorted_by(|a, b| a.end <= b.start));
+    rig.assert_forwards();
+    rig.finish();
+}
+
+#[test]
 fn every_card_forwards_on_used_memory_and_leaves_none_mapped() {
     for profile in ETHERNET {
         let mut rig = packed(profile, &config(64), 512);
