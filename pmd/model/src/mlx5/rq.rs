@@ -24,6 +24,12 @@ use crate::iommu::dma::{Dma, DmaError};
 const DS_SIZE: usize = data_segment::SIZE;
 /// The flag of a filler CQE in a striding RQ's `byte_cnt`, above the stride count and the length.
 const FILLER: u32 = 1 << 31;
+/// The `end_padding_mode` that pads, Linux's `MLX5_WQ_END_PAD_MODE_ALIGN`.
+const END_PAD_MODE_ALIGN: u32 = 1;
+/// The size of a cache line on the model's host.
+const CACHE_LINE: usize = 64;
+/// No source says what a card pads with. This is not zero, so that a test sees what it overwrote.
+const PADDING: [u8; CACHE_LINE] = [0xa5; CACHE_LINE];
 
 bitflags! {
     /// The bits of `modify_bitmask` in MODIFY_RQ that the model implements.
@@ -49,6 +55,7 @@ pub struct Rq {
     pub counter_set: u32,
     linked: bool,
     pub strides: Option<Strides>,
+    end_padding: bool,
     /// The index of the current WQE of a linked list.
     head: u16,
     next_stride: u32,
@@ -172,7 +179,8 @@ impl Rq {
         entry
     }
 
-    /// Writes a frame into the buffers of the current WQE.
+    /// Writes a frame into the buffers of the current WQE. End padding fills the frame's last cache
+    /// line, even where the data segment ends before it.
     #[inline]
     pub fn scatter(
         &self,
@@ -212,6 +220,11 @@ impl Rq {
             keys.write(dma, self.queue.key_scope, key, address, piece)?;
             frame = rest;
             if frame.is_empty() {
+                let end = address.wrapping_add(piece.len() as u64);
+                let padding = &PADDING[..end.wrapping_neg() as usize % CACHE_LINE];
+                if self.end_padding && !padding.is_empty() {
+                    keys.write(dma, self.queue.key_scope, key, end, padding)?;
+                }
                 return Ok(());
             }
         }
@@ -350,12 +363,25 @@ impl RqTable {
             BadParameter,
             "requests of this type have {least} to {most} bytes, not {stride}"
         );
+        let padding_mode = wq::end_padding_mode.get(ring);
+        ensure!(
+            padding_mode <= END_PAD_MODE_ALIGN,
+            BadParameter,
+            "there is no end padding mode {padding_mode}"
+        );
+        let end_padding = padding_mode == END_PAD_MODE_ALIGN;
+        ensure!(
+            !end_padding || caps.has(general::end_pad),
+            BadParameter,
+            "this card has no end padding"
+        );
         let mut rq = Rq {
             queue: parse_work_queue(cmd, general::rq_ts_format, caps, umems)?,
             rqn: 0,
             strips_vlan: !rqc::vsd.is_set(context),
             counter_set: rqc::counter_set_id.get(context),
             linked,
+            end_padding,
             strides,
             head: 0,
             next_stride: 0,

@@ -42,6 +42,8 @@ pub struct Sq {
     /// The index after the last WQE that a CQE has covered. The driver may reuse the ring up to
     /// here.
     pub completed: u16,
+    /// Whether a WQE has failed or been flushed since the queue was last reset.
+    pub has_failed: bool,
     /// For an eMPW WQE that waits for the wire: the offset of its next segment, and the frames sent
     /// so far.
     pub mpw_resume: Option<(usize, u64)>,
@@ -81,6 +83,7 @@ impl Sq {
             latency_sensitive: false,
             unfenced: UnfencedKeys::default(),
             completed: 0,
+            has_failed: false,
             mpw_resume: None,
             blueflame_offset: 0,
             wqe: [0; _],
@@ -100,7 +103,7 @@ impl Sq {
 
     /// Forgets the progress of all WQEs, when the queue is reset.
     pub fn discard_wqes(&mut self) {
-        (self.completed, self.mpw_resume) = (0, None);
+        (self.completed, self.has_failed, self.mpw_resume) = (0, false, None);
         self.unfenced = UnfencedKeys::default();
     }
 

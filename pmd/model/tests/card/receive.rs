@@ -104,3 +104,31 @@ fn a_striding_wqe_cannot_be_posted_again_while_the_card_has_it() {
     arrive(&nic, [64]);
     nic.host.assert_violation("more than the ring holds");
 }
+
+#[test]
+fn end_padding_fills_the_last_cache_line_even_past_the_data_segment() {
+    for (mode, len, written) in [(0, 60, 60), (1, 60, 66), (1, 66, 66), (1, 67, 130)] {
+        let mut nic = Nic::new(Cx6dx);
+        let (input, rq) = nic.work_queue(CREATE_RQ, 4);
+        // The frame starts two bytes before the end of a line.
+        let wqe = nic.data(Words::new(16), 0, 1022, 1022 + len as u32);
+        let root = nic.receive_into(input.set(0x50, 1 << 28 | mode << 25), rq, &wqe.0, 1);
+        nic.host.run(root);
+        nic.promiscuous(true);
+        arrive(&nic, [len]);
+        let mut expected = frame(len);
+        expected.resize(written, 0xa5);
+        expected.resize(256, 0);
+        assert_eq!(nic.host.memory.read(nic.buffer + 1022, 256), expected);
+        assert_eq!(word(&nic.entry(0), BYTE_COUNT), len as u32);
+        nic.host.assert_no_violation();
+    }
+}
+
+#[test]
+fn an_unknown_end_padding_mode_is_refused() {
+    let mut nic = Nic::new(Cx6dx);
+    let input = nic.work_queue(CREATE_RQ, 4).0.set(0x50, 1 << 28 | 2 << 25);
+    nic.host
+        .assert_refused(input, BAD_PARAMETER, "no end padding mode 2");
+}

@@ -291,3 +291,21 @@ fn an_old_counter_in_the_first_pass_of_the_ring_sends_old_wqes_again() {
     nic.submit(&nic.send(5, 18));
     assert_eq!(nic.host.model.take_sent().len(), 6);
 }
+
+#[test]
+fn completion_mode_1_reports_only_the_first_error_since_a_reset() {
+    let mut nic = Nic::new(Cx5);
+    for round in 0..2 {
+        nic.submit(&nic.nop(0, 1).set(8, 1 << 2));
+        assert_eq!(nic.completion(3 * round).0, CQE_INVALID);
+        assert_eq!(nic.move_sq(READY, ERROR), 0);
+        for (index, mode) in (1..).zip([1, 1, 0, 1, 2]) {
+            nic.submit(&nic.nop(index, 1).set(8, mode << 2));
+        }
+        let seen = [0, 1, 2].map(|at| nic.completion(3 * round + at));
+        assert_eq!(seen, [1, 3, 5].map(|index| (CQE_REQ_ERR, 5, index)));
+        assert_eq!(nic.move_sq(ERROR, RESET), 0);
+        assert_eq!(nic.move_sq(RESET, READY), 0);
+    }
+    nic.host.assert_no_violation();
+}

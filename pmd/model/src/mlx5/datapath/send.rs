@@ -5,8 +5,8 @@ use super::ethernet::{FIRST_DATA, SendContext, send_lso, send_mpw, send_single};
 use super::lag::{PeerFunction, sends_on_other_port};
 use super::umr::execute_umr;
 use super::wqe::{
-    CE_CQE_ALWAYS, CE_CQE_AND_EQE, ENHANCED_MPSW, LSO, NOP, Progress, SEND, UMR, WqeError, fetch,
-    require,
+    CE_CQE_ALWAYS, CE_CQE_AND_EQE, CE_CQE_ON_FIRST_ERROR, ENHANCED_MPSW, LSO, NOP, Progress, SEND,
+    UMR, WqeError, fetch, require,
 };
 use crate::device::Host;
 use crate::mlx5::cq::{self, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
@@ -161,7 +161,8 @@ pub fn execute_wqe(
     }
 }
 
-/// Consumes the current WQE, and writes a CQE if the WQE is signalled or has failed.
+/// Consumes the current WQE, and writes a CQE if the WQE is signalled or has failed. Under
+/// completion mode 1, only the queue's first failure gets a CQE.
 pub fn complete_wqe(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Option<WqeError>) {
     let index = sq.queue.consumer;
     let posted = sq.queue.producer.wrapping_sub(index);
@@ -170,6 +171,10 @@ pub fn complete_wqe(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Optio
     host.report.counters.send_requests += u64::from(failure.is_none());
     let mode = control::completion_mode.get(&sq.wqe);
     if failure.is_none() && mode < CE_CQE_ALWAYS {
+        return;
+    }
+    let failed_before = failure.is_some() && std::mem::replace(&mut sq.has_failed, true);
+    if failed_before && mode == CE_CQE_ON_FIRST_ERROR {
         return;
     }
     let mut entry = sq.queue.completion(

@@ -14,6 +14,7 @@ pub const LSO: u32 = 0x0e;
 pub const UMR: u32 = 0x25;
 pub const ENHANCED_MPSW: u32 = 0x29;
 /// Values of the control segment's completion mode, `ce`.
+pub const CE_CQE_ON_FIRST_ERROR: u32 = 1;
 pub const CE_CQE_ALWAYS: u32 = 2;
 pub const CE_CQE_AND_EQE: u32 = 3;
 
