@@ -369,9 +369,10 @@ impl Caps {
             7 => &self.flow_tables,
             // The e-switch pages are empty, because the model's switch has only its L2 table.
             8 | 9 if self.has(general::eswitch_manager) => EMPTY,
-            // So are those of on-demand paging, rate limits and events for DEVX, which no source
-            // gives.
+            // So are those of on-demand paging, vector calculation, rate limits and events for DEVX,
+            // which no source gives.
             2 if self.has(general::pg) => EMPTY,
+            0xb if self.has(general::vector_calc) => EMPTY,
             0xc if self.has(general::qos) => EMPTY,
             0x14 if self.has(general::event_cap) => EMPTY,
             0xd if self.has(general::debug) => &self.debug,

@@ -64,8 +64,9 @@ impl Pages {
             self.request.max(0) as u32,
         ];
         let wanted = needed.into_iter().find(|&needed| needed != 0).unwrap_or(0);
+        // Linux 6.1 gives its start-up pages even to a function that wants none.
         ensure!(
-            (1..=wanted).contains(&count),
+            (wanted.min(1)..=wanted).contains(&count),
             BadParameter,
             "{count} pages were given, but firmware wants {wanted}"
         );
