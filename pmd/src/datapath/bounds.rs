@@ -71,7 +71,13 @@ impl PacketBounds {
 pub(crate) struct RxBounds {
     pub packets: PacketBounds,
     /// It is laid out like the second half of a [`Packet`], with `upper_half` in the length and the
-    /// pool's id. XOR with it turns a byte count into that half of its packet.
+    /// pool's id. XOR with it turns a byte count into that half of its packet:
+    ///
+    /// ```text
+    /// bits:        63..48   47..32   31..16       15..0
+    /// byte count:  0        0        strides      length
+    /// to_packet:   0        pool     upper_half   0
+    /// ```
     pub(super) to_packet: u64,
 }
 

@@ -3,12 +3,14 @@
 //! ```text
 //! buffers:  start ........ completed_end ....... end
 //!           | sent, free   | the card may read   |
+//! inlined:                 inlined_completed     inlined        (counts only)
 //! WQEBBs:                  consumer_index        the queue's producer index
 //! ```
 //!
 //! Only some WQEs are signalled, that is, ask for a CQE. The card completes WQEs in order, so one
 //! CQE frees the WQEBBs and buffers of every WQE up to its own. An inlined frame's buffer is free at
-//! once, so only its count is kept.
+//! once, so only its count is kept. Both kinds of packet count towards the ring's size, and each kind
+//! has an interval of its own at which a WQE is signalled.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -80,9 +82,9 @@ pub(crate) struct InFlight {
 }
 
 impl InFlight {
-    /// After how many buffers, and after how many inlined frames, a WQE is signalled.
-    fn signal_intervals(setup: &QueueSetup) -> [usize; 2] {
-        let ring = setup.config.tx_ring;
+    /// After how many buffers, and after how many inlined frames, a WQE is signalled in a ring that has room
+    /// for `ring` packets of any length.
+    fn signal_intervals(setup: &QueueSetup, ring: usize) -> [usize; 2] {
         match setup.config.timestamps {
             // A timestamp comes in a CQE, so every WQE is signalled.
             Some(_) => [0, 0],
@@ -94,19 +96,24 @@ impl InFlight {
 
     /// The most CQEs that can be due at once, if WQEs are signalled only at those intervals. `None`
     /// if every WQE is.
-    pub fn most_cqes_due(setup: &QueueSetup) -> Option<usize> {
+    pub fn most_cqes_due(setup: &QueueSetup, packets_that_fit: usize) -> Option<usize> {
         let signals = |interval| Some(setup.config.tx_ring.checked_div(interval)? + 1);
-        InFlight::signal_intervals(setup)
+        InFlight::signal_intervals(setup, packets_that_fit)
             .into_iter()
             .map(signals)
             .sum()
     }
 
     /// For a send queue of which `wqebbs` may be in use at once, and whose CQ has `cqes` entries.
-    pub fn new(setup: &QueueSetup, wqebbs: usize, cqes: usize) -> InFlight {
+    pub fn new(
+        setup: &QueueSetup,
+        packets_that_fit: usize,
+        wqebbs: usize,
+        cqes: usize,
+    ) -> InFlight {
         let (pool, max_packets) = (&setup.pool_key.pool, setup.config.tx_ring);
         let [signal_interval, inlined_interval] =
-            InFlight::signal_intervals(setup).map(|it| it as u32);
+            InFlight::signal_intervals(setup, packets_that_fit).map(|it| it as u32);
         InFlight {
             buffers: BufferRing::new(pool, max_packets, setup.cache_size),
             completed_end: 0,

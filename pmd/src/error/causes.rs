@@ -29,7 +29,7 @@ pub enum Feature {
         /// The largest that the card takes.
         max: usize,
     },
-    /// The size or number of strides in [`CardOptions`](crate::CardOptions).
+    /// [`CardOptions::log_strides_per_wqe`](crate::CardOptions::log_strides_per_wqe).
     Strides,
     /// The length of the RSS table.
     RssTableLen {

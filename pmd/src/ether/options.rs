@@ -206,7 +206,10 @@ impl CardOptions {
     /// Takes DPDK's values of `rxq_cqe_comp_en`.
     fn set_compression(&mut self, value: &str) -> Result<()> {
         const ENHANCED: u8 = 0x80;
-        let bits: Option<u8> = value.parse().ok();
+        let (digits, radix) = value
+            .strip_prefix("0x")
+            .map_or((value, 10), |hex| (hex, 16));
+        let bits = u8::from_str_radix(digits, radix).ok();
         self.mini_cqe_format = match bits.map(|bits| bits & !ENHANCED) {
             Some(0 | 1) => None,
             Some(2) => Some(MiniCqeFormat::FlowTag),

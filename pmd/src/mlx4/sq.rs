@@ -304,7 +304,7 @@ impl Sq {
         Ok(Sq {
             cq,
             wqes,
-            in_flight: InFlight::new(setup, config.tx_ring, config.tx_ring),
+            in_flight: InFlight::new(setup, config.tx_ring, config.tx_ring, config.tx_ring),
             pool: TxPool::new(&setup.pool_key, SHORTEST_FRAME, config.longest_frame()),
             error: None,
             counters,

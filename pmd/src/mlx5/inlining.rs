@@ -72,7 +72,7 @@ impl Inlining {
         Ok(Inlining {
             alone: limit(if bursts { send } else { send.min(ALONE_MAX) }, true),
             send: limit(send, bursts),
-            multi_packet: limit(multi_packet, bursts && has_multi_packet),
+            multi_packet: limit(multi_packet, bursts && has_multi_packet && given != Some(0)),
         })
     }
 

@@ -48,6 +48,8 @@ pub(super) struct SqAttributes {
     pub offloads: TxOffloadCaps,
     /// The length of the ring.
     pub wqebbs: usize,
+    /// How many packets the ring holds whatever their lengths.
+    pub packets_that_fit: usize,
     /// The length of the CQ.
     pub cqes: usize,
     /// A WQE may be signalled early while fewer CQEs than this are awaited.
@@ -97,8 +99,10 @@ impl SqAttributes {
             wqe::wqebbs_for(wqe::segments_with_headers(inlining.longest()).max(with_pointer));
         let max_wqebbs = 1 << general.log_max_wq_sz.min(general.log_max_cq_sz).min(15);
         let wqebbs = (config.tx_ring * wqebbs_per_frame.next_power_of_two()).min(max_wqebbs);
-        // One entry is for an error, and no more WQEs can be signalled than there are WQEBBs.
-        let needed = InFlight::most_cqes_due(setup).map_or(wqebbs, |due| due + 1);
+        let packets_that_fit = config.tx_ring.min(wqebbs / wqebbs_per_frame);
+        // The CQ cannot overrun: CQEs that are due + early ones + one for the first error <= its length.
+        // After that error only signalled WQEs are flushed, as in DPDK. A CQ as long as the ring holds any.
+        let needed = InFlight::most_cqes_due(setup, packets_that_fit).map_or(wqebbs, |due| due + 1);
         let cqes = (needed + MIN_EARLY_CQES)
             .next_power_of_two()
             .max(MIN_CQES)
@@ -116,6 +120,7 @@ impl SqAttributes {
             },
             inlining,
             wqebbs,
+            packets_that_fit,
             cqes,
             early_cqes: if cqes == wqebbs { cqes } else { cqes - needed },
             uars: hca.sq_uars.clone(),
@@ -133,8 +138,7 @@ impl SqAttributes {
         let wqebbs = Wqebbs::new(backend.domain(), self.wqebbs)?;
         let record = DoorbellRecord::new(backend.domain())?;
         let context = SqContext {
-            // The CQ has no room for an error CQE for every WQE, and a failed SQ is replaced anyway.
-            flush_in_error_en: false,
+            flush_in_error_en: true,
             min_wqe_inline_mode: self.context_inline_mode,
             ts_format: timestamp_format(config.timestamps, backend.caps().general.sq_ts_format),
             cqn: cq.object.number,

@@ -251,6 +251,7 @@ impl WqeRing {
             );
         }
         // The Ethernet segment ends with the number of inline bytes, and then the first two of those.
+        // Two stores that overlap write all before those bytes: zeroes, and that number.
         window.write(SEGMENT, &[0; 8]);
         window.write(SEGMENT + INLINE_START - 8, &(len as u64).to_be_bytes());
         let first = &Entry::split(std::slice::from_ref(window))[0];

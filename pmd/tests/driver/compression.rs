@@ -87,6 +87,11 @@ fn the_field_that_the_application_reads_does_not_end_compression() {
         (config(64).with_rx_mark(true), marked, |it| {
             it.mini_cqes_with_flow_tag
         }),
+        (
+            config(64).with_rx_queues(8).with_rx_mark(true),
+            marked,
+            |it| it.mini_cqes_with_flow_tag,
+        ),
         (config(64).with_rx_packet_type(true), mixed, |it| {
             it.mini_cqes_with_header_types
         }),

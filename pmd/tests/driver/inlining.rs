@@ -53,7 +53,7 @@ fn the_options_override_the_defaults() {
         (
             8,
             &[("txq_inline_mpw", "64"), ("txq_inline_max", "0")],
-            [0, 1],
+            [0, 0],
         ),
         (
             1,
@@ -160,6 +160,22 @@ fn a_ring_takes_as_many_inlined_packets_as_others() {
         }
         assert!((63..=64).contains(&taken), "{taken} of {len} bytes");
         assert_eq!(rig.sent().len(), taken);
+        rig.finish();
+    }
+}
+
+#[test]
+fn a_card_that_keeps_up_is_never_refused_a_packet_even_where_the_ring_cannot_be_long_enough() {
+    for (ring, settings, len) in [
+        (32_768, &[][..], 60),
+        (8192, &[("txq_inline_max", "924")], 900),
+    ] {
+        let mut rig = rig(Profile::Cx7, ring, 1, settings);
+        for number in 0..ring {
+            rig.send(&[frame(number, len)]);
+            rig.model.step();
+        }
+        assert_eq!(rig.sent().len(), ring);
         rig.finish();
     }
 }

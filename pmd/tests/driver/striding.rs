@@ -34,6 +34,7 @@ fn frames_of_every_length_arrive_whole_under_every_setting() {
     let mut rng = fastrand::Rng::with_seed(1);
     let cases: [(_, _, &[_]); _] = [
         (Profile::Cx4, 1500, &[]),
+        (Profile::Cx4, 1500, &[("mprq_log_stride_size", "11")]),
         (Profile::Cx5, 9000, &[]),
         (Profile::Cx6dx, 1500, &[]),
         (
@@ -53,7 +54,7 @@ fn frames_of_every_length_arrive_whole_under_every_setting() {
             &[("mprq_log_stride_size", "6"), ("rxq_cqe_comp_en", "2")],
         ),
         (Profile::Cx7, 1500, &[("rxq_cqe_comp_en", "129")]),
-        (Profile::Cx7, 9000, &[("rxq_cqe_comp_en", "130")]),
+        (Profile::Cx7, 9000, &[("rxq_cqe_comp_en", "0x82")]),
         (Profile::Cx7, 1500, &[("rxq_cqe_comp_en", "3")]),
     ];
     for (profile, mtu, settings) in cases {
@@ -183,9 +184,9 @@ fn strides_that_the_card_lacks_are_refused_with_its_range() {
         ));
         error.to_string()
     };
-    let text = refusal(Profile::Cx4, ("mprq_log_stride_size", "11"));
+    let text = refusal(Profile::Cx4, ("mprq_log_stride_num", "8"));
     assert!(
-        text.contains("mprq_log_stride_size can be 6 to 9"),
+        text.contains("mprq_log_stride_num can be 9 to 16"),
         "{text}"
     );
     let text = refusal(Profile::Cx7, ("mprq_log_stride_num", "4"));

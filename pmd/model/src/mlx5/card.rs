@@ -89,8 +89,6 @@ const CX5: CardProfile = CardProfile {
         (general::force_teardown, 1),
         (general::cqe_compression_128, 1),
         (general::cqe_compression_max_num, 64),
-        (general::log_min_stride_sz_rq, 6),
-        (general::log_max_stride_sz_rq, 13),
         (general::ext_stride_num_range, 1),
         (general::log_max_rqt_size, 11),
         (general::max_flow_counter_15_0, 0xffff),

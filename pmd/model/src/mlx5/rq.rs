@@ -307,14 +307,8 @@ fn parse_strides(ring: &[u8], caps: &Caps) -> CommandResult<Strides> {
         BadParameter,
         "this card has no striding receive queues"
     );
+    // Linux offers every size that the field can hold, whenever the card has strides at all.
     let log_size = wq::log_wqe_stride_size.get(ring) + 6;
-    let sizes =
-        caps.general(general::log_min_stride_sz_rq)..=caps.general(general::log_max_stride_sz_rq);
-    ensure!(
-        sizes.contains(&log_size),
-        BadParameter,
-        "this card has no strides of 2^{log_size} bytes"
-    );
     // The field is signed, and relative to 2^9 strides.
     let log_count = (wq::log_wqe_num_of_strides.get(ring) + 9) % 16;
     let log_count = if log_count == 0 { 16 } else { log_count };

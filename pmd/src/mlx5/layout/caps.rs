@@ -52,8 +52,6 @@ layout! {
 
         striding_rq:                bool @ 0x40[30],
         ext_stride_num_range:       bool @ 0x74[31],
-        log_max_stride_sz_rq:       u8   @ 0x74[28:24],
-        log_min_stride_sz_rq:       u8   @ 0x74[20:16],
         enhanced_cqe_compression:   bool @ 0xb4[15],
         mini_cqe_resp_l3_l4_tag:    bool @ 0xb4[6] = "!only in DPDK's mlx5_prm.h",
         mini_cqe_resp_flow_tag:     bool @ 0xb4[5] = "!only in DPDK's mlx5_prm.h",

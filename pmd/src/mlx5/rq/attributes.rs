@@ -9,6 +9,7 @@ use super::strides::{SEGMENTS_PER_WQE, Strides};
 use crate::datapath::layout::SEGMENT;
 use crate::datapath::{QueueSetup, RxRing};
 use crate::error::Result;
+use crate::ether::MiniCqeFormat;
 use crate::layout::Value;
 use crate::mlx5::backend::{Backend, Dependencies, Object, QueueMemory};
 use crate::mlx5::clock::timestamp_format;
@@ -45,7 +46,18 @@ impl RqAttributes {
         setup: &QueueSetup,
     ) -> Result<RqAttributes> {
         let (general, config) = (&hca.backend.caps().general, &setup.config);
-        let strides = StrideLayout::choose(&*hca.backend, setup)?;
+        // A flow tag takes the place of a mini-CQE's filler bit and number of strides. So, as under
+        // DPDK's defaults, that format goes only with strides that each hold any frame.
+        let mut compression = Compression::choose(general, setup);
+        let with_flow_tags = compression
+            .as_mut()
+            .filter(|it| it.format == MiniCqeFormat::FlowTag);
+        let strides = StrideLayout::choose(&*hca.backend, setup, with_flow_tags.is_some())?;
+        if let Some(compression) = with_flow_tags
+            && strides.is_some_and(|layout| layout.stride_size() < config.longest_frame())
+        {
+            compression.format = MiniCqeFormat::Hash;
+        }
         // The padding must stay within the frame's buffer, which ends with a cache line if it starts with one.
         let is_aligned =
             strides.is_some() || setup.pool_key.pool.dma_region().alignment() >= CACHE_LINE;
@@ -75,7 +87,7 @@ impl RqAttributes {
                 counter_set_id: counter.map_or(0, |counter| counter.number as u8),
                 wq,
             },
-            compression: Compression::choose(general, setup),
+            compression,
             strides,
             named_objects: [&hca.pd].into_iter().chain(counter).cloned().collect(),
             pool_registration: setup.pool_key.registration.clone(),

@@ -126,9 +126,10 @@ impl Rq {
         }
     }
 
-    /// Whether there is a buffer for the next completion. If not, that is looked at again later.
+    /// Whether there is a buffer for the next completion, for which a striding queue may go to the pool.
+    /// If there is none, the completion is looked at again later.
     #[inline(always)]
-    fn has_buffer(&mut self) -> bool {
+    fn find_buffer(&mut self) -> bool {
         self.ring.posted() > 0 || self.strides.is_some() && self.ring.take_buffers_for_copies()
     }
 
@@ -165,7 +166,7 @@ impl Rq {
         }
         while !burst.is_full()
             && let Some(op_own) = self.peek(path)
-            && (path.is_plain || self.has_buffer())
+            && (path.is_plain || self.find_buffer())
         {
             let goes_on = match op_own {
                 _ if !path.is_plain && self.session.is_enhanced => {
@@ -292,7 +293,7 @@ impl Rq {
             move |burst, simd| {
                 while self.session.remaining > 0 {
                     if burst.is_full()
-                        || !self.has_buffer()
+                        || !self.find_buffer()
                         || !self.receive_mini_cqe_array(burst, Path::general(simd))
                     {
                         return false;
@@ -337,7 +338,7 @@ impl Rq {
     /// is room in the burst.
     #[inline(never)]
     fn receive_other_cqe(&mut self, op_own: OpOwn, burst: &mut Burst) -> bool {
-        if !self.has_buffer() {
+        if !self.find_buffer() {
             return false;
         }
         let (before, byte_count) = (burst.len(), self.cq.next_cqe().field(Cqe::byte_cnt));
@@ -358,9 +359,14 @@ impl Rq {
     #[inline(never)]
     unsafe fn receive_other(&mut self, byte_count: u32, is_good: bool, burst: &mut Burst) {
         let Some(strides) = &mut self.strides else {
+            // A frame gets here only by an error or a bad length, since each has one buffer.
             // SAFETY: the completion is that of the oldest buffer.
             return unsafe { self.ring.drop_oldest() };
         };
+        // Like Linux and DPDK, the driver goes on after an error CQE that took no stride.
+        if !is_good && StridingByteCount::strides.of(byte_count) == 0 {
+            return self.ring.counters.errors.add(1);
+        }
         match strides.consume(byte_count) {
             Ok(None) if is_good => {}
             Ok(Some(frame)) if is_good && self.ring.frame_bounds.contains(frame.len) => {

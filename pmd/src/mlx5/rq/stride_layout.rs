@@ -5,7 +5,7 @@ use std::fmt;
 use crate::datapath::QueueSetup;
 use crate::error::{Feature, Result};
 use crate::mlx5::backend::Backend;
-use crate::mlx5::layout::queues::{LOG_STRIDE_SIZE_BASE, LOG_STRIDES_BASE};
+use crate::mlx5::layout::queues::LOG_STRIDES_BASE;
 
 /// From this many queues on, the card is more likely the limit than the processors are.
 const MIN_QUEUES: usize = 8;
@@ -13,7 +13,9 @@ const MIN_QUEUES: usize = 8;
 const LONGEST_FRAME: usize = 2048;
 /// It holds a small frame with little to spare, yet the CQ, which has an entry for each stride, stays short.
 const LOG_STRIDE_SIZE: u32 = 9;
-/// The card gets a WQE back only when all its frames are taken, so it has at least three of these.
+const LOG_MAX_STRIDE_SIZE: u32 = 13;
+/// The card gets a WQE back only when all its frames are taken. With this many it has most of the
+/// strides at any time. A small ring gets two, since a WQE has a least size.
 const WQES: usize = 4;
 /// As in DPDK: the least bytes of a WQE unless the card says, and the fewest and most strides in one.
 const LOG_MIN_WQE_BYTES: u32 = 14;
@@ -30,7 +32,11 @@ pub(super) struct StrideLayout {
 
 impl StrideLayout {
     /// `None` for RQs with a buffer in each WQE.
-    pub fn choose(backend: &dyn Backend, setup: &QueueSetup) -> Result<Option<StrideLayout>> {
+    pub fn choose(
+        backend: &dyn Backend,
+        setup: &QueueSetup,
+        needs_one_stride_a_frame: bool,
+    ) -> Result<Option<StrideLayout>> {
         let (caps, config, options) = (backend.caps(), &setup.config, &setup.options);
         let is_wanted = match options.min_rx_queues_for_striding {
             Some(queues) => config.rx_queues >= queues,
@@ -46,26 +52,18 @@ impl StrideLayout {
         if !(options.striding_receive && is_wanted && is_possible) {
             return Ok(None);
         }
-        let within =
-            |key: &str, given: Option<usize>, default: u32, least: u32, most: u32| match given {
-                None => Ok(Some(default.max(least).min(most)).filter(|_| least <= most)),
-                Some(log) if (least..=most).contains(&(log as u32)) => Ok(Some(log as u32)),
-                Some(log) => Err(backend.unsupported(
-                    Feature::Strides,
-                    format!(
-                        "{key} can be {least} to {most} on this card with these settings, not {log}"
-                    ),
-                )),
-            };
-
         let general = &caps.general;
-        let least = u32::from(general.log_min_stride_sz_rq).max(LOG_STRIDE_SIZE_BASE);
-        let most = u32::from(general.log_max_stride_sz_rq).min(LOG_STRIDE_SIZE_BASE + 7);
-        let given = options.log_stride_size;
-        let Some(log_size) = within("mprq_log_stride_size", given, LOG_STRIDE_SIZE, least, most)?
-        else {
-            return Ok(None);
+        let default_size = match needs_one_stride_a_frame {
+            true => config
+                .longest_frame()
+                .next_power_of_two()
+                .ilog2()
+                .min(LOG_MAX_STRIDE_SIZE),
+            false => LOG_STRIDE_SIZE,
         };
+        let log_size = options
+            .log_stride_size
+            .map_or(default_size, |log| log as u32);
 
         // All WQEs but one have about the room for `rx_ring` frames of the greatest length.
         let per_frame = config.longest_frame().div_ceil(1 << log_size);
@@ -84,23 +82,26 @@ impl StrideLayout {
         let least = (fewest.max(log_min_bytes.saturating_sub(log_size)))
             .max(per_frame.next_power_of_two().ilog2());
         let most = LOG_MAX_STRIDES.min(u32::from(general.log_max_cq_sz).saturating_sub(1));
-        let default = log_total.saturating_sub(WQES.ilog2());
-        let log_per_wqe = within(
-            "mprq_log_stride_num",
-            options.log_strides_per_wqe,
-            default,
-            least,
-            most,
-        )?;
-        Ok(log_per_wqe.map(|log_per_wqe| StrideLayout {
+        let log_per_wqe = match options.log_strides_per_wqe.map(|log| log as u32) {
+            None if least > most => return Ok(None),
+            None => log_total.saturating_sub(WQES.ilog2()).clamp(least, most),
+            Some(log) if (least..=most).contains(&log) => log,
+            Some(log) => {
+                let what = format!(
+                    "mprq_log_stride_num can be {least} to {most} on this card with these settings, not {log}"
+                );
+                return Err(backend.unsupported(Feature::Strides, what));
+            }
+        };
+        // The doorbell record counts WQEs in 16 bits.
+        let log_wqes = (log_total
+            .saturating_sub(log_per_wqe)
+            .min(general.log_max_wq_sz.into()))
+        .clamp(1, 15);
+        Ok(Some(StrideLayout {
             log_size,
             log_per_wqe,
-            // The doorbell record counts WQEs in 16 bits.
-            wqes: 1
-                << log_total
-                    .saturating_sub(log_per_wqe)
-                    .min(general.log_max_wq_sz.into())
-                    .clamp(1, 15),
+            wqes: 1 << log_wqes,
         }))
     }
 

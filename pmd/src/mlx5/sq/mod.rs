@@ -232,7 +232,12 @@ impl Sq {
         Ok(Sq {
             cq,
             wqes,
-            in_flight: InFlight::new(setup, attributes.wqebbs, attributes.cqes),
+            in_flight: InFlight::new(
+                setup,
+                attributes.packets_that_fit,
+                attributes.wqebbs,
+                attributes.cqes,
+            ),
             pool: TxPool::new(&setup.pool_key, HEADER_LEN, longest),
             error: None,
             last_refusal: QueueError::BadPacket,

@@ -4,7 +4,16 @@
 //! then makes the burst forget those. A plain packet starts at its buffer's address and asks for no
 //! offload, so one data segment describes it.
 //!
-//! `send` first tries a loop that takes a whole burst of like packets or nothing. Any other burst goes
+//! `send` first tries a loop that takes a whole burst of plain packets or nothing:
+//!
+//! | Burst | Loop |
+//! |---|---|
+//! | One small frame | `send_single`, or `post_whole_frame` when more has to be done for it |
+//! | One longer frame, or several on a queue that inlines no bursts | `post_plain` |
+//! | Several small frames on a queue that inlines bursts | `post_small_frames` |
+//! | Several on ConnectX-4, which needs their L2 headers inline | `post_with_l2_headers` |
+//!
+//! A loop that a queue does not use has bounds that no packet is within. Any burst that is left goes
 //! through `send_in_several_wqes`.
 #![allow(unsafe_code)]
 
@@ -313,7 +322,7 @@ impl Sq {
             Ok(self.post_one_wqe_each(&packets[..packets.len().min(room)], inline_max))
         } else {
             // The WQE has to hold an inserted tag too.
-            let with_tag = first.len() + VLAN_TAG_LEN;
+            let with_tag = first.len() + first.offloads().vlan.map_or(0, |_| VLAN_TAG_LEN);
             let inlines_all = is_inlined && with_tag <= inline_max.min(MAX_INLINE_HEADERS);
             let min_inline = if inlines_all {
                 first.len()
