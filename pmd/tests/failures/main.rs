@@ -27,6 +27,10 @@ use point::{Failure, FailurePoint, Request};
 use setup::{Setup, Variant};
 use trial::{Phase, Reaction, RequestCounts};
 
+/// The driver keeps a process-wide list. With two tests at once, one thread would free what the other
+/// has allocated, and the leak check counts by thread.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
 /// Lists every way in which each of the counted requests can fail.
 fn points(setup: Setup, request_counts: &RequestCounts) -> Vec<FailurePoint> {
     let mut points = Vec::new();
@@ -83,9 +87,6 @@ fn sweep(setup: Setup, reactions: fn(Failure) -> &'static [Reaction]) -> (usize,
 
 /// Sweeps each setup, prints a summary, and fails if any problem was found.
 fn sweep_all(setups: &[Setup], reactions: fn(Failure) -> &'static [Reaction]) {
-    // The driver keeps a process-wide list. With two sweeps at once, one thread would free what the
-    // other has allocated, and the leak check counts by thread.
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _guard = ONE_AT_A_TIME.lock();
     println!("commands/DMA mappings/DMA allocations/large heap allocations, on the model:");
     let (mut total, mut problems) = (0, Vec::new());
@@ -149,6 +150,7 @@ fn the_health_buffer_is_logged_once() {
     use mlx_pmd::model::{Fault, FirmwareError};
     use mlx_pmd_testing::{Rig, config};
 
+    let _guard = ONE_AT_A_TIME.lock();
     driver_log::install();
     for error in [FirmwareError::Internal, FirmwareError::Overheated] {
         let rig = Rig::new(Profile::Cx6dx, &config(16));

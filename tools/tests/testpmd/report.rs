@@ -66,7 +66,7 @@ fn it_passes_on_the_newest_card_and_skips_only_what_loopback_cannot_show() {
         "region, direct",
     ];
     assert_eq!(features(&report, "skipped"), skipped);
-    assert_eq!(features(&report, "passed").len(), 60);
+    assert_eq!(features(&report, "passed").len(), 63);
     assert_eq!(report["format_version"], 1);
     assert_eq!(report["card"]["product"], "ConnectX-7");
     assert_eq!(report["versions"]["mlx_pmd"], env!("CARGO_PKG_VERSION"));

@@ -209,8 +209,9 @@ fn the_memory_addresses_of_the_debug_log_are_in_no_report() {
     let tavor = &[("SW2HW_MPT", 0x10), ("WRITE_MTT", 0x10), ("INIT_HCA", 0xf0)];
     for (card, fields) in [("cx7", mlx5), ("cx3", cx3), ("tavor", tavor)] {
         let scratch = Scratch::new();
-        let mut command =
-            scratch.command(&format!("--vdev model0,card={card},corrupt=1 --report out"));
+        // Every check fails, so some are turned off to leave room in the trace for the first QP.
+        let device = format!("model0,card={card},corrupt=1,mprq_en=0,rxq_cqe_comp_en=0");
+        let mut command = scratch.command(&format!("--vdev {device} --report out"));
         let log = command.env("RUST_LOG", "debug").output().unwrap().stderr;
         let (log, report) = (
             String::from_utf8(log).unwrap(),
