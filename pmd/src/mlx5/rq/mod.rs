@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod attributes;
+mod path;
 mod receive;
 mod session;
 mod stride_layout;
@@ -24,7 +25,7 @@ use crate::ether::QueueError;
 use crate::mem::Ring;
 use crate::reg::Access;
 pub(super) use attributes::RqAttributes;
-use receive::Path;
+use path::Path;
 use session::Session;
 use stride_layout::StrideLayout;
 use strides::Strides;

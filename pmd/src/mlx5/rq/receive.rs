@@ -8,36 +8,16 @@
 #![allow(unsafe_code)]
 
 use super::Rq;
+use super::path::Path;
 use super::session::ENHANCED_ARRAY_MAX;
 use super::strides::Strides;
 use crate::bus::barrier;
-use crate::datapath::{Counts, RxRing, Simd};
+use crate::datapath::{Counts, RxRing};
 use crate::ether::QueueError;
 use crate::layout::Layout;
 use crate::mem::{Burst, Packet};
 use crate::mlx5::cqe::{self, CqEntry};
 use crate::mlx5::layout::descriptors::*;
-
-/// What a copy of the receive path is compiled for.
-#[derive(Clone, Copy)]
-pub(super) struct Path {
-    simd: Simd,
-    /// Whether the queue is known to have no strides, no metadata and no enhanced compression.
-    is_plain: bool,
-}
-
-impl Path {
-    /// It is right for every queue.
-    pub const GENERAL: Path = Path::general(Simd::NONE);
-
-    #[inline(always)]
-    const fn general(simd: Simd) -> Path {
-        Path {
-            simd,
-            is_plain: false,
-        }
-    }
-}
 
 impl Rq {
     /// Appends the packets that have arrived to `burst`, and returns how many. The caller may skip
