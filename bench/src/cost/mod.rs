@@ -23,6 +23,10 @@ pub struct Args {
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", default_value = "model0")]
     vdev: String,
 
+    /// The length of the frames, without their check sequence
+    #[arg(long, value_name = "BYTES", default_value_t = 64, value_parser = clap::value_parser!(u16).range(60..=1514))]
+    frame_len: u16,
+
     /// Fail if a count is over 5% above its row in this file, the output of an earlier --json
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
@@ -40,7 +44,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         ));
     }
     if let Some(case) = args.run_case {
-        return workload::run(case, &spec, options);
+        return workload::run(case, args.frame_len.into(), &spec, options);
     }
     ensure!(
         !cfg!(debug_assertions),
@@ -51,7 +55,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let card = spec.profile.to_string();
     console.print_line(format_args!(
         "Instructions per forwarded packet (model: {card}, {}-byte frames)",
-        workload::FRAME_LEN
+        args.frame_len
     ))?;
     let (program, mut rows) = (std::env::current_exe()?, Vec::new());
     for case in Case::value_variants()
@@ -59,7 +63,16 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         .filter(|&&case| workload::is_supported(case, &spec, &options))
     {
         let name = case.name();
-        let arguments = ["cost", "--vdev", &args.vdev, "--run-case", &name];
+        let len = args.frame_len.to_string();
+        let arguments = [
+            "cost",
+            "--vdev",
+            &args.vdev,
+            "--frame-len",
+            &len,
+            "--run-case",
+            &name,
+        ];
         let total = callgrind::count(workload::COUNTED_FUNCTION, &program, arguments)?;
         let instructions = (total as f64 * 10.0 / workload::PACKETS as f64).round() / 10.0;
         console.print_line(format_args!("  {name:<20} {instructions:>7.1}"))?;
@@ -72,6 +85,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     console.print_json(&json!({
         "modelled": true,
         "card": card,
+        "frame_len": args.frame_len,
         "rows": rows.iter().map(row).collect::<Vec<_>>(),
     }))?;
     if let Some(baseline) = baseline {

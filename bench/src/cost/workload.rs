@@ -8,7 +8,6 @@ use mlx_pmd::*;
 
 use mlx_pmd_bench::case::{BURST, Case};
 
-pub const FRAME_LEN: usize = 64;
 const RING: usize = 256;
 const WARM_UP: usize = 1024;
 /// Counted packets, or polls.
@@ -57,14 +56,14 @@ fn counted(rx: &mut RxQueue, tx: &mut TxQueue, burst: &mut Burst) -> Result<usiz
     forward(rx, tx, burst)
 }
 
-fn frame(number: usize) -> Vec<u8> {
-    let mut frame = vec![0x02; FRAME_LEN];
-    frame[FRAME_LEN - 8..].copy_from_slice(&(number as u64).to_be_bytes());
+fn frame(number: usize, len: usize) -> Vec<u8> {
+    let mut frame = vec![0x02; len];
+    frame[len - 8..].copy_from_slice(&(number as u64).to_be_bytes());
     frame
 }
 
 /// Forwards the case's traffic, and fails unless every frame came out as it went in.
-pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
+pub fn run(case: Case, len: usize, spec: &Spec, mut options: CardOptions) -> Result<()> {
     let model = spec.build_with(None);
     set_options(case, &mut options);
     let mut config = PortConfig::default();
@@ -78,7 +77,9 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
     let (mut burst, count) = (Burst::new(BURST)?, case.arrivals());
     let rounds = (WARM_UP + PACKETS) / count.max(1);
     for round in 0..rounds {
-        let frames: Vec<_> = (0..count).map(|nth| frame(round * count + nth)).collect();
+        let frames: Vec<_> = (0..count)
+            .map(|nth| frame(round * count + nth, len))
+            .collect();
         frames.iter().for_each(|frame| model.inject(frame));
         model.settle();
         // Called through a pointer, so that the compiler knows nothing of the arguments.
@@ -90,7 +91,7 @@ pub fn run(case: Case, spec: &Spec, mut options: CardOptions) -> Result<()> {
         let bytes = forward_burst(&mut rx[0], &mut tx[0], &mut burst)?;
         model.settle();
         ensure!(
-            bytes == count * FRAME_LEN && model.take_sent() == frames,
+            bytes == count * len && model.take_sent() == frames,
             "burst {round} did not leave as it arrived"
         );
     }

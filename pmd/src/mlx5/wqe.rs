@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use super::layout::descriptors::*;
 use crate::bus::{Doorbell, barrier};
-use crate::datapath::{DoorbellRecord, Unsent, copy_lines, data_segment};
+use crate::datapath::{DoorbellRecord, PacketBounds, Unsent, copy_lines, data_segment};
 use crate::layout::{Layout, Value};
 use crate::mem::{Buffer, Entry, OverhangRing, Packet};
 
@@ -223,6 +223,63 @@ impl WqeRing {
                 }
                 offset += segments_for_inline_frame(len as usize) * SEGMENT;
             }
+        }
+        (packets.len() - rest.len(), offset / SEGMENT)
+    }
+
+    /// The same for frames of any length. Those within `inlined` are copied, and the others get data
+    /// segments. `hand_over` is called with each buffer, and with whether its frame was copied.
+    ///
+    /// # Safety
+    ///
+    /// Every packet is plain. `max_segments` is at most [`MAX_SEGMENTS`].
+    #[inline(always)]
+    pub unsafe fn write_mixed_frames(
+        &self,
+        packets: &[Packet],
+        max_segments: usize,
+        (inlined, lkey): (PacketBounds, u32),
+        mut hand_over: impl FnMut(Buffer, bool),
+    ) -> (usize, usize) {
+        let (window, limit) = (self.window(), max_segments * SEGMENT);
+        window.write(SEGMENT, &[0; EthernetSegment::SIZE]);
+        let (mut offset, mut rest) = (HEADER_SEGMENTS * SEGMENT, packets);
+        while let [packet, others @ ..] = rest {
+            let (buffer, len, _) = packet.raw_parts();
+            let target = window.as_ptr().wrapping_add(offset);
+            if inlined.contains(len) {
+                let end = offset + segments_for_inline_frame(len as usize) * SEGMENT;
+                if end > limit {
+                    break;
+                }
+                // SAFETY: the frame ends within the WQE, and the window has a WQEBB more. A buffer has
+                // whole cache lines.
+                unsafe {
+                    target
+                        .cast::<[u8; InlineSegment::SIZE]>()
+                        .write(inline_segment(len as usize));
+                    copy_lines(
+                        buffer.as_ptr(),
+                        target.add(InlineSegment::SIZE),
+                        len as usize,
+                    );
+                }
+                offset = end;
+                hand_over(buffer, true);
+            } else {
+                if offset >= limit {
+                    break;
+                }
+                // SAFETY: the segment lies within the WQE.
+                unsafe {
+                    target
+                        .cast::<[u8; SEGMENT]>()
+                        .write(data_segment(buffer.address(), len, lkey))
+                };
+                offset += SEGMENT;
+                hand_over(buffer, false);
+            }
+            rest = others;
         }
         (packets.len() - rest.len(), offset / SEGMENT)
     }

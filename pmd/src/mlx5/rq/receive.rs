@@ -3,8 +3,8 @@
 //! The card fills the posted buffers or strides in order, and writes a CQE or a mini-CQE for each frame.
 //! So the next completion is always that of the oldest, and only its byte count is taken from the card.
 //!
-//! The SIMD loops take runs of good frames that have one buffer or one stride each. Any other
-//! completion goes through `receive_other`.
+//! Loops take runs of good frames, and any other completion goes through `drop_completion`. On a striding
+//! queue the SIMD loops take only whole sessions of frames that have one stride each.
 #![allow(unsafe_code)]
 
 use super::Rq;
@@ -12,7 +12,7 @@ use super::path::Path;
 use super::session::ENHANCED_ARRAY_MAX;
 use super::strides::Strides;
 use crate::bus::barrier;
-use crate::datapath::{Counts, RxRing};
+use crate::datapath::{Counts, RxRing, Simd};
 use crate::ether::QueueError;
 use crate::layout::Layout;
 use crate::mem::{Burst, Packet};
@@ -113,31 +113,6 @@ impl Rq {
         self.ring.posted() > 0 || self.strides.is_some() && self.ring.take_buffers_for_copies()
     }
 
-    /// For how many frames, at most `count`, the strides lie in one piece.
-    #[inline(always)]
-    fn run_length(&self, count: usize, path: Path) -> usize {
-        (self.strides(path)).map_or(count, |strides| count.min(strides.contiguous()))
-    }
-
-    /// Adds the packets that a SIMD loop has written to the burst's unused entries.
-    ///
-    /// # Safety
-    ///
-    /// They are those of the oldest buffers, are no more than a [`run_length`](Rq::run_length), and
-    /// had completions with byte counts within the ring's bounds.
-    #[inline(always)]
-    unsafe fn deliver(&mut self, burst: &mut Burst, counts: Counts, path: Path) {
-        // SAFETY: as the caller says. A striding queue's bounds allow no more than one stride.
-        unsafe {
-            if !path.is_plain
-                && let Some(strides) = &mut self.strides
-            {
-                strides.copy_to(&burst.unused_entries()[..counts.packets]);
-            }
-            self.ring.deliver(burst, counts);
-        }
-    }
-
     /// Consumes completions until the burst is full, the CQ is empty, or the queue stops.
     #[inline(always)]
     fn poll_cq(&mut self, burst: &mut Burst, path: Path) {
@@ -153,11 +128,10 @@ impl Rq {
                     self.receive_enhanced(op_own, burst)
                 }
                 _ if op_own.is_received() => {
-                    self.receive_cqes(op_own, usize::MAX, burst, path)
-                        || self.receive_other_cqe(op_own, burst)
+                    self.receive_cqes(op_own, usize::MAX, burst, path) || self.drop_cqe(op_own)
                 }
                 _ if op_own.is_session() => self.receive_session(op_own, burst, path),
-                _ => self.receive_other_cqe(op_own, burst),
+                _ => self.drop_cqe(op_own),
             };
             if !goes_on {
                 break;
@@ -165,20 +139,26 @@ impl Rq {
         }
     }
 
-    /// Takes up to `most` CQEs that have the same `op_own` as the next. Returns `false` if the SIMD
-    /// loop did not take the very first.
+    /// Takes up to `most` CQEs that have the same `op_own` as the next. Returns `false` if it did
+    /// not take the very first.
     #[inline(always)]
     fn receive_cqes(&mut self, op_own: OpOwn, most: usize, burst: &mut Burst, path: Path) -> bool {
         let out = burst.unused_entries();
-        let buffers = self
-            .ring
-            .oldest_posted(self.run_length(out.len().min(most), path));
+        let buffers = self.ring.oldest_posted(out.len().min(most));
         let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, buffers.len());
-        let counts = path
-            .simd
-            .packets_from_cqes(cqes, op_own.0, buffers, &self.ring.bounds, out);
-        // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their CQEs.
-        unsafe { self.deliver(burst, counts, path) };
+        let counts = match self.strides.as_mut().filter(|_| !path.is_plain) {
+            None => (path.simd).packets_from_cqes(cqes, op_own.0, buffers, &self.ring.bounds, out),
+            Some(strides) => {
+                let written = cqes.iter().take_while(|entry| cqe::op_own(entry) == op_own);
+                let written = &cqes[..written.count()];
+                barrier::from_device();
+                let byte_counts = written.iter().map(|entry| entry.field(Cqe::byte_cnt));
+                // SAFETY: the ring owns these buffers, and has given them to no card.
+                unsafe { strides.copy_frames(byte_counts, buffers, &self.ring.frame_bounds, out) }
+            }
+        };
+        // SAFETY: the loop wrote these packets, from the oldest buffers and CQEs with lengths in bounds.
+        unsafe { self.ring.deliver(burst, counts) };
         if !path.is_plain && self.metadata.is_some() {
             self.set_metadata_from_cqes(burst.newest_mut(counts.packets));
         }
@@ -204,13 +184,14 @@ impl Rq {
     #[inline(always)]
     fn receive_session(&mut self, op_own: OpOwn, burst: &mut Burst, path: Path) -> bool {
         let Some(len) = self.session_len(self.posted(path)) else {
-            return self.receive_other_cqe(op_own, burst);
+            return self.drop_cqe(op_own);
         };
         self.ring.counters.compressed.add(len);
         let out = burst.unused_entries();
-        let buffers = self
-            .ring
-            .oldest_posted(self.run_length(out.len().min(len), path));
+        let in_one_piece = self
+            .strides(path)
+            .map_or(len, |it| len.min(it.contiguous()));
+        let buffers = self.ring.oldest_posted(out.len().min(in_one_piece));
         let cqes = (self.cq.cqes).contiguous(self.cq.consumer_index, buffers.len());
         let invalid = OpOwn::new(CQE_INVALID, self.cq.owner_bit()).0;
         let counts = match self.metadata.filter(|_| !path.is_plain) {
@@ -219,8 +200,14 @@ impl Rq {
                 .packets_from_session(cqes, invalid, buffers, &self.ring.bounds, out),
             Some(_) => Counts::default(),
         };
-        // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their mini-CQEs.
-        unsafe { self.deliver(burst, counts, path) };
+        // SAFETY: the loop wrote these packets, from the oldest buffers and mini-CQEs within bounds. On a
+        // striding queue those allow one stride each, and that many strides are contiguous.
+        unsafe {
+            if let Some(strides) = self.strides.as_mut().filter(|_| !path.is_plain) {
+                strides.copy_to(&out[..counts.packets]);
+            }
+            self.ring.deliver(burst, counts);
+        }
         self.cq.advance(counts.packets);
         counts.packets == len || {
             self.session.start(&self.cq, len, counts.packets);
@@ -261,7 +248,7 @@ impl Rq {
         }
         // The loop would check the CQEs after this one by their owner bits, which mean nothing here.
         op_own.is_received() && self.receive_cqes(op_own, 1, burst, Path::GENERAL)
-            || self.receive_other_cqe(op_own, burst)
+            || self.drop_cqe(op_own)
     }
 
     /// Takes the rest of the current session, as far as it can, and tells whether that was all of it.
@@ -274,7 +261,7 @@ impl Rq {
                 while self.session.remaining > 0 {
                     if burst.is_full()
                         || !self.find_buffer()
-                        || !self.receive_mini_cqe_array(burst, Path::general(simd))
+                        || !self.receive_mini_cqe_array(burst, simd)
                     {
                         return false;
                     }
@@ -287,24 +274,30 @@ impl Rq {
     /// Takes packets of the current session, at most to the end of one array of mini-CQEs. Tells
     /// whether the queue can go on.
     #[inline(always)]
-    fn receive_mini_cqe_array(&mut self, burst: &mut Burst, path: Path) -> bool {
+    fn receive_mini_cqe_array(&mut self, burst: &mut Burst, simd: Simd) -> bool {
         let (before, out) = (burst.len(), burst.unused_entries());
-        let run_length = self.run_length(out.len(), path);
         let mini_cqes = self.session.next_mini_cqes(&self.cq);
-        let first_byte_count = mini_cqes[0].byte_count();
-        let buffers = self.ring.oldest_posted(run_length.min(mini_cqes.len()));
-        let counts = path.simd.packets_from_mini_cqes(
-            &mini_cqes[..buffers.len()],
-            buffers,
-            &self.ring.bounds,
-            out,
-        );
-        match counts.packets {
-            // SAFETY: the mini-CQE is the next completion, and the caller found a buffer and room.
-            0 => unsafe { self.receive_other(first_byte_count, true, burst) },
-            // SAFETY: the loop wrote these packets, from a run of the oldest buffers and their mini-CQEs.
-            _ => unsafe { self.deliver(burst, counts, path) },
+        let buffers = self.ring.oldest_posted(out.len().min(mini_cqes.len()));
+        let counts = match &mut self.strides {
+            None => simd.packets_from_mini_cqes(
+                &mini_cqes[..buffers.len()],
+                buffers,
+                &self.ring.bounds,
+                out,
+            ),
+            Some(strides) => {
+                let byte_counts = mini_cqes.iter().map(|it| it.byte_count());
+                // SAFETY: the ring owns these buffers, and has given them to no card.
+                unsafe { strides.copy_frames(byte_counts, buffers, &self.ring.frame_bounds, out) }
+            }
+        };
+        if counts.packets == 0 {
+            let byte_count = mini_cqes[0].byte_count();
+            // SAFETY: the mini-CQE is the next completion, and the caller found a buffer.
+            unsafe { self.drop_completion(byte_count, false) };
         }
+        // SAFETY: the loop wrote these packets, from the oldest buffers and mini-CQEs with lengths in bounds.
+        unsafe { self.ring.deliver(burst, counts) };
         if let Some(wanted) = self.metadata {
             for (nth, packet) in burst[before..].iter_mut().enumerate() {
                 cqe::set_metadata(packet, &self.session.metadata(nth), wanted);
@@ -314,56 +307,46 @@ impl Rq {
         self.error.is_none()
     }
 
-    /// Consumes the next CQE, which no SIMD loop takes, and tells whether the queue can go on. There
-    /// is room in the burst.
-    #[inline(never)]
-    fn receive_other_cqe(&mut self, op_own: OpOwn, burst: &mut Burst) -> bool {
+    /// Consumes the next CQE, which gives no packet, and tells whether the queue can go on.
+    #[cold]
+    fn drop_cqe(&mut self, op_own: OpOwn) -> bool {
         if !self.find_buffer() {
             return false;
         }
-        let (before, byte_count) = (burst.len(), self.cq.next_cqe().field(Cqe::byte_cnt));
         self.error = self.stopping_error(op_own);
         // SAFETY: the CQE is the next completion. If it cannot be trusted, the queue has now stopped,
         // and the buffer stays in the ring until the RQ has been reset.
-        unsafe { self.receive_other(byte_count, op_own.is_received(), burst) };
-        self.set_metadata_from_cqes(&mut burst[before..]);
+        unsafe {
+            self.drop_completion(
+                self.cq.next_cqe().field(Cqe::byte_cnt),
+                !op_own.is_received(),
+            )
+        };
         self.cq.advance(1);
         self.error.is_none()
     }
 
-    /// Takes a filler or a frame of several strides, or drops a frame that is bad or has a bad length.
+    /// Passes a filler, or counts a frame that has an error or a bad length.
     ///
     /// # Safety
     ///
-    /// `byte_count` is that of the next completion, the ring has a buffer, and the burst has room.
-    #[inline(never)]
-    unsafe fn receive_other(&mut self, byte_count: u32, is_good: bool, burst: &mut Burst) {
+    /// `byte_count` is that of the next completion, and the ring has a buffer.
+    #[cold]
+    unsafe fn drop_completion(&mut self, byte_count: u32, is_error: bool) {
         let Some(strides) = &mut self.strides else {
-            // A frame gets here only by an error or a bad length, since each has one buffer.
             // SAFETY: the completion is that of the oldest buffer.
             return unsafe { self.ring.drop_oldest() };
         };
+        let count = StridingByteCount::strides.of(byte_count);
         // Like Linux and DPDK, the driver goes on after an error CQE that took no stride.
-        if !is_good && StridingByteCount::strides.of(byte_count) == 0 {
-            return self.ring.counters.errors.add(1);
+        if count > 0 || !is_error {
+            self.error = self.error.or(strides.skip(count).err());
         }
-        match strides.consume(byte_count) {
-            Ok(None) if is_good => {}
-            Ok(Some(frame)) if is_good && self.ring.frame_bounds.contains(frame.len) => {
-                let buffer = self.ring.oldest_posted(1)[0];
-                burst.unused_entries()[0] =
-                    Packet::from_raw_parts(buffer, frame.len, self.ring.frame_bounds.pool());
-                // SAFETY: the ring owns the buffer, which no card has, and the length is within bounds.
-                unsafe {
-                    frame.copy_to(buffer);
-                    self.ring.deliver(burst, Counts::one(frame.len));
-                }
-            }
-            outcome => {
-                self.error = self.error.or(outcome.err());
-                self.ring.counters.errors.add(1);
-            }
-        }
+        let is_filler = StridingByteCount::filler.of(byte_count) != 0;
+        self.ring
+            .counters
+            .errors
+            .add((is_error || !is_filler).into());
     }
 
     /// The error that the next CQE reports, unless the RQ goes on after it, as after a long frame.

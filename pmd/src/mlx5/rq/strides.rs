@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use super::stride_layout::StrideLayout;
 use crate::datapath::layout::SEGMENT;
-use crate::datapath::{copy_lines, data_segment};
+use crate::datapath::{Counts, PacketBounds, copy_lines, data_segment};
 use crate::error::Result;
 use crate::ether::QueueError;
 use crate::mem::{Buffer, DmaRegion, Packet, Ring};
@@ -44,24 +44,6 @@ pub(super) struct Strides {
 
 // SAFETY: the pointer leads into the memory that `registration` keeps, which only this value reads.
 unsafe impl Send for Strides {}
-
-/// A frame in strides that have been consumed, but not posted again.
-pub(super) struct Frame {
-    start: *const u8,
-    /// Zero if the card reported more bytes than its strides have.
-    pub len: u32,
-}
-
-impl Frame {
-    /// # Safety
-    ///
-    /// The caller owns `buffer`, and that can hold the frame.
-    #[inline(always)]
-    pub unsafe fn copy_to(&self, buffer: Buffer) {
-        // SAFETY: the frame lies in whole strides, and both those and buffers are whole cache lines.
-        unsafe { copy_lines(self.start, buffer.as_ptr(), self.len as usize) };
-    }
-}
 
 impl Strides {
     /// Allocates and registers the memory, and writes the WQEs that name it. None is posted yet.
@@ -130,22 +112,64 @@ impl Strides {
         self.consumed = self.consumed.wrapping_add(packets.len() as u32);
     }
 
-    /// Consumes the strides of a completion. Returns its frame, or `None` for a filler. It fails, and
-    /// consumes nothing, if the number of strides cannot be true.
+    /// The most strides that the next completion can have.
     #[inline(always)]
-    pub fn consume(&mut self, byte_count: u32) -> Result<Option<Frame>, QueueError> {
-        let strides = StridingByteCount::strides.of(byte_count);
-        let is_filler = StridingByteCount::filler.of(byte_count) != 0;
-        let left_in_wqe = (!self.consumed & ((1 << self.layout.log_per_wqe) - 1)) + 1;
-        if !(1..=left_in_wqe.min(self.posted() as u32)).contains(&strides) {
+    fn left_in_wqe(&self) -> u32 {
+        let left = (!self.consumed & ((1 << self.layout.log_per_wqe) - 1)) + 1;
+        left.min(self.posted() as u32)
+    }
+
+    /// Copies the frames that have these byte counts to the buffers, consumes their strides, and writes
+    /// their packets to `out`. It stops at the end of a WQE, and before a filler or a bad byte count.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the buffers, and each holds any frame within `bounds`.
+    #[inline(always)]
+    pub unsafe fn copy_frames(
+        &mut self,
+        byte_counts: impl Iterator<Item = u32>,
+        buffers: &[Buffer],
+        &bounds: &PacketBounds,
+        out: &mut [MaybeUninit<Packet>],
+    ) -> Counts {
+        // The filler bit lies above the number of strides, so with it that number is always too large.
+        let room = self
+            .left_in_wqe()
+            .min(StridingByteCount::strides.of(u32::MAX));
+        let (first, log_size) = (self.next_stride(), self.layout.log_size);
+        let (mut counts, mut used) = (Counts::default(), 0);
+        for ((byte_count, &buffer), out) in byte_counts.zip(buffers).zip(out) {
+            let (len, strides) = (
+                StridingByteCount::len.of(byte_count),
+                byte_count >> u16::BITS,
+            );
+            if !bounds.contains(len) || used + strides > room || len > strides << log_size {
+                break;
+            }
+            // SAFETY: the frame lies in posted strides of this WQE, and fits the buffer. Both are whole cache lines.
+            unsafe {
+                copy_lines(
+                    first.add((used as usize) << log_size),
+                    buffer.as_ptr(),
+                    len as usize,
+                )
+            };
+            *out = Packet::from_raw_parts(buffer, len, bounds.pool());
+            used += strides;
+            counts.add_packet(len);
+        }
+        self.consumed = self.consumed.wrapping_add(used);
+        counts
+    }
+
+    /// Consumes the strides of a completion that gives no packet, unless their number cannot be true.
+    pub fn skip(&mut self, strides: u32) -> Result<(), QueueError> {
+        if !(1..=self.left_in_wqe()).contains(&strides) {
             return Err(QueueError::BadCompletion);
         }
-        let len = Some(StridingByteCount::len.of(byte_count))
-            .filter(|&len| len <= strides << self.layout.log_size)
-            .unwrap_or(0);
-        let start = self.next_stride();
         self.consumed = self.consumed.wrapping_add(strides);
-        Ok((!is_filler).then_some(Frame { start, len }))
+        Ok(())
     }
 
     /// Gives back the WQEs whose strides have all been consumed, if there are any. Returns the

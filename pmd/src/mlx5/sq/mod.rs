@@ -1,9 +1,10 @@
-//! A send queue (SQ): its state, its completions, and its creation. `post` writes the WQEs of packets,
-//! and `region` those of registered memory.
+//! A send queue (SQ): its state, its completions, and its creation. `post` and `general` write the
+//! WQEs of packets, and `region` those of registered memory.
 //!
 //! One WQEBB always stays free, for the NOP by which a flush asks for a CQE.
 #![allow(unsafe_code)]
 
+mod general;
 mod post;
 mod region;
 
@@ -47,7 +48,8 @@ pub(crate) struct Sq {
     /// these. Any other WQE, and any CQE, puts an end to that.
     small_singles: PacketBounds,
     singles_end: u32,
-    /// The plain packets that are inlined in a burst, and are small enough for the quickest loop.
+    /// The plain packets that are inlined in a burst, and those of them that the quickest loop takes.
+    inlined_in_burst: PacketBounds,
     small_frames: PacketBounds,
     /// The plain packets of which a burst has just the L2 headers inline.
     with_l2_headers: PacketBounds,
@@ -248,6 +250,7 @@ impl Sq {
             inlined_alone: plain(SHORTEST, inlining.alone),
             small_singles: plain(inline_room(1) + 1, inlining.alone.min(inline_room(2))),
             singles_end: 0,
+            inlined_in_burst: plain(SHORTEST, inlining.multi_packet),
             small_frames: plain(SHORTEST, inlining.multi_packet.min(SMALL_FRAME)),
             with_l2_headers: plain(SHORTEST, if has_only_l2_headers { longest } else { 0 }),
             offloads: attributes.offloads,

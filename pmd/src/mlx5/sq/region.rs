@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Sq;
-use super::post::sge_in_region;
+use super::general::sge_in_region;
 use crate::ether::QueueError;
 use crate::mem::Burst;
 use crate::mlx5::layout::descriptors::WQE_SEND;
