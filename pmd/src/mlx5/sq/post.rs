@@ -18,6 +18,8 @@
 //! to `general.rs`.
 #![allow(unsafe_code)]
 
+use std::hint::assert_unchecked;
+
 use super::Sq;
 use crate::datapath::{Simd, TxPool, cold_path};
 use crate::ether::QueueError;
@@ -38,7 +40,11 @@ impl Sq {
                 burst,
                 #[inline(always)]
                 |burst, simd| {
-                    let posted = self.poll_cq().is_ok() && self.post_plain(burst, simd);
+                    let posted = self.poll_cq().is_ok() && {
+                        // SAFETY: one packet is matched above, and `max_plain_packets` is less than this.
+                        unsafe { assert_unchecked((2..MAX_SEGMENTS).contains(&burst.len())) };
+                        self.post_plain(burst, simd)
+                    };
                     self.finish_burst(burst, posted)
                 },
             ),
