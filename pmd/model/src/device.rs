@@ -114,6 +114,11 @@ pub trait Device: Any + Send {
         Vec::new()
     }
 
+    /// See [`Model::receive_queue_for`](crate::Model::receive_queue_for).
+    fn receive_queue_for(&self, _frame: &[u8]) -> Option<u32> {
+        None
+    }
+
     /// Translates a remote peer's access to bus addresses, or says why the key forbids it.
     fn translate_remote(
         &self,

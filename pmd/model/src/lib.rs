@@ -16,6 +16,7 @@
 //! ```
 
 mod builder;
+mod bus_count;
 mod card_memory;
 mod card_report;
 mod corruption;
@@ -50,6 +51,7 @@ pub mod wire;
 mod work_hook;
 
 pub use builder::{Builder, RelaxedOrdering};
+pub use bus_count::{BusCounts, BusParameters, PageCounts, Purpose, Transfers};
 pub use card_report::{CardReport, CardReportError};
 pub use corruption::Statement;
 pub use fault::{Commands, Fault, FirmwareError};

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::bus_count::BusCounter;
+
 /// How many violations, and how many unknown commands, are kept.
 const MAX_KEPT: usize = 100;
 
@@ -154,6 +156,8 @@ pub(crate) struct Report {
     pub unknown_commands: Vec<String>,
     /// How long the host has waited for the function.
     pub waited: Duration,
+    /// Present once someone has asked for the bus to be counted.
+    pub bus: Option<Box<BusCounter>>,
 }
 
 impl Report {

@@ -203,6 +203,12 @@ impl Dma<'_> {
         NonNull::new(self.find(iova, Access::Read).ok()?.0)
     }
 
+    /// Whether these bytes lie inside a single mapping.
+    pub fn is_one_mapping(&self, iova: u64, len: u64) -> bool {
+        self.find(iova, Access::Read)
+            .is_ok_and(|(_, room)| room as u64 >= len)
+    }
+
     pub fn check(&self, iova: u64, len: usize) -> Result<(), DmaError> {
         self.pieces(iova, len, Access::Read, |_, _, _| ())
     }

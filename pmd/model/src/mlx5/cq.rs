@@ -22,6 +22,7 @@ use super::registry::{ObjectType, Registry};
 use super::ring::{DoorbellRecord, QueueMemory, Ring, RingFields};
 use super::table::ObjectTable;
 use super::umem::UmemTable;
+use crate::bus_count::Purpose;
 use crate::corruption::Statement;
 use crate::device::Host;
 use crate::iommu::dma::{Dma, DmaError};
@@ -192,7 +193,11 @@ impl Cq {
     #[inline]
     fn write_plain(&mut self, host: &mut Host, entry: Cqe) {
         self.check_next_cqe_is_invalid(host);
-        let result = self.write_cqe(host, self.producer, entry);
+        let purpose = match cqe::opcode.get(&entry) {
+            CQE_REQ | CQE_REQ_ERR => Purpose::SendCqes,
+            _ => Purpose::ReceiveCqes,
+        };
+        let result = self.write_cqe(host, purpose, self.producer, entry);
         self.advance(host, result, 1);
     }
 
@@ -333,7 +338,13 @@ impl Cq {
 
     /// Sets the ownership fields of a CQE and writes it.
     #[inline]
-    fn write_cqe(&self, host: &mut Host, counter: u32, mut entry: Cqe) -> Result<(), DmaError> {
+    fn write_cqe(
+        &self,
+        host: &mut Host,
+        purpose: Purpose,
+        counter: u32,
+        mut entry: Cqe,
+    ) -> Result<(), DmaError> {
         let wrap_count = self.ring.wrap_count(counter);
         cqe::owner.set(&mut entry, wrap_count);
         if self.enhanced {
@@ -342,7 +353,22 @@ impl Cq {
         host.faults
             .corruption
             .apply(Statement::Completion, &mut entry);
-        host.dma.publish(self.slot(counter), &entry)
+        self.publish(host, purpose, counter, &entry)
+    }
+
+    #[inline]
+    fn publish(
+        &self,
+        host: &mut Host,
+        purpose: Purpose,
+        counter: u32,
+        entry: &Cqe,
+    ) -> Result<(), DmaError> {
+        let slot = self.slot(counter);
+        if let Some(bus) = &mut host.report.bus {
+            bus.write(host.dma, purpose, slot, cqe::SIZE);
+        }
+        host.dma.publish(slot, entry)
     }
 
     fn write_basic(&self, host: &mut Host) -> Result<(), DmaError> {
@@ -354,14 +380,12 @@ impl Cq {
         for (index, minis) in (0..).zip(minis.chunks(8)) {
             let mut array = mini_array(minis);
             host.faults.corruption.apply(Statement::Lengths, &mut array);
-            host.dma.publish(
-                self.slot(self.producer.wrapping_add((index * 8).max(1))),
-                &array,
-            )?;
+            let counter = self.producer.wrapping_add((index * 8).max(1));
+            self.publish(host, Purpose::ReceiveCqes, counter, &array)?;
         }
         cqe::byte_cnt.set(&mut title, minis.len() as u32);
         cqe::format.set(&mut title, FORMAT_COMPRESSED);
-        self.write_cqe(host, self.producer, title)
+        self.write_cqe(host, Purpose::ReceiveCqes, self.producer, title)
     }
 
     fn write_enhanced(&self, host: &mut Host) -> Result<(), DmaError> {
@@ -379,7 +403,7 @@ impl Cq {
             let mut array = mini_array(minis);
             cqe::opcode.set(&mut array, minis.len() as u32 - 1);
             cqe::format.set(&mut array, FORMAT_COMPRESSED);
-            self.write_cqe(host, first, array)?;
+            self.write_cqe(host, Purpose::ReceiveCqes, first, array)?;
         }
         Ok(())
     }

@@ -242,6 +242,10 @@ impl Device for Mlx5 {
         locate_queues(self, dma)
     }
 
+    fn receive_queue_for(&self, frame: &[u8]) -> Option<u32> {
+        datapath::receive::receive_queue_for(&self.objects, frame)
+    }
+
     fn translate_remote(
         &self,
         _dma: Dma,

@@ -113,6 +113,20 @@ impl Ring {
         self.pages[(offset >> self.log_page) as usize] + (offset & ((1 << self.log_page) - 1))
     }
 
+    /// Calls `visit` with the bus address and the length of each contiguous piece of `count`
+    /// entries from index `first` on.
+    pub fn contiguous_pieces(&self, first: u32, count: u32, mut visit: impl FnMut(u64, usize)) {
+        let (mut start, mut len) = (self.entry(first), 0);
+        for entry in (0..count).map(|nth| self.entry(first.wrapping_add(nth))) {
+            if entry != start.wrapping_add(len as u64) {
+                visit(start, len);
+                (start, len) = (entry, 0);
+            }
+            len += self.stride();
+        }
+        visit(start, len);
+    }
+
     /// Returns how many times a free-running index has wrapped around the ring.
     #[inline]
     pub fn wrap_count(&self, counter: u32) -> u32 {
@@ -129,13 +143,15 @@ impl Ring {
 pub struct DoorbellRecord(pub u64);
 
 impl DoorbellRecord {
+    pub const SIZE: usize = 8;
+
     pub fn new(cmd: &Command, address: u64) -> CommandResult<DoorbellRecord> {
         ensure!(
             address.is_multiple_of(4),
             BadParameter,
             "doorbell record {address:#x} is not aligned"
         );
-        cmd.dma.check(address, 8)?;
+        cmd.dma.check(address, DoorbellRecord::SIZE)?;
         Ok(DoorbellRecord(address))
     }
 

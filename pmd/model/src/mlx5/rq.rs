@@ -11,13 +11,15 @@ use super::cq::{self, Cq, CqTable, Cqe};
 use super::layout::{
     cqe, create_rq_in, data_segment, general, modify_rq_in, next_segment, object, rqc, wq,
 };
-use super::mkey::access::AccessError;
-use super::mkey::key::TERMINATE_SCATTER_LIST_MKEY;
+use super::mkey::access::{Access, AccessError};
+use super::mkey::key::{Rights, TERMINATE_SCATTER_LIST_MKEY};
 use super::mkey::table::MkeyTable;
 use super::registry::{ObjectId, ObjectType, Registry};
+use super::ring::DoorbellRecord;
 use super::table::ObjectTable;
 use super::umem::UmemTable;
 use super::work_queue::{State, WorkQueue, parse_work_queue};
+use crate::bus_count::{BusCounter, Purpose};
 use crate::device::Host;
 use crate::iommu::dma::{Dma, DmaError};
 
@@ -30,6 +32,10 @@ const END_PAD_MODE_ALIGN: u32 = 1;
 const CACHE_LINE: usize = 64;
 /// No source says what a card pads with. This is not zero, so that a test sees what it overwrote.
 const PADDING: [u8; CACHE_LINE] = [0xa5; CACHE_LINE];
+/// The bus counts assume that a card reads this many WQEs at once, unless they are striding.
+const WQES_PER_READ: u32 = 16;
+/// They also assume that it reads the doorbell record once for this many of them.
+const WQES_PER_RECORD_READ: u32 = 32;
 
 bitflags! {
     /// The bits of `modify_bitmask` in MODIFY_RQ that the model implements.
@@ -184,7 +190,7 @@ impl Rq {
     #[inline]
     pub fn scatter(
         &self,
-        dma: Dma,
+        host: &mut Host,
         keys: &MkeyTable,
         mut frame: &[u8],
     ) -> Result<(), ScatterError> {
@@ -199,7 +205,7 @@ impl Rq {
         if self.strides.is_some() && self.strides_for(frame.len()).is_none() {
             return Err(ScatterError::TooLong);
         }
-        let wqe = self.wqe();
+        let (wqe, dma, key_scope) = (self.wqe(), host.dma, self.queue.key_scope);
         for offset in (first..self.queue.ring.stride()).step_by(DS_SIZE) {
             let mut segment = [0; DS_SIZE];
             dma.read(wqe + offset as u64, &mut segment)?;
@@ -217,14 +223,26 @@ impl Rq {
             let address = data_segment::addr
                 .get64(&segment)
                 .wrapping_add(skipped as u64);
-            keys.write(dma, self.queue.key_scope, key, address, piece)?;
+            keys.write(dma, key_scope, key, address, piece)?;
+            let end = address.wrapping_add(piece.len() as u64);
+            let mut padding = 0;
+            if self.end_padding && rest.is_empty() && !end.is_multiple_of(CACHE_LINE as u64) {
+                padding = CACHE_LINE - end as usize % CACHE_LINE;
+                keys.write(dma, key_scope, key, end, &PADDING[..padding])?;
+            }
+            if let Some(bus) = &mut host.report.bus {
+                let access = Access {
+                    key,
+                    address,
+                    len: piece.len() + padding,
+                    right: Rights::LOCAL_WRITE,
+                };
+                keys.pieces_on_bus(key_scope, access, |iova, len| {
+                    bus.write(dma, Purpose::FramesIn, iova, len);
+                });
+            }
             frame = rest;
             if frame.is_empty() {
-                let end = address.wrapping_add(piece.len() as u64);
-                let padding = &PADDING[..end.wrapping_neg() as usize % CACHE_LINE];
-                if self.end_padding && !padding.is_empty() {
-                    keys.write(dma, self.queue.key_scope, key, end, padding)?;
-                }
                 return Ok(());
             }
         }
@@ -249,6 +267,9 @@ impl Rq {
 
     #[inline]
     fn next_wqe(&mut self, host: &mut Host) {
+        if let Some(bus) = &mut host.report.bus {
+            self.count_wqe_reads(bus, host.dma);
+        }
         if self.linked {
             match self.link(host.dma) {
                 Ok(next) if next < self.queue.ring.entries() => self.head = next as u16,
@@ -261,6 +282,21 @@ impl Rq {
         }
         self.queue.consumer = self.queue.consumer.wrapping_add(1);
         self.next_stride = 0;
+    }
+
+    /// Counts the reads that fall due with the current WQE.
+    fn count_wqe_reads(&self, bus: &mut BusCounter, dma: Dma) {
+        let mut read = |iova, len| bus.read(dma, Purpose::ReceiveWqes, iova, len);
+        let (ring, consumed) = (&self.queue.ring, u32::from(self.queue.consumer));
+        if self.is_striding() || consumed.is_multiple_of(WQES_PER_RECORD_READ) {
+            read(self.queue.doorbell_record.0, DoorbellRecord::SIZE);
+        }
+        let at_once = WQES_PER_READ.min(ring.entries());
+        if self.is_striding() {
+            read(self.wqe(), next_segment::SIZE + DS_SIZE);
+        } else if consumed.is_multiple_of(at_once) {
+            ring.contiguous_pieces(self.current().into(), at_once, read);
+        }
     }
 
     /// Reads the index of the next WQE in a linked list.

@@ -50,6 +50,11 @@ impl Uars<'_> {
                 "a doorbell at {offset:#x}, in UAR {uar:#x}, names {kind} {id:#x}, which is not on that UAR"
             )
         };
+        if let Some(bus) = &mut host.report.bus
+            && SEND_DOORBELLS.contains(&register)
+        {
+            bus.doorbell(data.len());
+        }
         match (register, data.len()) {
             (ARM_CQ, 8) => {
                 let cqn = cq_doorbell::cqn.get(data);

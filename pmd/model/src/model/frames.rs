@@ -12,6 +12,14 @@ impl Model {
         self.0.lock().ports[self.1].inject(frame, Arrival::Lossless);
     }
 
+    /// [Injects](Model::inject) frames so that no step on another thread comes between them.
+    pub fn inject_burst(&self, frames: &[Vec<u8>]) {
+        let port = &mut self.0.lock().ports[self.1];
+        for frame in frames {
+            port.inject(frame, Arrival::Lossless);
+        }
+    }
+
     /// Like [`inject`](Model::inject), but the frame does not wait: the step that takes it delivers
     /// it or counts a drop, as under overload.
     pub fn offer(&self, frame: &[u8]) {

@@ -4,6 +4,7 @@
 //! [`shared`] holds the state behind all handles.
 
 mod bus;
+mod bus_count;
 mod claim;
 mod doorbell;
 mod faults;

@@ -2,6 +2,7 @@
 //!
 //! Offsets are in bytes and follow Linux's `mlx5_ifc.h`, `device.h` and `qp.h`.
 
+mod bus_count;
 #[path = "../common/mod.rs"]
 mod common;
 mod compression;

@@ -4,12 +4,15 @@
 use super::min_inline::check_inline_headers;
 use super::receive::loop_back;
 use super::wqe::{Progress, WqeError, require};
+use crate::bus_count::Purpose;
 use crate::device::Host;
 use crate::ether::frame::{AddressType, ETH_P_8021AD, ETH_P_8021Q, pad};
 use crate::ether::offload::{self, ChecksumFlags, lso_segments};
 use crate::layout::{Field, array};
 use crate::mlx5::cq::{LOCAL_LENGTH_ERR, LOCAL_QP_OP_ERR};
 use crate::mlx5::layout::{data_segment, ethernet, ethernet_segment};
+use crate::mlx5::mkey::access::Access;
+use crate::mlx5::mkey::key::Rights;
 use crate::mlx5::sq::{DS_SIZE, Sq};
 use crate::mlx5::state::Mlx5;
 use crate::port::Port;
@@ -187,7 +190,7 @@ pub fn send_mpw(
 #[inline]
 fn gather(
     dev: &Mlx5,
-    host: &Host,
+    host: &mut Host,
     sq: &Sq,
     rest: std::ops::Range<usize>,
     frame: &mut Vec<u8>,
@@ -231,6 +234,16 @@ fn gather(
         address,
         &mut frame[start..],
     )?;
+    if let Some(bus) = &mut host.report.bus {
+        let access = Access {
+            key,
+            address,
+            len: count,
+            right: Rights::LOCAL_READ,
+        };
+        let read = |iova, len| bus.read(host.dma, Purpose::FramesOut, iova, len);
+        (dev.objects.mkeys).pieces_on_bus(sq.queue.key_scope, access, read);
+    }
     Ok(DS_SIZE)
 }
 

@@ -9,7 +9,7 @@ use crate::mlx5::layout::cqe;
 use crate::mlx5::rq::ScatterError;
 use crate::mlx5::rss::RssResult;
 use crate::mlx5::self_loopback::Sender;
-use crate::mlx5::state::Mlx5;
+use crate::mlx5::state::{Mlx5, Objects};
 use crate::mlx5::work_queue::State;
 use crate::port::{Arrival, Port};
 
@@ -108,6 +108,17 @@ pub fn steer(dev: &mut Mlx5, host: &mut Host, frame: &[u8], source: Source) -> b
     taken
 }
 
+/// Returns the first RQ that steering chooses for a frame, without delivering or counting it.
+pub fn receive_queue_for(objects: &Objects, frame: &[u8]) -> Option<u32> {
+    let (headers, mut steered) = (Headers::parse(frame), SteeringResult::default());
+    objects
+        .steering
+        .walk(frame, &headers, &objects.vxlan_ports, &mut steered);
+    let tir = objects.tirs.get(*steered.tirs.first()?)?;
+    let rss_result = tir.select_rq(&objects.rqts, frame, &headers, &objects.vxlan_ports)?;
+    Some(rss_result.rqn)
+}
+
 /// Delivers a frame to the RQ of each TIR that steering chose, and counts it. Returns false if the
 /// frame has to wait.
 #[inline]
@@ -119,6 +130,9 @@ fn deliver_steered(
     source: Source,
     steered: &mut SteeringResult,
 ) -> bool {
+    if let Some(bus) = &mut host.report.bus {
+        bus.frame_arrives();
+    }
     let address_type = AddressType::of(frame);
     let objects = &mut dev.objects;
     steered.rss_results.clear();
@@ -240,7 +254,7 @@ fn deliver(
         }
         return rq.complete_in_error(host, cq, data.len(), error);
     }
-    match rq.scatter(host.dma, &objects.mkeys, data) {
+    match rq.scatter(host, &objects.mkeys, data) {
         Ok(()) => {
             let reported = host
                 .faults

@@ -8,6 +8,7 @@ use super::wqe::{
     CE_CQE_ALWAYS, CE_CQE_AND_EQE, CE_CQE_ON_FIRST_ERROR, ENHANCED_MPSW, LSO, NOP, Progress, SEND,
     UMR, WqeError, fetch, require,
 };
+use crate::bus_count::Purpose;
 use crate::device::Host;
 use crate::mlx5::cq::{self, LOCAL_QP_OP_ERR, WR_FLUSH_ERR};
 use crate::mlx5::layout::{control_segment as control, cqe, general};
@@ -166,7 +167,13 @@ pub fn execute_wqe(
 pub fn complete_wqe(dev: &mut Mlx5, host: &mut Host, sq: &mut Sq, failure: Option<WqeError>) {
     let index = sq.queue.consumer;
     let posted = sq.queue.producer.wrapping_sub(index);
-    sq.queue.consumer = index.wrapping_add(sq::wqebbs(&sq.wqe).min(posted));
+    let wqebbs = sq::wqebbs(&sq.wqe).min(posted);
+    // The model fetches a WQE again whenever it has waited for the wire, so it is counted here.
+    if let Some(bus) = &mut host.report.bus {
+        let read = |iova, len| bus.read(host.dma, Purpose::SendWqes, iova, len);
+        (sq.queue.ring).contiguous_pieces(index.into(), wqebbs.into(), read);
+    }
+    sq.queue.consumer = index.wrapping_add(wqebbs);
     sq.mpw_resume = None;
     host.report.counters.send_requests += u64::from(failure.is_none());
     let mode = control::completion_mode.get(&sq.wqe);

@@ -54,6 +54,30 @@ impl MkeyTable {
         )
     }
 
+    /// Calls `visit` with the bus address and the length of each piece of an access that has
+    /// succeeded. Pieces that go through the Data-Direct function are left out, because it has a
+    /// link of its own.
+    pub fn pieces_on_bus(
+        &self,
+        key_scope: KeyScope,
+        access: Access,
+        mut visit: impl FnMut(u64, usize),
+    ) {
+        let Access {
+            key,
+            address,
+            len,
+            right,
+        } = access;
+        let walked = self.walk(key_scope, key, address, len, right, |path, iova, piece| {
+            if path == DmaPath::Own {
+                visit(iova, piece.len());
+            }
+            Ok(())
+        });
+        debug_assert!(walked.is_ok());
+    }
+
     /// Checks an access, and calls `visit` for each piece that is contiguous on a bus.
     #[inline]
     fn walk(
