@@ -16,6 +16,13 @@ Examples:
   # Compare with what an earlier run with --json printed.
   mlx-bench cost --baseline earlier.json";
 
+pub const BUS: &str = "\
+Examples:
+  # Count on a software ConnectX-7, and draw the result.
+  mlx-bench bus --vdev model0,card=cx7 --plot bus.svg
+  # What inlining would change on two queues.
+  mlx-bench bus --vdev model0,txq_inline_max=256 --size 64,256 --burst 32 --queues 2";
+
 pub const LATENCY: &str = "\
 Examples:
   # Ping-pong through a software card's loopback plug.

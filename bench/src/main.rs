@@ -1,9 +1,11 @@
 //! `mlx-bench`: the benchmarks of the mlx-pmd driver, with one module for each subcommand.
 
+mod bus;
 mod cost;
 mod examples;
 mod latency;
 mod meter;
+mod plot_style;
 mod reflect;
 mod register;
 mod rules;
@@ -33,6 +35,9 @@ enum Benchmark {
     /// Count instructions per forwarded packet, on a software card (needs valgrind)
     #[command(after_help = examples::COST)]
     Cost(cost::Args),
+    /// Count PCIe transactions, bytes and IOMMU pages per forwarded packet, on a software card
+    #[command(after_help = examples::BUS)]
+    Bus(bus::Args),
     /// Measure round trips on a looped port, between two ports, or against `reflect`
     #[command(after_help = examples::LATENCY)]
     Latency(latency::Args),
@@ -56,6 +61,7 @@ fn main() -> ExitCode {
         let console = Console::new(args.json);
         match args.benchmark {
             Benchmark::Cost(args) => cost::run(&args, console),
+            Benchmark::Bus(args) => bus::run(&args, console),
             Benchmark::Latency(args) => latency::run(&args, console),
             Benchmark::Reflect(args) => reflect::run(&args, console),
             Benchmark::Throughput(args) => throughput::run(&args, console),

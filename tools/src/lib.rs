@@ -4,6 +4,7 @@
 //! targets call the same parsers. This is no stable API; applications depend on `mlx-pmd`.
 
 pub mod allocator;
+pub mod bus_count;
 pub mod cli;
 mod console;
 pub mod cores;

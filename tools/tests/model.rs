@@ -265,6 +265,17 @@ fn bad_input_gets_one_line_and_changes_no_file() {
         ("--socket a --vdev model0,rx_pcap=absent", 1, "absent"),
         (&long, 1, "107 bytes"),
         (&long, 1, "--socket"),
+        ("--socket a --vdev model0 --no-wire", 2, "--control"),
+        (
+            "--socket a --vdev model0,card=cx3 --control --no-wire",
+            2,
+            "ConnectX-4 and later",
+        ),
+        (
+            "--socket a --vdev model0,tx_pcap=out --control --no-wire",
+            2,
+            "neither a wire",
+        ),
         ("--socket a --vdev model0,delay=5", 2, "--vdev"),
         (
             "--socket a --vdev model0,tx_pcap=- --json",
@@ -296,4 +307,41 @@ fn an_endless_control_line_is_refused_and_the_run_goes_on() {
     drop(Client::new(&folder.path().join("a")).unwrap());
     assert!(child.wait().unwrap().success());
     assert!(first.contains("more than 1024 bytes"), "{first}");
+}
+
+#[test]
+fn only_an_mlx5_card_reports_bus_counts_and_commands_add_none() {
+    let (mut server, mut guest) = Guest::boot();
+    assert_eq!(guest.command(ENABLE_HCA), 0);
+    drop(guest);
+    assert_eq!(server.ends_with(0)["models"][0]["bus"]["tlps_to_host"], 0);
+
+    let mut server = Server::start("--socket a --vdev model0,card=cx3");
+    drop(server.connect("a"));
+    assert_eq!(server.ends_with(0)["models"][0]["bus"], Value::Null);
+}
+
+#[test]
+fn forwarding_without_a_driver_fails_the_run() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("commands");
+    fs::write(&path, "forward model0 63 1 1\nforward model0 64 1 1\n").unwrap();
+    let mut command = command(
+        &folder,
+        "--socket a --vdev model0 --control --no-wire --json",
+    );
+    let piped = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = piped.stdin(File::open(path).unwrap()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+    let first = Vec::from_iter(lines.by_ref().take(3).flatten()).concat();
+    assert!(first.contains("expected 64 to 9018"), "{first}");
+    drop(Client::new(&folder.path().join("a")).unwrap());
+    let output = child.wait_with_output().unwrap();
+    let document: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    let error = document["errors"][0].as_str().unwrap();
+    assert!(
+        error.contains("cannot forward 64 bytes, burst 1, 1 queue"),
+        "{error}"
+    );
 }

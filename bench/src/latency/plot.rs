@@ -4,20 +4,10 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::hgrm::Row;
+use crate::plot_style::{COLOURS, FONT};
 
 /// Both axes are logarithmic, and count in steps of which so many make a factor of ten.
 const DECADE: i32 = 10_000;
-const FONT: &str = "sans-serif";
-/// Okabe and Ito's colours, which stay apart for the colour-blind.
-const COLOURS: [RGBColor; 7] = [
-    RGBColor(0, 114, 178),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(86, 180, 233),
-    RGBColor(0, 0, 0),
-];
 
 pub struct Curve {
     pub label: String,

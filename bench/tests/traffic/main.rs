@@ -1,7 +1,8 @@
-//! `latency`, `reflect`, `throughput` and `rules` as a user runs them. No test here depends on how long
+//! `bus`, `latency`, `reflect`, `throughput` and `rules` as a user runs them. No test here depends on how long
 //! anything takes: `ci/latency` has the checks that do.
 
 mod bad_input;
+mod bus;
 mod latency;
 mod limits;
 mod outputs;

@@ -1,33 +1,62 @@
-//! `--control`: reads commands from standard input that unplug and plug cables while a guest runs.
+//! `--control`: reads commands from standard input, which pull cables and offer traffic while a
+//! guest runs.
 
 use std::io::{self, BufRead, Read};
 use std::thread;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use mlx_pmd_model::{Fault, Model};
+
+use super::forwarding::Forwarding;
+use crate::bus_count::Workload;
+use crate::cli::Console;
 
 const MAX_LINE_LEN: usize = 1024;
 
-fn run_command(line: &str, ports: &[Model]) -> Result<()> {
-    let words: Vec<_> = line
-        .trim_start_matches('\u{feff}')
-        .split_whitespace()
-        .collect();
-    let (name, up) = match words[..] {
-        [] => return Ok(()),
-        ["unplug", name] => (name, false),
-        ["plug", name] => (name, true),
-        _ => bail!("{line:?} is neither `unplug modelN` nor `plug modelN`"),
-    };
-    let port = ports.iter().find(|port| port.name() == name);
-    port.with_context(|| format!("there is no model {name:?}"))?
-        .fault(Fault::Link(up));
-    Ok(())
+/// What the commands work on.
+pub struct Control {
+    pub ports: Vec<Model>,
+    /// Absent if the ports have wires, which would take the frames that the guest sends.
+    pub forwarding: Option<Forwarding>,
+    pub console: Console,
+}
+
+impl Control {
+    fn port(&self, name: &str) -> Result<&Model> {
+        let port = self.ports.iter().find(|port| port.name() == name);
+        port.with_context(|| format!("there is no model {name:?}"))
+    }
+
+    fn run_command(&self, line: &str) -> Result<()> {
+        let words: Vec<_> = line
+            .trim_start_matches('\u{feff}')
+            .split_whitespace()
+            .collect();
+        match words[..] {
+            [] => {}
+            ["unplug", name] => self.port(name)?.fault(Fault::Link(false)),
+            ["plug", name] => self.port(name)?.fault(Fault::Link(true)),
+            ["forward", name, frame, burst, queues] => {
+                let workload = Workload {
+                    frame: Workload::parse_frame(frame).map_err(Error::msg)?,
+                    burst: Workload::parse_burst(burst).map_err(Error::msg)?,
+                    queues: Workload::parse_queues(queues).map_err(Error::msg)?,
+                };
+                let forwarding = self.forwarding.as_ref();
+                let forwarding = forwarding.context("`forward` needs --no-wire")?;
+                forwarding.run(self.port(name)?, workload, self.console)?;
+            }
+            _ => bail!(
+                "{line:?} is not `unplug modelN`, `plug modelN` or `forward modelN FRAME BURST QUEUES`"
+            ),
+        }
+        Ok(())
+    }
 }
 
 /// Starts a thread that runs each line, until the input ends or has a line that is too long. A
 /// wrong line is reported, and the run goes on.
-pub fn listen(ports: Vec<Model>) -> io::Result<()> {
+pub fn listen(control: Control) -> io::Result<()> {
     let read = move || {
         loop {
             let (mut line, mut limited) =
@@ -41,7 +70,7 @@ pub fn listen(ports: Vec<Model>) -> io::Result<()> {
                     );
                 }
             }
-            if let Err(error) = run_command(String::from_utf8_lossy(&line).trim_end(), &ports) {
+            if let Err(error) = control.run_command(String::from_utf8_lossy(&line).trim_end()) {
                 log::error!("--control: {error}");
             }
         }

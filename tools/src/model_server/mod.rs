@@ -6,6 +6,7 @@
 
 mod backend;
 mod control;
+mod forwarding;
 mod interrupts;
 mod memory;
 mod report;
@@ -19,8 +20,10 @@ use crate::devices::{build_models, check_not_overwritten, vdev_error};
 use crate::help;
 use anyhow::{Result, bail};
 use clap::Parser;
-use mlx_pmd_model::{Model, Spec};
+use mlx_pmd_model::{BusParameters, Model, Profile, Spec, WireSpec};
 
+use crate::model_server::control::Control;
+use crate::model_server::forwarding::Forwarding;
 use crate::model_server::report::Report;
 use crate::model_server::socket::Socket;
 
@@ -47,13 +50,29 @@ struct CommandLine {
     #[arg(long, value_name = "modelN[,KEY=VALUE…]", required = true)]
     vdev: Vec<String>,
 
-    /// Read commands from standard input, one a line: `unplug modelN` and `plug modelN`
+    /// Read commands from standard input, one a line: `unplug modelN`, `plug modelN` and `forward
+    /// modelN FRAME BURST QUEUES`
     #[arg(long)]
     control: bool,
+
+    /// Give the cards no wire, so that `forward` can offer them traffic and count the bus
+    #[arg(long, requires = "control")]
+    no_wire: bool,
 
     /// Print the report as one JSON document
     #[arg(long)]
     json: bool,
+}
+
+fn check_can_forward(spec: &Spec) -> Result<()> {
+    let problem = if !Profile::MLX5.contains(&spec.profile) {
+        "only ConnectX-4 and later count the bus"
+    } else if !matches!(spec.wire, WireSpec::Default) || spec.port_of.is_some() {
+        "it can have neither a wire nor port_of"
+    } else {
+        return Ok(());
+    };
+    Err(usage(format!("--no-wire: {}: {problem}", spec.name())))
 }
 
 /// Runs `mlx-model` with this process's command line.
@@ -79,15 +98,30 @@ pub fn run() -> Result<()> {
         check_not_overwritten(&specs, STDIN.as_ref(), "the commands of --control")?;
     }
 
+    if line.no_wire {
+        specs.iter().try_for_each(check_can_forward)?;
+    }
+
     let interrupt = Interrupt::catch()?;
     // The sockets exist first, so that an output capture cannot take the place of one.
     let sockets = line.socket.iter().map(|path| Socket::bind(path));
     let sockets = sockets.collect::<Result<Vec<_>>>()?;
     let mut models = build_models(&specs)?;
+    if line.no_wire {
+        models = specs.iter().map(|spec| spec.build_with(None)).collect();
+    }
     // A guest mostly runs upstream drivers, which do not keep to the strictest rules.
     models.iter().for_each(Model::make_lenient);
+    for model in &models {
+        model.count_bus(BusParameters::default());
+    }
+    let forwarding = Forwarding::default();
     if line.control {
-        control::listen(models.clone())?;
+        control::listen(Control {
+            ports: models.clone(),
+            forwarding: line.no_wire.then(|| forwarding.clone()),
+            console,
+        })?;
     }
     models.retain(|model| model.port() == 0);
     for (model, path) in models.iter().zip(&line.socket) {
@@ -95,7 +129,7 @@ pub fn run() -> Result<()> {
         console.print_line(format!("{name} ({card}) listens on {}", path.display()))?;
     }
 
-    let report = Report::new(serve::serve(&models, &sockets, &interrupt)?);
+    let report = Report::new(serve::serve(&models, &sockets, &interrupt)?, &forwarding);
     drop(sockets);
     console.print_line(&report)?;
     console.print_json(&report.document())?;

@@ -5,13 +5,17 @@ use std::fmt;
 use mlx_pmd_model::{Counters, Model};
 use serde_json::{Value, json};
 
+use super::forwarding::Forwarding;
 use super::serve::Function;
+use crate::bus_count::totals_json;
 
 struct ModelReport {
     model: Model,
     used: bool,
     counters: Counters,
-    /// The errors of the connection and of the wire.
+    /// The result of each `forward`.
+    bus_rows: Vec<Value>,
+    /// The errors of the connection, of the wire and of `forward`.
     errors: Vec<String>,
     violations: Vec<String>,
     unknown_commands: Vec<String>,
@@ -23,6 +27,7 @@ impl ModelReport {
         Function {
             model, connection, ..
         }: Function,
+        forwarding: &Forwarding,
     ) -> ModelReport {
         let used = connection.is_used();
         // Flushing creates the output capture, which a run without a client must leave alone.
@@ -30,10 +35,13 @@ impl ModelReport {
         let wire_errors = ports
             .filter(|port| used || port.wire_failed())
             .filter_map(|port| Some(port.finish_wire().err()?.to_string()));
+        let (bus_rows, forwarding_errors) = forwarding.results_of(&model);
+        let errors = connection.error().into_iter().chain(wire_errors);
         ModelReport {
             used,
+            bus_rows,
             counters: model.counters(),
-            errors: connection.error().into_iter().chain(wire_errors).collect(),
+            errors: errors.chain(forwarding_errors).collect(),
             violations: model.violations().iter().map(ToString::to_string).collect(),
             unknown_commands: model.unknown_commands(),
             leftovers: model.leftovers(),
@@ -63,6 +71,8 @@ impl ModelReport {
             "card": self.model.profile().to_string(),
             "connected": self.used,
             "counters": self.counters,
+            "bus": self.model.bus_counts().as_ref().map(totals_json),
+            "bus_rows": self.bus_rows,
             "violations": self.violations,
             "unknown_commands": self.unknown_commands,
             "leftovers": self.leftovers,
@@ -107,8 +117,9 @@ impl fmt::Display for ModelReport {
 pub struct Report(Vec<ModelReport>);
 
 impl Report {
-    pub fn new(functions: Vec<Function>) -> Report {
-        Report(functions.into_iter().map(ModelReport::new).collect())
+    pub fn new(functions: Vec<Function>, forwarding: &Forwarding) -> Report {
+        let report = |function| ModelReport::new(function, forwarding);
+        Report(functions.into_iter().map(report).collect())
     }
 
     /// One line for each reason why the run failed.
