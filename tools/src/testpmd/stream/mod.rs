@@ -41,6 +41,8 @@ pub struct Stream {
     generator: Generator,
     /// Bursts of `tx_first` that are yet to be made.
     first_bursts: usize,
+    /// How many polls in a row have moved nothing since the last flush.
+    idle_polls: u32,
     options: StreamOptions,
     /// The stream's own counters. The packet counts are those that the queues had when the stream
     /// got them, to be subtracted later.
@@ -54,6 +56,9 @@ struct RxQueues {
     last_polled: usize,
     port: usize,
 }
+
+/// A flush costs a doorbell, a WQE and a CQE, so the short gaps between bursts get none.
+const IDLE_POLLS_BEFORE_FLUSH: u32 = 1024;
 
 /// The queues of a stream.
 pub type StreamQueues = (Vec<(usize, RxQueue)>, Option<TxQueue>);
@@ -118,6 +123,7 @@ impl Stream {
                 pool,
             )?,
             first_bursts: 0,
+            idle_polls: 0,
             options,
             stats: StreamStats {
                 port_pair,
@@ -146,8 +152,10 @@ impl Stream {
             false => self.poll_slow_path()?,
         };
         moved |= self.send()?;
-        if !moved {
+        self.idle_polls = if moved { 0 } else { self.idle_polls + 1 };
+        if self.idle_polls == IDLE_POLLS_BEFORE_FLUSH {
             // Sent buffers go back to the pool, where a starved receive queue may wait for them.
+            self.idle_polls = 0;
             self.unsent()?;
         }
         Ok(moved)
