@@ -5,7 +5,7 @@ def one_row_a_line:
     (del(.rows) | tojson | rtrimstr("}")) + ",\"rows\":[\n" + (.rows | map(tojson) | join(",\n")) + "\n]}";
 
 def counts: "tlps_to_host", "tlps_to_card", "bytes_to_host", "bytes_to_card", "dma_reads",
-    "serial_reads", "iommu_pages", "iommu_pages_per_burst";
+    "serial_reads", "iommu_pages";
 
 def workload: {frame, burst, queues};
 
@@ -20,7 +20,9 @@ def dpdk_limits($card):
     [.rows[] | select(.card == $card)]
     | if length == 0 then error("DPDK has no counts for \($card)") else .[] end
     | select(.settings == "default" or workload == {frame: 64, burst: 32, queues: 8})
-    | counts as $name
+    # Only there do the pages of one burst count too: a frame that is copied from its stride and sent
+    # by pointer has two places.
+    | (counts, (select(workload == {frame: 64, burst: 32, queues: 8}) | "iommu_pages_per_burst")) as $name
     | workload + {$name, most: .[$name], source: "DPDK's \(.settings)"};
 
 # A line for each limit that this document misses.
@@ -28,5 +30,6 @@ def misses($dpdk):
     .card as $card | .rows as $rows
     | (fixed_limits, ($dpdk | dpdk_limits($card))) as $limit
     | ($rows | map(select(workload == ($limit | workload)))[0][$limit.name]) as $count
-    | select($count == null or $count > $limit.most) | $limit
+    # DPDK's counts vary by less than this from run to run, with where its buffers cross 4 KiB.
+    | select($count == null or $count > $limit.most + 0.0005) | $limit
     | "\($card), frame \(.frame), burst \(.burst), queues \(.queues): \(.name) is \($count), and \(.source) is \(.most)";

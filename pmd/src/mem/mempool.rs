@@ -88,7 +88,9 @@ impl PoolId {
         (free_list.try_reserve_exact(count).map_err(Into::into)).during(format_args!(
             "allocate the list of a pool's {count} buffers"
         ))?;
-        free_list.extend((0..count).map(buffer));
+        // Buffers are taken from the list's end. Those in use then start with the memory's first page,
+        // and so lie on the fewest pages.
+        free_list.extend((0..count).rev().map(buffer));
         for (id, entry) in (0..).zip(&MEMPOOLS) {
             if let unused @ None = &mut *lock(&entry.mempool) {
                 entry.buffer_size.store(size, Relaxed);
