@@ -27,8 +27,8 @@ const INLINE_START: usize = EthernetSegment::inline_start.offset;
 /// The longest WQE, and the free WQEBB after it.
 const WINDOW: usize = MAX_SEGMENTS * SEGMENT + WQEBB;
 
-/// The longest frame that takes no more than this many segments of a multi-packet WQE. Those of TCP's
-/// acknowledgements are among them.
+/// The longest frame that takes five segments of a multi-packet WQE. A TCP acknowledgement with
+/// timestamps, over IPv4, is shorter.
 pub(super) const SMALL_FRAME: usize = SMALL_FRAME_SEGMENTS * SEGMENT - InlineSegment::SIZE;
 const SMALL_FRAME_SEGMENTS: usize = 5;
 
@@ -187,8 +187,8 @@ impl WqeRing {
         self.copy_frame(nth * SEGMENT + InlineSegment::SIZE, packet);
     }
 
-    /// Writes all but the control segment of a multi-packet WQE, with the first packets inline and at most `max_segments`. Returns how many
-    /// it took, and the segments of the WQE.
+    /// Writes all but the control segment of a multi-packet WQE, inlining as many of the first packets
+    /// as fit in `max_segments`. Returns how many it took, and the segments of the WQE.
     ///
     /// # Safety
     ///

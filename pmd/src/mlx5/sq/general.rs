@@ -16,7 +16,7 @@ use crate::mlx5::wqe::{self, HEADER_SEGMENTS, Sge};
 use crate::reg::Registration;
 
 impl Sq {
-    /// Tells whether that succeeded, and leaves an error in `last_refusal`.
+    /// Sends as much of any burst as it can. Returns `false` after an error, which is in `last_refusal`.
     #[inline(never)]
     pub(super) fn send_any(&mut self, burst: &mut Burst) -> bool {
         let outcome = self.send_in_several_wqes(burst);

@@ -33,7 +33,8 @@ impl Sq {
     #[inline(always)]
     pub fn send(&mut self, burst: &mut Burst) -> Result<(), QueueError> {
         // Each of these is a function of its own, so that it saves only the registers that it needs.
-        // They return a `bool`, since with a `Result` one could not jump to another.
+        // They return a `bool` and leave an error in `last_refusal`, since repacking a `Result` would
+        // keep the compiler from making tail calls between them.
         let succeeded = match burst.len() {
             1 => self.send_single(burst),
             len if len.wrapping_sub(1) < self.max_plain_packets => self.simd.dispatch(
@@ -41,7 +42,7 @@ impl Sq {
                 #[inline(always)]
                 |burst, simd| {
                     let posted = self.poll_cq().is_ok() && {
-                        // SAFETY: one packet is matched above, and `max_plain_packets` is less than this.
+                        // SAFETY: a length of 1 took the first arm, and `max_plain_packets` is under `MAX_SEGMENTS`.
                         unsafe { assert_unchecked((2..MAX_SEGMENTS).contains(&burst.len())) };
                         self.post_plain(burst, simd)
                     };
@@ -131,7 +132,8 @@ impl Sq {
         self.finish_burst(burst, posted)
     }
 
-    /// Works out how many frames of two WQEBBs can follow before anything more has to be done for one.
+    /// Sets how many frames of two WQEBBs `send_single` may post before the ring wraps or fills, a
+    /// WQE has to be signalled, or the cache of free buffers has to be flushed.
     #[inline(always)]
     fn allow_inlined_singles(&mut self) {
         let wqebbs = self.free_wqebbs().min(self.wqes.wqebbs_before_end());
